@@ -1,0 +1,1 @@
+"""From what users hold to one validated data set."""

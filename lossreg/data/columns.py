@@ -1,0 +1,91 @@
+"""The columns of X: their names, their encoding, and values given per column."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from lossreg.arrays import Indices, Vector
+
+
+@dataclass(frozen=True)
+class Levels:
+    """A categorical column. Each level after the first has an indicator."""
+
+    declared: tuple[Hashable, ...]
+    seen: frozenset[Hashable]
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The columns as the user passed them (``sources``) and after encoding (``names``).
+
+    An array's columns are named by their positions.
+    """
+
+    sources: Sequence[Hashable]
+    levels: Mapping[Hashable, Levels] = field(default_factory=dict)
+    frame_library: str | None = None
+
+    @cached_property
+    def names(self) -> Sequence[Hashable]:
+        if not self.levels:
+            return self.sources
+        return [name for source in self.sources for name in self._encoded(source)]
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def describe(self, j: int) -> str:
+        return f"Column {self.names[j]!r} of X"
+
+    def positions(self, name: Hashable, what: str) -> list[int]:
+        """The encoded columns that a name stands for."""
+        if name in self.levels:
+            return [self._position[indicator] for indicator in self._encoded(name)]
+        if name in self._position:
+            return [self._position[name]]
+        if self.frame_library is None:
+            raise ValueError(
+                f"Unknown column {name!r} in {what}: X has no column names, "
+                f"only the positions 0 to {len(self) - 1}."
+            )
+        shown = ", ".join(map(repr, self.names[:12])) + (", ..." if len(self) > 12 else "")
+        raise ValueError(f"Unknown column {name!r} in {what}. The columns are {shown}.")
+
+    def locate(self, values: Sequence[Any] | Mapping[Hashable, Any], what: str) -> Indices:
+        """For each encoded column, which entry of ``values`` applies to it, or -1 for none.
+
+        A categorical's own entry stands for all its indicators, except those named one by one.
+        """
+        if isinstance(values, Mapping):
+            entry = np.full(len(self), -1, dtype=np.intp)
+            for k, name in sorted(enumerate(values), key=lambda item: item[1] not in self.levels):
+                entry[self.positions(name, what)] = k
+            return entry
+        if len(values) == len(self):
+            return np.arange(len(self))
+        if len(values) == len(self.sources):
+            return self.locate(dict.fromkeys(self.sources), what)
+        encoded = f" ({len(self)} with its categoricals as indicators)" if self.levels else ""
+        raise ValueError(
+            f"{what} has length {len(values)}, but X has {len(self.sources)} columns{encoded}."
+        )
+
+    def numbers(self, values: Any, default: float, what: str) -> Vector:
+        """One number per encoded column, from None, a number, a sequence or a mapping by name."""
+        if values is None or isinstance(values, float):
+            return np.full(len(self), default if values is None else values)
+        entries = values.values() if isinstance(values, Mapping) else values
+        return np.array([*entries, default], dtype=np.float64)[self.locate(values, what)]
+
+    def _encoded(self, source: Hashable) -> list[Hashable]:
+        if source not in self.levels:
+            return [source]
+        return [f"{source}[{level}]" for level in self.levels[source].declared[1:]]
+
+    @cached_property
+    def _position(self) -> dict[Hashable, int]:
+        return {name: j for j, name in enumerate(self.names)}

@@ -1,0 +1,97 @@
+"""The design matrix that solvers see: a centred and scaled copy of X."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.sparse as sp
+
+from lossreg.arrays import Mask, Matrix, Vector, dense, power_of_two
+
+_BLOCK_ENTRIES = 2**15  # Dense columns are prepared in blocks that stay in the cache.
+_MAYBE_CONSTANT = 1e-9  # A spread this small beside the mean may be rounding in the mean.
+SIZE_LIMIT = 1e100  # Sizes from 1 / SIZE_LIMIT to SIZE_LIMIT can be squared and summed safely.
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """Columns ``(X - centre) / scale``, then a column of ones if there is an intercept.
+
+    Centring is there for conditioning only: the intercept remains a coefficient like any other.
+    So a sparse column is centred only when it is more than half full, which at most doubles it.
+    A constant column centres to exact zeros. Scales are powers of two.
+    """
+
+    matrix: Matrix
+    centre: Vector
+    scale: Vector
+    size: Vector  # The weighted root mean square of each column of ``matrix``.
+
+    @property
+    def has_intercept(self) -> bool:
+        return len(self.size) > len(self.scale)
+
+    def deviations(self, weight: Vector) -> Vector:
+        """The weighted standard deviation of each column of X, if the design is centred."""
+        mean = (weight / weight.sum()) @ self.matrix
+        return self.scale * np.sqrt(np.maximum(self.size**2 - mean**2, 0.0))[: len(self.scale)]
+
+
+def build_design(X: Matrix, weight: Vector, intercept: bool, name: Callable[[int], str]) -> Design:
+    """Copy X into a design. ``name`` says what to call a column in an error."""
+    build = _from_sparse if sp.issparse(X) else _from_dense
+    with np.errstate(over="ignore", invalid="ignore"):
+        matrix, centre, scale, size = build(X, weight / weight.sum(), intercept)
+    for j in np.flatnonzero(~((size > 1 / SIZE_LIMIT) & (size < SIZE_LIMIT))).tolist():
+        if size[j] != 0 or dense(matrix[:, [j]]).any():
+            raise ValueError(out_of_range(name(j)))
+    return Design(matrix, centre, scale, np.append(size / scale, np.ones(int(intercept))))
+
+
+def out_of_range(what: str) -> str:
+    return f"{what} has values of a size outside {1 / SIZE_LIMIT:g} to {SIZE_LIMIT:g}. Rescale it."
+
+
+def _from_dense(X: Matrix, share: Vector, intercept: bool) -> tuple[Matrix, Vector, Vector, Vector]:
+    n, p = X.shape
+    matrix = np.empty((n, p + intercept), order="F")
+    matrix[:, p:] = 1.0
+    centre, scale, size = np.zeros(p), np.empty(p), np.empty(p)
+    width = max(8, _BLOCK_ENTRIES // n)
+    for start in range(0, p, width):
+        part = slice(start, min(start + width, p))
+        block = matrix[:, part]
+        block[:] = X[:, part]
+        if intercept:
+            centre[part] = share @ block
+            block -= centre[part]
+        size[part] = np.sqrt(share @ np.square(block))
+        scale[part] = _scales(size[part])
+        block *= 1 / scale[part]
+    for j in np.flatnonzero(size < _MAYBE_CONSTANT * np.abs(centre)):
+        if (X[:, j] == X[0, j]).all():
+            matrix[:, j], centre[j], scale[j], size[j] = 0.0, X[0, j], 1.0, 0.0
+    return matrix, centre, scale, size
+
+
+def _from_sparse(
+    X: Matrix, share: Vector, intercept: bool
+) -> tuple[Matrix, Vector, Vector, Vector]:
+    n, p = X.shape
+    matrix = sp.csc_array(X, dtype=np.float64, copy=True)
+    matrix.sum_duplicates()
+    ones = sp.csc_array(np.ones((n, 1)))
+    centre = np.zeros(p)
+    if intercept:
+        full: Mask = np.diff(matrix.indptr) > n / 2
+        block = matrix[:, full].toarray()
+        centre[full] = np.where((block == block[0]).all(axis=0), block[0], share @ block)
+        matrix = sp.csc_array(matrix - ones @ sp.csc_array(centre[None, :]))
+    size = np.sqrt(share @ matrix.power(2))
+    scale = _scales(size)
+    matrix.data /= np.repeat(scale, np.diff(matrix.indptr))
+    return sp.hstack([matrix, ones][: 1 + intercept], format="csc"), centre, scale, size
+
+
+def _scales(size: Vector) -> Vector:
+    return power_of_two(np.fmin(size, SIZE_LIMIT))

@@ -1,0 +1,43 @@
+"""Two labels of any kind as -1 and +1."""
+
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+from numpy.typing import NDArray
+
+from lossreg.arrays import Vector
+from lossreg.data.features import declared_levels
+from lossreg.data.numbers import as_column, as_series, is_number, reject_non_finite
+
+
+def read_labels(y: Any) -> tuple[Vector, NDArray[Any]]:
+    """The signs, and the two classes.
+
+    The class that sorts last, or comes last in an ordered categorical, is +1.
+    """
+    labels = as_column(y, "y")
+    _reject_missing(labels)
+    try:
+        classes = np.unique(labels)
+    except TypeError as error:
+        kinds = " and ".join(sorted({type(label).__name__ for label in labels}))
+        raise ValueError(f"y mixes labels of type {kinds}, which cannot be sorted.") from error
+    if len(classes) != 2:
+        shown = ", ".join(map(repr, classes[:5].tolist())) + (", ..." if len(classes) > 5 else "")
+        count = "one class" if len(classes) == 1 else f"{len(classes)} classes"
+        raise ValueError(f"A classification loss needs two classes, but y has {count}: {shown}.")
+    series = as_series(y)
+    if series is not None and series.dtype == nw.Enum:
+        order = declared_levels(series) or ()
+        classes = classes[np.argsort([order.index(label) for label in classes])]
+    return np.where(labels == classes[1], 1.0, -1.0), classes
+
+
+def _reject_missing(labels: NDArray[Any]) -> None:
+    if labels.dtype.kind == "f":
+        reject_non_finite(labels[:, None], lambda _: "y")
+    elif labels.dtype.kind == "O":
+        for row, label in enumerate(labels):
+            if label is None or (is_number(label) and label != label):
+                raise ValueError(f"y has a missing value ({label!r}) in row {row}.")

@@ -1,0 +1,1 @@
+"""The problem as solvers see it: facts about the terms, bound to data, in well-scaled units."""

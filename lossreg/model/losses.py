@@ -1,0 +1,140 @@
+"""The facts that a loss can state about itself. Solvers read these, never a class name."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from lossreg.arrays import Vector
+from lossreg.cvx import Expression, cp
+from lossreg.model.pieces import Pieces
+from lossreg.model.response import Response, Responsive
+
+_LARGEST_EXPONENT = 200.0
+
+
+class Normalized(NamedTuple):
+    """The original loss at ``shift + unit * f`` equals ``factor`` times this ``loss`` at ``f``."""
+
+    loss: "RowLoss"
+    y: Vector
+    shift: float = 0.0
+    unit: float = 1.0
+    factor: float = 1.0
+
+
+class RowLoss(ABC):
+    """The least that is known of a loss: its value and its CVXPY form, row by row."""
+
+    @abstractmethod
+    def row_values(self, y: Vector, f: Vector) -> Vector: ...
+
+    @abstractmethod
+    def formula(self, y: Vector, f: Expression) -> Expression: ...
+
+    def normalized(self, y: Vector, weight: Vector, intercept: bool, stretch: float) -> Normalized:
+        """The same loss in units where y is of order ``1 / stretch``. Rejects a y it cannot take."""
+        return Normalized(self, y)
+
+    def mean_response(self, f: Vector) -> Vector:
+        """What a regression predicts."""
+        return f
+
+    def log_odds(self, f: Vector) -> Vector | None:
+        """The log odds of the class +1, if the loss estimates them."""
+        return None
+
+
+class KnownLoss(RowLoss):
+    """A non-negative loss whose conjugate is known, so that answers can be proven."""
+
+    @abstractmethod
+    def conjugate(self, y: Vector, u: Vector) -> Vector:
+        """The greatest ``u * f - loss(f)`` of each row, for ``u`` in ``slope_range``."""
+
+    @abstractmethod
+    def slope_range(self, y: Vector) -> tuple[Vector, Vector]: ...
+
+    @abstractmethod
+    def derivative(self, y: Vector, f: Vector) -> Vector: ...
+
+    @abstractmethod
+    def weighted(self, y: Vector, weight: Vector) -> Responsive: ...
+
+    def escapes(self, y: Vector) -> Vector:
+        """The sign of the direction in which a row's term falls for ever, or 0 if it has none."""
+        return np.zeros_like(y)
+
+
+class PiecewiseLoss(KnownLoss):
+    """A loss made of linear and quadratic pieces. Every other fact follows from those."""
+
+    @abstractmethod
+    def pieces(self, y: Vector) -> Pieces: ...
+
+    def conjugate(self, y: Vector, u: Vector) -> Vector:
+        points = self.pieces(y).stationary_points(u)
+        return np.max([u * f - self.row_values(y, f) for f in points], axis=0)
+
+    def slope_range(self, y: Vector) -> tuple[Vector, Vector]:
+        return self.pieces(y).slope_range()
+
+    def derivative(self, y: Vector, f: Vector) -> Vector:
+        return self.pieces(y).derivative(f)
+
+    def weighted(self, y: Vector, weight: Vector) -> Responsive:
+        return self.pieces(y).times(weight)
+
+
+class SmoothLoss(KnownLoss):
+    """A loss with two derivatives everywhere."""
+
+    @abstractmethod
+    def derivatives(self, y: Vector, f: Vector) -> tuple[Vector, Vector]: ...
+
+    def derivative(self, y: Vector, f: Vector) -> Vector:
+        return self.derivatives(y, f)[0]
+
+    def weighted(self, y: Vector, weight: Vector) -> Responsive:
+        return _WeightedSmooth(self, y, weight)
+
+
+@dataclass(frozen=True, eq=False)
+class _WeightedSmooth:
+    loss: SmoothLoss
+    y: Vector
+    weight: Vector
+
+    def respond(self, z: Vector, u: Vector, step: Vector) -> Response:
+        first, second = self.loss.derivatives(self.y, z)
+        return Response(self.weight * first, self.weight * second, np.full(len(z), np.nan))
+
+
+def evaluate(expression: Expression, what: object) -> Vector:
+    """The value of a user's expression of constants."""
+    if expression.variables():
+        raise ValueError(
+            f"The expr of {what!r} brings in a CVXPY variable of its own, so it has no value at "
+            "given coefficients. Write it with atoms alone."
+        )
+    return np.asarray(expression.value, dtype=np.float64)
+
+
+def require_convex(expression: object, shape: tuple[int, ...], what: object) -> Expression:
+    """A user's expression, checked."""
+    if not isinstance(expression, cp.Expression) or expression.size != np.prod(shape):
+        wanted = f"vector with one entry per row ({shape[0]})" if shape else "scalar"
+        raise ValueError(f"The expr of {what!r} must return a CVXPY {wanted}, not {expression!r}.")
+    if not expression.is_convex():
+        raise ValueError(f"The expr of {what!r} is not convex by CVXPY's rules (DCP).")
+    return expression if expression.shape == shape else cp.reshape(expression, shape, order="F")
+
+
+def capped_exp(x: Vector) -> Vector:
+    """For derivatives, which a line search may ask for at points far from any optimum."""
+    return np.exp(np.minimum(x, _LARGEST_EXPONENT))
+
+
+def x_log_x(x: Vector) -> Vector:
+    return x * np.log(np.where(x > 0, x, 1.0))

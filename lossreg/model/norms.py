@@ -1,0 +1,140 @@
+"""The parts of a penalty that tie coefficients together."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from lossreg.arrays import EPS, Indices, Mask, Vector
+from lossreg.cvx import Expression, cp
+from lossreg.model.response import Response
+from lossreg.model.separable import padded
+
+_SECULAR_STEPS = 50  # Newton's method on the secular equation needs about five.
+
+
+@dataclass(frozen=True, eq=False)
+class Norm(ABC):
+    """A norm of ``weights * coef``. Its conjugate is zero where ``gauge`` is at most 1."""
+
+    weights: Vector
+
+    @property
+    def covered(self) -> Mask:
+        return self.weights > 0
+
+    def times(self, factor: float) -> Self:
+        return replace(self, weights=factor * self.weights)
+
+    def in_units(self, units: Vector) -> Self:
+        return replace(self, weights=padded(self.weights, len(units)) * units)
+
+    def _over_weights(self, v: Vector) -> Vector:
+        return np.divide(v, self.weights, out=np.zeros(len(v)), where=self.covered)
+
+    @abstractmethod
+    def value(self, coef: Vector) -> float: ...
+
+    @abstractmethod
+    def gauge(self, v: Vector) -> float:
+        """The dual norm of the covered entries of ``v``."""
+
+    @abstractmethod
+    def expr(self, coef: Expression) -> Expression: ...
+
+    @abstractmethod
+    def respond(self, z: Vector, u: Vector, step: float) -> Response: ...
+
+
+@dataclass(frozen=True, eq=False)
+class MaxNorm(Norm):
+    """The greatest ``weights * |coef|``."""
+
+    def value(self, coef: Vector) -> float:
+        return float(np.max(self.weights * np.abs(coef)))
+
+    def gauge(self, v: Vector) -> float:
+        return float(np.abs(self._over_weights(v)).sum())
+
+    def expr(self, coef: Expression) -> Expression:
+        used, size = np.flatnonzero(self.weights), self.weights.max()
+        if size == 0:
+            return cp.Constant(0.0)
+        return size * cp.norm_inf(cp.multiply(self.weights[used] / size, coef[used]))
+
+    def respond(self, z: Vector, u: Vector, step: float) -> Response:
+        """The proximal point cuts ``weights * |x|`` off at a common level."""
+        x = z + step * u
+        if self.gauge(x) <= step:
+            covered = self.covered
+            return Response(covered * x / step, covered / step, np.where(covered, 0.0, np.nan))
+        inverse = self._over_weights(np.ones(len(x)))
+        height = self.weights * np.abs(x)
+        order = np.argsort(-height)[: np.count_nonzero(height)]
+        # Heights are taken from the top, so that the slope's gauge is 1 however small the step.
+        depth, mass = height[order] - height[order[0]], inverse[order] ** 2
+        levels = (np.cumsum(depth * mass) - step) / np.cumsum(mass)
+        count = np.count_nonzero(depth > levels)
+        top = order[:count]
+        slope, curvature, coupling = np.zeros((3, len(x)))
+        signed = np.sign(x[top]) * inverse[top]
+        slope[top] = signed * (depth[:count] - levels[count - 1]) / step
+        curvature[top] = 1 / step
+        coupling[top] = signed / np.sqrt(step * mass[:count].sum())
+        group = np.zeros(len(x), dtype=np.intp)
+        return Response(slope, curvature, np.full(len(x), np.nan), coupling, group)
+
+
+@dataclass(frozen=True, eq=False)
+class GroupNorm(Norm):
+    """The sum over groups of the Euclidean norm of ``weights * coef``."""
+
+    group: Indices
+
+    def in_units(self, units: Vector) -> Self:
+        group = np.pad(self.group, (0, len(units) - len(self.group)))
+        return replace(super().in_units(units), group=group)
+
+    def value(self, coef: Vector) -> float:
+        return float(self._lengths(self.weights * coef).sum())
+
+    def gauge(self, v: Vector) -> float:
+        return float(self._lengths(self._over_weights(v)).max())
+
+    def expr(self, coef: Expression) -> Expression:
+        """One vectorized atom for all the groups of each size."""
+        used = np.flatnonzero(self.weights)
+        used = used[np.argsort(self.group[used], kind="stable")]
+        counts = np.bincount(self.group[used])[self.group[used]]
+        total = cp.Constant(0.0)
+        for count in np.unique(counts).tolist():
+            members = used[counts == count].reshape(-1, count)
+            size = self.weights[members].max(axis=1)
+            block = cp.reshape(coef[members.ravel()], members.shape, order="C")
+            block = cp.multiply(self.weights[members] / size[:, None], block)
+            total += size @ (cp.abs(block[:, 0]) if count == 1 else cp.norm(block, 2, axis=1))
+        return total
+
+    def respond(self, z: Vector, u: Vector, step: float) -> Response:
+        """With ``radius`` a group's norm at the proximal point, ``reach`` has length 1."""
+        x = z + step * u
+        live = (self._lengths(self._over_weights(x)) > step)[self.group] & self.covered
+        dead = self.covered & ~live
+        slope, curvature, coupling = dead * x / step, dead / step, np.zeros(len(x))
+        _, group = np.unique(self.group[live], return_inverse=True)
+        weights, weighted = self.weights[live], (self.weights * x)[live]
+        radius = np.zeros(group.max(initial=-1) + 1)
+        for _ in range(_SECULAR_STEPS):
+            spread = radius[group] + step * weights**2
+            reach = weighted / spread
+            square, rate = np.bincount(group, reach**2), np.bincount(group, reach**2 / spread)
+            if np.all(square < 1 + 8 * EPS):
+                break
+            radius = radius + square * (np.sqrt(square) - 1) / rate
+        slope[live], curvature[live] = weights * reach, weights**2 / spread
+        coupling[live] = weights * reach / (spread * np.sqrt(rate)[group])
+        return Response(slope, curvature, np.where(dead, 0.0, np.nan), coupling, self.group)
+
+    def _lengths(self, v: Vector) -> Vector:
+        return np.sqrt(np.bincount(self.group, v**2))

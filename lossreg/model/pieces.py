@@ -1,0 +1,85 @@
+"""Convex functions of one variable that are made of linear and quadratic pieces."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from lossreg.arrays import Vector
+from lossreg.model.response import Response
+
+_NO_SMOOTHING = 1e-100
+
+
+@dataclass(frozen=True, eq=False)
+class Pieces:
+    """One function per element, given by its derivative.
+
+    Between ``breaks[k - 1]`` and ``breaks[k]`` the derivative at ``z`` is
+    ``curvatures[k] * z + slopes[k]``. Each entry is a number, or a vector over the elements. An
+    infinite slope is a wall that ``z`` cannot pass.
+    """
+
+    breaks: Sequence[Any]
+    slopes: Sequence[Any]
+    curvatures: Sequence[Any]
+
+    def times(self, weight: Vector) -> "Pieces":
+        slopes = [weight * slope for slope in self.slopes]
+        return Pieces(self.breaks, slopes, [weight * value for value in self.curvatures])
+
+    def slope_range(self) -> tuple[Vector, Vector]:
+        """The least and greatest derivative, which bound the domain of the conjugate."""
+        low = np.where(np.greater(self.curvatures[0], 0), -np.inf, self.slopes[0])
+        high = np.where(np.greater(self.curvatures[-1], 0), np.inf, self.slopes[-1])
+        return low, high
+
+    def derivative(self, z: Vector) -> Vector:
+        """A subgradient at ``z``."""
+        return self.respond(z, np.zeros_like(z), _NO_SMOOTHING).slope
+
+    def respond(self, z: Vector, u: Vector, step: Any) -> Response:
+        """Climb the staircase of the derivative, until it meets the line through ``(z, u)``."""
+        slope, curvature = self._on_piece(0, z, u, step)
+        pinned_at = np.full(len(z), np.nan)
+        for k, (left, right) in enumerate(self._jumps):
+            if_pinned = u + (z - self.breaks[k]) / step
+            reached, passed = if_pinned > left, if_pinned >= right
+            next_slope, next_curvature = self._on_piece(k + 1, z, u, step)
+            slope = np.where(passed, next_slope, np.where(reached, if_pinned, slope))
+            curvature = np.where(passed, next_curvature, np.where(reached, 1 / step, curvature))
+            pinned_at = np.where(passed, np.nan, np.where(reached, self.breaks[k], pinned_at))
+        return Response(slope, np.broadcast_to(curvature, z.shape), pinned_at)
+
+    def stationary_points(self, u: Vector) -> list[Vector]:
+        """A few points, among which ``u * z - h(z)`` is greatest."""
+        curved = [
+            np.divide(u - slope, curvature, out=np.zeros(len(u)), where=np.greater(curvature, 0))
+            for slope, curvature in zip(self.slopes, self.curvatures, strict=True)
+            if np.any(curvature)
+        ]
+        return [*curved, *(np.broadcast_to(point, u.shape) for point in self.breaks)]
+
+    def _on_piece(self, k: int, z: Vector, u: Vector, step: Any) -> tuple[Vector, Any]:
+        curvature = self.curvatures[k]
+        damping = 1 + curvature * step
+        return (curvature * (z + step * u) + self.slopes[k]) / damping, curvature / damping
+
+    @cached_property
+    def _jumps(self) -> list[tuple[Any, Any]]:
+        """The derivative just below and just above each break."""
+        points = [np.where(np.isfinite(point), point, 0.0) for point in self.breaks]
+        return [
+            (
+                self.curvatures[k] * point + self.slopes[k],
+                self.curvatures[k + 1] * point + self.slopes[k + 1],
+            )
+            for k, point in enumerate(points)
+        ]
+
+
+def walls(lower: Vector, upper: Vector) -> Pieces:
+    """Zero between ``lower`` and ``upper``, and infinite outside."""
+    return Pieces([lower, upper], [-np.inf, 0.0, np.inf], [0.0, 0.0, 0.0])

@@ -1,0 +1,181 @@
+"""An objective bound to data."""
+
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lossreg.arrays import EPS, Indices, Matrix, Table, Vector, power_of_two
+from lossreg.data.dataset import Dataset
+from lossreg.errors import InfeasibleError
+from lossreg.model.losses import KnownLoss, PiecewiseLoss, RowLoss
+from lossreg.model.region import Region, Violation
+from lossreg.model.regularizer import Regularizer
+from lossreg.model.separable import padded
+
+_FIT_ROUNDING = 32 * EPS  # The error in a fitted value, beside the sum of its terms' sizes.
+_ROUNDING_CAP = 1e-11  # Huge coefficients never excuse more than this, per row.
+_INTERPOLATION = 1e-24  # A row's loss that is zero for all purposes: a residual of 1e-12, squared.
+
+
+class LeastSquares(NamedTuple):
+    """The loss ``sum(weight * (target - f)**2) / 2``, up to a constant."""
+
+    weight: Vector
+    target: Vector
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """Minimize ``weight @ loss(y, X @ theta) + fixed(theta) + lam * varying(theta)`` in a region.
+
+    ``theta`` holds the coefficients and then the intercept, if there is one. Columns, fitted values
+    and a row's loss are all of order one, so solvers' tolerances are relative to the data. Only
+    ``lam`` keeps the user's scale.
+    """
+
+    label: str
+    data: Dataset
+    loss: RowLoss
+    y: Vector
+    weight: Vector
+    fixed: Regularizer
+    varying: Regularizer
+    has_lam: bool
+    region: Region
+    fit_shift: float  # The user's f is ``fit_shift + fit_unit * X @ theta``.
+    fit_unit: float
+    value_unit: float  # The user's loss and penalties are this many times ours.
+
+    @classmethod
+    def unpenalized(
+        cls, label: str, data: Dataset, loss: RowLoss, factor: float, stretch: float
+    ) -> "Problem":
+        """The problem of ``factor`` times the loss, whose fit is ``stretch`` times the size of y."""
+        design = data.design
+        normal = loss.normalized(data.y, data.weight, design.has_intercept, stretch)
+        weight = factor * normal.factor * data.weight
+        typical = weight
+        if isinstance(loss, KnownLoss):
+            one = np.ones(len(weight))
+            typical = weight * sum(normal.loss.row_values(normal.y, f) for f in (-one, one)) / 2
+        value_unit = float(power_of_two(typical.mean()))
+        nothing = Regularizer.zero(len(design.size))
+        return cls(
+            label=label,
+            data=data,
+            loss=normal.loss,
+            y=normal.y,
+            weight=weight / value_unit,
+            fixed=nothing,
+            varying=nothing,
+            has_lam=False,
+            region=Region.everywhere(normal.unit / design.scale, len(design.size)),
+            fit_shift=normal.shift,
+            fit_unit=normal.unit,
+            value_unit=value_unit,
+        )
+
+    def converted(self, penalty: Regularizer) -> Regularizer:
+        """A penalty on the user's coefficients as a function of ``theta``, with the same values."""
+        return penalty.in_units(padded(self.region.units * self.data.penalty_scale, self.size))
+
+    def with_penalty(self, penalty: Regularizer, varies: bool) -> "Problem":
+        penalty = self.converted(penalty).times(1 / self.value_unit)
+        if varies:
+            return replace(self, varying=self.varying + penalty, has_lam=True)
+        return replace(self, fixed=self.fixed + penalty)
+
+    def within(self, region: Region) -> "Problem":
+        for j in np.flatnonzero(region.lower > region.upper)[:1].tolist():
+            low, high = region.units[j] * region.lower[j], region.units[j] * region.upper[j]
+            raise InfeasibleError(
+                f"The constraints are infeasible: the coefficient of column "
+                f"{self.data.columns.names[j]!r} has the lower bound {low:g}, above its upper "
+                f"bound {high:g}."
+            )
+        return replace(self, region=region)
+
+    def plain(self) -> "Problem":
+        """The minimization that the fields describe, whatever a subclass makes of them."""
+        return Problem(**self.parts())
+
+    def parts(self) -> dict[str, Any]:
+        return {each.name: getattr(self, each.name) for each in fields(Problem)}
+
+    def without_lam(self) -> "Problem":
+        """The problem without the penalty that ``lam`` multiplies."""
+        return replace(self.plain(), varying=Regularizer.zero(self.size), has_lam=False)
+
+    @property
+    def objective_unit(self) -> float:
+        """The user's objective is this many times ``value``."""
+        return self.value_unit
+
+    @property
+    def X(self) -> Matrix:
+        return self.data.design.matrix
+
+    @property
+    def size(self) -> int:
+        return len(self.region.lower)
+
+    @property
+    def is_known(self) -> bool:
+        """Whether every term is built in, so that a duality gap can be computed."""
+        written = self.fixed.users or self.varying.users
+        return isinstance(self.loss, KnownLoss) and self.region.is_known and not written
+
+    @cached_property
+    def least_squares(self) -> LeastSquares | None:
+        """The loss as weighted least squares, if it is a single quadratic piece."""
+        if not isinstance(self.loss, PiecewiseLoss):
+            return None
+        pieces = self.loss.pieces(self.y)
+        if pieces.breaks:
+            return None
+        curvature = pieces.curvatures[0]
+        return LeastSquares(self.weight * curvature, -pieces.slopes[0] / curvature)
+
+    def penalty(self, lam: float) -> Regularizer:
+        return self.fixed + self.varying.times(lam)
+
+    def fitted(self, theta: Vector) -> Vector:
+        used = np.flatnonzero(theta)
+        return self.X[:, used] @ theta[used] if 4 * len(used) < len(theta) else self.X @ theta
+
+    def value(self, theta: Vector, lam: float) -> float:
+        loss = self.weight @ self.loss.row_values(self.y, self.fitted(theta))
+        return float(loss) + self.penalty(lam).value(theta)
+
+    def norm(self, theta: Vector) -> float:
+        """The penalty that ``lam`` multiplies, in the unit of ``value``."""
+        return self.varying.value(theta)
+
+    def violation(self, theta: Vector, lam: float) -> Violation:
+        return self.region.violation(theta)
+
+    def fit_rounding(self, theta: Vector) -> float:
+        return _FIT_ROUNDING * float(1 + self.data.design.size @ np.abs(theta))
+
+    def rounding(self, theta: Vector) -> float:
+        """How far rounding in the fitted values can move the objective."""
+        f, n, error = self.fitted(theta), len(self.y), self.fit_rounding(theta)
+        here, below, above = (self.loss.row_values(self.y, f + k * error) for k in (0, -1, 1))
+        change = float(self.weight @ (np.maximum(below, above) - here))
+        return min(abs(change), _ROUNDING_CAP * n) + _INTERPOLATION * n
+
+    def to_user(self, thetas: Table, support: Indices) -> tuple[Table, Vector]:
+        """Coefficients and intercepts, from rows that hold the entries ``support`` of ``theta``."""
+        design, p = self.data.design, len(self.region.units)
+        columns = support[support < p]
+        values = thetas[:, support < p] * self.region.units[columns] + 0.0  # No negative zeros.
+        coefs = np.zeros((len(thetas), p))
+        coefs[:, columns] = values
+        level = self.fit_shift + self.fit_unit * thetas[:, support == p].sum(axis=1)
+        return coefs, level - values @ design.centre[columns] + 0.0
+
+    def from_user(self, coef: Vector, intercept: float) -> Vector:
+        level = (intercept + coef @ self.data.design.centre - self.fit_shift) / self.fit_unit
+        return np.append(coef / self.region.units, level)[: self.size]

@@ -1,0 +1,182 @@
+"""The constraints of a problem: the region in which its coefficients may lie."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lossreg.arrays import Table, Vector, power_of_two
+from lossreg.cvx import Expression, cp, opaque
+from lossreg.model.regularizer import Regularizer
+
+# A violation is measured against its own constraint's terms, but never against less than this
+# share of the largest coefficient, nor against less than the floor (the data have size 1).
+_SHARE_OF_LARGEST = 1e-2
+_SIZE_FLOOR = 1e-9
+
+
+class Violation(NamedTuple):
+    absolute: float  # In the units in which the user wrote the constraint.
+    relative: float
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """``lower <= matrix @ theta <= upper``. The user wrote each row ``units`` times larger."""
+
+    matrix: Table
+    lower: Vector
+    upper: Vector
+    units: Vector
+
+
+@dataclass(frozen=True, eq=False)
+class Budget:
+    """``penalty <= limit``. The user wrote both sides ``unit`` times larger."""
+
+    penalty: Regularizer
+    limit: float
+    unit: float
+
+
+@dataclass(frozen=True, eq=False)
+class Region:
+    """Constraints on ``theta``, where the user's ``coef`` is ``units * theta``."""
+
+    units: Vector
+    lower: Vector
+    upper: Vector
+    rows: Rows
+    budgets: tuple[Budget, ...] = ()
+    functions: tuple[Callable[[Expression], Any], ...] = ()
+
+    @classmethod
+    def everywhere(cls, units: Vector, size: int) -> "Region":
+        none = np.empty(0)
+        rows = Rows(np.empty((0, size)), none, none, none)
+        return cls(units, np.full(size, -np.inf), np.full(size, np.inf), rows)
+
+    def with_bounds(self, lower: Vector, upper: Vector) -> "Region":
+        p = len(self.units)
+        low, high = self.lower.copy(), self.upper.copy()
+        low[:p] = np.maximum(low[:p], lower / self.units)
+        high[:p] = np.minimum(high[:p], upper / self.units)
+        return replace(self, lower=low, upper=high)
+
+    def with_rows(self, matrix: Table, lower: Vector, upper: Vector) -> "Region":
+        scaled = np.zeros((len(matrix), len(self.lower)))
+        scaled[:, : len(self.units)] = matrix * self.units
+        size, old = power_of_two(np.abs(scaled).max(axis=1)), self.rows
+        rows = Rows(
+            np.vstack([old.matrix, scaled / size[:, None]]),
+            np.append(old.lower, lower / size),
+            np.append(old.upper, upper / size),
+            np.append(old.units, size),
+        )
+        return replace(self, rows=rows)
+
+    def with_budget(self, penalty: Regularizer, limit: float) -> "Region":
+        """Add ``penalty(theta) <= limit``."""
+        if limit == 0 and not penalty.users:  # No multiplier may exist, but bounds say the same.
+            reach = np.where(penalty.covered[: len(self.units)], 0.0, np.inf)
+            return self.with_bounds(-reach, reach)
+        unit = float(power_of_two(limit))
+        budget = Budget(penalty.times(1 / unit), limit / unit, unit)
+        return replace(self, budgets=(*self.budgets, budget))
+
+    def with_function(self, function: Callable[[Expression], Any]) -> "Region":
+        return replace(self, functions=(*self.functions, function))
+
+    @property
+    def is_box(self) -> bool:
+        return not (len(self.rows.matrix) or self.budgets or self.functions)
+
+    @property
+    def is_everywhere(self) -> bool:
+        return self.is_box and bool(np.isinf(self.lower).all() and np.isinf(self.upper).all())
+
+    @property
+    def is_known(self) -> bool:
+        return not (self.functions or any(budget.penalty.users for budget in self.budgets))
+
+    @property
+    def rest(self) -> Vector:
+        """The point within the bounds that is nearest to zero."""
+        return np.clip(0.0, self.lower, self.upper)
+
+    @cached_property
+    def room(self) -> Vector:
+        """The size of each entry of ``theta``: 1, unless bounds or budgets keep it smaller."""
+        room = np.minimum(self.upper - self.lower, 1.0)
+        for budget in self.budgets:
+            penalty = budget.penalty
+            slopes = np.max(
+                [penalty.separable.l1, *(norm.weights for norm in penalty.norms)], axis=0
+            )
+            steepness = np.maximum(slopes, np.sqrt(penalty.separable.l2 * budget.limit))
+            room = np.minimum(
+                room, (budget.limit or 1.0) / np.maximum(steepness, budget.limit or 1.0)
+            )
+        return np.where(room > 0, room, 1.0)
+
+    @property
+    def forced_size(self) -> float:
+        """A size that the bounds and rows force on the largest coefficient."""
+        rows = self.rows
+        needed = np.abs(np.clip(0.0, rows.lower, rows.upper))
+        reach = np.maximum(np.abs(rows.matrix).sum(axis=1), 1.0)
+        return float(np.max(needed / reach, initial=np.abs(self.rest).max()))
+
+    def user_constraints(self, theta: Expression) -> list[Any]:
+        coef = opaque(cp.multiply(self.units, theta[: len(self.units)])) if self.functions else None
+        constraints = []
+        for function in self.functions:
+            made = function(coef)
+            for constraint in made if isinstance(made, list | tuple) else [made]:
+                if not isinstance(constraint, cp.Constraint):
+                    raise ValueError(
+                        f"{function!r} must return a list of CVXPY constraints, not {constraint!r}."
+                    )
+                if not constraint.is_dcp():
+                    raise ValueError(f"The constraint {constraint} is not convex by CVXPY's rules.")
+                constraints.append(constraint)
+        return constraints
+
+    def violation(self, theta: Vector) -> Violation:
+        """By how much ``theta`` breaks the constraint that it breaks most."""
+        worst = np.zeros(2)
+        for excess, size, unit in self._excesses(theta):
+            found = [np.max(excess * unit, initial=0.0), np.max(excess / size, initial=0.0)]
+            worst = np.maximum(worst, found)
+        return Violation(*worst.tolist())
+
+    def _excesses(self, theta: Vector) -> Iterator[tuple[Any, Any, Any]]:
+        """For each kind of constraint: the excess, the size to compare it with, and its unit."""
+        p, rows = len(self.units), self.rows
+        coef = theta[:p]
+        floor = _SHARE_OF_LARGEST * np.abs(coef).max() + _SIZE_FLOOR
+        inside = np.clip(coef, self.lower[:p], self.upper[:p])
+        yield np.abs(coef - inside), np.abs(inside) + floor, self.units
+        values = rows.matrix @ theta
+        excess = np.abs(values - np.clip(values, rows.lower, rows.upper))
+        yield excess, np.abs(rows.matrix) @ np.abs(theta) + floor, rows.units
+        for budget in self.budgets:
+            yield budget.penalty.value(theta) - budget.limit, budget.limit or 1.0, budget.unit
+        if self.functions:
+            size = np.abs(self.units * coef).max() + _SIZE_FLOOR * self.units.max()
+            yield self._user_excess(theta), size, 1.0
+
+    def _user_excess(self, theta: Vector) -> float:
+        variable = cp.Variable(len(theta), value=theta)
+        constraints = self.user_constraints(variable)
+        if any(other is not variable for each in constraints for other in each.variables()):
+            # The constraints have variables of their own: find the nearest point that has a match.
+            nearest = cp.Problem(cp.Minimize(cp.norm_inf(variable - theta)), constraints)
+            nearest.solve(solver="CLARABEL")
+            if variable.value is None:
+                return np.inf
+            return float(np.abs((variable.value - theta)[: len(self.units)] * self.units).max())
+        with np.errstate(invalid="ignore", divide="ignore"):
+            return max((float(np.max(each.violation())) for each in constraints), default=0.0)

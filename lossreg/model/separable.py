@@ -1,0 +1,77 @@
+"""The part of a penalty that treats each coefficient on its own."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from lossreg.arrays import Mask, Vector
+from lossreg.cvx import Expression, cp
+from lossreg.model.pieces import Pieces
+from lossreg.model.response import Response
+
+
+def padded(values: Vector, length: int) -> Vector:
+    """The values, with a zero for the intercept if ``length`` leaves room for one."""
+    return np.concatenate([values, np.zeros(length - len(values), values.dtype)])
+
+
+@dataclass(frozen=True, eq=False)
+class Separable:
+    """The sum of ``l1 * |coef| + l2 * coef**2``."""
+
+    l1: Vector
+    l2: Vector
+
+    def __add__(self, other: "Separable") -> "Separable":
+        return Separable(self.l1 + other.l1, self.l2 + other.l2)
+
+    def times(self, factor: float) -> "Separable":
+        return Separable(factor * self.l1, factor * self.l2)
+
+    def in_units(self, units: Vector) -> "Separable":
+        """The same function of ``theta``, where ``coef = units * theta``."""
+        size = len(units)
+        return Separable(padded(self.l1, size) * units, padded(self.l2, size) * units**2)
+
+    @property
+    def weights(self) -> Vector:
+        return self.l1 + self.l2
+
+    @property
+    def covered(self) -> Mask:
+        return self.weights > 0
+
+    def value(self, coef: Vector) -> float:
+        return float(self.l1 @ np.abs(coef) + self.l2 @ coef**2)
+
+    def expr(self, coef: Expression) -> Expression:
+        total = cp.Constant(0.0)
+        if len(used := np.flatnonzero(self.l1)):
+            total += self.l1[used] @ cp.abs(coef[used])
+        if len(used := np.flatnonzero(self.l2)):
+            size = self.l2.max()  # Kept outside the cone, where it would spoil the scaling.
+            total += size * cp.sum_squares(cp.multiply(np.sqrt(self.l2[used] / size), coef[used]))
+        return total
+
+    def pieces(self, lower: Vector, upper: Vector) -> Pieces:
+        """The function within bounds. Its middle break is the feasible value nearest to zero."""
+        below = np.where(lower < np.minimum(upper, 0), -self.l1, -np.inf)
+        above = np.where(upper > np.maximum(lower, 0), self.l1, np.inf)
+        breaks = [lower, np.clip(0.0, lower, upper), upper]
+        return Pieces(breaks, [-np.inf, below, above, np.inf], [2 * self.l2] * 4)
+
+    def respond(self, z: Vector, u: Vector, step: float) -> Response:
+        return Pieces([0.0], [-self.l1, self.l1], [2 * self.l2] * 2).respond(z, u, step)
+
+    def slope_range(self, lower: Vector, upper: Vector) -> tuple[Vector, Vector]:
+        """Where the conjugate of the function within bounds is finite."""
+        curved = self.l2 > 0
+        low = np.where(curved | np.isfinite(lower), -np.inf, -self.l1)
+        return low, np.where(curved | np.isfinite(upper), np.inf, self.l1)
+
+    def conjugate(self, v: Vector, lower: Vector, upper: Vector) -> float:
+        """The greatest ``v @ coef - value(coef)`` within bounds, for ``v`` in ``slope_range``."""
+        excess = v - np.clip(v, -self.l1, self.l1)
+        with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+            best = np.clip(np.where(excess == 0, 0.0, excess / (2 * self.l2)), lower, upper)
+            return float((v - self.l1 * np.sign(best) - self.l2 * best) @ best)

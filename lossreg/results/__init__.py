@@ -1,0 +1,1 @@
+"""What solving returns, and the proof that comes with it."""

@@ -1,0 +1,115 @@
+"""Judging answers against those of a CVXPY backend."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, final
+
+import numpy as np
+
+from lossreg.arrays import Vector
+from lossreg.errors import BackendError
+from lossreg.model.problem import Problem
+from lossreg.results.solution import Referee
+from lossreg.results.tables import to_frame
+
+# Errors are relative to the objective, or to this much per row where the optimum is (nearly) zero.
+_SMALLEST_OBJECTIVE = 1e-12
+_AGREES = "agrees"
+
+
+class _Row(NamedTuple):
+    lam: float
+    objective: float
+    backend_objective: float
+    objective_error: float
+    violation: float
+    coef_error: float
+    verdict: str
+
+
+@final
+@dataclass(frozen=True, eq=False)
+class CrossCheck:
+    """How a fit or a path compares with a CVXPY backend's solutions of the same problem."""
+
+    _rows: tuple[_Row, ...] = field(repr=False)
+    _problem: Problem = field(repr=False)
+    _backend: str
+    _tol: float
+
+    @property
+    def ok(self) -> bool:
+        """Whether every point is feasible, and its objective is the backend's within ``tol``."""
+        return all(row.verdict == _AGREES for row in self._rows)
+
+    @property
+    def max_objective_error(self) -> float:
+        """The largest relative difference in objective; NaN if the backend failed."""
+        return float(np.max([row.objective_error for row in self._rows]))
+
+    @property
+    def max_violation(self) -> float:
+        """The largest violation of a constraint, in that constraint's units."""
+        return max(row.violation for row in self._rows)
+
+    @property
+    def max_coef_error(self) -> float:
+        """The largest difference in a coefficient. Minimizers need not be unique."""
+        return float(np.max([row.coef_error for row in self._rows]))
+
+    def to_frame(self) -> Any:
+        """One row for each point that was checked."""
+        columns = map(list, zip(*self._rows, strict=True))
+        return to_frame(dict(zip(_Row._fields, columns, strict=True)), self._problem.data.columns)
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def __repr__(self) -> str:
+        count = f"{len(self._rows)} point" + "s" * (len(self._rows) != 1)
+        lines = [
+            f"Cross-check of {self._problem.label} against {self._backend} at {count}: "
+            + ("ok" if self.ok else "FAILED"),
+            f"  max objective error  {self.max_objective_error:.1e} (relative; tol {self._tol:g})",
+            f"  max violation        {self.max_violation:.1e}",
+            f"  max coef error       {self.max_coef_error:.1e}",
+        ]
+        for verdict in dict.fromkeys(row.verdict for row in self._rows if row.verdict != _AGREES):
+            where = [row.lam for row in self._rows if row.verdict == verdict]
+            more = f" and {len(where) - 1} more" if len(where) > 1 else ""
+            place = f"at lam = {where[0]:.6g}{more}: " if self._problem.has_lam else ""
+            lines.append(f"  {place}{verdict}")
+        return "\n".join(lines)
+
+
+def cross_check(
+    problem: Problem, points: Iterable[tuple[float, Vector]], referee: Referee, tol: float
+) -> CrossCheck:
+    """Judge each pair of ``lam`` and ``theta``."""
+    rows = tuple(_judge(problem, float(lam), theta, referee, tol) for lam, theta in points)
+    return CrossCheck(rows, problem, referee.name, tol)
+
+
+def _judge(problem: Problem, lam: float, theta: Vector, referee: Referee, tol: float) -> _Row:
+    value, violation = problem.value(theta, lam), problem.violation(theta, lam)
+    blame = f"the backend is at fault: {referee.name}"
+    try:
+        reference = referee.solve(lam)
+    except BackendError as failure:
+        optimum = error = coef_error = np.nan
+        verdict = f"the backend is at fault: {failure}"
+    else:
+        optimum, units = reference.value, problem.region.units
+        coef_error = float(np.abs(units * (theta - reference.theta)[: len(units)]).max())
+        floor = max(_SMALLEST_OBJECTIVE * len(problem.y), reference.rounding / tol)
+        error = abs(value - optimum) / max(abs(optimum), floor)
+        if reference.is_feasible and value > optimum and not error <= tol:
+            verdict = f"not optimal: {referee.name} found a lower objective"
+        elif not (reference.is_within(tol) and error <= tol):
+            verdict = f"{blame} fell short of the optimum"
+        else:
+            verdict = _AGREES
+    if not violation.relative <= tol:
+        verdict = "infeasible: the coefficients break a constraint"
+    unit = problem.objective_unit
+    return _Row(lam, unit * value, unit * optimum, error, violation.absolute, coef_error, verdict)

@@ -1,0 +1,170 @@
+"""What a path knows between its stored points."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar
+
+import numpy as np
+
+from lossreg.arrays import Indices, Mask, Vector
+from lossreg.results.vertices import Vertices
+from lossreg.roots import root
+
+Norm = Callable[[Vector], float]
+
+_BRACKET_STEPS = 40
+
+
+@dataclass(frozen=True, eq=False)
+class Curve:
+    """A grid: nothing is known between the points."""
+
+    vertices: Vertices
+    exact: ClassVar[bool] = False
+
+    @property
+    def points(self) -> Vertices:
+        """The points that users see."""
+        return self.vertices
+
+    def covers(self, lambdas: Vector) -> Mask:
+        return np.isin(lambdas, self.vertices.lambdas)
+
+    def at(self, lambdas: Vector) -> Vertices:
+        """The points at values that are covered. Where a value repeats, the earliest."""
+        return self.vertices.take(self._first_not_above(lambdas))
+
+    def at_norm(self, norm: Norm, limit: float) -> Vertices | None:
+        """The first point with this norm, or the end of a whole path that never reaches it."""
+        norms = self._norms(norm)
+        if norms.max() < limit and self.vertices.lambdas[-1] == 0:
+            return self.vertices.take(slice(-1, None))
+        equal = np.flatnonzero((norms == limit) & np.isfinite(self.vertices.lambdas))
+        return self.vertices.take(equal[:1]) if len(equal) else None
+
+    def sample(self, count: int) -> Vertices:
+        """Points to cross-check."""
+        return self.points.take(self._evenly(count))
+
+    def _evenly(self, count: int) -> Indices:
+        return np.unique(
+            np.linspace(0, len(self.points.lambdas) - 1, count).round().astype(np.intp)
+        )
+
+    def _first_not_above(self, lambdas: Vector) -> Indices:
+        return np.searchsorted(-self.vertices.lambdas, -lambdas, side="left")
+
+    def _norms(self, norm: Norm) -> Vector:
+        return np.array([norm(self.vertices.theta(k)) for k in range(len(self.vertices.lambdas))])
+
+
+@dataclass(frozen=True, eq=False)
+class Polyline(Curve):
+    """Straight between the vertices, and constant above the first.
+
+    If ``reciprocal``, it is straight in ``1 / lam``, and the first vertex is at infinity.
+    """
+
+    reciprocal: bool = False
+    exact = True
+
+    @cached_property
+    def points(self) -> Vertices:
+        return self.vertices.take(slice(int(self.reciprocal), None))
+
+    def covers(self, lambdas: Vector) -> Mask:
+        return lambdas >= self.vertices.lambdas[-1]
+
+    def at(self, lambdas: Vector) -> Vertices:
+        after = self._first_not_above(lambdas)
+        before = np.maximum(after - 1, 0)
+        low, high = self.vertices.lambdas[after], self.vertices.lambdas[before]
+        with np.errstate(divide="ignore", invalid="ignore"):
+            back = (
+                (1 - low / lambdas) / (1 - low / high)
+                if self.reciprocal
+                else (lambdas - low) / (high - low)
+            )
+        back = np.where((lambdas > low) & (high > low), back, 0.0)
+        return self.vertices.blend(after, before, back, lambdas)
+
+    def until(self, lam: float) -> "Polyline":
+        """The part down to a value that is covered."""
+        above = self.vertices.take(slice(int(np.count_nonzero(self.vertices.lambdas > lam))))
+        return Polyline(above.then(self.at(np.array([lam]))), self.reciprocal)
+
+    def at_norm(self, norm: Norm, limit: float) -> Vertices | None:
+        norms = self._norms(norm)
+        k = int(np.argmax(norms >= limit))
+        if k == 0 or norms[k] == limit:
+            return super().at_norm(norm, limit)
+
+        def excess(share: float) -> float:
+            return norm(self._along(np.array([k - 1]), share).theta(0)) - limit
+
+        share = root(excess, (0.0, norms[k - 1] - limit), (1.0, norms[k] - limit))
+        return self._along(np.array([k - 1]), share)
+
+    def sample(self, count: int) -> Vertices:
+        """Knots, and the middles of the edges that lead to them."""
+        knots = self._evenly(count) + self.reciprocal
+        both = self._along(knots[knots > 0] - 1, 0.5).then(self.vertices.take(knots))
+        return both.take(np.argsort(-both.lambdas, kind="stable"))
+
+    def _along(self, edges: Indices, share: float) -> Vertices:
+        high, low = self.vertices.lambdas[edges], self.vertices.lambdas[edges + 1]
+        if self.reciprocal:
+            with np.errstate(divide="ignore"):
+                lambdas = np.where(
+                    low > 0, 1 / ((1 - share) / high + share / low), np.fmin(high / 2, 1.0)
+                )
+        else:
+            lambdas = high + share * (low - high)
+        return self.vertices.blend(edges, edges + 1, np.full(len(edges), share), lambdas)
+
+
+@dataclass(frozen=True, eq=False)
+class Formula(Curve):
+    """Known for every ``lam`` through ``evaluate``. The vertices are only for display."""
+
+    evaluate: Callable[[Vector], Vertices]
+    exact = True
+
+    def covers(self, lambdas: Vector) -> Mask:
+        return np.ones(len(lambdas), dtype=bool)
+
+    def at(self, lambdas: Vector) -> Vertices:
+        return self.evaluate(lambdas)
+
+    def at_norm(self, norm: Norm, limit: float) -> Vertices | None:
+        def excess(lam: float) -> float:
+            return norm(self.at(np.array([lam])).theta(0)) - limit
+
+        low = 0.0, excess(0.0)
+        if low[1] <= 0:
+            return self.at(np.zeros(1))
+        lam = float(self.vertices.lambdas[-1]) or 1.0
+        for _ in range(_BRACKET_STEPS):
+            high = lam, excess(lam)
+            if high[1] <= 0:
+                return self.at(np.array([root(excess, low, high)]))
+            low, lam = high, 10 * lam
+        return None
+
+
+@dataclass(frozen=True, eq=False)
+class Steps(Curve):
+    """The iterates of a procedure. Asked for any ``lam``, it stops at the first that reaches it."""
+
+    def covers(self, lambdas: Vector) -> Mask:
+        return np.ones(len(lambdas), dtype=bool)
+
+    def at(self, lambdas: Vector) -> Vertices:
+        return self.vertices.take(
+            np.minimum(self._first_not_above(lambdas), len(self.vertices.lambdas) - 1)
+        )
+
+    def at_norm(self, norm: Norm, limit: float) -> Vertices | None:
+        beyond = np.append(self._norms(norm) > limit * (1 + 1e-12), True)
+        return self.vertices.take(np.array([np.argmax(beyond) - 1]))

@@ -1,0 +1,122 @@
+"""What happens at the knots of an exact path, read off its vertices.
+
+At each vertex, a coefficient or a row is either held at a special value or free. It is held along
+an edge if it is held at the same value at both ends. An event is an arrival or a release.
+"""
+
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from lossreg.arrays import Table
+from lossreg.model.losses import PiecewiseLoss
+from lossreg.model.problem import Problem
+from lossreg.model.selector import SelectorProblem
+from lossreg.results.curves import Polyline
+from lossreg.results.tables import label
+
+_FREE, _ZERO, _LOWER, _UPPER, _TOP, _BOTTOM = range(6)
+_MAXIMUM = ("joins the maximum", "leaves the maximum")
+_COLUMN_KINDS = {
+    _ZERO: ("leaves", "enters"),
+    _LOWER: ("meets its lower bound", "leaves its lower bound"),
+    _UPPER: ("meets its upper bound", "leaves its upper bound"),
+    _TOP: _MAXIMUM,
+    _BOTTOM: _MAXIMUM,
+}
+_ROW_KINDS = ("reaches a knot of the loss", "leaves a knot of the loss")
+_WALL_KINDS = ("has its gradient reach the bound", "has its gradient leave the bound")
+_TOUCHING = 1e-10  # Beside a fitted value, which is of order 1, or beside the maximum.
+_BLOCK_ENTRIES = 2**22
+
+
+@dataclass(frozen=True)
+class Event:
+    """At ``lambdas[knot]``, which is ``lam``, a ``column`` or a ``row`` does what ``kind`` says."""
+
+    knot: int
+    lam: float
+    kind: str
+    column: Hashable | None = None
+    row: int | None = None
+
+    def __str__(self) -> str:
+        subject = label(self.column) if self.row is None else f"row {self.row}"
+        return f"lam = {self.lam:.6g}: {subject} {self.kind}"
+
+
+def read_events(problem: Problem, curve: Polyline) -> tuple[Event, ...]:
+    names, lambdas, hidden = (
+        problem.data.columns.names,
+        curve.vertices.lambdas,
+        int(curve.reciprocal),
+    )
+    found = [
+        Event(k - hidden, float(lambdas[k]), kind, column=names[j])
+        for k, j, kind in sorted([*_column_changes(problem, curve), *_wall_changes(problem, curve)])
+    ]
+    found += [
+        Event(k - hidden, float(lambdas[k]), kind, row=int(problem.data.rows[i]))
+        for k, i, kind in _row_changes(problem, curve)
+    ]
+    return tuple(
+        sorted((event for event in found if event.knot >= 0), key=lambda event: event.knot)
+    )
+
+
+def _changes(state: Any) -> tuple[Any, Any]:
+    """Masks of the arrivals and the releases, with one row for each vertex."""
+    moved, held = state[1:] != state[:-1], state != _FREE
+    nothing = np.zeros((1, state.shape[1]), dtype=bool)
+    return np.vstack([nothing, moved]) & held, np.vstack([moved, nothing]) & held
+
+
+def _column_changes(problem: Problem, curve: Polyline) -> Iterator[tuple[int, int, str]]:
+    region, vertices = problem.region, curve.vertices
+    columns = vertices.support[vertices.support < len(region.units)]
+    values = vertices.values[:, : len(columns)]
+    top: Any = np.zeros(values.shape, dtype=bool)
+    for norm in problem.varying.norms:
+        heights = norm.weights[columns] * np.abs(values)
+        top = (heights > 0) & (heights >= (1 - _TOUCHING) * heights.max(axis=1, initial=0)[:, None])
+    held = [values == 0, values == region.lower[columns], values == region.upper[columns]]
+    state = np.select([*held, top & (values > 0), top], list(_COLUMN_KINDS), _FREE)
+    arrivals, releases = _changes(state)
+    arrivals[1:] &= (state[1:] < _TOP) | (state[:-1] != _ZERO)  # It has only just entered.
+    for side, mask in enumerate([arrivals, releases]):
+        for k, j in np.argwhere(mask).tolist():
+            yield k, int(columns[j]), _COLUMN_KINDS[state[k, j]][side]
+
+
+def _wall_changes(problem: Problem, curve: Polyline) -> Iterator[tuple[int, int, str]]:
+    """The Dantzig selector also turns where a column's gradient meets or leaves its bound."""
+    if not isinstance(problem, SelectorProblem):
+        return
+    vertices, rate = curve.vertices, problem.varying.separable.l1
+    state = np.zeros((len(vertices.lambdas), problem.size), dtype=np.int8)
+    for k, lam in enumerate(vertices.lambdas):
+        gradient = problem.row_slopes(vertices.theta(k)) @ problem.X
+        tight = (np.abs(gradient) >= lam * rate - _TOUCHING * len(problem.y)) & (rate > 0)
+        state[k] = tight * np.sign(gradient) if lam > 0 else state[k - 1]
+    for kind, mask in zip(_WALL_KINDS, _changes(state), strict=True):
+        yield from ((k, j, kind) for k, j in np.argwhere(mask).tolist())
+
+
+def _row_changes(problem: Problem, curve: Polyline) -> Iterator[tuple[int, int, str]]:
+    assert isinstance(problem.loss, PiecewiseLoss)
+    vertices, breaks = curve.vertices, problem.loss.pieces(problem.y).breaks
+    X, height = problem.X[:, vertices.support], max(1, _BLOCK_ENTRIES // len(vertices.lambdas))
+    for start in range(0, len(problem.y) if breaks else 0, height):
+        rows = slice(start, start + height)
+        fitted: Table = vertices.values @ X[rows].T
+        touching = [np.abs(fitted - point[rows]) <= _TOUCHING for point in breaks]
+        arrivals, releases = _changes(np.select(touching, list(range(1, len(breaks) + 1)), _FREE))
+        for k, i in np.argwhere(arrivals | releases).tolist():
+            crosses = arrivals[k, i] and releases[k, i]
+            yield (
+                k,
+                start + i,
+                "crosses a knot of the loss" if crosses else _ROW_KINDS[int(releases[k, i])],
+            )

@@ -1,0 +1,130 @@
+"""One fitted model."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field, replace
+from typing import Any, final
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lossreg.arrays import Table, Vector
+from lossreg.data.features import read_features_like
+from lossreg.errors import warn
+from lossreg.model.problem import Problem
+from lossreg.model.regularizer import Regularizer
+from lossreg.results.cross_check import CrossCheck, cross_check
+from lossreg.results.solution import Solution, Solver
+from lossreg.results.tables import label, to_frame, unused
+
+
+@final
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """The minimizer of an objective at one value of ``lam``.
+
+    Attributes:
+        coef: One coefficient per column, with exact zeros.
+        intercept: 0.0 with ``fit_intercept=False``.
+        lam: The value of ``lam``, or None if the objective has none.
+        objective: The objective's value.
+        gap: A proven upper bound on ``objective - optimum``, or None where nothing is proven.
+        status: ``"optimal"``, ``"inaccurate"``, ``"time_limit"``, ``"local"`` or ``"unverified"``.
+        solver: The name of the solver that did the work.
+    """
+
+    coef: Vector
+    intercept: float
+    lam: float | None
+    objective: float
+    gap: float | None
+    status: str
+    solver: str
+    _problem: Problem = field(repr=False)
+    _solver: Solver = field(repr=False)
+
+    @property
+    def selected(self) -> list[Hashable]:
+        """The names of the columns with a nonzero coefficient, or their indices."""
+        names = self._problem.data.columns.names
+        return [names[j] for j in np.flatnonzero(self.coef).tolist()]
+
+    @property
+    def classes(self) -> NDArray[Any] | None:
+        """A classifier's two labels: that of y = -1, then that of y = +1."""
+        return self._problem.data.classes
+
+    def decision_function(self, X: Any) -> Vector:
+        """``intercept + X @ coef``. A frame's columns are matched by name."""
+        matrix = read_features_like(X, self._problem.data.columns)
+        return np.asarray(matrix @ self.coef, dtype=np.float64) + self.intercept
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        """Labels for a classifier, the mean for ``Poisson``, and otherwise the fitted values."""
+        f = self.decision_function(X)
+        if self.classes is None:
+            return self._problem.loss.mean_response(f)
+        return self.classes[(f > 0).astype(np.intp)]
+
+    def predict_proba(self, X: Any) -> Table:
+        """The probabilities of the two ``classes``, a column each."""
+        log_odds = self._problem.loss.log_odds(self.decision_function(X))
+        if log_odds is None:
+            raise ValueError(
+                f"The loss of {self._problem.label} estimates no probabilities. Logistic(), "
+                "BinomialDeviance() and Exponential() do."
+            )
+        return np.exp(-np.logaddexp(0.0, np.column_stack([log_odds, -log_odds])))
+
+    def refit(self) -> "Fit":
+        """The loss alone on the selected columns, keeping ``Bounds`` and ``Linear``."""
+        problem, reach = self._problem, np.where(self.coef != 0, np.inf, 0.0)
+        region = replace(problem.region, budgets=(), functions=()).with_bounds(-reach, reach)
+        alone = replace(
+            problem.without_lam(),
+            label=f"the refit of {problem.label}",
+            fixed=Regularizer.zero(problem.size),
+            region=region,
+        )
+        return report(self._solver.solve(alone, 0.0), self._solver)
+
+    def cross_check(self, solver: str = "auto", tol: float = 1e-6) -> CrossCheck:
+        """Solve the same problem afresh with a CVXPY backend, and compare."""
+        problem = self._problem
+        point = (self.lam or 0.0, problem.from_user(self.coef, self.intercept))
+        return cross_check(problem, [point], self._solver.referee(problem, solver, tol), tol)
+
+    def to_frame(self) -> Any:
+        """The intercept and the coefficients, in the columns ``name`` and ``coef``."""
+        columns = self._problem.data.columns
+        names = [label(name) for name in columns.names]
+        coef = np.append(self.intercept, self.coef)
+        return to_frame({"name": [unused("intercept", names), *names], "coef": coef}, columns)
+
+    def __repr__(self) -> str:
+        lam = "" if self.lam is None else f", lam={self.lam:.6g}"
+        gap = "" if self.gap is None else f", gap={self.gap:.2g}"
+        return (
+            f"<Fit of {self._problem.label}{lam}: {self.status} by {self.solver}, "
+            f"objective={self.objective:.10g}{gap}, "
+            f"{np.count_nonzero(self.coef)} of {len(self.coef)} columns>"
+        )
+
+
+def report(solution: Solution, solver: Solver) -> Fit:
+    """The solution in the user's units, with a warning if it falls short."""
+    problem, status = solution.problem, solution.status(solver.tol)
+    if not solution.is_within(solver.tol):
+        cause = "reached its time limit" if solution.timed_out else "gave an inaccurate answer"
+        warn(f"{solution.solver} {cause} for {problem.label}: {solution.shortfall()}.")
+    coefs, intercepts = problem.to_user(solution.theta[None, :], np.arange(problem.size))
+    return Fit(
+        coef=coefs[0],
+        intercept=float(intercepts[0]),
+        lam=solution.lam if problem.has_lam else None,
+        objective=problem.objective_unit * solution.value,
+        gap=None if solution.gap is None else problem.objective_unit * solution.gap,
+        status=status,
+        solver=solution.solver,
+        _problem=problem,
+        _solver=solver,
+    )

@@ -1,0 +1,114 @@
+"""The solutions of an objective for a range of ``lam``."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, final
+
+import numpy as np
+
+from lossreg.arrays import Table, Vector, read_only
+from lossreg.data.numbers import as_lambdas, non_negative
+from lossreg.model.problem import Problem
+from lossreg.results.cross_check import CrossCheck, cross_check
+from lossreg.results.curves import Curve, Polyline
+from lossreg.results.events import Event, read_events
+from lossreg.results.fit import Fit, report
+from lossreg.results.solution import Solution, Solver
+from lossreg.results.tables import label, to_frame, unused
+from lossreg.results.vertices import Vertices
+
+_CHECKED_VERTICES = 25  # A longer path is cross-checked on an even sample of this many.
+
+
+@final
+@dataclass(frozen=True, eq=False)
+class Path:
+    """Solutions from the largest ``lam`` down."""
+
+    _curve: Curve = field(repr=False)
+    _problem: Problem = field(repr=False)
+    _source: str  # The solver that found the vertices.
+    _solver: Solver = field(repr=False)
+
+    @property
+    def exact(self) -> bool:
+        """True if the path is known for every ``lam`` down to its last. False for a grid."""
+        return self._curve.exact
+
+    @property
+    def lambdas(self) -> Vector:
+        """The knots or the grid, non-increasing. A value repeats where the solution jumps."""
+        return read_only(self._curve.points.lambdas.view())
+
+    @property
+    def coefs(self) -> Table:
+        """One row of coefficients for each entry of ``lambdas``."""
+        return read_only(self._in_user_units[0].view())
+
+    @property
+    def intercepts(self) -> Vector:
+        return read_only(self._in_user_units[1].view())
+
+    @cached_property
+    def events(self) -> tuple[Event, ...]:
+        """What happens at the knots, in order. A path without knots has none."""
+        return read_events(self._problem, self._curve) if isinstance(self._curve, Polyline) else ()
+
+    def at(self, lam: float | None = None, *, norm: float | None = None) -> Fit:
+        """The fit at ``lam``, or where the penalty that ``lam`` multiplies has the value ``norm``.
+
+        Off a grid, or below the end of an exact path, the problem is solved again.
+        """
+        if (lam is None) == (norm is None):
+            raise ValueError("Give either lam or norm, as in at(0.5) or at(norm=10).")
+        if norm is not None:
+            return report(self._at_norm(non_negative(norm, "norm")), self._solver)
+        lam = non_negative(lam, "lam")
+        if self._curve.covers(np.array([lam]))[0]:
+            return report(self._proven(self._curve.at(np.array([lam]))), self._solver)
+        return report(self._solver.solve(self._problem, lam), self._solver)
+
+    def coefs_at(self, lambdas: Any) -> Table:
+        """The coefficients of ``at(lam)`` for each of ``lambdas``, one row each."""
+        lambdas = as_lambdas(lambdas)
+        held = self._curve.covers(lambdas)
+        points = self._curve.at(np.where(held, lambdas, self.lambdas[0]))
+        coefs, _ = self._problem.to_user(points.values, points.support)
+        for k in np.flatnonzero(~held):
+            coefs[k] = self.at(lambdas[k]).coef
+        return coefs
+
+    def cross_check(self, solver: str = "auto", tol: float = 1e-6) -> CrossCheck:
+        """Compare with a CVXPY backend at the stored points and, if exact, midway between them."""
+        referee = self._solver.referee(self._problem, solver, tol)
+        sample = self._curve.sample(_CHECKED_VERTICES)
+        points = ((lam, sample.theta(k)) for k, lam in enumerate(sample.lambdas))
+        return cross_check(self._problem, points, referee, tol)
+
+    def to_frame(self) -> Any:
+        """One row for each of ``lambdas``: ``lam``, ``intercept``, then the coefficients."""
+        columns = self._problem.data.columns
+        names = [label(name) for name in columns.names]
+        table = {unused("lam", names): self.lambdas, unused("intercept", names): self.intercepts}
+        table.update(zip(names, self.coefs.T, strict=True))
+        return to_frame({name: values.copy() for name, values in table.items()}, columns)
+
+    def __repr__(self) -> str:
+        kind = "exact, with {} knots" if isinstance(self._curve, Polyline) else "{} values"
+        return (
+            f"<Path of {self._problem.label} by {self._source}: {kind.format(len(self.lambdas))} "
+            f"from lam={self.lambdas[0]:.6g} to {self.lambdas[-1]:.6g}>"
+        )
+
+    @cached_property
+    def _in_user_units(self) -> tuple[Table, Vector]:
+        return self._problem.to_user(self._curve.points.values, self._curve.points.support)
+
+    def _proven(self, point: Vertices) -> Solution:
+        lam = float(point.lambdas[0])
+        return self._solver.prove(Solution(self._problem, lam, point.theta(0), self._source))
+
+    def _at_norm(self, norm: float) -> Solution:
+        limit = norm / self._problem.objective_unit
+        point = self._curve.at_norm(self._problem.norm, limit)
+        return self._solver.at_norm(self._problem, limit) if point is None else self._proven(point)

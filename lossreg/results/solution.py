@@ -1,0 +1,100 @@
+"""A solver's answer in the problem's own units, and the verdict on it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Protocol
+
+from lossreg.arrays import Vector
+from lossreg.model.problem import Problem
+
+FEASIBILITY = 1e-9  # The relative violation of a constraint that a proven answer may have.
+UNVERIFIED_FEASIBILITY = 1e-6  # The same, where the answer is the backend's own.
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    problem: Problem
+    lam: float
+    theta: Vector
+    solver: str
+    bound: float | None = None  # A proven lower bound on the optimum.
+    prices: tuple[float, ...] = ()  # The multiplier of each budget.
+    converged: bool = True  # The backend's word, which counts only where there is no bound.
+    timed_out: bool = False
+    is_local: bool = False  # A feasible point of a problem that is not convex.
+
+    @cached_property
+    def value(self) -> float:
+        return self.problem.value(self.theta, self.lam)
+
+    @cached_property
+    def violation(self) -> float:
+        return self.problem.violation(self.theta, self.lam).relative
+
+    @cached_property
+    def rounding(self) -> float:
+        return self.problem.rounding(self.theta)
+
+    @property
+    def gap(self) -> float | None:
+        return None if self.bound is None else max(self.value - self.bound, 0.0)
+
+    @property
+    def is_feasible(self) -> bool:
+        verified = self.bound is not None or self.is_local
+        return self.violation <= (FEASIBILITY if verified else UNVERIFIED_FEASIBILITY)
+
+    def is_within(self, tol: float) -> bool:
+        """Whether it is feasible, and optimal to ``tol`` by proof or else by the backend's word."""
+        if not self.is_feasible:
+            return False
+        if self.bound is None:
+            return self.converged
+        # A value far below the bound would come from breaking a constraint ever so slightly.
+        excess = abs(self.value - self.bound) - tol * self.value
+        return excess <= 0 or excess <= self.rounding
+
+    def rank(self, tol: float) -> tuple[bool, bool, float]:
+        """Lower for the better of two answers."""
+        return not self.is_within(tol), not self.is_feasible, self.value
+
+    def status(self, tol: float) -> str:
+        if self.is_within(tol):
+            return "local" if self.is_local else "unverified" if self.bound is None else "optimal"
+        return "time_limit" if self.timed_out else "inaccurate"
+
+    def shortfall(self) -> str:
+        """Why it is not accepted, in the user's units."""
+        if not self.is_feasible:
+            excess = self.problem.violation(self.theta, self.lam).absolute
+            return f"it breaks a constraint by {excess:.3g}"
+        if self.gap is None:
+            return f"{self.solver} did not converge"
+        gap, value = (self.problem.objective_unit * each for each in (self.gap, self.value))
+        return f"its proven gap is {gap:.3g}, on an objective of {value:.6g}"
+
+
+class Solver(Protocol):
+    """What a result is handed, so that it can solve again."""
+
+    @property
+    def tol(self) -> float: ...
+
+    def solve(self, problem: Problem, lam: float) -> Solution: ...
+
+    def prove(self, solution: Solution) -> Solution:
+        """The solution with a bound, and refined if no tight bound exists for it as it is."""
+
+    def at_norm(self, problem: Problem, limit: float) -> Solution:
+        """The solution at the ``lam`` where ``problem.norm`` is ``limit``, or else at 0."""
+
+    def referee(self, problem: Problem, backend: str, tol: float) -> "Referee": ...
+
+
+class Referee(Protocol):
+    """Solves one problem at any ``lam``, with a CVXPY backend."""
+
+    @property
+    def name(self) -> str: ...
+
+    def solve(self, lam: float) -> Solution: ...

@@ -1,0 +1,75 @@
+"""Points of a path, stored on the columns that are ever nonzero."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from lossreg.arrays import Indices, Table, Vector
+
+
+class Stretch(NamedTuple):
+    """Consecutive vertices: one row of ``values`` for each, on the entries ``support``."""
+
+    lambdas: Vector
+    support: Indices
+    values: Table
+
+
+@dataclass(frozen=True, eq=False)
+class Vertices:
+    """Values of ``theta`` at non-increasing ``lambdas``. Entries outside ``support`` are zero."""
+
+    lambdas: Vector
+    support: Indices
+    values: Table
+    size: int
+
+    @classmethod
+    def join(cls, stretches: Sequence[Stretch], size: int) -> "Vertices":
+        used = [stretch.values.any(axis=0) for stretch in stretches]
+        support = np.unique(
+            np.concatenate([s.support[kept] for s, kept in zip(stretches, used, strict=True)])
+        )
+        lambdas = np.concatenate([stretch.lambdas for stretch in stretches])
+        values, start = np.zeros((len(lambdas), len(support))), 0
+        for stretch, kept in zip(stretches, used, strict=True):
+            rows = values[start : start + len(stretch.lambdas)]
+            rows[:, np.searchsorted(support, stretch.support[kept])] = stretch.values[:, kept]
+            start += len(rows)
+        return cls(lambdas, support, values, size)
+
+    @classmethod
+    def of_points(cls, points: Sequence[tuple[float, Vector]]) -> "Vertices":
+        stretches = [
+            Stretch(np.array([lam]), np.flatnonzero(theta), theta[None, theta != 0])
+            for lam, theta in points
+        ]
+        return cls.join(stretches, len(points[0][1]))
+
+    @property
+    def stretch(self) -> Stretch:
+        return Stretch(self.lambdas, self.support, self.values)
+
+    def take(self, rows: Indices | slice) -> "Vertices":
+        return Vertices(self.lambdas[rows], self.support, self.values[rows], self.size)
+
+    def theta(self, row: int) -> Vector:
+        theta = np.zeros(self.size)
+        theta[self.support] = self.values[row]
+        return theta
+
+    def blend(self, start: Indices, end: Indices, share: Vector, lambdas: Vector) -> "Vertices":
+        """Points between vertices. What is equal at both, as at a bound, stays exactly so."""
+        values = self.values[start]
+        values += share[:, None] * (self.values[end] - values)
+        return Vertices(lambdas, self.support, values, self.size)
+
+    def then(self, other: "Vertices") -> "Vertices":
+        """These points followed by others with the same support."""
+        lambdas, values = (
+            np.append(self.lambdas, other.lambdas),
+            np.vstack([self.values, other.values]),
+        )
+        return Vertices(lambdas, self.support, values, self.size)

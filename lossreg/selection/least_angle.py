@@ -1,0 +1,164 @@
+"""Least angle regression and forward stagewise regression."""
+
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from lossreg.arrays import Vector, dense
+from lossreg.data.numbers import positive
+from lossreg.errors import warn
+from lossreg.model.problem import Problem
+from lossreg.results.curves import Steps
+from lossreg.results.path import Path
+from lossreg.results.solution import Referee, Solution
+from lossreg.results.vertices import Vertices
+from lossreg.solvers.choice import Chooser
+from lossreg.solvers.settings import Settings
+from lossreg.terms.algebra import lam
+from lossreg.terms.penalties import L1
+from lossreg.terms.regression import Squared
+
+STEP_LIMIT = 200_000
+_STORED_LIMIT = 2e8  # Steps times the columns that they touch.
+_NO_GAIN = 1e-12  # A step must lower the loss by more than this share of its own square.
+
+
+def lar(
+    X: Any,
+    y: Any,
+    *,
+    sample_weight: Any = None,
+    fit_intercept: bool = True,
+    standardize: bool = False,
+) -> Path:
+    """Least angle regression: the lasso path, except that a column never leaves.
+
+    ``lambdas`` is the greatest ``|2 X'r|``.
+
+    >>> lar([[1, 0], [0, 1]], [3, 1], fit_intercept=False).lambdas
+    array([6., 2., 0.])
+    """
+    problem = _procedure("lar", X, y, sample_weight, fit_intercept, standardize)
+    return _traced(problem, never_leave=True)
+
+
+def stagewise(
+    X: Any,
+    y: Any,
+    step: float | None = None,
+    *,
+    sample_weight: Any = None,
+    fit_intercept: bool = True,
+    standardize: bool = False,
+) -> Path:
+    """Forward stagewise regression: small steps on the column most correlated with the residual.
+
+    ``step=None`` is the exact limit of small steps. A finite ``step`` is added to one coefficient
+    at a time until no step lowers the loss, and ``lambdas`` is the running minimum of the greatest
+    ``|2 X'r|``.
+
+    >>> stagewise([[1, 0], [0, 1]], [2, 1], step=1, fit_intercept=False).coefs
+    array([[0., 0.],
+           [1., 0.],
+           [2., 0.],
+           [2., 1.]])
+    """
+    step = None if step is None else positive(step, "step")
+    problem = _procedure("stagewise", X, y, sample_weight, fit_intercept, standardize)
+    if step is None:
+        return _traced(problem, never_leave=False)
+    return Path(Steps(_finite_steps(problem, step)), problem, "stagewise", _NothingToProve())
+
+
+class _Procedure(Problem):
+    """The lasso's data, for points that minimize nothing. Their objective is the loss."""
+
+    def value(self, theta: Vector, lam: float) -> float:
+        return super().value(theta, 0.0)
+
+
+@dataclass(frozen=True)
+class _NothingToProve:
+    tol: float = Settings.auto().tol
+
+    def prove(self, solution: Solution) -> Solution:
+        return solution
+
+    def solve(self, problem: Problem, lam: float) -> Solution:
+        if isinstance(problem, _Procedure):
+            raise ValueError(f"The path of {problem.label} ended above lam = {lam:g}.")
+        return Chooser(Settings.auto()).solve(problem, lam)
+
+    def at_norm(self, problem: Problem, limit: float) -> Solution:
+        raise ValueError(f"The path of {problem.label} ended before it reached that norm.")
+
+    def referee(self, problem: Problem, backend: str, tol: float) -> Referee:
+        if isinstance(problem, _Procedure):
+            raise ValueError(
+                f"{problem.label} minimizes no objective, so no backend can repeat it. To compare "
+                "with the lasso, pass its lambdas and coefs to (Squared() + lam * L1()).cross_check."
+            )
+        return Chooser(Settings.auto()).referee(problem, backend, tol)
+
+
+def _procedure(
+    name: str, X: Any, y: Any, sample_weight: Any, fit_intercept: bool, standardize: bool
+) -> Problem:
+    lasso = (Squared() + lam * L1())._problem(X, y, sample_weight, fit_intercept, standardize)
+    return _Procedure(**{**lasso.parts(), "label": name})
+
+
+def _traced(problem: Problem, never_leave: bool) -> Path:
+    from lossreg.solvers.homotopy.solver import trace_procedure
+
+    traced = trace_procedure(problem, never_leave)
+    if traced.trouble:
+        warn(traced.trouble)
+    assert traced.curve is not None  # Least squares can always start.
+    return Path(traced.curve, problem, "homotopy", _NothingToProve())
+
+
+def _finite_steps(problem: Problem, step: float) -> Vertices:
+    assert problem.least_squares is not None
+    (weight, target), p = problem.least_squares, len(problem.region.units)
+    X, rate = problem.X[:, :p], problem.varying.separable.l1[:p]
+    share = weight / weight.sum() * problem.data.design.has_intercept
+    means, level = share @ X, share @ target
+    squares = weight.sum() * np.maximum(problem.data.design.size[:p] ** 2 - means**2, 0.0)
+    sizes = step / (problem.value_unit * rate)
+    pull = (weight * (target - level)) @ X
+
+    @cache
+    def gram_column(j: int) -> Vector:
+        return (weight * (dense(X[:, [j]])[:, 0] - means[j])) @ X
+
+    needed = np.max(np.abs(pull) / np.where(squares > 0, squares * sizes, np.inf))
+    moves: list[tuple[int, float]] = []
+    lambdas, least_pull = [], (0.5 + _NO_GAIN) * sizes * np.where(squares > 0, squares, np.inf)
+    while True:
+        strength = np.abs(pull) / rate
+        lambdas.append(strength.max())
+        j = int(np.argmax(strength * (np.abs(pull) > least_pull)))
+        if not abs(pull[j]) > least_pull[j]:
+            break
+        if max(needed, len(moves)) >= min(
+            STEP_LIMIT, _STORED_LIMIT / (1 + gram_column.cache_info().currsize)
+        ):
+            raise ValueError(
+                f"step={step:g} needs more steps than can be stored (at most {STEP_LIMIT:,}). Use a "
+                "larger step, or step=None for the exact limit of small steps."
+            )
+        moves.append((j, np.sign(pull[j])))
+        pull -= moves[-1][1] * sizes[j] * gram_column(j)
+    support, place = np.unique(np.array([j for j, _ in moves], dtype=np.intp), return_inverse=True)
+    counts = np.zeros((len(lambdas), len(support)))
+    counts[np.arange(1, len(lambdas)), place] = [sign for _, sign in moves]
+    values = np.cumsum(counts, axis=0) * sizes[support]
+    if problem.data.design.has_intercept:
+        support, values = (
+            np.append(support, p),
+            np.column_stack([values, level - values @ means[support]]),
+        )
+    return Vertices(np.minimum.accumulate(lambdas), support, values, problem.size)

@@ -1,0 +1,98 @@
+"""A problem as CVXPY expressions, in its own well-scaled units."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from lossreg.arrays import Vector, power_of_two, scale_rows
+from lossreg.cvx import Expression, cp, opaque
+from lossreg.model.problem import Problem
+
+_TALL = 2  # Rows per column from which least squares is first reduced to a triangle.
+
+
+@dataclass(frozen=True, eq=False)
+class Formulation:
+    theta: Expression
+    lam: Any  # A cvxpy.Parameter, or None.
+    loss: Expression
+    penalty: Expression
+    budgets: list[Any]
+    constraints: list[Any]  # All of them, the budgets included.
+
+
+def formulate(problem: Problem, typical_lam: float) -> Formulation:
+    """``typical_lam`` only guides the scaling."""
+    frame, fitted = scaffold(problem, _reach(problem, typical_lam))
+    penalty = problem.fixed.expr(frame.theta)
+    if frame.lam is not None:
+        penalty += frame.lam * problem.varying.expr(frame.theta)
+    return replace(frame, loss=_loss(problem, *fitted), penalty=penalty)
+
+
+def scaffold(problem: Problem, reach: Vector) -> tuple[Formulation, tuple[Any, Expression, Vector]]:
+    """The variable and the region, with no objective yet; and the fit as ``A @ variable + b``.
+
+    Each entry of the variable is a movable entry of ``theta``, divided by its ``reach``.
+    """
+    region = problem.region
+    movable = region.lower < region.upper
+    movable[-1] |= not movable.any()  # CVXPY needs a variable.
+    used = np.flatnonzero(movable)
+    reach = power_of_two(np.minimum(reach, region.room))[used]
+    variable = cp.Variable(len(used), name="theta")
+    spread = sp.csc_array((reach, (used, np.arange(len(used)))), shape=(problem.size, len(used)))
+    held = np.where(movable, 0.0, region.rest)
+    theta = opaque(spread @ variable + held)
+    budgets = [budget.penalty.expr(theta) <= budget.limit for budget in region.budgets]
+    constraints = [
+        *between(region.lower[used] / reach, variable, region.upper[used] / reach),
+        *budgets,
+        *region.user_constraints(theta),
+    ]
+    rows = region.rows
+    if len(rows.matrix):
+        size = power_of_two(np.abs(rows.matrix @ spread).max(axis=1))
+        constraints += between(
+            rows.lower / size, rows.matrix / size[:, None] @ theta, rows.upper / size
+        )
+    # CVXPY offers SCS only problems in which it sees a constraint, and it overlooks some atoms'.
+    constraints = constraints or [0 * variable[0] <= 1]
+    lam = cp.Parameter(nonneg=True, name="lam") if problem.has_lam else None
+    frame = Formulation(theta, lam, cp.Constant(0.0), cp.Constant(0.0), budgets, constraints)
+    return frame, (problem.X @ spread, variable, problem.X @ held)
+
+
+def _reach(problem: Problem, lam: float) -> Vector:
+    """The size of each coefficient: 1, unless a heavy penalty keeps it far smaller."""
+    penalty, n = problem.penalty(lam), len(problem.y)
+    slopes = [penalty.separable.l1, *(norm.weights for norm in penalty.norms)]
+    heaviness = np.maximum(np.max(slopes, axis=0) / n, np.sqrt(penalty.separable.l2 / n))
+    return 1 / np.maximum(heaviness, 1.0)
+
+
+def _loss(problem: Problem, X: Any, variable: Expression, offset: Vector) -> Expression:
+    squares = problem.least_squares
+    if squares is None:
+        return problem.weight @ problem.loss.formula(problem.y, opaque(X @ variable + offset))
+    root = np.sqrt(squares.weight / 2)
+    X, target = scale_rows(root, X), root * (squares.target - offset)
+    if not sp.issparse(X) and X.shape[0] > _TALL * X.shape[1]:
+        triangle = np.linalg.qr(np.column_stack([X, target]), mode="r")
+        X, target = triangle[:, :-1], triangle[:, -1]
+    least = problem.weight @ problem.loss.row_values(problem.y, squares.target)
+    return cp.sum_squares(opaque(X @ variable) - target) + least
+
+
+def between(lower: Vector, values: Expression, upper: Vector) -> list[Any]:
+    equal = lower == upper
+    constraints = []
+    if len(rows := np.flatnonzero(equal)):
+        constraints.append(values[rows] == lower[rows])
+    if len(rows := np.flatnonzero(np.isfinite(lower) & ~equal)):
+        constraints.append(values[rows] >= lower[rows])
+    if len(rows := np.flatnonzero(np.isfinite(upper) & ~equal)):
+        constraints.append(values[rows] <= upper[rows])
+    return constraints

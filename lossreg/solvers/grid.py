@@ -1,0 +1,159 @@
+"""Paths on a grid, for any solver of single values of ``lam``."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from lossreg.arrays import Vector
+from lossreg.errors import InfeasibleError, warn
+from lossreg.model.losses import KnownLoss
+from lossreg.model.problem import Problem
+from lossreg.results.solution import Solution
+from lossreg.results.vertices import Vertices
+from lossreg.solvers.settings import Clock, Extent
+
+Solve = Callable[[float], Solution]
+
+GRID_SIZE = 100
+_RIDGE_START = 0.05  # A ridge path starts where the fit has moved about this far, in units of y.
+_STILL = {True: 1e-9, False: 1e-5}  # Noise in a coefficient, with a polish and without.
+_SETTLED = 1e-2
+_PROBE = 1 - 1e-4
+_SEARCH_STEPS = 20
+_DIFFERENCE_STEP = 1e-6
+
+
+def default_grid(problem: Problem, first: float, lam_min: float | None) -> Vector:
+    n, p = len(problem.y), len(problem.region.units)
+    if lam_min is not None and lam_min >= first:
+        return np.array([lam_min])
+    last = lam_min or first * (1e-2 if p > n else 1e-4)
+    grid = np.geomspace(first, last, GRID_SIZE - (lam_min == 0))
+    return np.append(grid, 0.0) if lam_min == 0 else grid
+
+
+def within_size(problem: Problem, points: Vertices, extent: Extent) -> Vertices:
+    """The points before more than ``max_size`` columns are selected, and at least the first."""
+    counts = np.count_nonzero(points.values[:, points.support < len(problem.region.units)], axis=1)
+    return points.take(slice(max(1, int(np.argmax(np.append(counts > extent.max_size, True))))))
+
+
+def grid_path(
+    problem: Problem,
+    solve: Solve,
+    first: Callable[[], Solution] | None,
+    extent: Extent,
+    tol: float,
+    clock: Clock,
+) -> Vertices:
+    known, lambdas = {}, extent.lambdas
+    if lambdas is None:
+        assert first is not None
+        start = first()
+        known[start.lam], lambdas = start, default_grid(problem, start.lam, extent.lam_min)
+    points: list[tuple[float, Vector]] = []
+    short = []
+    with extent.bar(total=len(lambdas), desc="path", unit="fit") as bar:
+        for lam in lambdas.tolist():
+            solution = known.get(lam) or solve(lam)
+            if points and clock.expired and not solution.is_within(tol):
+                warn(
+                    f"The time limit ended the path of {problem.label} at lam = {points[-1][0]:g}."
+                )
+                break
+            selected = np.count_nonzero(solution.theta[: len(problem.region.units)])
+            if points and selected > extent.max_size:
+                break
+            points.append((lam, solution.theta))
+            short += [] if solution.is_within(tol) else [solution]
+            bar.update()
+    if short:
+        warn(
+            f"{short[0].solver} is inaccurate at {len(short)} of {len(points)} points on the path of "
+            f"{problem.label}. At lam = {short[0].lam:g}, {short[0].shortfall()}."
+        )
+    return Vertices.of_points(points)
+
+
+def first_point(
+    problem: Problem, solve: Solve, solve_other: Callable[[Problem], Solution]
+) -> Solution:
+    """The solution at the least ``lam`` above which nothing changes, where there is one.
+
+    The gradient of the null model gives that ``lam`` for a smooth loss under bounds alone. Kinks
+    and other constraints make it an estimate, so it is always confirmed or corrected by solving.
+    """
+    guess, settles = estimate(problem, solve_other)
+    if not settles:
+        return solve(guess)
+
+    def moved(a: Solution, b: Solution, noise: float = _STILL[problem.is_known]) -> bool:
+        norms = problem.varying.value(a.theta), problem.varying.value(b.theta)
+        return np.abs(a.theta - b.theta).max() > noise and norms[0] > norms[1] + 1e-7 * abs(
+            norms[1]
+        )
+
+    below = at_guess = solve(guess)
+    top = solve(4 * guess)
+    for _ in range(_SEARCH_STEPS):
+        if not moved(below, top, _SETTLED):
+            break
+        below, top = top, solve(4 * top.lam)
+    if not moved(at_guess, top) and moved(solve(_PROBE * guess), top):
+        return replace(at_guess, theta=top.theta)
+    below = at_guess
+    for _ in range(_SEARCH_STEPS):
+        if moved(below, top):
+            break
+        below = solve(below.lam / 2)
+    else:
+        return at_guess
+    # Dinkelbach's iteration: go to the lam at which the two solutions tie, until nothing beats top.
+    for _ in range(_SEARCH_STEPS):
+        saving = problem.value(top.theta, 0.0) - problem.value(below.theta, 0.0)
+        tie = saving / (problem.varying.value(below.theta) - problem.varying.value(top.theta))
+        below = solve(float(np.clip(tie, below.lam, top.lam)))
+        if not moved(below, top):
+            return replace(below, theta=top.theta)
+    return below
+
+
+def _null_model(problem: Problem, solve: Callable[[Problem], Solution]) -> Vector:
+    """The solution with everything that ``lam`` penalizes held as near to zero as it can be."""
+    region, held = problem.region, problem.varying.covered
+    held[: len(region.units)] |= bool(problem.varying.users)
+    lower, upper = (np.where(held, region.rest, side) for side in (region.lower, region.upper))
+    try:
+        return solve(problem.without_lam().within(replace(region, lower=lower, upper=upper))).theta
+    except InfeasibleError:
+        return region.rest
+
+
+def estimate(problem: Problem, solve_other: Callable[[Problem], Solution]) -> tuple[float, bool]:
+    """The first ``lam`` by the null model's gradient, and whether the path settles above it."""
+    theta = _null_model(problem, solve_other)
+    loss, f, varying = problem.loss, problem.fitted(theta), problem.varying
+    if isinstance(loss, KnownLoss):
+        slopes = loss.derivative(problem.y, f)
+    else:
+        above, below = (loss.row_values(problem.y, f + k * _DIFFERENCE_STEP) for k in (1, -1))
+        slopes = (above - below) / (2 * _DIFFERENCE_STEP)
+    pull = -(problem.weight * slopes) @ problem.X
+    fixed, region = problem.fixed.separable, problem.region
+    pull -= 2 * fixed.l2 * theta
+    pull -= np.clip(
+        pull,
+        np.where(theta <= region.lower, -np.inf, -fixed.l1),
+        np.where(theta >= region.upper, np.inf, fixed.l1),
+    )
+    l1, l2 = varying.separable.l1, varying.separable.l2
+    gauges = [norm.gauge(pull) for norm in varying.norms]
+    gauges += [np.max(np.abs(pull[l1 > 0]) / l1[l1 > 0], initial=0.0)]
+    gauges += [
+        np.abs(pull[: len(user.units)] / user.units).max() / user.factor for user in varying.users
+    ]
+    ridge = (l2 > 0) & ~replace(varying, separable=replace(varying.separable, l2=0 * l2)).covered
+    drift = problem.X[:, ridge] @ (pull[ridge] / (2 * l2[ridge]))
+    guess = max(*gauges, np.sqrt(np.mean(drift**2)) / _RIDGE_START)
+    return float(guess) or 1.0, not ridge.any()

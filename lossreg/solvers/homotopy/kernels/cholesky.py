@@ -1,0 +1,156 @@
+"""The linear algebra of least squares: an updated Cholesky factor of the free columns' Gram matrix.
+
+A column that depends on the free ones cannot join the factor. It waits as the hinge while the path
+jumps along the dependence, until some coefficient is pinned and makes room for it.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from lossreg.arrays import Indices, Table, Vector
+from lossreg.solvers.homotopy.kernels.blas import add_scaled, dot, kernel
+from lossreg.solvers.homotopy.kernels.ratio import approach
+from lossreg.solvers.homotopy.kernels.staircase import (
+    INPUT,
+    ON_INPUT,
+    OUTPUT,
+    RATE,
+    Elements,
+    line,
+)
+from lossreg.solvers.homotopy.kernels.state import HEADING, HINGE, NOISE, State
+
+_DEPENDENT = 3e-14  # A squared pivot this small, beside the column's square, is zero.
+_SUSPECT = 1e-6  # Below this, the rate that brought the column in may be rounding error.
+_UNINVOLVED = 1e-7  # A column's share in a dependence that is zero.
+
+
+class Cholesky(NamedTuple):
+    gram: Table
+    upper: Table  # R, with R'R the Gram matrix of the columns ``order``, plus their ridge terms.
+    order: Indices
+    count: Indices  # One entry: how many columns are in the factor.
+    forward: Vector  # R^-T (the free slopes' rates), which is half of the solve for a direction.
+    work: Vector
+
+
+@kernel
+def _solve_back(system: Cholesky, count: int) -> None:
+    upper, work = system.upper, system.work
+    for i in range(count - 1, -1, -1):
+        work[i] = (work[i] - dot(upper[i, i + 1 : count], work[i + 1 :])) / upper[i, i]
+
+
+@kernel
+def _project(system: Cholesky, e: int, count: int) -> None:
+    """Put R^-T (the Gram column of ``e``) in ``work``."""
+    upper, work = system.upper, system.work
+    for i in range(count):
+        work[i] = system.gram[e, system.order[i]]
+    for i in range(count):
+        work[i] /= upper[i, i]
+        add_scaled(work[i + 1 :], -work[i], upper[i, i + 1 : count])
+
+
+@kernel
+def direction(system: Cholesky, elements: Elements, state: State) -> tuple[float, float]:
+    """Fill in the speeds. Returns the rate of ``t``, and the size of the direction."""
+    count, hinge, work = system.count[0], np.int64(state.drive[HINGE]), system.work
+    moves, pulls = state.speed[INPUT], state.speed[OUTPUT]
+    if hinge >= 0:
+        _project(system, hinge, count)
+    else:
+        for i in range(count):
+            work[i] = system.forward[i]
+    _solve_back(system, count)
+    size = 1.0 if hinge >= 0 else 0.0
+    for i in range(count):
+        size += abs(work[i])
+    for e in range(len(moves)):
+        moves[e] = 0.0
+    for i in range(count):
+        if hinge < 0:
+            moves[system.order[i]] = work[i]
+        elif abs(work[i]) > _UNINVOLVED * size:
+            moves[system.order[i]] = -state.drive[HEADING] * work[i]
+    if hinge >= 0:
+        moves[hinge] = state.drive[HEADING]
+    dt = 0.0 if hinge >= 0 else -1.0
+    for e in range(len(moves)):
+        if elements.segment[e] % 2 == 0:
+            pulls[e] = elements.shape[RATE, e] * dt - elements.shape[ON_INPUT, e] * moves[e]
+        else:
+            pulls[e] = dt * dot(moves, system.gram[e])
+    return dt, size
+
+
+@kernel
+def pivot(system: Cholesky, elements: Elements, state: State, e: int, side: int, to: int) -> bool:
+    """Update the factor for the move of ``e`` to a segment, unless its rate is rounding error."""
+    hinge, count = np.int64(state.drive[HINGE]), system.count[0]
+    if to % 2 == 1:
+        if e != hinge:
+            _remove(system, e)
+        if e == hinge or (
+            hinge >= 0
+            and _append(system, elements, hinge, np.int64(elements.segment[hinge])) > _DEPENDENT
+        ):
+            state.drive[HINGE], state.drive[HEADING] = -1.0, -1.0
+        return True
+    share = _append(system, elements, e, to)
+    if share < _SUSPECT:
+        _solve_back(system, count)
+        spread, size = 1.0, 0.0
+        for i in range(count):
+            spread += abs(system.work[i])
+            size += abs(state.speed[INPUT, system.order[i]])
+        rate = approach(elements, state, e, side, -1.0)[1]
+        if rate <= state.clock[NOISE] * spread * size * system.gram[e, e]:
+            system.count[0] = count
+            return False
+    if not share > _DEPENDENT:
+        state.drive[HINGE], state.drive[HEADING] = e, 2 * side - 1
+    return True
+
+
+@kernel
+def _append(system: Cholesky, elements: Elements, e: int, segment: int) -> float:
+    """Add a column if it is independent. Returns the share of its square that is new."""
+    count, work = system.count[0], system.work
+    minus_ridge, _, rate, _ = line(elements, e, segment)
+    _project(system, e, count)
+    square = system.gram[e, e] - minus_ridge
+    remainder = square - dot(work[:count], work)
+    if not remainder > _DEPENDENT * square:
+        return 0.0
+    for i in range(count):
+        system.upper[i, count] = work[i]
+    system.upper[count, count] = np.sqrt(remainder)
+    system.forward[count] = (rate - dot(work[:count], system.forward)) / np.sqrt(remainder)
+    system.order[count] = e
+    system.count[0] = count + 1
+    return remainder / square
+
+
+@kernel
+def _remove(system: Cholesky, e: int) -> None:
+    """Delete a column, and restore the triangle by Givens rotations."""
+    upper, forward, count = system.upper, system.forward, system.count[0] - 1
+    gone = 0
+    while system.order[gone] != e:
+        gone += 1
+    for i in range(count + 1):
+        row = upper[i, max(gone, i - 1) : count + 1]
+        for j in range(len(row) - 1):
+            row[j] = row[j + 1]
+    for i in range(gone, count):
+        system.order[i] = system.order[i + 1]
+        top, bottom = upper[i, i:count], upper[i + 1, i:count]
+        length = np.sqrt(top[0] * top[0] + bottom[0] * bottom[0])
+        cos, sin = top[0] / length, bottom[0] / length
+        for j in range(len(top)):
+            top[j], bottom[j] = cos * top[j] + sin * bottom[j], cos * bottom[j] - sin * top[j]
+        a, b = forward[i], forward[i + 1]
+        forward[i], forward[i + 1] = cos * a + sin * b, cos * b - sin * a
+    system.count[0] = count

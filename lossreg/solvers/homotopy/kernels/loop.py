@@ -1,0 +1,157 @@
+"""The event loop: direction, next event, move, pivot."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numba.extending import overload
+
+from lossreg.solvers.homotopy.kernels import bordered, cholesky
+from lossreg.solvers.homotopy.kernels.blas import OPTIONS, add_scaled, entry, kernel
+from lossreg.solvers.homotopy.kernels.ratio import (
+    NOTHING,
+    THE_END,
+    enter_shifted,
+    move_shifts,
+    next_event,
+)
+from lossreg.solvers.homotopy.kernels.staircase import (
+    BREAK,
+    CONSTANT,
+    HIGH,
+    INPUT,
+    LOW,
+    ON_INPUT,
+    ON_OUTPUT,
+    OUTPUT,
+    RATCHET,
+    RATE,
+    SLOPE_RATE,
+    Elements,
+    neighbour,
+    place,
+    position_end,
+)
+from lossreg.solvers.homotopy.kernels.state import IDLE, LOGGED, T_END, Log, State, T
+
+# Why the loop returned. After PAUSED it can be called again; after FULL and SPENT, restarted from
+# its last vertex. RAY means that nothing ends the current edge, and WALL that it is also a jump.
+PAUSED, FULL, SPENT, ENDED, RAY, WALL = range(6)
+_SNAP = 1e-13  # A coefficient this near a break or zero, beside the largest, is written as there.
+_PROGRESS = 1e-13
+
+# Each system's module has these two functions. Numba compiles only those of the system in use.
+_MODULES = {cholesky.Cholesky: cholesky, bordered.Bordered: bordered}
+
+
+def _direction(system: Any, elements: Elements, state: State) -> tuple[float, float]:
+    return _MODULES[type(system)].direction(system, elements, state)
+
+
+def _pivot(system: Any, elements: Elements, state: State, e: int, side: int, to: int) -> bool:
+    return _MODULES[type(system)].pivot(system, elements, state, e, side, to)
+
+
+@overload(_direction, jit_options=OPTIONS, strict=False)
+def _compiled_direction(system: Any, elements: Any, state: Any) -> Callable[..., Any]:
+    return _MODULES[system.instance_class].direction.py_func
+
+
+@overload(_pivot, jit_options=OPTIONS, strict=False)
+def _compiled_pivot(
+    system: Any, elements: Any, state: Any, e: Any, side: Any, to: Any
+) -> Callable[..., Any]:
+    return _MODULES[system.instance_class].pivot.py_func
+
+
+@entry
+def walk(system: Any, elements: Elements, state: State, log: Log, events: int) -> int:
+    """Follow the path for a number of events. Every return but PAUSED logs the point reached."""
+    clock = state.clock
+    for _ in range(events):
+        row = np.int64(clock[LOGGED])
+        for k in range(len(state.drive)):
+            log.drives[row, k] = state.drive[k]
+        dt, size = _direction(system, elements, state)
+        status, e, side, to, step, tied = PAUSED, 0, 0, 0, 0.0, 0
+        if not dt * (clock[T_END] - clock[T]) >= 0 and dt != 0:
+            status = SPENT
+        for other in range(len(state.refused)):
+            state.refused[other] = False
+        while status == PAUSED:
+            e, side, step, tied = next_event(elements, state, dt, size)
+            if e == THE_END:
+                status = ENDED
+            elif e == NOTHING:
+                status = WALL if dt == 0 else RAY
+            else:
+                to = neighbour(elements, e, 2 * side - 1)
+                if _pivot(system, elements, state, e, side, to):
+                    break
+                state.refused[e] = True
+        if step > 0:
+            add_scaled(state.point[INPUT], step, state.speed[INPUT])
+            add_scaled(state.point[OUTPUT], step, state.speed[OUTPUT])
+            clock[IDLE] *= abs(step * dt) <= _PROGRESS * clock[T]
+            clock[T] = clock[T_END] if status == ENDED else clock[T] + step * dt
+        if step > 0 or status != PAUSED:
+            _write(elements, state, log)
+        if status != PAUSED:
+            return status
+        if clock[LOGGED] == len(log.t):
+            return FULL
+        clock[IDLE] += 1
+        move_shifts(elements, state, e, side, dt, step > 0 and tied == 1)
+        if step > 0 and elements.rule == RATCHET:
+            _ratchet(elements, state)
+        _cross(elements, state, e, side, to)
+    return PAUSED
+
+
+@kernel
+def _cross(elements: Elements, state: State, e: int, side: int, to: int) -> None:
+    """Move an element on to a segment, and exactly to the corner."""
+    place(elements, e, to)
+    shape, axis, t = elements.shape, np.int64(elements.axis[e]), state.clock[T]
+    end = LOW if side == 1 else HIGH
+    value = shape[end, e] + shape[end + 1, e] * t
+    if abs(value) < np.inf:
+        state.point[axis, e] = value
+    rest = (
+        shape[CONSTANT, e] + shape[RATE, e] * t - shape[ON_INPUT + axis, e] * state.point[axis, e]
+    )
+    state.point[1 - axis, e] = rest / shape[ON_OUTPUT - axis, e]
+    enter_shifted(elements, state, e, side)
+
+
+@kernel
+def _ratchet(elements: Elements, state: State) -> None:
+    """Forward stagewise: a moving coefficient takes its kink along, so it can stop but not return."""
+    for e in range(elements.coefs):
+        g = elements.index[e]
+        if elements.segment[e] % 2 == 0 and elements.stairs[SLOPE_RATE, 2, g] > 0:
+            elements.stairs[BREAK, 1, g] = state.point[INPUT, e]
+            place(elements, e, np.int64(elements.segment[e]))
+
+
+@kernel
+def _write(elements: Elements, state: State, log: Log) -> None:
+    row, inputs, t = np.int64(state.clock[LOGGED]), state.point[INPUT], state.clock[T]
+    log.t[row] = t
+    for e in range(len(inputs)):
+        log.inputs[row, e], log.segments[row, e] = inputs[e], elements.segment[e]
+    largest = 0.0
+    for e in range(elements.coefs):
+        largest = max(largest, abs(inputs[e]))
+    for e in range(elements.coefs):
+        shape, value = elements.shape, inputs[e]
+        if elements.segment[e] % 2 == 1:
+            value = shape[CONSTANT, e] + shape[RATE, e] * t
+        else:
+            near = _SNAP * min(largest, state.scale[INPUT, e] * max(largest, 1.0))
+            value = 0.0 if abs(value) <= near else value
+            for heading in (-1, 1):
+                end = position_end(elements, e, heading, t)
+                value = end if heading * (end - value) <= near else value
+        log.inputs[row, e] = value
+    state.clock[LOGGED] = row + 1

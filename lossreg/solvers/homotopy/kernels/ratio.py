@@ -1,0 +1,105 @@
+"""The ratio test: which element reaches the end of its segment first.
+
+Ties are broken as if every staircase were shifted by its own generic multiple of an infinitesimal.
+That problem has no ties, so the loop cannot cycle. Any shift will do that keeps the current point
+on the path, so a new one is drawn after each plain step, and it never enters the linear algebra.
+"""
+
+import numpy as np
+
+from lossreg.solvers.homotopy.kernels.blas import kernel
+from lossreg.solvers.homotopy.kernels.staircase import HIGH_RATE, LOW, LOW_RATE, Elements
+from lossreg.solvers.homotopy.kernels.state import STALE, T_END, T_EPSILON, State, T
+
+NOTHING, THE_END = -1, -2
+_TIE = 2e-14  # A slack this small, beside its scale, is zero.
+_END_TIE = 300 * _TIE  # The end of the path wins over any event that is this close to it.
+_STILL = 1e-15  # A rate this small, beside the largest, is zero.
+
+
+@kernel
+def approach(elements: Elements, state: State, e: int, side: int, dt: float) -> tuple[float, float]:
+    """The slack at the low (0) or high (1) end, and the rate at which it shrinks."""
+    axis, sign = elements.axis[e], 1 - 2 * side
+    end, end_rate = elements.shape[LOW + 2 * side, e], elements.shape[LOW_RATE + 2 * side, e]
+    slack = sign * (state.point[axis, e] - (end + end_rate * state.clock[T]))
+    return max(slack, 0.0), sign * (end_rate * dt - state.speed[axis, e])
+
+
+@kernel
+def next_event(
+    elements: Elements, state: State, dt: float, size: float
+) -> tuple[int, int, float, int]:
+    """The element (or NOTHING, or THE_END), its side, the step to it, and how many tied."""
+    limit = end_limit = np.inf
+    count = 0
+    for e in range(len(elements.index)):
+        scale = state.scale[elements.axis[e], e]
+        for side in range(2):
+            slack, rate = approach(elements, state, e, side, dt)
+            near = (slack <= end_limit * rate) & (rate > _STILL * size * scale) & (slack < np.inf)
+            if near and not state.refused[e]:
+                limit = min(limit, (slack + _TIE * scale) / rate)
+                end_limit = min(end_limit, (slack + _END_TIE * scale) / rate)
+                state.ties[count] = 2 * e + side
+                count += 1
+    if dt != 0:
+        room = (state.clock[T_END] - state.clock[T]) / dt
+        if room < np.inf and room <= end_limit:
+            return THE_END, 0, max(room, 0.0), 0
+    if count > 0 and state.clock[STALE] and limit < np.inf:
+        tied = 0
+        for k in range(count):
+            slack, rate = approach(elements, state, state.ties[k] // 2, state.ties[k] % 2, dt)
+            tied += slack <= limit * rate
+        if tied > 1:
+            _draw_shifts(elements, state)
+    chosen, least, step, tied = 2 * NOTHING, np.inf, 0.0, 0
+    for k in range(count):
+        e, side = state.ties[k] // 2, state.ties[k] % 2
+        slack, rate = approach(elements, state, e, side, dt)
+        if slack <= limit * rate:
+            tied += 1
+            if tied == 1 or state.epsilon[side, e] / rate < least:
+                chosen, least = state.ties[k], state.epsilon[side, e] / rate
+                step = slack / rate if slack > _TIE * state.scale[elements.axis[e], e] else 0.0
+    return chosen // 2, chosen % 2, step, tied
+
+
+@kernel
+def _draw_shifts(elements: Elements, state: State) -> None:
+    for e in range(len(elements.index)):
+        state.epsilon[0, e] = state.epsilon[1, e] = _width(elements, state, e)
+    state.clock[T_EPSILON], state.clock[STALE] = 0.0, 0.0
+
+
+@kernel
+def _width(elements: Elements, state: State, e: int) -> float:
+    return state.widths[e] * state.scale[elements.axis[e], e]
+
+
+@kernel
+def move_shifts(
+    elements: Elements, state: State, e: int, side: int, dt: float, plain: bool
+) -> None:
+    """Take the infinitesimal part of the step to an event. After a plain step none is needed."""
+    if plain:
+        state.clock[STALE] = 1.0
+        return
+    if state.clock[STALE]:
+        _draw_shifts(elements, state)
+    step = state.epsilon[side, e] / approach(elements, state, e, side, dt)[1]
+    for other in range(len(elements.index)):
+        for end in range(2):
+            state.epsilon[end, other] -= step * approach(elements, state, other, end, dt)[1]
+    state.clock[T_EPSILON] += step * dt
+
+
+@kernel
+def enter_shifted(elements: Elements, state: State, e: int, side: int) -> None:
+    """The element has just come into a segment, leaving the last one by its end ``side``."""
+    widening = elements.shape[HIGH_RATE, e] - elements.shape[LOW_RATE, e]
+    state.epsilon[1 - side, e] = 0.0
+    state.epsilon[side, e] = 2 * _width(elements, state, e) + max(
+        widening * state.clock[T_EPSILON], 0.0
+    )

@@ -1,0 +1,137 @@
+"""Elements and their staircases.
+
+An element is a coefficient or a row. It has a position ``z`` and a subgradient ``u``, which lie on
+a monotone staircase. Segment ``2k`` is *free*: ``u = curvature * z + slope`` on piece ``k``. Segment
+``2k + 1`` is *pinned*: ``z`` is at break ``k``. Breaks and slopes are affine in the parameter ``t``.
+
+A coefficient's input is its ``z`` and its output is its ``u = -X' (the rows' inputs)``. A row's
+input is its ``u`` and its output is its ``z = X (the coefficients' inputs)``.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lossreg.arrays import EPS, Indices, Table, Vector
+from lossreg.solvers.homotopy.kernels.blas import entry, kernel
+
+BREAK, BREAK_RATE, SLOPE, SLOPE_RATE, CURVATURE = range(5)  # First index of ``stairs``.
+PIECES = 4
+INPUT, OUTPUT = range(2)
+# First index of ``shape``. A segment is the part of the line
+# ON_INPUT * input + ON_OUTPUT * output = CONSTANT + RATE * t between two ends on one axis.
+LOW, LOW_RATE, HIGH, HIGH_RATE, ON_INPUT, ON_OUTPUT, RATE, CONSTANT = range(8)
+MINIMIZE, NEVER_LEAVE, RATCHET = range(3)  # The rules of an objective, of LAR and of stagewise.
+
+
+class Elements(NamedTuple):
+    """The working set: its coefficients, and then its rows."""
+
+    stairs: Table  # For all elements, in or out of the working set.
+    index: Indices  # Each element's place in ``stairs``.
+    coefs: int
+    rule: int
+    u_scale: Vector  # The usual size of each ``u``. That of ``z`` is 1.
+    segment: NDArray[np.int8]
+    shape: Table
+    axis: NDArray[np.int8]  # Whether the ends of the segment bound the input or the output.
+
+
+@kernel
+def _is_smooth(stairs: Table, g: int, k: int) -> bool:
+    """Whether break ``k`` has no kink, so that nothing is ever pinned there."""
+    left, right = stairs[SLOPE, k, g], stairs[SLOPE, k + 1, g]
+    bend = (stairs[CURVATURE, k + 1, g] - stairs[CURVATURE, k, g]) * stairs[BREAK, k, g]
+    rounding = 4 * EPS * abs(bend)
+    same_rate = stairs[SLOPE_RATE, k, g] == stairs[SLOPE_RATE, k + 1, g]
+    return same_rate and abs(right - left + bend) <= rounding
+
+
+@kernel
+def _last_piece(stairs: Table, g: int, k: int, heading: int) -> int:
+    """The farthest piece that lies on the same line as piece ``k``."""
+    while 0 <= k + heading < PIECES:
+        if stairs[CURVATURE, k, g] != stairs[CURVATURE, k + heading, g]:
+            break
+        if not _is_smooth(stairs, g, k + (heading - 1) // 2):
+            break
+        k += heading
+    return k
+
+
+@kernel
+def neighbour(elements: Elements, e: int, heading: int) -> int:
+    """The next segment up (+1) or down (-1) the staircase."""
+    stairs, g, segment = elements.stairs, elements.index[e], np.int64(elements.segment[e])
+    if segment % 2 == 1:
+        return segment + heading
+    pinned = 2 * _last_piece(stairs, g, segment // 2, heading) + heading
+    return pinned + heading if _is_smooth(stairs, g, pinned // 2) else pinned
+
+
+@kernel
+def _corner(stairs: Table, g: int, k: int, piece: int) -> tuple[float, float]:
+    """The ``u`` at which a piece meets break ``k``, as a constant and a rate."""
+    curvature = stairs[CURVATURE, piece, g]
+    rate = curvature * stairs[BREAK_RATE, k, g] + stairs[SLOPE_RATE, piece, g]
+    return curvature * stairs[BREAK, k, g] + stairs[SLOPE, piece, g], rate
+
+
+@kernel
+def _free_end(stairs: Table, g: int, piece: int, heading: int, steep: bool) -> tuple[float, float]:
+    piece = _last_piece(stairs, g, piece, heading)
+    k = piece + (heading - 1) // 2
+    if not 0 <= k < PIECES - 1 or abs(stairs[BREAK, k, g]) == np.inf:
+        return heading * np.inf, 0.0
+    if not steep:
+        return stairs[BREAK, k, g], stairs[BREAK_RATE, k, g]
+    # At a smooth join, the flat neighbour knows the corner without cancellation.
+    return _corner(stairs, g, k, piece + heading if _is_smooth(stairs, g, k) else piece)
+
+
+@kernel
+def position_end(elements: Elements, e: int, heading: int, t: float) -> float:
+    """The ``z`` at which a free segment ends."""
+    piece = np.int64(elements.segment[e]) // 2
+    end, rate = _free_end(elements.stairs, elements.index[e], piece, heading, np.bool_(False))
+    return heading * np.inf if elements.rule == NEVER_LEAVE else end + rate * t
+
+
+@kernel
+def line(elements: Elements, e: int, segment: int) -> tuple[float, float, float, float]:
+    """ON_INPUT, ON_OUTPUT, RATE and CONSTANT of a segment."""
+    stairs, g, k = elements.stairs, elements.index[e], segment // 2
+    if segment % 2 == 1:
+        on_z, on_u, rate, constant = 1.0, 0.0, stairs[BREAK_RATE, k, g], stairs[BREAK, k, g]
+    else:
+        on_z, on_u = -stairs[CURVATURE, k, g], 1.0
+        rate, constant = stairs[SLOPE_RATE, k, g], stairs[SLOPE, k, g]
+    return (on_z, on_u, rate, constant) if e < elements.coefs else (on_u, on_z, rate, constant)
+
+
+@kernel
+def place(elements: Elements, e: int, segment: int) -> None:
+    """Put an element on a segment. A steep one is measured in ``u``, which is more precise."""
+    stairs, g, k, shape = elements.stairs, elements.index[e], segment // 2, elements.shape
+    along_u = segment % 2 == 1 or stairs[CURVATURE, k, g] > 4 * elements.u_scale[e]
+    if segment % 2 == 1:
+        low, high = _corner(stairs, g, k, k), _corner(stairs, g, k, k + 1)
+    elif elements.rule == NEVER_LEAVE:
+        low, high = (-np.inf, 0.0), (np.inf, 0.0)
+    else:
+        low = _free_end(stairs, g, k, np.int64(-1), along_u)
+        high = _free_end(stairs, g, k, np.int64(1), along_u)
+    shape[LOW, e], shape[LOW_RATE, e] = low
+    shape[HIGH, e], shape[HIGH_RATE, e] = high
+    on_input, on_output, rate, constant = line(elements, e, segment)
+    shape[ON_INPUT, e], shape[ON_OUTPUT, e] = on_input, on_output
+    shape[RATE, e], shape[CONSTANT, e] = rate, constant
+    elements.segment[e] = segment
+    elements.axis[e] = along_u == (e < elements.coefs)
+
+
+@entry
+def place_all(elements: Elements) -> None:
+    for e in range(len(elements.index)):
+        place(elements, e, np.int64(elements.segment[e]))

@@ -1,0 +1,35 @@
+"""What the event loop keeps from one step to the next, and what it writes down."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lossreg.arrays import Indices, Table, Vector
+
+# Entries of ``clock``. IDLE counts the events since ``t`` last moved.
+T, T_END, T_EPSILON, STALE, IDLE, NOISE, LOGGED = range(7)
+# Entries of ``drive``: the element that last changed segment (or -1), which way it went, and the
+# line that it left. With no such element, HEADING is the direction of ``t``.
+HINGE, HEADING, OLD_INPUT, OLD_OUTPUT, OLD_RATE = range(5)
+
+
+class State(NamedTuple):
+    point: Table  # Inputs and outputs.
+    speed: Table  # Their rates along the current edge.
+    scale: Table  # Their usual sizes.
+    epsilon: Table  # The infinitesimal part of the slack at the low and the high end.
+    widths: Vector  # Generic numbers that the infinitesimals are made from.
+    refused: NDArray[np.bool_]  # Whose speed along this edge proved to be rounding error.
+    ties: Indices
+    clock: Vector
+    drive: Vector
+
+
+class Log(NamedTuple):
+    """The vertices of a stretch, each with the edge that led to it. The loop can start from any."""
+
+    t: Vector
+    inputs: Table
+    segments: NDArray[np.int8]
+    drives: Table

@@ -1,0 +1,88 @@
+"""Which problems the homotopy takes, and on which it is the fastest solver. Needs no Numba."""
+
+from dataclasses import replace
+from enum import Enum, auto
+
+import numpy as np
+
+from lossreg.model.losses import PiecewiseLoss
+from lossreg.model.norms import MaxNorm
+from lossreg.model.problem import Problem
+from lossreg.model.regularizer import Regularizer
+from lossreg.model.selector import SelectorProblem
+from lossreg.model.separable import Separable
+
+
+class Kind(Enum):
+    L1 = auto()
+    MAX_NORM = auto()
+    KINKED_RIDGE = auto()
+    RIDGE = auto()
+    SELECTOR = auto()
+
+
+def kind_of(problem: Problem) -> Kind | str:
+    """The kind of exact path that the problem has, or the reason why it has none."""
+    loss, fixed, varying = problem.loss, problem.fixed, problem.varying
+    if not problem.is_known:
+        return "it has a user-written term"
+    if not isinstance(loss, PiecewiseLoss):
+        return "the loss is not made of linear and quadratic pieces, so its path is curved"
+    if not problem.region.is_box:
+        return "it has a constraint other than Bounds"
+    if isinstance(problem, SelectorProblem):
+        return (
+            Kind.SELECTOR
+            if problem.least_squares
+            else "the selector is linear for least squares only"
+        )
+    l1, l2 = varying.separable.l1.any(), varying.separable.l2.any()
+    norms = [norm for norm in varying.norms if norm.covered.any()]
+    if not all(isinstance(norm, MaxNorm) for norm in (*fixed.norms, *norms) if norm.covered.any()):
+        return "a group penalty has a curved path"
+    if not fixed.is_separable or int(l1) + int(l2) + len(norms) > 1:
+        return "it traces lam times one of L1, L2 and Linf, beside fixed L1 and L2 terms only"
+    if not l2:
+        return Kind.MAX_NORM if norms else Kind.L1
+    if problem.least_squares and not fixed.covered.any():
+        return Kind.RIDGE
+    if _is_curved(problem) or fixed.separable.l2.any():
+        return "with lam on an L2 term, this path is curved"
+    return Kind.KINKED_RIDGE
+
+
+def as_path(problem: Problem, lam: float) -> tuple[Problem, float | None]:
+    """A problem whose path passes through this one's solution.
+
+    That is at ``lam = 1``, or else where the varying penalty reaches the limit that is returned.
+    """
+    penalty, region = problem.penalty(lam), problem.region
+    nothing, zeros = Regularizer.zero(problem.size), np.zeros(problem.size)
+    if len(region.budgets) == 1 and not isinstance(problem, SelectorProblem):
+        budget, region = region.budgets[0], replace(region, budgets=())
+        return replace(problem, fixed=penalty, varying=budget.penalty, region=region), budget.limit
+    l1, l2 = penalty.separable.l1, penalty.separable.l2
+    if isinstance(problem, SelectorProblem):
+        return replace(problem, fixed=nothing, varying=penalty), None
+    if not penalty.is_separable:
+        varying, fixed = (
+            replace(penalty, separable=nothing.separable),
+            Regularizer(penalty.separable),
+        )
+    elif l1.any() or (_is_curved(problem) and not problem.least_squares):
+        varying, fixed = Regularizer(Separable(l1, zeros)), Regularizer(Separable(zeros, l2))
+    else:
+        varying, fixed = penalty, nothing
+    return replace(problem, fixed=fixed, varying=varying), None
+
+
+def is_fastest(problem: Problem) -> bool:
+    """For a single solution: whether tracing the path to it beats a CVXPY backend."""
+    return True
+
+
+def _is_curved(problem: Problem) -> bool:
+    loss = problem.loss
+    return not isinstance(loss, PiecewiseLoss) or any(
+        map(np.any, loss.pieces(problem.y).curvatures)
+    )

@@ -1,0 +1,93 @@
+"""Screening: the path is traced on a few columns, and the others are proven to have stayed at rest.
+
+One product with X gives every column's output at the end of a stretch. In between, an output
+differs from the chord by at most the column's length times the residual's distance from its own
+chord. Only the few columns that this does not clear are checked at every vertex.
+"""
+
+import numpy as np
+
+from lossreg.arrays import Indices, Table, Vector
+from lossreg.solvers.homotopy.spaces import Space
+from lossreg.solvers.homotopy.stairs import first_contact, slack
+
+_ROUNDING = 1e-14  # A violation this small, beside the lengths of its factors, is none.
+
+
+class Screen:
+    """``fences`` holds, for each family of elements, the shape of their segments at rest."""
+
+    def __init__(self, space: Space, fences: list[Table], inputs: Vector) -> None:
+        self.space, self.fences = space, fences
+        problem = space.problem
+        self.X, self.weight = problem.X, problem.weight
+        self.lengths = np.maximum(problem.data.design.size, 1e-100) * np.sqrt(self.weight.sum())
+        self.outputs = [residual[0] @ self.X for residual in space.residuals(inputs[None, :])]
+        self.slacks: list[Vector] = []
+
+    def first_contact(self, outside: Indices) -> float:
+        pairs = zip(self.fences, self.outputs, strict=True)
+        return max(first_contact(fence[:4, outside], output[outside]) for fence, output in pairs)
+
+    def start(self, t: float) -> None:
+        self.slacks = self.earlier = self._slacks(self.outputs, t)
+
+    def nearest(self, kept: Indices, count: int) -> Indices:
+        """The columns ``kept``, and the ``count`` others likeliest to leave their rest soon."""
+        distance = np.full(len(self.lengths), np.inf)
+        for now, before, scale in zip(self.slacks, self.earlier, self._scales(), strict=True):
+            with np.errstate(invalid="ignore"):
+                distance = np.fmin(distance, np.fmin(now, 2 * now - before) / scale)
+        distance[kept] = -np.inf
+        count = min(count + len(kept), len(distance))
+        chosen = np.argpartition(distance, count - 1)[:count]
+        return np.sort(chosen[distance[chosen] < np.inf])
+
+    def check(self, t: Vector, inputs: Table) -> tuple[int, Indices]:
+        """How many vertices of a stretch hold, and the columns that spoil the next.
+
+        The screen moves on to the last vertex that holds.
+        """
+        families = self.space.residuals(inputs)
+        outputs = [residuals[-1] @ self.X for residuals in families]
+        slacks = self._slacks(outputs, t[-1])
+        along = (t - t[0]) / (t[-1] - t[0]) if t[-1] != t[0] else np.zeros(len(t))
+        good, spoilers = len(t), []
+        for k, residuals in enumerate(families):
+            chord = residuals[0] + along[:, None] * (residuals[-1] - residuals[0])
+            straying = self._length(residuals - chord).max()
+            doubtful = np.minimum(self.slacks[k], slacks[k]) < straying * self.lengths
+            doubtful[self.space.columns] = False
+            suspects = np.flatnonzero(doubtful)
+            room = slack(
+                self.fences[k][:4, suspects], self._products(residuals, suspects), t[:, None]
+            )
+            rounding = _ROUNDING * np.outer(self._length(residuals), self.lengths[suspects])
+            broken = room < -np.maximum(rounding, _ROUNDING * self.space.u_scale[0])
+            broken[0] = False
+            if broken.any():
+                good = min(good, int(np.argmax(broken.any(axis=1))))
+                spoilers.append(suspects[broken.any(axis=0)])
+        if good < len(t):
+            outputs = [residuals[good - 1] @ self.X for residuals in families]
+            slacks = self._slacks(outputs, t[good - 1])
+        self.outputs, self.earlier, self.slacks = outputs, self.slacks, slacks
+        return good, np.concatenate([np.empty(0, np.intp), *spoilers])
+
+    def _slacks(self, outputs: list[Vector], t: float) -> list[Vector]:
+        return [slack(fence, output, t) for fence, output in zip(self.fences, outputs, strict=True)]
+
+    def _scales(self) -> list[Vector]:
+        """What makes the families' slacks comparable: each column's length, times their median."""
+        if len(self.slacks) == 1:
+            return [self.lengths]
+        medians = [np.median(slacks / self.lengths) for slacks in self.slacks]
+        return [self.lengths * (median if 0 < median < np.inf else 1.0) for median in medians]
+
+    def _length(self, residuals: Table) -> Vector:
+        return np.sqrt(np.square(residuals) @ (1 / self.weight))
+
+    def _products(self, residuals: Table, columns: Indices) -> Table:
+        if 3 * len(columns) < len(self.lengths):
+            return residuals @ self.X[:, columns]
+        return (residuals @ self.X)[:, columns]

@@ -1,0 +1,157 @@
+"""Fresh factorizations, from which the kernels' updates start."""
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.linalg import lapack
+
+from lossreg.arrays import Mask, Matrix, Table, dense, scale_rows
+from lossreg.solvers.homotopy.kernels.bordered import WORK_ROWS, Bordered
+from lossreg.solvers.homotopy.kernels.cholesky import Cholesky
+from lossreg.solvers.homotopy.kernels.coupling import Coupling, Lines
+from lossreg.solvers.homotopy.kernels.staircase import (
+    CURVATURE,
+    ON_INPUT,
+    ON_OUTPUT,
+    OUTPUT,
+    RATE,
+    Elements,
+)
+from lossreg.solvers.homotopy.kernels.state import HINGE, OLD_INPUT, State
+
+_GAIN_LIMIT = 1e3  # Eliminating an element magnifies rounding by its gain; this much is harmless.
+_SPARE_SLOTS = 64
+
+
+def cholesky_system(gram: Table, elements: Elements, state: State) -> Cholesky:
+    size, shape = len(gram), elements.shape
+    free = np.flatnonzero((elements.segment % 2 == 0) & (np.arange(size) != state.drive[HINGE]))
+    count = len(free)
+    system = Cholesky(
+        gram,
+        np.empty((size, size)),
+        np.empty(size, np.intp),
+        np.array([count]),
+        np.empty(size),
+        np.empty(size),
+    )
+    if count:
+        block = gram.take(free, axis=0).take(free, axis=1)
+        block.flat[:: count + 1] -= shape[ON_INPUT, free]
+        lower, failed = lapack.dpotrf(block.T, lower=True, overwrite_a=True, clean=False)
+        if failed:
+            raise np.linalg.LinAlgError
+        system.upper[:count, :count], system.order[:count] = lower.T, free
+        system.forward[:count] = lapack.dtrtrs(lower, shape[RATE, free], lower=True)[0]
+    return system
+
+
+def coupling_of(block: Matrix) -> Coupling:
+    return Coupling(_lines(block.T), _lines(block), block.shape[1])
+
+
+def bordered_system(
+    block: Matrix, coupling: Coupling, elements: Elements, state: State
+) -> Bordered:
+    size, coefs = len(elements.index), elements.coefs
+    rows_are_inner, yielding = _elimination(elements, state)
+    inner, outer = ((coefs, size), (0, coefs))[:: 1 if rows_are_inner else -1]
+    on_input, on_output = elements.shape[ON_INPUT], elements.shape[ON_OUTPUT]
+    has_slot = (on_input == 0) | ((on_output != 0) & ~yielding)
+    has_slot |= np.arange(size) == state.drive[HINGE]
+    matrix = _bordered_matrix(
+        block if rows_are_inner else -block.T, inner, outer, has_slot, elements, state
+    )
+    count = len(matrix)
+    capacity = min(count + count // 2 + _SPARE_SLOTS, size + 3)
+    system = Bordered(
+        coupling,
+        np.empty((capacity, capacity)),
+        np.zeros(capacity, np.intp),
+        has_slot * np.cumsum(has_slot),
+        np.array([count]),
+        inner,
+        outer,
+        yielding,
+        np.empty((2, size)),
+        np.zeros(2),
+        np.zeros((WORK_ROWS, capacity)),
+    )
+    system.order[1:count] = np.flatnonzero(has_slot)
+    system.inverse[:count, :count] = _equilibrated_inverse(matrix)
+    return system
+
+
+def _lines(matrix: Matrix) -> Lines:
+    if sp.issparse(matrix):
+        rows = sp.csr_array(matrix)
+        return Lines(
+            np.empty((0, 0)), rows.indptr.astype(np.intp), rows.indices.astype(np.intp), rows.data
+        )
+    none = np.empty(0, np.intp)
+    return Lines(np.ascontiguousarray(matrix), none, none, np.empty(0))
+
+
+def _elimination(elements: Elements, state: State) -> tuple[bool, Mask]:
+    """Which side is inner, and which of its slanted lines are eliminated.
+
+    An element whose gain is too high keeps a slot, unless there are too many such to hold.
+    """
+    is_row = np.arange(len(elements.index)) >= elements.coefs
+    curvature = elements.stairs[CURVATURE].take(elements.index, axis=1).max(axis=0)
+    slanted = (elements.shape[ON_INPUT] != 0) & (elements.shape[ON_OUTPUT] != 0)
+    if curvature[is_row].any() or not curvature.any():
+        free = np.count_nonzero(elements.segment[~is_row] % 2 == 0)
+        crowded = np.count_nonzero(slanted & is_row) > 2 * free + _SPARE_SLOTS
+        return True, is_row & (crowded | (curvature <= _GAIN_LIMIT * elements.u_scale))
+    crowded = np.count_nonzero(slanted) > 2 * np.count_nonzero(is_row) + _SPARE_SLOTS
+    return False, ~is_row & (crowded | (_GAIN_LIMIT * curvature >= state.scale[OUTPUT]))
+
+
+def _bordered_matrix(
+    to_inner: Matrix,
+    inner_range: tuple[int, int],
+    outer_range: tuple[int, int],
+    has_slot: Mask,
+    elements: Elements,
+    state: State,
+) -> Table:
+    """``to_inner`` turns the outer inputs into the inner outputs."""
+    inner, outer = slice(*inner_range), slice(*outer_range)
+    on_input, on_output, rate = elements.shape[ON_INPUT : RATE + 1]
+    divisor = np.where(has_slot, np.inf, on_input)
+    gain, drift = -(on_output / divisor)[inner], rate / divisor
+    slots, count = np.cumsum(has_slot), np.count_nonzero(has_slot) + 1
+    inner_slots, outer_slots = slots[inner][has_slot[inner]], slots[outer][has_slot[outer]]
+
+    # How each slot's output depends on t and on the slots' inputs.
+    columns, by_t = to_inner[:, has_slot[outer]], to_inner @ drift[outer]
+    transfer = np.zeros((count, count))
+    transfer[inner_slots, 0] = by_t[has_slot[inner]]
+    transfer[outer_slots, 0] = -(gain * by_t + drift[inner]) @ columns
+    cross = dense(columns[has_slot[inner]])
+    transfer[np.ix_(inner_slots, outer_slots)] = cross
+    transfer[np.ix_(outer_slots, inner_slots)] = -cross.T
+    if gain.any():
+        curved = scale_rows(np.sqrt(gain[gain > 0]), columns[gain > 0])
+        transfer[np.ix_(outer_slots, outer_slots)] = -dense(curved.T @ curved)
+
+    hinge = int(state.drive[HINGE])
+    owner = np.append(slots[hinge] if hinge >= 0 else 0, np.arange(1, count))
+    lines = np.column_stack(
+        [state.drive[OLD_INPUT:], elements.shape[ON_INPUT : RATE + 1, has_slot]]
+    )
+    matrix = lines[1, :, None] * transfer[owner]
+    matrix[np.arange(count), owner] += lines[0]
+    matrix[:, 0] -= lines[2]
+    return matrix
+
+
+def _equilibrated_inverse(matrix: Table) -> Table:
+    sizes = np.abs(matrix)
+    if not (sizes.any(axis=0).all() and sizes.any(axis=1).all()):
+        raise np.linalg.LinAlgError
+    # The column of t has units of its own, so it is scaled first.
+    first = np.append(sizes[:, 0].max() or 1.0, np.ones(len(matrix) - 1))
+    rows = (sizes / first).max(axis=1)[:, None]
+    columns = (sizes / rows).max(axis=0)
+    return np.linalg.inv(matrix / rows / columns) / columns[:, None] / rows.T

@@ -1,0 +1,205 @@
+"""A whole path: the tracer's batches, ended where asked and reduced to the true knots."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from lossreg.arrays import Indices, Vector, dense
+from lossreg.model.problem import Problem
+from lossreg.results.curves import Polyline
+from lossreg.results.vertices import Stretch, Vertices
+from lossreg.solvers.homotopy.kernels import loop
+from lossreg.solvers.homotopy.kernels.audit import find_corners
+from lossreg.solvers.homotopy.tracer import COLUMN_LIMIT, Batch, DefeatedError, Tracer
+from lossreg.solvers.homotopy.variants import Variant
+from lossreg.solvers.settings import Clock, Extent
+
+_SAME_LAM = 1e-12  # Knots this close, relatively, are one.
+_NEARLY_DEPENDENT = 1e-6  # An eigenvalue of the correlations that is worth naming columns for.
+_DIAGNOSIS_LIMIT = 2000
+
+
+@dataclass(frozen=True)
+class Goal:
+    extent: Extent
+    max_norm: float = math.inf
+    whole: bool = True  # If False, only the end of the path is kept.
+
+
+class Traced(NamedTuple):
+    curve: Polyline | None  # None if not even the first knot could be proven.
+    trouble: str | None = None  # Why it stops short of the goal.
+    timed_out: bool = False
+
+
+class _OutOfTimeError(Exception):
+    pass
+
+
+def trace(
+    variant: Variant, goal: Goal, is_optimal: Callable[[float, Vector], bool], clock: Clock
+) -> Traced:
+    """``is_optimal(lam, theta)`` settles what the engine's own audit leaves in doubt."""
+    run = _Run(variant, goal, is_optimal, clock)
+    trouble, timed_out = None, False
+    with goal.extent.bar(desc="path", unit=" knots") as run.bar:
+        try:
+            run.follow()
+        except DefeatedError as defeat:
+            trouble = _diagnosis(variant.problem, defeat)
+        except _OutOfTimeError:
+            trouble, timed_out = "the time limit was reached", True
+    curve = run.curve()
+    if trouble:
+        where = (
+            "before its first knot"
+            if curve is None
+            else f"at lam = {curve.vertices.lambdas[-1]:.6g}, its last proven knot"
+        )
+        trouble = f"The exact path of {variant.problem.label} ends {where}: {trouble}."
+    return Traced(curve, trouble, timed_out)
+
+
+class _Run:
+    def __init__(
+        self,
+        variant: Variant,
+        goal: Goal,
+        is_optimal: Callable[[float, Vector], bool],
+        clock: Clock,
+    ) -> None:
+        self.variant, self.goal, self.is_optimal, self.clock = variant, goal, is_optimal, clock
+        self.problem, self.lam_min = variant.problem, goal.extent.lam_min or 0.0
+        self.stretches: list[Stretch] = []
+
+    def follow(self) -> None:
+        variant = self.variant
+        tracer = Tracer(variant.space, variant.rule, *variant.start(), self._poll)
+        first_phase = variant.first_phase()
+        if first_phase.eligible.any():
+            for _ in tracer.follow(first_phase, lambda batch, k: True):  # The next audit covers it.
+                pass
+            if tracer.outcome != loop.ENDED:
+                raise DefeatedError(tracer.in_play())
+        for course in variant.courses(tracer, self.lam_min):
+            for batch in tracer.follow(course, self._vouch):
+                if self._add(batch):
+                    return
+        last = self.stretches[-1]
+        if tracer.outcome == loop.WALL and variant.may_become_infeasible:
+            return
+        # Along a last, endless edge the solution stands still, if it is optimal at lam = 0 too.
+        if tracer.outcome != loop.ENDED and not (
+            tracer.outcome == loop.RAY
+            and self.is_optimal(0.0, self._theta(last.support, last.values[-1]))
+        ):
+            raise DefeatedError(tracer.in_play())
+        end = self.lam_min if tracer.outcome == loop.ENDED else 0.0
+        self.stretches.append(Stretch(np.array([end]), last.support, last.values[-1:]))
+
+    def curve(self) -> Polyline | None:
+        if not self.stretches:
+            return None
+        vertices, reciprocal = (
+            Vertices.join(self.stretches, self.problem.size),
+            self.variant.reciprocal,
+        )
+        lambdas = np.minimum.accumulate(vertices.lambdas)
+        # Of values that are one, the last counts: the end of the path must be hit exactly.
+        distinct = np.flatnonzero(np.append(lambdas[1:] < lambdas[:-1] * (1 - _SAME_LAM), True))
+        lambdas = lambdas[distinct[np.searchsorted(distinct, np.arange(len(lambdas)))]]
+        region, support = self.problem.region, vertices.support
+        values = np.clip(
+            vertices.values, region.lower[support], region.upper[support], out=vertices.values
+        )
+        vertices = Vertices(lambdas, support, values, vertices.size)
+        if np.isinf(lambdas[-1]):
+            return None
+        vertices = vertices.take(self._knots(vertices))
+        curve = Polyline(vertices.take(slice(self._within_size(vertices))), reciprocal)
+        return curve.until(self.lam_min) if curve.vertices.lambdas[-1] <= self.lam_min else curve
+
+    def _poll(self) -> None:
+        if self.clock.expired:
+            raise _OutOfTimeError
+
+    def _theta(self, support: Indices, values: Vector) -> Vector:
+        theta = np.zeros(self.problem.size)
+        theta[support] = values
+        return np.clip(theta, self.problem.region.lower, self.problem.region.upper)
+
+    def _vouch(self, batch: Batch, k: int) -> bool:
+        """The gap is quadratic along an edge, so its ends and its middle bound it."""
+        lambdas, ends = self.variant.lambdas(batch)[k - 1 : k + 1], batch.coefs[k - 1 : k + 1]
+        with np.errstate(divide="ignore"):
+            middle = 1 / np.mean(1 / lambdas) if self.variant.reciprocal else np.mean(lambdas)
+        points = [(lambdas[1], ends[1]), (middle, ends.mean(axis=0))] + [(lambdas[0], ends[0])] * (
+            k == 1
+        )
+        self._poll()
+        return all(
+            lam == np.inf or self.is_optimal(float(lam), self._theta(batch.columns, values))
+            for lam, values in points
+        )
+
+    def _add(self, batch: Batch) -> bool:
+        """Keep a batch. Returns whether the goal has been reached."""
+        if len(batch.t) < 2:
+            return False
+        lambdas, goal = self.variant.lambdas(batch), self.goal
+        used = batch.coefs.any(axis=0)
+        stretch = Stretch(lambdas, batch.columns[used], batch.coefs[:, used])
+        self.stretches = [*(self.stretches if goal.whole else self.stretches[-1:]), stretch]
+        self.bar.set_postfix_str(f"lam={lambdas[-1]:.3g}", refresh=False)
+        self.bar.update(len(lambdas) - 1)
+        last = self._theta(stretch.support, stretch.values[-1])
+        too_many = np.count_nonzero(last[: len(self.problem.region.units)]) > goal.extent.max_size
+        too_far = goal.max_norm < math.inf and self.problem.norm(last) >= goal.max_norm
+        return bool(too_many or too_far or lambdas[-1] <= self.lam_min)
+
+    def _knots(self, vertices: Vertices) -> Indices:
+        """The vertices at which the solution turns. The engine also stops where only multipliers do."""
+        t, values = vertices.lambdas, vertices.values
+        if self.variant.reciprocal:
+            first = max(np.count_nonzero(np.isinf(t)) - 1, 0)
+            t = 1 / np.maximum(t, np.min(t[t > 0], initial=1.0) / 2)
+        else:
+            penalized = values[:, self.variant.penalized[vertices.support]]
+            first = int(np.argmax(np.append((penalized != penalized[0]).any(axis=1), True))) - 1
+        corners = np.zeros(len(t) - first, dtype=bool)
+        find_corners(t[first:], values[first:], corners)
+        return first + np.flatnonzero(corners)
+
+    def _within_size(self, vertices: Vertices) -> int | None:
+        """How many vertices come before more than ``max_size`` columns are selected."""
+        if self.goal.extent.max_size == math.inf:
+            return None
+        selected = vertices.values[:, vertices.support < len(self.problem.region.units)] != 0
+        sloped = vertices.lambdas[1:] < vertices.lambdas[:-1]
+        counts = (selected[1:] | (selected[:-1] & sloped[:, None])).sum(axis=1)
+        count = 1 + int(np.argmax(np.append(counts > self.goal.extent.max_size, True)))
+        return max(count, 1 + self.variant.reciprocal)
+
+
+def _diagnosis(problem: Problem, defeat: DefeatedError) -> str:
+    if defeat.too_large:
+        return f"it needs more than {COLUMN_LIMIT:,} columns at once"
+    names = problem.data.columns.names
+    columns = defeat.columns[problem.data.design.size[defeat.columns] > 0][:_DIAGNOSIS_LIMIT]
+    block = problem.X[:, columns]
+    gram = dense(block.T @ block)
+    values, vectors = np.linalg.eigh(gram / np.sqrt(np.outer(np.diag(gram), np.diag(gram))))
+    shares = np.square(vectors[:, values < _NEARLY_DEPENDENT]).sum(axis=1)
+    dependent = shares > 1e-2 * shares.max(initial=0.0)
+    named = [
+        names[j]
+        for j in (columns[dependent] if dependent.any() else columns).tolist()
+        if j < len(names)
+    ]
+    listed = ", ".join(map(repr, named[:8])) + ", ..." * (len(named) > 8)
+    if dependent.any():
+        return f"the columns {listed} are too close to linearly dependent for double precision"
+    return f"rounding error is too large among the columns {listed}"

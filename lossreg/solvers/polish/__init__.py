@@ -1,0 +1,1 @@
+"""From an approximate answer to exact zeros and the multipliers that prove it."""

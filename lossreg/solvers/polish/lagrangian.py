@@ -1,0 +1,165 @@
+"""Polishing by the method of multipliers.
+
+Every kink is smoothed over a narrow zone, so a coefficient or row that is close to a kink is taken
+to be on it. A Newton step solves the optimality conditions of that pattern, a line search corrects
+the pattern where it was misread, and updating the multipliers removes the smoothing. From a good
+answer that takes a handful of steps. It works the same for every loss, penalty and constraint.
+"""
+
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from lossreg.arrays import EPS, Vector
+from lossreg.model.losses import KnownLoss
+from lossreg.model.pieces import walls
+from lossreg.model.problem import Problem
+from lossreg.results.certificate import Multipliers, gradient_multipliers, lower_bound
+from lossreg.results.solution import Solution
+from lossreg.roots import root
+from lossreg.solvers.polish.blocks import Block, BudgetBlock
+from lossreg.solvers.polish.newton import TooLargeError, newton_move
+
+# All relative to the problem's units, in which a row's loss and its fitted value are of order 1.
+_WIDTHS = [1e-5, 1e-6, 1e-7, 1e-8, 1e-9, 1e-10, 1e-11, 1e-12, 1e-12, 1e-12]
+_STIFFEST = 1e-8  # The least step: a kink's curvature is at most the data's, divided by this.
+_DAMPING = 1e-4  # Times the width: keeps moves small along directions in which nothing changes.
+_STEPS_PER_WIDTH = 40
+_NEGLIGIBLE_DECREASE = 1e-22
+_MODEL_AGREEMENT = 1e-4  # A full step is exact if it leaves this share of the slope.
+_LONGEST_MOVE = 10.0
+_ZERO = 1e-14
+_TARGET_GAP = 1e-13
+
+
+def with_gradient_bound(solution: Solution) -> Solution:
+    problem, theta = solution.problem, solution.theta
+    guess = gradient_multipliers(problem, theta, solution.prices)
+    return replace(solution, bound=lower_bound(problem, solution.lam, theta, guess))
+
+
+def prove(solution: Solution, tol: float) -> Solution:
+    """The solution with a lower bound. It is changed only if it is not within ``tol`` as it is."""
+    if not solution.problem.is_known:
+        return solution
+    solution = with_gradient_bound(solution)
+    if solution.is_within(tol) or solution.timed_out:
+        return solution
+    polished = polish(solution)
+    kept = replace(solution, bound=polished.bound)
+    return kept if kept.is_within(tol) else polished
+
+
+def polish(solution: Solution) -> Solution:
+    """The best point found from this one, with the best lower bound found."""
+    lagrangian = _Lagrangian(solution.problem, solution.lam, solution.theta)
+    found = []
+    with suppress(TooLargeError, np.linalg.LinAlgError), np.errstate(over="ignore"):
+        for width in _WIDTHS:
+            lagrangian.minimize(width)
+            theta, guess = lagrangian.snapped(), lagrangian.multipliers()
+            bound = lower_bound(solution.problem, solution.lam, theta, guess)
+            found.append(replace(solution, theta=theta, bound=bound, prices=guess.prices))
+            if found[-1].is_within(_TARGET_GAP):
+                return found[-1]
+    found.append(with_gradient_bound(solution))
+    best = min(found, key=lambda each: (not each.is_feasible, each.value))
+    return replace(best, bound=max(each.bound or 0.0 for each in found))
+
+
+class _Lagrangian:
+    def __init__(self, problem: Problem, lam: float, theta: Vector) -> None:
+        assert isinstance(problem.loss, KnownLoss)
+        region, penalty, n = problem.region, problem.penalty(lam), len(problem.y)
+        self.problem, self.mass = problem, float(n)
+        self.movable, self.room = region.lower < region.upper, float(region.room.min())
+        idle = (problem.data.design.size == 0) & ~region.rows.matrix.any(axis=0)
+        self.movable &= ~idle
+        self.theta = np.where(self.movable, theta, region.rest)
+        # Where a model nearly separates the classes, slopes and curvatures shrink with the value.
+        self.scale = float(np.clip(problem.value(self.theta, lam), EPS * n, n))
+
+        def strength(slopes: Vector) -> Vector:
+            return np.where(slopes > 0, np.minimum(slopes, n), n)
+
+        loss = problem.loss.weighted(problem.y, problem.weight)
+        self.rows = Block(loss, problem.X, problem.weight / problem.weight.mean(), np.zeros(n))
+        self.rows.smooth(_WIDTHS[0], 0.0)
+        self.rows.multipliers = self.rows.slope(problem.X @ self.theta)
+        limits = walls(region.rows.lower, region.rows.upper)
+        self.linear = Block(limits, region.rows.matrix, n, np.zeros(len(region.rows.matrix)))
+        pieces = penalty.separable.pieces(region.lower, region.upper)
+        self.separable = Block(pieces, None, strength(penalty.separable.l1), np.zeros(problem.size))
+        self.norms = [
+            Block(norm, None, float(strength(norm.weights.max())), np.zeros(problem.size))
+            for norm in penalty.norms
+        ]
+        self.budgets = [BudgetBlock(budget, n) for budget in region.budgets]
+        self.blocks: list[Block | BudgetBlock] = [
+            *(self.rows, self.linear, self.separable),
+            *self.norms,
+            *self.budgets,
+        ]
+
+    def minimize(self, width: float) -> None:
+        """Newton's method at fixed multipliers, and then their update."""
+        for block in self.blocks:
+            block.smooth(self.room * width, self.room * _STIFFEST / self.mass)
+        self.rows.smooth(max(width, _STIFFEST), 0.0)
+        for _ in range(_STEPS_PER_WIDTH):
+            images = [block.image(self.theta) for block in self.blocks]
+            slopes = self._slopes(images)
+            gradient = sum(b.pull_back(s) for b, s in zip(self.blocks, slopes, strict=True))
+            curvatures = [block.curvature() for block in self.blocks]
+            move = newton_move(curvatures, gradient, _DAMPING * width * self.scale, self.movable)
+            moves = [block.image(move) for block in self.blocks]
+            length = self._step_length(images, moves, -float(gradient @ move), move)
+            self.theta = self.theta + (1.0 if length is None else length) * move
+            if length is None:
+                break
+        else:
+            images = [block.image(self.theta) for block in self.blocks]
+            moves = [0 * image for image in images]
+        self._slopes(images)
+        for block, block_move in zip(self.blocks, moves, strict=True):
+            block.update(block_move)
+
+    def snapped(self) -> Vector:
+        """The current point, with whatever sits on a kink put exactly there."""
+        theta, region = self.theta.copy(), self.problem.region
+        theta[np.abs(theta) < _ZERO * np.abs(theta).max()] = 0.0
+        for pinned_at in (pins for block in self.blocks for pins in block.pins()):
+            theta = np.where(np.isnan(pinned_at), theta, pinned_at)
+        return np.clip(theta, region.lower, region.upper)
+
+    def multipliers(self) -> Multipliers:
+        norms = self.norms + [block for budget in self.budgets for block in budget.blocks[1:]]
+        return Multipliers(
+            self.rows.multipliers,
+            self.linear.multipliers,
+            tuple(budget.price for budget in self.budgets),
+            tuple(block.multipliers for block in norms),
+        )
+
+    def _slopes(self, images: list[Vector]) -> list[Vector]:
+        return [block.slope(z) for block, z in zip(self.blocks, images, strict=True)]
+
+    def _step_length(
+        self, images: list[Vector], moves: list[Vector], decrease: float, move: Vector
+    ) -> float | None:
+        """The minimum along the move, or None if the full step ends the minimization."""
+
+        def rate(length: float) -> float:
+            slopes = self._slopes([z + length * dz for z, dz in zip(images, moves, strict=True)])
+            return float(sum(slope @ dz for slope, dz in zip(slopes, moves, strict=True)))
+
+        if not decrease > _NEGLIGIBLE_DECREASE * self.scale:
+            return None
+        longest = min(1.0, _LONGEST_MOVE * (1 + np.abs(self.theta).max()) / np.abs(move).max())
+        at_end = rate(longest)
+        if longest == 1 and abs(at_end) <= _MODEL_AGREEMENT * decrease:
+            return None
+        if at_end <= 0:
+            return longest
+        return root(rate, (0.0, -decrease), (longest, at_end), rtol=1e-10)

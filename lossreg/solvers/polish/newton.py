@@ -1,0 +1,49 @@
+"""The Newton equations of the polish, solved on whichever side of the matrix is smaller."""
+
+import numpy as np
+
+from lossreg.arrays import Mask, Vector, dense, scale_rows, stack_rows
+from lossreg.solvers.polish.blocks import Curvature
+
+SIZE_LIMIT = 6000  # The largest dense system that the polish will factor.
+_RELATIVE_DAMPING = 1e-14
+_ELIMINABLE = 1e-8  # A diagonal this large beside its column's own curvature is a safe pivot.
+
+
+class TooLargeError(Exception):
+    pass
+
+
+def newton_move(parts: list[Curvature], gradient: Vector, damping: float, movable: Mask) -> Vector:
+    """Solve ``(sum(parts) + damping) @ move = -gradient`` for the movable entries."""
+    plus = [rows for part in parts for rows in part.plus]
+    rows = stack_rows(plus + [rows for part in parts for rows in part.minus])[:, movable]
+    signs = np.where(np.arange(rows.shape[0]) < sum(block.shape[0] for block in plus), 1.0, -1.0)
+    own = (signs > 0) @ rows**2
+    diagonal = sum(part.diagonal for part in parts)[movable]
+    diagonal += damping + _RELATIVE_DAMPING * (diagonal + own)
+    right = -gradient[movable]
+    soft = diagonal > _ELIMINABLE * own
+    reduced_size = len(signs) + np.count_nonzero(~soft)
+    if min(len(right), reduced_size) > SIZE_LIMIT:
+        raise TooLargeError
+    move = np.zeros(len(gradient))
+    if len(right) <= 2 * reduced_size and len(right) <= SIZE_LIMIT:
+        hessian = dense(rows.T @ scale_rows(signs, rows)) + np.diag(diagonal)
+        move[movable] = _solve_symmetric(hessian, right)
+        return move
+    # With v = signs * (rows @ move), the soft entries of the move follow from v.
+    hard, eased = dense(rows[:, ~soft]), scale_rows(1 / diagonal[soft], rows[:, soft].T)
+    corner = -np.diag(signs) - dense(rows[:, soft] @ eased)
+    system = np.block([[np.diag(diagonal[~soft]), hard.T], [hard, corner]])
+    solved = _solve_symmetric(system, np.append(right[~soft], -right[soft] @ eased))
+    found = np.empty(len(right))
+    found[~soft] = solved[: hard.shape[1]]
+    found[soft] = right[soft] / diagonal[soft] - eased @ solved[hard.shape[1] :]
+    move[movable] = found
+    return move
+
+
+def _solve_symmetric(matrix: Vector, right: Vector) -> Vector:
+    scale = 1 / np.sqrt(np.abs(matrix).max(axis=0, initial=1e-300))
+    return scale * np.linalg.solve(scale[:, None] * matrix * scale, scale * right)

@@ -1,0 +1,1 @@
+"""The Dantzig selector through CVXPY."""

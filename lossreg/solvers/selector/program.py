@@ -1,0 +1,81 @@
+"""The linear program that a selector is, or is like near a point."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from lossreg.arrays import Mask, Vector, power_of_two
+from lossreg.cvx import cp
+from lossreg.model.losses import PiecewiseLoss, SmoothLoss
+from lossreg.model.selector import SelectorProblem
+from lossreg.solvers.conic.formulation import Formulation, between, scaffold
+
+
+@dataclass(frozen=True, eq=False)
+class Linearization:
+    """The rows' slopes as ``curvature * f + offset``, while ``f`` is within ``reach``.
+
+    A ``pinned`` row stays on its kink, and its slope is a further unknown within ``slopes``.
+    """
+
+    curvature: Vector
+    offset: Vector
+    reach: tuple[Vector, Vector]
+    pinned: Mask
+    slopes: tuple[Vector, Vector]
+
+    @classmethod
+    def around(cls, problem: SelectorProblem, theta: Vector, confined: bool) -> "Linearization":
+        """If ``confined``, each row keeps to its piece of the loss, where this is exact."""
+        loss, f = problem.loss, problem.fitted(theta)
+        pinned, low, high = problem.kinks(theta)
+        lowest, highest = np.full(len(f), -np.inf), np.full(len(f), np.inf)
+        if isinstance(loss, SmoothLoss):
+            curvature = problem.weight * loss.derivatives(problem.y, f)[1]
+            offset = low - curvature * f
+        else:
+            assert isinstance(loss, PiecewiseLoss)
+            pieces = loss.pieces(problem.y).times(problem.weight)
+            piece = sum((f > point for point in pieces.breaks), np.zeros(len(f), np.intp))
+            curvature = np.choose(piece, pieces.curvatures)
+            offset = np.where(pinned, 0.0, np.choose(piece, pieces.slopes))
+            if confined:
+                lowest = np.choose(piece, [lowest, *pieces.breaks])
+                highest = np.choose(piece, [*pieces.breaks, highest])
+                kink = np.where(f - lowest < highest - f, lowest, highest)
+                lowest, highest = np.where(pinned, kink, lowest), np.where(pinned, kink, highest)
+        return cls(curvature, offset, (lowest, highest), pinned, (low[pinned], high[pinned]))
+
+
+def formulate(problem: SelectorProblem, near: Linearization) -> tuple[Formulation, Any]:
+    """The program, and the variable for the pinned rows' slopes (None if there are none).
+
+    The rows' slopes are variables, so that X'X is never formed.
+    """
+    frame, (X, variable, offset) = scaffold(problem, np.ones(problem.size))
+    n = len(problem.y)
+    f, slopes, free = cp.Variable(n), cp.Variable(n), np.flatnonzero(~near.pinned)
+    lowest, highest = np.full(n, -np.inf), np.full(n, np.inf)
+    lowest[near.pinned], highest[near.pinned] = near.slopes
+    constraints = [f == X @ variable + offset, *between(near.reach[0], f, near.reach[1])]
+    constraints += between(lowest, slopes, highest)
+    if len(free):
+        size = power_of_two(np.maximum(near.curvature[free], 1.0))
+        line = cp.multiply(near.curvature[free], f[free]) + near.offset[free]
+        constraints.append((slopes[free] - line) / size == 0)
+    gradient, fixed, rate = (
+        problem.X.T @ slopes,
+        problem.fixed.separable.l1,
+        problem.varying.separable.l1,
+    )
+    bounded = fixed + rate > 0
+    if len(rows := np.flatnonzero(~bounded)):
+        constraints.append(gradient[rows] == 0)
+    if len(rows := np.flatnonzero(bounded)):
+        limit = fixed[rows] if frame.lam is None else frame.lam * rate[rows]
+        constraints += [gradient[rows] <= limit, -gradient[rows] <= limit]
+    form = replace(
+        frame, penalty=problem.cost.expr(frame.theta), constraints=frame.constraints + constraints
+    )
+    return form, slopes[np.flatnonzero(near.pinned)] if near.pinned.any() else None

@@ -1,0 +1,110 @@
+"""Polishing and proving a selector's program, as an ordinary problem with no loss.
+
+Only the constraints that are nearly tight are written out. Leaving out the others can only lower
+the optimum, so the bound holds for the whole program; the point is checked against all of them.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from lossreg.arrays import Mask, Table, Vector, dense, power_of_two, scale_rows
+from lossreg.cvx import Expression
+from lossreg.model.losses import PiecewiseLoss
+from lossreg.model.pieces import Pieces
+from lossreg.model.problem import Problem
+from lossreg.model.region import Rows
+from lossreg.model.regularizer import Regularizer
+from lossreg.model.selector import SelectorProblem
+from lossreg.model.separable import padded
+from lossreg.results.solution import Solution
+from lossreg.solvers.polish.lagrangian import polish
+from lossreg.solvers.selector.program import Linearization
+
+_NEARLY_TIGHT = 1e-3
+_ROUNDS = 8
+
+
+class _NoLoss(PiecewiseLoss):
+    def row_values(self, y: Vector, f: Vector) -> Vector:
+        return 0 * f
+
+    def formula(self, y: Vector, f: Expression) -> Expression:
+        return 0 * f
+
+    def pieces(self, y: Vector) -> Pieces:
+        return Pieces(breaks=[y], slopes=[0.0, 0.0], curvatures=[0.0, 0.0])
+
+
+def polish_program(solution: Solution, near: Linearization, pinned_slopes: Vector) -> Solution:
+    """The optimum of the program near a point, with a lower bound on its value."""
+    problem, size = solution.problem, solution.problem.size
+    assert isinstance(problem, SelectorProblem)
+    thresholds, start = problem.thresholds(solution.lam), np.append(solution.theta, pinned_slopes)
+    columns, rows = _tight(problem, near, thresholds, start, _NEARLY_TIGHT)
+    mass = np.abs(solution.theta)[problem.cost.covered].sum()
+    unit = float(power_of_two(solution.value / mass if mass else 1.0))
+    for _ in range(_ROUNDS):
+        relaxed = _relaxed(problem, near, thresholds, columns, rows, unit)
+        found = polish(Solution(relaxed, 0.0, start, solution.solver))
+        more_columns, more_rows = _tight(problem, near, thresholds, found.theta, 0.0)
+        if not ((more_columns & ~columns).any() or (more_rows & ~rows).any()):
+            break
+        columns, rows = columns | more_columns, rows | more_rows
+    return replace(solution, theta=found.theta[:size], bound=unit * (found.bound or 0.0))
+
+
+def _tight(
+    problem: SelectorProblem, near: Linearization, thresholds: Vector, point: Vector, margin: float
+) -> tuple[Mask, Mask]:
+    """The columns whose gradient, and the rows whose fit, is within ``margin`` of its limit."""
+    f = problem.fitted(point[: problem.size])
+    slopes = near.curvature * f + near.offset
+    slopes[near.pinned] = point[problem.size :]
+    floor = margin**2 * len(f)
+    columns = np.abs(slopes @ problem.X) + floor >= (1 - margin) * thresholds
+    return columns, np.minimum(f - near.reach[0], near.reach[1] - f) <= margin
+
+
+def _relaxed(
+    problem: SelectorProblem,
+    near: Linearization,
+    thresholds: Vector,
+    columns: Mask,
+    rows: Mask,
+    unit: float,
+) -> Problem:
+    """A problem in ``theta`` and then the pinned rows' slopes."""
+    X, region = problem.X, problem.region
+    size = problem.size + np.count_nonzero(near.pinned)
+
+    def widened(matrix: Table) -> Table:
+        return np.pad(matrix, [(0, 0), (0, size - matrix.shape[1])])
+
+    picked = X[:, columns]
+    gradients = np.hstack(
+        [dense(scale_rows(near.curvature, picked).T @ X), dense(picked[near.pinned]).T]
+    )
+    centre = -near.offset @ picked
+    matrix = np.vstack([gradients, widened(dense(X[rows])), widened(region.rows.matrix)])
+    lower = np.concatenate([centre - thresholds[columns], near.reach[0][rows], region.rows.lower])
+    upper = np.concatenate([centre + thresholds[columns], near.reach[1][rows], region.rows.upper])
+    scale, same = power_of_two(np.abs(matrix).max(axis=1)), padded(np.ones(problem.size), size)
+    region = replace(
+        region,
+        lower=np.append(region.lower, near.slopes[0]),
+        upper=np.append(region.upper, near.slopes[1]),
+        rows=Rows(matrix / scale[:, None], lower / scale, upper / scale, scale),
+        budgets=tuple(replace(b, penalty=b.penalty.in_units(same)) for b in region.budgets),
+    )
+    design = replace(problem.data.design, matrix=np.zeros((1, size)), size=np.zeros(size))
+    return replace(
+        problem.plain(),
+        data=replace(problem.data, design=design),
+        loss=_NoLoss(),
+        y=np.zeros(1),
+        weight=np.ones(1),
+        fixed=Regularizer(problem.cost.in_units(same).times(1 / unit)),
+        varying=Regularizer.zero(size),
+        region=region,
+    )

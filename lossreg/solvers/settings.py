@@ -1,0 +1,86 @@
+"""The solver arguments of a call, validated."""
+
+import math
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from lossreg.arrays import Vector
+from lossreg.data.numbers import as_lambdas, non_negative, positive
+
+
+@dataclass(frozen=True)
+class Settings:
+    name: str  # In upper case.
+    spelling: str  # As the user gave it.
+    tol: float
+    time_limit: float | None
+    options: Mapping[str, Any]
+
+    @classmethod
+    def auto(cls) -> "Settings":
+        return cls("AUTO", "auto", 1e-8, None, {})
+
+    @classmethod
+    def read(
+        cls, solver: str, tol: float, time_limit: float | None, options: Mapping[str, Any] | None
+    ) -> "Settings":
+        if not isinstance(solver, str):
+            raise TypeError(f"solver must be a name, such as 'auto' or 'CLARABEL', not {solver!r}.")
+        if not isinstance(options, Mapping | None):
+            raise TypeError(f"solver_options must be a dict, not {options!r}.")
+        seconds = None if time_limit is None else positive(time_limit, "time_limit")
+        return cls(solver.upper(), solver, positive(tol, "tol"), seconds, dict(options or {}))
+
+
+class Clock:
+    """The time that is left of a limit."""
+
+    def __init__(self, seconds: float | None) -> None:
+        self.is_limited = seconds is not None
+        self._end = time.monotonic() + (math.inf if seconds is None else seconds)
+
+    @property
+    def left(self) -> float:
+        return self._end - time.monotonic()
+
+    @property
+    def expired(self) -> bool:
+        return self.left <= 0
+
+
+@dataclass(frozen=True, eq=False)
+class Extent:
+    """How much of a path is wanted."""
+
+    lambdas: Vector | None = None  # Non-increasing.
+    lam_min: float | None = None
+    max_size: float = math.inf
+    progress: bool | None = False
+
+    @classmethod
+    def read(
+        cls, lambdas: Any, lam_min: float | None, max_size: int | None, progress: bool | None
+    ) -> "Extent":
+        if lambdas is not None and lam_min is not None:
+            raise ValueError("Give lambdas or lam_min, not both: each says where the path ends.")
+        if max_size is not None and not (isinstance(max_size, Integral) and max_size >= 0):
+            raise ValueError(f"max_size must be a non-negative integer, not {max_size!r}.")
+        return cls(
+            None if lambdas is None else np.sort(as_lambdas(lambdas))[::-1].copy(),
+            None if lam_min is None else non_negative(lam_min, "lam_min"),
+            math.inf if max_size is None else int(max_size),
+            progress,
+        )
+
+    def bar(self, **options: Any) -> Any:
+        """A progress bar. By default it shows on a terminal, once a second has passed."""
+        from tqdm import tqdm
+
+        if self.progress is None:
+            return tqdm(disable=None, delay=1.0, leave=False, **options)
+        return tqdm(disable=not self.progress, **options)

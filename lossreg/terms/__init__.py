@@ -1,0 +1,1 @@
+"""Losses, penalties, constraints and their algebra. Terms hold no data."""

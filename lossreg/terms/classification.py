@@ -1,0 +1,155 @@
+"""Losses for two classes, with y as -1 and +1. ``y * f`` is the margin."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, final
+
+import numpy as np
+
+from lossreg.arrays import Vector
+from lossreg.cvx import Expression, cp, opaque
+from lossreg.data.labels import read_labels
+from lossreg.data.numbers import as_column
+from lossreg.model.losses import KnownLoss, PiecewiseLoss, SmoothLoss, capped_exp, x_log_x
+from lossreg.model.pieces import Pieces
+from lossreg.terms.algebra import Loss
+
+
+class MarginLoss(Loss, KnownLoss):
+    """A loss that depends on the margin alone."""
+
+    classification = True
+
+    def expr(self, y: Any, f: Expression) -> Expression:
+        """The loss of each row. ``y`` holds -1 and +1, or any two labels."""
+        if not isinstance(y, cp.Expression):
+            labels = as_column(y, "y")
+            signed = labels.dtype.kind in "if" and np.all(np.abs(labels) == 1)
+            y = labels.astype(np.float64) if signed else read_labels(y)[0]
+        return self.formula(y, opaque(f))
+
+
+@final
+@dataclass(frozen=True, eq=False, repr=False)
+class Hinge(MarginLoss, PiecewiseLoss):
+    """The support vector machine's loss: the sum of ``max(0, 1 - y * f)``.
+
+    >>> from lossreg import L2
+    >>> (Hinge() + 0.1 * L2()).fit([[-2], [2]], ["no", "yes"]).coef.round(9)
+    array([0.5])
+    """
+
+    def row_values(self, y: Vector, f: Vector) -> Vector:
+        return np.maximum(1 - y * f, 0.0)
+
+    def formula(self, y: Vector, f: Expression) -> Expression:
+        return cp.pos(1 - cp.multiply(y, f))
+
+    def pieces(self, y: Vector) -> Pieces:
+        return Pieces(breaks=[y], slopes=[-1.0 * (y > 0), 1.0 * (y < 0)], curvatures=[0.0, 0.0])
+
+
+@final
+@dataclass(frozen=True, eq=False, repr=False)
+class SquaredHinge(MarginLoss, PiecewiseLoss):
+    """The sum of ``max(0, 1 - y * f)**2``.
+
+    >>> from lossreg import L2
+    >>> (SquaredHinge() + 2 * L2()).fit([[-1], [1]], ["no", "yes"]).coef.round(9)
+    array([0.5])
+    """
+
+    def row_values(self, y: Vector, f: Vector) -> Vector:
+        return np.maximum(1 - y * f, 0.0) ** 2
+
+    def formula(self, y: Vector, f: Expression) -> Expression:
+        return cp.square(cp.pos(1 - cp.multiply(y, f)))
+
+    def pieces(self, y: Vector) -> Pieces:
+        below, above = 2.0 * (y > 0), 2.0 * (y < 0)
+        return Pieces(breaks=[y], slopes=[-below, above], curvatures=[below, above])
+
+
+@final
+@dataclass(frozen=True, eq=False, repr=False)
+class Exponential(MarginLoss, SmoothLoss):
+    """AdaBoost's loss: the sum of ``exp(-y * f)``. ``f`` estimates half the log odds.
+
+    >>> Exponential().fit([[0]] * 4, [0, 1, 1, 1]).predict_proba([[0]]).round(9)
+    array([[0.25, 0.75]])
+    """
+
+    def row_values(self, y: Vector, f: Vector) -> Vector:
+        with np.errstate(over="ignore"):
+            return np.exp(-y * f)
+
+    def formula(self, y: Vector, f: Expression) -> Expression:
+        return cp.exp(-cp.multiply(y, f))
+
+    def derivatives(self, y: Vector, f: Vector) -> tuple[Vector, Vector]:
+        value = capped_exp(-y * f)
+        return -y * value, value
+
+    def slope_range(self, y: Vector) -> tuple[Vector, Vector]:
+        return np.where(y > 0, -np.inf, 0.0), np.where(y > 0, 0.0, np.inf)
+
+    def conjugate(self, y: Vector, u: Vector) -> Vector:
+        return x_log_x(np.abs(u)) - np.abs(u)
+
+    def escapes(self, y: Vector) -> Vector:
+        return y
+
+    def log_odds(self, f: Vector) -> Vector:
+        return 2 * f
+
+
+class LogLoss(MarginLoss, SmoothLoss):
+    """The sum of ``log(1 + exp(-steepness * y * f))``."""
+
+    steepness: ClassVar[float]
+
+    def row_values(self, y: Vector, f: Vector) -> Vector:
+        return np.logaddexp(0.0, -self.steepness * y * f)
+
+    def formula(self, y: Vector, f: Expression) -> Expression:
+        return cp.logistic(-self.steepness * cp.multiply(y, f))
+
+    def derivatives(self, y: Vector, f: Vector) -> tuple[Vector, Vector]:
+        wrong, right = np.exp(-self.row_values(-y, f)), np.exp(-self.row_values(y, f))
+        return -self.steepness * y * wrong, self.steepness**2 * wrong * right
+
+    def slope_range(self, y: Vector) -> tuple[Vector, Vector]:
+        return -self.steepness * (y > 0), self.steepness * (y < 0)
+
+    def conjugate(self, y: Vector, u: Vector) -> Vector:
+        wrong = np.abs(u) / self.steepness
+        return x_log_x(wrong) + (1 - wrong) * np.log1p(-wrong * (wrong < 1))
+
+    def escapes(self, y: Vector) -> Vector:
+        return y
+
+    def log_odds(self, f: Vector) -> Vector:
+        return self.steepness * f
+
+
+@final
+@dataclass(frozen=True, eq=False, repr=False)
+class Logistic(LogLoss):
+    """Logistic regression: the sum of ``log(1 + exp(-y * f))``. ``f`` estimates the log odds.
+
+    >>> round(Logistic().fit([[0]] * 4, [0, 1, 1, 1]).intercept, 6)  # log(3)
+    1.098612
+    """
+
+    steepness = 1.0
+
+
+@final
+@dataclass(frozen=True, eq=False, repr=False)
+class BinomialDeviance(LogLoss):
+    """The sum of ``log(1 + exp(-2 * y * f))``. ``f`` estimates half the log odds.
+
+    >>> round(BinomialDeviance().fit([[0]] * 4, [0, 1, 1, 1]).intercept, 6)  # log(3) / 2
+    0.549306
+    """
+
+    steepness = 2.0

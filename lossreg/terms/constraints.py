@@ -1,0 +1,108 @@
+"""Linear constraints on the coefficients, in the user's units."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, final
+
+import narwhals as nw
+import numpy as np
+
+from lossreg.arrays import dense
+from lossreg.data.numbers import as_array, as_matrix, reject_non_finite
+from lossreg.errors import InfeasibleError
+from lossreg.model.problem import Problem
+from lossreg.terms.algebra import Constraint
+from lossreg.terms.frozen import ByName, entries_of, freeze_numbers, named_entries
+
+
+def _freeze_limits(lower: Any, upper: Any) -> dict[str, Any]:
+    limits = {}
+    for name, given, open_end in [("lower", lower, -math.inf), ("upper", upper, math.inf)]:
+        limits[name] = freeze_numbers(given, name, missing=open_end)
+        if any(value == -open_end for _, value in entries_of(limits[name])):
+            raise InfeasibleError(f"The constraint is infeasible: {name} is {-open_end}.")
+    return limits
+
+
+@final
+@dataclass(frozen=True, eq=False, repr=False)
+class Bounds(Constraint):
+    """``lower <= coef <= upper``. Each is a number, a sequence, or a mapping by column name.
+
+    >>> from lossreg import Squared
+    >>> non_negative = Squared().subject_to(Bounds(lower=0))
+    >>> non_negative.fit([[1, 0], [0, 1]], [3, -2], fit_intercept=False).coef
+    array([3., 0.])
+    """
+
+    lower: Any = None
+    upper: Any = None
+
+    def __post_init__(self) -> None:
+        self._set(**_freeze_limits(self.lower, self.upper))
+
+    def apply(self, problem: Problem) -> Problem:
+        columns = problem.data.columns
+        lower = columns.numbers(self.lower, -np.inf, "Bounds' lower")
+        upper = columns.numbers(self.upper, np.inf, "Bounds' upper")
+        return problem.within(problem.region.with_bounds(lower, upper))
+
+
+@final
+@dataclass(frozen=True, eq=False, repr=False)
+class Linear(Constraint):
+    """``lower <= A @ coef <= upper``.
+
+    ``A`` is a matrix or a single row. A frame or a mapping is matched with the columns by name,
+    with zeros for those it leaves out. ``lower`` and ``upper`` are numbers, or one for each row.
+
+    >>> from lossreg import Squared
+    >>> sum_to_one = Squared().subject_to(Linear([1, 1], lower=1, upper=1))
+    >>> sum_to_one.fit([[1, 0], [0, 1]], [3, 2], fit_intercept=False).coef.round(9)
+    array([1., 0.])
+    """
+
+    A: Any
+    lower: Any = None
+    upper: Any = None
+
+    def __post_init__(self) -> None:
+        frame = nw.from_native(self.A, pass_through=True)
+        entries = frame.to_dict(as_series=False) if isinstance(frame, nw.DataFrame) else None
+        entries = entries or named_entries(self.A)
+        given = self.A if entries is None else as_array(list(entries.values()), "A").T
+        if not hasattr(given, "toarray"):
+            given = np.atleast_2d(as_array(given, "A"))
+        matrix = dense(as_matrix(given, "A")).astype(np.float64)
+        reject_non_finite(matrix, lambda j: f"Column {j} of A")
+        if entries is None:
+            self._set(A=tuple(map(tuple, matrix.tolist())))
+        else:
+            self._set(A=ByName(dict(zip(entries, map(tuple, matrix.T.tolist()), strict=True))))
+        limits = _freeze_limits(*(_by_position(limit) for limit in (self.lower, self.upper)))
+        for name, limit in limits.items():
+            if isinstance(limit, Mapping | tuple) and np.shape(limit) != (len(matrix),):
+                raise ValueError(f"A has {len(matrix)} rows, so {name} needs as many numbers.")
+        self._set(**limits)
+        lower, upper = self._limits(len(matrix))
+        for row in np.flatnonzero(lower > upper)[:1]:
+            raise InfeasibleError(f"Linear is infeasible: lower is above upper in row {row}.")
+
+    def apply(self, problem: Problem) -> Problem:
+        by_name = isinstance(self.A, Mapping)
+        by_column = np.array(list(self.A.values())) if by_name else np.array(self.A).T
+        columns = problem.data.columns
+        if not by_name and len(by_column) != len(columns):
+            raise ValueError(f"Linear's A has {len(by_column)} columns, but X has {len(columns)}.")
+        entry = columns.locate(self.A if by_name else range(len(columns)), "Linear's A")
+        matrix = by_column[entry].T * (entry >= 0)
+        return problem.within(problem.region.with_rows(matrix, *self._limits(len(matrix))))
+
+    def _limits(self, rows: int) -> tuple[Any, Any]:
+        lower = np.full(rows, -np.inf if self.lower is None else self.lower)
+        return lower, np.full(rows, np.inf if self.upper is None else self.upper)
+
+
+def _by_position(limit: Any) -> Any:
+    return limit.to_numpy() if nw.dependencies.is_pandas_series(limit) else limit

@@ -1,0 +1,200 @@
+"""Penalties on the coefficients."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, final
+
+import numpy as np
+
+from lossreg.arrays import Vector
+from lossreg.cvx import Expression, cp, opaque
+from lossreg.data.columns import Columns
+from lossreg.data.numbers import as_column, is_number, non_negative
+from lossreg.model.norms import GroupNorm, MaxNorm
+from lossreg.model.problem import Problem
+from lossreg.model.regularizer import Regularizer
+from lossreg.model.selector import SelectorProblem
+from lossreg.model.separable import Separable
+from lossreg.terms.algebra import Penalty
+from lossreg.terms.frozen import ByName, entries_of, freeze_numbers, named_entries, plain
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class WeightedPenalty(Penalty):
+    """A penalty whose ``weights`` multiply each column's term.
+
+    They are a sequence, or a mapping from name to weight (others 1). Weight 0 leaves a column
+    unpenalized.
+    """
+
+    weights: Any = field(default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        weights = freeze_numbers(self.weights, "weights")
+        for name, weight in entries_of(weights):
+            if not 0 <= weight < math.inf:
+                non_negative(weight, "The penalty weight" + f" of {name!r}" * (name is not None))
+        self._set(weights=weights)
+
+    def expr(self, coef: Expression) -> Expression:
+        coef = opaque(cp.vec(coef, order="F"))
+        return self._regularizer(Columns(range(coef.size))).expr(coef)
+
+    @abstractmethod
+    def _regularizer(self, columns: Columns) -> Regularizer: ...
+
+    def _column_weights(self, columns: Columns) -> Vector:
+        return columns.numbers(self.weights, 1.0, f"{type(self).__name__}'s weights")
+
+
+@final
+@dataclass(frozen=True, eq=False, repr=False)
+class L1(WeightedPenalty):
+    """The lasso penalty: the sum of ``|coef|``.
+
+    >>> from lossreg import Squared
+    >>> (Squared() + 2 * L1()).fit([[1, 0], [0, 1]], [3, 0.5], fit_intercept=False).coef
+    array([2., 0.])
+    """
+
+    def _regularizer(self, columns: Columns) -> Regularizer:
+        return Regularizer(Separable(self._column_weights(columns), np.zeros(len(columns))))
+
+
+@final
+@dataclass(frozen=True, eq=False, repr=False)
+class L2(WeightedPenalty):
+    """The ridge penalty: the sum of ``coef**2``, which is the square of the norm.
+
+    >>> from lossreg import Squared
+    >>> (Squared() + L2()).fit([[1, 0], [0, 1]], [3, 0.5], fit_intercept=False).coef
+    array([1.5 , 0.25])
+    """
+
+    def _regularizer(self, columns: Columns) -> Regularizer:
+        return Regularizer(Separable(np.zeros(len(columns)), self._column_weights(columns)))
+
+
+@final
+@dataclass(frozen=True, eq=False, repr=False)
+class ElasticNet(WeightedPenalty):
+    """The sum of ``l1 * |coef| + l2 * coef**2``.
+
+    >>> from lossreg import Squared
+    >>> (Squared() + ElasticNet(2, 1)).fit([[1, 0], [0, 1]], [3, 0.5], fit_intercept=False).coef
+    array([1., 0.])
+    """
+
+    l1: float = 1.0
+    l2: float = 1.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._set(l1=non_negative(self.l1, "l1"), l2=non_negative(self.l2, "l2"))
+
+    def _regularizer(self, columns: Columns) -> Regularizer:
+        weights = self._column_weights(columns)
+        return Regularizer(Separable(self.l1 * weights, self.l2 * weights))
+
+
+@final
+@dataclass(frozen=True, eq=False, repr=False)
+class Linf(WeightedPenalty):
+    """The greatest ``|coef|``. It pulls the largest coefficients to a common size.
+
+    >>> from lossreg import Squared
+    >>> (Squared() + 6 * Linf()).fit([[1, 0], [0, 1]], [3, 2], fit_intercept=False).coef
+    array([1., 1.])
+    """
+
+    def _regularizer(self, columns: Columns) -> Regularizer:
+        norm = MaxNorm(self._column_weights(columns))
+        return replace(Regularizer.zero(len(columns)), norms=(norm,))
+
+
+@final
+@dataclass(frozen=True, eq=False, repr=False)
+class GroupLasso(WeightedPenalty):
+    """The sum over groups of ``sqrt(size)`` times the Euclidean norm of their coefficients.
+
+    ``groups`` gives one label per column, in order or by name. ``weights`` multiply each group's
+    term: a mapping by label, or a sequence in the order of the sorted labels.
+
+    >>> from lossreg import Squared
+    >>> X, y = [[1, 0, 0], [0, 1, 0], [0, 0, 1]], [3, 3, 0.5]
+    >>> (Squared() + 2 * GroupLasso(["a", "a", "b"])).fit(X, y, fit_intercept=False).coef
+    array([2., 2., 0.])
+    """
+
+    groups: Any
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        entries = named_entries(self.groups)
+        given = self.groups if entries is None else list(entries.values())
+        labels = tuple(map(plain, as_column(given, "groups").tolist()))
+        for label in labels:
+            if (
+                label is None
+                or not isinstance(label, Hashable)
+                or (is_number(label) and label != label)
+            ):
+                raise ValueError(f"groups needs one label per column, and {label!r} is not one.")
+        self._set(
+            groups=labels if entries is None else ByName(dict(zip(entries, labels, strict=True)))
+        )
+
+    def _regularizer(self, columns: Columns) -> Regularizer:
+        entry = columns.locate(self.groups, "groups")
+        for j in np.flatnonzero(entry < 0)[:1].tolist():
+            raise ValueError(f"{columns.describe(j)} has no label in groups.")
+        given = list(self.groups.values() if isinstance(self.groups, Mapping) else self.groups)
+        labels = [given[k] for k in entry.tolist()]
+        number = {label: g for g, label in enumerate(dict.fromkeys(labels))}
+        group = np.array([number[label] for label in labels], dtype=np.intp)
+        weights = self._group_weights(list(number)) * np.sqrt(np.bincount(group))
+        return replace(Regularizer.zero(len(columns)), norms=(GroupNorm(weights[group], group),))
+
+    def _group_weights(self, labels: list[Any]) -> Vector:
+        weights = self.weights
+        if weights is None or isinstance(weights, float):
+            return np.full(len(labels), 1.0 if weights is None else weights)
+        if not isinstance(weights, Mapping):
+            if len(weights) != len(labels):
+                raise ValueError(
+                    f"GroupLasso's weights has length {len(weights)}, but there are "
+                    f"{len(labels)} groups."
+                )
+            in_order = sorted(labels, key=lambda label: (isinstance(label, str), label))
+            weights = dict(zip(in_order, weights, strict=True))
+        for label in weights.keys() - set(labels):
+            raise ValueError(f"Unknown group {label!r} in GroupLasso's weights: {labels[:12]}.")
+        return np.array([weights.get(label, 1.0) for label in labels])
+
+
+@final
+@dataclass(frozen=True, eq=False, repr=False)
+class Dantzig(WeightedPenalty):
+    """The Dantzig selector: the least sum of ``|coef|`` for which the loss's gradient is small.
+
+    The multiplier of this term is the bound on the gradient, on the scale that it has for ``L1``.
+    A column's weight multiplies both its ``|coef|`` and its bound.
+
+    >>> from lossreg import Squared
+    >>> (Squared() + 2 * Dantzig()).fit([[1, 0], [0, 1]], [3, 0.5], fit_intercept=False).objective
+    2.0
+    """
+
+    _stands_alone = True
+
+    def expr(self, coef: Expression) -> Expression:
+        raise ValueError("Dantzig() is not a function of the coefficients alone. Use compile().")
+
+    def _regularizer(self, columns: Columns) -> Regularizer:
+        return Regularizer(Separable(self._column_weights(columns), np.zeros(len(columns))))
+
+    def _finish(self, problem: Problem) -> Problem:
+        cost = problem.converted(self._regularizer(problem.data.columns))
+        return SelectorProblem.of(problem, cost.separable)

@@ -1,0 +1,121 @@
+"""Every pair with an exact path, and a check of such a path that does not trust the engine."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import scipy.sparse as sp
+from formulas import KINKED, PENALTIES, PIECEWISE, SQUARED, loss_value, target_for
+
+import lossreg as lr
+
+GAP = 1e-7
+PAIRS = [
+    *((loss, penalty) for loss in PIECEWISE for penalty in ["L1", "L1 + L2", "Linf"]),
+    *((loss, "L2") for loss in [SQUARED, *KINKED]),
+    (SQUARED, "Dantzig"),
+]
+RIDGE = 0.3
+
+
+@dataclass
+class Case:
+    loss: lr.Loss
+    penalty: str
+    X: np.ndarray
+    y: np.ndarray
+    weights: np.ndarray | None = None
+    bounds: tuple | None = None
+    sparse: bool = False
+    data: dict = field(default_factory=dict)
+
+    def __post_init__(self):
+        self.y = target_for(self.loss, self.y)
+        self.w = np.ones(self.X.shape[1]) if self.weights is None else self.weights
+        self.name = self.penalty.split()[0]
+        term = lr.Dantzig(weights=self.w) if self.name == "Dantzig" else PENALTIES[self.name][0](self.w)
+        self.objective = self.loss + lr.lam * term
+        if "+" in self.penalty:
+            self.objective += RIDGE * lr.L2()
+        if self.bounds:
+            self.objective = self.objective.subject_to(lr.Bounds(*self.bounds))
+
+    def path(self, **options):
+        X = sp.csc_array(self.X) if self.sparse else self.X
+        return self.objective.path(X, self.y, solver="homotopy", **self.data, **options)
+
+    def value(self, lam, coef, intercept):
+        if self.name == "Dantzig":
+            return self.w @ np.abs(coef)
+        loss = loss_value(self.loss, self.X, self.y, coef, intercept, self.data.get("sample_weight"))
+        ridge = RIDGE * coef @ coef if "+" in self.penalty else 0.0
+        return loss + ridge + lam * PENALTIES[self.name][1](coef, self.w)
+
+    def rounding(self, lam, coef, intercept):
+        """What an error of a few units in the last place of the fit does to the objective."""
+        error = 1e-14 * (np.abs(self.X) @ np.abs(coef) + abs(intercept) + np.abs(self.y)).max()
+        if self.name == "Dantzig":
+            return error * np.sum(self.w[coef != 0] / np.abs(self.X[:, coef != 0]).max(axis=0))
+        here = self.value(lam, coef, intercept)
+        rows = np.arange(len(self.y)) % 2 * 2 - 1
+        moved = [self.value(lam, coef, intercept + error * way) for way in (1, -1, rows, -rows, np.sign(self.y - intercept - self.X @ coef) * -1)]
+        return max(moved) - here + len(self.y) * (100 * error) ** 2
+
+    def assert_feasible(self, lam, coef, intercept):
+        if self.bounds:
+            assert np.all(coef >= self.bounds[0]) and np.all(coef <= self.bounds[1])
+        if self.name == "Dantzig":
+            weight = self.data.get("sample_weight", np.ones(len(self.y)))
+            X, residual = self.X, self.y - intercept - self.X @ coef
+            noise = 1e-13 * weight * (np.abs(X) @ np.abs(coef) + abs(intercept) + np.abs(self.y))
+            if self.data.get("fit_intercept", True):
+                assert abs(weight @ residual) <= 10 * noise.sum()
+                X = X - np.average(X, axis=0, weights=weight)
+            limit = (1 + GAP) * lam * self.w + 20 * noise @ (np.abs(X) + 1e-3 * np.abs(self.X))
+            assert np.all(np.abs(2 * (weight * residual) @ X) <= limit)
+
+
+def points_of(case, path):
+    """Every knot, the middle of every edge, and a point above the first knot."""
+    lambdas, coefs, intercepts = path.lambdas, path.coefs, path.intercepts
+    yield from zip(lambdas, coefs, intercepts, strict=True)
+    if case.name != "L2":
+        yield 3 * lambdas[0] + 1, coefs[0], intercepts[0]
+    if case.name == "L2" and case.loss == SQUARED:
+        return
+    for k in range(len(lambdas) - 1):
+        high, low = lambdas[k : k + 2]
+        middle = 2 * high * low / (high + low) if case.name == "L2" and low else (high + low) / 2
+        yield middle, coefs[k : k + 2].mean(axis=0), intercepts[k : k + 2].mean()
+
+
+def assert_optimal(case, path):
+    """The stored coefficients, valued by the written-out formulas, against a dual bound."""
+    assert path.exact
+    assert np.all(np.isfinite(path.lambdas)) and np.all(np.diff(path.lambdas) <= 0)
+    bounds = {}
+    for lam, coef, intercept in points_of(case, path):
+        if lam not in bounds:
+            fit = path.at(lam)
+            bounds[lam] = fit.objective - fit.gap
+        case.assert_feasible(lam, coef, intercept)
+        value = case.value(lam, coef, intercept)
+        excess = value - bounds[lam] - GAP * value
+        assert excess <= 0 or excess <= case.rounding(lam, coef, intercept), (lam, value, bounds[lam])
+
+
+def with_options(loss, penalty, X, y, rng):
+    """A case with a random mix of weights, bounds, no intercept and sparse storage."""
+    n, p = X.shape
+    case = Case(loss, penalty, X, y)
+    data, weights, bounds = {}, None, None
+    if rng.random() < 0.5:
+        data["sample_weight"] = rng.choice([0.5, 1.0, 3.0], n)
+    if rng.random() < 0.3:
+        data["fit_intercept"] = False
+    if rng.random() < 0.5:
+        weights = rng.choice([0.0, 0.5, 1.0, 2.0], p, p=[0.1, 0.3, 0.3, 0.3])
+    if rng.random() < 0.5:
+        size = np.abs(case.y).mean() / np.maximum(X.std(axis=0), 1e-3 * np.abs(X).max(axis=0) + 1e-9)
+        lower = rng.choice([-np.inf, -0.3, 0.0, 0.05], p, p=[0.35, 0.3, 0.3, 0.05])
+        bounds = size * lower, size * rng.choice([0.2, 0.5, np.inf], p)
+    return Case(loss, penalty, X, y, weights, bounds, rng.random() < 0.3, data)
