@@ -11,6 +11,7 @@ from lossreg.cvx import Expression, cp
 from lossreg.model.response import Response
 from lossreg.model.separable import padded
 
+_LEVEL = 1e-10  # Heights this close, relatively, are equal.
 _SECULAR_STEPS = 50  # Newton's method on the secular equation needs about five.
 
 
@@ -41,6 +42,10 @@ class Norm(ABC):
         """The dual norm of the covered entries of ``v``."""
 
     @abstractmethod
+    def slope_box(self, coef: Vector) -> tuple[Vector, Vector]:
+        """Limits on each entry of the subgradients at ``coef``."""
+
+    @abstractmethod
     def expr(self, coef: Expression) -> Expression: ...
 
     @abstractmethod
@@ -56,6 +61,15 @@ class MaxNorm(Norm):
 
     def gauge(self, v: Vector) -> float:
         return float(np.abs(self._over_weights(v)).sum())
+
+    def at_top(self, coef: Vector) -> Mask:
+        """The entries that attain the maximum, along the last axis."""
+        heights = self.weights * np.abs(coef)
+        return self.covered & (heights >= (1 - _LEVEL) * heights.max(axis=-1, keepdims=True, initial=0))
+
+    def slope_box(self, coef: Vector) -> tuple[Vector, Vector]:
+        reach = self.weights * self.at_top(coef)
+        return -reach * (coef <= 0), reach * (coef >= 0)
 
     def expr(self, coef: Expression) -> Expression:
         used, size = np.flatnonzero(self.weights), self.weights.max()
@@ -101,6 +115,11 @@ class GroupNorm(Norm):
 
     def gauge(self, v: Vector) -> float:
         return float(self._lengths(self._over_weights(v)).max())
+
+    def slope_box(self, coef: Vector) -> tuple[Vector, Vector]:
+        length = self._lengths(self.weights * coef)[self.group]
+        slope = self.weights**2 * coef / np.where(length > 0, length, 1.0)
+        return slope - self.weights * (length == 0), slope + self.weights * (length == 0)
 
     def expr(self, coef: Expression) -> Expression:
         """One vectorized atom for all the groups of each size."""

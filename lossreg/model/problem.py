@@ -138,6 +138,12 @@ class Problem:
         curvature = pieces.curvatures[0]
         return LeastSquares(self.weight * curvature, -pieces.slopes[0] / curvature)
 
+    @cached_property
+    def is_curved(self) -> bool:
+        """False for a loss that is made of linear pieces alone."""
+        loss = self.loss
+        return not isinstance(loss, PiecewiseLoss) or any(map(np.any, loss.pieces(self.y).curvatures))
+
     def penalty(self, lam: float) -> Regularizer:
         return self.fixed + self.varying.times(lam)
 

@@ -63,6 +63,12 @@ class Separable:
     def respond(self, z: Vector, u: Vector, step: float) -> Response:
         return Pieces([0.0], [-self.l1, self.l1], [2 * self.l2] * 2).respond(z, u, step)
 
+    def slope_box(self, coef: Vector, lower: Vector, upper: Vector) -> tuple[Vector, Vector]:
+        """The least and the greatest subgradient at ``coef``, within bounds."""
+        ridge = 2 * self.l2 * coef
+        low = np.where(coef <= lower, -np.inf, ridge + np.where(coef > 0, self.l1, -self.l1))
+        return low, np.where(coef >= upper, np.inf, ridge + np.where(coef < 0, -self.l1, self.l1))
+
     def slope_range(self, lower: Vector, upper: Vector) -> tuple[Vector, Vector]:
         """Where the conjugate of the function within bounds is finite."""
         curved = self.l2 > 0

@@ -10,52 +10,30 @@ multipliers and the split, but is not trusted: they are made feasible here, and 
 evaluated from the data.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from lossreg.arrays import EPS, Mask, Matrix, Vector, dense, scale_rows, stack_rows
 from lossreg.model.losses import KnownLoss
 from lossreg.model.norms import Norm
 from lossreg.model.problem import Problem
+from lossreg.results.multipliers import Multipliers, priced
 
 _PRODUCT_ROUNDING = 8 * EPS  # The error in an inner product, beside its factors' lengths.
 _BALANCE_ROUNDS = 12
 _BALANCE_LIMIT = 4000  # Beyond this many unpenalized columns, multipliers are not corrected.
 
 
-@dataclass(frozen=True, eq=False)
-class Multipliers:
-    """A guess at the dual solution. What is left out counts as zero."""
-
-    rows: Vector
-    linear: Vector | None = None
-    prices: tuple[float, ...] = ()  # One for each budget.
-    norms: tuple[Vector, ...] = ()  # For the norms of the penalty, then those of each budget.
-
-
-def gradient_multipliers(problem: Problem, theta: Vector, prices: tuple[float, ...]) -> Multipliers:
-    """The loss's own derivative: the dual solution, if it has no kinks and ``theta`` is optimal."""
-    assert isinstance(problem.loss, KnownLoss)
-    slopes = problem.loss.derivative(problem.y, problem.fitted(theta))
-    return Multipliers(problem.weight * slopes, prices=prices)
-
-
 def lower_bound(problem: Problem, lam: float, theta: Vector, guess: Multipliers) -> float:
     """A number that the optimum is not below. ``theta`` only prices rounding error."""
     loss, region, n = problem.loss, problem.region, len(problem.y)
     assert isinstance(loss, KnownLoss)
-    penalty, allowance = problem.penalty(lam), 0.0
-    for budget, price in zip(region.budgets, guess.prices, strict=False):
-        penalty += budget.penalty.times(max(price, 0.0))
-        allowance += max(price, 0.0) * budget.limit
+    penalty, allowance = priced(problem, lam, guess.prices)
     low, high = penalty.separable.slope_range(region.lower, region.upper)
     shared = np.any([np.zeros(problem.size, bool), *(norm.covered for norm in penalty.norms)], 0)
     u = _balanced(problem, guess, (low == 0) & ~shared, (high == 0) & ~shared)
 
     # Split the pull on the coefficients: the norms take their guess, the separable part the rest.
-    guesses = [*guess.norms, *[0.0] * len(penalty.norms)]
-    shares = [norm.covered * v for norm, v in zip(penalty.norms, guesses, strict=False)]
+    shares = [norm.covered * v for norm, v in zip(penalty.norms, guess.norms, strict=True)]
     rest = _pull(problem, u) - sum(shares)
     l1 = penalty.separable.l1
     rounding = _pull_rounding(problem, u) + _PRODUCT_ROUNDING * sum(map(np.abs, shares))
@@ -99,9 +77,8 @@ def _balanced(problem: Problem, guess: Multipliers, no_less: Mask, no_more: Mask
     low, high = problem.loss.slope_range(problem.y)
     low = np.append(problem.weight * low, np.where(np.isfinite(rows.lower), -np.inf, 0.0))
     high = np.append(problem.weight * high, np.where(np.isfinite(rows.upper), np.inf, 0.0))
-    linear = np.zeros(len(rows.matrix)) if guess.linear is None else guess.linear
-    u = np.clip(np.append(guess.rows, linear), low, high)
-    ease = np.append(problem.weight, np.ones(len(linear)))
+    u = np.clip(np.append(guess.rows, guess.linear), low, high)
+    ease = np.append(problem.weight, np.ones(len(guess.linear)))
     held = no_less & no_more
     for _ in range(_BALANCE_ROUNDS):
         pull, rounding = _pull(problem, u), _pull_rounding(problem, u) / 2

@@ -12,8 +12,10 @@ import numpy as np
 
 from lossreg.arrays import Table
 from lossreg.model.losses import PiecewiseLoss
+from lossreg.model.norms import MaxNorm
 from lossreg.model.problem import Problem
 from lossreg.model.selector import SelectorProblem
+from lossreg.model.subgradient import slope_intervals
 from lossreg.results.curves import Polyline
 from lossreg.results.tables import label
 
@@ -28,7 +30,7 @@ _COLUMN_KINDS = {
 }
 _ROW_KINDS = ("reaches a knot of the loss", "leaves a knot of the loss")
 _WALL_KINDS = ("has its gradient reach the bound", "has its gradient leave the bound")
-_TOUCHING = 1e-10  # Beside a fitted value, which is of order 1, or beside the maximum.
+_TOUCHING = 1e-10  # Beside a fitted value, which is of order 1.
 _BLOCK_ENTRIES = 2**22
 
 
@@ -79,8 +81,7 @@ def _column_changes(problem: Problem, curve: Polyline) -> Iterator[tuple[int, in
     values = vertices.values[:, : len(columns)]
     top: Any = np.zeros(values.shape, dtype=bool)
     for norm in problem.varying.norms:
-        heights = norm.weights[columns] * np.abs(values)
-        top = (heights > 0) & (heights >= (1 - _TOUCHING) * heights.max(axis=1, initial=0)[:, None])
+        top |= MaxNorm(norm.weights[columns]).at_top(values)
     held = [values == 0, values == region.lower[columns], values == region.upper[columns]]
     state = np.select([*held, top & (values > 0), top], list(_COLUMN_KINDS), _FREE)
     arrivals, releases = _changes(state)
@@ -97,7 +98,7 @@ def _wall_changes(problem: Problem, curve: Polyline) -> Iterator[tuple[int, int,
     vertices, rate = curve.vertices, problem.varying.separable.l1
     state = np.zeros((len(vertices.lambdas), problem.size), dtype=np.int8)
     for k, lam in enumerate(vertices.lambdas):
-        gradient = problem.row_slopes(vertices.theta(k)) @ problem.X
+        gradient = slope_intervals(problem, vertices.theta(k))[0] @ problem.X
         tight = (np.abs(gradient) >= lam * rate - _TOUCHING * len(problem.y)) & (rate > 0)
         state[k] = tight * np.sign(gradient) if lam > 0 else state[k - 1]
     for kind, mask in zip(_WALL_KINDS, _changes(state), strict=True):

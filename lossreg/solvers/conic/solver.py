@@ -13,7 +13,7 @@ from lossreg.results.solution import Solution
 from lossreg.solvers.conic import backends
 from lossreg.solvers.conic.formulation import Formulation
 from lossreg.solvers.existence import require_minimizer
-from lossreg.solvers.polish.lagrangian import polish, with_gradient_bound
+from lossreg.solvers.polish.lagrangian import polish, with_bound
 from lossreg.solvers.settings import Clock, Settings
 
 _AUTO_ATTEMPTS = 3
@@ -110,7 +110,7 @@ class ConicSolver:
         if not self.problem.is_known:
             return with_zeros(raw)
         if self._was_cut_short(raw):
-            return with_gradient_bound(with_zeros(raw))
+            return with_bound(with_zeros(raw))
         return polish(raw)
 
     def _was_cut_short(self, raw: Solution) -> bool:

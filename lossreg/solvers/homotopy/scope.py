@@ -46,7 +46,7 @@ def kind_of(problem: Problem) -> Kind | str:
         return Kind.MAX_NORM if norms else Kind.L1
     if problem.least_squares and not fixed.covered.any():
         return Kind.RIDGE
-    if _is_curved(problem) or fixed.separable.l2.any():
+    if problem.is_curved or fixed.separable.l2.any():
         return "with lam on an L2 term, this path is curved"
     return Kind.KINKED_RIDGE
 
@@ -69,7 +69,7 @@ def as_path(problem: Problem, lam: float) -> tuple[Problem, float | None]:
             replace(penalty, separable=nothing.separable),
             Regularizer(penalty.separable),
         )
-    elif l1.any() or (_is_curved(problem) and not problem.least_squares):
+    elif l1.any() or (problem.is_curved and not problem.least_squares):
         varying, fixed = Regularizer(Separable(l1, zeros)), Regularizer(Separable(zeros, l2))
     else:
         varying, fixed = penalty, nothing
@@ -81,8 +81,3 @@ def is_fastest(problem: Problem) -> bool:
     return True
 
 
-def _is_curved(problem: Problem) -> bool:
-    loss = problem.loss
-    return not isinstance(loss, PiecewiseLoss) or any(
-        map(np.any, loss.pieces(problem.y).curvatures)
-    )

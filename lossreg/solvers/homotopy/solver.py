@@ -30,31 +30,32 @@ _PROCEDURE_ERROR = 1e-9  # How far LAR's correlations may be above lam, beside t
 
 
 def trace_path(problem: Problem, goal: Goal, tol: float, clock: Clock) -> Traced:
-    def is_optimal(lam: float, theta: Vector) -> bool:
-        proven = prove(Solution(problem, lam, theta, NAME), tol)
-        return proven.theta is theta and proven.is_within(tol)
-
     kind = kind_of(problem)
     assert isinstance(kind, Kind)
-    return trace(_VARIANTS[kind](problem), goal, is_optimal, clock)
+    certified = partial(_certified, problem, max(tol, Settings.auto().tol))
+    return trace(_VARIANTS[kind](problem), goal, certified, clock)
 
 
 def trace_procedure(problem: Problem, never_leave: bool) -> Traced:
     """LAR or forward stagewise: the lasso's loop under another rule."""
     assert problem.least_squares is not None
-    (weight, target), tol = problem.least_squares, Settings.auto().tol
+    weight, target = problem.least_squares
 
-    def is_sound(lam: float, theta: Vector) -> bool:
+    def certified(lam: float, theta: Vector) -> Vector | None:
         if lam == 0:
-            proven = prove(Solution(problem.plain(), 0.0, theta, NAME), tol)
-            return proven.theta is theta and proven.is_within(tol)
+            return _certified(problem.plain(), Settings.auto().tol, 0.0, theta)
         pull = np.abs((weight * (target - problem.fitted(theta))) @ problem.X)
         excess = pull - lam * problem.varying.separable.l1
-        held = np.abs(excess[theta != 0]) if never_leave else excess
-        return max(excess.max(), held.max(initial=0.0)) <= _PROCEDURE_ERROR * weight.sum()
+        worst = max(excess.max(), np.abs(excess[theta != 0]).max(initial=0.0) * never_leave)
+        return theta if worst <= _PROCEDURE_ERROR * weight.sum() else None
 
     variant = Variant(problem, NEVER_LEAVE if never_leave else RATCHET)
-    return trace(variant, Goal(Extent(progress=None)), is_sound, Clock(None))
+    return trace(variant, Goal(Extent(progress=None)), certified, Clock(None))
+
+
+def _certified(problem: Problem, tol: float, lam: float, theta: Vector) -> Vector | None:
+    proven = prove(Solution(problem, lam, theta, NAME), tol)
+    return proven.theta if proven.is_within(tol) else None
 
 
 def ridge_formula(problem: Problem, tol: float) -> "ridge.Ridge | partial[Vertices]":

@@ -12,7 +12,6 @@ from lossreg.solvers.homotopy.kernels.staircase import (
     CURVATURE,
     ON_INPUT,
     ON_OUTPUT,
-    OUTPUT,
     RATE,
     Elements,
 )
@@ -53,7 +52,7 @@ def bordered_system(
     block: Matrix, coupling: Coupling, elements: Elements, state: State
 ) -> Bordered:
     size, coefs = len(elements.index), elements.coefs
-    rows_are_inner, yielding = _elimination(elements, state)
+    rows_are_inner, yielding = _elimination(elements)
     inner, outer = ((coefs, size), (0, coefs))[:: 1 if rows_are_inner else -1]
     on_input, on_output = elements.shape[ON_INPUT], elements.shape[ON_OUTPUT]
     has_slot = (on_input == 0) | ((on_output != 0) & ~yielding)
@@ -91,7 +90,7 @@ def _lines(matrix: Matrix) -> Lines:
     return Lines(np.ascontiguousarray(matrix), none, none, np.empty(0))
 
 
-def _elimination(elements: Elements, state: State) -> tuple[bool, Mask]:
+def _elimination(elements: Elements) -> tuple[bool, Mask]:
     """Which side is inner, and which of its slanted lines are eliminated.
 
     An element whose gain is too high keeps a slot, unless there are too many such to hold.
@@ -103,8 +102,8 @@ def _elimination(elements: Elements, state: State) -> tuple[bool, Mask]:
         free = np.count_nonzero(elements.segment[~is_row] % 2 == 0)
         crowded = np.count_nonzero(slanted & is_row) > 2 * free + _SPARE_SLOTS
         return True, is_row & (crowded | (curvature <= _GAIN_LIMIT * elements.u_scale))
-    crowded = np.count_nonzero(slanted) > 2 * np.count_nonzero(is_row) + _SPARE_SLOTS
-    return False, ~is_row & (crowded | (_GAIN_LIMIT * curvature >= state.scale[OUTPUT]))
+    crowded = np.count_nonzero(slanted) > np.count_nonzero(is_row) + _SPARE_SLOTS
+    return False, ~is_row & crowded
 
 
 def _bordered_matrix(

@@ -17,6 +17,11 @@ from lossreg.solvers.homotopy.tracer import COLUMN_LIMIT, Batch, DefeatedError, 
 from lossreg.solvers.homotopy.variants import Variant
 from lossreg.solvers.settings import Clock, Extent
 
+Certified = Callable[[float, Vector], Vector | None]  # From a point, a proven optimum at that lam.
+
+_DRIFT = 1e-9  # A vertex this near to a proven optimum, relatively, is moved there.
+_PLUNGE = 1e-4  # A knot this far below the last is zero, if the edge ends in an exact fit:
+_EXACT_FIT = 1e-7  # one whose loss is this share of the objective at the last knot.
 _SAME_LAM = 1e-12  # Knots this close, relatively, are one.
 _NEARLY_DEPENDENT = 1e-6  # An eigenvalue of the correlations that is worth naming columns for.
 _DIAGNOSIS_LIMIT = 2000
@@ -40,10 +45,10 @@ class _OutOfTimeError(Exception):
 
 
 def trace(
-    variant: Variant, goal: Goal, is_optimal: Callable[[float, Vector], bool], clock: Clock
+    variant: Variant, goal: Goal, certified: Certified, clock: Clock
 ) -> Traced:
-    """``is_optimal(lam, theta)`` settles what the engine's own audit leaves in doubt."""
-    run = _Run(variant, goal, is_optimal, clock)
+    """``certified`` settles what the engine's own audit leaves in doubt."""
+    run = _Run(variant, goal, certified, clock)
     trouble, timed_out = None, False
     with goal.extent.bar(desc="path", unit=" knots") as run.bar:
         try:
@@ -68,10 +73,10 @@ class _Run:
         self,
         variant: Variant,
         goal: Goal,
-        is_optimal: Callable[[float, Vector], bool],
+        certified: Certified,
         clock: Clock,
     ) -> None:
-        self.variant, self.goal, self.is_optimal, self.clock = variant, goal, is_optimal, clock
+        self.variant, self.goal, self.certified, self.clock = variant, goal, certified, clock
         self.problem, self.lam_min = variant.problem, goal.extent.lam_min or 0.0
         self.stretches: list[Stretch] = []
 
@@ -88,17 +93,14 @@ class _Run:
             for batch in tracer.follow(course, self._vouch):
                 if self._add(batch):
                     return
-        last = self.stretches[-1]
         if tracer.outcome == loop.WALL and variant.may_become_infeasible:
             return
         # Along a last, endless edge the solution stands still, if it is optimal at lam = 0 too.
-        if tracer.outcome != loop.ENDED and not (
-            tracer.outcome == loop.RAY
-            and self.is_optimal(0.0, self._theta(last.support, last.values[-1]))
-        ):
+        _, support, values = self.stretches[-1]
+        if tracer.outcome != loop.ENDED and not self._holds(0.0, support, values[-1]):
             raise DefeatedError(tracer.in_play())
         end = self.lam_min if tracer.outcome == loop.ENDED else 0.0
-        self.stretches.append(Stretch(np.array([end]), last.support, last.values[-1:]))
+        self.stretches.append(Stretch(np.array([end]), support, values[-1:]))
 
     def curve(self) -> Polyline | None:
         if not self.stretches:
@@ -131,18 +133,30 @@ class _Run:
         theta[support] = values
         return np.clip(theta, self.problem.region.lower, self.problem.region.upper)
 
+    def _holds(self, lam: float, support: Indices, values: Vector) -> bool:
+        """Whether a point is optimal, once any drift of rounding is taken out of it, in place."""
+        self._poll()
+        if lam == np.inf:
+            return True
+        theta = self._theta(support, values)
+        proven = self.certified(float(lam), theta)
+        if proven is None or np.abs(proven - theta).max() > _DRIFT * np.abs(theta).max():
+            return False
+        if proven is not theta:
+            values[:] = np.where(values == 0, 0.0, proven[support])
+        return True
+
     def _vouch(self, batch: Batch, k: int) -> bool:
         """The gap is quadratic along an edge, so its ends and its middle bound it."""
         lambdas, ends = self.variant.lambdas(batch)[k - 1 : k + 1], batch.coefs[k - 1 : k + 1]
+        if lambdas[0] <= self.lam_min and k > 1:  # The path has ended already.
+            return False
         with np.errstate(divide="ignore"):
             middle = 1 / np.mean(1 / lambdas) if self.variant.reciprocal else np.mean(lambdas)
-        points = [(lambdas[1], ends[1]), (middle, ends.mean(axis=0))] + [(lambdas[0], ends[0])] * (
-            k == 1
-        )
-        self._poll()
-        return all(
-            lam == np.inf or self.is_optimal(float(lam), self._theta(batch.columns, values))
-            for lam, values in points
+        return (
+            self._holds(lambdas[1], batch.columns, ends[1])
+            and (k > 1 or self._holds(lambdas[0], batch.columns, ends[0]))
+            and self._holds(middle, batch.columns, ends.mean(axis=0))
         )
 
     def _add(self, batch: Batch) -> bool:
@@ -150,8 +164,13 @@ class _Run:
         if len(batch.t) < 2:
             return False
         lambdas, goal = self.variant.lambdas(batch), self.goal
-        used = batch.coefs.any(axis=0)
-        stretch = Stretch(lambdas, batch.columns[used], batch.coefs[:, used])
+        lambdas, unproven = self._ended_at_zero(lambdas, batch)
+        coefs = batch.coefs[: len(lambdas)]
+        used = coefs.any(axis=0)
+        stretch = Stretch(lambdas, batch.columns[used], coefs[:, used])
+        if unproven:
+            self.stretches += [stretch] * bool(len(lambdas))
+            raise DefeatedError(batch.columns)
         self.stretches = [*(self.stretches if goal.whole else self.stretches[-1:]), stretch]
         self.bar.set_postfix_str(f"lam={lambdas[-1]:.3g}", refresh=False)
         self.bar.update(len(lambdas) - 1)
@@ -159,6 +178,28 @@ class _Run:
         too_many = np.count_nonzero(last[: len(self.problem.region.units)]) > goal.extent.max_size
         too_far = goal.max_norm < math.inf and self.problem.norm(last) >= goal.max_norm
         return bool(too_many or too_far or lambdas[-1] <= self.lam_min)
+
+    def _ended_at_zero(self, lambdas: Vector, batch: Batch) -> tuple[Vector, bool]:
+        """The values down to the first that is zero, and whether that one had to be left out.
+
+        Rounding can hide a better optimum far away when ``lam`` is zero, so that point is always
+        proven. It can also turn the many ties of an exact fit into knots just above zero.
+        """
+        before = np.append(0.0, np.where(np.isfinite(lambdas), lambdas, 0.0)[:-1])
+        for k in np.flatnonzero(lambdas <= _PLUNGE * before).tolist():
+            if lambdas[k] == 0:
+                proven = self._holds(0.0, batch.columns, batch.coefs[k])
+                return lambdas[: k + proven], not proven
+            if self.lam_min or self.variant.reciprocal:
+                continue
+            start, end = batch.coefs[k - 1 : k + 1]
+            end = end + (end - start) * lambdas[k] / (lambdas[k - 1] - lambdas[k])
+            value, columns = self.problem.plain().value, batch.columns
+            exact_fit = _EXACT_FIT * value(self._theta(columns, start), lambdas[k - 1])
+            if value(self._theta(columns, end), 0.0) <= exact_fit and self._holds(0.0, columns, end):
+                batch.coefs[k] = end
+                return np.append(lambdas[:k], 0.0), False
+        return lambdas, False
 
     def _knots(self, vertices: Vertices) -> Indices:
         """The vertices at which the solution turns. The engine also stops where only multipliers do."""

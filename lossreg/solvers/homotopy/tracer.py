@@ -227,7 +227,7 @@ class Tracer:
     ) -> int:
         """How many of the first ``good`` vertices pass the audit."""
         excesses = np.zeros((good, len(self.index)))
-        u_sizes = np.maximum(self.space.u_sizes(log.inputs), 1e-100)
+        u_sizes = np.maximum.accumulate(self.space.u_sizes(log.inputs)) + 1e-100
         audit(elements, log, outputs[:good], u_sizes, excesses)
         doubtful = np.flatnonzero(~(excesses.max(axis=1) <= 1)).tolist()
         return next((k for k in doubtful if not vouch(k)), good)

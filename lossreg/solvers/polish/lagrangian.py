@@ -6,6 +6,7 @@ the pattern where it was misread, and updating the multipliers removes the smoot
 answer that takes a handful of steps. It works the same for every loss, penalty and constraint.
 """
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
@@ -15,7 +16,8 @@ from lossreg.arrays import EPS, Vector
 from lossreg.model.losses import KnownLoss
 from lossreg.model.pieces import walls
 from lossreg.model.problem import Problem
-from lossreg.results.certificate import Multipliers, gradient_multipliers, lower_bound
+from lossreg.results.certificate import lower_bound
+from lossreg.results.multipliers import Multipliers, read_multipliers
 from lossreg.results.solution import Solution
 from lossreg.roots import root
 from lossreg.solvers.polish.blocks import Block, BudgetBlock
@@ -25,17 +27,18 @@ from lossreg.solvers.polish.newton import TooLargeError, newton_move
 _WIDTHS = [1e-5, 1e-6, 1e-7, 1e-8, 1e-9, 1e-10, 1e-11, 1e-12, 1e-12, 1e-12]
 _STIFFEST = 1e-8  # The least step: a kink's curvature is at most the data's, divided by this.
 _DAMPING = 1e-4  # Times the width: keeps moves small along directions in which nothing changes.
-_STEPS_PER_WIDTH = 40
+_STEPS_PER_WIDTH = 40  # And two more for each coefficient, as a step may settle just one.
 _NEGLIGIBLE_DECREASE = 1e-22
 _MODEL_AGREEMENT = 1e-4  # A full step is exact if it leaves this share of the slope.
 _LONGEST_MOVE = 10.0
+_EXTENSION = 30.0
 _ZERO = 1e-14
 _TARGET_GAP = 1e-13
 
 
-def with_gradient_bound(solution: Solution) -> Solution:
+def with_bound(solution: Solution) -> Solution:
     problem, theta = solution.problem, solution.theta
-    guess = gradient_multipliers(problem, theta, solution.prices)
+    guess = read_multipliers(problem, solution.lam, theta, solution.prices)
     return replace(solution, bound=lower_bound(problem, solution.lam, theta, guess))
 
 
@@ -43,16 +46,16 @@ def prove(solution: Solution, tol: float) -> Solution:
     """The solution with a lower bound. It is changed only if it is not within ``tol`` as it is."""
     if not solution.problem.is_known:
         return solution
-    solution = with_gradient_bound(solution)
+    solution = with_bound(solution)
     if solution.is_within(tol) or solution.timed_out:
         return solution
-    polished = polish(solution)
+    polished = polish(solution, enough=lambda bound: replace(solution, bound=bound).is_within(tol / 100))
     kept = replace(solution, bound=polished.bound)
     return kept if kept.is_within(tol) else polished
 
 
-def polish(solution: Solution) -> Solution:
-    """The best point found from this one, with the best lower bound found."""
+def polish(solution: Solution, enough: Callable[[float], bool] = lambda bound: False) -> Solution:
+    """The best point found from this one, with the best lower bound found, or one that is enough."""
     lagrangian = _Lagrangian(solution.problem, solution.lam, solution.theta)
     found = []
     with suppress(TooLargeError, np.linalg.LinAlgError), np.errstate(over="ignore"):
@@ -61,9 +64,9 @@ def polish(solution: Solution) -> Solution:
             theta, guess = lagrangian.snapped(), lagrangian.multipliers()
             bound = lower_bound(solution.problem, solution.lam, theta, guess)
             found.append(replace(solution, theta=theta, bound=bound, prices=guess.prices))
-            if found[-1].is_within(_TARGET_GAP):
+            if found[-1].is_within(_TARGET_GAP) or enough(bound):
                 return found[-1]
-    found.append(with_gradient_bound(solution))
+    found.append(with_bound(solution))
     best = min(found, key=lambda each: (not each.is_feasible, each.value))
     return replace(best, bound=max(each.bound or 0.0 for each in found))
 
@@ -97,7 +100,9 @@ class _Lagrangian:
         ]
         self.budgets = [BudgetBlock(budget, n) for budget in region.budgets]
         self.blocks: list[Block | BudgetBlock] = [
-            *(self.rows, self.linear, self.separable),
+            self.rows,
+            self.separable,
+            *([self.linear] if len(region.rows.matrix) else []),
             *self.norms,
             *self.budgets,
         ]
@@ -107,7 +112,7 @@ class _Lagrangian:
         for block in self.blocks:
             block.smooth(self.room * width, self.room * _STIFFEST / self.mass)
         self.rows.smooth(max(width, _STIFFEST), 0.0)
-        for _ in range(_STEPS_PER_WIDTH):
+        for _ in range(_STEPS_PER_WIDTH + min(2 * len(self.theta), 10 * _STEPS_PER_WIDTH)):
             images = [block.image(self.theta) for block in self.blocks]
             slopes = self._slopes(images)
             gradient = sum(b.pull_back(s) for b, s in zip(self.blocks, slopes, strict=True))
@@ -152,14 +157,15 @@ class _Lagrangian:
 
         def rate(length: float) -> float:
             slopes = self._slopes([z + length * dz for z, dz in zip(images, moves, strict=True)])
-            return float(sum(slope @ dz for slope, dz in zip(slopes, moves, strict=True)))
+            total = float(sum(slope @ dz for slope, dz in zip(slopes, moves, strict=True)))
+            return total if abs(total) > _MODEL_AGREEMENT * decrease else 0.0
 
         if not decrease > _NEGLIGIBLE_DECREASE * self.scale:
             return None
-        longest = min(1.0, _LONGEST_MOVE * (1 + np.abs(self.theta).max()) / np.abs(move).max())
-        at_end = rate(longest)
-        if longest == 1 and abs(at_end) <= _MODEL_AGREEMENT * decrease:
-            return None
-        if at_end <= 0:
-            return longest
-        return root(rate, (0.0, -decrease), (longest, at_end), rtol=1e-10)
+        longest = _LONGEST_MOVE * (1 + np.abs(self.theta).max()) / np.abs(move).max()
+        low, length = (0.0, -decrease), min(longest, 1.0)
+        while (at_end := rate(length)) < 0 and length < longest:  # The damping held it back.
+            low, length = (length, at_end), min(longest, _EXTENSION * length)
+        if at_end > 0:
+            return root(rate, low, (length, at_end), rtol=1e-10)
+        return None if length == 1 and at_end == 0 else length

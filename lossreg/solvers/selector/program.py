@@ -9,6 +9,7 @@ from lossreg.arrays import Mask, Vector, power_of_two
 from lossreg.cvx import cp
 from lossreg.model.losses import PiecewiseLoss, SmoothLoss
 from lossreg.model.selector import SelectorProblem
+from lossreg.model.subgradient import slope_intervals
 from lossreg.solvers.conic.formulation import Formulation, between, scaffold
 
 
@@ -29,7 +30,8 @@ class Linearization:
     def around(cls, problem: SelectorProblem, theta: Vector, confined: bool) -> "Linearization":
         """If ``confined``, each row keeps to its piece of the loss, where this is exact."""
         loss, f = problem.loss, problem.fitted(theta)
-        pinned, low, high = problem.kinks(theta)
+        low, high = slope_intervals(problem, theta)
+        pinned = low < high
         lowest, highest = np.full(len(f), -np.inf), np.full(len(f), np.inf)
         if isinstance(loss, SmoothLoss):
             curvature = problem.weight * loss.derivatives(problem.y, f)[1]

@@ -4,6 +4,7 @@ Only the constraints that are nearly tight are written out. Leaving out the othe
 the optimum, so the bound holds for the whole program; the point is checked against all of them.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -18,7 +19,6 @@ from lossreg.model.regularizer import Regularizer
 from lossreg.model.selector import SelectorProblem
 from lossreg.model.separable import padded
 from lossreg.results.solution import Solution
-from lossreg.solvers.polish.lagrangian import polish
 from lossreg.solvers.selector.program import Linearization
 
 _NEARLY_TIGHT = 1e-3
@@ -36,8 +36,8 @@ class _NoLoss(PiecewiseLoss):
         return Pieces(breaks=[y], slopes=[0.0, 0.0], curvatures=[0.0, 0.0])
 
 
-def polish_program(solution: Solution, near: Linearization, pinned_slopes: Vector) -> Solution:
-    """The optimum of the program near a point, with a lower bound on its value."""
+def refine_program(solution: Solution, near: Linearization, pinned_slopes: Vector, refine: Callable[[Solution], Solution]) -> Solution:
+    """The point as ``refine`` leaves it, with a lower bound on the program's value."""
     problem, size = solution.problem, solution.problem.size
     assert isinstance(problem, SelectorProblem)
     thresholds, start = problem.thresholds(solution.lam), np.append(solution.theta, pinned_slopes)
@@ -46,12 +46,13 @@ def polish_program(solution: Solution, near: Linearization, pinned_slopes: Vecto
     unit = float(power_of_two(solution.value / mass if mass else 1.0))
     for _ in range(_ROUNDS):
         relaxed = _relaxed(problem, near, thresholds, columns, rows, unit)
-        found = polish(Solution(relaxed, 0.0, start, solution.solver))
+        found = refine(Solution(relaxed, 0.0, start, solution.solver))
         more_columns, more_rows = _tight(problem, near, thresholds, found.theta, 0.0)
         if not ((more_columns & ~columns).any() or (more_rows & ~rows).any()):
             break
         columns, rows = columns | more_columns, rows | more_rows
-    return replace(solution, theta=found.theta[:size], bound=unit * (found.bound or 0.0))
+    theta = solution.theta if found.theta is start else found.theta[:size]
+    return replace(solution, theta=theta, bound=unit * (found.bound or 0.0))
 
 
 def _tight(

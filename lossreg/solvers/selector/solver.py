@@ -10,8 +10,9 @@ from lossreg.errors import BackendError, InfeasibleError
 from lossreg.model.selector import SelectorProblem
 from lossreg.results.solution import Solution
 from lossreg.solvers.conic.solver import ConicSolver, with_zeros
+from lossreg.solvers.polish.lagrangian import polish, with_bound
 from lossreg.solvers.selector.program import Linearization, formulate
-from lossreg.solvers.selector.relaxation import polish_program
+from lossreg.solvers.selector.relaxation import refine_program
 from lossreg.solvers.settings import Clock, Settings
 
 _RELINEARIZATIONS = 40
@@ -39,7 +40,7 @@ class ProgramSolver(ConicSolver):
             return replace(raw, bound=0.0)
         values = None if self.pinned_slopes is None else self.pinned_slopes.value
         slopes = self.near.slopes[0] if values is None else np.clip(values, *self.near.slopes)
-        return polish_program(raw, self.near, slopes)
+        return refine_program(raw, self.near, slopes, polish)
 
 
 def global_linearization(problem: SelectorProblem) -> Linearization:
@@ -54,9 +55,13 @@ def prove_selector(solution: Solution, tol: float) -> Solution:
         return replace(solution, is_local=True)
     if not problem.is_known:
         return solution
-    polished = polish_program(solution, global_linearization(problem), np.empty(0))
-    kept = replace(solution, bound=polished.bound)
-    return kept if kept.is_within(tol) else polished
+    near, none = global_linearization(problem), np.empty(0)
+    for refine in (with_bound, polish):
+        refined = refine_program(solution, near, none, refine)
+        kept = replace(solution, bound=refined.bound)
+        if kept.is_within(tol) or solution.timed_out:
+            return kept
+    return refined
 
 
 class LocalSolver:

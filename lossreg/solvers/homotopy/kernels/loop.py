@@ -111,12 +111,14 @@ def walk(system: Any, elements: Elements, state: State, log: Log, events: int) -
 @kernel
 def _cross(elements: Elements, state: State, e: int, side: int, to: int) -> None:
     """Move an element on to a segment, and exactly to the corner."""
+    was_pinned = elements.segment[e] % 2 == 1
     place(elements, e, to)
     shape, axis, t = elements.shape, np.int64(elements.axis[e]), state.clock[T]
-    end = LOW if side == 1 else HIGH
-    value = shape[end, e] + shape[end + 1, e] * t
-    if abs(value) < np.inf:
-        state.point[axis, e] = value
+    if was_pinned:  # Its z is the corner's already.
+        axis = INPUT if e < elements.coefs else OUTPUT
+    else:
+        end = LOW if side == 1 else HIGH
+        state.point[axis, e] = shape[end, e] + shape[end + 1, e] * t
     rest = (
         shape[CONSTANT, e] + shape[RATE, e] * t - shape[ON_INPUT + axis, e] * state.point[axis, e]
     )

@@ -51,14 +51,14 @@ def next_event(
         tied = 0
         for k in range(count):
             slack, rate = approach(elements, state, state.ties[k] // 2, state.ties[k] % 2, dt)
-            tied += slack <= limit * rate
+            tied += slack / rate <= limit
         if tied > 1:
             _draw_shifts(elements, state)
     chosen, least, step, tied = 2 * NOTHING, np.inf, 0.0, 0
     for k in range(count):
         e, side = state.ties[k] // 2, state.ties[k] % 2
         slack, rate = approach(elements, state, e, side, dt)
-        if slack <= limit * rate:
+        if slack / rate <= limit:
             tied += 1
             if tied == 1 or state.epsilon[side, e] / rate < least:
                 chosen, least = state.ties[k], state.epsilon[side, e] / rate

@@ -1,0 +1,51 @@
+"""Choosing the slopes of the rows that sit on a kink of the loss."""
+
+import numpy as np
+
+from lossreg.arrays import EPS, Matrix, Vector, dense
+from lossreg.model.losses import KnownLoss, PiecewiseLoss
+from lossreg.model.problem import Problem
+
+ON_KINK = 1e-10  # A fitted value, which is of order 1, is on a kink if it is this close.
+_ROUNDS = 30
+_UNKNOWNS_LIMIT = 3000
+
+
+def slope_intervals(problem: Problem, theta: Vector) -> tuple[Vector, Vector]:
+    """The least and the greatest slope of each row's weighted loss. They differ on a kink."""
+    loss, f = problem.loss, problem.fitted(theta)
+    assert isinstance(loss, KnownLoss)
+    reach = ON_KINK + problem.fit_rounding(theta)
+    if isinstance(loss, PiecewiseLoss) and not problem.is_curved:
+        pieces = loss.pieces(problem.y).times(problem.weight)
+        return pieces.derivative(f - reach), pieces.derivative(f + reach)
+    slopes = problem.weight * loss.derivative(problem.y, f)
+    return slopes, slopes
+
+
+def choose_slopes(X: Matrix, intervals: tuple[Vector, Vector], low: Vector, high: Vector) -> Vector:
+    """Slopes ``u`` within their intervals that put ``u @ X`` between ``low`` and ``high``, or near.
+
+    By bounded least squares, on the columns that turn out to matter.
+    """
+    slopes, on_kink = np.clip(0.0, *intervals), intervals[0] < intervals[1]
+    if not 0 < np.count_nonzero(on_kink) <= _UNKNOWNS_LIMIT:
+        return slopes
+    from scipy.optimize import lsq_linear
+
+    rows, settled = X[on_kink], np.where(on_kink, 0.0, slopes) @ X
+    watched, exact = low == high, low == high
+    for _ in range(_ROUNDS):
+        if watched.any():
+            loose = watched & ~exact
+            matrix = np.hstack([dense(rows[:, watched]).T, -np.eye(watched.sum())[:, loose[watched]]])
+            box = [np.append(ends[on_kink], sides[loose]) for ends, sides in zip(intervals, (low, high), strict=True)]
+            target = (np.where(exact, low, 0.0) - settled)[watched]
+            found = lsq_linear(matrix, target, box, "bvls", EPS, max_iter=5 * matrix.shape[1])
+            slopes[on_kink] = found.x[: rows.shape[0]]
+        gradient = settled + slopes[on_kink] @ rows
+        outside = ((gradient < low) | (gradient > high)) & ~watched
+        watched = watched | outside
+        if not outside.any() or np.count_nonzero(watched) > _UNKNOWNS_LIMIT:
+            break
+    return slopes
