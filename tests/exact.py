@@ -32,7 +32,11 @@ class Case:
         self.y = target_for(self.loss, self.y)
         self.w = np.ones(self.X.shape[1]) if self.weights is None else self.weights
         self.name = self.penalty.split()[0]
-        term = lr.Dantzig(weights=self.w) if self.name == "Dantzig" else PENALTIES[self.name][0](self.w)
+        term = (
+            lr.Dantzig(weights=self.w)
+            if self.name == "Dantzig"
+            else PENALTIES[self.name][0](self.w)
+        )
         self.objective = self.loss + lr.lam * term
         if "+" in self.penalty:
             self.objective += RIDGE * lr.L2()
@@ -46,7 +50,9 @@ class Case:
     def value(self, lam, coef, intercept):
         if self.name == "Dantzig":
             return self.w @ np.abs(coef)
-        loss = loss_value(self.loss, self.X, self.y, coef, intercept, self.data.get("sample_weight"))
+        loss = loss_value(
+            self.loss, self.X, self.y, coef, intercept, self.data.get("sample_weight")
+        )
         ridge = RIDGE * coef @ coef if "+" in self.penalty else 0.0
         return loss + ridge + lam * PENALTIES[self.name][1](coef, self.w)
 
@@ -57,7 +63,10 @@ class Case:
             return error * np.sum(self.w[coef != 0] / np.abs(self.X[:, coef != 0]).max(axis=0))
         here = self.value(lam, coef, intercept)
         rows = np.arange(len(self.y)) % 2 * 2 - 1
-        moved = [self.value(lam, coef, intercept + error * way) for way in (1, -1, rows, -rows, np.sign(self.y - intercept - self.X @ coef) * -1)]
+        moved = [
+            self.value(lam, coef, intercept + error * way)
+            for way in (1, -1, rows, -rows, np.sign(self.y - intercept - self.X @ coef) * -1)
+        ]
         return max(moved) - here + len(self.y) * (100 * error) ** 2
 
     def assert_feasible(self, lam, coef, intercept):
@@ -100,7 +109,11 @@ def assert_optimal(case, path):
         case.assert_feasible(lam, coef, intercept)
         value = case.value(lam, coef, intercept)
         excess = value - bounds[lam] - GAP * value
-        assert excess <= 0 or excess <= case.rounding(lam, coef, intercept), (lam, value, bounds[lam])
+        assert excess <= 0 or excess <= case.rounding(lam, coef, intercept), (
+            lam,
+            value,
+            bounds[lam],
+        )
 
 
 def with_options(loss, penalty, X, y, rng):
@@ -115,7 +128,9 @@ def with_options(loss, penalty, X, y, rng):
     if rng.random() < 0.5:
         weights = rng.choice([0.0, 0.5, 1.0, 2.0], p, p=[0.1, 0.3, 0.3, 0.3])
     if rng.random() < 0.5:
-        size = np.abs(case.y).mean() / np.maximum(X.std(axis=0), 1e-3 * np.abs(X).max(axis=0) + 1e-9)
+        size = np.abs(case.y).mean() / np.maximum(
+            X.std(axis=0), 1e-3 * np.abs(X).max(axis=0) + 1e-9
+        )
         lower = rng.choice([-np.inf, -0.3, 0.0, 0.05], p, p=[0.35, 0.3, 0.3, 0.05])
         bounds = size * lower, size * rng.choice([0.2, 0.5, np.inf], p)
     return Case(loss, penalty, X, y, weights, bounds, rng.random() < 0.3, data)

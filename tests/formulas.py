@@ -9,7 +9,9 @@ import lossreg as lr
 LOSSES = {
     lr.Squared(): lambda y, f: (y - f) ** 2,
     lr.Absolute(): lambda y, f: np.abs(y - f),
-    lr.Huber(0.7): lambda y, f: np.where(np.abs(y - f) <= 0.7, (y - f) ** 2, 1.4 * np.abs(y - f) - 0.49),
+    lr.Huber(0.7): lambda y, f: np.where(
+        np.abs(y - f) <= 0.7, (y - f) ** 2, 1.4 * np.abs(y - f) - 0.49
+    ),
     lr.Quantile(0.3): lambda y, f: np.maximum(0.3 * (y - f), -0.7 * (y - f)),
     lr.Poisson(): lambda y, f: np.exp(f) - y * f + xlogy(y, y) - y,
     lr.Hinge(): lambda y, f: np.maximum(0, 1 - y * f),
@@ -29,7 +31,10 @@ def pairs_of(p):
 
 def group_lasso(coef, w):
     groups = pairs_of(len(coef))
-    return sum(w[2 * g] * np.sqrt(np.sum(groups == g)) * np.linalg.norm(coef[groups == g]) for g in set(groups))
+    return sum(
+        w[2 * g] * np.sqrt(np.sum(groups == g)) * np.linalg.norm(coef[groups == g])
+        for g in set(groups)
+    )
 
 
 # By name: the term for given column weights, and its value.

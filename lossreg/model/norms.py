@@ -65,7 +65,9 @@ class MaxNorm(Norm):
     def at_top(self, coef: Vector) -> Mask:
         """The entries that attain the maximum, along the last axis."""
         heights = self.weights * np.abs(coef)
-        return self.covered & (heights >= (1 - _LEVEL) * heights.max(axis=-1, keepdims=True, initial=0))
+        return self.covered & (
+            heights >= (1 - _LEVEL) * heights.max(axis=-1, keepdims=True, initial=0)
+        )
 
     def slope_box(self, coef: Vector) -> tuple[Vector, Vector]:
         reach = self.weights * self.at_top(coef)

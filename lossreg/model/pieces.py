@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from lossreg.arrays import Vector
+from lossreg.arrays import Indices, Vector
 from lossreg.model.response import Response
 
 _NO_SMOOTHING = 1e-100
@@ -35,6 +35,10 @@ class Pieces:
         low = np.where(np.greater(self.curvatures[0], 0), -np.inf, self.slopes[0])
         high = np.where(np.greater(self.curvatures[-1], 0), np.inf, self.slopes[-1])
         return low, high
+
+    def piece_at(self, z: Vector) -> Indices:
+        """The piece that each ``z`` is on; at a break, the lower."""
+        return sum((z > point for point in self.breaks), np.zeros(len(z), np.intp))
 
     def derivative(self, z: Vector) -> Vector:
         """A subgradient at ``z``."""

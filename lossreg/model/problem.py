@@ -142,7 +142,9 @@ class Problem:
     def is_curved(self) -> bool:
         """False for a loss that is made of linear pieces alone."""
         loss = self.loss
-        return not isinstance(loss, PiecewiseLoss) or any(map(np.any, loss.pieces(self.y).curvatures))
+        return not isinstance(loss, PiecewiseLoss) or any(
+            map(np.any, loss.pieces(self.y).curvatures)
+        )
 
     def penalty(self, lam: float) -> Regularizer:
         return self.fixed + self.varying.times(lam)

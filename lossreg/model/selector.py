@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lossreg.arrays import EPS, Mask, Vector, dense, power_of_two
-from lossreg.model.losses import KnownLoss, PiecewiseLoss
+from lossreg.arrays import EPS, Vector, power_of_two
+from lossreg.model.losses import KnownLoss
 from lossreg.model.problem import Problem
 from lossreg.model.region import Violation
 from lossreg.model.separable import Separable

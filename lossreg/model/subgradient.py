@@ -38,8 +38,13 @@ def choose_slopes(X: Matrix, intervals: tuple[Vector, Vector], low: Vector, high
     for _ in range(_ROUNDS):
         if watched.any():
             loose = watched & ~exact
-            matrix = np.hstack([dense(rows[:, watched]).T, -np.eye(watched.sum())[:, loose[watched]]])
-            box = [np.append(ends[on_kink], sides[loose]) for ends, sides in zip(intervals, (low, high), strict=True)]
+            matrix = np.hstack(
+                [dense(rows[:, watched]).T, -np.eye(watched.sum())[:, loose[watched]]]
+            )
+            box = [
+                np.append(ends[on_kink], sides[loose])
+                for ends, sides in zip(intervals, (low, high), strict=True)
+            ]
             target = (np.where(exact, low, 0.0) - settled)[watched]
             found = lsq_linear(matrix, target, box, "bvls", EPS, max_iter=5 * matrix.shape[1])
             slopes[on_kink] = found.x[: rows.shape[0]]

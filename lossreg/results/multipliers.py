@@ -27,7 +27,9 @@ def priced(problem: Problem, lam: float, prices: tuple[float, ...]) -> tuple[Reg
     return penalty, allowance
 
 
-def read_multipliers(problem: Problem, lam: float, theta: Vector, prices: tuple[float, ...]) -> Multipliers:
+def read_multipliers(
+    problem: Problem, lam: float, theta: Vector, prices: tuple[float, ...]
+) -> Multipliers:
     """Those that the optimality conditions imply, if ``theta`` is optimal to rounding error.
 
     Rows on a kink and tight linear constraints have a choice of multiplier. It is made so that the
@@ -36,18 +38,30 @@ def read_multipliers(problem: Problem, lam: float, theta: Vector, prices: tuple[
     region, penalty, n = problem.region, priced(problem, lam, prices)[0], len(problem.y)
     own = np.array(penalty.separable.slope_box(theta, region.lower, region.upper))
     boxes = [np.array(norm.slope_box(theta)) for norm in penalty.norms]
-    (low, high), X, intervals = own + sum(boxes), problem.X, np.array(slope_intervals(problem, theta))
+    (low, high), X, intervals = (
+        own + sum(boxes),
+        problem.X,
+        np.array(slope_intervals(problem, theta)),
+    )
     rows = region.rows
     if len(rows.matrix):
-        values, reach = rows.matrix @ theta, ON_KINK * (np.abs(rows.matrix) @ np.abs(theta) + region.room.min())
-        pressed = [np.where(values <= rows.lower + reach, -np.inf, 0.0), np.where(values >= rows.upper - reach, np.inf, 0.0)]
+        values, reach = (
+            rows.matrix @ theta,
+            ON_KINK * (np.abs(rows.matrix) @ np.abs(theta) + region.room.min()),
+        )
+        pressed = [
+            np.where(values <= rows.lower + reach, -np.inf, 0.0),
+            np.where(values >= rows.upper - reach, np.inf, 0.0),
+        ]
         X, intervals = stack_rows([X, rows.matrix]), np.hstack([intervals, pressed])
     extended = X
     if len(boxes) == 1 and np.any(intervals[0] < intervals[1]):
         # Within its box, a norm's slopes are tied by one equation: they sum to its value.
         tied = (boxes[0][0] < boxes[0][1]) & (theta != 0)
         if tied.any():
-            total = np.sort(own[:, tied] * theta[tied], axis=0).sum(axis=1) + penalty.norms[0].value(theta)
+            total = np.sort(own[:, tied] * theta[tied], axis=0).sum(axis=1) + penalty.norms[
+                0
+            ].value(theta)
             extended = stack_rows([X.T, (X @ (tied * theta))[None, :]]).T
             low, high = np.append(low, total[0]), np.append(high, total[1])
     slopes = choose_slopes(extended, (intervals[0], intervals[1]), -high, -low)

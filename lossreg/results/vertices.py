@@ -9,7 +9,7 @@ import numpy as np
 from lossreg.arrays import Indices, Table, Vector
 
 
-class Stretch(NamedTuple):
+class Patch(NamedTuple):
     """Consecutive vertices: one row of ``values`` for each, on the entries ``support``."""
 
     lambdas: Vector
@@ -27,30 +27,30 @@ class Vertices:
     size: int
 
     @classmethod
-    def join(cls, stretches: Sequence[Stretch], size: int) -> "Vertices":
-        used = [stretch.values.any(axis=0) for stretch in stretches]
+    def join(cls, patches: Sequence[Patch], size: int) -> "Vertices":
+        used = [patch.values.any(axis=0) for patch in patches]
         support = np.unique(
-            np.concatenate([s.support[kept] for s, kept in zip(stretches, used, strict=True)])
+            np.concatenate([s.support[kept] for s, kept in zip(patches, used, strict=True)])
         )
-        lambdas = np.concatenate([stretch.lambdas for stretch in stretches])
+        lambdas = np.concatenate([patch.lambdas for patch in patches])
         values, start = np.zeros((len(lambdas), len(support))), 0
-        for stretch, kept in zip(stretches, used, strict=True):
-            rows = values[start : start + len(stretch.lambdas)]
-            rows[:, np.searchsorted(support, stretch.support[kept])] = stretch.values[:, kept]
+        for patch, kept in zip(patches, used, strict=True):
+            rows = values[start : start + len(patch.lambdas)]
+            rows[:, np.searchsorted(support, patch.support[kept])] = patch.values[:, kept]
             start += len(rows)
         return cls(lambdas, support, values, size)
 
     @classmethod
     def of_points(cls, points: Sequence[tuple[float, Vector]]) -> "Vertices":
-        stretches = [
-            Stretch(np.array([lam]), np.flatnonzero(theta), theta[None, theta != 0])
+        patches = [
+            Patch(np.array([lam]), np.flatnonzero(theta), theta[None, theta != 0])
             for lam, theta in points
         ]
-        return cls.join(stretches, len(points[0][1]))
+        return cls.join(patches, len(points[0][1]))
 
     @property
-    def stretch(self) -> Stretch:
-        return Stretch(self.lambdas, self.support, self.values)
+    def patch(self) -> Patch:
+        return Patch(self.lambdas, self.support, self.values)
 
     def take(self, rows: Indices | slice) -> "Vertices":
         return Vertices(self.lambdas[rows], self.support, self.values[rows], self.size)

@@ -211,7 +211,7 @@ class Chooser:
                 self.tol,
                 clock,
             )
-            points = Vertices.join([points.stretch, more.stretch], problem.size)
+            points = Vertices.join([points.patch, more.patch], problem.size)
         return Curve(grid.within_size(problem, points, extent))
 
     def _first_point(self, problem: Problem, solve: grid.Solve, clock: Clock) -> Solution:

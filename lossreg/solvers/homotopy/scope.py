@@ -79,5 +79,3 @@ def as_path(problem: Problem, lam: float) -> tuple[Problem, float | None]:
 def is_fastest(problem: Problem) -> bool:
     """For a single solution: whether tracing the path to it beats a CVXPY backend."""
     return True
-
-

@@ -15,19 +15,20 @@ _ROUNDING = 1e-14  # A violation this small, beside the lengths of its factors, 
 
 
 class Screen:
-    """``fences`` holds, for each family of elements, the shape of their segments at rest."""
+    """``fences`` holds, for each family of elements, the ends of their segments at rest."""
 
-    def __init__(self, space: Space, fences: list[Table], inputs: Vector) -> None:
+    def __init__(self, space: Space, fences: list[Table], inputs: Vector, t: float) -> None:
         self.space, self.fences = space, fences
         problem = space.problem
         self.X, self.weight = problem.X, problem.weight
         self.lengths = np.maximum(problem.data.design.size, 1e-100) * np.sqrt(self.weight.sum())
         self.outputs = [residual[0] @ self.X for residual in space.residuals(inputs[None, :])]
-        self.slacks: list[Vector] = []
+        self.start(t)
 
-    def first_contact(self, outside: Indices) -> float:
+    def first_contact(self) -> float:
+        outside = np.delete(np.arange(len(self.lengths)), self.space.columns)
         pairs = zip(self.fences, self.outputs, strict=True)
-        return max(first_contact(fence[:4, outside], output[outside]) for fence, output in pairs)
+        return max(first_contact(fence[:, outside], output[outside]) for fence, output in pairs)
 
     def start(self, t: float) -> None:
         self.slacks = self.earlier = self._slacks(self.outputs, t)
@@ -37,7 +38,7 @@ class Screen:
         distance = np.full(len(self.lengths), np.inf)
         for now, before, scale in zip(self.slacks, self.earlier, self._scales(), strict=True):
             with np.errstate(invalid="ignore"):
-                distance = np.fmin(distance, np.fmin(now, 2 * now - before) / scale)
+                distance = np.fmin(distance, np.fmin(now, now + (now - before) / 2) / scale)
         distance[kept] = -np.inf
         count = min(count + len(kept), len(distance))
         chosen = np.argpartition(distance, count - 1)[:count]
@@ -59,11 +60,13 @@ class Screen:
             doubtful = np.minimum(self.slacks[k], slacks[k]) < straying * self.lengths
             doubtful[self.space.columns] = False
             suspects = np.flatnonzero(doubtful)
-            room = slack(
-                self.fences[k][:4, suspects], self._products(residuals, suspects), t[:, None]
-            )
-            rounding = _ROUNDING * np.outer(self._length(residuals), self.lengths[suspects])
-            broken = room < -np.maximum(rounding, _ROUNDING * self.space.u_scale[0])
+            fence, products = self.fences[k][:, suspects], self._products(residuals, suspects)
+            # An output that stays within its narrowest fence needs no closer look.
+            extremes = np.stack([products.min(axis=0), products.max(axis=0)])
+            close = (slack(fence, extremes, t.min()) < 0).any(axis=0)
+            suspects, room = suspects[close], slack(fence[:, close], products[:, close], t[:, None])
+            rounding = np.outer(self._length(residuals), self.lengths[suspects])
+            broken = room < -_ROUNDING * np.maximum(rounding, self.space.u_scale[0])
             broken[0] = False
             if broken.any():
                 good = min(good, int(np.argmax(broken.any(axis=1))))

@@ -54,7 +54,16 @@ def trace_procedure(problem: Problem, never_leave: bool) -> Traced:
 
 
 def _certified(problem: Problem, tol: float, lam: float, theta: Vector) -> Vector | None:
+    """The point if it is optimal, or else its polish with the same zeros and bounds, if that is."""
     proven = prove(Solution(problem, lam, theta, NAME), tol)
+    if proven.theta is not theta and proven.is_within(tol):
+        region = problem.region
+        held = (theta == 0) | (theta == region.lower) | (theta == region.upper)
+        held[len(region.units) :] = False
+        if np.any(proven.theta[held] != theta[held]):
+            lower, upper = (np.where(held, theta, side) for side in (region.lower, region.upper))
+            narrowed = problem.within(replace(region, lower=lower, upper=upper))
+            proven = replace(proven, theta=prove(Solution(narrowed, lam, theta, NAME), tol).theta)
     return proven.theta if proven.is_within(tol) else None
 
 

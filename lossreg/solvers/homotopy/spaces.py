@@ -12,7 +12,7 @@ from lossreg.arrays import Indices, Matrix, Table, Vector, dense, scale_rows
 from lossreg.model.problem import Problem
 from lossreg.solvers.homotopy.kernels.staircase import Elements
 from lossreg.solvers.homotopy.kernels.state import State
-from lossreg.solvers.homotopy.systems import bordered_system, cholesky_system, coupling_of
+from lossreg.solvers.homotopy.systems import Carried, bordered_system, cholesky_system, coupling_of
 
 
 class Space(ABC):
@@ -27,12 +27,12 @@ class Space(ABC):
         self.columns: Indices = np.empty(0, np.intp)
         self.block: Matrix = None
 
-    def select(self, columns: Indices) -> Indices:
-        """Work on these columns from now on. Returns the elements of the working set."""
+    def select(self, columns: Indices) -> None:
+        """Work on these columns from now on. ``index`` holds the elements of the working set."""
         if self.block is None or not np.array_equal(columns, self.columns):
             X = self.problem.X
             self._load(columns, X if len(columns) == self.coefs else X[:, columns])
-        return np.concatenate([columns, self.coefs + self._rows()])
+        self.index = np.concatenate([columns, self.coefs + self._rows()])
 
     def _load(self, columns: Indices, block: Matrix) -> None:
         self.columns, self.block = columns, block
@@ -41,7 +41,7 @@ class Space(ABC):
     def _rows(self) -> Indices: ...
 
     @abstractmethod
-    def system(self, elements: Elements, state: State) -> Any: ...
+    def system(self, elements: Elements, state: State, carried: Carried | None) -> Any: ...
 
     @abstractmethod
     def outputs(self, inputs: Table) -> Table:
@@ -74,12 +74,12 @@ class RowSpace(Space):
     def _rows(self) -> Indices:
         return np.arange(len(self.problem.y))
 
-    def system(self, elements: Elements, state: State) -> Any:
-        return bordered_system(self.block, self.coupling, elements, state)
+    def system(self, elements: Elements, state: State, carried: Carried | None) -> Any:
+        return bordered_system(self.block, self.coupling, elements, state, carried)
 
     def outputs(self, inputs: Table) -> Table:
         width = len(self.columns)
-        return np.hstack([-inputs[:, width:] @ self.block, inputs[:, :width] @ self.block.T])
+        return np.hstack([-(inputs[:, width:] @ self.block), inputs[:, :width] @ self.block.T])
 
     def residuals(self, inputs: Table) -> list[Table]:
         return [-inputs[:, len(self.columns) :]]
@@ -116,7 +116,7 @@ class GramSpace(Space):
     def _rows(self) -> Indices:
         return np.empty(0, np.intp)
 
-    def system(self, elements: Elements, state: State) -> Any:
+    def system(self, elements: Elements, state: State, carried: Carried | None) -> Any:
         return cholesky_system(self.gram, elements, state)
 
     def outputs(self, inputs: Table) -> Table:
@@ -150,8 +150,8 @@ class SelectorSpace(GramSpace):
     def _rows(self) -> Indices:
         return self.columns
 
-    def system(self, elements: Elements, state: State) -> Any:
-        return bordered_system(self.gram, self.coupling, elements, state)
+    def system(self, elements: Elements, state: State, carried: Carried | None) -> Any:
+        return bordered_system(self.gram, self.coupling, elements, state, carried)
 
     def outputs(self, inputs: Table) -> Table:
         coefs, rows = np.hsplit(inputs, 2)

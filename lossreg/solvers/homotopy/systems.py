@@ -1,15 +1,18 @@
-"""Fresh factorizations, from which the kernels' updates start."""
+"""The factorizations from which the kernels' updates start."""
+
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 from scipy.linalg import lapack
 
-from lossreg.arrays import Mask, Matrix, Table, dense, scale_rows
+from lossreg.arrays import Indices, Mask, Matrix, Table, Vector, dense, scale_rows
 from lossreg.solvers.homotopy.kernels.bordered import WORK_ROWS, Bordered
 from lossreg.solvers.homotopy.kernels.cholesky import Cholesky
 from lossreg.solvers.homotopy.kernels.coupling import Coupling, Lines
 from lossreg.solvers.homotopy.kernels.staircase import (
     CURVATURE,
+    INPUT,
     ON_INPUT,
     ON_OUTPUT,
     RATE,
@@ -48,25 +51,38 @@ def coupling_of(block: Matrix) -> Coupling:
     return Coupling(_lines(block.T), _lines(block), block.shape[1])
 
 
+class Carried(NamedTuple):
+    """A system that is up to date with the current vertex, and the elements that it was built on."""
+
+    system: Any
+    index: Indices
+
+
 def bordered_system(
-    block: Matrix, coupling: Coupling, elements: Elements, state: State
+    block: Matrix, coupling: Coupling, elements: Elements, state: State, carried: Carried | None
 ) -> Bordered:
+    """Elements without a slot may come and go, so an inverse outlives its working set."""
     size, coefs = len(elements.index), elements.coefs
     rows_are_inner, yielding = _elimination(elements)
     inner, outer = ((coefs, size), (0, coefs))[:: 1 if rows_are_inner else -1]
-    on_input, on_output = elements.shape[ON_INPUT], elements.shape[ON_OUTPUT]
-    has_slot = (on_input == 0) | ((on_output != 0) & ~yielding)
-    has_slot |= np.arange(size) == state.drive[HINGE]
-    matrix = _bordered_matrix(
-        block if rows_are_inner else -block.T, inner, outer, has_slot, elements, state
-    )
-    count = len(matrix)
-    capacity = min(count + count // 2 + _SPARE_SLOTS, size + 3)
+    if carried is not None and (carried.system.inner[0] > 0) == rows_are_inner:
+        old, count = carried.system, carried.system.count[0]
+        order = np.searchsorted(elements.index, carried.index[old.order[1:count]])
+        inverse = old.inverse[:count, :count]
+    else:
+        on_input, on_output = elements.shape[ON_INPUT], elements.shape[ON_OUTPUT]
+        has_slot = (on_input == 0) | ((on_output != 0) & ~yielding)
+        has_slot |= np.arange(size) == state.drive[HINGE]
+        to_inner = block if rows_are_inner else -block.T
+        matrix = _bordered_matrix(to_inner, inner, outer, has_slot, elements, state)
+        order, count = np.flatnonzero(has_slot), len(matrix)
+        inverse = _scaled_inverse(matrix, state.scale[INPUT, order])
+    capacity = min(count + count // 4 + _SPARE_SLOTS, size + 3)
     system = Bordered(
         coupling,
         np.empty((capacity, capacity)),
         np.zeros(capacity, np.intp),
-        has_slot * np.cumsum(has_slot),
+        np.zeros(size, np.intp),
         np.array([count]),
         inner,
         outer,
@@ -75,8 +91,8 @@ def bordered_system(
         np.zeros(2),
         np.zeros((WORK_ROWS, capacity)),
     )
-    system.order[1:count] = np.flatnonzero(has_slot)
-    system.inverse[:count, :count] = _equilibrated_inverse(matrix)
+    system.order[1:count], system.slot[order] = order, np.arange(1, count)
+    system.inverse[:count, :count] = inverse
     return system
 
 
@@ -145,12 +161,12 @@ def _bordered_matrix(
     return matrix
 
 
-def _equilibrated_inverse(matrix: Table) -> Table:
-    sizes = np.abs(matrix)
-    if not (sizes.any(axis=0).all() and sizes.any(axis=1).all()):
+def _scaled_inverse(matrix: Table, sizes: Vector) -> Table:
+    """``sizes`` are the usual sizes of the unknowns after ``t``, which gets the least that matters."""
+    terms, by_t = (np.abs(matrix[:, 1:]) * sizes).max(axis=1, initial=0.0), np.abs(matrix[:, 0])
+    both = (terms > 0) & (by_t > 0)
+    columns = np.append(np.min(terms[both] / by_t[both]) if both.any() else 1.0, sizes)
+    rows = np.maximum(terms, by_t * columns[0])
+    if not rows.all():
         raise np.linalg.LinAlgError
-    # The column of t has units of its own, so it is scaled first.
-    first = np.append(sizes[:, 0].max() or 1.0, np.ones(len(matrix) - 1))
-    rows = (sizes / first).max(axis=1)[:, None]
-    columns = (sizes / rows).max(axis=0)
-    return np.linalg.inv(matrix / rows / columns) / columns[:, None] / rows.T
+    return np.linalg.inv(matrix * columns / rows[:, None]) * columns[:, None] / rows

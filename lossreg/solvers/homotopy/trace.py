@@ -7,19 +7,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lossreg.arrays import Indices, Vector, dense
+from lossreg.arrays import Indices, Table, Vector, dense
 from lossreg.model.problem import Problem
 from lossreg.results.curves import Polyline
-from lossreg.results.vertices import Stretch, Vertices
+from lossreg.results.vertices import Patch, Vertices
+from lossreg.solvers.homotopy.course import Batch, DefeatedError
 from lossreg.solvers.homotopy.kernels import loop
 from lossreg.solvers.homotopy.kernels.audit import find_corners
-from lossreg.solvers.homotopy.tracer import COLUMN_LIMIT, Batch, DefeatedError, Tracer
+from lossreg.solvers.homotopy.tracer import COLUMN_LIMIT, Tracer
 from lossreg.solvers.homotopy.variants import Variant
 from lossreg.solvers.settings import Clock, Extent
 
-Certified = Callable[[float, Vector], Vector | None]  # From a point, a proven optimum at that lam.
+Certified = Callable[[float, Vector], Vector | None]  # A proven optimum with the same zeros.
 
-_DRIFT = 1e-9  # A vertex this near to a proven optimum, relatively, is moved there.
+_DRIFT = 1e-6  # A vertex this near to a proven optimum, relatively, is moved there.
 _PLUNGE = 1e-4  # A knot this far below the last is zero, if the edge ends in an exact fit:
 _EXACT_FIT = 1e-7  # one whose loss is this share of the objective at the last knot.
 _SAME_LAM = 1e-12  # Knots this close, relatively, are one.
@@ -44,9 +45,7 @@ class _OutOfTimeError(Exception):
     pass
 
 
-def trace(
-    variant: Variant, goal: Goal, certified: Certified, clock: Clock
-) -> Traced:
+def trace(variant: Variant, goal: Goal, certified: Certified, clock: Clock) -> Traced:
     """``certified`` settles what the engine's own audit leaves in doubt."""
     run = _Run(variant, goal, certified, clock)
     trouble, timed_out = None, False
@@ -78,35 +77,35 @@ class _Run:
     ) -> None:
         self.variant, self.goal, self.certified, self.clock = variant, goal, certified, clock
         self.problem, self.lam_min = variant.problem, goal.extent.lam_min or 0.0
-        self.stretches: list[Stretch] = []
+        self.patches: list[Patch] = []
 
     def follow(self) -> None:
         variant = self.variant
-        tracer = Tracer(variant.space, variant.rule, *variant.start(), self._poll)
+        tracer = Tracer(variant.space, variant.rule, variant.start(), self._poll)
         first_phase = variant.first_phase()
         if first_phase.eligible.any():
             for _ in tracer.follow(first_phase, lambda batch, k: True):  # The next audit covers it.
                 pass
             if tracer.outcome != loop.ENDED:
                 raise DefeatedError(tracer.in_play())
-        for course in variant.courses(tracer, self.lam_min):
+        for course in variant.courses(tracer.position, self.lam_min):
             for batch in tracer.follow(course, self._vouch):
                 if self._add(batch):
                     return
         if tracer.outcome == loop.WALL and variant.may_become_infeasible:
             return
         # Along a last, endless edge the solution stands still, if it is optimal at lam = 0 too.
-        _, support, values = self.stretches[-1]
+        _, support, values = self.patches[-1]
         if tracer.outcome != loop.ENDED and not self._holds(0.0, support, values[-1]):
             raise DefeatedError(tracer.in_play())
         end = self.lam_min if tracer.outcome == loop.ENDED else 0.0
-        self.stretches.append(Stretch(np.array([end]), support, values[-1:]))
+        self.patches.append(Patch(np.array([end]), support, values[-1:]))
 
     def curve(self) -> Polyline | None:
-        if not self.stretches:
+        if not self.patches:
             return None
         vertices, reciprocal = (
-            Vertices.join(self.stretches, self.problem.size),
+            Vertices.join(self.patches, self.problem.size),
             self.variant.reciprocal,
         )
         lambdas = np.minimum.accumulate(vertices.lambdas)
@@ -142,22 +141,34 @@ class _Run:
         proven = self.certified(float(lam), theta)
         if proven is None or np.abs(proven - theta).max() > _DRIFT * np.abs(theta).max():
             return False
-        if proven is not theta:
-            values[:] = np.where(values == 0, 0.0, proven[support])
+        values[:] = proven[support]
+        return True
+
+    def _edge_holds(
+        self, lambdas: Vector, support: Indices, ends: Table, audited: bool = False
+    ) -> bool:
+        """The gap is quadratic along an edge, so its ends and its middle bound it.
+
+        The start of the edge is known to hold. So is its middle, if ``audited`` and nothing moves.
+        """
+        with np.errstate(divide="ignore"):
+            middle = 1 / np.mean(1 / lambdas) if self.variant.reciprocal else np.mean(lambdas)
+        end = ends[1].copy()
+        if not self._holds(lambdas[1], support, end):
+            return False
+        if not (audited and np.array_equal(end, ends[1])) and not self._holds(
+            middle, support, (ends[0] + end) / 2
+        ):
+            return False
+        ends[1] = end
         return True
 
     def _vouch(self, batch: Batch, k: int) -> bool:
-        """The gap is quadratic along an edge, so its ends and its middle bound it."""
         lambdas, ends = self.variant.lambdas(batch)[k - 1 : k + 1], batch.coefs[k - 1 : k + 1]
-        if lambdas[0] <= self.lam_min and k > 1:  # The path has ended already.
+        if k > 1 and lambdas[0] <= self.lam_min:  # The path has ended already.
             return False
-        with np.errstate(divide="ignore"):
-            middle = 1 / np.mean(1 / lambdas) if self.variant.reciprocal else np.mean(lambdas)
-        return (
-            self._holds(lambdas[1], batch.columns, ends[1])
-            and (k > 1 or self._holds(lambdas[0], batch.columns, ends[0]))
-            and self._holds(middle, batch.columns, ends.mean(axis=0))
-        )
+        started = k > 1 or self._holds(lambdas[0], batch.columns, ends[0])
+        return started and self._edge_holds(lambdas, batch.columns, ends)
 
     def _add(self, batch: Batch) -> bool:
         """Keep a batch. Returns whether the goal has been reached."""
@@ -167,14 +178,14 @@ class _Run:
         lambdas, unproven = self._ended_at_zero(lambdas, batch)
         coefs = batch.coefs[: len(lambdas)]
         used = coefs.any(axis=0)
-        stretch = Stretch(lambdas, batch.columns[used], coefs[:, used])
+        patch = Patch(lambdas, batch.columns[used], coefs[:, used])
         if unproven:
-            self.stretches += [stretch] * bool(len(lambdas))
+            self.patches += [patch] * bool(len(lambdas))
             raise DefeatedError(batch.columns)
-        self.stretches = [*(self.stretches if goal.whole else self.stretches[-1:]), stretch]
+        self.patches = [*(self.patches if goal.whole else self.patches[-1:]), patch]
         self.bar.set_postfix_str(f"lam={lambdas[-1]:.3g}", refresh=False)
         self.bar.update(len(lambdas) - 1)
-        last = self._theta(stretch.support, stretch.values[-1])
+        last = self._theta(patch.support, patch.values[-1])
         too_many = np.count_nonzero(last[: len(self.problem.region.units)]) > goal.extent.max_size
         too_far = goal.max_norm < math.inf and self.problem.norm(last) >= goal.max_norm
         return bool(too_many or too_far or lambdas[-1] <= self.lam_min)
@@ -186,19 +197,22 @@ class _Run:
         proven. It can also turn the many ties of an exact fit into knots just above zero.
         """
         before = np.append(0.0, np.where(np.isfinite(lambdas), lambdas, 0.0)[:-1])
+        value, columns = self.problem.plain().value, batch.columns
         for k in np.flatnonzero(lambdas <= _PLUNGE * before).tolist():
-            if lambdas[k] == 0:
-                proven = self._holds(0.0, batch.columns, batch.coefs[k])
-                return lambdas[: k + proven], not proven
-            if self.lam_min or self.variant.reciprocal:
-                continue
-            start, end = batch.coefs[k - 1 : k + 1]
-            end = end + (end - start) * lambdas[k] / (lambdas[k - 1] - lambdas[k])
-            value, columns = self.problem.plain().value, batch.columns
-            exact_fit = _EXACT_FIT * value(self._theta(columns, start), lambdas[k - 1])
-            if value(self._theta(columns, end), 0.0) <= exact_fit and self._holds(0.0, columns, end):
-                batch.coefs[k] = end
+            edge = [max(k - 1, 0), k]
+            ends, (high, low) = batch.coefs[edge], lambdas[edge]
+            if low > 0:
+                if self.lam_min or self.variant.reciprocal:
+                    continue
+                ends[1] += (ends[1] - ends[0]) * low / (high - low)
+                exact_fit = _EXACT_FIT * value(self._theta(columns, ends[0]), high)
+                if value(self._theta(columns, ends[1]), 0.0) > exact_fit:
+                    continue
+            if self._edge_holds(np.array([high, 0.0]), columns, ends, audited=low == 0):
+                batch.coefs[k] = ends[1]
                 return np.append(lambdas[:k], 0.0), False
+            if low == 0:
+                return lambdas[:k], True
         return lambdas, False
 
     def _knots(self, vertices: Vertices) -> Indices:

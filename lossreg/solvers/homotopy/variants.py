@@ -14,6 +14,7 @@ from lossreg.model.losses import PiecewiseLoss
 from lossreg.model.pieces import Pieces, walls
 from lossreg.model.problem import Problem
 from lossreg.model.selector import SelectorProblem
+from lossreg.solvers.homotopy.course import Batch, Course, Position
 from lossreg.solvers.homotopy.kernels.staircase import (
     BREAK,
     BREAK_RATE,
@@ -25,7 +26,6 @@ from lossreg.solvers.homotopy.kernels.staircase import (
 )
 from lossreg.solvers.homotopy.spaces import GramSpace, RowSpace, SelectorSpace, Space
 from lossreg.solvers.homotopy.stairs import ABOVE, AT_LOWER, AT_REST, AT_UPPER, fill, widen
-from lossreg.solvers.homotopy.tracer import Batch, Course, Tracer
 
 _NO_FORCE = 1e-13  # A multiplier this small, beside its scale, is zero.
 
@@ -42,17 +42,17 @@ class Variant:
         self.movable = problem.region.lower < problem.region.upper
         self.space = self._space()
 
-    def start(self) -> tuple[Vector, np.ndarray]:
+    def start(self) -> Position:
         """Every element's input and segment, with all coefficients at rest."""
         rest = self.problem.region.rest
         segments = np.full(len(self.space.u_scale), AT_REST, dtype=np.int8)
         if len(segments) == self.size:
-            return rest, segments
+            return Position(rest, segments)
         pieces, f = self._rows(), self.problem.fitted(rest)
-        piece = sum((f > point for point in pieces.breaks), np.zeros(len(f), np.intp))
+        piece = pieces.piece_at(f)
         segments[self.size :] = 2 * piece
         lines = [a * f + c for a, c in zip(pieces.curvatures, pieces.slopes, strict=True)]
-        return np.append(rest, np.choose(piece, lines)), segments
+        return Position(np.append(rest, np.choose(piece, lines)), segments)
 
     def first_phase(self) -> Course:
         region, reach = self.problem.region, self._reach_at_start()
@@ -62,7 +62,7 @@ class Variant:
         widen(stairs[..., : self.size], 1.0 * (lower < upper))
         return Course(stairs, 0.0, lower < upper)
 
-    def courses(self, tracer: Tracer, lam_min: float) -> Iterator[Course]:
+    def courses(self, position: Position, lam_min: float) -> Iterator[Course]:
         stairs = self._stairs(self.problem.region.lower, self.problem.region.upper)
         widen(stairs[..., : self.size], self.problem.varying.separable.l1)
         yield Course(stairs, lam_min, self.movable)
@@ -107,15 +107,17 @@ class RidgeVariant(Variant):
 
     reciprocal = True
 
-    def courses(self, tracer: Tracer, lam_min: float) -> Iterator[Course]:
+    def courses(self, position: Position, lam_min: float) -> Iterator[Course]:
         l2, region = self.problem.varying.separable.l2, self.problem.region
         self.unit = len(self.problem.y) / (2 * l2[l2 > 0].min())  # The fit moves by about t.
         stairs = self._stairs(region.lower, region.upper, SLOPE_RATE)
         stairs[CURVATURE, :, : self.size] = 2 * self.unit * l2
-        tracer.inputs[self.size :] = 0.0
+        position.inputs[self.size :] = 0.0
         inside = (region.lower < 0) & (region.upper > 0) & (self.problem.fixed.separable.l1 == 0)
-        tracer.segments[: self.size][self.penalized & inside] = ABOVE
-        yield Course(stairs, self.unit / lam_min if lam_min else np.inf, self.movable, 0.0)
+        position.segments[: self.size][self.penalized & inside] = ABOVE
+        yield Course(
+            stairs, self.unit / lam_min if lam_min else np.inf, self.movable, 0.0, scales_loss=True
+        )
 
     def lambdas(self, batch: Batch) -> Vector:
         with np.errstate(divide="ignore"):
@@ -135,11 +137,11 @@ class MaxNormVariant(Variant):
         self.heights = self.weights * np.abs(problem.region.rest)
         self.least = float(self.heights.max())  # The least norm that the user's bounds allow.
 
-    def courses(self, tracer: Tracer, lam_min: float) -> Iterator[Course]:
+    def courses(self, position: Position, lam_min: float) -> Iterator[Course]:
         region, used, start = self.problem.region, np.flatnonzero(self.penalized), self.least
         weights = self.weights[used]
         meetings = np.stack([-region.lower[used], region.upper[used]]) * weights
-        self._press(tracer)
+        self._press(position)
         for end in np.unique(np.append(meetings[meetings > start], np.inf)).tolist():
             stairs = self._stairs(region.lower, region.upper)
             for k, sign, moving in [(0, -1, meetings[0] > start), (2, 1, meetings[1] > start)]:
@@ -154,11 +156,11 @@ class MaxNormVariant(Variant):
         )
         return np.where(self.penalized & (self.heights == self.least), 0.0, reach)
 
-    def _press(self, tracer: Tracer) -> None:
+    def _press(self, position: Position) -> None:
         """Put each coefficient that has no room yet at the bound that it is pulled against."""
         region, fixed = self.problem.region, self.problem.fixed.separable
-        pull = -(tracer.inputs[self.size :] @ self.problem.X) - 2 * fixed.l2 * region.rest
-        cramped, segments = self._reach_at_start() == 0, tracer.segments[: self.size]
+        pull = -(position.inputs[self.size :] @ self.problem.X) - 2 * fixed.l2 * region.rest
+        cramped, segments = self._reach_at_start() == 0, position.segments[: self.size]
         segments[cramped & (pull > fixed.l1) & (region.upper > region.rest)] = AT_UPPER
         segments[cramped & (pull < -fixed.l1) & (region.lower < region.rest)] = AT_LOWER
 
@@ -187,9 +189,9 @@ class SelectorVariant(Variant):
     may_become_infeasible = True
     space: SelectorSpace
 
-    def start(self) -> tuple[Vector, np.ndarray]:
+    def start(self) -> Position:
         segments = np.repeat(np.array([AT_REST, 2], dtype=np.int8), self.size)
-        return np.append(self.problem.region.rest, np.zeros(self.size)), segments
+        return Position(np.append(self.problem.region.rest, np.zeros(self.size)), segments)
 
     def first_phase(self) -> Course:
         stairs = self._walls(1.0 * ~self.penalized)
@@ -197,7 +199,7 @@ class SelectorVariant(Variant):
         stairs[BREAK, 0, open_rows], stairs[BREAK, 1, open_rows] = -np.inf, np.inf
         return Course(stairs, 0.0, np.ones(self.size, bool))
 
-    def courses(self, tracer: Tracer, lam_min: float) -> Iterator[Course]:
+    def courses(self, position: Position, lam_min: float) -> Iterator[Course]:
         rate = self.problem.varying.separable.l1 / self.space.mass
         yield Course(self._walls(rate), lam_min, np.ones(self.size, bool))
 

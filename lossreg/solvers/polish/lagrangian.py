@@ -49,7 +49,9 @@ def prove(solution: Solution, tol: float) -> Solution:
     solution = with_bound(solution)
     if solution.is_within(tol) or solution.timed_out:
         return solution
-    polished = polish(solution, enough=lambda bound: replace(solution, bound=bound).is_within(tol / 100))
+    polished = polish(
+        solution, enough=lambda bound: replace(solution, bound=bound).is_within(tol / 100)
+    )
     kept = replace(solution, bound=polished.bound)
     return kept if kept.is_within(tol) else polished
 

@@ -39,7 +39,7 @@ class Linearization:
         else:
             assert isinstance(loss, PiecewiseLoss)
             pieces = loss.pieces(problem.y).times(problem.weight)
-            piece = sum((f > point for point in pieces.breaks), np.zeros(len(f), np.intp))
+            piece = pieces.piece_at(f)
             curvature = np.choose(piece, pieces.curvatures)
             offset = np.where(pinned, 0.0, np.choose(piece, pieces.slopes))
             if confined:

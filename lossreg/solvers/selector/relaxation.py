@@ -36,7 +36,12 @@ class _NoLoss(PiecewiseLoss):
         return Pieces(breaks=[y], slopes=[0.0, 0.0], curvatures=[0.0, 0.0])
 
 
-def refine_program(solution: Solution, near: Linearization, pinned_slopes: Vector, refine: Callable[[Solution], Solution]) -> Solution:
+def refine_program(
+    solution: Solution,
+    near: Linearization,
+    pinned_slopes: Vector,
+    refine: Callable[[Solution], Solution],
+) -> Solution:
     """The point as ``refine`` leaves it, with a lower bound on the program's value."""
     problem, size = solution.problem, solution.problem.size
     assert isinstance(problem, SelectorProblem)

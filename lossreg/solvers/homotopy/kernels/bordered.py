@@ -103,8 +103,11 @@ def _propagate(
             if inputs[e] != 0:
                 spread(system.coupling, e, inputs[e], outputs)
     else:
+        for e in range(system.outer[1] - 1, system.outer[0] - 1, -1):
+            if slot[e] > 0:  # These come first and backwards, while their lines are in the cache.
+                outputs[e] = gather(system.coupling, e, inputs)
         for e in range(*system.outer):
-            if everywhere or slot[e] > 0 or shape[RATE, e] != 0:
+            if slot[e] == 0 and (everywhere or shape[RATE, e] != 0):
                 outputs[e] = gather(system.coupling, e, inputs)
     return outer_total, inner_total
 
@@ -204,14 +207,19 @@ def _transfer(system: Bordered, elements: Elements, e: int) -> None:
 
 
 @kernel
-def _times_inverse(system: Bordered, count: int) -> None:
-    """Put ``transfer @ inverse`` in the work row."""
+def _times_inverse(system: Bordered, count: int, bordering: bool) -> None:
+    """Put ``transfer @ inverse`` in the work row.
+
+    If ``bordering``, the same pass appends ``inverse @ column`` to the inverse.
+    """
     transfer, row = system.work[_TRANSFER], system.work[_ROW]
     for k in range(len(row)):
         row[k] = 0.0
     for k in range(count):
+        if bordering:
+            system.inverse[k, count] = dot(system.inverse[k, :count], system.work[_COLUMN])
         if transfer[k] != 0:
-            add_scaled(row, transfer[k], system.inverse[k, :count])
+            add_scaled(row, transfer[k], system.inverse[k, : count + bordering])
 
 
 @kernel
@@ -220,14 +228,11 @@ def _lift(system: Bordered, elements: Elements, state: State, e: int) -> None:
     last, inverse, work, shape = system.count[0], system.inverse, system.work, elements.shape
     system.order[last], system.slot[e] = e, last
     _transfer(system, elements, e)
-    _times_inverse(system, last)
-    for k in range(last):
-        other, _, on_output, _ = _equation(system, elements, state, k)
-        work[_COLUMN, k] = on_output * system.probe[OUTPUT, other]
     on_input, on_output, rate = shape[ON_INPUT, e], shape[ON_OUTPUT, e], shape[RATE, e]
     for k in range(last):
-        inverse[k, last] = -dot(inverse[k, :last], work[_COLUMN]) / on_input
-        work[_ROW, last] += work[_TRANSFER, k] * inverse[k, last]
+        other, _, weight, _ = _equation(system, elements, state, k)
+        work[_COLUMN, k] = -weight * system.probe[OUTPUT, other] / on_input
+    _times_inverse(system, last, np.bool_(True))
     for k in range(last + 1):
         inverse[last, k] = (
             (k == last) + rate * inverse[0, k] - on_output * work[_ROW, k]
@@ -261,7 +266,7 @@ def pivot(system: Bordered, elements: Elements, state: State, e: int, side: int,
         _lift(system, elements, state, e)
     elif on_output != 0:
         _transfer(system, elements, e)
-        _times_inverse(system, system.count[0])
+        _times_inverse(system, system.count[0], np.bool_(False))
     count, slot = system.count[0], system.slot[e]
     for k in range(count):
         through_output = on_output * row[k] if on_output != 0 else 0.0
@@ -281,9 +286,9 @@ def pivot(system: Bordered, elements: Elements, state: State, e: int, side: int,
             add_scaled(inverse[k], -factor, row[:count])
         inverse[k, 0], inverse[k, slot] = inverse[k, slot], factor
     former = np.int64(drive[HINGE])
-    if former >= 0 and former != e and shape[ON_INPUT, former] != 0:
-        if shape[ON_OUTPUT, former] == 0 or system.yielding[former]:
-            _drop(system, former)
+    eliminable = shape[ON_OUTPUT, former] == 0 or system.yielding[former]
+    if former >= 0 and former != e and shape[ON_INPUT, former] != 0 and eliminable:
+        _drop(system, former)
     drive[HINGE], drive[HEADING] = e, 2 * side - 1
     drive[OLD_INPUT], drive[OLD_OUTPUT] = shape[ON_INPUT, e], shape[ON_OUTPUT, e]
     drive[OLD_RATE] = shape[RATE, e]

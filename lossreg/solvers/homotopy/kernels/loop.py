@@ -32,7 +32,7 @@ from lossreg.solvers.homotopy.kernels.staircase import (
     place,
     position_end,
 )
-from lossreg.solvers.homotopy.kernels.state import IDLE, LOGGED, T_END, Log, State, T
+from lossreg.solvers.homotopy.kernels.state import IDLE, LOGGED, T_END, T_RESCALE, Log, State, T
 
 # Why the loop returned. After PAUSED it can be called again; after FULL and SPENT, restarted from
 # its last vertex. RAY means that nothing ends the current edge, and WALL that it is also a jump.
@@ -80,10 +80,14 @@ def walk(system: Any, elements: Elements, state: State, log: Log, events: int) -
             state.refused[other] = False
         while status == PAUSED:
             e, side, step, tied = next_event(elements, state, dt, size)
-            if e == THE_END:
+            if clock[T] + step * dt > clock[T_RESCALE]:
+                status, step = FULL, (clock[T_RESCALE] - clock[T]) / dt
+            elif e == THE_END:
                 status = ENDED
             elif e == NOTHING:
                 status = WALL if dt == 0 else RAY
+            elif step > 0 and row == len(log.t) - 1:
+                status = FULL
             else:
                 to = neighbour(elements, e, 2 * side - 1)
                 if _pivot(system, elements, state, e, side, to):
@@ -98,8 +102,6 @@ def walk(system: Any, elements: Elements, state: State, log: Log, events: int) -
             _write(elements, state, log)
         if status != PAUSED:
             return status
-        if clock[LOGGED] == len(log.t):
-            return FULL
         clock[IDLE] += 1
         move_shifts(elements, state, e, side, dt, step > 0 and tied == 1)
         if step > 0 and elements.rule == RATCHET:

@@ -7,8 +7,9 @@ from numpy.typing import NDArray
 
 from lossreg.arrays import Indices, Table, Vector
 
-# Entries of ``clock``. IDLE counts the events since ``t`` last moved.
-T, T_END, T_EPSILON, STALE, IDLE, NOISE, LOGGED = range(7)
+# Entries of ``clock``. IDLE counts the events since ``t`` last moved. A rising ``t`` stops
+# at T_RESCALE, because the scales of the multipliers that it multiplies are then out of date.
+T, T_END, T_RESCALE, T_EPSILON, STALE, IDLE, NOISE, LOGGED = range(8)
 # Entries of ``drive``: the element that last changed segment (or -1), which way it went, and the
 # line that it left. With no such element, HEADING is the direction of ``t``.
 HINGE, HEADING, OLD_INPUT, OLD_OUTPUT, OLD_RATE = range(5)

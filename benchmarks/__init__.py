@@ -1,0 +1,1 @@
+"""lossreg beside its peers. Run ``python -m benchmarks``."""

@@ -1,0 +1,135 @@
+"""One run of the compiled loop on a fixed working set."""
+
+from collections.abc import Callable
+from functools import lru_cache
+
+import numpy as np
+
+from lossreg.arrays import Indices, Table, Vector
+from lossreg.solvers.homotopy.course import Batch, Course, Position
+from lossreg.solvers.homotopy.kernels import loop
+from lossreg.solvers.homotopy.kernels.audit import audit
+from lossreg.solvers.homotopy.kernels.staircase import BREAK, INPUT, OUTPUT, RATCHET
+from lossreg.solvers.homotopy.kernels.state import (
+    HINGE,
+    IDLE,
+    LOGGED,
+    NOISE,
+    STALE,
+    T_END,
+    T_RESCALE,
+    Log,
+    State,
+    T,
+)
+from lossreg.solvers.homotopy.spaces import Space
+from lossreg.solvers.homotopy.stairs import first_contact, placed
+from lossreg.solvers.homotopy.systems import Carried
+
+_WORK_PER_CALL = 1e8  # Operations between two chances for Ctrl-C.
+_GROWTH = 300.0  # How far multipliers may grow before their scales are measured again.
+_IDLE_PER_ELEMENT = 200  # Events at one value of t, beyond which the loop is taken to be cycling.
+
+
+class Stretch:
+    """Starts at a position, on the columns that the space has selected."""
+
+    def __init__(self, space: Space, course: Course, rule: int, position: Position) -> None:
+        self.space, self.course, self.position, self.index = space, course, position, space.index
+        columns, inputs = space.columns, position.inputs[space.index]
+        if rule == RATCHET:
+            course.stairs[BREAK, 1, columns] = inputs[: len(columns)]
+        self.u_size = max(float(space.u_sizes(inputs[None, :])[0]), 1.0)
+        u_scale = self.u_size * space.u_scale
+        self.elements = placed(
+            course.stairs, self.index, len(columns), rule, u_scale, position.segments
+        )
+        self.point = np.stack([inputs, space.outputs(inputs[None, :])[0]])
+
+    def first_contact(self) -> float:
+        values = self.point[self.elements.axis, np.arange(len(self.index))]
+        return first_contact(self.elements.shape, values)
+
+    def walk(
+        self,
+        length: int,
+        noise: float,
+        idle: float,
+        carried: Carried | None,
+        poll: Callable[[], None],
+    ) -> None:
+        """Log up to ``length`` vertices. Raises ``LinAlgError`` if the loop cannot go on."""
+        elements, size, state = self.elements, len(self.index), self._state(noise, idle)
+        rows = length + 1
+        log = Log(
+            np.empty(rows),
+            np.empty((rows, size)),
+            np.empty((rows, size), np.int8),
+            np.empty((rows, len(state.drive))),
+        )
+        log.t[0], log.inputs[0] = self.position.t, self.point[INPUT]
+        log.segments[0], log.drives[0] = elements.segment, state.drive
+        system = self.space.system(elements, state, carried)
+        events, self.status = 1 + int(_WORK_PER_CALL / (size * elements.coefs + 1e4)), loop.PAUSED
+        while self.status == loop.PAUSED:
+            poll()
+            if state.clock[IDLE] > _IDLE_PER_ELEMENT * (size + 10):
+                raise np.linalg.LinAlgError
+            self.status = loop.walk(system, elements, state, log, events)
+        self.idle, self.carried = float(state.clock[IDLE]), Carried(system, self.index)
+        self.log = log = Log(*(part[: int(state.clock[LOGGED])] for part in log))
+        self.outputs: Table = self.space.outputs(log.inputs)
+        coefs, pulls, segments = (
+            part[:, : elements.coefs] for part in (log.inputs, self.outputs, log.segments)
+        )
+        self.batch = Batch(log.t, coefs, pulls, segments, self.space.columns, self.course.stairs)
+
+    def doubtful_edges(self, count: int) -> Indices:
+        """Among the first vertices, those whose edge the audit cannot pass."""
+        excesses = np.zeros((count, len(self.index)))
+        u_sizes = np.maximum.accumulate(self.space.u_sizes(self.log.inputs)) / self.u_size
+        audit(self.elements, self.log, self.outputs[:count], u_sizes + 1e-100, excesses)
+        return np.flatnonzero(~(excesses.max(axis=1) <= 1))
+
+    def advance(self, k: int) -> None:
+        """Move the position on to a logged vertex."""
+        position, log = self.position, self.log
+        position.t, position.drive = float(log.t[k]), log.drives[k].copy()
+        position.inputs[self.index], position.segments[self.index] = log.inputs[k], log.segments[k]
+        if position.drive[HINGE] >= 0:
+            position.drive[HINGE] = self.index[int(position.drive[HINGE])]
+
+    def _state(self, noise: float, idle: float) -> State:
+        size, coefs, position = len(self.index), self.elements.coefs, self.position
+        scale = np.ones((2, size))
+        scale[INPUT, :coefs] = self.space.problem.region.room[self.space.columns]
+        scale[OUTPUT, :coefs], scale[INPUT, coefs:] = np.split(self.elements.u_scale, [coefs])
+        clock = np.zeros(LOGGED + 1)
+        clock[[T, T_END, NOISE, IDLE, STALE, LOGGED]] = (
+            position.t,
+            self.course.end,
+            noise,
+            idle,
+            1,
+            1,
+        )
+        clock[T_RESCALE] = _GROWTH * max(position.t, 1.0) if self.course.scales_loss else np.inf
+        heading = -1.0 if self.course.start is None else 1.0
+        drive = np.array(
+            [-1, heading, 0, 0, -heading] if position.drive is None else position.drive
+        )
+        if drive[HINGE] >= 0:
+            drive[HINGE] = np.searchsorted(self.index, drive[HINGE])
+        speed, epsilon = np.zeros((2, 2, size))
+        widths, ties = (
+            _generic_numbers(len(position.inputs))[self.index],
+            np.empty(2 * size, np.intp),
+        )
+        return State(
+            self.point, speed, scale, epsilon, widths, np.zeros(size, bool), ties, clock, drive
+        )
+
+
+@lru_cache(maxsize=1)
+def _generic_numbers(count: int) -> Vector:
+    return np.random.default_rng(0).uniform(1.0, 2.0, count)
