@@ -1,8 +1,10 @@
 """What lossreg raises and warns of, beyond ``ValueError`` and ``TypeError``."""
 
+import inspect
 import os
 import traceback
 import warnings
+from itertools import takewhile
 
 
 class InfeasibleError(ValueError):
@@ -24,7 +26,6 @@ class AccuracyWarning(UserWarning):
 def warn(message: str) -> None:
     """Issue an ``AccuracyWarning`` that points at the user's line."""
     package = os.path.dirname(__file__) + os.sep
-    inside = [
-        frame.f_code.co_filename.startswith(package) for frame, _ in traceback.walk_stack(None)
-    ]
-    warnings.warn(message, AccuracyWarning, stacklevel=2 + [*inside, False].index(False))
+    frames = traceback.walk_stack(inspect.currentframe())
+    inside = takewhile(lambda entry: entry[0].f_code.co_filename.startswith(package), frames)
+    warnings.warn(message, AccuracyWarning, stacklevel=1 + len(list(inside)))

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Hashable
 from typing import Any
 
-import narwhals as nw
+import narwhals.stable.v2 as nw
 import numpy as np
 
 from lossreg.arrays import Matrix, Table
@@ -43,7 +43,7 @@ def read_features_like(X: Any, columns: Columns) -> Matrix:
     return matrix
 
 
-def declared_levels(series: nw.Series[Any]) -> tuple[Hashable, ...] | None:
+def _declared_levels(series: nw.Series[Any]) -> tuple[Hashable, ...] | None:
     """A categorical's levels in their order, or None for any other column."""
     if series.dtype not in (nw.Categorical, nw.Enum):
         return None
@@ -63,7 +63,7 @@ def _as_frame(X: Any) -> nw.DataFrame[Any] | None:
 def _describe(frame: nw.DataFrame[Any]) -> Columns:
     levels: dict[Hashable, Levels] = {}
     for series in frame.iter_columns():
-        if (declared := declared_levels(series)) is not None:
+        if (declared := _declared_levels(series)) is not None:
             levels[series.name] = Levels(declared, frozenset(series.unique().to_list()))
     columns = Columns(tuple(frame.columns), levels, frame.implementation.value)
     for name, count in Counter([*columns.names, *levels]).items():

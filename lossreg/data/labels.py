@@ -2,12 +2,11 @@
 
 from typing import Any
 
-import narwhals as nw
+import narwhals.stable.v2 as nw
 import numpy as np
 from numpy.typing import NDArray
 
 from lossreg.arrays import Vector
-from lossreg.data.features import declared_levels
 from lossreg.data.numbers import as_column, as_series, is_number, reject_non_finite
 
 
@@ -27,11 +26,15 @@ def read_labels(y: Any) -> tuple[Vector, NDArray[Any]]:
         shown = ", ".join(map(repr, classes[:5].tolist())) + (", ..." if len(classes) > 5 else "")
         count = "one class" if len(classes) == 1 else f"{len(classes)} classes"
         raise ValueError(f"A classification loss needs two classes, but y has {count}: {shown}.")
-    series = as_series(y)
-    if series is not None and series.dtype == nw.Enum:
-        order = declared_levels(series) or ()
+    if order := _declared_order(y):
         classes = classes[np.argsort([order.index(label) for label in classes])]
     return np.where(labels == classes[1], 1.0, -1.0), classes
+
+
+def _declared_order(y: Any) -> list[Any]:
+    if (series := as_series(y)) is not None:
+        return list(series.dtype.categories) if isinstance(series.dtype, nw.Enum) else []
+    return list(y.categories) if getattr(y, "ordered", False) else []  # A pandas Categorical.
 
 
 def _reject_missing(labels: NDArray[Any]) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Hashable, Mapping
 from importlib.util import find_spec
 from typing import Any
 
-import narwhals as nw
+import narwhals.stable.v2 as nw
 
 from lossreg.data.columns import Columns
 

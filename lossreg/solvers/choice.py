@@ -173,7 +173,9 @@ class Chooser:
             evaluate = homotopy.ridge_formula(problem, self.tol)
             if wanted is not None:
                 return Curve(grid.within_size(problem, evaluate(wanted), extent))
-            first = grid.estimate(problem, lambda null: self.solve(null, 0.0, clock))[0]
+            first = grid.estimate(
+                problem, grid.null_model(problem, lambda null: self.solve(null, 0.0, clock))
+            )[0]
             shown = evaluate(grid.default_grid(problem, first, extent.lam_min))
             return Formula(grid.within_size(problem, shown, extent), evaluate)
         goal = Goal(

@@ -18,9 +18,10 @@ Solve = Callable[[float], Solution]
 GRID_SIZE = 100
 _RIDGE_START = 0.05  # A ridge path starts where the fit has moved about this far, in units of y.
 _STILL = {True: 1e-9, False: 1e-5}  # Noise in a coefficient, with a polish and without.
-_SETTLED = 1e-2
+_SAME = 1e-7
+_FAR = 300.0
 _PROBE = 1 - 1e-4
-_SEARCH_STEPS = 20
+_SEARCH_STEPS = 30
 _DIFFERENCE_STEP = 1e-6
 
 
@@ -84,42 +85,51 @@ def first_point(
     The gradient of the null model gives that ``lam`` for a smooth loss under bounds alone. Kinks
     and other constraints make it an estimate, so it is always confirmed or corrected by solving.
     """
-    guess, settles = estimate(problem, solve_other)
+    null = null_model(problem, solve_other)
+    guess, settles = estimate(problem, null)
     if not settles:
         return solve(guess)
+    rest, noise = null, _STILL[problem.is_known]
 
-    def moved(a: Solution, b: Solution, noise: float = _STILL[problem.is_known]) -> bool:
-        norms = problem.varying.value(a.theta), problem.varying.value(b.theta)
-        return np.abs(a.theta - b.theta).max() > noise and norms[0] > norms[1] + 1e-7 * abs(
-            norms[1]
+    def norm(theta: Vector) -> float:
+        return problem.varying.value(theta)
+
+    def moved(theta: Vector) -> bool:
+        return np.abs(theta - rest).max() > noise and norm(theta) > norm(rest) + _SAME * abs(
+            norm(rest)
         )
 
+    if (
+        problem.varying.users
+        or norm(null) > 0
+        or not Solution(problem, guess, null, "").is_feasible
+    ):
+        rest = solve(_FAR**2 * guess).theta
+        if moved(solve(_FAR * guess).theta):
+            settles, noise = False, _RIDGE_START
+
+    def finished(solution: Solution) -> Solution:
+        return replace(solution, theta=rest) if settles else solution
+
     below = at_guess = solve(guess)
-    top = solve(4 * guess)
+    if not moved(at_guess.theta) and moved(solve(_PROBE * guess).theta):
+        return finished(at_guess)
     for _ in range(_SEARCH_STEPS):
-        if not moved(below, top, _SETTLED):
-            break
-        below, top = top, solve(4 * top.lam)
-    if not moved(at_guess, top) and moved(solve(_PROBE * guess), top):
-        return replace(at_guess, theta=top.theta)
-    below = at_guess
-    for _ in range(_SEARCH_STEPS):
-        if moved(below, top):
+        if moved(below.theta):
             break
         below = solve(below.lam / 2)
     else:
         return at_guess
-    # Dinkelbach's iteration: go to the lam at which the two solutions tie, until nothing beats top.
+    # Dinkelbach's iteration: go to where the rest ties with the last solution, until none beats it.
     for _ in range(_SEARCH_STEPS):
-        saving = problem.value(top.theta, 0.0) - problem.value(below.theta, 0.0)
-        tie = saving / (problem.varying.value(below.theta) - problem.varying.value(top.theta))
-        below = solve(float(np.clip(tie, below.lam, top.lam)))
-        if not moved(below, top):
-            return replace(below, theta=top.theta)
+        saving = problem.value(rest, 0.0) - problem.value(below.theta, 0.0)
+        below = solve(max(saving / (norm(below.theta) - norm(rest)), below.lam))
+        if not moved(below.theta):
+            return finished(below)
     return below
 
 
-def _null_model(problem: Problem, solve: Callable[[Problem], Solution]) -> Vector:
+def null_model(problem: Problem, solve: Callable[[Problem], Solution]) -> Vector:
     """The solution with everything that ``lam`` penalizes held as near to zero as it can be."""
     region, held = problem.region, problem.varying.covered
     held[: len(region.units)] |= bool(problem.varying.users)
@@ -130,9 +140,8 @@ def _null_model(problem: Problem, solve: Callable[[Problem], Solution]) -> Vecto
         return region.rest
 
 
-def estimate(problem: Problem, solve_other: Callable[[Problem], Solution]) -> tuple[float, bool]:
+def estimate(problem: Problem, theta: Vector) -> tuple[float, bool]:
     """The first ``lam`` by the null model's gradient, and whether the path settles above it."""
-    theta = _null_model(problem, solve_other)
     loss, f, varying = problem.loss, problem.fitted(theta), problem.varying
     if isinstance(loss, KnownLoss):
         slopes = loss.derivative(problem.y, f)

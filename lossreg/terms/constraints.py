@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, final
 
-import narwhals as nw
+import narwhals.stable.v2 as nw
 import numpy as np
 
 from lossreg.arrays import dense

@@ -58,8 +58,9 @@ def scaffold(problem: Problem, reach: Vector) -> tuple[Formulation, tuple[Any, E
         constraints += between(
             rows.lower / size, rows.matrix / size[:, None] @ theta, rows.upper / size
         )
-    # CVXPY offers SCS only problems in which it sees a constraint, and it overlooks some atoms'.
-    constraints = constraints or [0 * variable[0] <= 1]
+    if not constraints and not (problem.is_known and problem.is_curved):
+        # CVXPY gives SCS only problems in which it sees a constraint, and sees none in a maximum.
+        constraints.append(cp.Variable(name="unused") == 0)
     lam = cp.Parameter(nonneg=True, name="lam") if problem.has_lam else None
     frame = Formulation(theta, lam, cp.Constant(0.0), cp.Constant(0.0), budgets, constraints)
     return frame, (problem.X @ spread, variable, problem.X @ held)

@@ -12,6 +12,9 @@ from lossreg.model.regularizer import Regularizer
 from lossreg.model.selector import SelectorProblem
 from lossreg.model.separable import Separable
 
+# Measured against CLARABEL: see docs/solvers.md.
+_FEW_ROWS, _ROWS_PER_COLUMN, _FEW_COLUMNS = 1000, 50, 200
+
 
 class Kind(Enum):
     L1 = auto()
@@ -78,4 +81,8 @@ def as_path(problem: Problem, lam: float) -> tuple[Problem, float | None]:
 
 def is_fastest(problem: Problem) -> bool:
     """For a single solution: whether tracing the path to it beats a CVXPY backend."""
-    return True
+    n, p = problem.X.shape
+    if problem.least_squares is None and n > max(_FEW_ROWS, _ROWS_PER_COLUMN * p):
+        return False  # Most rows have an event, and each event visits every row.
+    unpenalized = ~problem.varying.covered & (problem.region.lower < problem.region.upper)
+    return kind_of(problem) is Kind.RIDGE or np.count_nonzero(unpenalized) <= max(_FEW_COLUMNS, n)

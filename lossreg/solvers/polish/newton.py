@@ -24,6 +24,8 @@ def newton_move(parts: list[Curvature], gradient: Vector, damping: float, movabl
     diagonal += damping + _RELATIVE_DAMPING * (diagonal + own)
     right = -gradient[movable]
     soft = diagonal > _ELIMINABLE * own
+    # Where far more columns than rows have a small diagonal, only the smallest are kept.
+    soft[np.argsort(own / diagonal)[: max(len(soft) - 2 * len(signs), 0)]] = True
     reduced_size = len(signs) + np.count_nonzero(~soft)
     if min(len(right), reduced_size) > SIZE_LIMIT:
         raise TooLargeError

@@ -1,0 +1,1 @@
+"""Worked problems on real data. Run ``python -m problems`` to list them."""

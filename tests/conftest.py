@@ -1,0 +1,36 @@
+import hashlib
+import json
+import os
+from pathlib import Path
+
+# Set before NumPy and Numba load. Numba's own cache would miss an edit to a called kernel.
+ROOT = Path(__file__).parent.parent
+KERNELS = b"".join(path.read_bytes() for path in sorted(ROOT.glob("lossreg/**/kernels/*.py")))
+os.environ["NUMBA_CACHE_DIR"] = str(ROOT / ".pytest_cache" / hashlib.sha256(KERNELS).hexdigest())
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
+
+import pytest  # noqa: E402
+from hypothesis import settings  # noqa: E402
+from sklearn.datasets import load_diabetes  # noqa: E402
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--seeds", type=int, default=1, help="how many draws of the hard cases to run")
+
+
+def pytest_generate_tests(metafunc):
+    if "hard_seed" in metafunc.fixturenames:
+        metafunc.parametrize("hard_seed", range(metafunc.config.getoption("seeds")))
+
+
+@pytest.fixture(scope="session")
+def diabetes():
+    return load_diabetes(return_X_y=True, as_frame=True)
+
+
+@pytest.fixture(scope="session")
+def r_figures():
+    return json.loads(Path(__file__).with_name("r_figures.json").read_text())

@@ -1,0 +1,107 @@
+"""The gap never understates, wherever it is evaluated and whatever multipliers are suggested."""
+
+from dataclasses import replace
+
+import cvxpy as cp
+import numpy as np
+import pytest
+from by_hand import PENALTY_FORMS, minimize
+from formulas import LOSSES, PENALTIES, loss_value, noisy_data, target_for
+
+import lossreg as lr
+from lossreg.results.certificate import lower_bound
+from lossreg.results.multipliers import read_multipliers
+from lossreg.results.solution import Solution
+from lossreg.solvers.polish.lagrangian import with_bound
+
+ROW = np.array([1.0, 1.0, 0.0, -1.0, 2.0])
+LOWER, UPPER = np.array([-0.2, 0, -np.inf, 0.1, -np.inf]), np.array([0.3, np.inf, 0, 1, np.inf])
+ONES = np.ones(5)
+CONSTRAINTS = {
+    "none": ([], lambda b: []),
+    "bounds": (
+        [lr.Bounds(LOWER, UPPER)],
+        lambda b: [b >= np.maximum(LOWER, -99), b <= np.minimum(UPPER, 99)],
+    ),
+    "linear": (
+        [lr.Linear([ROW, ONES], [1, None], [1, 0.2])],
+        lambda b: [ROW @ b == 1, cp.sum(b) <= 0.2],
+    ),
+    **{
+        f"{name} limit": (
+            [PENALTIES[name][0](ONES) <= 0.15],
+            lambda b, name=name: [PENALTY_FORMS[name](b, ONES) <= 0.15],
+        )
+        for name in PENALTIES
+    },
+    "limit on a sum": (
+        [lr.L1() + 2 * lr.Linf() <= 0.5],
+        lambda b: [cp.norm1(b) + 2 * cp.norm_inf(b) <= 0.5],
+    ),
+}
+
+
+def draws():
+    for i, loss in enumerate(LOSSES):
+        for j, name in enumerate(PENALTIES):
+            for k in range(3):
+                yield (
+                    loss,
+                    name,
+                    list(CONSTRAINTS)[(i + 2 * j + 3 * k) % len(CONSTRAINTS)],
+                    [i, j, k],
+                )
+
+
+@pytest.mark.parametrize(("loss", "name", "constraint", "seed"), list(draws()), ids=str)
+def test_the_bound_is_below_the_optimum_and_tight_at_it(loss, name, constraint, seed):
+    rng = np.random.default_rng(seed)
+    X, y = noisy_data(seed, n=40)
+    y, weight, lam = target_for(loss, y), rng.uniform(0.2, 2, len(y)), rng.choice([0.0, 0.3, 5.0])
+    w, intercept = np.repeat(rng.choice([0.0, 1.0, 2.0], 3), 2)[:5], bool(rng.random() < 0.7)
+    ours, theirs = CONSTRAINTS[constraint]
+    coef, level = minimize(
+        loss, X, y, lambda b: lam * PENALTY_FORMS[name](b, w), theirs, weight, intercept
+    )
+    optimum = loss_value(loss, X, y, coef, level, weight) + lam * PENALTIES[name][1](coef, w)
+
+    objective = (loss + lr.lam * PENALTIES[name][0](w)).subject_to(*ours)
+    fit = objective.fit(
+        X, y, lam=lam, sample_weight=weight, fit_intercept=intercept, solver="CLARABEL"
+    )
+    assert fit.status == "optimal" and fit.objective == pytest.approx(optimum, rel=1e-6)
+    assert all(np.max(each.violation()) < 1e-9 for each in theirs(cp.Constant(fit.coef)))
+
+    # The fit is feasible, so no lower bound may exceed its value.
+    problem = fit._problem
+    best = problem.from_user(fit.coef, fit.intercept)
+    ceiling = (1 + 1e-12) * (
+        loss_value(loss, X, y, fit.coef, fit.intercept, weight)
+        + lam * PENALTIES[name][1](fit.coef, w)
+    )
+    prices = tuple(rng.exponential(10, len(problem.region.budgets)))
+    near = read_multipliers(problem, lam, best, prices)
+    for size in [1e-9, 1e-6, 1e-3, 0.1, 3.0]:
+
+        def shaken(values, size=size):
+            return values + size * rng.standard_normal(len(values))
+
+        theta = shaken(best)
+        guess = replace(
+            near,
+            rows=shaken(near.rows),
+            linear=shaken(near.linear),
+            norms=tuple(map(shaken, near.norms)),
+        )
+        assert problem.value_unit * with_bound(Solution(problem, lam, theta, "")).bound <= ceiling
+        assert problem.value_unit * lower_bound(problem, lam, theta, guess) <= ceiling
+
+
+def test_the_gap_away_from_the_optimum_is_informative():
+    X, y = noisy_data(0)
+    fit = (lr.Squared() + 5 * lr.L1(weights=[0, 1, 1, 1, 1])).fit(X, y)
+    problem = fit._problem
+    off = with_bound(Solution(problem, 0.0, problem.from_user(fit.coef + 1e-4, fit.intercept), ""))
+    true_gap = problem.value_unit * off.value - fit.objective
+    assert 0 < true_gap <= problem.value_unit * off.gap < 1e-2 * fit.objective
+    assert off.status(1e-8) == "inaccurate"

@@ -1,0 +1,201 @@
+"""Every exact pair is optimal at every knot and between knots, on degenerate data."""
+
+import warnings
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from exact import PAIRS, Case, assert_optimal, with_options
+from formulas import HINGE, SQUARED, noisy_data
+from hard_cases import cases
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+
+import lossreg as lr
+from lossreg.solvers.homotopy import tracer
+
+every_pair = pytest.mark.parametrize(("loss", "penalty"), PAIRS, ids=str)
+NAMES = [name for name, _, _ in cases()]
+
+
+@every_pair
+@pytest.mark.parametrize("name", NAMES)
+def test_hard_cases(loss, penalty, name, hard_seed):
+    case = Case(loss, penalty, *list(cases(hard_seed))[NAMES.index(name)][1:])
+    path = case.path()
+    assert path.lambdas[-1] == 0 or (loss, penalty) == (SQUARED, "L2")
+    assert_optimal(case, path)
+    if (NAMES.index(name) + PAIRS.index((loss, penalty)) + hard_seed) % 18 == 0:
+        assert path.cross_check().ok
+
+
+@every_pair
+@pytest.mark.parametrize("k", [1, 2, 6, 7, 10, 17], ids=NAMES.__getitem__)
+def test_weights_bounds_no_intercept_and_sparse_input(loss, penalty, k, hard_seed):
+    rng = np.random.default_rng([hard_seed, k, PAIRS.index((loss, penalty))])
+    case = with_options(loss, penalty, *list(cases(hard_seed))[k][1:], rng)
+    try:
+        path = case.path()
+    except ValueError:  # Bounds can leave the selector no feasible point at all.
+        assert penalty == "Dantzig"
+        compiled = case.objective.compile(case.X, case.y, lam=1e6, **case.data)
+        assert compiled.problem.solve(solver="HIGHS") == np.inf
+    else:
+        assert_optimal(case, path)
+
+
+def test_the_three_way_tie():
+    _, X, y = next(cases())
+    path = (lr.Squared() + lr.lam * lr.L1()).path(X, y)
+    np.testing.assert_allclose(path.at(1.6).coef, [0.9, 0.9, 0.9], rtol=1e-14)
+    assert path.lambdas.tolist() == [16, 0]
+    assert [str(event) for event in path.events] == [f"lam = 16: x{j} enters" for j in range(3)]
+
+
+@st.composite
+def small_integers(draw):
+    n, p = draw(st.integers(2, 8)), draw(st.integers(1, 5))
+    entries = st.integers(-2, 2).map(float)
+    X = draw(arrays(float, (n, p), elements=entries, fill=st.nothing()))
+    y = draw(
+        arrays(float, n, elements=entries, fill=st.nothing()).filter(
+            lambda y: y.max() > np.median(y)
+        )
+    )
+    return X, y
+
+
+@every_pair
+@settings(max_examples=25)
+@given(small_integers(), st.booleans(), st.sampled_from([None, (0.0, np.inf), (-1.0, 1.0)]))
+def test_small_integer_matrices(loss, penalty, data, fit_intercept, bounds):
+    bounds = None if penalty == "L2" and loss == SQUARED else bounds
+    case = Case(loss, penalty, *data, bounds=bounds, data={"fit_intercept": fit_intercept})
+    assert_optimal(case, case.path())
+
+
+@pytest.mark.parametrize(
+    ("loss", "penalty"), [pair for pair in PAIRS if pair[1][:2] in ("L1", "Da")], ids=str
+)
+@pytest.mark.parametrize("sparse", [False, True])
+def test_screening_changes_nothing(loss, penalty, sparse, monkeypatch):
+    rng = np.random.default_rng(5)
+    X = (rng.standard_normal((20, 90)) + rng.standard_normal((20, 1))) * (
+        rng.random((20, 90)) < 0.45
+    )
+    weights, bounds = (
+        np.append(0.0, rng.uniform(0.5, 2, 89)),
+        (np.where(np.arange(90) % 3, -np.inf, 0), np.inf),
+    )
+    data = {"sample_weight": rng.uniform(0.2, 3, 20)}
+    case = Case(
+        loss,
+        penalty,
+        X,
+        X[:, :4].sum(axis=1) + rng.standard_normal(20),
+        weights,
+        bounds,
+        sparse,
+        data,
+    )
+    whole = case.path()
+    # So few spare columns that most stretches are spoiled.
+    monkeypatch.setattr(tracer, "_UNSCREENED", 10)
+    monkeypatch.setattr(
+        tracer, "_SPARE_COLUMNS", -36 if (loss == SQUARED) > (penalty == "Dantzig") else -76
+    )
+    screened = case.path()
+    lambdas = np.geomspace(whole.lambdas[0], 1e-4 * whole.lambdas[0], 50)[1:]
+    lambdas = lambdas[lambdas >= whole.lambdas[-1]]
+    assert screened.lambdas[-1] == pytest.approx(whole.lambdas[-1])
+    np.testing.assert_allclose(screened.coefs_at(lambdas), whole.coefs_at(lambdas), atol=1e-8)
+
+
+@pytest.mark.parametrize(
+    ("loss", "penalty"),
+    [(SQUARED, "L1"), (SQUARED, "L2"), (SQUARED, "Dantzig"), (HINGE, "L1"), (HINGE, "L2")],
+    ids=str,
+)
+@pytest.mark.parametrize("sparse", [False, True])
+def test_far_more_columns_than_rows(loss, penalty, sparse):
+    rng = np.random.default_rng(0)
+    X = sp.random_array((20, 1500), density=0.3, rng=rng).toarray()
+    case = Case(loss, penalty, X, X[:, :3].sum(axis=1) + rng.standard_normal(20), sparse=sparse)
+    assert_optimal(case, case.path())
+
+
+@pytest.mark.parametrize("loss", [SQUARED, lr.Huber(0.7)], ids=repr)
+def test_a_fixed_l1_term_makes_duplicates_jump(loss):
+    X, y = noisy_data(0, p=2)
+    objective = loss + lr.lam * lr.L1(weights=[1, 1, 2]) + 4 * lr.L1(weights=[1, 0, 0])
+    path = objective.path(X[:, [0, 1, 0]], y)
+    before, after = path.coefs[np.isclose(path.lambdas, 4)]
+    assert before[2] == after[0] == 0 and before[0] == pytest.approx(after[2]) != 0
+    assert path.cross_check().ok
+
+
+def assert_right_or_warned(case):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        path = case.path()
+        if path.exact and path.lambdas[-1] > 0 and (case.loss, case.penalty) != (SQUARED, "L2"):
+            assert "last proven knot" in str(caught[0].message)
+        if path.exact:
+            assert_optimal(case, path, unless_warned=caught)
+        else:
+            assert caught
+
+
+@every_pair
+@pytest.mark.parametrize("distance", [1e-4, 1e-6, 1e-8, 1e-10, 1e-12])
+def test_nearly_duplicate_columns(loss, penalty, distance, hard_seed):
+    X, y = noisy_data(hard_seed, n=16, p=3)
+    twin = X[:, 0] + distance * np.random.default_rng(hard_seed + 100).standard_normal(16)
+    assert_right_or_warned(Case(loss, penalty, np.column_stack([X, twin]), y))
+
+
+@every_pair
+@pytest.mark.parametrize(
+    "scales", [[1e-8] * 4, [1e8] * 4, [1e-8, 1e8, 1, 1e4], [1e8, 1e-8, 1e-3, 1]], ids=str
+)
+def test_extreme_column_scales(loss, penalty, scales, hard_seed):
+    X, y = noisy_data(hard_seed, n=16, p=4)
+    assert_right_or_warned(Case(loss, penalty, X * scales, y))
+
+
+def test_a_path_that_rounding_defeats_names_the_columns_and_solves_below_by_other_means(diabetes):
+    X, y = diabetes
+    X = X.assign(twin=X["bmi"] + 1e-10 * np.random.default_rng(0).standard_normal(len(y)))
+    with pytest.warns(
+        UserWarning, match="last proven knot: the columns 'bmi', 'twin' are too close"
+    ):
+        path = (lr.Squared() + lr.lam * lr.L1()).path(X, y)
+    assert path.exact and 0 < path.lambdas[-1] < 3
+    assert path.at(path.lambdas[-1] / 2).status == "optimal"
+    with pytest.warns(UserWarning, match="inaccurate"):
+        assert path.at(0).status == "inaccurate"
+
+
+@every_pair
+def test_invariances(loss, penalty):
+    X, y = noisy_data(4, n=25)
+    rng, counts = np.random.default_rng(0), np.arange(25) % 3
+    case = Case(loss, penalty, X, y)
+    objective, y, base = case.objective, case.y, case.path(sample_weight=counts)
+    lambdas = base.lambdas[0] * np.geomspace(0.93, 1e-3, 25)
+    expected, rows, columns = base.coefs_at(lambdas), rng.permutation(25), rng.permutation(5)
+    shuffled = objective.path(X[rows][:, columns], y[rows], sample_weight=counts[rows])
+    np.testing.assert_allclose(shuffled.coefs_at(lambdas), expected[:, columns], atol=1e-9)
+    repeated = objective.path(np.repeat(X, counts, axis=0), np.repeat(y, counts))
+    np.testing.assert_allclose(repeated.coefs_at(lambdas), expected, atol=1e-9)
+    if loss.classification or "+" in penalty:
+        return
+    for scale in [3e-7, 7e5]:
+        if isinstance(loss, lr.Huber):
+            objective = Case(SQUARED, penalty, X, y).term * lr.lam + lr.Huber(scale * loss.delta)
+        degree = (2 if loss in (SQUARED, lr.Huber(0.7)) else 1) - (2 if penalty == "L2" else 1)
+        scaled = objective.path(X, scale * y, sample_weight=counts).coefs_at(
+            scale**degree * lambdas
+        )
+        np.testing.assert_allclose(scaled / scale, expected, atol=1e-9)

@@ -1,0 +1,121 @@
+"""The README, the docs, the demo, the benchmarks and the packaging all work as they say."""
+
+import ast
+import os
+import re
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+from graphlib import TopologicalSorter
+from pathlib import Path
+
+import pytest
+
+import benchmarks.__main__ as benchmark
+import problems.__main__ as demo
+from benchmarks.rows import ROWS
+from lossreg.results import cross_check
+
+ROOT = Path(__file__).parent.parent
+LAYERS = ["data", "model", "results", "solvers", "calls", "terms", "selection"]
+
+
+def code_in(page):
+    return re.findall(r"```python\n(.*?)```", page.read_text(), flags=re.DOTALL)
+
+
+def run(*command, **options):
+    done = subprocess.run(command, capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+@pytest.mark.parametrize(
+    "page",
+    [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if code_in(page)],
+    ids=lambda page: page.name,
+)
+def test_the_examples_run(page):
+    exec("\n".join(code_in(page)), {"__name__": "example"})
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_the_readme_example_runs_when_installed_elsewhere(source, tmp_path):
+    copy, site, pip = tmp_path / "copy", tmp_path / "site", [sys.executable, "-m", "pip"]
+    shutil.copytree(
+        ROOT / "lossreg", copy / "lossreg", ignore=shutil.ignore_patterns("__pycache__")
+    )
+    for name in ["pyproject.toml", "README.md"]:
+        shutil.copy(ROOT / name, copy)
+    if source == "wheel":
+        run(*pip, "wheel", "--no-deps", "--wheel-dir", tmp_path, copy)
+        (package,) = tmp_path.glob("*.whl")
+    else:
+        git = ["git", "-C", copy, "-c", "user.name=test", "-c", "user.email=test@example.com"]
+        for command in [["init"], ["add", "."], ["commit", "-m", "Copy"]]:
+            run(*git, *command)
+        package = f"git+{copy.as_uri()}"
+    run(*pip, "install", "--no-deps", "--target", site, package)
+    script = code_in(ROOT / "README.md")[0] + "import lossreg; print(lossreg.__file__)"
+    output = run(
+        sys.executable, "-c", script, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(site)}
+    )
+    assert ": ok" in output and str(site) in output and (site / "lossreg" / "py.typed").exists()
+
+
+def test_the_demo_passes_and_can_fail(capsys, monkeypatch):
+    assert demo.main(["diabetes"]) == 0
+    output = capsys.readouterr().out
+    assert "bmi enters" in output and "s3 leaves" in output and output.count(": ok") == 2
+    judge = cross_check._judge
+    monkeypatch.setattr(
+        cross_check, "_judge", lambda p, lam, theta, *rest: judge(p, lam, 0.9 * theta, *rest)
+    )
+    assert demo.main(["diabetes"]) == 1
+
+
+def test_the_benchmarks_run_at_a_tiny_size(capsys, monkeypatch):
+    monkeypatch.setattr(benchmark, "_REPEATS", 1)
+    assert benchmark.main(["--scale", "0.05"]) == 0
+    output = capsys.readouterr().out
+    assert output.count("lossreg") == len(ROWS) and "misses" not in output
+    # A path of another objective must fail the harness's own check.
+    monkeypatch.setitem(
+        ROWS, "wide", replace(ROWS["wide"], objective=2 * ROWS["huber"].objective / 3, peers=())
+    )
+    assert benchmark.main(["wide", "--scale", "0.05"]) == 1
+
+
+def test_imports_run_one_way():
+    graph = {}
+    for file in ROOT.glob("lossreg/**/*.py"):
+        module = ".".join(file.relative_to(ROOT).with_suffix("").parts)
+        found = [
+            node
+            for node in ast.walk(ast.parse(file.read_text()))
+            if isinstance(node, ast.ImportFrom)
+        ]
+        graph[module] = {
+            name
+            for node in found
+            for name in [node.module, *(f"{node.module}.{each.name}" for each in node.names)]
+            if name.startswith("lossreg.")
+        }
+    TopologicalSorter(graph).prepare()
+
+    def layer(module):
+        name = module.split(".")[1]
+        return LAYERS.index(name) if name in LAYERS else len(LAYERS) if name == "__init__" else -1
+
+    assert not [
+        (module, other)
+        for module in graph
+        for other in graph[module]
+        if layer(other) > layer(module)
+    ]
+
+
+def test_an_exact_path_does_not_load_cvxpy():
+    script = "from lossreg import *; import sys; (Squared() + lam * L1()).path([[1], [2]], [1, 3]).at(1); print('cvxpy' in sys.modules)"
+    assert run(sys.executable, "-c", script).strip() == "False"
