@@ -57,7 +57,8 @@ def run(name: str, seed: int, scale: float) -> bool:
     error = error_of(Answer(trace(), np.array([fit.intercept for fit in fits])))
     seconds = best_time(trace)
     print(
-        f"{name}: {row.objective!r} on {row.workload} ({len(y)} x {X.shape[1]}), {len(path.lambdas)} knots"
+        f"{name}: {row.objective!r} on {row.workload} ({len(y)} x {X.shape[1]}), "
+        f"{len(path.lambdas)} knots"
     )
     print(f"  {'lossreg':<18} {seconds:8.4f} s   error {error:8.1e}")
     times = []

@@ -108,7 +108,7 @@ class Solvable(ABC):
     ) -> Compiled:
         """The CVXPY problem. ``lam`` is the first value of its parameter."""
         problem = self._problem(X, y, sample_weight, fit_intercept, standardize)
-        return Chooser(Settings.auto()).compile(problem, _read_lam(problem, lam))
+        return Chooser().compile(problem, _read_lam(problem, lam))
 
     def cross_check(
         self,
@@ -132,9 +132,7 @@ class Solvable(ABC):
         problem = self._problem(X, y, sample_weight, fit_intercept, standardize)
         _require_lam(problem)
         points = read_points(problem, lambdas, coefs, intercepts)
-        return cross_check(
-            problem, points, Chooser(Settings.auto()).referee(problem, solver, tol), tol
-        )
+        return cross_check(problem, points, Chooser().referee(problem, solver, tol), tol)
 
     def _problem(
         self, X: Any, y: Any, sample_weight: Any, fit_intercept: bool, standardize: bool

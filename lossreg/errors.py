@@ -10,6 +10,10 @@ from itertools import takewhile
 class InfeasibleError(ValueError):
     """No coefficients satisfy the constraints."""
 
+    @classmethod
+    def of(cls, label: str) -> "InfeasibleError":
+        return cls(f"{label} is infeasible: no coefficients satisfy all its constraints.")
+
 
 class NoMinimizerError(ValueError):
     """The objective keeps falling as the coefficients grow."""

@@ -179,7 +179,7 @@ def test_unknown_and_unfit_solvers_list_those_that_can():
         lasso.fit(X, y, solver="clarable")
     with pytest.raises(
         ValueError,
-        match=r"OSQP cannot solve Exponential\(\) \+ 0.5 \* L1\(\): the loss needs an exponential cone",
+        match=r"OSQP cannot solve Exponential\(\) .*: the loss needs an exponential cone",
     ):
         (lr.Exponential() + 0.5 * lr.L1()).fit(X, y > 1, solver="OSQP")
     with pytest.raises(ValueError, match=r"(?s)homotopy cannot .* curved.* can: CLARABEL"):

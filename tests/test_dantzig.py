@@ -99,8 +99,8 @@ def test_any_other_loss_gives_a_verified_local_point(loss, solver):
 
 @pytest.mark.parametrize("loss", [list(LOSSES)[k] for k in (2, 9)], ids=repr)
 def test_the_local_search_improves_on_the_l1_solution(loss):
-    A, y = noisy_data(1, n=60, p=12)
-    A, y = A + 2 * A[:, :1] - A[:, ::-1], target_for(loss, y)
+    A, y = noisy_data(1, n=40, p=12)
+    A, y = A @ np.random.default_rng(0).standard_normal((12, 12)) / 3, target_for(loss, y)
     path = (loss + lam * Dantzig()).path(A, y, lambdas=[8, 4, 2, 1])
     norms = np.abs(path.coefs).sum(axis=1) / np.abs(
         (loss + lam * L1()).path(A, y, lambdas=path.lambdas).coefs

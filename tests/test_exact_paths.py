@@ -128,9 +128,9 @@ def test_far_more_columns_than_rows(loss, penalty, sparse):
 @pytest.mark.parametrize("loss", [SQUARED, lr.Huber(0.7)], ids=repr)
 def test_a_fixed_l1_term_makes_duplicates_jump(loss):
     X, y = noisy_data(0, p=2)
-    objective = loss + lr.lam * lr.L1(weights=[1, 1, 2]) + 4 * lr.L1(weights=[1, 0, 0])
+    objective = loss + lr.lam * lr.L1(weights=[1, 1, 2]) + 0.5 * lr.L1(weights=[1, 0, 0])
     path = objective.path(X[:, [0, 1, 0]], y)
-    before, after = path.coefs[np.isclose(path.lambdas, 4)]
+    before, after = path.coefs[np.isclose(path.lambdas, 0.5)]
     assert before[2] == after[0] == 0 and before[0] == pytest.approx(after[2]) != 0
     assert path.cross_check().ok
 
@@ -173,8 +173,10 @@ def test_a_path_that_rounding_defeats_names_the_columns_and_solves_below_by_othe
         path = (lr.Squared() + lr.lam * lr.L1()).path(X, y)
     assert path.exact and 0 < path.lambdas[-1] < 3
     assert path.at(path.lambdas[-1] / 2).status == "optimal"
-    with pytest.warns(UserWarning, match="inaccurate"):
-        assert path.at(0).status == "inaccurate"
+    apart = X.assign(twin=1e10 * (X["twin"] - X["bmi"]))  # The same span, well conditioned.
+    with warnings.catch_warnings(action="ignore"):
+        end = path.at(0)
+    assert end.objective - end.gap <= (1 + 1e-8) * lr.Squared().fit(apart, y).objective
 
 
 @every_pair

@@ -46,7 +46,7 @@ def test_the_defining_properties_hold_on_hard_cases(trace, hard_seed):
 )
 def test_the_data_arguments(trace):
     X, y = noisy_data(0)
-    X, counts = X * (X > np.quantile(X, 0.6, axis=0)), np.arange(30) % 3
+    X, counts = X * (np.quantile(X, 0.6, axis=0) < X), np.arange(30) % 3
     A, b = np.repeat(X, counts, axis=0), np.repeat(y, counts)
     path, plain = (
         trace(sp.csr_array(X), y, sample_weight=counts, standardize=True),

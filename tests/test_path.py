@@ -225,7 +225,7 @@ def test_ctrl_c_is_heard_after_one_short_call(long_path, monkeypatch):
     budgets, walk = [], stretch.loop.walk
 
     def counted(system, elements, state, log, events):
-        budgets.append(events * len(elements.index) * elements.coefs)
+        budgets.append(events * len(elements.ids) * elements.coefs)
         return walk(system, elements, state, log, events)
 
     monkeypatch.setattr(stretch.loop, "walk", counted)

@@ -117,5 +117,8 @@ def test_imports_run_one_way():
 
 
 def test_an_exact_path_does_not_load_cvxpy():
-    script = "from lossreg import *; import sys; (Squared() + lam * L1()).path([[1], [2]], [1, 3]).at(1); print('cvxpy' in sys.modules)"
+    script = (
+        "from lossreg import *; (Squared() + lam * L1()).path([[1], [2]], [1, 3]).at(1); "
+        "import sys; print('cvxpy' in sys.modules)"
+    )
     assert run(sys.executable, "-c", script).strip() == "False"

@@ -62,7 +62,7 @@ def _as_frame(X: Any) -> nw.DataFrame[Any] | None:
 
 def _describe(frame: nw.DataFrame[Any]) -> Columns:
     levels: dict[Hashable, Levels] = {}
-    for series in frame.iter_columns():
+    for series in map(frame.get_column, frame.columns):
         if (declared := _declared_levels(series)) is not None:
             levels[series.name] = Levels(declared, frozenset(series.unique().to_list()))
     columns = Columns(tuple(frame.columns), levels, frame.implementation.value)
@@ -75,7 +75,7 @@ def _describe(frame: nw.DataFrame[Any]) -> Columns:
 def _encode(frame: nw.DataFrame[Any], columns: Columns) -> Table:
     if len(frame) == 0:
         raise ValueError("X has no rows.")
-    present: dict[Hashable, nw.Series[Any]] = {s.name: s for s in frame.iter_columns()}
+    present: dict[Hashable, Any] = {series.name: series for series in frame.iter_columns()}
     matrix = np.empty((len(frame), len(columns)), order="F")
     for source in columns.sources:
         what = f"Column {source!r} of X"

@@ -34,7 +34,7 @@ class RowLoss(ABC):
     def formula(self, y: Vector, f: Expression) -> Expression: ...
 
     def normalized(self, y: Vector, weight: Vector, intercept: bool, stretch: float) -> Normalized:
-        """The same loss in units where y is of order ``1 / stretch``. Rejects a y it cannot take."""
+        """The same loss in units where y is of order ``1 / stretch``. May reject y."""
         return Normalized(self, y)
 
     def mean_response(self, f: Vector) -> Vector:

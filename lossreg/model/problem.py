@@ -52,7 +52,7 @@ class Problem:
     def unpenalized(
         cls, label: str, data: Dataset, loss: RowLoss, factor: float, stretch: float
     ) -> "Problem":
-        """The problem of ``factor`` times the loss, whose fit is ``stretch`` times the size of y."""
+        """``factor`` times the loss, in units for a fit ``stretch`` times the size of y."""
         design = data.design
         normal = loss.normalized(data.y, data.weight, design.has_intercept, stretch)
         weight = factor * normal.factor * data.weight
@@ -120,6 +120,11 @@ class Problem:
     @property
     def size(self) -> int:
         return len(self.region.lower)
+
+    @property
+    def width(self) -> int:
+        """The number of coefficients, without the intercept."""
+        return len(self.region.units)
 
     @property
     def is_known(self) -> bool:

@@ -36,7 +36,7 @@ def lower_bound(problem: Problem, lam: float, theta: Vector, guess: Multipliers)
     shares = [norm.covered * v for norm, v in zip(penalty.norms, guess.norms, strict=True)]
     rest = _pull(problem, u) - sum(shares)
     l1 = penalty.separable.l1
-    rounding = _pull_rounding(problem, u) + _PRODUCT_ROUNDING * sum(map(np.abs, shares))
+    rounding = _pull_rounding(problem, u) + _PRODUCT_ROUNDING * np.abs(shares).sum(axis=0)
     forgiven = np.clip(rest - np.clip(rest, -l1, l1), -rounding, rounding)
     rest = np.where(np.abs(rest) <= l1 + rounding, np.clip(rest, -l1, l1), rest - forgiven)
     shrink = _shrinkage(rest, low, high, penalty.norms, shares)

@@ -101,7 +101,8 @@ def _judge(problem: Problem, lam: float, theta: Vector, referee: Referee, tol: f
     else:
         optimum, units = reference.value, problem.region.units
         coef_error = float(np.abs(units * (theta - reference.theta)[: len(units)]).max())
-        floor = max(_SMALLEST_OBJECTIVE * len(problem.y), reference.rounding / tol)
+        rounding = max(reference.rounding, problem.rounding(theta) if np.isfinite(value) else 0.0)
+        floor = max(_SMALLEST_OBJECTIVE * len(problem.y), rounding / tol)
         error = abs(value - optimum) / max(abs(optimum), floor)
         if reference.is_feasible and value > optimum and not error <= tol:
             verdict = f"not optimal: {referee.name} found a lower objective"

@@ -84,6 +84,7 @@ def _column_changes(problem: Problem, curve: Polyline) -> Iterator[tuple[int, in
         top |= MaxNorm(norm.weights[columns]).at_top(values)
     held = [values == 0, values == region.lower[columns], values == region.upper[columns]]
     state = np.select([*held, top & (values > 0), top], list(_COLUMN_KINDS), _FREE)
+    state[1:-1][(state[1:-1] == _ZERO) & (values[:-2] * values[2:] < 0)] = _FREE  # It only passes.
     arrivals, releases = _changes(state)
     arrivals[1:] &= (state[1:] < _TOP) | (state[:-1] != _ZERO)  # It has only just entered.
     for side, mask in enumerate([arrivals, releases]):

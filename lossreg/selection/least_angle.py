@@ -81,7 +81,7 @@ class _Procedure(Problem):
 
 @dataclass(frozen=True)
 class _NothingToProve:
-    tol: float = Settings.auto().tol
+    tol: float = Settings().tol
 
     def prove(self, solution: Solution) -> Solution:
         return solution
@@ -89,7 +89,7 @@ class _NothingToProve:
     def solve(self, problem: Problem, lam: float) -> Solution:
         if isinstance(problem, _Procedure):
             raise ValueError(f"The path of {problem.label} ended above lam = {lam:g}.")
-        return Chooser(Settings.auto()).solve(problem, lam)
+        return Chooser().solve(problem, lam)
 
     def at_norm(self, problem: Problem, limit: float) -> Solution:
         raise ValueError(f"The path of {problem.label} ended before it reached that norm.")
@@ -98,9 +98,9 @@ class _NothingToProve:
         if isinstance(problem, _Procedure):
             raise ValueError(
                 f"{problem.label} minimizes no objective, so no backend can repeat it. To compare "
-                "with the lasso, pass its lambdas and coefs to (Squared() + lam * L1()).cross_check."
+                "it with the lasso, use (Squared() + lam * L1()).cross_check."
             )
-        return Chooser(Settings.auto()).referee(problem, backend, tol)
+        return Chooser().referee(problem, backend, tol)
 
 
 def _procedure(
@@ -122,7 +122,7 @@ def _traced(problem: Problem, never_leave: bool) -> Path:
 
 def _finite_steps(problem: Problem, step: float) -> Vertices:
     assert problem.least_squares is not None
-    (weight, target), p = problem.least_squares, len(problem.region.units)
+    (weight, target), p = problem.least_squares, problem.width
     X, rate = problem.X[:, :p], problem.varying.separable.l1[:p]
     share = weight / weight.sum() * problem.data.design.has_intercept
     means, level = share @ X, share @ target
@@ -147,8 +147,8 @@ def _finite_steps(problem: Problem, step: float) -> Vertices:
             STEP_LIMIT, _STORED_LIMIT / (1 + gram_column.cache_info().currsize)
         ):
             raise ValueError(
-                f"step={step:g} needs more steps than can be stored (at most {STEP_LIMIT:,}). Use a "
-                "larger step, or step=None for the exact limit of small steps."
+                f"step={step:g} needs more steps than can be stored (at most {STEP_LIMIT:,}). "
+                "Use a larger step, or step=None for the exact limit of small steps."
             )
         moves.append((j, np.sign(pull[j])))
         pull -= moves[-1][1] * sizes[j] * gram_column(j)

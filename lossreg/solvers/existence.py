@@ -1,5 +1,7 @@
 """Whether a minimizer exists. Backends cannot tell: they stop at some large, arbitrary point."""
 
+from typing import Any
+
 import numpy as np
 import scipy.sparse as sp
 
@@ -34,7 +36,7 @@ def require_minimizer(problem: Problem, lam: float) -> None:
 
     gains = sp.csr_array(scale_rows(np.where(escapes == 0, 1.0, escapes), problem.X[:, free]))
     rows, gaining = region.rows, np.abs(escapes)
-    constraints = [(gains, 0.0, gaining)]
+    constraints: list[tuple[Any, Any, Any]] = [(gains, 0.0, gaining)]
     if len(rows.matrix):
         constraints.append((rows.matrix[:, free], recession(rows.lower), recession(rows.upper)))
     bounds = recession(region.lower[free]), recession(region.upper[free])
@@ -44,8 +46,9 @@ def require_minimizer(problem: Problem, lam: float) -> None:
     used = free[(np.abs(found.x) > 1e-9 * np.abs(found.x).max()) & (free < p)].tolist()
     names = ", ".join(repr(problem.data.columns.names[j]) for j in used[:8])
     cause = "the classes are" if problem.data.classes is not None else "some rows where y is 0 are"
+    where = " at lam = 0" if problem.has_lam and lam == 0 else ""
     raise NoMinimizerError(
-        f"{problem.label} has no minimizer{' at lam = 0' * (problem.has_lam and lam == 0)}: {cause} "
+        f"{problem.label} has no minimizer{where}: {cause} "
         f"separable by unpenalized columns ({names}{', ...' * (len(used) > 8)}), so the loss keeps "
         "falling as their coefficients grow. Penalize or bound them."
     )

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from lossreg.arrays import Vector
+from lossreg.arrays import Mask, Vector
 from lossreg.errors import InfeasibleError, warn
 from lossreg.model.losses import KnownLoss
 from lossreg.model.problem import Problem
@@ -14,11 +14,13 @@ from lossreg.results.vertices import Vertices
 from lossreg.solvers.settings import Clock, Extent
 
 Solve = Callable[[float], Solution]
+SolveAny = Callable[[Problem, float], Solution]
 
 GRID_SIZE = 100
 _RIDGE_START = 0.05  # A ridge path starts where the fit has moved about this far, in units of y.
 _STILL = {True: 1e-9, False: 1e-5}  # Noise in a coefficient, with a polish and without.
 _SAME = 1e-7
+_TIED = 1e-11
 _FAR = 300.0
 _PROBE = 1 - 1e-4
 _SEARCH_STEPS = 30
@@ -26,7 +28,7 @@ _DIFFERENCE_STEP = 1e-6
 
 
 def default_grid(problem: Problem, first: float, lam_min: float | None) -> Vector:
-    n, p = len(problem.y), len(problem.region.units)
+    n, p = len(problem.y), problem.width
     if lam_min is not None and lam_min >= first:
         return np.array([lam_min])
     last = lam_min or first * (1e-2 if p > n else 1e-4)
@@ -36,50 +38,47 @@ def default_grid(problem: Problem, first: float, lam_min: float | None) -> Vecto
 
 def within_size(problem: Problem, points: Vertices, extent: Extent) -> Vertices:
     """The points before more than ``max_size`` columns are selected, and at least the first."""
-    counts = np.count_nonzero(points.values[:, points.support < len(problem.region.units)], axis=1)
+    counts = np.count_nonzero(points.values[:, points.support < problem.width], axis=1)
     return points.take(slice(max(1, int(np.argmax(np.append(counts > extent.max_size, True))))))
 
 
 def grid_path(
     problem: Problem,
     solve: Solve,
-    first: Callable[[], Solution] | None,
     extent: Extent,
     tol: float,
     clock: Clock,
+    first: Solution | None = None,
 ) -> Vertices:
-    known, lambdas = {}, extent.lambdas
-    if lambdas is None:
-        assert first is not None
-        start = first()
-        known[start.lam], lambdas = start, default_grid(problem, start.lam, extent.lam_min)
+    """On the user's grid, or else on the default one from the ``first`` point."""
+    lambdas = extent.lambdas if first is None else default_grid(problem, first.lam, extent.lam_min)
+    assert lambdas is not None
     points: list[tuple[float, Vector]] = []
     short = []
     with extent.bar(total=len(lambdas), desc="path", unit="fit") as bar:
         for lam in lambdas.tolist():
-            solution = known.get(lam) or solve(lam)
-            if points and clock.expired and not solution.is_within(tol):
-                warn(
-                    f"The time limit ended the path of {problem.label} at lam = {points[-1][0]:g}."
-                )
+            if points and clock.expired:
+                warn(f"The time limit ended the path of {problem.label} above lam = {lam:g}.")
                 break
-            selected = np.count_nonzero(solution.theta[: len(problem.region.units)])
-            if points and selected > extent.max_size:
+            solution = first if first is not None and lam == first.lam else solve(lam)
+            if points and np.count_nonzero(solution.theta[: problem.width]) > extent.max_size:
                 break
             points.append((lam, solution.theta))
             short += [] if solution.is_within(tol) else [solution]
             bar.update()
-    if short:
-        warn(
-            f"{short[0].solver} is inaccurate at {len(short)} of {len(points)} points on the path of "
-            f"{problem.label}. At lam = {short[0].lam:g}, {short[0].shortfall()}."
-        )
+    warn_of_shortfalls(short, len(points))
     return Vertices.of_points(points)
 
 
-def first_point(
-    problem: Problem, solve: Solve, solve_other: Callable[[Problem], Solution]
-) -> Solution:
+def warn_of_shortfalls(short: list[Solution], total: int) -> None:
+    for first in short[:1]:
+        warn(
+            f"{first.solver} is inaccurate at {len(short)} of {total} points on the path of "
+            f"{first.problem.label}. At lam = {first.lam:g}, {first.shortfall()}."
+        )
+
+
+def first_point(problem: Problem, solve: Solve, solve_other: SolveAny) -> Solution:
     """The solution at the least ``lam`` above which nothing changes, where there is one.
 
     The gradient of the null model gives that ``lam`` for a smooth loss under bounds alone. Kinks
@@ -95,9 +94,9 @@ def first_point(
         return problem.varying.value(theta)
 
     def moved(theta: Vector) -> bool:
-        return np.abs(theta - rest).max() > noise and norm(theta) > norm(rest) + _SAME * abs(
-            norm(rest)
-        )
+        return np.abs(theta - rest)[_penalized(problem)].max(initial=0.0) > noise and norm(
+            theta
+        ) > norm(rest) + _SAME * abs(norm(rest))
 
     if (
         problem.varying.users
@@ -123,19 +122,20 @@ def first_point(
     # Dinkelbach's iteration: go to where the rest ties with the last solution, until none beats it.
     for _ in range(_SEARCH_STEPS):
         saving = problem.value(rest, 0.0) - problem.value(below.theta, 0.0)
-        below = solve(max(saving / (norm(below.theta) - norm(rest)), below.lam))
-        if not moved(below.theta):
+        tie = saving / (norm(below.theta) - norm(rest))
+        if tie <= (1 + _TIED) * below.lam or not moved((below := solve(tie)).theta):
             return finished(below)
     return below
 
 
-def null_model(problem: Problem, solve: Callable[[Problem], Solution]) -> Vector:
+def null_model(problem: Problem, solve: SolveAny) -> Vector:
     """The solution with everything that ``lam`` penalizes held as near to zero as it can be."""
-    region, held = problem.region, problem.varying.covered
-    held[: len(region.units)] |= bool(problem.varying.users)
+    region, held = problem.region, _penalized(problem)
     lower, upper = (np.where(held, region.rest, side) for side in (region.lower, region.upper))
     try:
-        return solve(problem.without_lam().within(replace(region, lower=lower, upper=upper))).theta
+        return solve(
+            problem.without_lam().within(replace(region, lower=lower, upper=upper)), 0.0
+        ).theta
     except InfeasibleError:
         return region.rest
 
@@ -166,3 +166,9 @@ def estimate(problem: Problem, theta: Vector) -> tuple[float, bool]:
     drift = problem.X[:, ridge] @ (pull[ridge] / (2 * l2[ridge]))
     guess = max(*gauges, np.sqrt(np.mean(drift**2)) / _RIDGE_START)
     return float(guess) or 1.0, not ridge.any()
+
+
+def _penalized(problem: Problem) -> Mask:
+    """A user's penalty is taken to cover every coefficient."""
+    by_user = (np.arange(problem.size) < problem.width) & bool(problem.varying.users)
+    return problem.varying.covered | by_user

@@ -3,10 +3,11 @@
 import numpy as np
 import scipy.sparse as sp
 
-from lossreg.arrays import EPS, Matrix, Table, Vector, dense, scale_rows
+from lossreg.arrays import EPS, Mask, Matrix, Table, Vector, dense, scale_rows
 from lossreg.model.problem import Problem
 from lossreg.results.solution import Solution
 from lossreg.results.vertices import Vertices
+from lossreg.solvers.homotopy.scope import NAME
 from lossreg.solvers.polish.lagrangian import prove
 
 SPARSE_LIMIT = 6000  # The most rows or columns, whichever are fewer, of a sparse X.
@@ -47,18 +48,21 @@ class Ridge:
         self.free_rate, self.projection = self.free_rate @ right.T, target @ left
         self.right = right if back is None else (right @ back[0]) @ back[1]
 
-    def __call__(self, lambdas: Vector) -> Vertices:
+    def __call__(self, lambdas: Vector) -> tuple[Vertices, list[Solution]]:
+        """The solutions, and the verdicts on those that needed a closer look."""
         problem = self.problem
         turned = self.values * self.projection / (self.values**2 + lambdas[:, None])
         thetas = np.tile(problem.region.rest, (len(lambdas), 1))
         thetas[:, self.shrunk] = turned @ self.right / self.roots
         thetas[:, self.free] = self.free_start - turned @ self.free_rate.T
         # Columns of very different scales can defeat the decomposition, so every point is checked.
+        doubtful = []
         for k in np.flatnonzero(~self._evidently_optimal(lambdas, thetas)):
-            thetas[k] = prove(Solution(problem, lambdas[k], thetas[k], "homotopy"), self.tol).theta
-        return Vertices(lambdas, np.arange(problem.size), thetas, problem.size)
+            doubtful.append(prove(Solution(problem, lambdas[k], thetas[k].copy(), NAME), self.tol))
+            thetas[k] = doubtful[-1].theta
+        return Vertices(lambdas, np.arange(problem.size), thetas, problem.size), doubtful
 
-    def _evidently_optimal(self, lambdas: Vector, thetas: Table) -> Vector:
+    def _evidently_optimal(self, lambdas: Vector, thetas: Table) -> Mask:
         problem = self.problem
         assert problem.least_squares is not None
         (weight, target), ridge = (
@@ -75,7 +79,7 @@ class Ridge:
 
 
 def _svd(matrix: Table, size: float = 0.0) -> tuple[Table, Vector, Table]:
-    """Without the singular values that are rounding error beside the largest, or beside ``size``."""
+    """Without singular values that are rounding error beside the largest, or beside ``size``."""
     wide = matrix.shape[1] > matrix.shape[0]  # LAPACK is much faster on the tall one.
     left, values, right = np.linalg.svd(matrix.T if wide else matrix, full_matrices=False)
     left, right = (right.T, left.T) if wide else (left, right)

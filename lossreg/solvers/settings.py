@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Integral
 from typing import Any
 
@@ -12,18 +12,16 @@ import numpy as np
 from lossreg.arrays import Vector
 from lossreg.data.numbers import as_lambdas, non_negative, positive
 
+AUTO = "AUTO"
+
 
 @dataclass(frozen=True)
 class Settings:
-    name: str  # In upper case.
-    spelling: str  # As the user gave it.
-    tol: float
-    time_limit: float | None
-    options: Mapping[str, Any]
-
-    @classmethod
-    def auto(cls) -> "Settings":
-        return cls("AUTO", "auto", 1e-8, None, {})
+    name: str = AUTO  # In upper case.
+    spelling: str = "auto"  # As the user gave it.
+    tol: float = 1e-8
+    time_limit: float | None = None
+    options: Mapping[str, Any] = field(default_factory=dict)
 
     @classmethod
     def read(

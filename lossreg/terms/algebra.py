@@ -31,7 +31,7 @@ class Multiplier:
 
     __array_ufunc__ = None  # NumPy's numbers then leave their products to us.
 
-    def __mul__(self, other: Any) -> "Multiplier":
+    def __mul__(self, other: "float | Multiplier") -> "Multiplier":
         if is_number(other):
             other = Multiplier(non_negative(other, "A multiplier"))
         if not isinstance(other, Multiplier):
@@ -41,7 +41,8 @@ class Multiplier:
         number = non_negative(self.number * other.number, "A multiplier")
         return Multiplier(number, self.has_lam or other.has_lam)
 
-    __rmul__ = __mul__
+    def __rmul__(self, other: float) -> "Multiplier":
+        return self.__mul__(other)
 
     def __truediv__(self, divisor: float) -> "Multiplier":
         return replace(self, number=self.number / positive(divisor, "A divisor"))

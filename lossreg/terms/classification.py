@@ -118,7 +118,7 @@ class LogLoss(MarginLoss, SmoothLoss):
         return -self.steepness * y * wrong, self.steepness**2 * wrong * right
 
     def slope_range(self, y: Vector) -> tuple[Vector, Vector]:
-        return -self.steepness * (y > 0), self.steepness * (y < 0)
+        return np.where(y > 0, -self.steepness, 0.0), np.where(y > 0, 0.0, self.steepness)
 
     def conjugate(self, y: Vector, u: Vector) -> Vector:
         wrong = np.abs(u) / self.steepness

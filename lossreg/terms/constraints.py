@@ -69,7 +69,7 @@ class Linear(Constraint):
 
     def __post_init__(self) -> None:
         frame = nw.from_native(self.A, pass_through=True)
-        entries = frame.to_dict(as_series=False) if isinstance(frame, nw.DataFrame) else None
+        entries: Any = frame.to_dict(as_series=False) if isinstance(frame, nw.DataFrame) else None
         entries = entries or named_entries(self.A)
         given = self.A if entries is None else as_array(list(entries.values()), "A").T
         if not hasattr(given, "toarray"):
@@ -82,7 +82,7 @@ class Linear(Constraint):
             self._set(A=ByName(dict(zip(entries, map(tuple, matrix.T.tolist()), strict=True))))
         limits = _freeze_limits(*(_by_position(limit) for limit in (self.lower, self.upper)))
         for name, limit in limits.items():
-            if isinstance(limit, Mapping | tuple) and np.shape(limit) != (len(matrix),):
+            if isinstance(limit, Mapping) or np.shape(limit) not in [(), (len(matrix),)]:
                 raise ValueError(f"A has {len(matrix)} rows, so {name} needs as many numbers.")
         self._set(**limits)
         lower, upper = self._limits(len(matrix))

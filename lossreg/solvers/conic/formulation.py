@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from lossreg.arrays import Vector, power_of_two, scale_rows
+from lossreg.arrays import Matrix, Vector, power_of_two, scale_rows
 from lossreg.cvx import Expression, cp, opaque
+from lossreg.errors import InfeasibleError
 from lossreg.model.problem import Problem
+from lossreg.results.solution import FEASIBILITY
 
 _TALL = 2  # Rows per column from which least squares is first reduced to a triangle.
 
@@ -52,18 +54,28 @@ def scaffold(problem: Problem, reach: Vector) -> tuple[Formulation, tuple[Any, E
         *budgets,
         *region.user_constraints(theta),
     ]
-    rows = region.rows
-    if len(rows.matrix):
-        size = power_of_two(np.abs(rows.matrix @ spread).max(axis=1))
-        constraints += between(
-            rows.lower / size, rows.matrix / size[:, None] @ theta, rows.upper / size
-        )
+    constraints += _rows(problem, spread, held, variable)
     if not constraints and not (problem.is_known and problem.is_curved):
         # CVXPY gives SCS only problems in which it sees a constraint, and sees none in a maximum.
         constraints.append(cp.Variable(name="unused") == 0)
     lam = cp.Parameter(nonneg=True, name="lam") if problem.has_lam else None
     frame = Formulation(theta, lam, cp.Constant(0.0), cp.Constant(0.0), budgets, constraints)
     return frame, (problem.X @ spread, variable, problem.X @ held)
+
+
+def _rows(problem: Problem, spread: Matrix, held: Vector, variable: Expression) -> list[Any]:
+    """The linear constraints. One on held coefficients alone is settled here: ECOS rejects it."""
+    rows = problem.region.rows
+    matrix, settled = rows.matrix @ spread, rows.matrix @ held
+    lower, upper, live = rows.lower - settled, rows.upper - settled, matrix.any(axis=1)
+    if np.any(np.maximum(lower, -upper)[~live] > FEASIBILITY * np.abs(settled[~live])):
+        raise InfeasibleError.of(problem.label)
+    if not live.any():
+        return []
+    size = power_of_two(np.abs(matrix[live]).max(axis=1))
+    return between(
+        lower[live] / size, opaque(matrix[live] / size[:, None] @ variable), upper[live] / size
+    )
 
 
 def _reach(problem: Problem, lam: float) -> Vector:
@@ -81,7 +93,7 @@ def _loss(problem: Problem, X: Any, variable: Expression, offset: Vector) -> Exp
     root = np.sqrt(squares.weight / 2)
     X, target = scale_rows(root, X), root * (squares.target - offset)
     if not sp.issparse(X) and X.shape[0] > _TALL * X.shape[1]:
-        triangle = np.linalg.qr(np.column_stack([X, target]), mode="r")
+        triangle: Any = np.linalg.qr(np.column_stack([X, target]), mode="r")
         X, target = triangle[:, :-1], triangle[:, -1]
     least = problem.weight @ problem.loss.row_values(problem.y, squares.target)
     return cp.sum_squares(opaque(X @ variable) - target) + least

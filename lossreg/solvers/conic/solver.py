@@ -14,7 +14,7 @@ from lossreg.solvers.conic import backends
 from lossreg.solvers.conic.formulation import Formulation
 from lossreg.solvers.existence import require_minimizer
 from lossreg.solvers.polish.lagrangian import polish, with_bound
-from lossreg.solvers.settings import Clock, Settings
+from lossreg.solvers.settings import AUTO, Clock, Settings
 
 _AUTO_ATTEMPTS = 3
 _SHORTEST_LIMIT = 1e-6  # Seconds. Some backends read a limit of zero as none.
@@ -54,8 +54,8 @@ class ConicSolver:
                 failures.append(failure)
             if found and (found[-1].is_within(self.settings.tol) or self.clock.expired):
                 break
-        if not any(each.is_feasible for each in found):
-            self._require_feasible()
+            if not any(each.is_feasible for each in found) and self.is_infeasible(lam):
+                raise InfeasibleError.of(self.problem.label)
         if not found:
             raise failures[0]
         best = min(found, key=lambda each: each.rank(self.settings.tol))
@@ -72,7 +72,7 @@ class ConicSolver:
             self._has_minimizer.add(lam > 0)
 
     def _candidates(self) -> list[str]:
-        if self.settings.name != "AUTO":
+        if self.settings.name != AUTO:
             return [self.settings.name]
         return self.able()[: 1 if self.settings.options else _AUTO_ATTEMPTS]
 
@@ -111,20 +111,21 @@ class ConicSolver:
             return with_zeros(raw)
         if self._was_cut_short(raw):
             return with_bound(with_zeros(raw))
-        return polish(raw)
+        polished = polish(raw, enough=lambda bound: self.clock.expired)
+        return replace(polished, timed_out=self.clock.expired)
 
     def _was_cut_short(self, raw: Solution) -> bool:
         """A backend that the user's own limits stopped is not finished for them by the polish."""
         return raw.timed_out or bool(self.settings.options and not raw.converged)
 
-    def _require_feasible(self) -> None:
+    def is_infeasible(self, lam: float) -> bool:
+        """By the constraints alone, since a hard objective can make a backend say so wrongly."""
+        if self.form.lam is not None:
+            self.form.lam.value = lam
         search = cp.Problem(cp.Minimize(0), self.form.constraints)
         with warnings.catch_warnings(action="ignore"), contextlib.suppress(cp.SolverError):
             search.solve(solver="CLARABEL")
-        if search.status in (cp.INFEASIBLE, cp.INFEASIBLE_INACCURATE):
-            raise InfeasibleError(
-                f"{self.problem.label} is infeasible: no coefficients satisfy all its constraints."
-            )
+        return search.status in (cp.INFEASIBLE, cp.INFEASIBLE_INACCURATE)
 
 
 def with_zeros(raw: Solution) -> Solution:

@@ -12,6 +12,7 @@ from lossreg.model.regularizer import Regularizer
 from lossreg.model.selector import SelectorProblem
 from lossreg.model.separable import Separable
 
+NAME = "homotopy"
 # Measured against CLARABEL: see docs/solvers.md.
 _FEW_ROWS, _ROWS_PER_COLUMN, _FEW_COLUMNS = 1000, 50, 200
 
@@ -85,4 +86,4 @@ def is_fastest(problem: Problem) -> bool:
     if problem.least_squares is None and n > max(_FEW_ROWS, _ROWS_PER_COLUMN * p):
         return False  # Most rows have an event, and each event visits every row.
     unpenalized = ~problem.varying.covered & (problem.region.lower < problem.region.upper)
-    return kind_of(problem) is Kind.RIDGE or np.count_nonzero(unpenalized) <= max(_FEW_COLUMNS, n)
+    return kind_of(problem) is Kind.RIDGE or int(unpenalized.sum()) <= max(_FEW_COLUMNS, n)

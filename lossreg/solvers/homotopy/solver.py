@@ -1,5 +1,6 @@
 """The homotopy as a solver: whole paths, and single points as the end of a path."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -8,32 +9,41 @@ import numpy as np
 from lossreg.arrays import Vector
 from lossreg.errors import InfeasibleError
 from lossreg.model.problem import Problem
-from lossreg.results.curves import Formula
+from lossreg.model.selector import SelectorProblem
+from lossreg.results.curves import Curve, Formula
 from lossreg.results.solution import Solution
 from lossreg.results.vertices import Vertices
 from lossreg.solvers import ridge
+from lossreg.solvers.grid import warn_of_shortfalls
 from lossreg.solvers.homotopy.kernels.staircase import NEVER_LEAVE, RATCHET
-from lossreg.solvers.homotopy.scope import Kind, as_path, kind_of
+from lossreg.solvers.homotopy.scope import NAME, Kind, as_path, kind_of
 from lossreg.solvers.homotopy.trace import Goal, Traced, trace
 from lossreg.solvers.homotopy.variants import MaxNormVariant, RidgeVariant, SelectorVariant, Variant
 from lossreg.solvers.proof import prove
+from lossreg.solvers.selector.solver import is_infeasible
 from lossreg.solvers.settings import Clock, Extent, Settings
 
-NAME = "homotopy"
 _VARIANTS = {
     Kind.L1: Variant,
     Kind.MAX_NORM: MaxNormVariant,
     Kind.KINKED_RIDGE: RidgeVariant,
     Kind.SELECTOR: SelectorVariant,
 }
+_JUST_BELOW = 0.999
 _PROCEDURE_ERROR = 1e-9  # How far LAR's correlations may be above lam, beside their usual size.
 
 
 def trace_path(problem: Problem, goal: Goal, tol: float, clock: Clock) -> Traced:
     kind = kind_of(problem)
     assert isinstance(kind, Kind)
-    certified = partial(_certified, problem, max(tol, Settings.auto().tol))
-    return trace(_VARIANTS[kind](problem), goal, certified, clock)
+    certified = partial(_certified, problem, max(tol, Settings().tol))
+    traced = trace(_VARIANTS[kind](problem), goal, certified, clock)
+    if traced.blocked and isinstance(problem, SelectorProblem):
+        # Bounds can leave the selector no feasible point. Rounding can look the same.
+        reached = traced.curve.vertices.lambdas[-1] if traced.curve else goal.extent.lam_min or 0.0
+        if is_infeasible(problem, _JUST_BELOW * reached):
+            return traced._replace(trouble=None)
+    return traced
 
 
 def trace_procedure(problem: Problem, never_leave: bool) -> Traced:
@@ -43,7 +53,7 @@ def trace_procedure(problem: Problem, never_leave: bool) -> Traced:
 
     def certified(lam: float, theta: Vector) -> Vector | None:
         if lam == 0:
-            return _certified(problem.plain(), Settings.auto().tol, 0.0, theta)
+            return _certified(problem.plain(), Settings().tol, 0.0, theta)
         pull = np.abs((weight * (target - problem.fitted(theta))) @ problem.X)
         excess = pull - lam * problem.varying.separable.l1
         worst = max(excess.max(), np.abs(excess[theta != 0]).max(initial=0.0) * never_leave)
@@ -67,53 +77,59 @@ def _certified(problem: Problem, tol: float, lam: float, theta: Vector) -> Vecto
     return proven.theta if proven.is_within(tol) else None
 
 
-def ridge_formula(problem: Problem, tol: float) -> "ridge.Ridge | partial[Vertices]":
+def ridge_formula(problem: Problem, tol: float, quiet: bool) -> Callable[[Vector], Vertices]:
     """Ridge at any values of ``lam``. Under bounds it has no closed form, so each is traced."""
-    return (
+    find = (
         ridge.Ridge(problem, tol) if ridge.applies(problem) else partial(_each_traced, problem, tol)
     )
+    return partial(_reported, find, tol, quiet)
 
 
 def solve(problem: Problem, lam: float, tol: float, clock: Clock) -> Solution:
     """Where the path stops short, its last point is polished, unless time is up."""
-    path_problem, limit = as_path(problem, lam)
-    if kind_of(path_problem) is Kind.RIDGE and (limit is not None or ridge.applies(path_problem)):
-        evaluate = ridge_formula(path_problem, tol)
-        curve, timed_out = Formula(evaluate(np.ones(1)), evaluate), False
-    else:
-        if kind_of(path_problem) is Kind.RIDGE:  # The first phase alone finds it.
-            path_problem = replace(path_problem.without_lam(), fixed=problem.penalty(lam))
-        extent = Extent(lam_min=1.0 if limit is None else 0.0, progress=None)
-        goal = Goal(extent, np.inf if limit is None else limit, whole=False)
-        curve, trouble, timed_out = trace_path(path_problem, goal, tol, clock)
-        if (
-            kind_of(path_problem) is Kind.SELECTOR
-            and not trouble
-            and curve
-            and curve.vertices.lambdas[-1] > 1
-        ):
-            raise InfeasibleError(
-                f"{problem.label} is infeasible: within its Bounds, the gradient cannot be this small."
-            )
-    point = None
+    traced, limit = as_path(problem, lam)
+    if limit is not None and traced.norm(problem.region.rest) > limit:
+        raise InfeasibleError.of(problem.label)
+    curve, timed_out = _curve_through(traced, limit, tol, clock)
+    theta = problem.region.rest
+    prices: tuple[float, ...] = ()
     if curve is not None:
-        point = (
-            curve.vertices.take(slice(-1, None))
-            if limit is None
-            else curve.at_norm(path_problem.norm, limit)
-        )
-    if limit is not None and path_problem.norm(problem.region.rest) > limit:
-        raise InfeasibleError(
-            f"{problem.label} is infeasible: no coefficients satisfy all its constraints."
-        )
-    if point is None and curve is not None:
-        point = curve.vertices.take(slice(-1, None))
-    theta = problem.region.rest if point is None else point.theta(0)
-    prices = () if limit is None or point is None else (float(point.lambdas[0]),)
+        end = curve.vertices.take(slice(-1, None))
+        point = end if limit is None else curve.at_norm(traced.norm, limit) or end
+        theta, prices = point.theta(0), (float(point.lambdas[0]),) * (limit is not None)
     return prove(Solution(problem, lam, theta, NAME, prices=prices, timed_out=timed_out), tol)
 
 
-def _each_traced(problem: Problem, tol: float, lambdas: Vector) -> Vertices:
-    return Vertices.of_points(
-        [(lam, solve(problem, lam, tol, Clock(None)).theta) for lam in lambdas.tolist()]
+def _curve_through(
+    problem: Problem, limit: float | None, tol: float, clock: Clock
+) -> tuple[Curve | None, bool]:
+    """The end of the path down to ``lam = 1``, or else to a norm; and whether time ran out."""
+    if kind_of(problem) is Kind.RIDGE:
+        if limit is not None or ridge.applies(problem):
+            evaluate = ridge_formula(problem, tol, quiet=True)
+            return Formula(evaluate(np.ones(1)), evaluate), False
+        problem = replace(problem.without_lam(), fixed=problem.varying)  # The first phase finds it.
+    extent = Extent(lam_min=1.0 if limit is None else 0.0, progress=None)
+    traced = trace_path(
+        problem, Goal(extent, np.inf if limit is None else limit, False), tol, clock
     )
+    if traced.blocked and not traced.trouble:
+        raise InfeasibleError.of(problem.label)
+    return traced.curve, traced.timed_out
+
+
+def _each_traced(problem: Problem, tol: float, lambdas: Vector) -> tuple[Vertices, list[Solution]]:
+    found = [solve(problem, lam, tol, Clock(None)) for lam in lambdas.tolist()]
+    return Vertices.of_points([(each.lam, each.theta) for each in found]), found
+
+
+def _reported(
+    find: Callable[[Vector], tuple[Vertices, list[Solution]]],
+    tol: float,
+    quiet: bool,
+    lambdas: Vector,
+) -> Vertices:
+    points, checked = find(lambdas)
+    if not quiet:
+        warn_of_shortfalls([each for each in checked if not each.is_within(tol)], len(lambdas))
+    return points

@@ -25,7 +25,7 @@ AT_LOWER, BELOW, AT_REST, ABOVE, AT_UPPER = range(1, 6)
 
 
 def fill(stairs: Table, pieces: Pieces, slopes: int = SLOPE) -> None:
-    """Write pieces into a table of zeros. With ``slopes=SLOPE_RATE`` they are multiplied by ``t``."""
+    """Write pieces into a table of zeros. With ``slopes=SLOPE_RATE``, ``t`` multiplies them."""
     for k in range(PIECES):
         piece = min(k, len(pieces.breaks))
         stairs[BREAK, k] = pieces.breaks[k] if k < len(pieces.breaks) else np.inf

@@ -77,12 +77,13 @@ class Stretch:
                 raise np.linalg.LinAlgError
             self.status = loop.walk(system, elements, state, log, events)
         self.idle, self.carried = float(state.clock[IDLE]), Carried(system, self.index)
-        self.log = log = Log(*(part[: int(state.clock[LOGGED])] for part in log))
-        self.outputs: Table = self.space.outputs(log.inputs)
-        coefs, pulls, segments = (
-            part[:, : elements.coefs] for part in (log.inputs, self.outputs, log.segments)
+        rows, coefs = int(state.clock[LOGGED]), slice(elements.coefs)
+        self.log = log = Log(
+            log.t[:rows], log.inputs[:rows], log.segments[:rows], log.drives[:rows]
         )
-        self.batch = Batch(log.t, coefs, pulls, segments, self.space.columns, self.course.stairs)
+        self.outputs: Table = self.space.outputs(log.inputs)
+        parts = log.inputs[:, coefs], self.outputs[:, coefs], log.segments[:, coefs]
+        self.batch = Batch(log.t, *parts, self.space.columns, self.course.stairs)
 
     def doubtful_edges(self, count: int) -> Indices:
         """Among the first vertices, those whose edge the audit cannot pass."""

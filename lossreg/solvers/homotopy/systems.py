@@ -52,22 +52,22 @@ def coupling_of(block: Matrix) -> Coupling:
 
 
 class Carried(NamedTuple):
-    """A system that is up to date with the current vertex, and the elements that it was built on."""
+    """A system that is up to date with the current vertex, and the elements that it is on."""
 
     system: Any
-    index: Indices
+    ids: Indices
 
 
 def bordered_system(
     block: Matrix, coupling: Coupling, elements: Elements, state: State, carried: Carried | None
 ) -> Bordered:
     """Elements without a slot may come and go, so an inverse outlives its working set."""
-    size, coefs = len(elements.index), elements.coefs
+    size, coefs = len(elements.ids), elements.coefs
     rows_are_inner, yielding = _elimination(elements)
     inner, outer = ((coefs, size), (0, coefs))[:: 1 if rows_are_inner else -1]
     if carried is not None and (carried.system.inner[0] > 0) == rows_are_inner:
-        old, count = carried.system, carried.system.count[0]
-        order = np.searchsorted(elements.index, carried.index[old.order[1:count]])
+        old, count = carried.system, carried.system.used[0]
+        order = np.searchsorted(elements.ids, carried.ids[old.order[1:count]])
         inverse = old.inverse[:count, :count]
     else:
         on_input, on_output = elements.shape[ON_INPUT], elements.shape[ON_OUTPUT]
@@ -111,8 +111,8 @@ def _elimination(elements: Elements) -> tuple[bool, Mask]:
 
     An element whose gain is too high keeps a slot, unless there are too many such to hold.
     """
-    is_row = np.arange(len(elements.index)) >= elements.coefs
-    curvature = elements.stairs[CURVATURE].take(elements.index, axis=1).max(axis=0)
+    is_row = np.arange(len(elements.ids)) >= elements.coefs
+    curvature = elements.stairs[CURVATURE].take(elements.ids, axis=1).max(axis=0)
     slanted = (elements.shape[ON_INPUT] != 0) & (elements.shape[ON_OUTPUT] != 0)
     if curvature[is_row].any() or not curvature.any():
         free = np.count_nonzero(elements.segment[~is_row] % 2 == 0)
@@ -162,7 +162,7 @@ def _bordered_matrix(
 
 
 def _scaled_inverse(matrix: Table, sizes: Vector) -> Table:
-    """``sizes`` are the usual sizes of the unknowns after ``t``, which gets the least that matters."""
+    """``sizes`` are the usual sizes of the unknowns after ``t``, whose own is worked out."""
     terms, by_t = (np.abs(matrix[:, 1:]) * sizes).max(axis=1, initial=0.0), np.abs(matrix[:, 0])
     both = (terms > 0) & (by_t > 0)
     columns = np.append(np.min(terms[both] / by_t[both]) if both.any() else 1.0, sizes)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -39,6 +39,7 @@ class Traced(NamedTuple):
     curve: Polyline | None  # None if not even the first knot could be proven.
     trouble: str | None = None  # Why it stops short of the goal.
     timed_out: bool = False
+    blocked: bool = False  # It ended in a jump that nothing stops, as if nothing below is feasible.
 
 
 class _OutOfTimeError(Exception):
@@ -47,9 +48,9 @@ class _OutOfTimeError(Exception):
 
 def trace(variant: Variant, goal: Goal, certified: Certified, clock: Clock) -> Traced:
     """``certified`` settles what the engine's own audit leaves in doubt."""
-    run = _Run(variant, goal, certified, clock)
     trouble, timed_out = None, False
-    with goal.extent.bar(desc="path", unit=" knots") as run.bar:
+    with goal.extent.bar(desc="path", unit=" knots") as bar:
+        run = _Run(variant, goal, certified, clock, bar)
         try:
             run.follow()
         except DefeatedError as defeat:
@@ -64,24 +65,21 @@ def trace(variant: Variant, goal: Goal, certified: Certified, clock: Clock) -> T
             else f"at lam = {curve.vertices.lambdas[-1]:.6g}, its last proven knot"
         )
         trouble = f"The exact path of {variant.problem.label} ends {where}: {trouble}."
-    return Traced(curve, trouble, timed_out)
+    return Traced(curve, trouble, timed_out, run.tracer.outcome == loop.WALL)
 
 
 class _Run:
     def __init__(
-        self,
-        variant: Variant,
-        goal: Goal,
-        certified: Certified,
-        clock: Clock,
+        self, variant: Variant, goal: Goal, certified: Certified, clock: Clock, bar: Any
     ) -> None:
+        self.bar = bar
         self.variant, self.goal, self.certified, self.clock = variant, goal, certified, clock
         self.problem, self.lam_min = variant.problem, goal.extent.lam_min or 0.0
         self.patches: list[Patch] = []
+        self.tracer = Tracer(variant.space, variant.rule, variant.start(), self._poll)
 
     def follow(self) -> None:
-        variant = self.variant
-        tracer = Tracer(variant.space, variant.rule, variant.start(), self._poll)
+        variant, tracer = self.variant, self.tracer
         first_phase = variant.first_phase()
         if first_phase.eligible.any():
             for _ in tracer.follow(first_phase, lambda batch, k: True):  # The next audit covers it.
@@ -92,9 +90,9 @@ class _Run:
             for batch in tracer.follow(course, self._vouch):
                 if self._add(batch):
                     return
-        if tracer.outcome == loop.WALL and variant.may_become_infeasible:
-            return
         # Along a last, endless edge the solution stands still, if it is optimal at lam = 0 too.
+        if not self.patches:
+            raise DefeatedError(tracer.in_play())
         _, support, values = self.patches[-1]
         if tracer.outcome != loop.ENDED and not self._holds(0.0, support, values[-1]):
             raise DefeatedError(tracer.in_play())
@@ -157,7 +155,7 @@ class _Run:
         if not self._holds(lambdas[1], support, end):
             return False
         if not (audited and np.array_equal(end, ends[1])) and not self._holds(
-            middle, support, (ends[0] + end) / 2
+            float(middle), support, (ends[0] + end) / 2
         ):
             return False
         ends[1] = end
@@ -186,7 +184,7 @@ class _Run:
         self.bar.set_postfix_str(f"lam={lambdas[-1]:.3g}", refresh=False)
         self.bar.update(len(lambdas) - 1)
         last = self._theta(patch.support, patch.values[-1])
-        too_many = np.count_nonzero(last[: len(self.problem.region.units)]) > goal.extent.max_size
+        too_many = np.count_nonzero(last[: self.problem.width]) > goal.extent.max_size
         too_far = goal.max_norm < math.inf and self.problem.norm(last) >= goal.max_norm
         return bool(too_many or too_far or lambdas[-1] <= self.lam_min)
 
@@ -216,10 +214,10 @@ class _Run:
         return lambdas, False
 
     def _knots(self, vertices: Vertices) -> Indices:
-        """The vertices at which the solution turns. The engine also stops where only multipliers do."""
+        """The vertices at which the solution turns, and not only the multipliers."""
         t, values = vertices.lambdas, vertices.values
         if self.variant.reciprocal:
-            first = max(np.count_nonzero(np.isinf(t)) - 1, 0)
+            first = max(int(np.isinf(t).sum()) - 1, 0)
             t = 1 / np.maximum(t, np.min(t[t > 0], initial=1.0) / 2)
         else:
             penalized = values[:, self.variant.penalized[vertices.support]]
@@ -232,7 +230,7 @@ class _Run:
         """How many vertices come before more than ``max_size`` columns are selected."""
         if self.goal.extent.max_size == math.inf:
             return None
-        selected = vertices.values[:, vertices.support < len(self.problem.region.units)] != 0
+        selected = vertices.values[:, vertices.support < self.problem.width] != 0
         sloped = vertices.lambdas[1:] < vertices.lambdas[:-1]
         counts = (selected[1:] | (selected[:-1] & sloped[:, None])).sum(axis=1)
         count = 1 + int(np.argmax(np.append(counts > self.goal.extent.max_size, True)))

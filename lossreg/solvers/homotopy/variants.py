@@ -34,7 +34,6 @@ class Variant:
     """``lam * L1``: ``t`` is ``lam``, and each coefficient's kink narrows as it falls."""
 
     reciprocal = False  # Whether the path is linear in 1 / lam rather than in lam.
-    may_become_infeasible = False
 
     def __init__(self, problem: Problem, rule: int = MINIMIZE) -> None:
         self.problem, self.rule, self.size = problem, rule, problem.size
@@ -59,7 +58,7 @@ class Variant:
         lower = np.clip(-reach, region.lower, region.rest)
         upper = np.clip(reach, region.rest, region.upper)
         stairs = self._stairs(lower, upper)
-        widen(stairs[..., : self.size], 1.0 * (lower < upper))
+        widen(stairs[..., : self.size], (lower < upper).astype(float))
         return Course(stairs, 0.0, lower < upper)
 
     def courses(self, position: Position, lam_min: float) -> Iterator[Course]:
@@ -186,7 +185,6 @@ class SelectorVariant(Variant):
     The first phase closes only the walls of the unpenalized columns.
     """
 
-    may_become_infeasible = True
     space: SelectorSpace
 
     def start(self) -> Position:
@@ -194,7 +192,7 @@ class SelectorVariant(Variant):
         return Position(np.append(self.problem.region.rest, np.zeros(self.size)), segments)
 
     def first_phase(self) -> Course:
-        stairs = self._walls(1.0 * ~self.penalized)
+        stairs = self._walls((~self.penalized).astype(float))
         open_rows = self.size + np.flatnonzero(self.penalized)
         stairs[BREAK, 0, open_rows], stairs[BREAK, 1, open_rows] = -np.inf, np.inf
         return Course(stairs, 0.0, np.ones(self.size, bool))

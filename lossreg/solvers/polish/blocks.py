@@ -74,7 +74,7 @@ class Block:
 
 
 class BudgetBlock:
-    """``penalty(theta) <= limit``: the penalty's own blocks, times the price that meets the limit."""
+    """``penalty(theta) <= limit``: the penalty's blocks, times the price that meets the limit."""
 
     def __init__(self, budget: Budget, strength: float) -> None:
         self.parts: list[Separable | Norm] = [budget.penalty.separable, *budget.penalty.norms]

@@ -32,7 +32,7 @@ _NEGLIGIBLE_DECREASE = 1e-22
 _MODEL_AGREEMENT = 1e-4  # A full step is exact if it leaves this share of the slope.
 _LONGEST_MOVE = 10.0
 _EXTENSION = 30.0
-_ZERO = 1e-14
+_ZERO = 1e-13
 _TARGET_GAP = 1e-13
 
 
@@ -57,7 +57,7 @@ def prove(solution: Solution, tol: float) -> Solution:
 
 
 def polish(solution: Solution, enough: Callable[[float], bool] = lambda bound: False) -> Solution:
-    """The best point found from this one, with the best lower bound found, or one that is enough."""
+    """The best point and lower bound found from this one. Stops at a bound that is ``enough``."""
     lagrangian = _Lagrangian(solution.problem, solution.lam, solution.theta)
     found = []
     with suppress(TooLargeError, np.linalg.LinAlgError), np.errstate(over="ignore"):
@@ -79,6 +79,7 @@ class _Lagrangian:
         region, penalty, n = problem.region, problem.penalty(lam), len(problem.y)
         self.problem, self.mass = problem, float(n)
         self.movable, self.room = region.lower < region.upper, float(region.room.min())
+        self.stiffness = 1 + penalty.separable.l2 / n  # A heavy ridge term makes tiny values real.
         idle = (problem.data.design.size == 0) & ~region.rows.matrix.any(axis=0)
         self.movable &= ~idle
         self.theta = np.where(self.movable, theta, region.rest)
@@ -117,7 +118,8 @@ class _Lagrangian:
         for _ in range(_STEPS_PER_WIDTH + min(2 * len(self.theta), 10 * _STEPS_PER_WIDTH)):
             images = [block.image(self.theta) for block in self.blocks]
             slopes = self._slopes(images)
-            gradient = sum(b.pull_back(s) for b, s in zip(self.blocks, slopes, strict=True))
+            pulls = [block.pull_back(s) for block, s in zip(self.blocks, slopes, strict=True)]
+            gradient = np.sum(pulls, axis=0)
             curvatures = [block.curvature() for block in self.blocks]
             move = newton_move(curvatures, gradient, _DAMPING * width * self.scale, self.movable)
             moves = [block.image(move) for block in self.blocks]
@@ -135,7 +137,7 @@ class _Lagrangian:
     def snapped(self) -> Vector:
         """The current point, with whatever sits on a kink put exactly there."""
         theta, region = self.theta.copy(), self.problem.region
-        theta[np.abs(theta) < _ZERO * np.abs(theta).max()] = 0.0
+        theta[np.abs(theta) * self.stiffness < _ZERO * max(np.abs(theta).max(), self.room)] = 0.0
         for pinned_at in (pins for block in self.blocks for pins in block.pins()):
             theta = np.where(np.isnan(pinned_at), theta, pinned_at)
         return np.clip(theta, region.lower, region.upper)

@@ -20,13 +20,13 @@ def newton_move(parts: list[Curvature], gradient: Vector, damping: float, movabl
     rows = stack_rows(plus + [rows for part in parts for rows in part.minus])[:, movable]
     signs = np.where(np.arange(rows.shape[0]) < sum(block.shape[0] for block in plus), 1.0, -1.0)
     own = (signs > 0) @ rows**2
-    diagonal = sum(part.diagonal for part in parts)[movable]
+    diagonal = sum((part.diagonal for part in parts), np.zeros(len(gradient)))[movable]
     diagonal += damping + _RELATIVE_DAMPING * (diagonal + own)
     right = -gradient[movable]
     soft = diagonal > _ELIMINABLE * own
     # Where far more columns than rows have a small diagonal, only the smallest are kept.
     soft[np.argsort(own / diagonal)[: max(len(soft) - 2 * len(signs), 0)]] = True
-    reduced_size = len(signs) + np.count_nonzero(~soft)
+    reduced_size = len(signs) + int(np.count_nonzero(~soft))
     if min(len(right), reduced_size) > SIZE_LIMIT:
         raise TooLargeError
     move = np.zeros(len(gradient))

@@ -27,6 +27,11 @@ class Linearization:
     slopes: tuple[Vector, Vector]
 
     @classmethod
+    def of_least_squares(cls, problem: SelectorProblem) -> "Linearization":
+        """It is the same everywhere."""
+        return cls.around(problem, problem.region.rest, confined=False)
+
+    @classmethod
     def around(cls, problem: SelectorProblem, theta: Vector, confined: bool) -> "Linearization":
         """If ``confined``, each row keeps to its piece of the loss, where this is exact."""
         loss, f = problem.loss, problem.fitted(theta)

@@ -82,7 +82,7 @@ def _relaxed(
 ) -> Problem:
     """A problem in ``theta`` and then the pinned rows' slopes."""
     X, region = problem.X, problem.region
-    size = problem.size + np.count_nonzero(near.pinned)
+    size = problem.size + int(near.pinned.sum())
 
     def widened(matrix: Table) -> Table:
         return np.pad(matrix, [(0, 0), (0, size - matrix.shape[1])])

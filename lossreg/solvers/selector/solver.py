@@ -43,9 +43,12 @@ class ProgramSolver(ConicSolver):
         return refine_program(raw, self.near, slopes, polish)
 
 
-def global_linearization(problem: SelectorProblem) -> Linearization:
-    """For least squares, whose linearization is the same everywhere."""
-    return Linearization.around(problem, problem.region.rest, confined=False)
+def is_infeasible(problem: SelectorProblem, lam: float) -> bool:
+    """For least squares, which is feasible at any ``lam`` unless something constrains it."""
+    if problem.region.is_everywhere:
+        return False
+    near = Linearization.of_least_squares(problem)
+    return ProgramSolver(problem, near, Settings(), Clock(None)).is_infeasible(lam)
 
 
 def prove_selector(solution: Solution, tol: float) -> Solution:
@@ -55,7 +58,7 @@ def prove_selector(solution: Solution, tol: float) -> Solution:
         return replace(solution, is_local=True)
     if not problem.is_known:
         return solution
-    near, none = global_linearization(problem), np.empty(0)
+    near, none = Linearization.of_least_squares(problem), np.empty(0)
     for refine in (with_bound, polish):
         refined = refine_program(solution, near, none, refine)
         kept = replace(solution, bound=refined.bound)

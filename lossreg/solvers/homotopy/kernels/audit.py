@@ -1,9 +1,7 @@
 """The check of a stretch against outputs that were computed afresh from the data."""
 
-import numpy as np
-
 from lossreg.arrays import Mask, Table, Vector
-from lossreg.solvers.homotopy.kernels.blas import entry, kernel
+from lossreg.solvers.homotopy.kernels.blas import entry, integer, kernel
 from lossreg.solvers.homotopy.kernels.staircase import (
     CONSTANT,
     HIGH,
@@ -50,10 +48,10 @@ def audit(elements: Elements, log: Log, outputs: Table, u_sizes: Vector, excesse
     Inputs and outputs are linear along an edge, so this proves every point in between as well.
     """
     for k in range(1, len(outputs)):
-        for e in range(len(elements.index)):
+        for e in range(len(elements.ids)):
             before = 0.0
             if k == 1 or log.segments[k, e] != elements.segment[e]:
-                place(elements, e, np.int64(log.segments[k, e]))
+                place(elements, e, integer(log.segments[k, e]))
                 x, y = log.inputs[k - 1, e], outputs[k - 1, e]
                 before = _excess(elements, e, x, y, log.t[k - 1], u_sizes[k - 1])
             after = _excess(elements, e, log.inputs[k, e], outputs[k, e], log.t[k], u_sizes[k])

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from numba import njit
 
 from lossreg.arrays import Vector
@@ -13,6 +14,8 @@ _INTERNAL = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 
 entry: Callable[..., Any] = njit(cache=True, nogil=True, no_cfunc_wrapper=True, **OPTIONS)
 kernel: Callable[..., Any] = njit(**OPTIONS, **_INTERNAL)
+# A constant that is passed to a kernel as it is would compile a copy of the kernel for itself.
+integer: Callable[[Any], int] = np.int64  # type: ignore[assignment]
 _vectorized: Callable[..., Any] = njit(fastmath={"reassoc", "contract"}, **OPTIONS, **_INTERNAL)
 
 

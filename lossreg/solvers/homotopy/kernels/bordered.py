@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lossreg.arrays import Indices, Table, Vector
-from lossreg.solvers.homotopy.kernels.blas import add_scaled, dot, kernel
+from lossreg.solvers.homotopy.kernels.blas import add_scaled, dot, integer, kernel
 from lossreg.solvers.homotopy.kernels.coupling import Coupling, gather, spread
 from lossreg.solvers.homotopy.kernels.ratio import approach
 from lossreg.solvers.homotopy.kernels.staircase import (
@@ -50,7 +50,7 @@ class Bordered(NamedTuple):
     inverse: Table
     order: Indices  # The element in each slot, from 1 on.
     slot: Indices  # The slot of each element, or 0.
-    count: Indices  # One entry: the size of the system.
+    used: Indices  # One entry: the size of the system.
     inner: tuple[int, int]
     outer: tuple[int, int]
     yielding: NDArray[np.bool_]  # Which elements are eliminated when their line is slanted.
@@ -66,7 +66,7 @@ def _equation(
     """Its element, and its ON_INPUT, ON_OUTPUT and RATE."""
     if k == 0:
         drive = state.drive
-        return max(np.int64(drive[HINGE]), 0), drive[OLD_INPUT], drive[OLD_OUTPUT], drive[OLD_RATE]
+        return max(integer(drive[HINGE]), 0), drive[OLD_INPUT], drive[OLD_OUTPUT], drive[OLD_RATE]
     e, shape = system.order[k], elements.shape
     return e, shape[ON_INPUT, e], shape[ON_OUTPUT, e], shape[RATE, e]
 
@@ -120,7 +120,7 @@ def _is_inner(system: Bordered, e: int) -> bool:
 @kernel
 def _measure(system: Bordered, elements: Elements, state: State) -> tuple[float, float]:
     """Find all speeds from the unknowns. Returns the worst residual, and the direction's size."""
-    count, work, speed, scale = system.count[0], system.work, state.speed, state.scale
+    count, work, speed, scale = system.used[0], system.work, state.speed, state.scale
     dt = work[_UNKNOWN, 0]
     for e in range(len(system.slot)):
         speed[INPUT, e] = work[_UNKNOWN, system.slot[e]] if system.slot[e] > 0 else 0.0
@@ -152,15 +152,15 @@ def _measure(system: Bordered, elements: Elements, state: State) -> tuple[float,
 def _doubt(system: Bordered, row: Vector) -> float:
     """The possible error in the quantity that is ``row`` times the right-hand side."""
     total = 0.0
-    for k in range(system.count[0]):
+    for k in range(system.used[0]):
         total += abs(row[k]) * system.work[_DOUBT, k]
     return total
 
 
 @kernel
 def direction(system: Bordered, elements: Elements, state: State) -> tuple[float, float]:
-    """Fill in the speeds. Returns the rate of ``t`` (NaN if the inverse is spent), and their size."""
-    count, inverse, work, drive = system.count[0], system.inverse, system.work, state.drive
+    """Fill in the speeds. Returns the rate of ``t`` (NaN if the inverse is spent) and a size."""
+    count, inverse, work, drive = system.used[0], system.inverse, system.work, state.drive
     if count + 1 >= len(inverse):
         return np.nan, 0.0
     for k in range(count):
@@ -174,8 +174,8 @@ def direction(system: Bordered, elements: Elements, state: State) -> tuple[float
         worst, size = _measure(system, elements, state)
     if not worst <= _USABLE:
         return np.nan, 0.0
-    dt, hinge, sign = work[_UNKNOWN, 0], np.int64(drive[HINGE]), 1.0
-    if hinge >= 0 and approach(elements, state, hinge, np.int64(drive[HEADING] < 0), dt)[1] > 0:
+    dt, hinge, sign = work[_UNKNOWN, 0], integer(drive[HINGE]), 1.0
+    if hinge >= 0 and approach(elements, state, hinge, integer(drive[HEADING] < 0), dt)[1] > 0:
         sign = -1.0  # The hinge must move into its new segment.
         for k in range(OLD_INPUT, OLD_RATE + 1):
             drive[k] = -drive[k]
@@ -225,7 +225,7 @@ def _times_inverse(system: Bordered, count: int, bordering: bool) -> None:
 @kernel
 def _lift(system: Bordered, elements: Elements, state: State, e: int) -> None:
     """Give an eliminated element a slot. The work row becomes its output, in the same terms."""
-    last, inverse, work, shape = system.count[0], system.inverse, system.work, elements.shape
+    last, inverse, work, shape = system.used[0], system.inverse, system.work, elements.shape
     system.order[last], system.slot[e] = e, last
     _transfer(system, elements, e)
     on_input, on_output, rate = shape[ON_INPUT, e], shape[ON_OUTPUT, e], shape[RATE, e]
@@ -239,20 +239,20 @@ def _lift(system: Bordered, elements: Elements, state: State, e: int) -> None:
         ) / on_input
     add_scaled(work[_ROW], work[_TRANSFER, last], inverse[last, : last + 1])
     work[_DOUBT, last] = 0.0
-    system.count[0] = last + 1
+    system.used[0] = last + 1
 
 
 @kernel
 def _drop(system: Bordered, e: int) -> None:
     """Eliminate an element. The inverse of a Schur complement is a block of the inverse."""
-    inverse, gone, last = system.inverse, system.slot[e], system.count[0] - 1
+    inverse, gone, last = system.inverse, system.slot[e], system.used[0] - 1
     for k in range(last + 1):
         inverse[gone, k] = inverse[last, k]
     for k in range(last):
         inverse[k, gone] = inverse[k, last]
     system.order[gone] = system.order[last]
     system.slot[system.order[gone]] = gone
-    system.slot[e], system.count[0] = 0, last
+    system.slot[e], system.used[0] = 0, last
 
 
 @kernel
@@ -266,8 +266,8 @@ def pivot(system: Bordered, elements: Elements, state: State, e: int, side: int,
         _lift(system, elements, state, e)
     elif on_output != 0:
         _transfer(system, elements, e)
-        _times_inverse(system, system.count[0], np.bool_(False))
-    count, slot = system.count[0], system.slot[e]
+        _times_inverse(system, system.used[0], np.bool_(False))
+    count, slot = system.used[0], system.slot[e]
     for k in range(count):
         through_output = on_output * row[k] if on_output != 0 else 0.0
         row[k] = on_input * inverse[slot, k] + through_output - rate * inverse[0, k]
@@ -285,7 +285,7 @@ def pivot(system: Bordered, elements: Elements, state: State, e: int, side: int,
         if factor != 0:
             add_scaled(inverse[k], -factor, row[:count])
         inverse[k, 0], inverse[k, slot] = inverse[k, slot], factor
-    former = np.int64(drive[HINGE])
+    former = integer(drive[HINGE])
     eliminable = shape[ON_OUTPUT, former] == 0 or system.yielding[former]
     if former >= 0 and former != e and shape[ON_INPUT, former] != 0 and eliminable:
         _drop(system, former)

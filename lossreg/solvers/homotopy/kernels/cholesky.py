@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lossreg.arrays import Indices, Table, Vector
-from lossreg.solvers.homotopy.kernels.blas import add_scaled, dot, kernel
+from lossreg.solvers.homotopy.kernels.blas import add_scaled, dot, integer, kernel
 from lossreg.solvers.homotopy.kernels.ratio import approach
 from lossreg.solvers.homotopy.kernels.staircase import (
     INPUT,
@@ -30,7 +30,7 @@ class Cholesky(NamedTuple):
     gram: Table
     upper: Table  # R, with R'R the Gram matrix of the columns ``order``, plus their ridge terms.
     order: Indices
-    count: Indices  # One entry: how many columns are in the factor.
+    used: Indices  # One entry: how many columns are in the factor.
     forward: Vector  # R^-T (the free slopes' rates), which is half of the solve for a direction.
     work: Vector
 
@@ -56,7 +56,7 @@ def _project(system: Cholesky, e: int, count: int) -> None:
 @kernel
 def direction(system: Cholesky, elements: Elements, state: State) -> tuple[float, float]:
     """Fill in the speeds. Returns the rate of ``t``, and the size of the direction."""
-    count, hinge, work = system.count[0], np.int64(state.drive[HINGE]), system.work
+    count, hinge, work = system.used[0], integer(state.drive[HINGE]), system.work
     moves, pulls = state.speed[INPUT], state.speed[OUTPUT]
     if hinge >= 0:
         _project(system, hinge, count)
@@ -88,13 +88,13 @@ def direction(system: Cholesky, elements: Elements, state: State) -> tuple[float
 @kernel
 def pivot(system: Cholesky, elements: Elements, state: State, e: int, side: int, to: int) -> bool:
     """Update the factor for the move of ``e`` to a segment, unless its rate is rounding error."""
-    hinge, count = np.int64(state.drive[HINGE]), system.count[0]
+    hinge, count = integer(state.drive[HINGE]), system.used[0]
     if to % 2 == 1:
         if e != hinge:
             _remove(system, e)
         if e == hinge or (
             hinge >= 0
-            and _append(system, elements, hinge, np.int64(elements.segment[hinge])) > _DEPENDENT
+            and _append(system, elements, hinge, integer(elements.segment[hinge])) > _DEPENDENT
         ):
             state.drive[HINGE], state.drive[HEADING] = -1.0, -1.0
         return True
@@ -107,7 +107,7 @@ def pivot(system: Cholesky, elements: Elements, state: State, e: int, side: int,
             size += abs(state.speed[INPUT, system.order[i]])
         rate = approach(elements, state, e, side, -1.0)[1]
         if rate <= state.clock[NOISE] * spread * size * system.gram[e, e]:
-            system.count[0] = count
+            system.used[0] = count
             return False
     if not share > _DEPENDENT:
         state.drive[HINGE], state.drive[HEADING] = e, 2 * side - 1
@@ -117,7 +117,7 @@ def pivot(system: Cholesky, elements: Elements, state: State, e: int, side: int,
 @kernel
 def _append(system: Cholesky, elements: Elements, e: int, segment: int) -> float:
     """Add a column if it is independent. Returns the share of its square that is new."""
-    count, work = system.count[0], system.work
+    count, work = system.used[0], system.work
     minus_ridge, _, rate, _ = line(elements, e, segment)
     _project(system, e, count)
     square = system.gram[e, e] - minus_ridge
@@ -129,14 +129,14 @@ def _append(system: Cholesky, elements: Elements, e: int, segment: int) -> float
     system.upper[count, count] = np.sqrt(remainder)
     system.forward[count] = (rate - dot(work[:count], system.forward)) / np.sqrt(remainder)
     system.order[count] = e
-    system.count[0] = count + 1
+    system.used[0] = count + 1
     return remainder / square
 
 
 @kernel
 def _remove(system: Cholesky, e: int) -> None:
     """Delete a column, and restore the triangle by Givens rotations."""
-    upper, forward, count = system.upper, system.forward, system.count[0] - 1
+    upper, forward, count = system.upper, system.forward, system.used[0] - 1
     gone = 0
     while system.order[gone] != e:
         gone += 1
@@ -153,4 +153,4 @@ def _remove(system: Cholesky, e: int) -> None:
             top[j], bottom[j] = cos * top[j] + sin * bottom[j], cos * bottom[j] - sin * top[j]
         a, b = forward[i], forward[i + 1]
         forward[i], forward[i + 1] = cos * a + sin * b, cos * b - sin * a
-    system.count[0] = count
+    system.used[0] = count

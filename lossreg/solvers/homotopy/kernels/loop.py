@@ -3,11 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 from numba.extending import overload
 
 from lossreg.solvers.homotopy.kernels import bordered, cholesky
-from lossreg.solvers.homotopy.kernels.blas import OPTIONS, add_scaled, entry, kernel
+from lossreg.solvers.homotopy.kernels.blas import OPTIONS, add_scaled, entry, integer, kernel
 from lossreg.solvers.homotopy.kernels.ratio import (
     NOTHING,
     THE_END,
@@ -69,7 +68,7 @@ def walk(system: Any, elements: Elements, state: State, log: Log, events: int) -
     """Follow the path for a number of events. Every return but PAUSED logs the point reached."""
     clock = state.clock
     for _ in range(events):
-        row = np.int64(clock[LOGGED])
+        row = integer(clock[LOGGED])
         for k in range(len(state.drive)):
             log.drives[row, k] = state.drive[k]
         dt, size = _direction(system, elements, state)
@@ -115,7 +114,7 @@ def _cross(elements: Elements, state: State, e: int, side: int, to: int) -> None
     """Move an element on to a segment, and exactly to the corner."""
     was_pinned = elements.segment[e] % 2 == 1
     place(elements, e, to)
-    shape, axis, t = elements.shape, np.int64(elements.axis[e]), state.clock[T]
+    shape, axis, t = elements.shape, integer(elements.axis[e]), state.clock[T]
     if was_pinned:  # Its z is the corner's already.
         axis = INPUT if e < elements.coefs else OUTPUT
     else:
@@ -130,17 +129,17 @@ def _cross(elements: Elements, state: State, e: int, side: int, to: int) -> None
 
 @kernel
 def _ratchet(elements: Elements, state: State) -> None:
-    """Forward stagewise: a moving coefficient takes its kink along, so it can stop but not return."""
+    """Stagewise: a moving coefficient takes its kink along, so it can stop but not return."""
     for e in range(elements.coefs):
-        g = elements.index[e]
+        g = elements.ids[e]
         if elements.segment[e] % 2 == 0 and elements.stairs[SLOPE_RATE, 2, g] > 0:
             elements.stairs[BREAK, 1, g] = state.point[INPUT, e]
-            place(elements, e, np.int64(elements.segment[e]))
+            place(elements, e, integer(elements.segment[e]))
 
 
 @kernel
 def _write(elements: Elements, state: State, log: Log) -> None:
-    row, inputs, t = np.int64(state.clock[LOGGED]), state.point[INPUT], state.clock[T]
+    row, inputs, t = integer(state.clock[LOGGED]), state.point[INPUT], state.clock[T]
     log.t[row] = t
     for e in range(len(inputs)):
         log.inputs[row, e], log.segments[row, e] = inputs[e], elements.segment[e]

@@ -33,7 +33,7 @@ def next_event(
     """The element (or NOTHING, or THE_END), its side, the step to it, and how many tied."""
     limit = end_limit = np.inf
     count = 0
-    for e in range(len(elements.index)):
+    for e in range(len(elements.ids)):
         scale = state.scale[elements.axis[e], e]
         for side in range(2):
             slack, rate = approach(elements, state, e, side, dt)
@@ -68,7 +68,7 @@ def next_event(
 
 @kernel
 def _draw_shifts(elements: Elements, state: State) -> None:
-    for e in range(len(elements.index)):
+    for e in range(len(elements.ids)):
         state.epsilon[0, e] = state.epsilon[1, e] = _width(elements, state, e)
     state.clock[T_EPSILON], state.clock[STALE] = 0.0, 0.0
 
@@ -89,7 +89,7 @@ def move_shifts(
     if state.clock[STALE]:
         _draw_shifts(elements, state)
     step = state.epsilon[side, e] / approach(elements, state, e, side, dt)[1]
-    for other in range(len(elements.index)):
+    for other in range(len(elements.ids)):
         for end in range(2):
             state.epsilon[end, other] -= step * approach(elements, state, other, end, dt)[1]
     state.clock[T_EPSILON] += step * dt

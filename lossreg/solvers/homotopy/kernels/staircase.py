@@ -1,8 +1,9 @@
 """Elements and their staircases.
 
 An element is a coefficient or a row. It has a position ``z`` and a subgradient ``u``, which lie on
-a monotone staircase. Segment ``2k`` is *free*: ``u = curvature * z + slope`` on piece ``k``. Segment
-``2k + 1`` is *pinned*: ``z`` is at break ``k``. Breaks and slopes are affine in the parameter ``t``.
+a monotone staircase. Segment ``2k`` is *free*: ``u = curvature * z + slope`` on piece ``k``.
+Segment ``2k + 1`` is *pinned*: ``z`` is at break ``k``. Breaks and slopes are affine in ``t``, the
+parameter of the path.
 
 A coefficient's input is its ``z`` and its output is its ``u = -X' (the rows' inputs)``. A row's
 input is its ``u`` and its output is its ``z = X (the coefficients' inputs)``.
@@ -14,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lossreg.arrays import EPS, Indices, Table, Vector
-from lossreg.solvers.homotopy.kernels.blas import entry, kernel
+from lossreg.solvers.homotopy.kernels.blas import entry, integer, kernel
 
 BREAK, BREAK_RATE, SLOPE, SLOPE_RATE, CURVATURE = range(5)  # First index of ``stairs``.
 PIECES = 4
@@ -29,7 +30,7 @@ class Elements(NamedTuple):
     """The working set: its coefficients, and then its rows."""
 
     stairs: Table  # For all elements, in or out of the working set.
-    index: Indices  # Each element's place in ``stairs``.
+    ids: Indices  # Each element's place in ``stairs``.
     coefs: int
     rule: int
     u_scale: Vector  # The usual size of each ``u``. That of ``z`` is 1.
@@ -63,7 +64,7 @@ def _last_piece(stairs: Table, g: int, k: int, heading: int) -> int:
 @kernel
 def neighbour(elements: Elements, e: int, heading: int) -> int:
     """The next segment up (+1) or down (-1) the staircase."""
-    stairs, g, segment = elements.stairs, elements.index[e], np.int64(elements.segment[e])
+    stairs, g, segment = elements.stairs, elements.ids[e], integer(elements.segment[e])
     if segment % 2 == 1:
         return segment + heading
     pinned = 2 * _last_piece(stairs, g, segment // 2, heading) + heading
@@ -93,15 +94,15 @@ def _free_end(stairs: Table, g: int, piece: int, heading: int, steep: bool) -> t
 @kernel
 def position_end(elements: Elements, e: int, heading: int, t: float) -> float:
     """The ``z`` at which a free segment ends."""
-    piece = np.int64(elements.segment[e]) // 2
-    end, rate = _free_end(elements.stairs, elements.index[e], piece, heading, np.bool_(False))
+    piece = integer(elements.segment[e]) // 2
+    end, rate = _free_end(elements.stairs, elements.ids[e], piece, heading, np.bool_(False))
     return heading * np.inf if elements.rule == NEVER_LEAVE else end + rate * t
 
 
 @kernel
 def line(elements: Elements, e: int, segment: int) -> tuple[float, float, float, float]:
     """ON_INPUT, ON_OUTPUT, RATE and CONSTANT of a segment."""
-    stairs, g, k = elements.stairs, elements.index[e], segment // 2
+    stairs, g, k = elements.stairs, elements.ids[e], segment // 2
     if segment % 2 == 1:
         on_z, on_u, rate, constant = 1.0, 0.0, stairs[BREAK_RATE, k, g], stairs[BREAK, k, g]
     else:
@@ -113,15 +114,15 @@ def line(elements: Elements, e: int, segment: int) -> tuple[float, float, float,
 @kernel
 def place(elements: Elements, e: int, segment: int) -> None:
     """Put an element on a segment. A steep one is measured in ``u``, which is more precise."""
-    stairs, g, k, shape = elements.stairs, elements.index[e], segment // 2, elements.shape
+    stairs, g, k, shape = elements.stairs, elements.ids[e], segment // 2, elements.shape
     along_u = segment % 2 == 1 or stairs[CURVATURE, k, g] > 4 * elements.u_scale[e]
     if segment % 2 == 1:
         low, high = _corner(stairs, g, k, k), _corner(stairs, g, k, k + 1)
     elif elements.rule == NEVER_LEAVE:
         low, high = (-np.inf, 0.0), (np.inf, 0.0)
     else:
-        low = _free_end(stairs, g, k, np.int64(-1), along_u)
-        high = _free_end(stairs, g, k, np.int64(1), along_u)
+        low = _free_end(stairs, g, k, integer(-1), along_u)
+        high = _free_end(stairs, g, k, integer(1), along_u)
     shape[LOW, e], shape[LOW_RATE, e] = low
     shape[HIGH, e], shape[HIGH_RATE, e] = high
     on_input, on_output, rate, constant = line(elements, e, segment)
@@ -133,5 +134,5 @@ def place(elements: Elements, e: int, segment: int) -> None:
 
 @entry
 def place_all(elements: Elements) -> None:
-    for e in range(len(elements.index)):
-        place(elements, e, np.int64(elements.segment[e]))
+    for e in range(len(elements.ids)):
+        place(elements, e, integer(elements.segment[e]))
