@@ -4,6 +4,8 @@ from lossreg.results.cross_check import CrossCheck
 from lossreg.results.fit import Fit
 from lossreg.results.path import Path
 from lossreg.selection.least_angle import lar, stagewise
+from lossreg.selection.searches import backward_stepwise, best_subset, forward_stepwise, stepwise
+from lossreg.selection.subsets import Subsets
 from lossreg.solvers.conic.compiled import Compiled
 from lossreg.terms.algebra import Loss, Penalty, lam
 from lossreg.terms.classification import (
@@ -14,10 +16,11 @@ from lossreg.terms.classification import (
     SquaredHinge,
 )
 from lossreg.terms.constraints import Bounds, Linear
-from lossreg.terms.penalties import L1, L2, Dantzig, ElasticNet, GroupLasso, Linf
+from lossreg.terms.penalties import L0, L1, L2, Dantzig, ElasticNet, GroupLasso, Linf
 from lossreg.terms.regression import Absolute, Huber, Poisson, Quantile, Squared
 
 __all__ = [
+    "L0",
     "L1",
     "L2",
     "Absolute",
@@ -42,7 +45,12 @@ __all__ = [
     "Quantile",
     "Squared",
     "SquaredHinge",
+    "Subsets",
+    "backward_stepwise",
+    "best_subset",
+    "forward_stepwise",
     "lam",
     "lar",
     "stagewise",
+    "stepwise",
 ]

@@ -13,6 +13,7 @@ Indices: TypeAlias = NDArray[np.intp]
 Matrix: TypeAlias = Any  # A two-dimensional NumPy array, or a SciPy sparse array.
 
 EPS = float(np.finfo(np.float64).eps)
+_CHUNK_ENTRIES = 2**18  # Dense rows are weighted in chunks that stay in the cache.
 
 
 def power_of_two(size: ArrayLike) -> Vector:
@@ -31,11 +32,31 @@ def scale_rows(factors: Vector, matrix: Matrix) -> Matrix:
     return factors[:, None] * matrix
 
 
+def gram(matrix: Matrix, weights: Vector) -> Table:
+    """``matrix' diag(weights) matrix``, for weights that are not negative."""
+    height = (
+        len(weights) if sp.issparse(matrix) else max(256, _CHUNK_ENTRIES // max(matrix.shape[1], 1))
+    )
+    total = np.zeros((matrix.shape[1],) * 2)
+    for start in range(0, len(weights), height):
+        block = scale_rows(np.sqrt(weights[start : start + height]), matrix[start : start + height])
+        total += dense(block.T @ block)
+    return total
+
+
 def stack_rows(blocks: list[Matrix]) -> Matrix:
     """The blocks one above the other; sparse if any of them is."""
+    if not any(block.shape[0] for block in blocks[1:]):
+        return blocks[0]
     if any(map(sp.issparse, blocks)):
         return sp.vstack([sp.csr_array(block) for block in blocks], format="csc")
     return np.vstack(blocks)
+
+
+def ranges(starts: Indices, lengths: Indices) -> Indices:
+    """Runs of consecutive integers, one after the other."""
+    offsets = np.repeat(starts - (np.cumsum(lengths) - lengths), lengths)
+    return offsets + np.arange(len(offsets))
 
 
 def read_only(array: NDArray[Any]) -> NDArray[Any]:

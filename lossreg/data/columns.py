@@ -55,6 +55,11 @@ class Columns:
         shown = ", ".join(map(repr, self.names[:12])) + (", ..." if len(self) > 12 else "")
         raise ValueError(f"Unknown column {name!r} in {what}. The columns are {shown}.")
 
+    def source_numbers(self) -> Indices:
+        """For each encoded column, a number that it shares only with its fellow indicators."""
+        widths = [len(self._encoded(source)) for source in self.sources]
+        return np.repeat(np.cumsum(np.sign(widths)) - 1, widths)
+
     def locate(self, values: Sequence[Any] | Mapping[Hashable, Any], what: str) -> Indices:
         """For each encoded column, which entry of ``values`` applies to it, or -1 for none.
 

@@ -24,6 +24,16 @@ class Normalized(NamedTuple):
     factor: float = 1.0
 
 
+class Likelihood(NamedTuple):
+    """Minus twice the log-likelihood is ``weight * loss``, up to a constant.
+
+    Where the noise has a scale that is estimated too, it is ``weight * n * log(loss / n)``.
+    """
+
+    weight: float
+    has_scale: bool = False
+
+
 class RowLoss(ABC):
     """The least that is known of a loss: its value and its CVXPY form, row by row."""
 
@@ -36,6 +46,14 @@ class RowLoss(ABC):
     def normalized(self, y: Vector, weight: Vector, intercept: bool, stretch: float) -> Normalized:
         """The same loss in units where y is of order ``1 / stretch``. May reject y."""
         return Normalized(self, y)
+
+    def in_unit(self, unit: float) -> "tuple[RowLoss, float] | None":
+        """For a loss of the residual alone: a loss and a factor that give it from ``r / unit``."""
+        return None
+
+    def likelihood(self) -> "Likelihood | None":
+        """How the loss is minus a log-likelihood, if it is one."""
+        return None
 
     def mean_response(self, f: Vector) -> Vector:
         """What a regression predicts."""
@@ -58,6 +76,10 @@ class KnownLoss(RowLoss):
 
     @abstractmethod
     def derivative(self, y: Vector, f: Vector) -> Vector: ...
+
+    @abstractmethod
+    def derivatives(self, y: Vector, f: Vector) -> tuple[Vector, Vector]:
+        """The first and the second, if the loss has no kink."""
 
     @abstractmethod
     def weighted(self, y: Vector, weight: Vector) -> Responsive: ...
@@ -83,15 +105,15 @@ class PiecewiseLoss(KnownLoss):
     def derivative(self, y: Vector, f: Vector) -> Vector:
         return self.pieces(y).derivative(f)
 
+    def derivatives(self, y: Vector, f: Vector) -> tuple[Vector, Vector]:
+        return self.pieces(y).derivatives(f)
+
     def weighted(self, y: Vector, weight: Vector) -> Responsive:
         return self.pieces(y).times(weight)
 
 
 class SmoothLoss(KnownLoss):
     """A loss with two derivatives everywhere."""
-
-    @abstractmethod
-    def derivatives(self, y: Vector, f: Vector) -> tuple[Vector, Vector]: ...
 
     def derivative(self, y: Vector, f: Vector) -> Vector:
         return self.derivatives(y, f)[0]

@@ -31,6 +31,9 @@ class Norm(ABC):
     def in_units(self, units: Vector) -> Self:
         return replace(self, weights=padded(self.weights, len(units)) * units)
 
+    def take(self, index: Indices) -> Self:
+        return replace(self, weights=self.weights[index])
+
     def _over_weights(self, v: Vector) -> Vector:
         return np.divide(v, self.weights, out=np.zeros(len(v)), where=self.covered)
 
@@ -111,6 +114,9 @@ class GroupNorm(Norm):
     def in_units(self, units: Vector) -> Self:
         group = np.pad(self.group, (0, len(units) - len(self.group)))
         return replace(super().in_units(units), group=group)
+
+    def take(self, index: Indices) -> Self:
+        return replace(super().take(index), group=self.group[index])
 
     def value(self, coef: Vector) -> float:
         return float(self._lengths(self.weights * coef).sum())

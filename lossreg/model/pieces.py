@@ -44,6 +44,12 @@ class Pieces:
         """A subgradient at ``z``."""
         return self.respond(z, np.zeros_like(z), _NO_SMOOTHING).slope
 
+    def derivatives(self, z: Vector) -> tuple[Vector, Vector]:
+        """The first and the second, for a function without kinks."""
+        piece = self.piece_at(z)
+        curvature = np.choose(piece, self.curvatures)
+        return curvature * z + np.choose(piece, self.slopes), curvature
+
     def respond(self, z: Vector, u: Vector, step: Any) -> Response:
         """Climb the staircase of the derivative, until it meets the line through ``(z, u)``."""
         slope, curvature = self._on_piece(0, z, u, step)

@@ -47,6 +47,7 @@ class Problem:
     fit_shift: float  # The user's f is ``fit_shift + fit_unit * X @ theta``.
     fit_unit: float
     value_unit: float  # The user's loss and penalties are this many times ours.
+    loss_factor: float  # The user's objective has this multiple of the summed loss.
 
     @classmethod
     def unpenalized(
@@ -75,6 +76,7 @@ class Problem:
             fit_shift=normal.shift,
             fit_unit=normal.unit,
             value_unit=value_unit,
+            loss_factor=factor,
         )
 
     def converted(self, penalty: Regularizer) -> Regularizer:
@@ -151,6 +153,10 @@ class Problem:
             map(np.any, loss.pieces(self.y).curvatures)
         )
 
+    @property
+    def is_differentiable(self) -> bool:
+        return isinstance(self.loss, KnownLoss) and self.is_curved
+
     def penalty(self, lam: float) -> Regularizer:
         return self.fixed + self.varying.times(lam)
 
@@ -181,13 +187,16 @@ class Problem:
 
     def to_user(self, thetas: Table, support: Indices) -> tuple[Table, Vector]:
         """Coefficients and intercepts, from rows that hold the entries ``support`` of ``theta``."""
-        design, p = self.data.design, len(self.region.units)
-        columns = support[support < p]
-        values = thetas[:, support < p] * self.region.units[columns] + 0.0  # No negative zeros.
-        coefs = np.zeros((len(thetas), p))
-        coefs[:, columns] = values
-        level = self.fit_shift + self.fit_unit * thetas[:, support == p].sum(axis=1)
-        return coefs, level - values @ design.centre[columns] + 0.0
+        columns, coefs = support[support < self.width], np.zeros((len(thetas), self.width))
+        # Adding zero leaves no negative zeros.
+        coefs[:, columns] = thetas[:, : len(columns)] * self.region.units[columns] + 0.0
+        return coefs, self.intercepts(thetas, support)
+
+    def intercepts(self, thetas: Table, support: Indices) -> Vector:
+        columns = support[support < self.width]
+        values = thetas[:, : len(columns)] * self.region.units[columns]
+        level = self.fit_shift + self.fit_unit * thetas[:, len(columns) :].sum(axis=1)
+        return level - values @ self.data.design.centre[columns] + 0.0
 
     def from_user(self, coef: Vector, intercept: float) -> Vector:
         level = (intercept + coef @ self.data.design.centre - self.fit_shift) / self.fit_unit

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from lossreg.arrays import Mask, Vector
+from lossreg.arrays import Indices, Mask, Vector
 from lossreg.cvx import Expression, cp, opaque
 from lossreg.model.losses import evaluate, require_convex
 from lossreg.model.norms import Norm
@@ -65,6 +65,11 @@ class Regularizer:
             tuple(norm.in_units(units) for norm in self.norms),
             tuple(user.in_units(units) for user in self.users),
         )
+
+    def take(self, index: Indices) -> "Regularizer":
+        """The built-in parts as a function of some entries, with the others at zero."""
+        norms = tuple(norm.take(index) for norm in self.norms)
+        return Regularizer(self.separable.take(index), norms)
 
     @property
     def is_separable(self) -> bool:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lossreg.arrays import Mask, Vector
+from lossreg.arrays import Indices, Mask, Vector
 from lossreg.cvx import Expression, cp
 from lossreg.model.pieces import Pieces
 from lossreg.model.response import Response
@@ -32,6 +32,9 @@ class Separable:
         """The same function of ``theta``, where ``coef = units * theta``."""
         size = len(units)
         return Separable(padded(self.l1, size) * units, padded(self.l2, size) * units**2)
+
+    def take(self, index: Indices) -> "Separable":
+        return Separable(self.l1[index], self.l2[index])
 
     @property
     def weights(self) -> Vector:

@@ -10,6 +10,8 @@ multipliers and the split, but is not trusted: they are made feasible here, and 
 evaluated from the data.
 """
 
+from typing import Any
+
 import numpy as np
 
 from lossreg.arrays import EPS, Mask, Matrix, Vector, dense, scale_rows, stack_rows
@@ -25,6 +27,13 @@ _BALANCE_LIMIT = 4000  # Beyond this many unpenalized columns, multipliers are n
 
 def lower_bound(problem: Problem, lam: float, theta: Vector, guess: Multipliers) -> float:
     """A number that the optimum is not below. ``theta`` only prices rounding error."""
+    return dual_point(problem, lam, theta, guess)[0]
+
+
+def dual_point(
+    problem: Problem, lam: float, theta: Vector, guess: Multipliers
+) -> tuple[float, Vector]:
+    """The lower bound, and the rows' multipliers that give it."""
     loss, region, n = problem.loss, problem.region, len(problem.y)
     assert isinstance(loss, KnownLoss)
     penalty, allowance = priced(problem, lam, guess.prices)
@@ -44,15 +53,15 @@ def lower_bound(problem: Problem, lam: float, theta: Vector, guess: Multipliers)
     u = shrink * u
     slopes = np.clip(u[:n] / problem.weight, *loss.slope_range(problem.y))
     rows, pressed = region.rows, u[n:] != 0
-    conjugates = [
+    conjugates: list[Any] = [
         problem.weight @ loss.conjugate(problem.y, slopes),
         np.where(u[n:] > 0, rows.upper, rows.lower)[pressed] @ u[n:][pressed],
         penalty.separable.conjugate(np.clip(shrink * rest, low, high), region.lower, region.upper),
         allowance,
         np.abs(forgiven) @ np.abs(theta),
     ]
-    bound = -sum(conjugates) - _PRODUCT_ROUNDING * sum(map(abs, conjugates))
-    return float(bound) if bound > 0 else 0.0  # No objective is negative.
+    bound = -sum(conjugates) - _PRODUCT_ROUNDING * sum(abs(each) for each in conjugates)
+    return (float(bound) if bound > 0 else 0.0), u[:n]  # No objective is negative.
 
 
 def _pull(problem: Problem, u: Vector) -> Vector:
@@ -79,16 +88,19 @@ def _balanced(problem: Problem, guess: Multipliers, no_less: Mask, no_more: Mask
     high = np.append(problem.weight * high, np.where(np.isfinite(rows.upper), np.inf, 0.0))
     u = np.clip(np.append(guess.rows, guess.linear), low, high)
     ease = np.append(problem.weight, np.ones(len(guess.linear)))
+    bare = np.flatnonzero(no_less | no_more)
+    X = problem.X if 2 * len(bare) > problem.size else problem.X[:, bare]
+    index = np.arange(problem.size) if X is problem.X else bare
+    X, no_less, no_more = stack_rows([X, rows.matrix[:, index]]), no_less[index], no_more[index]
     held = no_less & no_more
     for _ in range(_BALANCE_ROUNDS):
-        pull, rounding = _pull(problem, u), _pull_rounding(problem, u) / 2
+        pull, rounding = -(u @ X), _pull_rounding(problem, u)[index] / 2
         forbidden = (no_less & (pull < -rounding)) | (no_more & (pull > rounding))
         held |= forbidden
         if not forbidden.any() or np.count_nonzero(held) > _BALANCE_LIMIT:
             break
-        columns = stack_rows([problem.X[:, held], rows.matrix[:, held]])
         room = np.minimum(np.minimum(u - low, high - u), ease * np.abs(u / ease).max())
-        u = np.clip(u + _least_move(columns, room, pull[held]), low, high)
+        u = np.clip(u + _least_move(X[:, held], room, pull[held]), low, high)
     return u
 
 

@@ -125,6 +125,20 @@ class Polyline(Curve):
 
 
 @dataclass(frozen=True, eq=False)
+class Stairs(Polyline):
+    """Constant between the knots. Nothing lies between the two sides of a jump."""
+
+    def at_norm(self, norm: Norm, limit: float) -> Vertices | None:
+        return Curve.at_norm(self, norm, limit)
+
+    def sample(self, count: int) -> Vertices:
+        points, lambdas = super().sample(count), self.vertices.lambdas
+        stored = {row.tobytes() for row in self.vertices.values}
+        on_a_side = [row.tobytes() in stored for row in points.values]
+        return points.take(np.flatnonzero(on_a_side | ~np.isin(points.lambdas, lambdas)))
+
+
+@dataclass(frozen=True, eq=False)
 class Formula(Curve):
     """Known for every ``lam`` through ``evaluate``. The vertices are only for display."""
 

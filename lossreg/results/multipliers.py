@@ -65,11 +65,18 @@ def read_multipliers(
             extended = stack_rows([X.T, (X @ (tied * theta))[None, :]]).T
             low, high = np.append(low, total[0]), np.append(high, total[1])
     slopes = choose_slopes(extended, (intervals[0], intervals[1]), -high, -low)
-    shares = []
-    if boxes:
-        excess = -(slopes @ X)
-        excess -= np.clip(excess, *own)
-        for box in boxes:
-            shares.append(np.clip(excess, *box))
-            excess = excess - shares[-1]
-    return Multipliers(slopes[:n], slopes[n:], prices, tuple(shares))
+    shares = shares_of(problem, penalty, theta, -(slopes @ X)) if boxes else ()
+    return Multipliers(slopes[:n], slopes[n:], prices, shares)
+
+
+def shares_of(
+    problem: Problem, penalty: Regularizer, theta: Vector, pull: Vector
+) -> tuple[Vector, ...]:
+    """The part of the pull on the coefficients that each norm bears, after the separable part."""
+    shares, region = [], problem.region
+    if penalty.norms:
+        pull = pull - np.clip(pull, *penalty.separable.slope_box(theta, region.lower, region.upper))
+    for norm in penalty.norms:
+        shares.append(np.clip(pull, *norm.slope_box(theta)))
+        pull = pull - shares[-1]
+    return tuple(shares)

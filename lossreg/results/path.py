@@ -8,6 +8,7 @@ import numpy as np
 
 from lossreg.arrays import Table, Vector, read_only
 from lossreg.data.numbers import as_lambdas, non_negative
+from lossreg.memory import require_memory
 from lossreg.model.problem import Problem
 from lossreg.results.cross_check import CrossCheck, cross_check
 from lossreg.results.curves import Curve, Polyline
@@ -43,11 +44,12 @@ class Path:
     @property
     def coefs(self) -> Table:
         """One row of coefficients for each entry of ``lambdas``."""
-        return read_only(self._in_user_units[0].view())
+        return read_only(self._coefs.view())
 
     @property
     def intercepts(self) -> Vector:
-        return read_only(self._in_user_units[1].view())
+        points = self._curve.points
+        return read_only(self._problem.intercepts(points.values, points.support))
 
     @cached_property
     def events(self) -> tuple[Event, ...]:
@@ -66,14 +68,16 @@ class Path:
         lam = non_negative(lam, "lam")
         if self._curve.covers(np.array([lam]))[0]:
             return report(self._proven(self._curve.at(np.array([lam]))), self._solver)
-        return report(self._solver.solve(self._problem, lam), self._solver)
+        points = self._curve.points
+        start = points.theta(int(np.argmin(np.abs(points.lambdas - lam))))
+        return report(self._solver.solve(self._problem, lam, start), self._solver)
 
     def coefs_at(self, lambdas: Any) -> Table:
         """The coefficients of ``at(lam)`` for each of ``lambdas``, one row each."""
         lambdas = as_lambdas(lambdas)
         held = self._curve.covers(lambdas)
         points = self._curve.at(np.where(held, lambdas, self.lambdas[0]))
-        coefs, _ = self._problem.to_user(points.values, points.support)
+        coefs = self._dense(points)
         for k in np.flatnonzero(~held):
             coefs[k] = self.at(lambdas[k]).coef
         return coefs
@@ -101,8 +105,16 @@ class Path:
         )
 
     @cached_property
-    def _in_user_units(self) -> tuple[Table, Vector]:
-        return self._problem.to_user(self._curve.points.values, self._curve.points.support)
+    def _coefs(self) -> Table:
+        return self._dense(self._curve.points)
+
+    def _dense(self, points: Vertices) -> Table:
+        require_memory(
+            8.0 * len(points.lambdas) * self._problem.width,
+            f"A dense table of {len(points.lambdas):,} by {self._problem.width:,} coefficients",
+            "Use at(lam), or coefs_at(lambdas) with fewer values.",
+        )
+        return self._problem.to_user(points.values, points.support)[0]
 
     def _proven(self, point: Vertices) -> Solution:
         lam = float(point.lambdas[0])

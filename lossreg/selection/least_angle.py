@@ -86,7 +86,7 @@ class _NothingToProve:
     def prove(self, solution: Solution) -> Solution:
         return solution
 
-    def solve(self, problem: Problem, lam: float) -> Solution:
+    def solve(self, problem: Problem, lam: float, start: Vector | None = None) -> Solution:
         if isinstance(problem, _Procedure):
             raise ValueError(f"The path of {problem.label} ended above lam = {lam:g}.")
         return Chooser().solve(problem, lam)

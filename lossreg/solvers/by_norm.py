@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from lossreg.errors import BackendError
+from lossreg.model.counted import CountedProblem
 from lossreg.model.problem import Problem
 from lossreg.results.solution import Solution, Solver
 from lossreg.roots import root
@@ -20,6 +21,18 @@ def by_budget(solver: Solver, problem: Problem, limit: float) -> Solution:
         raise BackendError(f"{found.solver} gave no multiplier, so lam is unknown at this norm.")
     lam, prices = found.prices[-1] / region.budgets[-1].unit, found.prices[:-1]
     return solver.prove(replace(found, problem=problem, lam=lam, bound=None, prices=prices))
+
+
+def by_count(solver: Solver, problem: CountedProblem, limit: float) -> Solution:
+    """No ``lam`` need give this many columns, so the L0 term becomes a limit instead."""
+    if problem.varying.covered.any() or problem.varying.users:
+        raise ValueError(
+            f"The norm of {problem.label} jumps, so it cannot be searched. Use at(lam)."
+        )
+    capped = problem.with_cap(
+        problem.objective_unit * problem.varying_price, problem.objective_unit * limit
+    )
+    return solver.solve(replace(capped, varying_price=0 * capped.varying_price, has_lam=False), 0.0)
 
 
 def by_search(solve: Callable[[float], Solution], first: Solution, limit: float) -> Solution:

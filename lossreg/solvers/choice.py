@@ -5,30 +5,30 @@ from functools import partial
 
 from lossreg.arrays import Vector
 from lossreg.errors import BackendError, warn
+from lossreg.model.counted import CountedProblem
 from lossreg.model.problem import Problem
 from lossreg.model.selector import SelectorProblem
 from lossreg.results.curves import Curve
 from lossreg.results.path import Path
 from lossreg.results.solution import Referee, Solution
-from lossreg.solvers import grid
-from lossreg.solvers.by_norm import by_budget, by_search
+from lossreg.solvers import grid, rules
+from lossreg.solvers.by_norm import by_budget, by_count, by_search
 from lossreg.solvers.conic import backends
 from lossreg.solvers.conic.compiled import Compiled
-from lossreg.solvers.conic.solver import ConicSolver
-from lossreg.solvers.homotopy.scope import NAME, Kind, as_path, is_fastest, kind_of
-from lossreg.solvers.programs import backend_solver, compile_problem
+from lossreg.solvers.programs import BackendSolver, backend_solver, compile_problem
 from lossreg.solvers.proof import prove
-from lossreg.solvers.selector.solver import LocalSolver
+from lossreg.solvers.rules import BRANCH_AND_BOUND, DESCENT, HOMOTOPY, NATIVE
 from lossreg.solvers.settings import AUTO, Clock, Extent, Settings
-
-_HOMOTOPY = NAME.upper()
+from lossreg.solvers.subsets import paths as subset_paths
+from lossreg.solvers.subsets import solver as subsets
 
 
 @dataclass(frozen=True)
 class Chooser:
-    """Solves with the solver that the settings name. Numba is loaded only if the homotopy runs."""
+    """Solves with the solver that the settings name. Numba is loaded only if a kernel runs."""
 
     settings: Settings = field(default_factory=Settings)
+    insists: bool = True  # If not, "auto" steps in where the named solver declines.
 
     @property
     def tol(self) -> float:
@@ -36,79 +36,135 @@ class Chooser:
 
     def for_results(self) -> "Chooser":
         """What a result solves again with. Where the homotopy cannot go on, other means may."""
-        name = self.settings.name
-        return Chooser(replace(self.settings, name=AUTO if name == _HOMOTOPY else name))
+        return self._auto() if self._native == HOMOTOPY else replace(self, insists=False)
 
-    def solve(self, problem: Problem, lam: float, clock: Clock | None = None) -> Solution:
-        clock, traced = clock or Clock(self.settings.time_limit), as_path(problem, lam)[0]
-        kind, named, found = kind_of(traced), self.settings.name == _HOMOTOPY, []
-        if self._may_trace(problem, kind) and (named or is_fastest(traced)):
-            from lossreg.solvers.homotopy import solver as homotopy
-
-            found.append(homotopy.solve(problem, lam, self.tol, clock))
-            if named or found[0].is_within(self.tol) or clock.expired:
-                return found[0]
+    def solve(
+        self, problem: Problem, lam: float, start: Vector | None = None, clock: Clock | None = None
+    ) -> Solution:
+        clock, found = clock or Clock(self.settings.time_limit), []
         try:
-            found.append(self._backend(problem, kind, clock, lam).solve(lam))
+            plan = self._plan(problem, lam, clock)
+            backend = None if plan else self._backend(problem, clock, lam)
+        except RefusedError:
+            if self.insists:
+                raise
+            return self._auto().solve(problem, lam, start, clock)
+        for name in plan:
+            found.append(self._solve_natively(name, problem, lam, start, clock))
+            if found[-1].is_within(self.tol) or clock.expired:
+                return found[-1]
+        try:
+            if backend or (self.settings.name == AUTO and rules.suits_backend(problem)):
+                found.append((backend or self._backend(problem, clock, lam)).solve(lam))
         except BackendError:
             if not found:
                 raise
         return min(found, key=lambda each: each.rank(self.tol))
 
     def path(self, problem: Problem, extent: Extent) -> Path:
-        clock, kind, trouble = Clock(self.settings.time_limit), kind_of(problem), None
-        chooser = self.for_results()
-        if self._may_trace(problem, kind):
+        clock, chooser, trouble = Clock(self.settings.time_limit), self.for_results(), None
+        plan = self._plan(problem, None, clock, extent)
+        if isinstance(problem, CountedProblem):
+            if plan:
+                return subset_paths.native_path(problem, extent, clock, chooser, solve_convex)
+            backend = self._backend(problem, clock, 0.0)
+            return subset_paths.counted_path(
+                problem, extent, clock, chooser, backend.solve, backend.name
+            )
+        if plan[:1] == [HOMOTOPY]:
             from lossreg.solvers.homotopy.paths import exact_path
 
             solve = partial(chooser.solve, clock=clock)
             curve, trouble = exact_path(problem, extent, self.tol, clock, solve)
             if curve is not None:
-                return Path(curve, problem, NAME, chooser)
-        backend = chooser._backend(problem, kind, clock, 0.0)
-        first = None if extent.lambdas is not None else chooser._first_point(problem, backend.solve)
-        vertices = grid.grid_path(problem, backend.solve, extent, self.tol, clock, first)
+                return Path(curve, problem, HOMOTOPY, chooser)
+        solver: grid.GridSolver
+        if DESCENT in plan:
+            from lossreg.solvers.descent.solver import DescentSolver
+
+            solver = DescentSolver(problem, self.settings, clock)
+            chooser = replace(chooser, settings=replace(self.settings, name=DESCENT.upper()))
+        else:
+            solver = replace(chooser, insists=True)._backend(problem, clock, 0.0)
+        first = None if extent.lambdas is not None else chooser._first_point(problem, solver.solve)
+        along = getattr(solver, "along", None)
+        vertices = grid.grid_path(problem, solver.solve, extent, self.tol, clock, first, along)
         if trouble:
             warn(f"{trouble} It was solved on a grid instead.")
-        return Path(Curve(vertices), problem, backend.name, chooser)
+        return Path(Curve(vertices), problem, solver.name, chooser)
 
     def compile(self, problem: Problem, lam: float | None) -> Compiled:
-        return compile_problem(problem, lam, partial(_lasso, problem))
+        return compile_problem(problem, lam, solve_convex)
 
     def prove(self, solution: Solution) -> Solution:
         return prove(solution, self.tol)
 
     def at_norm(self, problem: Problem, limit: float) -> Solution:
-        if limit > 0 and not isinstance(problem, SelectorProblem):
+        if isinstance(problem, CountedProblem):
+            return by_count(self, problem, limit)
+        by_descent = self._native == DESCENT and not rules.suits_backend(problem)
+        if limit > 0 and not isinstance(problem, SelectorProblem) and not by_descent:
             return by_budget(self, problem, limit)
         solve = partial(self.solve, problem)
         return by_search(solve, self._first_point(problem, solve), limit)
 
     def referee(self, problem: Problem, backend: str, tol: float) -> Referee:
         settings = Settings.read(backend, tol, None, None)
-        if settings.name == _HOMOTOPY:
-            raise ValueError("A cross-check needs a CVXPY backend, such as CLARABEL.")
         chooser = Chooser(replace(settings, tol=min(tol, Settings().tol)))
-        return chooser._backend(problem, None, Clock(None), 0.0)
+        if chooser._native:
+            raise ValueError("A cross-check needs a CVXPY backend, such as CLARABEL.")
+        return chooser._backend(problem, Clock(None), 0.0, offers_native=False)
 
-    def _may_trace(self, problem: Problem, kind: Kind | str) -> bool:
-        settings = self.settings
-        if settings.name != _HOMOTOPY:
-            return settings.name == AUTO and isinstance(kind, Kind) and not settings.options
-        if settings.options:
-            raise ValueError("solver_options are for CVXPY backends. The homotopy takes none.")
-        if isinstance(kind, str):
-            backend = self.for_results()._backend(problem, kind, Clock(settings.time_limit), 0.0)
-            raise _refusal(NAME, problem, kind, backend.able())
-        return True
+    @property
+    def _native(self) -> str | None:
+        return next((name for name in NATIVE if name.upper() == self.settings.name), None)
+
+    def _auto(self) -> "Chooser":
+        return Chooser(replace(self.settings, name=AUTO, options={}))
+
+    def _plan(
+        self, problem: Problem, lam: float | None, clock: Clock, extent: Extent | None = None
+    ) -> list[str]:
+        """The native solvers to try, in turn, for one ``lam`` or else for a path."""
+        name, options = self._native, self.settings.options
+        if name is None:
+            if self.settings.name != AUTO or options:
+                return []
+            return (
+                rules.for_fit(problem, lam or 0.0)
+                if extent is None
+                else rules.for_path(problem, extent)
+            )
+        if options and name != DESCENT:
+            raise ValueError(
+                f"solver_options are for CVXPY backends and descent. {name} takes none."
+            )
+        if reason := rules.declines(name, problem, lam):
+            able = backend_solver(problem, self._auto().settings, clock, 0.0, solve_convex).able()
+            raise _refusal(name, problem, reason, rules.able(problem, lam) + able)
+        return [name]
+
+    def _solve_natively(
+        self, name: str, problem: Problem, lam: float, start: Vector | None, clock: Clock
+    ) -> Solution:
+        if name == BRANCH_AND_BOUND:
+            assert isinstance(problem, CountedProblem)
+            return subsets.solve(problem, lam, self.tol, clock, solve_convex)
+        if name == DESCENT:
+            from lossreg.solvers.descent.solver import DescentSolver
+
+            return DescentSolver(problem, self.settings, clock, start).solve(lam)
+        from lossreg.solvers.homotopy import solver as homotopy
+
+        return homotopy.solve(problem, lam, self.tol, clock)
 
     def _backend(
-        self, problem: Problem, kind: Kind | str | None, clock: Clock, typical_lam: float
-    ) -> ConicSolver | LocalSolver:
+        self, problem: Problem, clock: Clock, typical_lam: float, offers_native: bool = True
+    ) -> BackendSolver:
         """Refuses a backend that was named and cannot take the problem."""
-        name = self.settings.name
-        solver = backend_solver(
-            problem, self.settings, clock, typical_lam, partial(_lasso, problem)
+        name, solver = (
+            self.settings.name,
+            backend_solver(problem, self.settings, clock, typical_lam, solve_convex),
         )
         if name == AUTO:
             return solver
@@ -120,7 +176,8 @@ class Chooser:
                 "it is unknown or not installed",
             )
         if reason:
-            raise _refusal(name, problem, reason, [NAME] * isinstance(kind, Kind) + solver.able())
+            native = rules.able(problem, typical_lam or None) if offers_native else []
+            raise _refusal(name, problem, reason, native + solver.able())
         return solver
 
     def _first_point(self, problem: Problem, solve: grid.Solve) -> Solution:
@@ -130,12 +187,17 @@ class Chooser:
         return solve(helper._first_point(lasso, partial(helper.solve, lasso)).lam)
 
 
-def _lasso(problem: Problem, lam: float) -> Vector:
-    return Chooser().solve(problem.plain(), lam).theta
+class RefusedError(ValueError):
+    """A solver that was named cannot take the problem."""
 
 
-def _refusal(name: str, problem: Problem, reason: str, able: list[str]) -> ValueError:
-    return ValueError(
+def solve_convex(problem: Problem, lam: float) -> Solution:
+    """For the convex problems that other solvers need along the way."""
+    return Chooser().solve(problem, lam)
+
+
+def _refusal(name: str, problem: Problem, reason: str, able: list[str]) -> RefusedError:
+    return RefusedError(
         f"{name} cannot solve {problem.label}: {reason}.\n"
         f"Installed solvers that can: {', '.join(able)}."
     )

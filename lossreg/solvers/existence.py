@@ -5,19 +5,22 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from lossreg.arrays import scale_rows
+from lossreg.arrays import Indices, Vector, gram, scale_rows
 from lossreg.errors import NoMinimizerError
 from lossreg.model.losses import KnownLoss
 from lossreg.model.problem import Problem
 
+_NEWTON_LIMIT = 4000
+_NULL = 1e-11
+_RESOLVED = 1e-9  # The least curvature, beside the greatest, at which a Newton step is accurate.
 
-def require_minimizer(problem: Problem, lam: float) -> None:
+
+def require_minimizer(problem: Problem, lam: float, near: Vector | None = None) -> None:
     """Raise if some allowed, unpenalized direction lowers a row's loss for ever and raises none.
 
     A linear program looks for one. Its optimum is 0 if there is none, and otherwise at least 1.
+    A point ``near`` the infimum usually settles the question without it.
     """
-    from scipy.optimize import milp
-
     region = problem.region
     if not problem.is_known:
         return
@@ -31,6 +34,34 @@ def require_minimizer(problem: Problem, lam: float) -> None:
     if not escapes.any() or not (free < p).any():
         return
 
+    if near is not None and _is_stationary(problem, free, near):
+        return
+    if (
+        near is not None
+        and region.is_everywhere
+        and np.all(escapes * (problem.X[:, free] @ near[free]) > 0)
+    ):
+        direction: Vector | None = near[free]
+    else:
+        direction = _escape(problem, free, escapes)
+    if direction is None:
+        return
+    used = free[(np.abs(direction) > 1e-9 * np.abs(direction).max()) & (free < p)].tolist()
+    names = ", ".join(repr(problem.data.columns.names[j]) for j in used[:8])
+    cause = "the classes are" if problem.data.classes is not None else "some rows where y is 0 are"
+    where = " at lam = 0" if problem.has_lam and lam == 0 else ""
+    raise NoMinimizerError(
+        f"{problem.label} has no minimizer{where}: {cause} "
+        f"separable by unpenalized columns ({names}{', ...' * (len(used) > 8)}), so the loss keeps "
+        "falling as their coefficients grow. Penalize or bound them."
+    )
+
+
+def _escape(problem: Problem, free: Indices, escapes: Vector) -> Vector | None:
+    from scipy.optimize import milp
+
+    region = problem.region
+
     def recession(limit: np.ndarray) -> np.ndarray:
         return np.where(np.isfinite(limit), 0.0, limit)
 
@@ -41,14 +72,28 @@ def require_minimizer(problem: Problem, lam: float) -> None:
         constraints.append((rows.matrix[:, free], recession(rows.lower), recession(rows.upper)))
     bounds = recession(region.lower[free]), recession(region.upper[free])
     found = milp(-gaining @ gains, constraints=constraints, bounds=bounds)
-    if found.x is None or found.fun > -0.5:
-        return
-    used = free[(np.abs(found.x) > 1e-9 * np.abs(found.x).max()) & (free < p)].tolist()
-    names = ", ".join(repr(problem.data.columns.names[j]) for j in used[:8])
-    cause = "the classes are" if problem.data.classes is not None else "some rows where y is 0 are"
-    where = " at lam = 0" if problem.has_lam and lam == 0 else ""
-    raise NoMinimizerError(
-        f"{problem.label} has no minimizer{where}: {cause} "
-        f"separable by unpenalized columns ({names}{', ...' * (len(used) > 8)}), so the loss keeps "
-        "falling as their coefficients grow. Penalize or bound them."
-    )
+    return None if found.x is None or found.fun > -0.5 else found.x
+
+
+def _is_stationary(problem: Problem, free: Indices, theta: Vector) -> bool:
+    """Whether slopes exist that cancel on the free columns, with no row's sign changed.
+
+    By Stiemke's lemma no direction of escape exists then. A Newton step finds such slopes.
+    """
+    assert isinstance(problem.loss, KnownLoss)
+    if len(free) > _NEWTON_LIMIT:
+        return False
+    X = problem.X if len(free) == problem.size else problem.X[:, free]
+    first, second = problem.loss.derivatives(problem.y, problem.fitted(theta))
+    values, vectors = np.linalg.eigh(gram(X, problem.weight))
+    kept = values > _NULL * values[-1]
+    if np.abs(X @ vectors[:, ~kept]).max(initial=0.0) > _NULL:
+        return False
+    basis = vectors[:, kept] / np.sqrt(values[kept])
+    values, vectors = np.linalg.eigh(basis.T @ gram(X, problem.weight * second) @ basis)
+    if not np.all(values > _RESOLVED * second.max()):
+        return False
+    basis = basis @ vectors
+    change = X @ (basis @ ((problem.weight * first) @ X @ basis / values))
+    escaping = problem.loss.escapes(problem.y) != 0
+    return bool(np.all((np.abs(second * change) <= np.abs(first) / 2)[escaping]))

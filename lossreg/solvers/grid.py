@@ -1,7 +1,9 @@
 """Paths on a grid, for any solver of single values of ``lam``."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from itertools import chain
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -9,8 +11,9 @@ from lossreg.arrays import Mask, Vector
 from lossreg.errors import InfeasibleError, warn
 from lossreg.model.losses import KnownLoss
 from lossreg.model.problem import Problem
+from lossreg.model.restriction import Restriction
 from lossreg.results.solution import Solution
-from lossreg.results.vertices import Vertices
+from lossreg.results.vertices import Patch, Vertices
 from lossreg.solvers.settings import Clock, Extent
 
 Solve = Callable[[float], Solution]
@@ -25,6 +28,20 @@ _FAR = 300.0
 _PROBE = 1 - 1e-4
 _SEARCH_STEPS = 30
 _DIFFERENCE_STEP = 1e-6
+
+
+class GridPoint(NamedTuple):
+    """A solution on some of the columns, which holds for all of them."""
+
+    solution: Solution
+    part: Restriction
+
+
+class GridSolver(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    def solve(self, lam: float) -> Solution: ...
 
 
 def default_grid(problem: Problem, first: float, lam_min: float | None) -> Vector:
@@ -49,25 +66,36 @@ def grid_path(
     tol: float,
     clock: Clock,
     first: Solution | None = None,
+    along: Callable[[Vector], Iterator[GridPoint]] | None = None,
 ) -> Vertices:
-    """On the user's grid, or else on the default one from the ``first`` point."""
+    """On the user's grid, or else on the default one from the ``first`` point.
+
+    ``along`` is for a solver that does better with many values at once than with one at a time.
+    """
     lambdas = extent.lambdas if first is None else default_grid(problem, first.lam, extent.lam_min)
     assert lambdas is not None
-    points: list[tuple[float, Vector]] = []
+    whole = Restriction.whole(problem)
+    known = [GridPoint(first, whole)] if first is not None and lambdas[0] == first.lam else []
+    rest = lambdas[len(known) :]
+    points = along(rest) if along else (GridPoint(solve(lam), whole) for lam in rest.tolist())
+    patches: list[Patch] = []
     short = []
     with extent.bar(total=len(lambdas), desc="path", unit="fit") as bar:
-        for lam in lambdas.tolist():
-            if points and clock.expired:
-                warn(f"The time limit ended the path of {problem.label} above lam = {lam:g}.")
+        for solution, part in chain(known, points):
+            used = np.flatnonzero(solution.theta)
+            if patches and np.count_nonzero(part.places[used] < problem.width) > extent.max_size:
                 break
-            solution = first if first is not None and lam == first.lam else solve(lam)
-            if points and np.count_nonzero(solution.theta[: problem.width]) > extent.max_size:
-                break
-            points.append((lam, solution.theta))
+            patches.append(
+                Patch(np.array([solution.lam]), part.places[used], solution.theta[None, used])
+            )
             short += [] if solution.is_within(tol) else [solution]
             bar.update()
-    warn_of_shortfalls(short, len(points))
-    return Vertices.of_points(points)
+            if clock.expired and len(patches) < len(lambdas):
+                lam = lambdas[len(patches)]
+                warn(f"The time limit ended the path of {problem.label} above lam = {lam:g}.")
+                break
+    warn_of_shortfalls(short, len(patches))
+    return Vertices.join(patches, problem.size)
 
 
 def warn_of_shortfalls(short: list[Solution], total: int) -> None:
@@ -88,6 +116,8 @@ def first_point(problem: Problem, solve: Solve, solve_other: SolveAny) -> Soluti
     guess, settles = estimate(problem, null)
     if not settles:
         return solve(guess)
+    if _is_estimate_exact(problem, null):
+        return replace(solve(guess), theta=null)
     rest, noise = null, _STILL[problem.is_known]
 
     def norm(theta: Vector) -> float:
@@ -166,6 +196,13 @@ def estimate(problem: Problem, theta: Vector) -> tuple[float, bool]:
     drift = problem.X[:, ridge] @ (pull[ridge] / (2 * l2[ridge]))
     guess = max(*gauges, np.sqrt(np.mean(drift**2)) / _RIDGE_START)
     return float(guess) or 1.0, not ridge.any()
+
+
+def _is_estimate_exact(problem: Problem, null: Vector) -> bool:
+    varying = problem.varying
+    kinks = int(varying.separable.l1.any()) + len(varying.norms)
+    smooth = problem.is_known and problem.is_differentiable and problem.region.is_box
+    return smooth and kinks == 1 and not problem.fixed.norms and varying.value(null) == 0
 
 
 def _penalized(problem: Problem) -> Mask:

@@ -1,32 +1,42 @@
 """The CVXPY program of any problem: for a backend to solve, or for the user."""
 
 from collections.abc import Callable
+from functools import partial
 
 from lossreg.arrays import Vector
+from lossreg.model.counted import CountedProblem
 from lossreg.model.problem import Problem
 from lossreg.model.selector import SelectorProblem
+from lossreg.results.solution import Solution
 from lossreg.solvers.conic.compiled import Compiled, in_user_units
 from lossreg.solvers.conic.formulation import formulate
 from lossreg.solvers.conic.solver import ConicSolver
+from lossreg.solvers.integer.compiled import compile_counted
+from lossreg.solvers.integer.solver import IntegerSolver
 from lossreg.solvers.selector import program
 from lossreg.solvers.selector.program import Linearization
 from lossreg.solvers.selector.solver import LocalSolver, ProgramSolver
 from lossreg.solvers.settings import Clock, Settings
 
-SolveLasso = Callable[[float], Vector]  # The L1 solution, around which a selector is linearized.
+BackendSolver = ConicSolver | LocalSolver | IntegerSolver
+Solve = Callable[[Problem, float], Solution]  # For convex problems.
 
 
 def backend_solver(
-    problem: Problem, settings: Settings, clock: Clock, typical_lam: float, solve_lasso: SolveLasso
-) -> ConicSolver | LocalSolver:
+    problem: Problem, settings: Settings, clock: Clock, typical_lam: float, solve: Solve
+) -> BackendSolver:
+    if isinstance(problem, CountedProblem):
+        return IntegerSolver(problem, settings, clock, solve)
     if not isinstance(problem, SelectorProblem):
         return ConicSolver(problem, formulate(problem, typical_lam), settings, clock)
     if problem.least_squares:
         return ProgramSolver(problem, Linearization.of_least_squares(problem), settings, clock)
-    return LocalSolver(problem, solve_lasso, settings, clock)
+    return LocalSolver(problem, partial(_lasso, problem, solve), settings, clock)
 
 
-def compile_problem(problem: Problem, lam: float | None, solve_lasso: SolveLasso) -> Compiled:
+def compile_problem(problem: Problem, lam: float | None, solve: Solve) -> Compiled:
+    if isinstance(problem, CountedProblem):
+        return compile_counted(problem, lam, solve)
     if not isinstance(problem, SelectorProblem):
         return in_user_units(problem, formulate(problem, lam or 0.0), lam)
     if problem.least_squares:
@@ -37,5 +47,10 @@ def compile_problem(problem: Problem, lam: float | None, solve_lasso: SolveLasso
             "value of lam: call compile(X, y, lam=...)."
         )
     else:
-        near = Linearization.around(problem, solve_lasso(lam or 0.0), confined=True)
+        near = Linearization.around(problem, _lasso(problem, solve, lam or 0.0), confined=True)
     return in_user_units(problem, program.formulate(problem, near)[0], lam)
+
+
+def _lasso(problem: Problem, solve: Solve, lam: float) -> Vector:
+    """The L1 solution, around which a selector is linearized."""
+    return solve(problem.plain(), lam).theta

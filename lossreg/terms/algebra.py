@@ -127,6 +127,8 @@ class Term(Value, ABC):
             raise ValueError(f"Only penalties, without lam, can be limited, not {self!r}.")
         if any(penalty._stands_alone for _, penalty in ours._penalties):
             raise ValueError(f"{self!r} has no value of its own to limit. Limit L1() instead.")
+        if len({penalty._is_count for _, penalty in ours._penalties}) > 1:
+            raise ValueError(f"L0() cannot share a limit with a convex penalty, as in {self!r}.")
         return Limit(ours._penalties, non_negative(limit, f"The limit on {self!r}"))
 
     def _rescaled(self, change: Callable[[Multiplier], Multiplier]) -> "Objective":
@@ -187,8 +189,7 @@ class Model(Term, Solvable):
         facts = scaled.loss if isinstance(scaled.loss, RowLoss) else _UserLoss(scaled.loss)
         problem = Problem.unpenalized(_shortened(repr(self)), data, facts, factor, stretch)
         for multiplier, penalty in ours._penalties:
-            part = penalty._regularizer(data.columns).times(multiplier.number)
-            problem = problem.with_penalty(part, multiplier.has_lam)
+            problem = penalty._added(problem, multiplier)
         for constraint in ours._constraints:
             if isinstance(constraint, Constraint):
                 problem = constraint.apply(problem)
@@ -227,6 +228,7 @@ class Penalty(Term):
     """A convex function of the coefficients. To write your own, subclass it and define ``expr``."""
 
     _stands_alone: ClassVar[bool] = False
+    _is_count: ClassVar[bool] = False
 
     @abstractmethod
     def expr(self, coef: Expression) -> Expression:
@@ -235,6 +237,17 @@ class Penalty(Term):
     def _regularizer(self, columns: Columns) -> Regularizer:
         part = UserPart(self, self.expr, np.ones(len(columns)))
         return replace(Regularizer.zero(len(columns)), users=(part,))
+
+    def _added(self, problem: Problem, multiplier: Multiplier) -> Problem:
+        part = self._regularizer(problem.data.columns).times(multiplier.number)
+        return problem.with_penalty(part, multiplier.has_lam)
+
+    def _limited(self, problem: Problem, limit: "Limit") -> Problem:
+        """The problem under a limit on a sum of penalties, of which this is one."""
+        columns = problem.data.columns
+        parts = [penalty._regularizer(columns).times(m.number) for m, penalty in limit.penalties]
+        penalty = problem.converted(sum(parts[1:], parts[0]))
+        return problem.within(problem.region.with_budget(penalty, limit.limit))
 
     def _finish(self, problem: Problem) -> Problem:
         """The problem that is meant, given the one in which this is an ordinary penalty."""
@@ -292,10 +305,7 @@ class Limit(Constraint):
     limit: float
 
     def apply(self, problem: Problem) -> Problem:
-        columns = problem.data.columns
-        parts = [penalty._regularizer(columns).times(m.number) for m, penalty in self.penalties]
-        penalty = problem.converted(sum(parts[1:], parts[0]))
-        return problem.within(problem.region.with_budget(penalty, self.limit))
+        return self.penalties[0][1]._limited(problem, self)
 
     def __bool__(self) -> bool:
         raise TypeError(f"{self!r} is a constraint for subject_to, and neither true nor false.")

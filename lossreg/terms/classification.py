@@ -9,7 +9,14 @@ from lossreg.arrays import Vector
 from lossreg.cvx import Expression, cp, opaque
 from lossreg.data.labels import read_labels
 from lossreg.data.numbers import as_column
-from lossreg.model.losses import KnownLoss, PiecewiseLoss, SmoothLoss, capped_exp, x_log_x
+from lossreg.model.losses import (
+    KnownLoss,
+    Likelihood,
+    PiecewiseLoss,
+    SmoothLoss,
+    capped_exp,
+    x_log_x,
+)
 from lossreg.model.pieces import Pieces
 from lossreg.terms.algebra import Loss
 
@@ -108,14 +115,16 @@ class LogLoss(MarginLoss, SmoothLoss):
     steepness: ClassVar[float]
 
     def row_values(self, y: Vector, f: Vector) -> Vector:
-        return np.logaddexp(0.0, -self.steepness * y * f)
+        margin = self.steepness * y * f  # Several times faster than logaddexp.
+        return np.log1p(np.exp(-np.abs(margin))) - np.minimum(margin, 0.0)
 
     def formula(self, y: Vector, f: Expression) -> Expression:
         return cp.logistic(-self.steepness * cp.multiply(y, f))
 
     def derivatives(self, y: Vector, f: Vector) -> tuple[Vector, Vector]:
-        wrong, right = np.exp(-self.row_values(-y, f)), np.exp(-self.row_values(y, f))
-        return -self.steepness * y * wrong, self.steepness**2 * wrong * right
+        odds = capped_exp(self.steepness * y * f)
+        wrong = self.steepness / (1 + odds)
+        return -y * wrong, wrong * odds * wrong
 
     def slope_range(self, y: Vector) -> tuple[Vector, Vector]:
         return np.where(y > 0, -self.steepness, 0.0), np.where(y > 0, 0.0, self.steepness)
@@ -129,6 +138,9 @@ class LogLoss(MarginLoss, SmoothLoss):
 
     def log_odds(self, f: Vector) -> Vector:
         return self.steepness * f
+
+    def likelihood(self) -> Likelihood:
+        return Likelihood(2.0)
 
 
 @final

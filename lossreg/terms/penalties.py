@@ -12,12 +12,13 @@ from lossreg.arrays import Vector
 from lossreg.cvx import Expression, cp, opaque
 from lossreg.data.columns import Columns
 from lossreg.data.numbers import as_column, is_number, non_negative
+from lossreg.model.counted import CountedProblem
 from lossreg.model.norms import GroupNorm, MaxNorm
 from lossreg.model.problem import Problem
 from lossreg.model.regularizer import Regularizer
 from lossreg.model.selector import SelectorProblem
 from lossreg.model.separable import Separable
-from lossreg.terms.algebra import Penalty
+from lossreg.terms.algebra import Limit, Multiplier, Penalty
 from lossreg.terms.frozen import ByName, entries_of, freeze_numbers, named_entries, plain
 
 
@@ -47,6 +48,36 @@ class WeightedPenalty(Penalty):
 
     def _column_weights(self, columns: Columns) -> Vector:
         return columns.numbers(self.weights, 1.0, f"{type(self).__name__}'s weights")
+
+
+@final
+@dataclass(frozen=True, eq=False, repr=False)
+class L0(WeightedPenalty):
+    """The number of nonzero coefficients. ``L0() <= k`` asks for the best ``k`` columns.
+
+    >>> from lossreg import Squared
+    >>> (Squared() + L0()).fit([[1, 0], [0, 1]], [3, 0.5], fit_intercept=False).coef
+    array([3., 0.])
+    """
+
+    _is_count = True
+
+    def expr(self, coef: Expression) -> Expression:
+        raise ValueError("L0() is not convex, so it is no CVXPY expression. Use compile().")
+
+    def _regularizer(self, columns: Columns) -> Regularizer:
+        return Regularizer.zero(len(columns))
+
+    def _added(self, problem: Problem, multiplier: Multiplier) -> Problem:
+        price = multiplier.number * self._column_weights(problem.data.columns)
+        return CountedProblem.of(problem).with_price(price, multiplier.has_lam)
+
+    def _limited(self, problem: Problem, limit: Limit) -> Problem:
+        load = np.zeros(problem.width)
+        for multiplier, count in limit.penalties:
+            assert isinstance(count, L0)
+            load += multiplier.number * count._column_weights(problem.data.columns)
+        return CountedProblem.of(problem).with_cap(load, limit.limit)
 
 
 @final
@@ -196,5 +227,7 @@ class Dantzig(WeightedPenalty):
         return Regularizer(Separable(self._column_weights(columns), np.zeros(len(columns))))
 
     def _finish(self, problem: Problem) -> Problem:
+        if isinstance(problem, CountedProblem):
+            raise ValueError(f"{problem.label} cannot be solved: Dantzig() takes no limit on L0().")
         cost = problem.converted(self._regularizer(problem.data.columns))
         return SelectorProblem.of(problem, cost.separable)

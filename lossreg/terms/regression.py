@@ -9,7 +9,15 @@ from lossreg.arrays import Vector, power_of_two
 from lossreg.cvx import Expression, cp, opaque
 from lossreg.data.numbers import as_vector, is_number, positive
 from lossreg.errors import NoMinimizerError
-from lossreg.model.losses import Normalized, PiecewiseLoss, RowLoss, SmoothLoss, capped_exp, x_log_x
+from lossreg.model.losses import (
+    Likelihood,
+    Normalized,
+    PiecewiseLoss,
+    RowLoss,
+    SmoothLoss,
+    capped_exp,
+    x_log_x,
+)
 from lossreg.model.pieces import Pieces
 from lossreg.terms.algebra import Loss
 
@@ -21,7 +29,6 @@ class ResidualLoss(Loss, PiecewiseLoss):
         return self.formula(y if isinstance(y, cp.Expression) else as_vector(y, "y"), opaque(f))
 
     def in_unit(self, unit: float) -> tuple[RowLoss, float]:
-        """A loss and a factor whose product at ``r / unit`` is this loss at ``r``."""
         return self, unit
 
     def normalized(self, y: Vector, weight: Vector, intercept: bool, stretch: float) -> Normalized:
@@ -55,6 +62,9 @@ class Squared(ResidualLoss):
     def in_unit(self, unit: float) -> tuple[RowLoss, float]:
         return self, unit**2
 
+    def likelihood(self) -> Likelihood:
+        return Likelihood(1.0, has_scale=True)
+
 
 @final
 @dataclass(frozen=True, eq=False, repr=False)
@@ -73,6 +83,9 @@ class Absolute(ResidualLoss):
 
     def pieces(self, y: Vector) -> Pieces:
         return Pieces(breaks=[y], slopes=[-1.0, 1.0], curvatures=[0.0, 0.0])
+
+    def likelihood(self) -> Likelihood:
+        return Likelihood(2.0, has_scale=True)
 
 
 @final
@@ -130,6 +143,9 @@ class Quantile(ResidualLoss):
     def pieces(self, y: Vector) -> Pieces:
         return Pieces(breaks=[y], slopes=[-self.tau, 1 - self.tau], curvatures=[0.0, 0.0])
 
+    def likelihood(self) -> Likelihood:
+        return Likelihood(2.0, has_scale=True)
+
 
 @final
 @dataclass(frozen=True, eq=False, repr=False)
@@ -166,6 +182,9 @@ class Poisson(Loss, SmoothLoss):
 
     def escapes(self, y: Vector) -> Vector:
         return np.where(y == 0, -1.0, 0.0)
+
+    def likelihood(self) -> Likelihood:
+        return Likelihood(2.0)
 
     def mean_response(self, f: Vector) -> Vector:
         return np.exp(f)

@@ -1,5 +1,6 @@
 """What each CVXPY backend can take, and how to ask it for accuracy."""
 
+import math
 from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import dataclass, field
@@ -32,6 +33,8 @@ class Backend:
     cone: Cone = Cone.EXPONENTIAL
     time_option: tuple[str, ...] = ()  # The keys that lead to its time limit, if it has one.
     options: Mapping[str, Any] = field(default_factory=dict)
+    integer_cone: Cone | None = None  # With integer variables, where that is less than ``cone``.
+    integer_options: Mapping[str, Any] = field(default_factory=dict)
 
 
 # In the order in which "auto" tries them. Of any other backend, CVXPY is the judge.
@@ -49,15 +52,23 @@ _BACKENDS = {
         ("time_limit_secs",),
         {"eps_abs": 1e-8, "eps_rel": 1e-8, "max_iters": 20_000},
     ),
-    "HIGHS": Backend(Cone.QUADRATIC, ("time_limit",)),
+    "HIGHS": Backend(
+        Cone.QUADRATIC,
+        ("time_limit",),
+        integer_cone=Cone.LINEAR,
+        integer_options={"mip_feasibility_tolerance": 1e-9, "mip_rel_gap": 0, "mip_abs_gap": 0},
+    ),
     "OSQP": Backend(
         Cone.QUADRATIC, ("time_limit",), {"eps_abs": 1e-8, "eps_rel": 1e-8, "max_iter": 20_000}
     ),
     "SCIPY": Backend(
-        Cone.LINEAR, ("scipy_options", "time_limit"), {"scipy_options": {"method": "highs"}}
+        Cone.LINEAR,
+        ("scipy_options", "time_limit"),
+        {"scipy_options": {"method": "highs"}},
+        integer_options={"scipy_options": {"method": "highs", "mip_rel_gap": 0}},
     ),
     "SCIP": Backend(Cone.SECOND_ORDER, ("scip_params", "limits/time")),
-    "GUROBI": Backend(Cone.SECOND_ORDER, ("TimeLimit",)),
+    "GUROBI": Backend(Cone.SECOND_ORDER, ("TimeLimit",), integer_options={"MIPGap": 0}),
     "CPLEX": Backend(Cone.SECOND_ORDER, ("cplex_params", "timelimit")),
     "MOSEK": Backend(Cone.EXPONENTIAL, ("mosek_params", "MSK_DPAR_OPTIMIZER_MAX_TIME")),
 }
@@ -69,21 +80,42 @@ def installed() -> list[str]:
     return [name for name in _BACKENDS if name in names] + sorted(set(names) - set(_BACKENDS))
 
 
-def declines(name: str, form: Formulation, timed: bool) -> str | None:
+def integer_cone(name: str) -> Cone | None:
+    """What the backend takes beside integer variables, or None if it takes none of those."""
+    backend = _BACKENDS.get(name, Backend())
+    if name not in cp.reductions.solvers.defines.INSTALLED_MI_SOLVERS:
+        return None
+    return backend.cone if backend.integer_cone is None else backend.integer_cone
+
+
+def integer_gap(name: str, program: Any) -> float:
+    """By how much a solved program's value may be above its optimum, on the backend's word."""
+    stats = program.solver_stats.extra_stats
+    if name == "HIGHS":
+        return float(stats.objective_function_value - stats.mip_dual_bound)
+    if name == "SCIP":
+        return float(stats["model"].getPrimalbound() - stats["model"].getDualbound())
+    return 0.0 if program.status == cp.OPTIMAL else math.inf
+
+
+def declines(name: str, form: Formulation, timed: bool, limit: Cone | None = None) -> str | None:
     """Why the backend cannot take the problem, or None if it can."""
     backend = _BACKENDS.get(name, Backend())
-    needs = [("the loss", _cone(form.loss)), ("the penalty", _cone(form.penalty))]
+    needs = [("the loss", cone_of(form.loss)), ("the penalty", cone_of(form.penalty))]
     needs += [("a constraint", _constraint_cone(constraint)) for constraint in form.constraints]
     for what, cone in needs:
-        if cone > backend.cone:
+        if cone > (backend.cone if limit is None else limit):
             return f"{what} {_NEEDS[cone]}"
     return "it has no time limit" if timed and not backend.time_option else None
 
 
-def options_for(name: str, seconds: float | None, chosen: Mapping[str, Any]) -> dict[str, Any]:
+def options_for(
+    name: str, seconds: float | None, chosen: Mapping[str, Any], integer: bool = False
+) -> dict[str, Any]:
     """Our defaults, under the user's ``chosen`` options, with the time limit."""
     backend = _BACKENDS.get(name, Backend())
-    options = deepcopy({**backend.options, **chosen})  # CVXPY changes nested options in place.
+    ours = {**backend.options, **(backend.integer_options if integer else {})}
+    options = deepcopy({**ours, **chosen})  # CVXPY changes nested options in place.
     if seconds is not None:
         inner = options
         for key in backend.time_option[:-1]:
@@ -92,7 +124,7 @@ def options_for(name: str, seconds: float | None, chosen: Mapping[str, Any]) -> 
     return options
 
 
-def _cone(expression: Expression) -> Cone:
+def cone_of(expression: Expression) -> Cone:
     if expression.is_pwl():
         return Cone.LINEAR
     if any(atom in cp.atoms.EXP_ATOMS for atom in expression.atoms()):
@@ -101,5 +133,5 @@ def _cone(expression: Expression) -> Cone:
 
 
 def _constraint_cone(constraint: Any) -> Cone:
-    cone = max(map(_cone, constraint.args))
+    cone = max(map(cone_of, constraint.args))
     return Cone.SECOND_ORDER if cone == Cone.QUADRATIC else cone

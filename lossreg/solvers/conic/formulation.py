@@ -9,9 +9,11 @@ import scipy.sparse as sp
 from lossreg.arrays import Matrix, Vector, power_of_two, scale_rows
 from lossreg.cvx import Expression, cp, opaque
 from lossreg.errors import InfeasibleError
+from lossreg.memory import require_memory
 from lossreg.model.problem import Problem
 from lossreg.results.solution import FEASIBILITY
 
+_BYTES_PER_ENTRY = 150.0  # Of X, in CVXPY and a backend. Most need more.
 _TALL = 2  # Rows per column from which least squares is first reduced to a triangle.
 
 
@@ -27,18 +29,26 @@ class Formulation:
 
 def formulate(problem: Problem, typical_lam: float) -> Formulation:
     """``typical_lam`` only guides the scaling."""
-    frame, fitted = scaffold(problem, _reach(problem, typical_lam))
+    frame, fitted = scaffold(problem, _reach(problem, typical_lam), np.zeros(problem.size))
     penalty = problem.fixed.expr(frame.theta)
     if frame.lam is not None:
         penalty += frame.lam * problem.varying.expr(frame.theta)
-    return replace(frame, loss=_loss(problem, *fitted), penalty=penalty)
+    return replace(frame, loss=loss_expression(problem, *fitted), penalty=penalty)
 
 
-def scaffold(problem: Problem, reach: Vector) -> tuple[Formulation, tuple[Any, Expression, Vector]]:
+def scaffold(
+    problem: Problem, reach: Vector, centre: Vector
+) -> tuple[Formulation, tuple[Any, Expression, Vector]]:
     """The variable and the region, with no objective yet; and the fit as ``A @ variable + b``.
 
-    Each entry of the variable is a movable entry of ``theta``, divided by its ``reach``.
+    Each entry of the variable is a movable entry of ``theta - centre``, divided by its ``reach``.
     """
+    entries = problem.X.size + sum(problem.X.shape)  # The size of a sparse array is what it stores.
+    require_memory(
+        _BYTES_PER_ENTRY * entries,
+        f"The CVXPY problem for {problem.label}",
+        "Use a native solver (solver='auto' takes one where it can), or fewer rows or columns.",
+    )
     region = problem.region
     movable = region.lower < region.upper
     movable[-1] |= not movable.any()  # CVXPY needs a variable.
@@ -46,11 +56,13 @@ def scaffold(problem: Problem, reach: Vector) -> tuple[Formulation, tuple[Any, E
     reach = power_of_two(np.minimum(reach, region.room))[used]
     variable = cp.Variable(len(used), name="theta")
     spread = sp.csc_array((reach, (used, np.arange(len(used)))), shape=(problem.size, len(used)))
-    held = np.where(movable, 0.0, region.rest)
+    held = np.where(region.lower < region.upper, centre, region.rest)
     theta = opaque(spread @ variable + held)
     budgets = [budget.penalty.expr(theta) <= budget.limit for budget in region.budgets]
     constraints = [
-        *between(region.lower[used] / reach, variable, region.upper[used] / reach),
+        *between(
+            (region.lower - held)[used] / reach, variable, (region.upper - held)[used] / reach
+        ),
         *budgets,
         *region.user_constraints(theta),
     ]
@@ -86,7 +98,7 @@ def _reach(problem: Problem, lam: float) -> Vector:
     return 1 / np.maximum(heaviness, 1.0)
 
 
-def _loss(problem: Problem, X: Any, variable: Expression, offset: Vector) -> Expression:
+def loss_expression(problem: Problem, X: Any, variable: Expression, offset: Vector) -> Expression:
     squares = problem.least_squares
     if squares is None:
         return problem.weight @ problem.loss.formula(problem.y, opaque(X @ variable + offset))

@@ -1,4 +1,4 @@
-"""Which problems the homotopy takes, and on which it is the fastest solver. Needs no Numba."""
+"""Which problems the homotopy takes. Needs no Numba."""
 
 from dataclasses import replace
 from enum import Enum, auto
@@ -13,8 +13,6 @@ from lossreg.model.selector import SelectorProblem
 from lossreg.model.separable import Separable
 
 NAME = "homotopy"
-# Measured against CLARABEL: see docs/solvers.md.
-_FEW_ROWS, _ROWS_PER_COLUMN, _FEW_COLUMNS = 1000, 50, 200
 
 
 class Kind(Enum):
@@ -78,12 +76,3 @@ def as_path(problem: Problem, lam: float) -> tuple[Problem, float | None]:
     else:
         varying, fixed = penalty, nothing
     return replace(problem, fixed=fixed, varying=varying), None
-
-
-def is_fastest(problem: Problem) -> bool:
-    """For a single solution: whether tracing the path to it beats a CVXPY backend."""
-    n, p = problem.X.shape
-    if problem.least_squares is None and n > max(_FEW_ROWS, _ROWS_PER_COLUMN * p):
-        return False  # Most rows have an event, and each event visits every row.
-    unpenalized = ~problem.varying.covered & (problem.region.lower < problem.region.upper)
-    return kind_of(problem) is Kind.RIDGE or int(unpenalized.sum()) <= max(_FEW_COLUMNS, n)

@@ -3,13 +3,12 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.sparse as sp
 from scipy.linalg import lapack
 
 from lossreg.arrays import Indices, Mask, Matrix, Table, Vector, dense, scale_rows
 from lossreg.solvers.homotopy.kernels.bordered import WORK_ROWS, Bordered
 from lossreg.solvers.homotopy.kernels.cholesky import Cholesky
-from lossreg.solvers.homotopy.kernels.coupling import Coupling, Lines
+from lossreg.solvers.homotopy.kernels.coupling import Coupling
 from lossreg.solvers.homotopy.kernels.staircase import (
     CURVATURE,
     INPUT,
@@ -19,6 +18,7 @@ from lossreg.solvers.homotopy.kernels.staircase import (
     Elements,
 )
 from lossreg.solvers.homotopy.kernels.state import HINGE, OLD_INPUT, State
+from lossreg.solvers.kernels.lines import lines_of
 
 _GAIN_LIMIT = 1e3  # Eliminating an element magnifies rounding by its gain; this much is harmless.
 _SPARE_SLOTS = 64
@@ -48,7 +48,7 @@ def cholesky_system(gram: Table, elements: Elements, state: State) -> Cholesky:
 
 
 def coupling_of(block: Matrix) -> Coupling:
-    return Coupling(_lines(block.T), _lines(block), block.shape[1])
+    return Coupling(lines_of(block.T), lines_of(block), block.shape[1])
 
 
 class Carried(NamedTuple):
@@ -94,16 +94,6 @@ def bordered_system(
     system.order[1:count], system.slot[order] = order, np.arange(1, count)
     system.inverse[:count, :count] = inverse
     return system
-
-
-def _lines(matrix: Matrix) -> Lines:
-    if sp.issparse(matrix):
-        rows = sp.csr_array(matrix)
-        return Lines(
-            np.empty((0, 0)), rows.indptr.astype(np.intp), rows.indices.astype(np.intp), rows.data
-        )
-    none = np.empty(0, np.intp)
-    return Lines(np.ascontiguousarray(matrix), none, none, np.empty(0))
 
 
 def _elimination(elements: Elements) -> tuple[bool, Mask]:

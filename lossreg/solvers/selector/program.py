@@ -60,7 +60,7 @@ def formulate(problem: SelectorProblem, near: Linearization) -> tuple[Formulatio
 
     The rows' slopes are variables, so that X'X is never formed.
     """
-    frame, (X, variable, offset) = scaffold(problem, np.ones(problem.size))
+    frame, (X, variable, offset) = scaffold(problem, np.ones(problem.size), np.zeros(problem.size))
     n = len(problem.y)
     f, slopes, free = cp.Variable(n), cp.Variable(n), np.flatnonzero(~near.pinned)
     lowest, highest = np.full(n, -np.inf), np.full(n, np.inf)

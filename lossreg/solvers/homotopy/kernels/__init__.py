@@ -1,5 +1,1 @@
-"""The compiled event loop and its linear algebra.
-
-Kernels take arrays, numbers and named tuples only, so that Numba can cache them on disk. They
-allocate nothing.
-"""
+"""The compiled event loop and its linear algebra."""

@@ -1,7 +1,6 @@
 """The check of a stretch against outputs that were computed afresh from the data."""
 
 from lossreg.arrays import Mask, Table, Vector
-from lossreg.solvers.homotopy.kernels.blas import entry, integer, kernel
 from lossreg.solvers.homotopy.kernels.staircase import (
     CONSTANT,
     HIGH,
@@ -17,6 +16,7 @@ from lossreg.solvers.homotopy.kernels.staircase import (
     place,
 )
 from lossreg.solvers.homotopy.kernels.state import Log
+from lossreg.solvers.kernels.blas import entry, integer, kernel
 
 _POSITION = 1e-11  # How far a ``z`` may be off its staircase.
 _SHARE = 1e-9  # The same for a ``u``, as a share of itself ...

@@ -15,7 +15,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lossreg.arrays import Indices, Table, Vector
-from lossreg.solvers.homotopy.kernels.blas import add_scaled, dot, integer, kernel
 from lossreg.solvers.homotopy.kernels.coupling import Coupling, gather, spread
 from lossreg.solvers.homotopy.kernels.ratio import approach
 from lossreg.solvers.homotopy.kernels.staircase import (
@@ -36,6 +35,7 @@ from lossreg.solvers.homotopy.kernels.state import (
     OLD_RATE,
     State,
 )
+from lossreg.solvers.kernels.blas import add_scaled, dot, integer, kernel
 
 _UNKNOWN, _RESIDUAL, _DOUBT, _TRANSFER, _COLUMN, _ROW = range(6)  # First index of ``work``.
 WORK_ROWS = 6

@@ -9,7 +9,6 @@ from typing import NamedTuple
 import numpy as np
 
 from lossreg.arrays import Indices, Table, Vector
-from lossreg.solvers.homotopy.kernels.blas import add_scaled, dot, integer, kernel
 from lossreg.solvers.homotopy.kernels.ratio import approach
 from lossreg.solvers.homotopy.kernels.staircase import (
     INPUT,
@@ -20,6 +19,7 @@ from lossreg.solvers.homotopy.kernels.staircase import (
     line,
 )
 from lossreg.solvers.homotopy.kernels.state import HEADING, HINGE, NOISE, State
+from lossreg.solvers.kernels.blas import add_scaled, dot, integer, kernel
 
 _DEPENDENT = 3e-14  # A squared pivot this small, beside the column's square, is zero.
 _SUSPECT = 1e-6  # Below this, the rate that brought the column in may be rounding error.

@@ -6,7 +6,6 @@ from typing import Any
 from numba.extending import overload
 
 from lossreg.solvers.homotopy.kernels import bordered, cholesky
-from lossreg.solvers.homotopy.kernels.blas import OPTIONS, add_scaled, entry, integer, kernel
 from lossreg.solvers.homotopy.kernels.ratio import (
     NOTHING,
     THE_END,
@@ -32,6 +31,7 @@ from lossreg.solvers.homotopy.kernels.staircase import (
     position_end,
 )
 from lossreg.solvers.homotopy.kernels.state import IDLE, LOGGED, T_END, T_RESCALE, Log, State, T
+from lossreg.solvers.kernels.blas import OPTIONS, add_scaled, entry, integer, kernel
 
 # Why the loop returned. After PAUSED it can be called again; after FULL and SPENT, restarted from
 # its last vertex. RAY means that nothing ends the current edge, and WALL that it is also a jump.

@@ -7,9 +7,9 @@ on the path, so a new one is drawn after each plain step, and it never enters th
 
 import numpy as np
 
-from lossreg.solvers.homotopy.kernels.blas import kernel
 from lossreg.solvers.homotopy.kernels.staircase import HIGH_RATE, LOW, LOW_RATE, Elements
 from lossreg.solvers.homotopy.kernels.state import STALE, T_END, T_EPSILON, State, T
+from lossreg.solvers.kernels.blas import kernel
 
 NOTHING, THE_END = -1, -2
 _TIE = 2e-14  # A slack this small, beside its scale, is zero.

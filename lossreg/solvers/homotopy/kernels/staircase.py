@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lossreg.arrays import EPS, Indices, Table, Vector
-from lossreg.solvers.homotopy.kernels.blas import entry, integer, kernel
+from lossreg.solvers.kernels.blas import entry, integer, kernel
 
 BREAK, BREAK_RATE, SLOPE, SLOPE_RATE, CURVATURE = range(5)  # First index of ``stairs``.
 PIECES = 4

@@ -14,12 +14,13 @@ _INTERNAL = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 
 entry: Callable[..., Any] = njit(cache=True, nogil=True, no_cfunc_wrapper=True, **OPTIONS)
 kernel: Callable[..., Any] = njit(**OPTIONS, **_INTERNAL)
+view: Callable[..., Any] = njit(inline="always", **OPTIONS, **_INTERNAL)  # It may return a slice.
 # A constant that is passed to a kernel as it is would compile a copy of the kernel for itself.
 integer: Callable[[Any], int] = np.int64  # type: ignore[assignment]
-_vectorized: Callable[..., Any] = njit(fastmath={"reassoc", "contract"}, **OPTIONS, **_INTERNAL)
+vectorized: Callable[..., Any] = njit(fastmath={"reassoc", "contract"}, **OPTIONS, **_INTERNAL)
 
 
-@_vectorized
+@vectorized
 def dot(a: Vector, b: Vector) -> float:
     """The inner product over the length of ``a``."""
     total = 0.0
@@ -28,7 +29,7 @@ def dot(a: Vector, b: Vector) -> float:
     return total
 
 
-@_vectorized
+@vectorized
 def add_scaled(target: Vector, factor: float, source: Vector) -> None:
     """``target += factor * source``, over the length of ``source``."""
     for i in range(len(source)):

@@ -1,0 +1,16 @@
+"""Refusing what cannot fit in memory, before any of it is built."""
+
+import psutil
+
+
+class TooLargeError(MemoryError, ValueError):
+    """A request needs more memory than the machine has."""
+
+
+def require_memory(size: float, what: str, advice: str) -> None:
+    """``size`` is in bytes."""
+    if size > 2**20 and size > (total := psutil.virtual_memory().total):
+        raise TooLargeError(
+            f"{what} needs about {size / 1e9:,.0f} GB of memory, but this machine has "
+            f"{total / 1e9:,.0f} GB. {advice}"
+        )

@@ -1,0 +1,65 @@
+"""A problem on some of its columns, with the other coefficients at zero."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from lossreg.arrays import Indices, Mask, Vector
+from lossreg.data.columns import Columns
+from lossreg.data.design import Design
+from lossreg.model.problem import Problem
+
+
+class Restriction(NamedTuple):
+    problem: Problem
+    places: Indices  # The place of each entry of its ``theta`` in the whole one.
+    size: int
+
+    @classmethod
+    def whole(cls, problem: Problem) -> "Restriction":
+        return cls(problem, np.arange(problem.size), problem.size)
+
+    def lift(self, theta: Vector) -> Vector:
+        whole = np.zeros(self.size)
+        whole[self.places] = theta
+        return whole
+
+
+def pinned(problem: Problem, used: Mask) -> Problem:
+    """The problem of the same size, in which bounds hold the unused coefficients at zero."""
+    reach = np.where(used[: problem.width], np.inf, 0.0)
+    return problem.within(problem.region.with_bounds(-reach, reach))
+
+
+def restrict(problem: Problem, used: Mask) -> Restriction:
+    """The intercept is always used. The bounds of the unused columns must allow zero."""
+    columns = np.flatnonzero(used[: problem.width])
+    if not problem.is_known:  # A user's term needs every coefficient.
+        return Restriction.whole(pinned(problem, used))
+    if len(columns) == problem.width:
+        return Restriction.whole(problem)
+    if not len(columns):  # A problem has at least one column.
+        problem, columns = pinned(problem, used), np.zeros(1, np.intp)
+    index = np.append(columns, np.arange(problem.width, problem.size))
+    data, design, region = problem.data, problem.data.design, problem.region
+    names = data.columns.names
+    data = replace(
+        data,
+        design=Design(
+            problem.X[:, index], design.centre[columns], design.scale[columns], design.size[index]
+        ),
+        columns=Columns([names[j] for j in columns.tolist()]),
+        penalty_scale=data.penalty_scale[columns],
+    )
+    region = replace(
+        region,
+        units=region.units[columns],
+        lower=region.lower[index],
+        upper=region.upper[index],
+        rows=replace(region.rows, matrix=region.rows.matrix[:, index]),
+        budgets=tuple(replace(each, penalty=each.penalty.take(index)) for each in region.budgets),
+    )
+    fixed, varying = problem.fixed.take(index), problem.varying.take(index)
+    smaller = replace(problem, data=data, region=region, fixed=fixed, varying=varying)
+    return Restriction(smaller, index, problem.size)

@@ -1,0 +1,96 @@
+"""Criteria that weigh a model's fit against its size."""
+
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+from scipy.special import gammaln
+
+from lossreg.arrays import Vector
+from lossreg.model.problem import Problem
+
+CRITERIA = ("aic", "aicc", "bic", "ebic", "cp", "adjusted_r2")
+_EXACT_FIT = 1e-24  # A loss this small, per row, is rounding error.
+
+
+class Criteria:
+    """For one problem. The number of observations is the total sample weight.
+
+    ``saturate`` gives the loss and the degrees of freedom with all columns, and no penalty.
+    """
+
+    def __init__(self, problem: Problem, saturate: Callable[[], tuple[float, float]]) -> None:
+        self.problem, self._saturate = problem, saturate
+        self.n, self.likelihood = float(problem.data.weight.sum()), problem.loss.likelihood()
+
+    def objection(self, criterion: str) -> str | None:
+        """Why the loss or the data do not define a criterion, or None if they do."""
+        if criterion not in CRITERIA:
+            return f"it is none of {', '.join(map(repr, CRITERIA))}"
+        if criterion in ("cp", "adjusted_r2") and not self.problem.least_squares:
+            return "it is defined for Squared() only"
+        if self.likelihood is None:
+            return "the loss is not a likelihood. Use cross-validation"
+        if criterion == "cp" and not self._variance > 0:
+            return (
+                "it needs the noise variance from a fit with all columns, but that fit is exact. "
+                "With as many columns as rows, use 'ebic' or cross-validation"
+            )
+        return None
+
+    def scores(self, criterion: str, losses: Vector, freedoms: Vector) -> Vector:
+        """Lower is better. Infinite for a model that leaves no degrees of freedom.
+
+        ``losses`` are in the problem's units, and ``freedoms`` count the intercept.
+        """
+        if objection := self.objection(criterion):
+            raise ValueError(f"{criterion!r} cannot score {self.problem.label}: {objection}.")
+        n, problem, k = self.n, self.problem, freedoms
+        assert self.likelihood is not None
+        weight, has_scale = self.likelihood
+        losses = np.maximum(losses, _EXACT_FIT * len(problem.y))
+        summed = losses * problem.value_unit / problem.loss_factor
+        deviance = weight * (n * np.log(summed / n) if has_scale else summed)
+        chosen, p = np.maximum(k - (problem.size - problem.width), 0), problem.width
+        with np.errstate(divide="ignore", invalid="ignore"):
+            if criterion == "cp":
+                return losses / self._variance - n + 2 * k
+            if criterion == "adjusted_r2":
+                return np.where(k < n, losses / (n - k) / self._total_variance - 1, np.inf)
+            counted = k + has_scale
+            charge = {
+                "aic": 2 * k,
+                "aicc": np.where(
+                    counted + 1 < n, 2 * k + 2 * counted * (counted + 1) / (n - counted - 1), np.inf
+                ),
+                "bic": k * np.log(n),
+                "ebic": k * np.log(n)
+                + 2 * (gammaln(p + 1) - gammaln(chosen + 1) - gammaln(p - chosen + 1)),
+            }[criterion]
+        return np.where(k < n, deviance + charge, np.inf)
+
+    def best(self, criterion: str, losses: Vector, freedoms: Vector) -> int:
+        """Of models that tie, the first."""
+        scores = self.scores(criterion, losses, freedoms)
+        if not (np.isfinite(scores).any() and self.n > 1 + 1e-9):
+            raise ValueError(
+                f"{criterion!r} cannot score {self.problem.label}: the sample weights count as "
+                f"only {self.n:g} observations. Scale them to sum to the number of rows."
+            )
+        return int(np.argmin(scores))
+
+    @cached_property
+    def _variance(self) -> float:
+        loss, freedom = self._saturate()
+        exact = loss <= _EXACT_FIT * len(self.problem.y) or freedom >= self.n
+        return 0.0 if exact else loss / (self.n - freedom)
+
+    @cached_property
+    def _total_variance(self) -> float:
+        assert self.problem.least_squares is not None
+        (weight, target), centred = (
+            self.problem.least_squares,
+            self.problem.data.design.has_intercept,
+        )
+        total = weight @ (target - centred * np.average(target, weights=weight)) ** 2 / 2
+        return float(total / (self.n - centred)) or 1.0

@@ -1,0 +1,152 @@
+"""The searches that choose among a problem's columns, run to a ``Subsets``."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from lossreg.arrays import Indices
+from lossreg.data.columns import Columns
+from lossreg.errors import NoMinimizerError, warn
+from lossreg.model.counted import CountedProblem
+from lossreg.results.criteria import Criteria
+from lossreg.results.fit import Fit
+from lossreg.selection.subsets import Found, Subsets
+from lossreg.solvers.choice import solve_convex
+from lossreg.solvers.settings import Clock, Extent, Settings
+from lossreg.solvers.subsets import steps
+from lossreg.solvers.subsets.menu import Board, Menu
+from lossreg.solvers.subsets.models import Model, saturate, smallest_model
+from lossreg.solvers.subsets.refit import Refitter
+from lossreg.solvers.subsets.scope import NAME
+from lossreg.solvers.subsets.solver import Searcher
+
+_TOL = Settings().tol
+
+
+@dataclass(frozen=True, eq=False)
+class Selection:
+    """``problem`` has one cap, on the number of items beyond the ``kept`` ones."""
+
+    problem: CountedProblem
+    kept: int
+    clock: Clock
+
+    @classmethod
+    def read(
+        cls, problem: CountedProblem, keep: Any, max_size: int | None, time_limit: float | None
+    ) -> "Selection":
+        load = np.ones(len(problem.fixed_price))
+        load[problem.item[_positions(keep, problem.data.columns)]] = 0.0
+        kept, most = int(np.sum(load == 0)), Extent.read(None, None, max_size, None).max_size
+        if most < kept:
+            raise ValueError(f"max_size is {max_size}, but keep names {kept} columns.")
+        if max_size is None and problem.least_squares:  # Then the fit is exact.
+            most = max(len(problem.y) - (problem.size - problem.width), kept)
+        clock = Clock(Settings.read("auto", _TOL, time_limit, None).time_limit)
+        return cls(problem.with_cap(load, min(most - kept, load.sum())), kept, clock)
+
+    @cached_property
+    def menu(self) -> Menu:
+        return Menu.of(self.problem, 0.0)
+
+    @cached_property
+    def criteria(self) -> Criteria:
+        return Criteria(self.problem, partial(saturate, self.problem.plain()))
+
+    def best(self) -> Subsets:
+        searcher = Searcher(Board(self.menu, True, _TOL), solve_convex, self.clock)
+        searcher.run()
+
+        def models() -> Iterator[Found]:
+            for size, bound in enumerate(searcher.board.bounds().tolist()):
+                theta, entry = searcher.theta(size), searcher.board.entries[size]
+                freedom = searcher.freedom(size)
+                yield Found.of(self.kept + size, theta, entry.value, freedom, bound)
+
+        found = self._while_defined(models(), "best_subset")
+        if searcher.timed_out:
+            warn(
+                f"The time limit ended best_subset for {self.problem.label}. Each size has the "
+                "best model found, and at(size).gap says how far from the best that may be."
+            )
+        return Subsets(
+            self.problem, self._padded(found), self.criteria, NAME, True, searcher.timed_out
+        )
+
+    def forward(self) -> Subsets:
+        most = self.menu.most
+        walk = steps.forward(self._smallest(tall=4 * most > len(self.menu)), most)
+        found = self._while_defined(
+            self._watched(walk, most, "forward_stepwise"), "forward_stepwise"
+        )
+        return Subsets(self.problem, self._padded(found), self.criteria, "forward_stepwise")
+
+    def backward(self) -> Subsets:
+        problem, n = self.problem, len(self.problem.y)
+        if problem.size > n:
+            raise ValueError(
+                f"backward_stepwise starts from a fit with all {problem.width} columns, which "
+                f"{n} rows cannot determine. With more columns than rows, use forward_stepwise."
+            )
+        # The menu leaves out every item if max_size allows none.
+        whole = replace(self, problem=replace(problem, caps=problem.loads.sum(axis=1)))
+        walk = steps.backward(whole._smallest(tall=True))
+        found = list(whole._watched(walk, len(whole.menu), "backward_stepwise"))[::-1]
+        wanted = [each for each in found if each.size <= self.kept + problem.caps[0]] or found[:1]
+        return Subsets(problem, self._padded(wanted), self.criteria, "backward_stepwise")
+
+    def both_ways(self, criterion: str) -> Fit:
+        model = self._smallest(tall=len(self.menu) <= 200)
+        self.criteria.best(criterion, np.array([model.value]), np.array([model.rank]))
+        walk = steps.both_ways(model, partial(self.criteria.scores, criterion))
+        last = self._while_defined(self._watched(walk, None, "stepwise"), "stepwise")[-1]
+        return Subsets(self.problem, [last], self.criteria, "stepwise").at(last.size)
+
+    def _smallest(self, tall: bool) -> Model:
+        return smallest_model(self.menu, Refitter(self.menu.problem, 0.0, _TOL, solve_convex), tall)
+
+    def _watched(self, walk: Iterator[Model], total: int | None, name: str) -> Iterator[Found]:
+        with Extent(progress=None).bar(total=total, desc=name, unit=" steps") as bar:
+            for model in walk:
+                model.require_minimizer()
+                size = self.kept + len(model.items)
+                yield Found.of(size, model.theta, model.value, model.rank)
+                bar.update()
+                if self.clock.expired:
+                    warn(f"The time limit ended {name} for {self.problem.label} at size {size}.")
+                    return
+
+    def _while_defined(self, models: Iterator[Found], name: str) -> list[Found]:
+        """A model that separates the classes ends the search, but what came before it is kept."""
+        found: list[Found] = []
+        try:
+            found.extend(models)
+        except NoMinimizerError as error:
+            if not found:
+                raise
+            warn(f"{name} ends at size {found[-1].size}. With one more column, {error}")
+        return found
+
+    def _padded(self, found: list[Found]) -> list[Found]:
+        """Columns that are constant add to the size, and to nothing else."""
+        last, most = found[-1], self.kept + int(self.problem.caps[0])
+        complete = last.size == self.kept + len(self.menu)
+        return found + [
+            last._replace(size=size) for size in range(last.size + 1, most + 1) if complete
+        ]
+
+
+def _positions(keep: Any, columns: Columns) -> Indices:
+    names: Any = [keep] if isinstance(keep, str | Integral) else keep
+    if not isinstance(names, Iterable):
+        raise TypeError(f"keep must be a list of column names, not {keep!r}.")
+    positions = []
+    for name in names:
+        if isinstance(name, bool | np.bool_):
+            raise TypeError("keep takes the names or positions of columns, not a mask.")
+        positions += columns.positions(name, "keep")
+    return np.array(positions, dtype=np.intp)

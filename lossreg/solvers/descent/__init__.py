@@ -1,0 +1,1 @@
+"""Proximal Newton and coordinate descent, for losses without kinks."""

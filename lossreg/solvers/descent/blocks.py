@@ -1,0 +1,71 @@
+"""A penalty as blocks of coefficients that can move independently."""
+
+import numpy as np
+
+from lossreg.arrays import Indices, Mask, Vector, ranges
+from lossreg.model.norms import GroupNorm
+from lossreg.model.problem import Problem
+from lossreg.model.regularizer import Regularizer
+from lossreg.solvers.descent.kernels.terms import Terms, measure
+
+_PROPORTIONAL = 1e-12
+
+
+class Blocks:
+    """Each group is a block, as is each other coefficient. The intercept is in none.
+
+    Groups that overlap in part form no blocks. Then ``overlap`` is set, and they are left out.
+    """
+
+    def __init__(self, problem: Problem) -> None:
+        p, self.region, self.overlap = problem.width, problem.region, False
+        label, shape = np.arange(p), np.zeros(p)
+        for norm in (*problem.fixed.norms, *problem.varying.norms):
+            if isinstance(norm, GroupNorm):
+                used = np.flatnonzero(norm.covered)
+                _, first, group = np.unique(norm.group[used], True, True)
+                leader, weights = used[first][group], norm.weights[used]
+                self.overlap |= not _nested(label, shape, used, leader, weights)
+                label[used], shape[used] = leader, weights
+        self.members = np.argsort(label, kind="stable")
+        self.starts = np.append(np.flatnonzero(np.diff(label[self.members], prepend=-1)), p)
+        self.sizes = np.diff(self.starts)
+        self.of_entry = np.empty(p, np.intp)
+        self.of_entry[self.members] = np.repeat(np.arange(len(self.sizes)), self.sizes)
+
+    def terms(self, penalty: Regularizer) -> Terms:
+        l1, l2 = penalty.separable.l1, penalty.separable.l2
+        norm = sum((each.weights for each in penalty.norms), np.zeros(len(l1)))
+        return Terms(l1, l2, norm, self.region.lower, self.region.upper, self.members, self.starts)
+
+    def measure(self, terms: Terms, theta: Vector, pull: Vector) -> tuple[float, Vector]:
+        """An estimate of the gap, and each block's strain, which is above 1 if it is needed."""
+        strains = np.empty(len(self.sizes))
+        return measure(terms, theta, pull, strains), strains
+
+    def entries(self, blocks: Indices) -> Indices:
+        """Those of the blocks, in their order."""
+        return self.members[ranges(self.starts[blocks], self.sizes[blocks])]
+
+    def spread(self, chosen: Mask) -> Mask:
+        return chosen[self.of_entry]
+
+
+def most_strained(strains: Vector, least: float, count: int) -> Mask:
+    """All blocks of infinite strain, and up to ``count`` others whose strain is above ``least``."""
+    chosen = strains == np.inf
+    others = np.flatnonzero((strains > least) & ~chosen)
+    if len(others) > count:
+        others = others[np.argpartition(-strains[others], count)[:count]]
+    chosen[others] = True
+    return chosen
+
+
+def _nested(label: Indices, shape: Vector, used: Indices, leader: Indices, weights: Vector) -> bool:
+    """Whether each new group is apart from all earlier ones, or a multiple of one of them."""
+    ratio = np.zeros(len(label))
+    ratio[used] = shape[used] / weights
+    known = shape[used] > 0
+    same = np.array_equal(label[used[known]], leader[known])
+    whole = np.count_nonzero(np.isin(label, leader[known])) == np.count_nonzero(known)
+    return same and whole and np.allclose(ratio[used], ratio[leader], _PROPORTIONAL, 0.0)

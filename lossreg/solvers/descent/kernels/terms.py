@@ -1,0 +1,73 @@
+"""The penalty and the bounds, block by block, and how far a point is from optimal under them."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from lossreg.arrays import Indices, Vector
+from lossreg.solvers.kernels.blas import entry, kernel, view
+
+
+class Terms(NamedTuple):
+    """``l1 |x| + l2 x**2`` within bounds, plus the length of ``norm * x`` on each block.
+
+    Block ``b`` holds the entries ``members[starts[b]:starts[b + 1]]``. Either all its entries of
+    ``norm`` are positive, or it has a single entry.
+    """
+
+    l1: Vector
+    l2: Vector
+    norm: Vector
+    lower: Vector
+    upper: Vector
+    members: Indices
+    starts: Indices
+
+
+@view
+def block(terms: Terms, b: int) -> Indices:
+    return terms.members[terms.starts[b] : terms.starts[b + 1]]
+
+
+@kernel
+def length(terms: Terms, members: Indices, theta: Vector) -> float:
+    total = 0.0
+    for j in members:
+        total += (terms.norm[j] * theta[j]) ** 2
+    return np.sqrt(total)
+
+
+@kernel
+def unopposed(terms: Terms, j: int, x: float, pull: float) -> float:
+    """What the bounds leave of a pull on a coefficient at ``x``."""
+    pressed = (pull > 0 and x >= terms.upper[j]) or (pull < 0 and x <= terms.lower[j])
+    return 0.0 if pressed else pull
+
+
+@entry
+def measure(terms: Terms, theta: Vector, pull: Vector, strains: Vector) -> float:
+    """A first-order estimate of the duality gap, given minus the gradient of the loss.
+
+    Fills in each block's strain. For a block at zero, that is above 1 if it should move, and else
+    says how near it is to moving. For any other block it is infinite.
+    """
+    slack = worst = held = 0.0
+    for b in range(len(strains)):
+        members = block(terms, b)
+        radius, strain, outside = length(terms, members, theta), 0.0, 0.0
+        for j in members:
+            x, l1, norm = theta[j], terms.l1[j], terms.norm[j]
+            net = pull[j] - 2 * terms.l2[j] * x - l1 * np.sign(x)
+            net = abs(unopposed(terms, j, x, net - norm**2 * x / radius if radius > 0 else net))
+            excess = net if x != 0 else max(net - l1, 0.0)
+            if norm > 0 and radius == 0:
+                outside += (excess / norm) ** 2
+            elif l1 + norm > 0:
+                worst, slack = max(worst, excess / (l1 + norm)), slack + excess * abs(x)
+                strain = max(strain, np.inf if x != 0 else net / (l1 + norm))
+            elif excess > 0 or x != 0:
+                strain, slack = np.inf, slack + excess * (abs(x) + 1 / len(theta))
+            held += l1 * abs(x)
+        strains[b] = max(strain, np.sqrt(outside))
+        worst, held = max(worst, np.sqrt(outside) - 1), held + radius
+    return slack + worst * held + max(worst, 0.0) ** 2 * (held == 0)

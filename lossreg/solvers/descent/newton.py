@@ -1,0 +1,142 @@
+"""Proximal Newton: minimize a quadratic model with the penalty, then search along that move."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from lossreg.arrays import EPS, Vector
+from lossreg.model.losses import KnownLoss
+from lossreg.model.problem import Problem
+from lossreg.model.regularizer import Regularizer
+from lossreg.results.certificate import dual_point
+from lossreg.results.multipliers import Multipliers, shares_of
+from lossreg.results.solution import Solution
+from lossreg.solvers.descent.blocks import Blocks, most_strained
+from lossreg.solvers.descent.kernels.sweeps import combine
+from lossreg.solvers.descent.kernels.terms import Terms
+from lossreg.solvers.descent.quadratic import Quadratic
+from lossreg.solvers.descent.scope import NAME
+from lossreg.solvers.kernels.lines import lines_of
+
+MAX_ITER = 200
+VANISHED = 1e-20  # An objective this small, per row, is taken to be falling to zero.
+_NEARLY_NEEDED = 0.98
+_FEWEST_NEW = 30
+_SLOW = 0.15  # A Hessian is renewed when a step leaves more than this share of the gap.
+_INEXACT = 1e-2  # How well the model is minimized, where it is only a model.
+_SUFFICIENT = 0.1
+_HALVINGS = 40
+_LEAST_DAMPING = 1e-12
+_STALLS = 6
+
+
+class Descended(NamedTuple):
+    solution: Solution
+    dual: Vector  # The rows' multipliers that give its bound.
+    exhausted: bool  # Whether the iterations ran out.
+    is_polished: bool = False
+
+
+class _Point(NamedTuple):
+    theta: Vector
+    f: Vector
+    value: float
+
+
+class Newton:
+    """For one problem at any ``lam``. The Hessian is kept for as long as it gives good steps."""
+
+    def __init__(
+        self, problem: Problem, stop: Callable[[], bool], max_iter: int = MAX_ITER
+    ) -> None:
+        assert isinstance(problem.loss, KnownLoss)
+        self.problem, self.loss, self.stop, self.max_iter = problem, problem.loss, stop, max_iter
+        self.blocks, self.columns = Blocks(problem), lines_of(problem.X.T)
+        self.model: Quadratic | None = None
+        self.damping = _LEAST_DAMPING
+
+    def minimize(self, lam: float, start: Vector, tol: float) -> Descended:
+        problem, penalty = self.problem, self.problem.penalty(lam)
+        terms, exact = self.blocks.terms(penalty), problem.least_squares is not None
+        here = self._point(penalty, start, self._image(start))
+        aim, last, best, stalls, step = tol, np.inf, np.inf, 0, 0
+        while True:
+            slopes, curvatures = self.loss.derivatives(problem.y, here.f)
+            slopes = problem.weight * slopes
+            pull = -(slopes @ problem.X)
+            gap, strains = self.blocks.measure(terms, here.theta, pull)
+            gap += np.abs(pull[problem.width :]).sum() / problem.size
+            stalls = 0 if gap < best / 2 else stalls + 1
+            best, exhausted = min(best, gap), step == self.max_iter
+            vanished = here.value <= VANISHED * len(slopes)
+            over = exhausted or stalls > _STALLS or vanished or self.stop()
+            if over or gap <= aim * here.value:
+                found = self._certified(lam, penalty, here, slopes, pull, exhausted)
+                if over or found.solution.is_within(tol):
+                    return found
+                aim = min(aim, gap / here.value) / 10
+            if self.model is None or (gap > _SLOW * last and not exact):
+                self.model = self._model(curvatures)
+            count = max(_FEWEST_NEW, int(np.count_nonzero(self.model.held)))
+            self.model.include(np.flatnonzero(most_strained(strains, _NEARLY_NEEDED, count)))
+            wanted = min(aim * here.value / (gap + 1e-300) / 10, _INEXACT)
+            reduction = max(wanted, 1e-6) if exact else _INEXACT
+            before, last, step = here.value, gap, step + 1
+            here = self._search(penalty, here, pull, self._target(terms, here, pull, reduction))
+            stalls *= here.value > before * (1 - tol)
+
+    def _image(self, theta: Vector) -> Vector:
+        f = np.zeros(len(self.problem.y))
+        combine(self.columns, np.arange(len(theta)), theta, f)
+        return f
+
+    def _point(self, penalty: Regularizer, theta: Vector, f: Vector) -> _Point:
+        loss = self.problem.weight @ self.loss.row_values(self.problem.y, f)
+        return _Point(theta, f, float(loss) + penalty.value(theta))
+
+    def _model(self, curvatures: Vector) -> Quadratic:
+        """Damping gives some curvature to rows that have none, as Huber's outliers."""
+        weights = self.problem.weight * (curvatures + self.damping * (curvatures.mean() or 1.0))
+        return Quadratic(self.problem, self.columns, self.blocks, weights)
+
+    def _target(self, terms: Terms, here: _Point, pull: Vector, reduction: float) -> Vector:
+        model, p = self.model, self.problem.width
+        assert model is not None
+        level = pull[p:].sum() / model.root_mass
+        theta = model.minimize(terms, here.theta, pull - level * model.means, reduction, self.stop)
+        theta[p:] += (level - model.means @ (theta - here.theta)) / model.root_mass
+        return theta
+
+    def _search(self, penalty: Regularizer, here: _Point, pull: Vector, target: Vector) -> _Point:
+        move = target - here.theta
+        image = self._image(move)
+        promise = penalty.value(target) - penalty.value(here.theta) - pull @ move
+        noise = 64 * EPS * (here.value + np.abs(pull) @ np.abs(here.theta))
+        for length in 0.5 ** np.arange(_HALVINGS):
+            theta = target if length == 1 else here.theta + length * move
+            there = self._point(penalty, theta, here.f + length * image)
+            if there.value <= here.value + _SUFFICIENT * length * promise + noise:
+                break
+        else:
+            there = here
+        if length < 1:
+            self.model, self.damping = None, min(max(self.damping, 1e-4) * 4 / length, 1e3)
+        else:
+            self.damping = max(self.damping / 30, _LEAST_DAMPING)
+        return there
+
+    def _certified(
+        self,
+        lam: float,
+        penalty: Regularizer,
+        here: _Point,
+        slopes: Vector,
+        pull: Vector,
+        exhausted: bool,
+    ) -> Descended:
+        problem, theta = self.problem, here.theta
+        guess = Multipliers(slopes, np.empty(0), (), shares_of(problem, penalty, theta, pull))
+        bound, dual = dual_point(problem, lam, theta, guess)
+        solution = Solution(problem, lam, theta, NAME, bound, timed_out=self.stop())
+        return Descended(solution, dual, exhausted)

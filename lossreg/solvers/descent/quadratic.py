@@ -1,0 +1,161 @@
+"""The quadratic model of the loss on a working set, and its minimization with the penalty."""
+
+from collections.abc import Callable
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.linalg import lapack
+
+from lossreg.arrays import Indices, Table, Vector, dense, scale_rows
+from lossreg.model.problem import Problem
+from lossreg.solvers.descent.blocks import Blocks
+from lossreg.solvers.descent.kernels import sweeps
+from lossreg.solvers.descent.kernels.terms import Terms
+from lossreg.solvers.kernels.lines import Lines, lines_of
+
+_GRAM_LIMIT = 2000
+_CHUNK_ENTRIES = 2**18  # Dense rows are weighted in chunks that stay in the cache.
+_FLOOR = 1e-13  # The least curvature of a coefficient, beside its column's uncentred one.
+_WORK_PER_CALL = 1e8  # Operations between two chances for Ctrl-C.
+_ROUNDS = 30
+_HALVINGS = 4
+
+
+class Quadratic:
+    """Its Hessian is X'WX for fixed ``weights``, held as a matrix while that is smaller than X."""
+
+    def __init__(self, problem: Problem, columns: Lines, blocks: Blocks, weights: Vector) -> None:
+        self.X, self.columns, self.blocks, self.weights = problem.X, columns, blocks, weights
+        self.root_mass = np.sqrt(weights.sum()) if problem.size > problem.width else np.inf
+        self.held = np.zeros(len(blocks.sizes), bool)
+        self.entries: Indices = np.empty(0, np.intp)
+        self.gram: Table | None = np.empty((0, 0))
+        self.means, self.diagonal = np.zeros((2, problem.size))
+        self.stiffness, self.work = np.ones(problem.size), np.empty((2, problem.size))
+        self.places, self.cost = np.arange(problem.size), 0.0
+        self.hessian = sweeps.Hessian(columns, self.places, weights, self.means, self.diagonal)
+
+    def include(self, wanted: Indices) -> None:
+        """Add blocks to the working set."""
+        new = self.blocks.entries(wanted[~self.held[wanted]])
+        if not len(new):
+            return
+        self.held[wanted], self.entries = True, np.append(self.entries, new)
+        sums, squares = found = np.empty((2, len(new)))
+        sweeps.moments(self.columns, new, self.weights, found)
+        self.means[new] = sums / self.root_mass
+        self.diagonal[new] = np.maximum(squares - self.means[new] ** 2, _FLOOR * squares + 1e-200)
+        count, starts = len(self.entries), self.columns.starts
+        stored = np.diff(starts)[self.entries].sum() if len(starts) else count * len(self.weights)
+        if self.gram is None or count > _GRAM_LIMIT or count**2 > max(2 * stored, 1e4):
+            self.gram, self.cost = None, 2.0 * stored + count
+            lines, places, weights = self.columns, np.arange(len(self.places)), self.weights
+        else:
+            self.gram, self.cost = self._bordered(self.gram, new), float(count**2)
+            self.places[self.entries] = np.arange(count)
+            lines, places, weights = lines_of(self.gram), self.places, np.empty(0)
+        self.hessian = sweeps.Hessian(lines, places, weights, self.means, self.diagonal)
+
+    def minimize(
+        self, terms: Terms, start: Vector, pull: Vector, reduction: float, stop: Callable[[], bool]
+    ) -> Vector:
+        """Until a sweep's moves are ``reduction`` times those of the first.
+
+        ``pull`` is minus the gradient with the intercept at its best. Sweeps find the pattern of
+        zeros, and a Newton step on that pattern crosses the valleys in which they would crawl.
+        """
+        theta, state, blocks = start.copy(), self._state(), np.flatnonzero(self.held)
+        fixed = self.hessian, terms, blocks, pull, theta, state, self.stiffness, self.work
+        goal = reduction**2 * sweeps.sweep(*fixed, 0.0, 1)
+        count = 20 + len(self.entries) // 4 if self.gram is not None else 100
+        count = 1 + int(min(count, _WORK_PER_CALL / (self.cost + 1)))
+        for _ in range(_ROUNDS):
+            if sweeps.sweep(*fixed, goal, count) <= goal or stop():
+                break
+            self._newton_step(terms, pull, theta, state, count)
+        return theta
+
+    def _state(self) -> Vector:
+        return np.zeros(1 + len(self.weights if self.gram is None else self.gram))
+
+    def _products(self, entries: Indices, state: Vector) -> Vector:
+        products = np.empty(len(entries))
+        sweeps.read_all(self.hessian, entries, state, products)
+        return products
+
+    def _times(self, entries: Indices, move: Vector) -> Vector:
+        state = self._state()
+        sweeps.push_all(self.hessian, entries, move, state)
+        return self._products(entries, state)
+
+    def _bordered(self, old: Table, new: Indices) -> Table:
+        n, count = len(self.weights), len(self.entries)
+        height = n if sp.issparse(self.X) else max(256, _CHUNK_ENTRIES // count)
+        products = np.zeros((len(new), count))
+        for start in range(0, n, height):
+            rows = slice(start, start + height)
+            block = scale_rows(np.sqrt(self.weights[rows]), self.X[rows, self.entries])
+            products += dense((block[:, len(old) :] if len(old) else block).T @ block)
+        gram = np.empty((count, count))
+        gram[: len(old), : len(old)], gram[len(old) :] = old, products
+        gram[: len(old), len(old) :] = products[:, : len(old)].T
+        return gram
+
+    def _newton_step(
+        self, terms: Terms, pull: Vector, theta: Vector, state: Vector, steps: int
+    ) -> None:
+        """On the coefficients that are on no kink or bound. None of them may pass one."""
+        every, x = self.entries, theta[self.entries]
+        group = self.blocks.of_entry[every]
+        radius = np.sqrt(np.bincount(group, (terms.norm[every] * x) ** 2))[group]
+        kinked = (terms.l1[every] > 0) | ((terms.norm[every] > 0) & (radius == 0))
+        low = np.maximum(terms.lower[every], np.where(kinked & (x >= 0), 0.0, -np.inf))
+        high = np.minimum(terms.upper[every], np.where(kinked & (x <= 0), 0.0, np.inf))
+        inside = (low < x) & (x < high)
+        if not inside.any():
+            return
+        free, group = every[inside], group[inside]
+        x, low, high, radius = x[inside], low[inside], high[inside], radius[inside]
+        squares, inverse = terms.norm[free] ** 2, 1 / np.where(radius > 0, radius, np.inf)
+        ridge = 2 * terms.l2[free] + squares * inverse + _FLOOR * self.diagonal[free]
+        radial = squares * x * inverse**1.5
+        net = pull[free] - self._products(free, state) - terms.l1[free] * np.sign(x)
+        net -= 2 * terms.l2[free] * x
+        move = self._solve(free, net - squares * x * inverse, ridge, radial, group, steps)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            room = np.nanmin(np.abs((np.where(move > 0, high, low) - x) / move), initial=1.0)
+        leaders = np.unique(group, return_index=True)[1]
+        for length in [*(2.0**-k for k in range(_HALVINGS) if 2.0**-k > room), room * (1 + 1e-12)]:
+            new = np.clip(x + length * move, low, high)
+            change = new - x
+            growth = np.bincount(group, squares * change * (new + x))[group][leaders]
+            before = radius[leaders]
+            rise = growth / (np.sqrt(np.maximum(before**2 + growth, 0.0)) + before + 1e-300)
+            bend = self._times(free, change) / 2 + terms.l2[free] * change
+            if change @ (bend - net) + rise.sum() < 0:
+                theta[free] = new
+                sweeps.push_all(self.hessian, free, change, state)
+                return
+
+    def _solve(
+        self, free: Indices, net: Vector, ridge: Vector, radial: Vector, group: Indices, steps: int
+    ) -> Vector:
+        """The penalty adds ``diag(ridge)``, less the outer product of ``radial`` on each group."""
+        if self.gram is not None:
+            places, means = self.places[free], self.means[free]
+            matrix = self.gram.take(places, axis=0).take(places, axis=1) - np.outer(means, means)
+            if radial.any():
+                matrix -= np.outer(radial, radial) * (group == group[:, None])
+            matrix.flat[:: len(free) + 1] += ridge
+            _, move, failed = lapack.dposv(matrix.T, net, lower=True, overwrite_a=True)
+            if not failed:
+                return move
+        from scipy.sparse.linalg import LinearOperator, cg
+
+        def times(v: Vector) -> Vector:
+            return self._times(free, v) + ridge * v - radial * np.bincount(group, radial * v)[group]
+
+        operator = LinearOperator((len(free),) * 2, times, dtype=np.float64)
+        scaling = sp.diags_array(1 / (self.diagonal[free] + ridge))
+        with np.errstate(all="ignore"):
+            return np.nan_to_num(cg(operator, net, rtol=1e-4, maxiter=steps, M=scaling)[0])

@@ -1,0 +1,1 @@
+"""L0 as a mixed-integer program."""

@@ -1,0 +1,48 @@
+"""The mixed-integer problem that users get."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from lossreg.arrays import Table
+from lossreg.cvx import cp
+from lossreg.model.counted import CountedProblem
+from lossreg.results.solution import Solution
+from lossreg.solvers.conic.compiled import Compiled, in_user_units
+from lossreg.solvers.integer.program import formulate
+from lossreg.solvers.integer.ranges import UnboundedError, proven_ranges
+from lossreg.solvers.settings import Clock, Settings
+from lossreg.solvers.subsets.menu import Board, Menu
+from lossreg.solvers.subsets.refit import Refitter, Solve
+from lossreg.solvers.subsets.solver import Searcher
+
+
+def compile_counted(problem: CountedProblem, lam: float | None, solve: Solve) -> Compiled:
+    """M holds for every ``lam`` if that can be proven. If not, other values are infeasible."""
+    menu, is_tied = Menu.of(problem, 1.0), False
+    try:
+        ranges = _for_every_lam(problem, menu, solve)
+    except UnboundedError:
+        if problem.has_lam and lam is None:
+            raise
+        menu, is_tied = Menu.of(problem, lam or 0.0), problem.has_lam
+        searcher = Searcher(Board(menu, False, Settings().tol), solve, Clock(None))
+        ceiling = searcher.first_model(problem).value - menu.base_price
+        ranges = proven_ranges(menu, searcher.refitter, ceiling)
+    # The links then hold the switches: a constraint that the user adds cannot contradict them.
+    ranges = np.array([np.minimum(ranges[0], 0.0), np.maximum(ranges[1], 0.0)])
+    form = formulate(problem, menu, ranges, np.zeros(problem.size), np.inf).form
+    if is_tied:
+        tie = cp.Variable(name="lam")
+        form = replace(form, constraints=[*form.constraints, tie == form.lam, tie == lam])
+    return in_user_units(problem, form, lam)
+
+
+def _for_every_lam(problem: CountedProblem, menu: Menu, solve: Solve) -> Table:
+    """What ``lam`` multiplies is least at the null model, so no optimum has more of the rest."""
+    refitter, rest = Refitter(menu.problem, 0.0, Settings().tol, solve), problem.region.rest
+    null = refitter.fit(rest != 0).theta
+    moved = not np.array_equal(null[: problem.width], rest[: problem.width])
+    model = Solution(problem, 0.0, null, "")
+    usable = model.is_feasible and not moved and not problem.varying.users
+    return proven_ranges(replace(menu, lam=0.0), refitter, model.value if usable else np.inf)

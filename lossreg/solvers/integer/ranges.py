@@ -1,0 +1,70 @@
+"""Proven limits on the coefficients: the M of a mixed-integer program.
+
+Let ``v(t)`` be the least value of the convex part with one coefficient held at ``t``. It is convex
+in ``t``. So one feasible point, and a dual bound on ``v`` farther out, give a line that ``v`` stays
+above from there on. No optimum lies where that line is above a known model's objective.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from lossreg.arrays import Table
+from lossreg.errors import InfeasibleError
+from lossreg.solvers.subsets.menu import Menu
+from lossreg.solvers.subsets.refit import Refitter, Trial
+
+_FARTHEST = 1e6  # Beside the size of y. A backend's integers are too inexact for a greater M.
+_GROWTH = 5.0
+_ENOUGH = 0.4  # A line is drawn once ``v`` has risen by this share of the way.
+_MARGIN = 1e-6
+
+
+class UnboundedError(ValueError):
+    """The data and the objective put no limit on a coefficient."""
+
+
+def proven_ranges(menu: Menu, refitter: Refitter, ceiling: float) -> Table:
+    """The lowest and the highest value of each coefficient, where the convex part is below a value.
+
+    Only those of the menu's items are narrowed.
+    """
+    problem, region = menu.problem, menu.problem.region
+    ranges = np.array([region.lower, region.upper])
+    relaxed = refitter.fit(menu.columns(np.arange(len(menu))))
+    if relaxed.bound == np.inf:
+        raise InfeasibleError.of(problem.label)
+    rise = max(ceiling - relaxed.value, 0.0) + _MARGIN * abs(relaxed.value) + 1e-20
+    step = min(2 * np.sqrt(rise / len(problem.y)), 1.0)
+    for j in np.flatnonzero(menu.item >= 0).tolist():
+        for side, sign in enumerate([-1, 1]):
+            room = abs(ranges[side, j] - relaxed.theta[j])
+            reach = _reach(menu, refitter, relaxed, j, sign * step, rise, room)
+            if reach == np.inf:
+                raise UnboundedError(
+                    f"A mixed-integer program for {problem.label} needs a limit on each "
+                    "coefficient, and none can be proven for column "
+                    f"{problem.data.columns.names[j]!r}: it depends on other columns, or the "
+                    "classes are separable. Add Bounds or an L2 term, or use "
+                    "solver='branch_and_bound', which needs no limit."
+                )
+            ranges[side, j] = ranges[side, j] if reach == room else relaxed.theta[j] + sign * reach
+    return ranges
+
+
+def _reach(
+    menu: Menu, refitter: Refitter, relaxed: Trial, j: int, step: float, rise: float, room: float
+) -> float:
+    """How far coefficient ``j`` can go in the direction of ``step`` while ``v`` rises this much."""
+    problem, used = menu.problem, menu.columns(np.arange(len(menu)))
+    found, start = room, relaxed.theta
+    while abs(step) < min(found, _FARTHEST):
+        lower, upper = problem.region.lower.copy(), problem.region.upper.copy()
+        lower[j] = upper[j] = relaxed.theta[j] + step
+        held = problem.within(replace(problem.region, lower=lower, upper=upper))
+        trial = replace(refitter, problem=held).fit(used, start)
+        risen = trial.bound - relaxed.value
+        if risen == np.inf or risen >= _ENOUGH * rise:
+            return min(found, abs(step) * (1.0 if risen >= rise else rise / risen) * (1 + _MARGIN))
+        step, start = _GROWTH * step, trial.theta
+    return found

@@ -1,0 +1,46 @@
+"""Outer approximation: curved terms as the greatest of some of their tangents, one set per row."""
+
+from typing import Any
+
+import numpy as np
+
+from lossreg.arrays import Vector
+from lossreg.cvx import Expression, cp
+from lossreg.model.losses import KnownLoss
+from lossreg.model.separable import Separable
+from lossreg.solvers.integer.program import Program
+
+_FARTHEST = 12.0  # A tangent beyond this fitted value could be too steep for a backend.
+
+
+class LossTangents:
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self.fit, self.heights = cp.Variable(program.fit.size), cp.Variable(program.fit.size)
+        self.value = program.factor * program.near.weight @ self.heights
+        self.cuts: list[Any] = [self.fit == program.fit, self.heights >= 0]
+
+    def touch(self, theta: Vector) -> None:
+        program, near = self.program, self.program.near
+        assert isinstance(near.loss, KnownLoss)
+        f = np.clip((near.fitted(theta) - program.origin) / program.unit, -_FARTHEST, _FARTHEST)
+        values, slopes = near.loss.row_values(near.y, f), near.loss.derivative(near.y, f)
+        self.cuts.append(self.heights >= values - slopes * f + cp.multiply(slopes, self.fit))
+
+
+class RidgeTangents:
+    """For the sum of ``l2 * theta**2``, whose terms are at most about ``size``."""
+
+    def __init__(self, separable: Separable, theta: Expression, size: float) -> None:
+        self.used = np.flatnonzero(separable.l2)
+        self.roots = np.sqrt(separable.l2[self.used] / size)
+        self.scaled, self.heights = (
+            cp.multiply(self.roots, theta[self.used]),
+            cp.Variable(len(self.used)),
+        )
+        self.value = size * cp.sum(self.heights)
+        self.cuts: list[Any] = [self.heights >= 0]
+
+    def touch(self, theta: Vector) -> None:
+        x = self.roots * theta[self.used]
+        self.cuts.append(self.heights >= cp.multiply(2 * x, self.scaled) - x**2)

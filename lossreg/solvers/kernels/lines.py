@@ -1,0 +1,82 @@
+"""The rows of a matrix. Only these few operations know whether it is dense or sparse."""
+
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+from numpy.typing import NDArray
+
+from lossreg.arrays import Indices, Matrix, Table, Vector
+from lossreg.solvers.kernels.blas import add_scaled, dot, kernel, vectorized, view
+
+
+class Lines(NamedTuple):
+    """Either ``dense`` or ``starts`` is empty. Unsigned places spare Numba a check on each."""
+
+    dense: Table
+    starts: Indices
+    places: NDArray[np.uint32]
+    values: Vector
+
+
+def lines_of(matrix: Matrix) -> Lines:
+    """Shares memory with a matrix that is stored by rows."""
+    if sp.issparse(matrix):
+        rows = sp.csr_array(matrix)
+        places = rows.indices.astype(np.int32, copy=False).view(np.uint32)
+        return Lines(np.empty((0, 0)), rows.indptr.astype(np.intp), places, rows.data)
+    none = np.empty(0, np.intp), np.empty(0, np.uint32), np.empty(0)
+    return Lines(np.ascontiguousarray(matrix), *none)
+
+
+@view
+def stored(lines: Lines, k: int) -> tuple[NDArray[np.uint32], Vector]:
+    start, end = lines.starts[k], lines.starts[k + 1]
+    return lines.places[start:end], lines.values[start:end]
+
+
+@kernel
+def add_line(lines: Lines, k: int, factor: float, target: Vector) -> None:
+    if len(lines.starts) == 0:
+        add_scaled(target, factor, lines.dense[k])
+    else:
+        places, values = stored(lines, k)
+        for i in range(len(values)):
+            target[places[i]] += factor * values[i]
+
+
+@kernel
+def dot_line(lines: Lines, k: int, vector: Vector) -> float:
+    if len(lines.starts) == 0:
+        return dot(lines.dense[k], vector)
+    places, values = stored(lines, k)
+    total = 0.0
+    for i in range(len(values)):
+        total += values[i] * vector[places[i]]
+    return total
+
+
+@vectorized
+def add_weighted_line(lines: Lines, k: int, factor: float, weights: Vector, target: Vector) -> None:
+    if len(lines.starts) == 0:
+        values = lines.dense[k]
+        for i in range(len(values)):
+            target[i] += factor * weights[i] * values[i]
+    else:
+        places, values = stored(lines, k)
+        for i in range(len(values)):
+            target[places[i]] += factor * weights[places[i]] * values[i]
+
+
+@vectorized
+def weighted_square(lines: Lines, k: int, weights: Vector) -> float:
+    total = 0.0
+    if len(lines.starts) == 0:
+        values = lines.dense[k]
+        for i in range(len(values)):
+            total += weights[i] * values[i] * values[i]
+    else:
+        places, values = stored(lines, k)
+        for i in range(len(values)):
+            total += weights[places[i]] * values[i] * values[i]
+    return total

@@ -1,0 +1,153 @@
+"""The path of ``lam * L0``. Each subset's objective is a line in ``lam``, and the path follows the
+lowest line. Where two known lines cross, one search shows that this is a knot, or finds a third.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from lossreg.arrays import Vector
+from lossreg.errors import NoMinimizerError, warn
+from lossreg.model.counted import CountedProblem
+from lossreg.model.problem import Problem
+from lossreg.results.curves import Curve, Stairs
+from lossreg.results.solution import Referee, Solution, Solver
+from lossreg.results.vertices import Vertices
+from lossreg.solvers import grid
+from lossreg.solvers.settings import Clock, Extent
+
+_DESCENT = 8.0  # How far below the last knot the next subset is looked for.
+_FAR = 100.0
+_TIE = 0.3  # Lines that are this share of the tolerance apart are level.
+
+
+@dataclass(frozen=True, eq=False)
+class Remembering:
+    """A solver that knows lower bounds at some values of ``lam``, so that it need not search again.
+
+    The optimum is the least of some rising lines, so it is concave and rising in ``lam``. Chords
+    between the known bounds are therefore bounds too.
+    """
+
+    solver: Solver
+    problem: Problem
+    lambdas: Vector  # Rising.
+    bounds: Vector
+
+    @property
+    def tol(self) -> float:
+        return self.solver.tol
+
+    def prove(self, solution: Solution) -> Solution:
+        if solution.problem is not self.problem or not self.problem.is_known:
+            return self.solver.prove(solution)
+        bound = float(np.interp(solution.lam, self.lambdas, self.bounds, left=0.0))
+        proven = replace(solution, bound=bound)
+        return proven if proven.is_within(self.tol) else self.solve(self.problem, solution.lam)
+
+    def solve(self, problem: Problem, lam: float, start: Vector | None = None) -> Solution:
+        return self.solver.solve(problem, lam, start)
+
+    def at_norm(self, problem: Problem, limit: float) -> Solution:
+        return self.solver.at_norm(problem, limit)
+
+    def referee(self, problem: Problem, backend: str, tol: float) -> Referee:
+        return self.solver.referee(problem, backend, tol)
+
+
+class Envelope:
+    """``solve`` searches at one value of ``lam``. All its answers are kept in ``solved``."""
+
+    def __init__(
+        self, problem: CountedProblem, solve: Callable[[float], Solution], tol: float, clock: Clock
+    ) -> None:
+        self.problem, self._solve, self.tol, self.clock = problem, solve, tol, clock
+        self.solved: list[Solution] = []
+        self.end = 0.0  # That of a default grid is known only once the first knot is.
+
+    def solve(self, lam: float) -> Solution:
+        self.solved.append(self._solve(lam))
+        return self.solved[-1]
+
+    def remembering(self, solver: Solver) -> Remembering:
+        known = sorted((each.lam, each.bound or 0.0) for each in self.solved)
+        return Remembering(solver, self.problem, *np.array(known).T)
+
+    def curve(self, extent: Extent, exact: bool) -> Curve:
+        """For a problem in which ``lam`` multiplies L0 terms alone."""
+        problem, wanted = self.problem, extent.lambdas
+        self.end = extent.lam_min or 0.0 if wanted is None else float(wanted[-1])
+        top = self._top(self.end if wanted is None else float(wanted[0]))
+        points: list[tuple[float, Vector]] = []
+        theta, reached = top.theta, top.lam
+        try:
+            for reached, below in self._knots(top):
+                if below is None:
+                    break
+                points.append((reached, theta))
+                if np.count_nonzero(below[: problem.width]) > extent.max_size:
+                    break
+                points.append((reached, theta := below))
+                if not exact and wanted is None and len(points) == 2:
+                    wanted = grid.default_grid(problem, reached, extent.lam_min)
+                    self.end = float(wanted[-1])
+        except _CutShortError as cause:
+            warn(f"The path of {problem.label} ends at lam = {reached:g}: {cause}")
+        if not points or points[-1][0] > reached:
+            points.append((reached, theta))
+        stairs = Stairs(Vertices.of_points(points))
+        if wanted is None:
+            return stairs if exact else Curve(stairs.vertices)
+        covered = wanted[stairs.covers(wanted)]
+        return Curve(stairs.at(covered if len(covered) else np.array([reached])))
+
+    def _top(self, least: float) -> Solution:
+        """A solution at a ``lam`` so large that it has as few columns as can be."""
+        problem = self.problem
+        prices, rest = problem.varying_price, problem.region.rest
+        cheapest = prices[prices > 0].min(initial=np.inf)
+        found = self.solve(max(_FAR * abs(problem.value(rest, 0.0)) / cheapest, least, 1e-300))
+        needed = _FAR * abs(problem.value(found.theta, 0.0)) / cheapest
+        return found if needed <= found.lam else self.solve(needed)
+
+    def _knots(self, top: Solution) -> Iterator[tuple[float, Vector | None]]:
+        """Each knot with the solution below it; and last the end of the path, with None."""
+        problem, here, probe = self.problem, top.theta, top.lam
+        ahead: list[Vector] = []
+        while True:
+            value, norm = problem.value(here, 0.0), problem.norm(here)
+            if ahead:
+                saving = value - problem.value(ahead[-1], 0.0)
+                lam = max(saving / (problem.norm(ahead[-1]) - norm), self.end)
+            else:
+                tiny = probe * problem.varying_price.sum() <= self.tol * abs(value)
+                lam = probe = self.end if tiny else max(probe / _DESCENT, self.end)
+            found = self._sure(lam)
+            slack = _TIE * self.tol * abs(found.value) + found.rounding
+            is_new = not ahead or problem.norm(found.theta) < problem.norm(ahead[-1])
+            if (
+                found.value < value + lam * norm - slack
+                and is_new
+                and problem.norm(found.theta) > norm
+            ):
+                ahead.append(found.theta)
+            elif lam <= self.end:
+                yield lam, None
+                return
+            elif ahead:
+                yield lam, (here := ahead.pop())
+
+    def _sure(self, lam: float) -> Solution:
+        try:
+            found = self.solve(lam)
+        except NoMinimizerError as error:
+            raise _CutShortError(f"below that, {error}") from None
+        if not found.is_within(self.tol):
+            cause = "the time limit was reached" if found.timed_out else found.shortfall()
+            raise _CutShortError(f"at lam = {lam:g}, {cause}.")
+        return found
+
+
+class _CutShortError(Exception):
+    pass

@@ -1,0 +1,1 @@
+"""The compiled branch and bound for least squares."""

@@ -1,0 +1,103 @@
+"""The path that a user asked for, of a problem with L0 terms."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from lossreg.errors import warn
+from lossreg.model.counted import CountedProblem
+from lossreg.results.curves import Curve
+from lossreg.results.path import Path
+from lossreg.results.solution import Solution, Solver
+from lossreg.solvers import grid
+from lossreg.solvers.settings import Clock, Extent
+from lossreg.solvers.subsets.envelope import Envelope
+from lossreg.solvers.subsets.menu import Board, Menu
+from lossreg.solvers.subsets.refit import Solve
+from lossreg.solvers.subsets.scope import NAME, HopelessError, is_compiled
+from lossreg.solvers.subsets.solver import Searcher, solve
+
+_ALL_SIZES_LIMIT = 50  # Up to this many columns, one search for every size is the quickest way.
+_HALVINGS = 30
+
+
+def native_path(
+    problem: CountedProblem, extent: Extent, clock: Clock, solver: Solver, solve_convex: Solve
+) -> Path:
+    try:
+        at_lam = _from_best_subsets(problem, extent, solver.tol, clock, solve_convex)
+        return counted_path(problem, extent, clock, solver, at_lam, NAME)
+    except HopelessError:
+        if extent.max_size == np.inf:
+            raise
+    label = f"({problem.label}).subject_to(L0() <= {extent.max_size})"
+    capped = replace(problem.with_cap(np.ones(problem.width), extent.max_size), label=label)
+    path = native_path(capped, replace(extent, max_size=np.inf), clock, solver, solve_convex)
+    warn(f"There are too many larger subsets to rule out, so this is the path of {label}.")
+    return path
+
+
+def counted_path(
+    problem: CountedProblem,
+    extent: Extent,
+    clock: Clock,
+    solver: Solver,
+    at_lam: Callable[[float], Solution],
+    name: str,
+) -> Path:
+    envelope = Envelope(problem, at_lam, solver.tol, clock)
+    if _only_counts_vary(problem):
+        plain = problem.is_known and problem.least_squares and problem.region.is_box
+        curve = envelope.curve(extent, bool(plain) and name == NAME)
+    else:
+        first = None if extent.lambdas is not None else _first_point(problem, envelope, solver)
+        curve = Curve(grid.grid_path(problem, envelope.solve, extent, solver.tol, clock, first))
+    return Path(curve, problem, name, envelope.remembering(solver))
+
+
+def _only_counts_vary(problem: CountedProblem) -> bool:
+    return not (problem.varying.covered.any() or problem.varying.users)
+
+
+def _from_best_subsets(
+    problem: CountedProblem, extent: Extent, tol: float, clock: Clock, solve_convex: Solve
+) -> Callable[[float], Solution]:
+    """Where all columns have the same price, the best subset of each size answers every ``lam``."""
+    menu = Menu.of(problem, 1.0)
+    doubtful = problem.item[menu.firsts]
+    same = all(
+        len(set(each[doubtful])) == 1 for each in (problem.fixed_price, problem.varying_price)
+    )
+    few = len(menu) <= _ALL_SIZES_LIMIT or (len(problem.caps) and menu.most < len(menu))
+    if not (same and few and is_compiled(menu) and _only_counts_vary(problem)) or clock.is_limited:
+        return lambda lam: solve(problem, lam, tol, clock, solve_convex, extent.progress)
+    board = Board(replace(menu, prices=0 * menu.prices, base_price=0.0), True, tol)
+    searcher = Searcher(board, solve_convex, clock, extent.progress)
+    searcher.run()
+    values, bounds = np.array([entry.value for entry in board.entries]), board.bounds()
+
+    def at_lam(lam: float) -> Solution:
+        prices = problem.prices(lam)
+        totals = prices @ problem.used(problem.region.rest) + prices[doubtful[0]] * np.arange(
+            len(values)
+        )
+        best = searcher.solution(problem, int(np.argmin(values + totals)), NAME)
+        return replace(best, lam=lam, bound=max(float(np.min(bounds + totals)), 0.0))
+
+    return at_lam
+
+
+def _first_point(problem: CountedProblem, envelope: Envelope, solver: Solver) -> Solution:
+    """The convex part's first ``lam``, halved for as long as the L0 terms keep the model null."""
+    convex = problem.plain()
+    first = envelope.solve(grid.estimate(convex, grid.null_model(convex, solver.solve))[0])
+    rest = problem.norm(problem.region.rest)
+    for _ in range(_HALVINGS):
+        if problem.norm(first.theta) > rest:
+            break
+        below = envelope.solve(first.lam / 2)
+        if problem.norm(below.theta) > rest:
+            break
+        first = below
+    return first

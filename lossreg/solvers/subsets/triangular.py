@@ -1,0 +1,158 @@
+"""The compiled search for least squares, and the factor that it starts from."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from lossreg.arrays import Indices, Table, Vector
+from lossreg.memory import require_memory
+from lossreg.solvers.subsets.factor import DEPENDENT, Squares
+from lossreg.solvers.subsets.kernels import state, tree
+from lossreg.solvers.subsets.kernels.echelon import triangularize
+from lossreg.solvers.subsets.menu import Board, Entry, Menu
+from lossreg.solvers.subsets.models import LeastSquaresModel
+
+_WORK_PER_STEP = 1e8  # Operations between two chances for Ctrl-C.
+_WORK_PER_SECOND = 2e9
+_EQUATION_WEIGHT = 1e3  # Of a linear equation as one more row, beside a column's length.
+_ADVICE = "Set max_size, or use forward_stepwise."
+
+
+def relaxation(menu: Menu) -> Squares:
+    """The loss, with rows for the L2 term and for equations. It is at most the objective."""
+    problem = menu.problem
+    rows, l2 = problem.region.rows, problem.penalty(menu.lam).separable.l2
+    height = min(len(problem.y), problem.size) + np.count_nonzero(l2)
+    require_memory(32.0 * height * problem.size, f"A search for {problem.label}", _ADVICE)
+    squares, equal = Squares.of(problem).reduced(), rows.lower == rows.upper
+    ridge, weight = (
+        np.zeros((np.count_nonzero(l2), len(l2))),
+        _EQUATION_WEIGHT * squares.lengths.max(),
+    )
+    ridge[np.arange(len(ridge)), l2 > 0] = np.sqrt(l2[l2 > 0])
+    X = np.vstack([squares.X, ridge, weight * rows.matrix[equal]])
+    target = np.concatenate([squares.target, np.zeros(len(ridge)), weight * rows.lower[equal]])
+    return Squares(X, np.ones(len(X)), target, np.linalg.norm(X, axis=0)).reduced()
+
+
+class TriangularSearch:
+    """``settle`` is given each subset that may beat the best, with its relaxed value."""
+
+    def __init__(self, board: Board, squares: Squares, settle: Callable[[Entry], None]) -> None:
+        self.board, self.menu, self.squares, self.settle = board, board.menu, squares, settle
+        self.order, self.work = self._greedy_order(), 0.0
+        self.stack: state.Stack | None = None
+
+    @property
+    def nodes(self) -> int:
+        return 0 if self.stack is None else int(self.stack.counters[state.NODES])
+
+    @property
+    def effort(self) -> float:
+        return self.work / _WORK_PER_SECOND
+
+    @property
+    def has_start(self) -> bool:
+        return bool(self.board.to_beat[-1] < np.inf)
+
+    def step(self) -> bool:
+        stack = self.stack = self.stack or self._root()
+        left = tree.search(self.task, stack, self.scratch, self.found, _WORK_PER_STEP)
+        self.work += _WORK_PER_STEP - left
+        values, items = self.found.values[: stack.counters[state.PROPOSED]], self.found.items
+        for k in np.argsort(values).tolist():
+            if values[k] < self.board.to_beat[items[k, 0]]:
+                self.settle(Entry(float(values[k]), items[k, 1 : 1 + items[k, 0]].copy()))
+        stack.counters[state.PROPOSED] = 0
+        return bool(stack.counters[state.LEVEL] >= 0)
+
+    def abandon(self) -> None:
+        assert self.stack is not None
+        tree.open_bounds(self.task, self.stack, self.board.unsettled)
+
+    def _greedy_order(self) -> Indices:
+        """Forward selection gives the first subsets to beat, and the order of the root's items."""
+        menu, board = self.menu, self.board
+        model, rest = LeastSquaresModel.smallest(menu, self.squares), np.arange(len(menu))
+        order: list[int] = []
+        while True:
+            entry = Entry(model.value + menu.price(model.items), model.items)
+            if entry.value < board.to_beat[len(order)]:
+                self.settle(entry)
+            fits = menu.fitting(model.items, rest)
+            if not fits.any() or len(order) >= board.most:
+                return np.append(order, rest).astype(np.intp)
+            values = np.where(fits, model.neighbours(rest) + menu.prices[rest], np.inf)
+            best, *others = rest[np.argsort(values, kind="stable")].tolist()
+            model, rest = model.toggled(np.array([best])), np.array(others, np.intp)
+            order.append(best)
+
+    def _root(self) -> state.Stack:
+        menu, squares, count = self.menu, self.squares, len(self.menu)
+        columns, most = menu.members(self.order), self.board.most
+        noise, width = (DEPENDENT * squares.lengths) ** 2, len(columns)
+        factor, heights, floor = self._projected(columns, noise)
+        costs = np.column_stack([menu.prices, menu.loads.T])
+        self.task = state.Task(
+            menu.item,
+            squares.lengths,
+            noise,
+            self._ridge(columns),
+            costs,
+            costs.min(axis=0, initial=np.inf),
+            np.append(np.inf, menu.caps),
+            self.board.to_beat[: most + 1],
+            menu.problem.region.is_everywhere,
+        )
+        levels, rows = most + 1, len(factor)
+        require_memory(8.0 * levels * factor.size, f"A search for {menu.problem.label}", _ADVICE)
+        stack = state.Stack(
+            np.empty((levels, rows + 1, width + 1)),
+            np.zeros((levels, width + 1), np.intp),
+            np.zeros((levels, width + 1), np.intp),
+            np.zeros((levels, width + 1), np.intp),
+            np.zeros((levels, 4), np.intp),
+            np.zeros((levels, 2)),
+            np.zeros((levels, 4, count + 2)),
+            np.zeros((levels, count + 1, costs.shape[1])),
+            np.zeros(levels + 1, np.intp),
+            np.zeros(3, np.intp),
+        )
+        stack.factor[0, :rows], stack.columns[0, :width] = factor, columns
+        stack.heights[0, :width], stack.starts[0, 1 : count + 1] = (
+            heights,
+            menu.widths[self.order].cumsum(),
+        )
+        stack.sizes[0] = 0, count, rows, state.UNOPENED
+        stack.lows[0, state.FLOOR], stack.spent[0, 0, 0] = floor, menu.base_price
+        self.scratch = state.Scratch(
+            np.empty((width if len(self.task.ridge) else rows, rows)),
+            np.empty((3, squares.X.shape[1] + 1)),
+            *np.empty((2, width + 1), np.intp),
+        )
+        self.found = state.Proposals(
+            np.empty(count + 1), np.empty((count + 1, levels + 1), np.intp)
+        )
+        return stack
+
+    def _projected(self, columns: Indices, noise: Vector) -> tuple[Table, Indices, float]:
+        """The factor of the columns once those that are always in are projected out."""
+        menu, squares = self.menu, self.squares
+        always = np.append(np.arange(len(menu.item), len(noise)), np.flatnonzero(menu.always))
+        every, skip = np.append(always, columns), len(always)
+        matrix = np.ascontiguousarray(np.column_stack([squares.X[:, every], squares.target]))
+        heights = np.full(len(every), len(matrix))
+        floor = triangularize(matrix, len(matrix), every, heights, noise, np.empty(len(every) + 1))
+        top, bottom = np.append(0, heights)[[skip, -1]]
+        return matrix[top:bottom, skip:], heights[skip:] - top, floor
+
+    def _ridge(self, columns: Indices) -> Vector:
+        """With few rows, the L2 term bounds a subset better than the data do."""
+        problem = self.menu.problem
+        l2 = problem.penalty(self.menu.lam).separable.l2
+        useful = (
+            l2[columns].all()
+            and 2 * len(columns) > len(problem.y)
+            and len(columns) == len(self.menu)
+        )
+        return l2 if useful else np.empty(0)
