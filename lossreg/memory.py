@@ -11,6 +11,6 @@ def require_memory(size: float, what: str, advice: str) -> None:
     """``size`` is in bytes."""
     if size > 2**20 and size > (total := psutil.virtual_memory().total):
         raise TooLargeError(
-            f"{what} needs about {size / 1e9:,.0f} GB of memory, but this machine has "
-            f"{total / 1e9:,.0f} GB. {advice}"
+            f"{what} needs about {size / 1e9:,.3g} GB of memory, but this machine has "
+            f"{total / 1e9:,.3g} GB. {advice}"
         )

@@ -1,6 +1,8 @@
 import hashlib
 import json
 import os
+import signal
+import threading
 from pathlib import Path
 
 # Set before NumPy and Numba load. Numba's own cache would miss an edit to a called kernel.
@@ -34,3 +36,11 @@ def diabetes():
 @pytest.fixture(scope="session")
 def r_figures():
     return json.loads(Path(__file__).with_name("r_figures.json").read_text())
+
+
+@pytest.fixture
+def press_ctrl_c():
+    """Presses it after some seconds. A background job ignores that, unless it is told not to."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield lambda seconds: threading.Timer(seconds, os.kill, [os.getpid(), signal.SIGINT]).start()
+    signal.signal(signal.SIGINT, before)

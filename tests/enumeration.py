@@ -1,5 +1,6 @@
 """The best subset by trying every one, each solved by a program written by hand."""
 
+import warnings
 from functools import cache
 from itertools import combinations
 
@@ -32,7 +33,8 @@ def least_losses(loss, X, y, subsets, weight=None):
             start = columns @ np.linalg.lstsq(root[:, None] * columns, root * y, rcond=1e-10)[0]
             target.value = y - start
         if loss != SQUARED:
-            program.solve(solver="CLARABEL", tol_gap_abs=1e-9, tol_gap_rel=1e-9)
+            with warnings.catch_warnings(action="ignore"):  # A poor point can only fail a test.
+                program.solve(solver="CLARABEL", tol_gap_abs=1e-9, tol_gap_rel=1e-9)
             start = start + Z @ (used.value * coef.value)
         values.append(weight @ LOSSES[loss](y, start))
     return np.array(values)

@@ -175,14 +175,16 @@ def test_a_solver_that_is_cut_short_says_so(options, status):
 
 def test_unknown_and_unfit_solvers_list_those_that_can():
     lasso, y = lr.Squared() + lr.L1(), NUMERIC
-    with pytest.raises(ValueError, match=r"(?s)'clarable' .* unknown.* can: homotopy, CLARABEL"):
+    with pytest.raises(
+        ValueError, match=r"(?s)'clarable' .* unknown.* can: homotopy, descent, CLAR"
+    ):
         lasso.fit(X, y, solver="clarable")
     with pytest.raises(
         ValueError,
         match=r"OSQP cannot solve Exponential\(\) .*: the loss needs an exponential cone",
     ):
         (lr.Exponential() + 0.5 * lr.L1()).fit(X, y > 1, solver="OSQP")
-    with pytest.raises(ValueError, match=r"(?s)homotopy cannot .* curved.* can: CLARABEL"):
+    with pytest.raises(ValueError, match=r"(?s)homotopy cannot .* curved.* can: descent, CLARABEL"):
         (lr.Logistic() + lr.lam * lr.L1()).path(X, y > 1, solver="homotopy")
     with pytest.raises(ValueError, match="a constraint needs a second-order cone"):
         lasso.subject_to(lr.L2() <= 1).fit(X, y, solver="HIGHS")

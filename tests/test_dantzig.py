@@ -84,7 +84,7 @@ def test_any_other_loss_gives_a_verified_local_point(loss, solver):
     y, objective = target_for(loss, Y), loss + lam * Dantzig(weights=WEIGHTS)
     for bound in [1.0, 4.0]:
         fit = objective.fit(X, y, lam=bound, solver=solver)
-        lasso = (loss + bound * L1(weights=WEIGHTS)).fit(X, y)
+        lasso = (loss + bound * L1(weights=WEIGHTS)).fit(X, y, tol=1e-13)
         assert (fit.status, fit.gap) == ("local", None) and fit.cross_check().ok
         assert smallest_bound(loss, y, fit) <= bound * (1 + 1e-7)
         assert fit.objective == pytest.approx(WEIGHTS @ np.abs(fit.coef))

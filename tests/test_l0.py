@@ -325,12 +325,9 @@ def test_a_wide_path_says_that_it_leaves_out_larger_models():
     assert np.count_nonzero(path.coefs[-1]) == 2
 
 
-def test_ctrl_c_stops_a_search():
-    import _thread
-    import threading
-
+def test_ctrl_c_stops_a_search(press_ctrl_c):
     lr.best_subset(X6, Y6)  # Compiled by now.
-    threading.Timer(0.5, _thread.interrupt_main).start()
+    press_ctrl_c(0.5)
     start = time.monotonic()
     with pytest.raises(KeyboardInterrupt):
         lr.best_subset(*noise(200, 120), time_limit=60)

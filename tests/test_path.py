@@ -1,10 +1,7 @@
 """What users ask of a path."""
 
 import io
-import os
 import pickle
-import signal
-import threading
 
 import numpy as np
 import pytest
@@ -221,7 +218,7 @@ def test_the_time_limit_ends_a_path_at_a_proven_knot(long_path):
     assert path.exact and path.lambdas[-1] > 0
 
 
-def test_ctrl_c_is_heard_after_one_short_call(long_path, monkeypatch):
+def test_ctrl_c_is_heard_after_one_short_call(long_path, monkeypatch, press_ctrl_c):
     budgets, walk = [], stretch.loop.walk
 
     def counted(system, elements, state, log, events):
@@ -229,7 +226,7 @@ def test_ctrl_c_is_heard_after_one_short_call(long_path, monkeypatch):
         return walk(system, elements, state, log, events)
 
     monkeypatch.setattr(stretch.loop, "walk", counted)
-    threading.Timer(1, os.kill, [os.getpid(), signal.SIGINT]).start()
+    press_ctrl_c(1)
     with pytest.raises(KeyboardInterrupt):
         long_path()
     assert 0 < max(budgets) < 2e8  # Operations, which take about a tenth of a second.

@@ -26,7 +26,7 @@ _BALANCE_LIMIT = 4000  # Beyond this many unpenalized columns, multipliers are n
 
 
 def lower_bound(problem: Problem, lam: float, theta: Vector, guess: Multipliers) -> float:
-    """A number that the optimum is not below. ``theta`` only prices rounding error."""
+    """A number that the optimum is not below. It holds whatever ``theta`` is."""
     return dual_point(problem, lam, theta, guess)[0]
 
 
@@ -39,7 +39,8 @@ def dual_point(
     penalty, allowance = priced(problem, lam, guess.prices)
     low, high = penalty.separable.slope_range(region.lower, region.upper)
     shared = np.any([np.zeros(problem.size, bool), *(norm.covered for norm in penalty.norms)], 0)
-    u = _balanced(problem, guess, (low == 0) & ~shared, (high == 0) & ~shared)
+    bare = ~shared & ~penalty.separable.covered
+    u = _balanced(problem, guess, bare & (theta > region.lower), bare & (theta < region.upper))
 
     # Split the pull on the coefficients: the norms take their guess, the separable part the rest.
     shares = [norm.covered * v for norm, v in zip(penalty.norms, guess.norms, strict=True)]
@@ -79,7 +80,8 @@ def _pull_rounding(problem: Problem, u: Vector) -> Vector:
 def _balanced(problem: Problem, guess: Multipliers, no_less: Mask, no_more: Mask) -> Vector:
     """The multipliers of all rows, moved within their ranges to cancel forbidden pulls.
 
-    An unpenalized coefficient can bear no pull towards a side on which it has no bound.
+    An unpenalized coefficient can bear no pull towards a side on which it has no bound, and
+    towards a distant bound the least pull would spoil the gap.
     """
     assert isinstance(problem.loss, KnownLoss)
     rows = problem.region.rows

@@ -133,7 +133,8 @@ def first_point(problem: Problem, solve: Solve, solve_other: SolveAny) -> Soluti
         or norm(null) > 0
         or not Solution(problem, guess, null, "").is_feasible
     ):
-        rest = solve(_FAR**2 * guess).theta
+        far = solve(_FAR**2 * guess).theta
+        rest = null if np.abs(far - null)[_penalized(problem)].max() <= noise else far
         if moved(solve(_FAR * guess).theta):
             settles, noise = False, _RIDGE_START
 
@@ -194,6 +195,7 @@ def estimate(problem: Problem, theta: Vector) -> tuple[float, bool]:
     ]
     ridge = (l2 > 0) & ~replace(varying, separable=replace(varying.separable, l2=0 * l2)).covered
     drift = problem.X[:, ridge] @ (pull[ridge] / (2 * l2[ridge]))
+    drift -= np.average(drift, weights=problem.weight) * (problem.size > problem.width)
     guess = max(*gauges, np.sqrt(np.mean(drift**2)) / _RIDGE_START)
     return float(guess) or 1.0, not ridge.any()
 

@@ -13,6 +13,7 @@ from lossreg.solvers.conic.formulation import formulate
 from lossreg.solvers.conic.solver import ConicSolver
 from lossreg.solvers.integer.compiled import compile_counted
 from lossreg.solvers.integer.solver import IntegerSolver
+from lossreg.solvers.proof import prove
 from lossreg.solvers.selector import program
 from lossreg.solvers.selector.program import Linearization
 from lossreg.solvers.selector.solver import LocalSolver, ProgramSolver
@@ -20,6 +21,8 @@ from lossreg.solvers.settings import Clock, Settings
 
 BackendSolver = ConicSolver | LocalSolver | IntegerSolver
 Solve = Callable[[Problem, float], Solution]  # For convex problems.
+
+_EXACT = 1e-13
 
 
 def backend_solver(
@@ -52,5 +55,5 @@ def compile_problem(problem: Problem, lam: float | None, solve: Solve) -> Compil
 
 
 def _lasso(problem: Problem, solve: Solve, lam: float) -> Vector:
-    """The L1 solution, around which a selector is linearized."""
-    return solve(problem.plain(), lam).theta
+    """The L1 solution, around which a selector is linearized. It is feasible only if exact."""
+    return prove(solve(problem.plain(), lam), _EXACT).theta

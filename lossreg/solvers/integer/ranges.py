@@ -17,6 +17,8 @@ from lossreg.solvers.subsets.refit import Refitter, Trial
 _FARTHEST = 1e6  # Beside the size of y. A backend's integers are too inexact for a greater M.
 _GROWTH = 5.0
 _ENOUGH = 0.4  # A line is drawn once ``v`` has risen by this share of the way.
+_FLAT = 1e-5
+_ROUGH = 1e-2  # The accuracy of ``v``, beside its rise.
 _MARGIN = 1e-6
 
 
@@ -36,6 +38,7 @@ def proven_ranges(menu: Menu, refitter: Refitter, ceiling: float) -> Table:
         raise InfeasibleError.of(problem.label)
     rise = max(ceiling - relaxed.value, 0.0) + _MARGIN * abs(relaxed.value) + 1e-20
     step = min(2 * np.sqrt(rise / len(problem.y)), 1.0)
+    refitter = replace(refitter, tol=max(refitter.tol, _ROUGH * rise / (rise + abs(relaxed.value))))
     for j in np.flatnonzero(menu.item >= 0).tolist():
         for side, sign in enumerate([-1, 1]):
             room = abs(ranges[side, j] - relaxed.theta[j])
@@ -62,9 +65,10 @@ def _reach(
         lower, upper = problem.region.lower.copy(), problem.region.upper.copy()
         lower[j] = upper[j] = relaxed.theta[j] + step
         held = problem.within(replace(problem.region, lower=lower, upper=upper))
-        trial = replace(refitter, problem=held).fit(used, start)
+        trial = replace(refitter, problem=held).fit(used, start, relaxed.value + _ENOUGH * rise)
         risen = trial.bound - relaxed.value
         if risen == np.inf or risen >= _ENOUGH * rise:
             return min(found, abs(step) * (1.0 if risen >= rise else rise / risen) * (1 + _MARGIN))
-        step, start = _GROWTH * step, trial.theta
+        is_flat = trial.value - relaxed.value < _FLAT * rise
+        step, start = step * (_GROWTH**3 if is_flat else _GROWTH), trial.theta
     return found

@@ -41,13 +41,14 @@ class Refitter:
     tol: float
     solve: Solve
 
-    def fit(self, used: Mask, start: Vector | None = None) -> Trial:
+    def fit(self, used: Mask, start: Vector | None = None, level: float = -np.inf) -> Trial:
+        """A point whose value is below ``level`` is good enough, whatever its bound."""
         part = restrict(self.problem, used)
         region = part.problem.region
         theta = region.rest if start is None else start[part.places]
         theta = np.clip(theta, region.lower, region.upper)
         try:
-            found = self._solved(Solution(part.problem, self.lam, theta, ""))
+            found = self._solved(Solution(part.problem, self.lam, theta, ""), level)
         except InfeasibleError:
             return Trial(np.inf, np.inf, part.lift(theta))
         value = found.value if found.is_feasible else np.inf
@@ -58,7 +59,7 @@ class Refitter:
         part = restrict(self.problem, used)
         require_minimizer(part.problem, self.lam, theta[part.places])
 
-    def _solved(self, found: Solution) -> Solution:
+    def _solved(self, found: Solution, level: float) -> Solution:
         problem, tol = found.problem, _SHARE * self.tol
         if _is_plainly_infeasible(problem):
             raise InfeasibleError
@@ -68,7 +69,7 @@ class Refitter:
             from lossreg.solvers.descent.newton import Newton
 
             found = Newton(problem, lambda: False).minimize(self.lam, found.theta, tol).solution
-            if found.is_within(tol):
+            if found.is_within(tol) or found.value < level:
                 return found
         found = polish(found)
         if not found.is_within(self.tol):
