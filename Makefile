@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test test-all lint
+.PHONY: demo test test-all lint peers
 
 demo: $(READY)
 	$(BIN)/python -m problems diabetes
@@ -23,3 +23,11 @@ $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --editable ".[dev]"
 	touch $@
+
+# The other solvers, for `python -m benchmarks`. R comes from conda-forge, so this needs micromamba.
+peers: $(READY)
+	$(BIN)/python -m pip install --quiet --no-deps skglm celer pyprimal
+	$(PYTHON) -m venv .peers/adelie
+	.peers/adelie/bin/python -m pip install --quiet adelie
+	micromamba create --yes --quiet --prefix "$(CURDIR)/.peers/r" --channel conda-forge \
+		r-base r-glmnet r-quantreg r-leaps

@@ -1,34 +1,12 @@
-"""Other solvers, each set to the same objective and grid. None is a dependency of lossreg."""
+"""Peers in Python, each set to the same objective and grid. None is a dependency of lossreg."""
 
-import shutil
-import subprocess
-import tempfile
 import warnings
-from collections.abc import Callable
-from dataclasses import dataclass
 from importlib.util import find_spec
-from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
+from benchmarks.contestant import Answer, Contestant, ladder
 from lossreg.arrays import Table, Vector
-
-
-class Answer(NamedTuple):
-    coefs: Table
-    intercepts: Vector
-    seconds: float | None = None  # Set by a peer that runs in another process.
-
-
-@dataclass(frozen=True)
-class Peer:
-    """``tolerances`` are tried from the loosest on, until the answer is accurate enough."""
-
-    name: str
-    solve: Callable[[Table, Vector, Vector, float], Answer]
-    tolerances: tuple[float, ...] = (0.0,)
-    is_installed: Callable[[], bool] = lambda: True
 
 
 def _between_knots(knots: Vector, coefs: Table, lambdas: Vector) -> Table:
@@ -49,6 +27,22 @@ def _lars_path(X: Table, y: Vector, lambdas: Vector, tol: float) -> Answer:
     return Answer(_between_knots(knots, coefs, alphas), np.full(len(lambdas), y.mean()))
 
 
+def _lasso_path(X: Table, y: Vector, lambdas: Vector, tol: float) -> Answer:
+    from sklearn.linear_model import lasso_path
+
+    alphas = lambdas / (2 * len(y))
+    coefs = lasso_path(X, y - y.mean(), alphas=alphas, tol=tol, max_iter=10**6)[1]
+    return Answer(coefs.T, np.full(len(lambdas), y.mean()))
+
+
+def _celer(X: Table, y: Vector, lambdas: Vector, tol: float) -> Answer:
+    from celer import celer_path
+
+    alphas = lambdas / (2 * len(y))
+    coefs = celer_path(X, y - y.mean(), "lasso", alphas=alphas, tol=tol, max_iter=1000)[1]
+    return Answer(coefs.T, np.full(len(lambdas), y.mean()))
+
+
 def _skglm(X: Table, y: Vector, lambdas: Vector, tol: float) -> Answer:
     from skglm.datafits import Huber
     from skglm.penalties import L1
@@ -67,25 +61,6 @@ def _quantile_regressor(X: Table, y: Vector, lambdas: Vector, tol: float) -> Ans
 
     fits = [QuantileRegressor(alpha=lam / (2 * len(y))).fit(X, y) for lam in lambdas]
     return Answer(np.array([fit.coef_ for fit in fits]), np.array([fit.intercept_ for fit in fits]))
-
-
-def _quantreg(X: Table, y: Vector, lambdas: Vector, tol: float) -> Answer:
-    with tempfile.TemporaryDirectory() as folder:
-        given, found = Path(folder, "given"), Path(folder, "found")
-        np.concatenate([[*X.shape, len(lambdas), tol], X.ravel("F"), y, lambdas]).tofile(given)
-        script = Path(__file__).with_name("quantreg.R")
-        subprocess.run(["Rscript", script, given, found], check=True)
-        numbers = np.fromfile(found)
-    table = numbers[1:].reshape(len(lambdas), -1)
-    return Answer(table[:, 1:], table[:, 0], numbers[0])
-
-
-def _has_quantreg() -> bool:
-    command = ["Rscript", "-e", "library(quantreg)"]
-    return (
-        bool(shutil.which("Rscript"))
-        and not subprocess.run(command, capture_output=True).returncode
-    )
 
 
 def _pyprimal(X: Table, y: Vector, lambdas: Vector, tol: float) -> Answer:
@@ -121,11 +96,11 @@ def _svc(X: Table, y: Vector, lambdas: Vector, tol: float) -> Answer:
     )
 
 
-_LADDER = (1e-2, 1e-3, 1e-4, 1e-5, 1e-6, 1e-7, 1e-8)
-LARS_PATH = Peer("lars_path", _lars_path)
-SKGLM = Peer("skglm", _skglm, _LADDER, lambda: bool(find_spec("skglm")))
-QUANTILE_REGRESSOR = Peer("QuantileRegressor", _quantile_regressor)
-QUANTREG = Peer("quantreg", _quantreg, _LADDER, _has_quantreg)
-PYPRIMAL = Peer("pyprimal", _pyprimal, is_installed=lambda: bool(find_spec("pyprimal")))
-WARM_HIGHS = Peer("CVXPY on HIGHS", _warm_highs)
-SVC = Peer("SVC", _svc, (1e-4, 1e-5, 1e-6))
+LARS_PATH = Contestant("lars_path", _lars_path)
+LASSO_PATH = Contestant("lasso_path", _lasso_path, ladder(2, 10))
+CELER = Contestant("celer", _celer, ladder(2, 10), lambda: bool(find_spec("celer")))
+SKGLM = Contestant("skglm", _skglm, ladder(2, 8), lambda: bool(find_spec("skglm")))
+QUANTILE_REGRESSOR = Contestant("QuantileRegressor", _quantile_regressor)
+PYPRIMAL = Contestant("pyprimal", _pyprimal, is_installed=lambda: bool(find_spec("pyprimal")))
+WARM_HIGHS = Contestant("CVXPY on HIGHS", _warm_highs)
+SVC = Contestant("SVC", _svc, ladder(4, 6))

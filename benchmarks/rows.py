@@ -6,22 +6,79 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks import peers
-from benchmarks.peers import Peer
-from lossreg import L1, L2, Absolute, Dantzig, Hinge, Huber, Squared, lam
-from lossreg.arrays import Table, Vector
+from benchmarks import outside, peers
+from benchmarks.contestant import Answer, Contestant, ladder
+from benchmarks.workloads import WORKLOADS
+from lossreg import L1, L2, Absolute, Dantzig, Hinge, Huber, Logistic, Squared, best_subset, lam
+from lossreg.arrays import Matrix, Table, Vector
 
 Formula = Callable[[Table, Vector, Vector, Vector, float], float]  # Of X, y, f, coef and lam.
+
+_GRID_SIZE = 100
 _GRADIENT_SLACK = 1e-6
 
 
 @dataclass(frozen=True)
 class Row:
+    """lossreg traces the whole exact path, and reads it at the grid."""
+
     objective: Any
     workload: str
     value: Formula
-    peers: tuple[Peer, ...]
+    peers: tuple[Contestant, ...]
     span: tuple[float, float] | None = None  # The range of lam, where no value is the largest.
+
+    @property
+    def own(self) -> Contestant:
+        return Contestant("lossreg", self._solve)
+
+    def grid(self, X: Matrix, y: Vector) -> Vector:
+        if self.span:
+            return np.geomspace(*self.span, _GRID_SIZE)
+        first = self.objective.path(X, y, max_size=0).lambdas[0]
+        return np.geomspace(first, WORKLOADS[self.workload].floor * first, _GRID_SIZE)
+
+    def bounds(self, X: Matrix, y: Vector, grid: Vector) -> Vector:
+        """A proven lower bound on the optimum at each point."""
+        path = self._path(X, y, grid)
+        return np.array([fit.objective - fit.gap for fit in map(path.at, grid)])
+
+    def _path(self, X: Matrix, y: Vector, grid: Vector) -> Any:
+        return self.objective.path(X, y, lam_min=grid[-1], progress=False)
+
+    def _solve(self, X: Matrix, y: Vector, grid: Vector, tol: float) -> Answer:
+        path = self._path(X, y, grid)
+        return Answer(path.coefs_at(grid), lambda: np.array([path.at(x).intercept for x in grid]))
+
+
+class GridRow(Row):
+    """lossreg solves at the grid alone, so it has a tolerance as its peers do."""
+
+    @property
+    def own(self) -> Contestant:
+        return Contestant("lossreg", self._solve, ladder(3, 8))
+
+    def _path(self, X: Matrix, y: Vector, grid: Vector, tol: float = 1e-8) -> Any:
+        return self.objective.path(X, y, lambdas=grid, tol=tol, progress=False)
+
+    def _solve(self, X: Matrix, y: Vector, grid: Vector, tol: float) -> Answer:
+        path = self._path(X, y, grid, tol)
+        return Answer(path.coefs, path.intercepts)
+
+
+class SubsetsRow(Row):
+    """The grid holds every size of subset."""
+
+    def grid(self, X: Matrix, y: Vector) -> Vector:
+        return np.arange(1.0, X.shape[1] + 1)
+
+    def bounds(self, X: Matrix, y: Vector, grid: Vector) -> Vector:
+        fits = map(best_subset(X, y).at, grid.astype(int).tolist())
+        return np.array([fit.objective - (fit.gap or 0.0) for fit in fits])
+
+    def _solve(self, X: Matrix, y: Vector, grid: Vector, tol: float) -> Answer:
+        fits = list(map(best_subset(X, y).at, grid.astype(int).tolist()))
+        return Answer(np.array([f.coef for f in fits]), np.array([f.intercept for f in fits]))
 
 
 def _lasso(X: Table, y: Vector, f: Vector, coef: Vector, lam: float) -> float:
@@ -50,17 +107,34 @@ def _hinge_l2(X: Table, y: Vector, f: Vector, coef: Vector, lam: float) -> float
     return np.maximum(1 - y * f, 0).sum() + lam * float(coef @ coef)
 
 
+def _logistic(X: Table, y: Vector, f: Vector, coef: Vector, lam: float) -> float:
+    return np.logaddexp(0, -y * f).sum() + lam * np.abs(coef).sum()
+
+
+def _subset(X: Table, y: Vector, f: Vector, coef: Vector, size: float) -> float:
+    return np.sum((y - f) ** 2) if np.count_nonzero(coef) <= size else np.inf
+
+
+_LASSO, _LOGISTIC = Squared() + lam * L1(), Logistic() + lam * L1()
+_NETS = {task: (outside.adelie(task), outside.glmnet(task)) for task in ("squared", "logistic")}
+_WIDE_PEERS = (peers.LARS_PATH, peers.CELER, *_NETS["squared"])
+
 ROWS = {
-    "wide": Row(Squared() + lam * L1(), "wide", _lasso, (peers.LARS_PATH,)),
-    "correlated": Row(Squared() + lam * L1(), "correlated", _lasso, (peers.LARS_PATH,)),
+    "wide": Row(_LASSO, "wide", _lasso, _WIDE_PEERS),
+    "correlated": Row(_LASSO, "correlated", _lasso, _WIDE_PEERS),
+    "tall": Row(_LASSO, "tall", _lasso, (peers.LASSO_PATH, *_NETS["squared"])),
+    "sparse": GridRow(_LASSO, "sparse", _lasso, _NETS["squared"]),
     "huber": Row(Huber(1) + lam * L1(), "outliers", _huber, (peers.SKGLM,)),
     "absolute": Row(
         Absolute() + lam * L1(),
         "small_outliers",
         _absolute,
-        (peers.QUANTREG, peers.QUANTILE_REGRESSOR),
+        (outside.QUANTREG, peers.QUANTILE_REGRESSOR),
     ),
     "dantzig": Row(Squared() + lam * Dantzig(), "small_outliers", _dantzig, (peers.PYPRIMAL,)),
     "hinge_l1": Row(Hinge() + lam * L1(), "small_labels", _hinge_l1, (peers.WARM_HIGHS,)),
     "hinge_l2": Row(Hinge() + lam * L2(), "small_labels", _hinge_l2, (peers.SVC,), (1000, 1)),
+    "logistic_wide": GridRow(_LOGISTIC, "wide_labels", _logistic, _NETS["logistic"]),
+    "logistic_tall": GridRow(_LOGISTIC, "tall_labels", _logistic, _NETS["logistic"]),
+    "subsets": SubsetsRow(Squared(), "subsets", _subset, (outside.LEAPS,)),
 }

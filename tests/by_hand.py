@@ -1,5 +1,7 @@
 """The documented objectives as CVXPY programs, written out with no help from the library."""
 
+import warnings
+
 import cvxpy as cp
 import numpy as np
 from formulas import LOSSES, pairs_of
@@ -40,6 +42,10 @@ def minimize(loss, X, y, penalty, constraints=lambda coef: [], weight=None, fit_
     objective = (cp.sum(rows) if weight is None else weight @ rows) + penalty(coef)
     fixed = [] if fit_intercept else [intercept == 0]
     problem = cp.Problem(cp.Minimize(objective), [*constraints(coef), *fixed])
-    problem.solve(solver="CLARABEL")
+    for step in [0.99, 0.9]:  # Shorter steps get it through exponential cones where it stalls.
+        with warnings.catch_warnings(action="ignore"):
+            problem.solve(solver="CLARABEL", max_step_fraction=step)
+        if problem.status == "optimal":
+            break
     assert problem.status == "optimal"
     return coef.value, float(intercept.value)

@@ -171,9 +171,9 @@ def test_forward_selection_costs_one_pass_a_step(monkeypatch):
     class Counted(np.ndarray):
         passes = 0
 
-        def __rmatmul__(self, other):
-            Counted.passes += self.shape[-1] > 1000
-            return other @ np.asarray(self)
+        def __array_ufunc__(self, ufunc, method, *inputs, **options):
+            Counted.passes += self.size > 100_000
+            return getattr(ufunc, method)(*map(np.asarray, inputs), **options)
 
     def counted(problem, of=Squares.of):
         squares = of(problem)

@@ -1,5 +1,6 @@
 """A solver's answer in the problem's own units, and the verdict on it."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Protocol
@@ -46,7 +47,7 @@ class Solution:
 
     def is_within(self, tol: float) -> bool:
         """Whether it is feasible, and optimal to ``tol`` by proof or else by the backend's word."""
-        if not self.is_feasible:
+        if not (self.is_feasible and math.isfinite(self.value)):
             return False
         if self.bound is None:
             return self.converged

@@ -47,7 +47,7 @@ def scaffold(
     require_memory(
         _BYTES_PER_ENTRY * entries,
         f"The CVXPY problem for {problem.label}",
-        "Use a native solver (solver='auto' takes one where it can), or fewer rows or columns.",
+        "Use solver='descent' or 'homotopy' if one takes it, or else fewer rows or columns.",
     )
     region = problem.region
     movable = region.lower < region.upper

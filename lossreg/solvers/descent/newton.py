@@ -21,6 +21,7 @@ from lossreg.solvers.kernels.lines import lines_of
 
 MAX_ITER = 200
 VANISHED = 1e-20  # An objective this small, per row, is taken to be falling to zero.
+_HOPELESS = 1e3  # Per row. The null model has a value of order 1.
 _NEARLY_NEEDED = 0.98
 _FEWEST_NEW = 30
 _SLOW = 0.15  # A Hessian is renewed when a step leaves more than this share of the gap.
@@ -60,6 +61,9 @@ class Newton:
         problem, penalty = self.problem, self.problem.penalty(lam)
         terms, exact = self.blocks.terms(penalty), problem.least_squares is not None
         here = self._point(penalty, start, self._image(start))
+        if here.value > _HOPELESS * len(problem.y):  # A warm start can overflow an exponential.
+            rest = self._point(penalty, problem.region.rest, self._image(problem.region.rest))
+            here = min(here, rest, key=lambda point: point.value)
         aim, last, best, stalls, step = tol, np.inf, np.inf, 0, 0
         while True:
             slopes, curvatures = self.loss.derivatives(problem.y, here.f)

@@ -70,5 +70,6 @@ def _reach(
         if risen == np.inf or risen >= _ENOUGH * rise:
             return min(found, abs(step) * (1.0 if risen >= rise else rise / risen) * (1 + _MARGIN))
         is_flat = trial.value - relaxed.value < _FLAT * rise
-        step, start = step * (_GROWTH**3 if is_flat else _GROWTH), trial.theta
+        growth = _GROWTH**3 if is_flat else _GROWTH
+        step, start = growth * step, relaxed.theta + growth * (trial.theta - relaxed.theta)
     return found

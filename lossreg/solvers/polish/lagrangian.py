@@ -18,7 +18,7 @@ from lossreg.model.pieces import walls
 from lossreg.model.problem import Problem
 from lossreg.results.certificate import lower_bound
 from lossreg.results.multipliers import Multipliers, read_multipliers
-from lossreg.results.solution import Solution
+from lossreg.results.solution import FEASIBILITY, Solution
 from lossreg.roots import root
 from lossreg.solvers.polish.blocks import Block, BudgetBlock
 from lossreg.solvers.polish.newton import TooLargeError, newton_move
@@ -33,6 +33,7 @@ _MODEL_AGREEMENT = 1e-4  # A full step is exact if it leaves this share of the s
 _LONGEST_MOVE = 10.0
 _EXTENSION = 30.0
 _ZERO = 1e-13
+_DUST = 1e-8
 _TARGET_GAP = 1e-13
 
 
@@ -64,6 +65,7 @@ def polish(solution: Solution, enough: Callable[[float], bool] = lambda bound: F
         for width in _WIDTHS:
             lagrangian.minimize(width)
             theta, guess = lagrangian.snapped(), lagrangian.multipliers()
+            theta = _without_dust(solution.problem, solution.lam, theta)
             bound = lower_bound(solution.problem, solution.lam, theta, guess)
             found.append(replace(solution, theta=theta, bound=bound, prices=guess.prices))
             if found[-1].is_within(_TARGET_GAP) or enough(bound):
@@ -71,6 +73,16 @@ def polish(solution: Solution, enough: Callable[[float], bool] = lambda bound: F
     found.append(with_bound(solution))
     best = min(found, key=lambda each: (not each.is_feasible, each.value))
     return replace(best, bound=max(each.bound or 0.0 for each in found))
+
+
+def _without_dust(problem: Problem, lam: float, theta: Vector) -> Vector:
+    """Where two kinks meet at zero, they can share a pull so that neither pins the coefficient."""
+    dust = (theta != 0) & (np.abs(theta) < _DUST * problem.region.room.min())
+    if not (dust.any() and problem.penalty(lam).norms):
+        return theta
+    swept = Solution(problem, lam, np.where(dust & (problem.region.rest == 0), 0.0, theta), "")
+    is_no_worse = swept.value <= (1 + 4 * EPS) * problem.value(theta, lam)
+    return swept.theta if is_no_worse and swept.violation <= FEASIBILITY else theta
 
 
 class _Lagrangian:

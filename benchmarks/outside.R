@@ -1,0 +1,47 @@
+# Runs one of R's solvers for outside.py, which describes the two files.
+arguments <- commandArgs(trailingOnly = TRUE)
+given <- file(arguments[2], "rb")
+take <- function(count) readBin(given, "double", count)
+head <- take(5)
+n <- head[1]; p <- head[2]; stored <- head[4]; tol <- head[5]
+X <- if (stored == 0) matrix(take(n * p), n) else {
+  parts <- lapply(c(stored, stored, p + 1), take)
+  Matrix::sparseMatrix(parts[[2]], p = parts[[3]], x = parts[[1]], dims = c(n, p), index1 = FALSE)
+}
+y <- take(n)
+lambdas <- take(head[3])
+close(given)
+
+by_glmnet <- function(family, y, divisor) function() {
+  glmnet::glmnet.control(fdev = 0, devmax = 1)
+  fit <- suppressWarnings(glmnet::glmnet(
+    X, y, family, lambda = lambdas / divisor, standardize = FALSE, thresh = tol, maxit = 1e8
+  ))
+  function() as.matrix(coef(fit))
+}
+
+# Each does the work that is timed, and returns a function that reads out the coefficients.
+solvers <- list(
+  glmnet_squared = by_glmnet("gaussian", y, 2 * n),
+  glmnet_logistic = by_glmnet("binomial", y > 0, n),
+  quantreg_absolute = function() {
+    design <- cbind(1, X)
+    fit <- function(lam) quantreg::rq.fit.lasso(design, y, lambda = lam, eps = tol)$coefficients
+    coefs <- sapply(lambdas, fit)
+    function() coefs
+  },
+  leaps_subsets = function() {
+    colnames(X) <- seq_len(p)
+    found <- leaps::regsubsets(X, y, nvmax = p, really.big = TRUE)
+    refit <- function(used) replace(0 * used, used, .lm.fit(cbind(1, X)[, used], y)$coefficients)
+    function() apply(summary(found)$which, 1, refit)
+  }
+)
+
+invisible(loadNamespace(sub("_.*", "", arguments[1])))
+seconds <- Inf
+for (turn in 1:3) {
+  seconds <- min(seconds, system.time(read_out <- solvers[[arguments[1]]]())[["elapsed"]])
+  if (seconds > 10) break
+}
+writeBin(c(max(seconds, 0.001), read_out()), arguments[3])
