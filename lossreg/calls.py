@@ -48,10 +48,11 @@ class Solvable(ABC):
 
         Args:
             lam: The value of the symbol ``lam``, if the objective has it.
-            solver: ``"auto"``, ``"homotopy"``, or an installed CVXPY backend, in any letter case.
+            solver: ``"auto"``, ``"homotopy"``, ``"descent"``, ``"branch_and_bound"``, or an
+                installed CVXPY backend, in any letter case.
             tol: The proven gap, relative to the objective, that counts as ``"optimal"``.
             time_limit: Seconds, after which the best point so far is returned with a warning.
-            solver_options: Passed to the CVXPY backend.
+            solver_options: Passed to the CVXPY backend. Descent takes ``max_iter``.
         """
         chooser = Chooser(Settings.read(solver, tol, time_limit, solver_options))
         problem = self._problem(X, y, sample_weight, fit_intercept, standardize)

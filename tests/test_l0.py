@@ -1,5 +1,6 @@
 """L0 as a penalty and as a limit, by both routes, against enumeration."""
 
+import io
 import time
 import warnings
 
@@ -269,14 +270,19 @@ def noise(n, p):
 
 
 @pytest.mark.parametrize(
-    ("loss", "solver", "shape"),
-    [(SQUARED, NATIVE, (150, 120)), (HUBER, NATIVE, (80, 40)), (ABSOLUTE, "HIGHS", (60, 25))],
+    ("loss", "solver", "shape", "seconds"),
+    [
+        (SQUARED, NATIVE, (150, 120), 0.3),
+        (HUBER, NATIVE, (80, 40), 0.3),
+        (ABSOLUTE, "HIGHS", (60, 25), 1e-3),  # Before the coefficients' limits are proven.
+        (SQUARED, "SCIP", (80, 50), 3),
+    ],
     ids=str,
 )
-def test_a_time_limit_gives_the_best_model_and_its_gap(loss, solver, shape):
+def test_a_time_limit_gives_the_best_model_and_its_gap(loss, solver, shape, seconds):
     (X, y), objective = noise(*shape), loss.subject_to(L0() <= 10)
     with pytest.warns(UserWarning, match="time limit"):
-        fit = objective.fit(X, y, solver=solver, time_limit=0.3)
+        fit = objective.fit(X, y, solver=solver, time_limit=seconds)
     assert fit.status == "time_limit" and len(fit.selected) <= 10
     assert fit.objective == pytest.approx(loss_value(loss, X, y, fit.coef, fit.intercept))
     other = lr.forward_stepwise(X, y, loss=loss, max_size=10).at(10)
@@ -332,6 +338,15 @@ def test_ctrl_c_stops_a_search(press_ctrl_c):
     with pytest.raises(KeyboardInterrupt):
         lr.best_subset(*noise(200, 120), time_limit=60)
     assert time.monotonic() - start < 30  # Well before the search would have ended by itself.
+
+
+def test_a_long_search_shows_progress_on_a_terminal(monkeypatch):
+    screen = io.StringIO()
+    screen.isatty = lambda: True
+    monkeypatch.setattr("sys.stderr", screen)
+    with pytest.warns(UserWarning, match="time limit"):
+        lr.best_subset(*noise(150, 80), time_limit=3)
+    assert "nodes" in screen.getvalue()
 
 
 def test_separable_classes():

@@ -28,7 +28,7 @@ def compile_counted(problem: CountedProblem, lam: float | None, solve: Solve) ->
         menu, is_tied = Menu.of(problem, lam or 0.0), problem.has_lam
         searcher = Searcher(Board(menu, False, Settings().tol), solve, Clock(None))
         ceiling = searcher.first_model(problem).value - menu.base_price
-        ranges = proven_ranges(menu, searcher.refitter, ceiling)
+        ranges = proven_ranges(menu, searcher.refitter, ceiling, searcher.clock)
     # The links then hold the switches: a constraint that the user adds cannot contradict them.
     ranges = np.array([np.minimum(ranges[0], 0.0), np.maximum(ranges[1], 0.0)])
     form = formulate(problem, menu, ranges, np.zeros(problem.size), np.inf).form
@@ -45,4 +45,5 @@ def _for_every_lam(problem: CountedProblem, menu: Menu, solve: Solve) -> Table:
     moved = not np.array_equal(null[: problem.width], rest[: problem.width])
     model = Solution(problem, 0.0, null, "")
     usable = model.is_feasible and not moved and not problem.varying.users
-    return proven_ranges(replace(menu, lam=0.0), refitter, model.value if usable else np.inf)
+    ceiling = model.value if usable else np.inf
+    return proven_ranges(replace(menu, lam=0.0), refitter, ceiling, Clock(None))

@@ -11,6 +11,7 @@ import numpy as np
 
 from lossreg.arrays import Table
 from lossreg.errors import InfeasibleError
+from lossreg.solvers.settings import Clock
 from lossreg.solvers.subsets.menu import Menu
 from lossreg.solvers.subsets.refit import Refitter, Trial
 
@@ -26,10 +27,10 @@ class UnboundedError(ValueError):
     """The data and the objective put no limit on a coefficient."""
 
 
-def proven_ranges(menu: Menu, refitter: Refitter, ceiling: float) -> Table:
+def proven_ranges(menu: Menu, refitter: Refitter, ceiling: float, clock: Clock) -> Table:
     """The lowest and the highest value of each coefficient, where the convex part is below a value.
 
-    Only those of the menu's items are narrowed.
+    Only those of the menu's items are narrowed, and only until the time is up.
     """
     problem, region = menu.problem, menu.problem.region
     ranges = np.array([region.lower, region.upper])
@@ -40,6 +41,8 @@ def proven_ranges(menu: Menu, refitter: Refitter, ceiling: float) -> Table:
     step = min(2 * np.sqrt(rise / len(problem.y)), 1.0)
     refitter = replace(refitter, tol=max(refitter.tol, _ROUGH * rise / (rise + abs(relaxed.value))))
     for j in np.flatnonzero(menu.item >= 0).tolist():
+        if clock.expired:
+            break
         for side, sign in enumerate([-1, 1]):
             room = abs(ranges[side, j] - relaxed.theta[j])
             reach = _reach(menu, refitter, relaxed, j, sign * step, rise, room)

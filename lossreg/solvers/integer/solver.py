@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from lossreg.arrays import Vector
+from lossreg.arrays import Table, Vector
 from lossreg.cvx import cp
 from lossreg.errors import BackendError
 from lossreg.model.counted import CountedProblem
@@ -64,19 +64,29 @@ class IntegerSolver:
     def solve(self, lam: float) -> Solution:
         menu = Menu.of(self.problem, lam)
         searcher = Searcher(Board(menu, False, self.settings.tol), self.solve_convex, self.clock)
-        board, name = searcher.board, self.name
         known = searcher.first_model(self.problem)
-        ranges = proven_ranges(menu, searcher.refitter, known.value - menu.base_price)
+        ranges = proven_ranges(menu, searcher.refitter, known.value - menu.base_price, self.clock)
+        relaxed = searcher.refitter.fit(menu.columns(np.arange(len(menu))))
+        searcher.board.unsettled[:], bound = np.inf, relaxed.bound + menu.base_price
+        if len(menu) and not self.clock.expired:
+            bound = self._search(searcher, ranges, known, relaxed.theta, bound)
+        searcher.board.leave(0, bound)
+        searcher.timed_out = self.clock.expired
+        return searcher.solution(self.problem, -1, self.name)
+
+    def _search(
+        self, searcher: Searcher, ranges: Table, known: Solution, relaxed: Vector, bound: float
+    ) -> float:
+        """Offers the backend's subsets to the board. Returns a bound on all the others."""
+        menu, board, name, lam = searcher.menu, searcher.board, self.name, known.lam
         size = max(abs(known.value), _LEAST_SIZE * len(self.problem.y))
         program = formulate(self.problem, menu, ranges, known.theta, size)
         form, tangents = self._approximated(program, backends.integer_cone(name), lam, size)
         if form.lam is not None:
             form.lam.value = lam
-        relaxed = searcher.refitter.fit(menu.columns(np.arange(len(menu))))
-        board.unsettled[:], bound = np.inf, relaxed.bound + menu.base_price
         cuts: list[Any] = []
-        points = [known.theta, relaxed.theta, self.problem.region.rest]
-        while len(menu) and (not cuts or bound < board.to_beat[-1]):
+        points = [known.theta, relaxed, self.problem.region.rest]
+        while not cuts or bound < board.to_beat[-1]:
             for each in tangents:
                 for point in points:
                     each.touch(point)
@@ -90,9 +100,7 @@ class IntegerSolver:
                 cuts.append(excluding(menu, program.switches, items))
             if theta is None or self.clock.expired:
                 break
-        board.leave(0, bound)
-        searcher.timed_out = self.clock.expired
-        return searcher.solution(self.problem, -1, name)
+        return bound
 
     def _approximated(
         self, program: Program, cone: Cone | None, lam: float, size: float

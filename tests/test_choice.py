@@ -1,0 +1,52 @@
+"""Which solver takes which problem: the tables in the docs, and the rules of "auto"."""
+
+import re
+from pathlib import Path
+
+import pytest
+from formulas import LOSSES, noisy_data, target_for
+
+import lossreg as lr
+from lossreg import lam
+
+DOCS = Path(__file__).parent.parent / "docs"
+NATIVE = {"H": "homotopy", "D": "descent", "B": "branch_and_bound"}
+X, Y = noisy_data(0, p=4)
+
+
+def pairs_in(page, heading):
+    """The loss, the penalty and the text of each cell in the table under a heading."""
+    section = (DOCS / page).read_text().split(f"## {heading}\n")[1].split("\n## ")[0]
+    head, _, *rows = [line.split("|")[1:-1] for line in section.split("\n") if line[:1] == "|"]
+    losses = {type(loss).__name__: loss for loss in LOSSES}
+    names = [re.findall(r"(\w+)`", cell)[0] for cell in head[1:]]
+    terms = [getattr(lr, name)(*[[0, 0, 1, 1]] * (name == "GroupLasso")) for name in names]
+    found = [
+        (losses[name], term, cell.strip())
+        for first, *cells in rows
+        for name in re.findall(r"`(\w+)`", first)
+        for term, cell in zip(terms, cells, strict=True)
+    ]
+    assert len(found) == len(LOSSES) * len(terms)
+    return found
+
+
+@pytest.mark.parametrize(
+    ("loss", "penalty", "cell"), pairs_in("solvers.md", "Native solvers"), ids=str
+)
+def test_the_table_of_native_solvers(loss, penalty, cell):
+    objective, y = loss + lam * penalty, target_for(loss, Y)
+    for letter, solver in NATIVE.items():
+        if letter in cell:
+            assert objective.path(X, y, solver=solver, max_size=1).at(1).status == "optimal"
+        else:
+            with pytest.raises(ValueError, match=f"{solver} cannot solve"):
+                objective.path(X, y, solver=solver)
+
+
+@pytest.mark.parametrize(
+    ("loss", "penalty", "cell"), pairs_in("paths.md", "Which paths are exact"), ids=str
+)
+def test_the_table_of_exact_paths(loss, penalty, cell):
+    path = (loss + lam * penalty).path(X, target_for(loss, Y), max_size=0)
+    assert path.exact == (cell == "exact")
