@@ -139,7 +139,7 @@ def test_a_grid_lies_on_the_exact_path(loss):
 def test_the_first_lam_is_where_the_model_starts_to_move(names, bounds):
     X, y = noisy_data(5, n=80, p=6)
     if names == "GroupLasso" and bounds[1] == 1:
-        bounds = {4: 0.1}, {5: 0, 4: 1}  # Else column 5 follows its group's column 4 at every lam.
+        bounds = {4: 0.1, 5: 0}, 1  # Else column 5 follows its group's column 4 at every lam.
     w = np.array([0.0, 0.0, 1.0, 1.0, 2.0, 2.0])
     objective = (LOGISTIC + lam * term(names, w)).subject_to(Bounds(*bounds))
     path = objective.path(X, y > 1, solver="descent")

@@ -76,7 +76,7 @@ def test_the_demo_passes_and_can_fail(capsys, monkeypatch):
 
 
 def test_the_benchmarks_run_at_a_tiny_size(capsys, monkeypatch):
-    monkeypatch.setattr(benchmark, "_REPEATS", 1)
+    monkeypatch.setattr("benchmarks.race._REPEATS", 1)
     assert benchmark.main(["--scale", "0.05"]) == 0
     output = capsys.readouterr().out
     assert output.count("lossreg") == len(ROWS) and "misses" not in output
