@@ -54,7 +54,7 @@ def load(
         if classification and np.ptp(target) == 0:
             raise ValueError("The rows of positive sample_weight hold only one class of y.")
     design = build_design(matrix, weight, bool(fit_intercept), columns.describe)
-    scale = np.ones(len(columns))
+    scale = np.broadcast_to(1.0, len(columns))
     if standardize:
         centred = design if fit_intercept else build_design(matrix, weight, True, columns.describe)
         deviations = centred.deviations(weight)

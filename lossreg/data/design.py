@@ -2,13 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 import scipy.sparse as sp
 
-from lossreg.arrays import Mask, Matrix, Vector, dense, power_of_two
+from lossreg.arrays import Matrix, Vector, dense, power_of_two
 
 _BLOCK_ENTRIES = 2**15  # Dense columns are prepared in blocks that stay in the cache.
+_SPARSE_ENTRIES = 2**16
 _MAYBE_CONSTANT = 1e-9  # A spread this small beside the mean may be rounding in the mean.
 SIZE_LIMIT = 1e100  # Sizes from 1 / SIZE_LIMIT to SIZE_LIMIT can be squared and summed safely.
 
@@ -77,20 +79,31 @@ def _from_dense(X: Matrix, share: Vector, intercept: bool) -> tuple[Matrix, Vect
 def _from_sparse(
     X: Matrix, share: Vector, intercept: bool
 ) -> tuple[Matrix, Vector, Vector, Vector]:
-    n, p = X.shape
-    matrix = sp.csc_array(X, dtype=np.float64, copy=True)
-    matrix.sum_duplicates()
-    ones = sp.csc_array(np.ones((n, 1)))
-    centre = np.zeros(p)
+    """Columns are prepared in blocks, so that the design is the only whole copy."""
+    (n, p), X = X.shape, sp.csc_array(X)
+    counts = np.diff(X.indptr)
+    room = n * intercept + int(np.where(intercept & (counts > n / 2), n, counts).sum())
+    data, rows = np.empty(room), np.empty(room, sp.get_index_dtype(maxval=max(room, n)))
+    starts, (centre, scale, size) = np.zeros(p + 1 + intercept, rows.dtype), np.zeros((3, p))
+    cuts = np.searchsorted(X.indptr, np.arange(0, X.nnz, max(_SPARSE_ENTRIES, n)))
+    for first, last in pairwise(np.unique([0, *cuts, p]).tolist()):
+        part, block = slice(first, last), X[:, first:last].astype(np.float64)
+        block.sum_duplicates()
+        if intercept and (full := np.diff(block.indptr) > n / 2).any():
+            filled = block[:, full].toarray()
+            constant = (filled == filled[0]).all(axis=0)
+            centre[part][full] = np.where(constant, filled[0], share @ filled)
+            block -= sp.csc_array(np.ones((n, 1))) @ sp.csc_array(centre[None, part])
+        size[part] = np.sqrt(share @ block.power(2))
+        scale[part] = _scales(size[part])
+        starts[first : last + 1] = starts[first] + block.indptr
+        held = slice(starts[first], starts[last])
+        data[held] = block.data / np.repeat(scale[part], np.diff(block.indptr))
+        rows[held] = block.indices
     if intercept:
-        full: Mask = np.diff(matrix.indptr) > n / 2
-        block = matrix[:, full].toarray()
-        centre[full] = np.where((block == block[0]).all(axis=0), block[0], share @ block)
-        matrix = sp.csc_array(matrix - ones @ sp.csc_array(centre[None, :]))
-    size = np.sqrt(share @ matrix.power(2))
-    scale = _scales(size)
-    matrix.data /= np.repeat(scale, np.diff(matrix.indptr))
-    return sp.hstack([matrix, ones][: 1 + intercept], format="csc"), centre, scale, size
+        starts[-1] = starts[p] + n
+        data[starts[p] : starts[-1]], rows[starts[p] : starts[-1]] = 1.0, np.arange(n)
+    return sp.csc_array((data, rows, starts), shape=(n, p + intercept)), centre, scale, size
 
 
 def _scales(size: Vector) -> Vector:

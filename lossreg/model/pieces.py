@@ -46,9 +46,11 @@ class Pieces:
 
     def derivatives(self, z: Vector) -> tuple[Vector, Vector]:
         """The first and the second, for a function without kinks."""
-        piece = self.piece_at(z)
-        curvature = np.choose(piece, self.curvatures)
-        return curvature * z + np.choose(piece, self.slopes), curvature
+        slope, curvature = self.slopes[0], self.curvatures[0] + np.zeros(len(z))
+        for k, point in enumerate(self.breaks, 1):
+            slope = np.where(z > point, self.slopes[k], slope)
+            curvature = np.where(z > point, self.curvatures[k], curvature)
+        return curvature * z + slope, curvature
 
     def respond(self, z: Vector, u: Vector, step: Any) -> Response:
         """Climb the staircase of the derivative, until it meets the line through ``(z, u)``."""

@@ -45,7 +45,7 @@ class Regularizer:
 
     @classmethod
     def zero(cls, size: int) -> "Regularizer":
-        return cls(Separable(np.zeros(size), np.zeros(size)))
+        return cls(Separable(*[np.zeros(size)] * 2))
 
     def __add__(self, other: "Regularizer") -> "Regularizer":
         separable = self.separable + other.separable

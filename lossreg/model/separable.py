@@ -15,6 +15,11 @@ def padded(values: Vector, length: int) -> Vector:
     return np.concatenate([values, np.zeros(length - len(values), values.dtype)])
 
 
+def _sum(a: Vector, b: Vector) -> Vector:
+    """Most are zero, and beside sparse data it pays to share them."""
+    return a if not b.any() else b if not a.any() else a + b
+
+
 @dataclass(frozen=True, eq=False)
 class Separable:
     """The sum of ``l1 * |coef| + l2 * coef**2``."""
@@ -23,7 +28,7 @@ class Separable:
     l2: Vector
 
     def __add__(self, other: "Separable") -> "Separable":
-        return Separable(self.l1 + other.l1, self.l2 + other.l2)
+        return Separable(_sum(self.l1, other.l1), _sum(self.l2, other.l2))
 
     def times(self, factor: float) -> "Separable":
         return Separable(factor * self.l1, factor * self.l2)

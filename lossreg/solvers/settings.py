@@ -50,6 +50,10 @@ class Clock:
     def expired(self) -> bool:
         return self.left <= 0
 
+    def is_up(self) -> bool:
+        """``expired``, as a function to hand to a loop."""
+        return self.expired
+
 
 @dataclass(frozen=True, eq=False)
 class Extent:

@@ -127,7 +127,7 @@ class LogLoss(MarginLoss, SmoothLoss):
         return -y * wrong, wrong * odds * wrong
 
     def slope_range(self, y: Vector) -> tuple[Vector, Vector]:
-        return np.where(y > 0, -self.steepness, 0.0), np.where(y > 0, 0.0, self.steepness)
+        return -self.steepness * (y > 0), self.steepness * (y < 0)
 
     def conjugate(self, y: Vector, u: Vector) -> Vector:
         wrong = np.abs(u) / self.steepness

@@ -13,6 +13,7 @@ from lossreg.results.certificate import dual_point
 from lossreg.results.multipliers import Multipliers, shares_of
 from lossreg.results.solution import Solution
 from lossreg.solvers.descent.blocks import Blocks, most_strained
+from lossreg.solvers.descent.forecast import Forecast, Visit
 from lossreg.solvers.descent.kernels.sweeps import combine
 from lossreg.solvers.descent.kernels.terms import Terms
 from lossreg.solvers.descent.quadratic import Quadratic
@@ -22,10 +23,11 @@ from lossreg.solvers.kernels.lines import lines_of
 MAX_ITER = 200
 VANISHED = 1e-20  # An objective this small, per row, is taken to be falling to zero.
 _HOPELESS = 1e3  # Per row. The null model has a value of order 1.
-_NEARLY_NEEDED = 0.98
+# Blocks join the working set in batches, since each batch costs a pass over it.
+_SOON_NEEDED, _EARLY = 0.7, 30
 _FEWEST_NEW = 30
-_SLOW = 0.15  # A Hessian is renewed when a step leaves more than this share of the gap.
-_INEXACT = 1e-2  # How well the model is minimized, where it is only a model.
+_SLOW = 0.1  # A Hessian is renewed when a step leaves more than this share of the gap.
+_INEXACT = 4e-2  # How well the model is minimized, where it is only a model.
 _SUFFICIENT = 0.1
 _HALVINGS = 40
 _LEAST_DAMPING = 1e-12
@@ -34,6 +36,7 @@ _STALLS = 6
 
 class Descended(NamedTuple):
     solution: Solution
+    visit: Visit
     dual: Vector  # The rows' multipliers that give its bound.
     exhausted: bool  # Whether the iterations ran out.
     is_polished: bool = False
@@ -57,9 +60,12 @@ class Newton:
         self.model: Quadratic | None = None
         self.damping = _LEAST_DAMPING
 
-    def minimize(self, lam: float, start: Vector, tol: float) -> Descended:
+    def minimize(
+        self, lam: float, start: Vector, tol: float, ahead: Forecast | None = None
+    ) -> Descended:
         problem, penalty = self.problem, self.problem.penalty(lam)
         terms, exact = self.blocks.terms(penalty), problem.least_squares is not None
+        start = start if ahead is None else self._foreseen(terms, start, ahead)
         here = self._point(penalty, start, self._image(start))
         if here.value > _HOPELESS * len(problem.y):  # A warm start can overflow an exponential.
             rest = self._point(penalty, problem.region.rest, self._image(problem.region.rest))
@@ -82,13 +88,20 @@ class Newton:
                 aim = min(aim, gap / here.value) / 10
             if self.model is None or (gap > _SLOW * last and not exact):
                 self.model = self._model(curvatures)
-            count = max(_FEWEST_NEW, int(np.count_nonzero(self.model.held)))
-            self.model.include(np.flatnonzero(most_strained(strains, _NEARLY_NEEDED, count)))
             wanted = min(aim * here.value / (gap + 1e-300) / 10, _INEXACT)
             reduction = max(wanted, 1e-6) if exact else _INEXACT
             before, last, step = here.value, gap, step + 1
-            here = self._search(penalty, here, pull, self._target(terms, here, pull, reduction))
+            target = self._target(terms, here.theta, pull, strains, reduction)
+            here = self._search(penalty, here, pull, target)
             stalls *= here.value > before * (1 - tol)
+
+    def _foreseen(self, terms: Terms, last: Vector, ahead: Forecast) -> Vector:
+        """A step from the forecast needs no pass over X, if there is a Hessian to take it with."""
+        if self.model is not None:
+            strains = self.blocks.measure(terms, *ahead)[1]
+            return self._target(terms, *ahead, strains, _INEXACT)
+        kept = (ahead.theta * last > 0) | (np.arange(len(last)) >= self.problem.width)
+        return np.clip(kept * ahead.theta, terms.lower, terms.upper)
 
     def _image(self, theta: Vector) -> Vector:
         f = np.zeros(len(self.problem.y))
@@ -104,12 +117,18 @@ class Newton:
         weights = self.problem.weight * (curvatures + self.damping * (curvatures.mean() or 1.0))
         return Quadratic(self.problem, self.columns, self.blocks, weights)
 
-    def _target(self, terms: Terms, here: _Point, pull: Vector, reduction: float) -> Vector:
+    def _target(
+        self, terms: Terms, start: Vector, pull: Vector, strains: Vector, reduction: float
+    ) -> Vector:
         model, p = self.model, self.problem.width
         assert model is not None
+        strains[model.held], held = 0.0, int(np.count_nonzero(model.held))
+        if needed := int(np.count_nonzero(strains > 1)):
+            count = min(needed + _EARLY, max(_FEWEST_NEW, held))
+            model.include(np.flatnonzero(most_strained(strains, _SOON_NEEDED, count)))
         level = pull[p:].sum() / model.root_mass
-        theta = model.minimize(terms, here.theta, pull - level * model.means, reduction, self.stop)
-        theta[p:] += (level - model.means @ (theta - here.theta)) / model.root_mass
+        theta = model.minimize(terms, start, pull - level * model.means, reduction, self.stop)
+        theta[p:] += (level - model.means @ (theta - start)) / model.root_mass
         return theta
 
     def _search(self, penalty: Regularizer, here: _Point, pull: Vector, target: Vector) -> _Point:
@@ -143,4 +162,5 @@ class Newton:
         guess = Multipliers(slopes, np.empty(0), (), shares_of(problem, penalty, theta, pull))
         bound, dual = dual_point(problem, lam, theta, guess)
         solution = Solution(problem, lam, theta, NAME, bound, timed_out=self.stop())
-        return Descended(solution, dual, exhausted)
+        vars(solution)["value"] = here.value  # Spares a pass over X.
+        return Descended(solution, Visit(lam, theta, slopes, pull), dual, exhausted)

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from lossreg.arrays import Mask, Table, Vector, dense, power_of_two, scale_rows
+from lossreg.arrays import EPS, Mask, Table, Vector, dense, power_of_two, scale_rows
 from lossreg.cvx import Expression
 from lossreg.model.losses import PiecewiseLoss
 from lossreg.model.pieces import Pieces
@@ -22,6 +22,7 @@ from lossreg.results.solution import Solution
 from lossreg.solvers.selector.program import Linearization
 
 _NEARLY_TIGHT = 1e-3
+_CANCELLATION = 8 * EPS  # At the first knot, a bound and a gradient cancel only to this.
 _ROUNDS = 8
 
 
@@ -93,8 +94,9 @@ def _relaxed(
     )
     centre = -near.offset @ picked
     matrix = np.vstack([gradients, widened(dense(X[rows])), widened(region.rows.matrix)])
-    lower = np.concatenate([centre - thresholds[columns], near.reach[0][rows], region.rows.lower])
-    upper = np.concatenate([centre + thresholds[columns], near.reach[1][rows], region.rows.upper])
+    leeway = (1 + _CANCELLATION) * thresholds[columns]
+    lower = np.concatenate([centre - leeway, near.reach[0][rows], region.rows.lower])
+    upper = np.concatenate([centre + leeway, near.reach[1][rows], region.rows.upper])
     scale, same = power_of_two(np.abs(matrix).max(axis=1)), padded(np.ones(problem.size), size)
     region = replace(
         region,

@@ -18,6 +18,7 @@ from lossreg.solvers.kernels.lines import (
 _RADIUS_STEPS = 60
 _RADIUS_PRECISION = 1e-14
 _STIFFENING = 1.3
+_PLAIN_SWEEPS, _OVERSHOOT = 2, 1.4  # Where sweeps are slow, longer steps converge sooner.
 _START, _PULL = range(2)
 
 
@@ -144,15 +145,15 @@ def sweep(
 ) -> float:
     """Sweep until the moves' total squared length in one sweep is below ``goal``. Returns it."""
     size = 0.0
-    for _ in range(sweeps):
-        size = 0.0
+    for turn in range(sweeps):
+        size, stride = 0.0, 1.0 if turn < _PLAIN_SWEEPS else _OVERSHOOT
         for b in blocks:
             members = block(terms, b)
             j = members[0]
             if terms.norm[j] > 0:
                 size += _move_block(hessian, terms, members, stiffness, pull, theta, state, work)
                 continue
-            own, old = hessian.diagonal[j], theta[j]
+            own, old = hessian.diagonal[j] / stride, theta[j]
             theta[j] = _least(terms, j, pull[j] - _product(hessian, j, state) + own * old, own)
             _push(hessian, j, theta[j] - old, state)
             size += own * (theta[j] - old) ** 2

@@ -37,10 +37,10 @@ def length(terms: Terms, members: Indices, theta: Vector) -> float:
     return np.sqrt(total)
 
 
-@kernel
+@view
 def unopposed(terms: Terms, j: int, x: float, pull: float) -> float:
     """What the bounds leave of a pull on a coefficient at ``x``."""
-    pressed = (pull > 0 and x >= terms.upper[j]) or (pull < 0 and x <= terms.lower[j])
+    pressed = ((pull > 0) & (x >= terms.upper[j])) | ((pull < 0) & (x <= terms.lower[j]))
     return 0.0 if pressed else pull
 
 
@@ -53,6 +53,10 @@ def measure(terms: Terms, theta: Vector, pull: Vector, strains: Vector) -> float
     """
     slack = worst = held = 0.0
     for b in range(len(strains)):
+        j = terms.members[terms.starts[b]]
+        if theta[j] == 0 and terms.norm[j] == 0 and abs(pull[j]) < terms.l1[j]:  # Most are so.
+            strains[b] = abs(unopposed(terms, j, 0.0, pull[j])) / terms.l1[j]
+            continue
         members = block(terms, b)
         radius, strain, outside = length(terms, members, theta), 0.0, 0.0
         for j in members:

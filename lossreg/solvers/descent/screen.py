@@ -1,0 +1,72 @@
+"""Screening: points are solved on a pool of columns, and the others are proven to stay at zero.
+
+One product with X gives the pull on every column at the end of a run of points. Along the run, a
+pull differs from its chord by at most the column's length times the multipliers' distance from
+their own chord. Only the columns that this does not clear are checked at every point.
+"""
+
+import numpy as np
+
+from lossreg.arrays import Indices, Mask, Table, Vector
+from lossreg.model.problem import Problem
+from lossreg.model.restriction import restrict
+from lossreg.model.subgradient import slope_intervals
+from lossreg.solvers.descent.blocks import Blocks, most_strained
+
+_SHARE_AT_ONCE = 0.1  # Of the blocks, for a copy of their columns.
+
+
+class Screen:
+    """It stands at one point, of which it knows the rows' multipliers and the pull on all of X."""
+
+    def __init__(self, problem: Problem, blocks: Blocks, theta: Vector, lam: float) -> None:
+        self.problem, self.blocks = problem, blocks
+        self.needed = np.zeros(len(blocks.sizes), bool)  # The blocks that spoiled the last run.
+        self._move(lam, slope_intervals(problem, theta)[0])
+
+    def choose(self, theta: Vector, lam: float, spare: int) -> Mask:
+        """The blocks in play, and ``spare`` others that are likeliest to be so by ``lam``."""
+        terms = self.blocks.terms(self.problem.penalty(lam))
+        strains = self.blocks.measure(terms, theta, self.pull)[1]
+        idle = strains < np.inf
+        strains[self.needed & idle] += np.max(strains[idle], initial=0.0) + 1
+        return most_strained(strains, 0.0, spare + int(np.count_nonzero(~idle)))
+
+    def check(self, lambdas: Vector, duals: Table, pooled: Mask) -> int:
+        """How many points of a run hold. The screen moves to the first that fails, or the last."""
+        first, span = max(self.lam, lambdas[0]), duals[-1] - self.dual
+        left = (lambdas - lambdas[-1]) / (first - lambdas[-1] or 1.0)
+        squares = np.square(duals - duals[-1] + np.outer(left, span)) @ (1 / self.problem.weight)
+        straying = np.sqrt(squares.max() * self.problem.weight.sum())
+        doubtful = self._could_move(first, straying) & left.any()
+        self._move(lambdas[-1], duals[-1])
+        suspects = np.flatnonzero((doubtful | self._could_move(self.lam, straying)) & ~pooled)
+        self.needed[:], good = False, len(lambdas)
+        width = max(int(_SHARE_AT_ONCE * len(pooled)), 1)
+        for start in range(0, len(suspects), width):
+            good = min(good, self._check_closely(suspects[start : start + width], lambdas, duals))
+        if good < len(lambdas) - 1:
+            self._move(lambdas[good], duals[good])
+        return good
+
+    def _move(self, lam: float, dual: Vector) -> None:
+        self.lam, self.dual, self.pull = lam, dual.copy(), -dual @ self.problem.X
+
+    def _could_move(self, lam: float, straying: float) -> Mask:
+        """The blocks that would leave zero under some pull this near to the present one."""
+        terms = self.blocks.terms(self.problem.penalty(lam))
+        pull = straying * self.problem.data.design.size + np.abs(self.pull)
+        unbounded = terms._replace(upper=np.full(len(pull), np.inf))
+        return self.blocks.measure(unbounded, np.zeros(len(pull)), pull)[1] > 1
+
+    def _check_closely(self, suspects: Indices, lambdas: Vector, duals: Table) -> int:
+        used = np.zeros(self.problem.width, bool)
+        used[self.blocks.entries(suspects)] = True
+        part = restrict(self.problem, used)
+        blocks, zero, good = Blocks(part.problem), np.zeros(len(part.places)), len(lambdas)
+        for k, pull in enumerate(np.ascontiguousarray(-duals @ part.problem.X)):
+            strains = blocks.measure(blocks.terms(part.problem.penalty(lambdas[k])), zero, pull)[1]
+            moving = part.places[blocks.entries(np.flatnonzero(strains > 1))]
+            self.needed[self.blocks.of_entry[moving]] = True
+            good = min(good, k) if len(moving) else good
+        return good
