@@ -127,7 +127,7 @@ class LogLoss(MarginLoss, SmoothLoss):
         return -y * wrong, wrong * odds * wrong
 
     def slope_range(self, y: Vector) -> tuple[Vector, Vector]:
-        return -self.steepness * (y > 0), self.steepness * (y < 0)
+        return np.minimum(-self.steepness * y, 0.0), np.maximum(-self.steepness * y, 0.0)
 
     def conjugate(self, y: Vector, u: Vector) -> Vector:
         wrong = np.abs(u) / self.steepness

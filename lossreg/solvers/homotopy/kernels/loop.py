@@ -69,9 +69,9 @@ def walk(system: Any, elements: Elements, state: State, log: Log, events: int) -
     clock = state.clock
     for _ in range(events):
         row = integer(clock[LOGGED])
-        for k in range(len(state.drive)):
-            log.drives[row, k] = state.drive[k]
         dt, size = _direction(system, elements, state)
+        for k in range(len(state.drive)):  # Only now, as finding the direction can change its sign.
+            log.drives[row, k] = state.drive[k]
         status, e, side, to, step, tied = PAUSED, 0, 0, 0, 0.0, 0
         if not dt * (clock[T_END] - clock[T]) >= 0 and dt != 0:
             status = SPENT
