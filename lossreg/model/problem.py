@@ -188,15 +188,16 @@ class Problem:
     def to_user(self, thetas: Table, support: Indices) -> tuple[Table, Vector]:
         """Coefficients and intercepts, from rows that hold the entries ``support`` of ``theta``."""
         columns, coefs = support[support < self.width], np.zeros((len(thetas), self.width))
-        # Adding zero leaves no negative zeros.
-        coefs[:, columns] = thetas[:, : len(columns)] * self.region.units[columns] + 0.0
+        units = self.region.units[columns]
+        for coef, theta in zip(coefs, thetas, strict=True):
+            coef[columns] = theta[: len(columns)] * units + 0.0  # That leaves no negative zeros.
         return coefs, self.intercepts(thetas, support)
 
     def intercepts(self, thetas: Table, support: Indices) -> Vector:
         columns = support[support < self.width]
-        values = thetas[:, : len(columns)] * self.region.units[columns]
+        shifts = self.region.units[columns] * self.data.design.centre[columns]
         level = self.fit_shift + self.fit_unit * thetas[:, len(columns) :].sum(axis=1)
-        return level - values @ self.data.design.centre[columns] + 0.0
+        return level - thetas[:, : len(columns)] @ shifts + 0.0
 
     def from_user(self, coef: Vector, intercept: float) -> Vector:
         level = (intercept + coef @ self.data.design.centre - self.fit_shift) / self.fit_unit

@@ -105,7 +105,7 @@ class Newton:
 
     def _image(self, theta: Vector) -> Vector:
         f = np.zeros(len(self.problem.y))
-        combine(self.columns, np.arange(len(theta)), theta, f)
+        combine(self.columns, np.flatnonzero(theta), theta, f)
         return f
 
     def _point(self, penalty: Regularizer, theta: Vector, f: Vector) -> _Point:

@@ -91,6 +91,6 @@ class Screen:
         return np.sqrt(np.square(residuals) @ (1 / self.weight))
 
     def _products(self, residuals: Table, columns: Indices) -> Table:
-        if 3 * len(columns) < len(self.lengths):
+        if 3 * len(columns) < 2 * len(self.lengths):
             return residuals @ self.X[:, columns]
         return (residuals @ self.X)[:, columns]

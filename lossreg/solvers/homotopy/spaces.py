@@ -14,6 +14,8 @@ from lossreg.solvers.homotopy.kernels.staircase import Elements
 from lossreg.solvers.homotopy.kernels.state import State
 from lossreg.solvers.homotopy.systems import Carried, bordered_system, cholesky_system, coupling_of
 
+_MANY_POINTS, _MOSTLY_USED = 16, 0.8  # When it pays to copy the used columns before a product.
+
 
 class Space(ABC):
     """``families`` says how many elements each column of X stands for."""
@@ -36,6 +38,12 @@ class Space(ABC):
 
     def _load(self, columns: Indices, block: Matrix) -> None:
         self.columns, self.block = columns, block
+
+    def _fitted(self, coefs: Table) -> Table:
+        used = coefs.any(axis=0)
+        if len(coefs) < _MANY_POINTS or used.mean() > _MOSTLY_USED:
+            return coefs @ self.block.T
+        return coefs[:, used] @ self.block[:, used].T
 
     @abstractmethod
     def _rows(self) -> Indices: ...
@@ -78,8 +86,8 @@ class RowSpace(Space):
         return bordered_system(self.block, self.coupling, elements, state, carried)
 
     def outputs(self, inputs: Table) -> Table:
-        width = len(self.columns)
-        return np.hstack([-(inputs[:, width:] @ self.block), inputs[:, :width] @ self.block.T])
+        coefs, rows = np.hsplit(inputs, [len(self.columns)])
+        return np.hstack([-(rows @ self.block), self._fitted(coefs)])
 
     def residuals(self, inputs: Table) -> list[Table]:
         return [-inputs[:, len(self.columns) :]]
@@ -123,7 +131,7 @@ class GramSpace(Space):
         return self.pull - inputs @ self.gram
 
     def residuals(self, inputs: Table) -> list[Table]:
-        return [self.weight * (self.target - inputs @ self.block.T)]
+        return [self.weight * (self.target - self._fitted(inputs))]
 
     def u_sizes(self, inputs: Table) -> Vector:
         return np.ones(len(inputs))
@@ -159,7 +167,7 @@ class SelectorSpace(GramSpace):
 
     def residuals(self, inputs: Table) -> list[Table]:
         coefs, rows = np.hsplit(inputs, 2)
-        return [self.weight * (part @ self.block.T) for part in (-rows, coefs)]
+        return [self.weight * self._fitted(part) for part in (-rows, coefs)]
 
     def u_sizes(self, inputs: Table) -> Vector:
         return Space.u_sizes(self, inputs)

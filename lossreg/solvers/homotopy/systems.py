@@ -90,6 +90,7 @@ def bordered_system(
         np.empty((2, size)),
         np.zeros(2),
         np.zeros((WORK_ROWS, capacity)),
+        np.empty(size, np.intp),
     )
     system.order[1:count], system.slot[order] = order, np.arange(1, count)
     system.inverse[:count, :count] = inverse

@@ -57,6 +57,36 @@ def dot_line(lines: Lines, k: int, vector: Vector) -> float:
 
 
 @vectorized
+def add_lines(lines: Lines, listed: Indices, factors: Vector, sign: float, target: Vector) -> None:
+    """Add ``sign * factors[k]`` times each listed line. Dense ones go four at a time."""
+    done, dense = 0 if len(lines.starts) else len(listed) // 4 * 4, lines.dense
+    for first in range(0, done, 4):
+        j, k, m, n = listed[first], listed[first + 1], listed[first + 2], listed[first + 3]
+        a, b, c, d = dense[j], dense[k], dense[m], dense[n]
+        p, q, r, s = sign * factors[j], sign * factors[k], sign * factors[m], sign * factors[n]
+        for i in range(len(a)):
+            target[i] += p * a[i] + q * b[i] + r * c[i] + s * d[i]
+    for k in listed[done:]:
+        add_line(lines, k, sign * factors[k], target)
+
+
+@vectorized
+def dot_lines(lines: Lines, listed: Indices, vector: Vector, sign: float, found: Vector) -> None:
+    """Set ``found[k]`` to ``sign`` times the product with each listed line."""
+    done, dense = 0 if len(lines.starts) else len(listed) // 4 * 4, lines.dense
+    for first in range(0, done, 4):
+        j, k, m, n = listed[first], listed[first + 1], listed[first + 2], listed[first + 3]
+        a, b, c, d = dense[j], dense[k], dense[m], dense[n]
+        p = q = r = s = 0.0
+        for i in range(len(a)):
+            x = vector[i]
+            p, q, r, s = p + a[i] * x, q + b[i] * x, r + c[i] * x, s + d[i] * x
+        found[j], found[k], found[m], found[n] = sign * p, sign * q, sign * r, sign * s
+    for k in listed[done:]:
+        found[k] = sign * dot_line(lines, k, vector)
+
+
+@vectorized
 def add_weighted_line(lines: Lines, k: int, factor: float, weights: Vector, target: Vector) -> None:
     if len(lines.starts) == 0:
         values = lines.dense[k]

@@ -10,6 +10,7 @@ from lossreg.solvers.kernels.blas import entry, kernel
 from lossreg.solvers.kernels.lines import (
     Lines,
     add_line,
+    add_lines,
     add_weighted_line,
     dot_line,
     weighted_square,
@@ -176,9 +177,7 @@ def read_all(hessian: Hessian, entries: Indices, state: Vector, products: Vector
 
 @entry
 def combine(columns: Lines, entries: Indices, factors: Vector, total: Vector) -> None:
-    for k in range(len(entries)):
-        if factors[k] != 0:
-            add_line(columns, entries[k], factors[k], total)
+    add_lines(columns, entries, factors, 1.0, total)
 
 
 @entry

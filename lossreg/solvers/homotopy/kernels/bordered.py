@@ -57,6 +57,7 @@ class Bordered(NamedTuple):
     probe: Table  # Inputs and outputs.
     totals: Vector  # The total size of the outer inputs of the direction, and of the inner ones.
     work: Table
+    listed: Indices  # Room for a list of elements.
 
 
 @kernel
@@ -84,31 +85,30 @@ def _propagate(
     for e in range(len(outputs)):
         outputs[e] = 0.0
     outer_total = inner_total = 0.0
-    for e in range(*system.outer):
-        if slot[e] == 0 and shape[RATE, e] != 0 and dt != 0:
+    (outer, outer_end), (inner, inner_end), listed = system.outer, system.inner, system.listed
+    count = 0
+    for e in range(outer, outer_end):
+        if (slot[e] == 0) & (shape[RATE, e] != 0) & (dt != 0):
             inputs[e] = shape[RATE, e] * dt / shape[ON_INPUT, e]
-        if inputs[e] != 0:
-            spread(system.coupling, e, inputs[e], outputs)
-            outer_total += abs(inputs[e])
-    moving = 0
-    for e in range(*system.inner):
+        outer_total += abs(inputs[e])
+        listed[count], count = e - outer, count + (inputs[e] != 0)
+    spread(system.coupling, outer, listed[:count], flows)
+    count = 0
+    for e in range(inner, inner_end):
         if slot[e] == 0 and (shape[ON_OUTPUT, e] != 0 or shape[RATE, e] != 0):
             gain = -shape[ON_OUTPUT, e] / shape[ON_INPUT, e]
             inputs[e] += gain * outputs[e] + shape[RATE, e] * dt / shape[ON_INPUT, e]
             inner_total += gain * outer_total
         inner_total += abs(inputs[e])
-        moving += inputs[e] != 0
-    if 3 * moving < system.inner[1] - system.inner[0]:
-        for e in range(*system.inner):
-            if inputs[e] != 0:
-                spread(system.coupling, e, inputs[e], outputs)
+        listed[count], count = e - inner, count + (inputs[e] != 0)
+    if 3 * count < inner_end - inner:
+        spread(system.coupling, inner, listed[:count], flows)
     else:
-        for e in range(system.outer[1] - 1, system.outer[0] - 1, -1):
-            if slot[e] > 0:  # These come first and backwards, while their lines are in the cache.
-                outputs[e] = gather(system.coupling, e, inputs)
-        for e in range(*system.outer):
-            if slot[e] == 0 and (everywhere or shape[RATE, e] != 0):
-                outputs[e] = gather(system.coupling, e, inputs)
+        count = 0
+        for e in range(outer_end - 1, outer - 1, -1):  # The last lines are still in the cache.
+            wanted = everywhere | (slot[e] > 0) | (shape[RATE, e] != 0)
+            listed[count], count = e - outer, count + wanted
+        gather(system.coupling, outer, listed[:count], flows)
     return outer_total, inner_total
 
 

@@ -2,9 +2,10 @@
 
 from typing import NamedTuple
 
-from lossreg.arrays import Vector
+from lossreg.arrays import Indices, Table
+from lossreg.solvers.homotopy.kernels.staircase import INPUT, OUTPUT
 from lossreg.solvers.kernels.blas import kernel
-from lossreg.solvers.kernels.lines import Lines, add_line, dot_line
+from lossreg.solvers.kernels.lines import Lines, add_lines, dot_lines
 
 
 class Coupling(NamedTuple):
@@ -16,17 +17,23 @@ class Coupling(NamedTuple):
 
 
 @kernel
-def spread(coupling: Coupling, e: int, amount: float, outputs: Vector) -> None:
-    """Add what an input of ``e`` does to the outputs of the other side."""
-    if e < coupling.coefs:
-        add_line(coupling.columns, e, amount, outputs[coupling.coefs :])
+def spread(coupling: Coupling, first: int, listed: Indices, flows: Table) -> None:
+    """Add what some inputs do to the outputs of the other side.
+
+    They are ``listed`` by their place on the side that begins with the element ``first``.
+    """
+    inputs, outputs, coefs = flows[INPUT], flows[OUTPUT], coupling.coefs
+    if first == 0:
+        add_lines(coupling.columns, listed, inputs, 1.0, outputs[coefs:])
     else:
-        add_line(coupling.rows, e - coupling.coefs, -amount, outputs)
+        add_lines(coupling.rows, listed, inputs[coefs:], -1.0, outputs)
 
 
 @kernel
-def gather(coupling: Coupling, e: int, inputs: Vector) -> float:
-    """The output of ``e``."""
-    if e < coupling.coefs:
-        return -dot_line(coupling.columns, e, inputs[coupling.coefs :])
-    return dot_line(coupling.rows, e - coupling.coefs, inputs)
+def gather(coupling: Coupling, first: int, listed: Indices, flows: Table) -> None:
+    """Find some outputs, listed as for ``spread``."""
+    inputs, outputs, coefs = flows[INPUT], flows[OUTPUT], coupling.coefs
+    if first == 0:
+        dot_lines(coupling.columns, listed, inputs[coefs:], -1.0, outputs)
+    else:
+        dot_lines(coupling.rows, listed, inputs, 1.0, outputs[coefs:])

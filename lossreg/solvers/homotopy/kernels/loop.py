@@ -19,6 +19,7 @@ from lossreg.solvers.homotopy.kernels.staircase import (
     HIGH,
     INPUT,
     LOW,
+    LOW_RATE,
     ON_INPUT,
     ON_OUTPUT,
     OUTPUT,
@@ -154,7 +155,9 @@ def _write(elements: Elements, state: State, log: Log) -> None:
             near = _SNAP * min(largest, state.scale[INPUT, e] * max(largest, 1.0))
             value = 0.0 if abs(value) <= near else value
             for heading in (-1, 1):
-                end = position_end(elements, e, heading, t)
+                end = shape[LOW + heading + 1, e] + shape[LOW_RATE + heading + 1, e] * t
+                if elements.axis[e] != INPUT:
+                    end = position_end(elements, e, heading, t)
                 value = end if heading * (end - value) <= near else value
         log.inputs[row, e] = value
     state.clock[LOGGED] = row + 1
