@@ -13,6 +13,7 @@ from lossreg.solvers.subsets import scope as subsets
 NATIVE = HOMOTOPY, DESCENT, BRANCH_AND_BOUND = homotopy.NAME, descent.NAME, subsets.NAME
 
 _FEW_ROWS, _ROWS_PER_COLUMN, _FEW_COLUMNS = 1000, 50, 200
+_SMALL_RIDGE, _SMALL_LASSO = 300, 1000
 _MANY_KNOTS = 10_000
 _BACKEND_ENTRIES = 2_000_000
 
@@ -71,4 +72,5 @@ def _beats_backends(problem: Problem) -> bool:
 
 
 def _beats_descent(problem: Problem) -> bool:
-    return problem.least_squares is not None and min(problem.X.shape) <= 1000
+    limit = _SMALL_RIDGE if kind_of(problem) is Kind.RIDGE else _SMALL_LASSO
+    return problem.least_squares is not None and min(problem.X.shape) <= limit

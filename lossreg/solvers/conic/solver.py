@@ -111,7 +111,7 @@ class ConicSolver:
             return with_zeros(raw)
         if self._was_cut_short(raw):
             return with_bound(with_zeros(raw))
-        polished = polish(raw, enough=lambda bound: self.clock.expired)
+        polished = polish(raw, is_time_up=self.clock.is_up)
         return replace(polished, timed_out=self.clock.expired)
 
     def _was_cut_short(self, raw: Solution) -> bool:

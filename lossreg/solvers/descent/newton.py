@@ -30,8 +30,8 @@ _SLOW = 0.1  # A Hessian is renewed when a step leaves more than this share of t
 _INEXACT = 4e-2  # How well the model is minimized, where it is only a model.
 _SUFFICIENT = 0.1
 _HALVINGS = 40
-_LEAST_DAMPING = 1e-12
-_STALLS = 6
+_LEAST_DAMPING, _FIRST_DAMPING, _MOST_DAMPING, _RELIEF = 1e-12, 3e-2, 1e3, 8.0
+_STALLS, _PROGRESS = 6, 1e-6  # Steps that neither halve the gap nor lower the value by this share.
 
 
 class Descended(NamedTuple):
@@ -93,7 +93,7 @@ class Newton:
             before, last, step = here.value, gap, step + 1
             target = self._target(terms, here.theta, pull, strains, reduction)
             here = self._search(penalty, here, pull, target)
-            stalls *= here.value > before * (1 - tol)
+            stalls *= here.value > before * (1 - min(tol, _PROGRESS))
 
     def _foreseen(self, terms: Terms, last: Vector, ahead: Forecast) -> Vector:
         """A step from the forecast needs no pass over X, if there is a Hessian to take it with."""
@@ -122,7 +122,8 @@ class Newton:
     ) -> Vector:
         model, p = self.model, self.problem.width
         assert model is not None
-        strains[model.held], held = 0.0, int(np.count_nonzero(model.held))
+        held = int(np.count_nonzero(model.held | (strains == np.inf)))
+        strains[model.held] = 0.0
         if needed := int(np.count_nonzero(strains > 1)):
             count = min(needed + _EARLY, max(_FEWEST_NEW, held))
             model.include(np.flatnonzero(most_strained(strains, _SOON_NEEDED, count)))
@@ -144,9 +145,10 @@ class Newton:
         else:
             there = here
         if length < 1:
-            self.model, self.damping = None, min(max(self.damping, 1e-4) * 4 / length, 1e3)
+            wanted = max(4 * self.damping / length, _FIRST_DAMPING)
+            self.model, self.damping = None, min(wanted, max(30 * self.damping, 1.0), _MOST_DAMPING)
         else:
-            self.damping = max(self.damping / 30, _LEAST_DAMPING)
+            self.damping = max(self.damping / _RELIEF, _LEAST_DAMPING)
         return there
 
     def _certified(

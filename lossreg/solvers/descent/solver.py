@@ -8,6 +8,7 @@ import numpy as np
 
 from lossreg.arrays import Mask, Vector
 from lossreg.model.problem import Problem
+from lossreg.model.regularizer import Regularizer
 from lossreg.model.restriction import Restriction, restrict
 from lossreg.model.subgradient import slope_intervals
 from lossreg.results.solution import Solution
@@ -23,7 +24,10 @@ from lossreg.solvers.settings import Clock, Settings
 
 _UNSCREENED = 400  # Up to this many columns, all are in the pool.
 _SPARE = 200
-_RUN = 8  # Grid points on one pool. The screen checks them together.
+_RUN, _RUN_RATIO = 8, 0.55  # Grid points on one pool. The screen checks them together.
+_FAR, _STRIDE = 3.0, 1.4  # A ratio of lam that is not leapt, and the steps that are taken instead.
+_MOST_STRIDES, _SCOUTING = 30, 1e-2
+_TALL, _FEW = 4, 50  # With this many rows for each column, or so few columns, any leap is quick.
 _ROUGH = 1e-3  # A first tolerance, while the pool may still be far from complete.
 
 
@@ -48,12 +52,38 @@ class DescentSolver:
         return replace(solution, problem=self.problem, theta=pool.lift(solution.theta))
 
     def along(self, lambdas: Vector) -> Iterator[GridPoint]:
+        leaps = 1 + np.flatnonzero(_FAR * lambdas[1:] < lambdas[:-1])
+        for part in np.split(lambdas, leaps) if len(lambdas) else []:
+            self._approach(float(part[0]))
+            yield from self._closely_along(part)
+
+    def _approach(self, lam: float) -> None:
+        """Come near a distant solution by way of heavier penalties.
+
+        Taken in one leap, wide data would first let in far more columns than the solution has.
+        """
+        problem, penalty = self.problem, self.problem.penalty(lam)
+        if _TALL * problem.width < len(problem.y) or problem.width <= _FEW or self.is_capped:
+            return
+        pull = -slope_intervals(problem, self.theta)[0] @ problem.X
+        strains = self.blocks.measure(self.blocks.terms(penalty), self.theta, pull)[1]
+        if (distance := np.max(strains[strains < np.inf], initial=0.0)) > _FAR:
+            heavier = replace(problem, fixed=Regularizer.zero(problem.size), varying=penalty)
+            scout = DescentSolver(heavier, Settings(tol=_SCOUTING), self.clock, self.theta)
+            count = min(int(np.log(distance) / np.log(_STRIDE)), _MOST_STRIDES)
+            for _ in scout._closely_along(distance / _STRIDE ** np.arange(1, count + 1)):
+                if self.clock.expired:
+                    break
+            self.theta, self.screen = scout.theta, None
+
+    def _closely_along(self, lambdas: Vector) -> Iterator[GridPoint]:
         """A point counts once no column outside the pool spoils its proof."""
         todo, spare, tol = lambdas.tolist(), _SPARE, self.tol
         while todo:
-            pooled = self._choose_pool(todo[:_RUN], spare)
+            ahead = [lam for lam in todo[:_RUN] if lam >= _RUN_RATIO * todo[0]]
+            pooled = self._choose_pool(ahead, spare)
             tol = self.tol if pooled is None else tol
-            run, lost = self._run(todo[: 1 if pooled is None or tol > self.tol else _RUN], tol), 0
+            run, lost = self._run(ahead[:1] if pooled is None or tol > self.tol else ahead, tol), 0
             good = len(run)
             if self.screen is not None and pooled is not None:
                 duals = np.array([each.dual for each in run])
@@ -109,7 +139,9 @@ class DescentSolver:
         if solution.is_within(tol) or solution.timed_out or (found.exhausted and self.is_capped):
             return found
         self._require_minimizer(solution)
-        polished = polish(solution, enough=lambda bound: self.clock.expired)
+        polished = replace(
+            polish(solution, is_time_up=self.clock.is_up), timed_out=self.clock.expired
+        )
         slopes = slope_intervals(solution.problem, polished.theta)[0]
         return found._replace(solution=polished, dual=slopes, is_polished=True)
 

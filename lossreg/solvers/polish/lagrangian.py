@@ -57,19 +57,25 @@ def prove(solution: Solution, tol: float) -> Solution:
     return kept if kept.is_within(tol) else polished
 
 
-def polish(solution: Solution, enough: Callable[[float], bool] = lambda bound: False) -> Solution:
+def polish(
+    solution: Solution,
+    enough: Callable[[float], bool] = lambda bound: False,
+    is_time_up: Callable[[], bool] = lambda: False,
+) -> Solution:
     """The best point and lower bound found from this one. Stops at a bound that is ``enough``."""
     lagrangian = _Lagrangian(solution.problem, solution.lam, solution.theta)
     found = []
     with suppress(TooLargeError, np.linalg.LinAlgError), np.errstate(over="ignore"):
         for width in _WIDTHS:
-            lagrangian.minimize(width)
+            lagrangian.minimize(width, is_time_up)
             theta, guess = lagrangian.snapped(), lagrangian.multipliers()
             theta = _without_dust(solution.problem, solution.lam, theta)
             bound = lower_bound(solution.problem, solution.lam, theta, guess)
             found.append(replace(solution, theta=theta, bound=bound, prices=guess.prices))
             if found[-1].is_within(_TARGET_GAP) or enough(bound):
                 return found[-1]
+            if is_time_up():
+                break
     found.append(with_bound(solution))
     best = min(found, key=lambda each: (not each.is_feasible, each.value))
     return replace(best, bound=max(each.bound or 0.0 for each in found))
@@ -122,7 +128,7 @@ class _Lagrangian:
             *self.budgets,
         ]
 
-    def minimize(self, width: float) -> None:
+    def minimize(self, width: float, is_time_up: Callable[[], bool]) -> None:
         """Newton's method at fixed multipliers, and then their update."""
         for block in self.blocks:
             block.smooth(self.room * width, self.room * _STIFFEST / self.mass)
@@ -137,7 +143,7 @@ class _Lagrangian:
             moves = [block.image(move) for block in self.blocks]
             length = self._step_length(images, moves, -float(gradient @ move), move)
             self.theta = self.theta + (1.0 if length is None else length) * move
-            if length is None:
+            if length is None or is_time_up():
                 break
         else:
             images = [block.image(self.theta) for block in self.blocks]
