@@ -10,10 +10,10 @@ from benchmarks.rows import ROWS
 from benchmarks.workloads import WORKLOADS
 
 
-def run(name: str, seed: int, scale: float, with_peers: bool) -> bool:
+def run(name: str, seed: int, scale: tuple[float, float], with_peers: bool) -> bool:
     """Print one row. Returns whether lossreg's own answer was accurate."""
     row = ROWS[name]
-    race = Race(row, *WORKLOADS[row.workload].draw(seed, scale, scale))
+    race = Race(row, *WORKLOADS[row.workload].draw(seed, *scale))
     print(f"{name}: {row.objective!r} on {row.workload} ({race.X.shape[0]} x {race.X.shape[1]})")
     own, times = race.run(row.own), []
     memory = race.peak_memory(row.own, own.tol)
@@ -35,15 +35,17 @@ def main(arguments: list[str] | None = None) -> int:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies the rows and columns")
+    parser.add_argument("--taller", type=float, default=1.0, help="multiplies the rows alone")
+    parser.add_argument("--wider", type=float, default=1.0, help="multiplies the columns alone")
     parser.add_argument("--alone", action="store_true", help="leave out the peers")
     options = parser.parse_args(arguments)
     for name in set(options.rows) - set(ROWS):
         parser.error(f"unknown row {name!r}; the rows are {', '.join(ROWS)}")
     os.environ["OPENBLAS_NUM_THREADS"] = str(options.threads)  # For R, and libraries loaded later.
+    scale = options.scale * options.taller, options.scale * options.wider
     with threadpool_limits(options.threads):
         accurate = [
-            run(name, options.seed, options.scale, not options.alone)
-            for name in options.rows or ROWS
+            run(name, options.seed, scale, not options.alone) for name in options.rows or ROWS
         ]
     return int(not all(accurate))
 

@@ -3,11 +3,12 @@
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
 from formulas import LOSSES, noisy_data, target_for
 
 import lossreg as lr
-from lossreg import lam
+from lossreg import L0, L1, L2, lam
 
 DOCS = Path(__file__).parent.parent / "docs"
 NATIVE = {"H": "homotopy", "D": "descent", "B": "branch_and_bound"}
@@ -50,3 +51,27 @@ def test_the_table_of_native_solvers(loss, penalty, cell):
 def test_the_table_of_exact_paths(loss, penalty, cell):
     path = (loss + lam * penalty).path(X, target_for(loss, Y), max_size=0)
     assert path.exact == (cell == "exact")
+
+
+@pytest.mark.parametrize(
+    ("objective", "shape", "for_fit", "for_path"),
+    [
+        (lr.Squared() + lam * L0(), (30, 4), "branch_and_bound", "branch_and_bound"),
+        (lr.Squared() + lam * L1(), (12_000, 5), "homotopy", "homotopy"),
+        (lr.Squared() + lam * L1(), (1100, 1100), "descent", "homotopy"),
+        (lr.Squared() + lam * L2(), (400, 400), "descent", "homotopy"),
+        (lr.Huber() + lam * L1(), (30, 60), "homotopy", "homotopy"),
+        (lr.Huber() + lam * L1(), (60, 30), "descent", "homotopy"),
+        (lr.Huber() + lam * L1(), (12_000, 5), "descent", "descent"),
+        (lr.Logistic() + lam * L1(), (30, 60), "descent", "descent"),
+        (lr.Absolute() + lam * L1(), (60, 30), "homotopy", "homotopy"),
+        (lr.Absolute() + lam * L1(), (1100, 2), "CLARABEL", "homotopy"),
+        (lr.Logistic() + lam * lr.Linf(), (30, 4), "CLARABEL", "CLARABEL"),
+    ],
+    ids=str,
+)
+def test_what_auto_picks(objective, shape, for_fit, for_path):
+    A = np.random.default_rng(0).standard_normal(shape)
+    y = np.sign(A[:, 0] + A[::-1, 1])
+    assert objective.fit(A, y, lam=shape[0] / 4).solver == for_fit
+    assert f"by {for_path}:" in repr(objective.path(A, y, max_size=1))

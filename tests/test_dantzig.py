@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from formulas import KINKED, LOSSES, SQUARED, noisy_data, target_for
+from hard_cases import cases
 from scipy.optimize import linprog
 
 from lossreg import L1, Bounds, Dantzig, Linear, Squared, lam
@@ -106,3 +107,10 @@ def test_the_local_search_improves_on_the_l1_solution(loss):
         (loss + lam * L1()).path(A, y, lambdas=path.lambdas).coefs
     ).sum(axis=1)
     assert norms.max() <= 1 + 1e-9 and norms.min() < 0.999 and path.at(4).status == "local"
+
+
+def test_a_backend_gives_exact_zeros_at_the_first_knot():
+    X, y = next(case[1:] for case in cases(2) if case[0] == "huge target")
+    selector = lr.Squared() + lr.lam * lr.Dantzig()
+    fit = selector.fit(X, y, lam=selector.path(X, y).lambdas[0], solver="CLARABEL")
+    assert fit.status == "optimal" and not fit.coef.any()

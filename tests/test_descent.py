@@ -14,7 +14,12 @@ from hard_cases import cases
 from sklearn.datasets import load_breast_cancer
 
 import lossreg as lr
+from benchmarks.workloads import Workload
 from lossreg import L1, L2, Bounds, GroupLasso, lam
+from lossreg.results.solution import Solution
+from lossreg.solvers.descent.blocks import Blocks
+from lossreg.solvers.descent.screen import Screen
+from lossreg.solvers.polish import lagrangian
 
 LOGISTIC, EXPONENTIAL = lr.Logistic(), lr.Exponential()
 SMOOTH = [loss for loss in LOSSES if loss not in KINKED]
@@ -226,6 +231,39 @@ def test_running_out_of_iterations_or_time_warns_with_a_true_gap():
     with pytest.warns(UserWarning, match="time limit ended the path"), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "descent is inaccurate")
         objective.path(*wide_data(LOGISTIC, 1.0), time_limit=1e-9)
+
+
+def test_a_distant_solution_on_sparse_data_with_flat_rows_needs_no_polish(monkeypatch):
+    monkeypatch.setattr("lossreg.solvers.descent.solver.polish", None)
+    X, y = Workload(1000, 10_000, 0.0, 10, 0.0, density=0.005).draw(0)
+    objective = lr.Huber() + lam * L1()
+    first = objective.path(X, y, max_size=0, solver="descent").lambdas[0]
+    fit = objective.fit(X, y, lam=0.03 * first, solver="descent")
+    assert fit.status == "optimal" and len(fit.selected) > 300
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_screen_finds_just_the_columns_that_a_full_product_finds(seed):
+    rng = np.random.default_rng(seed)
+    X, weight = rng.standard_normal((40, 300)), rng.uniform(0.1, 3, 40)
+    problem = (SQUARED + lam * L1())._problem(X, rng.standard_normal(40), weight, False, False)
+    blocks, zero = Blocks(problem), np.zeros(300)
+    dual = Screen(problem, blocks, zero, 0.0).dual
+    top = np.max(np.abs(dual @ problem.X) / problem.varying.separable.l1)
+    screen, lambdas = Screen(problem, blocks, zero, 1.1 * top), top * np.linspace(1.09, 1.01, 5)
+    duals = dual + np.outer([0, 0.05, 0.5, 0.05, 0], dual.std() * rng.standard_normal(40))
+    moving = np.abs(duals @ problem.X) > np.outer(lambdas, problem.varying.separable.l1)
+    good = screen.check(lambdas, duals, np.zeros(300, bool))
+    assert np.array_equal(screen.needed, moving.any(axis=0))
+    assert good == np.argmax(np.append(moving.any(axis=1), True))
+
+
+def test_the_polish_takes_one_step_once_time_is_up(monkeypatch):
+    steps, move = [], lagrangian.newton_move
+    monkeypatch.setattr(lagrangian, "newton_move", lambda *given: steps.append(1) or move(*given))
+    problem = (lr.Huber() + L1())._problem(*noisy_data(0), None, True, False)
+    lagrangian.polish(Solution(problem, 0.0, problem.region.rest, ""), is_time_up=lambda: True)
+    assert len(steps) == 1
 
 
 def huge_and_sparse(n, p):

@@ -73,4 +73,5 @@ def _beats_backends(problem: Problem) -> bool:
 
 def _beats_descent(problem: Problem) -> bool:
     limit = _SMALL_RIDGE if kind_of(problem) is Kind.RIDGE else _SMALL_LASSO
-    return problem.least_squares is not None and min(problem.X.shape) <= limit
+    n, p = problem.X.shape
+    return min(n, p) <= limit and (problem.least_squares is not None or n < p)
