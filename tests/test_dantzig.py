@@ -111,6 +111,6 @@ def test_the_local_search_improves_on_the_l1_solution(loss):
 
 def test_a_backend_gives_exact_zeros_at_the_first_knot():
     X, y = next(case[1:] for case in cases(2) if case[0] == "huge target")
-    selector = lr.Squared() + lr.lam * lr.Dantzig()
+    selector = Squared() + lam * Dantzig()
     fit = selector.fit(X, y, lam=selector.path(X, y).lambdas[0], solver="CLARABEL")
     assert fit.status == "optimal" and not fit.coef.any()
