@@ -285,3 +285,17 @@ def test_bad_input_names_the_cause(changes, message):
     arguments = {"objective": LASSO, "X": X, "y": Y} | changes
     with pytest.raises(ValueError, match=message):
         arguments.pop("objective").fit(**arguments)
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [
+        (["1.5", "2", "#DIV/0!"], r"'#DIV/0!' in row 2.*numeric dtype"),
+        (["1.5", "2", "3"], r"'1.5' in row 0.*numeric dtype"),
+        (["1", "b", "c"], r"'b' in row 1.*categorical dtype"),
+    ],
+)
+def test_an_error_about_text_names_the_cell_at_fault(cells, message):
+    for library in [pd, pl]:
+        with pytest.raises(ValueError, match=f"'dose'.*{message}"):
+            Squared().fit(library.DataFrame({"dose": cells}), [1, 2, 3])

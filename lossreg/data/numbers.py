@@ -67,12 +67,25 @@ def as_reals(array: NDArray[Any], what: str, advice: str = "") -> NDArray[Any]:
         return array
     if array.dtype.kind not in "OUST":
         raise ValueError(f"{what} has dtype {array.dtype}, which does not hold real numbers.")
-    for row, value in enumerate(array.tolist()):
-        if isinstance(value, str | bytes):
-            raise ValueError(f"{what} holds text ({value!r} in row {row}), not numbers.{advice}")
-        if not isinstance(value, _NUMBERS):
-            raise ValueError(f"{what} has a missing or non-numeric value ({value!r}) in row {row}.")
-    return array.astype(np.float64)
+    others = [(row, x) for row, x in enumerate(array.tolist()) if not isinstance(x, _NUMBERS)]
+    if not others:
+        return array.astype(np.float64)
+    # One stray cell makes a reader take a whole column for text. That cell is the one to name.
+    strays = [(row, x) for row, x in others if not _spells_a_number(x)]
+    row, value = (strays or others)[0]
+    if not isinstance(value, str | bytes):
+        raise ValueError(f"{what} has a missing or non-numeric value ({value!r}) in row {row}.")
+    if 2 * len(strays) < len(array):
+        advice = " Convert it to a numeric dtype."
+    raise ValueError(f"{what} holds text ({value!r} in row {row}), not numbers.{advice}")
+
+
+def _spells_a_number(value: Any) -> bool:
+    try:
+        float(value)
+    except (TypeError, ValueError):
+        return False
+    return isinstance(value, str | bytes)
 
 
 def as_vector(values: Any, what: str) -> Vector:
