@@ -114,3 +114,13 @@ def test_a_backend_gives_exact_zeros_at_the_first_knot():
     selector = Squared() + lam * Dantzig()
     fit = selector.fit(X, y, lam=selector.path(X, y).lambdas[0], solver="CLARABEL")
     assert fit.status == "optimal" and not fit.coef.any()
+
+
+def test_the_polish_prefers_a_feasible_point_to_a_lower_one():
+    X, y = next(case[1:] for case in cases(17) if case[0] == "correlation 0.999")
+    selector = Squared() + lam * Dantzig()
+    path = selector.path(X, y)
+    knot = path.lambdas[np.argmin(np.abs(path.lambdas - 0.667872))]
+    fit = selector.fit(X, y, lam=knot, solver="CLARABEL")
+    assert fit.status == "optimal"
+    assert fit.objective == pytest.approx(path.at(knot).objective, rel=1e-9)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from exact import PAIRS, Case, assert_optimal, with_options
-from formulas import HINGE, SQUARED, noisy_data
+from formulas import HINGE, HUBER, SQUARED, noisy_data
 from hard_cases import cases
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -201,3 +201,15 @@ def test_invariances(loss, penalty):
             scale**degree * lambdas
         )
         np.testing.assert_allclose(scaled / scale, expected, atol=1e-9)
+
+
+def test_an_exact_fit_at_the_least_norm_is_the_whole_path():
+    pair = HUBER, "Linf"
+    k = NAMES.index("more columns than rows")
+    rng = np.random.default_rng([6, k, PAIRS.index(pair)])
+    case = with_options(*pair, *list(cases(6))[k][1:], rng)
+    assert_optimal(case, case.path())
+
+
+def test_a_selector_on_near_twins_does_not_trade_feasibility_for_its_objective():
+    test_nearly_duplicate_columns(SQUARED, "Dantzig", 1e-6, 2)

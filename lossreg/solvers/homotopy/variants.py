@@ -140,6 +140,11 @@ class MaxNormVariant(Variant):
         region, used, start = self.problem.region, np.flatnonzero(self.penalized), self.least
         weights = self.weights[used]
         meetings = np.stack([-region.lower[used], region.upper[used]]) * weights
+        theta = position.inputs[: self.size]
+        if self.problem.is_curved and self.problem.value(theta, 0.0) <= self.problem.rounding(
+            theta
+        ):
+            position.inputs[self.size :] = 0.0  # The fit is exact already, so any force is drift.
         self._press(position)
         for end in np.unique(np.append(meetings[meetings > start], np.inf)).tolist():
             stairs = self._stairs(region.lower, region.upper)

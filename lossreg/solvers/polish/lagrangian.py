@@ -77,8 +77,9 @@ def polish(
             if is_time_up():
                 break
     found.append(with_bound(solution))
-    best = min(found, key=lambda each: (not each.is_feasible, each.value))
-    return replace(best, bound=max(each.bound or 0.0 for each in found))
+    bound = max(each.bound or 0.0 for each in found)  # A value below it breaks a constraint.
+    best = min(found, key=lambda each: (not each.is_feasible, abs(each.value - bound)))
+    return replace(best, bound=bound)
 
 
 def _without_dust(problem: Problem, lam: float, theta: Vector) -> Vector:

@@ -17,6 +17,7 @@ from lossreg.solvers.settings import Clock, Settings
 
 _RELINEARIZATIONS = 40
 _SETTLED = 1e-9  # A move this small ends the search.
+_HARMLESS = 1e-11  # A relative violation that is mere rounding.
 _CONTRACTION = 0.7  # Moves that shrink more slowly than this are cut short.
 
 
@@ -64,7 +65,8 @@ def prove_selector(solution: Solution, tol: float) -> Solution:
         kept = replace(solution, bound=refined.bound)
         if kept.is_within(tol) or solution.timed_out:
             return kept
-    return refined
+    # With nearly dependent columns, the least violation can buy a far lower value.
+    return refined if refined.violation <= max(solution.violation, _HARMLESS) else kept
 
 
 class LocalSolver:
