@@ -42,9 +42,9 @@ class Screen:
         self._move(lambdas[-1], duals[-1])
         suspects = np.flatnonzero((doubtful | self._could_move(self.lam, straying)) & ~pooled)
         self.needed[:], good = False, len(lambdas)
-        width = max(int(_SHARE_AT_ONCE * len(pooled)), 1)
-        for start in range(0, len(suspects), width):
-            good = min(good, self._check_closely(suspects[start : start + width], lambdas, duals))
+        turns = int(np.ceil(len(suspects) / (_SHARE_AT_ONCE * len(pooled))))
+        for turn in range(turns):  # Dealt out evenly, since the fullest columns may lie together.
+            good = min(good, self._check_closely(suspects[turn::turns], lambdas, duals))
         if good < len(lambdas) - 1:
             self._move(lambdas[good], duals[good])
         return good
