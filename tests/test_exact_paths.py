@@ -213,3 +213,7 @@ def test_an_exact_fit_at_the_least_norm_is_the_whole_path():
 
 def test_a_selector_on_near_twins_does_not_trade_feasibility_for_its_objective():
     test_nearly_duplicate_columns(SQUARED, "Dantzig", 1e-6, 2)
+
+
+def test_a_knot_far_below_the_last_keeps_its_digits():
+    test_extreme_column_scales(SQUARED, "Dantzig", [1e8, 1e-8, 1e-3, 1], 2)

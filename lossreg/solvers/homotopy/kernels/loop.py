@@ -39,6 +39,7 @@ from lossreg.solvers.kernels.blas import OPTIONS, add_scaled, entry, integer, ke
 PAUSED, FULL, SPENT, ENDED, RAY, WALL = range(6)
 _SNAP = 1e-13  # A coefficient this near a break or zero, beside the largest, is written as there.
 _PROGRESS = 1e-13
+_PLUNGE, _T_ROUNDING = 1e-4, 2e-15
 
 # Each system's module has these two functions. Numba compiles only those of the system in use.
 _MODULES = {cholesky.Cholesky: cholesky, bordered.Bordered: bordered}
@@ -97,7 +98,10 @@ def walk(system: Any, elements: Elements, state: State, log: Log, events: int) -
             add_scaled(state.point[INPUT], step, state.speed[INPUT])
             add_scaled(state.point[OUTPUT], step, state.speed[OUTPUT])
             clock[IDLE] *= abs(step * dt) <= _PROGRESS * clock[T]
-            clock[T] = clock[T_END] if status == ENDED else clock[T] + step * dt
+            before = clock[T]
+            clock[T] = clock[T_END] if status == ENDED else before + step * dt
+            if status != ENDED and e >= 0 and clock[T] < _PLUNGE * before:
+                _retime(elements, state, e, side, _T_ROUNDING * before)
         if step > 0 or status != PAUSED:
             _write(elements, state, log)
         if status != PAUSED:
@@ -108,6 +112,15 @@ def walk(system: Any, elements: Elements, state: State, log: Log, events: int) -
             _ratchet(elements, state)
         _cross(elements, state, e, side, to)
     return PAUSED
+
+
+@kernel
+def _retime(elements: Elements, state: State, e: int, side: int, rounding: float) -> None:
+    """A long fall of ``t`` cancels its leading digits. The element at the event knows it better."""
+    end, end_rate = elements.shape[LOW + 2 * side, e], elements.shape[LOW_RATE + 2 * side, e]
+    t = (state.point[elements.axis[e], e] - end) / end_rate if end_rate != 0 else state.clock[T]
+    if abs(t - state.clock[T]) <= rounding and t > state.clock[T_END]:
+        state.clock[T] = t
 
 
 @kernel
