@@ -32,14 +32,18 @@ def scale_rows(factors: Vector, matrix: Matrix) -> Matrix:
     return factors[:, None] * matrix
 
 
+def row_chunks(matrix: Matrix, width: int) -> list[slice]:
+    """For weighting ``width`` of its columns. A sparse matrix is taken whole."""
+    n = matrix.shape[0]
+    height = n if sp.issparse(matrix) else max(256, _CHUNK_ENTRIES // max(width, 1))
+    return [slice(start, start + height) for start in range(0, n, height)]
+
+
 def gram(matrix: Matrix, weights: Vector) -> Table:
     """``matrix' diag(weights) matrix``, for weights that are not negative."""
-    height = (
-        len(weights) if sp.issparse(matrix) else max(256, _CHUNK_ENTRIES // max(matrix.shape[1], 1))
-    )
     total = np.zeros((matrix.shape[1],) * 2)
-    for start in range(0, len(weights), height):
-        block = scale_rows(np.sqrt(weights[start : start + height]), matrix[start : start + height])
+    for rows in row_chunks(matrix, matrix.shape[1]):
+        block = scale_rows(np.sqrt(weights[rows]), matrix[rows])
         total += dense(block.T @ block)
     return total
 

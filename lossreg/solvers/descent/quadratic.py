@@ -6,7 +6,7 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.linalg import lapack
 
-from lossreg.arrays import Indices, Table, Vector, dense, scale_rows
+from lossreg.arrays import Indices, Table, Vector, dense, row_chunks, scale_rows
 from lossreg.model.problem import Problem
 from lossreg.solvers.descent.blocks import Blocks
 from lossreg.solvers.descent.kernels import sweeps
@@ -14,7 +14,6 @@ from lossreg.solvers.descent.kernels.terms import Terms
 from lossreg.solvers.kernels.lines import Lines, lines_of
 
 _GRAM_LIMIT = 2000
-_CHUNK_ENTRIES = 2**18  # Dense rows are weighted in chunks that stay in the cache.
 _FLOOR = 1e-13  # The least curvature of a coefficient, beside its column's uncentred one.
 _WORK_PER_CALL = 1e8  # Operations between two chances for Ctrl-C.
 _ROUNDS = 30
@@ -89,11 +88,9 @@ class Quadratic:
         return self._products(entries, state)
 
     def _bordered(self, old: Table, new: Indices) -> Table:
-        n, count = len(self.weights), len(self.entries)
-        height = n if sp.issparse(self.X) else max(256, _CHUNK_ENTRIES // count)
+        count = len(self.entries)
         products = np.zeros((len(new), count))
-        for start in range(0, n, height):
-            rows = slice(start, start + height)
+        for rows in row_chunks(self.X, count):
             block = scale_rows(np.sqrt(self.weights[rows]), self.X[rows, self.entries])
             products += dense((block[:, len(old) :] if len(old) else block).T @ block)
         gram = np.empty((count, count))
