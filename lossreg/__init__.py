@@ -1,6 +1,10 @@
 """Regularized linear models: write ``Loss + lam * Penalty``, solve it, and get a proof."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 from lossreg.results.cross_check import CrossCheck
+from lossreg.results.cross_validation import CrossValidation
 from lossreg.results.fit import Fit
 from lossreg.results.path import Path
 from lossreg.selection.least_angle import lar, stagewise
@@ -19,6 +23,12 @@ from lossreg.terms.constraints import Bounds, Linear
 from lossreg.terms.penalties import L0, L1, L2, Dantzig, ElasticNet, GroupLasso, Linf
 from lossreg.terms.regression import Absolute, Huber, Poisson, Quantile, Squared
 
+if TYPE_CHECKING:
+    from lossreg.estimators.linear import LossClassifier, LossRegressor
+    from lossreg.estimators.selector import SubsetSelector
+
+_ESTIMATORS = {"LossClassifier": "linear", "LossRegressor": "linear", "SubsetSelector": "selector"}
+
 __all__ = [
     "L0",
     "L1",
@@ -28,6 +38,7 @@ __all__ = [
     "Bounds",
     "Compiled",
     "CrossCheck",
+    "CrossValidation",
     "Dantzig",
     "ElasticNet",
     "Exponential",
@@ -39,12 +50,15 @@ __all__ = [
     "Linf",
     "Logistic",
     "Loss",
+    "LossClassifier",
+    "LossRegressor",
     "Path",
     "Penalty",
     "Poisson",
     "Quantile",
     "Squared",
     "SquaredHinge",
+    "SubsetSelector",
     "Subsets",
     "backward_stepwise",
     "best_subset",
@@ -54,3 +68,13 @@ __all__ = [
     "stagewise",
     "stepwise",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _ESTIMATORS:
+        raise AttributeError(f"module 'lossreg' has no attribute {name!r}")
+    return getattr(import_module(f"lossreg.estimators.{_ESTIMATORS[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

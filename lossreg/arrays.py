@@ -1,10 +1,12 @@
 """Array types, and the few helpers that every layer uses."""
 
+from collections.abc import Iterable
 from typing import Any, TypeAlias
 
 import numpy as np
 import scipy.sparse as sp
 from numpy.typing import ArrayLike, NDArray
+from scipy.linalg.lapack import dgeqrt
 
 Vector: TypeAlias = NDArray[np.float64]
 Table: TypeAlias = NDArray[np.float64]
@@ -14,6 +16,7 @@ Matrix: TypeAlias = Any  # A two-dimensional NumPy array, or a SciPy sparse arra
 
 EPS = float(np.finfo(np.float64).eps)
 _CHUNK_ENTRIES = 2**18  # Dense rows are weighted in chunks that stay in the cache.
+_PANEL = 16  # Columns in each block of a QR decomposition.
 
 
 def power_of_two(size: ArrayLike) -> Vector:
@@ -46,6 +49,27 @@ def gram(matrix: Matrix, weights: Vector) -> Table:
         block = scale_rows(np.sqrt(weights[rows]), matrix[rows])
         total += dense(block.T @ block)
     return total
+
+
+def triangle(blocks: Iterable[Table]) -> Table:
+    """The factor R of the blocks, one above the other: the same cross products, in fewer rows."""
+    factors: list[Table] = []
+    for block in blocks:
+        table = np.vstack([*factors, block])
+        if table.size:
+            table = np.triu(dgeqrt(min(_PANEL, *table.shape), table)[0][: table.shape[1]])
+        factors = [table]
+    return factors[0]
+
+
+def reduce_tall(matrix: Matrix, root: Vector, target: Vector) -> Table:
+    """The cross products of ``root * matrix`` and ``target``, in no more rows than columns."""
+    n, p = matrix.shape
+    matrix = sp.csr_array(matrix) if sp.issparse(matrix) else matrix
+    height = max(4 * p, _CHUNK_ENTRIES // (p + 1))
+    chunks = (slice(start, start + height) for start in range(0, n, height))
+    blocks = (np.column_stack([dense(scale_rows(root[k], matrix[k])), target[k]]) for k in chunks)
+    return triangle(blocks) if n > p + 1 else next(blocks)
 
 
 def stack_rows(blocks: list[Matrix]) -> Matrix:

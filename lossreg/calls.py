@@ -2,30 +2,44 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
-from lossreg.data.dataset import Dataset, load
+from lossreg.data.blocks import is_dask
+from lossreg.data.dataset import Dataset, Preparation
 from lossreg.data.numbers import non_negative
+from lossreg.data.reduction import reduce_rows
+from lossreg.data.sample import Sample, read_sample, reject_shuffled_index
+from lossreg.model.losses import RowLoss
 from lossreg.model.problem import Problem
 from lossreg.results.cross_check import CrossCheck, cross_check
+from lossreg.results.cross_validation import CrossValidation
 from lossreg.results.fit import Fit, report
 from lossreg.results.path import Path
 from lossreg.results.supplied import read_points
 from lossreg.solvers.choice import Chooser
 from lossreg.solvers.conic.compiled import Compiled
 from lossreg.solvers.settings import Extent, Settings
+from lossreg.validation.folds import NO_DASK, Folds
+from lossreg.validation.paths import PathValidation
+from lossreg.validation.scores import Score
 
 
 class Solvable(ABC):
     """All calls take the same data arguments.
 
-    ``X`` is an array, a nested list, a SciPy sparse matrix, or a pandas or Polars frame.
+    ``X`` is an array, a nested list, a SciPy sparse matrix, or a pandas or Polars frame. For
+    squared loss, it may also be a Dask array or frame.
     ``sample_weight`` multiplies each row's loss. ``standardize=True`` penalizes the columns as if
     they had unit variance; coefficients stay in the units of ``X``.
     """
 
     @abstractmethod
     def _is_classifier(self) -> bool: ...
+
+    @abstractmethod
+    def _row_loss(self) -> RowLoss:
+        """The loss of one row, without any multiplier."""
 
     @abstractmethod
     def _bind(self, data: Dataset) -> Problem: ...
@@ -97,6 +111,51 @@ class Solvable(ABC):
         _require_lam(problem)
         return chooser.path(problem, extent)
 
+    def cv(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        cv: Any = 10,
+        groups: Any = None,
+        scoring: Any = None,
+        n_jobs: int | None = None,
+        random_state: Any = 0,
+        lambdas: Any = None,
+        lam_min: float | None = None,
+        max_size: int | None = None,
+        progress: bool | None = None,
+        solver: str = "auto",
+        tol: float = 1e-8,
+        time_limit: float | None = None,
+        solver_options: Mapping[str, Any] | None = None,
+        sample_weight: Any = None,
+        fit_intercept: bool = True,
+        standardize: bool = False,
+    ) -> CrossValidation:
+        """Choose ``lam`` by cross-validation. Each fold traces one path.
+
+        Args:
+            cv: A number of shuffled folds, a scikit-learn splitter, or ``(train, test)`` pairs.
+            groups: One label per row. Rows that share a label stay in one fold.
+            scoring: None for the held-out loss, ``"misclassification"``, or a scikit-learn scorer.
+            n_jobs: How many folds joblib runs at once.
+            random_state: Seeds the shuffle, if ``cv`` is a number.
+
+        The other arguments are those of ``path``. ``time_limit`` holds for each path.
+        """
+        chooser = Chooser(Settings.read(solver, tol, time_limit, solver_options))
+        extent = Extent.read(lambdas, lam_min, max_size, progress)
+        bind = partial(self._bind_sample, Preparation(fit_intercept, standardize))
+        if is_dask(X):
+            raise ValueError(NO_DASK)
+        problem = bind(sample := self._sample(X, y, sample_weight))
+        _require_lam(problem)
+        reject_shuffled_index({"X": X, "y": y, "groups": groups})
+        score = Score.read(scoring, self._row_loss(), sample)
+        folds = Folds.read(sample, cv, groups, n_jobs, random_state)
+        return PathValidation(bind, chooser, extent, score).run(problem, folds)
+
     def compile(
         self,
         X: Any,
@@ -138,15 +197,21 @@ class Solvable(ABC):
     def _problem(
         self, X: Any, y: Any, sample_weight: Any, fit_intercept: bool, standardize: bool
     ) -> Problem:
-        data = load(
-            X,
-            y,
-            sample_weight=sample_weight,
-            fit_intercept=fit_intercept,
-            standardize=standardize,
-            classification=self._is_classifier(),
-        )
-        return self._bind(data)
+        preparation = Preparation(fit_intercept, standardize)
+        return self._bind_sample(preparation, self._sample(X, y, sample_weight))
+
+    def _bind_sample(self, preparation: Preparation, sample: Sample) -> Problem:
+        return self._bind(preparation(sample))
+
+    def _sample(self, X: Any, y: Any, sample_weight: Any) -> Sample:
+        if not is_dask(X):
+            return read_sample(X, y, sample_weight, self._is_classifier())
+        if not self._row_loss().is_squared_error:
+            raise ValueError(
+                f"X is a Dask collection, which only Squared() can take: {self!r} needs every row "
+                "at every step. If the data fit in memory, pass X.compute()."
+            )
+        return reduce_rows(X, y, sample_weight)
 
 
 def _read_lam(problem: Problem, lam: float | None) -> float | None:

@@ -4,7 +4,12 @@ import inspect
 import os
 import traceback
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from itertools import takewhile
+
+_collected: ContextVar[list[str] | None] = ContextVar("collected", default=None)
 
 
 class InfeasibleError(ValueError):
@@ -29,7 +34,20 @@ class AccuracyWarning(UserWarning):
 
 def warn(message: str) -> None:
     """Issue an ``AccuracyWarning`` that points at the user's line."""
+    if (messages := _collected.get()) is not None:
+        return messages.append(message)
     package = os.path.dirname(__file__) + os.sep
     frames = traceback.walk_stack(inspect.currentframe())
     inside = takewhile(lambda entry: entry[0].f_code.co_filename.startswith(package), frames)
     warnings.warn(message, AccuracyWarning, stacklevel=1 + len(list(inside)))
+
+
+@contextmanager
+def collecting_warnings() -> Iterator[list[str]]:
+    """Within it, this thread's calls of ``warn`` add to a list instead, for a worker to return."""
+    messages: list[str] = []
+    token = _collected.set(messages)
+    try:
+        yield messages
+    finally:
+        _collected.reset(token)

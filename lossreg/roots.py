@@ -1,8 +1,12 @@
-"""The root of a monotone function of one variable."""
+"""Roots and minima of functions of one variable."""
 
 from collections.abc import Callable
 
-from lossreg.arrays import EPS
+import numpy as np
+
+from lossreg.arrays import EPS, Vector
+
+_DIPS = 3
 
 
 def root(
@@ -26,3 +30,22 @@ def root(
         rtol=rtol,
         disp=False,
     )
+
+
+def with_minima(function: Callable[[Vector], Vector], scan: Vector) -> Vector:
+    """A fine, decreasing scan of a smooth function, with the bottoms of its deepest dips added."""
+    from scipy.optimize import minimize_scalar
+
+    values = function(scan)
+    dips = np.flatnonzero((values[1:-1] < values[:-2]) & (values[1:-1] <= values[2:])) + 1
+    lowest = [min(max(int(np.argmin(values)), 1), len(scan) - 2)] * (len(scan) > 2)
+    bottoms = [
+        minimize_scalar(
+            lambda x: min(function(np.array([x]))[0], 1e150),  # Its arithmetic fails on infinity.
+            bounds=(scan[k + 1], scan[k - 1]),
+            method="bounded",
+            options={"xatol": 1e-9 * scan[k]},
+        ).x
+        for k in {*dips[np.argsort(values[dips])[:_DIPS]], *lowest}
+    ]
+    return np.unique([*scan, *bottoms])[::-1]

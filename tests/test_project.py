@@ -18,7 +18,17 @@ from benchmarks.rows import ROWS
 from lossreg.results import cross_check
 
 ROOT = Path(__file__).parent.parent
-LAYERS = ["data", "model", "results", "solvers", "calls", "terms", "selection"]
+LAYERS = [
+    "data",
+    "model",
+    "results",
+    "solvers",
+    "validation",
+    "calls",
+    "terms",
+    "selection",
+    "estimators",
+]
 
 
 def code_in(page):

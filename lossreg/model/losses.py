@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -36,6 +36,8 @@ class Likelihood(NamedTuple):
 
 class RowLoss(ABC):
     """The least that is known of a loss: its value and its CVXPY form, row by row."""
+
+    is_squared_error: ClassVar[bool] = False
 
     @abstractmethod
     def row_values(self, y: Vector, f: Vector) -> Vector: ...

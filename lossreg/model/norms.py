@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from lossreg.arrays import EPS, Indices, Mask, Vector
+from lossreg.arrays import EPS, Indices, Mask, Table, Vector
 from lossreg.cvx import Expression, cp
 from lossreg.model.response import Response
 from lossreg.model.separable import padded
@@ -72,6 +72,13 @@ class MaxNorm(Norm):
             heights >= (1 - _LEVEL) * heights.max(axis=-1, keepdims=True, initial=0)
         )
 
+    def ties(self, coef: Vector) -> Table:
+        """Rows that a move must be orthogonal to, for the entries at the top to stay level."""
+        top = np.flatnonzero(self.at_top(coef))
+        rises = np.zeros((len(top), len(coef)))
+        rises[np.arange(len(top)), top] = coef[top] ** -1
+        return np.diff(rises, axis=0) / np.abs(rises[1:] + rises[:-1]).max(axis=1, keepdims=True)
+
     def slope_box(self, coef: Vector) -> tuple[Vector, Vector]:
         reach = self.weights * self.at_top(coef)
         return -reach * (coef <= 0), reach * (coef >= 0)
@@ -123,6 +130,13 @@ class GroupNorm(Norm):
 
     def gauge(self, v: Vector) -> float:
         return float(self._lengths(self._over_weights(v)).max())
+
+    def hessian(self, coef: Vector) -> Table:
+        """Where no penalized group is zero."""
+        length = np.where(self.covered, self._lengths(self.weights * coef)[self.group], 1.0)
+        slope = self.weights**2 * coef / length
+        within = self.group[:, None] == self.group
+        return (np.diag(self.weights**2) - within * np.outer(slope, slope)) / length
 
     def slope_box(self, coef: Vector) -> tuple[Vector, Vector]:
         length = self._lengths(self.weights * coef)[self.group]

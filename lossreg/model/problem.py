@@ -73,7 +73,7 @@ class Problem:
             varying=nothing,
             has_lam=False,
             region=Region.everywhere(normal.unit / design.scale, len(design.size)),
-            fit_shift=normal.shift,
+            fit_shift=data.offset + normal.shift,
             fit_unit=normal.unit,
             value_unit=value_unit,
             loss_factor=factor,
@@ -164,9 +164,11 @@ class Problem:
         used = np.flatnonzero(theta)
         return self.X[:, used] @ theta[used] if 4 * len(used) < len(theta) else self.X @ theta
 
+    def loss_value(self, theta: Vector) -> float:
+        return float(self.weight @ self.loss.row_values(self.y, self.fitted(theta)))
+
     def value(self, theta: Vector, lam: float) -> float:
-        loss = self.weight @ self.loss.row_values(self.y, self.fitted(theta))
-        return float(loss) + self.penalty(lam).value(theta)
+        return self.loss_value(theta) + self.penalty(lam).value(theta)
 
     def norm(self, theta: Vector) -> float:
         """The penalty that ``lam`` multiplies, in the unit of ``value``."""

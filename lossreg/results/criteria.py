@@ -1,26 +1,25 @@
 """Criteria that weigh a model's fit against its size."""
 
-from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
 from scipy.special import gammaln
 
 from lossreg.arrays import Vector
+from lossreg.errors import warn
 from lossreg.model.problem import Problem
+from lossreg.results.freedom import saturate
 
 CRITERIA = ("aic", "aicc", "bic", "ebic", "cp", "adjusted_r2")
 _EXACT_FIT = 1e-24  # A loss this small, per row, is rounding error.
+_CROWDED = 0.75
 
 
 class Criteria:
-    """For one problem. The number of observations is the total sample weight.
+    """For one problem. The number of observations is the total sample weight."""
 
-    ``saturate`` gives the loss and the degrees of freedom with all columns, and no penalty.
-    """
-
-    def __init__(self, problem: Problem, saturate: Callable[[], tuple[float, float]]) -> None:
-        self.problem, self._saturate = problem, saturate
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
         self.n, self.likelihood = float(problem.data.weight.sum()), problem.loss.likelihood()
 
     def objection(self, criterion: str) -> str | None:
@@ -38,13 +37,16 @@ class Criteria:
             )
         return None
 
+    def require(self, criterion: str) -> None:
+        if objection := self.objection(criterion):
+            raise ValueError(f"{criterion!r} cannot score {self.problem.label}: {objection}.")
+
     def scores(self, criterion: str, losses: Vector, freedoms: Vector) -> Vector:
         """Lower is better. Infinite for a model that leaves no degrees of freedom.
 
         ``losses`` are in the problem's units, and ``freedoms`` count the intercept.
         """
-        if objection := self.objection(criterion):
-            raise ValueError(f"{criterion!r} cannot score {self.problem.label}: {objection}.")
+        self.require(criterion)
         n, problem, k = self.n, self.problem, freedoms
         assert self.likelihood is not None
         weight, has_scale = self.likelihood
@@ -77,11 +79,20 @@ class Criteria:
                 f"{criterion!r} cannot score {self.problem.label}: the sample weights count as "
                 f"only {self.n:g} observations. Scale them to sum to the number of rows."
             )
-        return int(np.argmin(scores))
+        best, rows = int(np.argmin(scores)), len(self.problem.y)
+        assert self.likelihood is not None
+        may_interpolate = self.likelihood.has_scale and self.problem.size >= rows
+        if may_interpolate and criterion != "aicc" and freedoms[best] > _CROWDED * rows:
+            warn(
+                f"{criterion!r} chose {freedoms[best]:.3g} degrees of freedom for {rows} rows. "
+                "With as many columns as rows it rewards any fit that is nearly exact. Use "
+                "cross-validation, or a smaller max_size."
+            )
+        return best
 
     @cached_property
     def _variance(self) -> float:
-        loss, freedom = self._saturate()
+        loss, freedom = saturate(self.problem)
         exact = loss <= _EXACT_FIT * len(self.problem.y) or freedom >= self.n
         return 0.0 if exact else loss / (self.n - freedom)
 

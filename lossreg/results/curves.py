@@ -14,6 +14,8 @@ from lossreg.roots import root
 Norm = Callable[[Vector], float]
 
 _BRACKET_STEPS = 40
+_SCAN_HEADROOM, _SCAN_DENSITY = 1e5, 8  # Above the first point shown, and points to a decade.
+_SETTLED = 1e-6  # The share of its way that a fit has left to go where a scan ends.
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +29,11 @@ class Curve:
     def points(self) -> Vertices:
         """The points that users see."""
         return self.vertices
+
+    @property
+    def end(self) -> float:
+        """The least ``lam`` that was asked for and reached."""
+        return float(self.vertices.lambdas[-1])
 
     def covers(self, lambdas: Vector) -> Mask:
         return np.isin(lambdas, self.vertices.lambdas)
@@ -77,6 +84,10 @@ class Polyline(Curve):
         return lambdas >= self.vertices.lambdas[-1]
 
     def at(self, lambdas: Vector) -> Vertices:
+        return self.vertices.blend(*self.locate(lambdas), lambdas)
+
+    def locate(self, lambdas: Vector) -> tuple[Indices, Indices, Vector]:
+        """The vertices after and before each value, and its share of the way back between them."""
         after = self._first_not_above(lambdas)
         before = np.maximum(after - 1, 0)
         low, high = self.vertices.lambdas[after], self.vertices.lambdas[before]
@@ -86,8 +97,7 @@ class Polyline(Curve):
                 if self.reciprocal
                 else (lambdas - low) / (high - low)
             )
-        back = np.where((lambdas > low) & (high > low), back, 0.0)
-        return self.vertices.blend(after, before, back, lambdas)
+        return after, before, np.where((lambdas > low) & (high > low), back, 0.0)
 
     def until(self, lam: float) -> "Polyline":
         """The part down to a value that is covered."""
@@ -143,7 +153,24 @@ class Formula(Curve):
     """Known for every ``lam`` through ``evaluate``. The vertices are only for display."""
 
     evaluate: Callable[[Vector], Vertices]
+    lam_min: float = 0.0
     exact = True
+
+    @property
+    def end(self) -> float:
+        return self.lam_min
+
+    def scan(self, fitted: Callable[[Vector], Vector]) -> Vector:
+        """Values of ``lam`` over the whole range in which the fit moves, down to the end."""
+        top = _SCAN_HEADROOM * (self.vertices.lambdas[0] or 1.0)
+        first, last = (fitted(self.at(np.array([lam])).theta(0)) for lam in (top, self.end))
+        lam, near = top, _SETTLED * np.abs(first - last).max()
+        for _ in range(_BRACKET_STEPS):
+            lam = max(lam / 10, self.end)
+            if np.abs(fitted(self.at(np.array([lam])).theta(0)) - last).max() <= near:
+                break
+        grid = np.geomspace(top, lam, int(_SCAN_DENSITY * np.log10(top / lam)) + 2)
+        return grid if lam == self.end else np.append(grid, self.end)
 
     def covers(self, lambdas: Vector) -> Mask:
         return np.ones(len(lambdas), dtype=bool)

@@ -45,8 +45,12 @@ class Event:
     row: int | None = None
 
     def __str__(self) -> str:
-        subject = label(self.column) if self.row is None else f"row {self.row}"
-        return f"lam = {self.lam:.6g}: {subject} {self.kind}"
+        return f"lam = {self.lam:.6g}: {describe(self)}"
+
+
+def describe(event: Event) -> str:
+    subject = label(event.column) if event.row is None else f"row {event.row}"
+    return f"{subject} {event.kind}"
 
 
 def read_events(problem: Problem, curve: Polyline) -> tuple[Event, ...]:

@@ -8,18 +8,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lossreg.arrays import Table, Vector
-from lossreg.data.features import read_features_like
 from lossreg.errors import warn
 from lossreg.model.problem import Problem
 from lossreg.model.regularizer import Regularizer
 from lossreg.results.cross_check import CrossCheck, cross_check
+from lossreg.results.display import MOST_ROWS, Displayed, Summary
+from lossreg.results.prediction import fitted_values, predictions, probabilities
 from lossreg.results.solution import Solution, Solver
 from lossreg.results.tables import label, to_frame, unused
 
 
 @final
-@dataclass(frozen=True, eq=False)
-class Fit:
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit(Displayed):
     """The minimizer of an objective at one value of ``lam``.
 
     Attributes:
@@ -55,25 +56,15 @@ class Fit:
 
     def decision_function(self, X: Any) -> Vector:
         """``intercept + X @ coef``. A frame's columns are matched by name."""
-        matrix = read_features_like(X, self._problem.data.columns)
-        return np.asarray(matrix @ self.coef, dtype=np.float64) + self.intercept
+        return fitted_values(X, self._problem.data.columns, self.coef, self.intercept)
 
     def predict(self, X: Any) -> NDArray[Any]:
         """Labels for a classifier, the mean for ``Poisson``, and otherwise the fitted values."""
-        f = self.decision_function(X)
-        if self.classes is None:
-            return self._problem.loss.mean_response(f)
-        return self.classes[(f > 0).astype(np.intp)]
+        return predictions(self._problem, self.decision_function(X))
 
     def predict_proba(self, X: Any) -> Table:
         """The probabilities of the two ``classes``, a column each."""
-        log_odds = self._problem.loss.log_odds(self.decision_function(X))
-        if log_odds is None:
-            raise ValueError(
-                f"The loss of {self._problem.label} estimates no probabilities. Logistic(), "
-                "BinomialDeviance() and Exponential() do."
-            )
-        return np.exp(-np.logaddexp(0.0, np.column_stack([log_odds, -log_odds])))
+        return probabilities(self._problem, self.decision_function(X))
 
     def refit(self) -> "Fit":
         """The loss alone on the selected columns, keeping ``Bounds`` and ``Linear``."""
@@ -100,14 +91,23 @@ class Fit:
         coef = np.append(self.intercept, self.coef)
         return to_frame({"name": [unused("intercept", names), *names], "coef": coef}, columns)
 
-    def __repr__(self) -> str:
-        lam = "" if self.lam is None else f", lam={self.lam:.6g}"
-        gap = "" if self.gap is None else f", gap={self.gap:.2g}"
-        return (
-            f"<Fit of {self._problem.label}{lam}: {self.status} by {self.solver}, "
-            f"objective={self.objective:.10g}{gap}, "
-            f"{np.count_nonzero(self.coef)} of {len(self.coef)} columns>"
+    def _summary(self) -> Summary:
+        """Of many columns, those that move the fitted values most."""
+        problem, used = self._problem, np.flatnonzero(self.coef)
+        design, names = problem.data.design, problem.data.columns.names
+        effects = np.abs(self.coef * design.scale * design.size[: problem.width])[used]
+        shown = np.sort(used[np.argsort(-effects)[:MOST_ROWS]]).tolist()
+        rows: list[list[Any]] = [["(intercept)", self.intercept]] * design.has_intercept
+        rows += [[label(names[j]), self.coef[j]] for j in shown]
+        lam = "" if self.lam is None else f" at lam={self.lam:.6g}"
+        gap = "" if self.gap is None else f", gap {self.gap:.2g}"
+        title = (
+            f"Fit of {problem.label}{lam} by {self.solver}: {self.status}, "
+            f"objective {self.objective:.10g}{gap}"
         )
+        footnote = f"{len(used):,} of {len(self.coef):,} columns selected."
+        footnote += f" These {len(shown)} matter most." * (len(shown) < len(used))
+        return Summary(title, ["name", "coef"], rows, footnote)
 
 
 def report(solution: Solution, solver: Solver) -> Fit:

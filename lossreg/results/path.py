@@ -10,10 +10,15 @@ from lossreg.arrays import Table, Vector, read_only
 from lossreg.data.numbers import as_lambdas, non_negative
 from lossreg.memory import require_memory
 from lossreg.model.problem import Problem
+from lossreg.plotting.axes import Axes
+from lossreg.plotting.paths import draw_path
+from lossreg.results.by_criterion import best_point
 from lossreg.results.cross_check import CrossCheck, cross_check
 from lossreg.results.curves import Curve, Polyline
-from lossreg.results.events import Event, read_events
+from lossreg.results.display import Displayed, Summary, listed, spread
+from lossreg.results.events import Event, describe, read_events
 from lossreg.results.fit import Fit, report
+from lossreg.results.outline import outline
 from lossreg.results.solution import Solution, Solver
 from lossreg.results.tables import label, to_frame, unused
 from lossreg.results.vertices import Vertices
@@ -22,8 +27,8 @@ _CHECKED_VERTICES = 25  # A longer path is cross-checked on an even sample of th
 
 
 @final
-@dataclass(frozen=True, eq=False)
-class Path:
+@dataclass(frozen=True, eq=False, repr=False)
+class Path(Displayed):
     """Solutions from the largest ``lam`` down."""
 
     _curve: Curve = field(repr=False)
@@ -82,6 +87,18 @@ class Path:
             coefs[k] = self.at(lambdas[k]).coef
         return coefs
 
+    def select(self, criterion: str) -> Fit:
+        """The best fit by a criterion: aic, aicc, bic, ebic, cp or adjusted_r2.
+
+        The degrees of freedom are the rank of the selected columns, or the trace of the smoother
+        where the penalty is curved.
+        """
+        return report(self._proven(best_point(self._problem, self._curve, criterion)), self._solver)
+
+    def plot(self, ax: Axes | None = None, *, against: str = "log_lam") -> Axes:
+        """The coefficients against ``"log_lam"``, ``"lam"`` or ``"norm"``. Jumps are dotted."""
+        return draw_path(ax, outline(self._problem, self._curve, against))
+
     def cross_check(self, solver: str = "auto", tol: float = 1e-6) -> CrossCheck:
         """Compare with a CVXPY backend at the stored points and, if exact, midway between them."""
         referee = self._solver.referee(self._problem, solver, tol)
@@ -97,12 +114,21 @@ class Path:
         table.update(zip(names, self.coefs.T, strict=True))
         return to_frame({name: values.copy() for name, values in table.items()}, columns)
 
-    def __repr__(self) -> str:
-        kind = "exact, with {} knots" if isinstance(self._curve, Polyline) else "{} values"
-        return (
-            f"<Path of {self._problem.label} by {self._source}: {kind.format(len(self.lambdas))} "
-            f"from lam={self.lambdas[0]:.6g} to {self.lambdas[-1]:.6g}>"
-        )
+    def _summary(self) -> Summary:
+        problem, points = self._problem, self._curve.points
+        has_knots, (shown, footnote) = isinstance(self._curve, Polyline), spread(len(self.lambdas))
+        rows: list[list[Any]] = []
+        for k in shown:
+            theta = points.theta(k)
+            norm = problem.objective_unit * problem.norm(theta)
+            events = listed([describe(event) for event in self.events if event.knot == k])
+            count = np.count_nonzero(theta[: problem.width])
+            rows.append([k, points.lambdas[k], norm, count, *[events] * has_knots])
+        kind = "exact" if self.exact else "a grid"
+        size = f"{len(self.lambdas):,} {'knot' if has_knots else 'value'}"
+        title = f"Path of {problem.label} by {self._source}: {kind}, with {size}"
+        header = ["", "lam", "norm", "columns", *["events"] * has_knots]
+        return Summary(title + "s" * (len(self.lambdas) > 1), header, rows, footnote)
 
     @cached_property
     def _coefs(self) -> Table:

@@ -1,13 +1,20 @@
 """Best subsets and stepwise selection."""
 
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
+from lossreg.data.dataset import Preparation
+from lossreg.data.sample import Sample
 from lossreg.model.counted import CountedProblem
 from lossreg.results.fit import Fit
-from lossreg.selection.selection import Selection
-from lossreg.selection.subsets import Subsets
+from lossreg.selection.selection import Selection, read_keep
+from lossreg.selection.subsets import Recipe, Subsets
 from lossreg.terms import algebra
 from lossreg.terms.regression import Squared
+
+Method = Callable[[Selection], Subsets]
 
 _SQUARED = Squared()
 
@@ -32,8 +39,8 @@ def best_subset(
     >>> best_subset([[1, 0, 2], [0, 1, 1], [1, 1, 0], [2, 0, 1]], [2, 0, 2, 4]).at(1).selected
     [0]
     """
-    problem = _bind(loss, X, y, sample_weight, fit_intercept, standardize)
-    return Selection.read(problem, keep, max_size, time_limit).best()
+    search = _Search(loss, Preparation(fit_intercept, standardize), keep, max_size, time_limit)
+    return search.repeatable(Selection.best, X, y, sample_weight)
 
 
 def forward_stepwise(
@@ -53,8 +60,8 @@ def forward_stepwise(
     >>> forward_stepwise([[1, 0, 2], [0, 1, 1], [1, 1, 0], [2, 0, 1]], [2, 0, 2, 4]).sizes
     array([0, 1, 2, 3])
     """
-    problem = _bind(loss, X, y, sample_weight, fit_intercept, standardize)
-    return Selection.read(problem, keep, max_size, time_limit).forward()
+    search = _Search(loss, Preparation(fit_intercept, standardize), keep, max_size, time_limit)
+    return search.repeatable(Selection.forward, X, y, sample_weight)
 
 
 def backward_stepwise(
@@ -74,8 +81,8 @@ def backward_stepwise(
     >>> backward_stepwise([[1, 0], [0, 1], [1, 1], [2, 0]], [2, 0, 2, 5]).at(1).selected
     [0]
     """
-    problem = _bind(loss, X, y, sample_weight, fit_intercept, standardize)
-    return Selection.read(problem, keep, max_size, time_limit).backward()
+    search = _Search(loss, Preparation(fit_intercept, standardize), keep, max_size, time_limit)
+    return search.repeatable(Selection.backward, X, y, sample_weight)
 
 
 def stepwise(
@@ -94,19 +101,44 @@ def stepwise(
     >>> stepwise([[1, 0], [0, 1], [1, 1], [2, 0], [3, 1]], [2, 0, 2, 4, 6]).selected
     [0]
     """
-    problem = _bind(loss, X, y, sample_weight, fit_intercept, standardize)
-    return Selection.read(problem, keep, None, None).both_ways(criterion)
+    search = _Search(loss, Preparation(fit_intercept, standardize), keep)
+    return search.among(loss._sample(X, y, sample_weight)).both_ways(criterion)
 
 
-def _bind(
-    loss: Any, X: Any, y: Any, sample_weight: Any, fit_intercept: bool, standardize: bool
-) -> CountedProblem:
-    if not isinstance(loss, algebra.Model):
-        raise TypeError(f"loss must be a loss, such as Squared() or Logistic(), not {loss!r}.")
-    if loss._as_objective()._penalties or loss._as_objective()._constraints:
-        raise ValueError(
-            f"loss must be a loss alone, not {loss!r}. For the best k columns under penalties or "
-            "constraints, use objective.subject_to(L0() <= k).fit(X, y)."
+@dataclass(frozen=True, eq=False)
+class _Search:
+    """A search's arguments, apart from the data."""
+
+    loss: algebra.Model
+    preparation: Preparation
+    keep: Any
+    max_size: int | None = None
+    time_limit: float | None = None
+
+    def __post_init__(self) -> None:
+        loss = self.loss
+        if not isinstance(loss, algebra.Model):
+            raise TypeError(f"loss must be a loss, such as Squared() or Logistic(), not {loss!r}.")
+        if loss._as_objective()._penalties or loss._as_objective()._constraints:
+            raise ValueError(
+                f"loss must be a loss alone, not {loss!r}. For the best k columns under penalties "
+                "or constraints, use objective.subject_to(L0() <= k).fit(X, y)."
+            )
+        object.__setattr__(self, "keep", read_keep(self.keep))
+
+    def among(self, sample: Sample) -> Selection:
+        problem = self.loss._bind_sample(self.preparation, sample)
+        counted = CountedProblem.of(problem, problem.data.columns.source_numbers())
+        return Selection.read(counted, self.keep, self.max_size, self.time_limit)
+
+    def repeatable(self, method: Method, X: Any, y: Any, sample_weight: Any) -> Subsets:
+        """The result keeps the rows as they were given, so that no fold depends on another's."""
+        sample = self.loss._sample(X, y, sample_weight)
+        found = self._run(method, sample)
+        own = replace(sample, matrix=sample.matrix.copy())
+        return replace(
+            found, _recipe=Recipe(own, self.loss._row_loss(), partial(self._run, method))
         )
-    problem = loss._problem(X, y, sample_weight, fit_intercept, standardize)
-    return CountedProblem.of(problem, problem.data.columns.source_numbers())
+
+    def _run(self, method: Method, sample: Sample) -> Subsets:
+        return method(self.among(sample))

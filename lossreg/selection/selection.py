@@ -1,6 +1,6 @@
 """The searches that choose among a problem's columns, run to a ``Subsets``."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from numbers import Integral
@@ -8,8 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from lossreg.arrays import Indices
-from lossreg.data.columns import Columns
 from lossreg.errors import NoMinimizerError, warn
 from lossreg.model.counted import CountedProblem
 from lossreg.results.criteria import Criteria
@@ -19,7 +17,7 @@ from lossreg.solvers.choice import solve_convex
 from lossreg.solvers.settings import Clock, Extent, Settings
 from lossreg.solvers.subsets import steps
 from lossreg.solvers.subsets.menu import Board, Menu
-from lossreg.solvers.subsets.models import Model, saturate, smallest_model
+from lossreg.solvers.subsets.models import Model, smallest_model
 from lossreg.solvers.subsets.refit import Refitter
 from lossreg.solvers.subsets.scope import NAME
 from lossreg.solvers.subsets.solver import Searcher
@@ -37,10 +35,15 @@ class Selection:
 
     @classmethod
     def read(
-        cls, problem: CountedProblem, keep: Any, max_size: int | None, time_limit: float | None
+        cls,
+        problem: CountedProblem,
+        keep: Iterable[Hashable],
+        max_size: int | None,
+        time_limit: float | None,
     ) -> "Selection":
         load = np.ones(len(problem.fixed_price))
-        load[problem.item[_positions(keep, problem.data.columns)]] = 0.0
+        for name in keep:
+            load[problem.item[problem.data.columns.positions(name, "keep")]] = 0.0
         kept, most = int(np.sum(load == 0)), Extent.read(None, None, max_size, None).max_size
         if most < kept:
             raise ValueError(f"max_size is {max_size}, but keep names {kept} columns.")
@@ -55,7 +58,7 @@ class Selection:
 
     @cached_property
     def criteria(self) -> Criteria:
-        return Criteria(self.problem, partial(saturate, self.problem.plain()))
+        return Criteria(self.problem)
 
     def best(self) -> Subsets:
         searcher = Searcher(Board(self.menu, True, _TOL), solve_convex, self.clock)
@@ -140,13 +143,11 @@ class Selection:
         ]
 
 
-def _positions(keep: Any, columns: Columns) -> Indices:
+def read_keep(keep: Any) -> tuple[Hashable, ...]:
     names: Any = [keep] if isinstance(keep, str | Integral) else keep
     if not isinstance(names, Iterable):
         raise TypeError(f"keep must be a list of column names, not {keep!r}.")
-    positions = []
-    for name in names:
-        if isinstance(name, bool | np.bool_):
-            raise TypeError("keep takes the names or positions of columns, not a mask.")
-        positions += columns.positions(name, "keep")
-    return np.array(positions, dtype=np.intp)
+    names = tuple(names)
+    if any(isinstance(name, bool | np.bool_) for name in names):
+        raise TypeError("keep takes the names or positions of columns, not a mask.")
+    return names

@@ -1,20 +1,30 @@
 """One model of each size."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from numbers import Integral
 from typing import Any, NamedTuple, final
 
 import numpy as np
 
 from lossreg.arrays import Indices, Vector
+from lossreg.data.sample import Sample
 from lossreg.model.counted import CountedProblem
+from lossreg.model.losses import RowLoss
 from lossreg.model.restriction import pinned, restrict
+from lossreg.plotting.axes import Axes
+from lossreg.plotting.scores import draw_scores
 from lossreg.results.criteria import CRITERIA, Criteria
+from lossreg.results.cross_validation import CrossValidation
+from lossreg.results.display import Displayed, Summary, listed, spread
 from lossreg.results.fit import Fit, report
 from lossreg.results.solution import Solution
 from lossreg.results.tables import label, to_frame
+from lossreg.results.vertices import Patch, Vertices
 from lossreg.solvers.choice import Chooser
+from lossreg.validation.folds import Folds
+from lossreg.validation.scores import Score
 
 
 class Found(NamedTuple):
@@ -34,9 +44,17 @@ class Found(NamedTuple):
         return cls(size, np.flatnonzero(theta), theta[theta != 0], loss, freedom, bound)
 
 
+class Recipe(NamedTuple):
+    """What it takes to repeat a search on some of its rows."""
+
+    sample: Sample
+    loss: RowLoss
+    search: Callable[[Sample], "Subsets"]
+
+
 @final
-@dataclass(frozen=True, eq=False)
-class Subsets:
+@dataclass(frozen=True, eq=False, repr=False)
+class Subsets(Displayed):
     """The models that a search found, one of each size.
 
     A size counts the columns of X that are in the model, kept ones included. A categorical counts
@@ -49,6 +67,7 @@ class Subsets:
     _method: str
     _is_exhaustive: bool = False
     _timed_out: bool = False
+    _recipe: Recipe | None = None
 
     @property
     def sizes(self) -> Indices:
@@ -70,22 +89,62 @@ class Subsets:
             self._found[self._criteria.best(criterion, *self._losses_and_freedoms())].size
         )
 
+    def cv(
+        self,
+        cv: Any = 10,
+        *,
+        groups: Any = None,
+        scoring: Any = None,
+        n_jobs: int | None = None,
+        random_state: Any = 0,
+    ) -> CrossValidation:
+        """Choose the size by cross-validation. The whole search is repeated in each fold.
+
+        The arguments are those of an objective's ``cv``. The result's ``lambdas`` are the sizes.
+        """
+        assert self._recipe is not None
+        sample, loss, search = self._recipe
+        folds = Folds.read(sample, cv, groups, n_jobs, random_state)
+        score = Score.read(scoring, loss, sample)
+        errors = folds.map(partial(_assess, search, score, len(self._found)), None)
+        return CrossValidation.on_grid(self.sizes, errors, self, score.name)
+
+    def plot(self, ax: Axes | None = None, *, criterion: str | None = None) -> Axes:
+        """The loss against the size; or a criterion, with its choice."""
+        if criterion is None:
+            return draw_scores(ax, self.sizes, self._losses(), None, {}, ("size", "loss"))
+        best = {"best": self._criteria.best(criterion, *self._losses_and_freedoms())}
+        return draw_scores(ax, self.sizes, self._scores(criterion), None, best, ("size", criterion))
+
     def to_frame(self) -> Any:
         """One row for each size: the loss, each criterion that is defined, and the columns."""
-        problem, (losses, freedoms) = self._problem, self._losses_and_freedoms()
-        table: dict[str, Any] = {"size": self.sizes, "loss": problem.value_unit * losses}
+        table: dict[str, Any] = {"size": self.sizes, "loss": self._losses()}
         for criterion in CRITERIA:
             if self._criteria.objection(criterion) is None:
-                sign = -1 if criterion == "adjusted_r2" else 1
-                table[criterion] = sign * self._criteria.scores(criterion, losses, freedoms)
+                table[criterion] = self._scores(criterion)
         table["selected"] = [", ".join(self._names(each)) for each in self._found]
-        return to_frame(table, problem.data.columns)
+        return to_frame(table, self._problem.data.columns)
 
-    def __repr__(self) -> str:
-        return (
-            f"<Subsets for {self._problem.label} by {self._method}: "
-            f"sizes {self._found[0].size} to {self._found[-1].size}>"
-        )
+    def _summary(self) -> Summary:
+        """Each row says how its columns differ from those of the row above."""
+        (shown, footnote), before, rows = spread(len(self._found)), set[str](), []
+        criteria = ["bic"] * (self._criteria.objection("bic") is None)
+        numbers = [self.sizes, self._losses(), *map(self._scores, criteria)]
+        for k in shown:
+            names = self._names(self._found[k])
+            changes = [f"+{name}" for name in names if name not in before]
+            changes += [f"-{name}" for name in sorted(before.difference(names))]
+            rows.append([*(column[k] for column in numbers), listed(changes)])
+            before = set(names)
+        title = f"Subsets for {self._problem.label} by {self._method}"
+        return Summary(title, ["size", "loss", *criteria, "columns"], rows, footnote)
+
+    def _losses(self) -> Vector:
+        return self._problem.value_unit * self._losses_and_freedoms()[0]
+
+    def _scores(self, criterion: str) -> Vector:
+        sign = -1 if criterion == "adjusted_r2" else 1
+        return sign * self._criteria.scores(criterion, *self._losses_and_freedoms())
 
     def _names(self, found: Found) -> list[str]:
         names = self._problem.data.columns.names
@@ -111,3 +170,13 @@ class Subsets:
         closed = found.bound >= found.loss - Chooser().tol * abs(found.loss) - proven.rounding
         bound = max(found.bound, 0.0) if problem.is_known else None
         return Solution(capped, 0.0, theta, self._method, bound, (), closed, self._timed_out)
+
+
+def _assess(
+    search: Callable[[Sample], Subsets], score: Score, count: int, train: Sample, test: Sample
+) -> Vector:
+    subsets = search(train)
+    models = [
+        Patch(np.zeros(1), each.support, each.values[None]) for each in subsets._found[:count]
+    ]
+    return score(subsets._problem, Vertices.join(models, subsets._problem.size), test)

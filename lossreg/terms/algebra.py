@@ -1,7 +1,7 @@
 """``Loss + lam * Penalty``: how terms add and scale."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, final
 
@@ -16,9 +16,13 @@ from lossreg.data.numbers import is_number, non_negative, positive
 from lossreg.model.losses import RowLoss, evaluate, require_convex
 from lossreg.model.problem import Problem
 from lossreg.model.regularizer import Regularizer, UserPart
+from lossreg.plotting.axes import Axes
 from lossreg.terms.frozen import Value, code
+from lossreg.terms.shapes import plot_loss, plot_penalty
+from lossreg.text import printable
 
 _OUTSIZED = 100.0
+_LONGEST_LABEL = 200
 
 
 @final
@@ -76,6 +80,24 @@ class Term(Value, ABC):
 
     @abstractmethod
     def _as_objective(self) -> "Objective": ...
+
+    def plot(self, ax: Axes | None = None) -> Axes:
+        """The shape of a loss on one row, or the unit ball of penalties in two coefficients."""
+        ours = self._as_objective()
+        if ours._loss and ours._penalties:
+            raise ValueError(
+                f"{self!r} has no one shape. Plot its loss or its penalty, or path(X, y).plot()."
+            )
+        if ours._loss:
+            factor = ours._loss.multiplier.number
+            return plot_loss(ax, ours._row_loss(), factor, ours._is_classifier(), repr(self))
+        parts = [(m.number, penalty._regularizer) for m, penalty in ours._penalties]
+        columns = Columns(
+            max((penalty._named_columns() for _, penalty in ours._penalties), key=len)
+        )
+        is_count = any(penalty._is_count for _, penalty in ours._penalties)
+        penalty = [make(columns).times(number) for number, make in parts]
+        return plot_penalty(ax, sum(penalty[1:], penalty[0]), is_count, columns, repr(self))
 
     def __hash__(self) -> int:
         """The same for a bare term and the objective that equals it. Users' terms need no hash."""
@@ -168,6 +190,10 @@ class Model(Term, Solvable):
     def _is_classifier(self) -> bool:
         return bool(self._scaled_loss().loss.classification)
 
+    def _row_loss(self) -> RowLoss:
+        loss = self._scaled_loss().loss
+        return loss if isinstance(loss, RowLoss) else _UserLoss(loss)
+
     def _scaled_loss(self) -> "ScaledLoss":
         scaled = self._as_objective()._loss
         if scaled is None:
@@ -186,8 +212,8 @@ class Model(Term, Solvable):
     def _bind_in_units(self, data: Dataset, stretch: float) -> Problem:
         ours, scaled = self._as_objective(), self._scaled_loss()
         factor = scaled.multiplier.number / (data.weight.sum() if scaled.is_mean else 1.0)
-        facts = scaled.loss if isinstance(scaled.loss, RowLoss) else _UserLoss(scaled.loss)
-        problem = Problem.unpenalized(_shortened(repr(self)), data, facts, factor, stretch)
+        label = printable(repr(self), _LONGEST_LABEL)
+        problem = Problem.unpenalized(label, data, self._row_loss(), factor, stretch)
         for multiplier, penalty in ours._penalties:
             problem = penalty._added(problem, multiplier)
         for constraint in ours._constraints:
@@ -237,6 +263,10 @@ class Penalty(Term):
     def _regularizer(self, columns: Columns) -> Regularizer:
         part = UserPart(self, self.expr, np.ones(len(columns)))
         return replace(Regularizer.zero(len(columns)), users=(part,))
+
+    def _named_columns(self) -> Sequence[Hashable]:
+        """Columns that it could apply to, for a plot without data."""
+        return range(2)
 
     def _added(self, problem: Problem, multiplier: Multiplier) -> Problem:
         part = self._regularizer(problem.data.columns).times(multiplier.number)
@@ -323,7 +353,3 @@ class _UserLoss(RowLoss):
 
     def row_values(self, y: Vector, f: Vector) -> Vector:
         return evaluate(self.formula(y, cp.Constant(f)), self.term)
-
-
-def _shortened(label: str, limit: int = 200) -> str:
-    return label if len(label) <= limit else f"{label[: limit // 2]} ... {label[-limit // 4 :]}"

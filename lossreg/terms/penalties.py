@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, final
 
@@ -45,6 +45,9 @@ class WeightedPenalty(Penalty):
 
     @abstractmethod
     def _regularizer(self, columns: Columns) -> Regularizer: ...
+
+    def _named_columns(self) -> Sequence[Hashable]:
+        return _columns_in(self.weights)
 
     def _column_weights(self, columns: Columns) -> Vector:
         return columns.numbers(self.weights, 1.0, f"{type(self).__name__}'s weights")
@@ -188,6 +191,9 @@ class GroupLasso(WeightedPenalty):
         weights = self._group_weights(list(number)) * np.sqrt(np.bincount(group))
         return replace(Regularizer.zero(len(columns)), norms=(GroupNorm(weights[group], group),))
 
+    def _named_columns(self) -> Sequence[Hashable]:
+        return _columns_in(self.groups)
+
     def _group_weights(self, labels: list[Any]) -> Vector:
         weights = self.weights
         if weights is None or isinstance(weights, float):
@@ -231,3 +237,10 @@ class Dantzig(WeightedPenalty):
             raise ValueError(f"{problem.label} cannot be solved: Dantzig() takes no limit on L0().")
         cost = problem.converted(self._regularizer(problem.data.columns))
         return SelectorProblem.of(problem, cost.separable)
+
+
+def _columns_in(values: Any) -> Sequence[Hashable]:
+    """At least two columns, with those that the values per column are for."""
+    if isinstance(values, Mapping):
+        return [*values, *["another column"] * (len(values) == 1)] or range(2)
+    return range(len(values) if isinstance(values, tuple) else 2)

@@ -50,6 +50,8 @@ class Squared(ResidualLoss):
     array([2.])
     """
 
+    is_squared_error = True
+
     def row_values(self, y: Vector, f: Vector) -> Vector:
         return (y - f) ** 2
 

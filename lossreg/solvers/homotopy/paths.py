@@ -51,4 +51,4 @@ def _ridge_path(problem: Problem, extent: Extent, tol: float, solve: grid.SolveA
         return Curve(grid.within_size(problem, evaluate(lambdas), extent))
     first = grid.estimate(problem, grid.null_model(problem, solve))[0]
     shown = evaluate(grid.default_grid(problem, first, extent.lam_min))
-    return Formula(grid.within_size(problem, shown, extent), evaluate)
+    return Formula(grid.within_size(problem, shown, extent), evaluate, extent.lam_min or 0.0)

@@ -2,18 +2,15 @@
 
 from copy import copy
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 from scipy.linalg import lstsq
 
-from lossreg.arrays import Indices, Mask, Matrix, Table, Vector, dense, scale_rows
+from lossreg.arrays import Indices, Mask, Matrix, Table, Vector, dense, reduce_tall
 from lossreg.model.problem import Problem
 
 DEPENDENT = 1e-11  # What is left of a column is rounding error if it is this share of its length.
 _SUSPECT = 1e-7  # A square that was reduced to this share of itself has lost too many digits.
-_CHUNK_ENTRIES = 2**22
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,17 +31,7 @@ class Squares:
 
     def reduced(self) -> "Squares":
         """The same loss with a dense X, of at most one row more than it has columns."""
-        n, p = self.X.shape
-        X = sp.csr_array(self.X) if sp.issparse(self.X) else self.X
-        table: Any = np.empty((0, p + 1))
-        height = max(2 * p, _CHUNK_ENTRIES // p)
-        for start in range(0, n, height):
-            rows = slice(start, start + height)
-            block = np.column_stack(
-                [dense(scale_rows(self.root[rows], X[rows])), self.target[rows]]
-            )
-            table = np.vstack([table, block]) if start else block
-            table = np.linalg.qr(table, mode="r") if len(table) > p + 1 else table
+        table = reduce_tall(self.X, self.root, self.target)
         return Squares(table[:, :-1], np.ones(len(table)), table[:, -1], self.lengths)
 
     def solve(self, used: Mask) -> Vector:

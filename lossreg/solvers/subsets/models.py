@@ -13,8 +13,6 @@ from lossreg.solvers.subsets.factor import DEPENDENT, Factor, Squares
 from lossreg.solvers.subsets.menu import Menu
 from lossreg.solvers.subsets.refit import Refitter, Trial
 
-_SURELY_EXACT = 10  # With this many columns to a row, a fit with all of them is taken to be exact.
-
 
 @dataclass(frozen=True, eq=False)
 class Model(ABC):
@@ -132,12 +130,3 @@ def rank_of(problem: Problem, used: Mask) -> int:
     """Of some columns, and the intercept's."""
     columns = dense(problem.X[:, np.append(used, np.ones(problem.size - len(used), bool))])
     return int(np.linalg.matrix_rank(columns, rtol=DEPENDENT / 10)) if columns.size else 0
-
-
-def saturate(problem: Problem) -> tuple[float, float]:
-    """The least squared loss with all columns, and their rank."""
-    if problem.size > _SURELY_EXACT * len(problem.y):
-        return 0.0, len(problem.y)
-    squares = Squares.of(problem).reduced()
-    theta, _, rank, _ = np.linalg.lstsq(squares.X, squares.target, rcond=DEPENDENT / 10)
-    return float(np.square(squares.target - squares.X @ theta).sum()), int(rank)

@@ -1,0 +1,124 @@
+"""Least squares on data too tall for memory, reduced in one pass to p + 2 equivalent rows.
+
+Squared loss depends on the rows only through the cross products of ``[1, X, y]``. Each block gives
+their triangular factor, measured from its own mean, and factors merge by another QR decomposition.
+Nothing is squared and no large mean is subtracted late, so no digits are lost.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy.linalg import helmert
+
+from lossreg.arrays import Table, Vector, dense, triangle
+from lossreg.data.blocks import compute, map_blocks
+from lossreg.data.columns import Columns, Levels
+from lossreg.data.sample import Sample, read_sample, require_rows, require_weight
+from lossreg.memory import require_memory
+
+_FAN_IN = 8
+_CHUNK_ROWS = 4096
+
+
+@dataclass(frozen=True, eq=False)
+class _Summary:
+    """``factor' factor`` holds the weighted cross products of ``[1, (X, y) - origin]``."""
+
+    columns: Columns
+    weight: float
+    origin: Vector
+    factor: Table
+
+    def measured_from(self, origin: Vector) -> Table:
+        return self.factor + np.outer(self.factor[:, 0], np.append(0.0, self.origin - origin))
+
+
+def reduce_rows(X: Any, y: Any, sample_weight: Any) -> Sample:
+    """Rows with the same total weight, means and cross products as the Dask collection X and y."""
+    from dask import delayed
+
+    weights = {} if sample_weight is None else {"sample_weight": sample_weight}
+    parts = map_blocks(_summarize, X, y=y, **weights)
+    require_memory(
+        8.0 * (_FAN_IN + 1) * X.shape[1] ** 2,
+        f"Reducing a Dask input of {X.shape[1]:,} columns",
+        "Dask suits tall data. Pass wide data as an array or a sparse matrix.",
+    )
+    while len(parts) > 1:
+        batches = (parts[k : k + _FAN_IN] for k in range(0, len(parts), _FAN_IN))
+        parts = list(map(delayed(_merge_blocks), batches))
+    (summary,) = compute(*parts)
+    if summary is None:
+        raise ValueError("X has no rows.")
+    require_weight(summary.factor)
+    return _stand_in(summary)
+
+
+def condense(sample: Sample) -> Sample:
+    """The same for rows that are in memory."""
+    return _stand_in(_of_sample(sample))
+
+
+def _summarize(X: Any, y: Any, sample_weight: Any = None) -> _Summary | None:
+    if X.shape[0] == 0:
+        require_rows(0, {"y": len(y)})
+        return None
+    return _of_sample(read_sample(X, y, sample_weight, classification=False))
+
+
+def _of_sample(sample: Sample) -> _Summary:
+    kept, width = np.flatnonzero(sample.weight), len(sample.columns) + 1
+    summary = _Summary(sample.columns, 0.0, np.zeros(width), np.empty((0, width + 1)))
+    height = max(_CHUNK_ROWS, 8 * width)
+    for start in range(0, len(kept), height):
+        summary = _merge(summary, _of_chunk(sample.take(kept[start : start + height])))
+    return summary
+
+
+def _of_chunk(chunk: Sample) -> _Summary:
+    table = np.column_stack([np.ones(len(chunk.y)), dense(chunk.matrix), chunk.y])
+    values, first = table[:, 1:], table[0, 1:].copy()
+    origin = first + chunk.weight @ (values - first) / chunk.weight.sum()  # Exact for a constant.
+    values -= origin
+    table *= np.sqrt(chunk.weight)[:, None]
+    return _Summary(chunk.columns, chunk.weight.sum(), origin, triangle([table]))
+
+
+def _merge_blocks(parts: list[_Summary | None]) -> _Summary | None:
+    found = [part for part in parts if part is not None]
+    return _merge(*found) if found else None
+
+
+def _merge(*parts: _Summary) -> _Summary:
+    origin = max(parts, key=lambda part: part.weight).origin
+    columns = _common_columns([part.columns for part in parts])
+    factor = triangle(part.measured_from(origin) for part in parts)
+    return _Summary(columns, sum(part.weight for part in parts), origin, factor)
+
+
+def _common_columns(parts: list[Columns]) -> Columns:
+    first = parts[0]
+    for other in parts[1:]:
+        for name in first.levels.keys() | other.levels.keys():
+            ours, theirs = first.levels.get(name), other.levels.get(name)
+            if not (ours and theirs and ours.declared == theirs.declared):
+                raise ValueError(
+                    f"Column {name!r} of X has different categories in different partitions. "
+                    "Give them all the same ones with X.categorize()."
+                )
+        if other.sources != first.sources:
+            raise ValueError("The blocks of X differ in their columns.")
+    levels = {
+        name: Levels(each.declared, frozenset().union(*(part.levels[name].seen for part in parts)))
+        for name, each in first.levels.items()
+    }
+    return replace(first, levels=levels)
+
+
+def _stand_in(summary: _Summary) -> Sample:
+    """A rotation turns the factor's first column into ones, so that its rows read as data."""
+    factor, count = summary.factor, len(summary.factor)
+    rows = helmert(count, full=True).T @ factor * (np.sqrt(count) / factor[0, 0])
+    weight = np.full(count, summary.weight / count)
+    return Sample(rows[:, 1:-1], summary.columns, rows[:, -1].copy(), weight, None, summary.origin)

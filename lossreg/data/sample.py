@@ -1,0 +1,92 @@
+"""The data arguments of a call, checked against each other."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from numpy.typing import NDArray
+
+from lossreg.arrays import Indices, Matrix, Vector
+from lossreg.data.columns import Columns
+from lossreg.data.design import SIZE_LIMIT, out_of_range
+from lossreg.data.features import read_features
+from lossreg.data.labels import read_labels
+from lossreg.data.numbers import as_column, as_vector
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """The rows as numbers, in the user's units. ``matrix`` may share memory with the user's X.
+
+    With an ``origin``, the rows only stand in for data that were too tall to hold, and are
+    measured from that point, whose last entry belongs to y.
+    """
+
+    matrix: Matrix
+    columns: Columns
+    y: Vector  # -1 and +1 for a classifier.
+    weight: Vector
+    classes: NDArray[Any] | None = None
+    origin: Vector | None = None
+
+    def labels(self) -> NDArray[Any]:
+        """y as the user gave it."""
+        return self.y if self.classes is None else self.classes[(self.y > 0).astype(np.intp)]
+
+    def take(self, rows: Indices) -> "Sample":
+        return replace(self, matrix=self.matrix[rows], y=self.y[rows], weight=self.weight[rows])
+
+
+def read_sample(X: Any, y: Any, sample_weight: Any, classification: bool) -> Sample:
+    matrix, columns = read_features(X)
+    n = matrix.shape[0]
+    require_rows(n, {"y": len(as_column(y, "y"))})
+    weight = read_weight(sample_weight, n)
+    reject_shuffled_index({"X": X, "y": y, "sample_weight": sample_weight})
+    target, classes = read_labels(y) if classification else (_read_target(y), None)
+    return Sample(matrix, columns, target, weight, classes)
+
+
+def read_weight(sample_weight: Any, n: int) -> Vector:
+    weight = np.ones(n) if sample_weight is None else as_vector(sample_weight, "sample_weight")
+    require_rows(n, {"sample_weight": len(weight)})
+    for row in np.flatnonzero(weight < 0)[:1]:
+        raise ValueError(f"sample_weight is negative ({weight[row]:g}) in row {row}.")
+    return weight
+
+
+def require_weight(weight: Vector) -> None:
+    if not weight.any():
+        raise ValueError("sample_weight is zero in every row, which leaves no rows to fit.")
+
+
+def require_rows(n: int, lengths: dict[str, int]) -> None:
+    for name, length in lengths.items():
+        if length != n:
+            raise ValueError(f"X has {n} rows, but {name} has length {length}.")
+
+
+def reject_shuffled_index(arguments: dict[str, Any]) -> None:
+    """Rows pair up by position. If pandas labels would pair them otherwise, either may be meant."""
+    indexes = {
+        name: value.index
+        for name, value in arguments.items()
+        if nw.dependencies.is_pandas_dataframe(value) or nw.dependencies.is_pandas_series(value)
+    }
+    names = list(indexes)
+    for name in names[1:]:
+        first, index = indexes[names[0]], indexes[name]
+        if not index.equals(first) and set(index) == set(first):
+            raise ValueError(
+                f"{names[0]} and {name} have the same index labels in different orders. Pass "
+                f"{name}.loc[{names[0]}.index] to pair rows by label, or {name}.to_numpy() to "
+                "pair them by position."
+            )
+
+
+def _read_target(y: Any) -> Vector:
+    target = as_vector(y, "y")
+    if target.any() and not 1 / SIZE_LIMIT < np.abs(target).max() < SIZE_LIMIT:
+        raise ValueError(out_of_range("y"))
+    return target

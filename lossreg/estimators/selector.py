@@ -1,0 +1,96 @@
+"""A subset search as a scikit-learn transformer."""
+
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+from sklearn.feature_selection import SelectorMixin
+from sklearn.utils.validation import check_is_fitted
+
+from lossreg.arrays import Mask
+from lossreg.estimators.base import BY_FOLDS, Chosen, Estimator, require_rule
+from lossreg.selection.searches import backward_stepwise, best_subset, forward_stepwise
+from lossreg.selection.selection import read_keep
+from lossreg.terms.algebra import Model
+from lossreg.terms.regression import Squared
+
+_SEARCHES = {"forward": forward_stepwise, "backward": backward_stepwise, "best": best_subset}
+
+
+class SubsetSelector(SelectorMixin, Estimator):
+    """Keeps the columns that a subset search chooses. A categorical stays or goes as a whole.
+
+    Args:
+        size: The most columns to keep, ``"cv"``, ``"one_se"`` or a criterion such as ``"bic"``.
+        search: ``"forward"``, ``"backward"`` or ``"best"``.
+        loss: None is ``Squared()``. For two classes, give a classification loss.
+        cv: As for ``Subsets.cv``. None is 10 folds, or as many as the data allow.
+
+    The other arguments are those of ``best_subset`` and ``Subsets.cv``.
+
+    Attributes:
+        support_: Which columns of X are kept.
+        subsets_, fit_, cv_: The search's ``Subsets``, the chosen ``Fit``, and the
+            ``CrossValidation`` or None.
+
+    >>> SubsetSelector(1).fit([[1, 0], [0, 1], [1, 1], [2, 0]], [2, 0, 2, 5]).get_support()
+    array([ True, False])
+    """
+
+    def __init__(
+        self,
+        size: int | str = "cv",
+        *,
+        search: str = "forward",
+        loss: Model | None = None,
+        max_size: int | None = None,
+        keep: Any = (),
+        time_limit: float | None = None,
+        cv: Any = None,
+        scoring: Any = None,
+        n_jobs: int | None = None,
+        random_state: Any = 0,
+        fit_intercept: bool = True,
+    ) -> None:
+        self.size, self.search, self.loss = size, search, loss
+        self.max_size, self.keep, self.time_limit = max_size, keep, time_limit
+        self.cv, self.scoring, self.n_jobs, self.random_state = cv, scoring, n_jobs, random_state
+        self.fit_intercept = fit_intercept
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        size, loss, keep = self.size, self.loss or Squared(), read_keep(self.keep)
+        require_rule(size, "size")
+        if not (isinstance(size, str) or (isinstance(size, Integral) and size >= 0)):
+            raise ValueError(f"size must be a non-negative integer or a rule's name, not {size!r}.")
+        if self.search not in _SEARCHES:
+            raise ValueError(f"search must be one of {list(_SEARCHES)}, not {self.search!r}.")
+        X, y = self._read_data(X, y, size, sample_weight=sample_weight, groups=groups)
+        subsets = _SEARCHES[self.search](
+            X,
+            y,
+            loss=loss,
+            max_size=self.max_size if isinstance(size, str) else size,
+            keep=keep,
+            time_limit=self.time_limit,
+            sample_weight=sample_weight,
+            fit_intercept=self.fit_intercept,
+        )
+        if not isinstance(size, str):
+            chosen = Chosen(subsets.at(subsets.sizes[-1]))
+        elif size in BY_FOLDS:
+            folds = self._fold_arguments(y, sample_weight, groups, loss._is_classifier())
+            chosen = Chosen.by_folds(subsets.cv(**folds), size)
+        else:
+            chosen = Chosen(subsets.select(size))
+        columns, used = subsets._problem.data.columns, chosen.fit.coef != 0
+        for name in keep:
+            used[columns.positions(name, "keep")] = True
+        self.support_ = np.array(
+            [used[columns.positions(name, "X")].any() for name in columns.sources]
+        )
+        self.subsets_, (self.fit_, self.cv_) = subsets, chosen
+        return self
+
+    def _get_support_mask(self) -> Mask:
+        check_is_fitted(self, "support_")
+        return self.support_

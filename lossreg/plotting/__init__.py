@@ -1,0 +1,1 @@
+"""Drawing arrays with matplotlib, which is imported on first use."""

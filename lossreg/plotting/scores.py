@@ -1,0 +1,49 @@
+"""A score against ``lam`` or against the size of a subset."""
+
+from typing import Any
+
+import numpy as np
+
+from lossreg.arrays import Vector
+from lossreg.plotting.axes import Axes, axes_or_new, lam_axis, literal
+
+_FEW_POINTS = 40
+_BLOWN_UP = 4.0  # Overfitting may raise the error by this many of its gains before it is cut off.
+
+
+def draw_scores(
+    ax: Axes | None,
+    x: Any,
+    scores: Vector,
+    se: Vector | None,
+    choices: dict[str, int],
+    labels: tuple[str, str],
+) -> Axes:
+    """``choices`` are positions in ``x``. On a logarithmic axis, 0 stands at the right edge."""
+    from_lam, ax = labels[0] == "lam", axes_or_new(ax)
+    is_log = from_lam and np.count_nonzero(x) > 1
+    place = np.where(x > 0, x, x[x > 0].min() / 2) if is_log else x
+    scores = np.where(np.isfinite(scores), scores, np.nan)
+    (line,) = ax.plot(place, scores, marker="o" if len(x) <= _FEW_POINTS else None, markersize=4)
+    colour = line.get_color()
+    if se is not None:
+        ax.fill_between(place, scores - se, scores + se, color=colour, alpha=0.2, linewidth=0)
+        _zoom(ax, scores, np.nan_to_num(se))
+    for (name, k), dashes in zip(choices.items(), ["--", ":"], strict=False):
+        ax.axvline(place[k], color=colour, linestyle=dashes, label=f"{name}: {x[k]:.4g}")
+    if choices:
+        ax.legend()
+    if from_lam:
+        lam_axis(ax, bool(is_log))
+    else:
+        ax.xaxis.get_major_locator().set_params(integer=True)
+    ax.set(xlabel=labels[0], ylabel=literal(labels[1]))
+    return ax
+
+
+def _zoom(ax: Axes, scores: Vector, se: Vector) -> None:
+    """The error of a saturated model can be so large that the minimum would not show."""
+    best = int(np.nanargmin(scores))
+    gain = scores[0] + se[0] - scores[best] + se[best]
+    if gain > 0 and np.nanmax(scores) > (top := scores[best] + _BLOWN_UP * gain):
+        ax.set_ylim(scores[best] - se[best] - gain / 5, top)

@@ -1,0 +1,103 @@
+"""Held-out errors along a path, and the models that they choose."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, final
+
+import numpy as np
+
+from lossreg.arrays import Table, Vector, read_only
+from lossreg.plotting.axes import Axes
+from lossreg.plotting.scores import draw_scores
+from lossreg.results.display import Displayed, Summary
+from lossreg.results.fit import Fit
+from lossreg.results.path import Path
+from lossreg.results.tables import to_frame
+
+
+@final
+@dataclass(frozen=True, eq=False, repr=False)
+class CrossValidation(Displayed):
+    """The error on held-out rows, from the simplest model to the most complex.
+
+    Attributes:
+        lambdas: The values of ``lam``, decreasing. From ``Subsets.cv``, the sizes, increasing.
+        mean: The mean of the folds' errors at each. Lower is better.
+        se: The standard error of that mean. NaN if there is only one fold.
+        path: The ``Path``, or the ``Subsets``, on all the data.
+    """
+
+    lambdas: Vector
+    mean: Vector
+    se: Vector
+    path: Any
+    _score: str = field(repr=False)
+    _folds: int = field(repr=False)
+
+    @classmethod
+    def on_grid(
+        cls, grid: Any, errors: Iterable[Vector], path: Any, score: str
+    ) -> "CrossValidation":
+        """Each fold has errors for some first values of the grid. Those that all have are kept."""
+        table = np.array(list(zip(*errors, strict=False))).T
+        if not table.size:
+            raise ValueError("A fold's path ended before the first model on all the data.")
+        if not np.isfinite(table).all(axis=0).any():
+            raise ValueError(f"The {score} is infinite for every model. Use another scoring.")
+        columns = np.array(grid[: table.shape[1]]), table.mean(axis=0), standard_errors(table)
+        lambdas, mean, se = map(read_only, columns)
+        return cls(lambdas, mean, se, path, score, len(table))
+
+    @cached_property
+    def best(self) -> Fit:
+        """The fit on all the data where ``mean`` is least. Of those that tie, the simplest."""
+        return self.path.at(self.lambdas[self._choices["best"]])
+
+    @cached_property
+    def one_se(self) -> Fit:
+        """The simplest fit whose ``mean`` is within one standard error of the least."""
+        if "one_se" not in self._choices:
+            raise ValueError("one_se needs a standard error, and so at least two folds.")
+        return self.path.at(self.lambdas[self._choices["one_se"]])
+
+    def plot(self, ax: Axes | None = None) -> Axes:
+        """The mean error, its band of one standard error, and both choices."""
+        return draw_scores(
+            ax, self.lambdas, self.mean, self.se, self._choices, (self._subject, self._score)
+        )
+
+    def to_frame(self) -> Any:
+        """One row for each of ``lambdas``: ``lam`` or ``size``, ``mean`` and ``se``."""
+        table = {self._subject: self.lambdas.copy(), "mean": self.mean.copy(), "se": self.se.copy()}
+        return to_frame(table, self.path._problem.data.columns)
+
+    @property
+    def _subject(self) -> str:
+        return "lam" if isinstance(self.path, Path) else "size"
+
+    @property
+    def _choices(self) -> dict[str, int]:
+        best = int(np.argmin(self.mean))
+        if self._folds == 1:
+            return {"best": best}
+        return {
+            "best": best,
+            "one_se": int(np.argmax(self.mean <= self.mean[best] + self.se[best])),
+        }
+
+    def _summary(self) -> Summary:
+        rows = [
+            [name, self.lambdas[k], self.mean[k], self.se[k], len(getattr(self, name).selected)]
+            for name, k in self._choices.items()
+        ]
+        folds = f"{self._folds} fold" + "s" * (self._folds > 1)
+        title = f"Cross-validation of {self.path._problem.label} in {folds}"
+        return Summary(title, ["choice", self._subject, self._score, "se", "columns"], rows)
+
+
+def standard_errors(table: Table) -> Vector:
+    """Of the mean of each column."""
+    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+        squares = np.square(table - table.mean(axis=0)).sum(axis=0)
+        return np.sqrt(squares / (len(table) * (len(table) - 1)))

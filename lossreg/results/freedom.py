@@ -1,0 +1,159 @@
+"""Degrees of freedom: how far the fitted values follow the targets, summed over the rows.
+
+Near a solution, the coefficients that are at zero or at a bound stay there, and the others move as
+those of a ridge regression do. So it is the trace of the smoother ``Z (Z'Z + H)^+ Z'``, where ``Z``
+holds the moving columns, weighted by the loss's curvature, and ``H`` is the penalty's curvature.
+Where the penalty has none, that is the rank of those columns.
+"""
+
+from functools import cached_property
+
+import numpy as np
+from scipy.linalg import null_space, orth, svdvals
+from scipy.linalg.lapack import dpstrf
+
+from lossreg.arrays import Indices, Matrix, Table, Vector, dense, gram, reduce_tall, scale_rows
+from lossreg.model.losses import KnownLoss, PiecewiseLoss
+from lossreg.model.norms import GroupNorm, MaxNorm
+from lossreg.model.problem import Problem
+from lossreg.model.regularizer import Regularizer
+
+_DEPENDENT = 1e-12  # What is left of a column, or of its square in a Gram matrix, beside itself.
+_TOUCHING = 1e-8  # Beside a fitted value or a constraint's terms, which are of order 1.
+_SHARED_LIMIT = 4000  # Up to this many columns, all the points share one factor or Gram matrix.
+_SURELY_EXACT = 10  # With this many columns to a row, a fit with all of them is taken to be exact.
+
+
+class Freedom:
+    """For points of one problem that are zero outside ``support``."""
+
+    def __init__(self, problem: Problem, support: Indices) -> None:
+        if not problem.is_known or problem.region.budgets:
+            raise ValueError(
+                f"The degrees of freedom of {problem.label} are not known, since it has a "
+                "user-written term or a limit on a convex penalty. Use cross-validation."
+            )
+        self.problem = problem
+        self.support = np.union1d(support, np.arange(problem.width, problem.size))
+        self._last: tuple[Indices, Vector, int, Vector] | None = None
+
+    def __call__(self, theta: Vector, lam: float) -> float:
+        problem, region = self.problem, self.problem.region
+        moves = (theta != 0) & (theta > region.lower) & (theta < region.upper)
+        moving = np.flatnonzero(moves | (np.arange(problem.size) >= problem.width))
+        if not len(moving):
+            return 0.0
+        penalty = problem.penalty(lam).take(moving)
+        basis, bends = _directions(penalty, theta[moving], self._tight_rows(theta)[:, moving])
+        if not bends.any():
+            return self._rank(moving, basis)
+        if not problem.is_curved:  # The fit follows a row at a kink fully, and no other at all.
+            held = dense(problem.X[:, moving][self._rows_at_kinks(theta)])
+            return _rank_of_gram(gram(_turned(held, basis), np.ones(len(held))))
+        if basis is None and problem.least_squares:
+            rank, values = self._remembered_spectrum(moving, bends / bends.max(), theta)
+            return rank + float(np.sum(values**2 / (values**2 + bends.max())))
+        rank, values = _spectrum(_turned(self._weighted(moving, theta), basis), bends)
+        return rank + float(np.sum(values**2 / (values**2 + 1)))
+
+    def _remembered_spectrum(
+        self, moving: Indices, bends: Vector, theta: Vector
+    ) -> tuple[int, Vector]:
+        """Along a ridge path, only the overall size of the bends changes."""
+        last = self._last
+        if not (last and np.array_equal(last[0], moving) and np.allclose(last[1], bends, 1e-14, 0)):
+            last = self._last = moving, bends, *_spectrum(self._weighted(moving, theta), bends)
+        return last[2:]
+
+    def _weighted(self, moving: Indices, theta: Vector) -> Table:
+        problem = self.problem
+        if problem.least_squares and len(self.support) <= _SHARED_LIMIT:
+            return self._factor[:, np.searchsorted(self.support, moving)]
+        assert isinstance(problem.loss, KnownLoss)
+        curvature = problem.loss.derivatives(problem.y, problem.fitted(theta))[1]
+        return _reduced(problem.X[:, moving], problem.weight * curvature)
+
+    def _rank(self, moving: Indices, basis: Table | None) -> int:
+        if len(self.support) > _SHARED_LIMIT:
+            products = gram(self.problem.X[:, moving], self.problem.weight)
+        elif self._is_independent:
+            return len(moving) if basis is None else basis.shape[1]
+        else:
+            places = np.searchsorted(self.support, moving)
+            products = self._gram[np.ix_(places, places)]
+        return _rank_of_gram(_turned(_turned(products, basis).T, basis))
+
+    def _tight_rows(self, theta: Vector) -> Table:
+        rows = self.problem.region.rows
+        values = rows.matrix @ theta
+        slack = np.minimum(values - rows.lower, rows.upper - values)
+        return rows.matrix[slack <= _TOUCHING * (np.abs(rows.matrix) @ np.abs(theta))]
+
+    def _rows_at_kinks(self, theta: Vector) -> Indices:
+        problem = self.problem
+        assert isinstance(problem.loss, PiecewiseLoss)
+        distances = np.abs(problem.fitted(theta) - np.array(problem.loss.pieces(problem.y).breaks))
+        return np.flatnonzero(distances.min(axis=0) <= _TOUCHING)
+
+    @cached_property
+    def _gram(self) -> Table:
+        return gram(self.problem.X[:, self.support], self.problem.weight)
+
+    @cached_property
+    def _is_independent(self) -> bool:
+        return _rank_of_gram(self._gram) == len(self.support)
+
+    @cached_property
+    def _factor(self) -> Table:
+        assert self.problem.least_squares is not None
+        return _reduced(self.problem.X[:, self.support], self.problem.least_squares.weight)
+
+
+def saturate(problem: Problem) -> tuple[float, float]:
+    """The least squared loss with all columns, and their rank."""
+    assert problem.least_squares is not None
+    if problem.size > _SURELY_EXACT * len(problem.y):
+        return 0.0, len(problem.y)
+    root = np.sqrt(problem.least_squares.weight / 2)
+    table = reduce_tall(problem.X, root, root * problem.least_squares.target)
+    X, target = table[:, :-1], table[:, -1]
+    theta, _, rank, _ = np.linalg.lstsq(X, target, rcond=_DEPENDENT)
+    return float(np.square(target - X @ theta).sum()), int(rank)
+
+
+def _directions(penalty: Regularizer, theta: Vector, tight: Table) -> tuple[Table | None, Vector]:
+    """A basis of the moves that keep ties and tight rows, and the penalty's curvature along each.
+
+    None stands for the coordinates themselves.
+    """
+    bends, ties = 2 * penalty.separable.l2, [tight]
+    groups = [norm for norm in penalty.norms if isinstance(norm, GroupNorm) and norm.covered.any()]
+    ties += [norm.ties(theta) for norm in penalty.norms if isinstance(norm, MaxNorm)]
+    rows = np.vstack(ties)
+    if not (len(rows) or groups):
+        return None, bends
+    basis = null_space(rows, _DEPENDENT) if len(rows) else np.eye(len(theta))
+    hessian = np.diag(bends) + sum(norm.hessian(theta) for norm in groups)
+    values, vectors = np.linalg.eigh(basis.T @ hessian @ basis)
+    return basis @ vectors, np.where(values > 1e-14 * np.abs(hessian).max(), values, 0.0)
+
+
+def _spectrum(Z: Table, bends: Vector) -> tuple[int, Vector]:
+    """The rank of the unbent columns, and the singular values of the others apart from them."""
+    free, bent = orth(Z[:, bends == 0], _DEPENDENT), Z[:, bends > 0] / np.sqrt(bends[bends > 0])
+    return free.shape[1], svdvals((bent - free @ (free.T @ bent)).T)
+
+
+def _reduced(X: Matrix, weight: Vector) -> Table:
+    if X.shape[0] <= X.shape[1]:
+        return dense(scale_rows(np.sqrt(weight), X))
+    return reduce_tall(X, np.sqrt(weight), np.zeros(len(weight)))[:, :-1]
+
+
+def _turned(matrix: Table, basis: Table | None) -> Table:
+    return matrix if basis is None else matrix @ basis
+
+
+def _rank_of_gram(products: Table) -> int:
+    largest = products.diagonal().max(initial=0.0)
+    return int(dpstrf(products, tol=_DEPENDENT * largest)[2]) if largest > 0 else 0

@@ -1,0 +1,54 @@
+"""A path as the points to draw."""
+
+import numpy as np
+
+from lossreg.arrays import Vector
+from lossreg.model.problem import Problem
+from lossreg.plotting.paths import Outline
+from lossreg.results.curves import Curve, Polyline, Stairs
+from lossreg.results.tables import label
+from lossreg.results.vertices import Vertices
+
+_AXES = ("log_lam", "lam", "norm")
+_FILL = 300  # Points between the knots, for an axis on which the edges are curves.
+_LEAD = {"log_lam": 1.5, "lam": 1.04}  # A picture starts this far above the first knot.
+_TAIL = 4.0  # A logarithmic axis ends this far below the last positive knot.
+
+
+def outline(problem: Problem, curve: Curve, against: str) -> Outline:
+    if against not in _AXES:
+        raise ValueError(f"against must be one of {', '.join(map(repr, _AXES))}, not {against!r}.")
+    points = curve.points
+    if against == "log_lam" and not points.lambdas[0] > 0:
+        against = "lam"
+    if isinstance(curve, Polyline) and points.lambdas[0] > 0:
+        points = _filled(curve, against)
+    if against == "log_lam":
+        points = points.take(np.flatnonzero(points.lambdas > 0))
+    x, is_knot = points.lambdas, np.isin(points.lambdas, curve.points.lambdas)
+    jumps = (np.diff(x) == 0) & isinstance(curve, Polyline)
+    if against == "norm":  # A convex path passes through every norm in a jump.
+        norms = [problem.norm(points.theta(k)) for k in range(len(x))]
+        x, jumps = problem.objective_unit * np.array(norms), jumps & isinstance(curve, Stairs)
+    columns = points.support[points.support < problem.width]
+    coefs = points.values[:, : len(columns)] * problem.region.units[columns]
+    moved, names = coefs.any(axis=0), problem.data.columns.names
+    return Outline(
+        x=x,
+        coefs=coefs[:, moved],
+        names=[label(names[j]) for j in columns[moved].tolist()],
+        jumps=jumps,
+        knots=np.unique(x[is_knot & isinstance(curve, Polyline)]),
+        against=against,
+        title=problem.label,
+    )
+
+
+def _filled(curve: Polyline, against: str) -> Vertices:
+    knots = curve.points
+    first, last = knots.lambdas[0], curve.end or knots.lambdas[knots.lambdas > 0][-1] / _TAIL
+    extra: Vector = np.geomspace(_LEAD.get(against, 1.0) * first, last, _FILL)
+    if against != "log_lam" and not curve.reciprocal and len(knots.lambdas) > 1:
+        extra = extra[:1]
+    both = knots.then(curve.at(np.setdiff1d(extra, knots.lambdas)))
+    return both.take(np.argsort(-both.lambdas, kind="stable"))

@@ -1,0 +1,78 @@
+"""Pictures of a loss and of a penalty, without data."""
+
+import numpy as np
+
+from lossreg.arrays import Vector
+from lossreg.data.columns import Columns
+from lossreg.model.losses import PiecewiseLoss, RowLoss
+from lossreg.model.regularizer import Regularizer
+from lossreg.plotting.axes import GREY, Axes, axes_or_new, literal
+from lossreg.results.tables import label
+from lossreg.roots import root
+
+_STEPS = 601
+_ANGLES = 240  # A multiple of 8, so that the axes and the diagonals are among them.
+_FARTHEST = 1e12
+_OPEN = 3.0  # A side on which the ball has no end is cut off at this many of its least radii.
+
+
+def plot_loss(ax: Axes | None, loss: RowLoss, factor: float, is_margin: bool, name: str) -> Axes:
+    """Against the margin, the residual, or else the fitted value where y is 1."""
+    y, is_residual, reach = np.ones(_STEPS), loss.in_unit(1.0) is not None, 3.0
+    if is_residual and isinstance(loss, PiecewiseLoss):
+        reach *= np.abs(loss.pieces(np.zeros(1)).breaks).max(initial=0.0) or 1.0
+    x = np.linspace(-reach, reach, _STEPS)
+    values = loss.row_values(0 * y, -x) if is_residual else loss.row_values(y, x)
+    ax = axes_or_new(ax)
+    ax.plot(x, factor * values, label=literal(name))
+    other = "residual y - f" if is_residual else "fitted value f, where y = 1"
+    ax.set(xlabel="margin y f" if is_margin else other, ylabel="loss")
+    if is_margin:  # The exponential loss would flatten all others.
+        ax.set_ylim(-0.1 * factor, 4 * factor)
+    ax.legend()
+    return ax
+
+
+def plot_penalty(
+    ax: Axes | None, penalty: Regularizer, is_count: bool, columns: Columns, name: str
+) -> Axes:
+    """Where the penalty is 1, in the first two coefficients. For a count, that is on the axes."""
+    if len(columns) < 2:
+        raise ValueError(f"{name} is for one column, and a ball needs two.")
+    if is_count and penalty.covered.any():
+        raise ValueError(f"{name} mixes L0() with a convex penalty. Plot them one by one.")
+    if is_count:
+        x, y = np.array([[-1, 1, np.nan, 0, 0], [0, 0, np.nan, -1, 1]]) * 1.25
+    else:
+        angles = np.linspace(0, 2 * np.pi, _ANGLES + 1)
+        rays = np.array([np.cos(angles), np.sin(angles)]).round(15)
+        radii = np.array([_radius(penalty, np.pad(ray, (0, len(columns) - 2))) for ray in rays.T])
+        if np.isinf(radii).any():
+            radii[radii >= _OPEN * radii.min()] = np.nan
+        x, y = rays * radii
+    ax = axes_or_new(ax)
+    for draw in (ax.axhline, ax.axvline):
+        draw(0.0, color=GREY, linewidth=0.5, zorder=0)
+    (line,) = ax.plot(x, y, label=literal(name))
+    if np.isfinite(x).all():
+        ax.fill(x, y, color=line.get_color(), alpha=0.08)
+    first, second = (literal(f"coefficient of {label(each)}") for each in columns.names[:2])
+    ax.set(xlabel=first, ylabel=second)
+    ax.set_aspect("equal", adjustable="datalim")
+    ax.legend(loc="upper right")
+    return ax
+
+
+def _radius(penalty: Regularizer, ray: Vector) -> float:
+    """How far along the ray the penalty is 1 more than at zero."""
+    level = penalty.value(0 * ray) + 1
+
+    def excess(radius: float) -> float:
+        return penalty.value(radius * ray) - level
+
+    low, radius = (0.0, -1.0), 1.0
+    while (high := (radius, excess(radius)))[1] < 0:
+        if radius > _FARTHEST:
+            return np.inf
+        low, radius = high, 10 * radius
+    return root(excess, low, high, 1e-10)

@@ -1,0 +1,1 @@
+"""Cross-validation: folds, held-out errors, and the search for their minimum."""

@@ -1,0 +1,88 @@
+"""Held-out squared error between the knots of exact paths, and where it is least."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from lossreg.arrays import Table, Vector
+from lossreg.data.sample import Sample
+from lossreg.model.problem import Problem
+from lossreg.results.cross_validation import standard_errors
+from lossreg.results.curves import Polyline
+from lossreg.validation.scores import sum_over_rows
+
+Errors = Callable[[Vector], Vector]
+
+_ROUNDING = 1e-12
+_FAR = 1e8  # A path that is linear in 1 / lam has stopped moving this far above its first knot.
+_HALVINGS = 50
+
+
+@dataclass(frozen=True, eq=False)
+class Parabolas:
+    """Along an edge, predictions are linear, so their squared error is a parabola.
+
+    At the share ``t`` of the way from ``a`` to ``b`` it is ``(1 - t) a + t b - t (1 - t) sag``,
+    where ``sag`` is the mean square of the change in the predictions.
+    """
+
+    edges: Polyline  # Without its coefficients.
+    errors: Vector  # At each vertex.
+    sags: Vector  # Of the edge that leads to each vertex.
+
+    @classmethod
+    def of(cls, problem: Problem, curve: Polyline, test: Sample) -> "Parabolas":
+        def terms(y: Vector, f: Table) -> Table:
+            return np.stack([y - f, np.diff(f, axis=0, prepend=f[:1])]) ** 2
+
+        vertices = curve.vertices
+        bare = replace(vertices, support=np.empty(0, np.intp), values=vertices.values[:, :0].copy())
+        return cls(replace(curve, vertices=bare), *sum_over_rows(terms, problem, vertices, test))
+
+    def __call__(self, lambdas: Vector) -> Vector:
+        after, before, t = self.edges.locate(lambdas)
+        chord = self.errors[after] + t * (self.errors[before] - self.errors[after])
+        return np.maximum(chord - t * (1 - t) * self.sags[after], 0.0)
+
+
+def table_of(folds: Sequence[Errors], lambdas: Vector) -> Table:
+    return np.array([fold(lambdas) for fold in folds])
+
+
+def turning_points(folds: Sequence[Parabolas], end: float) -> Vector:
+    """Decreasing values of ``lam``, with the mean error monotone from each to the next.
+
+    Between the knots of all folds, the mean is one parabola. Three points inside give its vertex.
+    """
+    knots = np.concatenate([fold.edges.points.lambdas for fold in folds])
+    knots, power = np.unique(np.append(knots[knots > end], end)), 1.0
+    if folds[0].edges.reciprocal:
+        knots, power = np.append(knots[knots > 0], _FAR * (knots[-1] or 1.0)), -1.0
+
+    def inside(share: Vector | float) -> Vector:
+        low, high = knots[:-1] ** power, knots[1:] ** power
+        return np.clip((low + share * (high - low)) ** power, knots[:-1], knots[1:])
+
+    left, middle, right = (table_of(folds, inside(t)).mean(axis=0) for t in (0.25, 0.5, 0.75))
+    bend = left - 2 * middle + right
+    shift = np.divide(left - right, 8 * bend, out=np.zeros(len(bend)), where=bend > 0)
+    below_jumps = (1 - _ROUNDING) * knots[1:]
+    vertices = inside(0.5 + np.where(np.abs(shift) < 0.5, shift, 0.0))
+    found = np.concatenate([knots, below_jumps, vertices, [end]])
+    return np.unique(found[found >= end])[::-1]
+
+
+def choices(folds: Sequence[Errors], candidates: Vector) -> tuple[float, float]:
+    """The ``lam`` of the least mean error, and the greatest within a standard error of that."""
+    table = table_of(folds, candidates)
+    mean = table.mean(axis=0)
+    best = int(np.argmax(mean <= mean.min() * (1 + _ROUNDING)))
+    limit = (mean[best] + np.nan_to_num(standard_errors(table)[best])) * (1 - _ROUNDING)
+    k = int(np.argmax(mean <= max(limit, mean[best])))
+    low, high = candidates[k], candidates[max(k - 1, 0)]
+    for _ in range(_HALVINGS if mean[k] < limit and k > 0 else 0):
+        middle = (low + high) / 2
+        is_within = table_of(folds, np.array([middle])).mean() <= limit
+        low, high = (middle, high) if is_within else (low, middle)
+    return float(candidates[best]), float(low)

@@ -1,0 +1,97 @@
+"""Cross-validation of a path. Each fold traces one."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import scipy.sparse as sp
+
+from lossreg.arrays import Vector
+from lossreg.data.reduction import condense
+from lossreg.data.sample import Sample
+from lossreg.model.counted import CountedProblem
+from lossreg.model.problem import Problem
+from lossreg.results.cross_validation import CrossValidation
+from lossreg.results.curves import Formula, Polyline
+from lossreg.results.path import Path
+from lossreg.roots import with_minima
+from lossreg.solvers.choice import Chooser
+from lossreg.solvers.grid import GRID_SIZE, default_grid
+from lossreg.solvers.settings import Extent
+from lossreg.validation.between import Errors, Parabolas, choices, table_of, turning_points
+from lossreg.validation.folds import Folds
+from lossreg.validation.scores import Score
+
+_DEEPEST = 1e-8  # A grid goes no further below its first value to reach the last knot.
+_MARGIN = 10.0
+
+
+@dataclass(frozen=True, eq=False)
+class PathValidation:
+    """``bind`` makes the problem of a sample, so a fold is centred and standardized on its own."""
+
+    bind: Callable[[Sample], Problem]
+    chooser: Chooser
+    extent: Extent
+    score: Score
+
+    def run(self, problem: Problem, folds: Folds) -> CrossValidation:
+        """The path on all the data sets the range of ``lam``, which the folds follow."""
+        path = self.chooser.path(problem, self.extent)
+        # Without its limit on the size, a search among subsets may be hopeless.
+        max_size = self.extent.max_size if isinstance(problem, CountedProblem) else np.inf
+        in_folds = replace(self, extent=Extent(max_size=max_size))
+        progress = self.extent.progress
+        if path.exact and self.score.is_squared_error:
+            found = folds.map(partial(in_folds._everywhere, path._curve.end), progress)
+            if all(found):
+                return self._continuous(path, [fold for fold in found if fold])
+        grid = _grid(path)
+        errors = folds.map(partial(in_folds._on_grid, grid), progress)
+        return CrossValidation.on_grid(grid, errors, path, self.score.name)
+
+    def _on_grid(self, grid: Vector, train: Sample, test: Sample) -> Vector:
+        """The errors at as many of the first values as the fold's path reached."""
+        path = self.chooser.path(self.bind(train), replace(self.extent, lambdas=grid))
+        points = path._curve.points
+        reached = points.take(np.flatnonzero(points.lambdas == grid[: len(points.lambdas)]))
+        return self.score(path._problem, reached, test)
+
+    def _everywhere(self, end: float, train: Sample, test: Sample) -> Errors | None:
+        """None if the fold's path is not exact after all."""
+        problem, (n, p) = self.bind(train), train.matrix.shape
+        is_ridge = problem.least_squares and problem.varying.separable.l2.any()
+        if is_ridge and n > 2 * p and not sp.issparse(train.matrix):
+            problem = self.bind(condense(train))  # The result holds it, so it should be small.
+        path = self.chooser.path(problem, replace(self.extent, lam_min=end))
+        if isinstance(path._curve, Polyline):
+            return Parabolas.of(path._problem, path._curve, test)
+        return partial(self._along_formula, path, test) if path.exact else None
+
+    def _along_formula(self, path: Path, test: Sample, lambdas: Vector) -> Vector:
+        return self.score(path._problem, path._curve.at(lambdas), test)
+
+    def _continuous(self, path: Path, folds: list[Errors]) -> CrossValidation:
+        curve, grid = path._curve, _grid(path)
+        if isinstance(curve, Formula):
+            scan = curve.scan(path._problem.fitted)
+            chosen = choices(folds, with_minima(lambda at: table_of(folds, at).mean(axis=0), scan))
+            low = max(min(grid[grid > 0][-1], min(chosen) / _MARGIN), scan[scan > 0][-1])
+            grid = np.geomspace(max(grid[0], max(chosen)), low, GRID_SIZE)
+        else:
+            pieces = [fold for fold in folds if isinstance(fold, Parabolas)]
+            end = max(curve.end, *(fold.edges.end for fold in pieces))
+            chosen, grid = choices(folds, turning_points(pieces, end)), grid[grid >= end]
+        lambdas = np.unique([*grid, *chosen])[::-1]
+        return CrossValidation.on_grid(lambdas, table_of(folds, lambdas), path, self.score.name)
+
+
+def _grid(path: Path) -> Vector:
+    """For a path with knots: the default grid, or a longer one if the knots go further."""
+    lambdas, end = path.lambdas, path._curve.end
+    if not isinstance(path._curve, Polyline) or lambdas[0] == end:
+        return np.array(lambdas if not path.exact or lambdas[0] > end else lambdas[:1])
+    first, last_knot = lambdas[0], lambdas[lambdas > 0][-1]
+    usual = default_grid(path._problem, first, None)[-1]
+    return default_grid(path._problem, first, end or max(min(usual, last_knot), _DEEPEST * first))

@@ -1,0 +1,85 @@
+"""The error of fitted models on held-out rows. Lower is better."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from lossreg.arrays import Table, Vector, row_chunks
+from lossreg.data.sample import Sample
+from lossreg.model.losses import RowLoss
+from lossreg.model.problem import Problem
+from lossreg.results.vertices import Vertices
+
+_MISCLASSIFICATION = "misclassification"
+
+
+@dataclass(frozen=True, eq=False)
+class Score:
+    """``scoring`` is None for the loss itself, which is in the user's units."""
+
+    loss: RowLoss
+    scoring: Any
+    is_weighted: bool
+
+    @classmethod
+    def read(cls, scoring: Any, loss: RowLoss, sample: Sample) -> "Score":
+        from sklearn.metrics import get_scorer_names
+
+        if scoring == _MISCLASSIFICATION and sample.classes is None:
+            raise ValueError("scoring='misclassification' needs a classification loss.")
+        if not (scoring in (None, _MISCLASSIFICATION, *get_scorer_names()) or callable(scoring)):
+            raise ValueError(
+                "scoring must be None, 'misclassification', a scikit-learn scorer or one of "
+                f"sklearn.metrics.get_scorer_names(), not {scoring!r}."
+            )
+        return cls(loss, scoring, bool(np.ptp(sample.weight[sample.weight > 0])))
+
+    @property
+    def name(self) -> str:
+        if self.scoring is None:
+            return "held-out loss"
+        if self.scoring == _MISCLASSIFICATION:
+            return _MISCLASSIFICATION
+        name = self.scoring if isinstance(self.scoring, str) else "score"
+        return name.removeprefix("neg_") if name.startswith("neg_") else f"-{name}"
+
+    @property
+    def is_squared_error(self) -> bool:
+        if self.scoring is None:
+            return self.loss.is_squared_error
+        return self.scoring == "neg_mean_squared_error" and self.loss.in_unit(1.0) is not None
+
+    def __call__(self, problem: Problem, points: Vertices, test: Sample) -> Vector:
+        """One error for each of the points, which were fitted to ``problem``."""
+        if self.is_squared_error:
+            return sum_over_rows(lambda y, f: (y - f) ** 2, problem, points, test)
+        if self.scoring is None:
+            return sum_over_rows(self._losses, problem, points, test)
+        if self.scoring == _MISCLASSIFICATION:
+            return sum_over_rows(lambda y, f: (y > 0) != (f > 0), problem, points, test)
+        from lossreg.validation.scorers import negated_scores
+
+        return negated_scores(self.scoring, problem, points, test, self.is_weighted)
+
+    def _losses(self, y: Vector, f: Table) -> Table:
+        with np.errstate(over="ignore"):
+            return self.loss.row_values(np.tile(y, len(f)), f.ravel()).reshape(f.shape)
+
+
+def sum_over_rows(term: Any, problem: Problem, points: Vertices, test: Sample) -> Vector:
+    """The weighted mean of ``term(y, f)``, where ``f`` has a row of predictions for each point."""
+    share = test.weight / test.weight.sum()
+    return np.sum(
+        [term(test.y[rows], f) @ share[rows] for rows, f in _predictions(problem, points, test)],
+        axis=0,
+    )
+
+
+def _predictions(problem: Problem, points: Vertices, test: Sample) -> Iterator[tuple[slice, Table]]:
+    columns = points.support[points.support < problem.width]
+    coefs = points.values[:, : len(columns)] * problem.region.units[columns]
+    X, intercepts = test.matrix[:, columns], problem.intercepts(points.values, points.support)
+    for rows in row_chunks(test.y, len(coefs)):
+        yield rows, coefs @ X[rows].T + intercepts[:, None]
