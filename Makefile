@@ -8,9 +8,9 @@ demo: $(READY)
 	$(BIN)/python -m problems diabetes
 
 test: $(READY)
-	$(BIN)/python -m pytest -q -n 2
+	$(BIN)/python -m pytest -q -n 2 -m "not long"
 
-# Also every exact pair on every hard case, over 20 seeds.
+# Also every exact pair on every hard case, over 20 seeds, and the long tests.
 test-all: $(READY)
 	$(BIN)/python -m pytest -q -n auto --seeds 20
 

@@ -10,6 +10,8 @@ ROOT = Path(__file__).parent.parent
 KERNELS = b"".join(path.read_bytes() for path in sorted(ROOT.glob("lossreg/**/kernels/*.py")))
 os.environ["NUMBA_CACHE_DIR"] = str(ROOT / ".pytest_cache" / hashlib.sha256(KERNELS).hexdigest())
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
+os.environ["MPLBACKEND"] = "Agg"
+os.environ["SCIPY_ARRAY_API"] = "1"  # Without it, scikit-learn skips one of its estimator checks.
 
 import pytest  # noqa: E402
 from hypothesis import settings  # noqa: E402

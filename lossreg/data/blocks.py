@@ -35,6 +35,15 @@ def map_blocks(function: Callable[..., Any], X: Any, **columns: Any) -> list[Any
     ]
 
 
+def require_known_categories(X: Any) -> None:
+    for name, dtype in getattr(X, "dtypes", {}).items():
+        if dtype == "category" and not X[name].cat.known:
+            raise ValueError(
+                f"Column {name!r} of X has unknown categories, which may differ between its "
+                "partitions. Find them first, with X.categorize()."
+            )
+
+
 def compute(*delayed: Any) -> tuple[Any, ...]:
     from dask.base import compute
 

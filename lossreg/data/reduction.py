@@ -12,7 +12,7 @@ import numpy as np
 from scipy.linalg import helmert
 
 from lossreg.arrays import Table, Vector, dense, triangle
-from lossreg.data.blocks import compute, map_blocks
+from lossreg.data.blocks import compute, map_blocks, require_known_categories
 from lossreg.data.columns import Columns, Levels
 from lossreg.data.sample import Sample, read_sample, require_rows, require_weight
 from lossreg.memory import require_memory
@@ -38,6 +38,7 @@ def reduce_rows(X: Any, y: Any, sample_weight: Any) -> Sample:
     """Rows with the same total weight, means and cross products as the Dask collection X and y."""
     from dask import delayed
 
+    require_known_categories(X)
     weights = {} if sample_weight is None else {"sample_weight": sample_weight}
     parts = map_blocks(_summarize, X, y=y, **weights)
     require_memory(
@@ -99,21 +100,17 @@ def _merge(*parts: _Summary) -> _Summary:
 
 def _common_columns(parts: list[Columns]) -> Columns:
     first = parts[0]
-    for other in parts[1:]:
-        for name in first.levels.keys() | other.levels.keys():
-            ours, theirs = first.levels.get(name), other.levels.get(name)
-            if not (ours and theirs and ours.declared == theirs.declared):
-                raise ValueError(
-                    f"Column {name!r} of X has different categories in different partitions. "
-                    "Give them all the same ones with X.categorize()."
-                )
-        if other.sources != first.sources:
-            raise ValueError("The blocks of X differ in their columns.")
+    if any(_layout(other) != _layout(first) for other in parts[1:]):
+        raise ValueError("The partitions of X differ in their columns, or in their categories.")
     levels = {
         name: Levels(each.declared, frozenset().union(*(part.levels[name].seen for part in parts)))
         for name, each in first.levels.items()
     }
     return replace(first, levels=levels)
+
+
+def _layout(columns: Columns) -> tuple[Any, ...]:
+    return columns.sources, {name: each.declared for name, each in columns.levels.items()}
 
 
 def _stand_in(summary: _Summary) -> Sample:

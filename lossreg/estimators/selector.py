@@ -3,6 +3,7 @@
 from numbers import Integral
 from typing import Any, Self
 
+import narwhals.stable.v2 as nw
 import numpy as np
 from sklearn.feature_selection import SelectorMixin
 from sklearn.utils.validation import check_is_fitted
@@ -90,6 +91,14 @@ class SubsetSelector(SelectorMixin, Estimator):
         )
         self.subsets_, (self.fit_, self.cv_) = subsets, chosen
         return self
+
+    def transform(self, X: Any) -> Any:
+        """A frame with categoricals stays a frame, since an array would lose them."""
+        mask, frame = self._get_support_mask(), nw.from_native(X, pass_through=True)
+        if not (isinstance(frame, nw.DataFrame) and self.fit_._problem.data.columns.levels):
+            return super().transform(X)
+        self._read_features(X)
+        return frame[:, np.flatnonzero(mask).tolist()].to_native()
 
     def _get_support_mask(self) -> Mask:
         check_is_fitted(self, "support_")

@@ -93,7 +93,7 @@ class Region:
     def is_box(self) -> bool:
         return not (len(self.rows.matrix) or self.budgets or self.functions)
 
-    @property
+    @cached_property
     def is_everywhere(self) -> bool:
         return self.is_box and bool(np.isinf(self.lower).all() and np.isinf(self.upper).all())
 
@@ -146,6 +146,8 @@ class Region:
 
     def violation(self, theta: Vector) -> Violation:
         """By how much ``theta`` breaks the constraint that it breaks most."""
+        if self.is_everywhere and np.isfinite(theta).all():
+            return Violation(0.0, 0.0)
         worst = np.zeros(2)
         for excess, size, unit in self._excesses(theta):
             found = [np.max(excess * unit, initial=0.0), np.max(excess / size, initial=0.0)]

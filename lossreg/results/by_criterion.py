@@ -12,10 +12,7 @@ from lossreg.roots import with_minima
 
 
 def best_point(problem: Problem, curve: Curve, criterion: str) -> Vertices:
-    """Along an edge the loss falls and the degrees of freedom stay, so the knots are enough.
-
-    Ridge has no knots, and is searched over every ``lam``.
-    """
+    """Among the knots or the grid. Ridge has neither, and is searched over every ``lam``."""
     criteria = Criteria(problem)
     criteria.require(criterion)
     freedom, points = Freedom(problem, curve.vertices.support), curve.points

@@ -94,6 +94,7 @@ def _balanced(problem: Problem, guess: Multipliers, no_less: Mask, no_more: Mask
     X = problem.X if 2 * len(bare) > problem.size else problem.X[:, bare]
     index = np.arange(problem.size) if X is problem.X else bare
     X, no_less, no_more = stack_rows([X, rows.matrix[:, index]]), no_less[index], no_more[index]
+    X = dense(X) if 2 * X.size > len(u) * len(index) else X  # As for the intercept alone.
     held = no_less & no_more
     for _ in range(_BALANCE_ROUNDS):
         pull, rounding = -(u @ X), _pull_rounding(problem, u)[index] / 2

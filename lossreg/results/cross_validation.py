@@ -93,7 +93,9 @@ class CrossValidation(Displayed):
         ]
         folds = f"{self._folds} fold" + "s" * (self._folds > 1)
         title = f"Cross-validation of {self.path._problem.label} in {folds}"
-        return Summary(title, ["choice", self._subject, self._score, "se", "columns"], rows)
+        header = ["choice", self._subject, self._score, "se", "columns"]
+        is_cut = bool(self.best.lam) and self._choices["best"] == len(self.lambdas) - 1
+        return Summary(title, header, rows, "The best is the last. Try a smaller lam_min." * is_cut)
 
 
 def standard_errors(table: Table) -> Vector:

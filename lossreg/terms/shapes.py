@@ -59,7 +59,7 @@ def plot_penalty(
     first, second = (literal(f"coefficient of {label(each)}") for each in columns.names[:2])
     ax.set(xlabel=first, ylabel=second)
     ax.set_aspect("equal", adjustable="datalim")
-    ax.legend(loc="upper right")
+    ax.legend(loc="upper left", bbox_to_anchor=(1.0, 1.0))
     return ax
 
 

@@ -11,6 +11,8 @@ Score = Callable[[Vector, Vector], Vector]  # Of losses and degrees of freedom. 
 
 _IMPROVEMENT = 1e-7  # A score must fall by this much, so that rounding cannot cause a cycle.
 _TIE = 1e-12  # Values this close, beside the current one, are equal. The first column then wins.
+_CLOSE = 1e-8
+_EXACT_FIT = 1e-28  # A loss this small, per row, is rounding error.
 
 
 def forward(model: Model, steps: int) -> Iterator[Model]:
@@ -44,9 +46,13 @@ def both_ways(model: Model, score: Score) -> Iterator[Model]:
 
 
 def _best_neighbour(model: Model, items: Indices) -> Model:
-    values = model.neighbours(items)
-    best = int(np.argmax(values <= values.min() + _TIE * abs(model.value)))
-    return model.toggled(items[best : best + 1])
+    """The quick values have fewer digits than a tie needs, so close rivals are fitted."""
+    values, scale = model.neighbours(items), abs(model.value)
+    floor, lowest = _EXACT_FIT * len(model.menu.problem.y), int(np.argmin(values))
+    best = model.toggled(items[[lowest]])
+    rivals = np.flatnonzero(values[:lowest] <= values[lowest] + _CLOSE * scale + floor)
+    fitted = (model.toggled(item) for item in items[rivals, None])
+    return next((each for each in fitted if each.value <= best.value + _TIE * scale + floor), best)
 
 
 def _best_by(score: Score, model: Model, items: Indices) -> Model:
