@@ -13,11 +13,7 @@ def run() -> bool:
     X, y = load_diabetes(return_X_y=True, as_frame=True)
     path = (Squared() + lam * L1()).path(X, y, solver="homotopy")
 
-    print(path, end="\n\n")
-    print(f"{'knot':>4} {'lam':>10} {'L1 norm':>9}  event")
-    for knot, (value, coef) in enumerate(zip(path.lambdas, path.coefs, strict=True)):
-        events = [f"{event.column} {event.kind}" for event in path.events if event.knot == knot]
-        print(f"{knot:4} {value:10.4f} {abs(coef).sum():9.1f}  {', '.join(events) or 'the end'}")
+    print(path)
 
     checks = [path.cross_check(solver=backend) for backend in ["CLARABEL", "OSQP"]]
     for check in checks:
