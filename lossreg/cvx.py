@@ -19,9 +19,9 @@ cp: Any = _Lazy()
 def opaque(value: Any) -> Expression:
     """The same expression, with no bounds that CVXPY can infer for it.
 
-    CVXPY 1.9 bounds a dense ``X @ b`` by NaN, and any multiple of that by [0, 0]. HIGHS, SCIPY and
-    SCIP are handed those bounds, and report the wrong optimum. Inference stops at a ``Wrap``.
+    CVXPY bounds a dense ``X @ b`` by NaN, and any multiple of that by [0, 0]. HIGHS, SCIPY and SCIP
+    are handed those bounds, and report the wrong optimum.
     """
-    from cvxpy.atoms.affine.wraps import Wrap
+    from lossreg.cvx_atom import Opaque
 
-    return Wrap(value)
+    return Opaque(value)
