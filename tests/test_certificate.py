@@ -1,5 +1,6 @@
 """The gap never understates, wherever it is evaluated and whatever multipliers are suggested."""
 
+import tracemalloc
 from dataclasses import replace
 
 import cvxpy as cp
@@ -105,3 +106,14 @@ def test_the_gap_away_from_the_optimum_is_informative():
     true_gap = problem.value_unit * off.value - fit.objective
     assert 0 < true_gap <= problem.value_unit * off.gap < 1e-2 * fit.objective
     assert off.status(1e-8) == "inaccurate"
+
+
+def test_an_exact_fit_of_wide_data_is_proven_without_a_matrix_of_columns_by_columns():
+    rng = np.random.default_rng(0)
+    X, y = rng.standard_normal((20, 3000)), rng.standard_normal(20)
+    path = (lr.Squared() + lr.lam * lr.L1()).path(X, y)
+    tracemalloc.start()
+    status = path.at(0).status
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert status == "optimal" and peak < 20 * X.nbytes

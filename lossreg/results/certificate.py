@@ -109,10 +109,13 @@ def _balanced(problem: Problem, guess: Multipliers, no_less: Mask, no_more: Mask
 
 def _least_move(columns: Matrix, room: Vector, target: Vector) -> Vector:
     """The move with ``columns' move = target`` that has the least ``sum(move**2 / room)``."""
-    moves = scale_rows(room, columns)
-    values, vectors = np.linalg.eigh(dense(columns.T @ moves))
-    kept = values > len(values) * EPS * values[-1]
-    return moves @ (vectors[:, kept] @ (target @ vectors[:, kept] / values[kept]))
+    root = np.sqrt(room)
+    scaled, wide = scale_rows(root, columns), len(target) > len(room)
+    values, vectors = np.linalg.eigh(dense(scaled @ scaled.T if wide else scaled.T @ scaled))
+    kept = values > len(target) * EPS * values[-1]
+    vectors, right = vectors[:, kept], scaled @ target if wide else target
+    solved = vectors @ (right @ vectors / values[kept])
+    return root * (solved if wide else scaled @ solved)
 
 
 def _shrinkage(
