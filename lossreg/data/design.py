@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 import scipy.sparse as sp
 
-from lossreg.arrays import Matrix, Vector, dense, power_of_two
+from lossreg.arrays import Matrix, Vector, power_of_two
 
 _BLOCK_ENTRIES = 2**15  # Dense columns are prepared in blocks that stay in the cache.
 _SPARSE_ENTRIES = 2**16
@@ -44,9 +44,9 @@ def build_design(X: Matrix, weight: Vector, intercept: bool, name: Callable[[int
     build = _from_sparse if sp.issparse(X) else _from_dense
     with np.errstate(over="ignore", invalid="ignore"):
         matrix, centre, scale, size = build(X, weight / weight.sum(), intercept)
-    for j in np.flatnonzero(~((size > 1 / SIZE_LIMIT) & (size < SIZE_LIMIT))).tolist():
-        if size[j] != 0 or dense(matrix[:, [j]]).any():
-            raise ValueError(out_of_range(name(j)))
+    suspects = np.flatnonzero(~((size > 1 / SIZE_LIMIT) & (size < SIZE_LIMIT)))
+    for j in suspects[(matrix[:, suspects] != 0).sum(axis=0) > 0][:1].tolist():
+        raise ValueError(out_of_range(name(j)))
     return Design(matrix, centre, scale, np.append(size / scale, np.ones(int(intercept))))
 
 
