@@ -3,6 +3,7 @@ import json
 import os
 import signal
 import threading
+from collections import defaultdict
 from pathlib import Path
 
 # Set before NumPy and Numba load. Numba's own cache would miss an edit to a called kernel.
@@ -28,6 +29,20 @@ def pytest_addoption(parser):
 def pytest_generate_tests(metafunc):
     if "hard_seed" in metafunc.fixturenames:
         metafunc.parametrize("hard_seed", range(metafunc.config.getoption("seeds")))
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A test marked ``one_in(k)`` is long, but for every k-th diagonal of its table of cases."""
+    seen = defaultdict(dict)
+    for item in items:
+        if mark := item.get_closest_marker("one_in"):
+            ranks = 0
+            for name, value in item.callspec.params.items():
+                values = seen[item.function, name]
+                ranks += values.setdefault(repr(value), len(values))
+            if ranks % mark.args[0]:
+                item.add_marker("long")
 
 
 @pytest.fixture(scope="session")

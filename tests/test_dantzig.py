@@ -81,6 +81,7 @@ def smallest_bound(loss, y, fit):
 
 @pytest.mark.parametrize("solver", ["auto", "HIGHS"])
 @pytest.mark.parametrize("loss", [loss for loss in LOSSES if loss != SQUARED], ids=repr)
+@pytest.mark.one_in(2)
 def test_any_other_loss_gives_a_verified_local_point(loss, solver):
     y, objective = target_for(loss, Y), loss + lam * Dantzig(weights=WEIGHTS)
     for bound in [1.0, 4.0]:
@@ -99,6 +100,7 @@ def test_any_other_loss_gives_a_verified_local_point(loss, solver):
 
 
 @pytest.mark.parametrize("loss", [list(LOSSES)[k] for k in (2, 9)], ids=repr)
+@pytest.mark.one_in(2)
 def test_the_local_search_improves_on_the_l1_solution(loss):
     A, y = noisy_data(1, n=40, p=12)
     A, y = A @ np.random.default_rng(0).standard_normal((12, 12)) / 3, target_for(loss, y)

@@ -75,6 +75,7 @@ def test_every_pair_equals_a_program_written_by_hand(loss, names, options):
 
 @pytest.mark.parametrize("names", SUMS[:5])
 @pytest.mark.parametrize("loss", SMOOTH, ids=repr)
+@pytest.mark.one_in(4)
 def test_paths_on_real_data_cross_check(loss, names, diabetes):
     X, y = load_breast_cancer(return_X_y=True) if loss.classification else diabetes
     objective = loss + lam * term(names, np.ones(X.shape[1]))
@@ -86,6 +87,7 @@ def test_paths_on_real_data_cross_check(loss, names, diabetes):
 
 @pytest.mark.parametrize("k", range(18), ids=[name for name, _, _ in cases()].__getitem__)
 @pytest.mark.parametrize("loss", SMOOTH, ids=repr)
+@pytest.mark.one_in(4)
 def test_hard_cases(loss, k, hard_seed):
     _, X, y = list(cases(hard_seed))[k]
     y = target_for(loss, y - y.mean()) if loss == POISSON else target_for(loss, y)
@@ -109,6 +111,7 @@ def wide_data(loss, density):
 
 @pytest.mark.parametrize("names", ["L1", "L2", "ElasticNet", "GroupLasso", "GroupLasso L1"])
 @pytest.mark.parametrize("loss", [SQUARED, lr.Huber(0.7), LOGISTIC, POISSON], ids=repr)
+@pytest.mark.one_in(5)
 def test_screened_paths_are_the_same_for_sparse_and_dense_data(loss, names):
     (X, y), w = wide_data(loss, 0.1), np.where(np.arange(1500) < 2, 0.0, 1.0)
     objective = (loss + lam * term(names, w)).subject_to(Bounds(lower={4: 0, 5: 0.01}))

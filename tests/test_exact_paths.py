@@ -32,6 +32,7 @@ def test_hard_cases(loss, penalty, name, hard_seed):
 
 @every_pair
 @pytest.mark.parametrize("k", [1, 2, 6, 7, 10, 17], ids=NAMES.__getitem__)
+@pytest.mark.one_in(3)
 def test_weights_bounds_no_intercept_and_sparse_input(loss, penalty, k, hard_seed):
     rng = np.random.default_rng([hard_seed, k, PAIRS.index((loss, penalty))])
     case = with_options(loss, penalty, *list(cases(hard_seed))[k][1:], rng)
@@ -69,6 +70,7 @@ def small_integers(draw):
 @every_pair
 @settings(max_examples=25)
 @given(small_integers(), st.booleans(), st.sampled_from([None, (0.0, np.inf), (-1.0, 1.0)]))
+@pytest.mark.one_in(3)
 def test_small_integer_matrices(loss, penalty, data, fit_intercept, bounds):
     bounds = None if penalty == "L2" and loss == SQUARED else bounds
     case = Case(loss, penalty, *data, bounds=bounds, data={"fit_intercept": fit_intercept})
@@ -149,6 +151,7 @@ def assert_right_or_warned(case):
 
 @every_pair
 @pytest.mark.parametrize("distance", [1e-4, 1e-6, 1e-8, 1e-10, 1e-12])
+@pytest.mark.one_in(6)
 def test_nearly_duplicate_columns(loss, penalty, distance, hard_seed):
     X, y = noisy_data(hard_seed, n=16, p=3)
     twin = X[:, 0] + distance * np.random.default_rng(hard_seed + 100).standard_normal(16)
@@ -159,6 +162,7 @@ def test_nearly_duplicate_columns(loss, penalty, distance, hard_seed):
 @pytest.mark.parametrize(
     "scales", [[1e-8] * 4, [1e8] * 4, [1e-8, 1e8, 1, 1e4], [1e8, 1e-8, 1e-3, 1]], ids=str
 )
+@pytest.mark.one_in(4)
 def test_extreme_column_scales(loss, penalty, scales, hard_seed):
     X, y = noisy_data(hard_seed, n=16, p=4)
     assert_right_or_warned(Case(loss, penalty, X * scales, y))
