@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test test-all lint peers
+.PHONY: demo test test-all lint docs peers
 
 demo: $(READY)
 	$(BIN)/python -m problems diabetes
@@ -18,6 +18,10 @@ lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# The manual, into site/. Any warning fails it.
+docs: $(READY)
+	$(BIN)/mkdocs build
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv

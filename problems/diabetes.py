@@ -4,18 +4,21 @@ The data are those of Efron, Hastie, Johnstone and Tibshirani, "Least Angle Regr
 shipped with scikit-learn: ten measurements of 442 patients, and the disease's progress a year on.
 """
 
+from matplotlib.figure import Figure
 from sklearn.datasets import load_diabetes
 
 from lossreg import L1, Squared, lam
 
 
-def run() -> bool:
+def run(figure: Figure) -> dict[str, bool]:
     X, y = load_diabetes(return_X_y=True, as_frame=True)
     path = (Squared() + lam * L1()).path(X, y, solver="homotopy")
-
     print(path)
 
-    checks = [path.cross_check(solver=backend) for backend in ["CLARABEL", "OSQP"]]
-    for check in checks:
+    checks = {backend: path.cross_check(solver=backend) for backend in ["CLARABEL", "OSQP"]}
+    for check in checks.values():
         print(f"\n{check}")
-    return all(check.ok for check in checks)
+
+    figure.set_size_inches(8, 4.5)
+    path.plot(figure.subplots(), against="norm").set_title("The lasso path of the diabetes data")
+    return {f"{backend} finds the same optima": check.ok for backend, check in checks.items()}

@@ -1,4 +1,4 @@
-"""The README, the docs, the demo, the benchmarks and the packaging all work as they say."""
+"""The README, the docs, the problems, the benchmarks and the packaging all work as they say."""
 
 import ast
 import os
@@ -11,8 +11,10 @@ from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
+from matplotlib.image import imread
 
 import benchmarks.__main__ as benchmark
+import lossreg
 import problems.__main__ as demo
 from benchmarks.rows import ROWS
 from lossreg.results import cross_check
@@ -50,7 +52,7 @@ def test_the_examples_run(page):
     exec("\n".join(code_in(page)), {"__name__": "example"})
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.long)])
 def test_the_readme_example_runs_when_installed_elsewhere(source, tmp_path):
     copy, site, pip = tmp_path / "copy", tmp_path / "site", [sys.executable, "-m", "pip"]
     shutil.copytree(
@@ -74,15 +76,31 @@ def test_the_readme_example_runs_when_installed_elsewhere(source, tmp_path):
     assert ": ok" in output and str(site) in output and (site / "lossreg" / "py.typed").exists()
 
 
-def test_the_demo_passes_and_can_fail(capsys, monkeypatch):
-    assert demo.main(["diabetes"]) == 0
-    output = capsys.readouterr().out
-    assert "bmi enters" in output and "s3 leaves" in output and output.count(": ok") == 2
+def test_the_problems_are_all_listed(capsys):
+    assert demo.main([]) == 0
+    listed = [line.split()[0] for line in capsys.readouterr().out.splitlines()]
+    assert sorted(listed) == sorted(file.stem for file in ROOT.glob("problems/[a-z]*.py"))
+    assert re.findall(r"^\| `(\w+)`", (ROOT / "docs/problems.md").read_text(), re.M) == listed
+
+
+@pytest.mark.parametrize("name", demo.NAMES)
+def test_each_problem_proves_its_claims_and_saves_its_figure(name, capsys, tmp_path):
+    assert demo.main([name, "--out", str(tmp_path)]) == 0
+    assert "\ntrue " in capsys.readouterr().out and imread(tmp_path / f"{name}.png").std() > 0
+
+
+def test_a_false_claim_fails_its_problem(capsys, monkeypatch, tmp_path):
     judge = cross_check._judge
     monkeypatch.setattr(
         cross_check, "_judge", lambda p, lam, theta, *rest: judge(p, lam, 0.9 * theta, *rest)
     )
-    assert demo.main(["diabetes"]) == 1
+    assert demo.main(["diabetes", "--out", str(tmp_path)]) == 1
+    assert "FALSE  OSQP" in capsys.readouterr().out
+
+
+def test_the_api_page_has_every_public_name():
+    lists = re.findall(r"members: \[(.*?)]", (ROOT / "docs/api.md").read_text(), flags=re.DOTALL)
+    assert sorted(re.findall(r"\w+", " ".join(lists[1:]))) == sorted(lossreg.__all__)
 
 
 def test_the_benchmarks_run_at_a_tiny_size(capsys, monkeypatch):

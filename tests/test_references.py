@@ -1,18 +1,17 @@
-"""Agreement with scikit-learn, by the table in the docs, and with figures from R."""
+"""Agreement with scikit-learn, glmnet and lars, by the tables in the docs, and with R's figures."""
 
-import re
-from pathlib import Path
+import json
 
 import numpy as np
 import pytest
 from formulas import noisy_data
+from r_conversions import ANSWERS, table, values_for
 from sklearn import linear_model, svm
 from sklearn.datasets import load_breast_cancer
 
 import lossreg as lr
 
-PAGE = Path(__file__).parent.parent / "docs" / "scikit-learn.md"
-TABLE = re.findall(r"^\| `(.+?)` \| `(.+?)` \|$", PAGE.read_text(), flags=re.MULTILINE)
+TABLE = table("scikit-learn")
 
 
 def test_the_table_covers_the_estimators():
@@ -39,6 +38,17 @@ def test_the_documented_objective_reproduces_scikit_learn(theirs, ours):
         assert np.array_equal(fit.predict(X), estimator.predict(X))
     if "Logistic" in theirs:
         np.testing.assert_allclose(fit.predict_proba(X), estimator.predict_proba(X), atol=1e-5)
+
+
+@pytest.mark.parametrize("call", list(json.loads(ANSWERS.read_text()))[1:])
+def test_the_documented_call_reproduces_r(call):
+    rows, answers = dict(table("glmnet") + table("lars")), json.loads(ANSWERS.read_text())
+    assert {"credit", *rows} == set(answers)
+    values = values_for(call)
+    fit = eval(rows[call], {"np": np, **vars(lr)}, values)
+    if call.startswith("glmnet"):
+        fit = fit.fit(values["X"], values["y"], standardize=True, tol=1e-13)
+    np.testing.assert_allclose([fit.intercept, *fit.coef], answers[call], rtol=1e-6)
 
 
 @pytest.mark.parametrize(

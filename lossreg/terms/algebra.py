@@ -163,7 +163,7 @@ class Term(Value, ABC):
 
 
 class Model(Term, Solvable):
-    """A term that can be solved: a bare loss, or an objective."""
+    """A term that can be solved: a bare loss, or any sum that has one."""
 
     def mean(self) -> "Objective":
         """The loss divided by the total sample weight."""

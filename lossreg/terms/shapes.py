@@ -58,7 +58,7 @@ def plot_penalty(
         ax.fill(x, y, color=line.get_color(), alpha=0.08)
     first, second = (literal(f"coefficient of {label(each)}") for each in columns.names[:2])
     ax.set(xlabel=first, ylabel=second)
-    ax.set_aspect("equal", adjustable="datalim")
+    ax.set_aspect("equal")
     ax.legend(loc="upper left", bbox_to_anchor=(1.0, 1.0))
     return ax
 
