@@ -8,7 +8,7 @@ demo: $(READY)
 	$(BIN)/python -m problems diabetes
 
 test: $(READY)
-	$(BIN)/python -m pytest -q -n 2 -m "not long"
+	$(BIN)/python -m pytest -q -n 2 --dist worksteal -m "not long"
 
 # Also every exact pair on every hard case, over 20 seeds, and the long tests.
 test-all: $(READY)

@@ -111,7 +111,7 @@ def wide_data(loss, density):
 
 @pytest.mark.parametrize("names", ["L1", "L2", "ElasticNet", "GroupLasso", "GroupLasso L1"])
 @pytest.mark.parametrize("loss", [SQUARED, lr.Huber(0.7), LOGISTIC, POISSON], ids=repr)
-@pytest.mark.one_in(5)
+@pytest.mark.one_in(6)
 def test_screened_paths_are_the_same_for_sparse_and_dense_data(loss, names):
     (X, y), w = wide_data(loss, 0.1), np.where(np.arange(1500) < 2, 0.0, 1.0)
     objective = (loss + lam * term(names, w)).subject_to(Bounds(lower={4: 0, 5: 0.01}))
@@ -144,6 +144,7 @@ def test_a_grid_lies_on_the_exact_path(loss):
     ),
     ids=str,
 )
+@pytest.mark.one_in(2)
 def test_the_first_lam_is_where_the_model_starts_to_move(names, bounds):
     X, y = noisy_data(5, n=80, p=6)
     if names == "GroupLasso" and bounds[1] == 1:

@@ -26,8 +26,13 @@ def test_hard_cases(loss, penalty, name, hard_seed):
     path = case.path()
     assert path.lambdas[-1] == 0 or (loss, penalty) == (SQUARED, "L2")
     assert_optimal(case, path)
-    if (NAMES.index(name) + PAIRS.index((loss, penalty)) + hard_seed) % 18 == 0:
-        assert path.cross_check().ok
+
+
+@every_pair
+@pytest.mark.one_in(5)
+def test_hard_cases_cross_check(loss, penalty, hard_seed):
+    _, X, y = list(cases(hard_seed))[-(PAIRS.index((loss, penalty)) + hard_seed) % len(NAMES)]
+    assert Case(loss, penalty, X, y).path().cross_check().ok
 
 
 @every_pair

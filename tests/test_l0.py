@@ -41,7 +41,7 @@ def assert_best(fit, value, best):
 @pytest.mark.parametrize("solver", [NATIVE, "SCIP", "HIGHS"])
 @pytest.mark.parametrize("duplicates", [False, True])
 @pytest.mark.parametrize("loss", LOSSES, ids=repr)
-@pytest.mark.one_in(4)
+@pytest.mark.one_in(6)
 def test_both_routes_equal_enumeration(loss, duplicates, solver, hard_seed):
     p = 10 if loss == SQUARED or (hard_seed % 5 == 1) else 7
     X, y, sizes, losses = spread_out(loss, hard_seed, p, duplicates)

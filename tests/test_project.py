@@ -52,8 +52,26 @@ def test_the_examples_run(page):
     exec("\n".join(code_in(page)), {"__name__": "example"})
 
 
-@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.long)])
-def test_the_readme_example_runs_when_installed_elsewhere(source, tmp_path):
+# Compiling the README's solver afresh is slow, so the quick case loads every module instead.
+EVERY_MODULE = """
+import importlib, pkgutil, lossreg
+for module in pkgutil.walk_packages(lossreg.__path__, "lossreg."):
+    importlib.import_module(module.name)
+print(lossreg.Huber().fit([[0], [1], [3]], [0, 2, 1], solver="OSQP").cross_check())
+"""
+
+
+@pytest.mark.parametrize(
+    ("source", "script"),
+    [
+        pytest.param("wheel", EVERY_MODULE, id="modules"),
+        *(
+            pytest.param(source, code_in(ROOT / "README.md")[0], id=source, marks=pytest.mark.long)
+            for source in ["wheel", "git"]
+        ),
+    ],
+)
+def test_it_runs_when_installed_elsewhere(source, script, tmp_path):
     copy, site, pip = tmp_path / "copy", tmp_path / "site", [sys.executable, "-m", "pip"]
     shutil.copytree(
         ROOT / "lossreg", copy / "lossreg", ignore=shutil.ignore_patterns("__pycache__")
@@ -69,7 +87,7 @@ def test_the_readme_example_runs_when_installed_elsewhere(source, tmp_path):
             run(*git, *command)
         package = f"git+{copy.as_uri()}"
     run(*pip, "install", "--no-deps", "--target", site, package)
-    script = code_in(ROOT / "README.md")[0] + "import lossreg; print(lossreg.__file__)"
+    script += "import lossreg; print(lossreg.__file__)"
     output = run(
         sys.executable, "-c", script, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(site)}
     )

@@ -48,6 +48,7 @@ def every_loss_of(loss, X, y, weight=None):
 
 @pytest.mark.parametrize("keep", [(), (3,)])
 @pytest.mark.parametrize("loss", LOSSES, ids=repr)
+@pytest.mark.one_in(2)
 def test_every_loss_against_plain_refits(loss, keep):
     y, weight, every = target_for(loss, Y5), 1 + np.arange(50) % 3 / 2, frozenset(range(5))
     value = every_loss_of(loss, X5, y, weight)
