@@ -10,7 +10,7 @@ demo: $(READY)
 test: $(READY)
 	$(BIN)/python -m pytest -q -n 2 --dist worksteal -m "not long"
 
-# Also every exact pair on every hard case, over 20 seeds, and the long tests.
+# Also the long tests and every case of the sampled sweeps, with 20 seeds of the hard cases.
 test-all: $(READY)
 	$(BIN)/python -m pytest -q -n auto --seeds 20
 

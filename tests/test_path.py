@@ -152,7 +152,6 @@ def test_a_backends_grid_starts_at_the_first_knot(loss):
 
 
 @pytest.mark.parametrize(("k", "loss"), list(enumerate(LOSSES)), ids=repr)
-@pytest.mark.one_in(2)
 def test_default_grids(k, loss):
     name = ["GroupLasso", "ElasticNet"][k % 2] if loss in PIECEWISE else list(PENALTIES)[k % 5]
     A, y = (

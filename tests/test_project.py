@@ -107,7 +107,10 @@ def test_each_problem_proves_its_claims_and_saves_its_figure(name, capsys, tmp_p
     assert "\ntrue " in capsys.readouterr().out and imread(tmp_path / f"{name}.png").std() > 0
 
 
-def test_a_false_claim_fails_its_problem(capsys, monkeypatch, tmp_path):
+def test_the_demo_passes_and_can_fail(capsys, monkeypatch, tmp_path):
+    assert demo.main(["diabetes", "--out", str(tmp_path)]) == 0
+    output = capsys.readouterr().out
+    assert "bmi enters" in output and "s3 leaves" in output and output.count(": ok") == 2
     judge = cross_check._judge
     monkeypatch.setattr(
         cross_check, "_judge", lambda p, lam, theta, *rest: judge(p, lam, 0.9 * theta, *rest)
