@@ -43,7 +43,8 @@ def assert_proven(path, every=1):
 @pytest.mark.parametrize("options", [False, True], ids=["plain", "options"])
 @pytest.mark.parametrize("names", ["", *SUMS])
 @pytest.mark.parametrize("loss", SMOOTH, ids=repr)
-def test_every_pair_equals_a_program_written_by_hand(loss, names, options):
+def test_every_pair_equals_a_program_written_by_hand(loss, names, options, monkeypatch):
+    monkeypatch.setattr("lossreg.solvers.descent.solver.polish", None)  # It would hide a fault.
     X, y = noisy_data(len(names), n=60, p=7)
     X, y, w = X * (np.abs(X) > 1), target_for(loss, y), np.ones(7)
     weight, lower, upper, intercept = np.ones(60), np.full(7, -9.0), np.full(7, 9.0), True
