@@ -51,6 +51,11 @@ def test_weights_bounds_no_intercept_and_sparse_input(loss, penalty, k, hard_see
         assert_optimal(case, path)
 
 
+def test_equal_rows_on_a_kink_are_proven_without_a_warning():
+    case = Case(HINGE, "L2", *list(cases(17))[NAMES.index("duplicate rows")][1:])
+    assert_optimal(case, case.path())
+
+
 def test_the_three_way_tie():
     _, X, y = next(cases())
     path = (lr.Squared() + lr.lam * lr.L1()).path(X, y)

@@ -46,7 +46,8 @@ def choose_slopes(X: Matrix, intervals: tuple[Vector, Vector], low: Vector, high
                 for ends, sides in zip(intervals, (low, high), strict=True)
             ]
             target = (np.where(exact, low, 0.0) - settled)[watched]
-            found = lsq_linear(matrix, target, box, "bvls", EPS, max_iter=5 * matrix.shape[1])
+            with np.errstate(divide="ignore", invalid="ignore"):  # SciPy's steps, on equal rows.
+                found = lsq_linear(matrix, target, box, "bvls", EPS, max_iter=5 * matrix.shape[1])
             slopes[on_kink] = found.x[: rows.shape[0]]
         gradient = settled + slopes[on_kink] @ rows
         outside = ((gradient < low) | (gradient > high)) & ~watched
