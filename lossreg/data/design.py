@@ -9,7 +9,8 @@ import scipy.sparse as sp
 
 from lossreg.arrays import Matrix, Vector, power_of_two
 
-_BLOCK_ENTRIES = 2**15  # Dense columns are prepared in blocks that stay in the cache.
+_TILE_ROWS = 256
+_BLOCK_ENTRIES = 2**16  # Dense columns are prepared in blocks that stay in the cache.
 _SPARSE_ENTRIES = 2**16
 _MAYBE_CONSTANT = 1e-9  # A spread this small beside the mean may be rounding in the mean.
 SIZE_LIMIT = 1e100  # Sizes from 1 / SIZE_LIMIT to SIZE_LIMIT can be squared and summed safely.
@@ -58,22 +59,34 @@ def _from_dense(X: Matrix, share: Vector, intercept: bool) -> tuple[Matrix, Vect
     n, p = X.shape
     matrix = np.empty((n, p + intercept), order="F")
     matrix[:, p:] = 1.0
-    centre, scale, size = np.zeros(p), np.empty(p), np.empty(p)
-    width = max(8, _BLOCK_ENTRIES // n)
+    centre, scale, size = np.zeros(p), np.ones(p), np.empty(p)
+    source, uniform = X, share.min() == share.max()
+    if X.dtype != np.float64 or not X.flags.f_contiguous:
+        source = matrix[:, :p]
+        _copy_by_tiles(X, source)
+    width = max(1, _BLOCK_ENTRIES // n)
     for start in range(0, p, width):
         part = slice(start, min(start + width, p))
         block = matrix[:, part]
-        block[:] = X[:, part]
         if intercept:
-            centre[part] = share @ block
-            block -= centre[part]
-        size[part] = np.sqrt(share @ np.square(block))
-        scale[part] = _scales(size[part])
-        block *= 1 / scale[part]
+            centre[part] = share @ source[:, part]
+        np.subtract(source[:, part], centre[part], out=block)
+        squares = share[0] * np.vecdot(block.T, block.T) if uniform else share @ np.square(block)
+        size[part] = np.sqrt(squares)
+        if not (squares.min() > 0.5 and squares.max() < 2):
+            scale[part] = _scales(size[part])
+            block *= 1 / scale[part]
     for j in np.flatnonzero(size < _MAYBE_CONSTANT * np.abs(centre)):
         if (X[:, j] == X[0, j]).all():
             matrix[:, j], centre[j], scale[j], size[j] = 0.0, X[0, j], 1.0, 0.0
     return matrix, centre, scale, size
+
+
+def _copy_by_tiles(source: Matrix, target: Matrix) -> None:
+    """Between layouts, a plain copy would miss the cache on every entry."""
+    height = _TILE_ROWS if abs(source.strides[0]) > abs(source.strides[1]) else len(source)
+    for start in range(0, len(source), height):
+        target[start : start + height] = source[start : start + height]
 
 
 def _from_sparse(

@@ -101,7 +101,10 @@ class Polyline(Curve):
 
     def until(self, lam: float) -> "Polyline":
         """The part down to a value that is covered."""
-        above = self.vertices.take(slice(int(np.count_nonzero(self.vertices.lambdas > lam))))
+        count = int(np.count_nonzero(self.vertices.lambdas > lam))
+        if self.vertices.lambdas[count] == lam:
+            return Polyline(self.vertices.take(slice(count + 1)), self.reciprocal)
+        above = self.vertices.take(slice(count))
         return Polyline(above.then(self.at(np.array([lam]))), self.reciprocal)
 
     def at_norm(self, norm: Norm, limit: float) -> Vertices | None:

@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 
 from lossreg.arrays import Indices, Matrix, Table, Vector, dense, scale_rows
 from lossreg.model.problem import Problem
@@ -14,7 +15,9 @@ from lossreg.solvers.homotopy.kernels.staircase import Elements
 from lossreg.solvers.homotopy.kernels.state import State
 from lossreg.solvers.homotopy.systems import Carried, bordered_system, cholesky_system, coupling_of
 
-_MANY_POINTS, _MOSTLY_USED = 16, 0.8  # When it pays to copy the used columns before a product.
+_MANY_POINTS, _MOSTLY_USED = 16, 0.5  # When it pays to copy the used columns before a product.
+_IDLE_SHARE = 0.2  # Of the working set, columns that are no longer wanted may stay.
+_SMALL_COPY, _SHARE_COPIED = 2**17, 0.15  # Entries, or a share of X, that are also held by rows.
 
 
 class Space(ABC):
@@ -23,27 +26,51 @@ class Space(ABC):
     families = 1
     holds_products = True
     u_scale: Vector
+    usual_force: float = 1.0  # The usual total size of the rows' inputs.
 
     def __init__(self, problem: Problem) -> None:
         self.problem, self.coefs = problem, problem.size
+        self.clear()
+
+    def clear(self) -> None:
+        """Let go of the working set."""
         self.columns: Indices = np.empty(0, np.intp)
         self.block: Matrix = None
+        self.coupling: Any = None
+        self.gram, self.pull = np.empty((0, 0)), np.empty(0)
+        self.places = np.full(self.coefs * self.families + len(self._rows()), -1)
 
-    def select(self, columns: Indices) -> None:
-        """Work on these columns from now on. ``index`` holds the elements of the working set."""
-        if self.block is None or not np.array_equal(columns, self.columns):
-            X = self.problem.X
-            self._load(columns, X if len(columns) == self.coefs else X[:, columns])
+    def select(self, wanted: Indices) -> None:
+        """Work on at least these columns. Those that stay keep their places, if they can.
+
+        ``index`` holds the elements of the working set, and ``places`` is its inverse.
+        """
+        new, unwanted = wanted[self.places[wanted] < 0], np.ones(len(self.columns), bool)
+        unwanted[self.places[wanted][self.places[wanted] >= 0]] = False
+        vacant = unwanted.nonzero()[0]
+        columns = np.concatenate([self.columns, new[len(vacant) :]])
+        columns[vacant[: len(new)]] = new[: len(vacant)]
+        if len(vacant) - len(new) > _IDLE_SHARE * len(columns):
+            columns = wanted
+        elif not len(new):
+            return
+        whole, self.block, self.coupling = len(columns) == self.coefs, None, None
+        columns = np.arange(self.coefs) if whole else columns
+        self._load(columns, self.problem.X if whole else self.problem.X[:, columns])
         self.index = np.concatenate([columns, self.coefs + self._rows()])
+        self.places[:] = -1
+        self.places[self.index] = np.arange(len(self.index))
 
     def _load(self, columns: Indices, block: Matrix) -> None:
         self.columns, self.block = columns, block
 
     def _fitted(self, coefs: Table) -> Table:
-        used = coefs.any(axis=0)
-        if len(coefs) < _MANY_POINTS or used.mean() > _MOSTLY_USED:
-            return coefs @ self.block.T
-        return coefs[:, used] @ self.block[:, used].T
+        if len(coefs) >= _MANY_POINTS and np.count_nonzero(coefs[-1]) < _MOSTLY_USED * len(
+            self.columns
+        ):
+            used = coefs.any(axis=0)
+            return coefs[:, used] @ self.block[:, used].T
+        return coefs @ self.block.T
 
     @abstractmethod
     def _rows(self) -> Indices: ...
@@ -59,11 +86,6 @@ class Space(ABC):
     def residuals(self, inputs: Table) -> list[Table]:
         """For each family, vectors whose products with a column of X are its element's outputs."""
 
-    def u_sizes(self, inputs: Table) -> Vector:
-        """The size of the rows' inputs at several points, beside their usual size."""
-        usual = self.u_scale[self.coefs + self._rows()].sum() if self.families == 1 else 1.0
-        return np.abs(inputs[:, len(self.columns) :]).sum(axis=1) / usual
-
 
 class RowSpace(Space):
     """Each row of the data is an element."""
@@ -74,20 +96,26 @@ class RowSpace(Space):
         super().__init__(problem)
         weight = problem.weight
         self.u_scale = np.append(np.full(self.coefs, float(len(weight))), weight / weight.mean())
+        self.usual_force = float(len(weight))
 
     def _load(self, columns: Indices, block: Matrix) -> None:
         super()._load(columns, block)
-        self.coupling = coupling_of(block)
+        small = block.size <= max(_SMALL_COPY, _SHARE_COPIED * self.problem.X.size)
+        by_rows = sp.issparse(block) or (small and not self.problem.is_curved)
+        self.coupling = coupling_of(block, block if by_rows else None)
 
     def _rows(self) -> Indices:
         return np.arange(len(self.problem.y))
 
     def system(self, elements: Elements, state: State, carried: Carried | None) -> Any:
-        return bordered_system(self.block, self.coupling, elements, state, carried)
+        return bordered_system(self.block, self.coupling, elements, state, carried, self.places)
 
     def outputs(self, inputs: Table) -> Table:
-        coefs, rows = np.hsplit(inputs, [len(self.columns)])
-        return np.hstack([-(rows @ self.block), self._fitted(coefs)])
+        coefs, rows = inputs[:, : len(self.columns)], inputs[:, len(self.columns) :]
+        outputs = np.empty_like(inputs)
+        np.negative(rows @ self.block, out=outputs[:, : len(self.columns)])
+        outputs[:, len(self.columns) :] = self._fitted(coefs)
+        return outputs
 
     def residuals(self, inputs: Table) -> list[Table]:
         return [-inputs[:, len(self.columns) :]]
@@ -101,19 +129,21 @@ class GramSpace(Space):
         assert problem.least_squares is not None
         self.weight, self.target = problem.least_squares
         self.u_scale = np.full(self.coefs, self.weight.sum())
-        self.gram, self.pull = np.empty((0, 0)), np.empty(0)
 
     def _load(self, columns: Indices, block: Matrix) -> None:
         """The Gram matrix of columns that stay is kept."""
-        old = np.isin(columns, self.columns)
-        if 2 * np.count_nonzero(old) <= len(columns):
-            gram = self._products(block, block)
+        kept = min(len(columns), len(self.columns))
+        fresh = (self.places[columns] != np.arange(len(columns))).nonzero()[0]
+        if 2 * len(fresh) >= len(columns):
+            self.gram = self._products(block, block)
         else:
-            places = np.minimum(np.searchsorted(self.columns, columns), len(self.columns) - 1)
-            gram = self.gram.take(places, axis=0).take(places, axis=1)
-            gram[~old] = self._products(block[:, ~old], block)
-            gram[:, ~old] = gram[~old].T
-        self.gram, self.pull = gram, (self.weight * self.target) @ block
+            if len(columns) != len(self.gram):
+                old, self.gram = self.gram, np.empty((len(columns),) * 2)
+                self.gram[:kept, :kept] = old[:kept, :kept]
+                del old
+            self.gram[fresh] = products = self._products(block[:, fresh], block)
+            self.gram[:, fresh] = products.T
+        self.pull = (self.weight * self.target) @ block
         super()._load(columns, block)
 
     def _products(self, left: Matrix, right: Matrix) -> Table:
@@ -125,16 +155,13 @@ class GramSpace(Space):
         return np.empty(0, np.intp)
 
     def system(self, elements: Elements, state: State, carried: Carried | None) -> Any:
-        return cholesky_system(self.gram, elements, state)
+        return cholesky_system(self.gram, elements, state, carried, self.places)
 
     def outputs(self, inputs: Table) -> Table:
         return self.pull - inputs @ self.gram
 
     def residuals(self, inputs: Table) -> list[Table]:
         return [self.weight * (self.target - self._fitted(inputs))]
-
-    def u_sizes(self, inputs: Table) -> Vector:
-        return np.ones(len(inputs))
 
 
 class SelectorSpace(GramSpace):
@@ -153,13 +180,13 @@ class SelectorSpace(GramSpace):
 
     def _load(self, columns: Indices, block: Matrix) -> None:
         super()._load(columns, block)
-        self.coupling = coupling_of(self.gram)
+        self.coupling = coupling_of(self.gram, self.gram)
 
     def _rows(self) -> Indices:
         return self.columns
 
     def system(self, elements: Elements, state: State, carried: Carried | None) -> Any:
-        return bordered_system(self.gram, self.coupling, elements, state, carried)
+        return bordered_system(self.gram, self.coupling, elements, state, carried, self.places)
 
     def outputs(self, inputs: Table) -> Table:
         coefs, rows = np.hsplit(inputs, 2)
@@ -168,6 +195,3 @@ class SelectorSpace(GramSpace):
     def residuals(self, inputs: Table) -> list[Table]:
         coefs, rows = np.hsplit(inputs, 2)
         return [self.weight * self._fitted(part) for part in (-rows, coefs)]
-
-    def u_sizes(self, inputs: Table) -> Vector:
-        return Space.u_sizes(self, inputs)

@@ -39,7 +39,7 @@ class Stretch:
         columns, inputs = space.columns, position.inputs[space.index]
         if rule == RATCHET:
             course.stairs[BREAK, 1, columns] = inputs[: len(columns)]
-        self.u_size = max(float(space.u_sizes(inputs[None, :])[0]), 1.0)
+        self.u_size = max(float(np.abs(inputs[len(columns) :]).sum()) / space.usual_force, 1.0)
         u_scale = self.u_size * space.u_scale
         self.elements = placed(
             course.stairs, self.index, len(columns), rule, u_scale, position.segments
@@ -76,7 +76,7 @@ class Stretch:
             if state.clock[IDLE] > _IDLE_PER_ELEMENT * (size + 10):
                 raise np.linalg.LinAlgError
             self.status = loop.walk(system, elements, state, log, events)
-        self.idle, self.carried = float(state.clock[IDLE]), Carried(system, self.index)
+        self.idle, self.carried = float(state.clock[IDLE]), Carried.of(system, self.index)
         rows, coefs = int(state.clock[LOGGED]), slice(elements.coefs)
         self.log = log = Log(
             log.t[:rows], log.inputs[:rows], log.segments[:rows], log.drives[:rows]
@@ -87,10 +87,10 @@ class Stretch:
 
     def doubtful_edges(self, count: int) -> Indices:
         """Among the first vertices, those whose edge the audit cannot pass."""
-        excesses = np.zeros((count, len(self.index)))
-        u_sizes = np.maximum.accumulate(self.space.u_sizes(self.log.inputs)) / self.u_size
-        audit(self.elements, self.log, self.outputs[:count], u_sizes + 1e-100, excesses)
-        return np.flatnonzero(~(excesses.max(axis=1) <= 1))
+        doubtful, usual = np.zeros(count, bool), self.u_size * self.space.usual_force
+        least = 1e-100 if len(self.index) > self.elements.coefs else 1.0
+        audit(self.elements, self.log, self.outputs, usual, least, doubtful)
+        return doubtful.nonzero()[0]
 
     def advance(self, k: int) -> None:
         """Move the position on to a logged vertex."""
@@ -120,14 +120,23 @@ class Stretch:
             [-1, heading, 0, 0, -heading] if position.drive is None else position.drive
         )
         if drive[HINGE] >= 0:
-            drive[HINGE] = np.searchsorted(self.index, drive[HINGE])
+            drive[HINGE] = self.space.places[int(drive[HINGE])]
         speed, epsilon = np.zeros((2, 2, size))
         widths, ties = (
             _generic_numbers(len(position.inputs))[self.index],
             np.empty(2 * size, np.intp),
         )
         return State(
-            self.point, speed, scale, epsilon, widths, np.zeros(size, bool), ties, clock, drive
+            self.point,
+            speed,
+            scale,
+            epsilon,
+            np.empty(size),
+            widths,
+            np.zeros(size, bool),
+            ties,
+            clock,
+            drive,
         )
 
 

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from lossreg.arrays import Indices, Mask, Matrix, Table, Vector, dense, scale_rows
-from lossreg.solvers.homotopy.kernels.bordered import WORK_ROWS, Bordered
+from lossreg.solvers.homotopy.kernels.bordered import DRIFT, GAIN, WORK_ROWS, Bordered
 from lossreg.solvers.homotopy.kernels.cholesky import Cholesky
 from lossreg.solvers.homotopy.kernels.coupling import Coupling
 from lossreg.solvers.homotopy.kernels.staircase import (
@@ -24,76 +24,118 @@ _GAIN_LIMIT = 1e3  # Eliminating an element magnifies rounding by its gain; this
 _SPARE_SLOTS = 64
 
 
-def cholesky_system(gram: Table, elements: Elements, state: State) -> Cholesky:
-    size, shape = len(gram), elements.shape
-    free = np.flatnonzero((elements.segment % 2 == 0) & (np.arange(size) != state.drive[HINGE]))
-    count = len(free)
+class Carried(NamedTuple):
+    """A factorization that is up to date with the current vertex.
+
+    Elements outside it may come and go, so it outlives its working set.
+    """
+
+    table: Table
+    ids: Indices  # The elements in it, in order.
+    detail: Any  # A Cholesky factor's ``forward``, or an inverse's ``rows_are_inner``.
+
+    @classmethod
+    def of(cls, system: Cholesky | Bordered, ids: Indices) -> "Carried":
+        order = system.order[: system.used[0]]
+        if isinstance(system, Cholesky):
+            return cls(system.upper, ids[order], system.forward[: len(order)])
+        return cls(system.inverse, ids[order[1:]], system.rows_are_inner)
+
+
+def cholesky_system(
+    gram: Table, elements: Elements, state: State, carried: Carried | None, places: Indices
+) -> Cholesky:
+    """``places`` holds each element's place in the working set."""
+    size = len(gram)
+    if carried is not None:
+        upper, order, forward = carried.table, places[carried.ids], carried.detail
+    else:
+        free = (elements.segment % 2 == 0) & (np.arange(size) != state.drive[HINGE])
+        order = free.nonzero()[0]
+        upper, forward = _factor(gram, order, elements.shape)
+    count, upper = len(order), _with_room(upper, len(order), size)
+    room = len(upper)
     system = Cholesky(
         gram,
-        np.empty((size, size)),
-        np.empty(size, np.intp),
+        upper,
+        np.empty(room, np.intp),
         np.array([count]),
-        np.empty(size),
-        np.empty(size),
+        np.empty(room),
+        np.empty(room),
+        np.empty(size, np.intp),
     )
-    if count:
-        block = gram.take(free, axis=0).take(free, axis=1)
-        block.flat[:: count + 1] -= shape[ON_INPUT, free]
-        lower, failed = lapack.dpotrf(block.T, lower=True, overwrite_a=True, clean=False)
-        if failed:
-            raise np.linalg.LinAlgError
-        system.upper[:count, :count], system.order[:count] = lower.T, free
-        system.forward[:count] = lapack.dtrtrs(lower, shape[RATE, free], lower=True)[0]
+    system.order[:count], system.forward[:count] = order, forward
     return system
 
 
-def coupling_of(block: Matrix) -> Coupling:
-    return Coupling(lines_of(block.T), lines_of(block), block.shape[1])
+def _factor(gram: Table, free: Indices, shape: Table) -> tuple[Table, Vector]:
+    if not len(free):
+        return np.empty((0, 0)), np.empty(0)
+    block = gram.take(free, axis=0).take(free, axis=1)
+    block.flat[:: len(free) + 1] -= shape[ON_INPUT, free]
+    lower, failed = lapack.dpotrf(block.T, lower=True, overwrite_a=True, clean=False)
+    if failed:
+        raise np.linalg.LinAlgError
+    return lower.T, lapack.dtrtrs(lower, shape[RATE, free], lower=True)[0]
 
 
-class Carried(NamedTuple):
-    """A system that is up to date with the current vertex, and the elements that it is on."""
+def _with_room(table: Table, count: int, size: int) -> Table:
+    """A table that holds the same leading block, with room to grow for a stretch."""
+    if len(table) >= min(count + _SPARE_SLOTS, size + 3):
+        return table
+    larger = np.empty((min(count + 2 * _SPARE_SLOTS, size + 3),) * 2)
+    larger[:count, :count] = table[:count, :count]
+    return larger
 
-    system: Any
-    ids: Indices
+
+def coupling_of(block: Matrix, by_rows: Matrix | None) -> Coupling:
+    rows = lines_of(np.empty((0, 0)) if by_rows is None else by_rows)
+    return Coupling(lines_of(block.T), rows, block.shape[1], np.empty(max(block.shape), np.intp))
 
 
 def bordered_system(
-    block: Matrix, coupling: Coupling, elements: Elements, state: State, carried: Carried | None
+    block: Matrix,
+    coupling: Coupling,
+    elements: Elements,
+    state: State,
+    carried: Carried | None,
+    places: Indices,
 ) -> Bordered:
-    """Elements without a slot may come and go, so an inverse outlives its working set."""
     size, coefs = len(elements.ids), elements.coefs
     rows_are_inner, yielding = _elimination(elements)
-    inner, outer = ((coefs, size), (0, coefs))[:: 1 if rows_are_inner else -1]
-    if carried is not None and (carried.system.inner[0] > 0) == rows_are_inner:
-        old, count = carried.system, carried.system.used[0]
-        order = np.searchsorted(elements.ids, carried.ids[old.order[1:count]])
-        inverse = old.inverse[:count, :count]
-    else:
-        on_input, on_output = elements.shape[ON_INPUT], elements.shape[ON_OUTPUT]
+    on_input, on_output, rate = elements.shape[ON_INPUT : RATE + 1]
+    if carried is not None and carried.detail != rows_are_inner:
+        carried = None
+    if carried is None:
         has_slot = (on_input == 0) | ((on_output != 0) & ~yielding)
-        has_slot |= np.arange(size) == state.drive[HINGE]
+        order = np.flatnonzero(has_slot | (np.arange(size) == state.drive[HINGE]))
+    else:
+        order = places[carried.ids]
+    count, slot = len(order) + 1, np.zeros(size, np.intp)
+    slot[order] = np.arange(1, count)
+    response = np.array([-on_output, rate]) / np.where(slot > 0, np.inf, on_input)
+    if carried is None:
+        inner, outer = (slice(coefs, size), slice(coefs))[:: 1 if rows_are_inner else -1]
         to_inner = block if rows_are_inner else -block.T
-        matrix = _bordered_matrix(to_inner, inner, outer, has_slot, elements, state)
-        order, count = np.flatnonzero(has_slot), len(matrix)
-        inverse = _scaled_inverse(matrix, state.scale[INPUT, order])
-    capacity = min(count + count // 4 + _SPARE_SLOTS, size + 3)
+        matrix = _bordered_matrix(to_inner, inner, outer, slot, response, elements, state)
+        inverse = _with_room(_scaled_inverse(matrix, state.scale[INPUT, order]), count, size)
+    else:
+        inverse = _with_room(carried.table, count, size)
     system = Bordered(
         coupling,
-        np.empty((capacity, capacity)),
-        np.zeros(capacity, np.intp),
-        np.zeros(size, np.intp),
+        inverse,
+        np.zeros(len(inverse), np.intp),
+        slot,
         np.array([count]),
-        inner,
-        outer,
+        rows_are_inner,
+        response,
         yielding,
         np.empty((2, size)),
         np.zeros(2),
-        np.zeros((WORK_ROWS, capacity)),
-        np.empty(size, np.intp),
+        np.zeros((WORK_ROWS, len(inverse))),
+        np.empty(size + 3, np.intp),
     )
-    system.order[1:count], system.slot[order] = order, np.arange(1, count)
-    system.inverse[:count, :count] = inverse
+    system.order[1:count] = order
     return system
 
 
@@ -115,18 +157,16 @@ def _elimination(elements: Elements) -> tuple[bool, Mask]:
 
 def _bordered_matrix(
     to_inner: Matrix,
-    inner_range: tuple[int, int],
-    outer_range: tuple[int, int],
-    has_slot: Mask,
+    inner: slice,
+    outer: slice,
+    slots: Indices,
+    response: Table,
     elements: Elements,
     state: State,
 ) -> Table:
     """``to_inner`` turns the outer inputs into the inner outputs."""
-    inner, outer = slice(*inner_range), slice(*outer_range)
-    on_input, on_output, rate = elements.shape[ON_INPUT : RATE + 1]
-    divisor = np.where(has_slot, np.inf, on_input)
-    gain, drift = -(on_output / divisor)[inner], rate / divisor
-    slots, count = np.cumsum(has_slot), np.count_nonzero(has_slot) + 1
+    gain, drift, has_slot = response[GAIN, inner], response[DRIFT], slots > 0
+    count = np.count_nonzero(has_slot) + 1
     inner_slots, outer_slots = slots[inner][has_slot[inner]], slots[outer][has_slot[outer]]
 
     # How each slot's output depends on t and on the slots' inputs.

@@ -57,6 +57,7 @@ def trace(variant: Variant, goal: Goal, certified: Certified, clock: Clock) -> T
             trouble = _diagnosis(variant.problem, defeat)
         except _OutOfTimeError:
             trouble, timed_out = "the time limit was reached", True
+    variant.space.clear()  # Room for the table of knots.
     curve = run.curve()
     if trouble:
         where = (
@@ -106,14 +107,15 @@ class _Run:
             Vertices.join(self.patches, self.problem.size),
             self.variant.reciprocal,
         )
+        self.patches.clear()
         lambdas = np.minimum.accumulate(vertices.lambdas)
         # Of values that are one, the last counts: the end of the path must be hit exactly.
         distinct = np.flatnonzero(np.append(lambdas[1:] < lambdas[:-1] * (1 - _SAME_LAM), True))
         lambdas = lambdas[distinct[np.searchsorted(distinct, np.arange(len(lambdas)))]]
         region, support = self.problem.region, vertices.support
-        values = np.clip(
-            vertices.values, region.lower[support], region.upper[support], out=vertices.values
-        )
+        values = vertices.values
+        if not region.is_everywhere:
+            np.clip(values, region.lower[support], region.upper[support], out=values)
         vertices = Vertices(lambdas, support, values, vertices.size)
         if np.isinf(lambdas[-1]):
             return None
@@ -179,7 +181,7 @@ class _Run:
         patch = Patch(lambdas, batch.columns[used], coefs[:, used])
         if unproven:
             self.patches += [patch] * bool(len(lambdas))
-            raise DefeatedError(batch.columns)
+            raise DefeatedError(np.sort(batch.columns))
         self.patches = [*(self.patches if goal.whole else self.patches[-1:]), patch]
         self.bar.set_postfix_str(f"lam={lambdas[-1]:.3g}", refresh=False)
         self.bar.update(len(lambdas) - 1)
@@ -220,8 +222,9 @@ class _Run:
             first = max(int(np.isinf(t).sum()) - 1, 0)
             t = 1 / np.maximum(t, np.min(t[t > 0], initial=1.0) / 2)
         else:
-            penalized = values[:, self.variant.penalized[vertices.support]]
-            first = int(np.argmax(np.append((penalized != penalized[0]).any(axis=1), True))) - 1
+            penalized = self.variant.penalized[vertices.support]
+            moved = (k for k, row in enumerate(values) if (row != values[0])[penalized].any())
+            first = next(moved, len(values)) - 1
         corners = np.zeros(len(t) - first, dtype=bool)
         find_corners(t[first:], values[first:], corners)
         return first + np.flatnonzero(corners)

@@ -15,9 +15,9 @@ from lossreg.solvers.homotopy.stretch import Stretch
 
 COLUMN_LIMIT = 12_000  # The most columns whose products are held at once.
 _UNSCREENED = 600  # Up to this many columns, screening costs more than it saves.
-_SPARE_COLUMNS = 120
+_SPARE_COLUMNS = 90
 _NOISES = (4e-14, 1e-11, 1e-9)  # The rounding that a rate must exceed, at first and on each retry.
-_LOG_ENTRIES = 4_000_000
+_LOG_ENTRIES, _LOG_SHARE = 2**17, 0.05  # The size of a log, unless this share of X is more.
 _NONE: Indices = np.empty(0, np.intp)
 
 
@@ -79,6 +79,7 @@ class Tracer:
             spoilers = np.union1d(spoilers, found) if sound <= 2 else found
             idle = stretch.idle
             carried = stretch.carried if sound == logged and status == loop.FULL else None
+            del stretch, batch
 
     def in_play(self) -> Indices:
         """The columns that are not at rest, or were about to leave it."""
@@ -127,4 +128,5 @@ class Tracer:
         """Vertices between two checks. A longer stretch needs a larger working set."""
         has_rows = len(self.position.inputs) > self.space.coefs
         wanted = (20 + busy // 10) * (1 + has_rows) if screened else 256 + busy // 2
-        return min(wanted, 8 + _LOG_ENTRIES // len(self.space.index))
+        entries = max(_LOG_ENTRIES, int(_LOG_SHARE * self.space.problem.X.size))
+        return min(wanted, 8 + entries // len(self.space.index))

@@ -7,9 +7,19 @@ import scipy.sparse as sp
 from numpy.typing import NDArray
 
 from lossreg.arrays import Indices, Matrix, Table, Vector
-from lossreg.solvers.kernels.blas import add_scaled, dot, kernel, vectorized, view
+from lossreg.solvers.kernels.blas import (
+    add_rows,
+    add_scaled,
+    dot,
+    dot_rows,
+    kernel,
+    vectorized,
+    view,
+)
+from lossreg.solvers.kernels.reference import by_reference
 
 
+@by_reference
 class Lines(NamedTuple):
     """Either ``dense`` or ``starts`` is empty. Unsigned places spare Numba a check on each."""
 
@@ -56,34 +66,24 @@ def dot_line(lines: Lines, k: int, vector: Vector) -> float:
     return total
 
 
-@vectorized
+@kernel
 def add_lines(lines: Lines, listed: Indices, factors: Vector, sign: float, target: Vector) -> None:
-    """Add ``sign * factors[k]`` times each listed line. Dense ones go four at a time."""
-    done, dense = 0 if len(lines.starts) else len(listed) // 4 * 4, lines.dense
-    for first in range(0, done, 4):
-        j, k, m, n = listed[first], listed[first + 1], listed[first + 2], listed[first + 3]
-        a, b, c, d = dense[j], dense[k], dense[m], dense[n]
-        p, q, r, s = sign * factors[j], sign * factors[k], sign * factors[m], sign * factors[n]
-        for i in range(len(a)):
-            target[i] += p * a[i] + q * b[i] + r * c[i] + s * d[i]
-    for k in listed[done:]:
-        add_line(lines, k, sign * factors[k], target)
+    """Add ``sign * factors[k]`` times each listed line."""
+    if len(lines.starts) == 0:
+        add_rows(lines.dense, listed, factors, sign, target)
+    else:
+        for k in listed:
+            add_line(lines, k, sign * factors[k], target)
 
 
-@vectorized
+@kernel
 def dot_lines(lines: Lines, listed: Indices, vector: Vector, sign: float, found: Vector) -> None:
     """Set ``found[k]`` to ``sign`` times the product with each listed line."""
-    done, dense = 0 if len(lines.starts) else len(listed) // 4 * 4, lines.dense
-    for first in range(0, done, 4):
-        j, k, m, n = listed[first], listed[first + 1], listed[first + 2], listed[first + 3]
-        a, b, c, d = dense[j], dense[k], dense[m], dense[n]
-        p = q = r = s = 0.0
-        for i in range(len(a)):
-            x = vector[i]
-            p, q, r, s = p + a[i] * x, q + b[i] * x, r + c[i] * x, s + d[i] * x
-        found[j], found[k], found[m], found[n] = sign * p, sign * q, sign * r, sign * s
-    for k in listed[done:]:
-        found[k] = sign * dot_line(lines, k, vector)
+    if len(lines.starts) == 0:
+        dot_rows(lines.dense, listed, vector, sign, found)
+    else:
+        for k in listed:
+            found[k] = sign * dot_line(lines, k, vector)
 
 
 @vectorized

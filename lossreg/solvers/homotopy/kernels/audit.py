@@ -16,7 +16,7 @@ from lossreg.solvers.homotopy.kernels.staircase import (
     place,
 )
 from lossreg.solvers.homotopy.kernels.state import Log
-from lossreg.solvers.kernels.blas import entry, integer, kernel
+from lossreg.solvers.kernels.blas import either, entry, inlined, integer, total_size
 
 _POSITION = 1e-11  # How far a ``z`` may be off its staircase.
 _SHARE = 1e-9  # The same for a ``u``, as a share of itself ...
@@ -25,37 +25,46 @@ _COLLINEAR = 1e-12
 _COLLINEAR_FLOOR = 1e-14
 
 
-@kernel
-def _excess(elements: Elements, e: int, x: float, y: float, t: float, u_size: float) -> float:
-    """The distance of an input and an output from the element's segment, in tolerances."""
+@inlined
+def _misses(elements: Elements, e: int, x: float, y: float, t: float, u_size: float) -> bool:
+    """Whether an input and an output are off the element's segment, or not numbers."""
     shape, is_coef = elements.shape, e < elements.coefs
-    floor = _HELD if is_coef and elements.segment[e] % 2 == 1 else _MOVING
-    u_tolerance = max(_SHARE * abs(y if is_coef else x), floor * u_size * elements.u_scale[e])
-    z_tolerance = _POSITION if elements.rule == MINIMIZE else 1e100
-    on_x, on_y = (z_tolerance, u_tolerance) if is_coef else (u_tolerance, z_tolerance)
+    floor = either(is_coef & (elements.segment[e] & 1 == 1), _HELD, _MOVING)
+    relative, absolute = _SHARE * abs(either(is_coef, y, x)), floor * u_size * elements.u_scale[e]
+    on_u = either(relative > absolute, relative, absolute)
+    on_z = either(elements.rule == MINIMIZE, _POSITION, 1e100)
+    on_x, on_y = either(is_coef, on_z, on_u), either(is_coef, on_u, on_z)
     off_line = shape[ON_INPUT, e] * x + shape[ON_OUTPUT, e] * y
     off_line -= shape[CONSTANT, e] + shape[RATE, e] * t
-    across = abs(off_line) / (abs(shape[ON_INPUT, e]) * on_x + abs(shape[ON_OUTPUT, e]) * on_y)
-    value, tolerance = (x, on_x) if elements.axis[e] == INPUT else (y, on_y)
+    across = abs(off_line) <= abs(shape[ON_INPUT, e]) * on_x + abs(shape[ON_OUTPUT, e]) * on_y
+    on_input = elements.axis[e] == INPUT
+    value, tolerance = either(on_input, x, y), either(on_input, on_x, on_y)
     low, high = shape[LOW, e] + shape[LOW_RATE, e] * t, shape[HIGH, e] + shape[HIGH_RATE, e] * t
-    return max(across, max(low - value, value - high) / tolerance)
+    return not (across & (low - value <= tolerance) & (value - high <= tolerance))
 
 
 @entry
-def audit(elements: Elements, log: Log, outputs: Table, u_sizes: Vector, excesses: Table) -> None:
-    """For each edge and element, by how many tolerances either end of the edge is off the segment.
+def audit(
+    elements: Elements, log: Log, outputs: Table, usual: float, least: float, doubtful: Mask
+) -> None:
+    """Mark each edge that has an element off its segment at either end.
 
     Inputs and outputs are linear along an edge, so this proves every point in between as well.
+    Rounding grows with the largest total of the rows' inputs so far, beside the ``usual`` one.
     """
-    for k in range(1, len(outputs)):
-        for e in range(len(elements.ids)):
-            before = 0.0
-            if k == 1 or log.segments[k, e] != elements.segment[e]:
-                place(elements, e, integer(log.segments[k, e]))
+    u_size = max(least, total_size(log.inputs[0, elements.coefs :]) / usual)
+    for k in range(1, len(doubtful)):
+        misses, segments = 0, log.segments[k]
+        for e in range(len(segments)):
+            if (k == 1) | (segments[e] != elements.segment[e]):
+                place(elements, e, integer(segments[e]))
                 x, y = log.inputs[k - 1, e], outputs[k - 1, e]
-                before = _excess(elements, e, x, y, log.t[k - 1], u_sizes[k - 1])
-            after = _excess(elements, e, log.inputs[k, e], outputs[k, e], log.t[k], u_sizes[k])
-            excesses[k, e] = max(before, after)
+                misses += _misses(elements, e, x, y, log.t[k - 1], u_size)
+        xs, ys, t = log.inputs[k], outputs[k], log.t[k]
+        u_size = max(u_size, total_size(xs[elements.coefs :]) / usual)
+        for e in range(len(segments)):
+            misses += _misses(elements, e, xs[e], ys[e], t, u_size)
+        doubtful[k] = misses > 0
 
 
 @entry

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lossreg.arrays import Indices, Table, Vector
-from lossreg.solvers.homotopy.kernels.coupling import Coupling, gather, spread
+from lossreg.solvers.homotopy.kernels.coupling import Coupling, to_coefs, to_rows
 from lossreg.solvers.homotopy.kernels.ratio import approach
 from lossreg.solvers.homotopy.kernels.staircase import (
     INPUT,
@@ -35,29 +35,42 @@ from lossreg.solvers.homotopy.kernels.state import (
     OLD_RATE,
     State,
 )
-from lossreg.solvers.kernels.blas import add_scaled, dot, integer, kernel
+from lossreg.solvers.kernels.blas import (
+    add_rows,
+    add_scaled,
+    dot,
+    dot_rows,
+    integer,
+    kernel,
+    list_nonzero,
+    vectorized,
+)
+from lossreg.solvers.kernels.reference import by_reference
 
-_UNKNOWN, _RESIDUAL, _DOUBT, _TRANSFER, _COLUMN, _ROW = range(6)  # First index of ``work``.
-WORK_ROWS = 6
+WORK_ROWS = 7
+_UNKNOWN, _RESIDUAL, _DOUBT, _TRANSFER, _COLUMN, _BORDER, _ROW = range(WORK_ROWS)
+GAIN, DRIFT = range(2)  # An eliminated input moves by GAIN * output + DRIFT * t.
 _ACCURATE = 1e-13  # A residual, beside its equation's terms, that needs no refinement.
 _USABLE = 1e-11  # What refinement must reach, or else the inverse is computed afresh.
 _SHARE_OF_SIZE = 1e-2  # An equation's terms count as at least this, beside the whole direction.
 _REFINEMENTS = 2
+_PANEL = 32  # Rows of the inverse that are read twice while they are in the cache.
 
 
+@by_reference
 class Bordered(NamedTuple):
     coupling: Coupling
     inverse: Table
     order: Indices  # The element in each slot, from 1 on.
     slot: Indices  # The slot of each element, or 0.
     used: Indices  # One entry: the size of the system.
-    inner: tuple[int, int]
-    outer: tuple[int, int]
+    rows_are_inner: bool
+    response: Table  # Each element's GAIN and DRIFT, or zeros if it has a slot.
     yielding: NDArray[np.bool_]  # Which elements are eliminated when their line is slanted.
     probe: Table  # Inputs and outputs.
     totals: Vector  # The total size of the outer inputs of the direction, and of the inner ones.
     work: Table
-    listed: Indices  # Room for a list of elements.
+    listed: Indices  # Room for a list of elements or slots.
 
 
 @kernel
@@ -72,49 +85,55 @@ def _equation(
     return e, shape[ON_INPUT, e], shape[ON_OUTPUT, e], shape[RATE, e]
 
 
+@vectorized
+def _respond(response: Table, dt: float, flows: Table, start: int, end: int) -> tuple[float, float]:
+    """Fill in the eliminated inputs of one side. Returns its total size, and its total gain."""
+    inputs, outputs = flows[INPUT, start:end], flows[OUTPUT, start:end]
+    gains, drifts = response[GAIN, start:end], response[DRIFT, start:end]
+    size = gain = 0.0
+    for e in range(len(inputs)):
+        inputs[e] += gains[e] * outputs[e] + drifts[e] * dt
+        size, gain = size + abs(inputs[e]), gain + gains[e]
+    return size, gain
+
+
 @kernel
-def _propagate(
-    system: Bordered, elements: Elements, dt: float, flows: Table, everywhere: bool
-) -> tuple[float, float]:
+def _wanted_coefs(system: Bordered, everywhere: bool) -> int:
+    """List those that move, last first since their columns are still in the cache; then others."""
+    count, coefs, listed = 0, system.coupling.coefs, system.listed
+    for moving in range(1, -integer(everywhere), -1):
+        for e in range(coefs - 1, -1, -1):
+            listed[count] = e
+            count += ((system.slot[e] > 0) | (system.response[DRIFT, e] != 0)) == moving
+    return count
+
+
+@kernel
+def _propagate(system: Bordered, dt: float, flows: Table, everywhere: bool) -> tuple[float, float]:
     """From the slots' inputs in ``flows`` to all other inputs, and the outputs.
 
-    Without ``everywhere``, outer outputs are only found where the system depends on them. Returns
-    the total size of the outer inputs, and of the inner ones.
+    Without ``everywhere``, outer outputs may be left out where the system does not depend on them.
+    Returns the total size of the outer inputs, and of the inner ones.
     """
-    inputs, outputs, shape, slot = flows[INPUT], flows[OUTPUT], elements.shape, system.slot
+    outputs, coefs = flows[OUTPUT], system.coupling.coefs
     for e in range(len(outputs)):
         outputs[e] = 0.0
-    outer_total = inner_total = 0.0
-    (outer, outer_end), (inner, inner_end), listed = system.outer, system.inner, system.listed
-    count = 0
-    for e in range(outer, outer_end):
-        if (slot[e] == 0) & (shape[RATE, e] != 0) & (dt != 0):
-            inputs[e] = shape[RATE, e] * dt / shape[ON_INPUT, e]
-        outer_total += abs(inputs[e])
-        listed[count], count = e - outer, count + (inputs[e] != 0)
-    spread(system.coupling, outer, listed[:count], flows)
-    count = 0
-    for e in range(inner, inner_end):
-        if slot[e] == 0 and (shape[ON_OUTPUT, e] != 0 or shape[RATE, e] != 0):
-            gain = -shape[ON_OUTPUT, e] / shape[ON_INPUT, e]
-            inputs[e] += gain * outputs[e] + shape[RATE, e] * dt / shape[ON_INPUT, e]
-            inner_total += gain * outer_total
-        inner_total += abs(inputs[e])
-        listed[count], count = e - inner, count + (inputs[e] != 0)
-    if 3 * count < inner_end - inner:
-        spread(system.coupling, inner, listed[:count], flows)
-    else:
-        count = 0
-        for e in range(outer_end - 1, outer - 1, -1):  # The last lines are still in the cache.
-            wanted = everywhere | (slot[e] > 0) | (shape[RATE, e] != 0)
-            listed[count], count = e - outer, count + wanted
-        gather(system.coupling, outer, listed[:count], flows)
-    return outer_total, inner_total
+    outer_total = total = gain = 0.0
+    for turn in range(2):
+        outer_total, from_rows = total, turn == system.rows_are_inner
+        start, end = (coefs, len(outputs)) if from_rows else (0, coefs)
+        total, gain = _respond(system.response, dt, flows, start, end)
+        if from_rows:
+            count = _wanted_coefs(system, everywhere | (turn == 0))
+            to_coefs(system.coupling, flows, system.listed[:count])
+        else:
+            to_rows(system.coupling, flows)
+    return outer_total, total + gain * outer_total
 
 
 @kernel
 def _is_inner(system: Bordered, e: int) -> bool:
-    return system.inner[0] <= e < system.inner[1]
+    return (e >= system.coupling.coefs) == system.rows_are_inner
 
 
 @kernel
@@ -123,8 +142,10 @@ def _measure(system: Bordered, elements: Elements, state: State) -> tuple[float,
     count, work, speed, scale = system.used[0], system.work, state.speed, state.scale
     dt = work[_UNKNOWN, 0]
     for e in range(len(system.slot)):
-        speed[INPUT, e] = work[_UNKNOWN, system.slot[e]] if system.slot[e] > 0 else 0.0
-    outer_total, inner_total = _propagate(system, elements, dt, speed, np.bool_(True))
+        speed[INPUT, e] = 0.0
+    for k in range(1, count):
+        speed[INPUT, system.order[k]] = work[_UNKNOWN, k]
+    outer_total, inner_total = _propagate(system, dt, speed, np.bool_(True))
     size = worst = 0.0
     for k in range(1, count):
         e = system.order[k]
@@ -148,7 +169,7 @@ def _measure(system: Bordered, elements: Elements, state: State) -> tuple[float,
     return worst, size
 
 
-@kernel
+@vectorized
 def _doubt(system: Bordered, row: Vector) -> float:
     """The possible error in the quantity that is ``row`` times the right-hand side."""
     total = 0.0
@@ -188,22 +209,18 @@ def direction(system: Bordered, elements: Elements, state: State) -> tuple[float
 
 
 @kernel
-def _transfer(system: Bordered, elements: Elements, e: int) -> None:
+def _transfer(system: Bordered, e: int) -> None:
     """How the output of ``e`` depends on each unknown, found from what its input does to them."""
-    probe, transfer, shape = system.probe, system.work[_TRANSFER], elements.shape
+    probe, transfer, coefs = system.probe, system.work[_TRANSFER], system.coupling.coefs
     for other in range(len(system.slot)):
         probe[INPUT, other] = 0.0
     probe[INPUT, e] = 1.0
-    _propagate(system, elements, 0.0, probe, np.bool_(False))
-    transfer[0] = 0.0
-    for other in range(len(system.slot)):
-        effect = probe[OUTPUT, other]
-        if (other < elements.coefs) != (e < elements.coefs):
-            effect = -effect
-        if system.slot[other] > 0:
-            transfer[system.slot[other]] = effect
-        elif shape[RATE, other] != 0:
-            transfer[0] += effect * shape[RATE, other] / shape[ON_INPUT, other]
+    _propagate(system, 0.0, probe, np.bool_(False))
+    effects, drifts, sign = probe[OUTPUT], system.response[DRIFT], 1.0 if e < coefs else -1.0
+    transfer[0] = sign * (dot(effects[:coefs], drifts) - dot(effects[coefs:], drifts[coefs:]))
+    for k in range(1, system.used[0]):
+        other = system.order[k]
+        transfer[k] = (sign if other < coefs else -sign) * effects[other]
 
 
 @kernel
@@ -212,22 +229,29 @@ def _times_inverse(system: Bordered, count: int, bordering: bool) -> None:
 
     If ``bordering``, the same pass appends ``inverse @ column`` to the inverse.
     """
-    transfer, row = system.work[_TRANSFER], system.work[_ROW]
+    inverse, work, listed = system.inverse, system.work, system.listed
+    transfer, row = work[_TRANSFER], work[_ROW]
     for k in range(len(row)):
         row[k] = 0.0
-    for k in range(count):
+    for first in range(0, count, _PANEL):
+        height = min(_PANEL, count - first)
         if bordering:
-            system.inverse[k, count] = dot(system.inverse[k, :count], system.work[_COLUMN])
-        if transfer[k] != 0:
-            add_scaled(row, transfer[k], system.inverse[k, : count + bordering])
+            for k in range(height):
+                listed[k] = first + k
+            dot_rows(inverse, listed[:height], work[_COLUMN, :count], 1.0, work[_BORDER])
+            for k in range(first, first + height):
+                inverse[k, count] = work[_BORDER, k]
+        used = list_nonzero(transfer[first : first + height], listed)
+        add_rows(inverse[first:], listed[:used], transfer[first:], 1.0, row[: count + bordering])
 
 
 @kernel
 def _lift(system: Bordered, elements: Elements, state: State, e: int) -> None:
     """Give an eliminated element a slot. The work row becomes its output, in the same terms."""
     last, inverse, work, shape = system.used[0], system.inverse, system.work, elements.shape
-    system.order[last], system.slot[e] = e, last
-    _transfer(system, elements, e)
+    system.order[last], system.slot[e], system.used[0] = e, last, last + 1
+    system.response[GAIN, e] = system.response[DRIFT, e] = 0.0
+    _transfer(system, e)
     on_input, on_output, rate = shape[ON_INPUT, e], shape[ON_OUTPUT, e], shape[RATE, e]
     for k in range(last):
         other, _, weight, _ = _equation(system, elements, state, k)
@@ -239,11 +263,10 @@ def _lift(system: Bordered, elements: Elements, state: State, e: int) -> None:
         ) / on_input
     add_scaled(work[_ROW], work[_TRANSFER, last], inverse[last, : last + 1])
     work[_DOUBT, last] = 0.0
-    system.used[0] = last + 1
 
 
 @kernel
-def _drop(system: Bordered, e: int) -> None:
+def _drop(system: Bordered, shape: Table, e: int) -> None:
     """Eliminate an element. The inverse of a Schur complement is a block of the inverse."""
     inverse, gone, last = system.inverse, system.slot[e], system.used[0] - 1
     for k in range(last + 1):
@@ -253,6 +276,8 @@ def _drop(system: Bordered, e: int) -> None:
     system.order[gone] = system.order[last]
     system.slot[system.order[gone]] = gone
     system.slot[e], system.used[0] = 0, last
+    system.response[GAIN, e] = -shape[ON_OUTPUT, e] / shape[ON_INPUT, e]
+    system.response[DRIFT, e] = shape[RATE, e] / shape[ON_INPUT, e]
 
 
 @kernel
@@ -265,7 +290,7 @@ def pivot(system: Bordered, elements: Elements, state: State, e: int, side: int,
     if lifted:
         _lift(system, elements, state, e)
     elif on_output != 0:
-        _transfer(system, elements, e)
+        _transfer(system, e)
         _times_inverse(system, system.used[0], np.bool_(False))
     count, slot = system.used[0], system.slot[e]
     for k in range(count):
@@ -277,7 +302,7 @@ def pivot(system: Bordered, elements: Elements, state: State, e: int, side: int,
     doubt = _doubt(system, row) + state.clock[NOISE] * (own * reach + abs(rate * inverse[0, 0]))
     if not abs(row[0]) > doubt:
         if lifted:
-            _drop(system, e)
+            _drop(system, shape, e)
         return False
     # The new line replaces equation 0, and then trades places with the old line.
     for k in range(count):
@@ -288,7 +313,7 @@ def pivot(system: Bordered, elements: Elements, state: State, e: int, side: int,
     former = integer(drive[HINGE])
     eliminable = shape[ON_OUTPUT, former] == 0 or system.yielding[former]
     if former >= 0 and former != e and shape[ON_INPUT, former] != 0 and eliminable:
-        _drop(system, former)
+        _drop(system, shape, former)
     drive[HINGE], drive[HEADING] = e, 2 * side - 1
     drive[OLD_INPUT], drive[OLD_OUTPUT] = shape[ON_INPUT, e], shape[ON_OUTPUT, e]
     drive[OLD_RATE] = shape[RATE, e]

@@ -19,13 +19,15 @@ from lossreg.solvers.homotopy.kernels.staircase import (
     line,
 )
 from lossreg.solvers.homotopy.kernels.state import HEADING, HINGE, NOISE, State
-from lossreg.solvers.kernels.blas import add_scaled, dot, integer, kernel
+from lossreg.solvers.kernels.blas import add_rows, add_scaled, dot, dot_rows, integer, kernel
+from lossreg.solvers.kernels.reference import by_reference
 
 _DEPENDENT = 3e-14  # A squared pivot this small, beside the column's square, is zero.
 _SUSPECT = 1e-6  # Below this, the rate that brought the column in may be rounding error.
 _UNINVOLVED = 1e-7  # A column's share in a dependence that is zero.
 
 
+@by_reference
 class Cholesky(NamedTuple):
     gram: Table
     upper: Table  # R, with R'R the Gram matrix of the columns ``order``, plus their ridge terms.
@@ -33,6 +35,7 @@ class Cholesky(NamedTuple):
     used: Indices  # One entry: how many columns are in the factor.
     forward: Vector  # R^-T (the free slopes' rates), which is half of the solve for a direction.
     work: Vector
+    listed: Indices  # Room for a list of elements.
 
 
 @kernel
@@ -55,9 +58,11 @@ def _project(system: Cholesky, e: int, count: int) -> None:
 
 @kernel
 def direction(system: Cholesky, elements: Elements, state: State) -> tuple[float, float]:
-    """Fill in the speeds. Returns the rate of ``t``, and the size of the direction."""
+    """Fill in the speeds. Returns the rate of ``t`` (NaN if the factor is full) and a size."""
     count, hinge, work = system.used[0], integer(state.drive[HINGE]), system.work
     moves, pulls = state.speed[INPUT], state.speed[OUTPUT]
+    if count + 1 >= len(work):
+        return np.nan, 0.0
     if hinge >= 0:
         _project(system, hinge, count)
     else:
@@ -68,7 +73,7 @@ def direction(system: Cholesky, elements: Elements, state: State) -> tuple[float
     for i in range(count):
         size += abs(work[i])
     for e in range(len(moves)):
-        moves[e] = 0.0
+        moves[e] = pulls[e] = 0.0
     for i in range(count):
         if hinge < 0:
             moves[system.order[i]] = work[i]
@@ -77,11 +82,17 @@ def direction(system: Cholesky, elements: Elements, state: State) -> tuple[float
     if hinge >= 0:
         moves[hinge] = state.drive[HEADING]
     dt = 0.0 if hinge >= 0 else -1.0
-    for e in range(len(moves)):
-        if elements.segment[e] % 2 == 0:
-            pulls[e] = elements.shape[RATE, e] * dt - elements.shape[ON_INPUT, e] * moves[e]
-        else:
-            pulls[e] = dt * dot(moves, system.gram[e])
+    if hinge < 0 and 2 * count < len(moves):  # Read whichever rows of the matrix are fewer.
+        add_rows(system.gram, system.order[:count], moves, dt, pulls)
+    elif hinge < 0:
+        pinned = 0
+        for e in range(len(moves)):
+            system.listed[pinned] = e
+            pinned += elements.segment[e] & 1
+        dot_rows(system.gram, system.listed[:pinned], moves, dt, pulls)
+    for i in range(count + (hinge >= 0)):
+        e = system.order[i] if i < count else hinge
+        pulls[e] = elements.shape[RATE, e] * dt - elements.shape[ON_INPUT, e] * moves[e]
     return dt, size
 
 

@@ -7,9 +7,17 @@ on the path, so a new one is drawn after each plain step, and it never enters th
 
 import numpy as np
 
-from lossreg.solvers.homotopy.kernels.staircase import HIGH_RATE, LOW, LOW_RATE, Elements
+from lossreg.solvers.homotopy.kernels.staircase import (
+    HIGH,
+    HIGH_RATE,
+    INPUT,
+    LOW,
+    LOW_RATE,
+    OUTPUT,
+    Elements,
+)
 from lossreg.solvers.homotopy.kernels.state import STALE, T_END, T_EPSILON, State, T
-from lossreg.solvers.kernels.blas import kernel
+from lossreg.solvers.kernels.blas import either, kernel
 
 NOTHING, THE_END = -1, -2
 _TIE = 2e-14  # A slack this small, beside its scale, is zero.
@@ -27,13 +35,38 @@ def approach(elements: Elements, state: State, e: int, side: int, dt: float) -> 
 
 
 @kernel
+def _find_steps(elements: Elements, state: State, dt: float, size: float) -> None:
+    """Each element's step to an end. This is ``approach`` for all at once, without a branch."""
+    shape, point, speed, scale, t = (
+        elements.shape,
+        state.point,
+        state.speed,
+        state.scale,
+        state.clock[T],
+    )
+    for e in range(len(state.steps)):
+        on_output = elements.axis[e] == OUTPUT
+        value = either(on_output, point[OUTPUT, e], point[INPUT, e])
+        rate = either(on_output, speed[OUTPUT, e], speed[INPUT, e])
+        still = _STILL * size * either(on_output, scale[OUTPUT, e], scale[INPUT, e])
+        falling, rising = shape[LOW_RATE, e] * dt - rate, rate - shape[HIGH_RATE, e] * dt
+        down = (value - (shape[LOW, e] + shape[LOW_RATE, e] * t)) / falling
+        up = (shape[HIGH, e] + shape[HIGH_RATE, e] * t - value) / rising
+        down, up = either(falling > still, down, np.inf), either(rising > still, up, np.inf)
+        state.steps[e] = either(down < up, down, up)
+
+
+@kernel
 def next_event(
     elements: Elements, state: State, dt: float, size: float
 ) -> tuple[int, int, float, int]:
     """The element (or NOTHING, or THE_END), its side, the step to it, and how many tied."""
     limit = end_limit = np.inf
     count = 0
+    _find_steps(elements, state, dt, size)
     for e in range(len(elements.ids)):
+        if (state.steps[e] > end_limit) | (state.steps[e] == np.inf):
+            continue
         scale = state.scale[elements.axis[e], e]
         for side in range(2):
             slack, rate = approach(elements, state, e, side, dt)

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from lossreg.arrays import EPS, Indices, Table, Vector
 from lossreg.solvers.kernels.blas import entry, integer, kernel
+from lossreg.solvers.kernels.reference import by_reference
 
 BREAK, BREAK_RATE, SLOPE, SLOPE_RATE, CURVATURE = range(5)  # First index of ``stairs``.
 PIECES = 4
@@ -26,6 +27,7 @@ LOW, LOW_RATE, HIGH, HIGH_RATE, ON_INPUT, ON_OUTPUT, RATE, CONSTANT = range(8)
 MINIMIZE, NEVER_LEAVE, RATCHET = range(3)  # The rules of an objective, of LAR and of stagewise.
 
 
+@by_reference
 class Elements(NamedTuple):
     """The working set: its coefficients, and then its rows."""
 

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lossreg.arrays import Indices, Table, Vector
+from lossreg.solvers.kernels.reference import by_reference
 
 # Entries of ``clock``. IDLE counts the events since ``t`` last moved. A rising ``t`` stops
 # at T_RESCALE, because the scales of the multipliers that it multiplies are then out of date.
@@ -15,11 +16,13 @@ T, T_END, T_RESCALE, T_EPSILON, STALE, IDLE, NOISE, LOGGED = range(8)
 HINGE, HEADING, OLD_INPUT, OLD_OUTPUT, OLD_RATE = range(5)
 
 
+@by_reference
 class State(NamedTuple):
     point: Table  # Inputs and outputs.
     speed: Table  # Their rates along the current edge.
     scale: Table  # Their usual sizes.
     epsilon: Table  # The infinitesimal part of the slack at the low and the high end.
+    steps: Vector  # How far along the current edge each element reaches an end.
     widths: Vector  # Generic numbers that the infinitesimals are made from.
     refused: NDArray[np.bool_]  # Whose speed along this edge proved to be rounding error.
     ties: Indices
@@ -27,6 +30,7 @@ class State(NamedTuple):
     drive: Vector
 
 
+@by_reference
 class Log(NamedTuple):
     """The vertices of a stretch, each with the edge that led to it. The loop can start from any."""
 
