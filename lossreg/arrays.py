@@ -1,5 +1,6 @@
 """Array types, and the few helpers that every layer uses."""
 
+import math
 from collections.abc import Iterable
 from typing import Any, TypeAlias
 
@@ -15,14 +16,21 @@ Indices: TypeAlias = NDArray[np.intp]
 Matrix: TypeAlias = Any  # A two-dimensional NumPy array, or a SciPy sparse array.
 
 EPS = float(np.finfo(np.float64).eps)
+_ROOT_HALF = 0.5**0.5
 _CHUNK_ENTRIES = 2**18  # Dense rows are weighted in chunks that stay in the cache.
 _PANEL = 16  # Columns in each block of a QR decomposition.
 
 
-def power_of_two(size: ArrayLike) -> Vector:
+def power_of_two(size: ArrayLike) -> Any:
     """The power of two nearest to each size, or 1 for 0. Dividing by it never rounds."""
-    size = np.asarray(size, dtype=np.float64)
-    return np.ldexp(1.0, np.rint(np.log2(np.where(size > 0, size, 1.0))).astype(np.int32))
+    if isinstance(size, float):
+        return np.float64(math.ldexp(1.0, math.frexp(max(size, 0.0) * _ROOT_HALF)[1]))
+    return np.ldexp(1.0, np.frexp(np.fmax(size, 0.0) * _ROOT_HALF)[1])
+
+
+def clip(values: Any, low: Any, high: Any) -> Vector:
+    """``np.clip``, in a third of the time on short vectors."""
+    return np.minimum(np.maximum(values, low), high)
 
 
 def dense(matrix: Matrix) -> Table:

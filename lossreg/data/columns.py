@@ -38,6 +38,12 @@ class Columns:
     def __len__(self) -> int:
         return len(self.names)
 
+    def take(self, index: Indices) -> "Columns":
+        """Some of the encoded columns, under the same names."""
+        if isinstance(self.names, range):
+            return Columns(index.tolist())
+        return Columns([self.names[j] for j in index.tolist()])
+
     def describe(self, j: int) -> str:
         return f"Column {self.names[j]!r} of X"
 

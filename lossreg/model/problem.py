@@ -14,6 +14,8 @@ from lossreg.model.region import Region, Violation
 from lossreg.model.regularizer import Regularizer
 from lossreg.model.separable import padded
 
+_BLOCK_ENTRIES = 2**14
+_EITHER_SIDE = np.array([[-1.0], [1.0]])  # Fitted values at which a loss has its usual size.
 _FIT_ROUNDING = 32 * EPS  # The error in a fitted value, beside the sum of its terms' sizes.
 _ROUNDING_CAP = 1e-11  # Huge coefficients never excuse more than this, per row.
 _INTERPOLATION = 1e-24  # A row's loss that is zero for all purposes: a residual of 1e-12, squared.
@@ -59,9 +61,8 @@ class Problem:
         weight = factor * normal.factor * data.weight
         typical = weight
         if isinstance(loss, KnownLoss):
-            one = np.ones(len(weight))
-            typical = weight * sum(normal.loss.row_values(normal.y, f) for f in (-one, one)) / 2
-        value_unit = float(power_of_two(typical.mean()))
+            typical = weight * normal.loss.row_values(normal.y, _EITHER_SIDE) / 2
+        value_unit = float(power_of_two(typical.sum() / len(weight)))
         nothing = Regularizer.zero(len(design.size))
         return cls(
             label=label,
@@ -146,11 +147,17 @@ class Problem:
         return LeastSquares(self.weight * curvature, -pieces.slopes[0] / curvature)
 
     @cached_property
+    def slope_range(self) -> tuple[Vector, Vector]:
+        """The least and the greatest slope of each row's loss, before its weight."""
+        assert isinstance(self.loss, KnownLoss)
+        return self.loss.slope_range(self.y)
+
+    @cached_property
     def is_curved(self) -> bool:
         """False for a loss that is made of linear pieces alone."""
         loss = self.loss
         return not isinstance(loss, PiecewiseLoss) or any(
-            map(np.any, loss.pieces(self.y).curvatures)
+            map(np.count_nonzero, loss.pieces(self.y).curvatures)
         )
 
     @property
@@ -158,10 +165,11 @@ class Problem:
         return isinstance(self.loss, KnownLoss) and self.is_curved
 
     def penalty(self, lam: float) -> Regularizer:
-        return self.fixed + self.varying.times(lam)
+        varying = self.varying.times(lam)
+        return varying if self.fixed.is_nothing else self.fixed + varying
 
     def fitted(self, theta: Vector) -> Vector:
-        used = np.flatnonzero(theta)
+        used = theta.nonzero()[0]
         return self.X[:, used] @ theta[used] if 4 * len(used) < len(theta) else self.X @ theta
 
     def loss_value(self, theta: Vector) -> float:
@@ -191,8 +199,10 @@ class Problem:
         """Coefficients and intercepts, from rows that hold the entries ``support`` of ``theta``."""
         columns, coefs = support[support < self.width], np.zeros((len(thetas), self.width))
         units = self.region.units[columns]
-        for coef, theta in zip(coefs, thetas, strict=True):
-            coef[columns] = theta[: len(columns)] * units + 0.0  # That leaves no negative zeros.
+        height = max(1, _BLOCK_ENTRIES // (len(columns) + 1))
+        for start in range(0, len(thetas), height):
+            rows = slice(start, start + height)
+            coefs[rows, columns] = thetas[rows, : len(columns)] * units + 0.0  # No negative zeros.
         return coefs, self.intercepts(thetas, support)
 
     def intercepts(self, thetas: Table, support: Indices) -> Vector:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lossreg.arrays import Table, Vector, power_of_two
+from lossreg.arrays import Table, Vector, clip, power_of_two
 from lossreg.cvx import Expression, cp, opaque
 from lossreg.model.regularizer import Regularizer
 
@@ -104,7 +104,7 @@ class Region:
     @property
     def rest(self) -> Vector:
         """The point within the bounds that is nearest to zero."""
-        return np.clip(0.0, self.lower, self.upper)
+        return clip(0.0, self.lower, self.upper)
 
     @cached_property
     def room(self) -> Vector:
@@ -124,6 +124,8 @@ class Region:
     @property
     def forced_size(self) -> float:
         """A size that the bounds and rows force on the largest coefficient."""
+        if self.is_everywhere:
+            return 0.0
         rows = self.rows
         needed = np.abs(np.clip(0.0, rows.lower, rows.upper))
         reach = np.maximum(np.abs(rows.matrix).sum(axis=1), 1.0)

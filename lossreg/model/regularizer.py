@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property, reduce
 
 import numpy as np
 
@@ -71,6 +72,10 @@ class Regularizer:
         norms = tuple(norm.take(index) for norm in self.norms)
         return Regularizer(self.separable.take(index), norms)
 
+    @cached_property
+    def is_nothing(self) -> bool:
+        return not (self.norms or self.users or self.separable.covered.any())
+
     @property
     def is_separable(self) -> bool:
         return not (self.users or any(norm.covered.any() for norm in self.norms))
@@ -78,7 +83,7 @@ class Regularizer:
     @property
     def covered(self) -> Mask:
         """The coefficients that a built-in part penalizes."""
-        return np.any([self.separable.covered, *(norm.covered for norm in self.norms)], axis=0)
+        return reduce(np.logical_or, (norm.covered for norm in self.norms), self.separable.covered)
 
     def value(self, coef: Vector) -> float:
         return sum(part.value(coef) for part in self._parts)

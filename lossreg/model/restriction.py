@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 
 from lossreg.arrays import Indices, Mask, Vector
-from lossreg.data.columns import Columns
 from lossreg.data.design import Design
 from lossreg.model.problem import Problem
 
@@ -43,13 +42,12 @@ def restrict(problem: Problem, used: Mask) -> Restriction:
         problem, columns = pinned(problem, used), np.zeros(1, np.intp)
     index = np.append(columns, np.arange(problem.width, problem.size))
     data, design, region = problem.data, problem.data.design, problem.region
-    names = data.columns.names
     data = replace(
         data,
         design=Design(
             problem.X[:, index], design.centre[columns], design.scale[columns], design.size[index]
         ),
-        columns=Columns([names[j] for j in columns.tolist()]),
+        columns=data.columns.take(columns),
         penalty_scale=data.penalty_scale[columns],
     )
     region = replace(

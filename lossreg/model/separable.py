@@ -1,10 +1,11 @@
 """The part of a penalty that treats each coefficient on its own."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from lossreg.arrays import Indices, Mask, Vector
+from lossreg.arrays import Indices, Mask, Vector, clip, read_only
 from lossreg.cvx import Expression, cp
 from lossreg.model.pieces import Pieces
 from lossreg.model.response import Response
@@ -12,12 +13,14 @@ from lossreg.model.response import Response
 
 def padded(values: Vector, length: int) -> Vector:
     """The values, with a zero for the intercept if ``length`` leaves room for one."""
-    return np.concatenate([values, np.zeros(length - len(values), values.dtype)])
+    longer = np.zeros(length, values.dtype)
+    longer[: len(values)] = values
+    return longer
 
 
 def _sum(a: Vector, b: Vector) -> Vector:
     """Most are zero, and beside sparse data it pays to share them."""
-    return a if not b.any() else b if not a.any() else a + b
+    return a if not np.count_nonzero(b) else b if not np.count_nonzero(a) else a + b
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +34,7 @@ class Separable:
         return Separable(_sum(self.l1, other.l1), _sum(self.l2, other.l2))
 
     def times(self, factor: float) -> "Separable":
-        return Separable(factor * self.l1, factor * self.l2)
+        return Separable(factor * self.l1, factor * self.l2 if self.is_curved else self.l2)
 
     def in_units(self, units: Vector) -> "Separable":
         """The same function of ``theta``, where ``coef = units * theta``."""
@@ -41,13 +44,17 @@ class Separable:
     def take(self, index: Indices) -> "Separable":
         return Separable(self.l1[index], self.l2[index])
 
+    @cached_property
+    def is_curved(self) -> bool:
+        return bool(np.count_nonzero(self.l2))
+
     @property
     def weights(self) -> Vector:
         return self.l1 + self.l2
 
-    @property
+    @cached_property
     def covered(self) -> Mask:
-        return self.weights > 0
+        return read_only(self.weights > 0)
 
     def value(self, coef: Vector) -> float:
         return float(self.l1 @ np.abs(coef) + self.l2 @ coef**2)
@@ -65,7 +72,7 @@ class Separable:
         """The function within bounds. Its middle break is the feasible value nearest to zero."""
         below = np.where(lower < np.minimum(upper, 0), -self.l1, -np.inf)
         above = np.where(upper > np.maximum(lower, 0), self.l1, np.inf)
-        breaks = [lower, np.clip(0.0, lower, upper), upper]
+        breaks = [lower, clip(0.0, lower, upper), upper]
         return Pieces(breaks, [-np.inf, below, above, np.inf], [2 * self.l2] * 4)
 
     def respond(self, z: Vector, u: Vector, step: float) -> Response:
@@ -85,7 +92,7 @@ class Separable:
 
     def conjugate(self, v: Vector, lower: Vector, upper: Vector) -> float:
         """The greatest ``v @ coef - value(coef)`` within bounds, for ``v`` in ``slope_range``."""
-        excess = v - np.clip(v, -self.l1, self.l1)
+        excess = v - clip(v, -self.l1, self.l1)
         with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-            best = np.clip(np.where(excess == 0, 0.0, excess / (2 * self.l2)), lower, upper)
+            best = clip(np.where(excess == 0, 0.0, excess / (2 * self.l2)), lower, upper)
             return float((v - self.l1 * np.sign(best) - self.l2 * best) @ best)

@@ -15,8 +15,8 @@ def slope_intervals(problem: Problem, theta: Vector) -> tuple[Vector, Vector]:
     """The least and the greatest slope of each row's weighted loss. They differ on a kink."""
     loss, f = problem.loss, problem.fitted(theta)
     assert isinstance(loss, KnownLoss)
-    reach = ON_KINK + problem.fit_rounding(theta)
     if isinstance(loss, PiecewiseLoss) and not problem.is_curved:
+        reach = ON_KINK + problem.fit_rounding(theta)
         pieces = loss.pieces(problem.y).times(problem.weight)
         return pieces.derivative(f - reach), pieces.derivative(f + reach)
     slopes = problem.weight * loss.derivative(problem.y, f)

@@ -10,11 +10,12 @@ multipliers and the split, but is not trusted: they are made feasible here, and 
 evaluated from the data.
 """
 
+import math
 from typing import Any
 
 import numpy as np
 
-from lossreg.arrays import EPS, Mask, Matrix, Vector, dense, scale_rows, stack_rows
+from lossreg.arrays import EPS, Mask, Matrix, Vector, clip, dense, scale_rows, stack_rows
 from lossreg.model.losses import KnownLoss
 from lossreg.model.norms import Norm
 from lossreg.model.problem import Problem
@@ -37,59 +38,83 @@ def dual_point(
     loss, region, n = problem.loss, problem.region, len(problem.y)
     assert isinstance(loss, KnownLoss)
     penalty, allowance = priced(problem, lam, guess.prices)
-    low, high = penalty.separable.slope_range(region.lower, region.upper)
-    shared = np.any([np.zeros(problem.size, bool), *(norm.covered for norm in penalty.norms)], 0)
-    bare = ~shared & ~penalty.separable.covered
-    u = _balanced(problem, guess, bare & (theta > region.lower), bare & (theta < region.upper))
+    separable, bare = penalty.separable, ~penalty.covered
+    low, high = separable.slope_range(region.lower, region.upper)
+    no_less, no_more = bare & (theta > region.lower), bare & (theta < region.upper)
+    u, rest, rounding = _feasible(problem, guess, no_less, no_more)
 
     # Split the pull on the coefficients: the norms take their guess, the separable part the rest.
     shares = [norm.covered * v for norm, v in zip(penalty.norms, guess.norms, strict=True)]
-    rest = _pull(problem, u) - sum(shares)
-    l1 = penalty.separable.l1
-    rounding = _pull_rounding(problem, u) + _PRODUCT_ROUNDING * np.abs(shares).sum(axis=0)
-    forgiven = np.clip(rest - np.clip(rest, -l1, l1), -rounding, rounding)
-    rest = np.where(np.abs(rest) <= l1 + rounding, np.clip(rest, -l1, l1), rest - forgiven)
+    for share in shares:
+        rest, rounding = rest - share, rounding + _PRODUCT_ROUNDING * np.abs(share)
+    borne = clip(rest, -separable.l1, separable.l1)
+    forgiven = clip(rest - borne, -rounding, rounding)
+    rest = np.where(np.abs(rest) <= separable.l1 + rounding, borne, rest - forgiven)
     shrink = _shrinkage(rest, low, high, penalty.norms, shares)
 
     u = shrink * u
-    slopes = np.clip(u[:n] / problem.weight, *loss.slope_range(problem.y))
-    rows, pressed = region.rows, u[n:] != 0
+    slopes = clip(u[:n] / problem.weight, *problem.slope_range)
     conjugates: list[Any] = [
         problem.weight @ loss.conjugate(problem.y, slopes),
-        np.where(u[n:] > 0, rows.upper, rows.lower)[pressed] @ u[n:][pressed],
-        penalty.separable.conjugate(np.clip(shrink * rest, low, high), region.lower, region.upper),
+        separable.conjugate(clip(shrink * rest, low, high), region.lower, region.upper),
         allowance,
         np.abs(forgiven) @ np.abs(theta),
     ]
-    bound = -sum(conjugates) - _PRODUCT_ROUNDING * sum(abs(each) for each in conjugates)
+    if len(u) > n:
+        rows, pressed = region.rows, u[n:] != 0
+        conjugates.append(np.where(u[n:] > 0, rows.upper, rows.lower)[pressed] @ u[n:][pressed])
+    bound = -sum(conjugates) - _PRODUCT_ROUNDING * sum(map(abs, conjugates))
     return (float(bound) if bound > 0 else 0.0), u[:n]  # No objective is negative.
 
 
 def _pull(problem: Problem, u: Vector) -> Vector:
     n = len(problem.y)
-    return -(u[:n] @ problem.X + u[n:] @ problem.region.rows.matrix)
+    pull = u[:n] @ problem.X
+    return -(pull + u[n:] @ problem.region.rows.matrix if len(u) > n else pull)
 
 
 def _pull_rounding(problem: Problem, u: Vector) -> Vector:
     """A pull this small is zero for a matrix that differs from X by rounding alone."""
     n, weight = len(problem.y), problem.weight
-    products = problem.data.design.size * np.sqrt(weight.sum() * np.sum(u[:n] ** 2 / weight))
-    return _PRODUCT_ROUNDING * (products + np.abs(u[n:]) @ np.abs(problem.region.rows.matrix))
+    products = problem.data.design.size * math.sqrt(weight.sum() * (u[:n] @ (u[:n] / weight)))
+    if len(u) > n:
+        products += np.abs(u[n:]) @ np.abs(problem.region.rows.matrix)
+    return _PRODUCT_ROUNDING * products
 
 
-def _balanced(problem: Problem, guess: Multipliers, no_less: Mask, no_more: Mask) -> Vector:
-    """The multipliers of all rows, moved within their ranges to cancel forbidden pulls.
+def _feasible(
+    problem: Problem, guess: Multipliers, no_less: Mask, no_more: Mask
+) -> tuple[Vector, Vector, Vector]:
+    """The multipliers of all rows, with their pull on the coefficients and its rounding.
 
     An unpenalized coefficient can bear no pull towards a side on which it has no bound, and
     towards a distant bound the least pull would spoil the gap.
     """
-    assert isinstance(problem.loss, KnownLoss)
+    rows, given = problem.region.rows, guess.rows
+    low, high = (problem.weight * end for end in problem.slope_range)
+    if len(rows.matrix):
+        low = np.append(low, np.where(np.isfinite(rows.lower), -np.inf, 0.0))
+        high = np.append(high, np.where(np.isfinite(rows.upper), np.inf, 0.0))
+        given = np.append(given, guess.linear)
+    u = clip(given, low, high)
+    pull = guess.pull if guess.pull is not None and (u == given).all() else _pull(problem, u)
+    rounding = _pull_rounding(problem, u)
+    if not _forbidden(pull, rounding, no_less, no_more).any():
+        return u, pull, rounding
+    u = _balanced(problem, u, low, high, no_less, no_more)
+    return u, _pull(problem, u), _pull_rounding(problem, u)
+
+
+def _forbidden(pull: Vector, rounding: Vector, no_less: Mask, no_more: Mask) -> Mask:
+    return np.where(pull < 0, no_less, no_more) & (2 * np.abs(pull) > rounding)
+
+
+def _balanced(
+    problem: Problem, u: Vector, low: Vector, high: Vector, no_less: Mask, no_more: Mask
+) -> Vector:
+    """The multipliers, moved within their ranges to cancel forbidden pulls."""
     rows = problem.region.rows
-    low, high = problem.loss.slope_range(problem.y)
-    low = np.append(problem.weight * low, np.where(np.isfinite(rows.lower), -np.inf, 0.0))
-    high = np.append(problem.weight * high, np.where(np.isfinite(rows.upper), np.inf, 0.0))
-    u = np.clip(np.append(guess.rows, guess.linear), low, high)
-    ease = np.append(problem.weight, np.ones(len(guess.linear)))
+    ease = np.append(problem.weight, np.ones(len(rows.matrix)))
     bare = np.flatnonzero(no_less | no_more)
     X = problem.X if 2 * len(bare) > problem.size else problem.X[:, bare]
     index = np.arange(problem.size) if X is problem.X else bare
@@ -97,13 +122,13 @@ def _balanced(problem: Problem, guess: Multipliers, no_less: Mask, no_more: Mask
     X = dense(X) if 2 * X.size > len(u) * len(index) else X  # As for the intercept alone.
     held = no_less & no_more
     for _ in range(_BALANCE_ROUNDS):
-        pull, rounding = -(u @ X), _pull_rounding(problem, u)[index] / 2
-        forbidden = (no_less & (pull < -rounding)) | (no_more & (pull > rounding))
+        pull = -(u @ X)
+        forbidden = _forbidden(pull, _pull_rounding(problem, u)[index], no_less, no_more)
         held |= forbidden
         if not forbidden.any() or np.count_nonzero(held) > _BALANCE_LIMIT:
             break
         room = np.minimum(np.minimum(u - low, high - u), ease * np.abs(u / ease).max())
-        u = np.clip(u + _least_move(X[:, held], room, pull[held]), low, high)
+        u = clip(u + _least_move(X[:, held], room, pull[held]), low, high)
     return u
 
 
@@ -127,8 +152,9 @@ def _shrinkage(
     """
     gauge = 1.0
     for norm, share in zip(norms, shares, strict=True):
-        borne = np.where(norm.covered, np.clip(rest, low, high), rest)
+        borne = np.where(norm.covered, clip(rest, low, high), rest)
         gauge = max(gauge, norm.gauge(share + rest - borne))
         rest[:] = borne
+    inside = clip(rest, low, high)
     outside = (rest < low) | (rest > high)
-    return float(np.min(np.clip(rest, low, high)[outside] / rest[outside], initial=1 / gauge))
+    return float((inside[outside] / rest[outside]).min(initial=1 / gauge))

@@ -16,6 +16,7 @@ class Multipliers:
     linear: Vector
     prices: tuple[float, ...]  # One for each budget. Those left out count as zero.
     norms: tuple[Vector, ...]  # For the norms of the penalty, then those of each budget.
+    pull: Vector | None = None  # ``-rows @ X``, if just that product has been taken already.
 
 
 def priced(problem: Problem, lam: float, prices: tuple[float, ...]) -> tuple[Regularizer, float]:
@@ -36,14 +37,12 @@ def read_multipliers(
     pull on each coefficient is one that the penalty and the bounds can bear there.
     """
     region, penalty, n = problem.region, priced(problem, lam, prices)[0], len(problem.y)
+    if problem.is_differentiable and not (penalty.norms or len(region.rows.matrix)):  # No choice.
+        return Multipliers(slope_intervals(problem, theta)[0], np.empty(0), prices, ())
+    intervals = np.array(slope_intervals(problem, theta))
     own = np.array(penalty.separable.slope_box(theta, region.lower, region.upper))
     boxes = [np.array(norm.slope_box(theta)) for norm in penalty.norms]
-    (low, high), X, intervals = (
-        own + sum(boxes),
-        problem.X,
-        np.array(slope_intervals(problem, theta)),
-    )
-    rows = region.rows
+    (low, high), X, rows = own + sum(boxes), problem.X, region.rows
     if len(rows.matrix):
         values, reach = (
             rows.matrix @ theta,

@@ -61,6 +61,15 @@ class Squared(ResidualLoss):
     def pieces(self, y: Vector) -> Pieces:
         return Pieces(breaks=[], slopes=[-2 * y], curvatures=[2.0])
 
+    def derivative(self, y: Vector, f: Vector) -> Vector:
+        return 2 * (f - y)
+
+    def conjugate(self, y: Vector, u: Vector) -> Vector:
+        return u * (y + u / 4)
+
+    def slope_range(self, y: Vector) -> tuple[Any, Any]:
+        return -np.inf, np.inf
+
     def in_unit(self, unit: float) -> tuple[RowLoss, float]:
         return self, unit**2
 

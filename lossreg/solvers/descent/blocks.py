@@ -27,6 +27,7 @@ class Blocks:
                 leader, weights = used[first][group], norm.weights[used]
                 self.overlap |= not _nested(label, shape, used, leader, weights)
                 label[used], shape[used] = leader, weights
+        self.zeros = np.zeros(problem.size)
         self.members = np.argsort(label, kind="stable")
         self.starts = np.append(np.flatnonzero(np.diff(label[self.members], prepend=-1)), p)
         self.sizes = np.diff(self.starts)
@@ -35,7 +36,7 @@ class Blocks:
 
     def terms(self, penalty: Regularizer) -> Terms:
         l1, l2 = penalty.separable.l1, penalty.separable.l2
-        norm = sum((each.weights for each in penalty.norms), np.zeros(len(l1)))
+        norm = sum((each.weights for each in penalty.norms), self.zeros)
         return Terms(l1, l2, norm, self.region.lower, self.region.upper, self.members, self.starts)
 
     def measure(self, terms: Terms, theta: Vector, pull: Vector) -> tuple[float, Vector]:

@@ -1,5 +1,6 @@
 """Where the path goes next, judging by its last few points."""
 
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
@@ -34,7 +35,7 @@ def forecast(trail: list[Visit], lam: float) -> Forecast | None:
     if len(trail) < 2 or not _leads_to(trail, lam):
         return None
     lambdas = [each.lam for each in trail]
-    shares = np.array([np.prod([(lam - b) / (a - b) for b in lambdas if b != a]) for a in lambdas])
+    shares = np.array([prod((lam - b) / (a - b) for b in lambdas if b != a) for a in lambdas])
     thetas, pulls = [each.theta for each in trail], [each.pull for each in trail]
     return Forecast(shares @ thetas, shares @ pulls)
 

@@ -30,6 +30,7 @@ _SLOW = 0.1  # A Hessian is renewed when a step leaves more than this share of t
 _INEXACT = 4e-2  # How well the model is minimized, where it is only a model.
 _SUFFICIENT = 0.1
 _HALVINGS = 40
+_NEARLY_LEVEL = 1e-3
 _LEAST_DAMPING, _FIRST_DAMPING, _MOST_DAMPING, _RELIEF = 1e-12, 3e-2, 1e3, 8.0
 _STALLS, _PROGRESS = 6, 1e-6  # Steps that neither halve the gap nor lower the value by this share.
 
@@ -46,6 +47,8 @@ class _Point(NamedTuple):
     theta: Vector
     f: Vector
     value: float
+    slopes: Vector  # Of the rows' weighted losses.
+    curvatures: Vector  # Of their losses, before the weight.
 
 
 class Newton:
@@ -72,22 +75,20 @@ class Newton:
             here = min(here, rest, key=lambda point: point.value)
         aim, last, best, stalls, step = tol, np.inf, np.inf, 0, 0
         while True:
-            slopes, curvatures = self.loss.derivatives(problem.y, here.f)
-            slopes = problem.weight * slopes
-            pull = -(slopes @ problem.X)
+            pull = -(here.slopes @ problem.X)
             gap, strains = self.blocks.measure(terms, here.theta, pull)
             gap += np.abs(pull[problem.width :]).sum() / problem.size
             stalls = 0 if gap < best / 2 else stalls + 1
             best, exhausted = min(best, gap), step == self.max_iter
-            vanished = here.value <= VANISHED * len(slopes)
+            vanished = here.value <= VANISHED * len(problem.y)
             over = exhausted or stalls > _STALLS or vanished or self.stop()
             if over or gap <= aim * here.value:
-                found = self._certified(lam, penalty, here, slopes, pull, exhausted)
+                found = self._certified(lam, penalty, here, pull, exhausted)
                 if over or found.solution.is_within(tol):
                     return found
                 aim = min(aim, gap / here.value) / 10
             if self.model is None or (gap > _SLOW * last and not exact):
-                self.model = self._model(curvatures)
+                self.model = self._model(here.curvatures)
             wanted = min(aim * here.value / (gap + 1e-300) / 10, _INEXACT)
             reduction = max(wanted, 1e-6) if exact else _INEXACT
             before, last, step = here.value, gap, step + 1
@@ -105,12 +106,22 @@ class Newton:
 
     def _image(self, theta: Vector) -> Vector:
         f = np.zeros(len(self.problem.y))
-        combine(self.columns, np.flatnonzero(theta), theta, f)
+        combine(self.columns, theta.nonzero()[0], theta, f)
         return f
 
     def _point(self, penalty: Regularizer, theta: Vector, f: Vector) -> _Point:
-        loss = self.problem.weight @ self.loss.row_values(self.problem.y, f)
-        return _Point(theta, f, float(loss) + penalty.value(theta))
+        """An intercept that is nearly at its best takes the last step at once.
+
+        The slopes then sum to zero, so a proof can use their product with X as it is.
+        """
+        problem = self.problem
+        slopes, curvatures = self.loss.derivatives(problem.y, f)
+        total, mass = problem.weight @ slopes, problem.weight @ curvatures
+        if problem.size > problem.width and abs(total) < _NEARLY_LEVEL * mass:
+            theta, f, slopes = theta.copy(), f - total / mass, slopes - total / mass * curvatures
+            theta[-1] -= total / mass
+        value = float(problem.weight @ self.loss.row_values(problem.y, f)) + penalty.value(theta)
+        return _Point(theta, f, value, problem.weight * slopes, curvatures)
 
     def _model(self, curvatures: Vector) -> Quadratic:
         """Damping gives some curvature to rows that have none, as Huber's outliers."""
@@ -156,12 +167,11 @@ class Newton:
         lam: float,
         penalty: Regularizer,
         here: _Point,
-        slopes: Vector,
         pull: Vector,
         exhausted: bool,
     ) -> Descended:
-        problem, theta = self.problem, here.theta
-        guess = Multipliers(slopes, np.empty(0), (), shares_of(problem, penalty, theta, pull))
+        problem, theta, slopes = self.problem, here.theta, here.slopes
+        guess = Multipliers(slopes, np.empty(0), (), shares_of(problem, penalty, theta, pull), pull)
         bound, dual = dual_point(problem, lam, theta, guess)
         solution = Solution(problem, lam, theta, NAME, bound, timed_out=self.stop())
         vars(solution)["value"] = here.value  # Spares a pass over X.

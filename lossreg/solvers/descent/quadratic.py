@@ -91,8 +91,12 @@ class Quadratic:
         count = len(self.entries)
         products = np.zeros((len(new), count))
         for rows in row_chunks(self.X, count):
-            block = scale_rows(np.sqrt(self.weights[rows]), self.X[rows, self.entries])
-            products += dense((block[:, len(old) :] if len(old) else block).T @ block)
+            if len(old) and 2 * count > self.X.shape[1]:  # Nearly all of X is needed: copy none.
+                weighted = scale_rows(self.weights[rows], self.X[rows, new])
+                products += dense(weighted.T @ self.X[rows, :])[:, self.entries]
+            else:
+                block = scale_rows(np.sqrt(self.weights[rows]), self.X[rows, self.entries])
+                products += dense((block[:, len(old) :] if len(old) else block).T @ block)
         gram = np.empty((count, count))
         gram[: len(old), : len(old)], gram[len(old) :] = old, products
         gram[: len(old), len(old) :] = products[:, : len(old)].T

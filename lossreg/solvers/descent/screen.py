@@ -54,10 +54,12 @@ class Screen:
 
     def _could_move(self, lam: float, straying: float) -> Mask:
         """The blocks that would leave zero under some pull this near to the present one."""
-        terms = self.blocks.terms(self.problem.penalty(lam))
+        terms = self.blocks.terms(penalty := self.problem.penalty(lam))
         pull = straying * self.problem.data.design.size + np.abs(self.pull)
+        if not penalty.norms:
+            return (pull > terms.l1)[: self.problem.width]
         unbounded = terms._replace(upper=np.full(len(pull), np.inf))
-        return self.blocks.measure(unbounded, np.zeros(len(pull)), pull)[1] > 1
+        return self.blocks.measure(unbounded, self.blocks.zeros, pull)[1] > 1
 
     def _check_closely(self, suspects: Indices, lambdas: Vector, duals: Table) -> int:
         used = np.zeros(self.problem.width, bool)
@@ -66,7 +68,7 @@ class Screen:
         blocks, zero, good = Blocks(part.problem), np.zeros(len(part.places)), len(lambdas)
         for k, pull in enumerate(np.ascontiguousarray(-duals @ part.problem.X)):
             strains = blocks.measure(blocks.terms(part.problem.penalty(lambdas[k])), zero, pull)[1]
-            moving = part.places[blocks.entries(np.flatnonzero(strains > 1))]
-            self.needed[self.blocks.of_entry[moving]] = True
-            good = min(good, k) if len(moving) else good
+            if len(strained := (strains > 1).nonzero()[0]):
+                self.needed[self.blocks.of_entry[part.places[blocks.entries(strained)]]] = True
+                good = min(good, k)
         return good
