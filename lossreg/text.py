@@ -3,7 +3,8 @@
 
 def printable(text: str, limit: int | None = None) -> str:
     """On one line, with control characters spelled out, and cut in the middle to fit a limit."""
-    text = "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+    if not text.isprintable():
+        text = "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
     if limit is None or len(text) <= limit:
         return text
     return f"{text[: limit // 2]}...{text[3 - limit // 2 :]}"

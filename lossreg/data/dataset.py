@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from lossreg.arrays import Indices, Vector
 from lossreg.data.columns import Columns
 from lossreg.data.design import Design, build_design
+from lossreg.data.numbers import reject_non_finite
 from lossreg.data.sample import Sample, require_weight
 
 
@@ -39,7 +40,7 @@ class Preparation:
                 raise TypeError(f"{name} must be True or False, not {flag!r}.")
 
     def __call__(self, sample: Sample) -> Dataset:
-        kept, origin, offset = np.flatnonzero(sample.weight), sample.origin, 0.0
+        kept, origin, offset = sample.weight.nonzero()[0], sample.origin, 0.0
         if len(kept) < len(sample.y):
             sample = _without_zeros(sample, kept)
         matrix, y, weight, name = sample.matrix, sample.y, sample.weight, sample.columns.describe
@@ -59,6 +60,7 @@ class Preparation:
 
 
 def _without_zeros(sample: Sample, kept: Indices) -> Sample:
+    reject_non_finite(sample.matrix, sample.columns.describe)
     require_weight(sample.weight)
     if sample.classes is not None and np.ptp(sample.y[kept]) == 0:
         raise ValueError("The rows of positive sample_weight hold only one class of y.")

@@ -8,6 +8,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from lossreg.arrays import Matrix, Vector, power_of_two
+from lossreg.data.numbers import reject_non_finite
 
 _TILE_ROWS = 256
 _BLOCK_ENTRIES = 2**16  # Dense columns are prepared in blocks that stay in the cache.
@@ -41,14 +42,16 @@ class Design:
 
 
 def build_design(X: Matrix, weight: Vector, intercept: bool, name: Callable[[int], str]) -> Design:
-    """Copy X into a design. ``name`` says what to call a column in an error."""
+    """Copy X into a design, if it is finite. ``name`` says what to call a column in an error."""
     build = _from_sparse if sp.issparse(X) else _from_dense
     with np.errstate(over="ignore", invalid="ignore"):
         matrix, centre, scale, size = build(X, weight / weight.sum(), intercept)
-    suspects = np.flatnonzero(~((size > 1 / SIZE_LIMIT) & (size < SIZE_LIMIT)))
-    for j in suspects[(matrix[:, suspects] != 0).sum(axis=0) > 0][:1].tolist():
-        raise ValueError(out_of_range(name(j)))
-    return Design(matrix, centre, scale, np.append(size / scale, np.ones(int(intercept))))
+    if not np.isfinite(size).all():
+        reject_non_finite(X, name)
+    if len(suspects := (~((size > 1 / SIZE_LIMIT) & (size < SIZE_LIMIT))).nonzero()[0]):
+        for j in suspects[(matrix[:, suspects] != 0).sum(axis=0) > 0][:1].tolist():
+            raise ValueError(out_of_range(name(j)))
+    return Design(matrix, centre, scale, np.concatenate([size / scale, [1.0] * intercept]))
 
 
 def out_of_range(what: str) -> str:
@@ -76,7 +79,7 @@ def _from_dense(X: Matrix, share: Vector, intercept: bool) -> tuple[Matrix, Vect
         if not (squares.min() > 0.5 and squares.max() < 2):
             scale[part] = _scales(size[part])
             block *= 1 / scale[part]
-    for j in np.flatnonzero(size < _MAYBE_CONSTANT * np.abs(centre)):
+    for j in (size < _MAYBE_CONSTANT * np.abs(centre)).nonzero()[0]:
         if (X[:, j] == X[0, j]).all():
             matrix[:, j], centre[j], scale[j], size[j] = 0.0, X[0, j], 1.0, 0.0
     return matrix, centre, scale, size

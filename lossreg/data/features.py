@@ -1,4 +1,4 @@
-"""X as a matrix of finite numbers: for fitting, and again in the same form for prediction."""
+"""X as a matrix of numbers: for fitting, and again in the same form for prediction."""
 
 from collections import Counter
 from collections.abc import Hashable
@@ -23,7 +23,6 @@ def read_features(X: Any) -> tuple[Matrix, Columns]:
         matrix = _encode(frame, columns)
     if len(columns) == 0:
         raise ValueError("X has no columns.")
-    reject_non_finite(matrix, columns.describe)
     return matrix, columns
 
 
@@ -34,7 +33,8 @@ def read_features_like(X: Any, columns: Columns) -> Matrix:
         matrix = _encode(frame, columns)
         reject_non_finite(matrix, columns.describe)
         return matrix
-    matrix, _ = read_features(X)
+    matrix, found = read_features(X)
+    reject_non_finite(matrix, found.describe)
     if matrix.shape[1] != len(columns):
         hint = " Pass a frame, so that categoricals can be encoded." if columns.levels else ""
         raise ValueError(
@@ -54,7 +54,7 @@ def _declared_levels(series: nw.Series[Any]) -> tuple[Hashable, ...] | None:
 
 
 def _as_frame(X: Any) -> nw.DataFrame[Any] | None:
-    frame = nw.from_native(X, pass_through=True)
+    frame = X if isinstance(X, np.ndarray) else nw.from_native(X, pass_through=True)
     if isinstance(frame, nw.LazyFrame):
         raise ValueError("X is a lazy frame. Load it into memory first, with collect().")
     return frame if isinstance(frame, nw.DataFrame) else None

@@ -49,6 +49,8 @@ def as_column(values: Any, what: str) -> NDArray[Any]:
 
 def as_series(values: Any) -> nw.Series[Any] | None:
     """The pandas or Polars column that ``values`` is, if it is one."""
+    if isinstance(values, np.ndarray):  # Asking Narwhals takes as long as a small path.
+        return None
     wrapped = nw.from_native(values, allow_series=True, pass_through=True)
     if isinstance(wrapped, nw.DataFrame) and len(wrapped.columns) == 1:
         return wrapped.get_column(wrapped.columns[0])
@@ -91,7 +93,8 @@ def _spells_a_number(value: Any) -> bool:
 def as_vector(values: Any, what: str) -> Vector:
     """A new vector of finite float64."""
     vector = as_reals(as_column(values, what), what).astype(np.float64)
-    reject_non_finite(vector[:, None], lambda _: what)
+    if not np.isfinite(vector).all():
+        reject_non_finite(vector[:, None], lambda _: what)
     return vector
 
 

@@ -14,6 +14,7 @@ from scipy.linalg import helmert
 from lossreg.arrays import Table, Vector, dense, triangle
 from lossreg.data.blocks import compute, map_blocks, require_known_categories
 from lossreg.data.columns import Columns, Levels
+from lossreg.data.numbers import reject_non_finite
 from lossreg.data.sample import Sample, read_sample, require_rows, require_weight
 from lossreg.memory import require_memory
 
@@ -65,7 +66,9 @@ def _summarize(X: Any, y: Any, sample_weight: Any = None) -> _Summary | None:
     if X.shape[0] == 0:
         require_rows(0, {"y": len(y)})
         return None
-    return _of_sample(read_sample(X, y, sample_weight, classification=False))
+    sample = read_sample(X, y, sample_weight, classification=False)
+    reject_non_finite(sample.matrix, sample.columns.describe)
+    return _of_sample(sample)
 
 
 def _of_sample(sample: Sample) -> _Summary:

@@ -19,6 +19,8 @@ from lossreg.data.numbers import as_column, as_vector
 class Sample:
     """The rows as numbers, in the user's units. ``matrix`` may share memory with the user's X.
 
+    Whatever first reads the matrix checks that it is finite, which spares a pass over it.
+
     With an ``origin``, the rows only stand in for data that were too tall to hold, and are
     measured from that point, whose last entry belongs to y.
     """
@@ -51,7 +53,7 @@ def read_sample(X: Any, y: Any, sample_weight: Any, classification: bool) -> Sam
 def read_weight(sample_weight: Any, n: int) -> Vector:
     weight = np.ones(n) if sample_weight is None else as_vector(sample_weight, "sample_weight")
     require_rows(n, {"sample_weight": len(weight)})
-    for row in np.flatnonzero(weight < 0)[:1]:
+    for row in (weight < 0).nonzero()[0][:1]:
         raise ValueError(f"sample_weight is negative ({weight[row]:g}) in row {row}.")
     return weight
 
@@ -69,10 +71,10 @@ def require_rows(n: int, lengths: dict[str, int]) -> None:
 
 def reject_shuffled_index(arguments: dict[str, Any]) -> None:
     """Rows pair up by position. If pandas labels would pair them otherwise, either may be meant."""
+    pandas = nw.dependencies.get_pandas()
+    labelled = (pandas.DataFrame, pandas.Series) if pandas else ()
     indexes = {
-        name: value.index
-        for name, value in arguments.items()
-        if nw.dependencies.is_pandas_dataframe(value) or nw.dependencies.is_pandas_series(value)
+        name: value.index for name, value in arguments.items() if isinstance(value, labelled)
     }
     names = list(indexes)
     for name in names[1:]:

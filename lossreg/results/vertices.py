@@ -28,15 +28,15 @@ class Vertices:
 
     @classmethod
     def join(cls, patches: Sequence[Patch], size: int) -> "Vertices":
-        used = [patch.values.any(axis=0) for patch in patches]
-        support = np.unique(
-            np.concatenate([s.support[kept] for s, kept in zip(patches, used, strict=True)])
-        )
+        used, anywhere = [patch.values.any(axis=0) for patch in patches], np.zeros(size, bool)
+        for patch, kept in zip(patches, used, strict=True):
+            anywhere[patch.support[kept]] = True
+        support = anywhere.nonzero()[0]
         lambdas = np.concatenate([patch.lambdas for patch in patches])
         values, start = np.zeros((len(lambdas), len(support))), 0
         for patch, kept in zip(patches, used, strict=True):
             rows = values[start : start + len(patch.lambdas)]
-            rows[:, np.searchsorted(support, patch.support[kept])] = patch.values[:, kept]
+            rows[:, support.searchsorted(patch.support[kept])] = patch.values[:, kept]
             start += len(rows)
         return cls(lambdas, support, values, size)
 

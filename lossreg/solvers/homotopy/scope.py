@@ -38,7 +38,7 @@ def kind_of(problem: Problem) -> Kind | str:
             if problem.least_squares
             else "the selector is linear for least squares only"
         )
-    l1, l2 = varying.separable.l1.any(), varying.separable.l2.any()
+    l1, l2 = np.count_nonzero(varying.separable.l1) > 0, varying.separable.is_curved
     norms = [norm for norm in varying.norms if norm.covered.any()]
     if not all(isinstance(norm, MaxNorm) for norm in (*fixed.norms, *norms) if norm.covered.any()):
         return "a group penalty has a curved path"

@@ -45,14 +45,8 @@ class Space(ABC):
 
         ``index`` holds the elements of the working set, and ``places`` is its inverse.
         """
-        new, unwanted = wanted[self.places[wanted] < 0], np.ones(len(self.columns), bool)
-        unwanted[self.places[wanted][self.places[wanted] >= 0]] = False
-        vacant = unwanted.nonzero()[0]
-        columns = np.concatenate([self.columns, new[len(vacant) :]])
-        columns[vacant[: len(new)]] = new[: len(vacant)]
-        if len(vacant) - len(new) > _IDLE_SHARE * len(columns):
-            columns = wanted
-        elif not len(new):
+        columns = self._merged(wanted) if len(self.columns) else wanted
+        if columns is self.columns:
             return
         whole, self.block, self.coupling = len(columns) == self.coefs, None, None
         columns = np.arange(self.coefs) if whole else columns
@@ -60,6 +54,19 @@ class Space(ABC):
         self.index = np.concatenate([columns, self.coefs + self._rows()])
         self.places[:] = -1
         self.places[self.index] = np.arange(len(self.index))
+
+    def _merged(self, wanted: Indices) -> Indices:
+        """New columns take the places of those that are no longer wanted, and then follow."""
+        places, unwanted = self.places[wanted], np.ones(len(self.columns), bool)
+        unwanted[places[places >= 0]] = False
+        new, vacant = wanted[places < 0], unwanted.nonzero()[0]
+        if len(vacant) - len(new) > _IDLE_SHARE * len(self.columns):
+            return wanted
+        if not len(new):
+            return self.columns
+        columns = np.concatenate([self.columns, new[len(vacant) :]])
+        columns[vacant[: len(new)]] = new[: len(vacant)]
+        return columns
 
     def _load(self, columns: Indices, block: Matrix) -> None:
         self.columns, self.block = columns, block
@@ -129,6 +136,7 @@ class GramSpace(Space):
         assert problem.least_squares is not None
         self.weight, self.target = problem.least_squares
         self.u_scale = np.full(self.coefs, self.weight.sum())
+        self.is_uniform = (self.weight == self.weight[0]).all()
 
     def _load(self, columns: Indices, block: Matrix) -> None:
         """The Gram matrix of columns that stay is kept."""
@@ -147,7 +155,7 @@ class GramSpace(Space):
         super()._load(columns, block)
 
     def _products(self, left: Matrix, right: Matrix) -> Table:
-        if np.ptp(self.weight) == 0:  # No copy, and BLAS then sees that X'X is symmetric.
+        if self.is_uniform:  # No copy, and BLAS then sees that X'X is symmetric.
             return np.ascontiguousarray(self.weight[0] * dense(left.T @ right))
         return np.ascontiguousarray(dense(scale_rows(self.weight, left).T @ right))
 

@@ -68,4 +68,4 @@ def first_contact(shape: Table, values: Vector) -> float:
     """As ``t`` falls from infinity and nothing moves, where an end first reaches a value."""
     closing = shape[HIGH_RATE] > 0
     outside = np.maximum(shape[LOW] - values, values - shape[HIGH])[closing]
-    return float(np.max(outside / shape[HIGH_RATE, closing], initial=0.0))
+    return float((outside / shape[HIGH_RATE][closing]).max(initial=0.0))

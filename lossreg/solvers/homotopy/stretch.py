@@ -44,10 +44,10 @@ class Stretch:
         self.elements = placed(
             course.stairs, self.index, len(columns), rule, u_scale, position.segments
         )
-        self.point = np.stack([inputs, space.outputs(inputs[None, :])[0]])
+        self.point = np.array([inputs, space.outputs(inputs[None, :])[0]])
 
     def first_contact(self) -> float:
-        values = self.point[self.elements.axis, np.arange(len(self.index))]
+        values = np.where(self.elements.axis, self.point[OUTPUT], self.point[INPUT])
         return first_contact(self.elements.shape, values)
 
     def walk(
@@ -102,18 +102,12 @@ class Stretch:
 
     def _state(self, noise: float, idle: float) -> State:
         size, coefs, position = len(self.index), self.elements.coefs, self.position
-        scale = np.ones((2, size))
+        scale, u_scale = np.ones((2, size)), self.elements.u_scale
         scale[INPUT, :coefs] = self.space.problem.region.room[self.space.columns]
-        scale[OUTPUT, :coefs], scale[INPUT, coefs:] = np.split(self.elements.u_scale, [coefs])
+        scale[OUTPUT, :coefs], scale[INPUT, coefs:] = u_scale[:coefs], u_scale[coefs:]
         clock = np.zeros(LOGGED + 1)
-        clock[[T, T_END, NOISE, IDLE, STALE, LOGGED]] = (
-            position.t,
-            self.course.end,
-            noise,
-            idle,
-            1,
-            1,
-        )
+        clock[T], clock[T_END], clock[NOISE], clock[IDLE] = position.t, self.course.end, noise, idle
+        clock[STALE] = clock[LOGGED] = 1
         clock[T_RESCALE] = _GROWTH * max(position.t, 1.0) if self.course.scales_loss else np.inf
         heading = -1.0 if self.course.start is None else 1.0
         drive = np.array(

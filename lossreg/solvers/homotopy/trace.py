@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lossreg.arrays import Indices, Table, Vector, dense
+from lossreg.arrays import Indices, Table, Vector, clip, dense
 from lossreg.model.problem import Problem
 from lossreg.results.curves import Polyline
 from lossreg.results.vertices import Patch, Vertices
@@ -82,7 +82,7 @@ class _Run:
     def follow(self) -> None:
         variant, tracer = self.variant, self.tracer
         first_phase = variant.first_phase()
-        if first_phase.eligible.any():
+        if first_phase is not None and first_phase.eligible.any():
             for _ in tracer.follow(first_phase, lambda batch, k: True):  # The next audit covers it.
                 pass
             if tracer.outcome != loop.ENDED:
@@ -110,8 +110,8 @@ class _Run:
         self.patches.clear()
         lambdas = np.minimum.accumulate(vertices.lambdas)
         # Of values that are one, the last counts: the end of the path must be hit exactly.
-        distinct = np.flatnonzero(np.append(lambdas[1:] < lambdas[:-1] * (1 - _SAME_LAM), True))
-        lambdas = lambdas[distinct[np.searchsorted(distinct, np.arange(len(lambdas)))]]
+        for k in (lambdas[1:] >= lambdas[:-1] * (1 - _SAME_LAM)).nonzero()[0][::-1].tolist():
+            lambdas[k] = lambdas[k + 1]
         region, support = self.problem.region, vertices.support
         values = vertices.values
         if not region.is_everywhere:
@@ -130,7 +130,7 @@ class _Run:
     def _theta(self, support: Indices, values: Vector) -> Vector:
         theta = np.zeros(self.problem.size)
         theta[support] = values
-        return np.clip(theta, self.problem.region.lower, self.problem.region.upper)
+        return clip(theta, self.problem.region.lower, self.problem.region.upper)
 
     def _holds(self, lam: float, support: Indices, values: Vector) -> bool:
         """Whether a point is optimal, once any drift of rounding is taken out of it, in place."""
@@ -151,15 +151,14 @@ class _Run:
 
         The start of the edge is known to hold. So is its middle, if ``audited`` and nothing moves.
         """
-        with np.errstate(divide="ignore"):
-            middle = 1 / np.mean(1 / lambdas) if self.variant.reciprocal else np.mean(lambdas)
         end = ends[1].copy()
         if not self._holds(lambdas[1], support, end):
             return False
-        if not (audited and np.array_equal(end, ends[1])) and not self._holds(
-            float(middle), support, (ends[0] + end) / 2
-        ):
-            return False
+        if not (audited and (end == ends[1]).all()):
+            with np.errstate(divide="ignore"):
+                middle = 1 / np.mean(1 / lambdas) if self.variant.reciprocal else np.mean(lambdas)
+            if not self._holds(float(middle), support, (ends[0] + end) / 2):
+                return False
         ends[1] = end
         return True
 
@@ -185,10 +184,12 @@ class _Run:
         self.patches = [*(self.patches if goal.whole else self.patches[-1:]), patch]
         self.bar.set_postfix_str(f"lam={lambdas[-1]:.3g}", refresh=False)
         self.bar.update(len(lambdas) - 1)
+        if lambdas[-1] <= self.lam_min:
+            return True
         last = self._theta(patch.support, patch.values[-1])
         too_many = np.count_nonzero(last[: self.problem.width]) > goal.extent.max_size
         too_far = goal.max_norm < math.inf and self.problem.norm(last) >= goal.max_norm
-        return bool(too_many or too_far or lambdas[-1] <= self.lam_min)
+        return bool(too_many or too_far)
 
     def _ended_at_zero(self, lambdas: Vector, batch: Batch) -> tuple[Vector, bool]:
         """The values down to the first that is zero, and whether that one had to be left out.
@@ -196,14 +197,16 @@ class _Run:
         Rounding can hide a better optimum far away when ``lam`` is zero, so that point is always
         proven. It can also turn the many ties of an exact fit into knots just above zero.
         """
-        before = np.append(0.0, np.where(np.isfinite(lambdas), lambdas, 0.0)[:-1])
-        value, columns = self.problem.plain().value, batch.columns
-        for k in np.flatnonzero(lambdas <= _PLUNGE * before).tolist():
-            edge = [max(k - 1, 0), k]
+        before = np.zeros(len(lambdas))
+        np.copyto(before[1:], lambdas[:-1], where=lambdas[:-1] < np.inf)
+        columns = batch.columns
+        for k in (lambdas <= _PLUNGE * before).nonzero()[0].tolist():
+            edge = np.array([max(k - 1, 0), k])
             ends, (high, low) = batch.coefs[edge], lambdas[edge]
             if low > 0:
                 if self.lam_min or self.variant.reciprocal:
                     continue
+                value = self.problem.plain().value
                 ends[1] += (ends[1] - ends[0]) * low / (high - low)
                 exact_fit = _EXACT_FIT * value(self._theta(columns, ends[0]), high)
                 if value(self._theta(columns, ends[1]), 0.0) > exact_fit:
@@ -227,7 +230,7 @@ class _Run:
             first = next(moved, len(values)) - 1
         corners = np.zeros(len(t) - first, dtype=bool)
         find_corners(t[first:], values[first:], corners)
-        return first + np.flatnonzero(corners)
+        return first + corners.nonzero()[0]
 
     def _within_size(self, vertices: Vertices) -> int | None:
         """How many vertices come before more than ``max_size`` columns are selected."""

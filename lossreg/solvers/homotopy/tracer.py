@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from lossreg.arrays import Indices
+from lossreg.arrays import Indices, Mask
 from lossreg.solvers.homotopy.course import Batch, Course, DefeatedError, Position
 from lossreg.solvers.homotopy.kernels import loop
 from lossreg.solvers.homotopy.kernels.state import HINGE
@@ -38,16 +38,16 @@ class Tracer:
         A stretch that fails is run again from its last good vertex: with the columns that spoiled
         it, or else with a fresh factorization and more distrust of small rates.
         """
-        screen = self._begin(course)
+        screen, stretch = self._begin(course)
         spoilers, retries, idle, carried = _NONE, 0, 0.0, None
         while True:
-            busy = self._busy()
+            busy = self._busy().nonzero()[0]
             length = self._stretch_length(len(busy), screen is not None)
             if screen is not None:
                 self._select(
                     screen.nearest(np.union1d(busy, spoilers), _SPARE_COLUMNS + 2 * length)
                 )
-            stretch = Stretch(self.space, course, self.rule, self.position)
+            stretch = stretch or Stretch(self.space, course, self.rule, self.position)
             try:
                 stretch.walk(length, _NOISES[retries], idle, carried, self.poll)
             except np.linalg.LinAlgError:
@@ -64,7 +64,7 @@ class Tracer:
 
             if sound == logged and status in (loop.ENDED, loop.RAY, loop.WALL):
                 # A column outside the working set may yet end an edge that looks endless.
-                found = np.setdiff1d(np.flatnonzero(course.eligible), batch.columns)
+                found = (course.eligible & (self.space.places[: self.space.coefs] < 0)).nonzero()[0]
                 if status == loop.ENDED or not len(found):
                     self.outcome = status
                     return
@@ -79,43 +79,41 @@ class Tracer:
             spoilers = np.union1d(spoilers, found) if sound <= 2 else found
             idle = stretch.idle
             carried = stretch.carried if sound == logged and status == loop.FULL else None
-            del stretch, batch
+            stretch = None
+            del batch  # Their memory is free for the next.
 
     def in_play(self) -> Indices:
         """The columns that are not at rest, or were about to leave it."""
-        return np.union1d(self._busy(), self._stirring)
+        return np.union1d(self._busy().nonzero()[0], self._stirring)
 
-    def _busy(self) -> Indices:
+    def _busy(self) -> Mask:
         """The columns with an element that is not at rest at zero."""
         position, size = self.position, self.space.coefs * self.space.families
         away = (position.segments[:size] != self.rest[:size]) | (position.inputs[:size] != 0)
         if position.drive is not None and 0 <= position.drive[HINGE] < size:
             away[int(position.drive[HINGE])] = True
-        return np.flatnonzero(away.reshape(self.space.families, -1).any(axis=0))
+        return away.reshape(self.space.families, -1).any(axis=0)
 
     def _select(self, columns: Indices) -> None:
         if len(columns) > COLUMN_LIMIT and self.space.holds_products:
             raise DefeatedError(columns, too_large=True)
         self.space.select(columns if len(columns) else np.zeros(1, np.intp))
 
-    def _begin(self, course: Course) -> Screen | None:
-        """Set ``t`` to the start of the course."""
+    def _begin(self, course: Course) -> tuple[Screen | None, Stretch | None]:
+        """Set ``t`` to the start of the course. Without a screen, the first stretch is known."""
         position = self.position
         position.t, position.drive = course.start or 0.0, None
         screened = course.start is None and np.count_nonzero(course.eligible) > _UNSCREENED
-        self._select(
-            np.union1d(self._busy(), _NONE if screened else np.flatnonzero(course.eligible))
-        )
+        self._select((self._busy() | (course.eligible & (not screened))).nonzero()[0])
+        stretch = Stretch(self.space, course, self.rule, position)
         if course.start is None:
-            position.t = max(
-                Stretch(self.space, course, self.rule, position).first_contact(), course.end
-            )
+            position.t = max(stretch.first_contact(), course.end)
         if not screened:
-            return None
+            return None, stretch
         screen = self._screen(course)
         position.t = max(position.t, screen.first_contact())
         screen.start(position.t)
-        return screen
+        return screen, None
 
     def _screen(self, course: Course) -> Screen:
         space, position = self.space, self.position

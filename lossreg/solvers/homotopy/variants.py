@@ -6,6 +6,7 @@ collinear unpenalized columns then need no care of their own.
 """
 
 from collections.abc import Iterator
+from functools import cached_property
 
 import numpy as np
 
@@ -42,9 +43,13 @@ class Variant:
         self.space = self._space()
 
     def start(self) -> Position:
-        """Every element's input and segment, with all coefficients at rest."""
+        """Every element's input and segment, with all penalized coefficients at rest."""
         rest = self.problem.region.rest
-        segments = np.full(len(self.space.u_scale), AT_REST, dtype=np.int8)
+        segments = np.full(len(self.space.u_scale), AT_REST, np.int8)
+        if self._starts_level:
+            assert isinstance(self.space, GramSpace)
+            weight, residual = self.space.weight, self.space.target - self.problem.fitted(rest)
+            rest[-1], segments[-1] = weight @ residual / weight.sum(), ABOVE
         if len(segments) == self.size:
             return Position(rest, segments)
         pieces, f = self._rows(), self.problem.fitted(rest)
@@ -53,7 +58,9 @@ class Variant:
         lines = [a * f + c for a, c in zip(pieces.curvatures, pieces.slopes, strict=True)]
         return Position(np.append(rest, np.choose(piece, lines)), segments)
 
-    def first_phase(self) -> Course:
+    def first_phase(self) -> Course | None:
+        if self._starts_level:
+            return None
         region, reach = self.problem.region, self._reach_at_start()
         lower = np.clip(-reach, region.lower, region.rest)
         upper = np.clip(reach, region.rest, region.upper)
@@ -68,6 +75,13 @@ class Variant:
 
     def lambdas(self, batch: Batch) -> Vector:
         return batch.t
+
+    @cached_property
+    def _starts_level(self) -> bool:
+        """Whether the first phase would only find an intercept, and that is a mean."""
+        problem = self.problem
+        alone = problem.size > problem.width and self.penalized[:-1].all()
+        return bool(alone) and isinstance(self.space, GramSpace)
 
     def _reach_at_start(self) -> Vector:
         """How far from zero each coefficient may be while ``lam`` is infinite."""
