@@ -8,6 +8,8 @@ import numpy as np
 
 from lossreg.arrays import Indices, Table, Vector
 
+_MOST, _ROWS_AT_ONCE = 0.8, 64
+
 
 class Patch(NamedTuple):
     """Consecutive vertices: one row of ``values`` for each, on the entries ``support``."""
@@ -27,17 +29,18 @@ class Vertices:
     size: int
 
     @classmethod
-    def join(cls, patches: Sequence[Patch], size: int) -> "Vertices":
+    def join(cls, patches: list[Patch], size: int) -> "Vertices":
+        """Empties the list as the table grows, so that the points are never held twice."""
         used, anywhere = [patch.values.any(axis=0) for patch in patches], np.zeros(size, bool)
-        for patch, kept in zip(patches, used, strict=True):
-            anywhere[patch.support[kept]] = True
-        support = anywhere.nonzero()[0]
-        lambdas = np.concatenate([patch.lambdas for patch in patches])
-        values, start = np.zeros((len(lambdas), len(support))), 0
-        for patch, kept in zip(patches, used, strict=True):
-            rows = values[start : start + len(patch.lambdas)]
-            rows[:, support.searchsorted(patch.support[kept])] = patch.values[:, kept]
-            start += len(rows)
+        for k, kept in enumerate(used):
+            anywhere[patches[k].support[kept]] = True
+        support, lambdas = anywhere.nonzero()[0], np.concatenate([each.lambdas for each in patches])
+        values = np.zeros((0, len(support)))
+        patches.reverse()
+        for kept in used:
+            patch, start = patches.pop(), len(values)
+            values.resize((start + len(patch.lambdas), len(support)), refcheck=False)
+            values[start:, support.searchsorted(patch.support[kept])] = patch.values[:, kept]
         return cls(lambdas, support, values, size)
 
     @classmethod
@@ -54,6 +57,15 @@ class Vertices:
 
     def take(self, rows: Indices | slice) -> "Vertices":
         return Vertices(self.lambdas[rows], self.support, self.values[rows], self.size)
+
+    def thinned(self, rows: Indices) -> "Vertices":
+        """``take`` for ascending rows. If they are most, it works in place and spoils ``self``."""
+        if len(rows) < _MOST * len(self.values):
+            return self.take(rows)
+        for start in range(0, len(rows), _ROWS_AT_ONCE):
+            moved = rows[start : start + _ROWS_AT_ONCE]
+            self.values[start : start + len(moved)] = self.values[moved]
+        return Vertices(self.lambdas[rows], self.support, self.values[: len(rows)], self.size)
 
     def theta(self, row: int) -> Vector:
         theta = np.zeros(self.size)

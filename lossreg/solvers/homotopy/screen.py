@@ -7,11 +7,12 @@ chord. Only the few columns that this does not clear are checked at every vertex
 
 import numpy as np
 
-from lossreg.arrays import Indices, Table, Vector
+from lossreg.arrays import Indices, Mask, Table, Vector
 from lossreg.solvers.homotopy.spaces import Space
 from lossreg.solvers.homotopy.stairs import first_contact, slack
 
 _ROUNDING = 1e-14  # A violation this small, beside the lengths of its factors, is none.
+_ENTRIES_AT_ONCE, _FEWEST_AT_ONCE = 2**17, 64  # For a copy of some columns, and their products.
 
 
 class Screen:
@@ -55,19 +56,13 @@ class Screen:
         along = (t - t[0]) / (t[-1] - t[0]) if t[-1] != t[0] else np.zeros(len(t))
         good, spoilers = len(t), []
         for k, residuals in enumerate(families):
-            chord = residuals[0] + along[:, None] * (residuals[-1] - residuals[0])
-            straying = self._length(residuals - chord).max()
+            chord = np.outer(along, residuals[-1] - residuals[0])
+            chord += residuals[0]
+            chord -= residuals
+            straying = self._length(chord).max()
             doubtful = np.minimum(self.slacks[k], slacks[k]) < straying * self.lengths
             doubtful[self.space.columns] = False
-            suspects = np.flatnonzero(doubtful)
-            fence, products = self.fences[k][:, suspects], self._products(residuals, suspects)
-            # An output that stays within its narrowest fence needs no closer look.
-            extremes = np.stack([products.min(axis=0), products.max(axis=0)])
-            close = (slack(fence, extremes, t.min()) < 0).any(axis=0)
-            suspects, room = suspects[close], slack(fence[:, close], products[:, close], t[:, None])
-            rounding = np.outer(self._length(residuals), self.lengths[suspects])
-            broken = room < -_ROUNDING * np.maximum(rounding, self.space.u_scale[0])
-            broken[0] = False
+            suspects, broken = self._breaches(self.fences[k], doubtful.nonzero()[0], t, residuals)
             if broken.any():
                 good = min(good, int(np.argmax(broken.any(axis=1))))
                 spoilers.append(suspects[broken.any(axis=0)])
@@ -88,9 +83,25 @@ class Screen:
         return [self.lengths * (median if 0 < median < np.inf else 1.0) for median in medians]
 
     def _length(self, residuals: Table) -> Vector:
-        return np.sqrt(np.square(residuals) @ (1 / self.weight))
+        return np.sqrt(np.vecdot(residuals, residuals / self.weight))
 
-    def _products(self, residuals: Table, columns: Indices) -> Table:
-        if 3 * len(columns) < 2 * len(self.lengths):
-            return residuals @ self.X[:, columns]
-        return (residuals @ self.X)[:, columns]
+    def _breaches(
+        self, fences: Table, suspects: Indices, t: Vector, residuals: Table
+    ) -> tuple[Indices, Mask]:
+        """The suspects that come close to their fences, and at which vertices each is beyond."""
+        width = max(_FEWEST_AT_ONCE, _ENTRIES_AT_ONCE // (self.X.size // self.X.shape[1] + len(t)))
+        close, products = [suspects[:0]], [np.empty((len(t), 0))]
+        for start in range(0, len(suspects), width):
+            some = suspects[start : start + width]
+            found = residuals @ self.X[:, some]
+            # An output that stays within its narrowest fence needs no closer look.
+            extremes = np.array([found.min(axis=0), found.max(axis=0)])
+            near = (slack(fences[:, some], extremes, t.min()) < 0).any(axis=0)
+            close.append(some[near])
+            products.append(found[:, near])
+        suspects = np.concatenate(close)
+        room = slack(fences[:, suspects], np.hstack(products), t[:, None])
+        rounding = np.outer(self._length(residuals), self.lengths[suspects])
+        broken = room < -_ROUNDING * np.maximum(rounding, self.space.u_scale[0])
+        broken[0] = False
+        return suspects, broken

@@ -76,7 +76,9 @@ class Stretch:
             if state.clock[IDLE] > _IDLE_PER_ELEMENT * (size + 10):
                 raise np.linalg.LinAlgError
             self.status = loop.walk(system, elements, state, log, events)
-        self.idle, self.carried = float(state.clock[IDLE]), Carried.of(system, self.index)
+        self.idle, carried = float(state.clock[IDLE]), Carried.of(system, self.index)
+        out_of_room = self.status == loop.FULL or system.used[0] + 1 >= len(carried.table)
+        self.carried = carried if out_of_room else None
         rows, coefs = int(state.clock[LOGGED]), slice(elements.coefs)
         self.log = log = Log(
             log.t[:rows], log.inputs[:rows], log.segments[:rows], log.drives[:rows]

@@ -88,9 +88,8 @@ class _Run:
             if tracer.outcome != loop.ENDED:
                 raise DefeatedError(tracer.in_play())
         for course in variant.courses(tracer.position, self.lam_min):
-            for batch in tracer.follow(course, self._vouch):
-                if self._add(batch):
-                    return
+            if any(map(self._add, tracer.follow(course, self._vouch))):
+                return
         # Along a last, endless edge the solution stands still, if it is optimal at lam = 0 too.
         if not self.patches:
             raise DefeatedError(tracer.in_play())
@@ -107,7 +106,6 @@ class _Run:
             Vertices.join(self.patches, self.problem.size),
             self.variant.reciprocal,
         )
-        self.patches.clear()
         lambdas = np.minimum.accumulate(vertices.lambdas)
         # Of values that are one, the last counts: the end of the path must be hit exactly.
         for k in (lambdas[1:] >= lambdas[:-1] * (1 - _SAME_LAM)).nonzero()[0][::-1].tolist():
@@ -119,7 +117,7 @@ class _Run:
         vertices = Vertices(lambdas, support, values, vertices.size)
         if np.isinf(lambdas[-1]):
             return None
-        vertices = vertices.take(self._knots(vertices))
+        vertices = vertices.thinned(self._knots(vertices))
         curve = Polyline(vertices.take(slice(self._within_size(vertices))), reciprocal)
         return curve.until(self.lam_min) if curve.vertices.lambdas[-1] <= self.lam_min else curve
 

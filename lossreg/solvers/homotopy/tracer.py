@@ -78,7 +78,7 @@ class Tracer:
                 retries = 0
             spoilers = np.union1d(spoilers, found) if sound <= 2 else found
             idle = stretch.idle
-            carried = stretch.carried if sound == logged and status == loop.FULL else None
+            carried = stretch.carried if sound == logged else None
             stretch = None
             del batch  # Their memory is free for the next.
 
