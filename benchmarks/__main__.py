@@ -2,23 +2,28 @@
 
 import argparse
 import os
+from functools import partial
 
 from threadpoolctl import threadpool_limits
 
 from benchmarks.race import ACCURACY, Race
 from benchmarks.rows import ROWS
+from benchmarks.shares import shares
 from benchmarks.workloads import WORKLOADS
 
 
-def run(name: str, seed: int, scale: tuple[float, float], with_peers: bool) -> bool:
+def run(name: str, options: argparse.Namespace) -> bool:
     """Print one row. Returns whether lossreg's own answer was accurate."""
-    row = ROWS[name]
-    race = Race(row, *WORKLOADS[row.workload].draw(seed, *scale))
+    row, scale = ROWS[name], (options.scale * options.taller, options.scale * options.wider)
+    race = Race(row, *WORKLOADS[row.workload].draw(options.seed, *scale))
     print(f"{name}: {row.objective!r} on {row.workload} ({race.X.shape[0]} x {race.X.shape[1]})")
     own, times = race.run(row.own), []
-    memory = race.peak_memory(row.own, own.tol)
-    print(f"  {own}   memory {memory / 1e6:.1f} MB, {memory / race.size_of_x:.2f} times X")
-    for peer in row.peers if with_peers else ():
+    print(f"  {own}\n    peak memory {race.memory(own.tol)}")
+    if options.profile:
+        print(f"    time in {shares(partial(row.own.solve, race.X, race.y, race.grid, own.tol))}")
+    for peer in row.peers:
+        if options.alone or peer.name in options.without:
+            continue
         if peer.is_installed():
             print(f"  {(result := race.run(peer))}")
             times.append(result.seconds)
@@ -38,15 +43,14 @@ def main(arguments: list[str] | None = None) -> int:
     parser.add_argument("--taller", type=float, default=1.0, help="multiplies the rows alone")
     parser.add_argument("--wider", type=float, default=1.0, help="multiplies the columns alone")
     parser.add_argument("--alone", action="store_true", help="leave out the peers")
+    parser.add_argument("--without", nargs="+", default=[], metavar="PEER", help="leave out these")
+    parser.add_argument("--profile", action="store_true", help="where the time goes; needs perf")
     options = parser.parse_args(arguments)
     for name in set(options.rows) - set(ROWS):
         parser.error(f"unknown row {name!r}; the rows are {', '.join(ROWS)}")
     os.environ["OPENBLAS_NUM_THREADS"] = str(options.threads)  # For R, and libraries loaded later.
-    scale = options.scale * options.taller, options.scale * options.wider
     with threadpool_limits(options.threads):
-        accurate = [
-            run(name, options.seed, scale, not options.alone) for name in options.rows or ROWS
-        ]
+        accurate = [run(name, options) for name in options.rows or ROWS]
     return int(not all(accurate))
 
 

@@ -31,8 +31,6 @@ class Race:
     def __init__(self, row: Row, X: Matrix, y: Vector) -> None:
         self.row, self.X, self.y, self.grid = row, X, y, row.grid(X, y)
         self.bounds = row.bounds(X, y, self.grid)
-        parts = [X.data, X.indices, X.indptr] if sp.issparse(X) else [X]
-        self.size_of_x = sum(part.nbytes for part in parts)
 
     def run(self, contestant: Contestant) -> Result:
         """At the loosest of its tolerances that gives the accuracy."""
@@ -43,13 +41,21 @@ class Race:
         seconds = answer.seconds or min(self._time(contestant, tol) for _ in range(_REPEATS))
         return Result(contestant.name, seconds, error, tol)
 
-    def peak_memory(self, contestant: Contestant, tol: float) -> int:
-        """In bytes, beyond the input and the table of coefficients."""
-        tracemalloc.start()
-        answer = contestant.solve(self.X, self.y, self.grid, tol)
-        peak = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        return peak - answer.coefs.nbytes
+    def memory(self, tol: float) -> str:
+        """lossreg's peak beyond its result, and the result itself, for X in three forms."""
+        X = self.X
+        by_rows = X.tocsr() if sp.issparse(X) else np.ascontiguousarray(X)
+        forms, found = {"by columns": X, "by rows": by_rows, "float32": by_rows.astype("f4")}, []
+        for name, form in forms.items():
+            tracemalloc.start()
+            result = self.row.result(form, self.y, self.grid, tol)
+            held, peak = tracemalloc.get_traced_memory()
+            tracemalloc.stop()
+            del result
+            parts = [form.data, form.indices, form.indptr] if sp.issparse(form) else [form]
+            size = sum(part.nbytes for part in parts)
+            found.append(f"{name} {(peak - held) / size:.2f} + {held / size:.2f}")
+        return f"{(peak - held) / 1e6:.1f} MB; in sizes of X, plus the result: {', '.join(found)}"
 
     def _time(self, contestant: Contestant, tol: float) -> float:
         start = time.perf_counter()

@@ -40,14 +40,14 @@ class Row:
 
     def bounds(self, X: Matrix, y: Vector, grid: Vector) -> Vector:
         """A proven lower bound on the optimum at each point."""
-        path = self._path(X, y, grid)
+        path = self.result(X, y, grid)
         return np.array([fit.objective - fit.gap for fit in map(path.at, grid)])
 
-    def _path(self, X: Matrix, y: Vector, grid: Vector) -> Any:
+    def result(self, X: Matrix, y: Vector, grid: Vector, tol: float = 1e-8) -> Any:
         return self.objective.path(X, y, lam_min=grid[-1], progress=False)
 
     def _solve(self, X: Matrix, y: Vector, grid: Vector, tol: float) -> Answer:
-        path = self._path(X, y, grid)
+        path = self.result(X, y, grid)
         return Answer(path.coefs_at(grid), lambda: np.array([path.at(x).intercept for x in grid]))
 
 
@@ -58,11 +58,11 @@ class GridRow(Row):
     def own(self) -> Contestant:
         return Contestant("lossreg", self._solve, ladder(3, 8))
 
-    def _path(self, X: Matrix, y: Vector, grid: Vector, tol: float = 1e-8) -> Any:
+    def result(self, X: Matrix, y: Vector, grid: Vector, tol: float = 1e-8) -> Any:
         return self.objective.path(X, y, lambdas=grid, tol=tol, progress=False)
 
     def _solve(self, X: Matrix, y: Vector, grid: Vector, tol: float) -> Answer:
-        path = self._path(X, y, grid, tol)
+        path = self.result(X, y, grid, tol)
         return Answer(path.coefs, path.intercepts)
 
 
@@ -71,6 +71,9 @@ class SubsetsRow(Row):
 
     def grid(self, X: Matrix, y: Vector) -> Vector:
         return np.arange(1.0, X.shape[1] + 1)
+
+    def result(self, X: Matrix, y: Vector, grid: Vector, tol: float = 1e-8) -> Any:
+        return best_subset(X, y)
 
     def bounds(self, X: Matrix, y: Vector, grid: Vector) -> Vector:
         fits = map(best_subset(X, y).at, grid.astype(int).tolist())
@@ -137,4 +140,8 @@ ROWS = {
     "logistic_wide": GridRow(_LOGISTIC, "wide_labels", _logistic, _NETS["logistic"]),
     "logistic_tall": GridRow(_LOGISTIC, "tall_labels", _logistic, _NETS["logistic"]),
     "subsets": SubsetsRow(Squared(), "subsets", _subset, (outside.LEAPS,)),
+    "nci60": Row(_LASSO, "gene", _lasso, _WIDE_PEERS),
+    "nci60_logistic": GridRow(_LOGISTIC, "melanoma", _logistic, _NETS["logistic"]),
+    "caravan": Row(_LASSO, "purchase", _lasso, (peers.LASSO_PATH, *_NETS["squared"])),
+    "caravan_logistic": GridRow(_LOGISTIC, "purchase", _logistic, _NETS["logistic"]),
 }

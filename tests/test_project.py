@@ -16,6 +16,7 @@ from matplotlib.image import imread
 import benchmarks.__main__ as benchmark
 import lossreg
 import problems.__main__ as demo
+from benchmarks import small
 from benchmarks.rows import ROWS
 from lossreg.results import cross_check
 
@@ -134,6 +135,11 @@ def test_the_benchmarks_run_at_a_tiny_size(capsys, monkeypatch):
         ROWS, "wide", replace(ROWS["wide"], objective=2 * ROWS["huber"].objective / 3, peers=())
     )
     assert benchmark.main(["wide", "--scale", "0.05"]) == 1
+
+
+def test_the_benchmark_of_fixed_costs_runs(capsys):
+    small.main(["--rounds", "1", "--warm"])
+    assert capsys.readouterr().out.count("times as fast") == 6
 
 
 def test_imports_run_one_way():
