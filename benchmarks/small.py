@@ -22,17 +22,24 @@ from lossreg.arrays import Table, Vector
 _LASSO = Squared() + lam * L1()
 _BACKENDS = ("CLARABEL", "ECOS", "HIGHS", "OSQP", "SCS")
 _FIRST_PATH = """
+import time
+start = time.perf_counter()
 from lossreg import L1, Squared, lam
 (Squared() + lam * L1()).path([[1, 0], [0, 2], [3, 1], [2, 2]], [1, 2, 4, 3])
+print(time.perf_counter() - start)
 """
 
 
 def start_up() -> str:
     with tempfile.TemporaryDirectory() as empty:
-        command, settings = [sys.executable, "-c", _FIRST_PATH], {"NUMBA_CACHE_DIR": empty}
-        process = partial(subprocess.run, command, env=os.environ | settings, check=True)
-        first, *later = timeit.repeat(process, number=1, repeat=4)
-    return f"a process with one small path: {first:.1f} s at first, {min(later):.1f} s later"
+        command = [sys.executable, "-c", _FIRST_PATH]
+        settings = {"NUMBA_CACHE_DIR": empty, "PYTHONDONTWRITEBYTECODE": ""}  # As once installed.
+        first, *later = (
+            float(subprocess.check_output(command, env=os.environ | settings)) for _ in range(4)
+        )
+    return (
+        f"import and one small path: {first:.1f} s at first, {min(later):.1f} s in a later process"
+    )
 
 
 def diabetes(rounds: int) -> str:

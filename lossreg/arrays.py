@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import scipy.sparse as sp
 from numpy.typing import ArrayLike, NDArray
+from scipy.linalg.blas import dtrsv
 from scipy.linalg.lapack import dgeqrt
 
 Vector: TypeAlias = NDArray[np.float64]
@@ -57,6 +58,15 @@ def gram(matrix: Matrix, weights: Vector) -> Table:
         block = scale_rows(np.sqrt(weights[rows]), matrix[rows])
         total += dense(block.T @ block)
     return total
+
+
+def cholesky(matrix: Table) -> Table:
+    """The upper factor. SciPy's would wake a second pool of threads, which then fights NumPy's."""
+    return np.asarray(np.linalg.cholesky(matrix, upper=True), np.float64, "C")
+
+
+def solve_triangle(upper: Table, right: Vector, transposed: bool = False) -> Vector:
+    return dtrsv(upper.T, right, lower=True, trans=not transposed) if len(right) else right
 
 
 def triangle(blocks: Iterable[Table]) -> Table:

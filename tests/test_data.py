@@ -1,6 +1,7 @@
 """Data as people hold it gives the result of clean data, or an error that names the cause."""
 
 from decimal import Decimal
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -8,7 +9,21 @@ import polars as pl
 import pytest
 import scipy.sparse as sp
 
-from lossreg import L1, L2, Bounds, GroupLasso, Hinge, Linear, Logistic, Poisson, Squared, lam
+from lossreg import (
+    L1,
+    L2,
+    Bounds,
+    GroupLasso,
+    Hinge,
+    Linear,
+    Logistic,
+    Poisson,
+    Squared,
+    best_subset,
+    lam,
+    lar,
+    stepwise,
+)
 
 RNG = np.random.default_rng(0)
 X = RNG.integers(0, 5, (30, 3)) * (RNG.random((30, 3)) < [0.9, 0.4, 0.4]) * 1.0
@@ -299,3 +314,24 @@ def test_an_error_about_text_names_the_cell_at_fault(cells, message):
     for library in [pd, pl]:
         with pytest.raises(ValueError, match=f"'dose'.*{message}"):
             Squared().fit(library.DataFrame({"dose": cells}), [1, 2, 3])
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+@pytest.mark.parametrize("form", [np.asfortranarray, np.float32, sp.csc_array])
+@pytest.mark.parametrize(
+    "call",
+    [
+        partial(LASSO.fit, fit_intercept=False),
+        partial(LASSO.fit, standardize=True),
+        partial(LASSO.fit, sample_weight=np.arange(30) % 2),
+        partial(LASSO.fit, sample_weight=np.arange(1, 31) % 2),
+        LASSO.compile,
+        (Squared() + lam * L1()).cv,
+        best_subset,
+        stepwise,
+        lar,
+    ],
+)
+def test_every_call_names_a_value_that_is_not_finite(call, form, value):
+    with pytest.raises(ValueError, match=r"Column 1 of X has .* in row 4"):
+        call(form(damaged(value).to_numpy()), Y)

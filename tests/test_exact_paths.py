@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from exact import PAIRS, Case, assert_optimal, with_options
-from formulas import HINGE, HUBER, SQUARED, noisy_data
+from formulas import ABSOLUTE, HINGE, HUBER, SQUARED, noisy_data
 from hard_cases import cases
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -231,3 +231,45 @@ def test_a_selector_on_near_twins_does_not_trade_feasibility_for_its_objective()
 
 def test_a_knot_far_below_the_last_keeps_its_digits():
     test_extreme_column_scales(SQUARED, "Dantzig", [1e8, 1e-8, 1e-3, 1], 2)
+
+
+def test_a_screen_keeps_an_intercept_that_starts_at_zero():
+    rng = np.random.default_rng(0)
+    X = sp.random_array((21, 700), density=0.3, rng=rng).toarray()
+    case = Case(SQUARED, "L1", X, np.repeat([-1.0, 0.0, 1.0], 7), sparse=True)
+    assert_optimal(case, case.path())
+
+
+@pytest.mark.parametrize(
+    ("loss", "penalty", "shape"),
+    [(SQUARED, "L1", (40, 30)), (HUBER, "L1", (40, 30)), (HINGE, "L2", (30, 40))],
+    ids=str,
+)
+def test_a_factorization_that_outgrows_its_table_carries_on(loss, penalty, shape, monkeypatch):
+    monkeypatch.setattr("lossreg.solvers.homotopy.systems._SPARE_SLOTS", 2)
+    rng = np.random.default_rng(1)
+    X = rng.standard_normal(shape)
+    case = Case(loss, penalty, X, X[:, 0] + rng.standard_normal(len(X)))
+    assert_optimal(case, case.path())
+
+
+@pytest.mark.parametrize(
+    ("loss", "penalty"), [(ABSOLUTE, "L1"), (HINGE, "L1"), (HINGE, "L2")], ids=str
+)
+def test_rows_are_read_from_the_columns_where_a_copy_is_too_large(loss, penalty, monkeypatch):
+    monkeypatch.setattr("lossreg.solvers.homotopy.spaces._SMALL_COPY", 0)
+    rng = np.random.default_rng(2)
+    X = rng.standard_normal((90, 7))
+    case = Case(loss, penalty, X, X[:, 0] + rng.standard_normal(90))
+    assert_optimal(case, case.path())
+
+
+@pytest.mark.parametrize("penalty", ["L1", "Dantzig"])
+def test_a_path_on_tall_data_outgrows_its_screen(penalty, monkeypatch):
+    rng = np.random.default_rng(3)
+    X = rng.standard_normal((200, 150))
+    case = Case(SQUARED, penalty, X, X[:, 0] + rng.standard_normal(200))
+    whole = case.path()
+    monkeypatch.setattr(tracer, "_UNSCREENED", 10)
+    monkeypatch.setattr(tracer, "_SPARE_COLUMNS", -20 if penalty == "L1" else -60)
+    np.testing.assert_allclose(case.path().coefs, whole.coefs, atol=1e-9)

@@ -47,7 +47,7 @@ class Preparation:
         if origin is not None and not self.fit_intercept:
             matrix, y = matrix + origin[:-1], y + origin[-1]
         design = build_design(matrix, weight, bool(self.fit_intercept), name)
-        scale = np.broadcast_to(1.0, len(sample.columns))
+        scale = np.ones(len(sample.columns))
         if self.standardize:
             centred = (
                 design if self.fit_intercept else build_design(sample.matrix, weight, True, name)

@@ -87,7 +87,8 @@ class Problem:
     def with_penalty(self, penalty: Regularizer, varies: bool) -> "Problem":
         penalty = self.converted(penalty).times(1 / self.value_unit)
         if varies:
-            return replace(self, varying=self.varying + penalty, has_lam=True)
+            varying = self.varying + penalty if self.has_lam else penalty
+            return replace(self, varying=varying, has_lam=True)
         return replace(self, fixed=self.fixed + penalty)
 
     def within(self, region: Region) -> "Problem":
@@ -165,8 +166,13 @@ class Problem:
         return isinstance(self.loss, KnownLoss) and self.is_curved
 
     def penalty(self, lam: float) -> Regularizer:
-        varying = self.varying.times(lam)
-        return varying if self.fixed.is_nothing else self.fixed + varying
+        """The last is remembered: solving at one ``lam`` and proving it ask several times."""
+        known = vars(self).get("_penalty")
+        if known is None or known[0] != lam:
+            varying = self.varying.times(lam)
+            known = lam, varying if self.fixed.is_nothing else self.fixed + varying
+            vars(self)["_penalty"] = known
+        return known[1]
 
     def fitted(self, theta: Vector) -> Vector:
         used = theta.nonzero()[0]
@@ -197,13 +203,16 @@ class Problem:
 
     def to_user(self, thetas: Table, support: Indices) -> tuple[Table, Vector]:
         """Coefficients and intercepts, from rows that hold the entries ``support`` of ``theta``."""
+        return self.coefs(thetas, support), self.intercepts(thetas, support)
+
+    def coefs(self, thetas: Table, support: Indices) -> Table:
         columns, coefs = support[support < self.width], np.zeros((len(thetas), self.width))
         units = self.region.units[columns]
         height = max(1, _BLOCK_ENTRIES // (len(columns) + 1))
         for start in range(0, len(thetas), height):
             rows = slice(start, start + height)
             coefs[rows, columns] = thetas[rows, : len(columns)] * units + 0.0  # No negative zeros.
-        return coefs, self.intercepts(thetas, support)
+        return coefs
 
     def intercepts(self, thetas: Table, support: Indices) -> Vector:
         columns = support[support < self.width]

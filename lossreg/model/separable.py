@@ -93,6 +93,8 @@ class Separable:
     def conjugate(self, v: Vector, lower: Vector, upper: Vector) -> float:
         """The greatest ``v @ coef - value(coef)`` within bounds, for ``v`` in ``slope_range``."""
         excess = v - clip(v, -self.l1, self.l1)
+        if not np.count_nonzero(excess) and not np.count_nonzero(clip(0.0, lower, upper)):
+            return 0.0
         with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
             best = clip(np.where(excess == 0, 0.0, excess / (2 * self.l2)), lower, upper)
             return float((v - self.l1 * np.sign(best) - self.l2 * best) @ best)

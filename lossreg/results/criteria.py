@@ -3,7 +3,6 @@
 from functools import cached_property
 
 import numpy as np
-from scipy.special import gammaln
 
 from lossreg.arrays import Vector
 from lossreg.errors import warn
@@ -46,6 +45,8 @@ class Criteria:
 
         ``losses`` are in the problem's units, and ``freedoms`` count the intercept.
         """
+        from scipy.special import gammaln  # Slow to import.
+
         self.require(criterion)
         n, problem, k = self.n, self.problem, freedoms
         assert self.likelihood is not None

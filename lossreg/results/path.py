@@ -140,7 +140,7 @@ class Path(Displayed):
             f"A dense table of {len(points.lambdas):,} by {self._problem.width:,} coefficients",
             "Use at(lam), or coefs_at(lambdas) with fewer values.",
         )
-        return self._problem.to_user(points.values, points.support)[0]
+        return self._problem.coefs(points.values, points.support)
 
     def _proven(self, point: Vertices) -> Solution:
         lam = float(point.lambdas[0])

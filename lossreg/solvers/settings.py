@@ -1,9 +1,11 @@
 """The solver arguments of a call, validated."""
 
 import math
+import sys
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cache
 from numbers import Integral
 from typing import Any
 
@@ -81,8 +83,20 @@ class Extent:
 
     def bar(self, **options: Any) -> Any:
         """A progress bar. By default it shows on a terminal, once a second has passed."""
+        if not (self.progress or (self.progress is None and _is_terminal())):
+            return _silent_bar()
         from tqdm import tqdm
 
-        if self.progress is None:
-            return tqdm(disable=None, delay=1.0, leave=False, **options)
-        return tqdm(disable=not self.progress, **options)
+        return tqdm(**options) if self.progress else tqdm(delay=1.0, leave=False, **options)
+
+
+def _is_terminal() -> bool:
+    return bool(getattr(sys.stderr, "isatty", bool)())
+
+
+@cache
+def _silent_bar() -> Any:
+    """Shared, since making one takes a twentieth of the time of a small path."""
+    from tqdm import tqdm
+
+    return tqdm(disable=True)

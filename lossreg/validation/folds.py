@@ -1,6 +1,6 @@
 """Splitting a sample into folds, and running them through joblib."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any, TypeVar
@@ -60,13 +60,15 @@ class Folds:
         from joblib import Parallel, delayed
 
         count = len(self.splits)
-        jobs = (
-            _Job(assess, self.sample, split, f"fold {k + 1} of {count}")
-            for k, split in enumerate(self.splits)
-        )
-        shown = Extent(progress=progress).bar(iterable=jobs, total=count, desc="cv", unit="fold")
-        with shown, threadpool_limits(1):  # Folds on threads may restore the limit out of order.
-            done = Parallel(n_jobs=self.n_jobs)(delayed(job.run)() for job in shown)
+        bar = Extent(progress=progress).bar(total=count, desc="cv", unit="fold")
+
+        def jobs() -> Iterator[Any]:
+            for k, split in enumerate(self.splits):
+                yield delayed(_Job(assess, self.sample, split, f"fold {k + 1} of {count}").run)()
+                bar.update()
+
+        with bar, threadpool_limits(1):  # Folds on threads may restore the limit out of order.
+            done = Parallel(n_jobs=self.n_jobs)(jobs())
         troubled = [(k, messages) for k, (_, messages) in enumerate(done) if messages]
         for k, messages in troubled[:1]:
             others = f" (and {len(troubled) - 1} more had warnings)" * (len(troubled) > 1)

@@ -1,12 +1,21 @@
 """The quadratic model of the loss on a working set, and its minimization with the penalty."""
 
 from collections.abc import Callable
+from contextlib import suppress
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.linalg import lapack
 
-from lossreg.arrays import Indices, Table, Vector, dense, row_chunks, scale_rows
+from lossreg.arrays import (
+    Indices,
+    Table,
+    Vector,
+    cholesky,
+    dense,
+    row_chunks,
+    scale_rows,
+    solve_triangle,
+)
 from lossreg.model.problem import Problem
 from lossreg.solvers.descent.blocks import Blocks
 from lossreg.solvers.descent.kernels import sweeps
@@ -148,9 +157,9 @@ class Quadratic:
             if radial.any():
                 matrix -= np.outer(radial, radial) * (group == group[:, None])
             matrix.flat[:: len(free) + 1] += ridge
-            _, move, failed = lapack.dposv(matrix.T, net, lower=True, overwrite_a=True)
-            if not failed:
-                return move
+            with suppress(np.linalg.LinAlgError):
+                upper = cholesky(matrix)
+                return solve_triangle(upper, solve_triangle(upper, net, transposed=True))
         from scipy.sparse.linalg import LinearOperator, cg
 
         def times(v: Vector) -> Vector:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from lossreg.arrays import Indices, Matrix, Table, Vector, dense, scale_rows
+from lossreg.arrays import Indices, Matrix, Table, Vector, dense, gram, scale_rows
 from lossreg.model.problem import Problem
 from lossreg.solvers.homotopy.kernels.staircase import Elements
 from lossreg.solvers.homotopy.kernels.state import State
@@ -72,9 +72,8 @@ class Space(ABC):
         self.columns, self.block = columns, block
 
     def _fitted(self, coefs: Table) -> Table:
-        if len(coefs) >= _MANY_POINTS and np.count_nonzero(coefs[-1]) < _MOSTLY_USED * len(
-            self.columns
-        ):
+        few_used = np.count_nonzero(coefs[-1]) < _MOSTLY_USED * len(self.columns)
+        if few_used and len(coefs) >= _MANY_POINTS:
             used = coefs.any(axis=0)
             return coefs[:, used] @ self.block[:, used].T
         return coefs @ self.block.T
@@ -157,6 +156,8 @@ class GramSpace(Space):
     def _products(self, left: Matrix, right: Matrix) -> Table:
         if self.is_uniform:  # No copy, and BLAS then sees that X'X is symmetric.
             return np.ascontiguousarray(self.weight[0] * dense(left.T @ right))
+        if left is right:
+            return gram(left, self.weight)
         return np.ascontiguousarray(dense(scale_rows(self.weight, left).T @ right))
 
     def _rows(self) -> Indices:

@@ -3,9 +3,18 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.linalg import lapack
 
-from lossreg.arrays import Indices, Mask, Matrix, Table, Vector, dense, scale_rows
+from lossreg.arrays import (
+    Indices,
+    Mask,
+    Matrix,
+    Table,
+    Vector,
+    cholesky,
+    dense,
+    scale_rows,
+    solve_triangle,
+)
 from lossreg.solvers.homotopy.kernels.bordered import DRIFT, GAIN, WORK_ROWS, Bordered
 from lossreg.solvers.homotopy.kernels.cholesky import Cholesky
 from lossreg.solvers.homotopy.kernels.coupling import Coupling
@@ -69,14 +78,10 @@ def cholesky_system(
 
 
 def _factor(gram: Table, free: Indices, shape: Table) -> tuple[Table, Vector]:
-    if not len(free):
-        return np.empty((0, 0)), np.empty(0)
-    block = gram.take(free, axis=0).take(free, axis=1)
+    block = gram[free[:, None], free]
     block.flat[:: len(free) + 1] -= shape[ON_INPUT, free]
-    lower, failed = lapack.dpotrf(block.T, lower=True, overwrite_a=True, clean=False)
-    if failed:
-        raise np.linalg.LinAlgError
-    return lower.T, lapack.dtrtrs(lower, shape[RATE, free], lower=True)[0]
+    upper = cholesky(block)
+    return upper, solve_triangle(upper, shape[RATE, free], transposed=True)
 
 
 def _with_room(table: Table, count: int, size: int) -> Table:

@@ -211,7 +211,7 @@ class _Run:
                     continue
             if self._edge_holds(np.array([high, 0.0]), columns, ends, audited=low == 0):
                 batch.coefs[k] = ends[1]
-                return np.append(lambdas[:k], 0.0), False
+                return np.concatenate([lambdas[:k], [0.0]]), False
             if low == 0:
                 return lambdas[:k], True
         return lambdas, False

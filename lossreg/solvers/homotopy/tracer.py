@@ -10,7 +10,7 @@ from lossreg.solvers.homotopy.kernels import loop
 from lossreg.solvers.homotopy.kernels.state import HINGE
 from lossreg.solvers.homotopy.screen import Screen
 from lossreg.solvers.homotopy.spaces import Space
-from lossreg.solvers.homotopy.stairs import placed
+from lossreg.solvers.homotopy.stairs import AT_REST, placed
 from lossreg.solvers.homotopy.stretch import Stretch
 
 COLUMN_LIMIT = 12_000  # The most columns whose products are held at once.
@@ -29,6 +29,7 @@ class Tracer:
     ) -> None:
         self.space, self.rule, self.position, self.poll = space, rule, position, poll
         self.rest = position.segments.copy()
+        self.rest[: space.coefs] = AT_REST  # An intercept may be free from the start.
         self.outcome = loop.ENDED  # How the last course ended.
         self._stirring = _NONE
 
@@ -44,9 +45,10 @@ class Tracer:
             busy = self._busy().nonzero()[0]
             length = self._stretch_length(len(busy), screen is not None)
             if screen is not None:
-                self._select(
-                    screen.nearest(np.union1d(busy, spoilers), _SPARE_COLUMNS + 2 * length)
-                )
+                wanted = screen.nearest(np.union1d(busy, spoilers), _SPARE_COLUMNS + 2 * length)
+                if self._has_outgrown_screen(len(wanted)):
+                    wanted, screen = np.arange(self.space.coefs), None
+                self._select(wanted)
             stretch = stretch or Stretch(self.space, course, self.rule, self.position)
             try:
                 stretch.walk(length, _NOISES[retries], idle, carried, self.poll)
@@ -93,6 +95,11 @@ class Tracer:
         if position.drive is not None and 0 <= position.drive[HINGE] < size:
             away[int(position.drive[HINGE])] = True
         return away.reshape(self.space.families, -1).any(axis=0)
+
+    def _has_outgrown_screen(self, wanted: int) -> bool:
+        """On tall data, all columns' products soon cost less than copies of most columns."""
+        rows, columns = self.space.problem.X.shape
+        return self.space.holds_products and columns <= min(2 * wanted, rows, COLUMN_LIMIT)
 
     def _select(self, columns: Indices) -> None:
         if len(columns) > COLUMN_LIMIT and self.space.holds_products:
