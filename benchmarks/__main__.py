@@ -17,20 +17,21 @@ def run(name: str, options: argparse.Namespace) -> bool:
     row, scale = ROWS[name], (options.scale * options.taller, options.scale * options.wider)
     race = Race(row, *WORKLOADS[row.workload].draw(options.seed, *scale))
     print(f"{name}: {row.objective!r} on {row.workload} ({race.X.shape[0]} x {race.X.shape[1]})")
-    own, times = race.run(row.own), []
+    invited = (
+        [] if options.alone else [each for each in row.peers if each.name not in options.without]
+    )
+    present = [each for each in invited if each.is_installed()]
+    own, *others = race.run([row.own, *present])
     print(f"  {own}\n    peak memory {race.memory(own.tol)}")
     if options.profile:
         print(f"    time in {shares(partial(row.own.solve, race.X, race.y, race.grid, own.tol))}")
-    for peer in row.peers:
-        if options.alone or peer.name in options.without:
-            continue
-        if peer.is_installed():
-            print(f"  {(result := race.run(peer))}")
-            times.append(result.seconds)
-        else:
-            print(f"  {peer.name:<18} skipped: not installed")
-    if times:
-        print(f"  {min(times) / own.seconds:.1f} times as fast as the fastest peer that ran")
+    for result in others:
+        print(f"  {result}")
+    for absent in [each for each in invited if each not in present]:
+        print(f"  {absent.name:<18} skipped: not installed")
+    if others:
+        fastest = min(each.seconds for each in others)
+        print(f"  {fastest / own.seconds:.1f} times as fast as the fastest peer that ran")
     return own.error <= ACCURACY
 
 

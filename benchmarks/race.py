@@ -32,14 +32,14 @@ class Race:
         self.row, self.X, self.y, self.grid = row, X, y, row.grid(X, y)
         self.bounds = row.bounds(X, y, self.grid)
 
-    def run(self, contestant: Contestant) -> Result:
-        """At the loosest of its tolerances that gives the accuracy."""
-        for tol in contestant.tolerances:
-            answer = contestant.solve(self.X, self.y, self.grid, tol)
-            if (error := self._error(answer)) <= ACCURACY:
-                break
-        seconds = answer.seconds or min(self._time(contestant, tol) for _ in range(_REPEATS))
-        return Result(contestant.name, seconds, error, tol)
+    def run(self, contestants: list[Contestant]) -> list[Result]:
+        """Those in this process take turns, so that all meet the same states of the machine."""
+        results = [self._calibrate(each) for each in contestants]
+        timed = [k for k, result in enumerate(results) if result.seconds == np.inf]
+        for k in timed * _REPEATS:
+            seconds = self._time(contestants[k], results[k].tol)
+            results[k] = results[k]._replace(seconds=min(seconds, results[k].seconds))
+        return results
 
     def memory(self, tol: float) -> str:
         """lossreg's peak beyond its result, and the result itself, for X in three forms."""
@@ -56,6 +56,14 @@ class Race:
             size = sum(part.nbytes for part in parts)
             found.append(f"{name} {(peak - held) / size:.2f} + {held / size:.2f}")
         return f"{(peak - held) / 1e6:.1f} MB; in sizes of X, plus the result: {', '.join(found)}"
+
+    def _calibrate(self, contestant: Contestant) -> Result:
+        """At the loosest of its tolerances that gives the accuracy."""
+        for tol in contestant.tolerances:
+            answer = contestant.solve(self.X, self.y, self.grid, tol)
+            if (error := self._error(answer)) <= ACCURACY:
+                break
+        return Result(contestant.name, answer.seconds or np.inf, error, tol)
 
     def _time(self, contestant: Contestant, tol: float) -> float:
         start = time.perf_counter()
