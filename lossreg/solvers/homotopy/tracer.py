@@ -15,7 +15,7 @@ from lossreg.solvers.homotopy.stretch import Stretch
 
 COLUMN_LIMIT = 12_000  # The most columns whose products are held at once.
 _UNSCREENED = 600  # Up to this many columns, screening costs more than it saves.
-_SPARE_COLUMNS = 90
+_SPARE_COLUMNS = 70
 _NOISES = (4e-14, 1e-11, 1e-9)  # The rounding that a rate must exceed, at first and on each retry.
 _LOG_ENTRIES, _LOG_SHARE = 2**17, 0.05  # The size of a log, unless this share of X is more.
 _NONE: Indices = np.empty(0, np.intp)
@@ -132,6 +132,6 @@ class Tracer:
     def _stretch_length(self, busy: int, screened: bool) -> int:
         """Vertices between two checks. A longer stretch needs a larger working set."""
         has_rows = len(self.position.inputs) > self.space.coefs
-        wanted = (20 + busy // 10) * (1 + has_rows) if screened else 256 + busy // 2
+        wanted = 20 * (1 + has_rows) + busy // 10 if screened else 256 + busy // 2
         entries = max(_LOG_ENTRIES, int(_LOG_SHARE * self.space.problem.X.size))
         return min(wanted, 8 + entries // len(self.space.index))
