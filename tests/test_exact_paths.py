@@ -265,7 +265,9 @@ def test_rows_are_read_from_the_columns_where_a_copy_is_too_large(loss, penalty,
 
 
 @pytest.mark.parametrize("penalty", ["L1", "Dantzig"])
-def test_a_path_on_tall_data_outgrows_its_screen(penalty, monkeypatch):
+@pytest.mark.parametrize("foreseen", [0, 2000])
+def test_a_path_on_tall_data_outgrows_its_screen(penalty, foreseen, monkeypatch):
+    monkeypatch.setattr(tracer, "_FORESEEN", foreseen)
     rng = np.random.default_rng(3)
     X = rng.standard_normal((200, 150))
     case = Case(SQUARED, penalty, X, X[:, 0] + rng.standard_normal(200))

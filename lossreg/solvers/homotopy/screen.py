@@ -34,6 +34,10 @@ class Screen:
     def start(self, t: float) -> None:
         self.slacks = self.earlier = self._slacks(self.outputs, t)
 
+    def beyond(self, t: float) -> int:
+        """How many columns would be past their fences at ``t``, if nothing moved until then."""
+        return int(np.count_nonzero(np.min(self._slacks(self.outputs, t), axis=0) < 0))
+
     def nearest(self, kept: Indices, count: int) -> Indices:
         """The columns ``kept``, and the ``count`` others likeliest to leave their rest soon."""
         distance = np.full(len(self.lengths), np.inf)

@@ -15,6 +15,7 @@ from lossreg.solvers.homotopy.stretch import Stretch
 
 COLUMN_LIMIT = 12_000  # The most columns whose products are held at once.
 _UNSCREENED = 600  # Up to this many columns, screening costs more than it saves.
+_FORESEEN = 2000  # Up to this many, it is given up at the start if most seem likely to enter.
 _SPARE_COLUMNS = 70
 _NOISES = (4e-14, 1e-11, 1e-9)  # The rounding that a rate must exceed, at first and on each retry.
 _LOG_ENTRIES, _LOG_SHARE = 2**17, 0.05  # The size of a log, unless this share of X is more.
@@ -107,7 +108,7 @@ class Tracer:
         self.space.select(columns if len(columns) else np.zeros(1, np.intp))
 
     def _begin(self, course: Course) -> tuple[Screen | None, Stretch | None]:
-        """Set ``t`` to the start of the course. Without a screen, the first stretch is known."""
+        """Set ``t`` to the start of the course. Returns its screen, or else its first stretch."""
         position = self.position
         position.t, position.drive = course.start or 0.0, None
         screened = course.start is None and np.count_nonzero(course.eligible) > _UNSCREENED
@@ -119,6 +120,9 @@ class Tracer:
             return None, stretch
         screen = self._screen(course)
         position.t = max(position.t, screen.first_contact())
+        if self.space.coefs <= _FORESEEN and self._has_outgrown_screen(screen.beyond(course.end)):
+            self._select(np.arange(self.space.coefs))
+            return None, Stretch(self.space, course, self.rule, position)
         screen.start(position.t)
         return screen, None
 
