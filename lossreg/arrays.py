@@ -30,7 +30,7 @@ def power_of_two(size: ArrayLike) -> Any:
 
 
 def clip(values: Any, low: Any, high: Any) -> Vector:
-    """``np.clip``, in a third of the time on short vectors."""
+    """``np.clip`` without its Python wrappers, which dominate on short vectors."""
     return np.minimum(np.maximum(values, low), high)
 
 
