@@ -1,24 +1,15 @@
-"""How kernels are compiled, and their dense vector operations."""
+"""The kernels' dense vector operations."""
 
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numba import njit
 
 from lossreg.arrays import Indices, Table, Vector
+from lossreg.solvers.kernels.compiler import inlined, kernel, vectorized
 
-# Without its runtime, Numba counts no references to the many arrays that are passed around.
-OPTIONS = {"error_model": "numpy", "_nrt": False}
-_INTERNAL = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-
-entry: Callable[..., Any] = njit(cache=True, nogil=True, no_cfunc_wrapper=True, **OPTIONS)
-kernel: Callable[..., Any] = njit(**OPTIONS, **_INTERNAL)
-inlined: Callable[..., Any] = njit(forceinline=True, **OPTIONS, **_INTERNAL)  # Into a vector loop.
-view: Callable[..., Any] = njit(inline="always", **OPTIONS, **_INTERNAL)  # It may return a slice.
 # A constant that is passed to a kernel as it is would compile a copy of the kernel for itself.
 integer: Callable[[Any], int] = np.int64  # type: ignore[assignment]
-vectorized: Callable[..., Any] = njit(fastmath={"reassoc", "contract"}, **OPTIONS, **_INTERNAL)
 
 
 @inlined

@@ -7,15 +7,8 @@ import scipy.sparse as sp
 from numpy.typing import NDArray
 
 from lossreg.arrays import Indices, Matrix, Table, Vector
-from lossreg.solvers.kernels.blas import (
-    add_rows,
-    add_scaled,
-    dot,
-    dot_rows,
-    kernel,
-    vectorized,
-    view,
-)
+from lossreg.solvers.kernels.blas import add_rows, add_scaled, dot, dot_rows
+from lossreg.solvers.kernels.compiler import kernel, vectorized, view
 from lossreg.solvers.kernels.reference import by_reference
 
 

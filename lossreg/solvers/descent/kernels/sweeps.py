@@ -6,7 +6,7 @@ import numpy as np
 
 from lossreg.arrays import Indices, Table, Vector
 from lossreg.solvers.descent.kernels.terms import Terms, block, length, unopposed
-from lossreg.solvers.kernels.blas import entry, kernel
+from lossreg.solvers.kernels.compiler import entry, kernel
 from lossreg.solvers.kernels.lines import (
     Lines,
     add_line,

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lossreg.arrays import Indices, Vector
-from lossreg.solvers.kernels.blas import entry, kernel, view
+from lossreg.solvers.kernels.compiler import entry, kernel, view
 from lossreg.solvers.kernels.reference import by_reference
 
 

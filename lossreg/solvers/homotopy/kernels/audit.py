@@ -16,7 +16,8 @@ from lossreg.solvers.homotopy.kernels.staircase import (
     place,
 )
 from lossreg.solvers.homotopy.kernels.state import Log
-from lossreg.solvers.kernels.blas import either, entry, inlined, integer, total_size
+from lossreg.solvers.kernels.blas import either, integer, total_size
+from lossreg.solvers.kernels.compiler import entry, inlined
 
 _POSITION = 1e-11  # How far a ``z`` may be off its staircase.
 _SHARE = 1e-9  # The same for a ``u``, as a share of itself ...

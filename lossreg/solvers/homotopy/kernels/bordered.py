@@ -35,16 +35,8 @@ from lossreg.solvers.homotopy.kernels.state import (
     OLD_RATE,
     State,
 )
-from lossreg.solvers.kernels.blas import (
-    add_rows,
-    add_scaled,
-    dot,
-    dot_rows,
-    integer,
-    kernel,
-    list_nonzero,
-    vectorized,
-)
+from lossreg.solvers.kernels.blas import add_rows, add_scaled, dot, dot_rows, integer, list_nonzero
+from lossreg.solvers.kernels.compiler import kernel, vectorized
 from lossreg.solvers.kernels.reference import by_reference
 
 WORK_ROWS = 7
@@ -311,8 +303,8 @@ def pivot(system: Bordered, elements: Elements, state: State, e: int, side: int,
             add_scaled(inverse[k], -factor, row[:count])
         inverse[k, 0], inverse[k, slot] = inverse[k, slot], factor
     former = integer(drive[HINGE])
-    eliminable = shape[ON_OUTPUT, former] == 0 or system.yielding[former]
-    if former >= 0 and former != e and shape[ON_INPUT, former] != 0 and eliminable:
+    movable = former >= 0 and former != e and shape[ON_INPUT, former] != 0
+    if movable and (shape[ON_OUTPUT, former] == 0 or system.yielding[former]):
         _drop(system, shape, former)
     drive[HINGE], drive[HEADING] = e, 2 * side - 1
     drive[OLD_INPUT], drive[OLD_OUTPUT] = shape[ON_INPUT, e], shape[ON_OUTPUT, e]

@@ -19,7 +19,8 @@ from lossreg.solvers.homotopy.kernels.staircase import (
     line,
 )
 from lossreg.solvers.homotopy.kernels.state import HEADING, HINGE, NOISE, State
-from lossreg.solvers.kernels.blas import add_rows, add_scaled, dot, dot_rows, integer, kernel
+from lossreg.solvers.kernels.blas import add_rows, add_scaled, dot, dot_rows, integer
+from lossreg.solvers.kernels.compiler import kernel
 from lossreg.solvers.kernels.reference import by_reference
 
 _DEPENDENT = 3e-14  # A squared pivot this small, beside the column's square, is zero.

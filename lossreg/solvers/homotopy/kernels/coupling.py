@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 from lossreg.arrays import Indices, Table
 from lossreg.solvers.homotopy.kernels.staircase import INPUT, OUTPUT
-from lossreg.solvers.kernels.blas import kernel, list_nonzero
+from lossreg.solvers.kernels.blas import list_nonzero
+from lossreg.solvers.kernels.compiler import kernel
 from lossreg.solvers.kernels.lines import Lines, add_lines, dot_lines
 from lossreg.solvers.kernels.reference import by_reference
 

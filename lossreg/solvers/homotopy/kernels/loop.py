@@ -32,7 +32,8 @@ from lossreg.solvers.homotopy.kernels.staircase import (
     position_end,
 )
 from lossreg.solvers.homotopy.kernels.state import IDLE, LOGGED, T_END, T_RESCALE, Log, State, T
-from lossreg.solvers.kernels.blas import OPTIONS, add_scaled, entry, integer, kernel
+from lossreg.solvers.kernels.blas import add_scaled, integer
+from lossreg.solvers.kernels.compiler import HELPER, entry, kernel
 
 # Why the loop returned. After PAUSED it can be called again; after FULL and SPENT, restarted from
 # its last vertex. RAY means that nothing ends the current edge, and WALL that it is also a jump.
@@ -53,12 +54,12 @@ def _pivot(system: Any, elements: Elements, state: State, e: int, side: int, to:
     return _MODULES[type(system)].pivot(system, elements, state, e, side, to)
 
 
-@overload(_direction, jit_options=OPTIONS, strict=False)
+@overload(_direction, jit_options=HELPER, strict=False)
 def _compiled_direction(system: Any, elements: Any, state: Any) -> Callable[..., Any]:
     return _MODULES[system.instance_class].direction.py_func
 
 
-@overload(_pivot, jit_options=OPTIONS, strict=False)
+@overload(_pivot, jit_options=HELPER, strict=False)
 def _compiled_pivot(
     system: Any, elements: Any, state: Any, e: Any, side: Any, to: Any
 ) -> Callable[..., Any]:

@@ -17,7 +17,8 @@ from lossreg.solvers.homotopy.kernels.staircase import (
     Elements,
 )
 from lossreg.solvers.homotopy.kernels.state import STALE, T_END, T_EPSILON, State, T
-from lossreg.solvers.kernels.blas import either, kernel
+from lossreg.solvers.kernels.blas import either
+from lossreg.solvers.kernels.compiler import kernel
 
 NOTHING, THE_END = -1, -2
 _TIE = 2e-14  # A slack this small, beside its scale, is zero.

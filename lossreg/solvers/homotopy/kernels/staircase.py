@@ -15,7 +15,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lossreg.arrays import EPS, Indices, Table, Vector
-from lossreg.solvers.kernels.blas import entry, integer, kernel
+from lossreg.solvers.kernels.blas import integer
+from lossreg.solvers.kernels.compiler import entry, kernel
 from lossreg.solvers.kernels.reference import by_reference
 
 BREAK, BREAK_RATE, SLOPE, SLOPE_RATE, CURVATURE = range(5)  # First index of ``stairs``.

@@ -7,7 +7,8 @@ depends on those before it. The target comes after the columns, and is rotated w
 import numpy as np
 
 from lossreg.arrays import Indices, Table, Vector
-from lossreg.solvers.kernels.blas import add_scaled, entry, kernel, vectorized
+from lossreg.solvers.kernels.blas import add_scaled
+from lossreg.solvers.kernels.compiler import entry, kernel, vectorized
 
 
 @vectorized

@@ -3,7 +3,8 @@
 import numpy as np
 
 from lossreg.arrays import EPS, Vector
-from lossreg.solvers.kernels.blas import add_scaled, dot, kernel
+from lossreg.solvers.kernels.blas import add_scaled, dot
+from lossreg.solvers.kernels.compiler import kernel
 from lossreg.solvers.subsets.kernels.echelon import invert
 from lossreg.solvers.subsets.kernels.state import (
     ALONE,

@@ -1,6 +1,6 @@
 """Making a node's factor from its parent's, and putting its items in another order."""
 
-from lossreg.solvers.kernels.blas import kernel
+from lossreg.solvers.kernels.compiler import kernel
 from lossreg.solvers.subsets.kernels.echelon import triangularize
 from lossreg.solvers.subsets.kernels.state import (
     CURSOR,

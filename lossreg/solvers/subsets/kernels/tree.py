@@ -3,7 +3,8 @@
 import numpy as np
 
 from lossreg.arrays import Vector
-from lossreg.solvers.kernels.blas import add_scaled, entry, integer, kernel
+from lossreg.solvers.kernels.blas import add_scaled, integer
+from lossreg.solvers.kernels.compiler import entry, kernel
 from lossreg.solvers.subsets.kernels.merits import by_dependence, by_inverse, by_ridge
 from lossreg.solvers.subsets.kernels.nodes import descend, describe, height, item_at, rearrange
 from lossreg.solvers.subsets.kernels.state import (
