@@ -38,6 +38,13 @@ def dense(matrix: Matrix) -> Table:
     return matrix.toarray() if sp.issparse(matrix) else matrix
 
 
+def product(left: Table, right: Matrix, out: Table | None = None) -> Table:
+    """``left @ right``, written to ``out`` if that is given."""
+    if not sp.issparse(right):
+        return np.matmul(left, right, out=out)
+    return np.positive(left @ right, out=out)
+
+
 def scale_rows(factors: Vector, matrix: Matrix) -> Matrix:
     if sp.issparse(matrix):
         return sp.diags_array(factors) @ matrix

@@ -87,8 +87,7 @@ class Problem:
     def with_penalty(self, penalty: Regularizer, varies: bool) -> "Problem":
         penalty = self.converted(penalty).times(1 / self.value_unit)
         if varies:
-            varying = self.varying + penalty if self.has_lam else penalty
-            return replace(self, varying=varying, has_lam=True)
+            return replace(self, varying=self.varying + penalty, has_lam=True)
         return replace(self, fixed=self.fixed + penalty)
 
     def within(self, region: Region) -> "Problem":

@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from lossreg.arrays import Indices, Matrix, Table, Vector, dense, gram, scale_rows
+from lossreg.arrays import Indices, Matrix, Table, Vector, dense, gram, product, scale_rows
 from lossreg.model.problem import Problem
 from lossreg.solvers.homotopy.kernels.staircase import Elements
 from lossreg.solvers.homotopy.kernels.state import State
 from lossreg.solvers.homotopy.systems import Carried, bordered_system, cholesky_system, coupling_of
 
 _MANY_POINTS, _MOSTLY_USED = 16, 0.5  # When it pays to copy the used columns before a product.
+_ROOM = 1.25  # The working set may grow by this factor before it is copied whole again.
 _IDLE_SHARE = 0.2  # Of the working set, columns that are no longer wanted may stay.
 _SMALL_COPY, _SHARE_COPIED = 2**17, 0.15  # Entries, or a share of X, that are also held by rows.
 
@@ -25,8 +26,7 @@ class Space(ABC):
 
     families = 1
     holds_products = True
-    u_scale: Vector
-    usual_force: float = 1.0  # The usual total size of the rows' inputs.
+    u_scale: Vector  # A coefficient's is also the usual total size of the rows' inputs.
 
     def __init__(self, problem: Problem) -> None:
         self.problem, self.coefs = problem, problem.size
@@ -37,7 +37,7 @@ class Space(ABC):
         self.columns: Indices = np.empty(0, np.intp)
         self.block: Matrix = None
         self.coupling: Any = None
-        self.gram, self.pull = np.empty((0, 0)), np.empty(0)
+        self._copies = np.empty((0, 0))  # Has room for more than the block, which is a view of it.
         self.places = np.full(self.coefs * self.families + len(self._rows()), -1)
 
     def select(self, wanted: Indices) -> None:
@@ -49,8 +49,9 @@ class Space(ABC):
         if columns is self.columns:
             return
         whole, self.block, self.coupling = len(columns) == self.coefs, None, None
-        columns = np.arange(self.coefs) if whole else columns
-        self._load(columns, self.problem.X if whole else self.problem.X[:, columns])
+        if whole:
+            columns, self._copies = np.arange(self.coefs), np.empty((0, 0))
+        self._load(columns, self.problem.X if whole else self._copied(columns))
         self.index = np.concatenate([columns, self.coefs + self._rows()])
         self.places[:] = -1
         self.places[self.index] = np.arange(len(self.index))
@@ -68,15 +69,32 @@ class Space(ABC):
         columns[vacant[: len(new)]] = new[: len(vacant)]
         return columns
 
+    def _fresh(self, columns: Indices) -> Indices:
+        """The places that these columns do not hold yet."""
+        return (self.places[columns] != np.arange(len(columns))).nonzero()[0]
+
+    def _copied(self, columns: Indices) -> Matrix:
+        """Dense columns that keep their places are not copied again."""
+        X, count, places = self.problem.X, len(columns), self._fresh(columns)
+        if sp.issparse(X):
+            return X[:, columns]
+        if count > self._copies.shape[1]:
+            del self._copies
+            self._copies = np.empty((len(X), min(int(_ROOM * count), self.coefs)), order="F")
+            places = np.arange(count)
+        for part in np.array_split(places, 1 + len(places) * len(X) // _SMALL_COPY):
+            self._copies[:, part] = X[:, columns[part]]
+        return self._copies[:, :count]
+
     def _load(self, columns: Indices, block: Matrix) -> None:
         self.columns, self.block = columns, block
 
-    def _fitted(self, coefs: Table) -> Table:
+    def _fitted(self, coefs: Table, out: Table | None = None) -> Table:
         few_used = np.count_nonzero(coefs[-1]) < _MOSTLY_USED * len(self.columns)
         if few_used and len(coefs) >= _MANY_POINTS:
             used = coefs.any(axis=0)
-            return coefs[:, used] @ self.block[:, used].T
-        return coefs @ self.block.T
+            return product(coefs[:, used], self.block[:, used].T, out)
+        return product(coefs, self.block.T, out)
 
     @abstractmethod
     def _rows(self) -> Indices: ...
@@ -102,7 +120,6 @@ class RowSpace(Space):
         super().__init__(problem)
         weight = problem.weight
         self.u_scale = np.append(np.full(self.coefs, float(len(weight))), weight / weight.mean())
-        self.usual_force = float(len(weight))
 
     def _load(self, columns: Indices, block: Matrix) -> None:
         super()._load(columns, block)
@@ -119,8 +136,9 @@ class RowSpace(Space):
     def outputs(self, inputs: Table) -> Table:
         coefs, rows = inputs[:, : len(self.columns)], inputs[:, len(self.columns) :]
         outputs = np.empty_like(inputs)
-        np.negative(rows @ self.block, out=outputs[:, : len(self.columns)])
-        outputs[:, len(self.columns) :] = self._fitted(coefs)
+        pulls = product(rows, self.block, outputs[:, : len(self.columns)])
+        pulls *= -1.0
+        self._fitted(coefs, outputs[:, len(self.columns) :])
         return outputs
 
     def residuals(self, inputs: Table) -> list[Table]:
@@ -137,10 +155,13 @@ class GramSpace(Space):
         self.u_scale = np.full(self.coefs, self.weight.sum())
         self.is_uniform = (self.weight == self.weight[0]).all()
 
+    def clear(self) -> None:
+        super().clear()
+        self.gram, self.pull = np.empty((0, 0)), np.empty(0)
+
     def _load(self, columns: Indices, block: Matrix) -> None:
         """The Gram matrix of columns that stay is kept."""
-        kept = min(len(columns), len(self.columns))
-        fresh = (self.places[columns] != np.arange(len(columns))).nonzero()[0]
+        kept, fresh = min(len(columns), len(self.columns)), self._fresh(columns)
         if 2 * len(fresh) >= len(columns):
             self.gram = self._products(block, block)
         else:
@@ -189,7 +210,7 @@ class SelectorSpace(GramSpace):
 
     def _load(self, columns: Indices, block: Matrix) -> None:
         super()._load(columns, block)
-        self.coupling = coupling_of(self.gram, self.gram)
+        self.coupling = coupling_of(self.gram.T, self.gram)  # It is symmetric, so no copy is made.
 
     def _rows(self) -> Indices:
         return self.columns
@@ -198,8 +219,11 @@ class SelectorSpace(GramSpace):
         return bordered_system(self.gram, self.coupling, elements, state, carried, self.places)
 
     def outputs(self, inputs: Table) -> Table:
-        coefs, rows = np.hsplit(inputs, 2)
-        return np.hstack([-rows @ self.gram, coefs @ self.gram])
+        (coefs, rows), outputs = np.hsplit(inputs, 2), np.empty_like(inputs)
+        pulls, fitted = np.hsplit(outputs, 2)
+        np.negative(np.matmul(rows, self.gram, out=pulls), out=pulls)
+        np.matmul(coefs, self.gram, out=fitted)
+        return outputs
 
     def residuals(self, inputs: Table) -> list[Table]:
         coefs, rows = np.hsplit(inputs, 2)

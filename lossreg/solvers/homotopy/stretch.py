@@ -39,7 +39,7 @@ class Stretch:
         columns, inputs = space.columns, position.inputs[space.index]
         if rule == RATCHET:
             course.stairs[BREAK, 1, columns] = inputs[: len(columns)]
-        self.u_size = max(float(np.abs(inputs[len(columns) :]).sum()) / space.usual_force, 1.0)
+        self.u_size = max(float(np.abs(inputs[len(columns) :]).sum()) / space.u_scale[0], 1.0)
         u_scale = self.u_size * space.u_scale
         self.elements = placed(
             course.stairs, self.index, len(columns), rule, u_scale, position.segments
@@ -89,7 +89,7 @@ class Stretch:
 
     def doubtful_edges(self, count: int) -> Indices:
         """Among the first vertices, those whose edge the audit cannot pass."""
-        doubtful, usual = np.zeros(count, bool), self.u_size * self.space.usual_force
+        doubtful, usual = np.zeros(count, bool), self.u_size * self.space.u_scale[0]
         least = 1e-100 if len(self.index) > self.elements.coefs else 1.0
         audit(self.elements, self.log, self.outputs, usual, least, doubtful)
         return doubtful.nonzero()[0]

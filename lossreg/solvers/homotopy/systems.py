@@ -1,6 +1,6 @@
 """The factorizations from which the kernels' updates start."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -30,7 +30,7 @@ from lossreg.solvers.homotopy.kernels.state import HINGE, OLD_INPUT, State
 from lossreg.solvers.kernels.lines import lines_of
 
 _GAIN_LIMIT = 1e3  # Eliminating an element magnifies rounding by its gain; this much is harmless.
-_SPARE_SLOTS = 64
+_SPARE_SLOTS, _FEWEST_SPARE = 64, 24
 
 
 class Carried(NamedTuple):
@@ -41,14 +41,15 @@ class Carried(NamedTuple):
 
     table: Table
     ids: Indices  # The elements in it, in order.
-    detail: Any  # A Cholesky factor's ``forward``, or an inverse's ``rows_are_inner``.
+    forward: Vector | None = None  # Of a Cholesky factor.
+    rows_are_inner: bool | None = None  # Of an inverse.
 
     @classmethod
     def of(cls, system: Cholesky | Bordered, ids: Indices) -> "Carried":
         order = system.order[: system.used[0]]
         if isinstance(system, Cholesky):
-            return cls(system.upper, ids[order], system.forward[: len(order)])
-        return cls(system.inverse, ids[order[1:]], system.rows_are_inner)
+            return cls(system.upper, ids[order], forward=system.forward[: len(order)])
+        return cls(system.inverse, ids[order[1:]], rows_are_inner=system.rows_are_inner)
 
 
 def cholesky_system(
@@ -57,7 +58,7 @@ def cholesky_system(
     """``places`` holds each element's place in the working set."""
     size = len(gram)
     if carried is not None:
-        upper, order, forward = carried.table, places[carried.ids], carried.detail
+        upper, order, forward = carried.table, places[carried.ids], carried.forward
     else:
         free = (elements.segment % 2 == 0) & (np.arange(size) != state.drive[HINGE])
         order = free.nonzero()[0]
@@ -86,9 +87,10 @@ def _factor(gram: Table, free: Indices, shape: Table) -> tuple[Table, Vector]:
 
 def _with_room(table: Table, count: int, size: int) -> Table:
     """A table that holds the same leading block, with room to grow for a stretch."""
-    if len(table) >= min(count + _SPARE_SLOTS, size + 3):
+    spare = min(_SPARE_SLOTS, _FEWEST_SPARE + count // 8)
+    if len(table) >= min(count + spare, size + 3):
         return table
-    larger = np.empty((min(count + 2 * _SPARE_SLOTS, size + 3),) * 2)
+    larger = np.empty((min(count + 2 * spare, size + 3),) * 2)
     larger[:count, :count] = table[:count, :count]
     return larger
 
@@ -109,7 +111,7 @@ def bordered_system(
     size, coefs = len(elements.ids), elements.coefs
     rows_are_inner, yielding = _elimination(elements)
     on_input, on_output, rate = elements.shape[ON_INPUT : RATE + 1]
-    if carried is not None and carried.detail != rows_are_inner:
+    if carried is not None and carried.rows_are_inner != rows_are_inner:
         carried = None
     if carried is None:
         has_slot = (on_input == 0) | ((on_output != 0) & ~yielding)

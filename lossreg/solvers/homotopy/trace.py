@@ -1,6 +1,7 @@
 """A whole path: the tracer's batches, ended where asked and reduced to the true knots."""
 
 import math
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -83,8 +84,7 @@ class _Run:
         variant, tracer = self.variant, self.tracer
         first_phase = variant.first_phase()
         if first_phase is not None and first_phase.eligible.any():
-            for _ in tracer.follow(first_phase, lambda batch, k: True):  # The next audit covers it.
-                pass
+            deque(tracer.follow(first_phase, lambda batch, k: True), 0)  # The next audit covers it.
             if tracer.outcome != loop.ENDED:
                 raise DefeatedError(tracer.in_play())
         for course in variant.courses(tracer.position, self.lam_min):

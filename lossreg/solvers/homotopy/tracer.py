@@ -18,7 +18,7 @@ _UNSCREENED = 600  # Up to this many columns, screening costs more than it saves
 _FORESEEN = 2000  # Up to this many, it is given up at the start if most seem likely to enter.
 _SPARE_COLUMNS = 70
 _NOISES = (4e-14, 1e-11, 1e-9)  # The rounding that a rate must exceed, at first and on each retry.
-_LOG_ENTRIES, _LOG_SHARE = 2**17, 0.05  # The size of a log, unless this share of X is more.
+_LOG_ENTRIES, _LOG_SHARE = 2**16, 0.05  # The size of a log, unless this share of X is more.
 _NONE: Indices = np.empty(0, np.intp)
 
 
