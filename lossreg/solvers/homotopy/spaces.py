@@ -19,6 +19,7 @@ _MANY_POINTS, _MOSTLY_USED = 16, 0.5  # When it pays to copy the used columns be
 _ROOM = 1.25  # The working set may grow by this factor before it is copied whole again.
 _IDLE_SHARE = 0.2  # Of the working set, columns that are no longer wanted may stay.
 _SMALL_COPY, _SHARE_COPIED = 2**17, 0.15  # Entries, or a share of X, that are also held by rows.
+_ENTRIES_AT_ONCE = 2**15  # Columns are copied by way of a temporary array.
 
 
 class Space(ABC):
@@ -82,7 +83,7 @@ class Space(ABC):
             del self._copies
             self._copies = np.empty((len(X), min(int(_ROOM * count), self.coefs)), order="F")
             places = np.arange(count)
-        for part in np.array_split(places, 1 + len(places) * len(X) // _SMALL_COPY):
+        for part in np.array_split(places, 1 + len(places) * len(X) // _ENTRIES_AT_ONCE):
             self._copies[:, part] = X[:, columns[part]]
         return self._copies[:, :count]
 

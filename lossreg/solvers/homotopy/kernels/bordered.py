@@ -297,7 +297,7 @@ def pivot(system: Bordered, elements: Elements, state: State, e: int, side: int,
             _drop(system, shape, e)
         return False
     # The new line replaces equation 0, and then trades places with the old line.
-    for k in range(count):
+    for k in range(count - 1, -1, -1):  # The last rows are still in the cache.
         factor = inverse[k, 0] / row[0]
         if factor != 0:
             add_scaled(inverse[k], -factor, row[:count])
