@@ -12,7 +12,7 @@ from lossreg.solvers.homotopy.spaces import Space
 from lossreg.solvers.homotopy.stairs import first_contact, slack
 
 _ROUNDING = 1e-14  # A violation this small, beside the lengths of its factors, is none.
-_ENTRIES_AT_ONCE, _FEWEST_AT_ONCE = 2**17, 64  # For a copy of some columns, and their products.
+_ENTRIES_AT_ONCE, _FEWEST_AT_ONCE = 2**15, 64  # For a copy of some columns, and their products.
 
 
 class Screen:
@@ -60,10 +60,7 @@ class Screen:
         along = (t - t[0]) / (t[-1] - t[0]) if t[-1] != t[0] else np.zeros(len(t))
         good, spoilers = len(t), []
         for k, residuals in enumerate(families):
-            chord = np.outer(along, residuals[-1] - residuals[0])
-            chord += residuals[0]
-            chord -= residuals
-            straying = self._length(chord).max()
+            straying = self._straying(residuals, along)
             doubtful = np.minimum(self.slacks[k], slacks[k]) < straying * self.lengths
             doubtful[self.space.columns] = False
             suspects, broken = self._breaches(self.fences[k], doubtful.nonzero()[0], t, residuals)
@@ -87,7 +84,13 @@ class Screen:
         return [self.lengths * (median if 0 < median < np.inf else 1.0) for median in medians]
 
     def _length(self, residuals: Table) -> Vector:
-        return np.sqrt(np.vecdot(residuals, residuals / self.weight))
+        return np.sqrt(np.einsum("ki,ki,i->k", residuals, residuals, 1 / self.weight))
+
+    def _straying(self, residuals: Table, along: Vector) -> float:
+        chord = np.outer(along, residuals[-1] - residuals[0])
+        chord += residuals[0]
+        chord -= residuals
+        return float(self._length(chord).max())
 
     def _breaches(
         self, fences: Table, suspects: Indices, t: Vector, residuals: Table

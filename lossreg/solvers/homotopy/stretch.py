@@ -50,16 +50,14 @@ class Stretch:
         values = np.where(self.elements.axis, self.point[OUTPUT], self.point[INPUT])
         return first_contact(self.elements.shape, values)
 
-    def walk(
-        self,
-        length: int,
-        noise: float,
-        idle: float,
-        carried: Carried | None,
-        poll: Callable[[], None],
-    ) -> None:
+    def prepare(self, noise: float, idle: float, carried: Carried | None) -> None:
+        """Factorize, unless that is carried over. Raises ``LinAlgError`` if it cannot be done."""
+        self.state = self._state(noise, idle)
+        self.system = self.space.system(self.elements, self.state, carried)
+
+    def walk(self, length: int, poll: Callable[[], None]) -> None:
         """Log up to ``length`` vertices. Raises ``LinAlgError`` if the loop cannot go on."""
-        elements, size, state = self.elements, len(self.index), self._state(noise, idle)
+        elements, size, state, system = self.elements, len(self.index), self.state, self.system
         rows = length + 1
         log = Log(
             np.empty(rows),
@@ -69,7 +67,6 @@ class Stretch:
         )
         log.t[0], log.inputs[0] = self.position.t, self.point[INPUT]
         log.segments[0], log.drives[0] = elements.segment, state.drive
-        system = self.space.system(elements, state, carried)
         events, self.status = 1 + int(_WORK_PER_CALL / (size * elements.coefs + 1e4)), loop.PAUSED
         while self.status == loop.PAUSED:
             poll()

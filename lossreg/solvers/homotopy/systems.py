@@ -90,7 +90,7 @@ def _with_room(table: Table, count: int, size: int) -> Table:
     spare = min(_SPARE_SLOTS, _FEWEST_SPARE + count // 8)
     if len(table) >= min(count + spare, size + 3):
         return table
-    larger = np.empty((min(count + 2 * spare, size + 3),) * 2)
+    larger = np.empty((min(count + 3 * spare // 2, size + 3),) * 2)
     larger[:count, :count] = table[:count, :count]
     return larger
 

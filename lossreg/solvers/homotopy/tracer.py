@@ -52,7 +52,9 @@ class Tracer:
                 self._select(wanted)
             stretch = stretch or Stretch(self.space, course, self.rule, self.position)
             try:
-                stretch.walk(length, _NOISES[retries], idle, carried, self.poll)
+                stretch.prepare(_NOISES[retries], idle, carried)
+                carried = None  # It may have been copied to a larger table.
+                stretch.walk(length, self.poll)
             except np.linalg.LinAlgError:
                 raise DefeatedError(self.in_play()) from None
             batch, status, logged = stretch.batch, stretch.status, len(stretch.log.t)
