@@ -23,9 +23,10 @@ def root(
 
     ends = dict([low, high])
     return brentq(
-        lambda x: ends[x] if x in ends else function(x),
+        lambda x, f: ends[x] if x in ends else f(x),
         low[0],
         high[0],
+        args=(function,),  # SciPy leaves its callable in a cycle, which must not hold the data.
         xtol=1e-300,
         rtol=rtol,
         disp=False,

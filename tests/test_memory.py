@@ -1,12 +1,13 @@
 """A path needs little memory beyond its input and its result, however X is held."""
 
+import gc
 import tracemalloc
 
 import numpy as np
 import pytest
 
 from benchmarks.workloads import Workload
-from lossreg import L1, Logistic, Squared, lam
+from lossreg import L1, L2, Huber, Logistic, Squared, best_subset, lam, lar
 
 LASSO, LOGISTIC = Squared() + lam * L1(), Logistic() + lam * L1()
 
@@ -33,3 +34,41 @@ def test_a_path_keeps_one_copy_of_x_and_makes_no_other(objective, workload, weig
     tracemalloc.stop()
     assert held < 1.15 * X.nbytes and peak - held < 0.6 * X.nbytes
     np.testing.assert_array_equal(path.coefs, clean.coefs)
+
+
+def test_a_wide_huber_path_needs_little_even_beside_float32():
+    X, y = Workload(500, 2000, 0.5, 20, 0, "heavy").draw(0)
+    objective, X = Huber(1) + lam * L1(), X.astype(np.float32)
+    first = objective.path(X, y, max_size=1).lambdas[0]
+    tracemalloc.start()
+    path = objective.path(X, y, lam_min=first / 20)
+    held, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert np.count_nonzero(path.coefs[-1]) > 400 and peak - held < 1.5 * X.nbytes
+
+
+CALLS = {
+    "exact path": lambda X, y: LASSO.path(X, y).at(norm=0.1).gap,
+    "fit": lambda X, y: LASSO.fit(X, y, lam=10),
+    "cv": lambda X, y: LASSO.cv(X, y),
+    "ridge": lambda X, y: (Squared() + lam * L2()).path(X, y),
+    "descent": lambda X, y: LOGISTIC.path(X, y > 0, lambdas=[20, 10]),
+    "polish": lambda X, y: LASSO.fit(X, y, lam=2000, solver="SCS"),
+    "lar": lar,
+    "subsets": best_subset,
+}
+
+
+@pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
+def test_memory_is_free_as_soon_as_a_result_is_dropped(call):
+    X, y = Workload(10_000, 10, 0.5, 3, 0).draw(0)
+    call(X, y)
+    gc.disable()
+    tracemalloc.start()
+    try:
+        call(X, y)
+        left = tracemalloc.get_traced_memory()[0]
+    finally:
+        tracemalloc.stop()
+        gc.enable()
+    assert left < 0.1 * X.nbytes

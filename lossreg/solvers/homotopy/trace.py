@@ -4,6 +4,7 @@ import math
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -70,15 +71,20 @@ def trace(variant: Variant, goal: Goal, certified: Certified, clock: Clock) -> T
     return Traced(curve, trouble, timed_out, run.tracer.outcome == loop.WALL)
 
 
+def _poll(clock: Clock) -> None:
+    if clock.expired:
+        raise _OutOfTimeError
+
+
 class _Run:
     def __init__(
         self, variant: Variant, goal: Goal, certified: Certified, clock: Clock, bar: Any
     ) -> None:
-        self.bar = bar
-        self.variant, self.goal, self.certified, self.clock = variant, goal, certified, clock
+        self.variant, self.goal, self.certified, self.bar = variant, goal, certified, bar
+        self.poll = partial(_poll, clock)  # A method would make a cycle that keeps X in memory.
         self.problem, self.lam_min = variant.problem, goal.extent.lam_min or 0.0
         self.patches: list[Patch] = []
-        self.tracer = Tracer(variant.space, variant.rule, variant.start(), self._poll)
+        self.tracer = Tracer(variant.space, variant.rule, variant.start(), self.poll)
 
     def follow(self) -> None:
         variant, tracer = self.variant, self.tracer
@@ -121,10 +127,6 @@ class _Run:
         curve = Polyline(vertices.take(slice(self._within_size(vertices))), reciprocal)
         return curve.until(self.lam_min) if curve.vertices.lambdas[-1] <= self.lam_min else curve
 
-    def _poll(self) -> None:
-        if self.clock.expired:
-            raise _OutOfTimeError
-
     def _theta(self, support: Indices, values: Vector) -> Vector:
         theta = np.zeros(self.problem.size)
         theta[support] = values
@@ -132,7 +134,7 @@ class _Run:
 
     def _holds(self, lam: float, support: Indices, values: Vector) -> bool:
         """Whether a point is optimal, once any drift of rounding is taken out of it, in place."""
-        self._poll()
+        self.poll()
         if lam == np.inf:
             return True
         theta = self._theta(support, values)
