@@ -24,7 +24,7 @@ MAX_ITER = 200
 VANISHED = 1e-20  # An objective this small, per row, is taken to be falling to zero.
 _HOPELESS = 1e3  # Per row. The null model has a value of order 1.
 # Blocks join the working set in batches, since each batch costs a pass over it.
-_SOON_NEEDED, _EARLY = 0.7, 30
+_SOON_NEEDED, _EARLY, _EARLY_SHARE = 0.7, 30, 0.15
 _FEWEST_NEW = 30
 _SLOW = 0.1  # A Hessian is renewed when a step leaves more than this share of the gap.
 _INEXACT = 4e-2  # How well the model is minimized, where it is only a model.
@@ -135,8 +135,9 @@ class Newton:
         assert model is not None
         held = int(np.count_nonzero(model.held | (strains == np.inf)))
         strains[model.held] = 0.0
-        if needed := int(np.count_nonzero(strains > 1)):
-            count = min(needed + _EARLY, max(_FEWEST_NEW, held))
+        if (needed := strains > 1).any():
+            entering = int(np.count_nonzero(strains[needed] < np.inf))
+            count = min(entering + _EARLY + int(_EARLY_SHARE * held), max(_FEWEST_NEW, held))
             model.include(np.flatnonzero(most_strained(strains, _SOON_NEEDED, count)))
         level = pull[p:].sum() / model.root_mass
         theta = model.minimize(terms, start, pull - level * model.means, reduction, self.stop)

@@ -13,6 +13,7 @@ from lossreg.model.restriction import restrict
 from lossreg.model.subgradient import slope_intervals
 from lossreg.solvers.descent.blocks import Blocks, most_strained
 
+_SPARE_SHARE = 0.5  # Of the blocks in play: a larger model changes faster.
 _SHARE_AT_ONCE = 0.1  # Of the blocks, for a copy of their columns.
 
 
@@ -25,12 +26,12 @@ class Screen:
         self._move(lam, slope_intervals(problem, theta)[0])
 
     def choose(self, theta: Vector, lam: float, spare: int) -> Mask:
-        """The blocks in play, and ``spare`` others that are likeliest to be so by ``lam``."""
+        """The blocks in play, and at least ``spare`` others that are likeliest to be so by ``lam``."""
         terms = self.blocks.terms(self.problem.penalty(lam))
         strains = self.blocks.measure(terms, theta, self.pull)[1]
         idle = strains < np.inf
         strains[self.needed & idle] += np.max(strains[idle], initial=0.0) + 1
-        return most_strained(strains, 0.0, spare + int(np.count_nonzero(~idle)))
+        return most_strained(strains, 0.0, spare + int(_SPARE_SHARE * np.count_nonzero(~idle)))
 
     def check(self, lambdas: Vector, duals: Table, pooled: Mask) -> int:
         """How many points of a run hold. The screen moves to the first that fails, or the last."""
