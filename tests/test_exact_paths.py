@@ -256,8 +256,8 @@ def test_a_factorization_that_outgrows_its_table_carries_on(loss, penalty, shape
 @pytest.mark.parametrize(
     ("loss", "penalty"), [(ABSOLUTE, "L1"), (HINGE, "L1"), (HINGE, "L2")], ids=str
 )
-def test_rows_are_read_from_the_columns_where_a_copy_is_too_large(loss, penalty, monkeypatch):
-    monkeypatch.setattr("lossreg.solvers.homotopy.spaces._SMALL_COPY", 0)
+def test_more_rows_can_move_than_there_is_room_to_copy(loss, penalty, monkeypatch):
+    monkeypatch.setattr("lossreg.solvers.homotopy.systems._FEW_ROWS", 30)
     rng = np.random.default_rng(2)
     X = rng.standard_normal((90, 7))
     case = Case(loss, penalty, X, X[:, 0] + rng.standard_normal(90))

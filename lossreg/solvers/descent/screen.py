@@ -26,7 +26,7 @@ class Screen:
         self._move(lam, slope_intervals(problem, theta)[0])
 
     def choose(self, theta: Vector, lam: float, spare: int) -> Mask:
-        """The blocks in play, and at least ``spare`` others that are likeliest to be so by ``lam``."""
+        """The blocks in play, and ``spare`` or more that are likeliest to be so by ``lam``."""
         terms = self.blocks.terms(self.problem.penalty(lam))
         strains = self.blocks.measure(terms, theta, self.pull)[1]
         idle = strains < np.inf

@@ -18,7 +18,7 @@ from lossreg.solvers.homotopy.systems import Carried, bordered_system, cholesky_
 _MANY_POINTS, _MOSTLY_USED = 16, 0.5  # When it pays to copy the used columns before a product.
 _ROOM = 1.25  # The working set may grow by this factor before it is copied whole again.
 _IDLE_SHARE = 0.2  # Of the working set, columns that are no longer wanted may stay.
-_SMALL_COPY, _SHARE_COPIED = 2**17, 0.15  # Entries, or a share of X, that are also held by rows.
+_SPARE_ROWS, _SELDOM_CURVED = 8, 16  # Room for copies of rows: beyond the width, or one in so many.
 _ENTRIES_AT_ONCE = 2**15  # Columns are copied by way of a temporary array.
 
 
@@ -124,9 +124,10 @@ class RowSpace(Space):
 
     def _load(self, columns: Indices, block: Matrix) -> None:
         super()._load(columns, block)
-        small = block.size <= max(_SMALL_COPY, _SHARE_COPIED * self.problem.X.size)
-        by_rows = sp.issparse(block) or (small and not self.problem.is_curved)
-        self.coupling = coupling_of(block, block if by_rows else None)
+        # Only rows on a kink or a curved piece move. On kinks, there is about one for each column.
+        on_kinks = len(columns) + _SPARE_ROWS
+        moving = 1 + block.shape[0] // _SELDOM_CURVED if self.problem.is_curved else on_kinks
+        self.coupling = coupling_of(block, block if sp.issparse(block) else None, moving)
 
     def _rows(self) -> Indices:
         return np.arange(len(self.problem.y))

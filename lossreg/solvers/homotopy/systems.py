@@ -17,7 +17,7 @@ from lossreg.arrays import (
 )
 from lossreg.solvers.homotopy.kernels.bordered import DRIFT, GAIN, WORK_ROWS, Bordered
 from lossreg.solvers.homotopy.kernels.cholesky import Cholesky
-from lossreg.solvers.homotopy.kernels.coupling import Coupling
+from lossreg.solvers.homotopy.kernels.coupling import NONE, Coupling
 from lossreg.solvers.homotopy.kernels.staircase import (
     CURVATURE,
     INPUT,
@@ -31,6 +31,7 @@ from lossreg.solvers.kernels.lines import lines_of
 
 _GAIN_LIMIT = 1e3  # Eliminating an element magnifies rounding by its gain; this much is harmless.
 _SPARE_SLOTS, _FEWEST_SPARE = 64, 24
+_FEW_ROWS = 3  # Adding up one row in so many is quicker than a product with each column.
 
 
 class Carried(NamedTuple):
@@ -95,9 +96,24 @@ def _with_room(table: Table, count: int, size: int) -> Table:
     return larger
 
 
-def coupling_of(block: Matrix, by_rows: Matrix | None) -> Coupling:
-    rows = lines_of(np.empty((0, 0)) if by_rows is None else by_rows)
-    return Coupling(lines_of(block.T), rows, block.shape[1], np.empty(max(block.shape), np.intp))
+def coupling_of(block: Matrix, by_rows: Matrix | None, needed: int = 0) -> Coupling:
+    """Without a matrix ``by_rows``, there is room for copies of the rows ``needed`` at once."""
+    (n, width), few = block.shape, block.shape[0] // _FEW_ROWS
+    lines = owners = np.arange(n)
+    if by_rows is None:
+        few = min(few, needed)
+        by_rows, lines, owners = np.empty((few, width)), np.full(n, NONE), np.full(few, NONE)
+    return Coupling(
+        lines_of(block.T),
+        lines_of(by_rows),
+        few,
+        lines,
+        owners,
+        np.zeros(1, np.intp),
+        np.empty(len(owners)),
+        width,
+        np.empty(max(n, width), np.intp),
+    )
 
 
 def bordered_system(

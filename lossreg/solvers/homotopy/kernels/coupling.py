@@ -1,15 +1,19 @@
-"""The matrix that turns inputs into outputs, dense or sparse."""
+"""The matrix that turns inputs into outputs, dense or sparse.
+
+It is stored by columns. Often only a few rows have an input, and much the same few from one step
+to the next. So a dense matrix keeps copies of the rows that were last needed.
+"""
 
 from typing import NamedTuple
 
-from lossreg.arrays import Indices, Table
+from lossreg.arrays import Indices, Table, Vector
 from lossreg.solvers.homotopy.kernels.staircase import INPUT, OUTPUT
 from lossreg.solvers.kernels.blas import list_nonzero
 from lossreg.solvers.kernels.compiler import kernel
 from lossreg.solvers.kernels.lines import Lines, add_lines, dot_lines
 from lossreg.solvers.kernels.reference import by_reference
 
-_FEW, _VERY_FEW = 3, 16  # One row in so many: few enough to add up, from a copy or without one.
+NONE = -1
 
 
 @by_reference
@@ -17,7 +21,12 @@ class Coupling(NamedTuple):
     """Rows' outputs are ``X @ inputs``, and coefficients' outputs are ``-X' @ inputs``."""
 
     columns: Lines
-    rows: Lines  # A dense matrix may come without them.
+    rows: Lines
+    few: int  # Up to this many rows are added up one by one. There are at least as many lines.
+    lines: Indices  # The line of ``rows`` that holds each row, or NONE.
+    owners: Indices  # The row in each line, or NONE.
+    turn: Indices  # One entry: the line that was last filled.
+    factors: Vector  # Room for one on each line.
     coefs: int
     listed: Indices  # Room for a list of elements.
 
@@ -34,12 +43,27 @@ def to_rows(coupling: Coupling, flows: Table) -> None:
 def to_coefs(coupling: Coupling, flows: Table, wanted: Indices) -> None:
     """Find the coefficients' outputs, which must be zero so far; at least those ``wanted``."""
     inputs, outputs = flows[INPUT, coupling.coefs :], flows[OUTPUT, : coupling.coefs]
-    rows, listed = coupling.rows, coupling.listed[: list_nonzero(inputs, coupling.listed)]
-    if len(rows.dense) + len(rows.starts) > 0 and _FEW * len(listed) < len(inputs):
-        add_lines(rows, listed, inputs, -1.0, outputs)
-    elif len(rows.starts) == 0 and _VERY_FEW * len(listed) < len(inputs):
-        for j in wanted:
-            for i in listed:
-                outputs[j] -= coupling.columns.dense[j, i] * inputs[i]
-    else:
+    listed = coupling.listed[: list_nonzero(inputs, coupling.listed)]
+    if len(listed) > coupling.few:
         dot_lines(coupling.columns, wanted, inputs, -1.0, outputs)
+        return
+    for k in range(len(listed)):
+        i = listed[k]
+        if coupling.lines[i] == NONE:
+            _fetch(coupling, inputs, i)
+        listed[k] = coupling.lines[i]
+        coupling.factors[listed[k]] = inputs[i]
+    add_lines(coupling.rows, listed, coupling.factors, -1.0, outputs)
+
+
+@kernel
+def _fetch(coupling: Coupling, inputs: Vector, i: int) -> None:
+    """Copy a row over the next one that has no input."""
+    owners, line = coupling.owners, (coupling.turn[0] + 1) % len(coupling.owners)
+    while owners[line] != NONE and inputs[owners[line]] != 0:
+        line = (line + 1) % len(owners)
+    if owners[line] != NONE:
+        coupling.lines[owners[line]] = NONE
+    owners[line], coupling.lines[i], coupling.turn[0] = i, line, line
+    for j in range(coupling.coefs):
+        coupling.rows.dense[line, j] = coupling.columns.dense[j, i]
