@@ -11,7 +11,7 @@ from lossreg.arrays import Matrix, Vector, power_of_two
 from lossreg.data.numbers import reject_non_finite
 
 _TILE_ROWS = 256
-_BLOCK_ENTRIES = 2**16  # Dense columns are prepared in blocks that stay in the cache.
+_BLOCK_ENTRIES = 2**17  # Dense columns are prepared in blocks that stay in the cache.
 _SPARSE_ENTRIES = 2**16
 _MAYBE_CONSTANT = 1e-9  # A spread this small beside the mean may be rounding in the mean.
 SIZE_LIMIT = 1e100  # Sizes from 1 / SIZE_LIMIT to SIZE_LIMIT can be squared and summed safely.

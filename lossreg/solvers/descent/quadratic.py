@@ -25,6 +25,8 @@ from lossreg.solvers.kernels.lines import Lines, lines_of
 _GRAM_LIMIT = 2000
 _FLOOR = 1e-13  # The least curvature of a coefficient, beside its column's uncentred one.
 _WORK_PER_CALL = 1e8  # Operations between two chances for Ctrl-C.
+# The fixed costs of a Newton step and of a sweep, in operations. Small models sweep for longer.
+_STEP_OVERHEAD, _SWEEP_OVERHEAD = 500_000, 3000
 _ROUNDS = 30
 _HALVINGS = 4
 
@@ -76,6 +78,7 @@ class Quadratic:
         fixed = self.hessian, terms, blocks, pull, theta, state, self.stiffness, self.work
         goal = reduction**2 * sweeps.sweep(*fixed, 0.0, 1)
         count = 20 + len(self.entries) // 4 if self.gram is not None else 100
+        count += _STEP_OVERHEAD // int(self.cost + _SWEEP_OVERHEAD)
         count = 1 + int(min(count, _WORK_PER_CALL / (self.cost + 1)))
         for _ in range(_ROUNDS):
             if sweeps.sweep(*fixed, goal, count) <= goal or stop():
