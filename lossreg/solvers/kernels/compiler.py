@@ -1,7 +1,7 @@
 """How kernels are compiled: each entry point once, together with the helpers that it calls.
 
 Numba would optimize every helper and turn it into machine code, and then do so again within each
-of its callers, and theirs. That takes twice as long.
+of its callers, and theirs. That takes at least half as long again.
 """
 
 from collections.abc import Callable
