@@ -9,6 +9,9 @@ import numpy as np
 from by_hand import LOSS_FORMS
 from formulas import LOSSES, POISSON, SQUARED
 
+# With its usual longer steps, CLARABEL stalls on some exponential cones.
+OPTIONS = {"tol_gap_abs": 1e-9, "tol_gap_rel": 1e-9, "max_step_fraction": 0.9}
+
 
 def subsets_of(p, most=None):
     return [
@@ -34,7 +37,7 @@ def least_losses(loss, X, y, subsets, weight=None):
             target.value = y - start
         if loss != SQUARED:
             with warnings.catch_warnings(action="ignore"):  # A poor point can only fail a test.
-                program.solve(solver="CLARABEL", tol_gap_abs=1e-9, tol_gap_rel=1e-9)
+                program.solve(solver="CLARABEL", **OPTIONS)
             start = start + Z @ (used.value * coef.value)
         values.append(weight @ LOSSES[loss](y, start))
     return np.array(values)
