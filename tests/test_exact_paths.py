@@ -11,6 +11,7 @@ from hard_cases import cases
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
+from scipy.optimize import linprog
 
 import lossreg as lr
 from lossreg.solvers.homotopy import tracer
@@ -231,6 +232,20 @@ def test_a_selector_on_near_twins_does_not_trade_feasibility_for_its_objective()
 
 def test_a_knot_far_below_the_last_keeps_its_digits():
     test_extreme_column_scales(SQUARED, "Dantzig", [1e8, 1e-8, 1e-3, 1], 2)
+
+
+@pytest.mark.parametrize("seed", [0, 1, 5])
+@pytest.mark.parametrize("form", [np.asarray, sp.csc_array])
+def test_drift_along_a_long_path_does_not_hide_its_exact_fit(seed, form):
+    rng = np.random.default_rng(seed)
+    X = rng.standard_normal((50, 800)).cumsum(axis=1) * (rng.random((50, 800)) < 0.4)
+    y, weights = rng.standard_normal(50), rng.uniform(0.01, 5, 50)
+    path = (SQUARED + lr.lam * lr.Dantzig()).path(form(X), y, sample_weight=weights)
+    rows, target = X[1:] - X[0], y[1:] - y[0]
+    least = linprog(np.ones(1600), A_eq=np.hstack([rows, -rows]), b_eq=target).fun
+    assert path.lambdas[-1] == 0
+    assert np.abs(path.coefs[-1]).sum() == pytest.approx(least, rel=1e-8)
+    np.testing.assert_allclose(path.at(0).predict(X), y, atol=1e-9)
 
 
 def test_a_screen_keeps_an_intercept_that_starts_at_zero():

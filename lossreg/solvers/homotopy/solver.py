@@ -1,12 +1,13 @@
 """The homotopy as a solver: whole paths, and single points as the end of a path."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from lossreg.arrays import Vector
+from lossreg.arrays import Mask, Vector, clip, gram
 from lossreg.errors import InfeasibleError
 from lossreg.model.problem import Problem
 from lossreg.model.selector import SelectorProblem
@@ -65,16 +66,28 @@ def trace_procedure(problem: Problem, never_leave: bool) -> Traced:
 
 def _certified(problem: Problem, tol: float, lam: float, theta: Vector) -> Vector | None:
     """The point if it is optimal, or else its polish with the same zeros and bounds, if that is."""
-    proven = prove(Solution(problem, lam, theta, NAME), tol)
-    if proven.theta is not theta and proven.is_within(tol):
-        region = problem.region
-        held = (theta == 0) | (theta == region.lower) | (theta == region.upper)
-        held[len(region.units) :] = False
-        if np.any(proven.theta[held] != theta[held]):
-            lower, upper = (np.where(held, theta, side) for side in (region.lower, region.upper))
-            narrowed = problem.within(replace(region, lower=lower, upper=upper))
-            proven = replace(proven, theta=prove(Solution(narrowed, lam, theta, NAME), tol).theta)
+    proven, region = prove(Solution(problem, lam, theta, NAME), tol), problem.region
+    if proven.theta is theta and proven.is_within(tol):
+        return theta
+    held = (theta == 0) | (theta == region.lower) | (theta == region.upper)
+    held[len(region.units) :] = False
+    if proven.is_within(tol) and np.any(proven.theta[held] != theta[held]):
+        lower, upper = (np.where(held, theta, side) for side in (region.lower, region.upper))
+        narrowed = problem.within(replace(region, lower=lower, upper=upper))
+        proven = replace(proven, theta=prove(Solution(narrowed, lam, theta, NAME), tol).theta)
+    if lam == 0 and not proven.is_within(tol):
+        with suppress(np.linalg.LinAlgError):
+            refitted = _refitted(problem, theta, ~held)
+            proven = replace(prove(Solution(problem, lam, refitted, NAME), tol), theta=refitted)
     return proven.theta if proven.is_within(tol) else None
+
+
+def _refitted(problem: Problem, theta: Vector, free: Mask) -> Vector:
+    """Least squares on the free columns. An exact fit allows less drift than the polish can see."""
+    columns, weight, refitted = problem.X[:, free], problem.weight, theta.copy()
+    pull = (weight * (problem.y - problem.fitted(theta))) @ columns
+    refitted[free] += np.linalg.solve(gram(columns, weight), pull)
+    return clip(refitted, problem.region.lower, problem.region.upper)
 
 
 def ridge_formula(problem: Problem, tol: float, quiet: bool) -> Callable[[Vector], Vertices]:
