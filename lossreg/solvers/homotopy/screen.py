@@ -1,7 +1,7 @@
 """Screening: the path is traced on a few columns, and the others are proven to have stayed at rest.
 
-One product with X gives every column's output at the end of a stretch. The few columns that may have
-moved in between are found by bisection.
+One product with X gives every column's output at the end of a stretch. The few columns that may
+have moved in between are found by bisection.
 """
 
 import numpy as np

@@ -1,8 +1,8 @@
 """The search for columns that left their rest between the two ends of a stretch.
 
 Between two vertices, an output differs from its chord by at most the column's length times the
-residual's distance from its own chord. Where that does not clear a column, its output is computed at
-the middle vertex, and each half is treated in the same way.
+residual's distance from its own chord. Where that does not clear a column, its output is computed
+at the middle vertex, and each half is treated in the same way.
 """
 
 from typing import NamedTuple
