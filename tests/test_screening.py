@@ -1,4 +1,4 @@
-"""The screen's bisection finds exactly what a look at every column and every vertex finds."""
+"""The screen's bisection finds what a look at every column and vertex finds, in a small set."""
 
 import numpy as np
 import pytest
@@ -29,7 +29,10 @@ def test_every_breach_is_found(loss, penalty, spare, form, monkeypatch):
         good, spoilers = check(self, t, inputs)
         assert room[:good].min() > -1e-9
         assert good == len(t) or room[good].min() < 0
-        assert set(np.flatnonzero(room.min(axis=0) < -1e-9)) <= set(spoilers)
+        past = np.vstack([room < -1e-9, np.ones(room.shape[1], bool)]).argmax(axis=0)
+        first_few = len(spoilers) == screen._SPOILERS
+        latest = (room[:, spoilers[-1]] < 0).argmax() if first_few else len(t)
+        assert set(np.flatnonzero(past < latest)) <= set(spoilers)
         for anchor, outputs in zip(self.anchors, self.outputs, strict=True):
             np.testing.assert_allclose(outputs, anchor @ self.X, atol=1e-9)
         spoiled.append(good < len(t))
@@ -42,3 +45,27 @@ def test_every_breach_is_found(loss, penalty, spare, form, monkeypatch):
     y, weights = rng.standard_normal(50), rng.uniform(0.01, 5, 50)
     (loss + lr.lam * penalty).path(form(X), y, sample_weight=weights)
     assert sum(spoiled) >= 3
+
+
+def clusters(rng, n, p):
+    return np.repeat(rng.standard_normal((n, 4)), p // 4, axis=1) + rng.normal(0, 0.05, (n, p))
+
+
+def random_walk(rng, n, p):
+    X = rng.standard_normal((n, p)).cumsum(axis=1)
+    return X / X.std(axis=0)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("draw", [clusters, random_walk])
+def test_a_crowd_of_like_columns_stays_out_of_the_working_set(draw, seed, monkeypatch):
+    monkeypatch.setattr(tracer, "COLUMN_LIMIT", 600)
+    rng = np.random.default_rng(seed)
+    X, y = draw(rng, 60, 20_000), rng.standard_normal(60)
+    path = (lr.Squared() + lr.lam * lr.L1()).path(X, y)
+    assert path.lambdas[-1] == 0
+    residuals = y - path.intercepts[:, None] - path.coefs @ X.T
+    pulls = 2 * residuals @ X
+    np.testing.assert_allclose(np.abs(pulls).max(axis=1), path.lambdas, atol=1e-9)
+    signed = path.lambdas[:, None] * np.sign(path.coefs)
+    np.testing.assert_allclose(pulls[path.coefs != 0], signed[path.coefs != 0], atol=1e-9)

@@ -7,12 +7,14 @@ have moved in between are found by bisection.
 import numpy as np
 
 from lossreg.arrays import Indices, Table, Vector
+from lossreg.solvers.homotopy.kernels.audit import MOVING
 from lossreg.solvers.homotopy.kernels.chords import Chords, find_breaches
 from lossreg.solvers.homotopy.spaces import Space
 from lossreg.solvers.homotopy.stairs import first_contact, slack
 from lossreg.solvers.kernels.lines import lines_of
 
 _ROUNDING = 1e-14  # A violation this small, beside the lengths of its factors, is none.
+_SPOILERS = 64  # Most columns may spoil a stretch that has gone astray. Only the first matter.
 
 
 class Screen:
@@ -54,19 +56,20 @@ class Screen:
         return np.sort(chosen[distance[chosen] < np.inf])
 
     def check(self, t: Vector, inputs: Table) -> tuple[int, Indices]:
-        """How many vertices of a stretch hold, and the columns that spoil the others.
+        """How many vertices of a stretch hold, and the first columns to spoil the others.
 
         The screen moves on to the last vertex that holds.
         """
         families = self.space.residuals(inputs)
         outputs = [residuals[-1] @ self.X for residuals in families]
-        slacks, breaches = self._slacks(outputs, t[-1]), np.full(len(self.lengths), len(t))
-        breaches[self.space.columns] = 0  # These are not looked at.
+        slacks, breaches = self._slacks(outputs, t[-1]), np.full(len(self.lengths), np.inf)
+        breaches[self.space.columns] = -np.inf  # These are not looked at.
         for k, residuals in enumerate(families):
             residuals[0] = self.anchors[k]  # The first vertex is known to hold.
             self._search(t, residuals, self.fences[k], [self.slacks[k], slacks[k]], breaches)
-        spoilers = ((breaches > 0) & (breaches < len(t))).nonzero()[0]
-        good = int(breaches[spoilers].min(initial=len(t)))
+        spoilers = np.isfinite(breaches).nonzero()[0]
+        spoilers = spoilers[np.argsort(breaches[spoilers])[:_SPOILERS]]
+        good = int(breaches[spoilers[0]]) + 1 if len(spoilers) else len(t)
         self.anchors = [residuals[-1].copy() for residuals in families]
         if good < len(t):  # The chord is near enough, and saves another product with X.
             share = (t[good - 1] - t[0]) / (t[-1] - t[0]) if t[-1] != t[0] else 0.0
@@ -88,12 +91,14 @@ class Screen:
         return [self.lengths * (median if 0 < median < np.inf else 1.0) for median in medians]
 
     def _search(
-        self, t: Vector, residuals: Table, fences: Table, slacks: list[Vector], breaches: Indices
+        self, t: Vector, residuals: Table, fences: Table, slacks: list[Vector], breaches: Vector
     ) -> None:
         count, residuals = len(t), np.ascontiguousarray(residuals)
         room = np.full(count, np.nan), np.empty(count), np.empty(count, np.intp)
         sizes = np.sqrt(np.square(residuals) @ self.metric)
-        rounding = _ROUNDING * np.array([sizes, np.full(count, self.space.u_scale[0])])
+        # In an exact fit every column is on a fence, and shares the drift of those that move.
+        floors = np.where(t == 0, MOVING, _ROUNDING) * self.space.u_scale[0]
+        rounding = np.array([_ROUNDING * sizes, floors])
         chords = Chords(t, residuals, self.metric, *room)
         find_breaches(
             chords, self.columns, self.lengths, fences, np.array(slacks), rounding, breaches

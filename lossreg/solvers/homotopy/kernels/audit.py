@@ -21,7 +21,7 @@ from lossreg.solvers.kernels.compiler import entry, inlined
 
 _POSITION = 1e-11  # How far a ``z`` may be off its staircase.
 _SHARE = 1e-9  # The same for a ``u``, as a share of itself ...
-_MOVING, _HELD = 1e-12, 2e-14  # ... or of its scale. Rounding builds up while an element moves.
+MOVING, _HELD = 1e-12, 2e-14  # ... or of its scale. Rounding builds up while an element moves.
 _COLLINEAR = 1e-12
 _COLLINEAR_FLOOR = 1e-14
 
@@ -30,7 +30,7 @@ _COLLINEAR_FLOOR = 1e-14
 def _misses(elements: Elements, e: int, x: float, y: float, t: float, u_size: float) -> bool:
     """Whether an input and an output are off the element's segment, or not numbers."""
     shape, is_coef = elements.shape, e < elements.coefs
-    floor = either(is_coef & (elements.segment[e] & 1 == 1), _HELD, _MOVING)
+    floor = either(is_coef & (elements.segment[e] & 1 == 1), _HELD, MOVING)
     relative, absolute = _SHARE * abs(either(is_coef, y, x)), floor * u_size * elements.u_scale[e]
     on_u = either(relative > absolute, relative, absolute)
     on_z = either(elements.rule == MINIMIZE, _POSITION, 1e100)

@@ -60,10 +60,11 @@ def find_breaches(
     fences: Table,
     slacks: Table,
     rounding: Table,
-    breaches: Indices,
+    breaches: Vector,
 ) -> None:
-    """Lower each entry of ``breaches`` to the first vertex at which the column is past a fence.
+    """Lower each entry of ``breaches`` to where the column first goes past a fence.
 
+    That is the last vertex before, plus half the share of the next edge, so it is never rounded up.
     ``slacks`` are those at the two ends. A breach is more than ``rounding[0]`` times the column's
     length, and more than ``rounding[1]``.
     """
@@ -71,7 +72,7 @@ def find_breaches(
     for j in range(len(lengths)):
         known[0], known[final], ends[0] = slacks[0, j], slacks[1, j], final
         first, depth = integer(0), 0
-        while depth >= 0 and first + 1 < breaches[j]:
+        while depth >= 0 and first < breaches[j]:
             last = ends[depth]
             room, middle = min(known[first], known[last]), (first + last) // 2
             if middle > first and room < lengths[j] * _straying(chords, first, last):
@@ -82,5 +83,6 @@ def find_breaches(
                 known[middle], ends[depth] = min(output - low, high - output), middle
             else:
                 if known[last] < -max(rounding[0, last] * lengths[j], rounding[1, last]):
-                    breaches[j] = last
+                    left = max(known[first], 0.0)
+                    breaches[j] = min(breaches[j], first + 0.5 * left / (left - known[last]))
                 first, depth = last, depth - 1
