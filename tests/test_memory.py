@@ -5,9 +5,10 @@ import tracemalloc
 
 import numpy as np
 import pytest
+from scipy.optimize import linprog
 
 from benchmarks.workloads import Workload
-from lossreg import L1, L2, Huber, Logistic, Squared, best_subset, lam, lar
+from lossreg import L1, L2, Absolute, Dantzig, Huber, Logistic, Squared, best_subset, lam, lar
 
 LASSO, LOGISTIC = Squared() + lam * L1(), Logistic() + lam * L1()
 
@@ -72,3 +73,20 @@ def test_memory_is_free_as_soon_as_a_result_is_dropped(call):
         tracemalloc.stop()
         gc.enable()
     assert left < 0.1 * X.nbytes
+
+
+@pytest.mark.parametrize("value", [0, 1e-7])
+@pytest.mark.parametrize(
+    "objective", [Absolute() + lam * L1(), Squared() + lam * Dantzig()], ids=repr
+)
+def test_the_proof_of_an_exact_fit_holds_no_square_of_the_columns(objective, value):
+    X, y = Workload(20, 4000, 0.5, 5, 0).draw(0)
+    objective.path(X[:, :700], y)  # Compiling takes memory too.
+    tracemalloc.start()
+    fit = objective.path(X, y).at(value)
+    status, peak = fit.status, tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert status == "optimal" and peak < 4 * X.shape[1] ** 2
+    rows = X[1:] - X[0]
+    least = linprog(np.ones(8000), A_eq=np.hstack([rows, -rows]), b_eq=y[1:] - y[0]).fun
+    assert np.abs(fit.coef).sum() == pytest.approx(least, rel=1e-6)

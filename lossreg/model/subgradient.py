@@ -38,9 +38,8 @@ def choose_slopes(X: Matrix, intervals: tuple[Vector, Vector], low: Vector, high
     for _ in range(_ROUNDS):
         if watched.any():
             loose = watched & ~exact
-            matrix = np.hstack(
-                [dense(rows[:, watched]).T, -np.eye(watched.sum())[:, loose[watched]]]
-            )
+            slacks = np.equal.outer(watched.nonzero()[0], loose.nonzero()[0])
+            matrix = np.hstack([dense(rows[:, watched]).T, -1.0 * slacks])
             box = [
                 np.append(ends[on_kink], sides[loose])
                 for ends, sides in zip(intervals, (low, high), strict=True)

@@ -8,8 +8,9 @@ from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
+from scipy.linalg import lu
 
-from lossreg.arrays import EPS, Mask, Table, Vector, dense, power_of_two, scale_rows
+from lossreg.arrays import EPS, Mask, Matrix, Table, Vector, dense, power_of_two, scale_rows
 from lossreg.cvx import Expression
 from lossreg.model.losses import PiecewiseLoss
 from lossreg.model.pieces import Pieces
@@ -24,6 +25,7 @@ from lossreg.solvers.selector.program import Linearization
 _NEARLY_TIGHT = 1e-3
 _CANCELLATION = 8 * EPS  # At the first knot, a bound and a gradient cancel only to this.
 _ROUNDS = 8
+_CROWD = 200  # Tight columns that are written out, beyond two for each row.
 
 
 class _NoLoss(PiecewiseLoss):
@@ -69,8 +71,21 @@ def _tight(
     slopes = near.curvature * f + near.offset
     slopes[near.pinned] = point[problem.size :]
     floor = margin**2 * len(f)
-    columns = np.abs(slopes @ problem.X) + floor >= (1 - margin) * thresholds
+    excess = np.abs(slopes @ problem.X) - thresholds
+    columns = excess + floor >= -margin * thresholds
+    if columns.sum() > _CROWD + 2 * len(f):
+        columns = _thinned(problem.X, columns, np.where(thresholds > 0, excess, -np.inf))
     return columns, np.minimum(f - near.reach[0], near.reach[1] - f) <= margin
+
+
+def _thinned(X: Matrix, columns: Mask, tightness: Vector) -> Mask:
+    """Near an exact fit all columns are tight. Keep the tightest, and some that span the rest."""
+    listed, kept = columns.nonzero()[0], np.zeros_like(columns)
+    pivots = lu(dense(X[:, listed]).T, p_indices=True)[0]
+    kept[listed[pivots < X.shape[0]]] = True
+    tightest = listed[np.argsort(-tightness[listed])[: _CROWD + X.shape[0]]]
+    kept[tightest[tightness[tightest] > -np.inf]] = True
+    return kept
 
 
 def _relaxed(
