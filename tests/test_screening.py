@@ -56,16 +56,21 @@ def random_walk(rng, n, p):
     return X / X.std(axis=0)
 
 
-@pytest.mark.parametrize("seed", range(3))
-@pytest.mark.parametrize("draw", [clusters, random_walk])
-def test_a_crowd_of_like_columns_stays_out_of_the_working_set(draw, seed, monkeypatch):
+def low_rank(rng, n, p):
+    return rng.standard_normal((n, 20)) @ rng.standard_normal((20, p))
+
+
+@pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.long), 2])
+@pytest.mark.parametrize("draw", [clusters, random_walk, low_rank])
+@pytest.mark.parametrize(("loss", "cap"), [(lr.Squared(), np.inf), (lr.Huber(0.5), 0.5)], ids=str)
+def test_a_path_among_crowds_of_like_columns_reaches_zero(loss, cap, draw, seed, monkeypatch):
     monkeypatch.setattr(tracer, "COLUMN_LIMIT", 600)
     rng = np.random.default_rng(seed)
     X, y = draw(rng, 60, 20_000), rng.standard_normal(60)
-    path = (lr.Squared() + lr.lam * lr.L1()).path(X, y)
+    path = (loss + lr.lam * lr.L1()).path(X, y)
     assert path.lambdas[-1] == 0
     residuals = y - path.intercepts[:, None] - path.coefs @ X.T
-    pulls = 2 * residuals @ X
+    pulls = 2 * np.clip(residuals, -cap, cap) @ X
     np.testing.assert_allclose(np.abs(pulls).max(axis=1), path.lambdas, atol=1e-9)
     signed = path.lambdas[:, None] * np.sign(path.coefs)
     np.testing.assert_allclose(pulls[path.coefs != 0], signed[path.coefs != 0], atol=1e-9)

@@ -23,7 +23,7 @@ from lossreg.results.multipliers import Multipliers, priced
 
 _PRODUCT_ROUNDING = 8 * EPS  # The error in an inner product, beside its factors' lengths.
 _BALANCE_ROUNDS = 12
-_BALANCE_LIMIT = 4000  # Beyond this many unpenalized columns, multipliers are not corrected.
+_BALANCE_LIMIT = 4000  # Beyond this many rows and unpenalized columns, no multiplier is corrected.
 
 
 def lower_bound(problem: Problem, lam: float, theta: Vector, guess: Multipliers) -> float:
@@ -125,7 +125,7 @@ def _balanced(
         pull = -(u @ X)
         forbidden = _forbidden(pull, _pull_rounding(problem, u)[index], no_less, no_more)
         held |= forbidden
-        if not forbidden.any() or np.count_nonzero(held) > _BALANCE_LIMIT:
+        if not forbidden.any() or min(int(held.sum()), len(u)) > _BALANCE_LIMIT:
             break
         room = np.minimum(np.minimum(u - low, high - u), ease * np.abs(u / ease).max())
         u = clip(u + _least_move(X[:, held], room, pull[held]), low, high)

@@ -18,7 +18,7 @@ from lossreg.solvers import ridge
 from lossreg.solvers.grid import warn_of_shortfalls
 from lossreg.solvers.homotopy.kernels.staircase import NEVER_LEAVE, RATCHET
 from lossreg.solvers.homotopy.scope import NAME, Kind, as_path, kind_of
-from lossreg.solvers.homotopy.trace import Goal, Traced, trace
+from lossreg.solvers.homotopy.trace import Goal, Traced, has_only_drifted, trace
 from lossreg.solvers.homotopy.variants import MaxNormVariant, RidgeVariant, SelectorVariant, Variant
 from lossreg.solvers.proof import prove
 from lossreg.solvers.selector.solver import is_infeasible
@@ -66,28 +66,33 @@ def trace_procedure(problem: Problem, never_leave: bool) -> Traced:
 
 def _certified(problem: Problem, tol: float, lam: float, theta: Vector) -> Vector | None:
     """The point if it is optimal, or else its polish with the same zeros and bounds, if that is."""
-    proven, region = prove(Solution(problem, lam, theta, NAME), tol), problem.region
-    if proven.theta is theta and proven.is_within(tol):
+    if prove(Solution(problem, lam, theta, NAME, timed_out=True), tol).is_within(tol):  # No polish.
         return theta
+    region = problem.region
     held = (theta == 0) | (theta == region.lower) | (theta == region.upper)
     held[len(region.units) :] = False
+    if lam == 0 and np.count_nonzero(~held) <= len(problem.y):
+        with suppress(np.linalg.LinAlgError):
+            theta = _refitted(problem.plain(), theta, ~held)
+    proven = prove(Solution(problem, lam, theta, NAME), tol)
     if proven.is_within(tol) and np.any(proven.theta[held] != theta[held]):
         lower, upper = (np.where(held, theta, side) for side in (region.lower, region.upper))
         narrowed = problem.within(replace(region, lower=lower, upper=upper))
         proven = replace(proven, theta=prove(Solution(narrowed, lam, theta, NAME), tol).theta)
-    if lam == 0 and not proven.is_within(tol):
-        with suppress(np.linalg.LinAlgError):
-            refitted = _refitted(problem, theta, ~held)
-            proven = replace(prove(Solution(problem, lam, refitted, NAME), tol), theta=refitted)
     return proven.theta if proven.is_within(tol) else None
 
 
 def _refitted(problem: Problem, theta: Vector, free: Mask) -> Vector:
-    """Least squares on the free columns. An exact fit allows less drift than the polish can see."""
+    """Least squares on the free columns, if that is near and better.
+
+    An exact fit allows less drift than the polish can see.
+    """
     columns, weight, refitted = problem.X[:, free], problem.weight, theta.copy()
     pull = (weight * (problem.y - problem.fitted(theta))) @ columns
     refitted[free] += np.linalg.solve(gram(columns, weight), pull)
-    return clip(refitted, problem.region.lower, problem.region.upper)
+    refitted = clip(refitted, problem.region.lower, problem.region.upper)
+    is_better = problem.value(refitted, 0.0) < problem.value(theta, 0.0)
+    return refitted if is_better and has_only_drifted(theta, refitted) else theta
 
 
 def ridge_formula(problem: Problem, tol: float, quiet: bool) -> Callable[[Vector], Vertices]:

@@ -71,6 +71,10 @@ def trace(variant: Variant, goal: Goal, certified: Certified, clock: Clock) -> T
     return Traced(curve, trouble, timed_out, run.tracer.outcome == loop.WALL)
 
 
+def has_only_drifted(theta: Vector, proven: Vector) -> bool:
+    return bool(np.abs(proven - theta).max() <= _DRIFT * np.abs(theta).max())
+
+
 def _poll(clock: Clock) -> None:
     if clock.expired:
         raise _OutOfTimeError
@@ -139,7 +143,7 @@ class _Run:
             return True
         theta = self._theta(support, values)
         proven = self.certified(float(lam), theta)
-        if proven is None or np.abs(proven - theta).max() > _DRIFT * np.abs(theta).max():
+        if proven is None or not has_only_drifted(theta, proven):
             return False
         values[:] = proven[support]
         return True
@@ -163,18 +167,26 @@ class _Run:
         return True
 
     def _vouch(self, batch: Batch, k: int) -> bool:
-        lambdas, ends = self.variant.lambdas(batch)[k - 1 : k + 1], batch.coefs[k - 1 : k + 1]
-        if k > 1 and lambdas[0] <= self.lam_min:  # The path has ended already.
+        lambdas, ends = self.variant.lambdas(batch)[: k + 1], batch.coefs[k - 1 : k + 1]
+        if k > 1 and lambdas[k - 1] <= self.lam_min:  # The path has ended already.
             return False
-        started = k > 1 or self._holds(lambdas[0], batch.columns, ends[0])
-        return started and self._edge_holds(lambdas, batch.columns, ends)
+        if k == 1 and not self._holds(lambdas[0], batch.columns, ends[0]):
+            return False
+        if lambdas[k] > 0:  # Rounding may have put an exact fit just above zero.
+            last, end = self._zero_end(lambdas, batch)
+            if end is not None:
+                return last == k
+        return self._edge_holds(lambdas[k - 1 :], batch.columns, ends)
 
     def _add(self, batch: Batch) -> bool:
         """Keep a batch. Returns whether the goal has been reached."""
         if len(batch.t) < 2:
             return False
         lambdas, goal = self.variant.lambdas(batch), self.goal
-        lambdas, unproven = self._ended_at_zero(lambdas, batch)
+        last, end = self._zero_end(lambdas, batch)
+        unproven, lambdas = end is None and last < len(lambdas), lambdas[:last]
+        if end is not None:
+            lambdas, batch.coefs[last] = np.append(lambdas, 0.0), end
         coefs = batch.coefs[: len(lambdas)]
         used = coefs.any(axis=0)
         patch = Patch(lambdas, batch.columns[used], coefs[:, used])
@@ -186,13 +198,13 @@ class _Run:
         self.bar.update(len(lambdas) - 1)
         if lambdas[-1] <= self.lam_min:
             return True
-        last = self._theta(patch.support, patch.values[-1])
-        too_many = np.count_nonzero(last[: self.problem.width]) > goal.extent.max_size
-        too_far = goal.max_norm < math.inf and self.problem.norm(last) >= goal.max_norm
+        theta = self._theta(patch.support, patch.values[-1])
+        too_many = np.count_nonzero(theta[: self.problem.width]) > goal.extent.max_size
+        too_far = goal.max_norm < math.inf and self.problem.norm(theta) >= goal.max_norm
         return bool(too_many or too_far)
 
-    def _ended_at_zero(self, lambdas: Vector, batch: Batch) -> tuple[Vector, bool]:
-        """The values down to the first that is zero, and whether that one had to be left out.
+    def _zero_end(self, lambdas: Vector, batch: Batch) -> tuple[int, Vector | None]:
+        """How many of these values come before zero, and the point there if it is proven.
 
         Rounding can hide a better optimum far away when ``lam`` is zero, so that point is always
         proven. It can also turn the many ties of an exact fit into knots just above zero.
@@ -212,11 +224,10 @@ class _Run:
                 if value(self._theta(columns, ends[1]), 0.0) > exact_fit:
                     continue
             if self._edge_holds(np.array([high, 0.0]), columns, ends, audited=low == 0):
-                batch.coefs[k] = ends[1]
-                return np.concatenate([lambdas[:k], [0.0]]), False
+                return k, ends[1]
             if low == 0:
-                return lambdas[:k], True
-        return lambdas, False
+                return k, None
+        return len(lambdas), None
 
     def _knots(self, vertices: Vertices) -> Indices:
         """The vertices at which the solution turns, and not only the multipliers."""
