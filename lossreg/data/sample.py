@@ -89,6 +89,6 @@ def reject_shuffled_index(arguments: dict[str, Any]) -> None:
 
 def _read_target(y: Any) -> Vector:
     target = as_vector(y, "y")
-    if target.any() and not 1 / SIZE_LIMIT < np.abs(target).max() < SIZE_LIMIT:
+    if (size := np.abs(target).max()) and not 1 / SIZE_LIMIT < size < SIZE_LIMIT:
         raise ValueError(out_of_range("y"))
     return target

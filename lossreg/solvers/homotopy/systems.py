@@ -80,6 +80,9 @@ def cholesky_system(
 
 
 def _factor(gram: Table, free: Indices, shape: Table) -> tuple[Table, Vector]:
+    if len(free) == 1 and (square := gram[free, free] - shape[ON_INPUT, free])[0] > 0:
+        root = np.sqrt(square)  # Most paths start from an intercept, and small ones notice LAPACK.
+        return root[None, :], shape[RATE, free] / root
     block = gram[free[:, None], free]
     block.flat[:: len(free) + 1] -= shape[ON_INPUT, free]
     upper = cholesky(block)

@@ -72,7 +72,7 @@ def trace(variant: Variant, goal: Goal, certified: Certified, clock: Clock) -> T
 
 
 def has_only_drifted(theta: Vector, proven: Vector) -> bool:
-    return bool(np.abs(proven - theta).max() <= _DRIFT * np.abs(theta).max())
+    return proven is theta or bool(np.abs(proven - theta).max() <= _DRIFT * np.abs(theta).max())
 
 
 def _poll(clock: Clock) -> None:
@@ -120,8 +120,7 @@ class _Run:
         # Of values that are one, the last counts: the end of the path must be hit exactly.
         for k in (lambdas[1:] >= lambdas[:-1] * (1 - _SAME_LAM)).nonzero()[0][::-1].tolist():
             lambdas[k] = lambdas[k + 1]
-        region, support = self.problem.region, vertices.support
-        values = vertices.values
+        region, support, values = self.problem.region, vertices.support, vertices.values
         if not region.is_everywhere:
             np.clip(values, region.lower[support], region.upper[support], out=values)
         vertices = Vertices(lambdas, support, values, vertices.size)
@@ -132,9 +131,9 @@ class _Run:
         return curve.until(self.lam_min) if curve.vertices.lambdas[-1] <= self.lam_min else curve
 
     def _theta(self, support: Indices, values: Vector) -> Vector:
-        theta = np.zeros(self.problem.size)
+        theta, region = np.zeros(self.problem.size), self.problem.region
         theta[support] = values
-        return clip(theta, self.problem.region.lower, self.problem.region.upper)
+        return theta if region.is_everywhere else clip(theta, region.lower, region.upper)
 
     def _holds(self, lam: float, support: Indices, values: Vector) -> bool:
         """Whether a point is optimal, once any drift of rounding is taken out of it, in place."""
@@ -158,7 +157,7 @@ class _Run:
         end = ends[1].copy()
         if not self._holds(lambdas[1], support, end):
             return False
-        if not (audited and (end == ends[1]).all()):
+        if not audited or np.count_nonzero(end != ends[1]):
             with np.errstate(divide="ignore"):
                 middle = 1 / np.mean(1 / lambdas) if self.variant.reciprocal else np.mean(lambdas)
             if not self._holds(float(middle), support, (ends[0] + end) / 2):
@@ -186,7 +185,7 @@ class _Run:
         last, end = self._zero_end(lambdas, batch)
         unproven, lambdas = end is None and last < len(lambdas), lambdas[:last]
         if end is not None:
-            lambdas, batch.coefs[last] = np.append(lambdas, 0.0), end
+            lambdas, batch.coefs[last] = np.concatenate([lambdas, [0.0]]), end
         coefs = batch.coefs[: len(lambdas)]
         used = coefs.any(axis=0)
         patch = Patch(lambdas, batch.columns[used], coefs[:, used])
@@ -194,10 +193,10 @@ class _Run:
             self.patches += [patch] * bool(len(lambdas))
             raise DefeatedError(np.sort(batch.columns))
         self.patches = [*(self.patches if goal.whole else self.patches[-1:]), patch]
-        self.bar.set_postfix_str(f"lam={lambdas[-1]:.3g}", refresh=False)
-        self.bar.update(len(lambdas) - 1)
         if lambdas[-1] <= self.lam_min:
             return True
+        self.bar.set_postfix_str(f"lam={lambdas[-1]:.3g}", refresh=False)
+        self.bar.update(len(lambdas) - 1)
         theta = self._theta(patch.support, patch.values[-1])
         too_many = np.count_nonzero(theta[: self.problem.width]) > goal.extent.max_size
         too_far = goal.max_norm < math.inf and self.problem.norm(theta) >= goal.max_norm
@@ -237,7 +236,8 @@ class _Run:
             t = 1 / np.maximum(t, np.min(t[t > 0], initial=1.0) / 2)
         else:
             penalized = self.variant.penalized[vertices.support]
-            moved = (k for k, row in enumerate(values) if (row != values[0])[penalized].any())
+            changes = ((row != values[0]) & penalized for row in values)
+            moved = (k for k, changed in enumerate(changes) if np.count_nonzero(changed))
             first = next(moved, len(values)) - 1
         corners = np.zeros(len(t) - first, dtype=bool)
         find_corners(t[first:], values[first:], corners)

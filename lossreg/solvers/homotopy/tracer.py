@@ -32,7 +32,7 @@ class Tracer:
         self.rest = position.segments.copy()
         self.rest[: space.coefs] = AT_REST  # An intercept may be free from the start.
         self.outcome = loop.ENDED  # How the last course ended.
-        self._stirring = _NONE
+        self._soon = _NONE, np.empty((0, 0), np.int8)  # Columns, and their next few segments.
 
     def follow(self, course: Course, vouch: Callable[[Batch, int], bool]) -> Iterator[Batch]:
         """``vouch(batch, k)`` has the last word on an edge that the audit cannot pass.
@@ -63,8 +63,7 @@ class Tracer:
             )
             sound = next((k for k in stretch.doubtful_edges(fenced) if not vouch(batch, k)), fenced)
             stretch.advance(sound - 1)
-            soon = batch.segments[sound - 1 : sound + 2] != self.rest[batch.columns]
-            self._stirring = batch.columns[soon.any(axis=0)]
+            self._soon = batch.columns, batch.segments[sound - 1 : sound + 2].copy()
             yield batch.first(sound)
 
             if sound == logged and status in (loop.ENDED, loop.RAY, loop.WALL):
@@ -89,7 +88,9 @@ class Tracer:
 
     def in_play(self) -> Indices:
         """The columns that are not at rest, or were about to leave it."""
-        return np.union1d(self._busy().nonzero()[0], self._stirring)
+        columns, segments = self._soon
+        stirring = columns[(segments != self.rest[columns]).any(axis=0)]
+        return np.union1d(self._busy().nonzero()[0], stirring)
 
     def _busy(self) -> Mask:
         """The columns with an element that is not at rest at zero."""
@@ -97,7 +98,7 @@ class Tracer:
         away = (position.segments[:size] != self.rest[:size]) | (position.inputs[:size] != 0)
         if position.drive is not None and 0 <= position.drive[HINGE] < size:
             away[int(position.drive[HINGE])] = True
-        return away.reshape(self.space.families, -1).any(axis=0)
+        return away[: self.space.coefs] | away[-self.space.coefs :]  # One family, or two.
 
     def _has_outgrown_screen(self, wanted: int) -> bool:
         """On tall data, all columns' products soon cost less than copies of most columns."""
