@@ -58,6 +58,10 @@ def test_both_routes_equal_enumeration(loss, duplicates, solver, hard_seed):
         assert count <= most and fit.solver == solver
 
 
+def test_a_search_that_rounding_defeats_is_tried_in_another_order():
+    test_both_routes_equal_enumeration(lr.Quantile(0.3), True, "HIGHS", 8)
+
+
 X6, Y6 = noisy_data(2, n=30, p=6)
 WEIGHTS = np.array([1.0, 1.0, 2.0, 2.0, 0.5, 0.5])
 COUNTS = np.array([1.0, 0.0, 2.0, 0.5, 1.0, 1.0])

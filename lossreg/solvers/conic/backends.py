@@ -35,6 +35,7 @@ class Backend:
     options: Mapping[str, Any] = field(default_factory=dict)
     integer_cone: Cone | None = None  # With integer variables, where that is less than ``cone``.
     integer_options: Mapping[str, Any] = field(default_factory=dict)
+    seed_option: str | None = None  # A search that rounding defeats may pass in another order.
 
 
 # In the order in which "auto" tries them. Of any other backend, CVXPY is the judge.
@@ -57,6 +58,7 @@ _BACKENDS = {
         ("time_limit",),
         integer_cone=Cone.LINEAR,
         integer_options={"mip_feasibility_tolerance": 1e-9, "mip_rel_gap": 0, "mip_abs_gap": 0},
+        seed_option="random_seed",
     ),
     "OSQP": Backend(
         Cone.QUADRATIC, ("time_limit",), {"eps_abs": 1e-8, "eps_rel": 1e-8, "max_iter": 20_000}
@@ -86,6 +88,12 @@ def integer_cone(name: str) -> Cone | None:
     if name not in cp.reductions.solvers.defines.INSTALLED_MI_SOLVERS:
         return None
     return backend.cone if backend.integer_cone is None else backend.integer_cone
+
+
+def integer_tries(name: str, chosen: Mapping[str, Any]) -> list[Mapping[str, Any]]:
+    """The user's options, and then those for another try if the search fails."""
+    seed = _BACKENDS.get(name, Backend()).seed_option
+    return [chosen] if seed is None or seed in chosen else [chosen, {**chosen, seed: 1}]
 
 
 def integer_gap(name: str, program: Any) -> float:

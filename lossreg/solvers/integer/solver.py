@@ -6,6 +6,7 @@ the bound on all remaining subsets is no better than the best one found.
 """
 
 import warnings
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -127,18 +128,23 @@ class IntegerSolver:
         program = cp.Problem(
             cp.Minimize(scale * (form.loss + form.penalty)), form.constraints + cuts
         )
-        seconds = max(self.clock.left, _SHORTEST_LIMIT) if self.clock.is_limited else None
-        options = backends.options_for(name, seconds, self.settings.options, integer=True)
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                program.solve(solver=name, **options)
-            status = program.status
-        except cp.SolverError as error:
-            status = str(error).split(" Try another")[0]
-        if status == cp.INFEASIBLE:
-            return np.inf, None
-        if status not in cp.settings.SOLUTION_PRESENT or form.theta.value is None:
+        for chosen in backends.integer_tries(name, self.settings.options):
+            status = self._status(program, chosen)
+            if status == cp.INFEASIBLE:
+                return np.inf, None
+            if status in cp.settings.SOLUTION_PRESENT and form.theta.value is not None:
+                least = program.value - backends.integer_gap(name, program)
+                return least / scale, form.theta.value
             if self.clock.expired:
                 return -np.inf, None
-            raise BackendError(f"{name} failed on {self.problem.label} ({status}).")
-        return (program.value - backends.integer_gap(name, program)) / scale, form.theta.value
+        raise BackendError(f"{name} failed on {self.problem.label} ({status}).")
+
+    def _status(self, program: Any, chosen: Mapping[str, Any]) -> str:
+        seconds = max(self.clock.left, _SHORTEST_LIMIT) if self.clock.is_limited else None
+        options = backends.options_for(self.name, seconds, chosen, integer=True)
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                program.solve(solver=self.name, **options)
+        except cp.SolverError as error:
+            return str(error).split(" Try another")[0]
+        return str(program.status)
