@@ -226,8 +226,24 @@ def test_an_exact_fit_at_the_least_norm_is_the_whole_path():
     assert_optimal(case, case.path())
 
 
-def test_a_selector_on_near_twins_does_not_trade_feasibility_for_its_objective():
-    test_nearly_duplicate_columns(SQUARED, "Dantzig", 1e-6, 2)
+@pytest.mark.parametrize("seed", [2, 11])
+def test_a_selector_on_near_twins_does_not_trade_feasibility_for_its_objective(seed):
+    test_nearly_duplicate_columns(SQUARED, "Dantzig", 1e-6, seed)
+
+
+def test_polishing_an_exact_fit_does_not_bend_the_edge_before_it():
+    test_extreme_column_scales(lr.SquaredHinge(), "Linf", [1e8, 1e-8, 1e-3, 1], 6)
+
+
+@pytest.mark.parametrize("noise", [1e-5, 1e-7])
+def test_a_close_fit_keeps_the_knots_far_below_it(noise):
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((30, 8))
+    y = X[:, :3] @ [1.0, -2.0, 3.0] + noise * rng.standard_normal(30)
+    path = (SQUARED + lr.lam * lr.L1()).path(X, y)
+    least_squares = np.linalg.lstsq(np.column_stack([X, np.ones(30)]), y)[0][:-1]
+    assert path.lambdas[-1] == 0 and len(path.lambdas) >= 9
+    np.testing.assert_allclose(path.coefs[-1], least_squares, rtol=0, atol=1e-12)
 
 
 def test_a_knot_far_below_the_last_keeps_its_digits():

@@ -135,14 +135,15 @@ class _Run:
         theta[support] = values
         return theta if region.is_everywhere else clip(theta, region.lower, region.upper)
 
-    def _holds(self, lam: float, support: Indices, values: Vector) -> bool:
+    def _holds(self, lam: float, support: Indices, values: Vector, may_move: bool = True) -> bool:
         """Whether a point is optimal, once any drift of rounding is taken out of it, in place."""
         self.poll()
         if lam == np.inf:
             return True
         theta = self._theta(support, values)
         proven = self.certified(float(lam), theta)
-        if proven is None or not has_only_drifted(theta, proven):
+        is_near = has_only_drifted if may_move else np.array_equal
+        if proven is None or not is_near(theta, proven):
             return False
         values[:] = proven[support]
         return True
@@ -153,6 +154,7 @@ class _Run:
         """The gap is quadratic along an edge, so its ends and its middle bound it.
 
         The start of the edge is known to hold. So is its middle, if ``audited`` and nothing moves.
+        The middle is not stored, so it must hold as it is: its drift cannot be taken out.
         """
         end = ends[1].copy()
         if not self._holds(lambdas[1], support, end):
@@ -160,7 +162,7 @@ class _Run:
         if not audited or np.count_nonzero(end != ends[1]):
             with np.errstate(divide="ignore"):
                 middle = 1 / np.mean(1 / lambdas) if self.variant.reciprocal else np.mean(lambdas)
-            if not self._holds(float(middle), support, (ends[0] + end) / 2):
+            if not self._holds(float(middle), support, (ends[0] + end) / 2, may_move=False):
                 return False
         ends[1] = end
         return True
@@ -222,10 +224,10 @@ class _Run:
                 exact_fit = _EXACT_FIT * value(self._theta(columns, ends[0]), high)
                 if value(self._theta(columns, ends[1]), 0.0) > exact_fit:
                     continue
-            if self._edge_holds(np.array([high, 0.0]), columns, ends, audited=low == 0):
-                return k, ends[1]
-            if low == 0:
-                return k, None
+                if not self._holds(0.0, columns, ends[1]):  # A close fit, with true knots below.
+                    continue
+            holds = self._edge_holds(np.array([high, 0.0]), columns, ends, audited=low == 0)
+            return k, ends[1] if holds else None
         return len(lambdas), None
 
     def _knots(self, vertices: Vertices) -> Indices:

@@ -17,7 +17,7 @@ from lossreg.solvers.settings import Clock, Settings
 
 _RELINEARIZATIONS = 40
 _SETTLED = 1e-9  # A move this small ends the search.
-_HARMLESS = 1e-11  # A relative violation that is mere rounding.
+_HARMLESS = 1e-12  # A relative violation that is mere rounding.
 _CONTRACTION = 0.7  # Moves that shrink more slowly than this are cut short.
 
 
