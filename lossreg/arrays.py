@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -9,6 +10,8 @@ import scipy.sparse as sp
 from numpy.typing import ArrayLike, NDArray
 from scipy.linalg.blas import dtrsv
 from scipy.linalg.lapack import dgeqrt
+
+from lossreg.clock import NO_LIMIT
 
 Vector: TypeAlias = NDArray[np.float64]
 Table: TypeAlias = NDArray[np.float64]
@@ -70,6 +73,11 @@ def gram(matrix: Matrix, weights: Vector) -> Table:
 def cholesky(matrix: Table) -> Table:
     """The upper factor. SciPy's would wake a second pool of threads, which then fights NumPy's."""
     return np.asarray(np.linalg.cholesky(matrix, upper=True), np.float64, "C")
+
+
+def eigh(matrix: Table) -> tuple[Vector, Table]:
+    """The eigenvalues and eigenvectors of a symmetric matrix. Ctrl-C can stop the wait."""
+    return NO_LIMIT.call(partial(np.linalg.eigh, matrix), 10.0 * len(matrix) ** 3)
 
 
 def solve_triangle(upper: Table, right: Vector, transposed: bool = False) -> Vector:

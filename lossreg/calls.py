@@ -11,7 +11,7 @@ from lossreg.data.numbers import non_negative
 from lossreg.data.reduction import reduce_rows
 from lossreg.data.sample import Sample, read_sample, reject_shuffled_index
 from lossreg.model.losses import RowLoss
-from lossreg.model.problem import Problem
+from lossreg.model.problem import Problem, following_outliers
 from lossreg.results.cross_check import CrossCheck, cross_check
 from lossreg.results.cross_validation import CrossValidation
 from lossreg.results.fit import Fit, report
@@ -76,7 +76,8 @@ class Solvable(ABC):
                 f"{problem.label} needs a value for lam: call fit(X, y, lam=...), or path(X, y) "
                 "for all values."
             )
-        return report(chooser.solve(problem, value or 0.0), chooser.for_results())
+        solution = following_outliers(partial(chooser.solve, lam=value or 0.0), problem)
+        return report(solution, chooser.for_results())
 
     def path(
         self,
@@ -152,7 +153,7 @@ class Solvable(ABC):
         problem = bind(sample := self._sample(X, y, sample_weight))
         _require_lam(problem)
         reject_shuffled_index({"X": X, "y": y, "groups": groups})
-        score = Score.read(scoring, self._row_loss(), sample)
+        score = Score.read(scoring, problem, sample)
         folds = Folds.read(sample, cv, groups, n_jobs, random_state)
         return PathValidation(bind, chooser, extent, score).run(problem, folds)
 
@@ -168,7 +169,7 @@ class Solvable(ABC):
     ) -> Compiled:
         """The CVXPY problem. ``lam`` is the first value of its parameter."""
         problem = self._problem(X, y, sample_weight, fit_intercept, standardize)
-        return Chooser().compile(problem, _read_lam(problem, lam))
+        return following_outliers(partial(Chooser().compile, lam=_read_lam(problem, lam)), problem)
 
     def cross_check(
         self,
@@ -192,7 +193,7 @@ class Solvable(ABC):
         problem = self._problem(X, y, sample_weight, fit_intercept, standardize)
         _require_lam(problem)
         points = read_points(problem, lambdas, coefs, intercepts)
-        return cross_check(problem, points, Chooser().referee(problem, solver, tol), tol)
+        return cross_check(problem, points, Chooser(), solver, tol)
 
     def _problem(
         self, X: Any, y: Any, sample_weight: Any, fit_intercept: bool, standardize: bool

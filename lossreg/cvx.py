@@ -1,7 +1,10 @@
 """CVXPY, imported on first use: it is slow to load, and an exact path never needs it."""
 
 import importlib
+import sys
 from typing import Any, TypeAlias
+
+from lossreg.clock import paused
 
 Expression: TypeAlias = Any  # A cvxpy.Expression.
 
@@ -10,6 +13,9 @@ class _Lazy:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):
             raise AttributeError(name)
+        if "cvxpy" not in sys.modules:
+            with paused():
+                importlib.import_module("cvxpy")
         return getattr(importlib.import_module("cvxpy"), name)
 
 
@@ -22,6 +28,6 @@ def opaque(value: Any) -> Expression:
     CVXPY bounds a dense ``X @ b`` by NaN, and any multiple of that by [0, 0]. HIGHS, SCIPY and SCIP
     are handed those bounds, and report the wrong optimum.
     """
-    from lossreg.cvx_atom import Opaque
+    from lossreg.cvx_classes import Opaque
 
     return Opaque(value)

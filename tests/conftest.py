@@ -1,22 +1,19 @@
-import hashlib
 import json
 import os
 import signal
-import threading
+import subprocess
+import sys
 from collections import defaultdict
 from pathlib import Path
 
-# Set before NumPy and Numba load. Numba's own cache would miss an edit to a called kernel.
-ROOT = Path(__file__).parent.parent
-KERNELS = b"".join(path.read_bytes() for path in sorted(ROOT.glob("lossreg/**/kernels/*.py")))
-os.environ["NUMBA_CACHE_DIR"] = str(ROOT / ".pytest_cache" / hashlib.sha256(KERNELS).hexdigest())
+# Set before NumPy loads.
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 os.environ["MPLBACKEND"] = "Agg"
 os.environ["SCIPY_ARRAY_API"] = "1"  # Without it, scikit-learn skips one of its estimator checks.
 
-import pytest  # noqa: E402
-from hypothesis import settings  # noqa: E402
-from sklearn.datasets import load_diabetes  # noqa: E402
+import pytest
+from hypothesis import settings
+from sklearn.datasets import load_diabetes
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -57,7 +54,17 @@ def r_figures():
 
 @pytest.fixture
 def press_ctrl_c():
-    """Presses it after some seconds. A background job ignores that, unless it is told not to."""
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield lambda seconds: threading.Timer(seconds, os.kill, [os.getpid(), signal.SIGINT]).start()
+    """Another process presses it after some seconds, since a backend may hold the GIL."""
+    before, senders = signal.signal(signal.SIGINT, signal.default_int_handler), []
+
+    def press(seconds):
+        script = (
+            f"import os, time; time.sleep({seconds}); os.kill({os.getpid()}, {signal.SIGINT:d})"
+        )
+        senders.append(subprocess.Popen([sys.executable, "-S", "-c", script]))
+
+    yield press
+    for sender in senders:
+        sender.kill()
+        sender.wait()
     signal.signal(signal.SIGINT, before)

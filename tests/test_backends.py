@@ -1,5 +1,6 @@
 """Every loss with every penalty on every backend, against a program written by hand."""
 
+import threading
 from functools import cache
 
 import cvxpy as cp
@@ -10,8 +11,9 @@ from formulas import KINKED, LOSSES, PENALTIES, PIECEWISE, loss_value, noisy_dat
 from hard_cases import cases
 
 import lossreg as lr
+from lossreg.solvers.conic import backends
 
-BACKENDS = ["CLARABEL", "ECOS", "OSQP", "SCS", "HIGHS", "SCIP", "SCIPY"]
+BACKENDS = ["CLARABEL", "ECOS", "OSQP", "SCS", "HIGHS", "SCIP", "SCIPY", "PIQP", "CVXOPT", "GLPK"]
 SUMS = [(), *((name,) for name in PENALTIES), ("L1", "L2", "Linf"), ("GroupLasso", "L1")]
 X, NUMERIC = noisy_data(1, n=24)
 WEIGHTS = np.array([1.0, 1.0, 2.0, 2.0, 0.5])
@@ -22,6 +24,7 @@ def can_take(backend, loss, names):
     linear = loss in KINKED and set(names) <= {"L1", "Linf"}
     quadratic = loss in PIECEWISE and "GroupLasso" not in names
     takes = {"SCIPY": linear, "OSQP": quadratic, "HIGHS": quadratic, "SCIP": loss in PIECEWISE}
+    takes |= {"GLPK": linear, "PIQP": quadratic, "CVXOPT": loss in PIECEWISE}
     return takes.get(backend, True)
 
 
@@ -41,6 +44,7 @@ def reference(loss, names):
 @pytest.mark.parametrize("backend", [*BACKENDS, "auto"])
 @pytest.mark.parametrize("names", SUMS, ids="+".join)
 @pytest.mark.parametrize("loss", LOSSES, ids=repr)
+@pytest.mark.one_in(5)
 def test_every_pair_on_every_backend(loss, names, backend):
     if backend == "ECOS":
         pytest.importorskip("ecos")
@@ -190,3 +194,53 @@ def test_unknown_and_unfit_solvers_list_those_that_can():
         lasso.subject_to(lr.L2() <= 1).fit(X, y, solver="HIGHS")
     with pytest.raises(ValueError, match="takes none"):
         lasso.fit(X, y, solver="homotopy", solver_options={"max_iter": 1})
+
+
+class SmallestEigenvalue(lr.Penalty):
+    def expr(self, coef):
+        return cp.lambda_max(cp.diag(coef) - 1)
+
+
+@pytest.mark.parametrize(
+    "objective",
+    [
+        lr.Logistic() + lr.L1(),
+        lr.Hinge() + lr.GroupLasso([0, 0, 1, 1, 2]),
+        lr.SquaredHinge() + lr.L1(),
+        lr.Hinge() + lr.L1() + SmallestEigenvalue(),
+    ],
+    ids=repr,
+)
+def test_every_solver_that_an_error_recommends_works(objective):
+    with pytest.raises(ValueError, match="can: ") as error:
+        objective.fit(X, NUMERIC > 1, solver="none")
+    names = str(error.value).split("can: ")[1].rstrip(".").split(", ")
+    values = [objective.fit(X, NUMERIC > 1, solver=name).objective for name in names]
+    assert len(values) > 1 and values == pytest.approx([values[0]] * len(values), rel=1e-5)
+
+
+def test_an_option_need_not_be_copyable(monkeypatch):
+    lock, seen, solve = threading.Lock(), [], cp.Problem.solve
+    monkeypatch.setattr(
+        cp.Problem, "solve", lambda p, env, **kw: seen.append(env) or solve(p, **kw)
+    )
+    lr.Absolute().fit(X, NUMERIC, solver="HIGHS", solver_options={"env": lock})
+    assert seen == [lock]
+
+
+def test_a_status_that_cvxpy_cannot_unpack_is_a_backend_error(monkeypatch):
+    from cvxpy.reductions.solvers.conic_solvers.highs_conif import HIGHS
+
+    monkeypatch.setitem(HIGHS.STATUS_MAP, "kOptimal", "unknown")
+    with pytest.raises(RuntimeError, match=r"HIGHS failed on Absolute\(\) \(its status is unknown"):
+        lr.Absolute().fit(X, NUMERIC, solver="HIGHS")
+
+
+@pytest.mark.parametrize("name", ["COPT", "XPRESS", "GLOP", "PDLP"])
+def test_backends_with_a_time_limit_are_known_to_have_one(name):
+    assert backends.described(name).time_option
+
+
+def test_a_backend_without_a_known_time_limit_is_refused():
+    with pytest.raises(ValueError, match="knows no option that limits its time"):
+        lr.Absolute().fit(X, NUMERIC, solver="CVXOPT", time_limit=9)

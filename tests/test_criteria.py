@@ -1,5 +1,8 @@
 """Criteria on paths. Degrees of freedom are checked against their definition."""
 
+from itertools import product
+
+import dask.array as da
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -114,3 +117,18 @@ def test_what_a_criterion_cannot_do_is_said():
     with pytest.warns(AccuracyWarning, match="nearly exact"):
         wide.select("bic")
     assert 0 in wide.select("aicc").selected
+
+
+def test_weights_that_are_not_counts_are_reported():
+    (X, y), survey = draw(), np.random.default_rng(1).uniform(500, 1500, 30)
+    calls = [
+        lambda X, w: lr.stepwise(X, y, sample_weight=w),
+        lambda X, w: LASSO.path(X, y, sample_weight=w).select("aic"),
+        lambda X, w: lr.best_subset(X, y, sample_weight=w).to_frame(),
+        lambda X, w: repr(lr.forward_stepwise(X, y, sample_weight=w)),
+    ]
+    for call, form in product(calls, [np.asarray, da.from_array]):
+        with pytest.warns(AccuracyWarning, match=r"weights as counts.*pass sample_weight \* 30 /"):
+            call(form(X), survey)
+        for quiet in [survey.round(), survey / survey.mean(), None]:
+            call(form(X), quiet)

@@ -87,9 +87,7 @@ def test_a_backend_that_fails_is_blamed(monkeypatch):
 
 
 def test_a_backend_that_falls_short_is_blamed(monkeypatch):
-    monkeypatch.setattr(
-        solver, "polish", lambda raw, is_time_up: replace(raw, theta=raw.theta + 0.01)
-    )
+    monkeypatch.setattr(solver, "polish", lambda raw, clock: replace(raw, theta=raw.theta + 0.01))
     check = LASSO.fit(X, Y, lam=3).cross_check()
     assert not check.ok and "backend is at fault" in str(check) and "not optimal" not in str(check)
 

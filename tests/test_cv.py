@@ -208,6 +208,7 @@ def test_a_level_that_only_one_fold_has_is_no_error():
     assert list(lr.best_subset(frame, y).cv(3).lambdas) == [0, 1, 2]
 
 
+@pytest.mark.filterwarnings("ignore:.*still falls")
 def test_the_range_follows_the_arguments_of_path():
     X, y = draw()
     assert LASSO.cv(X, y, cv=3, lam_min=50).lambdas[-1] == 50
@@ -307,3 +308,56 @@ def test_folds_that_cannot_work_are_named():
     assert np.isnan(single.se).all() and single.best.status == "optimal"
     with pytest.raises(ValueError, match="at least two folds"):
         _ = single.one_se
+
+
+def with_income(scale, n=300):
+    """The first column's units decide where the default grid starts, but it says little."""
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((n, 3))
+    f = 2 * X[:, 1] - 2 * X[:, 2] + rng.logistic(size=n)
+    return np.column_stack([scale * (2.5 + X[:, 0] + 0.5 * X[:, 1]), X[:, 1:]]), f
+
+
+@pytest.mark.parametrize("scale", [2e4, 1e9])
+@pytest.mark.parametrize(
+    ("objective", "scoring"),
+    [
+        (LOGIT, None),
+        (LOGIT, "misclassification"),
+        (Logistic() + lam * L2(), None),
+        (Squared() + lam * lr.ElasticNet(), None),
+        (Squared() + lam * L2(), "neg_mean_absolute_error"),
+        (Huber() + lam * L1(), None),
+    ],
+    ids=str,
+)
+def test_the_default_grid_goes_on_until_the_minimum_is_passed(objective, scoring, scale):
+    X, f = with_income(scale)
+    y = f > 0 if "Logistic" in repr(objective) else f
+    cv = objective.cv(X, y, cv=3, scoring=scoring)
+    even = objective.cv(X, y, cv=3, scoring=scoring, standardize=True)
+    assert cv.mean.min() < 1.05 * even.mean.min() and cv.best.status == "optimal"
+    assert cv.path.exact or np.array_equal(cv.path.lambdas, cv.lambdas)
+    assert len(even.lambdas) == 100
+
+
+def test_the_grid_goes_on_where_one_column_explains_nearly_all():
+    X, _ = draw()
+    y = 1e6 * X[:, 0] + X[:, 1] + 0.1 * np.random.default_rng(1).standard_normal(40)
+    assert LASSO.cv(X, y, cv=3, solver="descent", standardize=True).mean.min() < 0.1
+
+
+@pytest.mark.parametrize("rule", ["cv", "one_se", "bic"])
+def test_an_estimator_looks_below_the_default_grid(rule):
+    X, f = with_income(2e4)
+    assert lr.LossClassifier(lam=rule, cv=3).fit(X, f > 0).score(X, f > 0) > 0.8
+    with pytest.warns(AccuracyWarning, match="still falls where lambdas ends the path"):
+        lr.LossClassifier(lam=rule, cv=3, lambdas=[300, 60, 30]).fit(X, f > 0)
+
+
+@pytest.mark.parametrize(
+    "options", [{"lam_min": 100}, {"max_size": 1}, {"lambdas": [300, 200, 100]}]
+)
+def test_a_range_that_cuts_the_minimum_off_is_reported(options):
+    with pytest.warns(AccuracyWarning, match=f"still falls where {next(iter(options))} ends"):
+        LASSO.cv(*draw(), cv=3, **options)

@@ -126,3 +126,11 @@ def test_the_polish_prefers_a_feasible_point_to_a_lower_one():
     fit = selector.fit(X, y, lam=knot, solver="CLARABEL")
     assert fit.status == "optimal"
     assert fit.objective == pytest.approx(path.at(knot).objective, rel=1e-9)
+
+
+@pytest.mark.parametrize("loss", [list(LOSSES)[k] for k in (1, 2, 9)], ids=repr)
+def test_a_compiled_local_program_is_infeasible_at_any_other_lam(loss):
+    compiled = (loss + lam * Dantzig()).compile(X, target_for(loss, Y), lam=2)
+    assert np.isfinite(compiled.problem.solve(solver="CLARABEL"))
+    compiled.lam.value = 10
+    assert compiled.problem.solve(solver="CLARABEL") == np.inf

@@ -164,3 +164,18 @@ def test_folds_on_a_cluster_are_identical_even_if_a_worker_dies(client, tmp_path
             spread = LASSO.cv(X, y, **options)
         assert spread.to_frame().equals(LASSO.cv(X, y, **options).to_frame())
     assert grave.exists()
+
+
+def test_estimators_keep_the_names_of_a_dask_frame():
+    X, y = draw()
+    table = pd.DataFrame(X, columns=list("abcdef"))
+    frame, reordered = (
+        dd.from_pandas(each, npartitions=3) for each in (table, table.iloc[:, ::-1])
+    )
+    model, selector = lr.LossRegressor(lam=9).fit(frame, y), lr.SubsetSelector(2).fit(frame, y)
+    assert list(model.feature_names_in_) == list("abcdef")
+    np.testing.assert_allclose(model.predict(frame), model.predict(table))
+    assert list(selector.get_feature_names_out()) == list(selector.transform(frame)) == ["a", "b"]
+    for given in (reordered, reordered.compute()):
+        with pytest.raises(ValueError, match="same order"):
+            selector.transform(given)

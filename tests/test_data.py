@@ -3,6 +3,7 @@
 from decimal import Decimal
 from functools import partial
 
+import dask.array as da
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -335,3 +336,31 @@ def test_an_error_about_text_names_the_cell_at_fault(cells, message):
 def test_every_call_names_a_value_that_is_not_finite(call, form, value):
     with pytest.raises(ValueError, match=r"Column 1 of X has .* in row 4"):
         call(form(damaged(value).to_numpy()), Y)
+
+
+@pytest.mark.parametrize(
+    "form",
+    [np.asarray, np.asfortranarray, sp.csr_array, pd.DataFrame, pl.DataFrame, da.from_array],
+    ids=lambda form: f"{form.__module__}.{form.__name__}",
+)
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_a_column_that_is_constant_up_to_rounding_is_constant(form, dtype):
+    shares = np.random.default_rng(1).random((30, 9)).astype(dtype)
+    total = 7 * (shares / shares.sum(axis=1, keepdims=True)).sum(axis=1)
+    wider = form(np.column_stack([X.astype(dtype), total]))
+    assert np.ptp(total) > 0
+    for call in [
+        partial(LASSO.fit, standardize=True),
+        Squared().fit,
+        lambda *d: best_subset(*d).at(3),
+    ]:
+        np.testing.assert_allclose(call(wider, Y).coef, [*call(X, Y).coef, 0], rtol=1e-9)
+    through_zero = [
+        LASSO.fit(each, Y + 9, standardize=True, fit_intercept=False).coef
+        for each in (wider, np.column_stack([X, np.full(30, 7)]))
+    ]
+    np.testing.assert_allclose(*through_zero, rtol=1e-5)
+
+
+def test_a_small_real_spread_is_kept():
+    np.testing.assert_allclose(Squared().fit(X + 1e12, Y).coef, Squared().fit(X, Y).coef, rtol=1e-9)

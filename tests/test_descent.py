@@ -16,6 +16,7 @@ from sklearn.datasets import load_breast_cancer
 import lossreg as lr
 from benchmarks.workloads import Workload
 from lossreg import L1, L2, Bounds, GroupLasso, lam
+from lossreg.clock import Clock
 from lossreg.results.solution import Solution
 from lossreg.solvers.descent.blocks import Blocks
 from lossreg.solvers.descent.screen import Screen
@@ -267,7 +268,7 @@ def test_the_polish_takes_one_step_once_time_is_up(monkeypatch):
     steps, move = [], lagrangian.newton_move
     monkeypatch.setattr(lagrangian, "newton_move", lambda *given: steps.append(1) or move(*given))
     problem = (lr.Huber() + L1())._problem(*noisy_data(0), None, True, False)
-    lagrangian.polish(Solution(problem, 0.0, problem.region.rest, ""), is_time_up=lambda: True)
+    lagrangian.polish(Solution(problem, 0.0, problem.region.rest, ""), Clock(0))
     assert len(steps) == 1
 
 

@@ -6,6 +6,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse as sp
 from matplotlib import pyplot
 from matplotlib.figure import Figure
 
@@ -161,3 +162,20 @@ def test_without_an_axes_or_without_matplotlib(monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
     with pytest.raises(ImportError, match=r"lossreg\[plot\]"):
         L1().plot()
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_printed_table_of_subsets_shows_the_winner(seed):
+    X, y = draw(80, 40)
+    subsets = lr.forward_stepwise(X, y + X[:, 5 : 5 + seed].sum(axis=1))
+    best = len(subsets.select("bic").selected)
+    assert str(best) in [line.split()[0] for line in repr(subsets).splitlines()]
+    assert f"bic is least at size {best}." in repr(subsets)
+
+
+@pytest.mark.parametrize("form", [np.asarray, sp.csc_array])
+def test_the_named_curves_are_the_columns_that_move_the_fit_most(form, ax):
+    X, y = draw(200, 20)
+    X[:, :5] *= 1e4  # Their coefficients are now the smallest.
+    LASSO.path(form(X), y, standardize=True).plot(ax)
+    assert {f"x{j}" for j in range(5)} <= {text.get_text() for text in ax.texts}

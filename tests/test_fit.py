@@ -190,3 +190,28 @@ def test_user_written_terms_are_values():
 def test_a_wrong_expr_is_named(expr, message):
     with pytest.raises(ValueError, match=message):
         type("Mine", (lr.Loss,), {"expr": expr})().fit(X, Y)
+
+
+class MySquared(lr.Loss):
+    def expr(self, y, f):
+        return cp.square(y - f)
+
+
+@pytest.mark.parametrize(("shift", "scale"), [(1e9, 1), (0, 1e9), (1e9, 1e8), (0, 1e-9)])
+def test_a_user_written_loss_far_from_unit_scale(shift, scale):
+    y = shift + scale * Y
+    fit = (MySquared() + 9 * scale * L1()).fit(X, y, solver="CLARABEL")
+    twin = (Squared() + 9 * scale * L1()).fit(X, y)
+    np.testing.assert_allclose(fit.predict(X), twin.predict(X), rtol=0, atol=1e-6 * scale)
+    assert fit.objective == pytest.approx(twin.objective, rel=1e-7)
+
+
+def test_a_user_written_loss_is_rescaled_only_if_that_changes_nothing():
+    class Relative(lr.Loss):
+        def expr(self, y, f):
+            return cp.abs(y - f) / y
+
+    y = 100 + 20 * Y
+    for mine, twin, weight in [(MyHuber(9), lr.Huber(9), None), (Relative(), lr.Absolute(), 1 / y)]:
+        expected = twin.fit(X, y, sample_weight=weight).objective
+        assert mine.fit(X, y).objective == pytest.approx(expected, rel=1e-7)

@@ -418,3 +418,43 @@ def test_names_refits_and_edge_cases():
 def test_refusals(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def correlated(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(40, 8)) + 1.5 * rng.normal(size=(40, 1))
+    return X, X @ (0.5 * rng.normal(size=8)) + rng.normal(size=40)
+
+
+@pytest.mark.parametrize(
+    ("solver", "options"),
+    [
+        ("SCIPY", {"scipy_options": {"mip_rel_gap": 0.3}}),
+        ("HIGHS", {"mip_rel_gap": 0.3}),
+        ("SCIP", {"scip_params": {"limits/gap": 0.3}}),
+    ],
+)
+def test_a_backends_own_tolerance_is_no_proof(solver, options):
+    (X, y), objective = correlated(1), ABSOLUTE + 2 * L0()
+    with pytest.warns(UserWarning, match="proven gap"):
+        fit = objective.fit(X, y, solver=solver, solver_options=options)
+    assert fit.status == "inaccurate" and fit.objective - fit.gap <= objective.fit(X, y).objective
+
+
+@pytest.mark.parametrize(("solver", "loss"), [("ECOS_BB", ABSOLUTE), ("GLPK_MI", HUBER)], ids=str)
+def test_a_backend_without_a_dual_bound_claims_no_proof(solver, loss):
+    if solver == "ECOS_BB":
+        pytest.importorskip("ecos")
+    objective = loss + 2 * L0()
+    fit = objective.fit(X6[:, :4], Y6, solver=solver)
+    assert (fit.status, fit.gap) == ("unverified", None)
+    assert fit.objective == pytest.approx(objective.fit(X6[:, :4], Y6).objective, rel=1e-7)
+
+
+def test_a_users_nested_options_join_ours(monkeypatch):
+    seen, solve, chosen = [], cp.Problem.solve, {"scipy_options": {"presolve": False}}
+    monkeypatch.setattr(cp.Problem, "solve", lambda p, **kw: seen.append(kw) or solve(p, **kw))
+    fit = (ABSOLUTE + 2 * L0()).fit(X6, Y6, solver="SCIPY", solver_options=chosen, time_limit=99)
+    options = seen[-1]["scipy_options"]
+    assert fit.status == "optimal" and chosen == {"scipy_options": {"presolve": False}}
+    assert (options["mip_rel_gap"], options["presolve"]) == (0, False) and "time_limit" in options

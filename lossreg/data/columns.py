@@ -7,7 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from lossreg.arrays import Indices, Vector
+from lossreg.arrays import EPS, Indices, Vector
+
+# For float64 this covers a long sum, or 15 printed digits. float32 has fewer digits to spare.
+_ROUNDING = np.array([64 * EPS, 2 * np.finfo(np.float32).eps])
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,7 @@ class Columns:
     sources: Sequence[Hashable]
     levels: Mapping[Hashable, Levels] = field(default_factory=dict)
     frame_library: str | None = None
+    is_float32: bool | tuple[bool, ...] = False  # For all columns, or for each source.
 
     @cached_property
     def names(self) -> Sequence[Hashable]:
@@ -46,6 +50,13 @@ class Columns:
 
     def describe(self, j: int) -> str:
         return f"Column {self.names[j]!r} of X"
+
+    def rounding(self) -> Vector:
+        """For each column, the largest relative standard deviation that rounding can explain."""
+        if isinstance(self.is_float32, bool):
+            return np.broadcast_to(_ROUNDING[int(self.is_float32)], len(self))
+        widths = [len(self._encoded(source)) for source in self.sources]
+        return _ROUNDING[np.repeat(self.is_float32, widths).astype(np.intp)]
 
     def positions(self, name: Hashable, what: str) -> list[int]:
         """The encoded columns that a name stands for."""

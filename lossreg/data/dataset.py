@@ -1,6 +1,7 @@
 """The data as solvers see them."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from lossreg.arrays import Indices, Vector
 from lossreg.data.columns import Columns
 from lossreg.data.design import Design, build_design
 from lossreg.data.numbers import reject_non_finite
-from lossreg.data.sample import Sample, require_weight
+from lossreg.data.sample import Sample, Tally, require_weight
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +26,7 @@ class Dataset:
     classes: NDArray[Any] | None
     penalty_scale: Vector  # Penalties apply to ``penalty_scale * coef``.
     offset: float  # The user's y is ``offset + y``.
+    tally: Tally | None  # As in a sample.
 
 
 @dataclass(frozen=True)
@@ -43,20 +45,23 @@ class Preparation:
         kept, origin, offset = sample.weight.nonzero()[0], sample.origin, 0.0
         if len(kept) < len(sample.y):
             sample = _without_zeros(sample, kept)
-        matrix, y, weight, name = sample.matrix, sample.y, sample.weight, sample.columns.describe
+        matrix, y, weight = sample.matrix, sample.y, sample.weight
+        build = partial(build_design, weight=weight, columns=sample.columns)
+        centred = partial(
+            build, matrix, intercept=True, origin=None if origin is None else origin[:-1]
+        )
         if origin is not None and not self.fit_intercept:
             matrix, y = matrix + origin[:-1], y + origin[-1]
-        design = build_design(matrix, weight, bool(self.fit_intercept), name)
+        design = centred() if self.fit_intercept else build(matrix, intercept=False)
         scale = np.ones(len(sample.columns))
         if self.standardize:
-            centred = (
-                design if self.fit_intercept else build_design(sample.matrix, weight, True, name)
-            )
-            deviations = centred.deviations(weight)
+            deviations = (design if self.fit_intercept else centred()).deviations(weight)
             scale = np.where(deviations > 0, deviations, 1.0)
         if origin is not None and self.fit_intercept:
             design, offset = replace(design, centre=design.centre + origin[:-1]), float(origin[-1])
-        return Dataset(design, sample.columns, y, weight, kept, sample.classes, scale, offset)
+        return Dataset(
+            design, sample.columns, y, weight, kept, sample.classes, scale, offset, sample.tally
+        )
 
 
 def _without_zeros(sample: Sample, kept: Indices) -> Sample:

@@ -1,19 +1,20 @@
 """The design matrix that solvers see: a centred and scaled copy of X."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
-from lossreg.arrays import Matrix, Vector, power_of_two
+from lossreg.arrays import Indices, Mask, Matrix, Table, Vector, power_of_two
+from lossreg.data.columns import Columns
 from lossreg.data.numbers import reject_non_finite
 
 _TILE_ROWS = 256
 _BLOCK_ENTRIES = 2**17  # Dense columns are prepared in blocks that stay in the cache.
 _SPARSE_ENTRIES = 2**16
-_MAYBE_CONSTANT = 1e-9  # A spread this small beside the mean may be rounding in the mean.
+_MAYBE_CONSTANT = 1e-6  # Columns with a smaller spread, relative to their mean, are examined.
 SIZE_LIMIT = 1e100  # Sizes from 1 / SIZE_LIMIT to SIZE_LIMIT can be squared and summed safely.
 
 
@@ -23,7 +24,7 @@ class Design:
 
     Centring is there for conditioning only: the intercept remains a coefficient like any other.
     So a sparse column is centred only when it is more than half full, which at most doubles it.
-    A constant column centres to exact zeros. Scales are powers of two.
+    A column that is constant up to rounding centres to exact zeros. Scales are powers of two.
     """
 
     matrix: Matrix
@@ -41,11 +42,29 @@ class Design:
         return self.scale * np.sqrt(np.maximum(self.size**2 - mean**2, 0.0))[: len(self.scale)]
 
 
-def build_design(X: Matrix, weight: Vector, intercept: bool, name: Callable[[int], str]) -> Design:
-    """Copy X into a design, if it is finite. ``name`` says what to call a column in an error."""
-    build = _from_sparse if sp.issparse(X) else _from_dense
-    with np.errstate(over="ignore", invalid="ignore"):
-        matrix, centre, scale, size = build(X, weight / weight.sum(), intercept)
+class _Constancy(NamedTuple):
+    """Tells which columns vary by rounding error alone, as a sum of shares does."""
+
+    rounding: Vector
+    origin: Vector | None
+
+    def level(self, centre: Vector, index: Indices | slice = slice(None)) -> Vector:
+        return np.abs(centre if self.origin is None else centre + self.origin[index])
+
+    def holds(self, values: Table, index: Indices) -> Mask:
+        """``values`` holds the columns ``index`` of X."""
+        first = values[0].astype(np.float64)
+        return ((values - first) / self.level(first, index)).std(axis=0) <= self.rounding[index]
+
+
+def build_design(
+    X: Matrix, weight: Vector, intercept: bool, columns: Columns, origin: Vector | None = None
+) -> Design:
+    """Copy X into a design, if it is finite. The user's columns are ``origin + X``."""
+    build, name = _from_sparse if sp.issparse(X) else _from_dense, columns.describe
+    constancy = _Constancy(columns.rounding(), origin)
+    with np.errstate(all="ignore"):
+        matrix, centre, scale, size = build(X, weight / weight.sum(), intercept, constancy)
     if not np.isfinite(size).all():
         reject_non_finite(X, name)
     if len(suspects := (~((size > 1 / SIZE_LIMIT) & (size < SIZE_LIMIT))).nonzero()[0]):
@@ -58,7 +77,9 @@ def out_of_range(what: str) -> str:
     return f"{what} has values of a size outside {1 / SIZE_LIMIT:g} to {SIZE_LIMIT:g}. Rescale it."
 
 
-def _from_dense(X: Matrix, share: Vector, intercept: bool) -> tuple[Matrix, Vector, Vector, Vector]:
+def _from_dense(
+    X: Matrix, share: Vector, intercept: bool, constancy: _Constancy
+) -> tuple[Matrix, Vector, Vector, Vector]:
     n, p = X.shape
     matrix = np.empty((n, p + intercept), order="F")
     matrix[:, p:] = 1.0
@@ -79,8 +100,8 @@ def _from_dense(X: Matrix, share: Vector, intercept: bool) -> tuple[Matrix, Vect
         if not (squares.min() > 0.5 and squares.max() < 2):
             scale[part] = _scales(size[part])
             block *= 1 / scale[part]
-    for j in (size < _MAYBE_CONSTANT * np.abs(centre)).nonzero()[0]:
-        if (X[:, j] == X[0, j]).all():
+    for j in (size < _MAYBE_CONSTANT * constancy.level(centre)).nonzero()[0]:
+        if constancy.holds(X[:, [j]], np.array([j])):
             matrix[:, j], centre[j], scale[j], size[j] = 0.0, X[0, j], 1.0, 0.0
     return matrix, centre, scale, size
 
@@ -93,7 +114,7 @@ def _copy_by_tiles(source: Matrix, target: Matrix) -> None:
 
 
 def _from_sparse(
-    X: Matrix, share: Vector, intercept: bool
+    X: Matrix, share: Vector, intercept: bool, constancy: _Constancy
 ) -> tuple[Matrix, Vector, Vector, Vector]:
     """Columns are prepared in blocks, so that the design is the only whole copy."""
     (n, p), X = X.shape, sp.csc_array(X)
@@ -107,9 +128,11 @@ def _from_sparse(
         block.sum_duplicates()
         if intercept and (full := np.diff(block.indptr) > n / 2).any():
             filled = block[:, full].toarray()
-            constant = (filled == filled[0]).all(axis=0)
-            centre[part][full] = np.where(constant, filled[0], share @ filled)
+            centre[part][full], varies = share @ filled, np.ones(last - first)
+            varies[full] = ~constancy.holds(filled, first + full.nonzero()[0])
             block -= sp.csc_array(np.ones((n, 1))) @ sp.csc_array(centre[None, part])
+            block.data *= np.repeat(varies, np.diff(block.indptr))
+            block.eliminate_zeros()
         size[part] = np.sqrt(share @ block.power(2))
         scale[part] = _scales(size[part])
         starts[first : last + 1] = starts[first] + block.indptr

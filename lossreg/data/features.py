@@ -17,7 +17,7 @@ def read_features(X: Any) -> tuple[Matrix, Columns]:
     frame = _as_frame(X)
     if frame is None:
         matrix = as_matrix(X, "X")
-        columns = Columns(range(matrix.shape[1]))
+        columns = Columns(range(matrix.shape[1]), is_float32=bool(matrix.dtype == np.float32))
     else:
         columns = _describe(frame)
         matrix = _encode(frame, columns)
@@ -65,7 +65,8 @@ def _describe(frame: nw.DataFrame[Any]) -> Columns:
     for series in map(frame.get_column, frame.columns):
         if (declared := _declared_levels(series)) is not None:
             levels[series.name] = Levels(declared, frozenset(series.unique().to_list()))
-    columns = Columns(tuple(frame.columns), levels, frame.implementation.value)
+    is_float32 = tuple(dtype == nw.Float32 for dtype in frame.schema.values())
+    columns = Columns(tuple(frame.columns), levels, frame.implementation.value, is_float32)
     for name, count in Counter([*columns.names, *levels]).items():
         if count > 1:
             raise ValueError(f"With its categoricals as indicators, X has two columns {name!r}.")

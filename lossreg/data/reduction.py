@@ -15,7 +15,7 @@ from lossreg.arrays import Table, Vector, dense, triangle
 from lossreg.data.blocks import compute, map_blocks, require_known_categories
 from lossreg.data.columns import Columns, Levels
 from lossreg.data.numbers import reject_non_finite
-from lossreg.data.sample import Sample, read_sample, require_rows, require_weight
+from lossreg.data.sample import Sample, Tally, read_sample, require_rows, require_weight
 from lossreg.memory import require_memory
 
 _FAN_IN = 8
@@ -30,6 +30,7 @@ class _Summary:
     weight: float
     origin: Vector
     factor: Table
+    tally: Tally
 
     def measured_from(self, origin: Vector) -> Table:
         return self.factor + np.outer(self.factor[:, 0], np.append(0.0, self.origin - origin))
@@ -73,7 +74,9 @@ def _summarize(X: Any, y: Any, sample_weight: Any = None) -> _Summary | None:
 
 def _of_sample(sample: Sample) -> _Summary:
     kept, width = np.flatnonzero(sample.weight), len(sample.columns) + 1
-    summary = _Summary(sample.columns, 0.0, np.zeros(width), np.empty((0, width + 1)))
+    summary = _Summary(
+        sample.columns, 0.0, np.zeros(width), np.empty((0, width + 1)), Tally(0, True)
+    )
     height = max(_CHUNK_ROWS, 8 * width)
     for start in range(0, len(kept), height):
         summary = _merge(summary, _of_chunk(sample.take(kept[start : start + height])))
@@ -86,7 +89,9 @@ def _of_chunk(chunk: Sample) -> _Summary:
     origin = first + chunk.weight @ (values - first) / chunk.weight.sum()  # Exact for a constant.
     values -= origin
     table *= np.sqrt(chunk.weight)[:, None]
-    return _Summary(chunk.columns, chunk.weight.sum(), origin, triangle([table]))
+    return _Summary(
+        chunk.columns, chunk.weight.sum(), origin, triangle([table]), Tally.of(chunk.weight)
+    )
 
 
 def _merge_blocks(parts: list[_Summary | None]) -> _Summary | None:
@@ -98,7 +103,9 @@ def _merge(*parts: _Summary) -> _Summary:
     origin = max(parts, key=lambda part: part.weight).origin
     columns = _common_columns([part.columns for part in parts])
     factor = triangle(part.measured_from(origin) for part in parts)
-    return _Summary(columns, sum(part.weight for part in parts), origin, factor)
+    rows, are_counts = zip(*(part.tally for part in parts), strict=True)
+    weight = sum(part.weight for part in parts)
+    return _Summary(columns, weight, origin, factor, Tally(sum(rows), all(are_counts)))
 
 
 def _common_columns(parts: list[Columns]) -> Columns:
@@ -121,4 +128,12 @@ def _stand_in(summary: _Summary) -> Sample:
     factor, count = summary.factor, len(summary.factor)
     rows = helmert(count, full=True).T @ factor * (np.sqrt(count) / factor[0, 0])
     weight = np.full(count, summary.weight / count)
-    return Sample(rows[:, 1:-1], summary.columns, rows[:, -1].copy(), weight, None, summary.origin)
+    return Sample(
+        rows[:, 1:-1],
+        summary.columns,
+        rows[:, -1].copy(),
+        weight,
+        None,
+        summary.origin,
+        summary.tally,
+    )

@@ -1,7 +1,7 @@
 """The data arguments of a call, checked against each other."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import narwhals.stable.v2 as nw
 import numpy as np
@@ -13,6 +13,17 @@ from lossreg.data.design import SIZE_LIMIT, out_of_range
 from lossreg.data.features import read_features
 from lossreg.data.labels import read_labels
 from lossreg.data.numbers import as_column, as_vector
+
+
+class Tally(NamedTuple):
+    """How many rows have a positive weight, and whether all weights could be counts of rows."""
+
+    rows: int
+    are_counts: bool
+
+    @classmethod
+    def of(cls, weight: Vector) -> "Tally":
+        return cls(int(np.count_nonzero(weight)), np.allclose(weight, weight.round(), 1e-12, 0.0))
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +42,7 @@ class Sample:
     weight: Vector
     classes: NDArray[Any] | None = None
     origin: Vector | None = None
+    tally: Tally | None = None  # Of the original rows, if these only stand in for them.
 
     def labels(self) -> NDArray[Any]:
         """y as the user gave it."""

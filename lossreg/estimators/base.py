@@ -45,7 +45,10 @@ class Estimator(BaseEstimator):
 
     def _read_features(self, X: Any, reset: bool = False, least_rows: int = 1) -> Any:
         if is_dask(X) or nw.dependencies.is_into_dataframe(X):
-            return validate_data(self, X, reset=reset, skip_check_array=True)
+            # scikit-learn sees no names in a Dask frame, so it gets an empty pandas one with those.
+            named = X._meta if nw.dependencies.is_dask_dataframe(X) else X
+            validate_data(self, named, reset=reset, skip_check_array=True)
+            return X
         formats = ["csc", "csr"]
         return validate_data(
             self, X, reset=reset, accept_sparse=formats, ensure_min_samples=least_rows

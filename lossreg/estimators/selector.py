@@ -93,12 +93,14 @@ class SubsetSelector(SelectorMixin, Estimator):
         return self
 
     def transform(self, X: Any) -> Any:
-        """A frame with categoricals stays a frame, since an array would lose them."""
+        """A Dask frame stays one. So does a frame with categoricals, which an array would lose."""
         mask, frame = self._get_support_mask(), nw.from_native(X, pass_through=True)
-        if not (isinstance(frame, nw.DataFrame) and self.fit_._problem.data.columns.levels):
+        has_levels = isinstance(frame, nw.DataFrame) and self.fit_._problem.data.columns.levels
+        if not (has_levels or nw.dependencies.is_dask_dataframe(X)):
             return super().transform(X)
         self._read_features(X)
-        return frame[:, np.flatnonzero(mask).tolist()].to_native()
+        kept = np.flatnonzero(mask).tolist()
+        return frame[:, kept].to_native() if has_levels else X.iloc[:, kept]
 
     def _get_support_mask(self) -> Mask:
         check_is_fitted(self, "support_")

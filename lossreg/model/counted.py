@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from lossreg.arrays import Indices, Mask, Table, Vector
+from lossreg.model.losses import Scaling
 from lossreg.model.problem import Problem
 from lossreg.model.region import Violation
 
@@ -40,6 +41,14 @@ class CountedProblem(Problem):
 
     def with_cap(self, load: Vector, cap: float) -> "CountedProblem":
         return replace(self, loads=np.vstack([self.loads, load]), caps=np.append(self.caps, cap))
+
+    def rescaled(self, scaling: Scaling) -> "CountedProblem":
+        new = super().rescaled(scaling)
+        assert isinstance(new, CountedProblem)
+        ratio = self.value_unit / new.value_unit
+        return replace(
+            new, fixed_price=ratio * self.fixed_price, varying_price=ratio * self.varying_price
+        )
 
     def prices(self, lam: float) -> Vector:
         return self.fixed_price + lam * self.varying_price

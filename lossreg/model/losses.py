@@ -6,8 +6,9 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from lossreg.arrays import Vector
+from lossreg.arrays import Vector, power_of_two
 from lossreg.cvx import Expression, cp
+from lossreg.model.outliers import Outliers
 from lossreg.model.pieces import Pieces
 from lossreg.model.response import Response, Responsive
 
@@ -15,13 +16,25 @@ _LARGEST_EXPONENT = 200.0
 
 
 class Normalized(NamedTuple):
-    """The original loss at ``shift + unit * f`` equals ``factor`` times this ``loss`` at ``f``."""
+    """The original loss at ``shift + unit * f`` equals ``factor`` times this ``loss`` at ``f``.
+
+    It does so up to a constant if ``outliers`` were clipped.
+    """
 
     loss: "RowLoss"
     y: Vector
     shift: float = 0.0
     unit: float = 1.0
     factor: float = 1.0
+    outliers: Outliers | None = None
+
+
+class Scaling(NamedTuple):
+    """What decides the units of a problem, beside y."""
+
+    intercept: bool
+    stretch: float = 1.0  # Constraints force a fit of this many times the size of y.
+    limit: float = 0.0  # No target within this distance of the centre of y may be clipped.
 
 
 class Likelihood(NamedTuple):
@@ -45,8 +58,8 @@ class RowLoss(ABC):
     @abstractmethod
     def formula(self, y: Vector, f: Expression) -> Expression: ...
 
-    def normalized(self, y: Vector, weight: Vector, intercept: bool, stretch: float) -> Normalized:
-        """The same loss in units where y is of order ``1 / stretch``. May reject y."""
+    def normalized(self, y: Vector, weight: Vector, scaling: Scaling) -> Normalized:
+        """The same loss in units where the fit is of order 1. May reject y."""
         return Normalized(self, y)
 
     def in_unit(self, unit: float) -> "tuple[RowLoss, float] | None":
@@ -133,6 +146,26 @@ class _WeightedSmooth:
     def respond(self, z: Vector, u: Vector, step: Vector) -> Response:
         first, second = self.loss.derivatives(self.y, z)
         return Response(self.weight * first, self.weight * second, np.full(len(z), np.nan))
+
+
+def centre_of(y: Vector, quantile: float = 0.5) -> float:
+    """A value of y, which unlike the mean turns a constant target into exact zeros."""
+    rank = min(int(quantile * len(y)), len(y) - 1)
+    return float(np.partition(y, rank)[rank])
+
+
+def clip_outliers(
+    loss: RowLoss, y: Vector, weight: Vector, scaling: Scaling
+) -> tuple[Vector, float, Outliers | None]:
+    """For a loss of the residual and a centred y: the clipped y, its unit, and its outliers."""
+    outliers, sizes = None, np.abs(y)
+    if not loss.is_squared_error:
+        zeros = np.zeros(len(y))
+        outliers = Outliers.find(lambda r: loss.row_values(r, zeros), y, weight, scaling.limit)
+    if outliers is not None:
+        y, sizes[outliers.rows] = np.clip(y, -outliers.limit, outliers.limit), 0.0
+    unit = power_of_two(weight @ sizes / weight.sum()) * power_of_two(scaling.stretch)
+    return y, float(unit), outliers
 
 
 def evaluate(expression: Expression, what: object) -> Vector:

@@ -1,18 +1,22 @@
 """An objective bound to data."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from lossreg.arrays import EPS, Indices, Matrix, Table, Vector, power_of_two
 from lossreg.data.dataset import Dataset
-from lossreg.errors import InfeasibleError
-from lossreg.model.losses import KnownLoss, PiecewiseLoss, RowLoss
+from lossreg.errors import InfeasibleError, warn
+from lossreg.model.losses import KnownLoss, PiecewiseLoss, RowLoss, Scaling
+from lossreg.model.outliers import LimitReachedError, Outliers
 from lossreg.model.region import Region, Violation
 from lossreg.model.regularizer import Regularizer
 from lossreg.model.separable import padded
+
+Result = TypeVar("Result")
 
 _BLOCK_ENTRIES = 2**14
 _EITHER_SIDE = np.array([[-1.0], [1.0]])  # Fitted values at which a loss has its usual size.
@@ -50,18 +54,25 @@ class Problem:
     fit_unit: float
     value_unit: float  # The user's loss and penalties are this many times ours.
     loss_factor: float  # The user's objective has this multiple of the summed loss.
+    user_loss: RowLoss  # In the user's units.
+    scaling: Scaling
+    outliers: Outliers | None
 
     @classmethod
     def unpenalized(
-        cls, label: str, data: Dataset, loss: RowLoss, factor: float, stretch: float
+        cls, label: str, data: Dataset, loss: RowLoss, factor: float, scaling: Scaling | None = None
     ) -> "Problem":
-        """``factor`` times the loss, in units for a fit ``stretch`` times the size of y."""
+        """``factor`` times the loss."""
         design = data.design
-        normal = loss.normalized(data.y, data.weight, design.has_intercept, stretch)
+        scaling = scaling or Scaling(design.has_intercept)
+        normal = loss.normalized(data.y, data.weight, scaling)
         weight = factor * normal.factor * data.weight
         typical = weight
         if isinstance(loss, KnownLoss):
-            typical = weight * normal.loss.row_values(normal.y, _EITHER_SIDE) / 2
+            y = normal.y
+            if normal.outliers is not None:
+                y = np.where(np.abs(y) < normal.outliers.limit / normal.unit, y, 0.0)
+            typical = weight * normal.loss.row_values(y, _EITHER_SIDE) / 2
         value_unit = float(power_of_two(typical.sum() / len(weight)))
         nothing = Regularizer.zero(len(design.size))
         return cls(
@@ -78,7 +89,23 @@ class Problem:
             fit_unit=normal.unit,
             value_unit=value_unit,
             loss_factor=factor,
+            user_loss=loss,
+            scaling=scaling,
+            outliers=normal.outliers,
         )
+
+    def rescaled(self, scaling: Scaling) -> "Problem":
+        """The same problem in other units."""
+        new = Problem.unpenalized(self.label, self.data, self.user_loss, self.loss_factor, scaling)
+        growth, ratio = new.fit_unit / self.fit_unit, self.value_unit / new.value_unit
+        units = np.full(self.size, growth)
+        terms: dict[str, Any] = {
+            "fixed": self.fixed.in_units(units).times(ratio),
+            "varying": self.varying.in_units(units).times(ratio),
+            "has_lam": self.has_lam,
+            "region": self.region.in_unit(growth),
+        }
+        return replace(self, **(new.parts() | terms))
 
     def converted(self, penalty: Regularizer) -> Regularizer:
         """A penalty on the user's coefficients as a function of ``theta``, with the same values."""
@@ -115,6 +142,11 @@ class Problem:
     def objective_unit(self) -> float:
         """The user's objective is this many times ``value``."""
         return self.value_unit
+
+    @property
+    def constant(self) -> float:
+        """What the user's objective has beyond ``objective_unit * value``."""
+        return 0.0 if self.outliers is None else self.loss_factor * self.outliers.constant
 
     @property
     def X(self) -> Matrix:
@@ -183,6 +215,19 @@ class Problem:
     def value(self, theta: Vector, lam: float) -> float:
         return self.loss_value(theta) + self.penalty(lam).value(theta)
 
+    def unchangeable(self, theta: Vector) -> float:
+        """The part of ``value`` that is due to outliers, and that no similar fit can change."""
+        if self.outliers is None:
+            return 0.0
+        f, values = self.fitted(theta), self.loss.row_values
+        moderated = self.outliers.moderated(self.y, f, self.fit_unit)
+        return float(self.weight @ (values(self.y, f) - values(moderated, f)))
+
+    def require_unreached(self, theta: Vector) -> None:
+        """Raise ``LimitReachedError`` if the fit comes near a clipped target."""
+        if self.outliers is not None and len(rows := self.outliers.rows):
+            self.outliers.require_unreached(self.fit_unit * self.fitted(theta)[rows])
+
     def norm(self, theta: Vector) -> float:
         """The penalty that ``lam`` multiplies, in the unit of ``value``."""
         return self.varying.value(theta)
@@ -213,6 +258,14 @@ class Problem:
             coefs[rows, columns] = thetas[rows, : len(columns)] * units + 0.0  # No negative zeros.
         return coefs
 
+    def effects(self, thetas: Table, support: Indices) -> Table:
+        """How far each coefficient moves the fit: its size times its column's spread."""
+        columns = support[support < self.width]
+        X, weight = self.X[:, columns], self.weight / self.weight.sum()
+        means = (weight @ X) * self.data.design.has_intercept
+        spreads = np.sqrt(np.maximum(self.data.design.size[columns] ** 2 - means**2, 0.0))
+        return np.abs(thetas[:, : len(columns)]) * spreads
+
     def intercepts(self, thetas: Table, support: Indices) -> Vector:
         columns = support[support < self.width]
         shifts = self.region.units[columns] * self.data.design.centre[columns]
@@ -222,3 +275,21 @@ class Problem:
     def from_user(self, coef: Vector, intercept: float) -> Vector:
         level = (intercept + coef @ self.data.design.centre - self.fit_shift) / self.fit_unit
         return np.append(coef / self.region.units, level)[: self.size]
+
+
+def following_outliers(solve: Callable[[Any], Result], problem: Problem) -> Result:
+    """``solve(problem)``, repeated with fewer targets clipped while the fit follows them."""
+    while True:
+        try:
+            return solve(problem)
+        except LimitReachedError as reached:
+            limit, outliers = reached.limit, problem.outliers
+        assert outliers is not None
+        if not outliers.is_resolvable(limit):
+            warn(
+                f"The fit of {problem.label} follows the outlying y in row "
+                f"{problem.data.rows[outliers.rows[np.abs(outliers.targets).argmax()]]}, which "
+                "is so large that rounding hides the ordinary rows. If it stands for a missing "
+                "value, drop such rows."
+            )
+        problem = problem.rescaled(problem.scaling._replace(limit=limit))

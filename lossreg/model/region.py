@@ -89,6 +89,18 @@ class Region:
     def with_function(self, function: Callable[[Expression], Any]) -> "Region":
         return replace(self, functions=(*self.functions, function))
 
+    def in_unit(self, unit: float) -> "Region":
+        """The same region for ``theta / unit``."""
+        rows, units = self.rows, np.full(len(self.lower), unit)
+        return Region(
+            unit * self.units,
+            self.lower / unit,
+            self.upper / unit,
+            Rows(rows.matrix, rows.lower / unit, rows.upper / unit, unit * rows.units),
+            tuple(replace(each, penalty=each.penalty.in_units(units)) for each in self.budgets),
+            self.functions,
+        )
+
     @property
     def is_box(self) -> bool:
         return not (len(self.rows.matrix) or self.budgets or self.functions)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from lossreg.arrays import EPS, Vector, power_of_two
-from lossreg.model.losses import KnownLoss
+from lossreg.model.losses import KnownLoss, Scaling
 from lossreg.model.problem import Problem
 from lossreg.model.region import Violation
 from lossreg.model.separable import Separable
@@ -38,6 +38,17 @@ class SelectorProblem(Problem):
     @property
     def objective_unit(self) -> float:
         return self.cost_unit
+
+    @property
+    def constant(self) -> float:
+        return 0.0
+
+    def unchangeable(self, theta: Vector) -> float:
+        return 0.0
+
+    def rescaled(self, scaling: Scaling) -> "SelectorProblem":
+        lasso = self.plain().rescaled(scaling)
+        return self.of(lasso, self.cost.times(self.cost_unit * lasso.fit_unit / self.fit_unit))
 
     def thresholds(self, lam: float) -> Vector:
         return self.penalty(lam).separable.l1

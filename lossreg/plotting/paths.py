@@ -17,6 +17,7 @@ class Outline(NamedTuple):
     x: Vector
     coefs: Table  # One row for each x.
     names: list[str]
+    effects: Vector  # How far each column moves the fit, at most.
     jumps: Mask  # For each step from one x to the next.
     knots: Vector
     against: str
@@ -24,9 +25,9 @@ class Outline(NamedTuple):
 
 
 def draw_path(ax: Axes | None, path: Outline) -> Axes:
-    """The largest curves have a colour and a name. The others are grey."""
+    """The columns that move the fit most have a colour and a name. The others are grey."""
     ax = axes_or_new(ax)
-    order = np.argsort(-np.abs(path.coefs).max(axis=0, initial=0.0), kind="stable")
+    order = np.argsort(-path.effects, kind="stable")
     named, others = np.sort(order[:_NAMED]), order[_NAMED:]
     if len(others):
         _draw_crowd(ax, path, path.coefs[:, others])

@@ -1,17 +1,50 @@
 """The point of a path that a criterion prefers."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from lossreg.arrays import Table, Vector
 from lossreg.model.problem import Problem
 from lossreg.results.criteria import Criteria
 from lossreg.results.curves import Curve, Formula
+from lossreg.results.extension import recent_fall
 from lossreg.results.freedom import Freedom
 from lossreg.results.vertices import Vertices
 from lossreg.roots import with_minima
 
+FLAT_CRITERION = 0.1  # A fall of this much in the deviance decides nothing.
 
-def best_point(problem: Problem, curve: Curve, criterion: str) -> Vertices:
+
+class Choice(NamedTuple):
+    """The candidates of a criterion, with their losses and degrees of freedom."""
+
+    criteria: Criteria
+    criterion: str
+    points: Vertices
+    losses: Vector
+    freedoms: Vector
+
+    def point(self) -> Vertices:
+        best = self.criteria.best(self.criterion, self.losses, self.freedoms)
+        return self.points.take(np.array([best]))
+
+    @property
+    def fall(self) -> float:
+        return recent_fall(self._deviances())
+
+    @property
+    def is_cut_off(self) -> bool:
+        """Whether the last point wins by more than the AIC's charge for one coefficient."""
+        return recent_fall(self._deviances(), 1) > 2
+
+    def _deviances(self) -> Vector:
+        """The scores. AIC stands in for the two criteria that are on another scale."""
+        name = "aic" if self.criterion in ("cp", "adjusted_r2") else self.criterion
+        return np.nan_to_num(self.criteria.scores(name, self.losses, self.freedoms))
+
+
+def choose(problem: Problem, curve: Curve, criterion: str) -> Choice:
     """Among the knots or the grid. Ridge has neither, and is searched over every ``lam``."""
     criteria = Criteria(problem)
     criteria.require(criterion)
@@ -28,4 +61,4 @@ def best_point(problem: Problem, curve: Curve, criterion: str) -> Vertices:
     if isinstance(curve, Formula):
         freedom = Freedom(problem, np.arange(problem.size))
         points = curve.at(with_minima(scores, curve.scan(problem.fitted)))
-    return points.take(np.array([criteria.best(criterion, *measure(points))]))
+    return Choice(criteria, criterion, points, *measure(points))

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from lossreg.arrays import EPS, Mask, Matrix, Vector, clip, dense, scale_rows, stack_rows
+from lossreg.arrays import EPS, Mask, Matrix, Vector, clip, dense, eigh, scale_rows, stack_rows
 from lossreg.model.losses import KnownLoss
 from lossreg.model.norms import Norm
 from lossreg.model.problem import Problem
@@ -136,7 +136,7 @@ def _least_move(columns: Matrix, room: Vector, target: Vector) -> Vector:
     """The move with ``columns' move = target`` that has the least ``sum(move**2 / room)``."""
     root = np.sqrt(room)
     scaled, wide = scale_rows(root, columns), len(target) > len(room)
-    values, vectors = np.linalg.eigh(dense(scaled @ scaled.T if wide else scaled.T @ scaled))
+    values, vectors = eigh(dense(scaled @ scaled.T if wide else scaled.T @ scaled))
     kept = values > len(target) * EPS * values[-1]
     vectors, right = vectors[:, kept], scaled @ target if wide else target
     solved = vectors @ (right @ vectors / values[kept])

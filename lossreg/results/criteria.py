@@ -5,6 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from lossreg.arrays import Vector
+from lossreg.data.sample import Tally
 from lossreg.errors import warn
 from lossreg.model.problem import Problem
 from lossreg.results.freedom import saturate
@@ -12,6 +13,7 @@ from lossreg.results.freedom import saturate
 CRITERIA = ("aic", "aicc", "bic", "ebic", "cp", "adjusted_r2")
 _EXACT_FIT = 1e-24  # A loss this small, per row, is rounding error.
 _CROWDED = 0.75
+_SAME_N = 0.01  # A total weight this near the number of rows, relatively, changes no choice.
 
 
 class Criteria:
@@ -52,7 +54,7 @@ class Criteria:
         assert self.likelihood is not None
         weight, has_scale = self.likelihood
         losses = np.maximum(losses, _EXACT_FIT * len(problem.y))
-        summed = losses * problem.value_unit / problem.loss_factor
+        summed = (losses * problem.value_unit + problem.constant) / problem.loss_factor
         deviance = weight * (n * np.log(summed / n) if has_scale else summed)
         chosen, p = np.maximum(k - (problem.size - problem.width), 0), problem.width
         with np.errstate(divide="ignore", invalid="ignore"):
@@ -80,6 +82,7 @@ class Criteria:
                 f"{criterion!r} cannot score {self.problem.label}: the sample weights count as "
                 f"only {self.n:g} observations. Scale them to sum to the number of rows."
             )
+        self.warn_of_misreading()
         best, rows = int(np.argmin(scores)), len(self.problem.y)
         assert self.likelihood is not None
         may_interpolate = self.likelihood.has_scale and self.problem.size >= rows
@@ -90,6 +93,22 @@ class Criteria:
                 "cross-validation, or a smaller max_size."
             )
         return best
+
+    def warn_of_misreading(self) -> None:
+        """Warn where the data make every criterion mean something that is seldom intended."""
+        problem = self.problem
+        rows, are_counts = problem.data.tally or Tally.of(problem.data.weight)
+        if not are_counts and abs(self.n - rows) > _SAME_N * rows:
+            warn(
+                f"Criteria read sample weights as counts of rows, so n is {self.n:.6g} and not "
+                f"{rows}. These weights are not whole numbers. If they are relative, pass "
+                f"sample_weight * {rows} / sample_weight.sum(), or use cross-validation."
+            )
+        if problem.constant > problem.value_unit * problem.loss_value(problem.region.rest):
+            warn(
+                "Criteria estimate the noise from the total loss, which outliers in y dominate "
+                "here, so they choose too small a model. Drop those rows, or use cross-validation."
+            )
 
     @cached_property
     def _variance(self) -> float:

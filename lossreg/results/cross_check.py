@@ -1,6 +1,6 @@
 """Judging answers against those of a CVXPY backend."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, final
 
@@ -8,8 +8,8 @@ import numpy as np
 
 from lossreg.arrays import Vector
 from lossreg.errors import BackendError
-from lossreg.model.problem import Problem
-from lossreg.results.solution import Referee
+from lossreg.model.problem import Problem, following_outliers
+from lossreg.results.solution import Referee, Solver
 from lossreg.results.tables import to_frame
 
 # Errors are relative to the objective, or to this much per row where the optimum is (nearly) zero.
@@ -83,11 +83,16 @@ class CrossCheck:
 
 
 def cross_check(
-    problem: Problem, points: Iterable[tuple[float, Vector]], referee: Referee, tol: float
+    problem: Problem, points: Sequence[tuple[float, Vector]], solver: Solver, name: str, tol: float
 ) -> CrossCheck:
-    """Judge each pair of ``lam`` and ``theta``."""
-    rows = tuple(_judge(problem, float(lam), theta, referee, tol) for lam, theta in points)
-    return CrossCheck(rows, problem, referee.name, tol)
+    """Judge each pair of ``lam`` and ``theta`` against the backend ``name``."""
+
+    def check(judged: Problem) -> CrossCheck:
+        referee, ratio = solver.referee(judged, name, tol), problem.fit_unit / judged.fit_unit
+        rows = (_judge(judged, float(lam), ratio * theta, referee, tol) for lam, theta in points)
+        return CrossCheck(tuple(rows), judged, referee.name, tol)
+
+    return following_outliers(check, problem)
 
 
 def _judge(problem: Problem, lam: float, theta: Vector, referee: Referee, tol: float) -> _Row:
@@ -99,11 +104,12 @@ def _judge(problem: Problem, lam: float, theta: Vector, referee: Referee, tol: f
         optimum = error = coef_error = np.nan
         verdict = f"the backend is at fault: {failure}"
     else:
+        problem.require_unreached(reference.theta)
         optimum, units = reference.value, problem.region.units
         coef_error = float(np.abs(units * (theta - reference.theta)[: len(units)]).max())
         rounding = max(reference.rounding, problem.rounding(theta) if np.isfinite(value) else 0.0)
         floor = max(_SMALLEST_OBJECTIVE * len(problem.y), rounding / tol)
-        error = abs(value - optimum) / max(abs(optimum), floor)
+        error = abs(value - optimum) / max(reference.magnitude, floor)
         if reference.is_feasible and value > optimum and not error <= tol:
             verdict = f"not optimal: {referee.name} found a lower objective"
         elif not (reference.is_within(tol) and error <= tol):
@@ -112,5 +118,5 @@ def _judge(problem: Problem, lam: float, theta: Vector, referee: Referee, tol: f
             verdict = _AGREES
     if not violation.relative <= tol:
         verdict = "infeasible: the coefficients break a constraint"
-    unit = problem.objective_unit
-    return _Row(lam, unit * value, unit * optimum, error, violation.absolute, coef_error, verdict)
+    value, optimum = (problem.objective_unit * each + problem.constant for each in (value, optimum))
+    return _Row(lam, value, optimum, error, violation.absolute, coef_error, verdict)

@@ -34,10 +34,11 @@ class CrossValidation(Displayed):
     path: Any
     _score: str = field(repr=False)
     _folds: int = field(repr=False)
+    _changeable: Vector = field(repr=False)  # ``mean`` without the constant that outliers add.
 
     @classmethod
     def on_grid(
-        cls, grid: Any, errors: Iterable[Vector], path: Any, score: str
+        cls, grid: Any, errors: Iterable[Vector], path: Any, score: str, constant: float = 0.0
     ) -> "CrossValidation":
         """Each fold has errors for some first values of the grid. Those that all have are kept."""
         table = np.array(list(zip(*errors, strict=False))).T
@@ -47,7 +48,7 @@ class CrossValidation(Displayed):
             raise ValueError(f"The {score} is infinite for every model. Use another scoring.")
         columns = np.array(grid[: table.shape[1]]), table.mean(axis=0), standard_errors(table)
         lambdas, mean, se = map(read_only, columns)
-        return cls(lambdas, mean, se, path, score, len(table))
+        return cls(lambdas, read_only(mean + constant), se, path, score, len(table), mean)
 
     @cached_property
     def best(self) -> Fit:
@@ -78,13 +79,11 @@ class CrossValidation(Displayed):
 
     @property
     def _choices(self) -> dict[str, int]:
-        best = int(np.argmin(self.mean))
+        errors = self._changeable
+        best = int(np.argmin(errors))
         if self._folds == 1:
             return {"best": best}
-        return {
-            "best": best,
-            "one_se": int(np.argmax(self.mean <= self.mean[best] + self.se[best])),
-        }
+        return {"best": best, "one_se": int(np.argmax(errors <= errors[best] + self.se[best]))}
 
     def _summary(self) -> Summary:
         rows = [

@@ -60,9 +60,10 @@ class Displayed(ABC):
         )
 
 
-def spread(count: int) -> tuple[list[int], str]:
-    """Which of so many rows to show, and a footnote if that is not all of them."""
+def spread(count: int, needed: int | None = None) -> tuple[list[int], str]:
+    """Which of so many rows to show, with row ``needed``, and a footnote if that is not all."""
     shown = np.linspace(0, count - 1, min(count, MOST_ROWS)).round().astype(int).tolist()
+    shown = sorted({*shown, needed} - {None})
     return shown, f"{len(shown)} of {count:,} rows. to_frame() has them all." * (len(shown) < count)
 
 

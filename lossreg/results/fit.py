@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, final
 
 import numpy as np
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 
 from lossreg.arrays import Table, Vector
 from lossreg.errors import warn
-from lossreg.model.problem import Problem
+from lossreg.model.problem import Problem, following_outliers
 from lossreg.model.regularizer import Regularizer
 from lossreg.results.cross_check import CrossCheck, cross_check
 from lossreg.results.display import MOST_ROWS, Displayed, Summary
@@ -76,13 +77,13 @@ class Fit(Displayed):
             fixed=Regularizer.zero(problem.size),
             region=region,
         )
-        return report(self._solver.solve(alone, 0.0), self._solver)
+        return report(following_outliers(partial(self._solver.solve, lam=0.0), alone), self._solver)
 
     def cross_check(self, solver: str = "auto", tol: float = 1e-6) -> CrossCheck:
         """Solve the same problem afresh with a CVXPY backend, and compare."""
         problem = self._problem
         point = (self.lam or 0.0, problem.from_user(self.coef, self.intercept))
-        return cross_check(problem, [point], self._solver.referee(problem, solver, tol), tol)
+        return cross_check(problem, [point], self._solver, solver, tol)
 
     def to_frame(self) -> Any:
         """The intercept and the coefficients, in the columns ``name`` and ``coef``."""
@@ -95,7 +96,7 @@ class Fit(Displayed):
         """Of many columns, those that move the fitted values most."""
         problem, used = self._problem, np.flatnonzero(self.coef)
         design, names = problem.data.design, problem.data.columns.names
-        effects = np.abs(self.coef * design.scale * design.size[: problem.width])[used]
+        effects = problem.effects((self.coef / problem.region.units)[None, used], used)[0]
         shown = np.sort(used[np.argsort(-effects)[:MOST_ROWS]]).tolist()
         rows: list[list[Any]] = [["(intercept)", self.intercept]] * design.has_intercept
         rows += [[label(names[j]), self.coef[j]] for j in shown]
@@ -121,7 +122,7 @@ def report(solution: Solution, solver: Solver) -> Fit:
         coef=coefs[0],
         intercept=float(intercepts[0]),
         lam=solution.lam if problem.has_lam else None,
-        objective=problem.objective_unit * solution.value,
+        objective=problem.objective_unit * solution.value + problem.constant,
         gap=None if solution.gap is None else problem.objective_unit * solution.gap,
         status=status,
         solver=solution.solver,

@@ -37,6 +37,7 @@ def outline(problem: Problem, curve: Curve, against: str) -> Outline:
         x=x,
         coefs=coefs[:, moved],
         names=[label(names[j]) for j in columns[moved].tolist()],
+        effects=problem.effects(points.values, points.support).max(axis=0)[moved],
         jumps=jumps,
         knots=np.unique(x[is_knot & isinstance(curve, Polyline)]),
         against=against,

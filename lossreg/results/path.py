@@ -1,6 +1,6 @@
 """The solutions of an objective for a range of ``lam``."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, final
 
@@ -8,15 +8,17 @@ import numpy as np
 
 from lossreg.arrays import Table, Vector, read_only
 from lossreg.data.numbers import as_lambdas, non_negative
+from lossreg.errors import warn
 from lossreg.memory import require_memory
-from lossreg.model.problem import Problem
+from lossreg.model.problem import Problem, following_outliers
 from lossreg.plotting.axes import Axes
 from lossreg.plotting.paths import draw_path
-from lossreg.results.by_criterion import best_point
+from lossreg.results.by_criterion import FLAT_CRITERION, choose
 from lossreg.results.cross_check import CrossCheck, cross_check
 from lossreg.results.curves import Curve, Polyline
 from lossreg.results.display import Displayed, Summary, listed, spread
 from lossreg.results.events import Event, describe, read_events
+from lossreg.results.extension import continuation, hides_columns
 from lossreg.results.fit import Fit, report
 from lossreg.results.outline import outline
 from lossreg.results.solution import Solution, Solver
@@ -35,6 +37,7 @@ class Path(Displayed):
     _problem: Problem = field(repr=False)
     _source: str  # The solver that found the vertices.
     _solver: Solver = field(repr=False)
+    _limit: str | None = None  # The user's argument that set its end, if any did.
 
     @property
     def exact(self) -> bool:
@@ -75,7 +78,12 @@ class Path(Displayed):
             return report(self._proven(self._curve.at(np.array([lam]))), self._solver)
         points = self._curve.points
         start = points.theta(int(np.argmin(np.abs(points.lambdas - lam))))
-        return report(self._solver.solve(self._problem, lam, start), self._solver)
+        unit = self._problem.fit_unit
+
+        def solve(problem: Problem) -> Solution:
+            return self._solver.solve(problem, lam, start * (unit / problem.fit_unit))
+
+        return report(following_outliers(solve, self._problem), self._solver)
 
     def coefs_at(self, lambdas: Any) -> Table:
         """The coefficients of ``at(lam)`` for each of ``lambdas``, one row each."""
@@ -91,9 +99,19 @@ class Path(Displayed):
         """The best fit by a criterion: aic, aicc, bic, ebic, cp or adjusted_r2.
 
         The degrees of freedom are the rank of the selected columns, or the trace of the smoother
-        where the penalty is curved.
+        where the penalty is curved. A default grid is carried on while the criterion still falls.
         """
-        return report(self._proven(best_point(self._problem, self._curve, criterion)), self._solver)
+        path, choice = self, choose(self._problem, self._curve, criterion)
+        while self._limit is None and not self.exact and path._may_improve(choice.fall):
+            if (longer := path._extended(continuation(path._problem, path.lambdas))) is path:
+                break
+            path, choice = longer, choose(longer._problem, longer._curve, criterion)
+        if self._limit and choice.is_cut_off and self._curve.end > 0:
+            warn(
+                f"{criterion!r} still falls where {self._limit} ends the path of "
+                f"{self._problem.label}, so a better model may lie below lam = {path._curve.end:g}."
+            )
+        return report(path._proven(choice.point()), self._solver)
 
     def plot(self, ax: Axes | None = None, *, against: str = "log_lam") -> Axes:
         """The coefficients against ``"log_lam"``, ``"lam"`` or ``"norm"``. Jumps are dotted."""
@@ -101,10 +119,9 @@ class Path(Displayed):
 
     def cross_check(self, solver: str = "auto", tol: float = 1e-6) -> CrossCheck:
         """Compare with a CVXPY backend at the stored points and, if exact, midway between them."""
-        referee = self._solver.referee(self._problem, solver, tol)
         sample = self._curve.sample(_CHECKED_VERTICES)
-        points = ((lam, sample.theta(k)) for k, lam in enumerate(sample.lambdas))
-        return cross_check(self._problem, points, referee, tol)
+        points = [(lam, sample.theta(k)) for k, lam in enumerate(sample.lambdas)]
+        return cross_check(self._problem, points, self._solver, solver, tol)
 
     def to_frame(self) -> Any:
         """One row for each of ``lambdas``: ``lam``, ``intercept``, then the coefficients."""
@@ -142,11 +159,29 @@ class Path(Displayed):
         )
         return self._problem.coefs(points.values, points.support)
 
+    def _may_improve(self, fall: float) -> bool:
+        """With more columns than rows, a criterion would fall until the fit is exact."""
+        problem = self._problem
+        is_tall = problem.size < len(problem.y) and type(self._curve) is Curve
+        return is_tall and (fall > FLAT_CRITERION or hides_columns(problem, self.lambdas))
+
+    def _extended(self, lambdas: Vector) -> "Path":
+        """The grid with further values at its end, as many as can be solved."""
+        if not len(lambdas) or self.exact:
+            return self
+        more = self._solver.along(self._problem, lambdas)
+        if more._problem is not self._problem:  # Down there, the fit follows an outlier.
+            return self._solver.along(self._problem, np.append(self.lambdas, lambdas))
+        patches = [self._curve.vertices.patch, more._curve.vertices.patch]
+        return replace(self, _curve=Curve(Vertices.join(patches, self._problem.size)))
+
     def _proven(self, point: Vertices) -> Solution:
         lam = float(point.lambdas[0])
         return self._solver.prove(Solution(self._problem, lam, point.theta(0), self._source))
 
     def _at_norm(self, norm: float) -> Solution:
-        limit = norm / self._problem.objective_unit
-        point = self._curve.at_norm(self._problem.norm, limit)
-        return self._solver.at_norm(self._problem, limit) if point is None else self._proven(point)
+        def search(problem: Problem) -> Solution:
+            return self._solver.at_norm(problem, norm / problem.objective_unit)
+
+        point = self._curve.at_norm(self._problem.norm, norm / self._problem.objective_unit)
+        return following_outliers(search, self._problem) if point is None else self._proven(point)

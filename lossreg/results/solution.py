@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Protocol
+from typing import Any, Protocol
 
 from lossreg.arrays import Vector
 from lossreg.model.problem import Problem
@@ -36,6 +36,11 @@ class Solution:
     def rounding(self) -> float:
         return self.problem.rounding(self.theta)
 
+    @cached_property
+    def magnitude(self) -> float:
+        """The part of the value that the fit can change. Tolerances are relative to it."""
+        return abs(self.value - self.problem.unchangeable(self.theta))
+
     @property
     def gap(self) -> float | None:
         return None if self.bound is None else max(self.value - self.bound, 0.0)
@@ -52,7 +57,7 @@ class Solution:
         if self.bound is None:
             return self.converged
         # A value far below the bound would come from breaking a constraint ever so slightly.
-        excess = abs(self.value - self.bound) - tol * self.value
+        excess = abs(self.value - self.bound) - tol * self.magnitude
         return excess <= 0 or excess <= self.rounding
 
     def rank(self, tol: float) -> tuple[bool, bool, float]:
@@ -70,8 +75,8 @@ class Solution:
             excess = self.problem.violation(self.theta, self.lam).absolute
             return f"it breaks a constraint by {excess:.3g}"
         if self.gap is None:
-            return f"{self.solver} did not converge"
-        gap, value = (self.problem.objective_unit * each for each in (self.gap, self.value))
+            return "it has not converged"
+        gap, value = (self.problem.objective_unit * each for each in (self.gap, self.magnitude))
         return f"its proven gap is {gap:.3g}, on an objective of {value:.6g}"
 
 
@@ -82,6 +87,9 @@ class Solver(Protocol):
     def tol(self) -> float: ...
 
     def solve(self, problem: Problem, lam: float, start: Vector | None = None) -> Solution: ...
+
+    def along(self, problem: Problem, lambdas: Vector) -> Any:
+        """The ``Path`` on a grid."""
 
     def prove(self, solution: Solution) -> Solution:
         """The solution with a bound, and refined if no tight bound exists for it as it is."""

@@ -91,6 +91,9 @@ class _NothingToProve:
             raise ValueError(f"The path of {problem.label} ended above lam = {lam:g}.")
         return Chooser().solve(problem, lam)
 
+    def along(self, problem: Problem, lambdas: Vector) -> Path:
+        raise ValueError(f"The path of {problem.label} cannot be carried on.")
+
     def at_norm(self, problem: Problem, limit: float) -> Solution:
         raise ValueError(f"The path of {problem.label} ended before it reached that norm.")
 

@@ -8,6 +8,7 @@ from typing import Any
 from lossreg.data.dataset import Preparation
 from lossreg.data.sample import Sample
 from lossreg.model.counted import CountedProblem
+from lossreg.model.problem import Result, following_outliers
 from lossreg.results.fit import Fit
 from lossreg.selection.selection import Selection, read_keep
 from lossreg.selection.subsets import Recipe, Subsets
@@ -102,7 +103,8 @@ def stepwise(
     [0]
     """
     search = _Search(loss, Preparation(fit_intercept, standardize), keep)
-    return search.among(loss._sample(X, y, sample_weight)).both_ways(criterion)
+    method = partial(Selection.both_ways, criterion=criterion)
+    return search.run(method, loss._sample(X, y, sample_weight))
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,19 +128,17 @@ class _Search:
             )
         object.__setattr__(self, "keep", read_keep(self.keep))
 
-    def among(self, sample: Sample) -> Selection:
+    def run(self, method: Callable[[Selection], Result], sample: Sample) -> Result:
+        def search(problem: CountedProblem) -> Result:
+            return method(Selection.read(problem, self.keep, self.max_size, self.time_limit))
+
         problem = self.loss._bind_sample(self.preparation, sample)
         counted = CountedProblem.of(problem, problem.data.columns.source_numbers())
-        return Selection.read(counted, self.keep, self.max_size, self.time_limit)
+        return following_outliers(search, counted)
 
     def repeatable(self, method: Method, X: Any, y: Any, sample_weight: Any) -> Subsets:
         """The result keeps the rows as they were given, so that no fold depends on another's."""
         sample = self.loss._sample(X, y, sample_weight)
-        found = self._run(method, sample)
+        found = self.run(method, sample)
         own = replace(sample, matrix=sample.matrix.copy())
-        return replace(
-            found, _recipe=Recipe(own, self.loss._row_loss(), partial(self._run, method))
-        )
-
-    def _run(self, method: Method, sample: Sample) -> Subsets:
-        return method(self.among(sample))
+        return replace(found, _recipe=Recipe(own, partial(self.run, method)))

@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from lossreg.clock import Clock, OutOfTimeError
 from lossreg.errors import NoMinimizerError, warn
 from lossreg.model.counted import CountedProblem
 from lossreg.results.criteria import Criteria
 from lossreg.results.fit import Fit
 from lossreg.selection.subsets import Found, Subsets
 from lossreg.solvers.choice import solve_convex
-from lossreg.solvers.settings import Clock, Extent, Settings
+from lossreg.solvers.settings import Extent, Settings
 from lossreg.solvers.subsets import steps
 from lossreg.solvers.subsets.menu import Board, Menu
 from lossreg.solvers.subsets.models import Model, smallest_model
@@ -110,18 +111,20 @@ class Selection:
         return Subsets(self.problem, [last], self.criteria, "stepwise").at(last.size)
 
     def _smallest(self, tall: bool) -> Model:
-        return smallest_model(self.menu, Refitter(self.menu.problem, 0.0, _TOL, solve_convex), tall)
+        refitter = Refitter(self.menu.problem, 0.0, _TOL, solve_convex)
+        return smallest_model(self.menu, refitter, tall, self.clock)
 
     def _watched(self, walk: Iterator[Model], total: int | None, name: str) -> Iterator[Found]:
         with Extent(progress=None).bar(total=total, desc=name, unit=" steps") as bar:
-            for model in walk:
-                model.require_minimizer()
-                size = self.kept + len(model.items)
-                yield Found.of(size, model.theta, model.value, model.rank)
-                bar.update()
-                if self.clock.expired:
-                    warn(f"The time limit ended {name} for {self.problem.label} at size {size}.")
-                    return
+            try:
+                for model in walk:
+                    model.require_minimizer()
+                    size = self.kept + len(model.items)
+                    yield Found.of(size, model.theta, model.value, model.rank)
+                    bar.update()
+                    self.clock.require_time()
+            except OutOfTimeError:
+                warn(f"The time limit ended {name} for {self.problem.label} at size {size}.")
 
     def _while_defined(self, models: Iterator[Found], name: str) -> list[Found]:
         """A model that separates the classes ends the search, but what came before it is kept."""

@@ -11,7 +11,6 @@ import numpy as np
 from lossreg.arrays import Indices, Vector
 from lossreg.data.sample import Sample
 from lossreg.model.counted import CountedProblem
-from lossreg.model.losses import RowLoss
 from lossreg.model.restriction import pinned, restrict
 from lossreg.plotting.axes import Axes
 from lossreg.plotting.scores import draw_scores
@@ -48,7 +47,6 @@ class Recipe(NamedTuple):
     """What it takes to repeat a search on some of its rows."""
 
     sample: Sample
-    loss: RowLoss
     search: Callable[[Sample], "Subsets"]
 
 
@@ -103,11 +101,11 @@ class Subsets(Displayed):
         The arguments are those of an objective's ``cv``. The result's ``lambdas`` are the sizes.
         """
         assert self._recipe is not None
-        sample, loss, search = self._recipe
+        sample, search = self._recipe
         folds = Folds.read(sample, cv, groups, n_jobs, random_state)
-        score = Score.read(scoring, loss, sample)
+        score = Score.read(scoring, self._problem, sample)
         errors = folds.map(partial(_assess, search, score, len(self._found)), None)
-        return CrossValidation.on_grid(self.sizes, errors, self, score.name)
+        return CrossValidation.on_grid(self.sizes, errors, self, score.name, score.constant(folds))
 
     def plot(self, ax: Axes | None = None, *, criterion: str | None = None) -> Axes:
         """The loss against the size; or a criterion, with its choice."""
@@ -122,14 +120,20 @@ class Subsets(Displayed):
         for criterion in CRITERIA:
             if self._criteria.objection(criterion) is None:
                 table[criterion] = self._scores(criterion)
+        if len(table) > 2:
+            self._criteria.warn_of_misreading()
         table["selected"] = [", ".join(self._names(each)) for each in self._found]
         return to_frame(table, self._problem.data.columns)
 
     def _summary(self) -> Summary:
         """Each row says how its columns differ from those of the row above."""
-        (shown, footnote), before, rows = spread(len(self._found)), set[str](), []
         criteria = ["bic"] * (self._criteria.objection("bic") is None)
         numbers = [self.sizes, self._losses(), *map(self._scores, criteria)]
+        best = int(np.argmin(numbers[-1])) if criteria else None
+        (shown, footnote), before, rows = spread(len(self._found), best), set[str](), []
+        if best is not None:
+            footnote = f"bic is least at size {self.sizes[best]}. {footnote}".rstrip()
+            self._criteria.warn_of_misreading()
         for k in shown:
             names = self._names(self._found[k])
             changes = [f"+{name}" for name in names if name not in before]
@@ -140,7 +144,7 @@ class Subsets(Displayed):
         return Summary(title, ["size", "loss", *criteria, "columns"], rows, footnote)
 
     def _losses(self) -> Vector:
-        return self._problem.value_unit * self._losses_and_freedoms()[0]
+        return self._problem.value_unit * self._losses_and_freedoms()[0] + self._problem.constant
 
     def _scores(self, criterion: str) -> Vector:
         sign = -1 if criterion == "adjusted_r2" else 1
@@ -167,7 +171,7 @@ class Subsets(Displayed):
             return Solution(alone, 0.0, theta, self._method, converged=fitted, is_local=True)
         capped = replace(problem, caps=np.array([found.size - self._found[0].size], dtype=float))
         assert found.bound is not None
-        closed = found.bound >= found.loss - Chooser().tol * abs(found.loss) - proven.rounding
+        closed = found.bound >= found.loss - Chooser().tol * proven.magnitude - proven.rounding
         bound = max(found.bound, 0.0) if problem.is_known else None
         return Solution(capped, 0.0, theta, self._method, bound, (), closed, self._timed_out)
 

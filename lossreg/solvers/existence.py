@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from lossreg.arrays import Indices, Vector, gram, scale_rows
+from lossreg.arrays import Indices, Vector, eigh, gram, scale_rows
 from lossreg.errors import NoMinimizerError
 from lossreg.model.losses import KnownLoss
 from lossreg.model.problem import Problem
@@ -85,12 +85,12 @@ def _is_stationary(problem: Problem, free: Indices, theta: Vector) -> bool:
         return False
     X = problem.X if len(free) == problem.size else problem.X[:, free]
     first, second = problem.loss.derivatives(problem.y, problem.fitted(theta))
-    values, vectors = np.linalg.eigh(gram(X, problem.weight))
+    values, vectors = eigh(gram(X, problem.weight))
     kept = values > _NULL * values[-1]
     if np.abs(X @ vectors[:, ~kept]).max(initial=0.0) > _NULL:
         return False
     basis = vectors[:, kept] / np.sqrt(values[kept])
-    values, vectors = np.linalg.eigh(basis.T @ gram(X, problem.weight * second) @ basis)
+    values, vectors = eigh(basis.T @ gram(X, problem.weight * second) @ basis)
     if not np.all(values > _RESOLVED * second.max()):
         return False
     basis = basis @ vectors

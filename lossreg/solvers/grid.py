@@ -8,13 +8,15 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from lossreg.arrays import Mask, Vector
+from lossreg.clock import Clock
 from lossreg.errors import InfeasibleError, warn
 from lossreg.model.losses import KnownLoss
 from lossreg.model.problem import Problem
 from lossreg.model.restriction import Restriction
+from lossreg.results.extension import default_ratio
 from lossreg.results.solution import Solution
 from lossreg.results.vertices import Patch, Vertices
-from lossreg.solvers.settings import Clock, Extent
+from lossreg.solvers.settings import Extent
 
 Solve = Callable[[float], Solution]
 SolveAny = Callable[[Problem, float], Solution]
@@ -28,6 +30,7 @@ _FAR = 300.0
 _PROBE = 1 - 1e-4
 _SEARCH_STEPS = 30
 _DIFFERENCE_STEP = 1e-6
+_NOISE, _NOISE_GROWTH = 1e-7, 100.0  # In the null model's gradient: per row, and between columns.
 
 
 class GridPoint(NamedTuple):
@@ -45,10 +48,9 @@ class GridSolver(Protocol):
 
 
 def default_grid(problem: Problem, first: float, lam_min: float | None) -> Vector:
-    n, p = len(problem.y), problem.width
     if lam_min is not None and lam_min >= first:
         return np.array([lam_min])
-    last = lam_min or first * (1e-2 if p > n else 1e-4)
+    last = lam_min or first * default_ratio(problem)
     grid = np.geomspace(first, last, GRID_SIZE - (lam_min == 0))
     return np.append(grid, 0.0) if lam_min == 0 else grid
 
@@ -72,7 +74,11 @@ def grid_path(
 
     ``along`` is for a solver that does better with many values at once than with one at a time.
     """
-    lambdas = extent.lambdas if first is None else default_grid(problem, first.lam, extent.lam_min)
+    lambdas = extent.lambdas
+    if first is not None:
+        lambdas = default_grid(problem, first.lam or 1.0, extent.lam_min)
+        if first.lam == 0:  # The null model is optimal at every lam.
+            return Vertices.of_points([(lam, first.theta) for lam in lambdas.tolist()])
     assert lambdas is not None
     whole = Restriction.whole(problem)
     known = [GridPoint(first, whole)] if first is not None and lambdas[0] == first.lam else []
@@ -107,13 +113,16 @@ def warn_of_shortfalls(short: list[Solution], total: int) -> None:
 
 
 def first_point(problem: Problem, solve: Solve, solve_other: SolveAny) -> Solution:
-    """The solution at the least ``lam`` above which nothing changes, where there is one.
+    """The solution at the least ``lam`` above which nothing changes, which may be 0.
 
     The gradient of the null model gives that ``lam`` for a smooth loss under bounds alone. Kinks
     and other constraints make it an estimate, so it is always confirmed or corrected by solving.
     """
     null = null_model(problem, solve_other)
-    guess, settles = estimate(problem, null)
+    gradient = net_gradient(problem, null)
+    if _is_always_optimal(problem, null, gradient):
+        return Solution(problem, 0.0, null, "")
+    guess, settles = estimate(problem, gradient)
     if not settles:
         return solve(guess)
     if _is_estimate_exact(problem, null):
@@ -171,9 +180,32 @@ def null_model(problem: Problem, solve: SolveAny) -> Vector:
         return region.rest
 
 
-def estimate(problem: Problem, theta: Vector) -> tuple[float, bool]:
+def first_lam(problem: Problem, solve: SolveAny) -> float:
+    return estimate(problem, net_gradient(problem, null_model(problem, solve)))[0]
+
+
+def estimate(problem: Problem, pull: Vector) -> tuple[float, bool]:
     """The first ``lam`` by the null model's gradient, and whether the path settles above it."""
-    loss, f, varying = problem.loss, problem.fitted(theta), problem.varying
+    varying = problem.varying
+    l1, l2 = varying.separable.l1, varying.separable.l2
+    gauges = [norm.gauge(pull) for norm in varying.norms]
+    gauges += [np.max(np.abs(pull[l1 > 0]) / l1[l1 > 0], initial=0.0)]
+    gauges += [
+        np.abs(pull[: len(user.units)] / user.units).max() / user.factor for user in varying.users
+    ]
+    ridge = (l2 > 0) & ~replace(varying, separable=replace(varying.separable, l2=0 * l2)).covered
+    drift = problem.X[:, ridge] @ (pull[ridge] / (2 * l2[ridge]))
+    drift -= np.average(drift, weights=problem.weight) * (problem.size > problem.width)
+    guess = max(*gauges, np.sqrt(np.mean(drift**2)) / _RIDGE_START)
+    return float(guess) or 1.0, not ridge.any()
+
+
+def net_gradient(problem: Problem, theta: Vector) -> Vector:
+    """Minus the gradient at the null model, less what the fixed penalty and the bounds absorb.
+
+    The unpenalized entries should be zero. If no other is far larger, all of it is noise.
+    """
+    loss, f = problem.loss, problem.fitted(theta)
     if isinstance(loss, KnownLoss):
         slopes = loss.derivative(problem.y, f)
     else:
@@ -187,17 +219,21 @@ def estimate(problem: Problem, theta: Vector) -> tuple[float, bool]:
         np.where(theta <= region.lower, -np.inf, -fixed.l1),
         np.where(theta >= region.upper, np.inf, fixed.l1),
     )
-    l1, l2 = varying.separable.l1, varying.separable.l2
-    gauges = [norm.gauge(pull) for norm in varying.norms]
-    gauges += [np.max(np.abs(pull[l1 > 0]) / l1[l1 > 0], initial=0.0)]
-    gauges += [
-        np.abs(pull[: len(user.units)] / user.units).max() / user.factor for user in varying.users
-    ]
-    ridge = (l2 > 0) & ~replace(varying, separable=replace(varying.separable, l2=0 * l2)).covered
-    drift = problem.X[:, ridge] @ (pull[ridge] / (2 * l2[ridge]))
-    drift -= np.average(drift, weights=problem.weight) * (problem.size > problem.width)
-    guess = max(*gauges, np.sqrt(np.mean(drift**2)) / _RIDGE_START)
-    return float(guess) or 1.0, not ridge.any()
+    if problem.is_differentiable and region.is_box and not problem.fixed.norms:
+        error = np.abs(pull[~_penalized(problem)]).max(initial=0.0)
+        noise = min(_NOISE_GROWTH * error, _NOISE * len(f)) + problem.fit_rounding(theta) * len(f)
+        pull *= np.abs(pull).max() > noise
+    return pull
+
+
+def _is_always_optimal(problem: Problem, null: Vector, gradient: Vector) -> bool:
+    """Whether the null model is optimal even at ``lam = 0``, as when it leaves no loss."""
+    at_zero = Solution(problem, 0.0, null, "")
+    if not problem.is_known or problem.varying.value(null) > 0 or not at_zero.is_feasible:
+        return False
+    if problem.is_differentiable and not gradient.any():
+        return True
+    return not problem.is_differentiable and at_zero.value <= at_zero.rounding
 
 
 def _is_estimate_exact(problem: Problem, null: Vector) -> bool:

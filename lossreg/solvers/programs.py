@@ -1,15 +1,14 @@
 """The CVXPY program of any problem: for a backend to solve, or for the user."""
 
-from collections.abc import Callable
 from functools import partial
 
 from lossreg.arrays import Vector
+from lossreg.clock import NO_LIMIT, Clock
 from lossreg.model.counted import CountedProblem
 from lossreg.model.problem import Problem
 from lossreg.model.selector import SelectorProblem
-from lossreg.results.solution import Solution
 from lossreg.solvers.conic.compiled import Compiled, in_user_units
-from lossreg.solvers.conic.formulation import formulate
+from lossreg.solvers.conic.formulation import formulate, only_at
 from lossreg.solvers.conic.solver import ConicSolver
 from lossreg.solvers.integer.compiled import compile_counted
 from lossreg.solvers.integer.solver import IntegerSolver
@@ -17,10 +16,11 @@ from lossreg.solvers.proof import prove
 from lossreg.solvers.selector import program
 from lossreg.solvers.selector.program import Linearization
 from lossreg.solvers.selector.solver import LocalSolver, ProgramSolver
-from lossreg.solvers.settings import Clock, Settings
+from lossreg.solvers.settings import Settings
+from lossreg.solvers.subsets.refit import Solve
 
 BackendSolver = ConicSolver | LocalSolver | IntegerSolver
-Solve = Callable[[Problem, float], Solution]  # For convex problems.
+
 
 _EXACT = 1e-13
 
@@ -34,7 +34,7 @@ def backend_solver(
         return ConicSolver(problem, formulate(problem, typical_lam), settings, clock)
     if problem.least_squares:
         return ProgramSolver(problem, Linearization.of_least_squares(problem), settings, clock)
-    return LocalSolver(problem, partial(_lasso, problem, solve), settings, clock)
+    return LocalSolver(problem, partial(_lasso, problem, solve, clock=clock), settings, clock)
 
 
 def compile_problem(problem: Problem, lam: float | None, solve: Solve) -> Compiled:
@@ -51,9 +51,10 @@ def compile_problem(problem: Problem, lam: float | None, solve: Solve) -> Compil
         )
     else:
         near = Linearization.around(problem, _lasso(problem, solve, lam or 0.0), confined=True)
-    return in_user_units(problem, program.formulate(problem, near)[0], lam)
+    form = program.formulate(problem, near)[0]
+    return in_user_units(problem, form if problem.least_squares else only_at(form, lam), lam)
 
 
-def _lasso(problem: Problem, solve: Solve, lam: float) -> Vector:
+def _lasso(problem: Problem, solve: Solve, lam: float, clock: Clock = NO_LIMIT) -> Vector:
     """The L1 solution, around which a selector is linearized. It is feasible only if exact."""
-    return prove(solve(problem.plain(), lam), _EXACT).theta
+    return prove(solve(problem.plain(), lam, clock), _EXACT, clock).theta

@@ -23,6 +23,12 @@ def applies(problem: Problem) -> bool:
     return small and bool(np.all(free | (region.lower == region.upper)))
 
 
+def operations(problem: Problem) -> float:
+    """Roughly those of the decomposition. A sparse X is first reduced to a square."""
+    short, long = sorted(problem.X.shape)
+    return 20.0 * short**3 + 6.0 * short**2 * (short if sp.issparse(problem.X) else long)
+
+
 class Ridge:
     """Unpenalized columns are projected out, and the others scaled so that their weights are 1."""
 

@@ -1,6 +1,7 @@
 """Which native solver takes a problem, and which is the fastest. See docs/solvers.md."""
 
 import numpy as np
+import scipy.sparse as sp
 
 from lossreg.model.counted import CountedProblem
 from lossreg.model.problem import Problem
@@ -15,6 +16,7 @@ NATIVE = HOMOTOPY, DESCENT, BRANCH_AND_BOUND = homotopy.NAME, descent.NAME, subs
 _FEW_ROWS, _ROWS_PER_COLUMN, _FEW_COLUMNS = 1000, 50, 200
 _SMALL_RIDGE, _SMALL_LASSO = 300, 1000
 _MANY_KNOTS = 10_000
+_SPARSE_RIDGE = 2000  # A larger decomposition takes longer than a grid by descent.
 _BACKEND_ENTRIES = 2_000_000
 
 
@@ -53,7 +55,10 @@ def for_path(problem: Problem, extent: Extent) -> list[str]:
     if names[:2] == [HOMOTOPY, DESCENT]:
         n, p = problem.X.shape
         knots = min(n, p, 2 * extent.max_size) + n * (problem.least_squares is None)
-        if knots >= _MANY_KNOTS:
+        is_ridge = kind_of(problem) is Kind.RIDGE
+        if knots >= _MANY_KNOTS or (
+            is_ridge and sp.issparse(problem.X) and min(n, p) > _SPARSE_RIDGE
+        ):
             return [DESCENT]
     return names
 

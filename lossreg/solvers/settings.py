@@ -2,7 +2,6 @@
 
 import math
 import sys
-import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cache
@@ -37,26 +36,6 @@ class Settings:
         return cls(solver.upper(), solver, positive(tol, "tol"), seconds, dict(options or {}))
 
 
-class Clock:
-    """The time that is left of a limit."""
-
-    def __init__(self, seconds: float | None) -> None:
-        self.is_limited = seconds is not None
-        self._end = time.monotonic() + (math.inf if seconds is None else seconds)
-
-    @property
-    def left(self) -> float:
-        return self._end - time.monotonic()
-
-    @property
-    def expired(self) -> bool:
-        return self.left <= 0
-
-    def is_up(self) -> bool:
-        """``expired``, as a function to hand to a loop."""
-        return self.expired
-
-
 @dataclass(frozen=True, eq=False)
 class Extent:
     """How much of a path is wanted."""
@@ -79,6 +58,15 @@ class Extent:
             None if lam_min is None else non_negative(lam_min, "lam_min"),
             math.inf if max_size is None else int(max_size),
             progress,
+        )
+
+    @property
+    def limit(self) -> str | None:
+        """The argument that may end the path, if there is one."""
+        if self.max_size < math.inf:
+            return "max_size"
+        return (
+            "lambdas" if self.lambdas is not None else None if self.lam_min is None else "lam_min"
         )
 
     def bar(self, **options: Any) -> Any:

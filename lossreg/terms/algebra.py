@@ -7,15 +7,15 @@ from typing import Any, ClassVar, final
 
 import numpy as np
 
-from lossreg.arrays import Vector
 from lossreg.calls import Solvable
-from lossreg.cvx import Expression, cp, opaque
+from lossreg.cvx import Expression
 from lossreg.data.columns import Columns
 from lossreg.data.dataset import Dataset
 from lossreg.data.numbers import is_number, non_negative, positive
-from lossreg.model.losses import RowLoss, evaluate, require_convex
+from lossreg.model.losses import RowLoss
 from lossreg.model.problem import Problem
 from lossreg.model.regularizer import Regularizer, UserPart
+from lossreg.model.user_loss import UserLoss
 from lossreg.plotting.axes import Axes
 from lossreg.terms.frozen import Value, code
 from lossreg.terms.shapes import plot_loss, plot_penalty
@@ -192,7 +192,7 @@ class Model(Term, Solvable):
 
     def _row_loss(self) -> RowLoss:
         loss = self._scaled_loss().loss
-        return loss if isinstance(loss, RowLoss) else _UserLoss(loss)
+        return loss if isinstance(loss, RowLoss) else UserLoss(loss)
 
     def _scaled_loss(self) -> "ScaledLoss":
         scaled = self._as_objective()._loss
@@ -205,15 +205,10 @@ class Model(Term, Solvable):
         return scaled
 
     def _bind(self, data: Dataset) -> Problem:
-        problem = self._bind_in_units(data, 1.0)
-        forced = problem.region.forced_size  # Constraints, not y, may set the size of the fit.
-        return self._bind_in_units(data, forced) if forced > _OUTSIZED else problem
-
-    def _bind_in_units(self, data: Dataset, stretch: float) -> Problem:
         ours, scaled = self._as_objective(), self._scaled_loss()
         factor = scaled.multiplier.number / (data.weight.sum() if scaled.is_mean else 1.0)
         label = printable(repr(self), _LONGEST_LABEL)
-        problem = Problem.unpenalized(label, data, self._row_loss(), factor, stretch)
+        problem = Problem.unpenalized(label, data, self._row_loss(), factor)
         for multiplier, penalty in ours._penalties:
             problem = penalty._added(problem, multiplier)
         for constraint in ours._constraints:
@@ -221,6 +216,8 @@ class Model(Term, Solvable):
                 problem = constraint.apply(problem)
             else:
                 problem = problem.within(problem.region.with_function(constraint))
+        if (forced := problem.region.forced_size) > _OUTSIZED:  # Constraints set the fit's size.
+            problem = problem.rescaled(problem.scaling._replace(stretch=forced))
         for _, penalty in ours._penalties:
             problem = penalty._finish(problem)
         return problem
@@ -342,14 +339,3 @@ class Limit(Constraint):
 
     def __repr__(self) -> str:
         return f"{Objective(None, self.penalties)!r} <= {code(self.limit)}"
-
-
-@dataclass(frozen=True)
-class _UserLoss(RowLoss):
-    term: Loss
-
-    def formula(self, y: Vector, f: Expression) -> Expression:
-        return require_convex(self.term.expr(y.copy(), opaque(f)), y.shape, self.term)
-
-    def row_values(self, y: Vector, f: Vector) -> Vector:
-        return evaluate(self.formula(y, cp.Constant(f)), self.term)

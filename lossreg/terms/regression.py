@@ -5,7 +5,7 @@ from typing import Any, final
 
 import numpy as np
 
-from lossreg.arrays import Vector, power_of_two
+from lossreg.arrays import Vector
 from lossreg.cvx import Expression, cp, opaque
 from lossreg.data.numbers import as_vector, is_number, positive
 from lossreg.errors import NoMinimizerError
@@ -14,8 +14,11 @@ from lossreg.model.losses import (
     Normalized,
     PiecewiseLoss,
     RowLoss,
+    Scaling,
     SmoothLoss,
     capped_exp,
+    centre_of,
+    clip_outliers,
     x_log_x,
 )
 from lossreg.model.pieces import Pieces
@@ -31,14 +34,16 @@ class ResidualLoss(Loss, PiecewiseLoss):
     def in_unit(self, unit: float) -> tuple[RowLoss, float]:
         return self, unit
 
-    def normalized(self, y: Vector, weight: Vector, intercept: bool, stretch: float) -> Normalized:
-        # A value of y, unlike the mean, turns a constant target into exact zeros.
-        shift = float(np.partition(y, len(y) // 2)[len(y) // 2]) if intercept else 0.0
-        unit = float(
-            power_of_two(weight @ np.abs(y - shift) / weight.sum()) * power_of_two(stretch)
-        )
+    def normalized(self, y: Vector, weight: Vector, scaling: Scaling) -> Normalized:
+        shift = centre_of(y, self._quantile) if scaling.intercept else 0.0
+        y, unit, outliers = clip_outliers(self, y - shift, weight, scaling)
         loss, factor = self.in_unit(unit)
-        return Normalized(loss, (y - shift) / unit, shift, unit, factor)
+        return Normalized(loss, y / unit, shift, unit, factor, outliers)
+
+    @property
+    def _quantile(self) -> float:
+        """The quantile of y near which the fitted values lie."""
+        return 0.5
 
 
 @final
@@ -157,6 +162,10 @@ class Quantile(ResidualLoss):
     def likelihood(self) -> Likelihood:
         return Likelihood(2.0, has_scale=True)
 
+    @property
+    def _quantile(self) -> float:
+        return self.tau
+
 
 @final
 @dataclass(frozen=True, eq=False, repr=False)
@@ -200,9 +209,9 @@ class Poisson(Loss, SmoothLoss):
     def mean_response(self, f: Vector) -> Vector:
         return np.exp(f)
 
-    def normalized(self, y: Vector, weight: Vector, intercept: bool, stretch: float) -> Normalized:
+    def normalized(self, y: Vector, weight: Vector, scaling: Scaling) -> Normalized:
         mean = float(weight @ _counts(y) / weight.sum())
-        if not intercept:
+        if not scaling.intercept:
             return Normalized(self, y)
         if mean == 0:
             raise NoMinimizerError(

@@ -16,7 +16,8 @@ Errors = Callable[[Vector], Vector]
 
 _ROUNDING = 1e-12
 _FAR = 1e8  # A path that is linear in 1 / lam has stopped moving this far above its first knot.
-_HALVINGS = 50
+_AT_KNOT = 1e-9  # A choice this near a knot, as a share of its edge, is that knot.
+_HALVINGS = int(-np.log2(_AT_KNOT))
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +69,7 @@ def turning_points(folds: Sequence[Parabolas], end: float) -> Vector:
     bend = left - 2 * middle + right
     shift = np.divide(left - right, 8 * bend, out=np.zeros(len(bend)), where=bend > 0)
     below_jumps = (1 - _ROUNDING) * knots[1:]
-    vertices = inside(0.5 + np.where(np.abs(shift) < 0.5, shift, 0.0))
+    vertices = inside(0.5 + np.where(np.abs(shift) < 0.5 - _AT_KNOT, shift, 0.0))
     found = np.concatenate([knots, below_jumps, vertices, [end]])
     return np.unique(found[found >= end])[::-1]
 

@@ -7,13 +7,15 @@ from functools import partial
 import numpy as np
 import scipy.sparse as sp
 
-from lossreg.arrays import Vector
+from lossreg.arrays import EPS, Vector
 from lossreg.data.reduction import condense
 from lossreg.data.sample import Sample
+from lossreg.errors import warn
 from lossreg.model.counted import CountedProblem
 from lossreg.model.problem import Problem
 from lossreg.results.cross_validation import CrossValidation
 from lossreg.results.curves import Formula, Polyline
+from lossreg.results.extension import continuation, hides_columns, recent_fall
 from lossreg.results.path import Path
 from lossreg.roots import with_minima
 from lossreg.solvers.choice import Chooser
@@ -25,6 +27,7 @@ from lossreg.validation.scores import Score
 
 _DEEPEST = 1e-8  # A grid goes no further below its first value to reach the last knot.
 _MARGIN = 10.0
+_FLAT = 1e-3  # A relative fall in the error that is not worth a longer grid.
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,14 +45,36 @@ class PathValidation:
         # Without its limit on the size, a search among subsets may be hopeless.
         max_size = self.extent.max_size if isinstance(problem, CountedProblem) else np.inf
         in_folds = replace(self, extent=Extent(max_size=max_size))
-        progress = self.extent.progress
+        result = None
         if path.exact and self.score.is_squared_error:
-            found = folds.map(partial(in_folds._everywhere, path._curve.end), progress)
+            found = folds.map(partial(in_folds._everywhere, path._curve.end), self.extent.progress)
             if all(found):
-                return self._continuous(path, [fold for fold in found if fold])
-        grid = _grid(path)
-        errors = folds.map(partial(in_folds._on_grid, grid), progress)
-        return CrossValidation.on_grid(grid, errors, path, self.score.name)
+                result = self._continuous(path, [fold for fold in found if fold])
+        result = result or self._discrete(in_folds, path, folds)
+        end = result.lambdas[-1]
+        is_range = len(result.lambdas) > 2 and end > 0 and path._curve.end > 0
+        if path._limit and is_range and _still_falls(problem, result, 1):
+            warn(
+                f"The {self.score.name} still falls where {path._limit} ends the path of "
+                f"{problem.label}, so a better model may lie below lam = {end:g}."
+            )
+        return result
+
+    def _discrete(self, in_folds: "PathValidation", path: Path, folds: Folds) -> CrossValidation:
+        """A default grid goes on until the minimum is passed or the error is flat."""
+        more, grid, tables = _grid(path), np.empty(0), []
+        constant = self.score.constant(folds)
+        while True:
+            tables.append(folds.map(partial(in_folds._on_grid, more), self.extent.progress))
+            grid, errors = np.append(grid, more), map(np.concatenate, zip(*tables, strict=True))
+            result = CrossValidation.on_grid(grid, errors, path, self.score.name, constant)
+            problem, more = path._problem, continuation(path._problem, grid)
+            if path._limit or len(result.lambdas) < len(grid) or not len(more):
+                return result
+            is_hidden = hides_columns(problem, grid) and not _is_passed(result)
+            if not (is_hidden or _still_falls(problem, result)):
+                return result
+            path = path._extended(more)
 
     def _on_grid(self, grid: Vector, train: Sample, test: Sample) -> Vector:
         """The errors at as many of the first values as the fold's path reached."""
@@ -95,3 +120,17 @@ def _grid(path: Path) -> Vector:
     first, last_knot = lambdas[0], lambdas[lambdas > 0][-1]
     usual = default_grid(path._problem, first, None)[-1]
     return default_grid(path._problem, first, end or max(min(usual, last_knot), _DEEPEST * first))
+
+
+def _still_falls(problem: Problem, result: CrossValidation, *recent: int) -> bool:
+    """The loss on separable classes falls for ever, so a tiny share of the first is flat too."""
+    errors = result._changeable
+    floor = abs(errors[0]) * (_FLAT if problem.data.classes is not None else EPS)
+    return recent_fall(errors, *recent) > max(_FLAT * abs(errors.min()), floor)
+
+
+def _is_passed(result: CrossValidation) -> bool:
+    """Whether the error is clearly higher at both ends of the grid than at its minimum."""
+    errors = result._changeable
+    best = int(np.argmin(errors))
+    return bool(min(errors[0], errors[-1]) > errors[best] + np.nan_to_num(result.se[best]))

@@ -8,9 +8,11 @@ import numpy as np
 
 from lossreg.arrays import Table, Vector, row_chunks
 from lossreg.data.sample import Sample
+from lossreg.errors import warn
 from lossreg.model.losses import RowLoss
 from lossreg.model.problem import Problem
 from lossreg.results.vertices import Vertices
+from lossreg.validation.folds import Folds
 
 _MISCLASSIFICATION = "misclassification"
 
@@ -22,9 +24,11 @@ class Score:
     loss: RowLoss
     scoring: Any
     is_weighted: bool
+    centre: float  # Of y.
+    limit: float  # Targets that are farther from the centre are outliers.
 
     @classmethod
-    def read(cls, scoring: Any, loss: RowLoss, sample: Sample) -> "Score":
+    def read(cls, scoring: Any, problem: Problem, sample: Sample) -> "Score":
         from sklearn.metrics import get_scorer_names
 
         if scoring == _MISCLASSIFICATION and sample.classes is None:
@@ -34,7 +38,14 @@ class Score:
                 "scoring must be None, 'misclassification', a scikit-learn scorer or one of "
                 f"sklearn.metrics.get_scorer_names(), not {scoring!r}."
             )
-        return cls(loss, scoring, bool(np.ptp(sample.weight[sample.weight > 0])))
+        is_weighted, outliers = bool(np.ptp(sample.weight[sample.weight > 0])), problem.outliers
+        if scoring is not None and outliers and len(outliers.rows):
+            warn(
+                f"Outliers in y, as in row {problem.data.rows[outliers.rows[0]]}, may dominate "
+                f"scoring={scoring!r}. The default, the held-out loss, allows for them."
+            )
+        limit = outliers.limit if outliers and scoring is None else np.inf
+        return cls(problem.user_loss, scoring, is_weighted, problem.fit_shift, limit)
 
     @property
     def name(self) -> str:
@@ -63,9 +74,27 @@ class Score:
 
         return negated_scores(self.scoring, problem, points, test, self.is_weighted)
 
+    def constant(self, folds: Folds) -> float:
+        """What the errors leave out: the mean loss of the held-out outliers at the centre of y."""
+        if self.limit == np.inf:
+            return 0.0
+        y, weight = folds.sample.y, folds.sample.weight
+        losses = self.loss.row_values(y, np.full(len(y), self.centre))
+        losses = np.where(np.abs(y - self.centre) > self.limit, losses, 0.0)
+        return float(np.mean([np.average(losses[k], weights=weight[k]) for _, k in folds.splits]))
+
     def _losses(self, y: Vector, f: Table) -> Table:
-        with np.errstate(over="ignore"):
-            return self.loss.row_values(np.tile(y, len(f)), f.ravel()).reshape(f.shape)
+        """An outlier's loss is measured from that at the centre, with its target moved nearer."""
+
+        def values(y: Vector, f: Table) -> Table:
+            with np.errstate(over="ignore"):
+                return self.loss.row_values(np.tile(y, len(f)), f.ravel()).reshape(f.shape)
+
+        if not (is_far := np.abs(y - self.centre) > self.limit).any():
+            return values(y, f)
+        reach = self.limit + np.abs(f - self.centre).max(axis=0)
+        near = np.where(is_far, np.clip(y, self.centre - reach, self.centre + reach), y)
+        return values(near, f) - is_far * values(near, np.full((1, len(y)), self.centre))
 
 
 def sum_over_rows(term: Any, problem: Problem, points: Vertices, test: Sample) -> Vector:

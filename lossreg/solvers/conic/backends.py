@@ -1,79 +1,124 @@
-"""What each CVXPY backend can take, and how to ask it for accuracy."""
+"""Running a CVXPY backend: its options for accuracy and time, and what its result means."""
 
 import math
-from collections.abc import Mapping
-from copy import deepcopy
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from enum import IntEnum
-from functools import cache
-from typing import Any
+from functools import cache, partial, reduce
+from typing import Any, NamedTuple
 
+from lossreg.clock import NO_LIMIT, Clock
 from lossreg.cvx import Expression, cp
+from lossreg.solvers.conic import cones
 from lossreg.solvers.conic.formulation import Formulation
 
-
-class Cone(IntEnum):
-    """Kinds of problem. A backend that takes one takes all before it."""
-
-    LINEAR = 0
-    QUADRATIC = 1
-    SECOND_ORDER = 2
-    EXPONENTIAL = 3
-
-
-_NEEDS = {
-    Cone.QUADRATIC: "is quadratic",
-    Cone.SECOND_ORDER: "needs a second-order cone",
-    Cone.EXPONENTIAL: "needs an exponential cone",
-}
+_SHORTEST_LIMIT = 1e-3  # Seconds. Some backends read a limit of zero as none.
 
 
 @dataclass(frozen=True)
 class Backend:
-    cone: Cone = Cone.EXPONENTIAL
-    time_option: tuple[str, ...] = ()  # The keys that lead to its time limit, if it has one.
+    """What CVXPY does not say about a backend. The functions read the backend's own result."""
+
+    time_option: tuple[str, ...] = ()  # The keys that lead to its time limit in seconds.
     options: Mapping[str, Any] = field(default_factory=dict)
-    integer_cone: Cone | None = None  # With integer variables, where that is less than ``cone``.
     integer_options: Mapping[str, Any] = field(default_factory=dict)
+    integer_gap: Callable[[Any], float] | None = None  # Its best value minus its dual bound.
     seed_option: str | None = None  # A search that rounding defeats may pass in another order.
+    was_interrupted: Callable[[Any], bool] | None = None  # For one that catches Ctrl-C itself.
+    ignores_ctrl_c: bool = False  # If so, it runs on a thread that Ctrl-C can leave behind.
 
 
-# In the order in which "auto" tries them. Of any other backend, CVXPY is the judge.
+def _ecos_was_interrupted(result: Any) -> bool:
+    """Interrupted before its first step, it gives one of its codes for an inaccurate answer."""
+    code = result["info"]["exitFlag"]
+    return code == -4 or (code >= 10 and result["info"]["iter"] == 0)
+
+
+_ECOS = {"abstol": 1e-9, "reltol": 1e-9, "feastol": 1e-9}
+
+# "auto" tries them in this order. Any other installed backend runs with its own defaults.
 _BACKENDS = {
     "CLARABEL": Backend(
-        Cone.EXPONENTIAL,
         ("time_limit",),
         {"tol_gap_abs": 1e-10, "tol_gap_rel": 1e-10, "tol_feas": 1e-10, "accept_unknown": True},
+        ignores_ctrl_c=True,
     ),
     "ECOS": Backend(
-        Cone.EXPONENTIAL, (), {"abstol": 1e-9, "reltol": 1e-9, "feastol": 1e-9, "max_iters": 300}
+        options={**_ECOS, "max_iters": 300},
+        was_interrupted=_ecos_was_interrupted,
     ),
     "SCS": Backend(
-        Cone.EXPONENTIAL,
         ("time_limit_secs",),
         {"eps_abs": 1e-8, "eps_rel": 1e-8, "max_iters": 20_000},
+        was_interrupted=lambda result: result["info"]["status_val"] == -5,
     ),
     "HIGHS": Backend(
-        Cone.QUADRATIC,
         ("time_limit",),
-        integer_cone=Cone.LINEAR,
         integer_options={"mip_feasibility_tolerance": 1e-9, "mip_rel_gap": 0, "mip_abs_gap": 0},
+        integer_gap=lambda result: (
+            result["info"].objective_function_value - result["info"].mip_dual_bound
+        ),
         seed_option="random_seed",
     ),
     "OSQP": Backend(
-        Cone.QUADRATIC, ("time_limit",), {"eps_abs": 1e-8, "eps_rel": 1e-8, "max_iter": 20_000}
+        ("time_limit",),
+        {"eps_abs": 1e-8, "eps_rel": 1e-8, "max_iter": 20_000},
+        was_interrupted=lambda result: result.info.status == "interrupted",
     ),
     "SCIPY": Backend(
-        Cone.LINEAR,
         ("scipy_options", "time_limit"),
         {"scipy_options": {"method": "highs"}},
-        integer_options={"scipy_options": {"method": "highs", "mip_rel_gap": 0}},
+        {"scipy_options": {"mip_rel_gap": 0}},
+        integer_gap=lambda result: result["fun"] - result["mip_dual_bound"],
     ),
-    "SCIP": Backend(Cone.SECOND_ORDER, ("scip_params", "limits/time")),
-    "GUROBI": Backend(Cone.SECOND_ORDER, ("TimeLimit",), integer_options={"MIPGap": 0}),
-    "CPLEX": Backend(Cone.SECOND_ORDER, ("cplex_params", "timelimit")),
-    "MOSEK": Backend(Cone.EXPONENTIAL, ("mosek_params", "MSK_DPAR_OPTIMIZER_MAX_TIME")),
+    "SCIP": Backend(
+        ("scip_params", "limits/time"),
+        integer_gap=lambda result: (
+            result["model"].getPrimalbound() - result["model"].getDualbound()
+        ),
+        was_interrupted=lambda result: result["model"].getStatus() == "userinterrupt",
+    ),
+    "GUROBI": Backend(
+        ("TimeLimit",),
+        integer_options={"MIPGap": 0},
+        integer_gap=lambda result: result["model"].ObjVal - result["model"].ObjBound,
+        was_interrupted=lambda result: result["model"].Status == 11,
+    ),
+    "CPLEX": Backend(
+        ("cplex_params", "timelimit"),
+        integer_options={
+            "cplex_params": {"mip.tolerances.mipgap": 0, "mip.tolerances.absmipgap": 0}
+        },
+        integer_gap=lambda result: (
+            result["model"].solution.get_objective_value()
+            - result["model"].solution.MIP.get_best_objective()
+        ),
+    ),
+    "MOSEK": Backend(
+        ("mosek_params", "MSK_DPAR_OPTIMIZER_MAX_TIME"),
+        integer_options={"mosek_params": {"MSK_DPAR_MIO_TOL_REL_GAP": 0.0}},
+    ),
+    "COPT": Backend(
+        ("TimeLimit",),
+        integer_options={"RelGap": 0, "AbsGap": 0},
+        integer_gap=lambda result: result["model"].BestObj - result["model"].BestBnd,
+        was_interrupted=lambda result: result["model"].status == 10,
+    ),
+    "XPRESS": Backend(("timelimit",), integer_options={"miprelstop": 0}),
+    "GLOP": Backend(("time_limit_sec",)),
+    "PDLP": Backend(("time_limit_sec",)),
+    "ECOS_BB": Backend(
+        integer_options={"mi_abs_eps": 1e-8, "mi_rel_eps": 1e-8},
+        was_interrupted=lambda result: result["info"]["exitFlag"] == -4,
+    ),
 }
+
+
+class Outcome(NamedTuple):
+    """If ``has_point``, the program's variables hold the backend's answer."""
+
+    status: str
+    has_point: bool = False
+    result: Any = None  # As the backend gave it.
 
 
 @cache
@@ -82,64 +127,51 @@ def installed() -> list[str]:
     return [name for name in _BACKENDS if name in names] + sorted(set(names) - set(_BACKENDS))
 
 
-def integer_cone(name: str) -> Cone | None:
-    """What the backend takes beside integer variables, or None if it takes none of those."""
-    backend = _BACKENDS.get(name, Backend())
-    if name not in cp.reductions.solvers.defines.INSTALLED_MI_SOLVERS:
-        return None
-    return backend.cone if backend.integer_cone is None else backend.integer_cone
+def described(name: str) -> Backend:
+    return _BACKENDS.get(name, Backend())
 
 
-def integer_tries(name: str, chosen: Mapping[str, Any]) -> list[Mapping[str, Any]]:
-    """The user's options, and then those for another try if the search fails."""
-    seed = _BACKENDS.get(name, Backend()).seed_option
-    return [chosen] if seed is None or seed in chosen else [chosen, {**chosen, seed: 1}]
+def declines(name: str, form: Formulation, clock: Clock, integer: bool = False) -> str | None:
+    """Why the backend cannot take the program, or None if it can."""
+    if reason := cones.missing(name, form, integer):
+        return reason
+    if clock.is_limited and not described(name).time_option:
+        return "lossreg knows no option that limits its time, so it cannot keep to time_limit"
+    return None
 
 
-def integer_gap(name: str, program: Any) -> float:
-    """By how much a solved program's value may be above its optimum, on the backend's word."""
-    stats = program.solver_stats.extra_stats
-    if name == "HIGHS":
-        return float(stats.objective_function_value - stats.mip_dual_bound)
-    if name == "SCIP":
-        return float(stats["model"].getPrimalbound() - stats["model"].getDualbound())
-    return 0.0 if program.status == cp.OPTIMAL else math.inf
+def program(objective: Expression, constraints: list[Any]) -> Any:
+    """A CVXPY problem for ``run``."""
+    from lossreg.cvx_classes import Program
+
+    return Program(cp.Minimize(objective), constraints)
 
 
-def declines(name: str, form: Formulation, timed: bool, limit: Cone | None = None) -> str | None:
-    """Why the backend cannot take the problem, or None if it can."""
-    backend = _BACKENDS.get(name, Backend())
-    needs = [("the loss", cone_of(form.loss)), ("the penalty", cone_of(form.penalty))]
-    needs += [("a constraint", _constraint_cone(constraint)) for constraint in form.constraints]
-    for what, cone in needs:
-        if cone > (backend.cone if limit is None else limit):
-            return f"{what} {_NEEDS[cone]}"
-    return "it has no time limit" if timed and not backend.time_option else None
+def run(name: str, program: Any, chosen: Mapping[str, Any], clock: Clock) -> Outcome:
+    """Solve with our options, overridden by those that the user has ``chosen``."""
+    backend = described(name)
+    layers = [
+        backend.options,
+        backend.integer_options if program.is_mixed_integer() else {},
+        chosen,
+    ]
+    if clock.is_limited:
+        limit: Any = max(clock.left, _SHORTEST_LIMIT)
+        for key in reversed(backend.time_option):
+            limit = {key: limit}
+        layers.append(limit)
+    program.was_interrupted = backend.was_interrupted
+    solve = partial(program.solve, solver=name, **reduce(_merged, layers, dict[str, Any]()))
+    try:
+        NO_LIMIT.call(solve, math.inf, daemon=True) if backend.ignores_ctrl_c else solve()
+    except cp.SolverError as error:
+        return Outcome(str(error).split(" Try another")[0])
+    return Outcome(program.status, program.status in cp.settings.SOLUTION_PRESENT, program.result)
 
 
-def options_for(
-    name: str, seconds: float | None, chosen: Mapping[str, Any], integer: bool = False
-) -> dict[str, Any]:
-    """Our defaults, under the user's ``chosen`` options, with the time limit."""
-    backend = _BACKENDS.get(name, Backend())
-    ours = {**backend.options, **(backend.integer_options if integer else {})}
-    options = deepcopy({**ours, **chosen})  # CVXPY changes nested options in place.
-    if seconds is not None:
-        inner = options
-        for key in backend.time_option[:-1]:
-            inner = inner.setdefault(key, {})
-        inner[backend.time_option[-1]] = seconds
-    return options
-
-
-def cone_of(expression: Expression) -> Cone:
-    if expression.is_pwl():
-        return Cone.LINEAR
-    if any(atom in cp.atoms.EXP_ATOMS for atom in expression.atoms()):
-        return Cone.EXPONENTIAL
-    return Cone.QUADRATIC if expression.is_qpwa() else Cone.SECOND_ORDER
-
-
-def _constraint_cone(constraint: Any) -> Cone:
-    cone = max(map(cone_of, constraint.args))
-    return Cone.SECOND_ORDER if cone == Cone.QUADRATIC else cone
+def _merged(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> dict[str, Any]:
+    """Nested dicts are merged into new ones, since CVXPY changes them. Other values are shared."""
+    merged = dict(ours)
+    for key, value in theirs.items():
+        merged[key] = _merged(ours.get(key, {}), value) if isinstance(value, dict) else value
+    return merged

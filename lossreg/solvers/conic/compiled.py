@@ -35,5 +35,5 @@ def in_user_units(problem: Problem, form: Formulation, lam: float | None) -> Com
     if design.has_intercept:
         level = problem.fit_shift + problem.fit_unit * form.theta[len(units)]
         intercept = opaque(level - design.centre @ coef)
-    objective = cp.Minimize(problem.objective_unit * (form.loss + form.penalty))
+    objective = cp.Minimize(problem.objective_unit * (form.loss + form.penalty) + problem.constant)
     return Compiled(cp.Problem(objective, form.constraints), coef, intercept, form.lam)

@@ -36,6 +36,15 @@ def formulate(problem: Problem, typical_lam: float) -> Formulation:
     return replace(frame, loss=loss_expression(problem, *fitted), penalty=penalty)
 
 
+def only_at(form: Formulation, lam: float | None) -> Formulation:
+    """For a program that is valid at one value of ``lam``: any other value is infeasible."""
+    if form.lam is None:
+        return form
+    ratio, unit = cp.Variable(name="lam"), lam or 1.0
+    ties = [ratio == form.lam / unit, ratio == (lam or 0.0) / unit]
+    return replace(form, constraints=form.constraints + ties)
+
+
 def scaffold(
     problem: Problem, reach: Vector, centre: Vector
 ) -> tuple[Formulation, tuple[Any, Expression, Vector]]:

@@ -1,11 +1,11 @@
 """One DPP problem, solved by a CVXPY backend at any ``lam``, then polished and proven."""
 
-import contextlib
-import warnings
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 
+from lossreg.clock import Clock
 from lossreg.cvx import cp
 from lossreg.errors import BackendError, InfeasibleError, NoMinimizerError
 from lossreg.model.problem import Problem
@@ -14,10 +14,10 @@ from lossreg.solvers.conic import backends
 from lossreg.solvers.conic.formulation import Formulation
 from lossreg.solvers.existence import require_minimizer
 from lossreg.solvers.polish.lagrangian import polish, with_bound
-from lossreg.solvers.settings import AUTO, Clock, Settings
+from lossreg.solvers.settings import AUTO, Settings
 
 _AUTO_ATTEMPTS = 3
-_SHORTEST_LIMIT = 1e-6  # Seconds. Some backends read a limit of zero as none.
+
 _ZERO_THRESHOLDS = [1e-5, 1e-7, 1e-9]  # Beside a typical coefficient, which is 1.
 _ZEROING_COST = 1e-9  # The relative rise in the objective that exact zeros may cost.
 
@@ -27,13 +27,12 @@ class ConicSolver:
         self, problem: Problem, form: Formulation, settings: Settings, clock: Clock
     ) -> None:
         self.problem, self.form, self.settings, self.clock = problem, form, settings, clock
-        objective = cp.Minimize(self.form.loss + self.form.penalty)
-        self.program = cp.Problem(objective, self.form.constraints)
+        self.program = backends.program(form.loss + form.penalty, form.constraints)
         self._has_minimizer: set[bool] = set()  # Only whether lam is positive matters.
         self._used: list[str] = []
 
     def declines(self, name: str) -> str | None:
-        return backends.declines(name, self.form, self.clock.is_limited)
+        return backends.declines(name, self.form, self.clock)
 
     def able(self) -> list[str]:
         return [name for name in backends.installed() if self.declines(name) is None]
@@ -74,27 +73,30 @@ class ConicSolver:
     def _candidates(self) -> list[str]:
         if self.settings.name != AUTO:
             return [self.settings.name]
-        return self.able()[: 1 if self.settings.options else _AUTO_ATTEMPTS]
+        able = (name for name in backends.installed() if self.declines(name) is None)
+        return list(islice(able, 1 if self.settings.options else _AUTO_ATTEMPTS))
 
     def _run(self, name: str, lam: float) -> Solution:
         form, problem = self.form, self.problem
         if form.lam is not None:
             form.lam.value = lam
-        seconds = max(self.clock.left, _SHORTEST_LIMIT) if self.clock.is_limited else None
-        options = backends.options_for(name, seconds, self.settings.options)
-        try:
-            with warnings.catch_warnings(action="ignore"):  # The verdict on the answer is ours.
-                self.program.solve(solver=name, **options)
-            status, theta = self.program.status, form.theta.value
-        except cp.SolverError as error:
-            status, theta = str(error).split(" Try another")[0], None
+        with np.errstate(all="ignore"):  # A failed solve may leave infinite values.
+            status, has_point, _ = backends.run(
+                name, self.program, self.settings.options, self.clock
+            )
+            theta = form.theta.value if has_point else None
         timed_out = self.clock.expired and status != cp.OPTIMAL
         if status == cp.UNBOUNDED and not problem.is_known:
-            raise NoMinimizerError(f"{problem.label} has no minimizer: it is unbounded below.")
+            raise NoMinimizerError(
+                f"{problem.label} has no minimizer, according to {name}: it is unbounded below. "
+                "A backend can also say so wrongly if y is huge. If it is, rescale it."
+            )
         if theta is None or not np.isfinite(theta).all():
             if not timed_out:
+                is_false = status in cp.settings.INF_OR_UNB  # The constraints are checked apart.
+                cause = "numerical trouble" if is_false else status
                 raise BackendError(
-                    f"{name} failed on {problem.label} ({status}). Try another solver."
+                    f"{name} failed on {problem.label} ({cause}). Try another solver."
                 )
             theta = problem.region.rest
         theta = np.clip(theta, problem.region.lower, problem.region.upper)
@@ -111,7 +113,7 @@ class ConicSolver:
             return with_zeros(raw)
         if self._was_cut_short(raw):
             return with_bound(with_zeros(raw))
-        polished = polish(raw, is_time_up=self.clock.is_up)
+        polished = polish(raw, self.clock)
         return replace(polished, timed_out=self.clock.expired)
 
     def _was_cut_short(self, raw: Solution) -> bool:
@@ -122,10 +124,11 @@ class ConicSolver:
         """By the constraints alone, since a hard objective can make a backend say so wrongly."""
         if self.form.lam is not None:
             self.form.lam.value = lam
-        search = cp.Problem(cp.Minimize(0), self.form.constraints)
-        with warnings.catch_warnings(action="ignore"), contextlib.suppress(cp.SolverError):
-            search.solve(solver="CLARABEL")
-        return search.status in (cp.INFEASIBLE, cp.INFEASIBLE_INACCURATE)
+        search = backends.program(0, self.form.constraints)
+        return backends.run("CLARABEL", search, {}, self.clock).status in (
+            cp.INFEASIBLE,
+            cp.INFEASIBLE_INACCURATE,
+        )
 
 
 def with_zeros(raw: Solution) -> Solution:
@@ -135,6 +138,6 @@ def with_zeros(raw: Solution) -> Solution:
         small = (np.abs(raw.theta) < threshold) & (region.rest == 0)
         small[len(region.units) :] = False
         zeroed = replace(raw, theta=np.where(small, 0.0, raw.theta))
-        if zeroed.is_feasible and zeroed.value <= raw.value + _ZEROING_COST * abs(raw.value):
+        if zeroed.is_feasible and zeroed.value <= raw.value + _ZEROING_COST * raw.magnitude:
             return zeroed
     return raw

@@ -1,11 +1,11 @@
 """Proximal Newton: minimize a quadratic model with the penalty, then search along that move."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from lossreg.arrays import EPS, Vector
+from lossreg.clock import Clock
 from lossreg.model.losses import KnownLoss
 from lossreg.model.problem import Problem
 from lossreg.model.regularizer import Regularizer
@@ -54,11 +54,9 @@ class _Point(NamedTuple):
 class Newton:
     """For one problem at any ``lam``. The Hessian is kept for as long as it gives good steps."""
 
-    def __init__(
-        self, problem: Problem, stop: Callable[[], bool], max_iter: int = MAX_ITER
-    ) -> None:
+    def __init__(self, problem: Problem, clock: Clock, max_iter: int = MAX_ITER) -> None:
         assert isinstance(problem.loss, KnownLoss)
-        self.problem, self.loss, self.stop, self.max_iter = problem, problem.loss, stop, max_iter
+        self.problem, self.loss, self.clock, self.max_iter = problem, problem.loss, clock, max_iter
         self.blocks, self.columns = Blocks(problem), lines_of(problem.X.T)
         self.model: Quadratic | None = None
         self.damping = _LEAST_DAMPING
@@ -81,7 +79,7 @@ class Newton:
             stalls = 0 if gap < best / 2 else stalls + 1
             best, exhausted = min(best, gap), step == self.max_iter
             vanished = here.value <= VANISHED * len(problem.y)
-            over = exhausted or stalls > _STALLS or vanished or self.stop()
+            over = exhausted or stalls > _STALLS or vanished or self.clock.expired
             if over or gap <= aim * here.value:
                 found = self._certified(lam, penalty, here, pull, exhausted)
                 if over or found.solution.is_within(tol):
@@ -140,7 +138,7 @@ class Newton:
             count = min(entering + _EARLY + int(_EARLY_SHARE * held), max(_FEWEST_NEW, held))
             model.include(np.flatnonzero(most_strained(strains, _SOON_NEEDED, count)))
         level = pull[p:].sum() / model.root_mass
-        theta = model.minimize(terms, start, pull - level * model.means, reduction, self.stop)
+        theta = model.minimize(terms, start, pull - level * model.means, reduction, self.clock)
         theta[p:] += (level - model.means @ (theta - start)) / model.root_mass
         return theta
 
@@ -174,6 +172,6 @@ class Newton:
         problem, theta, slopes = self.problem, here.theta, here.slopes
         guess = Multipliers(slopes, np.empty(0), (), shares_of(problem, penalty, theta, pull), pull)
         bound, dual = dual_point(problem, lam, theta, guess)
-        solution = Solution(problem, lam, theta, NAME, bound, timed_out=self.stop())
+        solution = Solution(problem, lam, theta, NAME, bound, timed_out=self.clock.expired)
         vars(solution)["value"] = here.value  # Spares a pass over X.
         return Descended(solution, Visit(lam, theta, slopes, pull), dual, exhausted)

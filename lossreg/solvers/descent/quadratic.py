@@ -1,6 +1,5 @@
 """The quadratic model of the loss on a working set, and its minimization with the penalty."""
 
-from collections.abc import Callable
 from contextlib import suppress
 
 import numpy as np
@@ -16,6 +15,7 @@ from lossreg.arrays import (
     scale_rows,
     solve_triangle,
 )
+from lossreg.clock import Clock
 from lossreg.model.problem import Problem
 from lossreg.solvers.descent.blocks import Blocks
 from lossreg.solvers.descent.kernels import sweeps
@@ -67,7 +67,7 @@ class Quadratic:
         self.hessian = sweeps.Hessian(lines, places, weights, self.means, self.diagonal)
 
     def minimize(
-        self, terms: Terms, start: Vector, pull: Vector, reduction: float, stop: Callable[[], bool]
+        self, terms: Terms, start: Vector, pull: Vector, reduction: float, clock: Clock
     ) -> Vector:
         """Until a sweep's moves are ``reduction`` times those of the first.
 
@@ -81,7 +81,7 @@ class Quadratic:
         count += _STEP_OVERHEAD // int(self.cost + _SWEEP_OVERHEAD)
         count = 1 + int(min(count, _WORK_PER_CALL / (self.cost + 1)))
         for _ in range(_ROUNDS):
-            if sweeps.sweep(*fixed, goal, count) <= goal or stop():
+            if sweeps.sweep(*fixed, goal, count) <= goal or clock.expired:
                 break
             self._newton_step(terms, pull, theta, state, count)
         return theta

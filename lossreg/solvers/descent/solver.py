@@ -7,6 +7,7 @@ from numbers import Integral
 import numpy as np
 
 from lossreg.arrays import Mask, Vector
+from lossreg.clock import Clock
 from lossreg.model.problem import Problem
 from lossreg.model.regularizer import Regularizer
 from lossreg.model.restriction import Restriction, restrict
@@ -20,7 +21,7 @@ from lossreg.solvers.descent.screen import Screen
 from lossreg.solvers.existence import require_minimizer
 from lossreg.solvers.grid import GridPoint
 from lossreg.solvers.polish.lagrangian import polish, prove
-from lossreg.solvers.settings import Clock, Settings
+from lossreg.solvers.settings import Settings
 
 _UNSCREENED = 400  # Up to this many columns, all are in the pool.
 _SPARE = 200
@@ -113,7 +114,7 @@ class DescentSolver:
             pool = restrict(problem, blocks.spread(pooled))
         if self.newton is None or self.newton.problem is not pool.problem:
             self.trail = [self._moved(each, pool) for each in self.trail]
-            self.pool, self.newton = pool, Newton(pool.problem, self.clock.is_up, self.max_iter)
+            self.pool, self.newton = pool, Newton(pool.problem, self.clock, self.max_iter)
         return pooled
 
     def _run(self, lambdas: list[float], tol: float) -> list[Descended]:
@@ -139,9 +140,7 @@ class DescentSolver:
         if solution.is_within(tol) or solution.timed_out or (found.exhausted and self.is_capped):
             return found
         self._require_minimizer(solution)
-        polished = replace(
-            polish(solution, is_time_up=self.clock.is_up), timed_out=self.clock.expired
-        )
+        polished = replace(polish(solution, self.clock), timed_out=self.clock.expired)
         slopes = slope_intervals(solution.problem, polished.theta)[0]
         return found._replace(solution=polished, dual=slopes, is_polished=True)
 
@@ -152,11 +151,11 @@ class DescentSolver:
             return GridPoint(solution, pool)
         # The polish has multipliers of its own, which the other columns were not checked against.
         whole = replace(solution, problem=self.problem, theta=pool.lift(solution.theta))
-        return GridPoint(prove(whole, self.tol), Restriction.whole(self.problem))
+        return GridPoint(prove(whole, self.tol, self.clock), Restriction.whole(self.problem))
 
     def _require_minimizer(self, solution: Solution) -> None:
         """Every unpenalized column that is pulled on is in the pool, so the pool decides this."""
-        if (solution.lam > 0) not in self._has_minimizer:
+        if (solution.lam > 0) not in self._has_minimizer and not solution.timed_out:
             require_minimizer(solution.problem, solution.lam, solution.theta)
             self._has_minimizer.add(solution.lam > 0)
 

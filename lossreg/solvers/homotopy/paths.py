@@ -5,15 +5,17 @@ from functools import partial
 
 import numpy as np
 
+from lossreg.clock import Clock, OutOfTimeError
 from lossreg.errors import warn
 from lossreg.model.problem import Problem
 from lossreg.results.curves import Curve, Formula
 from lossreg.results.vertices import Vertices
-from lossreg.solvers import grid
+from lossreg.solvers import grid, ridge
+from lossreg.solvers.homotopy import solver
 from lossreg.solvers.homotopy.scope import Kind, kind_of
 from lossreg.solvers.homotopy.solver import ridge_formula, trace_path
 from lossreg.solvers.homotopy.trace import Goal
-from lossreg.solvers.settings import Clock, Extent
+from lossreg.solvers.settings import Extent
 
 
 def exact_path(
@@ -24,7 +26,10 @@ def exact_path(
     ``solve`` finds the points of the user's own grid that the homotopy does not reach.
     """
     if kind_of(problem) is Kind.RIDGE:
-        return _ridge_path(problem, extent, tol, solve), None
+        try:
+            return _ridge_path(problem, extent, tol, clock, solve), None
+        except OutOfTimeError:
+            return None, f"The time limit ended the decomposition for {problem.label}."
     wanted = extent.lambdas
     goal = Goal(extent if wanted is None else replace(extent, lam_min=float(wanted[-1])))
     traced = trace_path(problem, goal, tol, clock)
@@ -45,10 +50,18 @@ def exact_path(
     return Curve(grid.within_size(problem, points, extent)), None
 
 
-def _ridge_path(problem: Problem, extent: Extent, tol: float, solve: grid.SolveAny) -> Curve:
-    evaluate, lambdas = ridge_formula(problem, tol, quiet=False), extent.lambdas
-    if lambdas is not None:
-        return Curve(grid.within_size(problem, evaluate(lambdas), extent))
-    first = grid.estimate(problem, grid.null_model(problem, solve))[0]
-    shown = evaluate(grid.default_grid(problem, first, extent.lam_min))
-    return Formula(grid.within_size(problem, shown, extent), evaluate, extent.lam_min or 0.0)
+def _ridge_path(
+    problem: Problem, extent: Extent, tol: float, clock: Clock, solve: grid.SolveAny
+) -> Curve:
+    evaluate, lambdas = ridge_formula(problem, tol, clock, quiet=False), extent.lambdas
+    if lambdas is None:
+        first = grid.first_lam(problem, solve)
+        lambdas = grid.default_grid(problem, first, extent.lam_min)
+    if ridge.applies(problem):
+        points = grid.within_size(problem, evaluate(lambdas), extent)
+    else:
+        traced = partial(solver.solve, problem, tol=tol, clock=clock)
+        points = grid.grid_path(problem, traced, replace(extent, lambdas=lambdas), tol, clock)
+    if extent.lambdas is not None or (clock.expired and len(points.lambdas) < len(lambdas)):
+        return Curve(points)
+    return Formula(points, evaluate, extent.lam_min or 0.0)

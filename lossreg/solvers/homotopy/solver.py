@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 
 from lossreg.arrays import Mask, Vector, clip, gram
+from lossreg.clock import NO_LIMIT, Clock, OutOfTimeError
 from lossreg.errors import InfeasibleError
 from lossreg.model.problem import Problem
 from lossreg.model.selector import SelectorProblem
@@ -22,7 +23,7 @@ from lossreg.solvers.homotopy.trace import Goal, Traced, has_only_drifted, trace
 from lossreg.solvers.homotopy.variants import MaxNormVariant, RidgeVariant, SelectorVariant, Variant
 from lossreg.solvers.proof import prove
 from lossreg.solvers.selector.solver import is_infeasible
-from lossreg.solvers.settings import Clock, Extent, Settings
+from lossreg.solvers.settings import Extent, Settings
 
 _VARIANTS = {
     Kind.L1: Variant,
@@ -37,7 +38,7 @@ _PROCEDURE_ERROR = 1e-9  # How far LAR's correlations may be above lam, beside t
 def trace_path(problem: Problem, goal: Goal, tol: float, clock: Clock) -> Traced:
     kind = kind_of(problem)
     assert isinstance(kind, Kind)
-    certified = partial(_certified, problem, max(tol, Settings().tol))
+    certified = partial(_certified, problem, max(tol, Settings().tol), clock)
     traced = trace(_VARIANTS[kind](problem), goal, certified, clock)
     if traced.blocked and isinstance(problem, SelectorProblem):
         # Bounds can leave the selector no feasible point. Rounding can look the same.
@@ -54,17 +55,19 @@ def trace_procedure(problem: Problem, never_leave: bool) -> Traced:
 
     def certified(lam: float, theta: Vector) -> Vector | None:
         if lam == 0:
-            return _certified(problem.plain(), Settings().tol, 0.0, theta)
+            return _certified(problem.plain(), Settings().tol, NO_LIMIT, 0.0, theta)
         pull = np.abs((weight * (target - problem.fitted(theta))) @ problem.X)
         excess = pull - lam * problem.varying.separable.l1
         worst = max(excess.max(), np.abs(excess[theta != 0]).max(initial=0.0) * never_leave)
         return theta if worst <= _PROCEDURE_ERROR * weight.sum() else None
 
     variant = Variant(problem, NEVER_LEAVE if never_leave else RATCHET)
-    return trace(variant, Goal(Extent(progress=None)), certified, Clock(None))
+    return trace(variant, Goal(Extent(progress=None)), certified, NO_LIMIT)
 
 
-def _certified(problem: Problem, tol: float, lam: float, theta: Vector) -> Vector | None:
+def _certified(
+    problem: Problem, tol: float, clock: Clock, lam: float, theta: Vector
+) -> Vector | None:
     """The point if it is optimal, or else its polish with the same zeros and bounds, if that is."""
     if prove(Solution(problem, lam, theta, NAME, timed_out=True), tol).is_within(tol):  # No polish.
         return theta
@@ -74,11 +77,13 @@ def _certified(problem: Problem, tol: float, lam: float, theta: Vector) -> Vecto
     if lam == 0 and np.count_nonzero(~held) <= len(problem.y):
         with suppress(np.linalg.LinAlgError):
             theta = _refitted(problem.plain(), theta, ~held)
-    proven = prove(Solution(problem, lam, theta, NAME), tol)
+    proven = prove(Solution(problem, lam, theta, NAME), tol, clock)
     if proven.is_within(tol) and np.any(proven.theta[held] != theta[held]):
         lower, upper = (np.where(held, theta, side) for side in (region.lower, region.upper))
         narrowed = problem.within(replace(region, lower=lower, upper=upper))
-        proven = replace(proven, theta=prove(Solution(narrowed, lam, theta, NAME), tol).theta)
+        proven = replace(
+            proven, theta=prove(Solution(narrowed, lam, theta, NAME), tol, clock).theta
+        )
     return proven.theta if proven.is_within(tol) else None
 
 
@@ -95,12 +100,14 @@ def _refitted(problem: Problem, theta: Vector, free: Mask) -> Vector:
     return refitted if is_better and has_only_drifted(theta, refitted) else theta
 
 
-def ridge_formula(problem: Problem, tol: float, quiet: bool) -> Callable[[Vector], Vertices]:
+def ridge_formula(
+    problem: Problem, tol: float, clock: Clock, quiet: bool
+) -> Callable[[Vector], Vertices]:
     """Ridge at any values of ``lam``. Under bounds it has no closed form, so each is traced."""
-    find = (
-        ridge.Ridge(problem, tol) if ridge.applies(problem) else partial(_each_traced, problem, tol)
-    )
-    return partial(_reported, find, tol, quiet)
+    if not ridge.applies(problem):
+        return partial(_reported, partial(_each_traced, problem, tol), tol, quiet)
+    decomposed = clock.call(partial(ridge.Ridge, problem, tol), ridge.operations(problem))
+    return partial(_reported, decomposed, tol, quiet)
 
 
 def solve(problem: Problem, lam: float, tol: float, clock: Clock) -> Solution:
@@ -115,7 +122,9 @@ def solve(problem: Problem, lam: float, tol: float, clock: Clock) -> Solution:
         end = curve.vertices.take(slice(-1, None))
         point = end if limit is None else curve.at_norm(traced.norm, limit) or end
         theta, prices = point.theta(0), (float(point.lambdas[0]),) * (limit is not None)
-    return prove(Solution(problem, lam, theta, NAME, prices=prices, timed_out=timed_out), tol)
+    return prove(
+        Solution(problem, lam, theta, NAME, prices=prices, timed_out=timed_out), tol, clock
+    )
 
 
 def _curve_through(
@@ -124,7 +133,10 @@ def _curve_through(
     """The end of the path down to ``lam = 1``, or else to a norm; and whether time ran out."""
     if kind_of(problem) is Kind.RIDGE:
         if limit is not None or ridge.applies(problem):
-            evaluate = ridge_formula(problem, tol, quiet=True)
+            try:
+                evaluate = ridge_formula(problem, tol, clock, quiet=True)
+            except OutOfTimeError:
+                return None, True
             return Formula(evaluate(np.ones(1)), evaluate), False
         problem = replace(problem.without_lam(), fixed=problem.varying)  # The first phase finds it.
     extent = Extent(lam_min=1.0 if limit is None else 0.0, progress=None)
@@ -137,7 +149,7 @@ def _curve_through(
 
 
 def _each_traced(problem: Problem, tol: float, lambdas: Vector) -> tuple[Vertices, list[Solution]]:
-    found = [solve(problem, lam, tol, Clock(None)) for lam in lambdas.tolist()]
+    found = [solve(problem, lam, tol, NO_LIMIT) for lam in lambdas.tolist()]
     return Vertices.of_points([(each.lam, each.theta) for each in found]), found
 
 

@@ -4,12 +4,12 @@ import math
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from lossreg.arrays import Indices, Table, Vector, clip, dense
+from lossreg.clock import Clock, OutOfTimeError
 from lossreg.model.problem import Problem
 from lossreg.results.curves import Polyline
 from lossreg.results.vertices import Patch, Vertices
@@ -18,7 +18,7 @@ from lossreg.solvers.homotopy.kernels import loop
 from lossreg.solvers.homotopy.kernels.audit import find_corners
 from lossreg.solvers.homotopy.tracer import COLUMN_LIMIT, Tracer
 from lossreg.solvers.homotopy.variants import Variant
-from lossreg.solvers.settings import Clock, Extent
+from lossreg.solvers.settings import Extent
 
 Certified = Callable[[float, Vector], Vector | None]  # A proven optimum with the same zeros.
 
@@ -44,10 +44,6 @@ class Traced(NamedTuple):
     blocked: bool = False  # It ended in a jump that nothing stops, as if nothing below is feasible.
 
 
-class _OutOfTimeError(Exception):
-    pass
-
-
 def trace(variant: Variant, goal: Goal, certified: Certified, clock: Clock) -> Traced:
     """``certified`` settles what the engine's own audit leaves in doubt."""
     trouble, timed_out = None, False
@@ -57,7 +53,7 @@ def trace(variant: Variant, goal: Goal, certified: Certified, clock: Clock) -> T
             run.follow()
         except DefeatedError as defeat:
             trouble = _diagnosis(variant.problem, defeat)
-        except _OutOfTimeError:
+        except OutOfTimeError:
             trouble, timed_out = "the time limit was reached", True
     variant.space.clear()  # Room for the table of knots.
     curve = run.curve()
@@ -75,17 +71,12 @@ def has_only_drifted(theta: Vector, proven: Vector) -> bool:
     return proven is theta or bool(np.abs(proven - theta).max() <= _DRIFT * np.abs(theta).max())
 
 
-def _poll(clock: Clock) -> None:
-    if clock.expired:
-        raise _OutOfTimeError
-
-
 class _Run:
     def __init__(
         self, variant: Variant, goal: Goal, certified: Certified, clock: Clock, bar: Any
     ) -> None:
         self.variant, self.goal, self.certified, self.bar = variant, goal, certified, bar
-        self.poll = partial(_poll, clock)  # A method would make a cycle that keeps X in memory.
+        self.poll = clock.require_time
         self.problem, self.lam_min = variant.problem, goal.extent.lam_min or 0.0
         self.patches: list[Patch] = []
         self.tracer = Tracer(variant.space, variant.rule, variant.start(), self.poll)
@@ -142,6 +133,8 @@ class _Run:
             return True
         theta = self._theta(support, values)
         proven = self.certified(float(lam), theta)
+        if proven is None:
+            self.poll()  # The polish may have been cut short.
         is_near = has_only_drifted if may_move else np.array_equal
         if proven is None or not is_near(theta, proven):
             return False

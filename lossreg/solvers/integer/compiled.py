@@ -5,13 +5,14 @@ from dataclasses import replace
 import numpy as np
 
 from lossreg.arrays import Table
-from lossreg.cvx import cp
+from lossreg.clock import NO_LIMIT
 from lossreg.model.counted import CountedProblem
 from lossreg.results.solution import Solution
 from lossreg.solvers.conic.compiled import Compiled, in_user_units
+from lossreg.solvers.conic.formulation import only_at
 from lossreg.solvers.integer.program import formulate
 from lossreg.solvers.integer.ranges import UnboundedError, proven_ranges
-from lossreg.solvers.settings import Clock, Settings
+from lossreg.solvers.settings import Settings
 from lossreg.solvers.subsets.menu import Board, Menu
 from lossreg.solvers.subsets.refit import Refitter, Solve
 from lossreg.solvers.subsets.solver import Searcher
@@ -26,16 +27,13 @@ def compile_counted(problem: CountedProblem, lam: float | None, solve: Solve) ->
         if problem.has_lam and lam is None:
             raise
         menu, is_tied = Menu.of(problem, lam or 0.0), problem.has_lam
-        searcher = Searcher(Board(menu, False, Settings().tol), solve, Clock(None))
+        searcher = Searcher(Board(menu, False, Settings().tol), solve, NO_LIMIT)
         ceiling = searcher.first_model(problem).value - menu.base_price
         ranges = proven_ranges(menu, searcher.refitter, ceiling, searcher.clock)
     # The links then hold the switches: a constraint that the user adds cannot contradict them.
     ranges = np.array([np.minimum(ranges[0], 0.0), np.maximum(ranges[1], 0.0)])
     form = formulate(problem, menu, ranges, np.zeros(problem.size), np.inf).form
-    if is_tied:
-        tie = cp.Variable(name="lam")
-        form = replace(form, constraints=[*form.constraints, tie == form.lam, tie == lam])
-    return in_user_units(problem, form, lam)
+    return in_user_units(problem, only_at(form, lam) if is_tied else form, lam)
 
 
 def _for_every_lam(problem: CountedProblem, menu: Menu, solve: Solve) -> Table:
@@ -46,4 +44,4 @@ def _for_every_lam(problem: CountedProblem, menu: Menu, solve: Solve) -> Table:
     model = Solution(problem, 0.0, null, "")
     usable = model.is_feasible and not moved and not problem.varying.users
     ceiling = model.value if usable else np.inf
-    return proven_ranges(replace(menu, lam=0.0), refitter, ceiling, Clock(None))
+    return proven_ranges(replace(menu, lam=0.0), refitter, ceiling, NO_LIMIT)

@@ -10,8 +10,8 @@ from dataclasses import replace
 import numpy as np
 
 from lossreg.arrays import Table
+from lossreg.clock import Clock
 from lossreg.errors import InfeasibleError
-from lossreg.solvers.settings import Clock
 from lossreg.solvers.subsets.menu import Menu
 from lossreg.solvers.subsets.refit import Refitter, Trial
 

@@ -4,13 +4,18 @@ Numba would optimize every helper and turn it into machine code, and then do so 
 of its callers, and theirs. That takes at least half as long again.
 """
 
+import hashlib
+import time
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache, partial, wraps
+from pathlib import Path
 from typing import Any
 
 from numba import njit
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import CompilerBase, DefaultPassBuilder
+
+from lossreg.clock import discount
 
 # For what kernels do not contain: with blocks, closures, exceptions, literals, array expressions.
 _IDLE_PASSES = {
@@ -100,8 +105,37 @@ _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 HELPER = _OPTIONS | {"no_cpython_wrapper": True, "pipeline_class": _HelperCompiler}
 _helper = partial(njit, **HELPER)
 
-entry: Callable[..., Any] = njit(cache=True, nogil=True, pipeline_class=_EntryCompiler, **_OPTIONS)
+_entry = partial(njit, nogil=True, pipeline_class=_EntryCompiler, **_OPTIONS)
 kernel: Callable[..., Any] = _helper()
 inlined: Callable[..., Any] = _helper(forceinline=True)  # Into a vector loop.
 view: Callable[..., Any] = _helper(inline="always")  # It may return a slice.
 vectorized: Callable[..., Any] = _helper(fastmath={"reassoc", "contract"})
+
+
+def entry(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A kernel that Python calls. It is cached on disk, if there is a place to write to.
+
+    Numba checks only the kernel's own file for changes, but names the cache after the kernel.
+    With a digest of all kernel sources in that name, a change to a helper compiles it again.
+    """
+    function.__qualname__ += f"_{_digest()}"
+    try:
+        compiled = _entry(cache=True)(function)
+    except RuntimeError:  # Numba found no writable directory.
+        compiled = _entry(function)
+
+    @wraps(function)
+    def call(*arguments: Any) -> Any:
+        known, start = len(compiled.signatures), time.monotonic()
+        result = compiled(*arguments)
+        if len(compiled.signatures) > known:
+            discount(time.monotonic() - start)
+        return result
+
+    return call
+
+
+@cache
+def _digest() -> str:
+    sources = sorted(Path(__file__).parent.parent.glob("**/kernels/*.py"))
+    return hashlib.sha256(b"".join(map(Path.read_bytes, sources))).hexdigest()[:16]

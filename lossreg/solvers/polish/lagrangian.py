@@ -13,6 +13,7 @@ from dataclasses import replace
 import numpy as np
 
 from lossreg.arrays import EPS, Vector
+from lossreg.clock import NO_LIMIT, Clock, OutOfTimeError
 from lossreg.model.losses import KnownLoss
 from lossreg.model.pieces import walls
 from lossreg.model.problem import Problem
@@ -43,7 +44,7 @@ def with_bound(solution: Solution) -> Solution:
     return replace(solution, bound=lower_bound(problem, solution.lam, theta, guess))
 
 
-def prove(solution: Solution, tol: float) -> Solution:
+def prove(solution: Solution, tol: float, clock: Clock = NO_LIMIT) -> Solution:
     """The solution with a lower bound. It is changed only if it is not within ``tol`` as it is."""
     if not solution.problem.is_known:
         return solution
@@ -51,32 +52,33 @@ def prove(solution: Solution, tol: float) -> Solution:
     if solution.is_within(tol) or solution.timed_out:
         return solution
     polished = polish(
-        solution, enough=lambda bound: replace(solution, bound=bound).is_within(tol / 100)
+        solution, clock, enough=lambda bound: replace(solution, bound=bound).is_within(tol / 100)
     )
     kept = replace(solution, bound=polished.bound)
-    return kept if kept.is_within(tol) else polished
+    return kept if kept.is_within(tol) else replace(polished, timed_out=clock.expired)
 
 
 def polish(
     solution: Solution,
+    clock: Clock = NO_LIMIT,
     enough: Callable[[float], bool] = lambda bound: False,
-    is_time_up: Callable[[], bool] = lambda: False,
 ) -> Solution:
     """The best point and lower bound found from this one. Stops at a bound that is ``enough``."""
     lagrangian = _Lagrangian(solution.problem, solution.lam, solution.theta)
     found = []
-    with suppress(TooLargeError, np.linalg.LinAlgError), np.errstate(over="ignore"):
+    with suppress(TooLargeError, OutOfTimeError, np.linalg.LinAlgError), np.errstate(over="ignore"):
         for width in _WIDTHS:
-            lagrangian.minimize(width, is_time_up)
+            lagrangian.minimize(width, clock)
             theta, guess = lagrangian.snapped(), lagrangian.multipliers()
             theta = _without_dust(solution.problem, solution.lam, theta)
             bound = lower_bound(solution.problem, solution.lam, theta, guess)
             found.append(replace(solution, theta=theta, bound=bound, prices=guess.prices))
             if found[-1].is_within(_TARGET_GAP) or enough(bound):
                 return found[-1]
-            if is_time_up():
+            if clock.expired:
                 break
-    found.append(with_bound(solution))
+    if not (found and clock.expired):
+        found.append(with_bound(solution))
     bound = max(each.bound or 0.0 for each in found)  # A value below it breaks a constraint.
     best = min(found, key=lambda each: (not each.is_feasible, abs(each.value - bound)))
     return replace(best, bound=bound)
@@ -129,7 +131,7 @@ class _Lagrangian:
             *self.budgets,
         ]
 
-    def minimize(self, width: float, is_time_up: Callable[[], bool]) -> None:
+    def minimize(self, width: float, clock: Clock) -> None:
         """Newton's method at fixed multipliers, and then their update."""
         for block in self.blocks:
             block.smooth(self.room * width, self.room * _STIFFEST / self.mass)
@@ -140,11 +142,12 @@ class _Lagrangian:
             pulls = [block.pull_back(s) for block, s in zip(self.blocks, slopes, strict=True)]
             gradient = np.sum(pulls, axis=0)
             curvatures = [block.curvature() for block in self.blocks]
-            move = newton_move(curvatures, gradient, _DAMPING * width * self.scale, self.movable)
+            damping = _DAMPING * width * self.scale
+            move = newton_move(curvatures, gradient, damping, self.movable, clock)
             moves = [block.image(move) for block in self.blocks]
             length = self._step_length(images, moves, -float(gradient @ move), move)
             self.theta = self.theta + (1.0 if length is None else length) * move
-            if length is None or is_time_up():
+            if length is None or clock.expired:
                 break
         else:
             images = [block.image(self.theta) for block in self.blocks]

@@ -1,8 +1,11 @@
 """The Newton equations of the polish, solved on whichever side of the matrix is smaller."""
 
+from functools import partial
+
 import numpy as np
 
-from lossreg.arrays import Mask, Vector, dense, scale_rows, stack_rows
+from lossreg.arrays import Mask, Matrix, Vector, dense, scale_rows, stack_rows
+from lossreg.clock import Clock
 from lossreg.solvers.polish.blocks import Curvature
 
 SIZE_LIMIT = 6000  # The largest dense system that the polish will factor.
@@ -14,7 +17,9 @@ class TooLargeError(Exception):
     pass
 
 
-def newton_move(parts: list[Curvature], gradient: Vector, damping: float, movable: Mask) -> Vector:
+def newton_move(
+    parts: list[Curvature], gradient: Vector, damping: float, movable: Mask, clock: Clock
+) -> Vector:
     """Solve ``(sum(parts) + damping) @ move = -gradient`` for the movable entries."""
     plus = [rows for part in parts for rows in part.plus]
     rows = stack_rows(plus + [rows for part in parts for rows in part.minus])[:, movable]
@@ -31,9 +36,20 @@ def newton_move(parts: list[Curvature], gradient: Vector, damping: float, movabl
         raise TooLargeError
     move = np.zeros(len(gradient))
     if len(right) <= 2 * reduced_size and len(right) <= SIZE_LIMIT:
-        hessian = dense(rows.T @ scale_rows(signs, rows)) + np.diag(diagonal)
-        move[movable] = _solve_symmetric(hessian, right)
-        return move
+        solve, size = partial(_solve_directly, rows, signs, diagonal, right), len(right)
+    else:
+        solve, size = partial(_solve_reduced, rows, signs, diagonal, right, soft), reduced_size
+    move[movable] = clock.call(solve, size**3 + 2.0 * size * rows.size)
+    return move
+
+
+def _solve_directly(rows: Matrix, signs: Vector, diagonal: Vector, right: Vector) -> Vector:
+    return _solve_symmetric(dense(rows.T @ scale_rows(signs, rows)) + np.diag(diagonal), right)
+
+
+def _solve_reduced(
+    rows: Matrix, signs: Vector, diagonal: Vector, right: Vector, soft: Mask
+) -> Vector:
     # With v = signs * (rows @ move), the soft entries of the move follow from v.
     hard, eased = dense(rows[:, ~soft]), scale_rows(1 / diagonal[soft], rows[:, soft].T)
     corner = -np.diag(signs) - dense(rows[:, soft] @ eased)
@@ -42,8 +58,7 @@ def newton_move(parts: list[Curvature], gradient: Vector, damping: float, movabl
     found = np.empty(len(right))
     found[~soft] = solved[: hard.shape[1]]
     found[soft] = right[soft] / diagonal[soft] - eased @ solved[hard.shape[1] :]
-    move[movable] = found
-    return move
+    return found
 
 
 def _solve_symmetric(matrix: Vector, right: Vector) -> Vector:

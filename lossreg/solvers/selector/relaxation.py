@@ -130,4 +130,5 @@ def _relaxed(
         fixed=Regularizer(problem.cost.in_units(same).times(1 / unit)),
         varying=Regularizer.zero(size),
         region=region,
+        outliers=None,
     )

@@ -2,10 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from lossreg.arrays import Vector
+from lossreg.clock import NO_LIMIT, Clock
 from lossreg.errors import BackendError, InfeasibleError
 from lossreg.model.selector import SelectorProblem
 from lossreg.results.solution import Solution
@@ -13,7 +15,7 @@ from lossreg.solvers.conic.solver import ConicSolver, with_zeros
 from lossreg.solvers.polish.lagrangian import polish, with_bound
 from lossreg.solvers.selector.program import Linearization, formulate
 from lossreg.solvers.selector.relaxation import refine_program
-from lossreg.solvers.settings import Clock, Settings
+from lossreg.solvers.settings import Settings
 
 _RELINEARIZATIONS = 40
 _SETTLED = 1e-9  # A move this small ends the search.
@@ -41,7 +43,8 @@ class ProgramSolver(ConicSolver):
             return replace(raw, bound=0.0)
         values = None if self.pinned_slopes is None else self.pinned_slopes.value
         slopes = self.near.slopes[0] if values is None else np.clip(values, *self.near.slopes)
-        return refine_program(raw, self.near, slopes, polish)
+        refined = refine_program(raw, self.near, slopes, partial(polish, clock=self.clock))
+        return replace(refined, timed_out=self.clock.expired)
 
 
 def is_infeasible(problem: SelectorProblem, lam: float) -> bool:
@@ -49,10 +52,10 @@ def is_infeasible(problem: SelectorProblem, lam: float) -> bool:
     if problem.region.is_everywhere:
         return False
     near = Linearization.of_least_squares(problem)
-    return ProgramSolver(problem, near, Settings(), Clock(None)).is_infeasible(lam)
+    return ProgramSolver(problem, near, Settings(), NO_LIMIT).is_infeasible(lam)
 
 
-def prove_selector(solution: Solution, tol: float) -> Solution:
+def prove_selector(solution: Solution, tol: float, clock: Clock) -> Solution:
     problem = solution.problem
     assert isinstance(problem, SelectorProblem)
     if problem.least_squares is None:
@@ -60,7 +63,7 @@ def prove_selector(solution: Solution, tol: float) -> Solution:
     if not problem.is_known:
         return solution
     near, none = Linearization.of_least_squares(problem), np.empty(0)
-    for refine in (with_bound, polish):
+    for refine in (with_bound, partial(polish, clock=clock)):
         refined = refine_program(solution, near, none, refine)
         kept = replace(solution, bound=refined.bound)
         if kept.is_within(tol) or solution.timed_out:
@@ -96,14 +99,17 @@ class LocalSolver:
         problem, start = self.problem, self.solve_lasso(lam)
         found = [Solution(problem, lam, start, self.name, is_local=True)]
         centre, radius, last_move = start, np.inf, np.inf
+        timed_out = False
         for count in range(_RELINEARIZATIONS):
+            if timed_out := self.clock.expired:
+                break
             program = self._program(centre, radius, confined=count == 0)
             try:
                 answer = program.step(lam)
             except BackendError:
                 if count == 0 and found[0].is_feasible:
                     raise
-                if count == 0 or self.clock.expired:
+                if count == 0:
                     break
                 centre, radius = _best(found).theta, min(radius, last_move) / 2
                 continue
@@ -112,21 +118,20 @@ class LocalSolver:
                     answer,
                     problem=problem,
                     bound=None,
-                    converged=not answer.timed_out,
+                    converged=True,
                     is_local=True,
                 )
             )
             move = float(np.abs(answer.theta - centre).max())
-            if (
-                not program.near.curvature.any()
-                or (move <= _SETTLED and count > 0)
-                or self.clock.expired
-            ):
+            timed_out = answer.timed_out
+            if not program.near.curvature.any() or (move <= _SETTLED and count > 0):
                 break
             if move > _CONTRACTION * last_move:
                 radius = move / 2
             centre, last_move = answer.theta, move if count or move > _SETTLED else np.inf
         best = _best(found)
+        if timed_out:
+            return replace(best, converged=False, timed_out=True)
         if not best.is_feasible and not problem.region.is_everywhere:
             raise InfeasibleError(
                 f"{problem.label} may be infeasible: no point near the L1 solution has a gradient "

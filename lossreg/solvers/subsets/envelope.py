@@ -4,10 +4,12 @@ lowest line. Where two known lines cross, one search shows that this is a knot, 
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from lossreg.arrays import Vector
+from lossreg.clock import Clock
 from lossreg.errors import NoMinimizerError, warn
 from lossreg.model.counted import CountedProblem
 from lossreg.model.problem import Problem
@@ -15,7 +17,7 @@ from lossreg.results.curves import Curve, Stairs
 from lossreg.results.solution import Referee, Solution, Solver
 from lossreg.results.vertices import Vertices
 from lossreg.solvers import grid
-from lossreg.solvers.settings import Clock, Extent
+from lossreg.solvers.settings import Extent
 
 _DESCENT = 8.0  # How far below the last knot the next subset is looked for.
 _FAR = 100.0
@@ -48,6 +50,9 @@ class Remembering:
 
     def solve(self, problem: Problem, lam: float, start: Vector | None = None) -> Solution:
         return self.solver.solve(problem, lam, start)
+
+    def along(self, problem: Problem, lambdas: Vector) -> Any:
+        return self.solver.along(problem, lambdas)
 
     def at_norm(self, problem: Problem, limit: float) -> Solution:
         return self.solver.at_norm(problem, limit)
@@ -124,7 +129,7 @@ class Envelope:
                 tiny = probe * problem.varying_price.sum() <= self.tol * abs(value)
                 lam = probe = self.end if tiny else max(probe / _DESCENT, self.end)
             found = self._sure(lam)
-            slack = _TIE * self.tol * abs(found.value) + found.rounding
+            slack = _TIE * self.tol * found.magnitude + found.rounding
             is_new = not ahead or problem.norm(found.theta) < problem.norm(ahead[-1])
             if (
                 found.value < value + lam * norm - slack

@@ -111,11 +111,12 @@ class Board:
     def offer(self, entry: Entry) -> None:
         if not (self.menu.allows(entry.items) and entry.value < self.to_beat[len(entry.items)]):
             return
+        problem = self.menu.problem
+        unchangeable = 0.0 if entry.theta is None else problem.unchangeable(entry.theta)
+        slack = _TIE * self.tol * abs(entry.value - unchangeable) + _EXACT_FIT * len(problem.y)
         for size in range(len(entry.items) * self.by_size, len(self.entries)):
             if entry.value < self.to_beat[size]:
-                self.entries[size] = entry
-                slack = _TIE * self.tol * abs(entry.value) + _EXACT_FIT * len(self.menu.problem.y)
-                self.to_beat[size] = entry.value - slack
+                self.entries[size], self.to_beat[size] = entry, entry.value - slack
 
     def leave(self, size: int, bound: float) -> None:
         """Note subsets of this size or more, of which only a lower bound is known."""

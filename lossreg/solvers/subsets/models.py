@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 
 from lossreg.arrays import Indices, Mask, Vector, dense
+from lossreg.clock import Clock
 from lossreg.model.problem import Problem
 from lossreg.solvers.subsets.factor import DEPENDENT, Factor, Squares
 from lossreg.solvers.subsets.menu import Menu
@@ -40,9 +41,9 @@ class Model(ABC):
     def toggled(self, items: Indices) -> Self:
         """With these items added if they are all out, or dropped if they are all in."""
 
+    @abstractmethod
     def neighbours(self, items: Indices) -> Vector:
         """The value with each of the items toggled. They are all out, or all in."""
-        return np.array([self.toggled(items[k : k + 1]).value for k in range(len(items))])
 
     def require_minimizer(self) -> None:
         """Least squares always has one."""
@@ -95,6 +96,7 @@ class LeastSquaresModel(Model):
 class RefittedModel(Model):
     refitter: Refitter
     trial: Trial
+    clock: Clock
 
     @property
     def value(self) -> float:
@@ -111,17 +113,26 @@ class RefittedModel(Model):
     def require_minimizer(self) -> None:
         self.refitter.require_minimizer(self.menu.columns(self.items), self.theta)
 
+    def neighbours(self, items: Indices) -> Vector:
+        values = np.empty(len(items))
+        for k in range(len(items)):
+            self.clock.require_time()
+            values[k] = self.toggled(items[k : k + 1]).value
+        return values
+
     def toggled(self, items: Indices) -> Self:
         chosen = self._flipped(items)
         trial = self.refitter.fit(self.menu.columns(np.flatnonzero(chosen)), self.theta)
         return replace(self, chosen=chosen, trial=trial)
 
 
-def smallest_model(menu: Menu, refitter: Refitter, reduce: bool) -> Model:
+def smallest_model(menu: Menu, refitter: Refitter, reduce: bool, clock: Clock) -> Model:
     """``reduce`` says that there will be enough steps to pay for a factorization of a tall X."""
     problem = menu.problem
     if not problem.least_squares:
-        return RefittedModel(menu, np.zeros(len(menu), bool), refitter, refitter.fit(menu.always))
+        return RefittedModel(
+            menu, np.zeros(len(menu), bool), refitter, refitter.fit(menu.always), clock
+        )
     squares, tall = Squares.of(problem), len(problem.y) > problem.size
     return LeastSquaresModel.smallest(menu, squares.reduced() if reduce and tall else squares)
 

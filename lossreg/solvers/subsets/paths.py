@@ -5,13 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 
+from lossreg.clock import Clock
 from lossreg.errors import warn
 from lossreg.model.counted import CountedProblem
 from lossreg.results.curves import Curve
 from lossreg.results.path import Path
 from lossreg.results.solution import Solution, Solver
 from lossreg.solvers import grid
-from lossreg.solvers.settings import Clock, Extent
+from lossreg.solvers.settings import Extent
 from lossreg.solvers.subsets.envelope import Envelope
 from lossreg.solvers.subsets.menu import Board, Menu
 from lossreg.solvers.subsets.refit import Solve
@@ -91,7 +92,7 @@ def _from_best_subsets(
 def _first_point(problem: CountedProblem, envelope: Envelope, solver: Solver) -> Solution:
     """The convex part's first ``lam``, halved for as long as the L0 terms keep the model null."""
     convex = problem.plain()
-    first = envelope.solve(grid.estimate(convex, grid.null_model(convex, solver.solve))[0])
+    first = envelope.solve(grid.first_lam(convex, solver.solve))
     rest = problem.norm(problem.region.rest)
     for _ in range(_HALVINGS):
         if problem.norm(first.theta) > rest:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lossreg.arrays import Mask, Vector
+from lossreg.clock import NO_LIMIT, Clock, paused
 from lossreg.errors import InfeasibleError, NoMinimizerError
 from lossreg.model.problem import Problem
 from lossreg.model.restriction import restrict
@@ -16,7 +17,7 @@ from lossreg.solvers.descent import scope as descent
 from lossreg.solvers.existence import require_minimizer
 from lossreg.solvers.polish.lagrangian import polish
 
-Solve = Callable[[Problem, float], Solution]
+Solve = Callable[[Problem, float, Clock], Solution]  # For convex problems.
 
 _SHARE = 0.05  # Of the search's tolerance, that a refit may use.
 
@@ -40,6 +41,7 @@ class Refitter:
     lam: float
     tol: float
     solve: Solve
+    clock: Clock = NO_LIMIT
 
     def fit(self, used: Mask, start: Vector | None = None, level: float = -np.inf) -> Trial:
         """A point whose value is below ``level`` is good enough, whatever its bound."""
@@ -51,6 +53,7 @@ class Refitter:
             found = self._solved(Solution(part.problem, self.lam, theta, ""), level)
         except InfeasibleError:
             return Trial(np.inf, np.inf, part.lift(theta))
+        part.problem.require_unreached(found.theta)
         value = found.value if found.is_feasible else np.inf
         by_word = found.value if found.converged else -np.inf
         return Trial(value, by_word if found.bound is None else found.bound, part.lift(found.theta))
@@ -64,17 +67,18 @@ class Refitter:
         if _is_plainly_infeasible(problem):
             raise InfeasibleError
         if not (problem.is_known and problem.is_differentiable):
-            return self.solve(problem, self.lam)
+            return self.solve(problem, self.lam, self.clock)
         if descent.declines(problem) is None:
-            from lossreg.solvers.descent.newton import Newton
+            with paused():
+                from lossreg.solvers.descent.newton import Newton
 
-            found = Newton(problem, lambda: False).minimize(self.lam, found.theta, tol).solution
+            found = Newton(problem, self.clock).minimize(self.lam, found.theta, tol).solution
             if found.is_within(tol) or found.value < level:
                 return found
-        found = polish(found)
-        if not found.is_within(self.tol):
+        found = polish(found, self.clock)
+        if not (found.is_within(self.tol) or self.clock.expired):
             with suppress(NoMinimizerError):
-                other = self.solve(problem, self.lam)
+                other = self.solve(problem, self.lam, self.clock)
                 bound = max(found.bound or 0.0, other.bound or 0.0)
                 found = replace(
                     min(found, other, key=lambda each: each.rank(self.tol)), bound=bound

@@ -7,10 +7,11 @@ from typing import Any, Protocol
 import numpy as np
 
 from lossreg.arrays import Vector
+from lossreg.clock import Clock, paused
 from lossreg.errors import BackendError, InfeasibleError
 from lossreg.model.counted import CountedProblem
 from lossreg.results.solution import Solution
-from lossreg.solvers.settings import Clock, Extent
+from lossreg.solvers.settings import Extent
 from lossreg.solvers.subsets.factor import Squares
 from lossreg.solvers.subsets.general import GeneralSearch, try_subset
 from lossreg.solvers.subsets.menu import Board, Entry, Menu
@@ -20,6 +21,7 @@ from lossreg.solvers.subsets.scope import NAME, has_bounds, is_compiled, require
 
 _REFITS = 400  # Beyond this many, the constraints matter too much to be left out of the bounds.
 _SECONDS_PER_REPORT = 0.1
+_GRACE_SECONDS = 0.5  # To finish the fit that is under way when the time is up.
 
 
 class Search(Protocol):
@@ -54,7 +56,10 @@ class Searcher:
 
     def __post_init__(self) -> None:
         self.menu, self.refits = self.board.menu, 0
-        self.refitter = Refitter(self.menu.problem, self.menu.lam, self.board.tol, self.solve)
+        clock = self.clock.extended(_GRACE_SECONDS)
+        self.refitter = Refitter(
+            self.menu.problem, self.menu.lam, self.board.tol, self.solve, clock
+        )
 
     def run(self, first_only: bool = False) -> None:
         """``first_only`` stops soon after the first feasible subset, and leaves no bounds."""
@@ -108,11 +113,12 @@ class Searcher:
         return Solution(problem, lam, theta, name, max(bound, 0.0), timed_out=self.timed_out)
 
     def _triangular(self) -> Search:
-        from lossreg.solvers.subsets.triangular import TriangularSearch, relaxation
+        with paused():
+            from lossreg.solvers.subsets.triangular import TriangularSearch, relaxation
 
         squares = relaxation(self.menu)
         self.squares = squares if self.menu.problem.region.is_everywhere else None
-        return TriangularSearch(self.board, squares, self._settle)
+        return TriangularSearch(self.board, squares, self._settle, self.refitter.clock)
 
     def _settle(self, entry: Entry) -> None:
         if self.squares is not None:

@@ -5,10 +5,11 @@ from collections.abc import Callable
 import numpy as np
 
 from lossreg.arrays import Indices, Table, Vector
+from lossreg.clock import Clock
 from lossreg.memory import require_memory
 from lossreg.solvers.subsets.factor import DEPENDENT, Squares
 from lossreg.solvers.subsets.kernels import state, tree
-from lossreg.solvers.subsets.kernels.echelon import triangularize
+from lossreg.solvers.subsets.kernels.echelon import triangularize_root
 from lossreg.solvers.subsets.menu import Board, Entry, Menu
 from lossreg.solvers.subsets.models import LeastSquaresModel
 
@@ -38,9 +39,11 @@ def relaxation(menu: Menu) -> Squares:
 class TriangularSearch:
     """``settle`` is given each subset that may beat the best, with its relaxed value."""
 
-    def __init__(self, board: Board, squares: Squares, settle: Callable[[Entry], None]) -> None:
+    def __init__(
+        self, board: Board, squares: Squares, settle: Callable[[Entry], None], clock: Clock
+    ) -> None:
         self.board, self.menu, self.squares, self.settle = board, board.menu, squares, settle
-        self.order, self.work = self._greedy_order(), 0.0
+        self.order, self.work = self._greedy_order(clock), 0.0
         self.stack: state.Stack | None = None
 
     @property
@@ -70,7 +73,7 @@ class TriangularSearch:
         assert self.stack is not None
         tree.open_bounds(self.task, self.stack, self.board.unsettled)
 
-    def _greedy_order(self) -> Indices:
+    def _greedy_order(self, clock: Clock) -> Indices:
         """Forward selection gives the first subsets to beat, and the order of the root's items."""
         menu, board = self.menu, self.board
         model, rest = LeastSquaresModel.smallest(menu, self.squares), np.arange(len(menu))
@@ -80,7 +83,7 @@ class TriangularSearch:
             if entry.value < board.to_beat[len(order)]:
                 self.settle(entry)
             fits = menu.fitting(model.items, rest)
-            if not fits.any() or len(order) >= board.most:
+            if not fits.any() or len(order) >= board.most or clock.expired:
                 return np.append(order, rest).astype(np.intp)
             values = np.where(fits, model.neighbours(rest) + menu.prices[rest], np.inf)
             best, *others = rest[np.argsort(values, kind="stable")].tolist()
@@ -142,7 +145,9 @@ class TriangularSearch:
         every, skip = np.append(always, columns), len(always)
         matrix = np.ascontiguousarray(np.column_stack([squares.X[:, every], squares.target]))
         heights = np.full(len(every), len(matrix))
-        floor = triangularize(matrix, len(matrix), every, heights, noise, np.empty(len(every) + 1))
+        floor = triangularize_root(
+            matrix, len(matrix), every, heights, noise, np.empty(len(every) + 1)
+        )
         top, bottom = np.append(0, heights)[[skip, -1]]
         return matrix[top:bottom, skip:], heights[skip:] - top, floor
 

@@ -40,7 +40,7 @@ def _reflect(matrix: Table, rows: tuple[int, int], c: int, end: int, work: Vecto
     matrix[first, c] = -length
 
 
-@entry
+@kernel
 def triangularize(
     matrix: Table, rows: int, columns: Indices, heights: Indices, noise: Vector, work: Vector
 ) -> float:
@@ -66,6 +66,9 @@ def triangularize(
     for i in range(rank, rows):
         square += matrix[i, end - 1] ** 2
     return square
+
+
+triangularize_root = entry(triangularize.py_func)
 
 
 @kernel

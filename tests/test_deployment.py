@@ -1,0 +1,68 @@
+"""The cache of compiled kernels, in installs that are upgraded or cannot be written to."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).parent.parent
+# A small kernel that calls a helper in another file. It stands for all, and compiles quickly.
+PROBE = """
+import numpy as np, lossreg
+from lossreg.clock import Clock
+from lossreg.solvers.descent.kernels.sweeps import combine
+from lossreg.solvers.kernels.lines import lines_of
+arguments = lines_of(np.ones((1, 1))), np.arange(1), np.ones(1), np.zeros(1)
+clock = Clock(0.2)
+combine(*arguments)
+print(arguments[-1][0], clock.expired, lossreg.__file__)
+"""
+
+
+def copy_of_the_package(folder):
+    ignored = shutil.ignore_patterns("__pycache__")
+    return shutil.copytree(ROOT / "lossreg", folder / "lossreg", ignore=ignored)
+
+
+def probe(site, **variables):
+    environment = {name: value for name, value in os.environ.items() if name != "NUMBA_CACHE_DIR"}
+    environment |= {"PYTHONPATH": str(site), **variables}
+    output = subprocess.check_output([sys.executable, "-c", PROBE], env=environment, cwd=site)
+    value, expired, file = output.decode().split()
+    assert file.startswith(str(site)) and expired == "False"  # Compiling took none of the time.
+    return float(value)
+
+
+def test_an_upgrade_that_changes_only_a_helper_compiles_again(tmp_path):
+    source, site = tmp_path / "source", tmp_path / "site"
+    package = copy_of_the_package(source)
+    shutil.copy(ROOT / "README.md", source)
+
+    def install(version):
+        """As pip does it, which leaves the cache behind, and keeps the unchanged files' dates."""
+        project = (ROOT / "pyproject.toml").read_text().replace('"0.1.0"', f'"{version}"')
+        (source / "pyproject.toml").write_text(project)
+        pip = [sys.executable, "-m", "pip", "install", "-qU", "--no-deps", "--no-compile"]
+        subprocess.run(
+            [*pip, "--no-build-isolation", "--target", tmp_path / version, source], check=True
+        )
+        for file in (tmp_path / version).rglob("*.py"):
+            os.utime(file, (0, 1e9))
+        shutil.copytree(tmp_path / version, site, dirs_exist_ok=True)
+
+    install("0.1.0")
+    assert probe(site, PYTHONDONTWRITEBYTECODE="1") == 1 and list(site.rglob("*.nbi"))
+    helper = package / "solvers" / "kernels" / "blas.py"
+    helper.write_text(helper.read_text().replace("+= p * a[i]", "+= 2 * p * a[i]"))
+    install("0.2.0")
+    assert probe(site, PYTHONDONTWRITEBYTECODE="1") == 2
+
+
+def test_without_a_writable_folder_kernels_run_uncached(tmp_path):
+    """A file in the place of each cache folder stops even root from writing there."""
+    package, home = copy_of_the_package(tmp_path), tmp_path / "home"
+    for place in [home, *(folder / "__pycache__" for folder in package.glob("**/kernels"))]:
+        place.touch()
+    assert probe(tmp_path, HOME=str(home), XDG_CACHE_HOME=str(home)) == 1
+    assert not list(tmp_path.rglob("*.nbi"))

@@ -1,0 +1,159 @@
+"""Long calls answer time_limit and Ctrl-C, and no call changes the process's warning filters."""
+
+import threading
+import time
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+
+import joblib
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from formulas import noisy_data
+
+import lossreg as lr
+from lossreg import L0, L1, L2, Absolute, Squared, clock, lam
+from lossreg.solvers import ridge
+from lossreg.solvers.polish import lagrangian
+
+X, Y = noisy_data(0, n=60)
+LAD, RIDGE = Absolute() + lam * L1(), Squared() + lam * L2()
+
+
+def noise(n, p):
+    rng = np.random.default_rng(0)
+    return rng.standard_normal((n, p)), rng.standard_normal(n)
+
+
+def test_backends_in_threads_never_touch_the_warning_filters(monkeypatch):
+    def fits(value):
+        LAD.fit(X, Y, lam=value, solver="CLARABEL")
+        (Absolute() + value * L0()).fit(X[:20, :2], Y[:20], solver="HIGHS")
+
+    fits(1)  # Importing a backend may add filters.
+    before, ignored, simplefilter = list(warnings.filters), [], warnings.simplefilter
+
+    def watched(action, category=Warning, *rest, **options):
+        ignored.append((action, category) == ("ignore", Warning))
+        simplefilter(action, category, *rest, **options)
+
+    monkeypatch.setattr(warnings, "simplefilter", watched)
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(fits, range(1, 9)))
+    with joblib.parallel_config(backend="threading"):
+        LAD.cv(X, Y, cv=4, lambdas=[1], solver="CLARABEL", n_jobs=4)
+    assert warnings.filters == before and not any(ignored)
+
+
+@pytest.mark.parametrize(
+    ("solver", "objective", "shape", "options"),
+    [
+        ("SCIP", Squared().subject_to(L0() <= 10, lr.Bounds(-1, 1)), (60, 40), {}),
+        ("OSQP", Absolute() + L1(), (300, 40), {"eps_abs": 0, "eps_rel": 1e-30, "max_iter": 10**7}),
+        ("SCS", Absolute() + L1(), (300, 40), {"eps_abs": 0, "eps_rel": 0, "max_iters": 10**7}),
+        ("ECOS", Absolute() + L1(), (1500, 250), {}),
+        ("CLARABEL", Absolute() + L1(), (1500, 150), {}),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_ctrl_c_inside_a_backend(solver, objective, shape, options, monkeypatch, press_ctrl_c):
+    from cvxpy.reductions.solvers.solving_chain import SolvingChain
+
+    if solver == "ECOS":
+        pytest.importorskip("ecos")
+    solve, returned = SolvingChain.solve_via_data, []
+
+    def interrupted(chain, *arguments):
+        if chain.solver.name() != solver:
+            return solve(chain, *arguments)
+        press_ctrl_c(0.3)
+        returned.append(solve(chain, *arguments))
+        return returned[-1]
+
+    monkeypatch.setattr(SolvingChain, "solve_via_data", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        objective.fit(*noise(*shape), solver=solver, solver_options=options)
+    assert solver != "CLARABEL" or not returned  # It ignores Ctrl-C, so it was left behind.
+
+
+@pytest.fixture
+def endless_decomposition(monkeypatch):
+    """Like LAPACK, it returns to Python only when it is done."""
+    done = threading.Event()
+    monkeypatch.setattr(ridge, "operations", lambda problem: np.inf)
+    monkeypatch.setattr(ridge, "_svd", lambda *_: done.wait(60) / 0)
+    yield
+    done.set()
+
+
+def test_a_ridge_decomposition_can_be_left(endless_decomposition, press_ctrl_c):
+    with pytest.warns(UserWarning, match="time limit"):
+        assert RIDGE.fit(X, Y, lam=1, time_limit=0.01).status == "time_limit"
+    with pytest.warns(UserWarning, match="time limit|inaccurate") as caught:
+        assert len(RIDGE.path(X, Y, time_limit=0.01).lambdas) == 1
+    assert "time limit ended the decomposition" in str(caught[-1].message)
+    press_ctrl_c(0.1)
+    with pytest.raises(KeyboardInterrupt):
+        RIDGE.path(X, Y)
+
+
+def test_a_large_sparse_ridge_path_needs_no_decomposition():
+    text = sp.random_array((2100, 4000), density=1e-3, rng=0)
+    path = RIDGE.path(text, noise(2100, 1)[1], lambdas=[10, 1])
+    assert "by descent" in repr(path) and path.at(1).status == "optimal"
+
+
+def test_a_ridge_path_under_bounds_keeps_to_its_time_limit():
+    with pytest.warns(UserWarning, match="time limit|inaccurate"):
+        assert len(RIDGE.subject_to(lr.Bounds(0)).path(X, Y, time_limit=1e-9).lambdas) == 1
+
+
+def test_every_polish_gets_the_calls_clock(monkeypatch):
+    clocks, move = [], lagrangian.newton_move
+    monkeypatch.setattr(lagrangian, "newton_move", lambda *a: clocks.append(a[-1]) or move(*a))
+    twins = np.column_stack([X, X[:, 0] + 1e-9 * noise(60, 1)[1]])[:16]
+    calls = [
+        lambda: (Squared() + lam * L1()).path(twins, Y[:16], time_limit=1e3),
+        lambda: (Squared() + lam * lr.Dantzig()).path(twins, Y[:16], time_limit=1e3),
+        lambda: (Squared() + lr.Dantzig()).fit(X, Y, solver="HIGHS", time_limit=1e3),
+        lambda: (lr.Huber() + lr.Linf() + L0()).fit(X[:, :2], Y, time_limit=1e3),
+    ]
+    for call in calls:
+        with warnings.catch_warnings(action="ignore"):
+            call()
+        assert clocks and all(each.is_limited for each in clocks)
+        clocks.clear()
+
+
+def test_a_stepwise_search_stops_within_a_step(monkeypatch):
+    ticks = iter(range(10**6))
+    monkeypatch.setattr(
+        clock.Clock, "expired", property(lambda c: c.is_limited and next(ticks) > 9)
+    )
+    wide, y = noise(40, 500)
+    with pytest.warns(UserWarning, match="time limit ended forward_stepwise .* size 0"):
+        lr.forward_stepwise(wide, y > 0, loss=lr.Logistic(), time_limit=1)
+
+
+def test_a_local_dantzig_fit_says_that_it_ran_out_of_time():
+    with pytest.warns(UserWarning, match="reached its time limit"):
+        fit = (lr.Huber() + lr.Dantzig()).fit(X, Y, time_limit=1e-9)
+    assert fit.status == "time_limit"
+
+
+def test_paused_time_is_not_counted():
+    limited = clock.Clock(0.05)
+    with clock.paused():
+        time.sleep(0.1)
+    assert limited.left > -0.05
+
+
+@pytest.mark.parametrize("penalty", [lr.ElasticNet, L2, lr.Linf, lr.Dantzig])
+@pytest.mark.parametrize(
+    "loss", [lr.SquaredHinge(), lr.Hinge(), lr.Huber(), lr.Poisson()], ids=repr
+)
+def test_a_path_ends_when_unpenalized_columns_leave_no_loss(loss, penalty):
+    A = noise(10, 4)[0]
+    y = A[:, 0] > 0 if loss.classification else np.exp(A[:, 0]) if loss == lr.Poisson() else A[:, 0]
+    path = (loss + lam * penalty(weights={0: 0})).path(A, y, time_limit=20)
+    assert not path.coefs[:, 1:].any() and path.lambdas[0] in (0, 1)
