@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from lossreg.results.cross_check import CrossCheck
 from lossreg.results.cross_validation import CrossValidation
 from lossreg.results.fit import Fit
+from lossreg.results.linear_model import LinearModel
 from lossreg.results.path import Path
 from lossreg.selection.least_angle import lar, stagewise
 from lossreg.selection.searches import backward_stepwise, best_subset, forward_stepwise, stepwise
@@ -47,6 +48,7 @@ __all__ = [
     "Hinge",
     "Huber",
     "Linear",
+    "LinearModel",
     "Linf",
     "Logistic",
     "Loss",

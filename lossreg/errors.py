@@ -28,6 +28,10 @@ class BackendError(RuntimeError):
     """A CVXPY backend took the problem and gave no usable answer."""
 
 
+class PathError(Exception):
+    """A solver could not find even the first point of a path."""
+
+
 class AccuracyWarning(UserWarning):
     """An answer falls short of what was asked for."""
 

@@ -10,10 +10,9 @@ from by_hand import PENALTY_FORMS, minimize
 from formulas import LOSSES, PENALTIES, loss_value, noisy_data, target_for
 
 import lossreg as lr
-from lossreg.results.certificate import lower_bound
+from lossreg.results.certificate import dual_point, with_bound
 from lossreg.results.multipliers import read_multipliers
 from lossreg.results.solution import Solution
-from lossreg.solvers.polish.lagrangian import with_bound
 
 ROW = np.array([1.0, 1.0, 0.0, -1.0, 2.0])
 LOWER, UPPER = np.array([-0.2, 0, -np.inf, 0.1, -np.inf]), np.array([0.3, np.inf, 0, 1, np.inf])
@@ -91,11 +90,10 @@ def test_the_bound_is_below_the_optimum_and_tight_at_it(loss, name, constraint, 
         guess = replace(
             near,
             rows=shaken(near.rows),
-            linear=shaken(near.linear),
             norms=tuple(map(shaken, near.norms)),
         )
         assert problem.value_unit * with_bound(Solution(problem, lam, theta, "")).bound <= ceiling
-        assert problem.value_unit * lower_bound(problem, lam, theta, guess) <= ceiling
+        assert problem.value_unit * dual_point(problem, lam, theta, guess)[0] <= ceiling
 
 
 def test_the_gap_away_from_the_optimum_is_informative():

@@ -45,7 +45,7 @@ def assert_proven(path, every=1):
 @pytest.mark.parametrize("names", ["", *SUMS])
 @pytest.mark.parametrize("loss", SMOOTH, ids=repr)
 def test_every_pair_equals_a_program_written_by_hand(loss, names, options, monkeypatch):
-    monkeypatch.setattr("lossreg.solvers.descent.solver.polish", None)  # It would hide a fault.
+    monkeypatch.setattr("lossreg.solvers.descent.pathwise.polish", None)  # It would hide a fault.
     X, y = noisy_data(len(names), n=60, p=7)
     X, y, w = X * (np.abs(X) > 1), target_for(loss, y), np.ones(7)
     weight, lower, upper, intercept = np.ones(60), np.full(7, -9.0), np.full(7, 9.0), True
@@ -240,7 +240,7 @@ def test_running_out_of_iterations_or_time_warns_with_a_true_gap():
 
 
 def test_a_distant_solution_on_sparse_data_with_flat_rows_needs_no_polish(monkeypatch):
-    monkeypatch.setattr("lossreg.solvers.descent.solver.polish", None)
+    monkeypatch.setattr("lossreg.solvers.descent.pathwise.polish", None)
     X, y = Workload(1000, 10_000, 0.0, 10, 0.0, density=0.005).draw(0)
     objective = lr.Huber() + lam * L1()
     first = objective.path(X, y, max_size=0, solver="descent").lambdas[0]
@@ -255,10 +255,10 @@ def test_the_screen_finds_just_the_columns_that_a_full_product_finds(seed):
     problem = (SQUARED + lam * L1())._problem(X, rng.standard_normal(40), weight, False, False)
     blocks, zero = Blocks(problem), np.zeros(300)
     dual = Screen(problem, blocks, zero, 0.0).dual
-    top = np.max(np.abs(dual @ problem.X) / problem.varying.separable.l1)
+    top = np.max(np.abs(dual @ problem.design) / problem.varying.separable.l1)
     screen, lambdas = Screen(problem, blocks, zero, 1.1 * top), top * np.linspace(1.09, 1.01, 5)
     duals = dual + np.outer([0, 0.05, 0.5, 0.05, 0], dual.std() * rng.standard_normal(40))
-    moving = np.abs(duals @ problem.X) > np.outer(lambdas, problem.varying.separable.l1)
+    moving = np.abs(duals @ problem.design) > np.outer(lambdas, problem.varying.separable.l1)
     good = screen.check(lambdas, duals, np.zeros(300, bool))
     assert np.array_equal(screen.needed, moving.any(axis=0))
     assert good == np.argmax(np.append(moving.any(axis=1), True))

@@ -296,7 +296,7 @@ def test_a_time_limit_gives_the_best_model_and_its_gap(loss, solver, shape, seco
 
 
 def test_bounds_at_any_moment_are_true(monkeypatch):
-    from lossreg.solvers import settings
+    from lossreg import clock
     from lossreg.solvers.subsets import triangular
 
     X, y = noise(40, 22)
@@ -305,7 +305,7 @@ def test_bounds_at_any_moment_are_true(monkeypatch):
     for steps in [1, 5, 25, 100]:
         ticks = iter(range(10**9))
         monkeypatch.setattr(
-            settings.Clock, "expired", property(lambda _, t=ticks, s=steps: next(t) >= s)
+            clock.Clock, "expired", property(lambda _, t=ticks, s=steps: next(t) >= s)
         )
         with warnings.catch_warnings(action="ignore"):
             fits = list(map(lr.best_subset(X, y, time_limit=1).at, range(23)))

@@ -89,9 +89,9 @@ def endless_decomposition(monkeypatch):
 def test_a_ridge_decomposition_can_be_left(endless_decomposition, press_ctrl_c):
     with pytest.warns(UserWarning, match="time limit"):
         assert RIDGE.fit(X, Y, lam=1, time_limit=0.01).status == "time_limit"
-    with pytest.warns(UserWarning, match="time limit|inaccurate") as caught:
+    with pytest.warns(UserWarning, match="time limit ended the path .* before its first"):
         assert len(RIDGE.path(X, Y, time_limit=0.01).lambdas) == 1
-    assert "time limit ended the decomposition" in str(caught[-1].message)
+
     press_ctrl_c(0.1)
     with pytest.raises(KeyboardInterrupt):
         RIDGE.path(X, Y)

@@ -25,7 +25,7 @@ class Dataset:
     rows: Indices  # The position of each row in the user's X.
     classes: NDArray[Any] | None
     penalty_scale: Vector  # Penalties apply to ``penalty_scale * coef``.
-    offset: float  # The user's y is ``offset + y``.
+    y_origin: float  # The user's y is ``y_origin + y``.
     tally: Tally | None  # As in a sample.
 
 
@@ -42,7 +42,7 @@ class Preparation:
                 raise TypeError(f"{name} must be True or False, not {flag!r}.")
 
     def __call__(self, sample: Sample) -> Dataset:
-        kept, origin, offset = sample.weight.nonzero()[0], sample.origin, 0.0
+        kept, origin, y_origin = sample.weight.nonzero()[0], sample.origin, 0.0
         if len(kept) < len(sample.y):
             sample = _without_zeros(sample, kept)
         matrix, y, weight = sample.matrix, sample.y, sample.weight
@@ -55,12 +55,16 @@ class Preparation:
         design = centred() if self.fit_intercept else build(matrix, intercept=False)
         scale = np.ones(len(sample.columns))
         if self.standardize:
-            deviations = (design if self.fit_intercept else centred()).deviations(weight)
+            about_mean = design if self.fit_intercept else centred()
+            deviations = about_mean.scale * about_mean.deviations()
             scale = np.where(deviations > 0, deviations, 1.0)
         if origin is not None and self.fit_intercept:
-            design, offset = replace(design, centre=design.centre + origin[:-1]), float(origin[-1])
+            design, y_origin = (
+                replace(design, centre=design.centre + origin[:-1]),
+                float(origin[-1]),
+            )
         return Dataset(
-            design, sample.columns, y, weight, kept, sample.classes, scale, offset, sample.tally
+            design, sample.columns, y, weight, kept, sample.classes, scale, y_origin, sample.tally
         )
 
 

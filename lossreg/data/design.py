@@ -1,6 +1,8 @@
 """The design matrix that solvers see: a centred and scaled copy of X."""
 
+import math
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -9,6 +11,7 @@ import scipy.sparse as sp
 
 from lossreg.arrays import Indices, Mask, Matrix, Table, Vector, power_of_two
 from lossreg.data.columns import Columns
+from lossreg.data.linear_map import Layout, LinearMap
 from lossreg.data.numbers import reject_non_finite
 
 _TILE_ROWS = 256
@@ -19,7 +22,7 @@ SIZE_LIMIT = 1e100  # Sizes from 1 / SIZE_LIMIT to SIZE_LIMIT can be squared and
 
 
 @dataclass(frozen=True, eq=False)
-class Design:
+class Design(LinearMap):
     """Columns ``(X - centre) / scale``, then a column of ones if there is an intercept.
 
     Centring is there for conditioning only: the intercept remains a coefficient like any other.
@@ -27,19 +30,29 @@ class Design:
     A column that is constant up to rounding centres to exact zeros. Scales are powers of two.
     """
 
-    matrix: Matrix
     centre: Vector
     scale: Vector
-    size: Vector  # The weighted root mean square of each column of ``matrix``.
+    rms: Vector  # The weighted root mean square of each column of ``matrix``.
+    weight: Vector  # Of each row.
 
-    @property
-    def has_intercept(self) -> bool:
-        return len(self.size) > len(self.scale)
+    @cached_property
+    def layout(self) -> Layout:
+        return Layout(len(self.scale), len(self.rms))
 
-    def deviations(self, weight: Vector) -> Vector:
-        """The weighted standard deviation of each column of X, if the design is centred."""
-        mean = (weight / weight.sum()) @ self.matrix
-        return self.scale * np.sqrt(np.maximum(self.size**2 - mean**2, 0.0))[: len(self.scale)]
+    def take(self, columns: Indices) -> "Design":
+        """Some of the columns of X, and the intercept."""
+        index = self.layout.with_intercept(columns)
+        parts = self.centre[columns], self.scale[columns], self.rms[index], self.weight
+        return Design(self.columns(index), *parts)
+
+    def deviations(self) -> Vector:
+        """The standard deviation of each column; without an intercept, its root mean square."""
+        mean = (self.weight / self.weight.sum()) @ self if self.layout.has_intercept else 0.0
+        return np.sqrt(np.maximum(self.rms**2 - mean**2, 0.0))[: self.layout.width]
+
+    def adjoint_sizes(self, u: Vector) -> Vector:
+        """By the Cauchy-Schwarz inequality, which needs no pass over the matrix."""
+        return self.rms * math.sqrt(self.weight.sum() * (u @ (u / self.weight)))
 
 
 class _Constancy(NamedTuple):
@@ -70,7 +83,7 @@ def build_design(
     if len(suspects := (~((size > 1 / SIZE_LIMIT) & (size < SIZE_LIMIT))).nonzero()[0]):
         for j in suspects[(matrix[:, suspects] != 0).sum(axis=0) > 0][:1].tolist():
             raise ValueError(out_of_range(name(j)))
-    return Design(matrix, centre, scale, np.concatenate([size / scale, [1.0] * intercept]))
+    return Design(matrix, centre, scale, np.concatenate([size / scale, [1.0] * intercept]), weight)
 
 
 def out_of_range(what: str) -> str:

@@ -51,6 +51,10 @@ class Sample:
     def take(self, rows: Indices) -> "Sample":
         return replace(self, matrix=self.matrix[rows], y=self.y[rows], weight=self.weight[rows])
 
+    def weighted(self, weight: Vector) -> "Sample":
+        """Under other weights, without the rows of weight zero."""
+        return replace(self, weight=weight).take(np.flatnonzero(weight))
+
 
 def read_sample(X: Any, y: Any, sample_weight: Any, classification: bool) -> Sample:
     matrix, columns = read_features(X)

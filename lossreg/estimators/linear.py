@@ -149,9 +149,11 @@ class LossClassifier(ClassifierMixin, _LossEstimator):
         f = self.decision_function(X)
         return self.classes_[(f > 0).astype(np.intp) if f.ndim == 1 else f.argmax(axis=1)]
 
-    @available_if(lambda self: self._objective()._row_loss().log_odds(np.zeros(1)) is not None)
+    @available_if(lambda self: self._objective()._row_loss().log_odds_factor is not None)
     def predict_proba(self, X: Any) -> Table:
         """Beyond two classes, each one's probability against the rest, scaled to sum to 1."""
         f = self.decision_function(X)
-        log_odds = self.fit_[0]._problem.loss.log_odds(f if f.ndim == 2 else np.outer(f, [-1, 1]))
+        log_odds = self.fit_[0].model._log_odds_factor * (
+            f if f.ndim == 2 else np.outer(f, [-1, 1])
+        )
         return softmax(-np.logaddexp(0.0, -log_odds), axis=1)

@@ -94,13 +94,14 @@ class SubsetSelector(SelectorMixin, Estimator):
 
     def transform(self, X: Any) -> Any:
         """A Dask frame stays one. So does a frame with categoricals, which an array would lose."""
-        mask, frame = self._get_support_mask(), nw.from_native(X, pass_through=True)
+        mask, is_lazy = self._get_support_mask(), nw.dependencies.is_dask_dataframe(X)
+        frame = None if is_lazy else nw.from_native(X, pass_through=True)
         has_levels = isinstance(frame, nw.DataFrame) and self.fit_._problem.data.columns.levels
-        if not (has_levels or nw.dependencies.is_dask_dataframe(X)):
+        if not (has_levels or is_lazy):
             return super().transform(X)
         self._read_features(X)
         kept = np.flatnonzero(mask).tolist()
-        return frame[:, kept].to_native() if has_levels else X.iloc[:, kept]
+        return X.iloc[:, kept] if frame is None else frame[:, kept].to_native()
 
     def _get_support_mask(self) -> Mask:
         check_is_fitted(self, "support_")

@@ -1,6 +1,7 @@
 """A problem with L0 terms."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
+from typing import Any, final
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from lossreg.model.problem import Problem
 from lossreg.model.region import Violation
 
 
+@final
 @dataclass(frozen=True, eq=False)
 class CountedProblem(Problem):
     """Each *item* with a nonzero coefficient adds a price to the objective, and a load to each cap.
@@ -24,14 +26,16 @@ class CountedProblem(Problem):
     loads: Table  # One row for each cap.
     caps: Vector
 
+    is_combinatorial = True
+
     @classmethod
     def of(cls, problem: Problem, item: Indices | None = None) -> "CountedProblem":
-        if isinstance(problem, cls):
-            return problem
+        """The problem with no L0 terms yet, or as it is if it has some."""
         item = np.arange(problem.width) if item is None else item
-        free = np.zeros(item.max() + 1)
-        counts = item, free, free, np.empty((0, len(free))), np.empty(0)
-        return cls(*problem.parts().values(), *counts)  # type: ignore[call-arg]
+        zeros = np.zeros(item.max() + 1)
+        none: dict[str, Any] = {"item": item, "fixed_price": zeros, "varying_price": zeros}
+        none |= {"loads": np.empty((0, len(zeros))), "caps": np.empty(0)}
+        return cls(**none | {each.name: getattr(problem, each.name) for each in fields(problem)})
 
     def with_price(self, price: Vector, varies: bool) -> "CountedProblem":
         price = price / self.value_unit
@@ -44,7 +48,7 @@ class CountedProblem(Problem):
 
     def rescaled(self, scaling: Scaling) -> "CountedProblem":
         new = super().rescaled(scaling)
-        assert isinstance(new, CountedProblem)
+
         ratio = self.value_unit / new.value_unit
         return replace(
             new, fixed_price=ratio * self.fixed_price, varying_price=ratio * self.varying_price
@@ -57,7 +61,7 @@ class CountedProblem(Problem):
         return np.bincount(self.item, theta[: self.width] != 0) > 0
 
     def value(self, theta: Vector, lam: float) -> float:
-        return super().value(theta, lam) + float(self.prices(lam) @ self.used(theta))
+        return self.convex_value(theta, lam) + float(self.prices(lam) @ self.used(theta))
 
     def norm(self, theta: Vector) -> float:
         return super().norm(theta) + float(self.varying_price @ self.used(theta))

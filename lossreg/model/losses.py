@@ -1,7 +1,6 @@
 """The facts that a loss can state about itself. Solvers read these, never a class name."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -10,9 +9,9 @@ from lossreg.arrays import Vector, power_of_two
 from lossreg.cvx import Expression, cp
 from lossreg.model.outliers import Outliers
 from lossreg.model.pieces import Pieces
-from lossreg.model.response import Response, Responsive
 
 _LARGEST_EXPONENT = 200.0
+_DIFFERENCE_STEP = 1e-6
 
 
 class Normalized(NamedTuple):
@@ -51,12 +50,24 @@ class RowLoss(ABC):
     """The least that is known of a loss: its value and its CVXPY form, row by row."""
 
     is_squared_error: ClassVar[bool] = False
+    floor: ClassVar[float] = -np.inf  # No row's loss is below it.
+    has_log_link: ClassVar[bool] = False  # If so, a regression predicts ``exp(f)``.
+    log_odds_factor: ClassVar[float | None] = None  # The log odds are this multiple of ``f``.
 
     @abstractmethod
     def row_values(self, y: Vector, f: Vector) -> Vector: ...
 
     @abstractmethod
     def formula(self, y: Vector, f: Expression) -> Expression: ...
+
+    def derivative(self, y: Vector, f: Vector) -> Vector:
+        """A subgradient of each row's loss. This default is a central difference."""
+        above, below = (self.row_values(y, f + k * _DIFFERENCE_STEP) for k in (1, -1))
+        return (above - below) / (2 * _DIFFERENCE_STEP)
+
+    def escapes(self, y: Vector) -> Vector:
+        """The sign of the direction in which a row's loss falls for ever, or 0 if it has none."""
+        return np.zeros_like(y)
 
     def normalized(self, y: Vector, weight: Vector, scaling: Scaling) -> Normalized:
         """The same loss in units where the fit is of order 1. May reject y."""
@@ -70,17 +81,11 @@ class RowLoss(ABC):
         """How the loss is minus a log-likelihood, if it is one."""
         return None
 
-    def mean_response(self, f: Vector) -> Vector:
-        """What a regression predicts."""
-        return f
-
-    def log_odds(self, f: Vector) -> Vector | None:
-        """The log odds of the class +1, if the loss estimates them."""
-        return None
-
 
 class KnownLoss(RowLoss):
-    """A non-negative loss whose conjugate is known, so that answers can be proven."""
+    """A loss whose conjugate is known, so that answers can be proven."""
+
+    floor = 0.0
 
     @abstractmethod
     def conjugate(self, y: Vector, u: Vector) -> Vector:
@@ -88,20 +93,6 @@ class KnownLoss(RowLoss):
 
     @abstractmethod
     def slope_range(self, y: Vector) -> tuple[Vector, Vector]: ...
-
-    @abstractmethod
-    def derivative(self, y: Vector, f: Vector) -> Vector: ...
-
-    @abstractmethod
-    def derivatives(self, y: Vector, f: Vector) -> tuple[Vector, Vector]:
-        """The first and the second, if the loss has no kink."""
-
-    @abstractmethod
-    def weighted(self, y: Vector, weight: Vector) -> Responsive: ...
-
-    def escapes(self, y: Vector) -> Vector:
-        """The sign of the direction in which a row's term falls for ever, or 0 if it has none."""
-        return np.zeros_like(y)
 
 
 class PiecewiseLoss(KnownLoss):
@@ -120,32 +111,16 @@ class PiecewiseLoss(KnownLoss):
     def derivative(self, y: Vector, f: Vector) -> Vector:
         return self.pieces(y).derivative(f)
 
-    def derivatives(self, y: Vector, f: Vector) -> tuple[Vector, Vector]:
-        return self.pieces(y).derivatives(f)
-
-    def weighted(self, y: Vector, weight: Vector) -> Responsive:
-        return self.pieces(y).times(weight)
-
 
 class SmoothLoss(KnownLoss):
     """A loss with two derivatives everywhere."""
 
+    @abstractmethod
+    def derivatives(self, y: Vector, f: Vector) -> tuple[Vector, Vector]:
+        """The first and the second."""
+
     def derivative(self, y: Vector, f: Vector) -> Vector:
         return self.derivatives(y, f)[0]
-
-    def weighted(self, y: Vector, weight: Vector) -> Responsive:
-        return _WeightedSmooth(self, y, weight)
-
-
-@dataclass(frozen=True, eq=False)
-class _WeightedSmooth:
-    loss: SmoothLoss
-    y: Vector
-    weight: Vector
-
-    def respond(self, z: Vector, u: Vector, step: Vector) -> Response:
-        first, second = self.loss.derivatives(self.y, z)
-        return Response(self.weight * first, self.weight * second, np.full(len(z), np.nan))
 
 
 def centre_of(y: Vector, quantile: float = 0.5) -> float:

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from lossreg.arrays import Indices, Vector
+from lossreg.arrays import EPS, Indices, Vector
 from lossreg.model.response import Response
 
 _NO_SMOOTHING = 1e-100
@@ -44,8 +45,23 @@ class Pieces:
         """A subgradient at ``z``."""
         return self.respond(z, np.zeros_like(z), _NO_SMOOTHING).slope
 
+    def subdifferential(self, z: Vector, reach: float) -> tuple[Vector, Vector]:
+        """The derivatives at ``z`` of the pieces just beyond ``reach`` on each side."""
+        (low, low_curvature), (high, high_curvature) = (
+            self.derivatives(z + k * reach) for k in (-1, 1)
+        )
+        low, high = low + reach * low_curvature, high - reach * high_curvature
+        return low, np.where(self.piece_at(z - reach) == self.piece_at(z + reach), low, high)
+
+    @cached_property
+    def has_kink(self) -> bool:
+        """Whether the derivative jumps at some break, by more than rounding."""
+        sizes = (np.abs(below) + np.abs(above) for below, above in pairwise(self.slopes))
+        jumps = zip(self._jumps, sizes, strict=True)
+        return any(np.any(right - left > 8 * EPS * size) for (left, right), size in jumps)
+
     def derivatives(self, z: Vector) -> tuple[Vector, Vector]:
-        """The first and the second, for a function without kinks."""
+        """The first and the second. At a break, those of the piece below."""
         slope, curvature = self.slopes[0], self.curvatures[0] + np.zeros(len(z))
         for k, point in enumerate(self.breaks, 1):
             slope = np.where(z > point, self.slopes[k], slope)

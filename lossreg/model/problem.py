@@ -1,20 +1,25 @@
 """An objective bound to data."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, ClassVar, Self, TypeVar, final
 
 import numpy as np
 
-from lossreg.arrays import EPS, Indices, Matrix, Table, Vector, power_of_two
+from lossreg.arrays import EPS, Indices, Table, Vector, power_of_two
 from lossreg.data.dataset import Dataset
+from lossreg.data.design import Design
+from lossreg.data.linear_map import Layout
 from lossreg.errors import InfeasibleError, warn
-from lossreg.model.losses import KnownLoss, PiecewiseLoss, RowLoss, Scaling
+from lossreg.model.bound_loss import BoundLoss, RowSum
+from lossreg.model.composite import Composite
+from lossreg.model.losses import KnownLoss, RowLoss, Scaling
 from lossreg.model.outliers import LimitReachedError, Outliers
 from lossreg.model.region import Region, Violation
-from lossreg.model.regularizer import Regularizer
-from lossreg.model.separable import padded
+from lossreg.model.regularizer import PenaltyAt, Regularizer
+from lossreg.model.separable import Boxed
 
 Result = TypeVar("Result")
 
@@ -25,16 +30,9 @@ _ROUNDING_CAP = 1e-11  # Huge coefficients never excuse more than this, per row.
 _INTERPOLATION = 1e-24  # A row's loss that is zero for all purposes: a residual of 1e-12, squared.
 
 
-class LeastSquares(NamedTuple):
-    """The loss ``sum(weight * (target - f)**2) / 2``, up to a constant."""
-
-    weight: Vector
-    target: Vector
-
-
 @dataclass(frozen=True, eq=False)
-class Problem:
-    """Minimize ``weight @ loss(y, X @ theta) + fixed(theta) + lam * varying(theta)`` in a region.
+class Problem(ABC):
+    """What all problems are made of: ``loss(design @ theta)``, two penalties and a region.
 
     ``theta`` holds the coefficients and then the intercept, if there is one. Columns, fitted values
     and a row's loss are all of order one, so solvers' tolerances are relative to the data. Only
@@ -43,9 +41,7 @@ class Problem:
 
     label: str
     data: Dataset
-    loss: RowLoss
-    y: Vector
-    weight: Vector
+    loss: BoundLoss
     fixed: Regularizer
     varying: Regularizer
     has_lam: bool
@@ -58,45 +54,14 @@ class Problem:
     scaling: Scaling
     outliers: Outliers | None
 
-    @classmethod
-    def unpenalized(
-        cls, label: str, data: Dataset, loss: RowLoss, factor: float, scaling: Scaling | None = None
-    ) -> "Problem":
-        """``factor`` times the loss."""
-        design = data.design
-        scaling = scaling or Scaling(design.has_intercept)
-        normal = loss.normalized(data.y, data.weight, scaling)
-        weight = factor * normal.factor * data.weight
-        typical = weight
-        if isinstance(loss, KnownLoss):
-            y = normal.y
-            if normal.outliers is not None:
-                y = np.where(np.abs(y) < normal.outliers.limit / normal.unit, y, 0.0)
-            typical = weight * normal.loss.row_values(y, _EITHER_SIDE) / 2
-        value_unit = float(power_of_two(typical.sum() / len(weight)))
-        nothing = Regularizer.zero(len(design.size))
-        return cls(
-            label=label,
-            data=data,
-            loss=normal.loss,
-            y=normal.y,
-            weight=weight / value_unit,
-            fixed=nothing,
-            varying=nothing,
-            has_lam=False,
-            region=Region.everywhere(normal.unit / design.scale, len(design.size)),
-            fit_shift=data.offset + normal.shift,
-            fit_unit=normal.unit,
-            value_unit=value_unit,
-            loss_factor=factor,
-            user_loss=loss,
-            scaling=scaling,
-            outliers=normal.outliers,
-        )
+    is_combinatorial: ClassVar[bool] = False
+    bounds_gradient: ClassVar[bool] = False  # If so, the L1 weights limit the loss's gradient.
 
-    def rescaled(self, scaling: Scaling) -> "Problem":
+    def rescaled(self, scaling: Scaling) -> Self:
         """The same problem in other units."""
-        new = Problem.unpenalized(self.label, self.data, self.user_loss, self.loss_factor, scaling)
+        new = ConvexProblem.unpenalized(
+            self.label, self.data, self.user_loss, self.loss_factor, scaling
+        )
         growth, ratio = new.fit_unit / self.fit_unit, self.value_unit / new.value_unit
         units = np.full(self.size, growth)
         terms: dict[str, Any] = {
@@ -109,15 +74,15 @@ class Problem:
 
     def converted(self, penalty: Regularizer) -> Regularizer:
         """A penalty on the user's coefficients as a function of ``theta``, with the same values."""
-        return penalty.in_units(padded(self.region.units * self.data.penalty_scale, self.size))
+        return penalty.in_units(self.layout.padded(self.region.units * self.data.penalty_scale))
 
-    def with_penalty(self, penalty: Regularizer, varies: bool) -> "Problem":
+    def with_penalty(self, penalty: Regularizer, varies: bool) -> Self:
         penalty = self.converted(penalty).times(1 / self.value_unit)
         if varies:
             return replace(self, varying=self.varying + penalty, has_lam=True)
         return replace(self, fixed=self.fixed + penalty)
 
-    def within(self, region: Region) -> "Problem":
+    def within(self, region: Region) -> Self:
         for j in np.flatnonzero(region.lower > region.upper)[:1].tolist():
             low, high = region.units[j] * region.lower[j], region.units[j] * region.upper[j]
             raise InfeasibleError(
@@ -127,14 +92,14 @@ class Problem:
             )
         return replace(self, region=region)
 
-    def plain(self) -> "Problem":
-        """The minimization that the fields describe, whatever a subclass makes of them."""
-        return Problem(**self.parts())
+    def plain(self) -> "ConvexProblem":
+        """The convex problem of the same loss, penalties and region."""
+        return ConvexProblem(**self.parts())
 
     def parts(self) -> dict[str, Any]:
         return {each.name: getattr(self, each.name) for each in fields(Problem)}
 
-    def without_lam(self) -> "Problem":
+    def without_lam(self) -> "ConvexProblem":
         """The problem without the penalty that ``lam`` multiplies."""
         return replace(self.plain(), varying=Regularizer.zero(self.size), has_lam=False)
 
@@ -149,8 +114,16 @@ class Problem:
         return 0.0 if self.outliers is None else self.loss_factor * self.outliers.constant
 
     @property
-    def X(self) -> Matrix:
-        return self.data.design.matrix
+    def design(self) -> Design:
+        return self.data.design
+
+    @property
+    def layout(self) -> Layout:
+        return self.data.design.layout
+
+    @property
+    def n(self) -> int:
+        return len(self.loss.weight)
 
     @property
     def size(self) -> int:
@@ -165,63 +138,44 @@ class Problem:
     def is_known(self) -> bool:
         """Whether every term is built in, so that a duality gap can be computed."""
         written = self.fixed.users or self.varying.users
-        return isinstance(self.loss, KnownLoss) and self.region.is_known and not written
+        return self.loss.is_known and self.region.is_known and not written
 
     @cached_property
-    def least_squares(self) -> LeastSquares | None:
-        """The loss as weighted least squares, if it is a single quadratic piece."""
-        if not isinstance(self.loss, PiecewiseLoss):
-            return None
-        pieces = self.loss.pieces(self.y)
-        if pieces.breaks:
-            return None
-        curvature = pieces.curvatures[0]
-        return LeastSquares(self.weight * curvature, -pieces.slopes[0] / curvature)
+    def penalty(self) -> PenaltyAt:
+        """The convex penalty at a value of ``lam``."""
+        return PenaltyAt(self.fixed, self.varying)
 
-    @cached_property
-    def slope_range(self) -> tuple[Vector, Vector]:
-        """The least and the greatest slope of each row's loss, before its weight."""
-        assert isinstance(self.loss, KnownLoss)
-        return self.loss.slope_range(self.y)
-
-    @cached_property
-    def is_curved(self) -> bool:
-        """False for a loss that is made of linear pieces alone."""
-        loss = self.loss
-        return not isinstance(loss, PiecewiseLoss) or any(
-            map(np.count_nonzero, loss.pieces(self.y).curvatures)
-        )
-
-    @property
-    def is_differentiable(self) -> bool:
-        return isinstance(self.loss, KnownLoss) and self.is_curved
-
-    def penalty(self, lam: float) -> Regularizer:
-        """The last is remembered: solving at one ``lam`` and proving it ask several times."""
-        known = vars(self).get("_penalty")
-        if known is None or known[0] != lam:
-            varying = self.varying.times(lam)
-            known = lam, varying if self.fixed.is_nothing else self.fixed + varying
-            vars(self)["_penalty"] = known
-        return known[1]
+    def mapped_terms(self) -> list[Composite[BoundLoss | Boxed]]:
+        """The loss, and the other terms whose multipliers the duality gap needs."""
+        terms: list[Composite[BoundLoss | Boxed]] = [Composite(self.loss, self.design)]
+        return terms + [self.region.rows] * bool(len(self.region.rows))
 
     def fitted(self, theta: Vector) -> Vector:
-        used = theta.nonzero()[0]
-        return self.X[:, used] @ theta[used] if 4 * len(used) < len(theta) else self.X @ theta
+        return self.design @ theta
 
     def loss_value(self, theta: Vector) -> float:
-        return float(self.weight @ self.loss.row_values(self.y, self.fitted(theta)))
+        return self.loss.value(self.fitted(theta))
 
+    @abstractmethod
     def value(self, theta: Vector, lam: float) -> float:
+        """The objective, in units of ``objective_unit``."""
+
+    def convex_value(self, theta: Vector, lam: float) -> float:
         return self.loss_value(theta) + self.penalty(lam).value(theta)
+
+    @property
+    def floor(self) -> float:
+        """A number that ``value`` is never below."""
+        return self.loss.floor if self.is_known else -np.inf
 
     def unchangeable(self, theta: Vector) -> float:
         """The part of ``value`` that is due to outliers, and that no similar fit can change."""
         if self.outliers is None:
             return 0.0
-        f, values = self.fitted(theta), self.loss.row_values
-        moderated = self.outliers.moderated(self.y, f, self.fit_unit)
-        return float(self.weight @ (values(self.y, f) - values(moderated, f)))
+        loss, f = self.loss, self.fitted(theta)
+        assert isinstance(loss, RowSum)
+        moderated = replace(loss, y=self.outliers.moderated(loss.y, f, self.fit_unit))
+        return loss.value(f) - moderated.value(f)
 
     def require_unreached(self, theta: Vector) -> None:
         """Raise ``LimitReachedError`` if the fit comes near a clipped target."""
@@ -236,21 +190,19 @@ class Problem:
         return self.region.violation(theta)
 
     def fit_rounding(self, theta: Vector) -> float:
-        return _FIT_ROUNDING * float(1 + self.data.design.size @ np.abs(theta))
+        return _FIT_ROUNDING * float(1 + self.design.rms @ np.abs(theta))
 
     def rounding(self, theta: Vector) -> float:
         """How far rounding in the fitted values can move the objective."""
-        f, n, error = self.fitted(theta), len(self.y), self.fit_rounding(theta)
-        here, below, above = (self.loss.row_values(self.y, f + k * error) for k in (0, -1, 1))
-        change = float(self.weight @ (np.maximum(below, above) - here))
-        return min(abs(change), _ROUNDING_CAP * n) + _INTERPOLATION * n
+        change = self.loss.sensitivity(self.fitted(theta), self.fit_rounding(theta))
+        return min(abs(change), _ROUNDING_CAP * self.n) + _INTERPOLATION * self.n
 
     def to_user(self, thetas: Table, support: Indices) -> tuple[Table, Vector]:
         """Coefficients and intercepts, from rows that hold the entries ``support`` of ``theta``."""
         return self.coefs(thetas, support), self.intercepts(thetas, support)
 
     def coefs(self, thetas: Table, support: Indices) -> Table:
-        columns, coefs = support[support < self.width], np.zeros((len(thetas), self.width))
+        columns, coefs = self.layout.coefficients(support), np.zeros((len(thetas), self.width))
         units = self.region.units[columns]
         height = max(1, _BLOCK_ENTRIES // (len(columns) + 1))
         for start in range(0, len(thetas), height):
@@ -260,21 +212,61 @@ class Problem:
 
     def effects(self, thetas: Table, support: Indices) -> Table:
         """How far each coefficient moves the fit: its size times its column's spread."""
-        columns = support[support < self.width]
-        X, weight = self.X[:, columns], self.weight / self.weight.sum()
-        means = (weight @ X) * self.data.design.has_intercept
-        spreads = np.sqrt(np.maximum(self.data.design.size[columns] ** 2 - means**2, 0.0))
-        return np.abs(thetas[:, : len(columns)]) * spreads
+        columns = self.layout.coefficients(support)
+        return np.abs(thetas[:, : len(columns)]) * self.design.deviations()[columns]
 
     def intercepts(self, thetas: Table, support: Indices) -> Vector:
-        columns = support[support < self.width]
-        shifts = self.region.units[columns] * self.data.design.centre[columns]
+        columns = self.layout.coefficients(support)
+        shifts = self.region.units[columns] * self.design.centre[columns]
         level = self.fit_shift + self.fit_unit * thetas[:, len(columns) :].sum(axis=1)
         return level - thetas[:, : len(columns)] @ shifts + 0.0
 
     def from_user(self, coef: Vector, intercept: float) -> Vector:
-        level = (intercept + coef @ self.data.design.centre - self.fit_shift) / self.fit_unit
+        level = (intercept + coef @ self.design.centre - self.fit_shift) / self.fit_unit
         return np.append(coef / self.region.units, level)[: self.size]
+
+
+@final
+@dataclass(frozen=True, eq=False)
+class ConvexProblem(Problem):
+    """Minimize ``loss(design @ theta) + fixed(theta) + lam * varying(theta)`` in the region."""
+
+    @classmethod
+    def unpenalized(
+        cls, label: str, data: Dataset, loss: RowLoss, factor: float, scaling: Scaling | None = None
+    ) -> "ConvexProblem":
+        """``factor`` times the loss."""
+        design = data.design
+        scaling = scaling or Scaling(design.layout.has_intercept)
+        normal = loss.normalized(data.y, data.weight, scaling)
+        weight = factor * normal.factor * data.weight
+        typical = weight
+        if isinstance(loss, KnownLoss):
+            y = normal.y
+            if normal.outliers is not None:
+                y = np.where(np.abs(y) < normal.outliers.limit / normal.unit, y, 0.0)
+            typical = weight * normal.loss.row_values(y, _EITHER_SIDE) / 2
+        value_unit = float(power_of_two(typical.sum() / len(weight)))
+        nothing = Regularizer.zero(len(design.rms))
+        return cls(
+            label=label,
+            data=data,
+            loss=RowSum(normal.loss, normal.y, weight / value_unit),
+            fixed=nothing,
+            varying=nothing,
+            has_lam=False,
+            region=Region.everywhere(normal.unit / design.scale, len(design.rms)),
+            fit_shift=data.y_origin + normal.shift,
+            fit_unit=normal.unit,
+            value_unit=value_unit,
+            loss_factor=factor,
+            user_loss=loss,
+            scaling=scaling,
+            outliers=normal.outliers,
+        )
+
+    def value(self, theta: Vector, lam: float) -> float:
+        return self.convex_value(theta, lam)
 
 
 def following_outliers(solve: Callable[[Any], Result], problem: Problem) -> Result:

@@ -9,7 +9,10 @@ import numpy as np
 
 from lossreg.arrays import Table, Vector, clip, power_of_two
 from lossreg.cvx import Expression, cp, opaque
+from lossreg.data.linear_map import LinearMap
+from lossreg.model.composite import Composite
 from lossreg.model.regularizer import Regularizer
+from lossreg.model.separable import Boxed
 
 # A violation is measured against its own constraint's terms, but never against less than this
 # share of the largest coefficient, nor against less than the floor (the data have size 1).
@@ -22,14 +25,9 @@ class Violation(NamedTuple):
     relative: float
 
 
-@dataclass(frozen=True, eq=False)
-class Rows:
-    """``lower <= matrix @ theta <= upper``. The user wrote each row ``units`` times larger."""
-
-    matrix: Table
-    lower: Vector
-    upper: Vector
-    units: Vector
+def linear_constraints(matrix: Table, lower: Vector, upper: Vector) -> Composite[Boxed]:
+    """``lower <= matrix @ theta <= upper``."""
+    return Composite(Boxed.indicator(lower, upper), LinearMap(matrix))
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,15 +46,16 @@ class Region:
     units: Vector
     lower: Vector
     upper: Vector
-    rows: Rows
+    rows: Composite[Boxed]  # The linear constraints.
+    row_units: Vector  # The user wrote each of those this many times larger.
     budgets: tuple[Budget, ...] = ()
     functions: tuple[Callable[[Expression], Any], ...] = ()
 
     @classmethod
     def everywhere(cls, units: Vector, size: int) -> "Region":
         none = np.empty(0)
-        rows = Rows(np.empty((0, size)), none, none, none)
-        return cls(units, np.full(size, -np.inf), np.full(size, np.inf), rows)
+        rows = linear_constraints(np.empty((0, size)), none, none)
+        return cls(units, np.full(size, -np.inf), np.full(size, np.inf), rows, none)
 
     def with_bounds(self, lower: Vector, upper: Vector) -> "Region":
         p = len(self.units)
@@ -69,13 +68,12 @@ class Region:
         scaled = np.zeros((len(matrix), len(self.lower)))
         scaled[:, : len(self.units)] = matrix * self.units
         size, old = power_of_two(np.abs(scaled).max(axis=1)), self.rows
-        rows = Rows(
+        rows = linear_constraints(
             np.vstack([old.matrix, scaled / size[:, None]]),
-            np.append(old.lower, lower / size),
-            np.append(old.upper, upper / size),
-            np.append(old.units, size),
+            np.append(old.function.lower, lower / size),
+            np.append(old.function.upper, upper / size),
         )
-        return replace(self, rows=rows)
+        return replace(self, rows=rows, row_units=np.append(self.row_units, size))
 
     def with_budget(self, penalty: Regularizer, limit: float) -> "Region":
         """Add ``penalty(theta) <= limit``."""
@@ -96,14 +94,15 @@ class Region:
             unit * self.units,
             self.lower / unit,
             self.upper / unit,
-            Rows(rows.matrix, rows.lower / unit, rows.upper / unit, unit * rows.units),
+            linear_constraints(rows.matrix, rows.function.lower / unit, rows.function.upper / unit),
+            unit * self.row_units,
             tuple(replace(each, penalty=each.penalty.in_units(units)) for each in self.budgets),
             self.functions,
         )
 
     @property
     def is_box(self) -> bool:
-        return not (len(self.rows.matrix) or self.budgets or self.functions)
+        return not (len(self.rows) or self.budgets or self.functions)
 
     @cached_property
     def is_everywhere(self) -> bool:
@@ -139,7 +138,7 @@ class Region:
         if self.is_everywhere:
             return 0.0
         rows = self.rows
-        needed = np.abs(np.clip(0.0, rows.lower, rows.upper))
+        needed = np.abs(np.clip(0.0, rows.function.lower, rows.function.upper))
         reach = np.maximum(np.abs(rows.matrix).sum(axis=1), 1.0)
         return float(np.max(needed / reach, initial=np.abs(self.rest).max()))
 
@@ -176,8 +175,8 @@ class Region:
         inside = np.clip(coef, self.lower[:p], self.upper[:p])
         yield np.abs(coef - inside), np.abs(inside) + floor, self.units
         values = rows.matrix @ theta
-        excess = np.abs(values - np.clip(values, rows.lower, rows.upper))
-        yield excess, np.abs(rows.matrix) @ np.abs(theta) + floor, rows.units
+        excess = np.abs(values - np.clip(values, rows.function.lower, rows.function.upper))
+        yield excess, np.abs(rows.matrix) @ np.abs(theta) + floor, self.row_units
         for budget in self.budgets:
             yield budget.penalty.value(theta) - budget.limit, budget.limit or 1.0, budget.unit
         if self.functions:

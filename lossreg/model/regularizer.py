@@ -8,41 +8,37 @@ import numpy as np
 
 from lossreg.arrays import Indices, Mask, Vector
 from lossreg.cvx import Expression, cp, opaque
+from lossreg.model.composite import Composite
 from lossreg.model.losses import evaluate, require_convex
 from lossreg.model.norms import Norm
 from lossreg.model.separable import Separable
 
 
 @dataclass(frozen=True, eq=False)
-class UserPart:
-    """A user's penalty: ``factor * formula(units * coef)``, of which nothing else is known."""
+class UserFunction:
+    """A user's penalty ``factor * formula(coef)``, of which nothing else is known."""
 
     term: object
     formula: Callable[[Expression], Expression]
-    units: Vector
     factor: float = 1.0
 
-    def times(self, factor: float) -> "UserPart":
+    def times(self, factor: float) -> "UserFunction":
         return replace(self, factor=factor * self.factor)
-
-    def in_units(self, units: Vector) -> "UserPart":
-        return replace(self, units=self.units * units[: len(self.units)])
 
     def value(self, coef: Vector) -> float:
         return float(evaluate(self.expr(cp.Constant(coef)), self.term))
 
     def expr(self, coef: Expression) -> Expression:
-        argument = opaque(cp.multiply(self.units, coef[: len(self.units)]))
-        return self.factor * require_convex(self.formula(argument), (), self.term)
+        return self.factor * require_convex(self.formula(opaque(coef)), (), self.term)
 
 
 @dataclass(frozen=True, eq=False)
 class Regularizer:
-    """The sum of one separable part, any norms and any user-written parts."""
+    """A separable function of ``theta``, plus norms of it, plus functions of its linear maps."""
 
     separable: Separable
     norms: tuple[Norm, ...] = ()
-    users: tuple[UserPart, ...] = ()
+    users: tuple[Composite[UserFunction], ...] = ()
 
     @classmethod
     def zero(cls, size: int) -> "Regularizer":
@@ -56,7 +52,11 @@ class Regularizer:
         return Regularizer(
             self.separable.times(factor),
             tuple(norm.times(factor) for norm in self.norms),
-            tuple(user.times(factor) for user in self.users if factor > 0),
+            tuple(
+                replace(each, function=each.function.times(factor))
+                for each in self.users
+                if factor > 0
+            ),
         )
 
     def in_units(self, units: Vector) -> "Regularizer":
@@ -86,11 +86,25 @@ class Regularizer:
         return reduce(np.logical_or, (norm.covered for norm in self.norms), self.separable.covered)
 
     def value(self, coef: Vector) -> float:
-        return sum(part.value(coef) for part in self._parts)
+        mapped = sum(each.function.value(each.map @ coef) for each in self.users)
+        return self.separable.value(coef) + sum(norm.value(coef) for norm in self.norms) + mapped
 
     def expr(self, coef: Expression) -> Expression:
-        return cp.sum([part.expr(coef) for part in self._parts])
+        mapped = [each.function.expr(each.matrix @ coef) for each in self.users]
+        return cp.sum(
+            [self.separable.expr(coef), *(norm.expr(coef) for norm in self.norms), *mapped]
+        )
 
-    @property
-    def _parts(self) -> list[Separable | Norm | UserPart]:
-        return [self.separable, *self.norms, *self.users]
+
+class PenaltyAt:
+    """``fixed + lam * varying``. It remembers the last sum, which a solver asks for many times."""
+
+    def __init__(self, fixed: Regularizer, varying: Regularizer) -> None:
+        self.fixed, self.varying, self.last = fixed, varying, (np.nan, fixed)
+
+    def __call__(self, lam: float) -> Regularizer:
+        last = self.last
+        if last[0] != lam:
+            varying = self.varying.times(lam)
+            last = self.last = lam, varying if self.fixed.is_nothing else self.fixed + varying
+        return last[1]

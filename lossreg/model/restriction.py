@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 
 from lossreg.arrays import Indices, Mask, Vector
-from lossreg.data.design import Design
 from lossreg.model.problem import Problem
 
 
@@ -40,13 +39,10 @@ def restrict(problem: Problem, used: Mask) -> Restriction:
         return Restriction.whole(problem)
     if not len(columns):  # A problem has at least one column.
         problem, columns = pinned(problem, used), np.zeros(1, np.intp)
-    index = np.append(columns, np.arange(problem.width, problem.size))
-    data, design, region = problem.data, problem.data.design, problem.region
+    index, data, region = problem.layout.with_intercept(columns), problem.data, problem.region
     data = replace(
         data,
-        design=Design(
-            problem.X[:, index], design.centre[columns], design.scale[columns], design.size[index]
-        ),
+        design=data.design.take(columns),
         columns=data.columns.take(columns),
         penalty_scale=data.penalty_scale[columns],
     )
@@ -55,7 +51,7 @@ def restrict(problem: Problem, used: Mask) -> Restriction:
         units=region.units[columns],
         lower=region.lower[index],
         upper=region.upper[index],
-        rows=replace(region.rows, matrix=region.rows.matrix[:, index]),
+        rows=region.rows.take(index),
         budgets=tuple(replace(each, penalty=each.penalty.take(index)) for each in region.budgets),
     )
     fixed, varying = problem.fixed.take(index), problem.varying.take(index)

@@ -1,11 +1,12 @@
 """The Dantzig selector, bound to data."""
 
 from dataclasses import dataclass
+from typing import final
 
 import numpy as np
 
 from lossreg.arrays import EPS, Vector, power_of_two
-from lossreg.model.losses import KnownLoss, Scaling
+from lossreg.model.losses import Scaling
 from lossreg.model.problem import Problem
 from lossreg.model.region import Violation
 from lossreg.model.separable import Separable
@@ -15,6 +16,7 @@ _GRADIENT_FLOOR = 1e-4  # A bound counts as at least this share of the gradient'
 _COST_ROUNDING = 64 * EPS
 
 
+@final
 @dataclass(frozen=True, eq=False)
 class SelectorProblem(Problem):
     """Minimize ``cost(theta)`` where some subgradient of the loss is within ``thresholds(lam)``.
@@ -25,9 +27,11 @@ class SelectorProblem(Problem):
     cost: Separable
     cost_unit: float
 
+    bounds_gradient = True
+
     @classmethod
     def of(cls, lasso: Problem, cost: Separable) -> "SelectorProblem":
-        if not isinstance(lasso.loss, KnownLoss):
+        if not lasso.loss.is_known:
             raise ValueError(
                 f"{lasso.label} cannot be solved: Dantzig() bounds the gradient of the loss, which "
                 "is not known for a user-written loss."
@@ -50,7 +54,11 @@ class SelectorProblem(Problem):
         lasso = self.plain().rescaled(scaling)
         return self.of(lasso, self.cost.times(self.cost_unit * lasso.fit_unit / self.fit_unit))
 
-    def thresholds(self, lam: float) -> Vector:
+    @property
+    def floor(self) -> float:
+        return 0.0
+
+    def gradient_bounds(self, lam: float) -> Vector:
         return self.penalty(lam).separable.l1
 
     def value(self, theta: Vector, lam: float) -> float:
@@ -63,10 +71,12 @@ class SelectorProblem(Problem):
         return _COST_ROUNDING * float((1 + np.abs(theta).sum()) * (1 + self.cost.l1 @ (theta != 0)))
 
     def violation(self, theta: Vector, lam: float) -> Violation:
-        thresholds = self.thresholds(lam)
-        slopes = choose_slopes(self.X, slope_intervals(self, theta), -thresholds, thresholds)
-        excess = np.abs(slopes @ self.X) - thresholds
-        terms = len(self.y) * (1 + min(np.abs(theta).sum(), 1 / _GRADIENT_FLOOR))
+        thresholds = self.gradient_bounds(lam)
+        slopes = choose_slopes(
+            self.design.matrix, slope_intervals(self, theta), -thresholds, thresholds
+        )
+        excess = np.abs(slopes @ self.design) - thresholds
+        terms = self.n * (1 + min(np.abs(theta).sum(), 1 / _GRADIENT_FLOOR))
         units = np.append(self.region.units, self.fit_unit)[: self.size] / self.value_unit
         own = (excess / units).max(), (excess / (thresholds + _GRADIENT_FLOOR * terms)).max()
         return Violation(*np.maximum(self.region.violation(theta), own).tolist())

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -68,33 +69,61 @@ class Separable:
             total += size * cp.sum_squares(cp.multiply(np.sqrt(self.l2[used] / size), coef[used]))
         return total
 
-    def pieces(self, lower: Vector, upper: Vector) -> Pieces:
-        """The function within bounds. Its middle break is the feasible value nearest to zero."""
-        below = np.where(lower < np.minimum(upper, 0), -self.l1, -np.inf)
-        above = np.where(upper > np.maximum(lower, 0), self.l1, np.inf)
-        breaks = [lower, clip(0.0, lower, upper), upper]
-        return Pieces(breaks, [-np.inf, below, above, np.inf], [2 * self.l2] * 4)
+    def within(self, lower: Vector, upper: Vector) -> "Boxed":
+        return Boxed(lower, upper, self)
 
     def respond(self, z: Vector, u: Vector, step: float) -> Response:
         return Pieces([0.0], [-self.l1, self.l1], [2 * self.l2] * 2).respond(z, u, step)
 
-    def slope_box(self, coef: Vector, lower: Vector, upper: Vector) -> tuple[Vector, Vector]:
-        """The least and the greatest subgradient at ``coef``, within bounds."""
-        ridge = 2 * self.l2 * coef
-        low = np.where(coef <= lower, -np.inf, ridge + np.where(coef > 0, self.l1, -self.l1))
-        return low, np.where(coef >= upper, np.inf, ridge + np.where(coef < 0, -self.l1, self.l1))
 
-    def slope_range(self, lower: Vector, upper: Vector) -> tuple[Vector, Vector]:
-        """Where the conjugate of the function within bounds is finite."""
-        curved = self.l2 > 0
-        low = np.where(curved | np.isfinite(lower), -np.inf, -self.l1)
-        return low, np.where(curved | np.isfinite(upper), np.inf, self.l1)
+@dataclass(frozen=True, eq=False)
+class Boxed:
+    """A separable function within ``lower <= z <= upper``, and infinite outside."""
 
-    def conjugate(self, v: Vector, lower: Vector, upper: Vector) -> float:
-        """The greatest ``v @ coef - value(coef)`` within bounds, for ``v`` in ``slope_range``."""
-        excess = v - clip(v, -self.l1, self.l1)
+    lower: Vector
+    upper: Vector
+    separable: Separable
+
+    @classmethod
+    def indicator(cls, lower: Vector, upper: Vector) -> "Boxed":
+        return cls(lower, upper, Separable(*[np.zeros(len(lower))] * 2))
+
+    @property
+    def weight(self) -> Vector:
+        """As for a loss."""
+        return np.ones(len(self.lower))
+
+    @property
+    def dual_bounds(self) -> tuple[Vector, Vector]:
+        """The box outside which the conjugate is infinite."""
+        l1, curved = self.separable.l1, self.separable.l2 > 0
+        low = np.where(curved | np.isfinite(self.lower), -np.inf, -l1)
+        return low, np.where(curved | np.isfinite(self.upper), np.inf, l1)
+
+    @cached_property
+    def pieces(self) -> Pieces:
+        """Its middle break is the feasible value nearest to zero."""
+        lower, upper, l1 = self.lower, self.upper, self.separable.l1
+        below = np.where(lower < np.minimum(upper, 0), -l1, -np.inf)
+        above = np.where(upper > np.maximum(lower, 0), l1, np.inf)
+        breaks = [lower, clip(0.0, lower, upper), upper]
+        return Pieces(breaks, [-np.inf, below, above, np.inf], [2 * self.separable.l2] * 4)
+
+    def subdifferential(self, z: Vector, reach: Any = 0.0) -> tuple[Vector, Vector]:
+        """The least and the greatest subgradient. A bound counts if it is within ``reach``."""
+        l1, ridge = self.separable.l1, 2 * self.separable.l2 * z
+        low = np.where(z <= self.lower + reach, -np.inf, ridge + np.where(z > 0, l1, -l1))
+        return low, np.where(z >= self.upper - reach, np.inf, ridge + np.where(z < 0, -l1, l1))
+
+    def conjugate(self, v: Vector) -> float:
+        """The greatest ``v @ z`` minus the function, for ``v`` within ``dual_bounds``."""
+        lower, upper, l1, l2 = self.lower, self.upper, self.separable.l1, self.separable.l2
+        excess = v - clip(v, -l1, l1)
         if not np.count_nonzero(excess) and not np.count_nonzero(clip(0.0, lower, upper)):
             return 0.0
         with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-            best = clip(np.where(excess == 0, 0.0, excess / (2 * self.l2)), lower, upper)
-            return float((v - self.l1 * np.sign(best) - self.l2 * best) @ best)
+            best = clip(np.where(excess == 0, 0.0, excess / (2 * l2)), lower, upper)
+            return float((v - l1 * np.sign(best) - l2 * best) @ best)
+
+    def respond(self, z: Vector, u: Vector, step: Any) -> Response:
+        return self.pieces.respond(z, u, step)

@@ -3,7 +3,6 @@
 import numpy as np
 
 from lossreg.arrays import EPS, Matrix, Vector, dense
-from lossreg.model.losses import KnownLoss, PiecewiseLoss
 from lossreg.model.problem import Problem
 
 ON_KINK = 1e-10  # A fitted value, which is of order 1, is on a kink if it is this close.
@@ -12,15 +11,10 @@ _UNKNOWNS_LIMIT = 3000
 
 
 def slope_intervals(problem: Problem, theta: Vector) -> tuple[Vector, Vector]:
-    """The least and the greatest slope of each row's weighted loss. They differ on a kink."""
-    loss, f = problem.loss, problem.fitted(theta)
-    assert isinstance(loss, KnownLoss)
-    if isinstance(loss, PiecewiseLoss) and not problem.is_curved:
-        reach = ON_KINK + problem.fit_rounding(theta)
-        pieces = loss.pieces(problem.y).times(problem.weight)
-        return pieces.derivative(f - reach), pieces.derivative(f + reach)
-    slopes = problem.weight * loss.derivative(problem.y, f)
-    return slopes, slopes
+    """The least and the greatest subgradient of the loss in each row. They differ on a kink."""
+    return problem.loss.subdifferential(
+        problem.fitted(theta), ON_KINK + problem.fit_rounding(theta)
+    )
 
 
 def choose_slopes(X: Matrix, intervals: tuple[Vector, Vector], low: Vector, high: Vector) -> Vector:

@@ -17,7 +17,7 @@ class Outline(NamedTuple):
     x: Vector
     coefs: Table  # One row for each x.
     names: list[str]
-    effects: Vector  # How far each column moves the fit, at most.
+    importances: Vector  # Each column's average share of the movement of the fit.
     jumps: Mask  # For each step from one x to the next.
     knots: Vector
     against: str
@@ -27,7 +27,7 @@ class Outline(NamedTuple):
 def draw_path(ax: Axes | None, path: Outline) -> Axes:
     """The columns that move the fit most have a colour and a name. The others are grey."""
     ax = axes_or_new(ax)
-    order = np.argsort(-path.effects, kind="stable")
+    order = np.argsort(-path.importances, kind="stable")
     named, others = np.sort(order[:_NAMED]), order[_NAMED:]
     if len(others):
         _draw_crowd(ax, path, path.coefs[:, others])

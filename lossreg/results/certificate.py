@@ -1,135 +1,137 @@
-"""Lower bounds on the optimum, by weak duality.
+"""Lower bounds on the optimum, by weak duality. Nothing here changes a solver's point.
 
-For any multipliers ``u`` of the rows, the optimum is at least
+Write the objective as ``sum_k g_k(A_k theta) + R(theta)``. The ``g_k`` are the loss and the linear
+constraints, and ``R`` is the penalty within the bounds. For any multipliers ``u_k``, the optimum is
+at least
 
-    - sum(w * loss*(u / w)) - R*(-X'u),
+    -sum_k g_k*(u_k) - R*(-sum_k A_k' u_k),
 
-where ``*`` is the conjugate and ``R`` is the penalty together with the constraints. ``R*`` is at
-most the sum of its terms' conjugates at any split of ``-X'u`` among them. A solver may suggest the
-multipliers and the split, but is not trusted: they are made feasible here, and the bound is
-evaluated from the data.
+where ``*`` is the convex conjugate. ``R*`` is at most the sum of its parts' conjugates, at any
+split of its argument among them. A solver may suggest the multipliers and the split, but is not
+trusted: they are made dual feasible here, and the bound is evaluated from the data.
 """
 
-import math
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from lossreg.arrays import EPS, Mask, Matrix, Vector, clip, dense, eigh, scale_rows, stack_rows
-from lossreg.model.losses import KnownLoss
+from lossreg.model.bound_loss import BoundLoss
+from lossreg.model.composite import Composite
 from lossreg.model.norms import Norm
 from lossreg.model.problem import Problem
-from lossreg.results.multipliers import Multipliers, priced
+from lossreg.model.separable import Boxed
+from lossreg.results.multipliers import Multipliers, priced, read_multipliers
+from lossreg.results.solution import Solution
 
-_PRODUCT_ROUNDING = 8 * EPS  # The error in an inner product, beside its factors' lengths.
-_BALANCE_ROUNDS = 12
-_BALANCE_LIMIT = 4000  # Beyond this many rows and unpenalized columns, no multiplier is corrected.
+_PRODUCT_ROUNDING = 8 * EPS  # The error in an inner product, relative to its factors' lengths.
+_PROJECTION_ROUNDS = 12
+_PROJECTION_LIMIT = 4000  # With more rows and unpenalized columns, multipliers are not projected.
 
 
-def lower_bound(problem: Problem, lam: float, theta: Vector, guess: Multipliers) -> float:
-    """A number that the optimum is not below. It holds whatever ``theta`` is."""
-    return dual_point(problem, lam, theta, guess)[0]
+def with_bound(solution: Solution) -> Solution:
+    """The same point, with the lower bound that its own multipliers give."""
+    problem, lam, theta = solution.problem, solution.lam, solution.theta
+    if not problem.is_known:
+        return solution
+    guess = read_multipliers(problem, lam, theta, solution.prices)
+    return replace(solution, bound=dual_point(problem, lam, theta, guess)[0])
 
 
 def dual_point(
     problem: Problem, lam: float, theta: Vector, guess: Multipliers
 ) -> tuple[float, Vector]:
-    """The lower bound, and the rows' multipliers that give it."""
-    loss, region, n = problem.loss, problem.region, len(problem.y)
-    assert isinstance(loss, KnownLoss)
+    """A lower bound that holds whatever ``theta`` is, and the loss's multipliers that give it."""
+    region, mapped = problem.region, _Mapped(problem)
     penalty, allowance = priced(problem, lam, guess.prices)
-    separable, bare = penalty.separable, ~penalty.covered
-    low, high = separable.slope_range(region.lower, region.upper)
-    no_less, no_more = bare & (theta > region.lower), bare & (theta < region.upper)
-    u, rest, rounding = _feasible(problem, guess, no_less, no_more)
+    boxed, l1 = penalty.separable.within(region.lower, region.upper), penalty.separable.l1
+    low, high = boxed.dual_bounds
+    can_fall, can_rise = (
+        ~penalty.covered & side for side in (theta > region.lower, theta < region.upper)
+    )
+    u, rest, rounding = mapped.feasible(guess, can_fall, can_rise)
 
-    # Split the pull on the coefficients: the norms take their guess, the separable part the rest.
+    # Split the negative gradient: the norms take their guess, and the separable part the rest.
     shares = [norm.covered * v for norm, v in zip(penalty.norms, guess.norms, strict=True)]
     for share in shares:
         rest, rounding = rest - share, rounding + _PRODUCT_ROUNDING * np.abs(share)
-    borne = clip(rest, -separable.l1, separable.l1)
-    forgiven = clip(rest - borne, -rounding, rounding)
-    rest = np.where(np.abs(rest) <= separable.l1 + rounding, borne, rest - forgiven)
+    within_l1 = clip(rest, -l1, l1)
+    noise = clip(rest - within_l1, -rounding, rounding)
+    rest = np.where(np.abs(rest) <= l1 + rounding, within_l1, rest - noise)
+
     shrink = _shrinkage(rest, low, high, penalty.norms, shares)
-
     u = shrink * u
-    slopes = clip(u[:n] / problem.weight, *problem.slope_range)
-    conjugates: list[Any] = [
-        problem.weight @ loss.conjugate(problem.y, slopes),
-        separable.conjugate(clip(shrink * rest, low, high), region.lower, region.upper),
-        allowance,
-        np.abs(forgiven) @ np.abs(theta),
-    ]
-    if len(u) > n:
-        rows, pressed = region.rows, u[n:] != 0
-        conjugates.append(np.where(u[n:] > 0, rows.upper, rows.lower)[pressed] @ u[n:][pressed])
+    conjugates = [term.function.conjugate(part) for term, part in mapped.split(u)]
+    conjugates += [boxed.conjugate(clip(shrink * rest, low, high)), allowance]
+    conjugates.append(float(np.abs(noise) @ np.abs(theta)))
     bound = -sum(conjugates) - _PRODUCT_ROUNDING * sum(map(abs, conjugates))
-    return (float(bound) if bound > 0 else 0.0), u[:n]  # No objective is negative.
+    return (bound if bound > problem.floor else problem.floor), u[: problem.n]
 
 
-def _pull(problem: Problem, u: Vector) -> Vector:
-    n = len(problem.y)
-    pull = u[:n] @ problem.X
-    return -(pull + u[n:] @ problem.region.rows.matrix if len(u) > n else pull)
+class _Mapped:
+    """The terms ``g_k(A_k theta)``, with their multipliers stacked into one vector ``u``."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.terms = problem.mapped_terms()
+        bounds = zip(*(term.function.dual_bounds for term in self.terms), strict=True)
+        self.low, self.high = map(np.concatenate, bounds)
+
+    def split(self, u: Vector) -> Iterator[tuple[Composite[BoundLoss | Boxed], Vector]]:
+        for term in self.terms:
+            yield term, u[: len(term)]
+            u = u[len(term) :]
+
+    def pull(self, u: Vector) -> Vector:
+        return -reduce(np.add, (part @ term.map for term, part in self.split(u)))
+
+    def rounding(self, u: Vector) -> Vector:
+        """A product this small is zero for matrices that differ from ours by rounding alone."""
+        sizes = (term.map.adjoint_sizes(part) for term, part in self.split(u))
+        return _PRODUCT_ROUNDING * reduce(np.add, sizes)
+
+    def feasible(
+        self, guess: Multipliers, can_fall: Mask, can_rise: Mask
+    ) -> tuple[Vector, Vector, Vector]:
+        """Dual feasible multipliers, their negative gradient, and its rounding error.
+
+        Dual feasibility needs a gradient of zero for each free, unpenalized coefficient. One with a
+        distant bound is treated alike, since any gradient towards that bound would widen the gap.
+        """
+        u = clip(guess.rows, self.low, self.high)
+        is_known = guess.pull is not None and (u == guess.rows).all()
+        pull, rounding = guess.pull if is_known else self.pull(u), self.rounding(u)
+        assert pull is not None
+        if not _violates(pull, rounding, can_fall, can_rise).any():
+            return u, pull, rounding
+        u = self._projected(u, can_fall, can_rise)
+        return u, self.pull(u), self.rounding(u)
+
+    def _projected(self, u: Vector, can_fall: Mask, can_rise: Mask) -> Vector:
+        """The multipliers, moved within their bounds until those gradients vanish."""
+        weight = np.concatenate([term.function.weight for term in self.terms])
+        index: Any = np.flatnonzero(can_fall | can_rise)
+        index = slice(None) if 2 * len(index) > len(can_fall) else index  # Dense X is not copied.
+        A = stack_rows([term.map.columns(index) for term in self.terms])
+        A = dense(A) if 2 * A.size > A.shape[0] * A.shape[1] else A  # As for the intercept alone.
+        can_fall, can_rise = can_fall[index], can_rise[index]
+        zeroed = can_fall & can_rise
+        for _ in range(_PROJECTION_ROUNDS):
+            pull = -(u @ A)
+            violating = _violates(pull, self.rounding(u)[index], can_fall, can_rise)
+            zeroed |= violating
+            if not violating.any() or min(int(zeroed.sum()), len(u)) > _PROJECTION_LIMIT:
+                break
+            room = np.minimum(u - self.low, self.high - u)
+            room = np.minimum(room, weight * np.abs(u / weight).max())
+            u = clip(u + _least_move(A[:, zeroed], room, pull[zeroed]), self.low, self.high)
+        return u
 
 
-def _pull_rounding(problem: Problem, u: Vector) -> Vector:
-    """A pull this small is zero for a matrix that differs from X by rounding alone."""
-    n, weight = len(problem.y), problem.weight
-    products = problem.data.design.size * math.sqrt(weight.sum() * (u[:n] @ (u[:n] / weight)))
-    if len(u) > n:
-        products += np.abs(u[n:]) @ np.abs(problem.region.rows.matrix)
-    return _PRODUCT_ROUNDING * products
-
-
-def _feasible(
-    problem: Problem, guess: Multipliers, no_less: Mask, no_more: Mask
-) -> tuple[Vector, Vector, Vector]:
-    """The multipliers of all rows, with their pull on the coefficients and its rounding.
-
-    An unpenalized coefficient can bear no pull towards a side on which it has no bound, and
-    towards a distant bound the least pull would spoil the gap.
-    """
-    rows, given = problem.region.rows, guess.rows
-    low, high = (problem.weight * end for end in problem.slope_range)
-    if len(rows.matrix):
-        low = np.append(low, np.where(np.isfinite(rows.lower), -np.inf, 0.0))
-        high = np.append(high, np.where(np.isfinite(rows.upper), np.inf, 0.0))
-        given = np.append(given, guess.linear)
-    u = clip(given, low, high)
-    pull = guess.pull if guess.pull is not None and (u == given).all() else _pull(problem, u)
-    rounding = _pull_rounding(problem, u)
-    if not _forbidden(pull, rounding, no_less, no_more).any():
-        return u, pull, rounding
-    u = _balanced(problem, u, low, high, no_less, no_more)
-    return u, _pull(problem, u), _pull_rounding(problem, u)
-
-
-def _forbidden(pull: Vector, rounding: Vector, no_less: Mask, no_more: Mask) -> Mask:
-    return np.where(pull < 0, no_less, no_more) & (2 * np.abs(pull) > rounding)
-
-
-def _balanced(
-    problem: Problem, u: Vector, low: Vector, high: Vector, no_less: Mask, no_more: Mask
-) -> Vector:
-    """The multipliers, moved within their ranges to cancel forbidden pulls."""
-    rows = problem.region.rows
-    ease = np.append(problem.weight, np.ones(len(rows.matrix)))
-    bare = np.flatnonzero(no_less | no_more)
-    X = problem.X if 2 * len(bare) > problem.size else problem.X[:, bare]
-    index = np.arange(problem.size) if X is problem.X else bare
-    X, no_less, no_more = stack_rows([X, rows.matrix[:, index]]), no_less[index], no_more[index]
-    X = dense(X) if 2 * X.size > len(u) * len(index) else X  # As for the intercept alone.
-    held = no_less & no_more
-    for _ in range(_BALANCE_ROUNDS):
-        pull = -(u @ X)
-        forbidden = _forbidden(pull, _pull_rounding(problem, u)[index], no_less, no_more)
-        held |= forbidden
-        if not forbidden.any() or min(int(held.sum()), len(u)) > _BALANCE_LIMIT:
-            break
-        room = np.minimum(np.minimum(u - low, high - u), ease * np.abs(u / ease).max())
-        u = clip(u + _least_move(X[:, held], room, pull[held]), low, high)
-    return u
+def _violates(pull: Vector, rounding: Vector, can_fall: Mask, can_rise: Mask) -> Mask:
+    return np.where(pull < 0, can_fall, can_rise) & (2 * np.abs(pull) > rounding)
 
 
 def _least_move(columns: Matrix, room: Vector, target: Vector) -> Vector:
@@ -146,15 +148,14 @@ def _least_move(columns: Matrix, room: Vector, target: Vector) -> Vector:
 def _shrinkage(
     rest: Vector, low: Vector, high: Vector, norms: tuple[Norm, ...], shares: list[Vector]
 ) -> float:
-    """The factor that brings every conjugate within its domain.
+    """The factor on the multipliers that makes every conjugate finite.
 
-    First, what the separable part cannot bear of ``rest`` moves to the norms, in place.
+    First, what lies outside the separable part's dual bounds moves from ``rest`` to the norms.
     """
     gauge = 1.0
     for norm, share in zip(norms, shares, strict=True):
-        borne = np.where(norm.covered, clip(rest, low, high), rest)
-        gauge = max(gauge, norm.gauge(share + rest - borne))
-        rest[:] = borne
-    inside = clip(rest, low, high)
+        kept = np.where(norm.covered, clip(rest, low, high), rest)
+        gauge = max(gauge, norm.gauge(share + rest - kept))
+        rest[:] = kept
     outside = (rest < low) | (rest > high)
-    return float((inside[outside] / rest[outside]).min(initial=1 / gauge))
+    return float((clip(rest, low, high)[outside] / rest[outside]).min(initial=1 / gauge))

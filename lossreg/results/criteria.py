@@ -21,13 +21,13 @@ class Criteria:
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
-        self.n, self.likelihood = float(problem.data.weight.sum()), problem.loss.likelihood()
+        self.n, self.likelihood = float(problem.data.weight.sum()), problem.user_loss.likelihood()
 
     def objection(self, criterion: str) -> str | None:
         """Why the loss or the data do not define a criterion, or None if they do."""
         if criterion not in CRITERIA:
             return f"it is none of {', '.join(map(repr, CRITERIA))}"
-        if criterion in ("cp", "adjusted_r2") and not self.problem.least_squares:
+        if criterion in ("cp", "adjusted_r2") and not self.problem.loss.least_squares:
             return "it is defined for Squared() only"
         if self.likelihood is None:
             return "the loss is not a likelihood. Use cross-validation"
@@ -53,10 +53,10 @@ class Criteria:
         n, problem, k = self.n, self.problem, freedoms
         assert self.likelihood is not None
         weight, has_scale = self.likelihood
-        losses = np.maximum(losses, _EXACT_FIT * len(problem.y))
+        losses = np.maximum(losses, _EXACT_FIT * problem.n)
         summed = (losses * problem.value_unit + problem.constant) / problem.loss_factor
         deviance = weight * (n * np.log(summed / n) if has_scale else summed)
-        chosen, p = np.maximum(k - (problem.size - problem.width), 0), problem.width
+        chosen, p = np.maximum(k - problem.layout.has_intercept, 0), problem.width
         with np.errstate(divide="ignore", invalid="ignore"):
             if criterion == "cp":
                 return losses / self._variance - n + 2 * k
@@ -83,7 +83,7 @@ class Criteria:
                 f"only {self.n:g} observations. Scale them to sum to the number of rows."
             )
         self.warn_of_misreading()
-        best, rows = int(np.argmin(scores)), len(self.problem.y)
+        best, rows = int(np.argmin(scores)), self.problem.n
         assert self.likelihood is not None
         may_interpolate = self.likelihood.has_scale and self.problem.size >= rows
         if may_interpolate and criterion != "aicc" and freedoms[best] > _CROWDED * rows:
@@ -113,15 +113,15 @@ class Criteria:
     @cached_property
     def _variance(self) -> float:
         loss, freedom = saturate(self.problem)
-        exact = loss <= _EXACT_FIT * len(self.problem.y) or freedom >= self.n
+        exact = loss <= _EXACT_FIT * self.problem.n or freedom >= self.n
         return 0.0 if exact else loss / (self.n - freedom)
 
     @cached_property
     def _total_variance(self) -> float:
-        assert self.problem.least_squares is not None
+        assert self.problem.loss.least_squares is not None
         (weight, target), centred = (
-            self.problem.least_squares,
-            self.problem.data.design.has_intercept,
+            self.problem.loss.least_squares,
+            self.problem.layout.has_intercept,
         )
         total = weight @ (target - centred * np.average(target, weights=weight)) ** 2 / 2
         return float(total / (self.n - centred)) or 1.0

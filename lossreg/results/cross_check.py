@@ -9,7 +9,7 @@ import numpy as np
 from lossreg.arrays import Vector
 from lossreg.errors import BackendError
 from lossreg.model.problem import Problem, following_outliers
-from lossreg.results.solution import Referee, Solver
+from lossreg.results.solution import Referee, Resolver
 from lossreg.results.tables import to_frame
 
 # Errors are relative to the objective, or to this much per row where the optimum is (nearly) zero.
@@ -83,7 +83,11 @@ class CrossCheck:
 
 
 def cross_check(
-    problem: Problem, points: Sequence[tuple[float, Vector]], solver: Solver, name: str, tol: float
+    problem: Problem,
+    points: Sequence[tuple[float, Vector]],
+    solver: Resolver,
+    name: str,
+    tol: float,
 ) -> CrossCheck:
     """Judge each pair of ``lam`` and ``theta`` against the backend ``name``."""
 
@@ -108,7 +112,7 @@ def _judge(problem: Problem, lam: float, theta: Vector, referee: Referee, tol: f
         optimum, units = reference.value, problem.region.units
         coef_error = float(np.abs(units * (theta - reference.theta)[: len(units)]).max())
         rounding = max(reference.rounding, problem.rounding(theta) if np.isfinite(value) else 0.0)
-        floor = max(_SMALLEST_OBJECTIVE * len(problem.y), rounding / tol)
+        floor = max(_SMALLEST_OBJECTIVE * problem.n, rounding / tol)
         error = abs(value - optimum) / max(reference.magnitude, floor)
         if reference.is_feasible and value > optimum and not error <= tol:
             verdict = f"not optimal: {referee.name} found a lower objective"

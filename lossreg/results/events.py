@@ -11,11 +11,8 @@ from typing import Any
 import numpy as np
 
 from lossreg.arrays import Table
-from lossreg.model.losses import PiecewiseLoss
 from lossreg.model.norms import MaxNorm
 from lossreg.model.problem import Problem
-from lossreg.model.selector import SelectorProblem
-from lossreg.model.subgradient import slope_intervals
 from lossreg.results.curves import Polyline
 from lossreg.results.tables import label
 
@@ -98,23 +95,26 @@ def _column_changes(problem: Problem, curve: Polyline) -> Iterator[tuple[int, in
 
 def _wall_changes(problem: Problem, curve: Polyline) -> Iterator[tuple[int, int, str]]:
     """The Dantzig selector also turns where a column's gradient meets or leaves its bound."""
-    if not isinstance(problem, SelectorProblem):
+    if not problem.bounds_gradient:
         return
     vertices, rate = curve.vertices, problem.varying.separable.l1
     state = np.zeros((len(vertices.lambdas), problem.size), dtype=np.int8)
     for k, lam in enumerate(vertices.lambdas):
-        gradient = slope_intervals(problem, vertices.theta(k))[0] @ problem.X
-        tight = (np.abs(gradient) >= lam * rate - _TOUCHING * len(problem.y)) & (rate > 0)
+        gradient = problem.loss.gradient(problem.fitted(vertices.theta(k))) @ problem.design
+        tight = (np.abs(gradient) >= lam * rate - _TOUCHING * problem.n) & (rate > 0)
         state[k] = tight * np.sign(gradient) if lam > 0 else state[k - 1]
     for kind, mask in zip(_WALL_KINDS, _changes(state), strict=True):
         yield from ((k, j, kind) for k, j in np.argwhere(mask).tolist())
 
 
 def _row_changes(problem: Problem, curve: Polyline) -> Iterator[tuple[int, int, str]]:
-    assert isinstance(problem.loss, PiecewiseLoss)
-    vertices, breaks = curve.vertices, problem.loss.pieces(problem.y).breaks
-    X, height = problem.X[:, vertices.support], max(1, _BLOCK_ENTRIES // len(vertices.lambdas))
-    for start in range(0, len(problem.y) if breaks else 0, height):
+    assert problem.loss.pieces is not None
+    vertices, breaks = curve.vertices, problem.loss.pieces.breaks
+    X, height = (
+        problem.design.columns(vertices.support),
+        max(1, _BLOCK_ENTRIES // len(vertices.lambdas)),
+    )
+    for start in range(0, problem.n if breaks else 0, height):
         rows = slice(start, start + height)
         fitted: Table = vertices.values @ X[rows].T
         touching = [np.abs(fitted - point[rows]) <= _TOUCHING for point in breaks]

@@ -36,16 +36,16 @@ def continuation(problem: Problem, lambdas: Vector) -> Vector:
 
 def default_ratio(problem: Problem) -> float:
     """The last value of a default grid over its first."""
-    return 1e-2 if problem.width > len(problem.y) else 1e-4
+    return 1e-2 if problem.width > problem.n else 1e-4
 
 
 def _scale_ratio(problem: Problem) -> float:
     """The ratio of the heaviest penalty to the lightest, on columns of unit size."""
-    varying, size = problem.varying, problem.data.design.size
+    varying, size = problem.varying, problem.design.rms
     size = np.where(size > 0, size, np.inf)
     kinks = np.max([varying.separable.l1, *(norm.weights for norm in varying.norms)], axis=0)
     for user in varying.users:
-        kinks[: problem.width] += user.factor * user.units
+        kinks[: problem.width] += user.function.factor * user.matrix.diagonal()
     weights = kinks / size if kinks.any() else varying.separable.l2 / size**2
     weights = weights[weights > 0]
     return float(weights.max() / weights.min()) if len(weights) else 1.0

@@ -14,9 +14,9 @@ from lossreg.model.problem import Problem, following_outliers
 from lossreg.model.regularizer import Regularizer
 from lossreg.results.cross_check import CrossCheck, cross_check
 from lossreg.results.display import MOST_ROWS, Displayed, Summary
-from lossreg.results.prediction import fitted_values, predictions, probabilities
-from lossreg.results.solution import Solution, Solver
-from lossreg.results.tables import label, to_frame, unused
+from lossreg.results.linear_model import LinearModel, model_of
+from lossreg.results.solution import Attempt, Resolver, Solution
+from lossreg.results.tables import label
 
 
 @final
@@ -32,6 +32,8 @@ class Fit(Displayed):
         gap: A proven upper bound on ``objective - optimum``, or None where nothing is proven.
         status: ``"optimal"``, ``"inaccurate"``, ``"time_limit"``, ``"local"`` or ``"unverified"``.
         solver: The name of the solver that did the work.
+        attempts: The solvers that were tried, in order, as pairs of ``solver`` and the ``reason``
+            why it was left. The reason is None for one whose answer was accepted.
     """
 
     coef: Vector
@@ -41,31 +43,36 @@ class Fit(Displayed):
     gap: float | None
     status: str
     solver: str
+    attempts: tuple[Attempt, ...]
     _problem: Problem = field(repr=False)
-    _solver: Solver = field(repr=False)
+    _solver: Resolver = field(repr=False)
+
+    @property
+    def model(self) -> LinearModel:
+        """The model alone, without the training data that a ``Fit`` holds."""
+        return model_of(self._problem, self.coef, self.intercept)
 
     @property
     def selected(self) -> list[Hashable]:
         """The names of the columns with a nonzero coefficient, or their indices."""
-        names = self._problem.data.columns.names
-        return [names[j] for j in np.flatnonzero(self.coef).tolist()]
+        return self.model.selected
 
     @property
     def classes(self) -> NDArray[Any] | None:
         """A classifier's two labels: that of y = -1, then that of y = +1."""
-        return self._problem.data.classes
+        return self.model.classes
 
     def decision_function(self, X: Any) -> Vector:
         """``intercept + X @ coef``. A frame's columns are matched by name."""
-        return fitted_values(X, self._problem.data.columns, self.coef, self.intercept)
+        return self.model.decision_function(X)
 
     def predict(self, X: Any) -> NDArray[Any]:
         """Labels for a classifier, the mean for ``Poisson``, and otherwise the fitted values."""
-        return predictions(self._problem, self.decision_function(X))
+        return self.model.predict(X)
 
     def predict_proba(self, X: Any) -> Table:
         """The probabilities of the two ``classes``, a column each."""
-        return probabilities(self._problem, self.decision_function(X))
+        return self.model.predict_proba(X)
 
     def refit(self) -> "Fit":
         """The loss alone on the selected columns, keeping ``Bounds`` and ``Linear``."""
@@ -87,18 +94,15 @@ class Fit(Displayed):
 
     def to_frame(self) -> Any:
         """The intercept and the coefficients, in the columns ``name`` and ``coef``."""
-        columns = self._problem.data.columns
-        names = [label(name) for name in columns.names]
-        coef = np.append(self.intercept, self.coef)
-        return to_frame({"name": [unused("intercept", names), *names], "coef": coef}, columns)
+        return self.model.to_frame()
 
     def _summary(self) -> Summary:
         """Of many columns, those that move the fitted values most."""
         problem, used = self._problem, np.flatnonzero(self.coef)
-        design, names = problem.data.design, problem.data.columns.names
+        design, names = problem.design, problem.data.columns.names
         effects = problem.effects((self.coef / problem.region.units)[None, used], used)[0]
         shown = np.sort(used[np.argsort(-effects)[:MOST_ROWS]]).tolist()
-        rows: list[list[Any]] = [["(intercept)", self.intercept]] * design.has_intercept
+        rows: list[list[Any]] = [["(intercept)", self.intercept]] * design.layout.has_intercept
         rows += [[label(names[j]), self.coef[j]] for j in shown]
         lam = "" if self.lam is None else f" at lam={self.lam:.6g}"
         gap = "" if self.gap is None else f", gap {self.gap:.2g}"
@@ -111,7 +115,7 @@ class Fit(Displayed):
         return Summary(title, ["name", "coef"], rows, footnote)
 
 
-def report(solution: Solution, solver: Solver) -> Fit:
+def report(solution: Solution, solver: Resolver) -> Fit:
     """The solution in the user's units, with a warning if it falls short."""
     problem, status = solution.problem, solution.status(solver.tol)
     if not solution.is_within(solver.tol):
@@ -126,6 +130,7 @@ def report(solution: Solution, solver: Solver) -> Fit:
         gap=None if solution.gap is None else problem.objective_unit * solution.gap,
         status=status,
         solver=solution.solver,
+        attempts=solution.attempts or (solution.attempt(solver.tol),),
         _problem=problem,
         _solver=solver,
     )

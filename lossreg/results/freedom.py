@@ -13,7 +13,6 @@ from scipy.linalg import null_space, orth, svdvals
 from scipy.linalg.lapack import dpstrf
 
 from lossreg.arrays import Indices, Matrix, Table, Vector, dense, gram, reduce_tall, scale_rows
-from lossreg.model.losses import KnownLoss, PiecewiseLoss
 from lossreg.model.norms import GroupNorm, MaxNorm
 from lossreg.model.problem import Problem
 from lossreg.model.regularizer import Regularizer
@@ -34,7 +33,7 @@ class Freedom:
                 "user-written term or a limit on a convex penalty. Use cross-validation."
             )
         self.problem = problem
-        self.support = np.union1d(support, np.arange(problem.width, problem.size))
+        self.support = np.unique(problem.layout.with_intercept(support))
         self._last: tuple[Indices, Vector, int, Vector] | None = None
 
     def __call__(self, theta: Vector, lam: float) -> float:
@@ -47,10 +46,12 @@ class Freedom:
         basis, bends = _directions(penalty, theta[moving], self._tight_rows(theta)[:, moving])
         if not bends.any():
             return self._rank(moving, basis)
-        if not problem.is_curved:  # The fit follows a row at a kink fully, and no other at all.
-            held = dense(problem.X[:, moving][self._rows_at_kinks(theta)])
+        if (
+            not problem.loss.is_curved
+        ):  # The fit follows a row at a kink fully, and no other at all.
+            held = dense(problem.design.columns(moving)[self._rows_at_kinks(theta)])
             return _rank_of_gram(gram(_turned(held, basis), np.ones(len(held))))
-        if basis is None and problem.least_squares:
+        if basis is None and problem.loss.least_squares:
             rank, values = self._remembered_spectrum(moving, bends / bends.max(), theta)
             return rank + float(np.sum(values**2 / (values**2 + bends.max())))
         rank, values = _spectrum(_turned(self._weighted(moving, theta), basis), bends)
@@ -67,15 +68,14 @@ class Freedom:
 
     def _weighted(self, moving: Indices, theta: Vector) -> Table:
         problem = self.problem
-        if problem.least_squares and len(self.support) <= _SHARED_LIMIT:
+        if problem.loss.least_squares and len(self.support) <= _SHARED_LIMIT:
             return self._factor[:, np.searchsorted(self.support, moving)]
-        assert isinstance(problem.loss, KnownLoss)
-        curvature = problem.loss.derivatives(problem.y, problem.fitted(theta))[1]
-        return _reduced(problem.X[:, moving], problem.weight * curvature)
+        curvature = problem.loss.derivatives(problem.fitted(theta))[1]
+        return _reduced(problem.design.columns(moving), curvature)
 
     def _rank(self, moving: Indices, basis: Table | None) -> int:
         if len(self.support) > _SHARED_LIMIT:
-            products = gram(self.problem.X[:, moving], self.problem.weight)
+            products = self.problem.design.gram(self.problem.loss.weight, moving)
         elif self._is_independent:
             return len(moving) if basis is None else basis.shape[1]
         else:
@@ -86,18 +86,18 @@ class Freedom:
     def _tight_rows(self, theta: Vector) -> Table:
         rows = self.problem.region.rows
         values = rows.matrix @ theta
-        slack = np.minimum(values - rows.lower, rows.upper - values)
+        slack = np.minimum(values - rows.function.lower, rows.function.upper - values)
         return rows.matrix[slack <= _TOUCHING * (np.abs(rows.matrix) @ np.abs(theta))]
 
     def _rows_at_kinks(self, theta: Vector) -> Indices:
         problem = self.problem
-        assert isinstance(problem.loss, PiecewiseLoss)
-        distances = np.abs(problem.fitted(theta) - np.array(problem.loss.pieces(problem.y).breaks))
+        assert problem.loss.pieces is not None
+        distances = np.abs(problem.fitted(theta) - np.array(problem.loss.pieces.breaks))
         return np.flatnonzero(distances.min(axis=0) <= _TOUCHING)
 
     @cached_property
     def _gram(self) -> Table:
-        return gram(self.problem.X[:, self.support], self.problem.weight)
+        return self.problem.design.gram(self.problem.loss.weight, self.support)
 
     @cached_property
     def _is_independent(self) -> bool:
@@ -105,17 +105,19 @@ class Freedom:
 
     @cached_property
     def _factor(self) -> Table:
-        assert self.problem.least_squares is not None
-        return _reduced(self.problem.X[:, self.support], self.problem.least_squares.weight)
+        assert self.problem.loss.least_squares is not None
+        return _reduced(
+            self.problem.design.columns(self.support), self.problem.loss.least_squares.weight
+        )
 
 
 def saturate(problem: Problem) -> tuple[float, float]:
     """The least squared loss with all columns, and their rank."""
-    assert problem.least_squares is not None
-    if problem.size > _SURELY_EXACT * len(problem.y):
-        return 0.0, len(problem.y)
-    root = np.sqrt(problem.least_squares.weight / 2)
-    table = reduce_tall(problem.X, root, root * problem.least_squares.target)
+    assert problem.loss.least_squares is not None
+    if problem.size > _SURELY_EXACT * problem.n:
+        return 0.0, problem.n
+    root = np.sqrt(problem.loss.least_squares.weight / 2)
+    table = reduce_tall(problem.design.matrix, root, root * problem.loss.least_squares.target)
     X, target = table[:, :-1], table[:, -1]
     theta, _, rank, _ = np.linalg.lstsq(X, target, rcond=_DEPENDENT)
     return float(np.square(target - X @ theta).sum()), int(rank)

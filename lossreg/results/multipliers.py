@@ -12,15 +12,14 @@ from lossreg.model.subgradient import ON_KINK, choose_slopes, slope_intervals
 
 @dataclass(frozen=True, eq=False)
 class Multipliers:
-    rows: Vector
-    linear: Vector
+    rows: Vector  # For the rows of the problem's ``mapped_terms``, one term after the other.
     prices: tuple[float, ...]  # One for each budget. Those left out count as zero.
     norms: tuple[Vector, ...]  # For the norms of the penalty, then those of each budget.
-    pull: Vector | None = None  # ``-rows @ X``, if just that product has been taken already.
+    pull: Vector | None = None  # ``-rows @ design``, if a solver has computed it already.
 
 
 def priced(problem: Problem, lam: float, prices: tuple[float, ...]) -> tuple[Regularizer, float]:
-    """The penalty with each budget's added at its price, and what the budgets allow at those."""
+    """The budgets' Lagrangian: the penalty plus multiplier times each, and the limits' share."""
     penalty, allowance = problem.penalty(lam), 0.0
     for budget, price in zip(problem.region.budgets, prices, strict=False):
         penalty += budget.penalty.times(max(price, 0.0))
@@ -31,50 +30,43 @@ def priced(problem: Problem, lam: float, prices: tuple[float, ...]) -> tuple[Reg
 def read_multipliers(
     problem: Problem, lam: float, theta: Vector, prices: tuple[float, ...]
 ) -> Multipliers:
-    """Those that the optimality conditions imply, if ``theta`` is optimal to rounding error.
+    """Those that the KKT conditions imply, if ``theta`` is optimal up to rounding error.
 
-    Rows on a kink and tight linear constraints have a choice of multiplier. It is made so that the
-    pull on each coefficient is one that the penalty and the bounds can bear there.
+    A row on a kink and a tight linear constraint have an interval of multipliers. They are chosen
+    so that the negative gradient lies in the subdifferential of the penalty and the bounds.
     """
-    region, penalty, n = problem.region, priced(problem, lam, prices)[0], len(problem.y)
-    if problem.is_differentiable and not (penalty.norms or len(region.rows.matrix)):  # No choice.
-        return Multipliers(slope_intervals(problem, theta)[0], np.empty(0), prices, ())
-    intervals = np.array(slope_intervals(problem, theta))
-    own = np.array(penalty.separable.slope_box(theta, region.lower, region.upper))
+    region, penalty = problem.region, priced(problem, lam, prices)[0]
+    terms, of_loss = problem.mapped_terms(), slope_intervals(problem, theta)
+    if problem.loss.is_differentiable and not penalty.norms and len(terms) == 1:  # No choice.
+        return Multipliers(of_loss[0], prices, ())
+    intervals = np.array(of_loss)
+    for term in terms[1:]:
+        reach = ON_KINK * (np.abs(term.matrix) @ np.abs(theta) + region.room.min())
+        intervals = np.hstack([intervals, term.function.subdifferential(term.map @ theta, reach)])
+    own = np.array(penalty.separable.within(region.lower, region.upper).subdifferential(theta))
     boxes = [np.array(norm.slope_box(theta)) for norm in penalty.norms]
-    (low, high), X, rows = own + sum(boxes), problem.X, region.rows
-    if len(rows.matrix):
-        values, reach = (
-            rows.matrix @ theta,
-            ON_KINK * (np.abs(rows.matrix) @ np.abs(theta) + region.room.min()),
-        )
-        pressed = [
-            np.where(values <= rows.lower + reach, -np.inf, 0.0),
-            np.where(values >= rows.upper - reach, np.inf, 0.0),
-        ]
-        X, intervals = stack_rows([X, rows.matrix]), np.hstack([intervals, pressed])
-    extended = X
+    low, high = own + sum(boxes)
+    A = extended = stack_rows([term.matrix for term in terms])
     if len(boxes) == 1 and np.any(intervals[0] < intervals[1]):
-        # Within its box, a norm's slopes are tied by one equation: they sum to its value.
+        # A norm's subgradients v also satisfy v @ theta = norm(theta), which adds one equation.
         tied = (boxes[0][0] < boxes[0][1]) & (theta != 0)
         if tied.any():
-            total = np.sort(own[:, tied] * theta[tied], axis=0).sum(axis=1) + penalty.norms[
-                0
-            ].value(theta)
-            extended = stack_rows([X.T, (X @ (tied * theta))[None, :]]).T
+            total = np.sort(own[:, tied] * theta[tied], axis=0).sum(axis=1)
+            total += penalty.norms[0].value(theta)
+            extended = stack_rows([A.T, (A @ (tied * theta))[None, :]]).T
             low, high = np.append(low, total[0]), np.append(high, total[1])
-    slopes = choose_slopes(extended, (intervals[0], intervals[1]), -high, -low)
-    shares = shares_of(problem, penalty, theta, -(slopes @ X)) if boxes else ()
-    return Multipliers(slopes[:n], slopes[n:], prices, shares)
+    u = choose_slopes(extended, (intervals[0], intervals[1]), -high, -low)
+    return Multipliers(u, prices, shares_of(problem, penalty, theta, -(u @ A)) if boxes else ())
 
 
 def shares_of(
     problem: Problem, penalty: Regularizer, theta: Vector, pull: Vector
 ) -> tuple[Vector, ...]:
-    """The part of the pull on the coefficients that each norm bears, after the separable part."""
+    """A subgradient of each norm, to match what the separable part leaves of ``pull``."""
     shares, region = [], problem.region
     if penalty.norms:
-        pull = pull - np.clip(pull, *penalty.separable.slope_box(theta, region.lower, region.upper))
+        boxed = penalty.separable.within(region.lower, region.upper)
+        pull = pull - np.clip(pull, *boxed.subdifferential(theta))
     for norm in penalty.norms:
         shares.append(np.clip(pull, *norm.slope_box(theta)))
         pull = pull - shares[-1]

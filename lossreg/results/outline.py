@@ -30,14 +30,16 @@ def outline(problem: Problem, curve: Curve, against: str) -> Outline:
     if against == "norm":  # A convex path passes through every norm in a jump.
         norms = [problem.norm(points.theta(k)) for k in range(len(x))]
         x, jumps = problem.objective_unit * np.array(norms), jumps & isinstance(curve, Stairs)
-    columns = points.support[points.support < problem.width]
+    columns = problem.layout.coefficients(points.support)
     coefs = points.values[:, : len(columns)] * problem.region.units[columns]
     moved, names = coefs.any(axis=0), problem.data.columns.names
+    effects = problem.effects(points.values, points.support)
+    shares = effects / np.maximum(effects.sum(axis=1, keepdims=True), np.finfo(float).tiny)
     return Outline(
         x=x,
         coefs=coefs[:, moved],
         names=[label(names[j]) for j in columns[moved].tolist()],
-        effects=problem.effects(points.values, points.support).max(axis=0)[moved],
+        importances=shares.mean(axis=0)[moved],
         jumps=jumps,
         knots=np.unique(x[is_knot & isinstance(curve, Polyline)]),
         against=against,

@@ -21,7 +21,7 @@ from lossreg.results.events import Event, describe, read_events
 from lossreg.results.extension import continuation, hides_columns
 from lossreg.results.fit import Fit, report
 from lossreg.results.outline import outline
-from lossreg.results.solution import Solution, Solver
+from lossreg.results.solution import Attempt, Resolver, Solution
 from lossreg.results.tables import label, to_frame, unused
 from lossreg.results.vertices import Vertices
 
@@ -36,8 +36,9 @@ class Path(Displayed):
     _curve: Curve = field(repr=False)
     _problem: Problem = field(repr=False)
     _source: str  # The solver that found the vertices.
-    _solver: Solver = field(repr=False)
+    _solver: Resolver = field(repr=False)
     _limit: str | None = None  # The user's argument that set its end, if any did.
+    _attempts: tuple[Attempt, ...] = ()  # The solvers that were left before its source.
 
     @property
     def exact(self) -> bool:
@@ -162,7 +163,7 @@ class Path(Displayed):
     def _may_improve(self, fall: float) -> bool:
         """With more columns than rows, a criterion would fall until the fit is exact."""
         problem = self._problem
-        is_tall = problem.size < len(problem.y) and type(self._curve) is Curve
+        is_tall = problem.size < problem.n and type(self._curve) is Curve
         return is_tall and (fall > FLAT_CRITERION or hides_columns(problem, self.lambdas))
 
     def _extended(self, lambdas: Vector) -> "Path":
@@ -177,7 +178,9 @@ class Path(Displayed):
 
     def _proven(self, point: Vertices) -> Solution:
         lam = float(point.lambdas[0])
-        return self._solver.prove(Solution(self._problem, lam, point.theta(0), self._source))
+        proven = self._solver.prove(Solution(self._problem, lam, point.theta(0), self._source))
+        attempts = proven.attempts or (proven.attempt(self._solver.tol),)
+        return replace(proven, attempts=self._attempts + attempts) if self._attempts else proven
 
     def _at_norm(self, norm: float) -> Solution:
         def search(problem: Problem) -> Solution:

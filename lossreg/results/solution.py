@@ -3,13 +3,29 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from lossreg.arrays import Vector
+from lossreg.clock import Clock
 from lossreg.model.problem import Problem
 
 FEASIBILITY = 1e-9  # The relative violation of a constraint that a proven answer may have.
 UNVERIFIED_FEASIBILITY = 1e-6  # The same, where the answer is the backend's own.
+
+
+class Attempt(NamedTuple):
+    """A solver that was tried, and why it was left. The reason is None if its answer stood."""
+
+    solver: str
+    reason: str | None = None
+
+
+class Evaluation(NamedTuple):
+    """The objective at a point, where a solver has computed it already."""
+
+    lam: float
+    theta: Vector
+    value: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,9 +39,14 @@ class Solution:
     converged: bool = True  # The backend's word, which counts only where there is no bound.
     timed_out: bool = False
     is_local: bool = False  # A feasible point of a problem that is not convex.
+    attempts: tuple[Attempt, ...] = ()
+    evaluation: Evaluation | None = None
 
     @cached_property
     def value(self) -> float:
+        known = self.evaluation
+        if known and known.theta is self.theta and known.lam == self.lam:
+            return known.value
         return self.problem.value(self.theta, self.lam)
 
     @cached_property
@@ -79,20 +100,29 @@ class Solution:
         gap, value = (self.problem.objective_unit * each for each in (self.gap, self.magnitude))
         return f"its proven gap is {gap:.3g}, on an objective of {value:.6g}"
 
+    def attempt(self, tol: float) -> Attempt:
+        if self.is_within(tol):
+            return Attempt(self.solver)
+        return Attempt(
+            self.solver, "the time limit was reached" if self.timed_out else self.shortfall()
+        )
 
-class Solver(Protocol):
+
+class Resolver(Protocol):
     """What a result is handed, so that it can solve again."""
 
     @property
     def tol(self) -> float: ...
 
-    def solve(self, problem: Problem, lam: float, start: Vector | None = None) -> Solution: ...
+    def solve(
+        self, problem: Problem, lam: float, start: Vector | None = None, clock: Clock | None = None
+    ) -> Solution: ...
 
     def along(self, problem: Problem, lambdas: Vector) -> Any:
         """The ``Path`` on a grid."""
 
     def prove(self, solution: Solution) -> Solution:
-        """The solution with a bound, and refined if no tight bound exists for it as it is."""
+        """The solution with a lower bound, and refined first if that is not tight as it is."""
 
     def at_norm(self, problem: Problem, limit: float) -> Solution:
         """The solution at the ``lam`` where ``problem.norm`` is ``limit``, or else at 0."""

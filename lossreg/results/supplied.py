@@ -41,13 +41,13 @@ def read_points(
         raise ValueError(
             f"intercepts has length {len(levels)}, but there are {len(lambdas)} lambdas."
         )
-    has_intercept = problem.data.design.has_intercept
+    has_intercept = problem.layout.has_intercept
     if levels.any() and not has_intercept:
         raise ValueError("intercepts are not all zero, but fit_intercept is False.")
     thetas = [problem.from_user(coef, level) for coef, level in zip(table, levels, strict=True)]
     if intercepts is None and has_intercept:
         for theta in thetas:
-            theta[-1] = _best_intercept(problem, problem.X[:, :-1] @ theta[:-1])
+            theta[-1] = _best_intercept(problem, problem.design.columns(slice(-1)) @ theta[:-1])
     return list(zip(lambdas.tolist(), thetas, strict=True))
 
 
@@ -55,7 +55,7 @@ def _best_intercept(problem: Problem, f: Vector) -> float:
     """By golden sections, which need only the loss's values and its convexity."""
 
     def loss(intercept: float) -> float:
-        return float(problem.weight @ problem.loss.row_values(problem.y, f + intercept))
+        return problem.loss.value(f + intercept)
 
     reach, at_zero = 1.0, loss(0.0)
     for _ in range(_WIDENINGS):

@@ -8,7 +8,7 @@ import numpy as np
 
 from lossreg.arrays import Indices, Table, Vector
 
-_MOST, _ROWS_AT_ONCE = 0.8, 64
+_ROWS_AT_ONCE = 64
 
 
 class Patch(NamedTuple):
@@ -30,18 +30,7 @@ class Vertices:
 
     @classmethod
     def join(cls, patches: list[Patch], size: int) -> "Vertices":
-        """Empties the list as the table grows, so that the points are never held twice."""
-        used, anywhere = [patch.values.any(axis=0) for patch in patches], np.zeros(size, bool)
-        for k, kept in enumerate(used):
-            anywhere[patches[k].support[kept]] = True
-        support, lambdas = anywhere.nonzero()[0], np.concatenate([each.lambdas for each in patches])
-        values = np.zeros((0, len(support)))
-        patches.reverse()
-        for kept in used:
-            patch, start = patches.pop(), len(values)
-            values.resize((start + len(patch.lambdas), len(support)), refcheck=False)
-            values[start:, support.searchsorted(patch.support[kept])] = patch.values[:, kept]
-        return cls(lambdas, support, values, size)
+        return cls(*joined(patches, size), size)
 
     @classmethod
     def of_points(cls, points: Sequence[tuple[float, Vector]]) -> "Vertices":
@@ -57,15 +46,6 @@ class Vertices:
 
     def take(self, rows: Indices | slice) -> "Vertices":
         return Vertices(self.lambdas[rows], self.support, self.values[rows], self.size)
-
-    def thinned(self, rows: Indices) -> "Vertices":
-        """``take`` for ascending rows. If they are most, it works in place and spoils ``self``."""
-        if len(rows) < _MOST * len(self.values):
-            return self.take(rows)
-        for start in range(0, len(rows), _ROWS_AT_ONCE):
-            moved = rows[start : start + _ROWS_AT_ONCE]
-            self.values[start : start + len(moved)] = self.values[moved]
-        return Vertices(self.lambdas[rows], self.support, self.values[: len(rows)], self.size)
 
     def theta(self, row: int) -> Vector:
         theta = np.zeros(self.size)
@@ -85,3 +65,26 @@ class Vertices:
             np.vstack([self.values, other.values]),
         )
         return Vertices(lambdas, self.support, values, self.size)
+
+
+def joined(patches: list[Patch], size: int) -> Patch:
+    """Empties the list as the table grows, so that the points are never held twice."""
+    used, anywhere = [patch.values.any(axis=0) for patch in patches], np.zeros(size, bool)
+    for k, kept in enumerate(used):
+        anywhere[patches[k].support[kept]] = True
+    support, lambdas = anywhere.nonzero()[0], np.concatenate([each.lambdas for each in patches])
+    values = np.zeros((0, len(support)))
+    patches.reverse()
+    for kept in used:
+        patch, start = patches.pop(), len(values)
+        values.resize((start + len(patch.lambdas), len(support)), refcheck=False)
+        values[start:, support.searchsorted(patch.support[kept])] = patch.values[:, kept]
+    return Patch(lambdas, support, values)
+
+
+def keep_rows(values: Table, rows: Indices) -> None:
+    """Shrink a table in place to some ascending rows, so that it is never held twice."""
+    for start in range(0, len(rows), _ROWS_AT_ONCE):
+        moved = rows[start : start + _ROWS_AT_ONCE]
+        values[start : start + len(moved)] = values[moved]
+    values.resize((len(rows), values.shape[1]), refcheck=False)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from lossreg.arrays import Vector, dense
+from lossreg.clock import Clock
 from lossreg.data.numbers import positive
 from lossreg.errors import warn
 from lossreg.model.problem import Problem
@@ -76,7 +77,7 @@ class _Procedure(Problem):
     """The lasso's data, for points that minimize nothing. Their objective is the loss."""
 
     def value(self, theta: Vector, lam: float) -> float:
-        return super().value(theta, 0.0)
+        return self.convex_value(theta, 0.0)
 
 
 @dataclass(frozen=True)
@@ -86,7 +87,9 @@ class _NothingToProve:
     def prove(self, solution: Solution) -> Solution:
         return solution
 
-    def solve(self, problem: Problem, lam: float, start: Vector | None = None) -> Solution:
+    def solve(
+        self, problem: Problem, lam: float, start: Vector | None = None, clock: Clock | None = None
+    ) -> Solution:
         if isinstance(problem, _Procedure):
             raise ValueError(f"The path of {problem.label} ended above lam = {lam:g}.")
         return Chooser().solve(problem, lam)
@@ -114,7 +117,7 @@ def _procedure(
 
 
 def _traced(problem: Problem, never_leave: bool) -> Path:
-    from lossreg.solvers.homotopy.solver import trace_procedure
+    from lossreg.solvers.homotopy.proven import trace_procedure
 
     traced = trace_procedure(problem, never_leave)
     if traced.trouble:
@@ -124,12 +127,12 @@ def _traced(problem: Problem, never_leave: bool) -> Path:
 
 
 def _finite_steps(problem: Problem, step: float) -> Vertices:
-    assert problem.least_squares is not None
-    (weight, target), p = problem.least_squares, problem.width
-    X, rate = problem.X[:, :p], problem.varying.separable.l1[:p]
-    share = weight / weight.sum() * problem.data.design.has_intercept
+    assert problem.loss.least_squares is not None
+    (weight, target), p = problem.loss.least_squares, problem.width
+    X, rate = problem.design.columns(slice(p)), problem.varying.separable.l1[:p]
+    share = weight / weight.sum() * problem.layout.has_intercept
     means, level = share @ X, share @ target
-    squares = weight.sum() * np.maximum(problem.data.design.size[:p] ** 2 - means**2, 0.0)
+    squares = weight.sum() * np.maximum(problem.design.rms[:p] ** 2 - means**2, 0.0)
     sizes = step / (problem.value_unit * rate)
     pull = (weight * (target - level)) @ X
 
@@ -159,7 +162,7 @@ def _finite_steps(problem: Problem, step: float) -> Vertices:
     counts = np.zeros((len(lambdas), len(support)))
     counts[np.arange(1, len(lambdas)), place] = [sign for _, sign in moves]
     values = np.cumsum(counts, axis=0) * sizes[support]
-    if problem.data.design.has_intercept:
+    if problem.layout.has_intercept:
         support, values = (
             np.append(support, p),
             np.column_stack([values, level - values @ means[support]]),

@@ -14,14 +14,14 @@ from lossreg.model.counted import CountedProblem
 from lossreg.results.criteria import Criteria
 from lossreg.results.fit import Fit
 from lossreg.selection.subsets import Found, Subsets
-from lossreg.solvers.choice import solve_convex
+from lossreg.solvers.choice import Chooser
 from lossreg.solvers.settings import Extent, Settings
 from lossreg.solvers.subsets import steps
 from lossreg.solvers.subsets.menu import Board, Menu
 from lossreg.solvers.subsets.models import Model, smallest_model
 from lossreg.solvers.subsets.refit import Refitter
 from lossreg.solvers.subsets.scope import NAME
-from lossreg.solvers.subsets.solver import Searcher
+from lossreg.solvers.subsets.search import Searcher
 
 _TOL = Settings().tol
 
@@ -48,8 +48,8 @@ class Selection:
         kept, most = int(np.sum(load == 0)), Extent.read(None, None, max_size, None).max_size
         if most < kept:
             raise ValueError(f"max_size is {max_size}, but keep names {kept} columns.")
-        if max_size is None and problem.least_squares:  # Then the fit is exact.
-            most = max(len(problem.y) - (problem.size - problem.width), kept)
+        if max_size is None and problem.loss.least_squares:  # Then the fit is exact.
+            most = max(problem.n - problem.layout.has_intercept, kept)
         clock = Clock(Settings.read("auto", _TOL, time_limit, None).time_limit)
         return cls(problem.with_cap(load, min(most - kept, load.sum())), kept, clock)
 
@@ -62,7 +62,7 @@ class Selection:
         return Criteria(self.problem)
 
     def best(self) -> Subsets:
-        searcher = Searcher(Board(self.menu, True, _TOL), solve_convex, self.clock)
+        searcher = Searcher(Board(self.menu, True, _TOL), Chooser(), self.clock)
         searcher.run()
 
         def models() -> Iterator[Found]:
@@ -90,7 +90,7 @@ class Selection:
         return Subsets(self.problem, self._padded(found), self.criteria, "forward_stepwise")
 
     def backward(self) -> Subsets:
-        problem, n = self.problem, len(self.problem.y)
+        problem, n = self.problem, self.problem.n
         if problem.size > n:
             raise ValueError(
                 f"backward_stepwise starts from a fit with all {problem.width} columns, which "
@@ -111,7 +111,7 @@ class Selection:
         return Subsets(self.problem, [last], self.criteria, "stepwise").at(last.size)
 
     def _smallest(self, tall: bool) -> Model:
-        refitter = Refitter(self.menu.problem, 0.0, _TOL, solve_convex)
+        refitter = Refitter(self.menu.problem, 0.0, _TOL, Chooser())
         return smallest_model(self.menu, refitter, tall, self.clock)
 
     def _watched(self, walk: Iterator[Model], total: int | None, name: str) -> Iterator[Found]:

@@ -172,7 +172,7 @@ class Subsets(Displayed):
         capped = replace(problem, caps=np.array([found.size - self._found[0].size], dtype=float))
         assert found.bound is not None
         closed = found.bound >= found.loss - Chooser().tol * proven.magnitude - proven.rounding
-        bound = max(found.bound, 0.0) if problem.is_known else None
+        bound = max(found.bound, problem.floor) if problem.is_known else None
         return Solution(capped, 0.0, theta, self._method, bound, (), closed, self._timed_out)
 
 

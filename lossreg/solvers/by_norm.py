@@ -1,19 +1,36 @@
-"""The solution at the ``lam`` where the penalty has a given value, where no stored path tells."""
+"""The solution at the ``lam`` where the penalty has a given value, if no stored path has it."""
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 from lossreg.errors import BackendError
 from lossreg.model.counted import CountedProblem
 from lossreg.model.problem import Problem
-from lossreg.results.solution import Solution, Solver
+from lossreg.results.solution import Resolver, Solution
 from lossreg.roots import root
+from lossreg.solvers import grid
+from lossreg.solvers.rules import suits_backend
+from lossreg.solvers.selector import solver as selector
 
 _DEPTH = 1e-8  # Below this share of the first lam, the search goes straight to zero.
 _PRECISION = 1e-12
 
 
-def by_budget(solver: Solver, problem: Problem, limit: float) -> Solution:
+def of_convex(solver: Resolver, problem: Problem, limit: float) -> Solution:
+    """A constraint needs a backend. Where that would be too slow, ``lam`` is searched for."""
+    if limit > 0 and (suits_backend(problem) or not problem.loss.is_differentiable):
+        return _by_budget(solver, problem, limit)
+    solve = partial(solver.solve, problem)
+    return _by_search(solve, grid.first_point(problem, solve, solver.solve), limit)
+
+
+def of_selector(solver: Resolver, problem: Problem, limit: float) -> Solution:
+    solve = partial(solver.solve, problem)
+    return _by_search(solve, selector.first_point(problem, solve, solver.solve), limit)
+
+
+def _by_budget(solver: Resolver, problem: Problem, limit: float) -> Solution:
     """The penalty becomes a constraint, whose multiplier is ``lam``."""
     region = problem.region.with_budget(problem.varying, limit)
     found = solver.solve(problem.without_lam().within(region), 0.0)
@@ -23,7 +40,7 @@ def by_budget(solver: Solver, problem: Problem, limit: float) -> Solution:
     return solver.prove(replace(found, problem=problem, lam=lam, bound=None, prices=prices))
 
 
-def by_count(solver: Solver, problem: CountedProblem, limit: float) -> Solution:
+def of_counted(solver: Resolver, problem: CountedProblem, limit: float) -> Solution:
     """No ``lam`` need give this many columns, so the L0 term becomes a limit instead."""
     if problem.varying.covered.any() or problem.varying.users:
         raise ValueError(
@@ -35,7 +52,7 @@ def by_count(solver: Solver, problem: CountedProblem, limit: float) -> Solution:
     return solver.solve(replace(capped, varying_price=0 * capped.varying_price, has_lam=False), 0.0)
 
 
-def by_search(solve: Callable[[float], Solution], first: Solution, limit: float) -> Solution:
+def _by_search(solve: Callable[[float], Solution], first: Solution, limit: float) -> Solution:
     """Down from the first point of the path."""
     problem = first.problem
 

@@ -7,12 +7,23 @@ import scipy.sparse as sp
 
 from lossreg.arrays import Indices, Vector, eigh, gram, scale_rows
 from lossreg.errors import NoMinimizerError
-from lossreg.model.losses import KnownLoss
 from lossreg.model.problem import Problem
 
 _NEWTON_LIMIT = 4000
 _NULL = 1e-11
 _RESOLVED = 1e-9  # The least curvature, beside the greatest, at which a Newton step is accurate.
+
+
+class Existence:
+    """Checks one problem along a path. The answer is the same for every positive ``lam``."""
+
+    def __init__(self, is_waived: bool) -> None:
+        self._known = {False, True} if is_waived else set()
+
+    def require(self, problem: Problem, lam: float, near: Vector | None = None) -> None:
+        if (lam > 0) not in self._known:
+            require_minimizer(problem, lam, near)
+            self._known.add(lam > 0)
 
 
 def require_minimizer(problem: Problem, lam: float, near: Vector | None = None) -> None:
@@ -24,8 +35,7 @@ def require_minimizer(problem: Problem, lam: float, near: Vector | None = None) 
     region = problem.region
     if not problem.is_known:
         return
-    assert isinstance(problem.loss, KnownLoss)
-    escapes = problem.loss.escapes(problem.y)
+    escapes = problem.loss.recession
     held = problem.penalty(lam).covered | (np.isfinite(region.lower) & np.isfinite(region.upper))
     for budget in region.budgets:
         held |= budget.penalty.covered
@@ -39,7 +49,7 @@ def require_minimizer(problem: Problem, lam: float, near: Vector | None = None) 
     if (
         near is not None
         and region.is_everywhere
-        and np.all(escapes * (problem.X[:, free] @ near[free]) > 0)
+        and np.all(escapes * (problem.design.columns(free) @ near[free]) > 0)
     ):
         direction: Vector | None = near[free]
     else:
@@ -65,11 +75,15 @@ def _escape(problem: Problem, free: Indices, escapes: Vector) -> Vector | None:
     def recession(limit: np.ndarray) -> np.ndarray:
         return np.where(np.isfinite(limit), 0.0, limit)
 
-    gains = sp.csr_array(scale_rows(np.where(escapes == 0, 1.0, escapes), problem.X[:, free]))
+    gains = sp.csr_array(
+        scale_rows(np.where(escapes == 0, 1.0, escapes), problem.design.columns(free))
+    )
     rows, gaining = region.rows, np.abs(escapes)
     constraints: list[tuple[Any, Any, Any]] = [(gains, 0.0, gaining)]
-    if len(rows.matrix):
-        constraints.append((rows.matrix[:, free], recession(rows.lower), recession(rows.upper)))
+    if len(rows):
+        constraints.append(
+            (rows.matrix[:, free], recession(rows.function.lower), recession(rows.function.upper))
+        )
     bounds = recession(region.lower[free]), recession(region.upper[free])
     found = milp(-gaining @ gains, constraints=constraints, bounds=bounds)
     return None if found.x is None or found.fun > -0.5 else found.x
@@ -80,20 +94,19 @@ def _is_stationary(problem: Problem, free: Indices, theta: Vector) -> bool:
 
     By Stiemke's lemma no direction of escape exists then. A Newton step finds such slopes.
     """
-    assert isinstance(problem.loss, KnownLoss)
     if len(free) > _NEWTON_LIMIT:
         return False
-    X = problem.X if len(free) == problem.size else problem.X[:, free]
-    first, second = problem.loss.derivatives(problem.y, problem.fitted(theta))
-    values, vectors = eigh(gram(X, problem.weight))
+    X = problem.design.matrix if len(free) == problem.size else problem.design.columns(free)
+    first, second = problem.loss.derivatives(problem.fitted(theta))
+    values, vectors = eigh(gram(X, problem.loss.weight))
     kept = values > _NULL * values[-1]
     if np.abs(X @ vectors[:, ~kept]).max(initial=0.0) > _NULL:
         return False
     basis = vectors[:, kept] / np.sqrt(values[kept])
-    values, vectors = eigh(basis.T @ gram(X, problem.weight * second) @ basis)
-    if not np.all(values > _RESOLVED * second.max()):
+    values, vectors = eigh(basis.T @ gram(X, second) @ basis)
+    if not np.all(values > _RESOLVED * (second / problem.loss.weight).max()):
         return False
     basis = basis @ vectors
-    change = X @ (basis @ ((problem.weight * first) @ X @ basis / values))
-    escaping = problem.loss.escapes(problem.y) != 0
+    change = X @ (basis @ (first @ X @ basis / values))
+    escaping = problem.loss.recession != 0
     return bool(np.all((np.abs(second * change) <= np.abs(first) / 2)[escaping]))

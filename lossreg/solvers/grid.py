@@ -10,7 +10,6 @@ import numpy as np
 from lossreg.arrays import Mask, Vector
 from lossreg.clock import Clock
 from lossreg.errors import InfeasibleError, warn
-from lossreg.model.losses import KnownLoss
 from lossreg.model.problem import Problem
 from lossreg.model.restriction import Restriction
 from lossreg.results.extension import default_ratio
@@ -20,6 +19,7 @@ from lossreg.solvers.settings import Extent
 
 Solve = Callable[[float], Solution]
 SolveAny = Callable[[Problem, float], Solution]
+Along = Callable[[Vector], Iterator["GridPoint"]]
 
 GRID_SIZE = 100
 _RIDGE_START = 0.05  # A ridge path starts where the fit has moved about this far, in units of y.
@@ -29,7 +29,7 @@ _TIED = 1e-11
 _FAR = 300.0
 _PROBE = 1 - 1e-4
 _SEARCH_STEPS = 30
-_DIFFERENCE_STEP = 1e-6
+
 _NOISE, _NOISE_GROWTH = 1e-7, 100.0  # In the null model's gradient: per row, and between columns.
 
 
@@ -40,11 +40,23 @@ class GridPoint(NamedTuple):
     part: Restriction
 
 
-class GridSolver(Protocol):
+class Points(Protocol):
+    """A source of solutions of one problem."""
+
     @property
     def name(self) -> str: ...
 
     def solve(self, lam: float) -> Solution: ...
+
+    def along(self, lambdas: Vector) -> Iterator[GridPoint]: ...
+
+
+def one_by_one(solve: Solve) -> Along:
+    def along(lambdas: Vector) -> Iterator[GridPoint]:
+        for solution in map(solve, lambdas.tolist()):
+            yield GridPoint(solution, Restriction.whole(solution.problem))
+
+    return along
 
 
 def default_grid(problem: Problem, first: float, lam_min: float | None) -> Vector:
@@ -63,17 +75,13 @@ def within_size(problem: Problem, points: Vertices, extent: Extent) -> Vertices:
 
 def grid_path(
     problem: Problem,
-    solve: Solve,
+    along: Along,
     extent: Extent,
     tol: float,
     clock: Clock,
     first: Solution | None = None,
-    along: Callable[[Vector], Iterator[GridPoint]] | None = None,
 ) -> Vertices:
-    """On the user's grid, or else on the default one from the ``first`` point.
-
-    ``along`` is for a solver that does better with many values at once than with one at a time.
-    """
+    """On the user's grid, or else on the default one from the ``first`` point."""
     lambdas = extent.lambdas
     if first is not None:
         lambdas = default_grid(problem, first.lam or 1.0, extent.lam_min)
@@ -82,8 +90,7 @@ def grid_path(
     assert lambdas is not None
     whole = Restriction.whole(problem)
     known = [GridPoint(first, whole)] if first is not None and lambdas[0] == first.lam else []
-    rest = lambdas[len(known) :]
-    points = along(rest) if along else (GridPoint(solve(lam), whole) for lam in rest.tolist())
+    points = along(lambdas[len(known) :])
     patches: list[Patch] = []
     short = []
     with extent.bar(total=len(lambdas), desc="path", unit="fit") as bar:
@@ -191,11 +198,12 @@ def estimate(problem: Problem, pull: Vector) -> tuple[float, bool]:
     gauges = [norm.gauge(pull) for norm in varying.norms]
     gauges += [np.max(np.abs(pull[l1 > 0]) / l1[l1 > 0], initial=0.0)]
     gauges += [
-        np.abs(pull[: len(user.units)] / user.units).max() / user.factor for user in varying.users
+        np.abs(pull[: len(user)] / user.matrix.diagonal()).max() / user.function.factor
+        for user in varying.users
     ]
     ridge = (l2 > 0) & ~replace(varying, separable=replace(varying.separable, l2=0 * l2)).covered
-    drift = problem.X[:, ridge] @ (pull[ridge] / (2 * l2[ridge]))
-    drift -= np.average(drift, weights=problem.weight) * (problem.size > problem.width)
+    drift = problem.design.columns(ridge) @ (pull[ridge] / (2 * l2[ridge]))
+    drift -= np.average(drift, weights=problem.loss.weight) * (problem.layout.has_intercept)
     guess = max(*gauges, np.sqrt(np.mean(drift**2)) / _RIDGE_START)
     return float(guess) or 1.0, not ridge.any()
 
@@ -205,13 +213,7 @@ def net_gradient(problem: Problem, theta: Vector) -> Vector:
 
     The unpenalized entries should be zero. If no other is far larger, all of it is noise.
     """
-    loss, f = problem.loss, problem.fitted(theta)
-    if isinstance(loss, KnownLoss):
-        slopes = loss.derivative(problem.y, f)
-    else:
-        above, below = (loss.row_values(problem.y, f + k * _DIFFERENCE_STEP) for k in (1, -1))
-        slopes = (above - below) / (2 * _DIFFERENCE_STEP)
-    pull = -(problem.weight * slopes) @ problem.X
+    pull = -problem.loss.gradient(problem.fitted(theta)) @ problem.design
     fixed, region = problem.fixed.separable, problem.region
     pull -= 2 * fixed.l2 * theta
     pull -= np.clip(
@@ -219,9 +221,11 @@ def net_gradient(problem: Problem, theta: Vector) -> Vector:
         np.where(theta <= region.lower, -np.inf, -fixed.l1),
         np.where(theta >= region.upper, np.inf, fixed.l1),
     )
-    if problem.is_differentiable and region.is_box and not problem.fixed.norms:
+    if problem.loss.is_differentiable and region.is_box and not problem.fixed.norms:
         error = np.abs(pull[~_penalized(problem)]).max(initial=0.0)
-        noise = min(_NOISE_GROWTH * error, _NOISE * len(f)) + problem.fit_rounding(theta) * len(f)
+        noise = (
+            min(_NOISE_GROWTH * error, _NOISE * problem.n) + problem.fit_rounding(theta) * problem.n
+        )
         pull *= np.abs(pull).max() > noise
     return pull
 
@@ -231,15 +235,15 @@ def _is_always_optimal(problem: Problem, null: Vector, gradient: Vector) -> bool
     at_zero = Solution(problem, 0.0, null, "")
     if not problem.is_known or problem.varying.value(null) > 0 or not at_zero.is_feasible:
         return False
-    if problem.is_differentiable and not gradient.any():
+    if problem.loss.is_differentiable and not gradient.any():
         return True
-    return not problem.is_differentiable and at_zero.value <= at_zero.rounding
+    return not problem.loss.is_differentiable and at_zero.value - problem.floor <= at_zero.rounding
 
 
 def _is_estimate_exact(problem: Problem, null: Vector) -> bool:
     varying = problem.varying
     kinks = int(varying.separable.l1.any()) + len(varying.norms)
-    smooth = problem.is_known and problem.is_differentiable and problem.region.is_box
+    smooth = problem.is_known and problem.loss.is_differentiable and problem.region.is_box
     return smooth and kinks == 1 and not problem.fixed.norms and varying.value(null) == 0
 
 

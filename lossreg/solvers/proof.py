@@ -1,14 +1,44 @@
-"""The proof for a point that some solver found."""
+"""The proof for a point that some solver found, for each kind of problem.
+
+``certify`` evaluates a lower bound and never changes the point. ``prove`` also refines a point
+whose bound is not tight, within a time limit.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
 
 from lossreg.clock import NO_LIMIT, Clock
+from lossreg.model.counted import CountedProblem
+from lossreg.model.problem import ConvexProblem
 from lossreg.model.selector import SelectorProblem
+from lossreg.results.certificate import with_bound
 from lossreg.results.solution import Solution
 from lossreg.solvers.polish import lagrangian
-from lossreg.solvers.selector.solver import prove_selector
+from lossreg.solvers.selector import proof as selector
+
+
+class _Proof(NamedTuple):
+    certify: Callable[[Solution], Solution]
+    refine: Callable[[Solution, float, Clock], Solution]
+
+
+_PROOFS = {
+    ConvexProblem: _Proof(with_bound, lagrangian.refine),
+    SelectorProblem: _Proof(selector.certify, selector.refine),
+    # Only the search that found a subset can bound all the others.
+    CountedProblem: _Proof(lambda solution: solution, lambda solution, *_: solution),
+}
+
+
+def certify(solution: Solution) -> Solution:
+    return _PROOFS[type(solution.problem)].certify(solution)
 
 
 def prove(solution: Solution, tol: float, clock: Clock = NO_LIMIT) -> Solution:
-    """The solution with a lower bound. It is changed only if it is not within ``tol`` as it is."""
-    if isinstance(solution.problem, SelectorProblem):
-        return prove_selector(solution, tol, clock)
-    return lagrangian.prove(solution, tol, clock)
+    solution = certify(solution)
+    if solution.bound is None or solution.is_within(tol):
+        return solution
+    if clock.expired:
+        return replace(solution, timed_out=True)
+    return _PROOFS[type(solution.problem)].refine(solution, tol, clock)

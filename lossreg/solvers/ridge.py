@@ -8,7 +8,7 @@ from lossreg.model.problem import Problem
 from lossreg.results.solution import Solution
 from lossreg.results.vertices import Vertices
 from lossreg.solvers.homotopy.scope import NAME
-from lossreg.solvers.polish.lagrangian import prove
+from lossreg.solvers.proof import prove
 
 SPARSE_LIMIT = 6000  # The most rows or columns, whichever are fewer, of a sparse X.
 _QUICK_GAP = 1e-11  # A point whose gradient shows this relative gap needs no further proof.
@@ -19,28 +19,30 @@ def applies(problem: Problem) -> bool:
     """For a problem whose only penalty is ``lam`` times an L2 term."""
     region = problem.region
     free = np.isinf(region.lower) & np.isinf(region.upper)
-    small = not sp.issparse(problem.X) or min(problem.X.shape) <= SPARSE_LIMIT
+    small = not problem.design.is_sparse or min(problem.design.shape) <= SPARSE_LIMIT
     return small and bool(np.all(free | (region.lower == region.upper)))
 
 
 def operations(problem: Problem) -> float:
     """Roughly those of the decomposition. A sparse X is first reduced to a square."""
-    short, long = sorted(problem.X.shape)
-    return 20.0 * short**3 + 6.0 * short**2 * (short if sp.issparse(problem.X) else long)
+    short, long = sorted(problem.design.shape)
+    return 20.0 * short**3 + 6.0 * short**2 * (short if problem.design.is_sparse else long)
 
 
 class Ridge:
     """Unpenalized columns are projected out, and the others scaled so that their weights are 1."""
 
     def __init__(self, problem: Problem, tol: float) -> None:
-        assert problem.least_squares is not None
+        assert problem.loss.least_squares is not None
         self.problem, self.tol, region = problem, tol, problem.region
-        movable = (region.lower < region.upper) & (problem.data.design.size > 0)
-        l2, (weight, target) = problem.varying.separable.l2, problem.least_squares
+        movable = (region.lower < region.upper) & (problem.design.rms > 0)
+        l2, (weight, target) = problem.varying.separable.l2, problem.loss.least_squares
         self.free, self.shrunk = movable & (l2 == 0), movable & (l2 > 0)
         self.roots, root_weight = np.sqrt(l2[self.shrunk]), np.sqrt(weight / 2)
-        free = scale_rows(root_weight, problem.X[:, self.free])
-        shrunk = scale_rows(1 / self.roots, scale_rows(root_weight, problem.X[:, self.shrunk]).T).T
+        free = scale_rows(root_weight, problem.design.columns(self.free))
+        shrunk = scale_rows(
+            1 / self.roots, scale_rows(root_weight, problem.design.columns(self.shrunk)).T
+        ).T
         target = root_weight * (target - problem.fitted(region.rest))
         back = None
         if sp.issparse(shrunk):
@@ -70,13 +72,13 @@ class Ridge:
 
     def _evidently_optimal(self, lambdas: Vector, thetas: Table) -> Mask:
         problem = self.problem
-        assert problem.least_squares is not None
+        assert problem.loss.least_squares is not None
         (weight, target), ridge = (
-            problem.least_squares,
+            problem.loss.least_squares,
             np.outer(lambdas, problem.varying.separable.l2),
         )
-        residuals = target - thetas @ problem.X.T
-        gradients = (weight * residuals) @ problem.X - 2 * ridge * thetas
+        residuals = target - thetas @ problem.design.matrix.T
+        gradients = (weight * residuals) @ problem.design - 2 * ridge * thetas
         values = residuals**2 @ weight / 2 + (ridge * thetas**2).sum(axis=1)
         with np.errstate(divide="ignore", invalid="ignore"):
             gaps = (gradients**2 / (4 * ridge))[:, self.shrunk].sum(axis=1)

@@ -23,6 +23,7 @@ class Settings:
     tol: float = 1e-8
     time_limit: float | None = None
     options: Mapping[str, Any] = field(default_factory=dict)
+    accepts_infimum: bool = False  # Without a minimizer, a point near the infimum will do.
 
     @classmethod
     def read(

@@ -5,16 +5,18 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, final
 
-import numpy as np
+import scipy.sparse as sp
 
 from lossreg.calls import Solvable
 from lossreg.cvx import Expression
 from lossreg.data.columns import Columns
 from lossreg.data.dataset import Dataset
+from lossreg.data.linear_map import LinearMap
 from lossreg.data.numbers import is_number, non_negative, positive
+from lossreg.model.composite import Composite
 from lossreg.model.losses import RowLoss
-from lossreg.model.problem import Problem
-from lossreg.model.regularizer import Regularizer, UserPart
+from lossreg.model.problem import ConvexProblem, Problem
+from lossreg.model.regularizer import Regularizer, UserFunction
 from lossreg.model.user_loss import UserLoss
 from lossreg.plotting.axes import Axes
 from lossreg.terms.frozen import Value, code
@@ -208,7 +210,7 @@ class Model(Term, Solvable):
         ours, scaled = self._as_objective(), self._scaled_loss()
         factor = scaled.multiplier.number / (data.weight.sum() if scaled.is_mean else 1.0)
         label = printable(repr(self), _LONGEST_LABEL)
-        problem = Problem.unpenalized(label, data, self._row_loss(), factor)
+        problem: Problem = ConvexProblem.unpenalized(label, data, self._row_loss(), factor)
         for multiplier, penalty in ours._penalties:
             problem = penalty._added(problem, multiplier)
         for constraint in ours._constraints:
@@ -258,7 +260,9 @@ class Penalty(Term):
         """The penalty as a CVXPY scalar."""
 
     def _regularizer(self, columns: Columns) -> Regularizer:
-        part = UserPart(self, self.expr, np.ones(len(columns)))
+        part = Composite(
+            UserFunction(self, self.expr), LinearMap(sp.eye_array(len(columns), format="csr"))
+        )
         return replace(Regularizer.zero(len(columns)), users=(part,))
 
     def _named_columns(self) -> Sequence[Hashable]:

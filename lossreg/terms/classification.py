@@ -85,6 +85,8 @@ class Exponential(MarginLoss, SmoothLoss):
     array([[0.25, 0.75]])
     """
 
+    log_odds_factor = 2.0
+
     def row_values(self, y: Vector, f: Vector) -> Vector:
         with np.errstate(over="ignore"):
             return np.exp(-y * f)
@@ -104,9 +106,6 @@ class Exponential(MarginLoss, SmoothLoss):
 
     def escapes(self, y: Vector) -> Vector:
         return y
-
-    def log_odds(self, f: Vector) -> Vector:
-        return 2 * f
 
 
 class LogLoss(MarginLoss, SmoothLoss):
@@ -136,9 +135,6 @@ class LogLoss(MarginLoss, SmoothLoss):
     def escapes(self, y: Vector) -> Vector:
         return y
 
-    def log_odds(self, f: Vector) -> Vector:
-        return self.steepness * f
-
     def likelihood(self) -> Likelihood:
         return Likelihood(2.0)
 
@@ -152,7 +148,7 @@ class Logistic(LogLoss):
     1.098612
     """
 
-    steepness = 1.0
+    steepness = log_odds_factor = 1.0
 
 
 @final
@@ -164,4 +160,4 @@ class BinomialDeviance(LogLoss):
     0.549306
     """
 
-    steepness = 2.0
+    steepness = log_odds_factor = 2.0

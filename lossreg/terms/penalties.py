@@ -233,7 +233,7 @@ class Dantzig(WeightedPenalty):
         return Regularizer(Separable(self._column_weights(columns), np.zeros(len(columns))))
 
     def _finish(self, problem: Problem) -> Problem:
-        if isinstance(problem, CountedProblem):
+        if problem.is_combinatorial:
             raise ValueError(f"{problem.label} cannot be solved: Dantzig() takes no limit on L0().")
         cost = problem.converted(self._regularizer(problem.data.columns))
         return SelectorProblem.of(problem, cost.separable)

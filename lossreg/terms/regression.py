@@ -176,6 +176,8 @@ class Poisson(Loss, SmoothLoss):
     array([8.])
     """
 
+    has_log_link = True
+
     def expr(self, y: Any, f: Expression) -> Expression:
         return self.formula(_counts(as_vector(y, "y")), opaque(f))
 
@@ -205,9 +207,6 @@ class Poisson(Loss, SmoothLoss):
 
     def likelihood(self) -> Likelihood:
         return Likelihood(2.0)
-
-    def mean_response(self, f: Vector) -> Vector:
-        return np.exp(f)
 
     def normalized(self, y: Vector, weight: Vector, scaling: Scaling) -> Normalized:
         mean = float(weight @ _counts(y) / weight.sum())

@@ -1,14 +1,15 @@
 """Splitting a sample into folds, and running them through joblib."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from numbers import Integral
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
-from lossreg.arrays import Indices
+from lossreg.arrays import Indices, Vector
 from lossreg.data.numbers import as_column
 from lossreg.data.sample import Sample, require_rows
 from lossreg.errors import collecting_warnings, warn
@@ -23,12 +24,27 @@ NO_DASK = (
 )
 
 
+class Fold(NamedTuple):
+    """How many times each row is trained on, and how many times it is held out."""
+
+    train: NDArray[np.unsignedinteger]
+    test: NDArray[np.unsignedinteger]
+
+    @classmethod
+    def of(cls, split: Split, n: int) -> "Fold":
+        counts = (np.bincount(np.arange(n)[rows], minlength=n) for rows in split)
+        return cls(*(each.astype(np.min_scalar_type(each.max())) for each in counts))
+
+    def weights(self, weight: Vector) -> tuple[Vector, Vector]:
+        """The training weights keep the total of all rows, so that ``lam`` keeps its meaning."""
+        train = weight * self.train
+        return train * (weight.sum() / (train.sum() or 1.0)), weight * self.test
+
+
 @dataclass(frozen=True, eq=False)
 class Folds:
-    """Each split holds the rows of positive weight to train on, and those to hold out."""
-
     sample: Sample
-    splits: list[Split]
+    splits: list[Fold]
     n_jobs: int | None
 
     @classmethod
@@ -38,18 +54,14 @@ class Folds:
         if sample.origin is not None:
             raise ValueError(NO_DASK)
         labels = sample.labels()
-        rows, counted = np.arange(len(labels)), sample.weight > 0
         given = split_rows(
             labels, sample.weight, sample.classes is not None, cv, groups, random_state
         )
-        splits = [
-            (train[counted[train]], test[counted[test]])
-            for train, test in ((rows[train], rows[test]) for train, test in given)
-        ]
+        splits = [Fold.of(split, len(labels)) for split in given]
         if not splits:
             raise ValueError(f"cv={cv!r} gave no folds. A generator can be used only once.")
         for k, split in enumerate(splits):
-            if reason := _objection(sample, *split):
+            if reason := _objection(sample, *map(np.flatnonzero, split.weights(sample.weight))):
                 raise ValueError(f"Fold {k + 1} of {len(splits)} {reason}.")
         return cls(sample, splits, n_jobs)
 
@@ -120,18 +132,17 @@ class _Job:
 
     assess: Callable[[Sample, Sample], Any]
     sample: Sample
-    split: Split
+    fold: Fold
     name: str
 
     def run(self) -> tuple[Any, list[str]]:
-        """One BLAS thread spares the other folds' cores, and gives the same sums everywhere."""
-        train, test = map(self.sample.take, self.split)
-        train = replace(
-            train, weight=train.weight * (self.sample.weight.sum() / train.weight.sum())
-        )
+        """One BLAS thread leaves the other cores to other folds, and makes sums reproducible."""
+        train, test = self.fold.weights(self.sample.weight)
         with threadpool_limits(1), collecting_warnings() as messages:
             try:
-                return self.assess(train, test), messages
+                return self.assess(
+                    self.sample.weighted(train), self.sample.weighted(test)
+                ), messages
             except Exception as error:
                 error.add_note(f"This happened in {self.name}.")
                 raise

@@ -11,7 +11,6 @@ from lossreg.arrays import EPS, Vector
 from lossreg.data.reduction import condense
 from lossreg.data.sample import Sample
 from lossreg.errors import warn
-from lossreg.model.counted import CountedProblem
 from lossreg.model.problem import Problem
 from lossreg.results.cross_validation import CrossValidation
 from lossreg.results.curves import Formula, Polyline
@@ -43,7 +42,7 @@ class PathValidation:
         """The path on all the data sets the range of ``lam``, which the folds follow."""
         path = self.chooser.path(problem, self.extent)
         # Without its limit on the size, a search among subsets may be hopeless.
-        max_size = self.extent.max_size if isinstance(problem, CountedProblem) else np.inf
+        max_size = self.extent.max_size if problem.is_combinatorial else np.inf
         in_folds = replace(self, extent=Extent(max_size=max_size))
         result = None
         if path.exact and self.score.is_squared_error:
@@ -86,7 +85,7 @@ class PathValidation:
     def _everywhere(self, end: float, train: Sample, test: Sample) -> Errors | None:
         """None if the fold's path is not exact after all."""
         problem, (n, p) = self.bind(train), train.matrix.shape
-        is_ridge = problem.least_squares and problem.varying.separable.l2.any()
+        is_ridge = problem.loss.least_squares and problem.varying.separable.l2.any()
         if is_ridge and n > 2 * p and not sp.issparse(train.matrix):
             problem = self.bind(condense(train))  # The result holds it, so it should be small.
         path = self.chooser.path(problem, replace(self.extent, lam_min=end))

@@ -11,7 +11,7 @@ from sklearn.utils.metaestimators import available_if
 from lossreg.arrays import Table, Vector
 from lossreg.data.sample import Sample
 from lossreg.model.problem import Problem
-from lossreg.results.prediction import fitted_values, predictions, probabilities
+from lossreg.results.linear_model import LinearModel, model_of
 from lossreg.results.vertices import Vertices
 
 
@@ -24,7 +24,7 @@ def negated_scores(
     scores = []
     for theta in points.values:
         coefs, intercepts = problem.to_user(theta[None, :], points.support)
-        model = kind(problem, coefs[0], float(intercepts[0]))
+        model = kind(model_of(problem, coefs[0], float(intercepts[0])))
         scores.append(scorer(model, test.matrix, labels, **weights))
     if np.isnan(scores).any():
         raise ValueError(
@@ -35,15 +35,11 @@ def negated_scores(
 
 
 class _Fitted(BaseEstimator):
-    def __init__(self, problem: Problem, coef: Vector, intercept: float) -> None:
-        self.problem, self.coef, self.intercept = problem, coef, intercept
-        self.coef_, self.intercept_ = coef, intercept
+    def __init__(self, model: LinearModel) -> None:
+        self.model, self.coef_, self.intercept_ = model, model.coef, model.intercept
 
     def predict(self, X: Any) -> NDArray[Any]:
-        return predictions(self.problem, self._values(X))
-
-    def _values(self, X: Any) -> Vector:
-        return fitted_values(X, self.problem.data.columns, self.coef, self.intercept)
+        return self.model.predict(X)
 
 
 class _Regressor(RegressorMixin, _Fitted):
@@ -55,13 +51,15 @@ class _Classifier(ClassifierMixin, _Fitted):
 
     @property
     def classes_(self) -> NDArray[Any]:
-        assert self.problem.data.classes is not None
-        return np.sort(self.problem.data.classes)
+        return np.sort(np.asarray(self.model.classes))
 
     def decision_function(self, X: Any) -> Vector:
-        is_sorted = np.array_equal(self.classes_, np.asarray(self.problem.data.classes))
-        return self._values(X) if is_sorted else -self._values(X)
+        return self._order * self.model.decision_function(X)
 
-    @available_if(lambda self: self.problem.loss.log_odds(np.zeros(1)) is not None)
+    @available_if(lambda self: self.model._log_odds_factor is not None)
     def predict_proba(self, X: Any) -> Table:
-        return probabilities(self.problem, self.decision_function(X))
+        return self.model.predict_proba(X)[:, :: self._order]
+
+    @property
+    def _order(self) -> int:
+        return 1 if np.array_equal(self.classes_, np.asarray(self.model.classes)) else -1

@@ -81,7 +81,7 @@ class Score:
         y, weight = folds.sample.y, folds.sample.weight
         losses = self.loss.row_values(y, np.full(len(y), self.centre))
         losses = np.where(np.abs(y - self.centre) > self.limit, losses, 0.0)
-        return float(np.mean([np.average(losses[k], weights=weight[k]) for _, k in folds.splits]))
+        return float(np.mean([np.average(losses, weights=weight * k.test) for k in folds.splits]))
 
     def _losses(self, y: Vector, f: Table) -> Table:
         """An outlier's loss is measured from that at the centre, with its target moved nearer."""
@@ -107,7 +107,7 @@ def sum_over_rows(term: Any, problem: Problem, points: Vertices, test: Sample) -
 
 
 def _predictions(problem: Problem, points: Vertices, test: Sample) -> Iterator[tuple[slice, Table]]:
-    columns = points.support[points.support < problem.width]
+    columns = problem.layout.coefficients(points.support)
     coefs = points.values[:, : len(columns)] * problem.region.units[columns]
     X, intercepts = test.matrix[:, columns], problem.intercepts(points.values, points.support)
     for rows in row_chunks(test.y, len(coefs)):

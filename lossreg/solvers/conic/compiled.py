@@ -29,10 +29,10 @@ class Compiled:
 def in_user_units(problem: Problem, form: Formulation, lam: float | None) -> Compiled:
     if form.lam is not None:
         form.lam.value = lam
-    units, design = problem.region.units, problem.data.design
+    units, design = problem.region.units, problem.design
     coef = opaque(cp.multiply(units, form.theta[: len(units)]))
     intercept = cp.Constant(0.0)
-    if design.has_intercept:
+    if design.layout.has_intercept:
         level = problem.fit_shift + problem.fit_unit * form.theta[len(units)]
         intercept = opaque(level - design.centre @ coef)
     objective = cp.Minimize(problem.objective_unit * (form.loss + form.penalty) + problem.constant)

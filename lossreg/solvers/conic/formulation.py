@@ -52,7 +52,7 @@ def scaffold(
 
     Each entry of the variable is a movable entry of ``theta - centre``, divided by its ``reach``.
     """
-    entries = problem.X.size + sum(problem.X.shape)  # The size of a sparse array is what it stores.
+    entries = problem.design.stored + sum(problem.design.shape)
     require_memory(
         _BYTES_PER_ENTRY * entries,
         f"The CVXPY problem for {problem.label}",
@@ -76,19 +76,23 @@ def scaffold(
         *region.user_constraints(theta),
     ]
     constraints += _rows(problem, spread, held, variable)
-    if not constraints and not (problem.is_known and problem.is_curved):
+    if not constraints and not (problem.is_known and problem.loss.is_curved):
         # CVXPY gives SCS only problems in which it sees a constraint, and sees none in a maximum.
         constraints.append(cp.Variable(name="unused") == 0)
     lam = cp.Parameter(nonneg=True, name="lam") if problem.has_lam else None
     frame = Formulation(theta, lam, cp.Constant(0.0), cp.Constant(0.0), budgets, constraints)
-    return frame, (problem.X @ spread, variable, problem.X @ held)
+    return frame, (problem.design.matrix @ spread, variable, problem.design @ held)
 
 
 def _rows(problem: Problem, spread: Matrix, held: Vector, variable: Expression) -> list[Any]:
     """The linear constraints. One on held coefficients alone is settled here: ECOS rejects it."""
     rows = problem.region.rows
     matrix, settled = rows.matrix @ spread, rows.matrix @ held
-    lower, upper, live = rows.lower - settled, rows.upper - settled, matrix.any(axis=1)
+    lower, upper, live = (
+        rows.function.lower - settled,
+        rows.function.upper - settled,
+        matrix.any(axis=1),
+    )
     if np.any(np.maximum(lower, -upper)[~live] > FEASIBILITY * np.abs(settled[~live])):
         raise InfeasibleError.of(problem.label)
     if not live.any():
@@ -101,22 +105,22 @@ def _rows(problem: Problem, spread: Matrix, held: Vector, variable: Expression) 
 
 def _reach(problem: Problem, lam: float) -> Vector:
     """The size of each coefficient: 1, unless a heavy penalty keeps it far smaller."""
-    penalty, n = problem.penalty(lam), len(problem.y)
+    penalty, n = problem.penalty(lam), problem.n
     slopes = [penalty.separable.l1, *(norm.weights for norm in penalty.norms)]
     heaviness = np.maximum(np.max(slopes, axis=0) / n, np.sqrt(penalty.separable.l2 / n))
     return 1 / np.maximum(heaviness, 1.0)
 
 
 def loss_expression(problem: Problem, X: Any, variable: Expression, offset: Vector) -> Expression:
-    squares = problem.least_squares
+    squares = problem.loss.least_squares
     if squares is None:
-        return problem.weight @ problem.loss.formula(problem.y, opaque(X @ variable + offset))
+        return problem.loss.expr(opaque(X @ variable + offset))
     root = np.sqrt(squares.weight / 2)
     X, target = scale_rows(root, X), root * (squares.target - offset)
     if not sp.issparse(X) and X.shape[0] > _TALL * X.shape[1]:
         triangle: Any = np.linalg.qr(np.column_stack([X, target]), mode="r")
         X, target = triangle[:, :-1], triangle[:, -1]
-    least = problem.weight @ problem.loss.row_values(problem.y, squares.target)
+    least = problem.loss.value(squares.target)
     return cp.sum_squares(opaque(X @ variable) - target) + least
 
 

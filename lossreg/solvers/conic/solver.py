@@ -1,88 +1,107 @@
-"""One DPP problem, solved by a CVXPY backend at any ``lam``, then polished and proven."""
+"""A convex problem on a CVXPY backend: ``minimize loss + penalty`` as one cone program.
 
+The program is built once, with ``lam`` as a parameter. The backend's answer satisfies the KKT
+conditions only roughly, so it is then polished, which gives exact zeros and a tight duality gap.
+"""
+
+from copy import copy
 from dataclasses import replace
-from itertools import islice
+from typing import Self
 
 import numpy as np
 
-from lossreg.clock import Clock
+from lossreg.arrays import Vector
 from lossreg.cvx import cp
 from lossreg.errors import BackendError, InfeasibleError, NoMinimizerError
 from lossreg.model.problem import Problem
+from lossreg.results.certificate import with_bound
 from lossreg.results.solution import Solution
 from lossreg.solvers.conic import backends
-from lossreg.solvers.conic.formulation import Formulation
-from lossreg.solvers.existence import require_minimizer
-from lossreg.solvers.polish.lagrangian import polish, with_bound
-from lossreg.solvers.settings import AUTO, Settings
+from lossreg.solvers.conic.formulation import Formulation, formulate
+from lossreg.solvers.interface import Context, Solver
+from lossreg.solvers.polish.lagrangian import polish
 
-_AUTO_ATTEMPTS = 3
-
-_ZERO_THRESHOLDS = [1e-5, 1e-7, 1e-9]  # Beside a typical coefficient, which is 1.
+_ZERO_THRESHOLDS = [1e-5, 1e-7, 1e-9]  # Relative to a typical coefficient, which is 1.
 _ZEROING_COST = 1e-9  # The relative rise in the objective that exact zeros may cost.
 
 
-class ConicSolver:
-    def __init__(
-        self, problem: Problem, form: Formulation, settings: Settings, clock: Clock
-    ) -> None:
-        self.problem, self.form, self.settings, self.clock = problem, form, settings, clock
-        self.program = backends.program(form.loss + form.penalty, form.constraints)
-        self._has_minimizer: set[bool] = set()  # Only whether lam is positive matters.
-        self._used: list[str] = []
+class BackendSolver(Solver):
+    """A problem as a CVXPY program. ``on`` gives the same program to a particular backend."""
 
-    def declines(self, name: str) -> str | None:
-        return backends.declines(name, self.form, self.clock)
+    options = None
 
-    def able(self) -> list[str]:
-        return [name for name in backends.installed() if self.declines(name) is None]
+    def __init__(self, problem: Problem, context: Context, typical_lam: float = 0.0) -> None:
+        super().__init__(problem, context)
 
-    @property
-    def name(self) -> str:
-        """The backends whose answers were returned, or else the first that would be tried."""
-        return " and ".join(dict.fromkeys(self._used or self._candidates()[:1]))
+    def on(self, name: str) -> Self:
+        solver = copy(self)
+        solver.name = name
+        return solver
 
-    def solve(self, lam: float) -> Solution:
-        """With ``"auto"``, the next backend steps in where one fails or falls short."""
-        self._require_minimizer(lam)
-        found, failures = [], []
-        for name in self._candidates():
-            try:
-                found.append(self._finished(self._run(name, lam)))
-            except BackendError as failure:
-                failures.append(failure)
-            if found and (found[-1].is_within(self.settings.tol) or self.clock.expired):
-                break
-            if not any(each.is_feasible for each in found) and self.is_infeasible(lam):
-                raise InfeasibleError.of(self.problem.label)
-        if not found:
-            raise failures[0]
-        best = min(found, key=lambda each: each.rank(self.settings.tol))
-        self._used.append(best.solver)
-        return best
+    def preferred(self) -> list[str]:
+        """The installed backends, in the order in which to try them."""
+        return backends.installed()
+
+
+class ConicSolver(BackendSolver):
+    def __init__(self, problem: Problem, context: Context, typical_lam: float = 0.0) -> None:
+        super().__init__(problem, context)
+        self.form = self._formulated(typical_lam)
+        self.program = backends.program(self.form.loss + self.form.penalty, self.form.constraints)
+
+    def declines(self, lam: float | None) -> str | None:
+        return backends.declines(self.name, self.form, self.clock)
+
+    def solve(self, lam: float, start: Vector | None = None) -> Solution:
+        self.existence.require(self.problem, lam)
+        try:
+            solution = self.step(lam)
+        except BackendError:
+            self._require_feasible(lam)
+            raise
+        if not (solution.is_feasible or self.clock.expired):
+            self._require_feasible(lam)
+        return solution
 
     def step(self, lam: float) -> Solution:
-        """One answer of the first backend, feasible or not."""
-        return self._finished(self._run(self._candidates()[0], lam))
+        """The backend's answer after the polish, feasible or not."""
+        raw = self._run(lam)
+        if not self.problem.is_known:
+            return with_zeros(raw)
+        # If the user's own limits stopped the backend, the polish does not finish the work for it.
+        if raw.timed_out or (self.context.settings.options and not raw.converged):
+            return self._certified(raw)
+        return replace(self._polished(raw), timed_out=self.clock.expired)
 
-    def _require_minimizer(self, lam: float) -> None:
-        if (lam > 0) not in self._has_minimizer:
-            require_minimizer(self.problem, lam)
-            self._has_minimizer.add(lam > 0)
+    def is_infeasible(self, lam: float) -> bool:
+        """By the constraints alone, since a hard objective can make a backend say so wrongly."""
+        if self.form.lam is not None:
+            self.form.lam.value = lam
+        outcome = backends.run(
+            "CLARABEL", backends.program(0, self.form.constraints), {}, self.clock
+        )
+        return outcome.status in (cp.INFEASIBLE, cp.INFEASIBLE_INACCURATE)
 
-    def _candidates(self) -> list[str]:
-        if self.settings.name != AUTO:
-            return [self.settings.name]
-        able = (name for name in backends.installed() if self.declines(name) is None)
-        return list(islice(able, 1 if self.settings.options else _AUTO_ATTEMPTS))
+    def _formulated(self, typical_lam: float) -> Formulation:
+        return formulate(self.problem, typical_lam)
 
-    def _run(self, name: str, lam: float) -> Solution:
-        form, problem = self.form, self.problem
+    def _certified(self, raw: Solution) -> Solution:
+        return with_bound(with_zeros(raw))
+
+    def _polished(self, raw: Solution) -> Solution:
+        return polish(raw, self.clock)
+
+    def _require_feasible(self, lam: float) -> None:
+        if self.is_infeasible(lam):
+            raise InfeasibleError.of(self.problem.label) from None
+
+    def _run(self, lam: float) -> Solution:
+        form, problem, name = self.form, self.problem, self.name
         if form.lam is not None:
             form.lam.value = lam
         with np.errstate(all="ignore"):  # A failed solve may leave infinite values.
             status, has_point, _ = backends.run(
-                name, self.program, self.settings.options, self.clock
+                name, self.program, self.context.settings.options, self.clock
             )
             theta = form.theta.value if has_point else None
         timed_out = self.clock.expired and status != cp.OPTIMAL
@@ -107,28 +126,6 @@ class ConicSolver:
             else tuple(max(float(np.sum(d)), 0.0) for d in duals)
         )
         return Solution(problem, lam, theta, name, None, prices, status == cp.OPTIMAL, timed_out)
-
-    def _finished(self, raw: Solution) -> Solution:
-        if not self.problem.is_known:
-            return with_zeros(raw)
-        if self._was_cut_short(raw):
-            return with_bound(with_zeros(raw))
-        polished = polish(raw, self.clock)
-        return replace(polished, timed_out=self.clock.expired)
-
-    def _was_cut_short(self, raw: Solution) -> bool:
-        """A backend that the user's own limits stopped is not finished for them by the polish."""
-        return raw.timed_out or bool(self.settings.options and not raw.converged)
-
-    def is_infeasible(self, lam: float) -> bool:
-        """By the constraints alone, since a hard objective can make a backend say so wrongly."""
-        if self.form.lam is not None:
-            self.form.lam.value = lam
-        search = backends.program(0, self.form.constraints)
-        return backends.run("CLARABEL", search, {}, self.clock).status in (
-            cp.INFEASIBLE,
-            cp.INFEASIBLE_INACCURATE,
-        )
 
 
 def with_zeros(raw: Solution) -> Solution:

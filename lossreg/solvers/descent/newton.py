@@ -6,20 +6,19 @@ import numpy as np
 
 from lossreg.arrays import EPS, Vector
 from lossreg.clock import Clock
-from lossreg.model.losses import KnownLoss
 from lossreg.model.problem import Problem
 from lossreg.model.regularizer import Regularizer
 from lossreg.results.certificate import dual_point
 from lossreg.results.multipliers import Multipliers, shares_of
-from lossreg.results.solution import Solution
+from lossreg.results.solution import Evaluation, Solution
 from lossreg.solvers.descent.blocks import Blocks, most_strained
 from lossreg.solvers.descent.forecast import Forecast, Visit
 from lossreg.solvers.descent.kernels.sweeps import combine
 from lossreg.solvers.descent.kernels.terms import Terms
 from lossreg.solvers.descent.quadratic import Quadratic
-from lossreg.solvers.descent.scope import NAME
 from lossreg.solvers.kernels.lines import lines_of
 
+NAME = "descent"
 MAX_ITER = 200
 VANISHED = 1e-20  # An objective this small, per row, is taken to be falling to zero.
 _HOPELESS = 1e3  # Per row. The null model has a value of order 1.
@@ -47,17 +46,16 @@ class _Point(NamedTuple):
     theta: Vector
     f: Vector
     value: float
-    slopes: Vector  # Of the rows' weighted losses.
-    curvatures: Vector  # Of their losses, before the weight.
+    slopes: Vector  # The gradient of the loss in ``f``.
+    curvatures: Vector  # The diagonal of its Hessian.
 
 
 class Newton:
     """For one problem at any ``lam``. The Hessian is kept for as long as it gives good steps."""
 
     def __init__(self, problem: Problem, clock: Clock, max_iter: int = MAX_ITER) -> None:
-        assert isinstance(problem.loss, KnownLoss)
         self.problem, self.loss, self.clock, self.max_iter = problem, problem.loss, clock, max_iter
-        self.blocks, self.columns = Blocks(problem), lines_of(problem.X.T)
+        self.blocks, self.columns = Blocks(problem), lines_of(problem.design.matrix.T)
         self.model: Quadratic | None = None
         self.damping = _LEAST_DAMPING
 
@@ -65,34 +63,35 @@ class Newton:
         self, lam: float, start: Vector, tol: float, ahead: Forecast | None = None
     ) -> Descended:
         problem, penalty = self.problem, self.problem.penalty(lam)
-        terms, exact = self.blocks.terms(penalty), problem.least_squares is not None
+        terms, exact = self.blocks.terms(penalty), problem.loss.least_squares is not None
         start = start if ahead is None else self._foreseen(terms, start, ahead)
         here = self._point(penalty, start, self._image(start))
-        if here.value > _HOPELESS * len(problem.y):  # A warm start can overflow an exponential.
+        if here.value > _HOPELESS * problem.n:  # A warm start can overflow an exponential.
             rest = self._point(penalty, problem.region.rest, self._image(problem.region.rest))
             here = min(here, rest, key=lambda point: point.value)
         aim, last, best, stalls, step = tol, np.inf, np.inf, 0, 0
         while True:
-            pull = -(here.slopes @ problem.X)
+            pull = -(here.slopes @ problem.design)
             gap, strains = self.blocks.measure(terms, here.theta, pull)
             gap += np.abs(pull[problem.width :]).sum() / problem.size
             stalls = 0 if gap < best / 2 else stalls + 1
             best, exhausted = min(best, gap), step == self.max_iter
-            vanished = here.value <= VANISHED * len(problem.y)
+            size = abs(here.value)
+            vanished = here.value - problem.floor <= VANISHED * problem.n
             over = exhausted or stalls > _STALLS or vanished or self.clock.expired
-            if over or gap <= aim * here.value:
+            if over or gap <= aim * size:
                 found = self._certified(lam, penalty, here, pull, exhausted)
                 if over or found.solution.is_within(tol):
                     return found
-                aim = min(aim, gap / here.value) / 10
+                aim = min(aim, gap / size) / 10
             if self.model is None or (gap > _SLOW * last and not exact):
                 self.model = self._model(here.curvatures)
-            wanted = min(aim * here.value / (gap + 1e-300) / 10, _INEXACT)
+            wanted = min(aim * size / (gap + 1e-300) / 10, _INEXACT)
             reduction = max(wanted, 1e-6) if exact else _INEXACT
             before, last, step = here.value, gap, step + 1
             target = self._target(terms, here.theta, pull, strains, reduction)
             here = self._search(penalty, here, pull, target)
-            stalls *= here.value > before * (1 - min(tol, _PROGRESS))
+            stalls *= here.value > before - size * min(tol, _PROGRESS)
 
     def _foreseen(self, terms: Terms, last: Vector, ahead: Forecast) -> Vector:
         """A step from the forecast needs no pass over X, if there is a Hessian to take it with."""
@@ -103,27 +102,26 @@ class Newton:
         return np.clip(kept * ahead.theta, terms.lower, terms.upper)
 
     def _image(self, theta: Vector) -> Vector:
-        f = np.zeros(len(self.problem.y))
+        f = np.zeros(self.problem.n)
         combine(self.columns, theta.nonzero()[0], theta, f)
         return f
 
     def _point(self, penalty: Regularizer, theta: Vector, f: Vector) -> _Point:
-        """An intercept that is nearly at its best takes the last step at once.
+        """An intercept that is nearly optimal takes its last Newton step at once.
 
-        The slopes then sum to zero, so a proof can use their product with X as it is.
+        The loss's gradient then sums to zero, so it can serve as the dual point as it is.
         """
-        problem = self.problem
-        slopes, curvatures = self.loss.derivatives(problem.y, f)
-        total, mass = problem.weight @ slopes, problem.weight @ curvatures
-        if problem.size > problem.width and abs(total) < _NEARLY_LEVEL * mass:
+        slopes, curvatures = self.loss.derivatives(f)
+        total, mass = slopes.sum(), curvatures.sum()
+        if self.problem.layout.has_intercept and abs(total) < _NEARLY_LEVEL * mass:
             theta, f, slopes = theta.copy(), f - total / mass, slopes - total / mass * curvatures
             theta[-1] -= total / mass
-        value = float(problem.weight @ self.loss.row_values(problem.y, f)) + penalty.value(theta)
-        return _Point(theta, f, value, problem.weight * slopes, curvatures)
+        return _Point(theta, f, self.loss.value(f) + penalty.value(theta), slopes, curvatures)
 
     def _model(self, curvatures: Vector) -> Quadratic:
         """Damping gives some curvature to rows that have none, as Huber's outliers."""
-        weights = self.problem.weight * (curvatures + self.damping * (curvatures.mean() or 1.0))
+        weight = self.loss.weight
+        weights = curvatures + self.damping * ((curvatures / weight).mean() or 1.0) * weight
         return Quadratic(self.problem, self.columns, self.blocks, weights)
 
     def _target(
@@ -146,7 +144,7 @@ class Newton:
         move = target - here.theta
         image = self._image(move)
         promise = penalty.value(target) - penalty.value(here.theta) - pull @ move
-        noise = 64 * EPS * (here.value + np.abs(pull) @ np.abs(here.theta))
+        noise = 64 * EPS * (abs(here.value) + np.abs(pull) @ np.abs(here.theta))
         for length in 0.5 ** np.arange(_HALVINGS):
             theta = target if length == 1 else here.theta + length * move
             there = self._point(penalty, theta, here.f + length * image)
@@ -170,8 +168,10 @@ class Newton:
         exhausted: bool,
     ) -> Descended:
         problem, theta, slopes = self.problem, here.theta, here.slopes
-        guess = Multipliers(slopes, np.empty(0), (), shares_of(problem, penalty, theta, pull), pull)
+        guess = Multipliers(slopes, (), shares_of(problem, penalty, theta, pull), pull)
         bound, dual = dual_point(problem, lam, theta, guess)
-        solution = Solution(problem, lam, theta, NAME, bound, timed_out=self.clock.expired)
-        vars(solution)["value"] = here.value  # Spares a pass over X.
+        known = Evaluation(lam, theta, here.value)
+        solution = Solution(
+            problem, lam, theta, NAME, bound, timed_out=self.clock.expired, evaluation=known
+        )
         return Descended(solution, Visit(lam, theta, slopes, pull), dual, exhausted)

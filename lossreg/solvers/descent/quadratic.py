@@ -35,8 +35,13 @@ class Quadratic:
     """Its Hessian is X'WX for fixed ``weights``, held as a matrix while that is smaller than X."""
 
     def __init__(self, problem: Problem, columns: Lines, blocks: Blocks, weights: Vector) -> None:
-        self.X, self.columns, self.blocks, self.weights = problem.X, columns, blocks, weights
-        self.root_mass = np.sqrt(weights.sum()) if problem.size > problem.width else np.inf
+        self.X, self.columns, self.blocks, self.weights = (
+            problem.design.matrix,
+            columns,
+            blocks,
+            weights,
+        )
+        self.root_mass = np.sqrt(weights.sum()) if problem.layout.has_intercept else np.inf
         self.held = np.zeros(len(blocks.sizes), bool)
         self.entries: Indices = np.empty(0, np.intp)
         self.gram: Table | None = np.empty((0, 0))

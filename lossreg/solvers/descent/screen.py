@@ -10,7 +10,6 @@ import numpy as np
 from lossreg.arrays import Indices, Mask, Table, Vector
 from lossreg.model.problem import Problem
 from lossreg.model.restriction import restrict
-from lossreg.model.subgradient import slope_intervals
 from lossreg.solvers.descent.blocks import Blocks, most_strained
 
 _SPARE_SHARE = 0.5  # Of the blocks in play: a larger model changes faster.
@@ -23,7 +22,7 @@ class Screen:
     def __init__(self, problem: Problem, blocks: Blocks, theta: Vector, lam: float) -> None:
         self.problem, self.blocks = problem, blocks
         self.needed = np.zeros(len(blocks.sizes), bool)  # The blocks that spoiled the last run.
-        self._move(lam, slope_intervals(problem, theta)[0])
+        self._move(lam, problem.loss.gradient(problem.fitted(theta)))
 
     def choose(self, theta: Vector, lam: float, spare: int) -> Mask:
         """The blocks in play, and ``spare`` or more that are likeliest to be so by ``lam``."""
@@ -37,8 +36,10 @@ class Screen:
         """How many points of a run hold. The screen moves to the first that fails, or the last."""
         first, span = max(self.lam, lambdas[0]), duals[-1] - self.dual
         left = (lambdas - lambdas[-1]) / (first - lambdas[-1] or 1.0)
-        squares = np.square(duals - duals[-1] + np.outer(left, span)) @ (1 / self.problem.weight)
-        straying = np.sqrt(squares.max() * self.problem.weight.sum())
+        squares = np.square(duals - duals[-1] + np.outer(left, span)) @ (
+            1 / self.problem.loss.weight
+        )
+        straying = np.sqrt(squares.max() * self.problem.loss.weight.sum())
         doubtful = self._could_move(first, straying) & left.any()
         self._move(lambdas[-1], duals[-1])
         suspects = np.flatnonzero((doubtful | self._could_move(self.lam, straying)) & ~pooled)
@@ -51,12 +52,12 @@ class Screen:
         return good
 
     def _move(self, lam: float, dual: Vector) -> None:
-        self.lam, self.dual, self.pull = lam, dual.copy(), -dual @ self.problem.X
+        self.lam, self.dual, self.pull = lam, dual.copy(), -dual @ self.problem.design
 
     def _could_move(self, lam: float, straying: float) -> Mask:
         """The blocks that would leave zero under some pull this near to the present one."""
         terms = self.blocks.terms(penalty := self.problem.penalty(lam))
-        pull = straying * self.problem.data.design.size + np.abs(self.pull)
+        pull = straying * self.problem.design.rms + np.abs(self.pull)
         if not penalty.norms:
             return (pull > terms.l1)[: self.problem.width]
         unbounded = terms._replace(upper=np.full(len(pull), np.inf))
@@ -67,7 +68,7 @@ class Screen:
         used[self.blocks.entries(suspects)] = True
         part = restrict(self.problem, used)
         blocks, zero, good = Blocks(part.problem), np.zeros(len(part.places)), len(lambdas)
-        for k, pull in enumerate(np.ascontiguousarray(-duals @ part.problem.X)):
+        for k, pull in enumerate(np.ascontiguousarray(-duals @ part.problem.design)):
             strains = blocks.measure(blocks.terms(part.problem.penalty(lambdas[k])), zero, pull)[1]
             if len(strained := (strains > 1).nonzero()[0]):
                 self.needed[self.blocks.of_entry[part.places[blocks.entries(strained)]]] = True

@@ -1,169 +1,60 @@
-"""Descent as a solver: warm starts along a grid, on a pool of the columns that may matter."""
+"""Descent for ``minimize L(X theta) + R(theta)`` within bounds, where the loss L is differentiable.
+
+R is a sum of L1, L2 and group norms, so it splits into blocks of coefficients. The KKT conditions
+are that ``-X_b' gradient(L)`` lies in the subdifferential of ``R_b`` for each block b. The method
+is proximal Newton with block coordinate descent on a working set, warm-started along the grid. It
+stops when the duality gap is within the tolerance. See docs/descent.md.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace
 from numbers import Integral
+from typing import Any
 
 import numpy as np
 
-from lossreg.arrays import Mask, Vector
-from lossreg.clock import Clock
-from lossreg.model.problem import Problem
-from lossreg.model.regularizer import Regularizer
-from lossreg.model.restriction import Restriction, restrict
-from lossreg.model.subgradient import slope_intervals
+from lossreg.arrays import Vector
+from lossreg.clock import paused
+from lossreg.model.norms import GroupNorm
 from lossreg.results.solution import Solution
-from lossreg.solvers.descent.blocks import Blocks
-from lossreg.solvers.descent.forecast import Visit, extended, forecast
-from lossreg.solvers.descent.newton import MAX_ITER, Descended, Newton
-from lossreg.solvers.descent.scope import NAME
-from lossreg.solvers.descent.screen import Screen
-from lossreg.solvers.existence import require_minimizer
 from lossreg.solvers.grid import GridPoint
-from lossreg.solvers.polish.lagrangian import polish, prove
-from lossreg.solvers.settings import Settings
-
-_UNSCREENED = 400  # Up to this many columns, all are in the pool.
-_SPARE = 200
-_RUN, _RUN_RATIO = 8, 0.55  # Grid points on one pool. The screen checks them together.
-_FAR, _STRIDE = 3.0, 1.4  # A ratio of lam that is not leapt, and the steps that are taken instead.
-_MOST_STRIDES, _SCOUTING = 30, 1e-2
-_TALL, _FEW = 4, 50  # With this many rows for each column, or so few columns, any leap is quick.
-_ROUGH = 1e-3  # A first tolerance, while the pool may still be far from complete.
+from lossreg.solvers.interface import Solver
 
 
-class DescentSolver:
-    name = NAME
+class Descent(Solver):
+    name = "descent"
+    options = ("max_iter",)
+    _pathwise: Any = None  # It holds the last solution, from which the next one starts.
 
-    def __init__(
-        self, problem: Problem, settings: Settings, clock: Clock, start: Vector | None = None
-    ) -> None:
-        self.problem, self.tol, self.clock = problem, settings.tol, clock
-        self.max_iter, self.is_capped = _read_max_iter(settings), "max_iter" in settings.options
-        self.blocks, region = Blocks(problem), problem.region
-        self.theta = region.rest if start is None else np.clip(start, region.lower, region.upper)
-        self.pool = Restriction.whole(problem)
-        self.trail: list[Visit] = []  # On the columns of ``pool``.
-        self.screen: Screen | None = None
-        self.newton: Newton | None = None
-        self._has_minimizer: set[bool] = set()  # Only whether lam is positive matters.
+    def declines(self, lam: float | None) -> str | None:
+        problem = self.problem
+        if not problem.is_known:
+            return "it has a user-written term"
+        if not problem.loss.is_differentiable:
+            return "the loss has a kink, so it is not differentiable"
+        if not problem.region.is_box:
+            return "it has a constraint other than Bounds"
+        norms = [*problem.fixed.norms, *problem.varying.norms]
+        if not all(isinstance(norm, GroupNorm) for norm in norms if norm.covered.any()):
+            return "Linf ties all coefficients together, so they cannot move one at a time"
+        return None
 
-    def solve(self, lam: float) -> Solution:
-        ((solution, pool),) = self.along(np.array([lam]))
+    def solve(self, lam: float, start: Vector | None = None) -> Solution:
+        ((solution, pool),) = self.along(np.array([lam]), start)
+        if solution.problem is self.problem:
+            return solution
         return replace(solution, problem=self.problem, theta=pool.lift(solution.theta))
 
-    def along(self, lambdas: Vector) -> Iterator[GridPoint]:
-        leaps = 1 + np.flatnonzero(_FAR * lambdas[1:] < lambdas[:-1])
-        for part in np.split(lambdas, leaps) if len(lambdas) else []:
-            self._approach(float(part[0]))
-            yield from self._closely_along(part)
+    def along(self, lambdas: Vector, start: Vector | None = None) -> Iterator[GridPoint]:
+        if self._pathwise is None or start is not None:
+            with paused():  # Importing the kernels loads Numba.
+                from lossreg.solvers.descent.pathwise import Pathwise
+            limits = self.tol, self.clock, self._max_iter(), self.existence
+            self._pathwise = Pathwise(self.problem, *limits, start)
+        return self._pathwise.along(lambdas)
 
-    def _approach(self, lam: float) -> None:
-        """Come near a distant solution by way of heavier penalties.
-
-        Taken in one leap, wide data would first let in far more columns than the solution has.
-        """
-        problem, penalty = self.problem, self.problem.penalty(lam)
-        if _TALL * problem.width < len(problem.y) or problem.width <= _FEW or self.is_capped:
-            return
-        pull = -slope_intervals(problem, self.theta)[0] @ problem.X
-        strains = self.blocks.measure(self.blocks.terms(penalty), self.theta, pull)[1]
-        if (distance := np.max(strains[strains < np.inf], initial=0.0)) > _FAR:
-            heavier = replace(problem, fixed=Regularizer.zero(problem.size), varying=penalty)
-            scout = DescentSolver(heavier, Settings(tol=_SCOUTING), self.clock, self.theta)
-            count = min(int(np.log(distance) / np.log(_STRIDE)), _MOST_STRIDES)
-            for _ in scout._closely_along(distance / _STRIDE ** np.arange(1, count + 1)):
-                if self.clock.expired:
-                    break
-            self.theta, self.screen = scout.theta, None
-
-    def _closely_along(self, lambdas: Vector) -> Iterator[GridPoint]:
-        """A point counts once no column outside the pool spoils its proof."""
-        todo, spare, tol = lambdas.tolist(), _SPARE, self.tol
-        while todo:
-            ahead = [lam for lam in todo[:_RUN] if lam >= _RUN_RATIO * todo[0]]
-            pooled = self._choose_pool(ahead, spare)
-            tol = self.tol if pooled is None else tol
-            run, lost = self._run(ahead[:1] if pooled is None or tol > self.tol else ahead, tol), 0
-            good = len(run)
-            if self.screen is not None and pooled is not None:
-                duals = np.array([each.dual for each in run])
-                good = self.screen.check(np.array(todo[:good]), duals, pooled)
-                lost = int(np.count_nonzero(self.screen.needed))
-            self.theta = self.pool.lift(run[: good + 1][-1].solution.theta)
-            for each in run[:good]:
-                self.trail = extended(self.trail, each.visit)
-            if tol == self.tol:
-                yield from (self._accepted(each, self.pool) for each in run[:good])
-                del todo[:good]
-            if not good and self.clock.expired:
-                last = Solution(self.problem, todo.pop(0), self.theta, NAME, timed_out=True)
-                yield GridPoint(prove(last, self.tol), Restriction.whole(self.problem))
-            spare = _SPARE + min(lost, 2 * spare)
-            tol = max(_ROUGH, self.tol) if lost > _SPARE and not good else self.tol
-
-    def _choose_pool(self, lambdas: list[float], spare: int) -> Mask | None:
-        """Returns the blocks that are in it, or None if all are."""
-        problem, blocks, pooled = self.problem, self.blocks, None
-        if problem.width > _UNSCREENED and not blocks.overlap:
-            self.screen = self.screen or Screen(problem, blocks, self.theta, lambdas[0])
-            pooled = self.screen.choose(self.theta, lambdas[-1], spare)
-        if pooled is None or 2 * blocks.sizes[pooled].sum() > problem.width:
-            pool, pooled, self.screen = Restriction.whole(problem), None, None
-        else:
-            pool = restrict(problem, blocks.spread(pooled))
-        if self.newton is None or self.newton.problem is not pool.problem:
-            self.trail = [self._moved(each, pool) for each in self.trail]
-            self.pool, self.newton = pool, Newton(pool.problem, self.clock, self.max_iter)
-        return pooled
-
-    def _run(self, lambdas: list[float], tol: float) -> list[Descended]:
-        assert self.newton is not None
-        trail, theta, run = self.trail, self.theta[self.pool.places], []
-        for lam in lambdas:
-            rough = _ROUGH if self.blocks.overlap else tol
-            found = self.newton.minimize(lam, theta, rough, forecast(trail, lam))
-            run.append(self._finished(found, tol))
-            theta, trail = run[-1].solution.theta, extended(trail, found.visit)
-            if self.clock.expired:
-                break
-        return run
-
-    def _moved(self, visit: Visit, pool: Restriction) -> Visit:
-        """From the columns of the last pool to those of the next."""
-        theta = self.pool.lift(visit.theta)[pool.places]
-        return visit._replace(theta=theta, pull=-(visit.slopes @ pool.problem.X))
-
-    def _finished(self, found: Descended, tol: float) -> Descended:
-        """Where descent stalls, the polish takes over: Newton's method on all terms at once."""
-        solution = found.solution
-        if solution.is_within(tol) or solution.timed_out or (found.exhausted and self.is_capped):
-            return found
-        self._require_minimizer(solution)
-        polished = replace(polish(solution, self.clock), timed_out=self.clock.expired)
-        slopes = slope_intervals(solution.problem, polished.theta)[0]
-        return found._replace(solution=polished, dual=slopes, is_polished=True)
-
-    def _accepted(self, found: Descended, pool: Restriction) -> GridPoint:
-        solution = found.solution
-        self._require_minimizer(solution)
-        if not found.is_polished or pool.problem is self.problem:
-            return GridPoint(solution, pool)
-        # The polish has multipliers of its own, which the other columns were not checked against.
-        whole = replace(solution, problem=self.problem, theta=pool.lift(solution.theta))
-        return GridPoint(prove(whole, self.tol, self.clock), Restriction.whole(self.problem))
-
-    def _require_minimizer(self, solution: Solution) -> None:
-        """Every unpenalized column that is pulled on is in the pool, so the pool decides this."""
-        if (solution.lam > 0) not in self._has_minimizer and not solution.timed_out:
-            require_minimizer(solution.problem, solution.lam, solution.theta)
-            self._has_minimizer.add(solution.lam > 0)
-
-
-def _read_max_iter(settings: Settings) -> int:
-    for name in settings.options.keys() - {"max_iter"}:
-        raise ValueError(f"Unknown option {name!r} for descent. Its only option is 'max_iter'.")
-    count = settings.options.get("max_iter", MAX_ITER)
-    if not (isinstance(count, Integral) and int(count) > 0):
-        raise ValueError(f"max_iter must be a positive integer, not {count!r}.")
-    return int(count)
+    def _max_iter(self) -> int | None:
+        count = self.context.settings.options.get("max_iter")
+        if not (count is None or (isinstance(count, Integral) and int(count) > 0)):
+            raise ValueError(f"max_iter must be a positive integer, not {count!r}.")
+        return None if count is None else int(count)

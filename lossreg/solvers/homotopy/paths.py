@@ -1,67 +1,146 @@
-"""The path that a user asked for, from the homotopy."""
+"""What users ask of the homotopy: a whole path, or one point as the end of a path."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from lossreg.clock import Clock, OutOfTimeError
-from lossreg.errors import warn
+from lossreg.arrays import Vector
+from lossreg.clock import NO_LIMIT, OutOfTimeError
+from lossreg.errors import InfeasibleError, PathError, warn
 from lossreg.model.problem import Problem
 from lossreg.results.curves import Curve, Formula
+from lossreg.results.solution import Solution
 from lossreg.results.vertices import Vertices
 from lossreg.solvers import grid, ridge
-from lossreg.solvers.homotopy import solver
-from lossreg.solvers.homotopy.scope import Kind, kind_of
-from lossreg.solvers.homotopy.solver import ridge_formula, trace_path
+from lossreg.solvers.homotopy.proven import trace_path
+from lossreg.solvers.homotopy.scope import NAME, Kind, as_path, kind_of
 from lossreg.solvers.homotopy.trace import Goal
+from lossreg.solvers.interface import Context
+from lossreg.solvers.proof import prove
 from lossreg.solvers.settings import Extent
 
 
-def exact_path(
-    problem: Problem, extent: Extent, tol: float, clock: Clock, solve: grid.SolveAny
-) -> tuple[Curve | None, str | None]:
-    """The curve, or else why not even its first knot could be proven.
-
-    ``solve`` finds the points of the user's own grid that the homotopy does not reach.
-    """
+def exact_path(problem: Problem, extent: Extent, context: Context) -> Curve:
+    """Raises ``PathError`` if not even the first knot can be proven."""
     if kind_of(problem) is Kind.RIDGE:
-        try:
-            return _ridge_path(problem, extent, tol, clock, solve), None
-        except OutOfTimeError:
-            return None, f"The time limit ended the decomposition for {problem.label}."
-    wanted = extent.lambdas
+        return _ridge_path(problem, extent, context)
+    wanted, clock = extent.lambdas, context.clock
     goal = Goal(extent if wanted is None else replace(extent, lam_min=float(wanted[-1])))
-    traced = trace_path(problem, goal, tol, clock)
+    traced = trace_path(problem, goal, context)
     if traced.curve is None:
-        return None, traced.trouble
+        if traced.timed_out:
+            return _out_of_time(problem, extent)
+        if traced.trouble is None:
+            raise InfeasibleError.of(problem.label)
+        raise PathError(traced.trouble)
     if traced.trouble and (wanted is None or traced.timed_out):
         warn(f"{traced.trouble} Below that, at() solves by other means.")
     if wanted is None:
-        return traced.curve, None
-    rest = wanted[~traced.curve.covers(wanted)]
+        return traced.curve
+    covered = traced.curve.covers(wanted)
+    points, rest = traced.curve.at(wanted[covered]), wanted[~covered]
     if traced.timed_out or (extent.max_size < np.inf and not traced.trouble):
-        rest = rest[: int(len(rest) == len(wanted))]  # A path has at least one point.
-    points = traced.curve.at(wanted[traced.curve.covers(wanted)])
+        rest = rest[: int(not covered.any())]  # A path has at least one point.
     if len(rest):
+        along = grid.one_by_one(partial(context.resolver.solve, problem, clock=clock))
         beyond = replace(extent, lambdas=rest)
-        more = grid.grid_path(problem, partial(solve, problem), beyond, tol, clock)
+        more = grid.grid_path(problem, along, beyond, context.settings.tol, clock)
         points = Vertices.join([points.patch, more.patch], problem.size)
-    return Curve(grid.within_size(problem, points, extent)), None
+    return Curve(grid.within_size(problem, points, extent))
 
 
-def _ridge_path(
-    problem: Problem, extent: Extent, tol: float, clock: Clock, solve: grid.SolveAny
-) -> Curve:
-    evaluate, lambdas = ridge_formula(problem, tol, clock, quiet=False), extent.lambdas
+def end_point(problem: Problem, context: Context, lam: float) -> Solution:
+    """The solution at ``lam``. Where the path stops short, its last point is refined."""
+    traced, limit = as_path(problem, lam)
+    if limit is not None and traced.norm(problem.region.rest) > limit:
+        raise InfeasibleError.of(problem.label)
+    curve, theta = _curve_through(traced, limit, context), problem.region.rest
+    prices: tuple[float, ...] = ()
+    if curve is not None:
+        end = curve.vertices.take(slice(-1, None))
+        point = end if limit is None else curve.at_norm(traced.norm, limit) or end
+        theta, prices = point.theta(0), (float(point.lambdas[0]),) * (limit is not None)
+    solution = Solution(problem, lam, theta, NAME, prices=prices)
+    return prove(solution, context.settings.tol, context.clock)
+
+
+def _curve_through(problem: Problem, limit: float | None, context: Context) -> Curve | None:
+    """The end of the path down to ``lam = 1``, or else to a norm."""
+    if kind_of(problem) is Kind.RIDGE:
+        if limit is not None or ridge.applies(problem):
+            try:
+                evaluate = _ridge_formula(problem, context, quiet=True)
+            except OutOfTimeError:
+                return None
+            return Formula(evaluate(np.ones(1)), evaluate)
+        problem = replace(problem.without_lam(), fixed=problem.varying)  # The first phase finds it.
+    extent = Extent(lam_min=1.0 if limit is None else 0.0, progress=None)
+    traced = trace_path(problem, Goal(extent, np.inf if limit is None else limit, False), context)
+    if traced.blocked and not traced.trouble:
+        raise InfeasibleError.of(problem.label)
+    return traced.curve
+
+
+def _out_of_time(problem: Problem, extent: Extent) -> Curve:
+    """A path has at least one point, so this has the starting point, at the first ``lam``."""
+    rest, lambdas = problem.region.rest, extent.lambdas
+    lam = (
+        grid.estimate(problem, grid.net_gradient(problem, rest))[0]
+        if lambdas is None
+        else lambdas[0]
+    )
+    warn(f"The time limit ended the path of {problem.label} before its first point was proven.")
+    return Curve(Vertices.of_points([(lam, rest)]))
+
+
+def _ridge_path(problem: Problem, extent: Extent, context: Context) -> Curve:
+    lambdas, tol, clock = extent.lambdas, context.settings.tol, context.clock
+    try:
+        evaluate = _ridge_formula(problem, context, quiet=False)
+    except OutOfTimeError:
+        return _out_of_time(problem, extent)
     if lambdas is None:
-        first = grid.first_lam(problem, solve)
+        first = grid.first_lam(problem, partial(context.resolver.solve, clock=clock))
         lambdas = grid.default_grid(problem, first, extent.lam_min)
     if ridge.applies(problem):
         points = grid.within_size(problem, evaluate(lambdas), extent)
     else:
-        traced = partial(solver.solve, problem, tol=tol, clock=clock)
-        points = grid.grid_path(problem, traced, replace(extent, lambdas=lambdas), tol, clock)
+        along = grid.one_by_one(partial(end_point, problem, context))
+        points = grid.grid_path(problem, along, replace(extent, lambdas=lambdas), tol, clock)
     if extent.lambdas is not None or (clock.expired and len(points.lambdas) < len(lambdas)):
         return Curve(points)
     return Formula(points, evaluate, extent.lam_min or 0.0)
+
+
+def _ridge_formula(problem: Problem, context: Context, quiet: bool) -> Callable[[Vector], Vertices]:
+    """Ridge at any values of ``lam``. Under bounds it has no closed form, so each is traced."""
+    tol = context.settings.tol
+    if ridge.applies(problem):
+        decomposed = context.clock.call(
+            partial(ridge.Ridge, problem, tol), ridge.operations(problem)
+        )
+        return partial(_reported, decomposed, tol, quiet)
+    return partial(
+        _reported, partial(_each_traced, problem, replace(context, clock=NO_LIMIT)), tol, quiet
+    )
+
+
+def _each_traced(
+    problem: Problem, context: Context, lambdas: Vector
+) -> tuple[Vertices, list[Solution]]:
+    found = [end_point(problem, context, lam) for lam in lambdas.tolist()]
+    return Vertices.of_points([(each.lam, each.theta) for each in found]), found
+
+
+def _reported(
+    find: Callable[[Vector], tuple[Vertices, list[Solution]]],
+    tol: float,
+    quiet: bool,
+    lambdas: Vector,
+) -> Vertices:
+    points, checked = find(lambdas)
+    if not quiet:
+        grid.warn_of_shortfalls([each for each in checked if not each.is_within(tol)], len(lambdas))
+    return points

@@ -5,14 +5,13 @@ from enum import Enum, auto
 
 import numpy as np
 
-from lossreg.model.losses import PiecewiseLoss
 from lossreg.model.norms import MaxNorm
 from lossreg.model.problem import Problem
 from lossreg.model.regularizer import Regularizer
-from lossreg.model.selector import SelectorProblem
 from lossreg.model.separable import Separable
 
 NAME = "homotopy"
+PIECES = 4  # The most pieces that one element's function may have.
 
 
 class Kind(Enum):
@@ -28,14 +27,16 @@ def kind_of(problem: Problem) -> Kind | str:
     loss, fixed, varying = problem.loss, problem.fixed, problem.varying
     if not problem.is_known:
         return "it has a user-written term"
-    if not isinstance(loss, PiecewiseLoss):
+    if loss.pieces is None:
         return "the loss is not made of linear and quadratic pieces, so its path is curved"
+    if len(loss.pieces.slopes) > PIECES:
+        return f"the loss has more than {PIECES} pieces"
     if not problem.region.is_box:
         return "it has a constraint other than Bounds"
-    if isinstance(problem, SelectorProblem):
+    if problem.bounds_gradient:
         return (
             Kind.SELECTOR
-            if problem.least_squares
+            if problem.loss.least_squares
             else "the selector is linear for least squares only"
         )
     l1, l2 = np.count_nonzero(varying.separable.l1) > 0, varying.separable.is_curved
@@ -46,9 +47,9 @@ def kind_of(problem: Problem) -> Kind | str:
         return "it traces lam times one of L1, L2 and Linf, beside fixed L1 and L2 terms only"
     if not l2:
         return Kind.MAX_NORM if norms else Kind.L1
-    if problem.least_squares and not fixed.covered.any():
+    if problem.loss.least_squares and not fixed.covered.any():
         return Kind.RIDGE
-    if problem.is_curved or fixed.separable.l2.any():
+    if problem.loss.is_curved or fixed.separable.l2.any():
         return "with lam on an L2 term, this path is curved"
     return Kind.KINKED_RIDGE
 
@@ -58,20 +59,19 @@ def as_path(problem: Problem, lam: float) -> tuple[Problem, float | None]:
 
     That is at ``lam = 1``, or else where the varying penalty reaches the limit that is returned.
     """
-    penalty, region = problem.penalty(lam), problem.region
-    nothing, zeros = Regularizer.zero(problem.size), np.zeros(problem.size)
-    if len(region.budgets) == 1 and not isinstance(problem, SelectorProblem):
+    penalty, region, nothing = problem.penalty(lam), problem.region, Regularizer.zero(problem.size)
+    if problem.bounds_gradient:
+        return replace(problem, fixed=nothing, varying=penalty), None
+    if len(region.budgets) == 1:
         budget, region = region.budgets[0], replace(region, budgets=())
         return replace(problem, fixed=penalty, varying=budget.penalty, region=region), budget.limit
-    l1, l2 = penalty.separable.l1, penalty.separable.l2
-    if isinstance(problem, SelectorProblem):
-        return replace(problem, fixed=nothing, varying=penalty), None
+    l1, l2, zeros = penalty.separable.l1, penalty.separable.l2, np.zeros(problem.size)
     if not penalty.is_separable:
         varying, fixed = (
             replace(penalty, separable=nothing.separable),
             Regularizer(penalty.separable),
         )
-    elif l1.any() or (problem.is_curved and not problem.least_squares):
+    elif l1.any() or (problem.loss.is_curved and not problem.loss.least_squares):
         varying, fixed = Regularizer(Separable(l1, zeros)), Regularizer(Separable(zeros, l2))
     else:
         varying, fixed = penalty, nothing

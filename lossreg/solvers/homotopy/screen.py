@@ -26,8 +26,12 @@ class Screen:
     def __init__(self, space: Space, fences: list[Table], inputs: Vector, t: float) -> None:
         self.space, self.fences = space, [np.ascontiguousarray(fence) for fence in fences]
         problem = space.problem
-        self.X, self.columns, self.metric = problem.X, lines_of(problem.X.T), 1 / problem.weight
-        self.lengths = np.maximum(problem.data.design.size, 1e-100) * np.sqrt(problem.weight.sum())
+        self.X, self.columns, self.metric = (
+            problem.design.matrix,
+            lines_of(problem.design.matrix.T),
+            1 / problem.loss.weight,
+        )
+        self.lengths = np.maximum(problem.design.rms, 1e-100) * np.sqrt(problem.loss.weight.sum())
         self.anchors = [residuals[0] for residuals in space.residuals(inputs[None, :])]
         self.outputs = [anchor @ self.X for anchor in self.anchors]
         self.start(t)

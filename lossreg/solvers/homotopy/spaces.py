@@ -52,7 +52,7 @@ class Space(ABC):
         whole, self.block, self.coupling = len(columns) == self.coefs, None, None
         if whole:
             columns, self._copies = np.arange(self.coefs), np.empty((0, 0))
-        self._load(columns, self.problem.X if whole else self._copied(columns))
+        self._load(columns, self.problem.design.matrix if whole else self._copied(columns))
         self.index = np.concatenate([columns, self.coefs + self._rows()])
         self.places[:] = -1
         self.places[self.index] = np.arange(len(self.index))
@@ -76,7 +76,7 @@ class Space(ABC):
 
     def _copied(self, columns: Indices) -> Matrix:
         """Dense columns that keep their places are not copied again."""
-        X, count, places = self.problem.X, len(columns), self._fresh(columns)
+        X, count, places = self.problem.design.matrix, len(columns), self._fresh(columns)
         if sp.issparse(X):
             return X[:, columns]
         if count > self._copies.shape[1]:
@@ -119,18 +119,18 @@ class RowSpace(Space):
 
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
-        weight = problem.weight
+        weight = problem.loss.weight
         self.u_scale = np.append(np.full(self.coefs, float(len(weight))), weight / weight.mean())
 
     def _load(self, columns: Indices, block: Matrix) -> None:
         super()._load(columns, block)
         # Only rows on a kink or a curved piece move. On kinks, there is about one for each column.
         on_kinks = len(columns) + _SPARE_ROWS
-        moving = 1 + block.shape[0] // _SELDOM_CURVED if self.problem.is_curved else on_kinks
+        moving = 1 + block.shape[0] // _SELDOM_CURVED if self.problem.loss.is_curved else on_kinks
         self.coupling = coupling_of(block, block if sp.issparse(block) else None, moving)
 
     def _rows(self) -> Indices:
-        return np.arange(len(self.problem.y))
+        return np.arange(self.problem.n)
 
     def system(self, elements: Elements, state: State, carried: Carried | None) -> Any:
         return bordered_system(self.block, self.coupling, elements, state, carried, self.places)
@@ -152,8 +152,8 @@ class GramSpace(Space):
 
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
-        assert problem.least_squares is not None
-        self.weight, self.target = problem.least_squares
+        assert problem.loss.least_squares is not None
+        self.weight, self.target = problem.loss.least_squares
         self.u_scale = np.full(self.coefs, self.weight.sum())
         self.is_uniform = (self.weight == self.weight[0]).all()
 

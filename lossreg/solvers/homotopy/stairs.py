@@ -13,12 +13,12 @@ from lossreg.solvers.homotopy.kernels.staircase import (
     HIGH_RATE,
     LOW,
     LOW_RATE,
-    PIECES,
     SLOPE,
     SLOPE_RATE,
     Elements,
     place_all,
 )
+from lossreg.solvers.homotopy.scope import PIECES
 
 # A coefficient's segments: at its lower bound, negative, at rest, positive, at its upper bound.
 AT_LOWER, BELOW, AT_REST, ABOVE, AT_UPPER = range(1, 6)

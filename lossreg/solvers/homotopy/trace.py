@@ -12,7 +12,7 @@ from lossreg.arrays import Indices, Table, Vector, clip, dense
 from lossreg.clock import Clock, OutOfTimeError
 from lossreg.model.problem import Problem
 from lossreg.results.curves import Polyline
-from lossreg.results.vertices import Patch, Vertices
+from lossreg.results.vertices import Patch, Vertices, joined, keep_rows
 from lossreg.solvers.homotopy.course import Batch, DefeatedError
 from lossreg.solvers.homotopy.kernels import loop
 from lossreg.solvers.homotopy.kernels.audit import find_corners
@@ -103,22 +103,18 @@ class _Run:
     def curve(self) -> Polyline | None:
         if not self.patches:
             return None
-        vertices, reciprocal = (
-            Vertices.join(self.patches, self.problem.size),
-            self.variant.reciprocal,
-        )
-        lambdas = np.minimum.accumulate(vertices.lambdas)
-        # Of values that are one, the last counts: the end of the path must be hit exactly.
+        lambdas, support, values = joined(self.patches, self.problem.size)
+        lambdas = np.minimum.accumulate(lambdas)
+        # Values that differ by rounding become the last of them, since the end must be exact.
         for k in (lambdas[1:] >= lambdas[:-1] * (1 - _SAME_LAM)).nonzero()[0][::-1].tolist():
             lambdas[k] = lambdas[k + 1]
-        region, support, values = self.problem.region, vertices.support, vertices.values
-        if not region.is_everywhere:
-            np.clip(values, region.lower[support], region.upper[support], out=values)
-        vertices = Vertices(lambdas, support, values, vertices.size)
         if np.isinf(lambdas[-1]):
             return None
-        vertices = vertices.thinned(self._knots(vertices))
-        curve = Polyline(vertices.take(slice(self._within_size(vertices))), reciprocal)
+        if not (region := self.problem.region).is_everywhere:
+            np.clip(values, region.lower[support], region.upper[support], out=values)
+        keep_rows(values, knots := self._knots(lambdas, support, values))
+        vertices = Vertices(lambdas[knots], support, values, self.problem.size)
+        curve = Polyline(vertices.take(slice(self._within_size(vertices))), self.variant.reciprocal)
         return curve.until(self.lam_min) if curve.vertices.lambdas[-1] <= self.lam_min else curve
 
     def _theta(self, support: Indices, values: Vector) -> Vector:
@@ -223,14 +219,13 @@ class _Run:
             return k, ends[1] if holds else None
         return len(lambdas), None
 
-    def _knots(self, vertices: Vertices) -> Indices:
+    def _knots(self, t: Vector, support: Indices, values: Table) -> Indices:
         """The vertices at which the solution turns, and not only the multipliers."""
-        t, values = vertices.lambdas, vertices.values
         if self.variant.reciprocal:
             first = max(int(np.isinf(t).sum()) - 1, 0)
             t = 1 / np.maximum(t, np.min(t[t > 0], initial=1.0) / 2)
         else:
-            penalized = self.variant.penalized[vertices.support]
+            penalized = self.variant.penalized[support]
             changes = ((row != values[0]) & penalized for row in values)
             moved = (k for k, changed in enumerate(changes) if np.count_nonzero(changed))
             first = next(moved, len(values)) - 1
@@ -253,8 +248,8 @@ def _diagnosis(problem: Problem, defeat: DefeatedError) -> str:
     if defeat.too_large:
         return f"it needs more than {COLUMN_LIMIT:,} columns at once"
     names = problem.data.columns.names
-    columns = defeat.columns[problem.data.design.size[defeat.columns] > 0][:_DIAGNOSIS_LIMIT]
-    block = problem.X[:, columns]
+    columns = defeat.columns[problem.design.rms[defeat.columns] > 0][:_DIAGNOSIS_LIMIT]
+    block = problem.design.columns(columns)
     gram = dense(block.T @ block)
     values, vectors = np.linalg.eigh(gram / np.sqrt(np.outer(np.diag(gram), np.diag(gram))))
     shares = np.square(vectors[:, values < _NEARLY_DEPENDENT]).sum(axis=1)

@@ -102,7 +102,7 @@ class Tracer:
 
     def _has_outgrown_screen(self, wanted: int) -> bool:
         """On tall data, all columns' products soon cost less than copies of most columns."""
-        rows, columns = self.space.problem.X.shape
+        rows, columns = self.space.problem.design.shape
         return self.space.holds_products and columns <= min(2 * wanted, rows, COLUMN_LIMIT)
 
     def _select(self, columns: Indices) -> None:
@@ -140,5 +140,5 @@ class Tracer:
         """Vertices between two checks. A longer stretch needs a larger working set."""
         has_rows = len(self.position.inputs) > self.space.coefs
         wanted = 20 * (1 + has_rows) + busy // 10 if screened else 256 + busy // 2
-        entries = max(_LOG_ENTRIES, int(_LOG_SHARE * self.space.problem.X.size))
+        entries = max(_LOG_ENTRIES, int(_LOG_SHARE * self.space.problem.design.stored))
         return min(wanted, 8 + entries // len(self.space.index))

@@ -11,7 +11,6 @@ from functools import cached_property
 import numpy as np
 
 from lossreg.arrays import Table, Vector
-from lossreg.model.losses import PiecewiseLoss
 from lossreg.model.pieces import Pieces, walls
 from lossreg.model.problem import Problem
 from lossreg.model.selector import SelectorProblem
@@ -21,10 +20,10 @@ from lossreg.solvers.homotopy.kernels.staircase import (
     BREAK_RATE,
     CURVATURE,
     MINIMIZE,
-    PIECES,
     SLOPE,
     SLOPE_RATE,
 )
+from lossreg.solvers.homotopy.scope import PIECES
 from lossreg.solvers.homotopy.spaces import GramSpace, RowSpace, SelectorSpace, Space
 from lossreg.solvers.homotopy.stairs import ABOVE, AT_LOWER, AT_REST, AT_UPPER, fill, widen
 
@@ -80,7 +79,7 @@ class Variant:
     def _starts_level(self) -> bool:
         """Whether the first phase would only find an intercept, and that is a mean."""
         problem = self.problem
-        alone = problem.size > problem.width and self.penalized[:-1].all()
+        alone = problem.layout.has_intercept and self.penalized[:-1].all()
         return bool(alone) and isinstance(self.space, GramSpace)
 
     def _reach_at_start(self) -> Vector:
@@ -90,20 +89,19 @@ class Variant:
     def _space(self) -> Space:
         return (
             RowSpace(self.problem)
-            if self.problem.least_squares is None
+            if self.problem.loss.least_squares is None
             else GramSpace(self.problem)
         )
 
     def _rows(self) -> Pieces:
-        problem = self.problem
-        assert isinstance(problem.loss, PiecewiseLoss)
-        return problem.loss.pieces(problem.y).times(problem.weight)
+        assert self.problem.loss.pieces is not None
+        return self.problem.loss.pieces
 
     def _stairs(self, lower: Vector, upper: Vector, slopes: int = SLOPE) -> Table:
         """The loss and the fixed penalty, within bounds."""
         fixed = self.problem.fixed.separable
         stairs = np.zeros((CURVATURE + 1, PIECES, len(self.space.u_scale)))
-        fill(stairs[..., : self.size], fixed.pieces(lower, upper), slopes)
+        fill(stairs[..., : self.size], fixed.within(lower, upper).pieces, slopes)
         if stairs.shape[-1] > self.size:
             fill(stairs[..., self.size :], self._rows(), slopes)
         if slopes == SLOPE_RATE:  # A wall is a wall at t = 0 too.
@@ -122,7 +120,7 @@ class RidgeVariant(Variant):
 
     def courses(self, position: Position, lam_min: float) -> Iterator[Course]:
         l2, region = self.problem.varying.separable.l2, self.problem.region
-        self.unit = len(self.problem.y) / (2 * l2[l2 > 0].min())  # The fit moves by about t.
+        self.unit = self.problem.n / (2 * l2[l2 > 0].min())  # The fit moves by about t.
         stairs = self._stairs(region.lower, region.upper, SLOPE_RATE)
         stairs[CURVATURE, :, : self.size] = 2 * self.unit * l2
         position.inputs[self.size :] = 0.0
@@ -155,7 +153,7 @@ class MaxNormVariant(Variant):
         weights = self.weights[used]
         meetings = np.stack([-region.lower[used], region.upper[used]]) * weights
         theta = position.inputs[: self.size]
-        if self.problem.is_curved and self.problem.value(theta, 0.0) <= self.problem.rounding(
+        if self.problem.loss.is_curved and self.problem.value(theta, 0.0) <= self.problem.rounding(
             theta
         ):
             position.inputs[self.size :] = 0.0  # The fit is exact already, so any force is drift.
@@ -177,7 +175,7 @@ class MaxNormVariant(Variant):
     def _press(self, position: Position) -> None:
         """Put each coefficient that has no room yet at the bound that it is pulled against."""
         region, fixed = self.problem.region, self.problem.fixed.separable
-        pull = -(position.inputs[self.size :] @ self.problem.X) - 2 * fixed.l2 * region.rest
+        pull = -(position.inputs[self.size :] @ self.problem.design) - 2 * fixed.l2 * region.rest
         cramped, segments = self._reach_at_start() == 0, position.segments[: self.size]
         segments[cramped & (pull > fixed.l1) & (region.upper > region.rest)] = AT_UPPER
         segments[cramped & (pull < -fixed.l1) & (region.lower < region.rest)] = AT_LOWER
@@ -204,6 +202,7 @@ class SelectorVariant(Variant):
     The first phase closes only the walls of the unpenalized columns.
     """
 
+    problem: SelectorProblem
     space: SelectorSpace
 
     def start(self) -> Position:
@@ -225,12 +224,14 @@ class SelectorVariant(Variant):
 
     def _walls(self, rate: Vector) -> Table:
         problem, space = self.problem, self.space
-        assert isinstance(problem, SelectorProblem)
+
         costs = problem.cost.l1[problem.cost.covered]
         cost = problem.cost.times(1 / costs.min() if len(costs) else 1.0)
         stairs = np.zeros((CURVATURE + 1, PIECES, 2 * self.size))
-        fill(stairs[..., : self.size], cost.pieces(problem.region.lower, problem.region.upper))
-        centre = (space.weight * space.target) @ problem.X
+        fill(
+            stairs[..., : self.size], cost.within(problem.region.lower, problem.region.upper).pieces
+        )
+        centre = (space.weight * space.target) @ problem.design
         fill(stairs[..., self.size :], walls(centre, centre))
         stairs[BREAK_RATE, 0, self.size :], stairs[BREAK_RATE, 1, self.size :] = -rate, rate
         return stairs

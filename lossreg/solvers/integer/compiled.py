@@ -12,22 +12,23 @@ from lossreg.solvers.conic.compiled import Compiled, in_user_units
 from lossreg.solvers.conic.formulation import only_at
 from lossreg.solvers.integer.program import formulate
 from lossreg.solvers.integer.ranges import UnboundedError, proven_ranges
+from lossreg.solvers.interface import Auto
 from lossreg.solvers.settings import Settings
 from lossreg.solvers.subsets.menu import Board, Menu
-from lossreg.solvers.subsets.refit import Refitter, Solve
-from lossreg.solvers.subsets.solver import Searcher
+from lossreg.solvers.subsets.refit import Refitter
+from lossreg.solvers.subsets.search import Searcher
 
 
-def compile_counted(problem: CountedProblem, lam: float | None, solve: Solve) -> Compiled:
+def compile_counted(problem: CountedProblem, lam: float | None, auto: Auto) -> Compiled:
     """M holds for every ``lam`` if that can be proven. If not, other values are infeasible."""
     menu, is_tied = Menu.of(problem, 1.0), False
     try:
-        ranges = _for_every_lam(problem, menu, solve)
+        ranges = _for_every_lam(problem, menu, auto)
     except UnboundedError:
         if problem.has_lam and lam is None:
             raise
         menu, is_tied = Menu.of(problem, lam or 0.0), problem.has_lam
-        searcher = Searcher(Board(menu, False, Settings().tol), solve, NO_LIMIT)
+        searcher = Searcher(Board(menu, False, Settings().tol), auto, NO_LIMIT)
         ceiling = searcher.first_model(problem).value - menu.base_price
         ranges = proven_ranges(menu, searcher.refitter, ceiling, searcher.clock)
     # The links then hold the switches: a constraint that the user adds cannot contradict them.
@@ -36,9 +37,9 @@ def compile_counted(problem: CountedProblem, lam: float | None, solve: Solve) ->
     return in_user_units(problem, only_at(form, lam) if is_tied else form, lam)
 
 
-def _for_every_lam(problem: CountedProblem, menu: Menu, solve: Solve) -> Table:
+def _for_every_lam(problem: CountedProblem, menu: Menu, auto: Auto) -> Table:
     """What ``lam`` multiplies is least at the null model, so no optimum has more of the rest."""
-    refitter, rest = Refitter(menu.problem, 0.0, Settings().tol, solve), problem.region.rest
+    refitter, rest = Refitter(menu.problem, 0.0, Settings().tol, auto), problem.region.rest
     null = refitter.fit(rest != 0).theta
     moved = not np.array_equal(null[: problem.width], rest[: problem.width])
     model = Solution(problem, 0.0, null, "")

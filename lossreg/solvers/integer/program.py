@@ -7,6 +7,7 @@ import numpy as np
 
 from lossreg.arrays import Indices, Table, Vector, power_of_two
 from lossreg.cvx import Expression, cp, opaque
+from lossreg.model.bound_loss import RowSum
 from lossreg.model.counted import CountedProblem
 from lossreg.model.problem import Problem
 from lossreg.model.restriction import pinned
@@ -35,14 +36,18 @@ def formulate(
 ) -> Program:
     """``size`` is that of the objective near ``centre``. It may be tiny beside the size of y."""
     problem = pinned(menu.problem, menu.columns(np.arange(len(menu))))
-    per_row = max(size / len(problem.y), 0.0)
-    unit = float(power_of_two(np.clip(per_row ** (0.5 if problem.is_curved else 1), _FINEST, 1)))
-    rescaled = problem.loss.in_unit(unit)
+    per_row = max(size / problem.n, 0.0)
+    unit = float(
+        power_of_two(np.clip(per_row ** (0.5 if problem.loss.is_curved else 1), _FINEST, 1))
+    )
+    loss = problem.loss
+    assert isinstance(loss, RowSum)
+    rescaled = loss.term.in_unit(unit)
     if rescaled is None:
-        rescaled, unit, centre = (problem.loss, 1.0), 1.0, np.zeros(problem.size)
+        rescaled, unit, centre = (loss.term, 1.0), 1.0, np.zeros(problem.size)
     frame, (X, variable, offset) = scaffold(problem, np.full(problem.size, unit), centre)
     origin = problem.fitted(centre)
-    near = replace(problem, loss=rescaled[0], y=(problem.y - origin) / unit)
+    near = replace(problem, loss=RowSum(rescaled[0], (loss.y - origin) / unit, loss.weight))
     X, offset = X / unit, (offset - origin) / unit
     switches = cp.Variable(max(len(menu), 1), boolean=True, name="selected")
     price = _price(counted.fixed_price, counted, menu, switches)

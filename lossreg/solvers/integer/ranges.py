@@ -38,7 +38,7 @@ def proven_ranges(menu: Menu, refitter: Refitter, ceiling: float, clock: Clock) 
     if relaxed.bound == np.inf:
         raise InfeasibleError.of(problem.label)
     rise = max(ceiling - relaxed.value, 0.0) + _MARGIN * abs(relaxed.value) + 1e-20
-    step = min(2 * np.sqrt(rise / len(problem.y)), 1.0)
+    step = min(2 * np.sqrt(rise / problem.n), 1.0)
     refitter = replace(refitter, tol=max(refitter.tol, _ROUGH * rise / (rise + abs(relaxed.value))))
     for j in np.flatnonzero(menu.item >= 0).tolist():
         if clock.expired:
@@ -68,7 +68,7 @@ def _reach(
         lower, upper = problem.region.lower.copy(), problem.region.upper.copy()
         lower[j] = upper[j] = relaxed.theta[j] + step
         held = problem.within(replace(problem.region, lower=lower, upper=upper))
-        trial = replace(refitter, problem=held).fit(used, start, relaxed.value + _ENOUGH * rise)
+        trial = replace(refitter, problem=held).fit(used, start)
         risen = trial.bound - relaxed.value
         if risen == np.inf or risen >= _ENOUGH * rise:
             return min(found, abs(step) * (1.0 if risen >= rise else rise / risen) * (1 + _MARGIN))

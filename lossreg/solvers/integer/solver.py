@@ -1,8 +1,9 @@
-"""L0 by a CVXPY backend. Its subset is refitted, and its bound is trusted only for the others.
+"""L0 on a CVXPY backend: a mixed-integer program, with a boolean switch for each column.
 
-A backend's integers are inexact, so a coefficient can leak through a switch that is off. Each
-subset that it returns is therefore solved as a convex problem and cut off. That is repeated until
-the bound on all remaining subsets is no better than the best one found.
+``low * switch <= theta <= high * switch`` ties a coefficient to its switch. A backend's integers
+are inexact, so a coefficient can leak through a switch that is off. Each subset that it returns is
+therefore solved as a convex problem and cut off. That is repeated until the backend's dual bound on
+all remaining subsets is no better than the best one found.
 """
 
 from dataclasses import replace
@@ -12,57 +13,56 @@ from typing import Any
 import numpy as np
 
 from lossreg.arrays import Table, Vector
-from lossreg.clock import Clock
 from lossreg.cvx import cp
 from lossreg.errors import BackendError
 from lossreg.model.counted import CountedProblem
-from lossreg.model.losses import KnownLoss
+from lossreg.results.path import Path
 from lossreg.results.solution import Solution
+from lossreg.solvers import grid
 from lossreg.solvers.conic import backends, cones
 from lossreg.solvers.conic.cones import Cone
 from lossreg.solvers.conic.formulation import Formulation
+from lossreg.solvers.conic.solver import BackendSolver
 from lossreg.solvers.integer.program import Program, excluding, formulate
 from lossreg.solvers.integer.ranges import proven_ranges
 from lossreg.solvers.integer.tangents import LossTangents, RidgeTangents
-from lossreg.solvers.settings import AUTO, Settings
+from lossreg.solvers.interface import Context
+from lossreg.solvers.settings import Extent
 from lossreg.solvers.subsets.general import try_subset
 from lossreg.solvers.subsets.menu import Board, Menu
-from lossreg.solvers.subsets.refit import Solve
-from lossreg.solvers.subsets.solver import Searcher
+from lossreg.solvers.subsets.search import Searcher
+from lossreg.solvers.subsets.solver import counted_path
 
 _LEAST_SIZE = 1e-18  # Of the objective, per row.
 
 
-class IntegerSolver:
-    def __init__(
-        self, problem: CountedProblem, settings: Settings, clock: Clock, solve_convex: Solve
-    ) -> None:
-        self.problem, self.settings, self.clock = problem, settings, clock
-        self.solve_convex = solve_convex
-        sketch = np.array([-1.0, 1.0])[:, None] * np.ones(problem.size)
+class IntegerSolver(BackendSolver):
+    problem: CountedProblem
+
+    def __init__(self, problem: CountedProblem, context: Context, typical_lam: float = 0.0) -> None:
+        super().__init__(problem, context)
+        ranges = np.array([-1.0, 1.0])[:, None] * np.ones(problem.size)  # Any will show the cones.
         self._sketch = formulate(
-            problem, Menu.of(problem, 1.0), sketch, problem.region.rest, np.inf
+            problem, Menu.of(problem, 1.0), ranges, problem.region.rest, np.inf
         )
 
-    @property
-    def name(self) -> str:
-        if self.settings.name != AUTO:
-            return self.settings.name
-        preferred = "SCIP" if self.problem.is_curved else "HIGHS"
-        return min(self.able() or ["SCIP"], key=lambda name: name != preferred)
+    def preferred(self) -> list[str]:
+        first = "SCIP" if self.problem.loss.is_curved else "HIGHS"
+        return sorted(super().preferred(), key=lambda name: name != first)
 
-    def declines(self, name: str) -> str | None:
+    def declines(self, lam: float | None) -> str | None:
+        name = self.name
         if not cones.takes(name, Cone.LINEAR, integer=True):
             return "it takes no integer variables, which L0 needs"
         form = self._approximated(self._sketch, name, 1.0, 1.0)[0]
         return backends.declines(name, form, self.clock, integer=True)
 
-    def able(self) -> list[str]:
-        return [name for name in backends.installed() if self.declines(name) is None]
+    def path(self, extent: Extent, points: grid.Points) -> Path:
+        return counted_path(self.problem, extent, self.context, points.solve, self.name)
 
-    def solve(self, lam: float) -> Solution:
+    def solve(self, lam: float, start: Vector | None = None) -> Solution:
         menu = Menu.of(self.problem, lam)
-        searcher = Searcher(Board(menu, False, self.settings.tol), self.solve_convex, self.clock)
+        searcher = Searcher(Board(menu, False, self.tol), self.context.auto, self.clock)
         known = searcher.first_model(self.problem)
         ranges = proven_ranges(menu, searcher.refitter, known.value - menu.base_price, self.clock)
         relaxed = searcher.refitter.fit(menu.columns(np.arange(len(menu))))
@@ -75,14 +75,14 @@ class IntegerSolver:
         if backends.described(self.name).integer_gap or not len(menu):
             return solution
         # The backend gives no dual bound, so the search has closed on its word alone.
-        return replace(solution, bound=None, converged=solution.is_within(self.settings.tol))
+        return replace(solution, bound=None, converged=solution.is_within(self.tol))
 
     def _search(
         self, searcher: Searcher, ranges: Table, known: Solution, relaxed: Vector, bound: float
     ) -> float:
         """Offers the backend's subsets to the board. Returns a bound on all the others."""
         menu, board, name, lam = searcher.menu, searcher.board, self.name, known.lam
-        size = max(abs(known.value), _LEAST_SIZE * len(self.problem.y))
+        size = max(abs(known.value), _LEAST_SIZE * self.problem.n)
         program = formulate(self.problem, menu, ranges, known.theta, size)
         form, tangents = self._approximated(program, name, lam, size)
         if form.lam is not None:
@@ -103,9 +103,10 @@ class IntegerSolver:
                 items = np.flatnonzero(program.switches.value > 0.5)
                 points = [theta, try_subset(board, searcher.refitter, items, theta).theta]
                 cuts.append(excluding(menu, program.switches, items))
-            # If the user has loosened the backend's tolerance, more cuts would only enumerate subsets.
+            # Under a looser tolerance of the user's, more cuts would only enumerate subsets.
             is_loose = (
-                self.settings.options and least + board.tol * size < value >= board.to_beat[-1]
+                self.context.settings.options
+                and least + board.tol * size < value >= board.to_beat[-1]
             )
             if theta is None or is_loose or self.clock.expired:
                 break
@@ -118,7 +119,7 @@ class IntegerSolver:
         form, problem = program.form, self.problem
         tangents: list[LossTangents | RidgeTangents] = []
         takes = partial(cones.takes, name, integer=True)
-        if isinstance(problem.loss, KnownLoss) and not takes(cones.cone_of(form.loss)):
+        if problem.loss.is_known and not takes(cones.cone_of(form.loss)):
             tangents.append(LossTangents(program))
             form = replace(form, loss=tangents[-1].value)
         ridge = problem.penalty(lam).separable
@@ -126,7 +127,7 @@ class IntegerSolver:
             rest = replace(problem.penalty(lam), separable=replace(ridge, l2=0 * ridge.l2))
             penalty = rest.expr(form.theta) + program.price
             if ridge.l2.any():
-                tangents.append(RidgeTangents(ridge, form.theta, size / len(problem.y)))
+                tangents.append(RidgeTangents(ridge, form.theta, size / problem.n))
                 penalty += tangents[-1].value
             form = replace(form, penalty=penalty)
         return form, tangents
@@ -135,7 +136,7 @@ class IntegerSolver:
         self, form: Formulation, cuts: list[Any], size: float
     ) -> tuple[float, float, Vector | None]:
         """Among the subsets that are not cut off: the best value, a bound, and the best point."""
-        name, scale, chosen = self.name, len(self.problem.y) / size, self.settings.options
+        name, scale, chosen = self.name, self.problem.n / size, self.context.settings.options
         backend = backends.described(name)
         program = backends.program(scale * (form.loss + form.penalty), form.constraints + cuts)
         tries = [chosen]

@@ -6,7 +6,7 @@ import numpy as np
 
 from lossreg.arrays import Vector
 from lossreg.cvx import Expression, cp
-from lossreg.model.losses import KnownLoss
+from lossreg.model.bound_loss import RowSum
 from lossreg.model.separable import Separable
 from lossreg.solvers.integer.program import Program
 
@@ -17,14 +17,16 @@ class LossTangents:
     def __init__(self, program: Program) -> None:
         self.program = program
         self.fit, self.heights = cp.Variable(program.fit.size), cp.Variable(program.fit.size)
-        self.value = program.factor * program.near.weight @ self.heights
-        self.cuts: list[Any] = [self.fit == program.fit, self.heights >= 0]
+        self.value = program.factor * program.near.loss.weight @ self.heights
+        self.cuts: list[Any] = [self.fit == program.fit]
+        self.cuts.append(self.heights >= program.near.user_loss.floor)
 
     def touch(self, theta: Vector) -> None:
         program, near = self.program, self.program.near
-        assert isinstance(near.loss, KnownLoss)
+        assert isinstance(near.loss, RowSum)
+        term, y = near.loss.term, near.loss.y
         f = np.clip((near.fitted(theta) - program.origin) / program.unit, -_FARTHEST, _FARTHEST)
-        values, slopes = near.loss.row_values(near.y, f), near.loss.derivative(near.y, f)
+        values, slopes = term.row_values(y, f), term.derivative(y, f)
         self.cuts.append(self.heights >= values - slopes * f + cp.multiply(slopes, self.fit))
 
 

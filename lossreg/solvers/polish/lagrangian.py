@@ -14,11 +14,9 @@ import numpy as np
 
 from lossreg.arrays import EPS, Vector
 from lossreg.clock import NO_LIMIT, Clock, OutOfTimeError
-from lossreg.model.losses import KnownLoss
-from lossreg.model.pieces import walls
 from lossreg.model.problem import Problem
-from lossreg.results.certificate import lower_bound
-from lossreg.results.multipliers import Multipliers, read_multipliers
+from lossreg.results.certificate import dual_point, with_bound
+from lossreg.results.multipliers import Multipliers
 from lossreg.results.solution import FEASIBILITY, Solution
 from lossreg.roots import root
 from lossreg.solvers.polish.blocks import Block, BudgetBlock
@@ -38,21 +36,10 @@ _DUST = 1e-8
 _TARGET_GAP = 1e-13
 
 
-def with_bound(solution: Solution) -> Solution:
-    problem, theta = solution.problem, solution.theta
-    guess = read_multipliers(problem, solution.lam, theta, solution.prices)
-    return replace(solution, bound=lower_bound(problem, solution.lam, theta, guess))
-
-
-def prove(solution: Solution, tol: float, clock: Clock = NO_LIMIT) -> Solution:
-    """The solution with a lower bound. It is changed only if it is not within ``tol`` as it is."""
-    if not solution.problem.is_known:
-        return solution
-    solution = with_bound(solution)
-    if solution.is_within(tol) or solution.timed_out:
-        return solution
+def refine(solution: Solution, tol: float, clock: Clock = NO_LIMIT) -> Solution:
+    """For a certified point that is not within ``tol``: a better bound, or else a better point."""
     polished = polish(
-        solution, clock, enough=lambda bound: replace(solution, bound=bound).is_within(tol / 100)
+        solution, clock, lambda bound: replace(solution, bound=bound).is_within(tol / 100)
     )
     kept = replace(solution, bound=polished.bound)
     return kept if kept.is_within(tol) else replace(polished, timed_out=clock.expired)
@@ -71,7 +58,7 @@ def polish(
             lagrangian.minimize(width, clock)
             theta, guess = lagrangian.snapped(), lagrangian.multipliers()
             theta = _without_dust(solution.problem, solution.lam, theta)
-            bound = lower_bound(solution.problem, solution.lam, theta, guess)
+            bound = dual_point(solution.problem, solution.lam, theta, guess)[0]
             found.append(replace(solution, theta=theta, bound=bound, prices=guess.prices))
             if found[-1].is_within(_TARGET_GAP) or enough(bound):
                 return found[-1]
@@ -79,7 +66,9 @@ def polish(
                 break
     if not (found and clock.expired):
         found.append(with_bound(solution))
-    bound = max(each.bound or 0.0 for each in found)  # A value below it breaks a constraint.
+    bound = max(
+        each.bound for each in found if each.bound is not None
+    )  # A value below it breaks a constraint.
     best = min(found, key=lambda each: (not each.is_feasible, abs(each.value - bound)))
     return replace(best, bound=bound)
 
@@ -90,34 +79,33 @@ def _without_dust(problem: Problem, lam: float, theta: Vector) -> Vector:
     if not (dust.any() and problem.penalty(lam).norms):
         return theta
     swept = Solution(problem, lam, np.where(dust & (problem.region.rest == 0), 0.0, theta), "")
-    is_no_worse = swept.value <= (1 + 4 * EPS) * problem.value(theta, lam)
+    is_no_worse = swept.value - 4 * EPS * abs(swept.value) <= problem.value(theta, lam)
     return swept.theta if is_no_worse and swept.violation <= FEASIBILITY else theta
 
 
 class _Lagrangian:
     def __init__(self, problem: Problem, lam: float, theta: Vector) -> None:
-        assert isinstance(problem.loss, KnownLoss)
-        region, penalty, n = problem.region, problem.penalty(lam), len(problem.y)
+        region, penalty, n = problem.region, problem.penalty(lam), problem.n
         self.problem, self.mass = problem, float(n)
         self.movable, self.room = region.lower < region.upper, float(region.room.min())
         self.stiffness = 1 + penalty.separable.l2 / n  # A heavy ridge term makes tiny values real.
-        idle = (problem.data.design.size == 0) & ~region.rows.matrix.any(axis=0)
+        idle = (problem.design.rms == 0) & ~region.rows.matrix.any(axis=0)
         self.movable &= ~idle
         self.theta = np.where(self.movable, theta, region.rest)
         # Where a model nearly separates the classes, slopes and curvatures shrink with the value.
-        self.scale = float(np.clip(problem.value(self.theta, lam), EPS * n, n))
+        self.scale = float(np.clip(problem.value(self.theta, lam) - problem.floor, EPS * n, n))
 
         def strength(slopes: Vector) -> Vector:
             return np.where(slopes > 0, np.minimum(slopes, n), n)
 
-        loss = problem.loss.weighted(problem.y, problem.weight)
-        self.rows = Block(loss, problem.X, problem.weight / problem.weight.mean(), np.zeros(n))
+        loss, *others = problem.mapped_terms()
+        weight = problem.loss.weight
+        self.rows = Block(loss.function, loss.matrix, weight / weight.mean(), np.zeros(n))
         self.rows.smooth(_WIDTHS[0], 0.0)
-        self.rows.multipliers = self.rows.slope(problem.X @ self.theta)
-        limits = walls(region.rows.lower, region.rows.upper)
-        self.linear = Block(limits, region.rows.matrix, n, np.zeros(len(region.rows.matrix)))
-        pieces = penalty.separable.pieces(region.lower, region.upper)
-        self.separable = Block(pieces, None, strength(penalty.separable.l1), np.zeros(problem.size))
+        self.rows.multipliers = self.rows.slope(problem.fitted(self.theta))
+        self.mapped = [Block(each.function, each.matrix, n, np.zeros(len(each))) for each in others]
+        boxed = penalty.separable.within(region.lower, region.upper)
+        self.separable = Block(boxed, None, strength(penalty.separable.l1), np.zeros(problem.size))
         self.norms = [
             Block(norm, None, float(strength(norm.weights.max())), np.zeros(problem.size))
             for norm in penalty.norms
@@ -126,7 +114,7 @@ class _Lagrangian:
         self.blocks: list[Block | BudgetBlock] = [
             self.rows,
             self.separable,
-            *([self.linear] if len(region.rows.matrix) else []),
+            *self.mapped,
             *self.norms,
             *self.budgets,
         ]
@@ -167,8 +155,7 @@ class _Lagrangian:
     def multipliers(self) -> Multipliers:
         norms = self.norms + [block for budget in self.budgets for block in budget.blocks[1:]]
         return Multipliers(
-            self.rows.multipliers,
-            self.linear.multipliers,
+            np.concatenate([block.multipliers for block in (self.rows, *self.mapped)]),
             tuple(budget.price for budget in self.budgets),
             tuple(block.multipliers for block in norms),
         )

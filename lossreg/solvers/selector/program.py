@@ -7,7 +7,7 @@ import numpy as np
 
 from lossreg.arrays import Mask, Vector, power_of_two
 from lossreg.cvx import cp
-from lossreg.model.losses import PiecewiseLoss, SmoothLoss
+from lossreg.model.problem import Problem
 from lossreg.model.selector import SelectorProblem
 from lossreg.model.subgradient import slope_intervals
 from lossreg.solvers.conic.formulation import Formulation, between, scaffold
@@ -27,23 +27,21 @@ class Linearization:
     slopes: tuple[Vector, Vector]
 
     @classmethod
-    def of_least_squares(cls, problem: SelectorProblem) -> "Linearization":
+    def of_least_squares(cls, problem: Problem) -> "Linearization":
         """It is the same everywhere."""
         return cls.around(problem, problem.region.rest, confined=False)
 
     @classmethod
-    def around(cls, problem: SelectorProblem, theta: Vector, confined: bool) -> "Linearization":
+    def around(cls, problem: Problem, theta: Vector, confined: bool) -> "Linearization":
         """If ``confined``, each row keeps to its piece of the loss, where this is exact."""
         loss, f = problem.loss, problem.fitted(theta)
         low, high = slope_intervals(problem, theta)
         pinned = low < high
         lowest, highest = np.full(len(f), -np.inf), np.full(len(f), np.inf)
-        if isinstance(loss, SmoothLoss):
-            curvature = problem.weight * loss.derivatives(problem.y, f)[1]
+        if (pieces := loss.pieces) is None:
+            curvature = loss.derivatives(f)[1]
             offset = low - curvature * f
         else:
-            assert isinstance(loss, PiecewiseLoss)
-            pieces = loss.pieces(problem.y).times(problem.weight)
             piece = pieces.piece_at(f)
             curvature = np.choose(piece, pieces.curvatures)
             offset = np.where(pinned, 0.0, np.choose(piece, pieces.slopes))
@@ -61,7 +59,7 @@ def formulate(problem: SelectorProblem, near: Linearization) -> tuple[Formulatio
     The rows' slopes are variables, so that X'X is never formed.
     """
     frame, (X, variable, offset) = scaffold(problem, np.ones(problem.size), np.zeros(problem.size))
-    n = len(problem.y)
+    n = problem.n
     f, slopes, free = cp.Variable(n), cp.Variable(n), np.flatnonzero(~near.pinned)
     lowest, highest = np.full(n, -np.inf), np.full(n, np.inf)
     lowest[near.pinned], highest[near.pinned] = near.slopes
@@ -72,7 +70,7 @@ def formulate(problem: SelectorProblem, near: Linearization) -> tuple[Formulatio
         line = cp.multiply(near.curvature[free], f[free]) + near.offset[free]
         constraints.append((slopes[free] - line) / size == 0)
     gradient, fixed, rate = (
-        problem.X.T @ slopes,
+        problem.design.matrix.T @ slopes,
         problem.fixed.separable.l1,
         problem.varying.separable.l1,
     )

@@ -6,16 +6,18 @@ the optimum, so the bound holds for the whole program; the point is checked agai
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 from scipy.linalg import lu
 
 from lossreg.arrays import EPS, Mask, Matrix, Table, Vector, dense, power_of_two, scale_rows
 from lossreg.cvx import Expression
+from lossreg.model.bound_loss import RowSum
 from lossreg.model.losses import PiecewiseLoss
 from lossreg.model.pieces import Pieces
 from lossreg.model.problem import Problem
-from lossreg.model.region import Rows
+from lossreg.model.region import linear_constraints
 from lossreg.model.regularizer import Regularizer
 from lossreg.model.selector import SelectorProblem
 from lossreg.model.separable import padded
@@ -46,9 +48,11 @@ def refine_program(
     refine: Callable[[Solution], Solution],
 ) -> Solution:
     """The point as ``refine`` leaves it, with a lower bound on the program's value."""
-    problem, size = solution.problem, solution.problem.size
-    assert isinstance(problem, SelectorProblem)
-    thresholds, start = problem.thresholds(solution.lam), np.append(solution.theta, pinned_slopes)
+    problem, size = cast(SelectorProblem, solution.problem), solution.problem.size
+    thresholds, start = (
+        problem.gradient_bounds(solution.lam),
+        np.append(solution.theta, pinned_slopes),
+    )
     columns, rows = _tight(problem, near, thresholds, start, _NEARLY_TIGHT)
     mass = np.abs(solution.theta)[problem.cost.covered].sum()
     unit = float(power_of_two(solution.value / mass if mass else 1.0))
@@ -71,10 +75,12 @@ def _tight(
     slopes = near.curvature * f + near.offset
     slopes[near.pinned] = point[problem.size :]
     floor = margin**2 * len(f)
-    excess = np.abs(slopes @ problem.X) - thresholds
+    excess = np.abs(slopes @ problem.design) - thresholds
     columns = excess + floor >= -margin * thresholds
     if columns.sum() > _CROWD + 2 * len(f):
-        columns = _thinned(problem.X, columns, np.where(thresholds > 0, excess, -np.inf))
+        columns = _thinned(
+            problem.design.matrix, columns, np.where(thresholds > 0, excess, -np.inf)
+        )
     return columns, np.minimum(f - near.reach[0], near.reach[1] - f) <= margin
 
 
@@ -97,7 +103,7 @@ def _relaxed(
     unit: float,
 ) -> Problem:
     """A problem in ``theta`` and then the pinned rows' slopes."""
-    X, region = problem.X, problem.region
+    X, region = problem.design.matrix, problem.region
     size = problem.size + int(near.pinned.sum())
 
     def widened(matrix: Table) -> Table:
@@ -110,23 +116,24 @@ def _relaxed(
     centre = -near.offset @ picked
     matrix = np.vstack([gradients, widened(dense(X[rows])), widened(region.rows.matrix)])
     leeway = (1 + _CANCELLATION) * thresholds[columns]
-    lower = np.concatenate([centre - leeway, near.reach[0][rows], region.rows.lower])
-    upper = np.concatenate([centre + leeway, near.reach[1][rows], region.rows.upper])
+    lower = np.concatenate([centre - leeway, near.reach[0][rows], region.rows.function.lower])
+    upper = np.concatenate([centre + leeway, near.reach[1][rows], region.rows.function.upper])
     scale, same = power_of_two(np.abs(matrix).max(axis=1)), padded(np.ones(problem.size), size)
     region = replace(
         region,
         lower=np.append(region.lower, near.slopes[0]),
         upper=np.append(region.upper, near.slopes[1]),
-        rows=Rows(matrix / scale[:, None], lower / scale, upper / scale, scale),
+        rows=linear_constraints(matrix / scale[:, None], lower / scale, upper / scale),
+        row_units=scale,
         budgets=tuple(replace(b, penalty=b.penalty.in_units(same)) for b in region.budgets),
     )
-    design = replace(problem.data.design, matrix=np.zeros((1, size)), size=np.zeros(size))
+    design = replace(
+        problem.design, matrix=np.zeros((1, size)), rms=np.zeros(size), weight=np.ones(1)
+    )
     return replace(
         problem.plain(),
         data=replace(problem.data, design=design),
-        loss=_NoLoss(),
-        y=np.zeros(1),
-        weight=np.ones(1),
+        loss=RowSum(_NoLoss(), np.zeros(1), np.ones(1)),
         fixed=Regularizer(problem.cost.in_units(same).times(1 / unit)),
         varying=Regularizer.zero(size),
         region=region,

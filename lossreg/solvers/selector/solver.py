@@ -1,6 +1,10 @@
-"""The selector on a CVXPY backend: one linear program for least squares, else a few in turn."""
+"""The Dantzig selector on a CVXPY backend: ``minimize |theta|_1`` where ``|gradient| <= lam``.
 
-from collections.abc import Callable
+For least squares the gradient is affine in ``theta``, so this is one linear program, and LP duality
+proves its solution. For any other loss the constraint is not convex. Sequential linear programming
+with a trust region then starts from the L1 solution, which is feasible, and gives a local point.
+"""
+
 from dataclasses import replace
 from functools import partial
 
@@ -9,94 +13,63 @@ import numpy as np
 from lossreg.arrays import Vector
 from lossreg.clock import NO_LIMIT, Clock
 from lossreg.errors import BackendError, InfeasibleError
+from lossreg.model.problem import Problem
 from lossreg.model.selector import SelectorProblem
-from lossreg.results.solution import Solution
-from lossreg.solvers.conic.solver import ConicSolver, with_zeros
-from lossreg.solvers.polish.lagrangian import polish, with_bound
+from lossreg.results.solution import Resolver, Solution
+from lossreg.solvers import grid
+from lossreg.solvers.conic.compiled import Compiled, in_user_units
+from lossreg.solvers.conic.formulation import Formulation, only_at
+from lossreg.solvers.conic.solver import ConicSolver
+from lossreg.solvers.existence import Existence
+from lossreg.solvers.interface import Context
+from lossreg.solvers.polish.lagrangian import polish
+from lossreg.solvers.proof import prove
 from lossreg.solvers.selector.program import Linearization, formulate
 from lossreg.solvers.selector.relaxation import refine_program
-from lossreg.solvers.settings import Settings
 
 _RELINEARIZATIONS = 40
 _SETTLED = 1e-9  # A move this small ends the search.
-_HARMLESS = 1e-12  # A relative violation that is mere rounding.
-_CONTRACTION = 0.7  # Moves that shrink more slowly than this are cut short.
+_CONTRACTION = 0.7  # If moves shrink more slowly than this, the trust region is halved.
+_EXACT = 1e-13
 
 
 class ProgramSolver(ConicSolver):
-    """Solves the program of one linearization. Its answers are judged by the true constraints."""
+    """The program of one linearization. Its answers are judged by the true constraints."""
 
-    def __init__(
-        self, problem: SelectorProblem, near: Linearization, settings: Settings, clock: Clock
-    ) -> None:
-        form, self.pinned_slopes = formulate(problem, near)
-        super().__init__(problem, form, settings, clock)
+    problem: SelectorProblem
+
+    def __init__(self, problem: Problem, context: Context, near: Linearization) -> None:
         self.near = near
+        super().__init__(problem, context)
+        self.existence = Existence(is_waived=True)  # A norm on a closed set has a minimizer.
 
-    def _require_minimizer(self, lam: float) -> None:
-        """A feasible program has one, as its objective is not negative."""
+    def _formulated(self, typical_lam: float) -> Formulation:
+        form, self.pinned_slopes = formulate(self.problem, self.near)
+        return form
 
-    def _finished(self, raw: Solution) -> Solution:
-        if not self.problem.is_known:
-            return with_zeros(raw)
-        if self._was_cut_short(raw):
-            return replace(raw, bound=0.0)
+    def _certified(self, raw: Solution) -> Solution:
+        return replace(raw, bound=self.problem.floor)
+
+    def _polished(self, raw: Solution) -> Solution:
         values = None if self.pinned_slopes is None else self.pinned_slopes.value
         slopes = self.near.slopes[0] if values is None else np.clip(values, *self.near.slopes)
-        refined = refine_program(raw, self.near, slopes, partial(polish, clock=self.clock))
-        return replace(refined, timed_out=self.clock.expired)
+        return refine_program(raw, self.near, slopes, partial(polish, clock=self.clock))
 
 
-def is_infeasible(problem: SelectorProblem, lam: float) -> bool:
-    """For least squares, which is feasible at any ``lam`` unless something constrains it."""
-    if problem.region.is_everywhere:
-        return False
-    near = Linearization.of_least_squares(problem)
-    return ProgramSolver(problem, near, Settings(), NO_LIMIT).is_infeasible(lam)
+class SelectorSolver(ProgramSolver):
+    """Its own program is the linearization at zero, which for least squares holds everywhere."""
 
+    def __init__(self, problem: Problem, context: Context, typical_lam: float = 0.0) -> None:
+        super().__init__(problem, context, Linearization.around(problem, problem.region.rest, True))
 
-def prove_selector(solution: Solution, tol: float, clock: Clock) -> Solution:
-    problem = solution.problem
-    assert isinstance(problem, SelectorProblem)
-    if problem.least_squares is None:
-        return replace(solution, is_local=True)
-    if not problem.is_known:
-        return solution
-    near, none = Linearization.of_least_squares(problem), np.empty(0)
-    for refine in (with_bound, partial(polish, clock=clock)):
-        refined = refine_program(solution, near, none, refine)
-        kept = replace(solution, bound=refined.bound)
-        if kept.is_within(tol) or solution.timed_out:
-            return kept
-    # With nearly dependent columns, the least violation can buy a far lower value.
-    return refined if refined.violation <= max(solution.violation, _HARMLESS) else kept
+    def solve(self, lam: float, start: Vector | None = None) -> Solution:
+        return super().solve(lam) if self.problem.loss.least_squares else self._solve_locally(lam)
 
+    def first_point(self, solve: grid.Solve) -> Solution:
+        return first_point(self.problem, solve, self.solve_related)
 
-class LocalSolver:
-    """For any other loss. ``solve_lasso`` gives the L1 solution, which satisfies the bound."""
-
-    def __init__(
-        self,
-        problem: SelectorProblem,
-        solve_lasso: Callable[[float], Vector],
-        settings: Settings,
-        clock: Clock,
-    ) -> None:
-        self.problem, self.solve_lasso, self.settings, self.clock = (
-            problem,
-            solve_lasso,
-            settings,
-            clock,
-        )
-        self.typical = self._program(problem.region.rest, np.inf, confined=True)
-        self.declines, self.able, self.name = (
-            self.typical.declines,
-            self.typical.able,
-            self.typical.name,
-        )
-
-    def solve(self, lam: float) -> Solution:
-        problem, start = self.problem, self.solve_lasso(lam)
+    def _solve_locally(self, lam: float) -> Solution:
+        problem, start = self.problem, lasso_point(self.problem, self.context.auto, lam, self.clock)
         found = [Solution(problem, lam, start, self.name, is_local=True)]
         centre, radius, last_move = start, np.inf, np.inf
         timed_out = False
@@ -146,9 +119,34 @@ class LocalSolver:
             np.minimum(region.upper, centre + radius),
         )
         boxed = replace(self.problem, region=replace(region, lower=lower, upper=upper))
-        return ProgramSolver(
-            boxed, Linearization.around(self.problem, centre, confined), self.settings, self.clock
+        near = Linearization.around(self.problem, centre, confined)
+        return ProgramSolver(boxed, self.context, near).on(self.name)
+
+
+def first_point(problem: Problem, solve: grid.Solve, solve_other: grid.SolveAny) -> Solution:
+    """Zero is feasible at just those values of ``lam`` at which the lasso's solution is zero."""
+    lasso = problem.plain()
+    first = grid.first_point(lasso, partial(solve_other, lasso), solve_other)
+    return solve(first.lam) if first.lam else replace(first, problem=problem)
+
+
+def compile_selector(problem: SelectorProblem, lam: float | None, auto: Resolver) -> Compiled:
+    if problem.loss.least_squares:
+        return in_user_units(
+            problem, formulate(problem, Linearization.of_least_squares(problem))[0], lam
         )
+    if problem.has_lam and lam is None:
+        raise ValueError(
+            f"{problem.label} is not convex, so it compiles only around the L1 solution at one "
+            "value of lam: call compile(X, y, lam=...)."
+        )
+    near = Linearization.around(problem, lasso_point(problem, auto, lam or 0.0), confined=True)
+    return in_user_units(problem, only_at(formulate(problem, near)[0], lam), lam)
+
+
+def lasso_point(problem: Problem, auto: Resolver, lam: float, clock: Clock = NO_LIMIT) -> Vector:
+    """The L1 solution. It satisfies the bound on the gradient only if it is exact."""
+    return prove(auto.solve(problem.plain(), lam, clock=clock), _EXACT, clock).theta
 
 
 def _best(found: list[Solution]) -> Solution:

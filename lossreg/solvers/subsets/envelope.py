@@ -14,7 +14,7 @@ from lossreg.errors import NoMinimizerError, warn
 from lossreg.model.counted import CountedProblem
 from lossreg.model.problem import Problem
 from lossreg.results.curves import Curve, Stairs
-from lossreg.results.solution import Referee, Solution, Solver
+from lossreg.results.solution import Referee, Resolver, Solution
 from lossreg.results.vertices import Vertices
 from lossreg.solvers import grid
 from lossreg.solvers.settings import Extent
@@ -32,7 +32,7 @@ class Remembering:
     between the known bounds are therefore bounds too.
     """
 
-    solver: Solver
+    solver: Resolver
     problem: Problem
     lambdas: Vector  # Rising.
     bounds: Vector
@@ -44,12 +44,14 @@ class Remembering:
     def prove(self, solution: Solution) -> Solution:
         if solution.problem is not self.problem or not self.problem.is_known:
             return self.solver.prove(solution)
-        bound = float(np.interp(solution.lam, self.lambdas, self.bounds, left=0.0))
+        bound = float(np.interp(solution.lam, self.lambdas, self.bounds, left=self.problem.floor))
         proven = replace(solution, bound=bound)
         return proven if proven.is_within(self.tol) else self.solve(self.problem, solution.lam)
 
-    def solve(self, problem: Problem, lam: float, start: Vector | None = None) -> Solution:
-        return self.solver.solve(problem, lam, start)
+    def solve(
+        self, problem: Problem, lam: float, start: Vector | None = None, clock: Clock | None = None
+    ) -> Solution:
+        return self.solver.solve(problem, lam, start, clock)
 
     def along(self, problem: Problem, lambdas: Vector) -> Any:
         return self.solver.along(problem, lambdas)
@@ -75,7 +77,7 @@ class Envelope:
         self.solved.append(self._solve(lam))
         return self.solved[-1]
 
-    def remembering(self, solver: Solver) -> Remembering:
+    def remembering(self, solver: Resolver) -> Remembering:
         known = sorted((each.lam, each.bound or 0.0) for each in self.solved)
         return Remembering(solver, self.problem, *np.array(known).T)
 

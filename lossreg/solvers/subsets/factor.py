@@ -24,10 +24,10 @@ class Squares:
 
     @classmethod
     def of(cls, problem: Problem) -> "Squares":
-        assert problem.least_squares is not None
-        weight, target = problem.least_squares
-        root, size = np.sqrt(weight / 2), problem.data.design.size
-        return cls(problem.X, root, root * target, size * np.linalg.norm(root))
+        assert problem.loss.least_squares is not None
+        weight, target = problem.loss.least_squares
+        root, size = np.sqrt(weight / 2), problem.design.rms
+        return cls(problem.design.matrix, root, root * target, size * np.linalg.norm(root))
 
     def reduced(self) -> "Squares":
         """The same loss with a dense X, of at most one row more than it has columns."""

@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lossreg.arrays import Indices, Vector, gram
-from lossreg.model.losses import KnownLoss
+from lossreg.arrays import Indices, Vector
 from lossreg.solvers.subsets.menu import Board, Entry
 from lossreg.solvers.subsets.refit import Refitter, Trial
 
@@ -41,7 +40,7 @@ class GeneralSearch:
         problem, none = self.menu.problem, np.empty(0, np.intp)
         smallest = self.fit(none, None)
         order = self._ranked(np.arange(len(self.menu)), smallest.theta, by_pull=True)
-        self.stack = [_Node(none, order, 0.0 if problem.is_known else -np.inf, smallest.theta)]
+        self.stack = [_Node(none, order, problem.floor, smallest.theta)]
         self.is_plain = (
             problem.region.is_everywhere and not problem.penalty(self.menu.lam).covered.any()
         )
@@ -66,7 +65,7 @@ class GeneralSearch:
             return bool(self.stack)
         free = free[menu.fitting(fixed, free) & (extra > 0)]
         items = np.append(fixed, free)
-        interpolates = self.is_plain and len(items) >= len(menu.problem.y) and extra < len(free)
+        interpolates = self.is_plain and len(items) >= menu.problem.n and extra < len(free)
         if not interpolates:
             trial = self.fit(items, start)
             bound = max(bound, trial.bound)
@@ -98,15 +97,13 @@ class GeneralSearch:
     def _ranked(self, items: Indices, theta: Vector, by_pull: bool = False) -> Indices:
         """By Wald's estimate of what dropping each would cost, or else by the loss's gradient."""
         problem, menu = self.menu.problem, self.menu
-        used, merit, weight = np.flatnonzero(theta), theta**2, problem.weight
-        if isinstance(problem.loss, KnownLoss) and by_pull:
-            merit = (
-                (weight * problem.loss.derivative(problem.y, problem.fitted(theta))) @ problem.X
-            ) ** 2
+        used, merit, weight = np.flatnonzero(theta), theta**2, problem.loss.weight
+        if problem.loss.is_known and by_pull:
+            merit = (problem.loss.gradient(problem.fitted(theta)) @ problem.design) ** 2
         elif len(items) > 1 and 0 < len(used) <= _RANKING_LIMIT:
-            if isinstance(problem.loss, KnownLoss) and problem.is_curved:
-                weight = weight * problem.loss.derivatives(problem.y, problem.fitted(theta))[1]
-            hessian = gram(problem.X[:, used], weight)
+            if problem.loss.is_differentiable:
+                weight = problem.loss.derivatives(problem.fitted(theta))[1]
+            hessian = problem.design.gram(weight, used)
             hessian.flat[:: len(used) + 1] += _REGULARIZATION * (hessian.max() or 1.0)
             merit[used] /= np.diag(np.linalg.inv(hessian))
         totals = np.bincount(menu.item + 1, merit[: problem.width], len(menu) + 1)[1:]

@@ -33,7 +33,7 @@ class Menu:
     @classmethod
     def of(cls, counted: CountedProblem, lam: float) -> "Menu":
         region, p, prices = counted.region, counted.width, counted.prices(lam)
-        idle = (counted.data.design.size == 0) & ~region.rows.matrix.any(axis=0) & counted.is_known
+        idle = (counted.design.rms == 0) & ~region.rows.matrix.any(axis=0) & counted.is_known
         useful = counted.used((region.lower < region.upper) & ~idle)
         always = counted.used(region.rest) | ((prices == 0) & ~counted.loads.any(axis=0))
         caps = counted.caps * (1 + _CAP_ROUNDING) - counted.loads @ always
@@ -113,7 +113,7 @@ class Board:
             return
         problem = self.menu.problem
         unchangeable = 0.0 if entry.theta is None else problem.unchangeable(entry.theta)
-        slack = _TIE * self.tol * abs(entry.value - unchangeable) + _EXACT_FIT * len(problem.y)
+        slack = _TIE * self.tol * abs(entry.value - unchangeable) + _EXACT_FIT * problem.n
         for size in range(len(entry.items) * self.by_size, len(self.entries)):
             if entry.value < self.to_beat[size]:
                 self.entries[size], self.to_beat[size] = entry, entry.value - slack
@@ -130,7 +130,7 @@ class Board:
     @property
     def most(self) -> int:
         """The greatest number of items whose prices alone do not rule them out."""
-        if not self.menu.problem.is_known:  # A user's loss may be negative.
-            return self.menu.most
-        prices = self.menu.base_price + np.cumsum(np.sort(self.menu.prices))
+        prices = (
+            self.menu.problem.floor + self.menu.base_price + np.cumsum(np.sort(self.menu.prices))
+        )
         return min(self.menu.most, int(np.count_nonzero(prices < self.to_beat.max())))

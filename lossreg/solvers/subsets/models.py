@@ -129,15 +129,15 @@ class RefittedModel(Model):
 def smallest_model(menu: Menu, refitter: Refitter, reduce: bool, clock: Clock) -> Model:
     """``reduce`` says that there will be enough steps to pay for a factorization of a tall X."""
     problem = menu.problem
-    if not problem.least_squares:
+    if not problem.loss.least_squares:
         return RefittedModel(
             menu, np.zeros(len(menu), bool), refitter, refitter.fit(menu.always), clock
         )
-    squares, tall = Squares.of(problem), len(problem.y) > problem.size
+    squares, tall = Squares.of(problem), problem.n > problem.size
     return LeastSquaresModel.smallest(menu, squares.reduced() if reduce and tall else squares)
 
 
 def rank_of(problem: Problem, used: Mask) -> int:
     """Of some columns, and the intercept's."""
-    columns = dense(problem.X[:, np.append(used, np.ones(problem.size - len(used), bool))])
+    columns = dense(problem.design.columns(problem.layout.padded(used, True)))
     return int(np.linalg.matrix_rank(columns, rtol=DEPENDENT / 10)) if columns.size else 0

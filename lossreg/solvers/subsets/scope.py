@@ -5,8 +5,6 @@ from itertools import accumulate
 
 import numpy as np
 
-from lossreg.model.counted import CountedProblem
-from lossreg.model.problem import Problem
 from lossreg.solvers.subsets.menu import Menu
 
 NAME = "branch_and_bound"
@@ -18,25 +16,19 @@ class HopelessError(ValueError):
     """A search would not end in any useful time."""
 
 
-def declines(problem: Problem) -> str | None:
-    return None if isinstance(problem, CountedProblem) else "it has no L0 term to branch on"
-
-
 def is_compiled(menu: Menu) -> bool:
     """For least squares with at most an L2 term, bounds and linear constraints."""
     problem = menu.problem
     penalty = problem.penalty(menu.lam)
     plain = penalty.is_separable and not penalty.separable.l1.any() and not problem.region.budgets
-    return bool(problem.is_known and problem.least_squares and plain)
+    return bool(problem.is_known and problem.loss.least_squares and plain)
 
 
 def has_bounds(menu: Menu) -> bool:
     """False if the columns can fit any target, so that a relaxation says nothing."""
     problem = menu.problem
     unpenalized = ~problem.penalty(menu.lam).covered[: problem.width]
-    return int(np.count_nonzero(unpenalized & (menu.always | (menu.item >= 0)))) + 1 < len(
-        problem.y
-    )
+    return int(np.count_nonzero(unpenalized & (menu.always | (menu.item >= 0)))) + 1 < problem.n
 
 
 def require_hope(menu: Menu, most: int) -> None:

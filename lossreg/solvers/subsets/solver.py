@@ -1,171 +1,120 @@
-"""Branch and bound as a solver."""
+"""Branch and bound for ``minimize convex(theta) + prices @ used(theta)`` under limits on ``used``.
 
-import time
-from dataclasses import dataclass
-from typing import Any, Protocol
+``used`` says which columns have a nonzero coefficient. Dropping columns never lowers the convex
+part, so its minimum on a set of columns is a lower bound for every subset of them. A subset is
+optimal once each other one has been solved or lies in a branch whose bound is no better.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
 from lossreg.arrays import Vector
-from lossreg.clock import Clock, paused
-from lossreg.errors import BackendError, InfeasibleError
+from lossreg.clock import Clock
+from lossreg.errors import warn
 from lossreg.model.counted import CountedProblem
-from lossreg.results.solution import Solution
+from lossreg.results.curves import Curve
+from lossreg.results.path import Path
+from lossreg.results.solution import Resolver, Solution
+from lossreg.solvers import grid
+from lossreg.solvers.interface import Auto, Context, Solver
 from lossreg.solvers.settings import Extent
-from lossreg.solvers.subsets.factor import Squares
-from lossreg.solvers.subsets.general import GeneralSearch, try_subset
-from lossreg.solvers.subsets.menu import Board, Entry, Menu
-from lossreg.solvers.subsets.models import rank_of
-from lossreg.solvers.subsets.refit import Refitter, Solve
-from lossreg.solvers.subsets.scope import NAME, has_bounds, is_compiled, require_hope
+from lossreg.solvers.subsets.envelope import Envelope
+from lossreg.solvers.subsets.menu import Board, Menu
+from lossreg.solvers.subsets.scope import NAME, HopelessError, is_compiled
+from lossreg.solvers.subsets.search import Searcher, solve
 
-_REFITS = 400  # Beyond this many, the constraints matter too much to be left out of the bounds.
-_SECONDS_PER_REPORT = 0.1
-_GRACE_SECONDS = 0.5  # To finish the fit that is under way when the time is up.
+_ALL_SIZES_LIMIT = 50  # Up to this many columns, one search for every size is the quickest way.
+_HALVINGS = 30
 
 
-class Search(Protocol):
-    @property
-    def nodes(self) -> int: ...
+class BranchAndBound(Solver):
+    name = NAME
+    problem: CountedProblem
 
-    @property
-    def effort(self) -> float:
-        """The work so far, in units of roughly a second."""
+    def declines(self, lam: float | None) -> str | None:
+        return None
 
-    @property
-    def has_start(self) -> bool:
-        """Whether its heuristic is over, and a feasible subset is known."""
+    def solve(self, lam: float, start: Vector | None = None) -> Solution:
+        return solve(self.problem, lam, self.tol, self.clock, self.context.auto)
 
-    def step(self) -> bool:
-        """Search for a moment. Returns whether any of the tree is left."""
-
-    def abandon(self) -> None:
-        """Tell the board what is known of the subsets that were not seen."""
-
-
-@dataclass(eq=False)
-class Searcher:
-    """Fills in a board. ``solve`` is for convex problems."""
-
-    board: Board
-    solve: Solve
-    clock: Clock
-    progress: bool | None = None
-    timed_out: bool = False
-    squares: Squares | None = None  # Set if they are the whole convex problem.
-
-    def __post_init__(self) -> None:
-        self.menu, self.refits = self.board.menu, 0
-        clock = self.clock.extended(_GRACE_SECONDS)
-        self.refitter = Refitter(
-            self.menu.problem, self.menu.lam, self.board.tol, self.solve, clock
-        )
-
-    def run(self, first_only: bool = False) -> None:
-        """``first_only`` stops soon after the first feasible subset, and leaves no bounds."""
-        menu, board = self.menu, self.board
-        if not first_only and (board.by_size or not (menu.prices.any() or has_bounds(menu))):
-            self._require_hope(
-                menu.most if has_bounds(menu) else min(menu.most, len(menu.problem.y))
-            )
-        with Extent(progress=self.progress).bar(desc="search", unit=" nodes") as bar:
-            if is_compiled(menu) and self._follow(self._triangular(), bar, first_only):
-                return
-            self._follow(GeneralSearch(board, self.refitter), bar, first_only)
-
-    def theta(self, size: int, exists: bool = False) -> Vector:
-        """The best model under a size. ``exists`` skips the check that it is a minimizer."""
-        entry, label = self.board.entries[size], self.menu.problem.label
-        used = self.menu.columns(entry.items)
-        if entry.value == np.inf:
-            if self.board.bounds()[-1] == np.inf:
-                raise InfeasibleError.of(label)
-            raise BackendError(f"The search for {label} ended before it found a feasible model.")
-        if entry.theta is None:
-            assert self.squares is not None
-            return self.squares.solve(used)
-        if not exists:
-            self.refitter.require_minimizer(used, entry.theta)
-        return entry.theta
-
-    def freedom(self, size: int) -> int:
-        used = self.menu.columns(self.board.entries[size].items)
-        if self.squares is None:
-            return rank_of(self.menu.problem, used)
-        if self.menu.always.any() or np.any(self.menu.widths > 1):
-            return self.squares.rank(used)
-        return int(used.sum()) + self.menu.problem.data.design.has_intercept  # None is redundant.
-
-    def first_model(self, problem: CountedProblem) -> Solution:
-        """A feasible model, by a heuristic if that finds one."""
-        self.run(first_only=True)
-        return Solution(problem, self.menu.lam, self.theta(-1, exists=True), NAME)
-
-    def solution(self, problem: CountedProblem, size: int, name: str) -> Solution:
-        """The best subset under a size. Its objective is computed afresh from the data."""
-        entry, lam = self.board.entries[size], self.menu.lam
-        theta, bound = self.theta(size), float(self.board.bounds()[size])
-        if not problem.is_known:
-            closed = bound >= entry.value - self.board.tol * abs(entry.value) - problem.rounding(
-                theta
-            )
-            return Solution(problem, lam, theta, name, converged=closed, timed_out=self.timed_out)
-        return Solution(problem, lam, theta, name, max(bound, 0.0), timed_out=self.timed_out)
-
-    def _triangular(self) -> Search:
-        with paused():
-            from lossreg.solvers.subsets.triangular import TriangularSearch, relaxation
-
-        squares = relaxation(self.menu)
-        self.squares = squares if self.menu.problem.region.is_everywhere else None
-        return TriangularSearch(self.board, squares, self._settle, self.refitter.clock)
-
-    def _settle(self, entry: Entry) -> None:
-        if self.squares is not None:
-            self.board.offer(entry)
-        elif self.clock.expired and self.board.to_beat[-1] < np.inf:
-            self.board.leave(len(entry.items), entry.value)
-        else:
-            try_subset(self.board, self.refitter, entry.items, self.board.entries[-1].theta)
-            self.refits += 1
-
-    def _follow(self, search: Search, bar: Any, first_only: bool) -> bool:
-        """Returns False if the search gave way to the general one."""
-        board, shown, reported = self.board, 0, time.monotonic()
-        # Bounds can prune a vast tree to a few nodes, so a search is tried before it is refused.
-        on_trial = not first_only and not board.by_size
-        if on_trial and not has_bounds(self.menu) and is_compiled(self.menu):
-            self._require_hope(board.most)
-        while len(self.menu) and not (first_only and search.has_start) and search.step():
-            if self.clock.expired and (board.to_beat[-1] < np.inf or search.effort > 1):
-                self.timed_out = True
-                search.abandon()
-                break
-            if on_trial and search.effort > 1:
-                on_trial = False
-                self._require_hope(board.most)
-            if self.refits > _REFITS and not isinstance(search, GeneralSearch):
-                return False
-            if time.monotonic() > reported + _SECONDS_PER_REPORT:
-                bar.update(search.nodes - shown)
-                shown, reported = search.nodes, time.monotonic()
-        bar.update(search.nodes - shown)
-        return True
-
-    def _require_hope(self, most: int) -> None:
-        if not self.clock.is_limited:
-            require_hope(self.menu, most)
+    def path(self, extent: Extent, points: grid.Points) -> Path:
+        problem, context = self.problem, self.context
+        try:
+            at_lam = _from_best_subsets(problem, extent, self.tol, self.clock, context.auto)
+            return counted_path(problem, extent, context, at_lam, NAME)
+        except HopelessError:
+            if extent.max_size == np.inf:
+                raise
+        label = f"({problem.label}).subject_to(L0() <= {extent.max_size})"
+        capped = replace(problem.with_cap(np.ones(problem.width), extent.max_size), label=label)
+        path = BranchAndBound(capped, context).path(replace(extent, max_size=np.inf), points)
+        warn(f"There are too many larger subsets to rule out, so this is the path of {label}.")
+        return path
 
 
-def solve(
+def counted_path(
     problem: CountedProblem,
-    lam: float,
-    tol: float,
-    clock: Clock,
-    solve_convex: Solve,
-    progress: bool | None = None,
-) -> Solution:
-    board = Board(Menu.of(problem, lam), False, tol)
-    searcher = Searcher(board, solve_convex, clock, progress)
+    extent: Extent,
+    context: Context,
+    at_lam: Callable[[float], Solution],
+    name: str,
+) -> Path:
+    solver, clock = context.resolver, context.clock
+    envelope = Envelope(problem, at_lam, solver.tol, clock)
+    if _only_counts_vary(problem):
+        plain = problem.is_known and problem.loss.least_squares and problem.region.is_box
+        curve = envelope.curve(extent, bool(plain) and name == NAME)
+    else:
+        first = None if extent.lambdas is not None else _first_point(problem, envelope, solver)
+        along = grid.one_by_one(envelope.solve)
+        curve = Curve(grid.grid_path(problem, along, extent, solver.tol, clock, first))
+    return Path(curve, problem, name, envelope.remembering(solver))
+
+
+def _only_counts_vary(problem: CountedProblem) -> bool:
+    return not (problem.varying.covered.any() or problem.varying.users)
+
+
+def _from_best_subsets(
+    problem: CountedProblem, extent: Extent, tol: float, clock: Clock, auto: Auto
+) -> Callable[[float], Solution]:
+    """Where all columns have the same price, the best subset of each size answers every ``lam``."""
+    menu = Menu.of(problem, 1.0)
+    doubtful = problem.item[menu.firsts]
+    same = all(
+        len(set(each[doubtful])) == 1 for each in (problem.fixed_price, problem.varying_price)
+    )
+    few = len(menu) <= _ALL_SIZES_LIMIT or (len(problem.caps) and menu.most < len(menu))
+    if not (same and few and is_compiled(menu) and _only_counts_vary(problem)) or clock.is_limited:
+        return lambda lam: solve(problem, lam, tol, clock, auto, extent.progress)
+    board = Board(replace(menu, prices=0 * menu.prices, base_price=0.0), True, tol)
+    searcher = Searcher(board, auto, clock, extent.progress)
     searcher.run()
-    return searcher.solution(problem, -1, NAME)
+    values, bounds = np.array([entry.value for entry in board.entries]), board.bounds()
+
+    def at_lam(lam: float) -> Solution:
+        prices = problem.prices(lam)
+        totals = prices @ problem.used(problem.region.rest) + prices[doubtful[0]] * np.arange(
+            len(values)
+        )
+        best = searcher.solution(problem, int(np.argmin(values + totals)), NAME)
+        return replace(best, lam=lam, bound=max(float(np.min(bounds + totals)), 0.0))
+
+    return at_lam
+
+
+def _first_point(problem: CountedProblem, envelope: Envelope, solver: Resolver) -> Solution:
+    """The convex part's first ``lam``, halved for as long as the L0 terms keep the model null."""
+    convex = problem.plain()
+    first = envelope.solve(grid.first_lam(convex, solver.solve))
+    rest = problem.norm(problem.region.rest)
+    for _ in range(_HALVINGS):
+        if problem.norm(first.theta) > rest:
+            break
+        below = envelope.solve(first.lam / 2)
+        if problem.norm(below.theta) > rest:
+            break
+        first = below
+    return first

@@ -48,7 +48,7 @@ def both_ways(model: Model, score: Score) -> Iterator[Model]:
 def _best_neighbour(model: Model, items: Indices) -> Model:
     """The quick values have fewer digits than a tie needs, so close rivals are fitted."""
     values, scale = model.neighbours(items), abs(model.value)
-    floor, lowest = _EXACT_FIT * len(model.menu.problem.y), int(np.argmin(values))
+    floor, lowest = _EXACT_FIT * model.menu.problem.n, int(np.argmin(values))
     best = model.toggled(items[[lowest]])
     rivals = np.flatnonzero(values[:lowest] <= values[lowest] + _CLOSE * scale + floor)
     fitted = (model.toggled(item) for item in items[rivals, None])

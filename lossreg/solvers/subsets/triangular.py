@@ -23,16 +23,18 @@ def relaxation(menu: Menu) -> Squares:
     """The loss, with rows for the L2 term and for equations. It is at most the objective."""
     problem = menu.problem
     rows, l2 = problem.region.rows, problem.penalty(menu.lam).separable.l2
-    height = min(len(problem.y), problem.size) + np.count_nonzero(l2)
+    height = min(problem.n, problem.size) + np.count_nonzero(l2)
     require_memory(32.0 * height * problem.size, f"A search for {problem.label}", _ADVICE)
-    squares, equal = Squares.of(problem).reduced(), rows.lower == rows.upper
+    squares, equal = Squares.of(problem).reduced(), rows.function.lower == rows.function.upper
     ridge, weight = (
         np.zeros((np.count_nonzero(l2), len(l2))),
         _EQUATION_WEIGHT * squares.lengths.max(),
     )
     ridge[np.arange(len(ridge)), l2 > 0] = np.sqrt(l2[l2 > 0])
     X = np.vstack([squares.X, ridge, weight * rows.matrix[equal]])
-    target = np.concatenate([squares.target, np.zeros(len(ridge)), weight * rows.lower[equal]])
+    target = np.concatenate(
+        [squares.target, np.zeros(len(ridge)), weight * rows.function.lower[equal]]
+    )
     return Squares(X, np.ones(len(X)), target, np.linalg.norm(X, axis=0)).reduced()
 
 
@@ -156,8 +158,6 @@ class TriangularSearch:
         problem = self.menu.problem
         l2 = problem.penalty(self.menu.lam).separable.l2
         useful = (
-            l2[columns].all()
-            and 2 * len(columns) > len(problem.y)
-            and len(columns) == len(self.menu)
+            l2[columns].all() and 2 * len(columns) > problem.n and len(columns) == len(self.menu)
         )
         return l2 if useful else np.empty(0)

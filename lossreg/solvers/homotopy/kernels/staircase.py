@@ -20,7 +20,7 @@ from lossreg.solvers.kernels.compiler import entry, kernel
 from lossreg.solvers.kernels.reference import by_reference
 
 BREAK, BREAK_RATE, SLOPE, SLOPE_RATE, CURVATURE = range(5)  # First index of ``stairs``.
-PIECES = 4
+
 INPUT, OUTPUT = range(2)
 # First index of ``shape``. A segment is the part of the line
 # ON_INPUT * input + ON_OUTPUT * output = CONSTANT + RATE * t between two ends on one axis.
@@ -55,7 +55,7 @@ def _is_smooth(stairs: Table, g: int, k: int) -> bool:
 @kernel
 def _last_piece(stairs: Table, g: int, k: int, heading: int) -> int:
     """The farthest piece that lies on the same line as piece ``k``."""
-    while 0 <= k + heading < PIECES:
+    while 0 <= k + heading < stairs.shape[1]:
         if stairs[CURVATURE, k, g] != stairs[CURVATURE, k + heading, g]:
             break
         if not _is_smooth(stairs, g, k + (heading - 1) // 2):
@@ -86,7 +86,7 @@ def _corner(stairs: Table, g: int, k: int, piece: int) -> tuple[float, float]:
 def _free_end(stairs: Table, g: int, piece: int, heading: int, steep: bool) -> tuple[float, float]:
     piece = _last_piece(stairs, g, piece, heading)
     k = piece + (heading - 1) // 2
-    if not 0 <= k < PIECES - 1 or abs(stairs[BREAK, k, g]) == np.inf:
+    if not 0 <= k < stairs.shape[1] - 1 or abs(stairs[BREAK, k, g]) == np.inf:
         return heading * np.inf, 0.0
     if not steep:
         return stairs[BREAK, k, g], stairs[BREAK_RATE, k, g]

@@ -1,0 +1,169 @@
+"""A loss that is bound to its data: a convex function L(f) of the vector of fitted values."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from lossreg.arrays import Vector, clip
+from lossreg.cvx import Expression
+from lossreg.model.losses import KnownLoss, PiecewiseLoss, RowLoss, SmoothLoss
+from lossreg.model.pieces import Pieces
+from lossreg.model.response import Response
+
+
+class LeastSquares(NamedTuple):
+    """The loss ``sum(weight * (target - f)**2) / 2``, up to a constant."""
+
+    weight: Vector
+    target: Vector
+
+
+class BoundLoss(ABC):
+    """All that solvers know of a loss. It need not be a sum over rows.
+
+    The abstract members suffice for a differentiable loss to get descent, every backend and a
+    duality gap. The others state further structure, which opens further solvers.
+    """
+
+    weight: Vector  # The usual size of each entry of the gradient.
+
+    @abstractmethod
+    def value(self, f: Vector) -> float: ...
+
+    @abstractmethod
+    def expr(self, f: Expression) -> Expression: ...
+
+    @abstractmethod
+    def derivatives(self, f: Vector) -> tuple[Vector, Vector]:
+        """The gradient and the Hessian's diagonal, where the loss is differentiable."""
+
+    @abstractmethod
+    def conjugate(self, u: Vector) -> float:
+        """The greatest ``u @ f - L(f)`` or a bound on it, for ``u`` within ``dual_bounds``."""
+
+    @property
+    def dual_bounds(self) -> tuple[Vector, Vector]:
+        """The box outside which the conjugate is infinite."""
+        return -np.inf * self.weight, np.inf * self.weight
+
+    @property
+    def floor(self) -> float:
+        """A number that the loss is never below."""
+        return -np.inf
+
+    @property
+    def is_known(self) -> bool:
+        """False for a user's loss, which has only ``value``, ``gradient`` and ``expr``."""
+        return True
+
+    @property
+    def pieces(self) -> Pieces | None:
+        """Each row's term, if the loss is a sum of piecewise linear-quadratic ones."""
+        return None
+
+    @property
+    def recession(self) -> Vector:
+        """For each row, the sign of a direction in which the loss falls for ever, or else 0."""
+        return np.zeros(len(self.weight))
+
+    @cached_property
+    def is_curved(self) -> bool:
+        """False if the loss is piecewise linear."""
+        return self.pieces is None or any(map(np.count_nonzero, self.pieces.curvatures))
+
+    @cached_property
+    def is_differentiable(self) -> bool:
+        return self.is_known and (self.pieces is None or not self.pieces.has_kink)
+
+    @cached_property
+    def least_squares(self) -> LeastSquares | None:
+        """The loss as weighted least squares, if it is a single quadratic piece."""
+        if self.pieces is None or self.pieces.breaks:
+            return None
+        return LeastSquares(
+            self.pieces.curvatures[0], -self.pieces.slopes[0] / self.pieces.curvatures[0]
+        )
+
+    def gradient(self, f: Vector) -> Vector:
+        """At a kink, some subgradient."""
+        return self.derivatives(f)[0]
+
+    def subdifferential(self, f: Vector, reach: float) -> tuple[Vector, Vector]:
+        """The least and the greatest subgradient. A kink counts if it is within ``reach``."""
+        if self.pieces is None or self.is_differentiable:
+            return (gradient := self.gradient(f)), gradient
+        return self.pieces.subdifferential(f, reach)
+
+    def respond(self, z: Vector, u: Vector, step: Vector) -> Response:
+        """A loss without pieces is smooth already, and stands for its own Moreau envelope."""
+        if self.pieces is not None:
+            return self.pieces.respond(z, u, step)
+        return Response(*self.derivatives(z), np.full(len(z), np.nan))
+
+    def sensitivity(self, f: Vector, error: float) -> float:
+        """How far the loss can rise if each fitted value is off by ``error``."""
+        return error * float(np.abs(self.gradient(f)).sum())
+
+
+@dataclass(frozen=True, eq=False)
+class RowSum(BoundLoss):
+    """``weight @ term.row_values(y, f)``."""
+
+    term: RowLoss
+    y: Vector
+    weight: Vector
+
+    def value(self, f: Vector) -> float:
+        return float(self.weight @ self.term.row_values(self.y, f))
+
+    def expr(self, f: Expression) -> Expression:
+        return self.weight @ self.term.formula(self.y, f)
+
+    def gradient(self, f: Vector) -> Vector:
+        return self.weight * self.term.derivative(self.y, f)
+
+    def derivatives(self, f: Vector) -> tuple[Vector, Vector]:
+        if self.pieces is not None:
+            return self.pieces.derivatives(f)
+        assert isinstance(self.term, SmoothLoss)
+        first, second = self.term.derivatives(self.y, f)
+        return self.weight * first, self.weight * second
+
+    def conjugate(self, u: Vector) -> float:
+        assert isinstance(self.term, KnownLoss)
+        return float(
+            self.weight @ self.term.conjugate(self.y, clip(u / self.weight, *self._slopes))
+        )
+
+    @cached_property
+    def dual_bounds(self) -> tuple[Vector, Vector]:
+        return self.weight * self._slopes[0], self.weight * self._slopes[1]
+
+    @cached_property
+    def floor(self) -> float:
+        return self.term.floor * float(self.weight.sum())
+
+    @property
+    def is_known(self) -> bool:
+        return isinstance(self.term, KnownLoss)
+
+    @cached_property
+    def pieces(self) -> Pieces | None:
+        term = self.term
+        return term.pieces(self.y).times(self.weight) if isinstance(term, PiecewiseLoss) else None
+
+    @property
+    def recession(self) -> Vector:
+        return self.term.escapes(self.y)
+
+    def sensitivity(self, f: Vector, error: float) -> float:
+        here, below, above = (self.term.row_values(self.y, f + k * error) for k in (0, -1, 1))
+        return float(self.weight @ (np.maximum(below, above) - here))
+
+    @cached_property
+    def _slopes(self) -> tuple[Vector, Vector]:
+        assert isinstance(self.term, KnownLoss)
+        return self.term.slope_range(self.y)

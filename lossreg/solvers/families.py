@@ -1,0 +1,56 @@
+"""The three kinds of problem, and what serves each. A new solver is added to this table."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from lossreg.model.counted import CountedProblem
+from lossreg.model.problem import ConvexProblem, Problem
+from lossreg.model.selector import SelectorProblem
+from lossreg.results.solution import Resolver, Solution
+from lossreg.solvers import by_norm
+from lossreg.solvers.conic.compiled import Compiled, in_user_units
+from lossreg.solvers.conic.formulation import formulate
+from lossreg.solvers.conic.solver import BackendSolver, ConicSolver
+from lossreg.solvers.descent.solver import Descent
+from lossreg.solvers.homotopy.solver import Homotopy
+from lossreg.solvers.integer.compiled import compile_counted
+from lossreg.solvers.integer.solver import IntegerSolver
+from lossreg.solvers.interface import Auto, Solver
+from lossreg.solvers.selector.solver import SelectorSolver, compile_selector
+from lossreg.solvers.subsets.solver import BranchAndBound
+
+
+class Family(NamedTuple):
+    native: tuple[type[Solver], ...]  # In the order of preference.
+    refusals: Mapping[str, str]  # Why each other native solver cannot take it.
+    backend: type[BackendSolver]
+    compile: Callable[[Any, float | None, Auto], Compiled]
+    at_norm: Callable[[Resolver, Any, float], Solution]
+
+
+def _compile_convex(problem: Problem, lam: float | None, auto: Auto) -> Compiled:
+    return in_user_units(problem, formulate(problem, lam or 0.0), lam)
+
+
+_NO_L0 = {BranchAndBound.name: "it has no L0 term to branch on"}
+
+FAMILIES = {
+    ConvexProblem: Family(
+        (Homotopy, Descent), _NO_L0, ConicSolver, _compile_convex, by_norm.of_convex
+    ),
+    CountedProblem: Family(
+        (BranchAndBound,),
+        dict.fromkeys([Homotopy.name, Descent.name], "L0 is not convex"),
+        IntegerSolver,
+        compile_counted,
+        by_norm.of_counted,
+    ),
+    SelectorProblem: Family(
+        (Homotopy,),
+        {**_NO_L0, Descent.name: "the Dantzig selector does not minimize the loss"},
+        SelectorSolver,
+        compile_selector,
+        by_norm.of_selector,
+    ),
+}
+NATIVE = {solver.name: solver for family in FAMILIES.values() for solver in family.native}

@@ -1,0 +1,96 @@
+"""Tracing a path, with the duality gap as the judge of any point that the audit leaves in doubt."""
+
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from lossreg.arrays import Mask, Vector, clip, gram
+from lossreg.clock import NO_LIMIT, Clock
+from lossreg.model.problem import Problem
+from lossreg.results.solution import Solution
+from lossreg.solvers.homotopy.kernels.staircase import NEVER_LEAVE, RATCHET
+from lossreg.solvers.homotopy.scope import NAME, Kind, kind_of
+from lossreg.solvers.homotopy.trace import Goal, Traced, has_only_drifted, trace
+from lossreg.solvers.homotopy.variants import MaxNormVariant, RidgeVariant, SelectorVariant, Variant
+from lossreg.solvers.interface import Context
+from lossreg.solvers.proof import certify, prove
+from lossreg.solvers.selector.solver import SelectorSolver
+from lossreg.solvers.settings import Extent, Settings
+
+_VARIANTS = {
+    Kind.L1: Variant,
+    Kind.MAX_NORM: MaxNormVariant,
+    Kind.KINKED_RIDGE: RidgeVariant,
+    Kind.SELECTOR: SelectorVariant,
+}
+_JUST_BELOW = 0.999
+_PROCEDURE_ERROR = 1e-9  # How far LAR's correlations may be above lam, beside their usual size.
+
+
+def trace_path(problem: Problem, goal: Goal, context: Context) -> Traced:
+    tol, clock = context.settings.tol, context.clock
+    kind = kind_of(problem)
+    assert isinstance(kind, Kind)
+    certified = partial(_certified, problem, max(tol, Settings().tol), clock)
+    traced = trace(_VARIANTS[kind](problem), goal, certified, clock)
+    if traced.blocked and kind is Kind.SELECTOR and not problem.region.is_everywhere:
+        # Bounds can leave the selector no feasible point. Rounding can look the same.
+        reached = traced.curve.vertices.lambdas[-1] if traced.curve else goal.extent.lam_min or 0.0
+        if SelectorSolver(problem, context).is_infeasible(_JUST_BELOW * reached):
+            return traced._replace(trouble=None)
+    return traced
+
+
+def trace_procedure(problem: Problem, never_leave: bool) -> Traced:
+    """LAR or forward stagewise: the lasso's loop under another rule."""
+    assert problem.loss.least_squares is not None
+    weight, target = problem.loss.least_squares
+
+    def certified(lam: float, theta: Vector) -> Vector | None:
+        if lam == 0:
+            return _certified(problem.plain(), Settings().tol, NO_LIMIT, 0.0, theta)
+        pull = np.abs((weight * (target - problem.fitted(theta))) @ problem.design)
+        excess = pull - lam * problem.varying.separable.l1
+        worst = max(excess.max(), np.abs(excess[theta != 0]).max(initial=0.0) * never_leave)
+        return theta if worst <= _PROCEDURE_ERROR * weight.sum() else None
+
+    variant = Variant(problem, NEVER_LEAVE if never_leave else RATCHET)
+    return trace(variant, Goal(Extent(progress=None)), certified, NO_LIMIT)
+
+
+def _certified(
+    problem: Problem, tol: float, clock: Clock, lam: float, theta: Vector
+) -> Vector | None:
+    """The point if it is optimal, or else its polish with the same zeros and bounds, if that is."""
+    if certify(Solution(problem, lam, theta, NAME)).is_within(tol):
+        return theta
+    region = problem.region
+    held = (theta == 0) | (theta == region.lower) | (theta == region.upper)
+    held[len(region.units) :] = False
+    if lam == 0 and np.count_nonzero(~held) <= problem.n:
+        with suppress(np.linalg.LinAlgError):
+            theta = _refitted(problem.plain(), theta, ~held)
+    proven = prove(Solution(problem, lam, theta, NAME), tol, clock)
+    if proven.is_within(tol) and np.any(proven.theta[held] != theta[held]):
+        lower, upper = (np.where(held, theta, side) for side in (region.lower, region.upper))
+        narrowed = problem.within(replace(region, lower=lower, upper=upper))
+        proven = replace(
+            proven, theta=prove(Solution(narrowed, lam, theta, NAME), tol, clock).theta
+        )
+    return proven.theta if proven.is_within(tol) else None
+
+
+def _refitted(problem: Problem, theta: Vector, free: Mask) -> Vector:
+    """Least squares on the free columns, if that is near and better.
+
+    An exact fit allows less drift than the polish can see.
+    """
+    columns, refitted = problem.design.columns(free), theta.copy()
+    weight = problem.loss.derivatives(problem.fitted(theta))[1]
+    pull = -problem.loss.gradient(problem.fitted(theta)) @ columns
+    refitted[free] += np.linalg.solve(gram(columns, weight), pull)
+    refitted = clip(refitted, problem.region.lower, problem.region.upper)
+    is_better = problem.value(refitted, 0.0) < problem.value(theta, 0.0)
+    return refitted if is_better and has_only_drifted(theta, refitted) else theta
