@@ -67,23 +67,18 @@ class Clock:
         return future.result()
 
 
-def discount(seconds: float) -> None:
-    """Give back some time to every clock of this thread."""
-    _thread.discounted = getattr(_thread, "discounted", 0.0) + seconds
-
-
 @contextmanager
 def paused() -> Iterator[None]:
-    """The time within it counts against no limit."""
+    """Stop the clocks of this thread."""
     start = _now()
     try:
         yield
     finally:
-        discount(_now() - start)
+        _thread.paused = time.monotonic() - start
 
 
 def _now() -> float:
-    return time.monotonic() - getattr(_thread, "discounted", 0.0)
+    return time.monotonic() - getattr(_thread, "paused", 0.0)
 
 
 NO_LIMIT = Clock()

@@ -1,7 +1,6 @@
 """The solver arguments of a call, validated."""
 
 import math
-import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cache
@@ -12,6 +11,7 @@ import numpy as np
 
 from lossreg.arrays import Vector
 from lossreg.data.numbers import as_lambdas, non_negative, positive
+from lossreg.text import is_terminal
 
 AUTO = "AUTO"
 
@@ -72,15 +72,11 @@ class Extent:
 
     def bar(self, **options: Any) -> Any:
         """A progress bar. By default it shows on a terminal, once a second has passed."""
-        if not (self.progress or (self.progress is None and _is_terminal())):
+        if not (self.progress or (self.progress is None and is_terminal())):
             return _silent_bar()
         from tqdm import tqdm
 
         return tqdm(**options) if self.progress else tqdm(delay=1.0, leave=False, **options)
-
-
-def _is_terminal() -> bool:
-    return bool(getattr(sys.stderr, "isatty", bool)())
 
 
 @cache

@@ -9,10 +9,8 @@ from numpy.typing import NDArray
 from lossreg.arrays import Indices, Matrix, Table, Vector
 from lossreg.solvers.kernels.blas import add_rows, add_scaled, dot, dot_rows
 from lossreg.solvers.kernels.compiler import kernel, vectorized, view
-from lossreg.solvers.kernels.reference import by_reference
 
 
-@by_reference
 class Lines(NamedTuple):
     """Either ``dense`` or ``starts`` is empty. Unsigned places spare Numba a check on each."""
 

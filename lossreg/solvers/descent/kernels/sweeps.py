@@ -15,7 +15,6 @@ from lossreg.solvers.kernels.lines import (
     dot_line,
     weighted_square,
 )
-from lossreg.solvers.kernels.reference import by_reference
 
 _RADIUS_STEPS = 60
 _RADIUS_PRECISION = 1e-14
@@ -24,7 +23,6 @@ _PLAIN_SWEEPS, _OVERSHOOT = 2, 1.4  # Where sweeps are slow, longer steps conver
 _START, _PULL = range(2)
 
 
-@by_reference
 class Hessian(NamedTuple):
     """``X'WX - outer(means, means)``. The second term lets the intercept follow every move.
 

@@ -6,10 +6,8 @@ import numpy as np
 
 from lossreg.arrays import Indices, Vector
 from lossreg.solvers.kernels.compiler import entry, kernel, view
-from lossreg.solvers.kernels.reference import by_reference
 
 
-@by_reference
 class Terms(NamedTuple):
     """``l1 |x| + l2 x**2`` within bounds, plus the length of ``norm * x`` on each block.
 

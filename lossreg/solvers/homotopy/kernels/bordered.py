@@ -37,7 +37,6 @@ from lossreg.solvers.homotopy.kernels.state import (
 )
 from lossreg.solvers.kernels.blas import add_rows, add_scaled, dot, dot_rows, integer, list_nonzero
 from lossreg.solvers.kernels.compiler import kernel, vectorized
-from lossreg.solvers.kernels.reference import by_reference
 
 WORK_ROWS = 7
 _UNKNOWN, _RESIDUAL, _DOUBT, _TRANSFER, _COLUMN, _BORDER, _ROW = range(WORK_ROWS)
@@ -49,7 +48,6 @@ _REFINEMENTS = 2
 _PANEL = 32  # Rows of the inverse that are read twice while they are in the cache.
 
 
-@by_reference
 class Bordered(NamedTuple):
     coupling: Coupling
     inverse: Table

@@ -21,14 +21,12 @@ from lossreg.solvers.homotopy.kernels.staircase import (
 from lossreg.solvers.homotopy.kernels.state import HEADING, HINGE, NOISE, State
 from lossreg.solvers.kernels.blas import add_rows, add_scaled, dot, dot_rows, integer
 from lossreg.solvers.kernels.compiler import kernel
-from lossreg.solvers.kernels.reference import by_reference
 
 _DEPENDENT = 3e-14  # A squared pivot this small, beside the column's square, is zero.
 _SUSPECT = 1e-6  # Below this, the rate that brought the column in may be rounding error.
 _UNINVOLVED = 1e-7  # A column's share in a dependence that is zero.
 
 
-@by_reference
 class Cholesky(NamedTuple):
     gram: Table
     upper: Table  # R, with R'R the Gram matrix of the columns ``order``, plus their ridge terms.

@@ -14,10 +14,8 @@ from lossreg.solvers.homotopy.kernels.staircase import HIGH, HIGH_RATE, LOW, LOW
 from lossreg.solvers.kernels.blas import integer
 from lossreg.solvers.kernels.compiler import entry, kernel, vectorized
 from lossreg.solvers.kernels.lines import Lines, dot_line
-from lossreg.solvers.kernels.reference import by_reference
 
 
-@by_reference
 class Chords(NamedTuple):
     """Each vector has an entry for each vertex."""
 

@@ -11,12 +11,10 @@ from lossreg.solvers.homotopy.kernels.staircase import INPUT, OUTPUT
 from lossreg.solvers.kernels.blas import list_nonzero
 from lossreg.solvers.kernels.compiler import kernel
 from lossreg.solvers.kernels.lines import Lines, add_lines, dot_lines
-from lossreg.solvers.kernels.reference import by_reference
 
 NONE = -1
 
 
-@by_reference
 class Coupling(NamedTuple):
     """Rows' outputs are ``X @ inputs``, and coefficients' outputs are ``-X' @ inputs``."""
 

@@ -17,7 +17,6 @@ from numpy.typing import NDArray
 from lossreg.arrays import EPS, Indices, Table, Vector
 from lossreg.solvers.kernels.blas import integer
 from lossreg.solvers.kernels.compiler import entry, kernel
-from lossreg.solvers.kernels.reference import by_reference
 
 BREAK, BREAK_RATE, SLOPE, SLOPE_RATE, CURVATURE = range(5)  # First index of ``stairs``.
 
@@ -28,7 +27,6 @@ LOW, LOW_RATE, HIGH, HIGH_RATE, ON_INPUT, ON_OUTPUT, RATE, CONSTANT = range(8)
 MINIMIZE, NEVER_LEAVE, RATCHET = range(3)  # The rules of an objective, of LAR and of stagewise.
 
 
-@by_reference
 class Elements(NamedTuple):
     """The working set: its coefficients, and then its rows."""
 

@@ -6,7 +6,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lossreg.arrays import Indices, Table, Vector
-from lossreg.solvers.kernels.reference import by_reference
 
 # Entries of ``clock``. IDLE counts the events since ``t`` last moved. A rising ``t`` stops
 # at T_RESCALE, because the scales of the multipliers that it multiplies are then out of date.
@@ -16,7 +15,6 @@ T, T_END, T_RESCALE, T_EPSILON, STALE, IDLE, NOISE, LOGGED = range(8)
 HINGE, HEADING, OLD_INPUT, OLD_OUTPUT, OLD_RATE = range(5)
 
 
-@by_reference
 class State(NamedTuple):
     point: Table  # Inputs and outputs.
     speed: Table  # Their rates along the current edge.
@@ -30,7 +28,6 @@ class State(NamedTuple):
     drive: Vector
 
 
-@by_reference
 class Log(NamedTuple):
     """The vertices of a stretch, each with the edge that led to it. The loop can start from any."""
 
