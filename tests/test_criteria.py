@@ -12,7 +12,7 @@ from sklearn.linear_model import LassoLarsIC
 import lossreg as lr
 from lossreg import L1, L2, Squared, lam
 from lossreg.errors import AccuracyWarning
-from lossreg.results.freedom import Freedom
+from lossreg.results.freedom import DegreesOfFreedom
 
 LASSO, RIDGE = Squared() + lam * L1(), Squared() + lam * L2()
 
@@ -26,7 +26,7 @@ def draw(n=30, p=6):
 def freedom(fit):
     problem = fit._problem
     theta = problem.from_user(fit.coef, fit.intercept)
-    return Freedom(problem, np.arange(problem.size))(theta, fit.lam)
+    return DegreesOfFreedom(problem, np.arange(problem.size))(theta, fit.lam)
 
 
 @pytest.mark.parametrize("shape", [(14, 6), (6, 12)])
@@ -65,7 +65,7 @@ def test_dependent_columns_count_once(monkeypatch):
         monkeypatch.setattr("lossreg.results.freedom._SHARED_LIMIT", limit)
         fit = (Squared() + lam * lr.Linf()).fit(np.hstack([X, X]), y, lam=0)
         problem = (LASSO)._problem(sp.csc_array(np.hstack([X, X])), y, None, True, False)
-        assert Freedom(problem, np.arange(13))(np.ones(13), 1.0) == 7 == freedom(fit)
+        assert DegreesOfFreedom(problem, np.arange(13))(np.ones(13), 1.0) == 7 == freedom(fit)
 
 
 def test_cp_on_the_lasso_is_scikit_learns_aic(diabetes):

@@ -260,7 +260,7 @@ def test_the_screen_finds_just_the_columns_that_a_full_product_finds(seed):
     duals = dual + np.outer([0, 0.05, 0.5, 0.05, 0], dual.std() * rng.standard_normal(40))
     moving = np.abs(duals @ problem.design) > np.outer(lambdas, problem.varying.separable.l1)
     good = screen.check(lambdas, duals, np.zeros(300, bool))
-    assert np.array_equal(screen.needed, moving.any(axis=0))
+    assert np.array_equal(screen.violators, moving.any(axis=0))
     assert good == np.argmax(np.append(moving.any(axis=1), True))
 
 
@@ -268,7 +268,7 @@ def test_the_polish_takes_one_step_once_time_is_up(monkeypatch):
     steps, move = [], lagrangian.newton_move
     monkeypatch.setattr(lagrangian, "newton_move", lambda *given: steps.append(1) or move(*given))
     problem = (lr.Huber() + L1())._problem(*noisy_data(0), None, True, False)
-    lagrangian.polish(Solution(problem, 0.0, problem.region.rest, ""), Clock(0))
+    lagrangian.polish(Solution(problem, 0.0, problem.region.projected_zero, ""), Clock(0))
     assert len(steps) == 1
 
 

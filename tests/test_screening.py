@@ -5,7 +5,7 @@ import pytest
 import scipy.sparse as sp
 
 import lossreg as lr
-from lossreg.solvers.homotopy import screen, stairs, tracer
+from lossreg.solvers.homotopy import graphs, screen, tracer
 
 
 @pytest.mark.parametrize("form", [np.asarray, sp.csc_array])
@@ -23,20 +23,20 @@ def test_every_breach_is_found(loss, penalty, spare, form, monkeypatch):
     check, spoiled = screen.Screen.check, []
 
     def compared(self, t, inputs):
-        pairs = zip(self.fences, self.space.residuals(inputs), strict=True)
-        room = np.min([stairs.slack(fence, r @ self.X, t[:, None]) for fence, r in pairs], axis=0)
+        pairs = zip(self.dual_bounds, self.space.residuals(inputs), strict=True)
+        room = np.min([graphs.slack(fence, r @ self.X, t[:, None]) for fence, r in pairs], axis=0)
         room[0], room[:, self.space.columns] = np.inf, np.inf
-        good, spoilers = check(self, t, inputs)
+        good, violators = check(self, t, inputs)
         assert room[:good].min() > -1e-9
         assert good == len(t) or room[good].min() < 0
         past = np.vstack([room < -1e-9, np.ones(room.shape[1], bool)]).argmax(axis=0)
-        first_few = len(spoilers) == screen._SPOILERS
-        latest = (room[:, spoilers[-1]] < 0).argmax() if first_few else len(t)
-        assert set(np.flatnonzero(past < latest)) <= set(spoilers)
+        first_few = len(violators) == screen._MOST_VIOLATORS
+        latest = (room[:, violators[-1]] < 0).argmax() if first_few else len(t)
+        assert set(np.flatnonzero(past < latest)) <= set(violators)
         for anchor, outputs in zip(self.anchors, self.outputs, strict=True):
             np.testing.assert_allclose(outputs, anchor @ self.X, atol=1e-9)
         spoiled.append(good < len(t))
-        return good, spoilers
+        return good, violators
 
     monkeypatch.setattr(screen.Screen, "check", compared)
     monkeypatch.setattr(tracer, "_SPARE_COLUMNS", spare)  # So few that many stretches are spoiled.

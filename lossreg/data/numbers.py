@@ -49,7 +49,7 @@ def as_column(values: Any, what: str) -> NDArray[Any]:
 
 def as_series(values: Any) -> nw.Series[Any] | None:
     """The pandas or Polars column that ``values`` is, if it is one."""
-    if isinstance(values, np.ndarray):  # Asking Narwhals is slow beside a small path.
+    if isinstance(values, np.ndarray):  # Asking Narwhals would dominate a small path's time.
         return None
     wrapped = nw.from_native(values, allow_series=True, pass_through=True)
     if isinstance(wrapped, nw.DataFrame) and len(wrapped.columns) == 1:

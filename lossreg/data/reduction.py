@@ -55,12 +55,12 @@ def reduce_rows(X: Any, y: Any, sample_weight: Any) -> Sample:
     if summary is None:
         raise ValueError("X has no rows.")
     require_weight(summary.factor)
-    return _stand_in(summary)
+    return _equivalent_rows(summary)
 
 
 def condense(sample: Sample) -> Sample:
     """The same for rows that are in memory."""
-    return _stand_in(_of_sample(sample))
+    return _equivalent_rows(_of_sample(sample))
 
 
 def _summarize(X: Any, y: Any, sample_weight: Any = None) -> _Summary | None:
@@ -123,7 +123,7 @@ def _layout(columns: Columns) -> tuple[Any, ...]:
     return columns.sources, {name: each.declared for name, each in columns.levels.items()}
 
 
-def _stand_in(summary: _Summary) -> Sample:
+def _equivalent_rows(summary: _Summary) -> Sample:
     """A rotation turns the factor's first column into ones, so that its rows read as data."""
     factor, count = summary.factor, len(summary.factor)
     rows = helmert(count, full=True).T @ factor * (np.sqrt(count) / factor[0, 0])

@@ -9,9 +9,9 @@ import numpy as np
 
 from lossreg.arrays import Vector, clip
 from lossreg.cvx import Expression
+from lossreg.model.envelope import MoreauEnvelope
 from lossreg.model.losses import KnownLoss, PiecewiseLoss, RowLoss, SmoothLoss
 from lossreg.model.pieces import Pieces
-from lossreg.model.response import Response
 
 
 class LeastSquares(NamedTuple):
@@ -97,11 +97,11 @@ class BoundLoss(ABC):
             return (gradient := self.gradient(f)), gradient
         return self.pieces.subdifferential(f, reach)
 
-    def respond(self, z: Vector, u: Vector, step: Vector) -> Response:
+    def envelope(self, z: Vector, u: Vector, step: Vector) -> MoreauEnvelope:
         """A loss without pieces is smooth already, and stands for its own Moreau envelope."""
         if self.pieces is not None:
-            return self.pieces.respond(z, u, step)
-        return Response(*self.derivatives(z), np.full(len(z), np.nan))
+            return self.pieces.envelope(z, u, step)
+        return MoreauEnvelope(*self.derivatives(z), np.full(len(z), np.nan))
 
     def sensitivity(self, f: Vector, error: float) -> float:
         """How far the loss can rise if each fitted value is off by ``error``."""
@@ -157,7 +157,7 @@ class RowSum(BoundLoss):
 
     @property
     def recession(self) -> Vector:
-        return self.term.escapes(self.y)
+        return self.term.recession(self.y)
 
     def sensitivity(self, f: Vector, error: float) -> float:
         here, below, above = (self.term.row_values(self.y, f + k * error) for k in (0, -1, 1))

@@ -17,7 +17,7 @@ _DIFFERENCE_STEP = 1e-6
 class Normalized(NamedTuple):
     """The original loss at ``shift + unit * f`` equals ``factor`` times this ``loss`` at ``f``.
 
-    It does so up to a constant if ``outliers`` were clipped.
+    If ``outliers`` were clipped, the two differ by a constant.
     """
 
     loss: "RowLoss"
@@ -29,7 +29,7 @@ class Normalized(NamedTuple):
 
 
 class Scaling(NamedTuple):
-    """What decides the units of a problem, beside y."""
+    """What decides the units of a problem, apart from y."""
 
     intercept: bool
     stretch: float = 1.0  # Constraints force a fit of this many times the size of y.
@@ -65,7 +65,7 @@ class RowLoss(ABC):
         above, below = (self.row_values(y, f + k * _DIFFERENCE_STEP) for k in (1, -1))
         return (above - below) / (2 * _DIFFERENCE_STEP)
 
-    def escapes(self, y: Vector) -> Vector:
+    def recession(self, y: Vector) -> Vector:
         """The sign of the direction in which a row's loss falls for ever, or 0 if it has none."""
         return np.zeros_like(y)
 
@@ -117,7 +117,7 @@ class SmoothLoss(KnownLoss):
 
     @abstractmethod
     def derivatives(self, y: Vector, f: Vector) -> tuple[Vector, Vector]:
-        """The first and the second."""
+        """The first and second derivatives of each row's loss."""
 
     def derivative(self, y: Vector, f: Vector) -> Vector:
         return self.derivatives(y, f)[0]
@@ -132,7 +132,7 @@ def centre_of(y: Vector, quantile: float = 0.5) -> float:
 def clip_outliers(
     loss: RowLoss, y: Vector, weight: Vector, scaling: Scaling
 ) -> tuple[Vector, float, Outliers | None]:
-    """For a loss of the residual and a centred y: the clipped y, its unit, and its outliers."""
+    """For a loss of the residual and a centred y, return the clipped y, its unit and outliers."""
     outliers, sizes = None, np.abs(y)
     if not loss.is_squared_error:
         zeros = np.zeros(len(y))
@@ -154,7 +154,7 @@ def evaluate(expression: Expression, what: object) -> Vector:
 
 
 def require_convex(expression: object, shape: tuple[int, ...], what: object) -> Expression:
-    """A user's expression, checked."""
+    """Return a user's expression, or raise if CVXPY cannot show that it is convex."""
     if not isinstance(expression, cp.Expression) or expression.size != np.prod(shape):
         wanted = f"vector with one entry per row ({shape[0]})" if shape else "scalar"
         raise ValueError(f"The expr of {what!r} must return a CVXPY {wanted}, not {expression!r}.")
@@ -164,7 +164,7 @@ def require_convex(expression: object, shape: tuple[int, ...], what: object) -> 
 
 
 def capped_exp(x: Vector) -> Vector:
-    """For derivatives, which a line search may ask for at points far from any optimum."""
+    """An exponential that cannot overflow, since a line search may go far from any optimum."""
     return np.exp(np.minimum(x, _LARGEST_EXPONENT))
 
 

@@ -8,10 +8,10 @@ import numpy as np
 
 from lossreg.arrays import EPS, Indices, Mask, Table, Vector
 from lossreg.cvx import Expression, cp
-from lossreg.model.response import Response
+from lossreg.model.envelope import MoreauEnvelope
 from lossreg.model.separable import padded
 
-_LEVEL = 1e-10  # Heights this close, relatively, are equal.
+_LEVEL = 1e-10  # Values of ``weights * |coef|`` with this relative difference are tied.
 _SECULAR_STEPS = 50  # Newton's method on the secular equation needs about five.
 
 
@@ -45,14 +45,14 @@ class Norm(ABC):
         """The dual norm of the covered entries of ``v``."""
 
     @abstractmethod
-    def slope_box(self, coef: Vector) -> tuple[Vector, Vector]:
+    def subdifferential(self, coef: Vector) -> tuple[Vector, Vector]:
         """Limits on each entry of the subgradients at ``coef``."""
 
     @abstractmethod
     def expr(self, coef: Expression) -> Expression: ...
 
     @abstractmethod
-    def respond(self, z: Vector, u: Vector, step: float) -> Response: ...
+    def envelope(self, z: Vector, u: Vector, step: float) -> MoreauEnvelope: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,13 +73,13 @@ class MaxNorm(Norm):
         )
 
     def ties(self, coef: Vector) -> Table:
-        """Rows that a move must be orthogonal to, for the entries at the top to stay level."""
+        """The rows ``A`` of the equations ``A @ move = 0`` that keep the maximal entries tied."""
         top = np.flatnonzero(self.at_top(coef))
         rises = np.zeros((len(top), len(coef)))
         rises[np.arange(len(top)), top] = coef[top] ** -1
         return np.diff(rises, axis=0) / np.abs(rises[1:] + rises[:-1]).max(axis=1, keepdims=True)
 
-    def slope_box(self, coef: Vector) -> tuple[Vector, Vector]:
+    def subdifferential(self, coef: Vector) -> tuple[Vector, Vector]:
         reach = self.weights * self.at_top(coef)
         return -reach * (coef <= 0), reach * (coef >= 0)
 
@@ -89,16 +89,18 @@ class MaxNorm(Norm):
             return cp.Constant(0.0)
         return size * cp.norm_inf(cp.multiply(self.weights[used] / size, coef[used]))
 
-    def respond(self, z: Vector, u: Vector, step: float) -> Response:
+    def envelope(self, z: Vector, u: Vector, step: float) -> MoreauEnvelope:
         """The proximal point cuts ``weights * |x|`` off at a common level."""
         x = z + step * u
         if self.gauge(x) <= step:
             covered = self.covered
-            return Response(covered * x / step, covered / step, np.where(covered, 0.0, np.nan))
+            return MoreauEnvelope(
+                covered * x / step, covered / step, np.where(covered, 0.0, np.nan)
+            )
         inverse = self._over_weights(np.ones(len(x)))
         height = self.weights * np.abs(x)
         order = np.argsort(-height)[: np.count_nonzero(height)]
-        # Heights are taken from the top, so that the slope's gauge is 1 however small the step.
+        # Entries are measured from the maximum, so the slope's dual norm is 1 for any step.
         depth, mass = height[order] - height[order[0]], inverse[order] ** 2
         levels = (np.cumsum(depth * mass) - step) / np.cumsum(mass)
         count = np.count_nonzero(depth > levels)
@@ -109,7 +111,7 @@ class MaxNorm(Norm):
         curvature[top] = 1 / step
         coupling[top] = signed / np.sqrt(step * mass[:count].sum())
         group = np.zeros(len(x), dtype=np.intp)
-        return Response(slope, curvature, np.full(len(x), np.nan), coupling, group)
+        return MoreauEnvelope(slope, curvature, np.full(len(x), np.nan), coupling, group)
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,13 +134,13 @@ class GroupNorm(Norm):
         return float(self._lengths(self._over_weights(v)).max())
 
     def hessian(self, coef: Vector) -> Table:
-        """Where no penalized group is zero."""
+        """The Hessian of the norm, at a point where no penalized group is zero."""
         length = np.where(self.covered, self._lengths(self.weights * coef)[self.group], 1.0)
         slope = self.weights**2 * coef / length
         within = self.group[:, None] == self.group
         return (np.diag(self.weights**2) - within * np.outer(slope, slope)) / length
 
-    def slope_box(self, coef: Vector) -> tuple[Vector, Vector]:
+    def subdifferential(self, coef: Vector) -> tuple[Vector, Vector]:
         length = self._lengths(self.weights * coef)[self.group]
         slope = self.weights**2 * coef / np.where(length > 0, length, 1.0)
         return slope - self.weights * (length == 0), slope + self.weights * (length == 0)
@@ -157,8 +159,8 @@ class GroupNorm(Norm):
             total += size @ (cp.abs(block[:, 0]) if count == 1 else cp.norm(block, 2, axis=1))
         return total
 
-    def respond(self, z: Vector, u: Vector, step: float) -> Response:
-        """With ``radius`` a group's norm at the proximal point, ``reach`` has length 1."""
+    def envelope(self, z: Vector, u: Vector, step: float) -> MoreauEnvelope:
+        """Solve the secular equation for ``radius``, each group's norm at the proximal point."""
         x = z + step * u
         live = (self._lengths(self._over_weights(x)) > step)[self.group] & self.covered
         dead = self.covered & ~live
@@ -175,7 +177,7 @@ class GroupNorm(Norm):
             radius = radius + square * (np.sqrt(square) - 1) / rate
         slope[live], curvature[live] = weights * reach, weights**2 / spread
         coupling[live] = weights * reach / (spread * np.sqrt(rate)[group])
-        return Response(slope, curvature, np.where(dead, 0.0, np.nan), coupling, self.group)
+        return MoreauEnvelope(slope, curvature, np.where(dead, 0.0, np.nan), coupling, self.group)
 
     def _lengths(self, v: Vector) -> Vector:
         return np.sqrt(np.bincount(self.group, v**2))

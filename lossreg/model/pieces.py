@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from lossreg.arrays import EPS, Indices, Vector
-from lossreg.model.response import Response
+from lossreg.model.envelope import MoreauEnvelope
 
 _NO_SMOOTHING = 1e-100
 
@@ -18,9 +18,9 @@ _NO_SMOOTHING = 1e-100
 class Pieces:
     """One function per element, given by its derivative.
 
-    Between ``breaks[k - 1]`` and ``breaks[k]`` the derivative at ``z`` is
-    ``curvatures[k] * z + slopes[k]``. Each entry is a number, or a vector over the elements. An
-    infinite slope is a wall that ``z`` cannot pass.
+    Between ``breaks[k - 1]`` and ``breaks[k]`` the derivative at ``z`` is ``curvatures[k] * z +
+    slopes[k]``. Each entry is a number, or a vector over the elements. An infinite slope marks a
+    piece outside the function's domain.
     """
 
     breaks: Sequence[Any]
@@ -43,7 +43,7 @@ class Pieces:
 
     def derivative(self, z: Vector) -> Vector:
         """A subgradient at ``z``."""
-        return self.respond(z, np.zeros_like(z), _NO_SMOOTHING).slope
+        return self.envelope(z, np.zeros_like(z), _NO_SMOOTHING).slope
 
     def subdifferential(self, z: Vector, reach: float) -> tuple[Vector, Vector]:
         """The derivatives at ``z`` of the pieces just beyond ``reach`` on each side."""
@@ -61,15 +61,17 @@ class Pieces:
         return any(np.any(right - left > 8 * EPS * size) for (left, right), size in jumps)
 
     def derivatives(self, z: Vector) -> tuple[Vector, Vector]:
-        """The first and the second. At a break, those of the piece below."""
+        """The first and second derivatives. At a break, they are those of the piece below."""
         slope, curvature = self.slopes[0], self.curvatures[0] + np.zeros(len(z))
         for k, point in enumerate(self.breaks, 1):
             slope = np.where(z > point, self.slopes[k], slope)
             curvature = np.where(z > point, self.curvatures[k], curvature)
         return curvature * z + slope, curvature
 
-    def respond(self, z: Vector, u: Vector, step: Any) -> Response:
-        """Climb the staircase of the derivative, until it meets the line through ``(z, u)``."""
+    def envelope(self, z: Vector, u: Vector, step: Any) -> MoreauEnvelope:
+        """The proximal point is where the graph of the subdifferential meets a line through ``(z,
+        u)``.
+        """
         slope, curvature = self._on_piece(0, z, u, step)
         pinned_at = np.full(len(z), np.nan)
         for k, (left, right) in enumerate(self._jumps):
@@ -79,7 +81,7 @@ class Pieces:
             slope = np.where(passed, next_slope, np.where(reached, if_pinned, slope))
             curvature = np.where(passed, next_curvature, np.where(reached, 1 / step, curvature))
             pinned_at = np.where(passed, np.nan, np.where(reached, self.breaks[k], pinned_at))
-        return Response(slope, np.broadcast_to(curvature, z.shape), pinned_at)
+        return MoreauEnvelope(slope, np.broadcast_to(curvature, z.shape), pinned_at)
 
     def stationary_points(self, u: Vector) -> list[Vector]:
         """A few points, among which ``u * z - h(z)`` is greatest."""
@@ -108,6 +110,6 @@ class Pieces:
         ]
 
 
-def walls(lower: Vector, upper: Vector) -> Pieces:
+def box_indicator(lower: Vector, upper: Vector) -> Pieces:
     """Zero between ``lower`` and ``upper``, and infinite outside."""
     return Pieces([lower, upper], [-np.inf, 0.0, np.inf], [0.0, 0.0, 0.0])

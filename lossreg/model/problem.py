@@ -25,8 +25,9 @@ Result = TypeVar("Result")
 
 _BLOCK_ENTRIES = 2**14
 _EITHER_SIDE = np.array([[-1.0], [1.0]])  # Fitted values at which a loss has its usual size.
-_FIT_ROUNDING = 32 * EPS  # The error in a fitted value, beside the sum of its terms' sizes.
-_ROUNDING_CAP = 1e-11  # Huge coefficients never excuse more than this, per row.
+_FIT_ROUNDING = 32 * EPS  # The error in a fitted value, relative to the sum of its terms' sizes.
+# The rounding allowance per row never exceeds this, however large the coefficients.
+_ROUNDING_CAP = 1e-11
 _INTERPOLATION = 1e-24  # A row's loss that is zero for all purposes: a residual of 1e-12, squared.
 
 
@@ -92,7 +93,7 @@ class Problem(ABC):
             )
         return replace(self, region=region)
 
-    def plain(self) -> "ConvexProblem":
+    def convex(self) -> "ConvexProblem":
         """The convex problem of the same loss, penalties and region."""
         return ConvexProblem(**self.parts())
 
@@ -101,7 +102,7 @@ class Problem(ABC):
 
     def without_lam(self) -> "ConvexProblem":
         """The problem without the penalty that ``lam`` multiplies."""
-        return replace(self.plain(), varying=Regularizer.zero(self.size), has_lam=False)
+        return replace(self.convex(), varying=Regularizer.zero(self.size), has_lam=False)
 
     @property
     def objective_unit(self) -> float:
@@ -137,7 +138,7 @@ class Problem(ABC):
     @property
     def is_known(self) -> bool:
         """Whether every term is built in, so that a duality gap can be computed."""
-        written = self.fixed.users or self.varying.users
+        written = self.fixed.composites or self.varying.composites
         return self.loss.is_known and self.region.is_known and not written
 
     @cached_property
@@ -169,7 +170,7 @@ class Problem(ABC):
         return self.loss.floor if self.is_known else -np.inf
 
     def unchangeable(self, theta: Vector) -> float:
-        """The part of ``value`` that is due to outliers, and that no similar fit can change."""
+        """The part of ``value`` that is due to outliers, and is the same for all nearby fits."""
         if self.outliers is None:
             return 0.0
         loss, f = self.loss, self.fitted(theta)
@@ -182,7 +183,7 @@ class Problem(ABC):
         if self.outliers is not None and len(rows := self.outliers.rows):
             self.outliers.require_unreached(self.fit_unit * self.fitted(theta)[rows])
 
-    def norm(self, theta: Vector) -> float:
+    def varying_value(self, theta: Vector) -> float:
         """The penalty that ``lam`` multiplies, in the unit of ``value``."""
         return self.varying.value(theta)
 

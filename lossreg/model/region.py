@@ -77,7 +77,9 @@ class Region:
 
     def with_budget(self, penalty: Regularizer, limit: float) -> "Region":
         """Add ``penalty(theta) <= limit``."""
-        if limit == 0 and not penalty.users:  # No multiplier may exist, but bounds say the same.
+        if (
+            limit == 0 and not penalty.composites
+        ):  # A multiplier need not exist for a zero budget, so it is written as bounds.
             reach = np.where(penalty.covered[: len(self.units)], 0.0, np.inf)
             return self.with_bounds(-reach, reach)
         unit = float(power_of_two(limit))
@@ -110,15 +112,15 @@ class Region:
 
     @property
     def is_known(self) -> bool:
-        return not (self.functions or any(budget.penalty.users for budget in self.budgets))
+        return not (self.functions or any(budget.penalty.composites for budget in self.budgets))
 
     @property
-    def rest(self) -> Vector:
+    def projected_zero(self) -> Vector:
         """The point within the bounds that is nearest to zero."""
         return clip(0.0, self.lower, self.upper)
 
     @cached_property
-    def room(self) -> Vector:
+    def extent(self) -> Vector:
         """The size of each entry of ``theta``: 1, unless bounds or budgets keep it smaller."""
         room = np.minimum(self.upper - self.lower, 1.0)
         for budget in self.budgets:
@@ -140,7 +142,7 @@ class Region:
         rows = self.rows
         needed = np.abs(np.clip(0.0, rows.function.lower, rows.function.upper))
         reach = np.maximum(np.abs(rows.matrix).sum(axis=1), 1.0)
-        return float(np.max(needed / reach, initial=np.abs(self.rest).max()))
+        return float(np.max(needed / reach, initial=np.abs(self.projected_zero).max()))
 
     def user_constraints(self, theta: Expression) -> list[Any]:
         coef = opaque(cp.multiply(self.units, theta[: len(self.units)])) if self.functions else None
@@ -168,7 +170,9 @@ class Region:
         return Violation(*worst.tolist())
 
     def _excesses(self, theta: Vector) -> Iterator[tuple[Any, Any, Any]]:
-        """For each kind of constraint: the excess, the size to compare it with, and its unit."""
+        """For each kind of constraint, yield the violation, the size to compare it with, and its
+        unit.
+        """
         p, rows = len(self.units), self.rows
         coef = theta[:p]
         floor = _SHARE_OF_LARGEST * np.abs(coef).max() + _SIZE_FLOOR

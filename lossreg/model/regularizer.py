@@ -38,7 +38,7 @@ class Regularizer:
 
     separable: Separable
     norms: tuple[Norm, ...] = ()
-    users: tuple[Composite[UserFunction], ...] = ()
+    composites: tuple[Composite[UserFunction], ...] = ()
 
     @classmethod
     def zero(cls, size: int) -> "Regularizer":
@@ -46,7 +46,7 @@ class Regularizer:
 
     def __add__(self, other: "Regularizer") -> "Regularizer":
         separable = self.separable + other.separable
-        return Regularizer(separable, self.norms + other.norms, self.users + other.users)
+        return Regularizer(separable, self.norms + other.norms, self.composites + other.composites)
 
     def times(self, factor: float) -> "Regularizer":
         return Regularizer(
@@ -54,7 +54,7 @@ class Regularizer:
             tuple(norm.times(factor) for norm in self.norms),
             tuple(
                 replace(each, function=each.function.times(factor))
-                for each in self.users
+                for each in self.composites
                 if factor > 0
             ),
         )
@@ -64,7 +64,7 @@ class Regularizer:
         return Regularizer(
             self.separable.in_units(units),
             tuple(norm.in_units(units) for norm in self.norms),
-            tuple(user.in_units(units) for user in self.users),
+            tuple(user.in_units(units) for user in self.composites),
         )
 
     def take(self, index: Indices) -> "Regularizer":
@@ -74,11 +74,11 @@ class Regularizer:
 
     @cached_property
     def is_nothing(self) -> bool:
-        return not (self.norms or self.users or self.separable.covered.any())
+        return not (self.norms or self.composites or self.separable.covered.any())
 
     @property
     def is_separable(self) -> bool:
-        return not (self.users or any(norm.covered.any() for norm in self.norms))
+        return not (self.composites or any(norm.covered.any() for norm in self.norms))
 
     @property
     def covered(self) -> Mask:
@@ -86,11 +86,11 @@ class Regularizer:
         return reduce(np.logical_or, (norm.covered for norm in self.norms), self.separable.covered)
 
     def value(self, coef: Vector) -> float:
-        mapped = sum(each.function.value(each.map @ coef) for each in self.users)
+        mapped = sum(each.function.value(each.map @ coef) for each in self.composites)
         return self.separable.value(coef) + sum(norm.value(coef) for norm in self.norms) + mapped
 
     def expr(self, coef: Expression) -> Expression:
-        mapped = [each.function.expr(each.matrix @ coef) for each in self.users]
+        mapped = [each.function.expr(each.matrix @ coef) for each in self.composites]
         return cp.sum(
             [self.separable.expr(coef), *(norm.expr(coef) for norm in self.norms), *mapped]
         )

@@ -8,8 +8,8 @@ import numpy as np
 
 from lossreg.arrays import Indices, Mask, Vector, clip, read_only
 from lossreg.cvx import Expression, cp
+from lossreg.model.envelope import MoreauEnvelope
 from lossreg.model.pieces import Pieces
-from lossreg.model.response import Response
 
 
 def padded(values: Vector, length: int) -> Vector:
@@ -20,7 +20,7 @@ def padded(values: Vector, length: int) -> Vector:
 
 
 def _sum(a: Vector, b: Vector) -> Vector:
-    """Most are zero, and beside sparse data it pays to share them."""
+    """Add two vectors. If one is zero the other is shared, which saves memory on wide data."""
     return a if not np.count_nonzero(b) else b if not np.count_nonzero(a) else a + b
 
 
@@ -72,8 +72,8 @@ class Separable:
     def within(self, lower: Vector, upper: Vector) -> "Boxed":
         return Boxed(lower, upper, self)
 
-    def respond(self, z: Vector, u: Vector, step: float) -> Response:
-        return Pieces([0.0], [-self.l1, self.l1], [2 * self.l2] * 2).respond(z, u, step)
+    def envelope(self, z: Vector, u: Vector, step: float) -> MoreauEnvelope:
+        return Pieces([0.0], [-self.l1, self.l1], [2 * self.l2] * 2).envelope(z, u, step)
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,7 +90,7 @@ class Boxed:
 
     @property
     def weight(self) -> Vector:
-        """As for a loss."""
+        """The total weight of the entries, as a loss has one for its rows."""
         return np.ones(len(self.lower))
 
     @property
@@ -102,7 +102,7 @@ class Boxed:
 
     @cached_property
     def pieces(self) -> Pieces:
-        """Its middle break is the feasible value nearest to zero."""
+        """The function as pieces. The middle break is the feasible value nearest to zero."""
         lower, upper, l1 = self.lower, self.upper, self.separable.l1
         below = np.where(lower < np.minimum(upper, 0), -l1, -np.inf)
         above = np.where(upper > np.maximum(lower, 0), l1, np.inf)
@@ -125,5 +125,5 @@ class Boxed:
             best = clip(np.where(excess == 0, 0.0, excess / (2 * l2)), lower, upper)
             return float((v - l1 * np.sign(best) - l2 * best) @ best)
 
-    def respond(self, z: Vector, u: Vector, step: Any) -> Response:
-        return self.pieces.respond(z, u, step)
+    def envelope(self, z: Vector, u: Vector, step: Any) -> MoreauEnvelope:
+        return self.pieces.envelope(z, u, step)

@@ -10,17 +10,19 @@ _ROUNDS = 30
 _UNKNOWNS_LIMIT = 3000
 
 
-def slope_intervals(problem: Problem, theta: Vector) -> tuple[Vector, Vector]:
+def loss_subdifferential(problem: Problem, theta: Vector) -> tuple[Vector, Vector]:
     """The least and the greatest subgradient of the loss in each row. They differ on a kink."""
     return problem.loss.subdifferential(
         problem.fitted(theta), ON_KINK + problem.fit_rounding(theta)
     )
 
 
-def choose_slopes(X: Matrix, intervals: tuple[Vector, Vector], low: Vector, high: Vector) -> Vector:
-    """Slopes ``u`` within their intervals that put ``u @ X`` between ``low`` and ``high``, or near.
+def choose_subgradient(
+    X: Matrix, intervals: tuple[Vector, Vector], low: Vector, high: Vector
+) -> Vector:
+    """Find subgradients ``u`` within their intervals with ``low <= u @ X <= high``, or nearly so.
 
-    By bounded least squares, on the columns that turn out to matter.
+    The method is bounded least squares, on a growing set of the violated columns.
     """
     slopes, on_kink = np.clip(0.0, *intervals), intervals[0] < intervals[1]
     if not 0 < np.count_nonzero(on_kink) <= _UNKNOWNS_LIMIT:
@@ -39,7 +41,8 @@ def choose_slopes(X: Matrix, intervals: tuple[Vector, Vector], low: Vector, high
                 for ends, sides in zip(intervals, (low, high), strict=True)
             ]
             target = (np.where(exact, low, 0.0) - settled)[watched]
-            with np.errstate(divide="ignore", invalid="ignore"):  # SciPy's steps, on equal rows.
+            # SciPy divides by zero on equal rows.
+            with np.errstate(divide="ignore", invalid="ignore"):
                 found = lsq_linear(matrix, target, box, "bvls", EPS, max_iter=5 * matrix.shape[1])
             slopes[on_kink] = found.x[: rows.shape[0]]
         gradient = settled + slopes[on_kink] @ rows

@@ -7,9 +7,9 @@ import numpy as np
 from lossreg.arrays import Table, Vector
 from lossreg.model.problem import Problem
 from lossreg.results.criteria import Criteria
-from lossreg.results.curves import Curve, Formula
+from lossreg.results.curves import ClosedForm, Curve
 from lossreg.results.extension import recent_fall
-from lossreg.results.freedom import Freedom
+from lossreg.results.freedom import DegreesOfFreedom
 from lossreg.results.vertices import Vertices
 from lossreg.roots import with_minima
 
@@ -45,10 +45,10 @@ class Choice(NamedTuple):
 
 
 def choose(problem: Problem, curve: Curve, criterion: str) -> Choice:
-    """Among the knots or the grid. Ridge has neither, and is searched over every ``lam``."""
+    """Choose among the knots or the grid. Ridge has neither, and is searched over every ``lam``."""
     criteria = Criteria(problem)
     criteria.require(criterion)
-    freedom, points = Freedom(problem, curve.vertices.support), curve.points
+    freedom, points = DegreesOfFreedom(problem, curve.vertices.support), curve.points
 
     def measure(points: Vertices) -> Table:
         thetas = map(points.theta, range(len(points.lambdas)))
@@ -58,7 +58,7 @@ def choose(problem: Problem, curve: Curve, criterion: str) -> Choice:
     def scores(lambdas: Vector) -> Vector:
         return criteria.scores(criterion, *measure(curve.at(lambdas)))
 
-    if isinstance(curve, Formula):
-        freedom = Freedom(problem, np.arange(problem.size))
+    if isinstance(curve, ClosedForm):
+        freedom = DegreesOfFreedom(problem, np.arange(problem.size))
         points = curve.at(with_minima(scores, curve.scan(problem.fitted)))
     return Choice(criteria, criterion, points, *measure(points))

@@ -24,7 +24,7 @@ from lossreg.model.composite import Composite
 from lossreg.model.norms import Norm
 from lossreg.model.problem import Problem
 from lossreg.model.separable import Boxed
-from lossreg.results.multipliers import Multipliers, priced, read_multipliers
+from lossreg.results.multipliers import Multipliers, read_multipliers, with_budgets
 from lossreg.results.solution import Solution
 
 _PRODUCT_ROUNDING = 8 * EPS  # The error in an inner product, relative to its factors' lengths.
@@ -37,7 +37,7 @@ def with_bound(solution: Solution) -> Solution:
     problem, lam, theta = solution.problem, solution.lam, solution.theta
     if not problem.is_known:
         return solution
-    guess = read_multipliers(problem, lam, theta, solution.prices)
+    guess = read_multipliers(problem, lam, theta, solution.budget_duals)
     return replace(solution, bound=dual_point(problem, lam, theta, guess)[0])
 
 
@@ -46,7 +46,7 @@ def dual_point(
 ) -> tuple[float, Vector]:
     """A lower bound that holds whatever ``theta`` is, and the loss's multipliers that give it."""
     region, mapped = problem.region, _Mapped(problem)
-    penalty, allowance = priced(problem, lam, guess.prices)
+    penalty, limit_terms = with_budgets(problem, lam, guess.budget_duals)
     boxed, l1 = penalty.separable.within(region.lower, region.upper), penalty.separable.l1
     low, high = boxed.dual_bounds
     can_fall, can_rise = (
@@ -65,7 +65,7 @@ def dual_point(
     shrink = _shrinkage(rest, low, high, penalty.norms, shares)
     u = shrink * u
     conjugates = [term.function.conjugate(part) for term, part in mapped.split(u)]
-    conjugates += [boxed.conjugate(clip(shrink * rest, low, high)), allowance]
+    conjugates += [boxed.conjugate(clip(shrink * rest, low, high)), limit_terms]
     conjugates.append(float(np.abs(noise) @ np.abs(theta)))
     bound = -sum(conjugates) - _PRODUCT_ROUNDING * sum(map(abs, conjugates))
     return (bound if bound > problem.floor else problem.floor), u[: problem.n]
@@ -84,7 +84,7 @@ class _Mapped:
             yield term, u[: len(term)]
             u = u[len(term) :]
 
-    def pull(self, u: Vector) -> Vector:
+    def neg_gradient(self, u: Vector) -> Vector:
         return -reduce(np.add, (part @ term.map for term, part in self.split(u)))
 
     def rounding(self, u: Vector) -> Vector:
@@ -101,13 +101,16 @@ class _Mapped:
         distant bound is treated alike, since any gradient towards that bound would widen the gap.
         """
         u = clip(guess.rows, self.low, self.high)
-        is_known = guess.pull is not None and (u == guess.rows).all()
-        pull, rounding = guess.pull if is_known else self.pull(u), self.rounding(u)
-        assert pull is not None
-        if not _violates(pull, rounding, can_fall, can_rise).any():
-            return u, pull, rounding
+        is_known = guess.neg_gradient is not None and (u == guess.rows).all()
+        neg_gradient, rounding = (
+            guess.neg_gradient if is_known else self.neg_gradient(u),
+            self.rounding(u),
+        )
+        assert neg_gradient is not None
+        if not _violates(neg_gradient, rounding, can_fall, can_rise).any():
+            return u, neg_gradient, rounding
         u = self._projected(u, can_fall, can_rise)
-        return u, self.pull(u), self.rounding(u)
+        return u, self.neg_gradient(u), self.rounding(u)
 
     def _projected(self, u: Vector, can_fall: Mask, can_rise: Mask) -> Vector:
         """The multipliers, moved within their bounds until those gradients vanish."""
@@ -119,19 +122,19 @@ class _Mapped:
         can_fall, can_rise = can_fall[index], can_rise[index]
         zeroed = can_fall & can_rise
         for _ in range(_PROJECTION_ROUNDS):
-            pull = -(u @ A)
-            violating = _violates(pull, self.rounding(u)[index], can_fall, can_rise)
+            neg_gradient = -(u @ A)
+            violating = _violates(neg_gradient, self.rounding(u)[index], can_fall, can_rise)
             zeroed |= violating
             if not violating.any() or min(int(zeroed.sum()), len(u)) > _PROJECTION_LIMIT:
                 break
             room = np.minimum(u - self.low, self.high - u)
             room = np.minimum(room, weight * np.abs(u / weight).max())
-            u = clip(u + _least_move(A[:, zeroed], room, pull[zeroed]), self.low, self.high)
+            u = clip(u + _least_move(A[:, zeroed], room, neg_gradient[zeroed]), self.low, self.high)
         return u
 
 
-def _violates(pull: Vector, rounding: Vector, can_fall: Mask, can_rise: Mask) -> Mask:
-    return np.where(pull < 0, can_fall, can_rise) & (2 * np.abs(pull) > rounding)
+def _violates(neg_gradient: Vector, rounding: Vector, can_fall: Mask, can_rise: Mask) -> Mask:
+    return np.where(neg_gradient < 0, can_fall, can_rise) & (2 * np.abs(neg_gradient) > rounding)
 
 
 def _least_move(columns: Matrix, room: Vector, target: Vector) -> Vector:

@@ -8,7 +8,7 @@ from lossreg.arrays import Vector
 from lossreg.data.sample import Tally
 from lossreg.errors import warn
 from lossreg.model.problem import Problem
-from lossreg.results.freedom import saturate
+from lossreg.results.freedom import saturated_fit
 
 CRITERIA = ("aic", "aicc", "bic", "ebic", "cp", "adjusted_r2")
 _EXACT_FIT = 1e-24  # A loss this small, per row, is rounding error.
@@ -17,7 +17,7 @@ _SAME_N = 0.01  # A total weight this near the number of rows, relatively, chang
 
 
 class Criteria:
-    """For one problem. The number of observations is the total sample weight."""
+    """The criteria of one problem. The number of observations is the total sample weight."""
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
@@ -75,7 +75,7 @@ class Criteria:
         return np.where(k < n, deviance + charge, np.inf)
 
     def best(self, criterion: str, losses: Vector, freedoms: Vector) -> int:
-        """Of models that tie, the first."""
+        """The index of the lowest score. Of models that tie, the first is taken."""
         scores = self.scores(criterion, losses, freedoms)
         if not (np.isfinite(scores).any() and self.n > 1 + 1e-9):
             raise ValueError(
@@ -104,7 +104,9 @@ class Criteria:
                 f"{rows}. These weights are not whole numbers. If they are relative, pass "
                 f"sample_weight * {rows} / sample_weight.sum(), or use cross-validation."
             )
-        if problem.constant > problem.value_unit * problem.loss_value(problem.region.rest):
+        if problem.constant > problem.value_unit * problem.loss_value(
+            problem.region.projected_zero
+        ):
             warn(
                 "Criteria estimate the noise from the total loss, which outliers in y dominate "
                 "here, so they choose too small a model. Drop those rows, or use cross-validation."
@@ -112,7 +114,7 @@ class Criteria:
 
     @cached_property
     def _variance(self) -> float:
-        loss, freedom = saturate(self.problem)
+        loss, freedom = saturated_fit(self.problem)
         exact = loss <= _EXACT_FIT * self.problem.n or freedom >= self.n
         return 0.0 if exact else loss / (self.n - freedom)
 

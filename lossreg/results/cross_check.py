@@ -9,7 +9,7 @@ import numpy as np
 from lossreg.arrays import Vector
 from lossreg.errors import BackendError
 from lossreg.model.problem import Problem, following_outliers
-from lossreg.results.solution import Referee, Resolver
+from lossreg.results.solution import ReferenceSolver, Resolver
 from lossreg.results.tables import to_frame
 
 # Errors are relative to the objective, or to this much per row where the optimum is (nearly) zero.
@@ -92,18 +92,26 @@ def cross_check(
     """Judge each pair of ``lam`` and ``theta`` against the backend ``name``."""
 
     def check(judged: Problem) -> CrossCheck:
-        referee, ratio = solver.referee(judged, name, tol), problem.fit_unit / judged.fit_unit
-        rows = (_judge(judged, float(lam), ratio * theta, referee, tol) for lam, theta in points)
-        return CrossCheck(tuple(rows), judged, referee.name, tol)
+        reference_solver, ratio = (
+            solver.reference_solver(judged, name, tol),
+            problem.fit_unit / judged.fit_unit,
+        )
+        rows = (
+            _judge(judged, float(lam), ratio * theta, reference_solver, tol)
+            for lam, theta in points
+        )
+        return CrossCheck(tuple(rows), judged, reference_solver.name, tol)
 
     return following_outliers(check, problem)
 
 
-def _judge(problem: Problem, lam: float, theta: Vector, referee: Referee, tol: float) -> _Row:
+def _judge(
+    problem: Problem, lam: float, theta: Vector, reference_solver: ReferenceSolver, tol: float
+) -> _Row:
     value, violation = problem.value(theta, lam), problem.violation(theta, lam)
-    blame = f"the backend is at fault: {referee.name}"
+    blame = f"the backend is at fault: {reference_solver.name}"
     try:
-        reference = referee.solve(lam)
+        reference = reference_solver.solve(lam)
     except BackendError as failure:
         optimum = error = coef_error = np.nan
         verdict = f"the backend is at fault: {failure}"
@@ -115,7 +123,7 @@ def _judge(problem: Problem, lam: float, theta: Vector, referee: Referee, tol: f
         floor = max(_SMALLEST_OBJECTIVE * problem.n, rounding / tol)
         error = abs(value - optimum) / max(reference.magnitude, floor)
         if reference.is_feasible and value > optimum and not error <= tol:
-            verdict = f"not optimal: {referee.name} found a lower objective"
+            verdict = f"not optimal: {reference_solver.name} found a lower objective"
         elif not (reference.is_within(tol) and error <= tol):
             verdict = f"{blame} fell short of the optimum"
         else:

@@ -98,7 +98,7 @@ class CrossValidation(Displayed):
 
 
 def standard_errors(table: Table) -> Vector:
-    """Of the mean of each column."""
+    """The standard error of the mean of each column."""
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
         squares = np.square(table - table.mean(axis=0)).sum(axis=0)
         return np.sqrt(squares / (len(table) * (len(table) - 1)))

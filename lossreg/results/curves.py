@@ -14,13 +14,14 @@ from lossreg.roots import root
 Norm = Callable[[Vector], float]
 
 _BRACKET_STEPS = 40
-_SCAN_HEADROOM, _SCAN_DENSITY = 1e5, 8  # Above the first point shown, and points to a decade.
-_SETTLED = 1e-6  # The share of its way that a fit has left to go where a scan ends.
+# A scan starts this far above the first point shown, and has so many points to a decade.
+_SCAN_HEADROOM, _SCAN_DENSITY = 1e5, 8
+_SETTLED = 1e-6  # A scan ends where the fit has this share of its total change left.
 
 
 @dataclass(frozen=True, eq=False)
 class Curve:
-    """A grid: nothing is known between the points."""
+    """The points of a path. This base class is a grid, which knows nothing between its points."""
 
     vertices: Vertices
     exact: ClassVar[bool] = False
@@ -67,10 +68,10 @@ class Curve:
 
 
 @dataclass(frozen=True, eq=False)
-class Polyline(Curve):
-    """Straight between the vertices, and constant above the first.
+class PiecewiseLinear(Curve):
+    """A path that is linear between the vertices, and constant above the first.
 
-    If ``reciprocal``, it is straight in ``1 / lam``, and the first vertex is at infinity.
+    If ``reciprocal``, it is linear in ``1 / lam``, and the first vertex is at infinity.
     """
 
     reciprocal: bool = False
@@ -99,13 +100,13 @@ class Polyline(Curve):
             )
         return after, before, np.where((lambdas > low) & (high > low), back, 0.0)
 
-    def until(self, lam: float) -> "Polyline":
+    def until(self, lam: float) -> "PiecewiseLinear":
         """The part down to a value that is covered."""
         count = int(np.count_nonzero(self.vertices.lambdas > lam))
         if self.vertices.lambdas[count] == lam:
-            return Polyline(self.vertices.take(slice(count + 1)), self.reciprocal)
+            return PiecewiseLinear(self.vertices.take(slice(count + 1)), self.reciprocal)
         above = self.vertices.take(slice(count))
-        return Polyline(above.then(self.at(np.array([lam]))), self.reciprocal)
+        return PiecewiseLinear(above.then(self.at(np.array([lam]))), self.reciprocal)
 
     def at_norm(self, norm: Norm, limit: float) -> Vertices | None:
         norms = self._norms(norm)
@@ -138,8 +139,8 @@ class Polyline(Curve):
 
 
 @dataclass(frozen=True, eq=False)
-class Stairs(Polyline):
-    """Constant between the knots. Nothing lies between the two sides of a jump."""
+class PiecewiseConstant(PiecewiseLinear):
+    """A path that is constant between the knots. Nothing lies between the two sides of a jump."""
 
     def at_norm(self, norm: Norm, limit: float) -> Vertices | None:
         return Curve.at_norm(self, norm, limit)
@@ -152,8 +153,8 @@ class Stairs(Polyline):
 
 
 @dataclass(frozen=True, eq=False)
-class Formula(Curve):
-    """Known for every ``lam`` through ``evaluate``. The vertices are only for display."""
+class ClosedForm(Curve):
+    """A path that ``evaluate`` gives for every ``lam``. The vertices are only for display."""
 
     evaluate: Callable[[Vector], Vertices]
     lam_min: float = 0.0
@@ -198,7 +199,7 @@ class Formula(Curve):
 
 
 @dataclass(frozen=True, eq=False)
-class Steps(Curve):
+class Iterates(Curve):
     """The iterates of a procedure. Asked for any ``lam``, it stops at the first that reaches it."""
 
     def covers(self, lambdas: Vector) -> Mask:

@@ -1,7 +1,8 @@
 """What happens at the knots of an exact path, read off its vertices.
 
-At each vertex, a coefficient or a row is either held at a special value or free. It is held along
-an edge if it is held at the same value at both ends. An event is an arrival or a release.
+At each vertex, a coefficient or a row is either fixed at a special value (zero, a bound or a break
+of the loss) or free. It is fixed along an edge if it has the same such value at both ends. An event
+is an arrival at such a value, or a release from it.
 """
 
 from collections.abc import Hashable, Iterator
@@ -13,7 +14,7 @@ import numpy as np
 from lossreg.arrays import Table
 from lossreg.model.norms import MaxNorm
 from lossreg.model.problem import Problem
-from lossreg.results.curves import Polyline
+from lossreg.results.curves import PiecewiseLinear
 from lossreg.results.tables import label
 
 _FREE, _ZERO, _LOWER, _UPPER, _TOP, _BOTTOM = range(6)
@@ -26,8 +27,8 @@ _COLUMN_KINDS = {
     _BOTTOM: _MAXIMUM,
 }
 _ROW_KINDS = ("reaches a knot of the loss", "leaves a knot of the loss")
-_WALL_KINDS = ("has its gradient reach the bound", "has its gradient leave the bound")
-_TOUCHING = 1e-10  # Beside a fitted value, which is of order 1.
+_CONSTRAINT_KINDS = ("has its gradient reach the bound", "has its gradient leave the bound")
+_TOUCHING = 1e-10  # A fitted value, which is of order 1, is on a break if it is this close.
 _BLOCK_ENTRIES = 2**22
 
 
@@ -50,7 +51,7 @@ def describe(event: Event) -> str:
     return f"{subject} {event.kind}"
 
 
-def read_events(problem: Problem, curve: Polyline) -> tuple[Event, ...]:
+def read_events(problem: Problem, curve: PiecewiseLinear) -> tuple[Event, ...]:
     names, lambdas, hidden = (
         problem.data.columns.names,
         curve.vertices.lambdas,
@@ -58,7 +59,9 @@ def read_events(problem: Problem, curve: Polyline) -> tuple[Event, ...]:
     )
     found = [
         Event(k - hidden, float(lambdas[k]), kind, column=names[j])
-        for k, j, kind in sorted([*_column_changes(problem, curve), *_wall_changes(problem, curve)])
+        for k, j, kind in sorted(
+            [*_column_changes(problem, curve), *_constraint_changes(problem, curve)]
+        )
     ]
     found += [
         Event(k - hidden, float(lambdas[k]), kind, row=int(problem.data.rows[i]))
@@ -76,7 +79,7 @@ def _changes(state: Any) -> tuple[Any, Any]:
     return np.vstack([nothing, moved]) & held, np.vstack([moved, nothing]) & held
 
 
-def _column_changes(problem: Problem, curve: Polyline) -> Iterator[tuple[int, int, str]]:
+def _column_changes(problem: Problem, curve: PiecewiseLinear) -> Iterator[tuple[int, int, str]]:
     region, vertices = problem.region, curve.vertices
     columns = vertices.support[vertices.support < len(region.units)]
     values = vertices.values[:, : len(columns)]
@@ -85,7 +88,8 @@ def _column_changes(problem: Problem, curve: Polyline) -> Iterator[tuple[int, in
         top |= MaxNorm(norm.weights[columns]).at_top(values)
     held = [values == 0, values == region.lower[columns], values == region.upper[columns]]
     state = np.select([*held, top & (values > 0), top], list(_COLUMN_KINDS), _FREE)
-    state[1:-1][(state[1:-1] == _ZERO) & (values[:-2] * values[2:] < 0)] = _FREE  # It only passes.
+    # A value that only passes through is no event.
+    state[1:-1][(state[1:-1] == _ZERO) & (values[:-2] * values[2:] < 0)] = _FREE
     arrivals, releases = _changes(state)
     arrivals[1:] &= (state[1:] < _TOP) | (state[:-1] != _ZERO)  # It has only just entered.
     for side, mask in enumerate([arrivals, releases]):
@@ -93,8 +97,8 @@ def _column_changes(problem: Problem, curve: Polyline) -> Iterator[tuple[int, in
             yield k, int(columns[j]), _COLUMN_KINDS[state[k, j]][side]
 
 
-def _wall_changes(problem: Problem, curve: Polyline) -> Iterator[tuple[int, int, str]]:
-    """The Dantzig selector also turns where a column's gradient meets or leaves its bound."""
+def _constraint_changes(problem: Problem, curve: PiecewiseLinear) -> Iterator[tuple[int, int, str]]:
+    """The Dantzig selector also has a knot where a column's gradient meets or leaves its bound."""
     if not problem.bounds_gradient:
         return
     vertices, rate = curve.vertices, problem.varying.separable.l1
@@ -103,11 +107,11 @@ def _wall_changes(problem: Problem, curve: Polyline) -> Iterator[tuple[int, int,
         gradient = problem.loss.gradient(problem.fitted(vertices.theta(k))) @ problem.design
         tight = (np.abs(gradient) >= lam * rate - _TOUCHING * problem.n) & (rate > 0)
         state[k] = tight * np.sign(gradient) if lam > 0 else state[k - 1]
-    for kind, mask in zip(_WALL_KINDS, _changes(state), strict=True):
+    for kind, mask in zip(_CONSTRAINT_KINDS, _changes(state), strict=True):
         yield from ((k, j, kind) for k, j in np.argwhere(mask).tolist())
 
 
-def _row_changes(problem: Problem, curve: Polyline) -> Iterator[tuple[int, int, str]]:
+def _row_changes(problem: Problem, curve: PiecewiseLinear) -> Iterator[tuple[int, int, str]]:
     assert problem.loss.pieces is not None
     vertices, breaks = curve.vertices, problem.loss.pieces.breaks
     X, height = (

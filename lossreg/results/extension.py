@@ -44,7 +44,7 @@ def _scale_ratio(problem: Problem) -> float:
     varying, size = problem.varying, problem.design.rms
     size = np.where(size > 0, size, np.inf)
     kinks = np.max([varying.separable.l1, *(norm.weights for norm in varying.norms)], axis=0)
-    for user in varying.users:
+    for user in varying.composites:
         kinks[: problem.width] += user.function.factor * user.matrix.diagonal()
     weights = kinks / size if kinks.any() else varying.separable.l2 / size**2
     weights = weights[weights > 0]

@@ -97,7 +97,7 @@ class Fit(Displayed):
         return self.model.to_frame()
 
     def _summary(self) -> Summary:
-        """Of many columns, those that move the fitted values most."""
+        """The table to display. Of many columns, it shows those that move the fit most."""
         problem, used = self._problem, np.flatnonzero(self.coef)
         design, names = problem.design, problem.data.columns.names
         effects = problem.effects((self.coef / problem.region.units)[None, used], used)[0]

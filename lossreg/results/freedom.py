@@ -17,14 +17,16 @@ from lossreg.model.norms import GroupNorm, MaxNorm
 from lossreg.model.problem import Problem
 from lossreg.model.regularizer import Regularizer
 
-_DEPENDENT = 1e-12  # What is left of a column, or of its square in a Gram matrix, beside itself.
-_TOUCHING = 1e-8  # Beside a fitted value or a constraint's terms, which are of order 1.
+# A column is dependent if this share of it, or of its square in a Gram matrix, is left.
+_DEPENDENT = 1e-12
+# A kink or a constraint is active within this distance. Fitted values are of order 1.
+_TOUCHING = 1e-8
 _SHARED_LIMIT = 4000  # Up to this many columns, all the points share one factor or Gram matrix.
 _SURELY_EXACT = 10  # With this many columns to a row, a fit with all of them is taken to be exact.
 
 
-class Freedom:
-    """For points of one problem that are zero outside ``support``."""
+class DegreesOfFreedom:
+    """The degrees of freedom at points of one problem that are zero outside ``support``."""
 
     def __init__(self, problem: Problem, support: Indices) -> None:
         if not problem.is_known or problem.region.budgets:
@@ -43,27 +45,41 @@ class Freedom:
         if not len(moving):
             return 0.0
         penalty = problem.penalty(lam).take(moving)
-        basis, bends = _directions(penalty, theta[moving], self._tight_rows(theta)[:, moving])
-        if not bends.any():
+        basis, penalty_curvatures = _directions(
+            penalty, theta[moving], self._tight_rows(theta)[:, moving]
+        )
+        if not penalty_curvatures.any():
             return self._rank(moving, basis)
         if (
             not problem.loss.is_curved
-        ):  # The fit follows a row at a kink fully, and no other at all.
+        ):  # The fit then interpolates the rows on a kink, and does not depend on the others.
             held = dense(problem.design.columns(moving)[self._rows_at_kinks(theta)])
             return _rank_of_gram(gram(_turned(held, basis), np.ones(len(held))))
         if basis is None and problem.loss.least_squares:
-            rank, values = self._remembered_spectrum(moving, bends / bends.max(), theta)
-            return rank + float(np.sum(values**2 / (values**2 + bends.max())))
-        rank, values = _spectrum(_turned(self._weighted(moving, theta), basis), bends)
+            rank, values = self._remembered_spectrum(
+                moving, penalty_curvatures / penalty_curvatures.max(), theta
+            )
+            return rank + float(np.sum(values**2 / (values**2 + penalty_curvatures.max())))
+        rank, values = _spectrum(_turned(self._weighted(moving, theta), basis), penalty_curvatures)
         return rank + float(np.sum(values**2 / (values**2 + 1)))
 
     def _remembered_spectrum(
-        self, moving: Indices, bends: Vector, theta: Vector
+        self, moving: Indices, penalty_curvatures: Vector, theta: Vector
     ) -> tuple[int, Vector]:
-        """Along a ridge path, only the overall size of the bends changes."""
+        """Reuse the spectrum along a ridge path, where the penalty's curvature only changes in
+        scale.
+        """
         last = self._last
-        if not (last and np.array_equal(last[0], moving) and np.allclose(last[1], bends, 1e-14, 0)):
-            last = self._last = moving, bends, *_spectrum(self._weighted(moving, theta), bends)
+        if not (
+            last
+            and np.array_equal(last[0], moving)
+            and np.allclose(last[1], penalty_curvatures, 1e-14, 0)
+        ):
+            last = self._last = (
+                moving,
+                penalty_curvatures,
+                *_spectrum(self._weighted(moving, theta), penalty_curvatures),
+            )
         return last[2:]
 
     def _weighted(self, moving: Indices, theta: Vector) -> Table:
@@ -111,7 +127,7 @@ class Freedom:
         )
 
 
-def saturate(problem: Problem) -> tuple[float, float]:
+def saturated_fit(problem: Problem) -> tuple[float, float]:
     """The least squared loss with all columns, and their rank."""
     assert problem.loss.least_squares is not None
     if problem.size > _SURELY_EXACT * problem.n:
@@ -124,25 +140,28 @@ def saturate(problem: Problem) -> tuple[float, float]:
 
 
 def _directions(penalty: Regularizer, theta: Vector, tight: Table) -> tuple[Table | None, Vector]:
-    """A basis of the moves that keep ties and tight rows, and the penalty's curvature along each.
+    """A basis of the moves that keep ties and active constraints, and the penalty's curvatures.
 
-    None stands for the coordinates themselves.
+    The basis is None if it is that of the coordinates.
     """
-    bends, ties = 2 * penalty.separable.l2, [tight]
+    penalty_curvatures, ties = 2 * penalty.separable.l2, [tight]
     groups = [norm for norm in penalty.norms if isinstance(norm, GroupNorm) and norm.covered.any()]
     ties += [norm.ties(theta) for norm in penalty.norms if isinstance(norm, MaxNorm)]
     rows = np.vstack(ties)
     if not (len(rows) or groups):
-        return None, bends
+        return None, penalty_curvatures
     basis = null_space(rows, _DEPENDENT) if len(rows) else np.eye(len(theta))
-    hessian = np.diag(bends) + sum(norm.hessian(theta) for norm in groups)
+    hessian = np.diag(penalty_curvatures) + sum(norm.hessian(theta) for norm in groups)
     values, vectors = np.linalg.eigh(basis.T @ hessian @ basis)
     return basis @ vectors, np.where(values > 1e-14 * np.abs(hessian).max(), values, 0.0)
 
 
-def _spectrum(Z: Table, bends: Vector) -> tuple[int, Vector]:
-    """The rank of the unbent columns, and the singular values of the others apart from them."""
-    free, bent = orth(Z[:, bends == 0], _DEPENDENT), Z[:, bends > 0] / np.sqrt(bends[bends > 0])
+def _spectrum(Z: Table, penalty_curvatures: Vector) -> tuple[int, Vector]:
+    """The rank of the columns without curvature, and the singular values of the others."""
+    free, bent = (
+        orth(Z[:, penalty_curvatures == 0], _DEPENDENT),
+        Z[:, penalty_curvatures > 0] / np.sqrt(penalty_curvatures[penalty_curvatures > 0]),
+    )
     return free.shape[1], svdvals((bent - free @ (free.T @ bent)).T)
 
 

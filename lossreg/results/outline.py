@@ -5,7 +5,7 @@ import numpy as np
 from lossreg.arrays import Vector
 from lossreg.model.problem import Problem
 from lossreg.plotting.paths import Outline
-from lossreg.results.curves import Curve, Polyline, Stairs
+from lossreg.results.curves import Curve, PiecewiseConstant, PiecewiseLinear
 from lossreg.results.tables import label
 from lossreg.results.vertices import Vertices
 
@@ -21,15 +21,18 @@ def outline(problem: Problem, curve: Curve, against: str) -> Outline:
     points = curve.points
     if against == "log_lam" and not points.lambdas[0] > 0:
         against = "lam"
-    if isinstance(curve, Polyline) and points.lambdas[0] > 0:
+    if isinstance(curve, PiecewiseLinear) and points.lambdas[0] > 0:
         points = _filled(curve, against)
     if against == "log_lam":
         points = points.take(np.flatnonzero(points.lambdas > 0))
     x, is_knot = points.lambdas, np.isin(points.lambdas, curve.points.lambdas)
-    jumps = (np.diff(x) == 0) & isinstance(curve, Polyline)
+    jumps = (np.diff(x) == 0) & isinstance(curve, PiecewiseLinear)
     if against == "norm":  # A convex path passes through every norm in a jump.
-        norms = [problem.norm(points.theta(k)) for k in range(len(x))]
-        x, jumps = problem.objective_unit * np.array(norms), jumps & isinstance(curve, Stairs)
+        norms = [problem.varying_value(points.theta(k)) for k in range(len(x))]
+        x, jumps = (
+            problem.objective_unit * np.array(norms),
+            jumps & isinstance(curve, PiecewiseConstant),
+        )
     columns = problem.layout.coefficients(points.support)
     coefs = points.values[:, : len(columns)] * problem.region.units[columns]
     moved, names = coefs.any(axis=0), problem.data.columns.names
@@ -41,13 +44,13 @@ def outline(problem: Problem, curve: Curve, against: str) -> Outline:
         names=[label(names[j]) for j in columns[moved].tolist()],
         importances=shares.mean(axis=0)[moved],
         jumps=jumps,
-        knots=np.unique(x[is_knot & isinstance(curve, Polyline)]),
+        knots=np.unique(x[is_knot & isinstance(curve, PiecewiseLinear)]),
         against=against,
         title=problem.label,
     )
 
 
-def _filled(curve: Polyline, against: str) -> Vertices:
+def _filled(curve: PiecewiseLinear, against: str) -> Vertices:
     knots = curve.points
     first, last = knots.lambdas[0], curve.end or knots.lambdas[knots.lambdas > 0][-1] / _TAIL
     extra: Vector = np.geomspace(_LEAD.get(against, 1.0) * first, last, _FILL)

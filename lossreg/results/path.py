@@ -15,7 +15,7 @@ from lossreg.plotting.axes import Axes
 from lossreg.plotting.paths import draw_path
 from lossreg.results.by_criterion import FLAT_CRITERION, choose
 from lossreg.results.cross_check import CrossCheck, cross_check
-from lossreg.results.curves import Curve, Polyline
+from lossreg.results.curves import Curve, PiecewiseLinear
 from lossreg.results.display import Displayed, Summary, listed, spread
 from lossreg.results.events import Event, describe, read_events
 from lossreg.results.extension import continuation, hides_columns
@@ -38,7 +38,7 @@ class Path(Displayed):
     _source: str  # The solver that found the vertices.
     _solver: Resolver = field(repr=False)
     _limit: str | None = None  # The user's argument that set its end, if any did.
-    _attempts: tuple[Attempt, ...] = ()  # The solvers that were left before its source.
+    _attempts: tuple[Attempt, ...] = ()  # The solvers that were tried before that one.
 
     @property
     def exact(self) -> bool:
@@ -63,7 +63,11 @@ class Path(Displayed):
     @cached_property
     def events(self) -> tuple[Event, ...]:
         """What happens at the knots, in order. A path without knots has none."""
-        return read_events(self._problem, self._curve) if isinstance(self._curve, Polyline) else ()
+        return (
+            read_events(self._problem, self._curve)
+            if isinstance(self._curve, PiecewiseLinear)
+            else ()
+        )
 
     def at(self, lam: float | None = None, *, norm: float | None = None) -> Fit:
         """The fit at ``lam``, or where the penalty that ``lam`` multiplies has the value ``norm``.
@@ -134,11 +138,14 @@ class Path(Displayed):
 
     def _summary(self) -> Summary:
         problem, points = self._problem, self._curve.points
-        has_knots, (shown, footnote) = isinstance(self._curve, Polyline), spread(len(self.lambdas))
+        has_knots, (shown, footnote) = (
+            isinstance(self._curve, PiecewiseLinear),
+            spread(len(self.lambdas)),
+        )
         rows: list[list[Any]] = []
         for k in shown:
             theta = points.theta(k)
-            norm = problem.objective_unit * problem.norm(theta)
+            norm = problem.objective_unit * problem.varying_value(theta)
             events = listed([describe(event) for event in self.events if event.knot == k])
             count = np.count_nonzero(theta[: problem.width])
             rows.append([k, points.lambdas[k], norm, count, *[events] * has_knots])
@@ -161,7 +168,7 @@ class Path(Displayed):
         return self._problem.coefs(points.values, points.support)
 
     def _may_improve(self, fall: float) -> bool:
-        """With more columns than rows, a criterion would fall until the fit is exact."""
+        """Whether to extend the grid. On wide data a criterion falls until the fit is exact."""
         problem = self._problem
         is_tall = problem.size < problem.n and type(self._curve) is Curve
         return is_tall and (fall > FLAT_CRITERION or hides_columns(problem, self.lambdas))
@@ -171,7 +178,7 @@ class Path(Displayed):
         if not len(lambdas) or self.exact:
             return self
         more = self._solver.along(self._problem, lambdas)
-        if more._problem is not self._problem:  # Down there, the fit follows an outlier.
+        if more._problem is not self._problem:  # At those values the fit follows an outlier.
             return self._solver.along(self._problem, np.append(self.lambdas, lambdas))
         patches = [self._curve.vertices.patch, more._curve.vertices.patch]
         return replace(self, _curve=Curve(Vertices.join(patches, self._problem.size)))
@@ -186,5 +193,7 @@ class Path(Displayed):
         def search(problem: Problem) -> Solution:
             return self._solver.at_norm(problem, norm / problem.objective_unit)
 
-        point = self._curve.at_norm(self._problem.norm, norm / self._problem.objective_unit)
+        point = self._curve.at_norm(
+            self._problem.varying_value, norm / self._problem.objective_unit
+        )
         return following_outliers(search, self._problem) if point is None else self._proven(point)

@@ -35,8 +35,8 @@ class Solution:
     theta: Vector
     solver: str
     bound: float | None = None  # A proven lower bound on the optimum.
-    prices: tuple[float, ...] = ()  # The multiplier of each budget.
-    converged: bool = True  # The backend's word, which counts only where there is no bound.
+    budget_duals: tuple[float, ...] = ()  # The multiplier of each budget.
+    converged: bool = True  # The backend's status, which counts only where there is no bound.
     timed_out: bool = False
     is_local: bool = False  # A feasible point of a problem that is not convex.
     attempts: tuple[Attempt, ...] = ()
@@ -72,7 +72,9 @@ class Solution:
         return self.violation <= (FEASIBILITY if verified else UNVERIFIED_FEASIBILITY)
 
     def is_within(self, tol: float) -> bool:
-        """Whether it is feasible, and optimal to ``tol`` by proof or else by the backend's word."""
+        """Whether it is feasible, and optimal to ``tol`` by its gap or else by the backend's
+        status.
+        """
         if not (self.is_feasible and math.isfinite(self.value)):
             return False
         if self.bound is None:
@@ -82,7 +84,7 @@ class Solution:
         return excess <= 0 or excess <= self.rounding
 
     def rank(self, tol: float) -> tuple[bool, bool, float]:
-        """Lower for the better of two answers."""
+        """A sort key, which is lower for the better of two answers."""
         return not self.is_within(tol), not self.is_feasible, self.value
 
     def status(self, tol: float) -> str:
@@ -125,12 +127,12 @@ class Resolver(Protocol):
         """The solution with a lower bound, and refined first if that is not tight as it is."""
 
     def at_norm(self, problem: Problem, limit: float) -> Solution:
-        """The solution at the ``lam`` where ``problem.norm`` is ``limit``, or else at 0."""
+        """The solution at the ``lam`` where ``problem.varying_value`` is ``limit``, or at 0."""
 
-    def referee(self, problem: Problem, backend: str, tol: float) -> "Referee": ...
+    def reference_solver(self, problem: Problem, backend: str, tol: float) -> "ReferenceSolver": ...
 
 
-class Referee(Protocol):
+class ReferenceSolver(Protocol):
     """Solves one problem at any ``lam``, with a CVXPY backend."""
 
     @property

@@ -52,7 +52,7 @@ def read_points(
 
 
 def _best_intercept(problem: Problem, f: Vector) -> float:
-    """By golden sections, which need only the loss's values and its convexity."""
+    """Minimize over the intercept by golden-section search, which needs only the loss's values."""
 
     def loss(intercept: float) -> float:
         return problem.loss.value(f + intercept)

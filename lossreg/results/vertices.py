@@ -53,7 +53,7 @@ class Vertices:
         return theta
 
     def blend(self, start: Indices, end: Indices, share: Vector, lambdas: Vector) -> "Vertices":
-        """Points between vertices. What is equal at both, as at a bound, stays exactly so."""
+        """Interpolate between vertices. An entry that is equal at both stays exactly so."""
         values = self.values[start]
         values += share[:, None] * (self.values[end] - values)
         return Vertices(lambdas, self.support, values, self.size)
@@ -68,7 +68,7 @@ class Vertices:
 
 
 def joined(patches: list[Patch], size: int) -> Patch:
-    """Empties the list as the table grows, so that the points are never held twice."""
+    """Join the patches, emptying the list as the table grows so that no point is held twice."""
     used, anywhere = [patch.values.any(axis=0) for patch in patches], np.zeros(size, bool)
     for k, kept in enumerate(used):
         anywhere[patches[k].support[kept]] = True

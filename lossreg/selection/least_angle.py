@@ -11,9 +11,9 @@ from lossreg.clock import Clock
 from lossreg.data.numbers import positive
 from lossreg.errors import warn
 from lossreg.model.problem import Problem
-from lossreg.results.curves import Steps
+from lossreg.results.curves import Iterates
 from lossreg.results.path import Path
-from lossreg.results.solution import Referee, Solution
+from lossreg.results.solution import ReferenceSolver, Solution
 from lossreg.results.vertices import Vertices
 from lossreg.solvers.choice import Chooser
 from lossreg.solvers.settings import Settings
@@ -70,11 +70,11 @@ def stagewise(
     problem = _procedure("stagewise", X, y, sample_weight, fit_intercept, standardize)
     if step is None:
         return _traced(problem, never_leave=False)
-    return Path(Steps(_finite_steps(problem, step)), problem, "stagewise", _NothingToProve())
+    return Path(Iterates(_finite_steps(problem, step)), problem, "stagewise", _NothingToProve())
 
 
 class _Procedure(Problem):
-    """The lasso's data, for points that minimize nothing. Their objective is the loss."""
+    """The lasso's data for LAR and stagewise, which minimize nothing. The objective is the loss."""
 
     def value(self, theta: Vector, lam: float) -> float:
         return self.convex_value(theta, 0.0)
@@ -100,13 +100,13 @@ class _NothingToProve:
     def at_norm(self, problem: Problem, limit: float) -> Solution:
         raise ValueError(f"The path of {problem.label} ended before it reached that norm.")
 
-    def referee(self, problem: Problem, backend: str, tol: float) -> Referee:
+    def reference_solver(self, problem: Problem, backend: str, tol: float) -> ReferenceSolver:
         if isinstance(problem, _Procedure):
             raise ValueError(
                 f"{problem.label} minimizes no objective, so no backend can repeat it. To compare "
                 "it with the lasso, use (Squared() + lam * L1()).cross_check."
             )
-        return Chooser().referee(problem, backend, tol)
+        return Chooser().reference_solver(problem, backend, tol)
 
 
 def _procedure(
@@ -134,20 +134,20 @@ def _finite_steps(problem: Problem, step: float) -> Vertices:
     means, level = share @ X, share @ target
     squares = weight.sum() * np.maximum(problem.design.rms[:p] ** 2 - means**2, 0.0)
     sizes = step / (problem.value_unit * rate)
-    pull = (weight * (target - level)) @ X
+    neg_gradient = (weight * (target - level)) @ X
 
     @cache
     def gram_column(j: int) -> Vector:
         return (weight * (dense(X[:, [j]])[:, 0] - means[j])) @ X
 
-    needed = np.max(np.abs(pull) / np.where(squares > 0, squares * sizes, np.inf))
+    needed = np.max(np.abs(neg_gradient) / np.where(squares > 0, squares * sizes, np.inf))
     moves: list[tuple[int, float]] = []
-    lambdas, least_pull = [], (0.5 + _NO_GAIN) * sizes * np.where(squares > 0, squares, np.inf)
+    lambdas, least_gradient = [], (0.5 + _NO_GAIN) * sizes * np.where(squares > 0, squares, np.inf)
     while True:
-        strength = np.abs(pull) / rate
+        strength = np.abs(neg_gradient) / rate
         lambdas.append(strength.max())
-        j = int(np.argmax(strength * (np.abs(pull) > least_pull)))
-        if not abs(pull[j]) > least_pull[j]:
+        j = int(np.argmax(strength * (np.abs(neg_gradient) > least_gradient)))
+        if not abs(neg_gradient[j]) > least_gradient[j]:
             break
         if max(needed, len(moves)) >= min(
             STEP_LIMIT, _STORED_LIMIT / (1 + gram_column.cache_info().currsize)
@@ -156,8 +156,8 @@ def _finite_steps(problem: Problem, step: float) -> Vertices:
                 f"step={step:g} needs more steps than can be stored (at most {STEP_LIMIT:,}). "
                 "Use a larger step, or step=None for the exact limit of small steps."
             )
-        moves.append((j, np.sign(pull[j])))
-        pull -= moves[-1][1] * sizes[j] * gram_column(j)
+        moves.append((j, np.sign(neg_gradient[j])))
+        neg_gradient -= moves[-1][1] * sizes[j] * gram_column(j)
     support, place = np.unique(np.array([j for j, _ in moves], dtype=np.intp), return_inverse=True)
     counts = np.zeros((len(lambdas), len(support)))
     counts[np.arange(1, len(lambdas)), place] = [sign for _, sign in moves]

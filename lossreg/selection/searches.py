@@ -7,7 +7,7 @@ from typing import Any
 
 from lossreg.data.dataset import Preparation
 from lossreg.data.sample import Sample
-from lossreg.model.counted import CountedProblem
+from lossreg.model.cardinality import CardinalityProblem
 from lossreg.model.problem import Result, following_outliers
 from lossreg.results.fit import Fit
 from lossreg.selection.selection import Selection, read_keep
@@ -129,12 +129,12 @@ class _Search:
         object.__setattr__(self, "keep", read_keep(self.keep))
 
     def run(self, method: Callable[[Selection], Result], sample: Sample) -> Result:
-        def search(problem: CountedProblem) -> Result:
+        def search(problem: CardinalityProblem) -> Result:
             return method(Selection.read(problem, self.keep, self.max_size, self.time_limit))
 
         problem = self.loss._bind_sample(self.preparation, sample)
-        counted = CountedProblem.of(problem, problem.data.columns.source_numbers())
-        return following_outliers(search, counted)
+        cardinality = CardinalityProblem.of(problem, problem.data.columns.source_numbers())
+        return following_outliers(search, cardinality)
 
     def repeatable(self, method: Method, X: Any, y: Any, sample_weight: Any) -> Subsets:
         """The result keeps the rows as they were given, so that no fold depends on another's."""

@@ -10,15 +10,15 @@ import numpy as np
 
 from lossreg.clock import Clock, OutOfTimeError
 from lossreg.errors import NoMinimizerError, warn
-from lossreg.model.counted import CountedProblem
+from lossreg.model.cardinality import CardinalityProblem
 from lossreg.results.criteria import Criteria
 from lossreg.results.fit import Fit
 from lossreg.selection.subsets import Found, Subsets
 from lossreg.solvers.choice import Chooser
 from lossreg.solvers.settings import Extent, Settings
 from lossreg.solvers.subsets import steps
-from lossreg.solvers.subsets.menu import Board, Menu
-from lossreg.solvers.subsets.models import Model, smallest_model
+from lossreg.solvers.subsets.candidates import Candidates, Incumbents
+from lossreg.solvers.subsets.fits import SubsetFit, smallest_fit
 from lossreg.solvers.subsets.refit import Refitter
 from lossreg.solvers.subsets.scope import NAME
 from lossreg.solvers.subsets.search import Searcher
@@ -28,48 +28,48 @@ _TOL = Settings().tol
 
 @dataclass(frozen=True, eq=False)
 class Selection:
-    """``problem`` has one cap, on the number of items beyond the ``kept`` ones."""
+    """A search on a ``problem`` whose one cap counts the features beyond the ``kept`` ones."""
 
-    problem: CountedProblem
+    problem: CardinalityProblem
     kept: int
     clock: Clock
 
     @classmethod
     def read(
         cls,
-        problem: CountedProblem,
+        problem: CardinalityProblem,
         keep: Iterable[Hashable],
         max_size: int | None,
         time_limit: float | None,
     ) -> "Selection":
-        load = np.ones(len(problem.fixed_price))
+        cap_weight = np.ones(len(problem.fixed_cost))
         for name in keep:
-            load[problem.item[problem.data.columns.positions(name, "keep")]] = 0.0
-        kept, most = int(np.sum(load == 0)), Extent.read(None, None, max_size, None).max_size
+            cap_weight[problem.feature[problem.data.columns.positions(name, "keep")]] = 0.0
+        kept, most = int(np.sum(cap_weight == 0)), Extent.read(None, None, max_size, None).max_size
         if most < kept:
             raise ValueError(f"max_size is {max_size}, but keep names {kept} columns.")
         if max_size is None and problem.loss.least_squares:  # Then the fit is exact.
             most = max(problem.n - problem.layout.has_intercept, kept)
         clock = Clock(Settings.read("auto", _TOL, time_limit, None).time_limit)
-        return cls(problem.with_cap(load, min(most - kept, load.sum())), kept, clock)
+        return cls(problem.with_cap(cap_weight, min(most - kept, cap_weight.sum())), kept, clock)
 
     @cached_property
-    def menu(self) -> Menu:
-        return Menu.of(self.problem, 0.0)
+    def candidates(self) -> Candidates:
+        return Candidates.of(self.problem, 0.0)
 
     @cached_property
     def criteria(self) -> Criteria:
         return Criteria(self.problem)
 
     def best(self) -> Subsets:
-        searcher = Searcher(Board(self.menu, True, _TOL), Chooser(), self.clock)
+        searcher = Searcher(Incumbents(self.candidates, True, _TOL), Chooser(), self.clock)
         searcher.run()
 
         def models() -> Iterator[Found]:
-            for size, bound in enumerate(searcher.board.bounds().tolist()):
-                theta, entry = searcher.theta(size), searcher.board.entries[size]
+            for size, bound in enumerate(searcher.incumbents.bounds().tolist()):
+                theta, incumbent = searcher.theta(size), searcher.incumbents.best[size]
                 freedom = searcher.freedom(size)
-                yield Found.of(self.kept + size, theta, entry.value, freedom, bound)
+                yield Found.of(self.kept + size, theta, incumbent.value, freedom, bound)
 
         found = self._while_defined(models(), "best_subset")
         if searcher.timed_out:
@@ -82,8 +82,8 @@ class Selection:
         )
 
     def forward(self) -> Subsets:
-        most = self.menu.most
-        walk = steps.forward(self._smallest(tall=4 * most > len(self.menu)), most)
+        most = self.candidates.most
+        walk = steps.forward(self._smallest(tall=4 * most > len(self.candidates)), most)
         found = self._while_defined(
             self._watched(walk, most, "forward_stepwise"), "forward_stepwise"
         )
@@ -96,30 +96,30 @@ class Selection:
                 f"backward_stepwise starts from a fit with all {problem.width} columns, which "
                 f"{n} rows cannot determine. With more columns than rows, use forward_stepwise."
             )
-        # The menu leaves out every item if max_size allows none.
-        whole = replace(self, problem=replace(problem, caps=problem.loads.sum(axis=1)))
+        # No feature is a candidate if max_size allows none.
+        whole = replace(self, problem=replace(problem, caps=problem.cap_weights.sum(axis=1)))
         walk = steps.backward(whole._smallest(tall=True))
-        found = list(whole._watched(walk, len(whole.menu), "backward_stepwise"))[::-1]
+        found = list(whole._watched(walk, len(whole.candidates), "backward_stepwise"))[::-1]
         wanted = [each for each in found if each.size <= self.kept + problem.caps[0]] or found[:1]
         return Subsets(problem, self._padded(wanted), self.criteria, "backward_stepwise")
 
     def both_ways(self, criterion: str) -> Fit:
-        model = self._smallest(tall=len(self.menu) <= 200)
+        model = self._smallest(tall=len(self.candidates) <= 200)
         self.criteria.best(criterion, np.array([model.value]), np.array([model.rank]))
         walk = steps.both_ways(model, partial(self.criteria.scores, criterion))
         last = self._while_defined(self._watched(walk, None, "stepwise"), "stepwise")[-1]
         return Subsets(self.problem, [last], self.criteria, "stepwise").at(last.size)
 
-    def _smallest(self, tall: bool) -> Model:
-        refitter = Refitter(self.menu.problem, 0.0, _TOL, Chooser())
-        return smallest_model(self.menu, refitter, tall, self.clock)
+    def _smallest(self, tall: bool) -> SubsetFit:
+        refitter = Refitter(self.candidates.problem, 0.0, _TOL, Chooser())
+        return smallest_fit(self.candidates, refitter, tall, self.clock)
 
-    def _watched(self, walk: Iterator[Model], total: int | None, name: str) -> Iterator[Found]:
+    def _watched(self, walk: Iterator[SubsetFit], total: int | None, name: str) -> Iterator[Found]:
         with Extent(progress=None).bar(total=total, desc=name, unit=" steps") as bar:
             try:
                 for model in walk:
                     model.require_minimizer()
-                    size = self.kept + len(model.items)
+                    size = self.kept + len(model.features)
                     yield Found.of(size, model.theta, model.value, model.rank)
                     bar.update()
                     self.clock.require_time()
@@ -138,9 +138,9 @@ class Selection:
         return found
 
     def _padded(self, found: list[Found]) -> list[Found]:
-        """Columns that are constant add to the size, and to nothing else."""
+        """Add constant columns to reach the size. They do not change the fit."""
         last, most = found[-1], self.kept + int(self.problem.caps[0])
-        complete = last.size == self.kept + len(self.menu)
+        complete = last.size == self.kept + len(self.candidates)
         return found + [
             last._replace(size=size) for size in range(last.size + 1, most + 1) if complete
         ]

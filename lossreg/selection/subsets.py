@@ -10,7 +10,7 @@ import numpy as np
 
 from lossreg.arrays import Indices, Vector
 from lossreg.data.sample import Sample
-from lossreg.model.counted import CountedProblem
+from lossreg.model.cardinality import CardinalityProblem
 from lossreg.model.restriction import pinned, restrict
 from lossreg.plotting.axes import Axes
 from lossreg.plotting.scores import draw_scores
@@ -34,7 +34,7 @@ class Found(NamedTuple):
     values: Vector
     loss: float
     freedom: int
-    bound: float | None = None  # On the loss of every model of this size.
+    bound: float | None = None  # A lower bound on the loss of every model of this size.
 
     @classmethod
     def of(
@@ -59,7 +59,7 @@ class Subsets(Displayed):
     once, with all its indicators.
     """
 
-    _problem: CountedProblem = field(repr=False)
+    _problem: CardinalityProblem = field(repr=False)
     _found: Sequence[Found] = field(repr=False)
     _criteria: Criteria = field(repr=False)
     _method: str
@@ -162,12 +162,12 @@ class Subsets(Displayed):
         """The loss is minimized on the model's columns, with a proof, whatever chose them."""
         problem, theta = self._problem, np.zeros(self._problem.size)
         theta[found.support] = found.values
-        used = problem.used(theta)[problem.item]
-        part = restrict(problem.plain(), used)
+        used = problem.used(theta)[problem.feature]
+        part = restrict(problem.convex(), used)
         proven = Chooser().prove(Solution(part.problem, 0.0, theta[part.places], self._method))
         theta, fitted = part.lift(proven.theta), proven.is_within(Chooser().tol)
         if not self._is_exhaustive:
-            alone = pinned(problem.plain(), used)
+            alone = pinned(problem.convex(), used)
             return Solution(alone, 0.0, theta, self._method, converged=fitted, is_local=True)
         capped = replace(problem, caps=np.array([found.size - self._found[0].size], dtype=float))
         assert found.bound is not None

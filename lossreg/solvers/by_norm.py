@@ -5,61 +5,65 @@ from dataclasses import replace
 from functools import partial
 
 from lossreg.errors import BackendError
-from lossreg.model.counted import CountedProblem
+from lossreg.model.cardinality import CardinalityProblem
 from lossreg.model.problem import Problem
 from lossreg.results.solution import Resolver, Solution
 from lossreg.roots import root
 from lossreg.solvers import grid
+from lossreg.solvers.dantzig import solver as dantzig
 from lossreg.solvers.rules import suits_backend
-from lossreg.solvers.selector import solver as selector
 
 _DEPTH = 1e-8  # Below this share of the first lam, the search goes straight to zero.
 _PRECISION = 1e-12
 
 
 def of_convex(solver: Resolver, problem: Problem, limit: float) -> Solution:
-    """A constraint needs a backend. Where that would be too slow, ``lam`` is searched for."""
+    """Solve with the penalty as a constraint, or search for ``lam`` where a backend would be too
+    slow.
+    """
     if limit > 0 and (suits_backend(problem) or not problem.loss.is_differentiable):
         return _by_budget(solver, problem, limit)
     solve = partial(solver.solve, problem)
     return _by_search(solve, grid.first_point(problem, solve, solver.solve), limit)
 
 
-def of_selector(solver: Resolver, problem: Problem, limit: float) -> Solution:
+def of_dantzig(solver: Resolver, problem: Problem, limit: float) -> Solution:
     solve = partial(solver.solve, problem)
-    return _by_search(solve, selector.first_point(problem, solve, solver.solve), limit)
+    return _by_search(solve, dantzig.first_point(problem, solve, solver.solve), limit)
 
 
 def _by_budget(solver: Resolver, problem: Problem, limit: float) -> Solution:
     """The penalty becomes a constraint, whose multiplier is ``lam``."""
     region = problem.region.with_budget(problem.varying, limit)
     found = solver.solve(problem.without_lam().within(region), 0.0)
-    if not found.prices:
+    if not found.budget_duals:
         raise BackendError(f"{found.solver} gave no multiplier, so lam is unknown at this norm.")
-    lam, prices = found.prices[-1] / region.budgets[-1].unit, found.prices[:-1]
-    return solver.prove(replace(found, problem=problem, lam=lam, bound=None, prices=prices))
+    lam, budget_duals = found.budget_duals[-1] / region.budgets[-1].unit, found.budget_duals[:-1]
+    return solver.prove(
+        replace(found, problem=problem, lam=lam, bound=None, budget_duals=budget_duals)
+    )
 
 
-def of_counted(solver: Resolver, problem: CountedProblem, limit: float) -> Solution:
+def of_cardinality(solver: Resolver, problem: CardinalityProblem, limit: float) -> Solution:
     """No ``lam`` need give this many columns, so the L0 term becomes a limit instead."""
-    if problem.varying.covered.any() or problem.varying.users:
+    if problem.varying.covered.any() or problem.varying.composites:
         raise ValueError(
             f"The norm of {problem.label} jumps, so it cannot be searched. Use at(lam)."
         )
     capped = problem.with_cap(
-        problem.objective_unit * problem.varying_price, problem.objective_unit * limit
+        problem.objective_unit * problem.varying_cost, problem.objective_unit * limit
     )
-    return solver.solve(replace(capped, varying_price=0 * capped.varying_price, has_lam=False), 0.0)
+    return solver.solve(replace(capped, varying_cost=0 * capped.varying_cost, has_lam=False), 0.0)
 
 
 def _by_search(solve: Callable[[float], Solution], first: Solution, limit: float) -> Solution:
-    """Down from the first point of the path."""
+    """Search for ``lam`` downwards from the first point of the path."""
     problem = first.problem
 
     def excess(lam: float) -> float:
-        return problem.norm(solve(lam).theta) - limit
+        return problem.varying_value(solve(lam).theta) - limit
 
-    high = first.lam, problem.norm(first.theta) - limit
+    high = first.lam, problem.varying_value(first.theta) - limit
     if high[1] > first.rounding:
         raise ValueError(f"No finite lam brings the norm of {problem.label} that low.")
     if high[1] >= 0:

@@ -10,7 +10,7 @@ from lossreg.errors import warn
 from lossreg.model.outliers import LimitReachedError
 from lossreg.model.problem import Problem, following_outliers
 from lossreg.results.path import Path
-from lossreg.results.solution import Referee, Solution
+from lossreg.results.solution import ReferenceSolver, Solution
 from lossreg.solvers import rules
 from lossreg.solvers.conic import backends
 from lossreg.solvers.conic.compiled import Compiled
@@ -42,7 +42,7 @@ class Chooser:
         return self.settings.tol
 
     def for_results(self) -> "Chooser":
-        """What a result solves again with. Where the homotopy has ended, other solvers go on."""
+        """The chooser with which a result solves again, also below the end of its path."""
         return self._named(AUTO) if self._native == Homotopy.name else replace(self, insists=False)
 
     def solve(
@@ -83,7 +83,7 @@ class Chooser:
     def compile(self, problem: Problem, lam: float | None) -> Compiled:
         if problem.outliers is not None and len(problem.outliers.rows):
             # The program must hold at every lam. The fit is freest to follow an outlier at 0.
-            self.solve(problem.plain(), 0.0)
+            self.solve(problem.convex(), 0.0)
         return FAMILIES[type(problem)].compile(problem, lam, self)
 
     def prove(self, solution: Solution) -> Solution:
@@ -92,7 +92,7 @@ class Chooser:
     def at_norm(self, problem: Problem, limit: float) -> Solution:
         return FAMILIES[type(problem)].at_norm(self, problem, limit)
 
-    def referee(self, problem: Problem, backend: str, tol: float) -> Referee:
+    def reference_solver(self, problem: Problem, backend: str, tol: float) -> ReferenceSolver:
         settings = Settings.read(backend, tol, None, None)
         chooser = Chooser(replace(settings, tol=min(tol, Settings().tol)))
         if chooser._native:
@@ -110,7 +110,7 @@ class Chooser:
         return Context(self.settings, clock, self.for_results(), _AUTO)
 
     def _solvers(self, problem: Problem, clock: Clock, wanted: float | Extent) -> Iterator[Solver]:
-        """Those to try in turn, for one value of ``lam`` or for a path."""
+        """The solvers to try in turn, for one value of ``lam`` or for a path."""
         lam = None if isinstance(wanted, Extent) else wanted
         family, context = FAMILIES[type(problem)], self._context(clock)
         native = {kind.name: kind(problem, context) for kind in family.native}
@@ -196,9 +196,9 @@ def _unreached_point(solution: Solution) -> Solution:
 
 
 def _unreached(path: Path) -> Path:
-    """The path, if it stays clear of the clipped targets.
+    """The path, if its fits stay clear of the clipped targets.
 
-    Following a fill value would spoil all of the path, so it then ends before that point.
+    Fitting a fill value would cost all of the path its accuracy, so it ends before that point.
     """
     problem, curve = path._problem, path._curve
     if problem.outliers is None or not len(problem.outliers.rows):

@@ -11,7 +11,8 @@ from lossreg.model.problem import Problem
 
 _NEWTON_LIMIT = 4000
 _NULL = 1e-11
-_RESOLVED = 1e-9  # The least curvature, beside the greatest, at which a Newton step is accurate.
+# The least curvature, relative to the greatest, at which a Newton step is accurate.
+_RESOLVED = 1e-9
 
 
 class Existence:
@@ -35,13 +36,13 @@ def require_minimizer(problem: Problem, lam: float, near: Vector | None = None) 
     region = problem.region
     if not problem.is_known:
         return
-    escapes = problem.loss.recession
+    recession = problem.loss.recession
     held = problem.penalty(lam).covered | (np.isfinite(region.lower) & np.isfinite(region.upper))
     for budget in region.budgets:
         held |= budget.penalty.covered
     free = np.flatnonzero(~held)
     p = len(region.units)
-    if not escapes.any() or not (free < p).any():
+    if not recession.any() or not (free < p).any():
         return
 
     if near is not None and _is_stationary(problem, free, near):
@@ -49,11 +50,11 @@ def require_minimizer(problem: Problem, lam: float, near: Vector | None = None) 
     if (
         near is not None
         and region.is_everywhere
-        and np.all(escapes * (problem.design.columns(free) @ near[free]) > 0)
+        and np.all(recession * (problem.design.columns(free) @ near[free]) > 0)
     ):
         direction: Vector | None = near[free]
     else:
-        direction = _escape(problem, free, escapes)
+        direction = _recession_direction(problem, free, recession)
     if direction is None:
         return
     used = free[(np.abs(direction) > 1e-9 * np.abs(direction).max()) & (free < p)].tolist()
@@ -67,32 +68,33 @@ def require_minimizer(problem: Problem, lam: float, near: Vector | None = None) 
     )
 
 
-def _escape(problem: Problem, free: Indices, escapes: Vector) -> Vector | None:
+def _recession_direction(problem: Problem, free: Indices, recession: Vector) -> Vector | None:
     from scipy.optimize import milp
 
     region = problem.region
 
-    def recession(limit: np.ndarray) -> np.ndarray:
+    def far_limit(limit: np.ndarray) -> np.ndarray:
         return np.where(np.isfinite(limit), 0.0, limit)
 
     gains = sp.csr_array(
-        scale_rows(np.where(escapes == 0, 1.0, escapes), problem.design.columns(free))
+        scale_rows(np.where(recession == 0, 1.0, recession), problem.design.columns(free))
     )
-    rows, gaining = region.rows, np.abs(escapes)
+    rows, gaining = region.rows, np.abs(recession)
     constraints: list[tuple[Any, Any, Any]] = [(gains, 0.0, gaining)]
     if len(rows):
         constraints.append(
-            (rows.matrix[:, free], recession(rows.function.lower), recession(rows.function.upper))
+            (rows.matrix[:, free], far_limit(rows.function.lower), far_limit(rows.function.upper))
         )
-    bounds = recession(region.lower[free]), recession(region.upper[free])
+    bounds = far_limit(region.lower[free]), far_limit(region.upper[free])
     found = milp(-gaining @ gains, constraints=constraints, bounds=bounds)
     return None if found.x is None or found.fun > -0.5 else found.x
 
 
 def _is_stationary(problem: Problem, free: Indices, theta: Vector) -> bool:
-    """Whether slopes exist that cancel on the free columns, with no row's sign changed.
+    """Whether subgradients exist that cancel on the free columns, with no row's sign changed.
 
-    By Stiemke's lemma no direction of escape exists then. A Newton step finds such slopes.
+    By Stiemke's lemma there is then no direction of recession. A Newton step finds such
+    subgradients.
     """
     if len(free) > _NEWTON_LIMIT:
         return False
@@ -108,5 +110,5 @@ def _is_stationary(problem: Problem, free: Indices, theta: Vector) -> bool:
         return False
     basis = basis @ vectors
     change = X @ (basis @ (first @ X @ basis / values))
-    escaping = problem.loss.recession != 0
-    return bool(np.all((np.abs(second * change) <= np.abs(first) / 2)[escaping]))
+    receding = problem.loss.recession != 0
+    return bool(np.all((np.abs(second * change) <= np.abs(first) / 2)[receding]))

@@ -3,20 +3,20 @@
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from lossreg.model.counted import CountedProblem
+from lossreg.model.cardinality import CardinalityProblem
+from lossreg.model.dantzig import DantzigProblem
 from lossreg.model.problem import ConvexProblem, Problem
-from lossreg.model.selector import SelectorProblem
 from lossreg.results.solution import Resolver, Solution
 from lossreg.solvers import by_norm
 from lossreg.solvers.conic.compiled import Compiled, in_user_units
 from lossreg.solvers.conic.formulation import formulate
 from lossreg.solvers.conic.solver import BackendSolver, ConicSolver
+from lossreg.solvers.dantzig.solver import DantzigSolver, compile_dantzig
 from lossreg.solvers.descent.solver import Descent
 from lossreg.solvers.homotopy.solver import Homotopy
-from lossreg.solvers.integer.compiled import compile_counted
+from lossreg.solvers.integer.compiled import compile_cardinality
 from lossreg.solvers.integer.solver import IntegerSolver
 from lossreg.solvers.interface import Auto, Solver
-from lossreg.solvers.selector.solver import SelectorSolver, compile_selector
 from lossreg.solvers.subsets.solver import BranchAndBound
 
 
@@ -38,19 +38,19 @@ FAMILIES = {
     ConvexProblem: Family(
         (Homotopy, Descent), _NO_L0, ConicSolver, _compile_convex, by_norm.of_convex
     ),
-    CountedProblem: Family(
+    CardinalityProblem: Family(
         (BranchAndBound,),
         dict.fromkeys([Homotopy.name, Descent.name], "L0 is not convex"),
         IntegerSolver,
-        compile_counted,
-        by_norm.of_counted,
+        compile_cardinality,
+        by_norm.of_cardinality,
     ),
-    SelectorProblem: Family(
+    DantzigProblem: Family(
         (Homotopy,),
         {**_NO_L0, Descent.name: "the Dantzig selector does not minimize the loss"},
-        SelectorSolver,
-        compile_selector,
-        by_norm.of_selector,
+        DantzigSolver,
+        compile_dantzig,
+        by_norm.of_dantzig,
     ),
 }
 NATIVE = {solver.name: solver for family in FAMILIES.values() for solver in family.native}

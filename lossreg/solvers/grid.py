@@ -30,7 +30,8 @@ _FAR = 300.0
 _PROBE = 1 - 1e-4
 _SEARCH_STEPS = 30
 
-_NOISE, _NOISE_GROWTH = 1e-7, 100.0  # In the null model's gradient: per row, and between columns.
+# Rounding in the null model's gradient: per row, and as a ratio between columns.
+_NOISE, _NOISE_GROWTH = 1e-7, 100.0
 
 
 class GridPoint(NamedTuple):
@@ -81,7 +82,7 @@ def grid_path(
     clock: Clock,
     first: Solution | None = None,
 ) -> Vertices:
-    """On the user's grid, or else on the default one from the ``first`` point."""
+    """The path on the user's grid, or else on the default grid from the ``first`` point."""
     lambdas = extent.lambdas
     if first is not None:
         lambdas = default_grid(problem, first.lam or 1.0, extent.lam_min)
@@ -134,28 +135,28 @@ def first_point(problem: Problem, solve: Solve, solve_other: SolveAny) -> Soluti
         return solve(guess)
     if _is_estimate_exact(problem, null):
         return replace(solve(guess), theta=null)
-    rest, noise = null, _STILL[problem.is_known]
+    null_theta, noise = null, _STILL[problem.is_known]
 
     def norm(theta: Vector) -> float:
         return problem.varying.value(theta)
 
     def moved(theta: Vector) -> bool:
-        return np.abs(theta - rest)[_penalized(problem)].max(initial=0.0) > noise and norm(
+        return np.abs(theta - null_theta)[_penalized(problem)].max(initial=0.0) > noise and norm(
             theta
-        ) > norm(rest) + _SAME * abs(norm(rest))
+        ) > norm(null_theta) + _SAME * abs(norm(null_theta))
 
     if (
-        problem.varying.users
+        problem.varying.composites
         or norm(null) > 0
         or not Solution(problem, guess, null, "").is_feasible
     ):
         far = solve(_FAR**2 * guess).theta
-        rest = null if np.abs(far - null)[_penalized(problem)].max() <= noise else far
+        null_theta = null if np.abs(far - null)[_penalized(problem)].max() <= noise else far
         if moved(solve(_FAR * guess).theta):
             settles, noise = False, _RIDGE_START
 
     def finished(solution: Solution) -> Solution:
-        return replace(solution, theta=rest) if settles else solution
+        return replace(solution, theta=null_theta) if settles else solution
 
     below = at_guess = solve(guess)
     if not moved(at_guess.theta) and moved(solve(_PROBE * guess).theta):
@@ -166,10 +167,10 @@ def first_point(problem: Problem, solve: Solve, solve_other: SolveAny) -> Soluti
         below = solve(below.lam / 2)
     else:
         return at_guess
-    # Dinkelbach's iteration: go to where the rest ties with the last solution, until none beats it.
+    # Dinkelbach's iteration: move to the lam where the null model ties with the last solution.
     for _ in range(_SEARCH_STEPS):
-        saving = problem.value(rest, 0.0) - problem.value(below.theta, 0.0)
-        tie = saving / (norm(below.theta) - norm(rest))
+        saving = problem.value(null_theta, 0.0) - problem.value(below.theta, 0.0)
+        tie = saving / (norm(below.theta) - norm(null_theta))
         if tie <= (1 + _TIED) * below.lam or not moved((below := solve(tie)).theta):
             return finished(below)
     return below
@@ -178,31 +179,33 @@ def first_point(problem: Problem, solve: Solve, solve_other: SolveAny) -> Soluti
 def null_model(problem: Problem, solve: SolveAny) -> Vector:
     """The solution with everything that ``lam`` penalizes held as near to zero as it can be."""
     region, held = problem.region, _penalized(problem)
-    lower, upper = (np.where(held, region.rest, side) for side in (region.lower, region.upper))
+    lower, upper = (
+        np.where(held, region.projected_zero, side) for side in (region.lower, region.upper)
+    )
     try:
         return solve(
             problem.without_lam().within(replace(region, lower=lower, upper=upper)), 0.0
         ).theta
     except InfeasibleError:
-        return region.rest
+        return region.projected_zero
 
 
 def first_lam(problem: Problem, solve: SolveAny) -> float:
     return estimate(problem, net_gradient(problem, null_model(problem, solve)))[0]
 
 
-def estimate(problem: Problem, pull: Vector) -> tuple[float, bool]:
+def estimate(problem: Problem, neg_gradient: Vector) -> tuple[float, bool]:
     """The first ``lam`` by the null model's gradient, and whether the path settles above it."""
     varying = problem.varying
     l1, l2 = varying.separable.l1, varying.separable.l2
-    gauges = [norm.gauge(pull) for norm in varying.norms]
-    gauges += [np.max(np.abs(pull[l1 > 0]) / l1[l1 > 0], initial=0.0)]
+    gauges = [norm.gauge(neg_gradient) for norm in varying.norms]
+    gauges += [np.max(np.abs(neg_gradient[l1 > 0]) / l1[l1 > 0], initial=0.0)]
     gauges += [
-        np.abs(pull[: len(user)] / user.matrix.diagonal()).max() / user.function.factor
-        for user in varying.users
+        np.abs(neg_gradient[: len(user)] / user.matrix.diagonal()).max() / user.function.factor
+        for user in varying.composites
     ]
     ridge = (l2 > 0) & ~replace(varying, separable=replace(varying.separable, l2=0 * l2)).covered
-    drift = problem.design.columns(ridge) @ (pull[ridge] / (2 * l2[ridge]))
+    drift = problem.design.columns(ridge) @ (neg_gradient[ridge] / (2 * l2[ridge]))
     drift -= np.average(drift, weights=problem.loss.weight) * (problem.layout.has_intercept)
     guess = max(*gauges, np.sqrt(np.mean(drift**2)) / _RIDGE_START)
     return float(guess) or 1.0, not ridge.any()
@@ -213,21 +216,21 @@ def net_gradient(problem: Problem, theta: Vector) -> Vector:
 
     The unpenalized entries should be zero. If no other is far larger, all of it is noise.
     """
-    pull = -problem.loss.gradient(problem.fitted(theta)) @ problem.design
+    neg_gradient = -problem.loss.gradient(problem.fitted(theta)) @ problem.design
     fixed, region = problem.fixed.separable, problem.region
-    pull -= 2 * fixed.l2 * theta
-    pull -= np.clip(
-        pull,
+    neg_gradient -= 2 * fixed.l2 * theta
+    neg_gradient -= np.clip(
+        neg_gradient,
         np.where(theta <= region.lower, -np.inf, -fixed.l1),
         np.where(theta >= region.upper, np.inf, fixed.l1),
     )
     if problem.loss.is_differentiable and region.is_box and not problem.fixed.norms:
-        error = np.abs(pull[~_penalized(problem)]).max(initial=0.0)
+        error = np.abs(neg_gradient[~_penalized(problem)]).max(initial=0.0)
         noise = (
             min(_NOISE_GROWTH * error, _NOISE * problem.n) + problem.fit_rounding(theta) * problem.n
         )
-        pull *= np.abs(pull).max() > noise
-    return pull
+        neg_gradient *= np.abs(neg_gradient).max() > noise
+    return neg_gradient
 
 
 def _is_always_optimal(problem: Problem, null: Vector, gradient: Vector) -> bool:
@@ -248,6 +251,6 @@ def _is_estimate_exact(problem: Problem, null: Vector) -> bool:
 
 
 def _penalized(problem: Problem) -> Mask:
-    """A user's penalty is taken to cover every coefficient."""
-    by_user = (np.arange(problem.size) < problem.width) & bool(problem.varying.users)
+    """The coefficients that ``lam`` penalizes. A user's penalty is taken to cover them all."""
+    by_user = (np.arange(problem.size) < problem.width) & bool(problem.varying.composites)
     return problem.varying.covered | by_user

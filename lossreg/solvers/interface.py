@@ -28,7 +28,7 @@ class Auto(Resolver, Protocol):
 
 @dataclass(frozen=True)
 class Context:
-    """What a solver is given beside its problem."""
+    """What a solver is given with its problem."""
 
     settings: Settings
     clock: Clock

@@ -9,13 +9,13 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from lossreg.clock import NO_LIMIT, Clock
-from lossreg.model.counted import CountedProblem
+from lossreg.model.cardinality import CardinalityProblem
+from lossreg.model.dantzig import DantzigProblem
 from lossreg.model.problem import ConvexProblem
-from lossreg.model.selector import SelectorProblem
 from lossreg.results.certificate import with_bound
 from lossreg.results.solution import Solution
+from lossreg.solvers.dantzig import proof as dantzig
 from lossreg.solvers.polish import lagrangian
-from lossreg.solvers.selector import proof as selector
 
 
 class _Proof(NamedTuple):
@@ -25,9 +25,9 @@ class _Proof(NamedTuple):
 
 _PROOFS = {
     ConvexProblem: _Proof(with_bound, lagrangian.refine),
-    SelectorProblem: _Proof(selector.certify, selector.refine),
+    DantzigProblem: _Proof(dantzig.certify, dantzig.refine),
     # Only the search that found a subset can bound all the others.
-    CountedProblem: _Proof(lambda solution: solution, lambda solution, *_: solution),
+    CardinalityProblem: _Proof(lambda solution: solution, lambda solution, *_: solution),
 }
 
 

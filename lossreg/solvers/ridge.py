@@ -1,4 +1,9 @@
-"""Least squares with an L2 penalty, for every ``lam`` from one singular value decomposition."""
+"""Ridge regression, ``minimize |y - X theta|**2 + lam * theta' D theta``, in closed form.
+
+The optimality conditions are the normal equations ``(X'X + lam * D) theta = X'y``. With the
+unpenalized columns projected out and ``X D**-0.5 = U S V'``, the solution is ``D**-0.5 V (S / (S**2
++ lam)) U'y``. So one singular value decomposition gives every ``lam``.
+"""
 
 import numpy as np
 import scipy.sparse as sp
@@ -12,11 +17,11 @@ from lossreg.solvers.proof import prove
 
 SPARSE_LIMIT = 6000  # The most rows or columns, whichever are fewer, of a sparse X.
 _QUICK_GAP = 1e-11  # A point whose gradient shows this relative gap needs no further proof.
-_FLAT = 1e-13  # The same for the gradient of an unpenalized column, beside the total weight.
+_FLAT = 1e-13  # The same for the gradient of an unpenalized column, relative to the total weight.
 
 
 def applies(problem: Problem) -> bool:
-    """For a problem whose only penalty is ``lam`` times an L2 term."""
+    """Whether the closed form solves a problem whose only penalty is ``lam`` times an L2 term."""
     region = problem.region
     free = np.isinf(region.lower) & np.isinf(region.upper)
     small = not problem.design.is_sparse or min(problem.design.shape) <= SPARSE_LIMIT
@@ -24,7 +29,7 @@ def applies(problem: Problem) -> bool:
 
 
 def operations(problem: Problem) -> float:
-    """Roughly those of the decomposition. A sparse X is first reduced to a square."""
+    """Roughly the operations of the decomposition. A sparse X is first reduced to a square."""
     short, long = sorted(problem.design.shape)
     return 20.0 * short**3 + 6.0 * short**2 * (short if problem.design.is_sparse else long)
 
@@ -43,7 +48,7 @@ class Ridge:
         shrunk = scale_rows(
             1 / self.roots, scale_rows(root_weight, problem.design.columns(self.shrunk)).T
         ).T
-        target = root_weight * (target - problem.fitted(region.rest))
+        target = root_weight * (target - problem.fitted(region.projected_zero))
         back = None
         if sp.issparse(shrunk):
             free, shrunk, target, back = _dense_equivalent(free, shrunk, target)
@@ -60,7 +65,7 @@ class Ridge:
         """The solutions, and the verdicts on those that needed a closer look."""
         problem = self.problem
         turned = self.values * self.projection / (self.values**2 + lambdas[:, None])
-        thetas = np.tile(problem.region.rest, (len(lambdas), 1))
+        thetas = np.tile(problem.region.projected_zero, (len(lambdas), 1))
         thetas[:, self.shrunk] = turned @ self.right / self.roots
         thetas[:, self.free] = self.free_start - turned @ self.free_rate.T
         # Columns of very different scales can defeat the decomposition, so every point is checked.
@@ -87,7 +92,9 @@ class Ridge:
 
 
 def _svd(matrix: Table, size: float = 0.0) -> tuple[Table, Vector, Table]:
-    """Without singular values that are rounding error beside the largest, or beside ``size``."""
+    """The SVD without the singular values that are rounding error, relative to the largest or
+    ``size``.
+    """
     wide = matrix.shape[1] > matrix.shape[0]  # LAPACK is much faster on the tall one.
     left, values, right = np.linalg.svd(matrix.T if wide else matrix, full_matrices=False)
     left, right = (right.T, left.T) if wide else (left, right)

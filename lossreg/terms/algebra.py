@@ -263,7 +263,7 @@ class Penalty(Term):
         part = Composite(
             UserFunction(self, self.expr), LinearMap(sp.eye_array(len(columns), format="csr"))
         )
-        return replace(Regularizer.zero(len(columns)), users=(part,))
+        return replace(Regularizer.zero(len(columns)), composites=(part,))
 
     def _named_columns(self) -> Sequence[Hashable]:
         """Columns that it could apply to, for a plot without data."""

@@ -104,7 +104,7 @@ class Exponential(MarginLoss, SmoothLoss):
     def conjugate(self, y: Vector, u: Vector) -> Vector:
         return x_log_x(np.abs(u)) - np.abs(u)
 
-    def escapes(self, y: Vector) -> Vector:
+    def recession(self, y: Vector) -> Vector:
         return y
 
 
@@ -132,7 +132,7 @@ class LogLoss(MarginLoss, SmoothLoss):
         wrong = np.abs(u) / self.steepness
         return x_log_x(wrong) + (1 - wrong) * np.log1p(-wrong * (wrong < 1))
 
-    def escapes(self, y: Vector) -> Vector:
+    def recession(self, y: Vector) -> Vector:
         return y
 
     def likelihood(self) -> Likelihood:

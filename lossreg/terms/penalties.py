@@ -12,11 +12,11 @@ from lossreg.arrays import Vector
 from lossreg.cvx import Expression, cp, opaque
 from lossreg.data.columns import Columns
 from lossreg.data.numbers import as_column, is_number, non_negative
-from lossreg.model.counted import CountedProblem
+from lossreg.model.cardinality import CardinalityProblem
+from lossreg.model.dantzig import DantzigProblem
 from lossreg.model.norms import GroupNorm, MaxNorm
 from lossreg.model.problem import Problem
 from lossreg.model.regularizer import Regularizer
-from lossreg.model.selector import SelectorProblem
 from lossreg.model.separable import Separable
 from lossreg.terms.algebra import Limit, Multiplier, Penalty
 from lossreg.terms.frozen import ByName, entries_of, freeze_numbers, named_entries, plain
@@ -72,15 +72,15 @@ class L0(WeightedPenalty):
         return Regularizer.zero(len(columns))
 
     def _added(self, problem: Problem, multiplier: Multiplier) -> Problem:
-        price = multiplier.number * self._column_weights(problem.data.columns)
-        return CountedProblem.of(problem).with_price(price, multiplier.has_lam)
+        cost = multiplier.number * self._column_weights(problem.data.columns)
+        return CardinalityProblem.of(problem).with_cost(cost, multiplier.has_lam)
 
     def _limited(self, problem: Problem, limit: Limit) -> Problem:
-        load = np.zeros(problem.width)
+        cap_weight = np.zeros(problem.width)
         for multiplier, count in limit.penalties:
             assert isinstance(count, L0)
-            load += multiplier.number * count._column_weights(problem.data.columns)
-        return CountedProblem.of(problem).with_cap(load, limit.limit)
+            cap_weight += multiplier.number * count._column_weights(problem.data.columns)
+        return CardinalityProblem.of(problem).with_cap(cap_weight, limit.limit)
 
 
 @final
@@ -236,7 +236,7 @@ class Dantzig(WeightedPenalty):
         if problem.is_combinatorial:
             raise ValueError(f"{problem.label} cannot be solved: Dantzig() takes no limit on L0().")
         cost = problem.converted(self._regularizer(problem.data.columns))
-        return SelectorProblem.of(problem, cost.separable)
+        return DantzigProblem.of(problem, cost.separable)
 
 
 def _columns_in(values: Any) -> Sequence[Hashable]:

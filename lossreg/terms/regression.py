@@ -202,7 +202,7 @@ class Poisson(Loss, SmoothLoss):
         if_near = u * np.log(size) + (y + u) * np.log1p(near * u / size)
         return np.where(near, if_near, x_log_x(y + u) - x_log_x(y)) - u
 
-    def escapes(self, y: Vector) -> Vector:
+    def recession(self, y: Vector) -> Vector:
         return np.where(y == 0, -1.0, 0.0)
 
     def likelihood(self) -> Likelihood:

@@ -9,7 +9,7 @@ from lossreg.arrays import Table, Vector
 from lossreg.data.sample import Sample
 from lossreg.model.problem import Problem
 from lossreg.results.cross_validation import standard_errors
-from lossreg.results.curves import Polyline
+from lossreg.results.curves import PiecewiseLinear
 from lossreg.validation.scores import sum_over_rows
 
 Errors = Callable[[Vector], Vector]
@@ -28,12 +28,12 @@ class Parabolas:
     where ``sag`` is the mean square of the change in the predictions.
     """
 
-    edges: Polyline  # Without its coefficients.
+    edges: PiecewiseLinear  # Without its coefficients.
     errors: Vector  # At each vertex.
-    sags: Vector  # Of the edge that leads to each vertex.
+    sags: Vector  # The sag of the edge that leads to each vertex.
 
     @classmethod
-    def of(cls, problem: Problem, curve: Polyline, test: Sample) -> "Parabolas":
+    def of(cls, problem: Problem, curve: PiecewiseLinear, test: Sample) -> "Parabolas":
         def terms(y: Vector, f: Table) -> Table:
             return np.stack([y - f, np.diff(f, axis=0, prepend=f[:1])]) ** 2
 
@@ -66,8 +66,13 @@ def turning_points(folds: Sequence[Parabolas], end: float) -> Vector:
         return np.clip((low + share * (high - low)) ** power, knots[:-1], knots[1:])
 
     left, middle, right = (table_of(folds, inside(t)).mean(axis=0) for t in (0.25, 0.5, 0.75))
-    bend = left - 2 * middle + right
-    shift = np.divide(left - right, 8 * bend, out=np.zeros(len(bend)), where=bend > 0)
+    second_difference = left - 2 * middle + right
+    shift = np.divide(
+        left - right,
+        8 * second_difference,
+        out=np.zeros(len(second_difference)),
+        where=second_difference > 0,
+    )
     below_jumps = (1 - _ROUNDING) * knots[1:]
     vertices = inside(0.5 + np.where(np.abs(shift) < 0.5 - _AT_KNOT, shift, 0.0))
     found = np.concatenate([knots, below_jumps, vertices, [end]])

@@ -13,7 +13,7 @@ from lossreg.data.sample import Sample
 from lossreg.errors import warn
 from lossreg.model.problem import Problem
 from lossreg.results.cross_validation import CrossValidation
-from lossreg.results.curves import Formula, Polyline
+from lossreg.results.curves import ClosedForm, PiecewiseLinear
 from lossreg.results.extension import continuation, hides_columns, recent_fall
 from lossreg.results.path import Path
 from lossreg.roots import with_minima
@@ -31,7 +31,7 @@ _FLAT = 1e-3  # A relative fall in the error that is not worth a longer grid.
 
 @dataclass(frozen=True, eq=False)
 class PathValidation:
-    """``bind`` makes the problem of a sample, so a fold is centred and standardized on its own."""
+    """Runs the folds. ``bind`` makes each fold's problem, centred and scaled on its own."""
 
     bind: Callable[[Sample], Problem]
     chooser: Chooser
@@ -60,7 +60,7 @@ class PathValidation:
         return result
 
     def _discrete(self, in_folds: "PathValidation", path: Path, folds: Folds) -> CrossValidation:
-        """A default grid goes on until the minimum is passed or the error is flat."""
+        """Cross-validate on a grid. A default grid goes on until the minimum is passed or flat."""
         more, grid, tables = _grid(path), np.empty(0), []
         constant = self.score.constant(folds)
         while True:
@@ -83,13 +83,13 @@ class PathValidation:
         return self.score(path._problem, reached, test)
 
     def _everywhere(self, end: float, train: Sample, test: Sample) -> Errors | None:
-        """None if the fold's path is not exact after all."""
+        """A fold's error for every ``lam``, or None if its path is not exact after all."""
         problem, (n, p) = self.bind(train), train.matrix.shape
         is_ridge = problem.loss.least_squares and problem.varying.separable.l2.any()
         if is_ridge and n > 2 * p and not sp.issparse(train.matrix):
             problem = self.bind(condense(train))  # The result holds it, so it should be small.
         path = self.chooser.path(problem, replace(self.extent, lam_min=end))
-        if isinstance(path._curve, Polyline):
+        if isinstance(path._curve, PiecewiseLinear):
             return Parabolas.of(path._problem, path._curve, test)
         return partial(self._along_formula, path, test) if path.exact else None
 
@@ -98,7 +98,7 @@ class PathValidation:
 
     def _continuous(self, path: Path, folds: list[Errors]) -> CrossValidation:
         curve, grid = path._curve, _grid(path)
-        if isinstance(curve, Formula):
+        if isinstance(curve, ClosedForm):
             scan = curve.scan(path._problem.fitted)
             chosen = choices(folds, with_minima(lambda at: table_of(folds, at).mean(axis=0), scan))
             low = max(min(grid[grid > 0][-1], min(chosen) / _MARGIN), scan[scan > 0][-1])
@@ -112,9 +112,9 @@ class PathValidation:
 
 
 def _grid(path: Path) -> Vector:
-    """For a path with knots: the default grid, or a longer one if the knots go further."""
+    """The grid for a path with knots: the default one, or a longer one if the knots go further."""
     lambdas, end = path.lambdas, path._curve.end
-    if not isinstance(path._curve, Polyline) or lambdas[0] == end:
+    if not isinstance(path._curve, PiecewiseLinear) or lambdas[0] == end:
         return np.array(lambdas if not path.exact or lambdas[0] > end else lambdas[:1])
     first, last_knot = lambdas[0], lambdas[lambdas > 0][-1]
     usual = default_grid(path._problem, first, None)[-1]
@@ -122,7 +122,7 @@ def _grid(path: Path) -> Vector:
 
 
 def _still_falls(problem: Problem, result: CrossValidation, *recent: int) -> bool:
-    """The loss on separable classes falls for ever, so a tiny share of the first is flat too."""
+    """Whether the error still falls. On separable classes it falls for ever, but by tiny shares."""
     errors = result._changeable
     floor = abs(errors[0]) * (_FLAT if problem.data.classes is not None else EPS)
     return recent_fall(errors, *recent) > max(_FLAT * abs(errors.min()), floor)

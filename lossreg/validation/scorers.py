@@ -1,4 +1,4 @@
-"""Fitted points, dressed as estimators for scikit-learn's scorers."""
+"""Fitted points, wrapped as estimators for scikit-learn's scorers."""
 
 from typing import Any
 

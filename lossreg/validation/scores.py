@@ -19,12 +19,12 @@ _MISCLASSIFICATION = "misclassification"
 
 @dataclass(frozen=True, eq=False)
 class Score:
-    """``scoring`` is None for the loss itself, which is in the user's units."""
+    """Measures errors by ``scoring``. None stands for the loss itself, in the user's units."""
 
     loss: RowLoss
     scoring: Any
     is_weighted: bool
-    centre: float  # Of y.
+    centre: float  # The centre of y.
     limit: float  # Targets that are farther from the centre are outliers.
 
     @classmethod

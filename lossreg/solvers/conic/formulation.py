@@ -13,7 +13,7 @@ from lossreg.memory import require_memory
 from lossreg.model.problem import Problem
 from lossreg.results.solution import FEASIBILITY
 
-_BYTES_PER_ENTRY = 150.0  # Of X, in CVXPY and a backend. Most need more.
+_BYTES_PER_ENTRY = 150.0  # The memory that an entry of X needs at least, in CVXPY and a backend.
 _TALL = 2  # Rows per column from which least squares is first reduced to a triangle.
 
 
@@ -28,8 +28,10 @@ class Formulation:
 
 
 def formulate(problem: Problem, typical_lam: float) -> Formulation:
-    """``typical_lam`` only guides the scaling."""
-    frame, fitted = scaffold(problem, _reach(problem, typical_lam), np.zeros(problem.size))
+    """Build the program. ``typical_lam`` only guides the scaling."""
+    frame, fitted = variables_and_constraints(
+        problem, _reach(problem, typical_lam), np.zeros(problem.size)
+    )
     penalty = problem.fixed.expr(frame.theta)
     if frame.lam is not None:
         penalty += frame.lam * problem.varying.expr(frame.theta)
@@ -37,7 +39,7 @@ def formulate(problem: Problem, typical_lam: float) -> Formulation:
 
 
 def only_at(form: Formulation, lam: float | None) -> Formulation:
-    """For a program that is valid at one value of ``lam``: any other value is infeasible."""
+    """A constraint that makes a program infeasible except at the one ``lam`` where it is valid."""
     if form.lam is None:
         return form
     ratio, unit = cp.Variable(name="lam"), lam or 1.0
@@ -45,7 +47,7 @@ def only_at(form: Formulation, lam: float | None) -> Formulation:
     return replace(form, constraints=form.constraints + ties)
 
 
-def scaffold(
+def variables_and_constraints(
     problem: Problem, reach: Vector, centre: Vector
 ) -> tuple[Formulation, tuple[Any, Expression, Vector]]:
     """The variable and the region, with no objective yet; and the fit as ``A @ variable + b``.
@@ -62,10 +64,10 @@ def scaffold(
     movable = region.lower < region.upper
     movable[-1] |= not movable.any()  # CVXPY needs a variable.
     used = np.flatnonzero(movable)
-    reach = power_of_two(np.minimum(reach, region.room))[used]
+    reach = power_of_two(np.minimum(reach, region.extent))[used]
     variable = cp.Variable(len(used), name="theta")
     spread = sp.csc_array((reach, (used, np.arange(len(used)))), shape=(problem.size, len(used)))
-    held = np.where(region.lower < region.upper, centre, region.rest)
+    held = np.where(region.lower < region.upper, centre, region.projected_zero)
     theta = opaque(spread @ variable + held)
     budgets = [budget.penalty.expr(theta) <= budget.limit for budget in region.budgets]
     constraints = [
@@ -85,7 +87,7 @@ def scaffold(
 
 
 def _rows(problem: Problem, spread: Matrix, held: Vector, variable: Expression) -> list[Any]:
-    """The linear constraints. One on held coefficients alone is settled here: ECOS rejects it."""
+    """The linear constraints. One on fixed coefficients alone is checked here: ECOS rejects it."""
     rows = problem.region.rows
     matrix, settled = rows.matrix @ spread, rows.matrix @ held
     lower, upper, live = (

@@ -74,7 +74,7 @@ class ConicSolver(BackendSolver):
         return replace(self._polished(raw), timed_out=self.clock.expired)
 
     def is_infeasible(self, lam: float) -> bool:
-        """By the constraints alone, since a hard objective can make a backend say so wrongly."""
+        """Decide it from the constraints alone, since a hard objective can mislead a backend."""
         if self.form.lam is not None:
             self.form.lam.value = lam
         outcome = backends.run(
@@ -117,22 +117,24 @@ class ConicSolver(BackendSolver):
                 raise BackendError(
                     f"{name} failed on {problem.label} ({cause}). Try another solver."
                 )
-            theta = problem.region.rest
+            theta = problem.region.projected_zero
         theta = np.clip(theta, problem.region.lower, problem.region.upper)
         duals = [constraint.dual_value for constraint in form.budgets]
-        prices = (
+        budget_duals = (
             ()
             if any(d is None for d in duals)
             else tuple(max(float(np.sum(d)), 0.0) for d in duals)
         )
-        return Solution(problem, lam, theta, name, None, prices, status == cp.OPTIMAL, timed_out)
+        return Solution(
+            problem, lam, theta, name, None, budget_duals, status == cp.OPTIMAL, timed_out
+        )
 
 
 def with_zeros(raw: Solution) -> Solution:
     """Without a polish: zero the smallest coefficients, if the objective shows it costs nothing."""
     region = raw.problem.region
     for threshold in _ZERO_THRESHOLDS:
-        small = (np.abs(raw.theta) < threshold) & (region.rest == 0)
+        small = (np.abs(raw.theta) < threshold) & (region.projected_zero == 0)
         small[len(region.units) :] = False
         zeroed = replace(raw, theta=np.where(small, 0.0, raw.theta))
         if zeroed.is_feasible and zeroed.value <= raw.value + _ZEROING_COST * raw.magnitude:

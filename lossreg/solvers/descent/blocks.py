@@ -6,7 +6,7 @@ from lossreg.arrays import Indices, Mask, Vector, ranges
 from lossreg.model.norms import GroupNorm
 from lossreg.model.problem import Problem
 from lossreg.model.regularizer import Regularizer
-from lossreg.solvers.descent.kernels.terms import Terms, measure
+from lossreg.solvers.descent.kernels.terms import Terms, kkt_violations
 
 _PROPORTIONAL = 1e-12
 
@@ -39,25 +39,27 @@ class Blocks:
         norm = sum((each.weights for each in penalty.norms), self.zeros)
         return Terms(l1, l2, norm, self.region.lower, self.region.upper, self.members, self.starts)
 
-    def measure(self, terms: Terms, theta: Vector, pull: Vector) -> tuple[float, Vector]:
-        """An estimate of the gap, and each block's strain, which is above 1 if it is needed."""
-        strains = np.empty(len(self.sizes))
-        return measure(terms, theta, pull, strains), strains
+    def kkt_violations(
+        self, terms: Terms, theta: Vector, neg_gradient: Vector
+    ) -> tuple[float, Vector]:
+        """An estimate of the gap, and each block's KKT ratio: above 1 if it should move."""
+        violations = np.empty(len(self.sizes))
+        return kkt_violations(terms, theta, neg_gradient, violations), violations
 
     def entries(self, blocks: Indices) -> Indices:
-        """Those of the blocks, in their order."""
+        """The indices of the coefficients in these blocks, in their order."""
         return self.members[ranges(self.starts[blocks], self.sizes[blocks])]
 
     def spread(self, chosen: Mask) -> Mask:
         return chosen[self.of_entry]
 
 
-def most_strained(strains: Vector, least: float, count: int) -> Mask:
-    """All blocks of infinite strain, and up to ``count`` others whose strain is above ``least``."""
-    chosen = strains == np.inf
-    others = np.flatnonzero((strains > least) & ~chosen)
+def most_violating(violations: Vector, least: float, count: int) -> Mask:
+    """All nonzero blocks, and up to ``count`` others whose KKT ratio is above ``least``."""
+    chosen = violations == np.inf
+    others = np.flatnonzero((violations > least) & ~chosen)
     if len(others) > count:
-        others = others[np.argpartition(-strains[others], count)[:count]]
+        others = others[np.argpartition(-violations[others], count)[:count]]
     chosen[others] = True
     return chosen
 

@@ -23,7 +23,7 @@ from lossreg.solvers.descent.kernels.terms import Terms
 from lossreg.solvers.kernels.lines import Lines, lines_of
 
 _GRAM_LIMIT = 2000
-_FLOOR = 1e-13  # The least curvature of a coefficient, beside its column's uncentred one.
+_FLOOR = 1e-13  # The least curvature of a coefficient, relative to its column's uncentred one.
 _WORK_PER_CALL = 1e8  # Operations between two chances for Ctrl-C.
 # The fixed costs of a Newton step and of a sweep, in operations. Small models sweep for longer.
 _STEP_OVERHEAD, _SWEEP_OVERHEAD = 500_000, 3000
@@ -32,7 +32,7 @@ _HALVINGS = 4
 
 
 class Quadratic:
-    """Its Hessian is X'WX for fixed ``weights``, held as a matrix while that is smaller than X."""
+    """A quadratic with the Hessian X'WX, which is held as a matrix while that is smaller than X."""
 
     def __init__(self, problem: Problem, columns: Lines, blocks: Blocks, weights: Vector) -> None:
         self.X, self.columns, self.blocks, self.weights = (
@@ -46,7 +46,7 @@ class Quadratic:
         self.entries: Indices = np.empty(0, np.intp)
         self.gram: Table | None = np.empty((0, 0))
         self.means, self.diagonal = np.zeros((2, problem.size))
-        self.stiffness, self.work = np.ones(problem.size), np.empty((2, problem.size))
+        self.majorization, self.work = np.ones(problem.size), np.empty((2, problem.size))
         self.places, self.cost = np.arange(problem.size), 0.0
         self.hessian = sweeps.Hessian(columns, self.places, weights, self.means, self.diagonal)
 
@@ -72,15 +72,25 @@ class Quadratic:
         self.hessian = sweeps.Hessian(lines, places, weights, self.means, self.diagonal)
 
     def minimize(
-        self, terms: Terms, start: Vector, pull: Vector, reduction: float, clock: Clock
+        self, terms: Terms, start: Vector, neg_gradient: Vector, reduction: float, clock: Clock
     ) -> Vector:
-        """Until a sweep's moves are ``reduction`` times those of the first.
+        """Sweep until the moves are ``reduction`` times those of the first sweep.
 
-        ``pull`` is minus the gradient with the intercept at its best. Sweeps find the pattern of
-        zeros, and a Newton step on that pattern crosses the valleys in which they would crawl.
+        ``neg_gradient`` is the negative gradient with the intercept minimized out. Coordinate
+        descent finds the active set, and a Newton step on that set converges where the model is
+        ill-conditioned.
         """
         theta, state, blocks = start.copy(), self._state(), np.flatnonzero(self.held)
-        fixed = self.hessian, terms, blocks, pull, theta, state, self.stiffness, self.work
+        fixed = (
+            self.hessian,
+            terms,
+            blocks,
+            neg_gradient,
+            theta,
+            state,
+            self.majorization,
+            self.work,
+        )
         goal = reduction**2 * sweeps.sweep(*fixed, 0.0, 1)
         count = 20 + len(self.entries) // 4 if self.gram is not None else 100
         count += _STEP_OVERHEAD // int(self.cost + _SWEEP_OVERHEAD)
@@ -88,7 +98,7 @@ class Quadratic:
         for _ in range(_ROUNDS):
             if sweeps.sweep(*fixed, goal, count) <= goal or clock.expired:
                 break
-            self._newton_step(terms, pull, theta, state, count)
+            self._newton_step(terms, neg_gradient, theta, state, count)
         return theta
 
     def _state(self) -> Vector:
@@ -120,9 +130,11 @@ class Quadratic:
         return gram
 
     def _newton_step(
-        self, terms: Terms, pull: Vector, theta: Vector, state: Vector, steps: int
+        self, terms: Terms, neg_gradient: Vector, theta: Vector, state: Vector, steps: int
     ) -> None:
-        """On the coefficients that are on no kink or bound. None of them may pass one."""
+        """Take a Newton step on the coefficients that are at no kink or bound, stopping at the
+        first.
+        """
         every, x = self.entries, theta[self.entries]
         group = self.blocks.of_entry[every]
         radius = np.sqrt(np.bincount(group, (terms.norm[every] * x) ** 2))[group]
@@ -137,7 +149,7 @@ class Quadratic:
         squares, inverse = terms.norm[free] ** 2, 1 / np.where(radius > 0, radius, np.inf)
         ridge = 2 * terms.l2[free] + squares * inverse + _FLOOR * self.diagonal[free]
         radial = squares * x * inverse**1.5
-        net = pull[free] - self._products(free, state) - terms.l1[free] * np.sign(x)
+        net = neg_gradient[free] - self._products(free, state) - terms.l1[free] * np.sign(x)
         net -= 2 * terms.l2[free] * x
         move = self._solve(free, net - squares * x * inverse, ridge, radial, group, steps)
         with np.errstate(divide="ignore", invalid="ignore"):
@@ -149,8 +161,8 @@ class Quadratic:
             growth = np.bincount(group, squares * change * (new + x))[group][leaders]
             before = radius[leaders]
             rise = growth / (np.sqrt(np.maximum(before**2 + growth, 0.0)) + before + 1e-300)
-            bend = self._times(free, change) / 2 + terms.l2[free] * change
-            if change @ (bend - net) + rise.sum() < 0:
+            half_hessian_move = self._times(free, change) / 2 + terms.l2[free] * change
+            if change @ (half_hessian_move - net) + rise.sum() < 0:
                 theta[free] = new
                 sweeps.push_all(self.hessian, free, change, state)
                 return
@@ -158,7 +170,9 @@ class Quadratic:
     def _solve(
         self, free: Indices, net: Vector, ridge: Vector, radial: Vector, group: Indices, steps: int
     ) -> Vector:
-        """The penalty adds ``diag(ridge)``, less the outer product of ``radial`` on each group."""
+        """Solve the Newton equations. The penalty adds ``diag(ridge)``, less ``radial``'s outer
+        products.
+        """
         if self.gram is not None:
             places, means = self.places[free], self.means[free]
             matrix = self.gram.take(places, axis=0).take(places, axis=1) - np.outer(means, means)

@@ -40,10 +40,10 @@ class Descent(Solver):
         return None
 
     def solve(self, lam: float, start: Vector | None = None) -> Solution:
-        ((solution, pool),) = self.along(np.array([lam]), start)
+        ((solution, strong_set),) = self.along(np.array([lam]), start)
         if solution.problem is self.problem:
             return solution
-        return replace(solution, problem=self.problem, theta=pool.lift(solution.theta))
+        return replace(solution, problem=self.problem, theta=strong_set.lift(solution.theta))
 
     def along(self, lambdas: Vector, start: Vector | None = None) -> Iterator[GridPoint]:
         if self._pathwise is None or start is not None:

@@ -10,7 +10,7 @@ from lossreg.arrays import Vector
 from lossreg.clock import NO_LIMIT, OutOfTimeError
 from lossreg.errors import InfeasibleError, PathError, warn
 from lossreg.model.problem import Problem
-from lossreg.results.curves import Curve, Formula
+from lossreg.results.curves import ClosedForm, Curve
 from lossreg.results.solution import Solution
 from lossreg.results.vertices import Vertices
 from lossreg.solvers import grid, ridge
@@ -23,7 +23,7 @@ from lossreg.solvers.settings import Extent
 
 
 def exact_path(problem: Problem, extent: Extent, context: Context) -> Curve:
-    """Raises ``PathError`` if not even the first knot can be proven."""
+    """Trace the path. Raises ``PathError`` if not even the first knot can be proven."""
     if kind_of(problem) is Kind.RIDGE:
         return _ridge_path(problem, extent, context)
     wanted, clock = extent.lambdas, context.clock
@@ -54,15 +54,15 @@ def exact_path(problem: Problem, extent: Extent, context: Context) -> Curve:
 def end_point(problem: Problem, context: Context, lam: float) -> Solution:
     """The solution at ``lam``. Where the path stops short, its last point is refined."""
     traced, limit = as_path(problem, lam)
-    if limit is not None and traced.norm(problem.region.rest) > limit:
+    if limit is not None and traced.varying_value(problem.region.projected_zero) > limit:
         raise InfeasibleError.of(problem.label)
-    curve, theta = _curve_through(traced, limit, context), problem.region.rest
-    prices: tuple[float, ...] = ()
+    curve, theta = _curve_through(traced, limit, context), problem.region.projected_zero
+    budget_duals: tuple[float, ...] = ()
     if curve is not None:
         end = curve.vertices.take(slice(-1, None))
-        point = end if limit is None else curve.at_norm(traced.norm, limit) or end
-        theta, prices = point.theta(0), (float(point.lambdas[0]),) * (limit is not None)
-    solution = Solution(problem, lam, theta, NAME, prices=prices)
+        point = end if limit is None else curve.at_norm(traced.varying_value, limit) or end
+        theta, budget_duals = point.theta(0), (float(point.lambdas[0]),) * (limit is not None)
+    solution = Solution(problem, lam, theta, NAME, budget_duals=budget_duals)
     return prove(solution, context.settings.tol, context.clock)
 
 
@@ -74,7 +74,7 @@ def _curve_through(problem: Problem, limit: float | None, context: Context) -> C
                 evaluate = _ridge_formula(problem, context, quiet=True)
             except OutOfTimeError:
                 return None
-            return Formula(evaluate(np.ones(1)), evaluate)
+            return ClosedForm(evaluate(np.ones(1)), evaluate)
         problem = replace(problem.without_lam(), fixed=problem.varying)  # The first phase finds it.
     extent = Extent(lam_min=1.0 if limit is None else 0.0, progress=None)
     traced = trace_path(problem, Goal(extent, np.inf if limit is None else limit, False), context)
@@ -84,8 +84,8 @@ def _curve_through(problem: Problem, limit: float | None, context: Context) -> C
 
 
 def _out_of_time(problem: Problem, extent: Extent) -> Curve:
-    """A path has at least one point, so this has the starting point, at the first ``lam``."""
-    rest, lambdas = problem.region.rest, extent.lambdas
+    """The path of the starting point alone, at the first ``lam``. A path is never empty."""
+    rest, lambdas = problem.region.projected_zero, extent.lambdas
     lam = (
         grid.estimate(problem, grid.net_gradient(problem, rest))[0]
         if lambdas is None
@@ -111,7 +111,7 @@ def _ridge_path(problem: Problem, extent: Extent, context: Context) -> Curve:
         points = grid.grid_path(problem, along, replace(extent, lambdas=lambdas), tol, clock)
     if extent.lambdas is not None or (clock.expired and len(points.lambdas) < len(lambdas)):
         return Curve(points)
-    return Formula(points, evaluate, extent.lam_min or 0.0)
+    return ClosedForm(points, evaluate, extent.lam_min or 0.0)
 
 
 def _ridge_formula(problem: Problem, context: Context, quiet: bool) -> Callable[[Vector], Vertices]:

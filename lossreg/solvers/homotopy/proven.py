@@ -1,4 +1,4 @@
-"""Tracing a path, with the duality gap as the judge of any point that the audit leaves in doubt."""
+"""Tracing a path, with the duality gap to decide any point that fails the KKT check."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -10,23 +10,29 @@ from lossreg.arrays import Mask, Vector, clip, gram
 from lossreg.clock import NO_LIMIT, Clock
 from lossreg.model.problem import Problem
 from lossreg.results.solution import Solution
-from lossreg.solvers.homotopy.kernels.staircase import NEVER_LEAVE, RATCHET
+from lossreg.solvers.dantzig.solver import DantzigSolver
+from lossreg.solvers.homotopy.kernels.elements import NEVER_LEAVE, RATCHET
+from lossreg.solvers.homotopy.parametrizations import (
+    DantzigParametrization,
+    MaxNormParametrization,
+    Parametrization,
+    RidgeParametrization,
+)
 from lossreg.solvers.homotopy.scope import NAME, Kind, kind_of
 from lossreg.solvers.homotopy.trace import Goal, Traced, has_only_drifted, trace
-from lossreg.solvers.homotopy.variants import MaxNormVariant, RidgeVariant, SelectorVariant, Variant
 from lossreg.solvers.interface import Context
 from lossreg.solvers.proof import certify, prove
-from lossreg.solvers.selector.solver import SelectorSolver
 from lossreg.solvers.settings import Extent, Settings
 
-_VARIANTS = {
-    Kind.L1: Variant,
-    Kind.MAX_NORM: MaxNormVariant,
-    Kind.KINKED_RIDGE: RidgeVariant,
-    Kind.SELECTOR: SelectorVariant,
+_PARAMETRIZATIONS = {
+    Kind.L1: Parametrization,
+    Kind.MAX_NORM: MaxNormParametrization,
+    Kind.KINKED_RIDGE: RidgeParametrization,
+    Kind.DANTZIG: DantzigParametrization,
 }
 _JUST_BELOW = 0.999
-_PROCEDURE_ERROR = 1e-9  # How far LAR's correlations may be above lam, beside their usual size.
+# How far LAR's correlations may be above lam, relative to their usual size.
+_PROCEDURE_ERROR = 1e-9
 
 
 def trace_path(problem: Problem, goal: Goal, context: Context) -> Traced:
@@ -34,11 +40,11 @@ def trace_path(problem: Problem, goal: Goal, context: Context) -> Traced:
     kind = kind_of(problem)
     assert isinstance(kind, Kind)
     certified = partial(_certified, problem, max(tol, Settings().tol), clock)
-    traced = trace(_VARIANTS[kind](problem), goal, certified, clock)
-    if traced.blocked and kind is Kind.SELECTOR and not problem.region.is_everywhere:
-        # Bounds can leave the selector no feasible point. Rounding can look the same.
+    traced = trace(_PARAMETRIZATIONS[kind](problem), goal, certified, clock)
+    if traced.blocked and kind is Kind.DANTZIG and not problem.region.is_everywhere:
+        # Bounds can make the Dantzig selector infeasible. Rounding error can look the same.
         reached = traced.curve.vertices.lambdas[-1] if traced.curve else goal.extent.lam_min or 0.0
-        if SelectorSolver(problem, context).is_infeasible(_JUST_BELOW * reached):
+        if DantzigSolver(problem, context).is_infeasible(_JUST_BELOW * reached):
             return traced._replace(trouble=None)
     return traced
 
@@ -50,14 +56,14 @@ def trace_procedure(problem: Problem, never_leave: bool) -> Traced:
 
     def certified(lam: float, theta: Vector) -> Vector | None:
         if lam == 0:
-            return _certified(problem.plain(), Settings().tol, NO_LIMIT, 0.0, theta)
-        pull = np.abs((weight * (target - problem.fitted(theta))) @ problem.design)
-        excess = pull - lam * problem.varying.separable.l1
+            return _certified(problem.convex(), Settings().tol, NO_LIMIT, 0.0, theta)
+        neg_gradient = np.abs((weight * (target - problem.fitted(theta))) @ problem.design)
+        excess = neg_gradient - lam * problem.varying.separable.l1
         worst = max(excess.max(), np.abs(excess[theta != 0]).max(initial=0.0) * never_leave)
         return theta if worst <= _PROCEDURE_ERROR * weight.sum() else None
 
-    variant = Variant(problem, NEVER_LEAVE if never_leave else RATCHET)
-    return trace(variant, Goal(Extent(progress=None)), certified, NO_LIMIT)
+    parametrization = Parametrization(problem, NEVER_LEAVE if never_leave else RATCHET)
+    return trace(parametrization, Goal(Extent(progress=None)), certified, NO_LIMIT)
 
 
 def _certified(
@@ -71,7 +77,7 @@ def _certified(
     held[len(region.units) :] = False
     if lam == 0 and np.count_nonzero(~held) <= problem.n:
         with suppress(np.linalg.LinAlgError):
-            theta = _refitted(problem.plain(), theta, ~held)
+            theta = _refitted(problem.convex(), theta, ~held)
     proven = prove(Solution(problem, lam, theta, NAME), tol, clock)
     if proven.is_within(tol) and np.any(proven.theta[held] != theta[held]):
         lower, upper = (np.where(held, theta, side) for side in (region.lower, region.upper))
@@ -83,14 +89,14 @@ def _certified(
 
 
 def _refitted(problem: Problem, theta: Vector, free: Mask) -> Vector:
-    """Least squares on the free columns, if that is near and better.
+    """Least squares on the active columns, if that is near and better.
 
-    An exact fit allows less drift than the polish can see.
+    An exact fit needs more digits than the polish gives.
     """
     columns, refitted = problem.design.columns(free), theta.copy()
     weight = problem.loss.derivatives(problem.fitted(theta))[1]
-    pull = -problem.loss.gradient(problem.fitted(theta)) @ columns
-    refitted[free] += np.linalg.solve(gram(columns, weight), pull)
+    neg_gradient = -problem.loss.gradient(problem.fitted(theta)) @ columns
+    refitted[free] += np.linalg.solve(gram(columns, weight), neg_gradient)
     refitted = clip(refitted, problem.region.lower, problem.region.upper)
     is_better = problem.value(refitted, 0.0) < problem.value(theta, 0.0)
     return refitted if is_better and has_only_drifted(theta, refitted) else theta

@@ -19,7 +19,7 @@ class Kind(Enum):
     MAX_NORM = auto()
     KINKED_RIDGE = auto()
     RIDGE = auto()
-    SELECTOR = auto()
+    DANTZIG = auto()
 
 
 def kind_of(problem: Problem) -> Kind | str:
@@ -35,7 +35,7 @@ def kind_of(problem: Problem) -> Kind | str:
         return "it has a constraint other than Bounds"
     if problem.bounds_gradient:
         return (
-            Kind.SELECTOR
+            Kind.DANTZIG
             if problem.loss.least_squares
             else "the selector is linear for least squares only"
         )
@@ -44,7 +44,7 @@ def kind_of(problem: Problem) -> Kind | str:
     if not all(isinstance(norm, MaxNorm) for norm in (*fixed.norms, *norms) if norm.covered.any()):
         return "a group penalty has a curved path"
     if not fixed.is_separable or int(l1) + int(l2) + len(norms) > 1:
-        return "it traces lam times one of L1, L2 and Linf, beside fixed L1 and L2 terms only"
+        return "it traces lam times one of L1, L2 and Linf, with fixed L1 and L2 terms only"
     if not l2:
         return Kind.MAX_NORM if norms else Kind.L1
     if problem.loss.least_squares and not fixed.covered.any():

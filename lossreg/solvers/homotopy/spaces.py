@@ -11,9 +11,14 @@ import scipy.sparse as sp
 
 from lossreg.arrays import Indices, Matrix, Table, Vector, dense, gram, product, scale_rows
 from lossreg.model.problem import Problem
-from lossreg.solvers.homotopy.kernels.staircase import Elements
+from lossreg.solvers.homotopy.kernels.elements import Elements
 from lossreg.solvers.homotopy.kernels.state import State
-from lossreg.solvers.homotopy.systems import Carried, bordered_system, cholesky_system, coupling_of
+from lossreg.solvers.homotopy.systems import (
+    Factorization,
+    bordered_system,
+    cholesky_system,
+    coupling_of,
+)
 
 _MANY_POINTS, _MOSTLY_USED = 16, 0.5  # When it pays to copy the used columns before a product.
 _ROOM = 1.25  # The working set may grow by this factor before it is copied whole again.
@@ -27,7 +32,8 @@ class Space(ABC):
 
     families = 1
     holds_products = True
-    u_scale: Vector  # A coefficient's is also the usual total size of the rows' inputs.
+    # The usual size of each ``u``. A coefficient's is also the usual total of the rows' inputs.
+    u_scale: Vector
 
     def __init__(self, problem: Problem) -> None:
         self.problem, self.coefs = problem, problem.size
@@ -101,7 +107,9 @@ class Space(ABC):
     def _rows(self) -> Indices: ...
 
     @abstractmethod
-    def system(self, elements: Elements, state: State, carried: Carried | None) -> Any: ...
+    def system(
+        self, elements: Elements, state: State, factorization: Factorization | None
+    ) -> Any: ...
 
     @abstractmethod
     def outputs(self, inputs: Table) -> Table:
@@ -132,14 +140,16 @@ class RowSpace(Space):
     def _rows(self) -> Indices:
         return np.arange(self.problem.n)
 
-    def system(self, elements: Elements, state: State, carried: Carried | None) -> Any:
-        return bordered_system(self.block, self.coupling, elements, state, carried, self.places)
+    def system(self, elements: Elements, state: State, factorization: Factorization | None) -> Any:
+        return bordered_system(
+            self.block, self.coupling, elements, state, factorization, self.places
+        )
 
     def outputs(self, inputs: Table) -> Table:
         coefs, rows = inputs[:, : len(self.columns)], inputs[:, len(self.columns) :]
         outputs = np.empty_like(inputs)
-        pulls = product(rows, self.block, outputs[:, : len(self.columns)])
-        pulls *= -1.0
+        neg_gradients = product(rows, self.block, outputs[:, : len(self.columns)])
+        neg_gradients *= -1.0
         self._fitted(coefs, outputs[:, len(self.columns) :])
         return outputs
 
@@ -159,10 +169,10 @@ class GramSpace(Space):
 
     def clear(self) -> None:
         super().clear()
-        self.gram, self.pull = np.empty((0, 0)), np.empty(0)
+        self.gram, self.neg_gradient = np.empty((0, 0)), np.empty(0)
 
     def _load(self, columns: Indices, block: Matrix) -> None:
-        """The Gram matrix of columns that stay is kept."""
+        """Compute the Gram matrix of the working set, reusing that of the columns that stay."""
         kept, fresh = min(len(columns), len(self.columns)), self._fresh(columns)
         if 2 * len(fresh) >= len(columns):
             self.gram = self._products(block, block)
@@ -173,7 +183,7 @@ class GramSpace(Space):
                 del old
             self.gram[fresh] = products = self._products(block[:, fresh], block)
             self.gram[:, fresh] = products.T
-        self.pull = (self.weight * self.target) @ block
+        self.neg_gradient = (self.weight * self.target) @ block
         super()._load(columns, block)
 
     def _products(self, left: Matrix, right: Matrix) -> Table:
@@ -186,17 +196,17 @@ class GramSpace(Space):
     def _rows(self) -> Indices:
         return np.empty(0, np.intp)
 
-    def system(self, elements: Elements, state: State, carried: Carried | None) -> Any:
-        return cholesky_system(self.gram, elements, state, carried, self.places)
+    def system(self, elements: Elements, state: State, factorization: Factorization | None) -> Any:
+        return cholesky_system(self.gram, elements, state, factorization, self.places)
 
     def outputs(self, inputs: Table) -> Table:
-        return self.pull - inputs @ self.gram
+        return self.neg_gradient - inputs @ self.gram
 
     def residuals(self, inputs: Table) -> list[Table]:
         return [self.weight * (self.target - self._fitted(inputs))]
 
 
-class SelectorSpace(GramSpace):
+class DantzigSpace(GramSpace):
     """The Dantzig selector: each column also has a row, whose ``z`` is its entry of X'WX theta.
 
     That matrix is divided by the total weight, and only its block on the working set exists.
@@ -217,13 +227,15 @@ class SelectorSpace(GramSpace):
     def _rows(self) -> Indices:
         return self.columns
 
-    def system(self, elements: Elements, state: State, carried: Carried | None) -> Any:
-        return bordered_system(self.gram, self.coupling, elements, state, carried, self.places)
+    def system(self, elements: Elements, state: State, factorization: Factorization | None) -> Any:
+        return bordered_system(
+            self.gram, self.coupling, elements, state, factorization, self.places
+        )
 
     def outputs(self, inputs: Table) -> Table:
         (coefs, rows), outputs = np.hsplit(inputs, 2), np.empty_like(inputs)
-        pulls, fitted = np.hsplit(outputs, 2)
-        np.negative(np.matmul(rows, self.gram, out=pulls), out=pulls)
+        neg_gradients, fitted = np.hsplit(outputs, 2)
+        np.negative(np.matmul(rows, self.gram, out=neg_gradients), out=neg_gradients)
         np.matmul(coefs, self.gram, out=fitted)
         return outputs
 

@@ -1,4 +1,4 @@
-"""One run of the compiled loop on a fixed working set."""
+"""A stretch of the path: one run of the compiled loop on a fixed working set."""
 
 from collections.abc import Callable
 from functools import lru_cache
@@ -6,12 +6,12 @@ from functools import lru_cache
 import numpy as np
 
 from lossreg.arrays import Indices, Table, Vector
-from lossreg.solvers.homotopy.course import Batch, Course, Position
+from lossreg.solvers.homotopy.graphs import first_contact, placed
 from lossreg.solvers.homotopy.kernels import loop
 from lossreg.solvers.homotopy.kernels.audit import audit
-from lossreg.solvers.homotopy.kernels.staircase import BREAK, INPUT, OUTPUT, RATCHET
+from lossreg.solvers.homotopy.kernels.elements import BREAK, INPUT, OUTPUT, RATCHET
 from lossreg.solvers.homotopy.kernels.state import (
-    HINGE,
+    DRIVER,
     IDLE,
     LOGGED,
     NOISE,
@@ -22,9 +22,9 @@ from lossreg.solvers.homotopy.kernels.state import (
     State,
     T,
 )
+from lossreg.solvers.homotopy.phase import Batch, Phase, Position
 from lossreg.solvers.homotopy.spaces import Space
-from lossreg.solvers.homotopy.stairs import first_contact, placed
-from lossreg.solvers.homotopy.systems import Carried
+from lossreg.solvers.homotopy.systems import Factorization
 
 _WORK_PER_CALL = 1e8  # Operations between two chances for Ctrl-C.
 _GROWTH = 300.0  # How far multipliers may grow before their scales are measured again.
@@ -32,17 +32,17 @@ _IDLE_PER_ELEMENT = 200  # Events at one value of t, beyond which the loop is ta
 
 
 class Stretch:
-    """Starts at a position, on the columns that the space has selected."""
+    """Runs the loop from a position, on the columns that the space has selected."""
 
-    def __init__(self, space: Space, course: Course, rule: int, position: Position) -> None:
-        self.space, self.course, self.position, self.index = space, course, position, space.index
+    def __init__(self, space: Space, phase: Phase, rule: int, position: Position) -> None:
+        self.space, self.phase, self.position, self.index = space, phase, position, space.index
         columns, inputs = space.columns, position.inputs[space.index]
         if rule == RATCHET:
-            course.stairs[BREAK, 1, columns] = inputs[: len(columns)]
+            phase.graphs[BREAK, 1, columns] = inputs[: len(columns)]
         self.u_size = max(float(np.abs(inputs[len(columns) :]).sum()) / space.u_scale[0], 1.0)
         u_scale = self.u_size * space.u_scale
         self.elements = placed(
-            course.stairs, self.index, len(columns), rule, u_scale, position.segments
+            phase.graphs, self.index, len(columns), rule, u_scale, position.segments
         )
         self.point = np.array([inputs, space.outputs(inputs[None, :])[0]])
 
@@ -50,10 +50,10 @@ class Stretch:
         values = np.where(self.elements.axis, self.point[OUTPUT], self.point[INPUT])
         return first_contact(self.elements.shape, values)
 
-    def prepare(self, noise: float, idle: float, carried: Carried | None) -> None:
+    def prepare(self, noise: float, idle: float, factorization: Factorization | None) -> None:
         """Factorize, unless that is carried over. Raises ``LinAlgError`` if it cannot be done."""
         self.state = self._state(noise, idle)
-        self.system = self.space.system(self.elements, self.state, carried)
+        self.system = self.space.system(self.elements, self.state, factorization)
 
     def walk(self, length: int, poll: Callable[[], None]) -> None:
         """Log up to ``length`` vertices. Raises ``LinAlgError`` if the loop cannot go on."""
@@ -70,22 +70,22 @@ class Stretch:
         events, self.status = 1 + int(_WORK_PER_CALL / (size * elements.coefs + 1e4)), loop.PAUSED
         while self.status == loop.PAUSED:
             poll()
-            if state.clock[IDLE] > _IDLE_PER_ELEMENT * (size + 10):
+            if state.scalars[IDLE] > _IDLE_PER_ELEMENT * (size + 10):
                 raise np.linalg.LinAlgError
             self.status = loop.walk(system, elements, state, log, events)
-        self.idle, carried = float(state.clock[IDLE]), Carried.of(system, self.index)
-        out_of_room = self.status == loop.FULL or system.used[0] + 1 >= len(carried.table)
-        self.carried = carried if out_of_room else None
-        rows, coefs = int(state.clock[LOGGED]), slice(elements.coefs)
+        self.idle, factorization = float(state.scalars[IDLE]), Factorization.of(system, self.index)
+        out_of_room = self.status == loop.FULL or system.used[0] + 1 >= len(factorization.table)
+        self.factorization = factorization if out_of_room else None
+        rows, coefs = int(state.scalars[LOGGED]), slice(elements.coefs)
         self.log = log = Log(
             log.t[:rows], log.inputs[:rows], log.segments[:rows], log.drives[:rows]
         )
         self.outputs: Table = self.space.outputs(log.inputs)
         parts = log.inputs[:, coefs], self.outputs[:, coefs], log.segments[:, coefs]
-        self.batch = Batch(log.t, *parts, self.space.columns, self.course.stairs)
+        self.batch = Batch(log.t, *parts, self.space.columns, self.phase.graphs)
 
     def doubtful_edges(self, count: int) -> Indices:
-        """Among the first vertices, those whose edge the audit cannot pass."""
+        """The indices of the first vertices whose edge fails the KKT check."""
         doubtful, usual = np.zeros(count, bool), self.u_size * self.space.u_scale[0]
         least = 1e-100 if len(self.index) > self.elements.coefs else 1.0
         audit(self.elements, self.log, self.outputs, usual, least, doubtful)
@@ -96,24 +96,29 @@ class Stretch:
         position, log = self.position, self.log
         position.t, position.drive = float(log.t[k]), log.drives[k].copy()
         position.inputs[self.index], position.segments[self.index] = log.inputs[k], log.segments[k]
-        if position.drive[HINGE] >= 0:
-            position.drive[HINGE] = self.index[int(position.drive[HINGE])]
+        if position.drive[DRIVER] >= 0:
+            position.drive[DRIVER] = self.index[int(position.drive[DRIVER])]
 
     def _state(self, noise: float, idle: float) -> State:
         size, coefs, position = len(self.index), self.elements.coefs, self.position
         scale, u_scale = np.ones((2, size)), self.elements.u_scale
-        scale[INPUT, :coefs] = self.space.problem.region.room[self.space.columns]
+        scale[INPUT, :coefs] = self.space.problem.region.extent[self.space.columns]
         scale[OUTPUT, :coefs], scale[INPUT, coefs:] = u_scale[:coefs], u_scale[coefs:]
-        clock = np.zeros(LOGGED + 1)
-        clock[T], clock[T_END], clock[NOISE], clock[IDLE] = position.t, self.course.end, noise, idle
-        clock[STALE] = clock[LOGGED] = 1
-        clock[T_RESCALE] = _GROWTH * max(position.t, 1.0) if self.course.scales_loss else np.inf
-        heading = -1.0 if self.course.start is None else 1.0
+        scalars = np.zeros(LOGGED + 1)
+        scalars[T], scalars[T_END], scalars[NOISE], scalars[IDLE] = (
+            position.t,
+            self.phase.end,
+            noise,
+            idle,
+        )
+        scalars[STALE] = scalars[LOGGED] = 1
+        scalars[T_RESCALE] = _GROWTH * max(position.t, 1.0) if self.phase.scales_loss else np.inf
+        heading = -1.0 if self.phase.start is None else 1.0
         drive = np.array(
             [-1, heading, 0, 0, -heading] if position.drive is None else position.drive
         )
-        if drive[HINGE] >= 0:
-            drive[HINGE] = self.space.places[int(drive[HINGE])]
+        if drive[DRIVER] >= 0:
+            drive[DRIVER] = self.space.places[int(drive[DRIVER])]
         speed, epsilon = np.zeros((2, 2, size))
         widths, ties = (
             _generic_numbers(len(position.inputs))[self.index],
@@ -128,7 +133,7 @@ class Stretch:
             widths,
             np.zeros(size, bool),
             ties,
-            clock,
+            scalars,
             drive,
         )
 

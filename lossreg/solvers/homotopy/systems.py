@@ -18,7 +18,7 @@ from lossreg.arrays import (
 from lossreg.solvers.homotopy.kernels.bordered import DRIFT, GAIN, WORK_ROWS, Bordered
 from lossreg.solvers.homotopy.kernels.cholesky import Cholesky
 from lossreg.solvers.homotopy.kernels.coupling import NONE, Coupling
-from lossreg.solvers.homotopy.kernels.staircase import (
+from lossreg.solvers.homotopy.kernels.elements import (
     CURVATURE,
     INPUT,
     ON_INPUT,
@@ -26,15 +26,16 @@ from lossreg.solvers.homotopy.kernels.staircase import (
     RATE,
     Elements,
 )
-from lossreg.solvers.homotopy.kernels.state import HINGE, OLD_INPUT, State
+from lossreg.solvers.homotopy.kernels.state import DRIVER, OLD_INPUT, State
 from lossreg.solvers.kernels.lines import lines_of
 
-_GAIN_LIMIT = 1e3  # Eliminating an element magnifies rounding by its gain; this much is harmless.
+# Eliminating an element magnifies rounding by its gain, which may be at most this.
+_GAIN_LIMIT = 1e3
 _SPARE_SLOTS, _FEWEST_SPARE = 64, 24
 _FEW_ROWS = 3  # Adding up one row in so many is quicker than a product with each column.
 
 
-class Carried(NamedTuple):
+class Factorization(NamedTuple):
     """A factorization that is up to date with the current vertex.
 
     Elements outside it may come and go, so it outlives its working set.
@@ -42,11 +43,11 @@ class Carried(NamedTuple):
 
     table: Table
     ids: Indices  # The elements in it, in order.
-    forward: Vector | None = None  # Of a Cholesky factor.
-    rows_are_inner: bool | None = None  # Of an inverse.
+    forward: Vector | None = None  # Only a Cholesky factor has it.
+    rows_are_inner: bool | None = None  # Only an inverse has it.
 
     @classmethod
-    def of(cls, system: Cholesky | Bordered, ids: Indices) -> "Carried":
+    def of(cls, system: Cholesky | Bordered, ids: Indices) -> "Factorization":
         order = system.order[: system.used[0]]
         if isinstance(system, Cholesky):
             return cls(system.upper, ids[order], forward=system.forward[: len(order)])
@@ -54,14 +55,22 @@ class Carried(NamedTuple):
 
 
 def cholesky_system(
-    gram: Table, elements: Elements, state: State, carried: Carried | None, places: Indices
+    gram: Table,
+    elements: Elements,
+    state: State,
+    factorization: Factorization | None,
+    places: Indices,
 ) -> Cholesky:
     """``places`` holds each element's place in the working set."""
     size = len(gram)
-    if carried is not None:
-        upper, order, forward = carried.table, places[carried.ids], carried.forward
+    if factorization is not None:
+        upper, order, forward = (
+            factorization.table,
+            places[factorization.ids],
+            factorization.forward,
+        )
     else:
-        free = (elements.segment % 2 == 0) & (np.arange(size) != state.drive[HINGE])
+        free = (elements.segment % 2 == 0) & (np.arange(size) != state.drive[DRIVER])
         order = free.nonzero()[0]
         upper, forward = _factor(gram, order, elements.shape)
     count, upper = len(order), _with_room(upper, len(order), size)
@@ -81,7 +90,8 @@ def cholesky_system(
 
 def _factor(gram: Table, free: Indices, shape: Table) -> tuple[Table, Vector]:
     if len(free) == 1 and (square := gram[free, free] - shape[ON_INPUT, free])[0] > 0:
-        root = np.sqrt(square)  # Most paths start from an intercept, and small ones notice LAPACK.
+        # Most paths start from an intercept alone, where a LAPACK call would dominate.
+        root = np.sqrt(square)
         return root[None, :], shape[RATE, free] / root
     block = gram[free[:, None], free]
     block.flat[:: len(free) + 1] -= shape[ON_INPUT, free]
@@ -124,29 +134,29 @@ def bordered_system(
     coupling: Coupling,
     elements: Elements,
     state: State,
-    carried: Carried | None,
+    factorization: Factorization | None,
     places: Indices,
 ) -> Bordered:
     size, coefs = len(elements.ids), elements.coefs
-    rows_are_inner, yielding = _elimination(elements)
+    rows_are_inner, eliminable = _elimination(elements)
     on_input, on_output, rate = elements.shape[ON_INPUT : RATE + 1]
-    if carried is not None and carried.rows_are_inner != rows_are_inner:
-        carried = None
-    if carried is None:
-        has_slot = (on_input == 0) | ((on_output != 0) & ~yielding)
-        order = np.flatnonzero(has_slot | (np.arange(size) == state.drive[HINGE]))
+    if factorization is not None and factorization.rows_are_inner != rows_are_inner:
+        factorization = None
+    if factorization is None:
+        has_slot = (on_input == 0) | ((on_output != 0) & ~eliminable)
+        order = np.flatnonzero(has_slot | (np.arange(size) == state.drive[DRIVER]))
     else:
-        order = places[carried.ids]
+        order = places[factorization.ids]
     count, slot = len(order) + 1, np.zeros(size, np.intp)
     slot[order] = np.arange(1, count)
-    response = np.array([-on_output, rate]) / np.where(slot > 0, np.inf, on_input)
-    if carried is None:
+    elimination = np.array([-on_output, rate]) / np.where(slot > 0, np.inf, on_input)
+    if factorization is None:
         inner, outer = (slice(coefs, size), slice(coefs))[:: 1 if rows_are_inner else -1]
         to_inner = block if rows_are_inner else -block.T
-        matrix = _bordered_matrix(to_inner, inner, outer, slot, response, elements, state)
+        matrix = _bordered_matrix(to_inner, inner, outer, slot, elimination, elements, state)
         inverse = _with_room(_scaled_inverse(matrix, state.scale[INPUT, order]), count, size)
     else:
-        inverse = _with_room(carried.table, count, size)
+        inverse = _with_room(factorization.table, count, size)
     system = Bordered(
         coupling,
         inverse,
@@ -154,8 +164,8 @@ def bordered_system(
         slot,
         np.array([count]),
         rows_are_inner,
-        response,
-        yielding,
+        elimination,
+        eliminable,
         np.empty((2, size)),
         np.zeros(2),
         np.zeros((WORK_ROWS, len(inverse))),
@@ -166,12 +176,12 @@ def bordered_system(
 
 
 def _elimination(elements: Elements) -> tuple[bool, Mask]:
-    """Which side is inner, and which of its slanted lines are eliminated.
+    """Choose the inner side, and which of its elements with curvature are eliminated.
 
     An element whose gain is too high keeps a slot, unless there are too many such to hold.
     """
     is_row = np.arange(len(elements.ids)) >= elements.coefs
-    curvature = elements.stairs[CURVATURE].take(elements.ids, axis=1).max(axis=0)
+    curvature = elements.graphs[CURVATURE].take(elements.ids, axis=1).max(axis=0)
     slanted = (elements.shape[ON_INPUT] != 0) & (elements.shape[ON_OUTPUT] != 0)
     if curvature[is_row].any() or not curvature.any():
         free = np.count_nonzero(elements.segment[~is_row] % 2 == 0)
@@ -186,12 +196,12 @@ def _bordered_matrix(
     inner: slice,
     outer: slice,
     slots: Indices,
-    response: Table,
+    elimination: Table,
     elements: Elements,
     state: State,
 ) -> Table:
     """``to_inner`` turns the outer inputs into the inner outputs."""
-    gain, drift, has_slot = response[GAIN, inner], response[DRIFT], slots > 0
+    gain, drift, has_slot = elimination[GAIN, inner], elimination[DRIFT], slots > 0
     count = np.count_nonzero(has_slot) + 1
     inner_slots, outer_slots = slots[inner][has_slot[inner]], slots[outer][has_slot[outer]]
 
@@ -207,8 +217,8 @@ def _bordered_matrix(
         curved = scale_rows(np.sqrt(gain[gain > 0]), columns[gain > 0])
         transfer[np.ix_(outer_slots, outer_slots)] = -dense(curved.T @ curved)
 
-    hinge = int(state.drive[HINGE])
-    owner = np.append(slots[hinge] if hinge >= 0 else 0, np.arange(1, count))
+    driver = int(state.drive[DRIVER])
+    owner = np.append(slots[driver] if driver >= 0 else 0, np.arange(1, count))
     lines = np.column_stack(
         [state.drive[OLD_INPUT:], elements.shape[ON_INPUT : RATE + 1, has_slot]]
     )

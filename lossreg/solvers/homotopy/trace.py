@@ -11,20 +11,21 @@ import numpy as np
 from lossreg.arrays import Indices, Table, Vector, clip, dense
 from lossreg.clock import Clock, OutOfTimeError
 from lossreg.model.problem import Problem
-from lossreg.results.curves import Polyline
+from lossreg.results.curves import PiecewiseLinear
 from lossreg.results.vertices import Patch, Vertices, joined, keep_rows
-from lossreg.solvers.homotopy.course import Batch, DefeatedError
 from lossreg.solvers.homotopy.kernels import loop
 from lossreg.solvers.homotopy.kernels.audit import find_corners
+from lossreg.solvers.homotopy.parametrizations import Parametrization
+from lossreg.solvers.homotopy.phase import Batch, BreakdownError
 from lossreg.solvers.homotopy.tracer import COLUMN_LIMIT, Tracer
-from lossreg.solvers.homotopy.variants import Variant
 from lossreg.solvers.settings import Extent
 
 Certified = Callable[[float, Vector], Vector | None]  # A proven optimum with the same zeros.
 
 _DRIFT = 1e-6  # A vertex this near to a proven optimum, relatively, is moved there.
-_PLUNGE = 1e-4  # A knot this far below the last is zero, if the edge ends in an exact fit:
-_EXACT_FIT = 1e-7  # one whose loss is this share of the objective at the last knot.
+# A knot at this share of the last one is zero, if the edge ends in an exact fit.
+_STEEP_FALL = 1e-4
+_EXACT_FIT = 1e-7  # A fit is exact if its loss is this share of the objective at the last knot.
 _SAME_LAM = 1e-12  # Knots this close, relatively, are one.
 _NEARLY_DEPENDENT = 1e-6  # An eigenvalue of the correlations that is worth naming columns for.
 _DIAGNOSIS_LIMIT = 2000
@@ -38,24 +39,26 @@ class Goal:
 
 
 class Traced(NamedTuple):
-    curve: Polyline | None  # None if not even the first knot could be proven.
+    curve: PiecewiseLinear | None  # None if not even the first knot could be proven.
     trouble: str | None = None  # Why it stops short of the goal.
     timed_out: bool = False
     blocked: bool = False  # It ended in a jump that nothing stops, as if nothing below is feasible.
 
 
-def trace(variant: Variant, goal: Goal, certified: Certified, clock: Clock) -> Traced:
-    """``certified`` settles what the engine's own audit leaves in doubt."""
+def trace(
+    parametrization: Parametrization, goal: Goal, certified: Certified, clock: Clock
+) -> Traced:
+    """Trace a path. ``certified`` decides the points that fail the KKT check of the kernels."""
     trouble, timed_out = None, False
     with goal.extent.bar(desc="path", unit=" knots") as bar:
-        run = _Run(variant, goal, certified, clock, bar)
+        run = _Run(parametrization, goal, certified, clock, bar)
         try:
             run.follow()
-        except DefeatedError as defeat:
-            trouble = _diagnosis(variant.problem, defeat)
+        except BreakdownError as breakdown:
+            trouble = _diagnosis(parametrization.problem, breakdown)
         except OutOfTimeError:
             trouble, timed_out = "the time limit was reached", True
-    variant.space.clear()  # Room for the table of knots.
+    parametrization.space.clear()  # This frees memory for the table of knots.
     curve = run.curve()
     if trouble:
         where = (
@@ -63,8 +66,8 @@ def trace(variant: Variant, goal: Goal, certified: Certified, clock: Clock) -> T
             if curve is None
             else f"at lam = {curve.vertices.lambdas[-1]:.6g}, its last proven knot"
         )
-        trouble = f"The exact path of {variant.problem.label} ends {where}: {trouble}."
-    return Traced(curve, trouble, timed_out, run.tracer.outcome == loop.WALL)
+        trouble = f"The exact path of {parametrization.problem.label} ends {where}: {trouble}."
+    return Traced(curve, trouble, timed_out, run.tracer.outcome == loop.BLOCKED)
 
 
 def has_only_drifted(theta: Vector, proven: Vector) -> bool:
@@ -73,34 +76,47 @@ def has_only_drifted(theta: Vector, proven: Vector) -> bool:
 
 class _Run:
     def __init__(
-        self, variant: Variant, goal: Goal, certified: Certified, clock: Clock, bar: Any
+        self,
+        parametrization: Parametrization,
+        goal: Goal,
+        certified: Certified,
+        clock: Clock,
+        bar: Any,
     ) -> None:
-        self.variant, self.goal, self.certified, self.bar = variant, goal, certified, bar
+        self.parametrization, self.goal, self.certified, self.bar = (
+            parametrization,
+            goal,
+            certified,
+            bar,
+        )
         self.poll = clock.require_time
-        self.problem, self.lam_min = variant.problem, goal.extent.lam_min or 0.0
+        self.problem, self.lam_min = parametrization.problem, goal.extent.lam_min or 0.0
         self.patches: list[Patch] = []
-        self.tracer = Tracer(variant.space, variant.rule, variant.start(), self.poll)
+        self.tracer = Tracer(
+            parametrization.space, parametrization.rule, parametrization.start(), self.poll
+        )
 
     def follow(self) -> None:
-        variant, tracer = self.variant, self.tracer
-        first_phase = variant.first_phase()
+        parametrization, tracer = self.parametrization, self.tracer
+        first_phase = parametrization.first_phase()
         if first_phase is not None and first_phase.eligible.any():
-            deque(tracer.follow(first_phase, lambda batch, k: True), 0)  # The next audit covers it.
+            # The next KKT check covers the first phase.
+            deque(tracer.follow(first_phase, lambda batch, k: True), 0)
             if tracer.outcome != loop.ENDED:
-                raise DefeatedError(tracer.in_play())
-        for course in variant.courses(tracer.position, self.lam_min):
-            if any(map(self._add, tracer.follow(course, self._vouch))):
+                raise BreakdownError(tracer.active_columns())
+        for phase in parametrization.phases(tracer.position, self.lam_min):
+            if any(map(self._add, tracer.follow(phase, self._verify))):
                 return
-        # Along a last, endless edge the solution stands still, if it is optimal at lam = 0 too.
+        # Along a last, unbounded edge the solution is constant, if it is optimal at lam = 0 too.
         if not self.patches:
-            raise DefeatedError(tracer.in_play())
+            raise BreakdownError(tracer.active_columns())
         _, support, values = self.patches[-1]
         if tracer.outcome != loop.ENDED and not self._holds(0.0, support, values[-1]):
-            raise DefeatedError(tracer.in_play())
+            raise BreakdownError(tracer.active_columns())
         end = self.lam_min if tracer.outcome == loop.ENDED else 0.0
         self.patches.append(Patch(np.array([end]), support, values[-1:]))
 
-    def curve(self) -> Polyline | None:
+    def curve(self) -> PiecewiseLinear | None:
         if not self.patches:
             return None
         lambdas, support, values = joined(self.patches, self.problem.size)
@@ -114,7 +130,9 @@ class _Run:
             np.clip(values, region.lower[support], region.upper[support], out=values)
         keep_rows(values, knots := self._knots(lambdas, support, values))
         vertices = Vertices(lambdas[knots], support, values, self.problem.size)
-        curve = Polyline(vertices.take(slice(self._within_size(vertices))), self.variant.reciprocal)
+        curve = PiecewiseLinear(
+            vertices.take(slice(self._within_size(vertices))), self.parametrization.reciprocal
+        )
         return curve.until(self.lam_min) if curve.vertices.lambdas[-1] <= self.lam_min else curve
 
     def _theta(self, support: Indices, values: Vector) -> Vector:
@@ -123,7 +141,7 @@ class _Run:
         return theta if region.is_everywhere else clip(theta, region.lower, region.upper)
 
     def _holds(self, lam: float, support: Indices, values: Vector, may_move: bool = True) -> bool:
-        """Whether a point is optimal, once any drift of rounding is taken out of it, in place."""
+        """Whether a point is optimal, once its accumulated rounding error is removed in place."""
         self.poll()
         if lam == np.inf:
             return True
@@ -140,24 +158,28 @@ class _Run:
     def _edge_holds(
         self, lambdas: Vector, support: Indices, ends: Table, audited: bool = False
     ) -> bool:
-        """The gap is quadratic along an edge, so its ends and its middle bound it.
+        """Whether an edge is optimal. The gap is quadratic along it, so three points bound it.
 
-        The start of the edge is known to hold. So is its middle, if ``audited`` and nothing moves.
-        The middle is not stored, so it must hold as it is: its drift cannot be taken out.
+        The start of the edge is known to be optimal. So is its middle, if ``audited`` and nothing
+        moves. The middle is not stored, so it must be optimal as it is, without a polish.
         """
         end = ends[1].copy()
         if not self._holds(lambdas[1], support, end):
             return False
         if not audited or np.count_nonzero(end != ends[1]):
             with np.errstate(divide="ignore"):
-                middle = 1 / np.mean(1 / lambdas) if self.variant.reciprocal else np.mean(lambdas)
+                middle = (
+                    1 / np.mean(1 / lambdas)
+                    if self.parametrization.reciprocal
+                    else np.mean(lambdas)
+                )
             if not self._holds(float(middle), support, (ends[0] + end) / 2, may_move=False):
                 return False
         ends[1] = end
         return True
 
-    def _vouch(self, batch: Batch, k: int) -> bool:
-        lambdas, ends = self.variant.lambdas(batch)[: k + 1], batch.coefs[k - 1 : k + 1]
+    def _verify(self, batch: Batch, k: int) -> bool:
+        lambdas, ends = self.parametrization.lambdas(batch)[: k + 1], batch.coefs[k - 1 : k + 1]
         if k > 1 and lambdas[k - 1] <= self.lam_min:  # The path has ended already.
             return False
         if k == 1 and not self._holds(lambdas[0], batch.columns, ends[0]):
@@ -172,7 +194,7 @@ class _Run:
         """Keep a batch. Returns whether the goal has been reached."""
         if len(batch.t) < 2:
             return False
-        lambdas, goal = self.variant.lambdas(batch), self.goal
+        lambdas, goal = self.parametrization.lambdas(batch), self.goal
         last, end = self._zero_end(lambdas, batch)
         unproven, lambdas = end is None and last < len(lambdas), lambdas[:last]
         if end is not None:
@@ -182,7 +204,7 @@ class _Run:
         patch = Patch(lambdas, batch.columns[used], coefs[:, used])
         if unproven:
             self.patches += [patch] * bool(len(lambdas))
-            raise DefeatedError(np.sort(batch.columns))
+            raise BreakdownError(np.sort(batch.columns))
         self.patches = [*(self.patches if goal.whole else self.patches[-1:]), patch]
         if lambdas[-1] <= self.lam_min:
             return True
@@ -190,7 +212,7 @@ class _Run:
         self.bar.update(len(lambdas) - 1)
         theta = self._theta(patch.support, patch.values[-1])
         too_many = np.count_nonzero(theta[: self.problem.width]) > goal.extent.max_size
-        too_far = goal.max_norm < math.inf and self.problem.norm(theta) >= goal.max_norm
+        too_far = goal.max_norm < math.inf and self.problem.varying_value(theta) >= goal.max_norm
         return bool(too_many or too_far)
 
     def _zero_end(self, lambdas: Vector, batch: Batch) -> tuple[int, Vector | None]:
@@ -202,13 +224,13 @@ class _Run:
         before = np.zeros(len(lambdas))
         np.copyto(before[1:], lambdas[:-1], where=lambdas[:-1] < np.inf)
         columns = batch.columns
-        for k in (lambdas <= _PLUNGE * before).nonzero()[0].tolist():
+        for k in (lambdas <= _STEEP_FALL * before).nonzero()[0].tolist():
             edge = np.array([max(k - 1, 0), k])
             ends, (high, low) = batch.coefs[edge], lambdas[edge]
             if low > 0:
-                if self.lam_min or self.variant.reciprocal:
+                if self.lam_min or self.parametrization.reciprocal:
                     continue
-                value = self.problem.plain().value
+                value = self.problem.convex().value
                 ends[1] += (ends[1] - ends[0]) * low / (high - low)
                 exact_fit = _EXACT_FIT * value(self._theta(columns, ends[0]), high)
                 if value(self._theta(columns, ends[1]), 0.0) > exact_fit:
@@ -221,11 +243,11 @@ class _Run:
 
     def _knots(self, t: Vector, support: Indices, values: Table) -> Indices:
         """The vertices at which the solution turns, and not only the multipliers."""
-        if self.variant.reciprocal:
+        if self.parametrization.reciprocal:
             first = max(int(np.isinf(t).sum()) - 1, 0)
             t = 1 / np.maximum(t, np.min(t[t > 0], initial=1.0) / 2)
         else:
-            penalized = self.variant.penalized[support]
+            penalized = self.parametrization.penalized[support]
             changes = ((row != values[0]) & penalized for row in values)
             moved = (k for k, changed in enumerate(changes) if np.count_nonzero(changed))
             first = next(moved, len(values)) - 1
@@ -241,14 +263,14 @@ class _Run:
         sloped = vertices.lambdas[1:] < vertices.lambdas[:-1]
         counts = (selected[1:] | (selected[:-1] & sloped[:, None])).sum(axis=1)
         count = 1 + int(np.argmax(np.append(counts > self.goal.extent.max_size, True)))
-        return max(count, 1 + self.variant.reciprocal)
+        return max(count, 1 + self.parametrization.reciprocal)
 
 
-def _diagnosis(problem: Problem, defeat: DefeatedError) -> str:
-    if defeat.too_large:
+def _diagnosis(problem: Problem, breakdown: BreakdownError) -> str:
+    if breakdown.too_large:
         return f"it needs more than {COLUMN_LIMIT:,} columns at once"
     names = problem.data.columns.names
-    columns = defeat.columns[problem.design.rms[defeat.columns] > 0][:_DIAGNOSIS_LIMIT]
+    columns = breakdown.columns[problem.design.rms[breakdown.columns] > 0][:_DIAGNOSIS_LIMIT]
     block = problem.design.columns(columns)
     gram = dense(block.T @ block)
     values, vectors = np.linalg.eigh(gram / np.sqrt(np.outer(np.diag(gram), np.diag(gram))))

@@ -12,14 +12,15 @@ import numpy as np
 from lossreg.arrays import Table
 from lossreg.clock import Clock
 from lossreg.errors import InfeasibleError
-from lossreg.solvers.subsets.menu import Menu
+from lossreg.solvers.subsets.candidates import Candidates
 from lossreg.solvers.subsets.refit import Refitter, Trial
 
-_FARTHEST = 1e6  # Beside the size of y. A backend's integers are too inexact for a greater M.
+# The largest M, relative to y. A backend's integers are too inexact for a greater one.
+_FARTHEST = 1e6
 _GROWTH = 5.0
 _ENOUGH = 0.4  # A line is drawn once ``v`` has risen by this share of the way.
 _FLAT = 1e-5
-_ROUGH = 1e-2  # The accuracy of ``v``, beside its rise.
+_ROUGH = 1e-2  # The accuracy of ``v``, relative to its rise.
 _MARGIN = 1e-6
 
 
@@ -27,25 +28,27 @@ class UnboundedError(ValueError):
     """The data and the objective put no limit on a coefficient."""
 
 
-def proven_ranges(menu: Menu, refitter: Refitter, ceiling: float, clock: Clock) -> Table:
+def proven_ranges(
+    candidates: Candidates, refitter: Refitter, ceiling: float, clock: Clock
+) -> Table:
     """The lowest and the highest value of each coefficient, where the convex part is below a value.
 
-    Only those of the menu's items are narrowed, and only until the time is up.
+    Only those of the candidate features are narrowed, and only until the time is up.
     """
-    problem, region = menu.problem, menu.problem.region
+    problem, region = candidates.problem, candidates.problem.region
     ranges = np.array([region.lower, region.upper])
-    relaxed = refitter.fit(menu.columns(np.arange(len(menu))))
+    relaxed = refitter.fit(candidates.columns(np.arange(len(candidates))))
     if relaxed.bound == np.inf:
         raise InfeasibleError.of(problem.label)
     rise = max(ceiling - relaxed.value, 0.0) + _MARGIN * abs(relaxed.value) + 1e-20
     step = min(2 * np.sqrt(rise / problem.n), 1.0)
     refitter = replace(refitter, tol=max(refitter.tol, _ROUGH * rise / (rise + abs(relaxed.value))))
-    for j in np.flatnonzero(menu.item >= 0).tolist():
+    for j in np.flatnonzero(candidates.feature >= 0).tolist():
         if clock.expired:
             break
         for side, sign in enumerate([-1, 1]):
             room = abs(ranges[side, j] - relaxed.theta[j])
-            reach = _reach(menu, refitter, relaxed, j, sign * step, rise, room)
+            reach = _reach(candidates, refitter, relaxed, j, sign * step, rise, room)
             if reach == np.inf:
                 raise UnboundedError(
                     f"A mixed-integer program for {problem.label} needs a limit on each "
@@ -59,10 +62,16 @@ def proven_ranges(menu: Menu, refitter: Refitter, ceiling: float, clock: Clock) 
 
 
 def _reach(
-    menu: Menu, refitter: Refitter, relaxed: Trial, j: int, step: float, rise: float, room: float
+    candidates: Candidates,
+    refitter: Refitter,
+    relaxed: Trial,
+    j: int,
+    step: float,
+    rise: float,
+    room: float,
 ) -> float:
     """How far coefficient ``j`` can go in the direction of ``step`` while ``v`` rises this much."""
-    problem, used = menu.problem, menu.columns(np.arange(len(menu)))
+    problem, used = candidates.problem, candidates.columns(np.arange(len(candidates)))
     found, start = room, relaxed.theta
     while abs(step) < min(found, _FARTHEST):
         lower, upper = problem.region.lower.copy(), problem.region.upper.copy()

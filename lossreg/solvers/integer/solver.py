@@ -15,7 +15,7 @@ import numpy as np
 from lossreg.arrays import Table, Vector
 from lossreg.cvx import cp
 from lossreg.errors import BackendError
-from lossreg.model.counted import CountedProblem
+from lossreg.model.cardinality import CardinalityProblem
 from lossreg.results.path import Path
 from lossreg.results.solution import Solution
 from lossreg.solvers import grid
@@ -28,22 +28,25 @@ from lossreg.solvers.integer.ranges import proven_ranges
 from lossreg.solvers.integer.tangents import LossTangents, RidgeTangents
 from lossreg.solvers.interface import Context
 from lossreg.solvers.settings import Extent
+from lossreg.solvers.subsets.candidates import Candidates, Incumbents
 from lossreg.solvers.subsets.general import try_subset
-from lossreg.solvers.subsets.menu import Board, Menu
 from lossreg.solvers.subsets.search import Searcher
-from lossreg.solvers.subsets.solver import counted_path
+from lossreg.solvers.subsets.solver import cardinality_path
 
-_LEAST_SIZE = 1e-18  # Of the objective, per row.
+_LEAST_SIZE = 1e-18  # The least scale of the objective, per row.
 
 
 class IntegerSolver(BackendSolver):
-    problem: CountedProblem
+    problem: CardinalityProblem
 
-    def __init__(self, problem: CountedProblem, context: Context, typical_lam: float = 0.0) -> None:
+    def __init__(
+        self, problem: CardinalityProblem, context: Context, typical_lam: float = 0.0
+    ) -> None:
         super().__init__(problem, context)
-        ranges = np.array([-1.0, 1.0])[:, None] * np.ones(problem.size)  # Any will show the cones.
+        # Any ranges give a program with the right cones.
+        ranges = np.array([-1.0, 1.0])[:, None] * np.ones(problem.size)
         self._sketch = formulate(
-            problem, Menu.of(problem, 1.0), ranges, problem.region.rest, np.inf
+            problem, Candidates.of(problem, 1.0), ranges, problem.region.projected_zero, np.inf
         )
 
     def preferred(self) -> list[str]:
@@ -58,38 +61,45 @@ class IntegerSolver(BackendSolver):
         return backends.declines(name, form, self.clock, integer=True)
 
     def path(self, extent: Extent, points: grid.Points) -> Path:
-        return counted_path(self.problem, extent, self.context, points.solve, self.name)
+        return cardinality_path(self.problem, extent, self.context, points.solve, self.name)
 
     def solve(self, lam: float, start: Vector | None = None) -> Solution:
-        menu = Menu.of(self.problem, lam)
-        searcher = Searcher(Board(menu, False, self.tol), self.context.auto, self.clock)
+        candidates = Candidates.of(self.problem, lam)
+        searcher = Searcher(Incumbents(candidates, False, self.tol), self.context.auto, self.clock)
         known = searcher.first_model(self.problem)
-        ranges = proven_ranges(menu, searcher.refitter, known.value - menu.base_price, self.clock)
-        relaxed = searcher.refitter.fit(menu.columns(np.arange(len(menu))))
-        searcher.board.unsettled[:], bound = np.inf, relaxed.bound + menu.base_price
-        if len(menu) and not self.clock.expired:
+        ranges = proven_ranges(
+            candidates, searcher.refitter, known.value - candidates.base_cost, self.clock
+        )
+        relaxed = searcher.refitter.fit(candidates.columns(np.arange(len(candidates))))
+        searcher.incumbents.unexplored[:], bound = np.inf, relaxed.bound + candidates.base_cost
+        if len(candidates) and not self.clock.expired:
             bound = self._search(searcher, ranges, known, relaxed.theta, bound)
-        searcher.board.leave(0, bound)
+        searcher.incumbents.record_bound(0, bound)
         searcher.timed_out = self.clock.expired
         solution = searcher.solution(self.problem, -1, self.name)
-        if backends.described(self.name).integer_gap or not len(menu):
+        if backends.described(self.name).integer_gap or not len(candidates):
             return solution
-        # The backend gives no dual bound, so the search has closed on its word alone.
+        # The backend gives no dual bound, so only its status says that the search is complete.
         return replace(solution, bound=None, converged=solution.is_within(self.tol))
 
     def _search(
         self, searcher: Searcher, ranges: Table, known: Solution, relaxed: Vector, bound: float
     ) -> float:
-        """Offers the backend's subsets to the board. Returns a bound on all the others."""
-        menu, board, name, lam = searcher.menu, searcher.board, self.name, known.lam
+        """Offer the backend's subsets as incumbents. Returns a lower bound on all the others."""
+        candidates, incumbents, name, lam = (
+            searcher.candidates,
+            searcher.incumbents,
+            self.name,
+            known.lam,
+        )
         size = max(abs(known.value), _LEAST_SIZE * self.problem.n)
-        program = formulate(self.problem, menu, ranges, known.theta, size)
+        program = formulate(self.problem, candidates, ranges, known.theta, size)
         form, tangents = self._approximated(program, name, lam, size)
         if form.lam is not None:
             form.lam.value = lam
         cuts: list[Any] = []
-        points = [known.theta, relaxed, self.problem.region.rest]
-        while not cuts or bound < board.to_beat[-1]:
+        points = [known.theta, relaxed, self.problem.region.projected_zero]
+        while not cuts or bound < incumbents.cutoffs[-1]:
             for each in tangents:
                 for point in points:
                     each.touch(point)
@@ -100,13 +110,13 @@ class IntegerSolver(BackendSolver):
                 raise BackendError(f"{name} wrongly found {self.problem.label} infeasible.")
             bound = max(bound, least)
             if theta is not None:
-                items = np.flatnonzero(program.switches.value > 0.5)
-                points = [theta, try_subset(board, searcher.refitter, items, theta).theta]
-                cuts.append(excluding(menu, program.switches, items))
+                features = np.flatnonzero(program.switches.value > 0.5)
+                points = [theta, try_subset(incumbents, searcher.refitter, features, theta).theta]
+                cuts.append(excluding(candidates, program.switches, features))
             # Under a looser tolerance of the user's, more cuts would only enumerate subsets.
             is_loose = (
                 self.context.settings.options
-                and least + board.tol * size < value >= board.to_beat[-1]
+                and least + incumbents.tol * size < value >= incumbents.cutoffs[-1]
             )
             if theta is None or is_loose or self.clock.expired:
                 break
@@ -115,7 +125,7 @@ class IntegerSolver(BackendSolver):
     def _approximated(
         self, program: Program, name: str, lam: float, size: float
     ) -> tuple[Formulation, list[LossTangents | RidgeTangents]]:
-        """With tangents in place of the terms whose cone the backend lacks."""
+        """The program with tangents in place of the terms whose cone the backend lacks."""
         form, problem = program.form, self.problem
         tangents: list[LossTangents | RidgeTangents] = []
         takes = partial(cones.takes, name, integer=True)
@@ -125,7 +135,7 @@ class IntegerSolver(BackendSolver):
         ridge = problem.penalty(lam).separable
         if not takes(Cone.QUADRATIC) and (problem.fixed + problem.varying).separable.l2.any():
             rest = replace(problem.penalty(lam), separable=replace(ridge, l2=0 * ridge.l2))
-            penalty = rest.expr(form.theta) + program.price
+            penalty = rest.expr(form.theta) + program.cost
             if ridge.l2.any():
                 tangents.append(RidgeTangents(ridge, form.theta, size / problem.n))
                 penalty += tangents[-1].value

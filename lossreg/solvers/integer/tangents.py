@@ -31,7 +31,7 @@ class LossTangents:
 
 
 class RidgeTangents:
-    """For the sum of ``l2 * theta**2``, whose terms are at most about ``size``."""
+    """Tangents of the sum of ``l2 * theta**2``, whose terms are at most about ``size``."""
 
     def __init__(self, separable: Separable, theta: Expression, size: float) -> None:
         self.used = np.flatnonzero(separable.l2)

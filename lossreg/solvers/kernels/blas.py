@@ -14,7 +14,7 @@ integer: Callable[[Any], int] = np.int64  # type: ignore[assignment]
 
 @inlined
 def either(condition: bool, if_true: float, if_false: float) -> float:
-    """Both are evaluated, which lets a loop run on vector registers."""
+    """Choose between two values without a branch, which lets a loop run on vector registers."""
     return if_true if condition else if_false
 
 

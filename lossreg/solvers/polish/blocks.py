@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lossreg.arrays import EPS, Matrix, Vector, scale_rows
+from lossreg.model.envelope import HasEnvelope, MoreauEnvelope
 from lossreg.model.norms import Norm
 from lossreg.model.region import Budget
-from lossreg.model.response import Response, Responsive
 from lossreg.model.separable import Separable
 
-_PRICE_STEPS = 100
+_DUAL_STEPS = 100
 
 
 class Curvature(NamedTuple):
@@ -26,36 +26,36 @@ class Curvature(NamedTuple):
 class Block:
     """``function(matrix @ theta)``, or ``function(theta)`` with no matrix.
 
-    A kink is smoothed over a zone of about ``width``, if ``strength`` is the jump in slope there.
+    A kink is smoothed over a zone of about ``width``, if ``jump`` is the jump in slope there.
     """
 
-    function: Responsive
+    function: HasEnvelope
     matrix: Matrix | None
-    strength: Any
+    jump: Any
     multipliers: Vector
     step: Any = None
-    response: Response = None  # type: ignore[assignment]
+    smoothed: MoreauEnvelope = None  # type: ignore[assignment]
 
     def smooth(self, width: float, least_step: float) -> None:
-        self.step = np.maximum(width / self.strength, least_step)
+        self.step = np.maximum(width / self.jump, least_step)
 
     def image(self, theta: Vector) -> Vector:
         return theta if self.matrix is None else self.matrix @ theta
 
     def slope(self, z: Vector) -> Vector:
-        """The gradient in ``z``, which also becomes the point that the other methods speak of."""
-        self.response = self.function.respond(z, self.multipliers, self.step)
-        return self.response.slope
+        """The gradient in ``z``. The other methods then refer to this point."""
+        self.smoothed = self.function.envelope(z, self.multipliers, self.step)
+        return self.smoothed.slope
 
     def pull_back(self, slope: Vector) -> Vector:
         return slope if self.matrix is None else slope @ self.matrix
 
     def curvature(self) -> Curvature:
-        response = self.response
+        smoothed = self.smoothed
         if self.matrix is None:
-            return Curvature(response.curvature, [], [response.coupling_rows()])
-        curved = response.curvature > 0
-        rows = scale_rows(np.sqrt(response.curvature[curved]), self.matrix[curved])
+            return Curvature(smoothed.curvature, [], [smoothed.coupling_rows()])
+        curved = smoothed.curvature > 0
+        rows = scale_rows(np.sqrt(smoothed.curvature[curved]), self.matrix[curved])
         return Curvature(0.0, [rows], [])
 
     def predicted(self, move: Vector) -> Vector:
@@ -64,26 +64,26 @@ class Block:
         It satisfies the Newton equations to rounding error. The slope evaluated afresh would not:
         it magnifies the rounding in ``z`` by ``1 / step``.
         """
-        return self.response.slope + self.response.hessian_times(move)
+        return self.smoothed.slope + self.smoothed.hessian_times(move)
 
     def update(self, move: Vector) -> None:
         self.multipliers = self.predicted(move)
 
     def pins(self) -> list[Vector]:
-        return [self.response.pinned_at] if self.matrix is None else []
+        return [self.smoothed.pinned_at] if self.matrix is None else []
 
 
 class BudgetBlock:
-    """``penalty(theta) <= limit``: the penalty's blocks, times the price that meets the limit."""
+    """``penalty(theta) <= limit``: the penalty's blocks, times the limit's multiplier."""
 
-    def __init__(self, budget: Budget, strength: float) -> None:
+    def __init__(self, budget: Budget, jump: float) -> None:
         self.parts: list[Separable | Norm] = [budget.penalty.separable, *budget.penalty.norms]
-        self.limit, self.strength, self.price = budget.limit, strength, 0.0
+        self.limit, self.jump, self.dual = budget.limit, jump, 0.0
         size = len(budget.penalty.separable.l1)
-        self.blocks = [Block(part, None, strength, np.zeros(size)) for part in self.parts]
+        self.blocks = [Block(part, None, jump, np.zeros(size)) for part in self.parts]
 
     def smooth(self, width: float, least_step: float) -> None:
-        self.step = max(width / self.strength, least_step)
+        self.step = max(width / self.jump, least_step)
         for block in self.blocks:
             block.step = self.step
 
@@ -91,19 +91,21 @@ class BudgetBlock:
         return theta
 
     def slope(self, z: Vector) -> Vector:
-        """The price is found by Newton's method from the last one, within a bracket."""
-        low, high, price = 0.0, np.inf, self.price
-        if self._overspend(0.0, z) > 0:
-            price = price or self.strength
-            for _ in range(_PRICE_STEPS):
-                excess = self._overspend(price, z)
-                low, high = (price, high) if excess > 0 else (low, price)
-                if abs(excess) <= 4 * EPS * self.limit or high - low <= 4 * EPS * price:
+        """The gradient, at the multiplier that a bracketed Newton iteration finds from the last
+        one.
+        """
+        low, high, dual = 0.0, np.inf, self.dual
+        if self._excess(0.0, z) > 0:
+            dual = dual or self.jump
+            for _ in range(_DUAL_STEPS):
+                excess = self._excess(dual, z)
+                low, high = (dual, high) if excess > 0 else (low, dual)
+                if abs(excess) <= 4 * EPS * self.limit or high - low <= 4 * EPS * dual:
                     break
-                price += excess / self._price_rates()[1]
-                if not low < price < min(high, 100 * self.price):
-                    price = min(100 * low, np.sqrt(low * high)) if low else high / 100
-        return np.sum([block.response.slope for block in self.blocks], axis=0)
+                dual += excess / self._dual_rates()[1]
+                if not low < dual < min(high, 100 * self.dual):
+                    dual = min(100 * low, np.sqrt(low * high)) if low else high / 100
+        return np.sum([block.smoothed.slope for block in self.blocks], axis=0)
 
     def pull_back(self, slope: Vector) -> Vector:
         return slope
@@ -111,38 +113,38 @@ class BudgetBlock:
     def curvature(self) -> Curvature:
         parts = [block.curvature() for block in self.blocks]
         diagonal, minus = sum(part.diagonal for part in parts), [part.minus[0] for part in parts]
-        if self.price == 0:
+        if self.dual == 0:
             return Curvature(diagonal, [], minus)
-        rates, stiffness = self._price_rates()
+        rates, stiffness = self._dual_rates()
         return Curvature(diagonal, [np.sum(rates, axis=0)[None, :] / np.sqrt(stiffness)], minus)
 
     def update(self, move: Vector) -> None:
-        if self.price == 0:
+        if self.dual == 0:
             for block in self.blocks:
                 block.multipliers = np.zeros(len(move))
             return
-        rates, stiffness = self._price_rates()
+        rates, stiffness = self._dual_rates()
         change = float(np.sum(rates, axis=0) @ move) / stiffness
         for block, rate in zip(self.blocks, rates, strict=True):
             block.multipliers = block.predicted(move) + change * rate
-        self.price = max(self.price + change, 0.0)
+        self.dual = max(self.dual + change, 0.0)
 
     def pins(self) -> list[Vector]:
-        return [block.response.pinned_at for block in self.blocks] if self.price > 0 else []
+        return [block.smoothed.pinned_at for block in self.blocks] if self.dual > 0 else []
 
-    def _overspend(self, price: float, z: Vector) -> float:
-        """The penalty at the proximal points, less the limit. It falls as the price rises."""
-        total, self.price = -self.limit, price
+    def _excess(self, dual: float, z: Vector) -> float:
+        """The penalty at the proximal points, less the limit. It falls as the multiplier rises."""
+        total, self.dual = -self.limit, dual
         for part, block in zip(self.parts, self.blocks, strict=True):
-            block.function = part.times(price)
+            block.function = part.times(dual)
             total += part.value(z + self.step * (block.multipliers - block.slope(z)))
         return total
 
-    def _price_rates(self) -> tuple[list[Vector], float]:
-        """How fast each slope rises with the price, and how fast the overspend falls."""
-        gradients = [block.response.slope / self.price for block in self.blocks]
+    def _dual_rates(self) -> tuple[list[Vector], float]:
+        """How fast each slope rises with the multiplier, and how fast the excess falls."""
+        gradients = [block.smoothed.slope / self.dual for block in self.blocks]
         rates = [
-            gradient - self.step * block.response.hessian_times(gradient)
+            gradient - self.step * block.smoothed.hessian_times(gradient)
             for block, gradient in zip(self.blocks, gradients, strict=True)
         ]
         stiffness = sum(

@@ -1,9 +1,13 @@
-"""Polishing by the method of multipliers.
+"""The polish: the method of multipliers for ``minimize sum of h_k(A_k theta)``, from a near
+solution.
 
-Every kink is smoothed over a narrow zone, so a coefficient or row that is close to a kink is taken
-to be on it. A Newton step solves the optimality conditions of that pattern, a line search corrects
-the pattern where it was misread, and updating the multipliers removes the smoothing. From a good
-answer that takes a handful of steps. It works the same for every loss, penalty and constraint.
+The terms ``h_k`` are the loss, the penalties and the constraints' indicators. The KKT conditions
+are ``sum of A_k' u_k = 0``, with each ``u_k`` in the subdifferential of ``h_k`` at ``A_k theta``.
+
+Each term is replaced by its Moreau envelope, which smooths every kink over a narrow zone, so a
+coefficient or row that is close to a kink is taken to be on it. A semismooth Newton step solves the
+conditions on that active set, a line search corrects the set where it was wrong, and updating the
+multipliers removes the smoothing. From a good start that takes a handful of steps.
 """
 
 from collections.abc import Callable
@@ -25,19 +29,21 @@ from lossreg.solvers.polish.newton import TooLargeError, newton_move
 # All relative to the problem's units, in which a row's loss and its fitted value are of order 1.
 _WIDTHS = [1e-5, 1e-6, 1e-7, 1e-8, 1e-9, 1e-10, 1e-11, 1e-12, 1e-12, 1e-12]
 _STIFFEST = 1e-8  # The least step: a kink's curvature is at most the data's, divided by this.
-_DAMPING = 1e-4  # Times the width: keeps moves small along directions in which nothing changes.
+_DAMPING = 1e-4  # Times the width, this keeps moves small along directions without curvature.
 _STEPS_PER_WIDTH = 40  # And two more for each coefficient, as a step may settle just one.
 _NEGLIGIBLE_DECREASE = 1e-22
 _MODEL_AGREEMENT = 1e-4  # A full step is exact if it leaves this share of the slope.
 _LONGEST_MOVE = 10.0
 _EXTENSION = 30.0
 _ZERO = 1e-13
-_DUST = 1e-8
+_TINY = 1e-8
 _TARGET_GAP = 1e-13
 
 
 def refine(solution: Solution, tol: float, clock: Clock = NO_LIMIT) -> Solution:
-    """For a certified point that is not within ``tol``: a better bound, or else a better point."""
+    """Improve a certified point that is not within ``tol``: its bound if possible, or else the
+    point.
+    """
     polished = polish(
         solution, clock, lambda bound: replace(solution, bound=bound).is_within(tol / 100)
     )
@@ -57,9 +63,11 @@ def polish(
         for width in _WIDTHS:
             lagrangian.minimize(width, clock)
             theta, guess = lagrangian.snapped(), lagrangian.multipliers()
-            theta = _without_dust(solution.problem, solution.lam, theta)
+            theta = _without_tiny_entries(solution.problem, solution.lam, theta)
             bound = dual_point(solution.problem, solution.lam, theta, guess)[0]
-            found.append(replace(solution, theta=theta, bound=bound, prices=guess.prices))
+            found.append(
+                replace(solution, theta=theta, bound=bound, budget_duals=guess.budget_duals)
+            )
             if found[-1].is_within(_TARGET_GAP) or enough(bound):
                 return found[-1]
             if clock.expired:
@@ -73,12 +81,14 @@ def polish(
     return replace(best, bound=bound)
 
 
-def _without_dust(problem: Problem, lam: float, theta: Vector) -> Vector:
-    """Where two kinks meet at zero, they can share a pull so that neither pins the coefficient."""
-    dust = (theta != 0) & (np.abs(theta) < _DUST * problem.region.room.min())
-    if not (dust.any() and problem.penalty(lam).norms):
+def _without_tiny_entries(problem: Problem, lam: float, theta: Vector) -> Vector:
+    """Zero the tiny entries that remain where two kinks at zero share a subgradient."""
+    tiny = (theta != 0) & (np.abs(theta) < _TINY * problem.region.extent.min())
+    if not (tiny.any() and problem.penalty(lam).norms):
         return theta
-    swept = Solution(problem, lam, np.where(dust & (problem.region.rest == 0), 0.0, theta), "")
+    swept = Solution(
+        problem, lam, np.where(tiny & (problem.region.projected_zero == 0), 0.0, theta), ""
+    )
     is_no_worse = swept.value - 4 * EPS * abs(swept.value) <= problem.value(theta, lam)
     return swept.theta if is_no_worse and swept.violation <= FEASIBILITY else theta
 
@@ -87,15 +97,15 @@ class _Lagrangian:
     def __init__(self, problem: Problem, lam: float, theta: Vector) -> None:
         region, penalty, n = problem.region, problem.penalty(lam), problem.n
         self.problem, self.mass = problem, float(n)
-        self.movable, self.room = region.lower < region.upper, float(region.room.min())
+        self.movable, self.room = region.lower < region.upper, float(region.extent.min())
         self.stiffness = 1 + penalty.separable.l2 / n  # A heavy ridge term makes tiny values real.
         idle = (problem.design.rms == 0) & ~region.rows.matrix.any(axis=0)
         self.movable &= ~idle
-        self.theta = np.where(self.movable, theta, region.rest)
+        self.theta = np.where(self.movable, theta, region.projected_zero)
         # Where a model nearly separates the classes, slopes and curvatures shrink with the value.
         self.scale = float(np.clip(problem.value(self.theta, lam) - problem.floor, EPS * n, n))
 
-        def strength(slopes: Vector) -> Vector:
+        def jump(slopes: Vector) -> Vector:
             return np.where(slopes > 0, np.minimum(slopes, n), n)
 
         loss, *others = problem.mapped_terms()
@@ -105,9 +115,9 @@ class _Lagrangian:
         self.rows.multipliers = self.rows.slope(problem.fitted(self.theta))
         self.mapped = [Block(each.function, each.matrix, n, np.zeros(len(each))) for each in others]
         boxed = penalty.separable.within(region.lower, region.upper)
-        self.separable = Block(boxed, None, strength(penalty.separable.l1), np.zeros(problem.size))
+        self.separable = Block(boxed, None, jump(penalty.separable.l1), np.zeros(problem.size))
         self.norms = [
-            Block(norm, None, float(strength(norm.weights.max())), np.zeros(problem.size))
+            Block(norm, None, float(jump(norm.weights.max())), np.zeros(problem.size))
             for norm in penalty.norms
         ]
         self.budgets = [BudgetBlock(budget, n) for budget in region.budgets]
@@ -127,8 +137,10 @@ class _Lagrangian:
         for _ in range(_STEPS_PER_WIDTH + min(2 * len(self.theta), 10 * _STEPS_PER_WIDTH)):
             images = [block.image(self.theta) for block in self.blocks]
             slopes = self._slopes(images)
-            pulls = [block.pull_back(s) for block, s in zip(self.blocks, slopes, strict=True)]
-            gradient = np.sum(pulls, axis=0)
+            neg_gradients = [
+                block.pull_back(s) for block, s in zip(self.blocks, slopes, strict=True)
+            ]
+            gradient = np.sum(neg_gradients, axis=0)
             curvatures = [block.curvature() for block in self.blocks]
             damping = _DAMPING * width * self.scale
             move = newton_move(curvatures, gradient, damping, self.movable, clock)
@@ -156,7 +168,7 @@ class _Lagrangian:
         norms = self.norms + [block for budget in self.budgets for block in budget.blocks[1:]]
         return Multipliers(
             np.concatenate([block.multipliers for block in (self.rows, *self.mapped)]),
-            tuple(budget.price for budget in self.budgets),
+            tuple(budget.dual for budget in self.budgets),
             tuple(block.multipliers for block in norms),
         )
 
@@ -177,7 +189,8 @@ class _Lagrangian:
             return None
         longest = _LONGEST_MOVE * (1 + np.abs(self.theta).max()) / np.abs(move).max()
         low, length = (0.0, -decrease), min(longest, 1.0)
-        while (at_end := rate(length)) < 0 and length < longest:  # The damping held it back.
+        # Damping has shortened the step, so extend it.
+        while (at_end := rate(length)) < 0 and length < longest:
             low, length = (length, at_end), min(longest, _EXTENSION * length)
         if at_end > 0:
             return root(rate, low, (length, at_end), rtol=1e-10)

@@ -10,7 +10,8 @@ from lossreg.solvers.polish.blocks import Curvature
 
 SIZE_LIMIT = 6000  # The largest dense system that the polish will factor.
 _RELATIVE_DAMPING = 1e-14
-_ELIMINABLE = 1e-8  # A diagonal this large beside its column's own curvature is a safe pivot.
+# A diagonal entry this large, relative to its column's own curvature, is a safe pivot.
+_ELIMINABLE = 1e-8
 
 
 class TooLargeError(Exception):

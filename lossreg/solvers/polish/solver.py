@@ -16,6 +16,6 @@ class Polish(Solver):
         return None if is_smooth else "from afar, it needs a differentiable loss"
 
     def solve(self, lam: float, start: Vector | None = None) -> Solution:
-        theta = self.problem.region.rest if start is None else start
+        theta = self.problem.region.projected_zero if start is None else start
         polished = polish(Solution(self.problem, lam, theta, self.name), self.clock)
         return replace(polished, timed_out=self.clock.expired)

@@ -58,7 +58,7 @@ class Squares:
 
 
 class Factor:
-    """A value: ``plus`` and ``minus`` return another.
+    """A QR factorization of a subset. It is immutable: ``plus`` and ``minus`` return another.
 
     The rows of ``basis`` are orthonormal and span the ``pivots``. The other ``members`` depend on
     those. The pivots' coefficients are ``dual @ along``.
@@ -111,12 +111,12 @@ class Factor:
         trusted = self._left > _SUSPECT * self.squares.lengths**2
         return self.value - self._products**2 / np.where(trusted, self._left, np.nan)
 
-    def removals(self, items: list[Indices]) -> Vector:
-        """The value with each item taken out."""
+    def removals(self, features: list[Indices]) -> Vector:
+        """The value with each feature taken out."""
         place = {j: k for k, j in enumerate(self.pivots)}
-        rows = [[place[j] for j in item.tolist() if j in place] for item in items]
+        rows = [[place[j] for j in feature.tolist() if j in place] for feature in features]
         if len(self.pivots) < len(self.members) and all(rows):
-            return np.array([self.minus(item).value for item in items])
+            return np.array([self.minus(feature).value for feature in features])
         alone = (self.dual @ self.along) ** 2 / np.square(self.dual).sum(axis=1)
         costs = [
             np.square(self.along @ np.linalg.qr(self.dual[own].T)[0]).sum()
@@ -129,7 +129,7 @@ class Factor:
     def _append(self, j: int) -> None:
         rest = self.squares.column(j)
         inside = np.zeros(len(self.basis))
-        for _ in range(2):  # Once does not leave it orthogonal.
+        for _ in range(2):  # One pass of Gram-Schmidt does not leave it orthogonal.
             inside += (part := self.basis @ rest)
             rest = rest - part @ self.basis
         length = float(np.linalg.norm(rest))

@@ -14,11 +14,11 @@ from lossreg.results.solution import FEASIBILITY
 from lossreg.solvers.existence import require_minimizer
 from lossreg.solvers.interface import Auto
 
-_SHARE = 0.05  # Of the search's tolerance, that a refit may use.
+_SHARE = 0.05  # The share of the search's tolerance that a refit may use.
 
 
 class Trial(NamedTuple):
-    """Both numbers are infinite if no point is feasible."""
+    """A subset's value and lower bound. Both are infinite if no point is feasible."""
 
     value: float
     bound: float
@@ -27,7 +27,7 @@ class Trial(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Refitter:
-    """Where a subset separates the classes, a trial is a point far out whose value is the infimum.
+    """Solves subsets. One that separates the classes gives a far point whose value is the infimum.
 
     So only the subset that wins needs ``require_minimizer``.
     """
@@ -41,7 +41,7 @@ class Refitter:
     def fit(self, used: Mask, start: Vector | None = None) -> Trial:
         part = restrict(self.problem, used)
         region = part.problem.region
-        theta = region.rest if start is None else start[part.places]
+        theta = region.projected_zero if start is None else start[part.places]
         theta = np.clip(theta, region.lower, region.upper)
         try:
             if _is_plainly_infeasible(part.problem):

@@ -5,7 +5,7 @@ from itertools import accumulate
 
 import numpy as np
 
-from lossreg.solvers.subsets.menu import Menu
+from lossreg.solvers.subsets.candidates import Candidates
 
 NAME = "branch_and_bound"
 # The most subsets, by whether the search is compiled and whether it has bounds to prune with.
@@ -16,29 +16,32 @@ class HopelessError(ValueError):
     """A search would not end in any useful time."""
 
 
-def is_compiled(menu: Menu) -> bool:
-    """For least squares with at most an L2 term, bounds and linear constraints."""
-    problem = menu.problem
-    penalty = problem.penalty(menu.lam)
+def is_compiled(candidates: Candidates) -> bool:
+    """Whether it is least squares with at most an L2 term, bounds and linear constraints."""
+    problem = candidates.problem
+    penalty = problem.penalty(candidates.lam)
     plain = penalty.is_separable and not penalty.separable.l1.any() and not problem.region.budgets
     return bool(problem.is_known and problem.loss.least_squares and plain)
 
 
-def has_bounds(menu: Menu) -> bool:
+def has_bounds(candidates: Candidates) -> bool:
     """False if the columns can fit any target, so that a relaxation says nothing."""
-    problem = menu.problem
-    unpenalized = ~problem.penalty(menu.lam).covered[: problem.width]
-    return int(np.count_nonzero(unpenalized & (menu.always | (menu.item >= 0)))) + 1 < problem.n
+    problem = candidates.problem
+    unpenalized = ~problem.penalty(candidates.lam).covered[: problem.width]
+    return (
+        int(np.count_nonzero(unpenalized & (candidates.always | (candidates.feature >= 0)))) + 1
+        < problem.n
+    )
 
 
-def require_hope(menu: Menu, most: int) -> None:
-    """``most`` is the greatest number of items that a subset may have."""
-    count, limit = len(menu), SUBSET_LIMITS[is_compiled(menu), has_bounds(menu)]
+def require_hope(candidates: Candidates, most: int) -> None:
+    """Refuse a search that would not end. A subset may have up to ``most`` features."""
+    count, limit = len(candidates), SUBSET_LIMITS[is_compiled(candidates), has_bounds(candidates)]
     totals = accumulate(math.comb(count, size) for size in range(most + 1))
     for size in (size for size, total in enumerate(totals) if total > limit):
         raise HopelessError(
-            f"An exact search for {menu.problem.label} is hopeless as posed: there are more than "
-            f"{limit:.0e} subsets of up to {most} of its {count} columns. Choose at most "
+            f"An exact search for {candidates.problem.label} is hopeless as posed: there are "
+            f"more than {limit:.0e} subsets of up to {most} of its {count} columns. Choose at most "
             f"{size - 1} (with max_size, or L0() <= k), set time_limit to get the best model found "
             "and its gap, or use forward_stepwise."
         )

@@ -1,4 +1,4 @@
-"""Branch and bound for ``minimize convex(theta) + prices @ used(theta)`` under limits on ``used``.
+"""Branch and bound for ``minimize convex(theta) + costs @ used(theta)`` under limits on ``used``.
 
 ``used`` says which columns have a nonzero coefficient. Dropping columns never lowers the convex
 part, so its minimum on a set of columns is a lower bound for every subset of them. A subset is
@@ -13,15 +13,15 @@ import numpy as np
 from lossreg.arrays import Vector
 from lossreg.clock import Clock
 from lossreg.errors import warn
-from lossreg.model.counted import CountedProblem
+from lossreg.model.cardinality import CardinalityProblem
 from lossreg.results.curves import Curve
 from lossreg.results.path import Path
 from lossreg.results.solution import Resolver, Solution
 from lossreg.solvers import grid
 from lossreg.solvers.interface import Auto, Context, Solver
 from lossreg.solvers.settings import Extent
-from lossreg.solvers.subsets.envelope import Envelope
-from lossreg.solvers.subsets.menu import Board, Menu
+from lossreg.solvers.subsets.candidates import Candidates, Incumbents
+from lossreg.solvers.subsets.lower_envelope import LowerEnvelope
 from lossreg.solvers.subsets.scope import NAME, HopelessError, is_compiled
 from lossreg.solvers.subsets.search import Searcher, solve
 
@@ -31,7 +31,7 @@ _HALVINGS = 30
 
 class BranchAndBound(Solver):
     name = NAME
-    problem: CountedProblem
+    problem: CardinalityProblem
 
     def declines(self, lam: float | None) -> str | None:
         return None
@@ -43,7 +43,7 @@ class BranchAndBound(Solver):
         problem, context = self.problem, self.context
         try:
             at_lam = _from_best_subsets(problem, extent, self.tol, self.clock, context.auto)
-            return counted_path(problem, extent, context, at_lam, NAME)
+            return cardinality_path(problem, extent, context, at_lam, NAME)
         except HopelessError:
             if extent.max_size == np.inf:
                 raise
@@ -54,15 +54,15 @@ class BranchAndBound(Solver):
         return path
 
 
-def counted_path(
-    problem: CountedProblem,
+def cardinality_path(
+    problem: CardinalityProblem,
     extent: Extent,
     context: Context,
     at_lam: Callable[[float], Solution],
     name: str,
 ) -> Path:
     solver, clock = context.resolver, context.clock
-    envelope = Envelope(problem, at_lam, solver.tol, clock)
+    envelope = LowerEnvelope(problem, at_lam, solver.tol, clock)
     if _only_counts_vary(problem):
         plain = problem.is_known and problem.loss.least_squares and problem.region.is_box
         curve = envelope.curve(extent, bool(plain) and name == NAME)
@@ -70,51 +70,63 @@ def counted_path(
         first = None if extent.lambdas is not None else _first_point(problem, envelope, solver)
         along = grid.one_by_one(envelope.solve)
         curve = Curve(grid.grid_path(problem, along, extent, solver.tol, clock, first))
-    return Path(curve, problem, name, envelope.remembering(solver))
+    return Path(curve, problem, name, envelope.with_known_bounds(solver))
 
 
-def _only_counts_vary(problem: CountedProblem) -> bool:
-    return not (problem.varying.covered.any() or problem.varying.users)
+def _only_counts_vary(problem: CardinalityProblem) -> bool:
+    return not (problem.varying.covered.any() or problem.varying.composites)
 
 
 def _from_best_subsets(
-    problem: CountedProblem, extent: Extent, tol: float, clock: Clock, auto: Auto
+    problem: CardinalityProblem, extent: Extent, tol: float, clock: Clock, auto: Auto
 ) -> Callable[[float], Solution]:
-    """Where all columns have the same price, the best subset of each size answers every ``lam``."""
-    menu = Menu.of(problem, 1.0)
-    doubtful = problem.item[menu.firsts]
+    """Where all features have the same cost, the best subset of each size answers every ``lam``."""
+    candidates = Candidates.of(problem, 1.0)
+    undecided = problem.feature[candidates.firsts]
     same = all(
-        len(set(each[doubtful])) == 1 for each in (problem.fixed_price, problem.varying_price)
+        len(set(each[undecided])) == 1 for each in (problem.fixed_cost, problem.varying_cost)
     )
-    few = len(menu) <= _ALL_SIZES_LIMIT or (len(problem.caps) and menu.most < len(menu))
-    if not (same and few and is_compiled(menu) and _only_counts_vary(problem)) or clock.is_limited:
+    few = len(candidates) <= _ALL_SIZES_LIMIT or (
+        len(problem.caps) and candidates.most < len(candidates)
+    )
+    if (
+        not (same and few and is_compiled(candidates) and _only_counts_vary(problem))
+        or clock.is_limited
+    ):
         return lambda lam: solve(problem, lam, tol, clock, auto, extent.progress)
-    board = Board(replace(menu, prices=0 * menu.prices, base_price=0.0), True, tol)
-    searcher = Searcher(board, auto, clock, extent.progress)
+    incumbents = Incumbents(
+        replace(candidates, costs=0 * candidates.costs, base_cost=0.0), True, tol
+    )
+    searcher = Searcher(incumbents, auto, clock, extent.progress)
     searcher.run()
-    values, bounds = np.array([entry.value for entry in board.entries]), board.bounds()
+    values, bounds = (
+        np.array([incumbent.value for incumbent in incumbents.best]),
+        incumbents.bounds(),
+    )
 
     def at_lam(lam: float) -> Solution:
-        prices = problem.prices(lam)
-        totals = prices @ problem.used(problem.region.rest) + prices[doubtful[0]] * np.arange(
-            len(values)
-        )
+        costs = problem.costs(lam)
+        totals = costs @ problem.used(problem.region.projected_zero) + costs[
+            undecided[0]
+        ] * np.arange(len(values))
         best = searcher.solution(problem, int(np.argmin(values + totals)), NAME)
         return replace(best, lam=lam, bound=max(float(np.min(bounds + totals)), 0.0))
 
     return at_lam
 
 
-def _first_point(problem: CountedProblem, envelope: Envelope, solver: Resolver) -> Solution:
+def _first_point(
+    problem: CardinalityProblem, envelope: LowerEnvelope, solver: Resolver
+) -> Solution:
     """The convex part's first ``lam``, halved for as long as the L0 terms keep the model null."""
-    convex = problem.plain()
+    convex = problem.convex()
     first = envelope.solve(grid.first_lam(convex, solver.solve))
-    rest = problem.norm(problem.region.rest)
+    rest = problem.varying_value(problem.region.projected_zero)
     for _ in range(_HALVINGS):
-        if problem.norm(first.theta) > rest:
+        if problem.varying_value(first.theta) > rest:
             break
         below = envelope.solve(first.lam / 2)
-        if problem.norm(below.theta) > rest:
+        if problem.varying_value(below.theta) > rest:
             break
         first = below
     return first

@@ -7,22 +7,23 @@ import numpy as np
 from lossreg.arrays import Indices, Table, Vector
 from lossreg.clock import Clock
 from lossreg.memory import require_memory
+from lossreg.solvers.subsets.candidates import Candidates, Incumbent, Incumbents
 from lossreg.solvers.subsets.factor import DEPENDENT, Squares
+from lossreg.solvers.subsets.fits import LeastSquaresFit
 from lossreg.solvers.subsets.kernels import state, tree
 from lossreg.solvers.subsets.kernels.echelon import triangularize_root
-from lossreg.solvers.subsets.menu import Board, Entry, Menu
-from lossreg.solvers.subsets.models import LeastSquaresModel
 
 _WORK_PER_STEP = 1e8  # Operations between two chances for Ctrl-C.
 _WORK_PER_SECOND = 2e9
-_EQUATION_WEIGHT = 1e3  # Of a linear equation as one more row, beside a column's length.
+# The weight of a linear equation as one more row, relative to a column's length.
+_EQUATION_WEIGHT = 1e3
 _ADVICE = "Set max_size, or use forward_stepwise."
 
 
-def relaxation(menu: Menu) -> Squares:
+def relaxation(candidates: Candidates) -> Squares:
     """The loss, with rows for the L2 term and for equations. It is at most the objective."""
-    problem = menu.problem
-    rows, l2 = problem.region.rows, problem.penalty(menu.lam).separable.l2
+    problem = candidates.problem
+    rows, l2 = problem.region.rows, problem.penalty(candidates.lam).separable.l2
     height = min(problem.n, problem.size) + np.count_nonzero(l2)
     require_memory(32.0 * height * problem.size, f"A search for {problem.label}", _ADVICE)
     squares, equal = Squares.of(problem).reduced(), rows.function.lower == rows.function.upper
@@ -39,12 +40,21 @@ def relaxation(menu: Menu) -> Squares:
 
 
 class TriangularSearch:
-    """``settle`` is given each subset that may beat the best, with its relaxed value."""
+    """The compiled search. It calls ``settle`` on each subset that may beat the incumbent."""
 
     def __init__(
-        self, board: Board, squares: Squares, settle: Callable[[Entry], None], clock: Clock
+        self,
+        incumbents: Incumbents,
+        squares: Squares,
+        settle: Callable[[Incumbent], None],
+        clock: Clock,
     ) -> None:
-        self.board, self.menu, self.squares, self.settle = board, board.menu, squares, settle
+        self.incumbents, self.candidates, self.squares, self.settle = (
+            incumbents,
+            incumbents.candidates,
+            squares,
+            settle,
+        )
         self.order, self.work = self._greedy_order(clock), 0.0
         self.stack: state.Stack | None = None
 
@@ -58,59 +68,61 @@ class TriangularSearch:
 
     @property
     def has_start(self) -> bool:
-        return bool(self.board.to_beat[-1] < np.inf)
+        return bool(self.incumbents.cutoffs[-1] < np.inf)
 
     def step(self) -> bool:
         stack = self.stack = self.stack or self._root()
         left = tree.search(self.task, stack, self.scratch, self.found, _WORK_PER_STEP)
         self.work += _WORK_PER_STEP - left
-        values, items = self.found.values[: stack.counters[state.PROPOSED]], self.found.items
+        values, features = self.found.values[: stack.counters[state.PROPOSED]], self.found.features
         for k in np.argsort(values).tolist():
-            if values[k] < self.board.to_beat[items[k, 0]]:
-                self.settle(Entry(float(values[k]), items[k, 1 : 1 + items[k, 0]].copy()))
+            if values[k] < self.incumbents.cutoffs[features[k, 0]]:
+                self.settle(Incumbent(float(values[k]), features[k, 1 : 1 + features[k, 0]].copy()))
         stack.counters[state.PROPOSED] = 0
         return bool(stack.counters[state.LEVEL] >= 0)
 
     def abandon(self) -> None:
         assert self.stack is not None
-        tree.open_bounds(self.task, self.stack, self.board.unsettled)
+        tree.open_bounds(self.task, self.stack, self.incumbents.unexplored)
 
     def _greedy_order(self, clock: Clock) -> Indices:
-        """Forward selection gives the first subsets to beat, and the order of the root's items."""
-        menu, board = self.menu, self.board
-        model, rest = LeastSquaresModel.smallest(menu, self.squares), np.arange(len(menu))
+        """Forward selection gives the first incumbents, and the order of the root's features."""
+        candidates, incumbents = self.candidates, self.incumbents
+        model, rest = LeastSquaresFit.smallest(candidates, self.squares), np.arange(len(candidates))
         order: list[int] = []
         while True:
-            entry = Entry(model.value + menu.price(model.items), model.items)
-            if entry.value < board.to_beat[len(order)]:
-                self.settle(entry)
-            fits = menu.fitting(model.items, rest)
-            if not fits.any() or len(order) >= board.most or clock.expired:
+            incumbent = Incumbent(model.value + candidates.cost(model.features), model.features)
+            if incumbent.value < incumbents.cutoffs[len(order)]:
+                self.settle(incumbent)
+            fits = candidates.fitting(model.features, rest)
+            if not fits.any() or len(order) >= incumbents.most or clock.expired:
                 return np.append(order, rest).astype(np.intp)
-            values = np.where(fits, model.neighbours(rest) + menu.prices[rest], np.inf)
+            values = np.where(fits, model.neighbours(rest) + candidates.costs[rest], np.inf)
             best, *others = rest[np.argsort(values, kind="stable")].tolist()
             model, rest = model.toggled(np.array([best])), np.array(others, np.intp)
             order.append(best)
 
     def _root(self) -> state.Stack:
-        menu, squares, count = self.menu, self.squares, len(self.menu)
-        columns, most = menu.members(self.order), self.board.most
+        candidates, squares, count = self.candidates, self.squares, len(self.candidates)
+        columns, most = candidates.members(self.order), self.incumbents.most
         noise, width = (DEPENDENT * squares.lengths) ** 2, len(columns)
         factor, heights, floor = self._projected(columns, noise)
-        costs = np.column_stack([menu.prices, menu.loads.T])
+        cost_table = np.column_stack([candidates.costs, candidates.cap_weights.T])
         self.task = state.Task(
-            menu.item,
+            candidates.feature,
             squares.lengths,
             noise,
             self._ridge(columns),
-            costs,
-            costs.min(axis=0, initial=np.inf),
-            np.append(np.inf, menu.caps),
-            self.board.to_beat[: most + 1],
-            menu.problem.region.is_everywhere,
+            cost_table,
+            cost_table.min(axis=0, initial=np.inf),
+            np.append(np.inf, candidates.caps),
+            self.incumbents.cutoffs[: most + 1],
+            candidates.problem.region.is_everywhere,
         )
         levels, rows = most + 1, len(factor)
-        require_memory(8.0 * levels * factor.size, f"A search for {menu.problem.label}", _ADVICE)
+        require_memory(
+            8.0 * levels * factor.size, f"A search for {candidates.problem.label}", _ADVICE
+        )
         stack = state.Stack(
             np.empty((levels, rows + 1, width + 1)),
             np.zeros((levels, width + 1), np.intp),
@@ -119,17 +131,17 @@ class TriangularSearch:
             np.zeros((levels, 4), np.intp),
             np.zeros((levels, 2)),
             np.zeros((levels, 4, count + 2)),
-            np.zeros((levels, count + 1, costs.shape[1])),
+            np.zeros((levels, count + 1, cost_table.shape[1])),
             np.zeros(levels + 1, np.intp),
             np.zeros(3, np.intp),
         )
         stack.factor[0, :rows], stack.columns[0, :width] = factor, columns
         stack.heights[0, :width], stack.starts[0, 1 : count + 1] = (
             heights,
-            menu.widths[self.order].cumsum(),
+            candidates.widths[self.order].cumsum(),
         )
         stack.sizes[0] = 0, count, rows, state.UNOPENED
-        stack.lows[0, state.FLOOR], stack.spent[0, 0, 0] = floor, menu.base_price
+        stack.lows[0, state.FLOOR], stack.spent[0, 0, 0] = floor, candidates.base_cost
         self.scratch = state.Scratch(
             np.empty((width if len(self.task.ridge) else rows, rows)),
             np.empty((3, squares.X.shape[1] + 1)),
@@ -142,8 +154,10 @@ class TriangularSearch:
 
     def _projected(self, columns: Indices, noise: Vector) -> tuple[Table, Indices, float]:
         """The factor of the columns once those that are always in are projected out."""
-        menu, squares = self.menu, self.squares
-        always = np.append(np.arange(len(menu.item), len(noise)), np.flatnonzero(menu.always))
+        candidates, squares = self.candidates, self.squares
+        always = np.append(
+            np.arange(len(candidates.feature), len(noise)), np.flatnonzero(candidates.always)
+        )
         every, skip = np.append(always, columns), len(always)
         matrix = np.ascontiguousarray(np.column_stack([squares.X[:, every], squares.target]))
         heights = np.full(len(every), len(matrix))
@@ -155,9 +169,11 @@ class TriangularSearch:
 
     def _ridge(self, columns: Indices) -> Vector:
         """With few rows, the L2 term bounds a subset better than the data do."""
-        problem = self.menu.problem
-        l2 = problem.penalty(self.menu.lam).separable.l2
+        problem = self.candidates.problem
+        l2 = problem.penalty(self.candidates.lam).separable.l2
         useful = (
-            l2[columns].all() and 2 * len(columns) > problem.n and len(columns) == len(self.menu)
+            l2[columns].all()
+            and 2 * len(columns) > problem.n
+            and len(columns) == len(self.candidates)
         )
         return l2 if useful else np.empty(0)

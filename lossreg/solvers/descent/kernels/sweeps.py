@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lossreg.arrays import Indices, Table, Vector
-from lossreg.solvers.descent.kernels.terms import Terms, block, length, unopposed
+from lossreg.solvers.descent.kernels.terms import Terms, block, length, projected
 from lossreg.solvers.kernels.compiler import entry, kernel
 from lossreg.solvers.kernels.lines import (
     Lines,
@@ -18,9 +18,10 @@ from lossreg.solvers.kernels.lines import (
 
 _RADIUS_STEPS = 60
 _RADIUS_PRECISION = 1e-14
-_STIFFENING = 1.3
-_PLAIN_SWEEPS, _OVERSHOOT = 2, 1.4  # Where sweeps are slow, longer steps converge sooner.
-_START, _PULL = range(2)
+_MAJORIZATION_SLACK = 1.3
+# Where plain sweeps converge slowly, over-relaxation takes over.
+_PLAIN_SWEEPS, _OVERRELAXATION = 2, 1.4
+_START, _NEG_GRADIENT = range(2)
 
 
 class Hessian(NamedTuple):
@@ -58,26 +59,39 @@ def _push(hessian: Hessian, j: int, change: float, state: Vector) -> None:
 
 
 @kernel
-def _least(terms: Terms, j: int, pull: float, curvature: float) -> float:
-    """The minimizer of ``curvature * x**2 / 2 - pull * x`` and the entry's separable terms."""
-    x = np.sign(pull) * max(abs(pull) - terms.l1[j], 0.0) / (curvature + 2 * terms.l2[j])
+def _least(terms: Terms, j: int, neg_gradient: float, curvature: float) -> float:
+    """The minimizer of ``curvature * x**2 / 2 - neg_gradient * x`` plus the entry's penalty."""
+    x = (
+        np.sign(neg_gradient)
+        * max(abs(neg_gradient) - terms.l1[j], 0.0)
+        / (curvature + 2 * terms.l2[j])
+    )
     return min(max(x, terms.lower[j]), terms.upper[j])
 
 
 @kernel
 def _shrink(
-    terms: Terms, members: Indices, diagonal: Vector, stiffness: float, work: Table, theta: Vector
+    terms: Terms,
+    members: Indices,
+    diagonal: Vector,
+    majorization: float,
+    work: Table,
+    theta: Vector,
 ) -> None:
-    """The block's minimizer if its Hessian were ``stiffness`` times its diagonal.
+    """The block's minimizer if its Hessian were ``majorization`` times its diagonal.
 
     At a given length, the norm acts as a ridge term. The length is the root of a secular equation.
     """
     radius, outside = length(terms, members, theta), 0.0
     for j in members:
-        pull = work[_PULL, j] + stiffness * diagonal[j] * work[_START, j]
-        outside += (max(abs(unopposed(terms, j, 0.0, pull)) - terms.l1[j], 0) / terms.norm[j]) ** 2
+        neg_gradient = work[_NEG_GRADIENT, j] + majorization * diagonal[j] * work[_START, j]
+        outside += (
+            max(abs(projected(terms, j, 0.0, neg_gradient)) - terms.l1[j], 0) / terms.norm[j]
+        ) ** 2
         outside += np.inf if terms.lower[j] > 0 or terms.upper[j] < 0 else 0.0
-        theta[j] = _least(terms, j, pull, stiffness * diagonal[j]) if outside > 0 else 0.0
+        theta[j] = (
+            _least(terms, j, neg_gradient, majorization * diagonal[j]) if outside > 0 else 0.0
+        )
     if outside <= 1:
         for j in members:
             theta[j] = 0.0
@@ -87,8 +101,8 @@ def _shrink(
         radius = radius if low < radius <= high else (low + high) / 2
         square = rate = 0.0
         for j in members:
-            own, ridge = stiffness * diagonal[j], terms.norm[j] ** 2 / radius
-            theta[j] = _least(terms, j, work[_PULL, j] + own * work[_START, j], own + ridge)
+            own, ridge = majorization * diagonal[j], terms.norm[j] ** 2 / radius
+            theta[j] = _least(terms, j, work[_NEG_GRADIENT, j] + own * work[_START, j], own + ridge)
             share = (terms.norm[j] * theta[j] / radius) ** 2
             inside = terms.lower[j] < theta[j] < terms.upper[j]
             square += share
@@ -104,29 +118,32 @@ def _move_block(
     hessian: Hessian,
     terms: Terms,
     members: Indices,
-    stiffness: Vector,
-    pull: Vector,
+    majorization: Vector,
+    neg_gradient: Vector,
     theta: Vector,
     state: Vector,
     work: Table,
 ) -> float:
-    """A step that is shortened until it is sure to descend. Returns its squared length."""
+    """Take a proximal step on a block, with backtracking. Returns its squared length."""
     for j in members:
-        work[_START, j], work[_PULL, j] = theta[j], pull[j] - _product(hessian, j, state)
+        work[_START, j], work[_NEG_GRADIENT, j] = (
+            theta[j],
+            neg_gradient[j] - _product(hessian, j, state),
+        )
     while True:
-        _shrink(terms, members, hessian.diagonal, stiffness[members[0]], work, theta)
-        size = bend = 0.0
+        _shrink(terms, members, hessian.diagonal, majorization[members[0]], work, theta)
+        size = curvature_along = 0.0
         for j in members:
             _push(hessian, j, theta[j] - work[_START, j], state)
             size += hessian.diagonal[j] * (theta[j] - work[_START, j]) ** 2
-        if size == 0 or stiffness[members[0]] >= len(members):
+        if size == 0 or majorization[members[0]] >= len(members):
             return size
         for j in members:
-            after = pull[j] - _product(hessian, j, state)
-            bend += (theta[j] - work[_START, j]) * (work[_PULL, j] - after)
-        if not bend > _STIFFENING * stiffness[members[0]] * size:
+            after = neg_gradient[j] - _product(hessian, j, state)
+            curvature_along += (theta[j] - work[_START, j]) * (work[_NEG_GRADIENT, j] - after)
+        if not curvature_along > _MAJORIZATION_SLACK * majorization[members[0]] * size:
             return size
-        stiffness[members[0]] = min(bend / size, len(members))
+        majorization[members[0]] = min(curvature_along / size, len(members))
         for j in members:
             _push(hessian, j, work[_START, j] - theta[j], state)
 
@@ -136,10 +153,10 @@ def sweep(
     hessian: Hessian,
     terms: Terms,
     blocks: Indices,
-    pull: Vector,
+    neg_gradient: Vector,
     theta: Vector,
     state: Vector,
-    stiffness: Vector,
+    majorization: Vector,
     work: Table,
     goal: float,
     sweeps: int,
@@ -147,15 +164,19 @@ def sweep(
     """Sweep until the moves' total squared length in one sweep is below ``goal``. Returns it."""
     size = 0.0
     for turn in range(sweeps):
-        size, stride = 0.0, 1.0 if turn < _PLAIN_SWEEPS else _OVERSHOOT
+        size, relaxation = 0.0, 1.0 if turn < _PLAIN_SWEEPS else _OVERRELAXATION
         for b in blocks:
             members = block(terms, b)
             j = members[0]
             if terms.norm[j] > 0:
-                size += _move_block(hessian, terms, members, stiffness, pull, theta, state, work)
+                size += _move_block(
+                    hessian, terms, members, majorization, neg_gradient, theta, state, work
+                )
                 continue
-            own, old = hessian.diagonal[j] / stride, theta[j]
-            theta[j] = _least(terms, j, pull[j] - _product(hessian, j, state) + own * old, own)
+            own, old = hessian.diagonal[j] / relaxation, theta[j]
+            theta[j] = _least(
+                terms, j, neg_gradient[j] - _product(hessian, j, state) + own * old, own
+            )
             _push(hessian, j, theta[j] - old, state)
             size += own * (theta[j] - old) ** 2
         if size <= goal:

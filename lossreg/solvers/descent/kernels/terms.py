@@ -38,40 +38,44 @@ def length(terms: Terms, members: Indices, theta: Vector) -> float:
 
 
 @view
-def unopposed(terms: Terms, j: int, x: float, pull: float) -> float:
-    """What the bounds leave of a pull on a coefficient at ``x``."""
-    pressed = ((pull > 0) & (x >= terms.upper[j])) | ((pull < 0) & (x <= terms.lower[j]))
-    return 0.0 if pressed else pull
+def projected(terms: Terms, j: int, x: float, neg_gradient: float) -> float:
+    """The negative gradient at ``x``, projected on the directions that the bounds allow."""
+    pressed = ((neg_gradient > 0) & (x >= terms.upper[j])) | (
+        (neg_gradient < 0) & (x <= terms.lower[j])
+    )
+    return 0.0 if pressed else neg_gradient
 
 
 @entry
-def measure(terms: Terms, theta: Vector, pull: Vector, strains: Vector) -> float:
-    """A first-order estimate of the duality gap, given minus the gradient of the loss.
+def kkt_violations(terms: Terms, theta: Vector, neg_gradient: Vector, violations: Vector) -> float:
+    """A first-order estimate of the duality gap, given the negative gradient of the loss.
 
-    Fills in each block's strain. For a block at zero, that is above 1 if it should move, and else
-    says how near it is to moving. For any other block it is infinite.
+    Fills in each block's KKT ratio. For a block at zero, that is the dual norm of its gradient, so
+    it meets its KKT condition if the ratio is at most 1. For any other block it is infinite.
     """
     slack = worst = held = 0.0
-    for b in range(len(strains)):
+    for b in range(len(violations)):
         j = terms.members[terms.starts[b]]
-        if theta[j] == 0 and terms.norm[j] == 0 and abs(pull[j]) < terms.l1[j]:  # Most are so.
-            strains[b] = abs(unopposed(terms, j, 0.0, pull[j])) / terms.l1[j]
+        if (
+            theta[j] == 0 and terms.norm[j] == 0 and abs(neg_gradient[j]) < terms.l1[j]
+        ):  # Most blocks have one entry and no norm.
+            violations[b] = abs(projected(terms, j, 0.0, neg_gradient[j])) / terms.l1[j]
             continue
         members = block(terms, b)
-        radius, strain, outside = length(terms, members, theta), 0.0, 0.0
+        radius, violation, outside = length(terms, members, theta), 0.0, 0.0
         for j in members:
             x, l1, norm = theta[j], terms.l1[j], terms.norm[j]
-            net = pull[j] - 2 * terms.l2[j] * x - l1 * np.sign(x)
-            net = abs(unopposed(terms, j, x, net - norm**2 * x / radius if radius > 0 else net))
+            net = neg_gradient[j] - 2 * terms.l2[j] * x - l1 * np.sign(x)
+            net = abs(projected(terms, j, x, net - norm**2 * x / radius if radius > 0 else net))
             excess = net if x != 0 else max(net - l1, 0.0)
             if norm > 0 and radius == 0:
                 outside += (excess / norm) ** 2
             elif l1 + norm > 0:
                 worst, slack = max(worst, excess / (l1 + norm)), slack + excess * abs(x)
-                strain = max(strain, np.inf if x != 0 else net / (l1 + norm))
+                violation = max(violation, np.inf if x != 0 else net / (l1 + norm))
             elif excess > 0 or x != 0:
-                strain, slack = np.inf, slack + excess * (abs(x) + 1 / len(theta))
+                violation, slack = np.inf, slack + excess * (abs(x) + 1 / len(theta))
             held += l1 * abs(x)
-        strains[b] = max(strain, np.sqrt(outside))
+        violations[b] = max(violation, np.sqrt(outside))
         worst, held = max(worst, np.sqrt(outside) - 1), held + radius
     return slack + worst * held + max(worst, 0.0) ** 2 * (held == 0)

@@ -1,7 +1,7 @@
-"""The check of a stretch against outputs that were computed afresh from the data."""
+"""The KKT check of a stretch of the path, with outputs that are computed afresh from the data."""
 
 from lossreg.arrays import Mask, Table, Vector
-from lossreg.solvers.homotopy.kernels.staircase import (
+from lossreg.solvers.homotopy.kernels.elements import (
     CONSTANT,
     HIGH,
     HIGH_RATE,
@@ -19,7 +19,7 @@ from lossreg.solvers.homotopy.kernels.state import Log
 from lossreg.solvers.kernels.blas import either, integer, total_size
 from lossreg.solvers.kernels.compiler import entry, inlined
 
-_POSITION = 1e-11  # How far a ``z`` may be off its staircase.
+_POSITION = 1e-11  # How far a ``z`` may be off the graph of its subdifferential.
 _SHARE = 1e-9  # The same for a ``u``, as a share of itself ...
 MOVING, _HELD = 1e-12, 2e-14  # ... or of its scale. Rounding builds up while an element moves.
 _COLLINEAR = 1e-12
@@ -51,7 +51,7 @@ def audit(
     """Mark each edge that has an element off its segment at either end.
 
     Inputs and outputs are linear along an edge, so this proves every point in between as well.
-    Rounding grows with the largest total of the rows' inputs so far, beside the ``usual`` one.
+    Rounding grows with the largest total of the rows' inputs so far, over the ``usual`` one.
     """
     u_size = max(least, total_size(log.inputs[0, elements.coefs :]) / usual)
     for k in range(1, len(doubtful)):

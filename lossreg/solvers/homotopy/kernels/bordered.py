@@ -1,12 +1,13 @@
-"""The linear algebra of any loss: the updated inverse of a bordered system.
+"""The linear algebra for any loss: the updated inverse of a bordered KKT system.
 
-Most elements' inputs follow from their own line, and are eliminated. The others have a *slot*: an
-unknown input, and their line as an equation. Unknown 0 is ``t``. Equation 0 says that the hinge
-moves off the line that it just left. So the direction is column 0 of the inverse, a jump is merely
-a direction in which ``t`` stands still, and an event replaces a single equation.
+Most elements' inputs follow from the line of their own segment, and are eliminated. Each other
+element has a slot in the system: its input is an unknown, and its line is an equation. Unknown 0 is
+``t``. Equation 0 says that the driving element moves off the line that it just left. So the
+direction is column 0 of the inverse, a jump is a direction in which ``t`` is constant, and an event
+replaces a single equation.
 
-Elements of the *inner* side may be eliminated even if their input depends on their output: curved
-rows, or else ridge coefficients. On the *outer* side, only constant inputs are.
+Elements of the inner side are eliminated even if their input depends on their output: rows with
+curvature, or else ridge coefficients. On the outer side, only constant inputs are.
 """
 
 from typing import NamedTuple
@@ -16,8 +17,7 @@ from numpy.typing import NDArray
 
 from lossreg.arrays import Indices, Table, Vector
 from lossreg.solvers.homotopy.kernels.coupling import Coupling, to_coefs, to_rows
-from lossreg.solvers.homotopy.kernels.ratio import approach
-from lossreg.solvers.homotopy.kernels.staircase import (
+from lossreg.solvers.homotopy.kernels.elements import (
     INPUT,
     ON_INPUT,
     ON_OUTPUT,
@@ -26,9 +26,10 @@ from lossreg.solvers.homotopy.kernels.staircase import (
     Elements,
     line,
 )
+from lossreg.solvers.homotopy.kernels.ratio import approach
 from lossreg.solvers.homotopy.kernels.state import (
+    DRIVER,
     HEADING,
-    HINGE,
     NOISE,
     OLD_INPUT,
     OLD_OUTPUT,
@@ -39,11 +40,11 @@ from lossreg.solvers.kernels.blas import add_rows, add_scaled, dot, dot_rows, in
 from lossreg.solvers.kernels.compiler import kernel, vectorized
 
 WORK_ROWS = 7
-_UNKNOWN, _RESIDUAL, _DOUBT, _TRANSFER, _COLUMN, _BORDER, _ROW = range(WORK_ROWS)
+_UNKNOWN, _RESIDUAL, _ERROR, _TRANSFER, _COLUMN, _BORDER, _ROW = range(WORK_ROWS)
 GAIN, DRIFT = range(2)  # An eliminated input moves by GAIN * output + DRIFT * t.
-_ACCURATE = 1e-13  # A residual, beside its equation's terms, that needs no refinement.
+_ACCURATE = 1e-13  # A residual of this size, relative to its equation's terms, needs no refinement.
 _USABLE = 1e-11  # What refinement must reach, or else the inverse is computed afresh.
-_SHARE_OF_SIZE = 1e-2  # An equation's terms count as at least this, beside the whole direction.
+_SHARE_OF_SIZE = 1e-2  # An equation's terms count as at least this share of the whole direction.
 _REFINEMENTS = 2
 _PANEL = 32  # Rows of the inverse that are read twice while they are in the cache.
 
@@ -55,8 +56,8 @@ class Bordered(NamedTuple):
     slot: Indices  # The slot of each element, or 0.
     used: Indices  # One entry: the size of the system.
     rows_are_inner: bool
-    response: Table  # Each element's GAIN and DRIFT, or zeros if it has a slot.
-    yielding: NDArray[np.bool_]  # Which elements are eliminated when their line is slanted.
+    elimination: Table  # Each element's GAIN and DRIFT, or zeros if it has a slot.
+    eliminable: NDArray[np.bool_]  # Which elements are eliminated when their line is slanted.
     probe: Table  # Inputs and outputs.
     totals: Vector  # The total size of the outer inputs of the direction, and of the inner ones.
     work: Table
@@ -70,16 +71,18 @@ def _equation(
     """Its element, and its ON_INPUT, ON_OUTPUT and RATE."""
     if k == 0:
         drive = state.drive
-        return max(integer(drive[HINGE]), 0), drive[OLD_INPUT], drive[OLD_OUTPUT], drive[OLD_RATE]
+        return max(integer(drive[DRIVER]), 0), drive[OLD_INPUT], drive[OLD_OUTPUT], drive[OLD_RATE]
     e, shape = system.order[k], elements.shape
     return e, shape[ON_INPUT, e], shape[ON_OUTPUT, e], shape[RATE, e]
 
 
 @vectorized
-def _respond(response: Table, dt: float, flows: Table, start: int, end: int) -> tuple[float, float]:
+def _eliminated_inputs(
+    elimination: Table, dt: float, flows: Table, start: int, end: int
+) -> tuple[float, float]:
     """Fill in the eliminated inputs of one side. Returns its total size, and its total gain."""
     inputs, outputs = flows[INPUT, start:end], flows[OUTPUT, start:end]
-    gains, drifts = response[GAIN, start:end], response[DRIFT, start:end]
+    gains, drifts = elimination[GAIN, start:end], elimination[DRIFT, start:end]
     size = gain = 0.0
     for e in range(len(inputs)):
         inputs[e] += gains[e] * outputs[e] + drifts[e] * dt
@@ -94,7 +97,7 @@ def _wanted_coefs(system: Bordered, everywhere: bool) -> int:
     for moving in range(1, -integer(everywhere), -1):
         for e in range(coefs - 1, -1, -1):
             listed[count] = e
-            count += ((system.slot[e] > 0) | (system.response[DRIFT, e] != 0)) == moving
+            count += ((system.slot[e] > 0) | (system.elimination[DRIFT, e] != 0)) == moving
     return count
 
 
@@ -112,7 +115,7 @@ def _propagate(system: Bordered, dt: float, flows: Table, everywhere: bool) -> t
     for turn in range(2):
         outer_total, from_rows = total, turn == system.rows_are_inner
         start, end = (coefs, len(outputs)) if from_rows else (0, coefs)
-        total, gain = _respond(system.response, dt, flows, start, end)
+        total, gain = _eliminated_inputs(system.elimination, dt, flows, start, end)
         if from_rows:
             count = _wanted_coefs(system, everywhere | (turn == 0))
             to_coefs(system.coupling, flows, system.listed[:count])
@@ -148,9 +151,9 @@ def _measure(system: Bordered, elements: Elements, state: State) -> tuple[float,
         residual = on_input * speed[INPUT, e] + on_output * speed[OUTPUT, e] - rate * dt - (k == 0)
         reach = outer_total if _is_inner(system, e) else inner_total
         terms = abs(on_input * speed[INPUT, e]) + abs(on_output) * reach + abs(rate * dt)
-        work[_RESIDUAL, k], work[_DOUBT, k] = (
+        work[_RESIDUAL, k], work[_ERROR, k] = (
             residual,
-            2 * abs(residual) + state.clock[NOISE] * terms,
+            2 * abs(residual) + state.scalars[NOISE] * terms,
         )
         usual = abs(on_input) * scale[INPUT, e] + abs(on_output) * scale[OUTPUT, e]
         if residual != 0:
@@ -160,17 +163,17 @@ def _measure(system: Bordered, elements: Elements, state: State) -> tuple[float,
 
 
 @vectorized
-def _doubt(system: Bordered, row: Vector) -> float:
+def _error_bound(system: Bordered, row: Vector) -> float:
     """The possible error in the quantity that is ``row`` times the right-hand side."""
     total = 0.0
     for k in range(system.used[0]):
-        total += abs(row[k]) * system.work[_DOUBT, k]
+        total += abs(row[k]) * system.work[_ERROR, k]
     return total
 
 
 @kernel
 def direction(system: Bordered, elements: Elements, state: State) -> tuple[float, float]:
-    """Fill in the speeds. Returns the rate of ``t`` (NaN if the inverse is spent) and a size."""
+    """Fill in the speeds. Returns the rate of ``t`` (NaN for a stale inverse) and a size."""
     count, inverse, work, drive = system.used[0], system.inverse, system.work, state.drive
     if count + 1 >= len(inverse):
         return np.nan, 0.0
@@ -185,9 +188,9 @@ def direction(system: Bordered, elements: Elements, state: State) -> tuple[float
         worst, size = _measure(system, elements, state)
     if not worst <= _USABLE:
         return np.nan, 0.0
-    dt, hinge, sign = work[_UNKNOWN, 0], integer(drive[HINGE]), 1.0
-    if hinge >= 0 and approach(elements, state, hinge, integer(drive[HEADING] < 0), dt)[1] > 0:
-        sign = -1.0  # The hinge must move into its new segment.
+    dt, driver, sign = work[_UNKNOWN, 0], integer(drive[DRIVER]), 1.0
+    if driver >= 0 and approach(elements, state, driver, integer(drive[HEADING] < 0), dt)[1] > 0:
+        sign = -1.0  # The driving element must move into its new segment.
         for k in range(OLD_INPUT, OLD_RATE + 1):
             drive[k] = -drive[k]
         for e in range(len(system.slot)):
@@ -195,18 +198,18 @@ def direction(system: Bordered, elements: Elements, state: State) -> tuple[float
             state.speed[OUTPUT, e] *= sign
     for k in range(count):
         inverse[k, 0] = sign * work[_UNKNOWN, k]
-    return (sign * dt if abs(dt) > _doubt(system, inverse[0]) else 0.0), size
+    return (sign * dt if abs(dt) > _error_bound(system, inverse[0]) else 0.0), size
 
 
 @kernel
 def _transfer(system: Bordered, e: int) -> None:
-    """How the output of ``e`` depends on each unknown, found from what its input does to them."""
+    """How the output of ``e`` depends on each unknown. By symmetry, it is found from its input."""
     probe, transfer, coefs = system.probe, system.work[_TRANSFER], system.coupling.coefs
     for other in range(len(system.slot)):
         probe[INPUT, other] = 0.0
     probe[INPUT, e] = 1.0
     _propagate(system, 0.0, probe, np.bool_(False))
-    effects, drifts, sign = probe[OUTPUT], system.response[DRIFT], 1.0 if e < coefs else -1.0
+    effects, drifts, sign = probe[OUTPUT], system.elimination[DRIFT], 1.0 if e < coefs else -1.0
     transfer[0] = sign * (dot(effects[:coefs], drifts) - dot(effects[coefs:], drifts[coefs:]))
     for k in range(1, system.used[0]):
         other = system.order[k]
@@ -240,7 +243,7 @@ def _lift(system: Bordered, elements: Elements, state: State, e: int) -> None:
     """Give an eliminated element a slot. The work row becomes its output, in the same terms."""
     last, inverse, work, shape = system.used[0], system.inverse, system.work, elements.shape
     system.order[last], system.slot[e], system.used[0] = e, last, last + 1
-    system.response[GAIN, e] = system.response[DRIFT, e] = 0.0
+    system.elimination[GAIN, e] = system.elimination[DRIFT, e] = 0.0
     _transfer(system, e)
     on_input, on_output, rate = shape[ON_INPUT, e], shape[ON_OUTPUT, e], shape[RATE, e]
     for k in range(last):
@@ -252,7 +255,7 @@ def _lift(system: Bordered, elements: Elements, state: State, e: int) -> None:
             (k == last) + rate * inverse[0, k] - on_output * work[_ROW, k]
         ) / on_input
     add_scaled(work[_ROW], work[_TRANSFER, last], inverse[last, : last + 1])
-    work[_DOUBT, last] = 0.0
+    work[_ERROR, last] = 0.0
 
 
 @kernel
@@ -266,8 +269,8 @@ def _drop(system: Bordered, shape: Table, e: int) -> None:
     system.order[gone] = system.order[last]
     system.slot[system.order[gone]] = gone
     system.slot[e], system.used[0] = 0, last
-    system.response[GAIN, e] = -shape[ON_OUTPUT, e] / shape[ON_INPUT, e]
-    system.response[DRIFT, e] = shape[RATE, e] / shape[ON_INPUT, e]
+    system.elimination[GAIN, e] = -shape[ON_OUTPUT, e] / shape[ON_INPUT, e]
+    system.elimination[DRIFT, e] = shape[RATE, e] / shape[ON_INPUT, e]
 
 
 @kernel
@@ -289,8 +292,10 @@ def pivot(system: Bordered, elements: Elements, state: State, e: int, side: int,
     own = abs(on_output) + abs(
         on_input * shape[ON_OUTPUT, e] / shape[ON_INPUT, e] if lifted else 0.0
     )
-    doubt = _doubt(system, row) + state.clock[NOISE] * (own * reach + abs(rate * inverse[0, 0]))
-    if not abs(row[0]) > doubt:
+    error_bound = _error_bound(system, row) + state.scalars[NOISE] * (
+        own * reach + abs(rate * inverse[0, 0])
+    )
+    if not abs(row[0]) > error_bound:
         if lifted:
             _drop(system, shape, e)
         return False
@@ -300,11 +305,11 @@ def pivot(system: Bordered, elements: Elements, state: State, e: int, side: int,
         if factor != 0:
             add_scaled(inverse[k], -factor, row[:count])
         inverse[k, 0], inverse[k, slot] = inverse[k, slot], factor
-    former = integer(drive[HINGE])
+    former = integer(drive[DRIVER])
     movable = former >= 0 and former != e and shape[ON_INPUT, former] != 0
-    if movable and (shape[ON_OUTPUT, former] == 0 or system.yielding[former]):
+    if movable and (shape[ON_OUTPUT, former] == 0 or system.eliminable[former]):
         _drop(system, shape, former)
-    drive[HINGE], drive[HEADING] = e, 2 * side - 1
+    drive[DRIVER], drive[HEADING] = e, 2 * side - 1
     drive[OLD_INPUT], drive[OLD_OUTPUT] = shape[ON_INPUT, e], shape[ON_OUTPUT, e]
     drive[OLD_RATE] = shape[RATE, e]
     return True

@@ -1,7 +1,7 @@
-"""The linear algebra of least squares: an updated Cholesky factor of the free columns' Gram matrix.
+"""The linear algebra for least squares: an updated Cholesky factor of the active Gram matrix.
 
-A column that depends on the free ones cannot join the factor. It waits as the hinge while the path
-jumps along the dependence, until some coefficient is pinned and makes room for it.
+A column that depends on the active ones cannot join the factor. It stays the driving element while
+the path jumps along the dependence, until some coefficient leaves and makes room for it.
 """
 
 from typing import NamedTuple
@@ -9,8 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lossreg.arrays import Indices, Table, Vector
-from lossreg.solvers.homotopy.kernels.ratio import approach
-from lossreg.solvers.homotopy.kernels.staircase import (
+from lossreg.solvers.homotopy.kernels.elements import (
     INPUT,
     ON_INPUT,
     OUTPUT,
@@ -18,13 +17,14 @@ from lossreg.solvers.homotopy.kernels.staircase import (
     Elements,
     line,
 )
-from lossreg.solvers.homotopy.kernels.state import HEADING, HINGE, NOISE, State
+from lossreg.solvers.homotopy.kernels.ratio import approach
+from lossreg.solvers.homotopy.kernels.state import DRIVER, HEADING, NOISE, State
 from lossreg.solvers.kernels.blas import add_rows, add_scaled, dot, dot_rows, integer
 from lossreg.solvers.kernels.compiler import kernel
 
-_DEPENDENT = 3e-14  # A squared pivot this small, beside the column's square, is zero.
+_DEPENDENT = 3e-14  # A squared pivot this small, relative to the column's square, is zero.
 _SUSPECT = 1e-6  # Below this, the rate that brought the column in may be rounding error.
-_UNINVOLVED = 1e-7  # A column's share in a dependence that is zero.
+_UNINVOLVED = 1e-7  # A column with a smaller share in a dependence is not part of it.
 
 
 class Cholesky(NamedTuple):
@@ -58,55 +58,55 @@ def _project(system: Cholesky, e: int, count: int) -> None:
 @kernel
 def direction(system: Cholesky, elements: Elements, state: State) -> tuple[float, float]:
     """Fill in the speeds. Returns the rate of ``t`` (NaN if the factor is full) and a size."""
-    count, hinge, work = system.used[0], integer(state.drive[HINGE]), system.work
-    moves, pulls = state.speed[INPUT], state.speed[OUTPUT]
+    count, driver, work = system.used[0], integer(state.drive[DRIVER]), system.work
+    moves, neg_gradients = state.speed[INPUT], state.speed[OUTPUT]
     if count + 1 >= len(work):
         return np.nan, 0.0
-    if hinge >= 0:
-        _project(system, hinge, count)
+    if driver >= 0:
+        _project(system, driver, count)
     else:
         for i in range(count):
             work[i] = system.forward[i]
     _solve_back(system, count)
-    size = 1.0 if hinge >= 0 else 0.0
+    size = 1.0 if driver >= 0 else 0.0
     for i in range(count):
         size += abs(work[i])
     for e in range(len(moves)):
-        moves[e] = pulls[e] = 0.0
+        moves[e] = neg_gradients[e] = 0.0
     for i in range(count):
-        if hinge < 0:
+        if driver < 0:
             moves[system.order[i]] = work[i]
         elif abs(work[i]) > _UNINVOLVED * size:
             moves[system.order[i]] = -state.drive[HEADING] * work[i]
-    if hinge >= 0:
-        moves[hinge] = state.drive[HEADING]
-    dt = 0.0 if hinge >= 0 else -1.0
-    if hinge < 0 and 2 * count < len(moves):  # Read whichever rows of the matrix are fewer.
-        add_rows(system.gram, system.order[:count], moves, dt, pulls)
-    elif hinge < 0:
+    if driver >= 0:
+        moves[driver] = state.drive[HEADING]
+    dt = 0.0 if driver >= 0 else -1.0
+    if driver < 0 and 2 * count < len(moves):  # Read whichever rows of the matrix are fewer.
+        add_rows(system.gram, system.order[:count], moves, dt, neg_gradients)
+    elif driver < 0:
         pinned = 0
         for e in range(len(moves)):
             system.listed[pinned] = e
             pinned += elements.segment[e] & 1
-        dot_rows(system.gram, system.listed[:pinned], moves, dt, pulls)
-    for i in range(count + (hinge >= 0)):
-        e = system.order[i] if i < count else hinge
-        pulls[e] = elements.shape[RATE, e] * dt - elements.shape[ON_INPUT, e] * moves[e]
+        dot_rows(system.gram, system.listed[:pinned], moves, dt, neg_gradients)
+    for i in range(count + (driver >= 0)):
+        e = system.order[i] if i < count else driver
+        neg_gradients[e] = elements.shape[RATE, e] * dt - elements.shape[ON_INPUT, e] * moves[e]
     return dt, size
 
 
 @kernel
 def pivot(system: Cholesky, elements: Elements, state: State, e: int, side: int, to: int) -> bool:
     """Update the factor for the move of ``e`` to a segment, unless its rate is rounding error."""
-    hinge, count = integer(state.drive[HINGE]), system.used[0]
+    driver, count = integer(state.drive[DRIVER]), system.used[0]
     if to % 2 == 1:
-        if e != hinge:
+        if e != driver:
             _remove(system, e)
-        if e == hinge or (
-            hinge >= 0
-            and _append(system, elements, hinge, integer(elements.segment[hinge])) > _DEPENDENT
+        if e == driver or (
+            driver >= 0
+            and _append(system, elements, driver, integer(elements.segment[driver])) > _DEPENDENT
         ):
-            state.drive[HINGE], state.drive[HEADING] = -1.0, -1.0
+            state.drive[DRIVER], state.drive[HEADING] = -1.0, -1.0
         return True
     share = _append(system, elements, e, to)
     if share < _SUSPECT:
@@ -116,11 +116,11 @@ def pivot(system: Cholesky, elements: Elements, state: State, e: int, side: int,
             spread += abs(system.work[i])
             size += abs(state.speed[INPUT, system.order[i]])
         rate = approach(elements, state, e, side, -1.0)[1]
-        if rate <= state.clock[NOISE] * spread * size * system.gram[e, e]:
+        if rate <= state.scalars[NOISE] * spread * size * system.gram[e, e]:
             system.used[0] = count
             return False
     if not share > _DEPENDENT:
-        state.drive[HINGE], state.drive[HEADING] = e, 2 * side - 1
+        state.drive[DRIVER], state.drive[HEADING] = e, 2 * side - 1
     return True
 
 

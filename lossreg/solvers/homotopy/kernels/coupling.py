@@ -7,7 +7,7 @@ to the next. So a dense matrix keeps copies of the rows that were last needed.
 from typing import NamedTuple
 
 from lossreg.arrays import Indices, Table, Vector
-from lossreg.solvers.homotopy.kernels.staircase import INPUT, OUTPUT
+from lossreg.solvers.homotopy.kernels.elements import INPUT, OUTPUT
 from lossreg.solvers.kernels.blas import list_nonzero
 from lossreg.solvers.kernels.compiler import kernel
 from lossreg.solvers.kernels.lines import Lines, add_lines, dot_lines

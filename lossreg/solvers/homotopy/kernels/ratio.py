@@ -1,13 +1,14 @@
 """The ratio test: which element reaches the end of its segment first.
 
-Ties are broken as if every staircase were shifted by its own generic multiple of an infinitesimal.
-That problem has no ties, so the loop cannot cycle. Any shift will do that keeps the current point
-on the path, so a new one is drawn after each plain step, and it never enters the linear algebra.
+Ties are broken by symbolic perturbation, as if every graph were shifted by its own generic multiple
+of an infinitesimal. That problem has no ties, so the loop cannot cycle. Any shift will do that
+keeps the current point on the path, so a new one is drawn after each step without a tie, and it
+never enters the linear algebra.
 """
 
 import numpy as np
 
-from lossreg.solvers.homotopy.kernels.staircase import (
+from lossreg.solvers.homotopy.kernels.elements import (
     HIGH,
     HIGH_RATE,
     INPUT,
@@ -21,9 +22,9 @@ from lossreg.solvers.kernels.blas import either
 from lossreg.solvers.kernels.compiler import kernel
 
 NOTHING, THE_END = -1, -2
-_TIE = 2e-14  # A slack this small, beside its scale, is zero.
+_TIE = 2e-14  # A slack this small, relative to its scale, is zero.
 _END_TIE = 300 * _TIE  # The end of the path wins over any event that is this close to it.
-_STILL = 1e-15  # A rate this small, beside the largest, is zero.
+_STILL = 1e-15  # A rate this small, relative to the largest, is zero.
 
 
 @kernel
@@ -31,7 +32,7 @@ def approach(elements: Elements, state: State, e: int, side: int, dt: float) -> 
     """The slack at the low (0) or high (1) end, and the rate at which it shrinks."""
     axis, sign = elements.axis[e], 1 - 2 * side
     end, end_rate = elements.shape[LOW + 2 * side, e], elements.shape[LOW_RATE + 2 * side, e]
-    slack = sign * (state.point[axis, e] - (end + end_rate * state.clock[T]))
+    slack = sign * (state.point[axis, e] - (end + end_rate * state.scalars[T]))
     return max(slack, 0.0), sign * (end_rate * dt - state.speed[axis, e])
 
 
@@ -43,7 +44,7 @@ def _find_steps(elements: Elements, state: State, dt: float, size: float) -> Non
         state.point,
         state.speed,
         state.scale,
-        state.clock[T],
+        state.scalars[T],
     )
     for e in range(len(state.steps)):
         on_output = elements.axis[e] == OUTPUT
@@ -78,10 +79,10 @@ def next_event(
                 state.ties[count] = 2 * e + side
                 count += 1
     if dt != 0:
-        room = (state.clock[T_END] - state.clock[T]) / dt
+        room = (state.scalars[T_END] - state.scalars[T]) / dt
         if room < np.inf and room <= end_limit:
             return THE_END, 0, max(room, 0.0), 0
-    if count > 0 and state.clock[STALE] and limit < np.inf:
+    if count > 0 and state.scalars[STALE] and limit < np.inf:
         tied = 0
         for k in range(count):
             slack, rate = approach(elements, state, state.ties[k] // 2, state.ties[k] % 2, dt)
@@ -104,7 +105,7 @@ def next_event(
 def _draw_shifts(elements: Elements, state: State) -> None:
     for e in range(len(elements.ids)):
         state.epsilon[0, e] = state.epsilon[1, e] = _width(elements, state, e)
-    state.clock[T_EPSILON], state.clock[STALE] = 0.0, 0.0
+    state.scalars[T_EPSILON], state.scalars[STALE] = 0.0, 0.0
 
 
 @kernel
@@ -116,24 +117,24 @@ def _width(elements: Elements, state: State, e: int) -> float:
 def move_shifts(
     elements: Elements, state: State, e: int, side: int, dt: float, plain: bool
 ) -> None:
-    """Take the infinitesimal part of the step to an event. After a plain step none is needed."""
+    """Take the infinitesimal part of the step to an event. Without a tie, none is needed."""
     if plain:
-        state.clock[STALE] = 1.0
+        state.scalars[STALE] = 1.0
         return
-    if state.clock[STALE]:
+    if state.scalars[STALE]:
         _draw_shifts(elements, state)
     step = state.epsilon[side, e] / approach(elements, state, e, side, dt)[1]
     for other in range(len(elements.ids)):
         for end in range(2):
             state.epsilon[end, other] -= step * approach(elements, state, other, end, dt)[1]
-    state.clock[T_EPSILON] += step * dt
+    state.scalars[T_EPSILON] += step * dt
 
 
 @kernel
 def enter_shifted(elements: Elements, state: State, e: int, side: int) -> None:
-    """The element has just come into a segment, leaving the last one by its end ``side``."""
+    """Set the perturbed slacks of an element that has just left a segment by its end ``side``."""
     widening = elements.shape[HIGH_RATE, e] - elements.shape[LOW_RATE, e]
     state.epsilon[1 - side, e] = 0.0
     state.epsilon[side, e] = 2 * _width(elements, state, e) + max(
-        widening * state.clock[T_EPSILON], 0.0
+        widening * state.scalars[T_EPSILON], 0.0
     )

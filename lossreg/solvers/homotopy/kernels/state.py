@@ -7,12 +7,12 @@ from numpy.typing import NDArray
 
 from lossreg.arrays import Indices, Table, Vector
 
-# Entries of ``clock``. IDLE counts the events since ``t`` last moved. A rising ``t`` stops
+# Entries of ``scalars``. IDLE counts the events since ``t`` last moved. A rising ``t`` stops
 # at T_RESCALE, because the scales of the multipliers that it multiplies are then out of date.
 T, T_END, T_RESCALE, T_EPSILON, STALE, IDLE, NOISE, LOGGED = range(8)
-# Entries of ``drive``: the element that last changed segment (or -1), which way it went, and the
-# line that it left. With no such element, HEADING is the direction of ``t``.
-HINGE, HEADING, OLD_INPUT, OLD_OUTPUT, OLD_RATE = range(5)
+# Entries of ``drive``. The driving element is the one that last changed segment (or -1). Then come
+# which way it went, and the line that it left. Without one, HEADING is the direction of ``t``.
+DRIVER, HEADING, OLD_INPUT, OLD_OUTPUT, OLD_RATE = range(5)
 
 
 class State(NamedTuple):
@@ -22,9 +22,10 @@ class State(NamedTuple):
     epsilon: Table  # The infinitesimal part of the slack at the low and the high end.
     steps: Vector  # How far along the current edge each element reaches an end.
     widths: Vector  # Generic numbers that the infinitesimals are made from.
-    refused: NDArray[np.bool_]  # Whose speed along this edge proved to be rounding error.
+    # The elements whose speed along this edge proved to be rounding error.
+    refused: NDArray[np.bool_]
     ties: Indices
-    clock: Vector
+    scalars: Vector
     drive: Vector
 
 

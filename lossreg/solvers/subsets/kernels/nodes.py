@@ -1,4 +1,4 @@
-"""Making a node's factor from its parent's, and putting its items in another order."""
+"""Making a node's factor from its parent's, and putting its features in another order."""
 
 from lossreg.solvers.kernels.compiler import kernel
 from lossreg.solvers.subsets.kernels.echelon import triangularize
@@ -17,24 +17,24 @@ from lossreg.solvers.subsets.kernels.state import (
 
 
 @kernel
-def item_at(task: Task, stack: Stack, level: int, k: int) -> int:
-    return task.item[stack.columns[level, stack.starts[level, k]]]
+def feature_at(task: Task, stack: Stack, level: int, k: int) -> int:
+    return task.feature[stack.columns[level, stack.starts[level, k]]]
 
 
 @kernel
 def height(stack: Stack, level: int, j: int) -> int:
-    """The rank of the first ``j`` free items."""
+    """The rank of the first ``j`` free features."""
     return stack.heights[level, stack.starts[level, j] - 1] if j > 0 else 0
 
 
 @kernel
 def describe(task: Task, stack: Stack, level: int) -> None:
-    """Add up the costs along the free items."""
+    """Add up the costs along the free features."""
     spent = stack.spent[level]
     for k in range(stack.sizes[level, FREE]):
-        item = item_at(task, stack, level, k)
+        feature = feature_at(task, stack, level, k)
         for kind in range(len(task.caps)):
-            spent[k + 1, kind] = spent[k, kind] + task.costs[item, kind]
+            spent[k + 1, kind] = spent[k, kind] + task.cost_table[feature, kind]
 
 
 @kernel
@@ -60,7 +60,7 @@ def descend(task: Task, stack: Stack, level: int, j: int, scratch: Scratch) -> N
     first, end = stack.starts[level, j + 1], stack.starts[level, count]
     top = height(stack, level, j)
     for k in range(j):
-        stack.fixed[fixed + k] = item_at(task, stack, level, k)
+        stack.fixed[fixed + k] = feature_at(task, stack, level, k)
     for i in range(rows - top):
         source, target = stack.factor[level, top + i, first : end + 1], stack.factor[child, i]
         for c in range(len(source)):
@@ -80,7 +80,7 @@ def descend(task: Task, stack: Stack, level: int, j: int, scratch: Scratch) -> N
 
 @kernel
 def rearrange(task: Task, stack: Stack, level: int, count: int, scratch: Scratch) -> None:
-    """Keep the first ``count`` items of ``scratch.order``, in that order."""
+    """Keep the first ``count`` features of ``scratch.order``, in that order."""
     sizes, starts, moved, spare = (
         stack.sizes[level],
         stack.starts[level],

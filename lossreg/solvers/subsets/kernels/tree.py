@@ -5,8 +5,8 @@ import numpy as np
 from lossreg.arrays import Vector
 from lossreg.solvers.kernels.blas import add_scaled, integer
 from lossreg.solvers.kernels.compiler import entry, kernel
-from lossreg.solvers.subsets.kernels.merits import by_dependence, by_inverse, by_ridge
-from lossreg.solvers.subsets.kernels.nodes import descend, describe, height, item_at, rearrange
+from lossreg.solvers.subsets.kernels.bounds import by_dependence, by_inverse, by_ridge
+from lossreg.solvers.subsets.kernels.nodes import descend, describe, feature_at, height, rearrange
 from lossreg.solvers.subsets.kernels.state import (
     ALONE,
     BASE,
@@ -28,7 +28,8 @@ from lossreg.solvers.subsets.kernels.state import (
     Task,
 )
 
-_FEWEST_TO_ORDER = 5  # With fewer free items, visiting the children is cheaper than bounding them.
+# With fewer free features, visiting the children is cheaper than bounding them.
+_FEWEST_TO_ORDER = 5
 _NEARLY = 1e-9
 
 
@@ -60,7 +61,7 @@ def search(task: Task, stack: Stack, scratch: Scratch, found: Proposals, work: f
 
 @entry
 def open_bounds(task: Task, stack: Stack, bounds: Vector) -> None:
-    """Lower ``bounds``, by number of items, to those of the subsets that are yet to be seen."""
+    """Lower ``bounds``, by number of features, to those of the subsets that are yet to be seen."""
     for level in range(stack.counters[LEVEL] + 1):
         sizes = stack.sizes[level]
         for j in range(sizes[CURSOR] + 1):
@@ -71,8 +72,8 @@ def open_bounds(task: Task, stack: Stack, bounds: Vector) -> None:
 
 @kernel
 def _room(task: Task, stack: Stack, level: int, j: int) -> int:
-    """How many items may yet join the first ``j`` free ones; negative if those are too many."""
-    room = float(len(task.to_beat) - 1 - stack.sizes[level, FIXED] - j)
+    """How many features may yet join the first ``j`` free ones; negative if those are too many."""
+    room = float(len(task.cutoffs) - 1 - stack.sizes[level, FIXED] - j)
     for kind in range(1, len(task.caps)):
         left = task.caps[kind] - stack.spent[level, j, kind]
         room = min(room, left / (task.least[kind] + 1e-300))
@@ -81,29 +82,29 @@ def _room(task: Task, stack: Stack, level: int, j: int) -> int:
 
 @kernel
 def _child_bound(task: Task, stack: Stack, level: int, j: int, extra: int) -> float:
-    """For the subsets of child ``j`` that have ``extra`` of its free items."""
-    merits = stack.merits[level]
-    by_gains = stack.lows[level, BASE] + merits[GAIN, j] + merits[TAIL, j + 1 + extra]
-    return max(by_gains, merits[ALONE, j]) + stack.spent[level, j, 0] + extra * task.least[0]
+    """A lower bound for the subsets of child ``j`` that have ``extra`` of its free features."""
+    scores = stack.scores[level]
+    by_gains = stack.lows[level, BASE] + scores[GAIN, j] + scores[TAIL, j + 1 + extra]
+    return max(by_gains, scores[ALONE, j]) + stack.spent[level, j, 0] + extra * task.least[0]
 
 
 @kernel
 def _most_worth_adding(task: Task, stack: Stack, level: int, j: int) -> int:
     size = stack.sizes[level, FIXED] + j
     for extra in range(min(_room(task, stack, level, j), stack.sizes[level, FREE] - 1 - j), 0, -1):
-        if _child_bound(task, stack, level, j, extra) < task.to_beat[size + extra]:
+        if _child_bound(task, stack, level, j, extra) < task.cutoffs[size + extra]:
             return extra
     return 0
 
 
 @kernel
 def _open(task: Task, stack: Stack, level: int, scratch: Scratch, found: Proposals) -> float:
-    """Returns the work done."""
-    sizes, merits = stack.sizes[level], stack.merits[level]
+    """Bound and order the features of a new node. Returns the work done."""
+    sizes, scores = stack.sizes[level], stack.scores[level]
     describe(task, stack, level)
     count, room, work = sizes[FREE], _room(task, stack, level, integer(0)), 0.0
     for k in range(count + 1):
-        merits[GAIN, k], merits[TAIL, k], merits[ALONE, k] = 0.0, 0.0, stack.lows[level, FLOOR]
+        scores[GAIN, k], scores[TAIL, k], scores[ALONE, k] = 0.0, 0.0, stack.lows[level, FLOOR]
     stack.lows[level, BASE] = stack.lows[level, FLOOR]
     if count >= _FEWEST_TO_ORDER and _worth_keeping(task, stack, level, room) > 0:
         ordered, work = True, float(sizes[ROWS]) ** 2 * (count + 30)
@@ -123,34 +124,36 @@ def _open(task: Task, stack: Stack, level: int, scratch: Scratch, found: Proposa
 
 @kernel
 def _sort(stack: Stack, level: int, scratch: Scratch) -> None:
-    """Order the merits by falling key. A gain out of order is raised, at the base's expense."""
-    merits, order, count = stack.merits[level], scratch.order, stack.sizes[level, FREE]
+    """Order the features by falling key. A gain out of order is raised, and the base lowered to
+    match.
+    """
+    scores, order, count = stack.scores[level], scratch.order, stack.sizes[level, FREE]
     for k in range(count):
-        place, key, gain, alone = k, merits[KEY, k], merits[GAIN, k], merits[ALONE, k]
-        while place > 0 and merits[KEY, place - 1] < key:
+        place, key, gain, alone = k, scores[KEY, k], scores[GAIN, k], scores[ALONE, k]
+        while place > 0 and scores[KEY, place - 1] < key:
             order[place] = order[place - 1]
             for kind in (GAIN, ALONE, KEY):
-                merits[kind, place] = merits[kind, place - 1]
+                scores[kind, place] = scores[kind, place - 1]
             place -= 1
-        order[place], merits[KEY, place] = k, key
-        merits[GAIN, place], merits[ALONE, place] = gain, alone
+        order[place], scores[KEY, place] = k, key
+        scores[GAIN, place], scores[ALONE, place] = gain, alone
     for k in range(count - 1, -1, -1):
-        stack.lows[level, BASE] -= max(merits[GAIN, k + 1] - merits[GAIN, k], 0.0)
-        merits[GAIN, k] = max(merits[GAIN, k], merits[GAIN, k + 1])
-        merits[TAIL, k] = merits[TAIL, k + 1] + merits[GAIN, k]
+        stack.lows[level, BASE] -= max(scores[GAIN, k + 1] - scores[GAIN, k], 0.0)
+        scores[GAIN, k] = max(scores[GAIN, k], scores[GAIN, k + 1])
+        scores[TAIL, k] = scores[TAIL, k + 1] + scores[GAIN, k]
 
 
 @kernel
 def _worth_keeping(task: Task, stack: Stack, level: int, room: int) -> int:
-    """How many of the leading items can be in a subset that beats the best."""
-    merits, count, kept = stack.merits[level], stack.sizes[level, FREE], 0
+    """How many of the leading features can be in a subset that beats the incumbent."""
+    scores, count, kept = stack.scores[level], stack.sizes[level, FREE], 0
     for extra in range(1, min(room, count) + 1):
-        allowed = task.to_beat[stack.sizes[level, FIXED] + extra] - stack.spent[level, 0, 0]
+        allowed = task.cutoffs[stack.sizes[level, FIXED] + extra] - stack.spent[level, 0, 0]
         allowed -= extra * task.least[0]
-        best = stack.lows[level, BASE] + merits[TAIL, extra]
+        best = stack.lows[level, BASE] + scores[TAIL, extra]
         if max(best, stack.lows[level, FLOOR]) < allowed:
             kept = max(kept, extra)
-            while kept < count and best + (merits[GAIN, extra - 1] - merits[GAIN, kept]) < allowed:
+            while kept < count and best + (scores[GAIN, extra - 1] - scores[GAIN, kept]) < allowed:
                 kept += 1
     return kept
 
@@ -159,25 +162,27 @@ def _worth_keeping(task: Task, stack: Stack, level: int, room: int) -> int:
 def _propose(
     task: Task, stack: Stack, level: int, j: int, last: int, value: float, found: Proposals
 ) -> None:
-    """The fixed items, the first ``j`` free ones, and the one at ``last``."""
-    item, fixed = item_at(task, stack, level, last), stack.sizes[level, FIXED]
-    value += stack.spent[level, j, 0] + task.costs[item, 0]
+    """Propose the fixed features, the first ``j`` free ones, and the one at ``last``."""
+    feature, fixed = feature_at(task, stack, level, last), stack.sizes[level, FIXED]
+    value += stack.spent[level, j, 0] + task.cost_table[feature, 0]
     for kind in range(1, len(task.caps)):
         value += (
-            np.inf if stack.spent[level, j, kind] + task.costs[item, kind] > task.caps[kind] else 0
+            np.inf
+            if stack.spent[level, j, kind] + task.cost_table[feature, kind] > task.caps[kind]
+            else 0
         )
-    if value < task.to_beat[fixed + j + 1]:
-        row = found.items[stack.counters[PROPOSED]]
+    if value < task.cutoffs[fixed + j + 1]:
+        row = found.features[stack.counters[PROPOSED]]
         for k in range(fixed + j):
-            row[1 + k] = stack.fixed[k] if k < fixed else item_at(task, stack, level, k - fixed)
-        row[0], row[1 + fixed + j] = fixed + j + 1, item
+            row[1 + k] = stack.fixed[k] if k < fixed else feature_at(task, stack, level, k - fixed)
+        row[0], row[1 + fixed + j] = fixed + j + 1, feature
         found.values[stack.counters[PROPOSED]] = value
         stack.counters[PROPOSED] += 1
 
 
 @kernel
 def _propose_leading(task: Task, stack: Stack, level: int, found: Proposals) -> int:
-    """Returns the last child that needs a visit. No good subset has an item that adds nothing."""
+    """Propose the leading subsets. Returns the last child that needs a visit."""
     sizes, last = stack.sizes[level], 0
     while last < sizes[FREE] and _room(task, stack, level, last) > 0:
         last += 1
@@ -196,7 +201,9 @@ def _propose_leading(task: Task, stack: Stack, level: int, found: Proposals) -> 
 def _propose_one_more(
     task: Task, stack: Stack, level: int, j: int, scratch: Scratch, found: Proposals
 ) -> None:
-    """Each later column as the only addition to the first ``j``, with no update of the factor."""
+    """Propose each later column as the only addition to the first ``j``, without updating the
+    factor.
+    """
     factor, sizes, first = stack.factor[level], stack.sizes[level], height(stack, level, j)
     count, total = sizes[FREE], 0.0
     products, squares = scratch.vectors[0, j + 1 : count], scratch.vectors[1, j + 1 : count]
@@ -208,7 +215,7 @@ def _propose_one_more(
         add_scaled(products, factor[i, count], row)
         for c in range(len(row)):
             squares[c] += row[c] * row[c]
-    allowed = task.to_beat[sizes[FIXED] + j + 1] - stack.lows[level, FLOOR]
+    allowed = task.cutoffs[sizes[FIXED] + j + 1] - stack.lows[level, FLOOR]
     for c in range(len(products)):
         independent = squares[c] > task.noise[stack.columns[level, j + 1 + c]]
         coef = products[c] / squares[c] if independent else 0.0

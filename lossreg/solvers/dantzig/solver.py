@@ -13,19 +13,19 @@ import numpy as np
 from lossreg.arrays import Vector
 from lossreg.clock import NO_LIMIT, Clock
 from lossreg.errors import BackendError, InfeasibleError
+from lossreg.model.dantzig import DantzigProblem
 from lossreg.model.problem import Problem
-from lossreg.model.selector import SelectorProblem
 from lossreg.results.solution import Resolver, Solution
 from lossreg.solvers import grid
 from lossreg.solvers.conic.compiled import Compiled, in_user_units
 from lossreg.solvers.conic.formulation import Formulation, only_at
 from lossreg.solvers.conic.solver import ConicSolver
+from lossreg.solvers.dantzig.program import Linearization, formulate
+from lossreg.solvers.dantzig.relaxation import refine_program
 from lossreg.solvers.existence import Existence
 from lossreg.solvers.interface import Context
 from lossreg.solvers.polish.lagrangian import polish
 from lossreg.solvers.proof import prove
-from lossreg.solvers.selector.program import Linearization, formulate
-from lossreg.solvers.selector.relaxation import refine_program
 
 _RELINEARIZATIONS = 40
 _SETTLED = 1e-9  # A move this small ends the search.
@@ -36,7 +36,7 @@ _EXACT = 1e-13
 class ProgramSolver(ConicSolver):
     """The program of one linearization. Its answers are judged by the true constraints."""
 
-    problem: SelectorProblem
+    problem: DantzigProblem
 
     def __init__(self, problem: Problem, context: Context, near: Linearization) -> None:
         self.near = near
@@ -56,11 +56,13 @@ class ProgramSolver(ConicSolver):
         return refine_program(raw, self.near, slopes, partial(polish, clock=self.clock))
 
 
-class SelectorSolver(ProgramSolver):
+class DantzigSolver(ProgramSolver):
     """Its own program is the linearization at zero, which for least squares holds everywhere."""
 
     def __init__(self, problem: Problem, context: Context, typical_lam: float = 0.0) -> None:
-        super().__init__(problem, context, Linearization.around(problem, problem.region.rest, True))
+        super().__init__(
+            problem, context, Linearization.around(problem, problem.region.projected_zero, True)
+        )
 
     def solve(self, lam: float, start: Vector | None = None) -> Solution:
         return super().solve(lam) if self.problem.loss.least_squares else self._solve_locally(lam)
@@ -124,13 +126,13 @@ class SelectorSolver(ProgramSolver):
 
 
 def first_point(problem: Problem, solve: grid.Solve, solve_other: grid.SolveAny) -> Solution:
-    """Zero is feasible at just those values of ``lam`` at which the lasso's solution is zero."""
-    lasso = problem.plain()
+    """The first point of the path. Zero is feasible exactly where the lasso's solution is zero."""
+    lasso = problem.convex()
     first = grid.first_point(lasso, partial(solve_other, lasso), solve_other)
     return solve(first.lam) if first.lam else replace(first, problem=problem)
 
 
-def compile_selector(problem: SelectorProblem, lam: float | None, auto: Resolver) -> Compiled:
+def compile_dantzig(problem: DantzigProblem, lam: float | None, auto: Resolver) -> Compiled:
     if problem.loss.least_squares:
         return in_user_units(
             problem, formulate(problem, Linearization.of_least_squares(problem))[0], lam
@@ -146,7 +148,7 @@ def compile_selector(problem: SelectorProblem, lam: float | None, auto: Resolver
 
 def lasso_point(problem: Problem, auto: Resolver, lam: float, clock: Clock = NO_LIMIT) -> Vector:
     """The L1 solution. It satisfies the bound on the gradient only if it is exact."""
-    return prove(auto.solve(problem.plain(), lam, clock=clock), _EXACT, clock).theta
+    return prove(auto.solve(problem.convex(), lam, clock=clock), _EXACT, clock).theta
 
 
 def _best(found: list[Solution]) -> Solution:

@@ -1,6 +1,6 @@
-"""Polishing and proving a selector's program, as an ordinary problem with no loss.
+"""Polishing and proving the Dantzig selector's program, as an ordinary problem with no loss.
 
-Only the constraints that are nearly tight are written out. Leaving out the others can only lower
+Only the constraints that are nearly active are written out. Leaving out the others can only lower
 the optimum, so the bound holds for the whole program; the point is checked against all of them.
 """
 
@@ -14,20 +14,20 @@ from scipy.linalg import lu
 from lossreg.arrays import EPS, Mask, Matrix, Table, Vector, dense, power_of_two, scale_rows
 from lossreg.cvx import Expression
 from lossreg.model.bound_loss import RowSum
+from lossreg.model.dantzig import DantzigProblem
 from lossreg.model.losses import PiecewiseLoss
 from lossreg.model.pieces import Pieces
 from lossreg.model.problem import Problem
 from lossreg.model.region import linear_constraints
 from lossreg.model.regularizer import Regularizer
-from lossreg.model.selector import SelectorProblem
 from lossreg.model.separable import padded
 from lossreg.results.solution import Solution
-from lossreg.solvers.selector.program import Linearization
+from lossreg.solvers.dantzig.program import Linearization
 
 _NEARLY_TIGHT = 1e-3
 _CANCELLATION = 8 * EPS  # At the first knot, a bound and a gradient cancel only to this.
 _ROUNDS = 8
-_CROWD = 200  # Tight columns that are written out, beyond two for each row.
+_CROWD = 200  # The active constraints that are written out, beyond two for each row.
 
 
 class _NoLoss(PiecewiseLoss):
@@ -48,7 +48,7 @@ def refine_program(
     refine: Callable[[Solution], Solution],
 ) -> Solution:
     """The point as ``refine`` leaves it, with a lower bound on the program's value."""
-    problem, size = cast(SelectorProblem, solution.problem), solution.problem.size
+    problem, size = cast(DantzigProblem, solution.problem), solution.problem.size
     thresholds, start = (
         problem.gradient_bounds(solution.lam),
         np.append(solution.theta, pinned_slopes),
@@ -68,7 +68,7 @@ def refine_program(
 
 
 def _tight(
-    problem: SelectorProblem, near: Linearization, thresholds: Vector, point: Vector, margin: float
+    problem: DantzigProblem, near: Linearization, thresholds: Vector, point: Vector, margin: float
 ) -> tuple[Mask, Mask]:
     """The columns whose gradient, and the rows whose fit, is within ``margin`` of its limit."""
     f = problem.fitted(point[: problem.size])
@@ -85,7 +85,7 @@ def _tight(
 
 
 def _thinned(X: Matrix, columns: Mask, tightness: Vector) -> Mask:
-    """Near an exact fit all columns are tight. Keep the tightest, and some that span the rest."""
+    """Keep the tightest constraints, and some that span the rest, where too many are active."""
     listed, kept = columns.nonzero()[0], np.zeros_like(columns)
     pivots = lu(dense(X[:, listed]).T, p_indices=True)[0]
     kept[listed[pivots < X.shape[0]]] = True
@@ -95,14 +95,14 @@ def _thinned(X: Matrix, columns: Mask, tightness: Vector) -> Mask:
 
 
 def _relaxed(
-    problem: SelectorProblem,
+    problem: DantzigProblem,
     near: Linearization,
     thresholds: Vector,
     columns: Mask,
     rows: Mask,
     unit: float,
 ) -> Problem:
-    """A problem in ``theta`` and then the pinned rows' slopes."""
+    """The relaxation, as a problem in ``theta`` and then the pinned rows' subgradients."""
     X, region = problem.design.matrix, problem.region
     size = problem.size + int(near.pinned.sum())
 
@@ -131,7 +131,7 @@ def _relaxed(
         problem.design, matrix=np.zeros((1, size)), rms=np.zeros(size), weight=np.ones(1)
     )
     return replace(
-        problem.plain(),
+        problem.convex(),
         data=replace(problem.data, design=design),
         loss=RowSum(_NoLoss(), np.zeros(1), np.ones(1)),
         fixed=Regularizer(problem.cost.in_units(same).times(1 / unit)),

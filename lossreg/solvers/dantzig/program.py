@@ -1,4 +1,4 @@
-"""The linear program that a selector is, or is like near a point."""
+"""The linear program of the Dantzig selector, or its linearization near a point."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -7,17 +7,17 @@ import numpy as np
 
 from lossreg.arrays import Mask, Vector, power_of_two
 from lossreg.cvx import cp
+from lossreg.model.dantzig import DantzigProblem
 from lossreg.model.problem import Problem
-from lossreg.model.selector import SelectorProblem
-from lossreg.model.subgradient import slope_intervals
-from lossreg.solvers.conic.formulation import Formulation, between, scaffold
+from lossreg.model.subgradient import loss_subdifferential
+from lossreg.solvers.conic.formulation import Formulation, between, variables_and_constraints
 
 
 @dataclass(frozen=True, eq=False)
 class Linearization:
-    """The rows' slopes as ``curvature * f + offset``, while ``f`` is within ``reach``.
+    """The rows' gradients as ``curvature * f + offset``, while ``f`` is within ``reach``.
 
-    A ``pinned`` row stays on its kink, and its slope is a further unknown within ``slopes``.
+    A ``pinned`` row stays on its kink, and its subgradient is a further unknown within ``slopes``.
     """
 
     curvature: Vector
@@ -28,14 +28,14 @@ class Linearization:
 
     @classmethod
     def of_least_squares(cls, problem: Problem) -> "Linearization":
-        """It is the same everywhere."""
-        return cls.around(problem, problem.region.rest, confined=False)
+        """The gradient of least squares is affine, so this linearization holds everywhere."""
+        return cls.around(problem, problem.region.projected_zero, confined=False)
 
     @classmethod
     def around(cls, problem: Problem, theta: Vector, confined: bool) -> "Linearization":
-        """If ``confined``, each row keeps to its piece of the loss, where this is exact."""
+        """Linearize at a point. If ``confined``, each row keeps to its piece of the loss."""
         loss, f = problem.loss, problem.fitted(theta)
-        low, high = slope_intervals(problem, theta)
+        low, high = loss_subdifferential(problem, theta)
         pinned = low < high
         lowest, highest = np.full(len(f), -np.inf), np.full(len(f), np.inf)
         if (pieces := loss.pieces) is None:
@@ -53,12 +53,14 @@ class Linearization:
         return cls(curvature, offset, (lowest, highest), pinned, (low[pinned], high[pinned]))
 
 
-def formulate(problem: SelectorProblem, near: Linearization) -> tuple[Formulation, Any]:
+def formulate(problem: DantzigProblem, near: Linearization) -> tuple[Formulation, Any]:
     """The program, and the variable for the pinned rows' slopes (None if there are none).
 
     The rows' slopes are variables, so that X'X is never formed.
     """
-    frame, (X, variable, offset) = scaffold(problem, np.ones(problem.size), np.zeros(problem.size))
+    frame, (X, variable, offset) = variables_and_constraints(
+        problem, np.ones(problem.size), np.zeros(problem.size)
+    )
     n = problem.n
     f, slopes, free = cp.Variable(n), cp.Variable(n), np.flatnonzero(~near.pinned)
     lowest, highest = np.full(n, -np.inf), np.full(n, np.inf)

@@ -1,4 +1,4 @@
-"""A smooth stand-in for a convex function, near a point and a guess at its subgradient there."""
+"""The Moreau envelope: a smooth approximation of a convex function."""
 
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -9,7 +9,7 @@ from lossreg.arrays import Indices, Table, Vector
 
 
 @dataclass(frozen=True, eq=False)
-class Response:
+class MoreauEnvelope:
     """The derivatives of the Moreau envelope of ``h``, of width ``step``, at ``z + step * u``.
 
     ``slope`` is a subgradient of ``h`` at the proximal point ``z + step * (u - slope)``, so it
@@ -38,5 +38,5 @@ class Response:
         return (live[:, None] == self.group) * self.coupling
 
 
-class Responsive(Protocol):
-    def respond(self, z: Vector, u: Vector, step: Any) -> Response: ...
+class HasEnvelope(Protocol):
+    def envelope(self, z: Vector, u: Vector, step: Any) -> MoreauEnvelope: ...

@@ -10,7 +10,7 @@ from lossreg.model.losses import Scaling
 from lossreg.model.problem import Problem
 from lossreg.model.region import Violation
 from lossreg.model.separable import Separable
-from lossreg.model.subgradient import choose_slopes, slope_intervals
+from lossreg.model.subgradient import choose_subgradient, loss_subdifferential
 
 _GRADIENT_FLOOR = 1e-4  # A bound counts as at least this share of the gradient's terms.
 _COST_ROUNDING = 64 * EPS
@@ -18,10 +18,10 @@ _COST_ROUNDING = 64 * EPS
 
 @final
 @dataclass(frozen=True, eq=False)
-class SelectorProblem(Problem):
-    """Minimize ``cost(theta)`` where some subgradient of the loss is within ``thresholds(lam)``.
+class DantzigProblem(Problem):
+    """Minimize ``cost(theta)`` where a subgradient of the loss is within ``gradient_bounds(lam)``.
 
-    The inherited fields describe the L1 problem with the same thresholds.
+    The inherited fields describe the L1 problem whose penalty weights are those bounds.
     """
 
     cost: Separable
@@ -30,7 +30,7 @@ class SelectorProblem(Problem):
     bounds_gradient = True
 
     @classmethod
-    def of(cls, lasso: Problem, cost: Separable) -> "SelectorProblem":
+    def of(cls, lasso: Problem, cost: Separable) -> "DantzigProblem":
         if not lasso.loss.is_known:
             raise ValueError(
                 f"{lasso.label} cannot be solved: Dantzig() bounds the gradient of the loss, which "
@@ -50,8 +50,8 @@ class SelectorProblem(Problem):
     def unchangeable(self, theta: Vector) -> float:
         return 0.0
 
-    def rescaled(self, scaling: Scaling) -> "SelectorProblem":
-        lasso = self.plain().rescaled(scaling)
+    def rescaled(self, scaling: Scaling) -> "DantzigProblem":
+        lasso = self.convex().rescaled(scaling)
         return self.of(lasso, self.cost.times(self.cost_unit * lasso.fit_unit / self.fit_unit))
 
     @property
@@ -64,7 +64,7 @@ class SelectorProblem(Problem):
     def value(self, theta: Vector, lam: float) -> float:
         return self.cost.value(theta)
 
-    def norm(self, theta: Vector) -> float:
+    def varying_value(self, theta: Vector) -> float:
         return self.cost.value(theta)
 
     def rounding(self, theta: Vector) -> float:
@@ -72,8 +72,8 @@ class SelectorProblem(Problem):
 
     def violation(self, theta: Vector, lam: float) -> Violation:
         thresholds = self.gradient_bounds(lam)
-        slopes = choose_slopes(
-            self.design.matrix, slope_intervals(self, theta), -thresholds, thresholds
+        slopes = choose_subgradient(
+            self.design.matrix, loss_subdifferential(self, theta), -thresholds, thresholds
         )
         excess = np.abs(slopes @ self.design) - thresholds
         terms = self.n * (1 + min(np.abs(theta).sum(), 1 / _GRADIENT_FLOOR))

@@ -1,4 +1,4 @@
-"""The table of staircases that the kernels read."""
+"""The table of subdifferential graphs that the kernels read."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from lossreg.arrays import Indices, Table, Vector
 from lossreg.model.pieces import Pieces
-from lossreg.solvers.homotopy.kernels.staircase import (
+from lossreg.solvers.homotopy.kernels.elements import (
     BREAK,
     CURVATURE,
     HIGH,
@@ -20,32 +20,32 @@ from lossreg.solvers.homotopy.kernels.staircase import (
 )
 from lossreg.solvers.homotopy.scope import PIECES
 
-# A coefficient's segments: at its lower bound, negative, at rest, positive, at its upper bound.
-AT_LOWER, BELOW, AT_REST, ABOVE, AT_UPPER = range(1, 6)
+# A coefficient's segments: at its lower bound, negative, zero, positive, at its upper bound.
+AT_LOWER, BELOW, AT_ZERO, ABOVE, AT_UPPER = range(1, 6)
 
 
-def fill(stairs: Table, pieces: Pieces, slopes: int = SLOPE) -> None:
+def fill(graphs: Table, pieces: Pieces, slopes: int = SLOPE) -> None:
     """Write pieces into a table of zeros. With ``slopes=SLOPE_RATE``, ``t`` multiplies them."""
     for k in range(PIECES):
         piece = min(k, len(pieces.breaks))
-        stairs[BREAK, k] = pieces.breaks[k] if k < len(pieces.breaks) else np.inf
-        stairs[CURVATURE, k] = pieces.curvatures[piece]
-        stairs[slopes, k] = pieces.slopes[piece]
+        graphs[BREAK, k] = pieces.breaks[k] if k < len(pieces.breaks) else np.inf
+        graphs[CURVATURE, k] = pieces.curvatures[piece]
+        graphs[slopes, k] = pieces.slopes[piece]
 
 
-def widen(stairs: Table, rate: Vector) -> None:
-    """Add ``t * rate * |z|`` to coefficients' staircases."""
-    stairs[SLOPE_RATE, 1] -= rate
-    stairs[SLOPE_RATE, 2] += rate
+def widen(graphs: Table, rate: Vector) -> None:
+    """Add ``t * rate * |z|`` to the coefficients' functions."""
+    graphs[SLOPE_RATE, 1] -= rate
+    graphs[SLOPE_RATE, 2] += rate
 
 
 def placed(
-    stairs: Table, index: Indices, coefs: int, rule: int, u_scale: Vector, segment: Any
+    graphs: Table, index: Indices, coefs: int, rule: int, u_scale: Vector, segment: Any
 ) -> Elements:
     """The elements ``index``, of which the first ``coefs`` are coefficients, on their segments."""
     size = len(index)
     elements = Elements(
-        stairs,
+        graphs,
         index,
         coefs,
         rule,
@@ -65,7 +65,7 @@ def slack(shape: Table, values: Table, t: Any) -> Table:
 
 
 def first_contact(shape: Table, values: Vector) -> float:
-    """As ``t`` falls from infinity and nothing moves, where an end first reaches a value."""
+    """The first ``t``, falling from infinity, at which a segment's end reaches a fixed value."""
     closing = shape[HIGH_RATE] > 0
     outside = np.maximum(shape[LOW] - values, values - shape[HIGH])[closing]
     return float((outside / shape[HIGH_RATE][closing]).max(initial=0.0))

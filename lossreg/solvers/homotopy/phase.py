@@ -10,10 +10,12 @@ from lossreg.arrays import Indices, Mask, Table, Vector
 
 
 @dataclass(frozen=True, eq=False)
-class Course:
-    """One run of the parameter ``t``: up from ``start``, or else down from the first event."""
+class Phase:
+    """One monotone run of the parameter ``t``: up from ``start``, or else down from the first
+    event.
+    """
 
-    stairs: Table
+    graphs: Table
     end: float
     eligible: Mask  # The columns that may move.
     start: float | None = None
@@ -28,7 +30,7 @@ class Position:
     segments: NDArray[np.int8]
     t: float = 0.0
     drive: Vector | None = (
-        None  # As in the kernels, but with the hinge numbered among all elements.
+        None  # As in the kernels, but with the driving element numbered among all elements.
     )
 
 
@@ -37,18 +39,23 @@ class Batch(NamedTuple):
 
     t: Vector
     coefs: Table
-    pulls: Table
+    neg_gradients: Table
     segments: NDArray[np.int8]
     columns: Indices
-    stairs: Table
+    graphs: Table
 
     def first(self, count: int) -> "Batch":
-        parts = self.t[:count], self.coefs[:count], self.pulls[:count], self.segments[:count]
-        return Batch(*parts, self.columns, self.stairs)
+        parts = (
+            self.t[:count],
+            self.coefs[:count],
+            self.neg_gradients[:count],
+            self.segments[:count],
+        )
+        return Batch(*parts, self.columns, self.graphs)
 
 
-class DefeatedError(Exception):
-    """Rounding error, or size, has stopped the path. ``columns`` were in play."""
+class BreakdownError(Exception):
+    """Rounding error, or size, has stopped the path. ``columns`` were active."""
 
     def __init__(self, columns: Indices, too_large: bool = False) -> None:
         self.columns, self.too_large = columns, too_large

@@ -1,5 +1,7 @@
-"""The path of ``lam * L0``. Each subset's objective is a line in ``lam``, and the path follows the
-lowest line. Where two known lines cross, one search shows that this is a knot, or finds a third.
+"""The path of ``lam * L0``, by the method of Eisner and Severance.
+
+Each subset's objective is a line in ``lam``, and the path follows their lower envelope. Where two
+known lines cross, one search either shows that this is a knot, or finds a lower line.
 """
 
 from collections.abc import Callable, Iterator
@@ -11,21 +13,21 @@ import numpy as np
 from lossreg.arrays import Vector
 from lossreg.clock import Clock
 from lossreg.errors import NoMinimizerError, warn
-from lossreg.model.counted import CountedProblem
+from lossreg.model.cardinality import CardinalityProblem
 from lossreg.model.problem import Problem
-from lossreg.results.curves import Curve, Stairs
-from lossreg.results.solution import Referee, Resolver, Solution
+from lossreg.results.curves import Curve, PiecewiseConstant
+from lossreg.results.solution import ReferenceSolver, Resolver, Solution
 from lossreg.results.vertices import Vertices
 from lossreg.solvers import grid
 from lossreg.solvers.settings import Extent
 
 _DESCENT = 8.0  # How far below the last knot the next subset is looked for.
 _FAR = 100.0
-_TIE = 0.3  # Lines that are this share of the tolerance apart are level.
+_TIE = 0.3  # Lines that are this share of the tolerance apart are tied.
 
 
 @dataclass(frozen=True, eq=False)
-class Remembering:
+class KnownBounds:
     """A solver that knows lower bounds at some values of ``lam``, so that it need not search again.
 
     The optimum is the least of some rising lines, so it is concave and rising in ``lam``. Chords
@@ -59,15 +61,19 @@ class Remembering:
     def at_norm(self, problem: Problem, limit: float) -> Solution:
         return self.solver.at_norm(problem, limit)
 
-    def referee(self, problem: Problem, backend: str, tol: float) -> Referee:
-        return self.solver.referee(problem, backend, tol)
+    def reference_solver(self, problem: Problem, backend: str, tol: float) -> ReferenceSolver:
+        return self.solver.reference_solver(problem, backend, tol)
 
 
-class Envelope:
+class LowerEnvelope:
     """``solve`` searches at one value of ``lam``. All its answers are kept in ``solved``."""
 
     def __init__(
-        self, problem: CountedProblem, solve: Callable[[float], Solution], tol: float, clock: Clock
+        self,
+        problem: CardinalityProblem,
+        solve: Callable[[float], Solution],
+        tol: float,
+        clock: Clock,
     ) -> None:
         self.problem, self._solve, self.tol, self.clock = problem, solve, tol, clock
         self.solved: list[Solution] = []
@@ -77,12 +83,12 @@ class Envelope:
         self.solved.append(self._solve(lam))
         return self.solved[-1]
 
-    def remembering(self, solver: Resolver) -> Remembering:
+    def with_known_bounds(self, solver: Resolver) -> KnownBounds:
         known = sorted((each.lam, each.bound or 0.0) for each in self.solved)
-        return Remembering(solver, self.problem, *np.array(known).T)
+        return KnownBounds(solver, self.problem, *np.array(known).T)
 
     def curve(self, extent: Extent, exact: bool) -> Curve:
-        """For a problem in which ``lam`` multiplies L0 terms alone."""
+        """The exact path of a problem in which ``lam`` multiplies L0 terms alone."""
         problem, wanted = self.problem, extent.lambdas
         self.end = extent.lam_min or 0.0 if wanted is None else float(wanted[-1])
         top = self._top(self.end if wanted is None else float(wanted[0]))
@@ -103,7 +109,7 @@ class Envelope:
             warn(f"The path of {problem.label} ends at lam = {reached:g}: {cause}")
         if not points or points[-1][0] > reached:
             points.append((reached, theta))
-        stairs = Stairs(Vertices.of_points(points))
+        stairs = PiecewiseConstant(Vertices.of_points(points))
         if wanted is None:
             return stairs if exact else Curve(stairs.vertices)
         covered = wanted[stairs.covers(wanted)]
@@ -112,9 +118,9 @@ class Envelope:
     def _top(self, least: float) -> Solution:
         """A solution at a ``lam`` so large that it has as few columns as can be."""
         problem = self.problem
-        prices, rest = problem.varying_price, problem.region.rest
-        cheapest = prices[prices > 0].min(initial=np.inf)
-        found = self.solve(max(_FAR * abs(problem.value(rest, 0.0)) / cheapest, least, 1e-300))
+        costs, origin = problem.varying_cost, problem.region.projected_zero
+        cheapest = costs[costs > 0].min(initial=np.inf)
+        found = self.solve(max(_FAR * abs(problem.value(origin, 0.0)) / cheapest, least, 1e-300))
         needed = _FAR * abs(problem.value(found.theta, 0.0)) / cheapest
         return found if needed <= found.lam else self.solve(needed)
 
@@ -123,20 +129,22 @@ class Envelope:
         problem, here, probe = self.problem, top.theta, top.lam
         ahead: list[Vector] = []
         while True:
-            value, norm = problem.value(here, 0.0), problem.norm(here)
+            value, norm = problem.value(here, 0.0), problem.varying_value(here)
             if ahead:
                 saving = value - problem.value(ahead[-1], 0.0)
-                lam = max(saving / (problem.norm(ahead[-1]) - norm), self.end)
+                lam = max(saving / (problem.varying_value(ahead[-1]) - norm), self.end)
             else:
-                tiny = probe * problem.varying_price.sum() <= self.tol * abs(value)
+                tiny = probe * problem.varying_cost.sum() <= self.tol * abs(value)
                 lam = probe = self.end if tiny else max(probe / _DESCENT, self.end)
-            found = self._sure(lam)
+            found = self._proven(lam)
             slack = _TIE * self.tol * found.magnitude + found.rounding
-            is_new = not ahead or problem.norm(found.theta) < problem.norm(ahead[-1])
+            is_new = not ahead or problem.varying_value(found.theta) < problem.varying_value(
+                ahead[-1]
+            )
             if (
                 found.value < value + lam * norm - slack
                 and is_new
-                and problem.norm(found.theta) > norm
+                and problem.varying_value(found.theta) > norm
             ):
                 ahead.append(found.theta)
             elif lam <= self.end:
@@ -145,7 +153,7 @@ class Envelope:
             elif ahead:
                 yield lam, (here := ahead.pop())
 
-    def _sure(self, lam: float) -> Solution:
+    def _proven(self, lam: float) -> Solution:
         try:
             found = self.solve(lam)
         except NoMinimizerError as error:

@@ -8,15 +8,15 @@ import numpy as np
 from lossreg.clock import Clock
 from lossreg.results.certificate import with_bound
 from lossreg.results.solution import Solution
+from lossreg.solvers.dantzig.program import Linearization
+from lossreg.solvers.dantzig.relaxation import refine_program
 from lossreg.solvers.polish.lagrangian import polish
-from lossreg.solvers.selector.program import Linearization
-from lossreg.solvers.selector.relaxation import refine_program
 
 _HARMLESS = 1e-12  # A relative violation that is mere rounding.
 
 
 def certify(solution: Solution) -> Solution:
-    """Only for least squares is the problem convex, and a bound possible."""
+    """Check feasibility, and bound the optimum for least squares, where the problem is convex."""
     problem = solution.problem
     if problem.loss.least_squares is None:
         return replace(solution, is_local=True)

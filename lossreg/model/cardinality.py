@@ -1,0 +1,76 @@
+"""A problem with L0 terms."""
+
+from dataclasses import dataclass, fields, replace
+from typing import Any, final
+
+import numpy as np
+
+from lossreg.arrays import Indices, Mask, Table, Vector
+from lossreg.model.losses import Scaling
+from lossreg.model.problem import Problem
+from lossreg.model.region import Violation
+
+
+@final
+@dataclass(frozen=True, eq=False)
+class CardinalityProblem(Problem):
+    """Minimize the convex part plus the cost of each selected feature, within weighted caps.
+
+    A feature is one column, or all the indicators of a categorical. It is selected if any of its
+    coefficients is nonzero. The inherited fields describe the convex part.
+    """
+
+    feature: Indices  # The feature that each column belongs to.
+    fixed_cost: Vector
+    varying_cost: Vector
+    cap_weights: Table  # One row for each cap.
+    caps: Vector
+
+    is_combinatorial = True
+
+    @classmethod
+    def of(cls, problem: Problem, feature: Indices | None = None) -> "CardinalityProblem":
+        """The problem with no L0 terms yet, or as it is if it has some."""
+        feature = np.arange(problem.width) if feature is None else feature
+        zeros = np.zeros(feature.max() + 1)
+        none: dict[str, Any] = {"feature": feature, "fixed_cost": zeros, "varying_cost": zeros}
+        none |= {"cap_weights": np.empty((0, len(zeros))), "caps": np.empty(0)}
+        return cls(**none | {each.name: getattr(problem, each.name) for each in fields(problem)})
+
+    def with_cost(self, cost: Vector, varies: bool) -> "CardinalityProblem":
+        cost = cost / self.value_unit
+        if varies:
+            return replace(self, varying_cost=self.varying_cost + cost, has_lam=True)
+        return replace(self, fixed_cost=self.fixed_cost + cost)
+
+    def with_cap(self, cap_weight: Vector, cap: float) -> "CardinalityProblem":
+        return replace(
+            self,
+            cap_weights=np.vstack([self.cap_weights, cap_weight]),
+            caps=np.append(self.caps, cap),
+        )
+
+    def rescaled(self, scaling: Scaling) -> "CardinalityProblem":
+        new = super().rescaled(scaling)
+
+        ratio = self.value_unit / new.value_unit
+        return replace(
+            new, fixed_cost=ratio * self.fixed_cost, varying_cost=ratio * self.varying_cost
+        )
+
+    def costs(self, lam: float) -> Vector:
+        return self.fixed_cost + lam * self.varying_cost
+
+    def used(self, theta: Vector) -> Mask:
+        return np.bincount(self.feature, theta[: self.width] != 0) > 0
+
+    def value(self, theta: Vector, lam: float) -> float:
+        return self.convex_value(theta, lam) + float(self.costs(lam) @ self.used(theta))
+
+    def varying_value(self, theta: Vector) -> float:
+        return super().varying_value(theta) + float(self.varying_cost @ self.used(theta))
+
+    def violation(self, theta: Vector, lam: float) -> Violation:
+        excess = self.cap_weights @ self.used(theta) - self.caps
+        own = [each.max(initial=0.0) for each in (excess, excess / np.maximum(self.caps, 1e-9))]
+        return Violation(*np.maximum(self.region.violation(theta), own).tolist())
