@@ -1,3 +1,4 @@
+import itertools
 import json
 import os
 import signal
@@ -68,3 +69,27 @@ def press_ctrl_c():
         sender.kill()
         sender.wait()
     signal.signal(signal.SIGINT, before)
+
+
+@pytest.fixture
+def spy(monkeypatch):
+    """Wraps a function, and gives the list of its calls as pairs of arguments and result."""
+
+    def wrap(owner, name):
+        calls, function = [], getattr(owner, name)
+
+        def recorded(*arguments):
+            calls.append((arguments, result := function(*arguments)))
+            return result
+
+        monkeypatch.setattr(owner, name, recorded)
+        return calls
+
+    return wrap
+
+
+@pytest.fixture
+def ticking_clock(monkeypatch):
+    """A second passes whenever a solver or a progress bar reads the time, and only then."""
+    for name in ["lossreg.clock._now", "tqdm.std.time"]:
+        monkeypatch.setattr(name, itertools.count().__next__)

@@ -1,9 +1,12 @@
 """Every pair with an exact path, and a check of such a path that does not trust the engine."""
 
+import warnings
 from dataclasses import dataclass, field
 
+import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
+from by_hand import LOSS_FORMS, PENALTY_FORMS
 from formulas import KINKED, PENALTIES, PIECEWISE, SQUARED, loss_value, target_for
 
 import lossreg as lr
@@ -60,7 +63,8 @@ class Case:
         """What an error of a few units in the last place of the fit does to the objective."""
         error = 1e-14 * (np.abs(self.X) @ np.abs(coef) + abs(intercept) + np.abs(self.y)).max()
         if self.name == "Dantzig":
-            return error * np.sum(self.w[coef != 0] / np.abs(self.X[:, coef != 0]).max(axis=0))
+            used = (coef != 0) & self.X.any(axis=0)
+            return error * np.sum(self.w[used] / np.abs(self.X[:, used]).max(axis=0))
         here = self.value(lam, coef, intercept)
         rows = np.arange(len(self.y)) % 2 * 2 - 1
         moved = [
@@ -69,18 +73,59 @@ class Case:
         ]
         return max(moved) - here + len(self.y) * (100 * error) ** 2
 
-    def assert_feasible(self, lam, coef, intercept):
-        if self.bounds:
-            assert np.all(coef >= self.bounds[0]) and np.all(coef <= self.bounds[1])
+    def rival(self, lam):
+        """The value of a feasible point from a CVXPY program that the library has no part in.
+
+        It is an upper bound on the optimum, however inaccurate the backend is. The program is
+        written on standardized columns. Where even so the backend fails, the bound is infinite.
+        """
+        weight = self.data.get("sample_weight", np.ones(len(self.y)))
+        has_intercept = self.data.get("fit_intercept", True)
+        centre = np.average(self.X, axis=0, weights=weight) * has_intercept
+        X = self.X - centre
+        spread = np.where(X.any(axis=0), np.abs(X).max(axis=0), 1.0)
+        theta, shift = cp.Variable(X.shape[1]), cp.Variable()
+        coef, f = theta / spread, (X / spread) @ theta + shift * has_intercept
+        lower, upper = (np.full(len(spread), side) for side in self.bounds or (-np.inf, np.inf))
+        low, high = np.isfinite(lower), np.isfinite(upper)
+        region = [coef[low] >= lower[low]] * low.any().item()
+        region += [coef[high] <= upper[high]] * high.any().item()
         if self.name == "Dantzig":
-            weight = self.data.get("sample_weight", np.ones(len(self.y)))
-            X, residual = self.X, self.y - intercept - self.X @ coef
-            noise = 1e-13 * weight * (np.abs(X) @ np.abs(coef) + abs(intercept) + np.abs(self.y))
-            if self.data.get("fit_intercept", True):
-                assert abs(weight @ residual) <= 10 * noise.sum()
-                X = X - np.average(X, axis=0, weights=weight)
-            limit = (1 + GAP) * lam * self.w + 20 * noise @ (np.abs(X) + 1e-3 * np.abs(self.X))
-            assert np.all(np.abs(2 * (weight * residual) @ X) <= limit)
+            objective, u = self.w @ cp.abs(coef), 2 * cp.multiply(weight, self.y - f)
+            region.append(cp.abs(u @ (X / spread)) <= (1 - GAP) * lam * self.w / spread)
+            region += [cp.sum(u) == 0] * has_intercept
+        else:
+            objective = weight @ LOSS_FORMS[self.loss](self.y, f)
+            objective += lam * PENALTY_FORMS[self.name](coef, self.w)
+            objective += RIDGE * ("+" in self.penalty) * cp.sum_squares(coef)
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                cp.Problem(cp.Minimize(objective), region).solve(solver="CLARABEL")
+        except cp.SolverError:
+            return np.inf
+        if theta.value is None:
+            return np.inf
+        coef = np.clip(coef.value, lower, upper)
+        intercept = has_intercept * (shift.value - centre @ coef)
+        if not self.is_feasible(lam, coef, intercept, allowance=0.0):
+            return np.inf
+        return self.value(lam, coef, intercept) + self.rounding(lam, coef, intercept)
+
+    def is_feasible(self, lam, coef, intercept, allowance=1.0):
+        """``allowance`` multiplies the tolerance of the Dantzig selector's constraints."""
+        if self.bounds and not np.all((coef >= self.bounds[0]) & (coef <= self.bounds[1])):
+            return False
+        if self.name != "Dantzig":
+            return True
+        weight = self.data.get("sample_weight", np.ones(len(self.y)))
+        X, residual = self.X, self.y - intercept - self.X @ coef
+        noise = 1e-13 * weight * (np.abs(X) @ np.abs(coef) + abs(intercept) + np.abs(self.y))
+        if self.data.get("fit_intercept", True):
+            if not abs(weight @ residual) <= 10 * noise.sum():
+                return False
+            X = X - np.average(X, axis=0, weights=weight)
+        tolerance = GAP * lam * self.w + 20 * noise @ (np.abs(X) + 1e-3 * np.abs(self.X))
+        return np.all(np.abs(2 * (weight * residual) @ X) <= lam * self.w + allowance * tolerance)
 
 
 def points_of(case, path):
@@ -98,25 +143,27 @@ def points_of(case, path):
 
 
 def assert_optimal(case, path, unless_warned=()):
-    """The stored coefficients, valued by the written-out formulas, against a dual bound.
+    """The stored coefficients, valued by the written-out formulas, against two references.
 
-    ``unless_warned`` is a list that records warnings. It excuses a point whose proof adds to it.
+    The library's dual bound is the reference at every point, and an independent rival at one.
+    ``unless_warned`` is a list that records warnings. If a point's proof adds to it, the point
+    must instead be as good as the rival and as the library's own fresh solution.
     """
     assert path.exact
     assert np.all(np.isfinite(path.lambdas)) and np.all(np.diff(path.lambdas) <= 0)
-    bounds = {}
-    for lam, coef, intercept in points_of(case, path):
-        if lam not in bounds:
+    points, references = list(points_of(case, path)), {}
+    for lam, coef, intercept in points:
+        if lam not in references:
             count, fit = len(unless_warned), path.at(lam)
-            bounds[lam] = fit.objective - fit.gap if len(unless_warned) == count else np.inf
-        case.assert_feasible(lam, coef, intercept)
+            is_proven = len(unless_warned) == count
+            references[lam] = fit.objective - fit.gap * is_proven
+            if not is_proven or lam == points[len(points) // 4][0]:
+                references[lam] = min(references[lam], case.rival(lam))
+        assert case.is_feasible(lam, coef, intercept)
         value = case.value(lam, coef, intercept)
-        excess = value - bounds[lam] - GAP * value
-        assert excess <= 0 or excess <= case.rounding(lam, coef, intercept), (
-            lam,
-            value,
-            bounds[lam],
-        )
+        excess = value - references[lam] - GAP * value
+        assert np.isfinite(references[lam])
+        assert excess <= 0 or excess <= case.rounding(lam, coef, intercept), (lam, value, excess)
 
 
 def with_options(loss, penalty, X, y, rng):

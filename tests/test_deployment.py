@@ -1,10 +1,17 @@
 """The cache of compiled kernels, in installs that are upgraded or cannot be written to."""
 
+import io
 import os
 import shutil
 import subprocess
 import sys
+import time
 from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from lossreg.solvers.kernels import compiler
 
 ROOT = Path(__file__).parent.parent
 # A small kernel that calls a helper in another file. It stands for all, and compiles quickly.
@@ -66,3 +73,18 @@ def test_without_a_writable_folder_kernels_run_uncached(tmp_path):
         place.touch()
     assert probe(tmp_path, HOME=str(home), XDG_CACHE_HOME=str(home)) == 1
     assert not list(tmp_path.rglob("*.nbi"))
+
+
+@pytest.mark.parametrize("on_terminal", [True, False])
+def test_a_terminal_is_told_once_of_a_slow_compilation(on_terminal, monkeypatch):
+    screen = io.StringIO()
+    screen.isatty = lambda: on_terminal
+    monkeypatch.setattr("sys.stderr", screen)
+    compiler._announce.cache_clear()
+    kernel = SimpleNamespace(compile=lambda signature: time.sleep(0.1))
+    compiler._load(kernel, ())
+    assert not screen.getvalue()  # It was as quick as reading the cache.
+    monkeypatch.setattr(compiler, "_NOTICE_SECONDS", 0.0)
+    for _ in range(2):
+        compiler._load(kernel, ())
+    assert screen.getvalue().count("compiling") == on_terminal

@@ -1,6 +1,7 @@
 """Every exact pair is optimal at every knot and between knots, on degenerate data."""
 
 import warnings
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,7 +15,8 @@ from hypothesis.extra.numpy import arrays
 from scipy.optimize import linprog
 
 import lossreg as lr
-from lossreg.solvers.homotopy import tracer
+from lossreg.solvers.homotopy import spaces, systems, tracer
+from lossreg.solvers.homotopy.screen import Screen
 
 every_pair = pytest.mark.parametrize(("loss", "penalty"), PAIRS, ids=str)
 NAMES = [name for name, _, _ in cases()]
@@ -92,7 +94,7 @@ def test_small_integer_matrices(loss, penalty, data, fit_intercept, bounds):
     ("loss", "penalty"), [pair for pair in PAIRS if pair[1][:2] in ("L1", "Da")], ids=str
 )
 @pytest.mark.parametrize("sparse", [False, True])
-def test_screening_changes_nothing(loss, penalty, sparse, monkeypatch):
+def test_screening_changes_nothing(loss, penalty, sparse, monkeypatch, spy):
     rng = np.random.default_rng(5)
     X = (rng.standard_normal((20, 90)) + rng.standard_normal((20, 1))) * (
         rng.random((20, 90)) < 0.45
@@ -113,12 +115,14 @@ def test_screening_changes_nothing(loss, penalty, sparse, monkeypatch):
         data,
     )
     whole = case.path()
-    # So few spare columns that most stretches are spoiled.
+    checks = spy(Screen, "check")
+    # With so few spare columns, others violate the KKT conditions.
     monkeypatch.setattr(tracer, "_UNSCREENED", 10)
     monkeypatch.setattr(
         tracer, "_SPARE_COLUMNS", -36 if (loss == SQUARED) > (penalty == "Dantzig") else -76
     )
     screened = case.path()
+    assert any(len(violators) for _, (_, violators) in checks)
     lambdas = np.geomspace(whole.lambdas[0], 1e-4 * whole.lambdas[0], 50)[1:]
     lambdas = lambdas[lambdas >= whole.lambdas[-1]]
     assert screened.lambdas[-1] == pytest.approx(whole.lambdas[-1])
@@ -276,28 +280,33 @@ def test_a_screen_keeps_an_intercept_that_starts_at_zero():
     [(SQUARED, "L1", (40, 30)), (HUBER, "L1", (40, 30)), (HINGE, "L2", (30, 40))],
     ids=str,
 )
-def test_a_factorization_that_outgrows_its_table_carries_on(loss, penalty, shape, monkeypatch):
-    monkeypatch.setattr("lossreg.solvers.homotopy.systems._SPARE_SLOTS", 2)
+def test_a_factorization_that_outgrows_its_table_carries_on(loss, penalty, shape, monkeypatch, spy):
+    monkeypatch.setattr(systems, "_SPARE_SLOTS", 2)
+    tables = spy(systems, "_with_room")
     rng = np.random.default_rng(1)
     X = rng.standard_normal(shape)
     case = Case(loss, penalty, X, X[:, 0] + rng.standard_normal(len(X)))
     assert_optimal(case, case.path())
+    assert sum(len(new) > len(old) > count for (old, count, _), new in tables) > 1
 
 
 @pytest.mark.parametrize(
     ("loss", "penalty"), [(ABSOLUTE, "L1"), (HINGE, "L1"), (HINGE, "L2")], ids=str
 )
-def test_more_rows_can_move_than_there_is_room_to_copy(loss, penalty, monkeypatch):
-    monkeypatch.setattr("lossreg.solvers.homotopy.systems._FEW_ROWS", 30)
+def test_more_rows_can_move_than_there_is_room_to_copy(loss, penalty, monkeypatch, spy):
+    monkeypatch.setattr(systems, "_FEW_ROWS", 30)
+    couplings = spy(spaces, "coupling_of")
     rng = np.random.default_rng(2)
     X = rng.standard_normal((90, 7))
     case = Case(loss, penalty, X, X[:, 0] + rng.standard_normal(90))
-    assert_optimal(case, case.path())
+    assert_optimal(case, path := case.path())
+    on_kinks = np.isclose(path.intercepts[-1] + X @ path.coefs[-1], case.y).sum()
+    assert on_kinks > max(coupling.few for _, coupling in couplings) > 0
 
 
 @pytest.mark.parametrize("penalty", ["L1", "Dantzig"])
 @pytest.mark.parametrize("foreseen", [0, 2000])
-def test_a_path_on_tall_data_outgrows_its_screen(penalty, foreseen, monkeypatch):
+def test_a_path_on_tall_data_outgrows_its_screen(penalty, foreseen, monkeypatch, spy):
     monkeypatch.setattr(tracer, "_FORESEEN", foreseen)
     rng = np.random.default_rng(3)
     X = rng.standard_normal((200, 150))
@@ -305,4 +314,25 @@ def test_a_path_on_tall_data_outgrows_its_screen(penalty, foreseen, monkeypatch)
     whole = case.path()
     monkeypatch.setattr(tracer, "_UNSCREENED", 10)
     monkeypatch.setattr(tracer, "_SPARE_COLUMNS", -20 if penalty == "L1" else -60)
+    outgrown, checks = spy(tracer.Tracer, "_has_outgrown_screen"), spy(Screen, "check")
     np.testing.assert_allclose(case.path().coefs, whole.coefs, atol=1e-9)
+    assert outgrown[-1][1] and (checks or foreseen)
+
+
+@every_pair
+def test_the_check_of_a_path_can_fail_without_the_librarys_bound(loss, penalty):
+    case = Case(loss, penalty, *noisy_data(0))
+    path = case.path()
+    lam = path.lambdas[len(path.lambdas) // 2]
+    assert case.rival(lam) == pytest.approx(path.at(lam).objective, rel=1e-5)
+    # The points of a larger lam, with a library that calls them all optimal.
+    order = np.maximum(np.arange(len(path.lambdas)) - len(path.lambdas) // 3, 0)
+    wrong = SimpleNamespace(
+        exact=True,
+        lambdas=path.lambdas,
+        coefs=path.coefs[order],
+        intercepts=path.intercepts[order],
+        at=lambda lam: SimpleNamespace(objective=1e300, gap=0.0),
+    )
+    with pytest.raises(AssertionError):
+        assert_optimal(case, wrong)

@@ -301,7 +301,7 @@ def test_bounds_at_any_moment_are_true(monkeypatch):
 
     X, y = noise(40, 22)
     best = [lr.best_subset(X, y).at(size).objective for size in range(23)]
-    monkeypatch.setattr(triangular, "_WORK_PER_STEP", 1e3)
+    monkeypatch.setattr(triangular, "WORK_PER_CALL", 1e3)
     for steps in [1, 5, 25, 100]:
         ticks = iter(range(10**9))
         monkeypatch.setattr(
@@ -346,12 +346,12 @@ def test_ctrl_c_stops_a_search(press_ctrl_c):
     assert time.monotonic() - start < 30  # Well before the search would have ended by itself.
 
 
-def test_a_long_search_shows_progress_on_a_terminal(monkeypatch):
+def test_a_long_search_shows_progress_on_a_terminal(monkeypatch, ticking_clock):
     screen = io.StringIO()
     screen.isatty = lambda: True
     monkeypatch.setattr("sys.stderr", screen)
     with pytest.warns(UserWarning, match="time limit"):
-        lr.best_subset(*noise(150, 80), time_limit=3)
+        lr.best_subset(*noise(150, 80), time_limit=200)
     assert "nodes" in screen.getvalue()
 
 

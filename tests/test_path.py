@@ -212,9 +212,9 @@ def long_path():
     return lambda **options: (Absolute() + lam * L1()).path(A, y, **options)
 
 
-def test_the_time_limit_ends_a_path_at_a_proven_knot(long_path):
+def test_the_time_limit_ends_a_path_at_a_proven_knot(long_path, ticking_clock):
     with pytest.warns(UserWarning, match="time limit"):
-        path = long_path(time_limit=2)
+        path = long_path(time_limit=20)
     assert path.exact and path.lambdas[-1] > 0
 
 
@@ -226,19 +226,19 @@ def test_ctrl_c_is_heard_after_one_short_call(long_path, monkeypatch, press_ctrl
         return walk(system, elements, state, log, events)
 
     monkeypatch.setattr(stretch.loop, "walk", counted)
-    press_ctrl_c(1)
+    press_ctrl_c(0.5)
     with pytest.raises(KeyboardInterrupt):
         long_path()
     assert 0 < max(budgets) < 2e8  # Operations, which take about a tenth of a second.
 
 
-def test_long_paths_show_progress_on_a_terminal_only(long_path, monkeypatch):
+def test_long_paths_show_progress_on_a_terminal_only(long_path, monkeypatch, ticking_clock):
     for on_terminal in [True, False]:
         screen = io.StringIO()
         screen.isatty = lambda on_terminal=on_terminal: on_terminal
         monkeypatch.setattr("sys.stderr", screen)
         with pytest.warns(UserWarning, match="time limit"):
-            long_path(time_limit=3)
+            long_path(time_limit=20)
         assert ("knots" in screen.getvalue()) == on_terminal
     LASSO.path(X, Y, progress=True)
     assert "knots" in screen.getvalue()

@@ -19,12 +19,12 @@ from lossreg.solvers.homotopy import graphs, screen, tracer
     ],
     ids=repr,
 )
-def test_every_breach_is_found(loss, penalty, spare, form, monkeypatch):
-    check, spoiled = screen.Screen.check, []
+def test_every_kkt_violation_is_found(loss, penalty, spare, form, monkeypatch):
+    check, violated = screen.Screen.check, []
 
     def compared(self, t, inputs):
         pairs = zip(self.dual_bounds, self.space.residuals(inputs), strict=True)
-        room = np.min([graphs.slack(fence, r @ self.X, t[:, None]) for fence, r in pairs], axis=0)
+        room = np.min([graphs.slack(bounds, r @ self.X, t[:, None]) for bounds, r in pairs], axis=0)
         room[0], room[:, self.space.columns] = np.inf, np.inf
         good, violators = check(self, t, inputs)
         assert room[:good].min() > -1e-9
@@ -35,16 +35,16 @@ def test_every_breach_is_found(loss, penalty, spare, form, monkeypatch):
         assert set(np.flatnonzero(past < latest)) <= set(violators)
         for anchor, outputs in zip(self.anchors, self.outputs, strict=True):
             np.testing.assert_allclose(outputs, anchor @ self.X, atol=1e-9)
-        spoiled.append(good < len(t))
+        violated.append(good < len(t))
         return good, violators
 
     monkeypatch.setattr(screen.Screen, "check", compared)
-    monkeypatch.setattr(tracer, "_SPARE_COLUMNS", spare)  # So few that many stretches are spoiled.
+    monkeypatch.setattr(tracer, "_SPARE_COLUMNS", spare)  # So few that many stretches are violated.
     rng = np.random.default_rng(0)
     X = rng.standard_normal((50, 800)).cumsum(axis=1) * (rng.random((50, 800)) < 0.4)
     y, weights = rng.standard_normal(50), rng.uniform(0.01, 5, 50)
     (loss + lr.lam * penalty).path(form(X), y, sample_weight=weights)
-    assert sum(spoiled) >= 3
+    assert sum(violated) >= 3
 
 
 def clusters(rng, n, p):

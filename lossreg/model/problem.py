@@ -28,7 +28,7 @@ _EITHER_SIDE = np.array([[-1.0], [1.0]])  # Fitted values at which a loss has it
 _FIT_ROUNDING = 32 * EPS  # The error in a fitted value, relative to the sum of its terms' sizes.
 # The rounding allowance per row never exceeds this, however large the coefficients.
 _ROUNDING_CAP = 1e-11
-_INTERPOLATION = 1e-24  # A row's loss that is zero for all purposes: a residual of 1e-12, squared.
+EXACT_FIT = 1e-24  # A row's loss that is zero for all purposes: a residual of 1e-12, squared.
 
 
 @dataclass(frozen=True, eq=False)
@@ -196,7 +196,7 @@ class Problem(ABC):
     def rounding(self, theta: Vector) -> float:
         """How far rounding in the fitted values can move the objective."""
         change = self.loss.sensitivity(self.fitted(theta), self.fit_rounding(theta))
-        return min(abs(change), _ROUNDING_CAP * self.n) + _INTERPOLATION * self.n
+        return min(abs(change), _ROUNDING_CAP * self.n) + EXACT_FIT * self.n
 
     def to_user(self, thetas: Table, support: Indices) -> tuple[Table, Vector]:
         """Coefficients and intercepts, from rows that hold the entries ``support`` of ``theta``."""

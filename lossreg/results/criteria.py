@@ -7,11 +7,10 @@ import numpy as np
 from lossreg.arrays import Vector
 from lossreg.data.sample import Tally
 from lossreg.errors import warn
-from lossreg.model.problem import Problem
+from lossreg.model.problem import EXACT_FIT, Problem
 from lossreg.results.freedom import saturated_fit
 
 CRITERIA = ("aic", "aicc", "bic", "ebic", "cp", "adjusted_r2")
-_EXACT_FIT = 1e-24  # A loss this small, per row, is rounding error.
 _CROWDED = 0.75
 _SAME_N = 0.01  # A total weight this near the number of rows, relatively, changes no choice.
 
@@ -53,7 +52,7 @@ class Criteria:
         n, problem, k = self.n, self.problem, freedoms
         assert self.likelihood is not None
         weight, has_scale = self.likelihood
-        losses = np.maximum(losses, _EXACT_FIT * problem.n)
+        losses = np.maximum(losses, EXACT_FIT * problem.n)
         summed = (losses * problem.value_unit + problem.constant) / problem.loss_factor
         deviance = weight * (n * np.log(summed / n) if has_scale else summed)
         chosen, p = np.maximum(k - problem.layout.has_intercept, 0), problem.width
@@ -115,7 +114,7 @@ class Criteria:
     @cached_property
     def _variance(self) -> float:
         loss, freedom = saturated_fit(self.problem)
-        exact = loss <= _EXACT_FIT * self.problem.n or freedom >= self.n
+        exact = loss <= EXACT_FIT * self.problem.n or freedom >= self.n
         return 0.0 if exact else loss / (self.n - freedom)
 
     @cached_property

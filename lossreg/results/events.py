@@ -14,6 +14,7 @@ import numpy as np
 from lossreg.arrays import Table
 from lossreg.model.norms import MaxNorm
 from lossreg.model.problem import Problem
+from lossreg.model.subgradient import ON_KINK
 from lossreg.results.curves import PiecewiseLinear
 from lossreg.results.tables import label
 
@@ -28,7 +29,6 @@ _COLUMN_KINDS = {
 }
 _ROW_KINDS = ("reaches a knot of the loss", "leaves a knot of the loss")
 _CONSTRAINT_KINDS = ("has its gradient reach the bound", "has its gradient leave the bound")
-_TOUCHING = 1e-10  # A fitted value, which is of order 1, is on a break if it is this close.
 _BLOCK_ENTRIES = 2**22
 
 
@@ -105,7 +105,7 @@ def _constraint_changes(problem: Problem, curve: PiecewiseLinear) -> Iterator[tu
     state = np.zeros((len(vertices.lambdas), problem.size), dtype=np.int8)
     for k, lam in enumerate(vertices.lambdas):
         gradient = problem.loss.gradient(problem.fitted(vertices.theta(k))) @ problem.design
-        tight = (np.abs(gradient) >= lam * rate - _TOUCHING * problem.n) & (rate > 0)
+        tight = (np.abs(gradient) >= lam * rate - ON_KINK * problem.n) & (rate > 0)
         state[k] = tight * np.sign(gradient) if lam > 0 else state[k - 1]
     for kind, mask in zip(_CONSTRAINT_KINDS, _changes(state), strict=True):
         yield from ((k, j, kind) for k, j in np.argwhere(mask).tolist())
@@ -121,7 +121,7 @@ def _row_changes(problem: Problem, curve: PiecewiseLinear) -> Iterator[tuple[int
     for start in range(0, problem.n if breaks else 0, height):
         rows = slice(start, start + height)
         fitted: Table = vertices.values @ X[rows].T
-        touching = [np.abs(fitted - point[rows]) <= _TOUCHING for point in breaks]
+        touching = [np.abs(fitted - point[rows]) <= ON_KINK for point in breaks]
         arrivals, releases = _changes(np.select(touching, list(range(1, len(breaks) + 1)), _FREE))
         for k, i in np.argwhere(arrivals | releases).tolist():
             crosses = arrivals[k, i] and releases[k, i]

@@ -5,13 +5,13 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from lossreg.arrays import Vector, dense
+from lossreg.arrays import EPS, Vector, dense
 from lossreg.data.numbers import as_lambdas, as_matrix, as_vector, is_number, reject_non_finite
 from lossreg.model.problem import Problem
 from lossreg.results.tables import label
 
 _GOLDEN = (np.sqrt(5) - 1) / 2
-_SECTIONS = 90  # Enough to shrink an interval to rounding error.
+_SECTIONS = int(np.log(EPS / 2) / np.log(_GOLDEN))  # They shrink an interval to rounding error.
 _WIDENINGS = 60
 
 

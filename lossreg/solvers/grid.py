@@ -26,7 +26,7 @@ _RIDGE_START = 0.05  # A ridge path starts where the fit has moved about this fa
 _STILL = {True: 1e-9, False: 1e-5}  # Noise in a coefficient, with a polish and without.
 _SAME = 1e-7
 _TIED = 1e-11
-_FAR = 300.0
+_HEAVY = 300.0  # A fit that still moves at this multiple of the estimated first lam never settles.
 _PROBE = 1 - 1e-4
 _SEARCH_STEPS = 30
 
@@ -141,18 +141,17 @@ def first_point(problem: Problem, solve: Solve, solve_other: SolveAny) -> Soluti
         return problem.varying.value(theta)
 
     def moved(theta: Vector) -> bool:
-        return np.abs(theta - null_theta)[_penalized(problem)].max(initial=0.0) > noise and norm(
-            theta
-        ) > norm(null_theta) + _SAME * abs(norm(null_theta))
+        distance = np.abs(theta - null_theta)[_penalized(problem)].max(initial=0.0)
+        return distance > noise and norm(theta) > norm(null_theta) + _SAME * abs(norm(null_theta))
 
     if (
         problem.varying.composites
         or norm(null) > 0
         or not Solution(problem, guess, null, "").is_feasible
     ):
-        far = solve(_FAR**2 * guess).theta
+        far = solve(_HEAVY**2 * guess).theta
         null_theta = null if np.abs(far - null)[_penalized(problem)].max() <= noise else far
-        if moved(solve(_FAR * guess).theta):
+        if moved(solve(_HEAVY * guess).theta):
             settles, noise = False, _RIDGE_START
 
     def finished(solution: Solution) -> Solution:

@@ -76,7 +76,7 @@ class Extent:
             return _silent_bar()
         from tqdm import tqdm
 
-        return tqdm(**options) if self.progress else tqdm(delay=1.0, record_bound=False, **options)
+        return tqdm(**options) if self.progress else tqdm(delay=1.0, leave=False, **options)
 
 
 @cache

@@ -122,9 +122,7 @@ class Term(Value, ABC):
             if penalty._stands_alone and len(penalties) > 1:
                 raise ValueError(f"{penalty!r} combines with no other penalty.")
         return Objective(
-            ours._loss or theirs._loss,
-            penalties,
-            ours._constraints + theirs._constraints,
+            ours._loss or theirs._loss, penalties, ours._constraints + theirs._constraints
         )
 
     __radd__ = __add__

@@ -15,7 +15,7 @@ from lossreg.validation.scores import sum_over_rows
 Errors = Callable[[Vector], Vector]
 
 _ROUNDING = 1e-12
-_FAR = 1e8  # A path that is linear in 1 / lam has stopped moving this far above its first knot.
+_SETTLED = 1e8  # A path that is linear in 1 / lam has stopped moving this far above its first knot.
 _AT_KNOT = 1e-9  # A choice this near a knot, as a share of its edge, is that knot.
 _HALVINGS = int(-np.log2(_AT_KNOT))
 
@@ -59,7 +59,7 @@ def turning_points(folds: Sequence[Parabolas], end: float) -> Vector:
     knots = np.concatenate([fold.edges.points.lambdas for fold in folds])
     knots, power = np.unique(np.append(knots[knots > end], end)), 1.0
     if folds[0].edges.reciprocal:
-        knots, power = np.append(knots[knots > 0], _FAR * (knots[-1] or 1.0)), -1.0
+        knots, power = np.append(knots[knots > 0], _SETTLED * (knots[-1] or 1.0)), -1.0
 
     def inside(share: Vector | float) -> Vector:
         low, high = knots[:-1] ** power, knots[1:] ** power

@@ -42,10 +42,7 @@ _BACKENDS = {
         {"tol_gap_abs": 1e-10, "tol_gap_rel": 1e-10, "tol_feas": 1e-10, "accept_unknown": True},
         ignores_ctrl_c=True,
     ),
-    "ECOS": Backend(
-        options={**_ECOS, "max_iters": 300},
-        was_interrupted=_ecos_was_interrupted,
-    ),
+    "ECOS": Backend(options={**_ECOS, "max_iters": 300}, was_interrupted=_ecos_was_interrupted),
     "SCS": Backend(
         ("time_limit_secs",),
         {"eps_abs": 1e-8, "eps_rel": 1e-8, "max_iters": 20_000},

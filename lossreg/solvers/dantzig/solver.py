@@ -89,13 +89,7 @@ class DantzigSolver(ProgramSolver):
                 centre, radius = _best(found).theta, min(radius, last_move) / 2
                 continue
             found.append(
-                replace(
-                    answer,
-                    problem=problem,
-                    bound=None,
-                    converged=True,
-                    is_local=True,
-                )
+                replace(answer, problem=problem, bound=None, converged=True, is_local=True)
             )
             move = float(np.abs(answer.theta - centre).max())
             timed_out = answer.timed_out

@@ -177,12 +177,7 @@ class Newton:
         return there
 
     def _certified(
-        self,
-        lam: float,
-        penalty: Regularizer,
-        here: _Point,
-        neg_gradient: Vector,
-        exhausted: bool,
+        self, lam: float, penalty: Regularizer, here: _Point, neg_gradient: Vector, exhausted: bool
     ) -> NewtonResult:
         problem, theta, row_gradient = self.problem, here.theta, here.row_gradient
         guess = Multipliers(

@@ -15,7 +15,7 @@ from lossreg.arrays import (
     scale_rows,
     solve_triangle,
 )
-from lossreg.clock import Clock
+from lossreg.clock import WORK_PER_CALL, Clock
 from lossreg.model.problem import Problem
 from lossreg.solvers.descent.blocks import Blocks
 from lossreg.solvers.descent.kernels import sweeps
@@ -24,7 +24,6 @@ from lossreg.solvers.kernels.lines import Lines, lines_of
 
 _GRAM_LIMIT = 2000
 _FLOOR = 1e-13  # The least curvature of a coefficient, relative to its column's uncentred one.
-_WORK_PER_CALL = 1e8  # Operations between two chances for Ctrl-C.
 # The fixed costs of a Newton step and of a sweep, in operations. Small models sweep for longer.
 _STEP_OVERHEAD, _SWEEP_OVERHEAD = 500_000, 3000
 _ROUNDS = 30
@@ -94,7 +93,7 @@ class Quadratic:
         goal = reduction**2 * sweeps.sweep(*fixed, 0.0, 1)
         count = 20 + len(self.entries) // 4 if self.gram is not None else 100
         count += _STEP_OVERHEAD // int(self.cost + _SWEEP_OVERHEAD)
-        count = 1 + int(min(count, _WORK_PER_CALL / (self.cost + 1)))
+        count = 1 + int(min(count, WORK_PER_CALL / (self.cost + 1)))
         for _ in range(_ROUNDS):
             if sweeps.sweep(*fixed, goal, count) <= goal or clock.expired:
                 break

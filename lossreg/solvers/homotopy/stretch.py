@@ -6,6 +6,7 @@ from functools import lru_cache
 import numpy as np
 
 from lossreg.arrays import Indices, Table, Vector
+from lossreg.clock import WORK_PER_CALL
 from lossreg.solvers.homotopy.graphs import first_contact, placed
 from lossreg.solvers.homotopy.kernels import loop
 from lossreg.solvers.homotopy.kernels.audit import audit
@@ -26,7 +27,6 @@ from lossreg.solvers.homotopy.phase import Batch, Phase, Position
 from lossreg.solvers.homotopy.spaces import Space
 from lossreg.solvers.homotopy.systems import Factorization
 
-_WORK_PER_CALL = 1e8  # Operations between two chances for Ctrl-C.
 _GROWTH = 300.0  # How far multipliers may grow before their scales are measured again.
 _IDLE_PER_ELEMENT = 200  # Events at one value of t, beyond which the loop is taken to be cycling.
 
@@ -67,7 +67,7 @@ class Stretch:
         )
         log.t[0], log.inputs[0] = self.position.t, self.point[INPUT]
         log.segments[0], log.drives[0] = elements.segment, state.drive
-        events, self.status = 1 + int(_WORK_PER_CALL / (size * elements.coefs + 1e4)), loop.PAUSED
+        events, self.status = 1 + int(WORK_PER_CALL / (size * elements.coefs + 1e4)), loop.PAUSED
         while self.status == loop.PAUSED:
             poll()
             if state.scalars[IDLE] > _IDLE_PER_ELEMENT * (size + 10):

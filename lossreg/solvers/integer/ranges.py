@@ -16,7 +16,7 @@ from lossreg.solvers.subsets.candidates import Candidates
 from lossreg.solvers.subsets.refit import Refitter, Trial
 
 # The largest M, relative to y. A backend's integers are too inexact for a greater one.
-_FARTHEST = 1e6
+_LARGEST_M = 1e6
 _GROWTH = 5.0
 _ENOUGH = 0.4  # A line is drawn once ``v`` has risen by this share of the way.
 _FLAT = 1e-5
@@ -73,7 +73,7 @@ def _reach(
     """How far coefficient ``j`` can go in the direction of ``step`` while ``v`` rises this much."""
     problem, used = candidates.problem, candidates.columns(np.arange(len(candidates)))
     found, start = room, relaxed.theta
-    while abs(step) < min(found, _FARTHEST):
+    while abs(step) < min(found, _LARGEST_M):
         lower, upper = problem.region.lower.copy(), problem.region.upper.copy()
         lower[j] = upper[j] = relaxed.theta[j] + step
         held = problem.within(replace(problem.region, lower=lower, upper=upper))

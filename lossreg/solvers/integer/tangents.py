@@ -10,7 +10,7 @@ from lossreg.model.bound_loss import RowSum
 from lossreg.model.separable import Separable
 from lossreg.solvers.integer.program import Program
 
-_FARTHEST = 12.0  # A tangent beyond this fitted value could be too steep for a backend.
+_STEEPEST = 12.0  # A tangent beyond this fitted value could be too steep for a backend.
 
 
 class LossTangents:
@@ -25,7 +25,7 @@ class LossTangents:
         program, near = self.program, self.program.near
         assert isinstance(near.loss, RowSum)
         term, y = near.loss.term, near.loss.y
-        f = np.clip((near.fitted(theta) - program.origin) / program.unit, -_FARTHEST, _FARTHEST)
+        f = np.clip((near.fitted(theta) - program.origin) / program.unit, -_STEEPEST, _STEEPEST)
         values, slopes = term.row_values(y, f), term.derivative(y, f)
         self.cuts.append(self.heights >= values - slopes * f + cp.multiply(slopes, self.fit))
 

@@ -1,5 +1,6 @@
 """The Numba decorators of the kernels."""
 
+import gc
 import hashlib
 import sys
 import threading
@@ -17,7 +18,8 @@ _NOTICE_SECONDS = 1.0  # Loading a cached kernel takes less than this.
 
 # Kernels allocate nothing, so they do without the runtime, as ``register_jitable`` documents. Numba
 # then counts no references to the arrays that are passed around, which would double some times.
-_OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+# They have no array expressions to rewrite, and only entry points are called from Python.
+_OPTIONS = {"error_model": "numpy", "_nrt": False, "no_rewrites": True, "no_cfunc_wrapper": True}
 HELPER = _OPTIONS | {"no_cpython_wrapper": True}
 
 kernel: Callable[..., Any] = njit(**HELPER)
@@ -54,11 +56,15 @@ def _load(compiled: Any, arguments: tuple[Any, ...]) -> None:
     """Compile a kernel, or read it from the cache. That counts against no time limit."""
     notice = threading.Timer(_NOTICE_SECONDS, _announce)
     notice.start()
+    was_collecting = gc.isenabled()
+    gc.disable()  # Garbage collection takes a seventh of the time to compile.
     try:
         with paused():
             compiled.compile(tuple(map(typeof, arguments)))
     finally:
         notice.cancel()
+        if was_collecting:
+            gc.enable()
 
 
 @cache

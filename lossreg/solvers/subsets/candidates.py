@@ -10,11 +10,10 @@ import numpy as np
 from lossreg.arrays import Indices, Mask, Table, Vector, ranges
 from lossreg.errors import InfeasibleError
 from lossreg.model.cardinality import CardinalityProblem
-from lossreg.model.problem import Problem
+from lossreg.model.problem import EXACT_FIT, Problem
 
 _CAP_ROUNDING = 1e-12  # This lets three weights of 0.1 fit a cap of 0.3.
 _TIE = 0.1  # A subset must be better by this share of the tolerance to count as better.
-_EXACT_FIT = 1e-25  # The same, per row, where the objective is zero.
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,7 +125,7 @@ class Incumbents:
             return
         problem = self.candidates.problem
         unchangeable = 0.0 if incumbent.theta is None else problem.unchangeable(incumbent.theta)
-        slack = _TIE * self.tol * abs(incumbent.value - unchangeable) + _EXACT_FIT * problem.n
+        slack = _TIE * self.tol * abs(incumbent.value - unchangeable) + _TIE * EXACT_FIT * problem.n
         for size in range(len(incumbent.features) * self.by_size, len(self.best)):
             if incumbent.value < self.cutoffs[size]:
                 self.best[size], self.cutoffs[size] = incumbent, incumbent.value - slack

@@ -22,7 +22,6 @@ from lossreg.solvers import grid
 from lossreg.solvers.settings import Extent
 
 _DESCENT = 8.0  # How far below the last knot the next subset is looked for.
-_FAR = 100.0
 _TIE = 0.3  # Lines that are this share of the tolerance apart are tied.
 
 
@@ -120,8 +119,10 @@ class LowerEnvelope:
         problem = self.problem
         costs, origin = problem.varying_cost, problem.region.projected_zero
         cheapest = costs[costs > 0].min(initial=np.inf)
-        found = self.solve(max(_FAR * abs(problem.value(origin, 0.0)) / cheapest, least, 1e-300))
-        needed = _FAR * abs(problem.value(found.theta, 0.0)) / cheapest
+        found = self.solve(
+            max(_DESCENT**2 * abs(problem.value(origin, 0.0)) / cheapest, least, 1e-300)
+        )
+        needed = _DESCENT**2 * abs(problem.value(found.theta, 0.0)) / cheapest
         return found if needed <= found.lam else self.solve(needed)
 
     def _knots(self, top: Solution) -> Iterator[tuple[float, Vector | None]]:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from lossreg.arrays import Indices, Vector
+from lossreg.model.problem import EXACT_FIT
 from lossreg.solvers.subsets.fits import SubsetFit
 
 # A score is a function of losses and degrees of freedom. Lower is better.
@@ -13,7 +14,6 @@ Score = Callable[[Vector, Vector], Vector]
 _IMPROVEMENT = 1e-7  # A score must fall by this much, so that rounding cannot cause a cycle.
 _TIE = 1e-12  # Values with this relative difference are equal. The first column then wins.
 _CLOSE = 1e-8
-_EXACT_FIT = 1e-28  # A loss this small, per row, is rounding error.
 
 
 def forward(model: SubsetFit, steps: int) -> Iterator[SubsetFit]:
@@ -53,7 +53,7 @@ def both_ways(model: SubsetFit, score: Score) -> Iterator[SubsetFit]:
 def _best_neighbour(model: SubsetFit, features: Indices) -> SubsetFit:
     """The quick values have fewer digits than a tie needs, so close rivals are fitted."""
     values, scale = model.neighbours(features), abs(model.value)
-    floor, lowest = _EXACT_FIT * model.candidates.problem.n, int(np.argmin(values))
+    floor, lowest = EXACT_FIT * model.candidates.problem.n, int(np.argmin(values))
     best = model.toggled(features[[lowest]])
     rivals = np.flatnonzero(values[:lowest] <= values[lowest] + _CLOSE * scale + floor)
     fitted = (model.toggled(feature) for feature in features[rivals, None])

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from lossreg.arrays import Indices, Table, Vector
-from lossreg.clock import Clock
+from lossreg.clock import WORK_PER_CALL, Clock
 from lossreg.memory import require_memory
 from lossreg.solvers.subsets.candidates import Candidates, Incumbent, Incumbents
 from lossreg.solvers.subsets.factor import DEPENDENT, Squares
@@ -13,7 +13,6 @@ from lossreg.solvers.subsets.fits import LeastSquaresFit
 from lossreg.solvers.subsets.kernels import state, tree
 from lossreg.solvers.subsets.kernels.echelon import triangularize_root
 
-_WORK_PER_STEP = 1e8  # Operations between two chances for Ctrl-C.
 _WORK_PER_SECOND = 2e9
 # The weight of a linear equation as one more row, relative to a column's length.
 _EQUATION_WEIGHT = 1e3
@@ -72,8 +71,8 @@ class TriangularSearch:
 
     def step(self) -> bool:
         stack = self.stack = self.stack or self._root()
-        left = tree.search(self.task, stack, self.scratch, self.found, _WORK_PER_STEP)
-        self.work += _WORK_PER_STEP - left
+        left = tree.search(self.task, stack, self.scratch, self.found, WORK_PER_CALL)
+        self.work += WORK_PER_CALL - left
         values, features = self.found.values[: stack.counters[state.PROPOSED]], self.found.features
         for k in np.argsort(values).tolist():
             if values[k] < self.incumbents.cutoffs[features[k, 0]]:

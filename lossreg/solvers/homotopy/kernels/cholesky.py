@@ -9,14 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lossreg.arrays import Indices, Table, Vector
-from lossreg.solvers.homotopy.kernels.elements import (
-    INPUT,
-    ON_INPUT,
-    OUTPUT,
-    RATE,
-    Elements,
-    line,
-)
+from lossreg.solvers.homotopy.kernels.elements import INPUT, ON_INPUT, OUTPUT, RATE, Elements, line
 from lossreg.solvers.homotopy.kernels.ratio import approach
 from lossreg.solvers.homotopy.kernels.state import DRIVER, HEADING, NOISE, State
 from lossreg.solvers.kernels.blas import add_rows, add_scaled, dot, dot_rows, integer
