@@ -142,7 +142,7 @@ def points_of(case, path):
         yield middle, coefs[k : k + 2].mean(axis=0), intercepts[k : k + 2].mean()
 
 
-def assert_optimal(case, path, unless_warned=()):
+def assert_optimal(case, path, unless_warned=(), with_rival=True):
     """The stored coefficients, valued by the written-out formulas, against two references.
 
     The library's dual bound is the reference at every point, and an independent rival at one.
@@ -157,7 +157,7 @@ def assert_optimal(case, path, unless_warned=()):
             count, fit = len(unless_warned), path.at(lam)
             is_proven = len(unless_warned) == count
             references[lam] = fit.objective - fit.gap * is_proven
-            if not is_proven or lam == points[len(points) // 4][0]:
+            if not is_proven or (with_rival and lam == points[len(points) // 4][0]):
                 references[lam] = min(references[lam], case.rival(lam))
         assert case.is_feasible(lam, coef, intercept)
         value = case.value(lam, coef, intercept)

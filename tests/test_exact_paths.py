@@ -139,7 +139,7 @@ def test_far_more_columns_than_rows(loss, penalty, sparse):
     rng = np.random.default_rng(0)
     X = sp.random_array((20, 1500), density=0.3, rng=rng).toarray()
     case = Case(loss, penalty, X, X[:, :3].sum(axis=1) + rng.standard_normal(20), sparse=sparse)
-    assert_optimal(case, case.path())
+    assert_optimal(case, case.path(), with_rival=False)  # A backend would take minutes.
 
 
 @pytest.mark.parametrize("loss", [SQUARED, lr.Huber(0.7)], ids=repr)

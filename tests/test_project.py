@@ -177,3 +177,9 @@ def test_an_exact_path_does_not_load_cvxpy():
         "import sys; print('cvxpy' in sys.modules)"
     )
     assert run(sys.executable, "-c", script).strip() == "False"
+
+
+def test_the_readme_shows_lars_path_wrong_and_lossreg_right(capsys):
+    exec(code_in(ROOT / "README.md")[0], {})
+    theirs, ours = capsys.readouterr().out.split("Cross-check")[1:]
+    assert "6 points: FAILED" in theirs and "and 4 more: not optimal" in theirs and ": ok" in ours

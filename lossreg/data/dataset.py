@@ -59,10 +59,8 @@ class Preparation:
             deviations = about_mean.scale * about_mean.deviations()
             scale = np.where(deviations > 0, deviations, 1.0)
         if origin is not None and self.fit_intercept:
-            design, y_origin = (
-                replace(design, centre=design.centre + origin[:-1]),
-                float(origin[-1]),
-            )
+            design = replace(design, centre=design.centre + origin[:-1])
+            y_origin = float(origin[-1])
         return Dataset(
             design, sample.columns, y, weight, kept, sample.classes, scale, y_origin, sample.tally
         )

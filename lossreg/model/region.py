@@ -77,9 +77,8 @@ class Region:
 
     def with_budget(self, penalty: Regularizer, limit: float) -> "Region":
         """Add ``penalty(theta) <= limit``."""
-        if (
-            limit == 0 and not penalty.composites
-        ):  # A multiplier need not exist for a zero budget, so it is written as bounds.
+        if limit == 0 and not penalty.composites:
+            # A multiplier need not exist for a zero budget, so it is written as bounds.
             reach = np.where(penalty.covered[: len(self.units)], 0.0, np.inf)
             return self.with_bounds(-reach, reach)
         unit = float(power_of_two(limit))

@@ -102,10 +102,8 @@ class _Mapped:
         """
         u = clip(guess.rows, self.low, self.high)
         is_known = guess.neg_gradient is not None and (u == guess.rows).all()
-        neg_gradient, rounding = (
-            guess.neg_gradient if is_known else self.neg_gradient(u),
-            self.rounding(u),
-        )
+        neg_gradient = guess.neg_gradient if is_known else self.neg_gradient(u)
+        rounding = self.rounding(u)
         assert neg_gradient is not None
         if not _violates(neg_gradient, rounding, can_fall, can_rise).any():
             return u, neg_gradient, rounding

@@ -92,10 +92,8 @@ def cross_check(
     """Judge each pair of ``lam`` and ``theta`` against the backend ``name``."""
 
     def check(judged: Problem) -> CrossCheck:
-        reference_solver, ratio = (
-            solver.reference_solver(judged, name, tol),
-            problem.fit_unit / judged.fit_unit,
-        )
+        reference_solver = solver.reference_solver(judged, name, tol)
+        ratio = problem.fit_unit / judged.fit_unit
         rows = (
             _judge(judged, float(lam), ratio * theta, reference_solver, tol)
             for lam, theta in points

@@ -52,11 +52,9 @@ def describe(event: Event) -> str:
 
 
 def read_events(problem: Problem, curve: PiecewiseLinear) -> tuple[Event, ...]:
-    names, lambdas, hidden = (
-        problem.data.columns.names,
-        curve.vertices.lambdas,
-        int(curve.reciprocal),
-    )
+    names = problem.data.columns.names
+    lambdas = curve.vertices.lambdas
+    hidden = int(curve.reciprocal)
     found = [
         Event(k - hidden, float(lambdas[k]), kind, column=names[j])
         for k, j, kind in sorted(
@@ -114,10 +112,8 @@ def _constraint_changes(problem: Problem, curve: PiecewiseLinear) -> Iterator[tu
 def _row_changes(problem: Problem, curve: PiecewiseLinear) -> Iterator[tuple[int, int, str]]:
     assert problem.loss.pieces is not None
     vertices, breaks = curve.vertices, problem.loss.pieces.breaks
-    X, height = (
-        problem.design.columns(vertices.support),
-        max(1, _BLOCK_ENTRIES // len(vertices.lambdas)),
-    )
+    X = problem.design.columns(vertices.support)
+    height = max(1, _BLOCK_ENTRIES // len(vertices.lambdas))
     for start in range(0, problem.n if breaks else 0, height):
         rows = slice(start, start + height)
         fitted: Table = vertices.values @ X[rows].T

@@ -50,9 +50,8 @@ class DegreesOfFreedom:
         )
         if not penalty_curvatures.any():
             return self._rank(moving, basis)
-        if (
-            not problem.loss.is_curved
-        ):  # The fit then interpolates the rows on a kink, and does not depend on the others.
+        if not problem.loss.is_curved:
+            # The fit then interpolates the rows on a kink, and does not depend on the others.
             held = dense(problem.design.columns(moving)[self._rows_at_kinks(theta)])
             return _rank_of_gram(gram(_turned(held, basis), np.ones(len(held))))
         if basis is None and problem.loss.least_squares:
@@ -158,10 +157,8 @@ def _directions(penalty: Regularizer, theta: Vector, tight: Table) -> tuple[Tabl
 
 def _spectrum(Z: Table, penalty_curvatures: Vector) -> tuple[int, Vector]:
     """The rank of the columns without curvature, and the singular values of the others."""
-    free, bent = (
-        orth(Z[:, penalty_curvatures == 0], _DEPENDENT),
-        Z[:, penalty_curvatures > 0] / np.sqrt(penalty_curvatures[penalty_curvatures > 0]),
-    )
+    free = orth(Z[:, penalty_curvatures == 0], _DEPENDENT)
+    bent = Z[:, penalty_curvatures > 0] / np.sqrt(penalty_curvatures[penalty_curvatures > 0])
     return free.shape[1], svdvals((bent - free @ (free.T @ bent)).T)
 
 

@@ -29,10 +29,8 @@ def outline(problem: Problem, curve: Curve, against: str) -> Outline:
     jumps = (np.diff(x) == 0) & isinstance(curve, PiecewiseLinear)
     if against == "norm":  # A convex path passes through every norm in a jump.
         norms = [problem.varying_value(points.theta(k)) for k in range(len(x))]
-        x, jumps = (
-            problem.objective_unit * np.array(norms),
-            jumps & isinstance(curve, PiecewiseConstant),
-        )
+        x = problem.objective_unit * np.array(norms)
+        jumps = jumps & isinstance(curve, PiecewiseConstant)
     columns = problem.layout.coefficients(points.support)
     coefs = points.values[:, : len(columns)] * problem.region.units[columns]
     moved, names = coefs.any(axis=0), problem.data.columns.names

@@ -60,10 +60,8 @@ class Vertices:
 
     def then(self, other: "Vertices") -> "Vertices":
         """These points followed by others with the same support."""
-        lambdas, values = (
-            np.append(self.lambdas, other.lambdas),
-            np.vstack([self.values, other.values]),
-        )
+        lambdas = np.append(self.lambdas, other.lambdas)
+        values = np.vstack([self.values, other.values])
         return Vertices(lambdas, self.support, values, self.size)
 
 

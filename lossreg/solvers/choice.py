@@ -160,10 +160,8 @@ class Chooser:
             able = (each for each in map(program.on, program.preferred()) if not each.declines(lam))
             return islice(able, 1 if self.settings.options else _AUTO_BACKENDS)
         if name not in backends.installed():
-            name, reason = (
-                f"The solver {self.settings.spelling!r}",
-                "it is unknown or not installed",
-            )
+            name = f"The solver {self.settings.spelling!r}"
+            reason = "it is unknown or not installed"
         elif not (reason := program.on(name).declines(lam) or ""):
             return iter([program.on(name)])
         raise _refusal(

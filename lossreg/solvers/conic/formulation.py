@@ -90,11 +90,9 @@ def _rows(problem: Problem, spread: Matrix, held: Vector, variable: Expression) 
     """The linear constraints. One on fixed coefficients alone is checked here: ECOS rejects it."""
     rows = problem.region.rows
     matrix, settled = rows.matrix @ spread, rows.matrix @ held
-    lower, upper, live = (
-        rows.function.lower - settled,
-        rows.function.upper - settled,
-        matrix.any(axis=1),
-    )
+    lower = rows.function.lower - settled
+    upper = rows.function.upper - settled
+    live = matrix.any(axis=1)
     if np.any(np.maximum(lower, -upper)[~live] > FEASIBILITY * np.abs(settled[~live])):
         raise InfeasibleError.of(problem.label)
     if not live.any():

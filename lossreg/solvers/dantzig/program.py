@@ -71,11 +71,9 @@ def formulate(problem: DantzigProblem, near: Linearization) -> tuple[Formulation
         size = power_of_two(np.maximum(near.curvature[free], 1.0))
         line = cp.multiply(near.curvature[free], f[free]) + near.offset[free]
         constraints.append((slopes[free] - line) / size == 0)
-    gradient, fixed, rate = (
-        problem.design.matrix.T @ slopes,
-        problem.fixed.separable.l1,
-        problem.varying.separable.l1,
-    )
+    gradient = problem.design.matrix.T @ slopes
+    fixed = problem.fixed.separable.l1
+    rate = problem.varying.separable.l1
     bounded = fixed + rate > 0
     if len(rows := np.flatnonzero(~bounded)):
         constraints.append(gradient[rows] == 0)

@@ -49,10 +49,8 @@ def refine_program(
 ) -> Solution:
     """The point as ``refine`` leaves it, with a lower bound on the program's value."""
     problem, size = cast(DantzigProblem, solution.problem), solution.problem.size
-    thresholds, start = (
-        problem.gradient_bounds(solution.lam),
-        np.append(solution.theta, pinned_slopes),
-    )
+    thresholds = problem.gradient_bounds(solution.lam)
+    start = np.append(solution.theta, pinned_slopes)
     columns, rows = _tight(problem, near, thresholds, start, _NEARLY_TIGHT)
     mass = np.abs(solution.theta)[problem.cost.covered].sum()
     unit = float(power_of_two(solution.value / mass if mass else 1.0))

@@ -110,10 +110,8 @@ class DantzigSolver(ProgramSolver):
 
     def _program(self, centre: Vector, radius: float, confined: bool) -> ProgramSolver:
         region = self.problem.region
-        lower, upper = (
-            np.maximum(region.lower, centre - radius),
-            np.minimum(region.upper, centre + radius),
-        )
+        lower = np.maximum(region.lower, centre - radius)
+        upper = np.minimum(region.upper, centre + radius)
         boxed = replace(self.problem, region=replace(region, lower=lower, upper=upper))
         near = Linearization.around(self.problem, centre, confined)
         return ProgramSolver(boxed, self.context, near).on(self.name)

@@ -36,10 +36,8 @@ def extrapolate(history: list[Iterate], lam: float) -> Extrapolation | None:
         return None
     lambdas = [each.lam for each in history]
     shares = np.array([prod((lam - b) / (a - b) for b in lambdas if b != a) for a in lambdas])
-    thetas, neg_gradients = (
-        [each.theta for each in history],
-        [each.neg_gradient for each in history],
-    )
+    thetas = [each.theta for each in history]
+    neg_gradients = [each.neg_gradient for each in history]
     return Extrapolation(shares @ thetas, shares @ neg_gradients)
 
 

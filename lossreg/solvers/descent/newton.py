@@ -69,10 +69,9 @@ class Newton:
         start = start if ahead is None else self._from_extrapolation(terms, start, ahead)
         here = self._point(penalty, start, self._image(start))
         if here.value > _DIVERGED * problem.n:  # A warm start can overflow an exponential.
-            rest = self._point(
-                penalty, problem.region.projected_zero, self._image(problem.region.projected_zero)
-            )
-            here = min(here, rest, key=lambda point: point.value)
+            origin = problem.region.projected_zero
+            at_origin = self._point(penalty, origin, self._image(origin))
+            here = min(here, at_origin, key=lambda point: point.value)
         aim, last, best, stalls, step = tol, np.inf, np.inf, 0, 0
         while True:
             neg_gradient = -(here.row_gradient @ problem.design)
@@ -118,11 +117,9 @@ class Newton:
         row_gradient, curvatures = self.loss.derivatives(f)
         total, mass = row_gradient.sum(), curvatures.sum()
         if self.problem.layout.has_intercept and abs(total) < _NEARLY_CENTRED * mass:
-            theta, f, row_gradient = (
-                theta.copy(),
-                f - total / mass,
-                row_gradient - total / mass * curvatures,
-            )
+            theta = theta.copy()
+            f = f - total / mass
+            row_gradient = row_gradient - total / mass * curvatures
             theta[-1] -= total / mass
         return _Point(theta, f, self.loss.value(f) + penalty.value(theta), row_gradient, curvatures)
 

@@ -24,10 +24,8 @@ _UNSCREENED = 400  # Up to this many columns, all are in the strong set.
 _SPARE = 200
 # So many grid points, over at most this ratio of lam, share a strong set and a KKT check.
 _RUN, _RUN_RATIO = 8, 0.55
-_LARGEST_RATIO, _STEP_RATIO = (
-    3.0,
-    1.4,
-)  # Where lam falls by more than the first ratio, insert warm-start steps of the second.
+# Where lam falls by more than the first ratio, insert warm-start steps of the second.
+_LARGEST_RATIO, _STEP_RATIO = 3.0, 1.4
 _MOST_STEPS, _CONTINUATION_TOL = 30, 1e-2
 # With this many rows for each column, or so few columns, no warm-start steps are needed.
 _TALL, _FEW = 4, 50
@@ -99,11 +97,8 @@ class Pathwise:
             ahead = [lam for lam in todo[:_RUN] if lam >= _RUN_RATIO * todo[0]]
             in_strong_set = self._choose_strong_set(ahead, spare)
             tol = self.tol if in_strong_set is None else tol
-            run, violator_count = (
-                self._run(ahead[:1] if in_strong_set is None or tol > self.tol else ahead, tol),
-                0,
-            )
-            good = len(run)
+            run = self._run(ahead[:1] if in_strong_set is None or tol > self.tol else ahead, tol)
+            good, violator_count = len(run), 0
             if self.screen is not None and in_strong_set is not None:
                 duals = np.array([each.dual for each in run])
                 good = self.screen.check(np.array(todo[:good]), duals, in_strong_set)
@@ -132,10 +127,8 @@ class Pathwise:
             strong_set = restrict(problem, blocks.spread(in_strong_set))
         if self.newton is None or self.newton.problem is not strong_set.problem:
             self.history = [self._moved(each, strong_set) for each in self.history]
-            self.strong_set, self.newton = (
-                strong_set,
-                Newton(strong_set.problem, self.clock, self.max_iter),
-            )
+            self.strong_set = strong_set
+            self.newton = Newton(strong_set.problem, self.clock, self.max_iter)
         return in_strong_set
 
     def _run(self, lambdas: list[float], tol: float) -> list[NewtonResult]:
@@ -172,8 +165,7 @@ class Pathwise:
         self._require_minimizer(solution)
         if not found.is_polished or strong_set.problem is self.problem:
             return GridPoint(solution, strong_set)
-        # The polish has multipliers of its own, against which the other columns are not checked
-        # yet.
+        # The other columns were not checked against the multipliers of the polish.
         whole = replace(solution, problem=self.problem, theta=strong_set.lift(solution.theta))
         return GridPoint(prove(whole, self.tol, self.clock), Restriction.whole(self.problem))
 

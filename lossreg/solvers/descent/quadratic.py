@@ -34,12 +34,10 @@ class Quadratic:
     """A quadratic with the Hessian X'WX, which is held as a matrix while that is smaller than X."""
 
     def __init__(self, problem: Problem, columns: Lines, blocks: Blocks, weights: Vector) -> None:
-        self.X, self.columns, self.blocks, self.weights = (
-            problem.design.matrix,
-            columns,
-            blocks,
-            weights,
-        )
+        self.X = problem.design.matrix
+        self.columns = columns
+        self.blocks = blocks
+        self.weights = weights
         self.root_mass = np.sqrt(weights.sum()) if problem.layout.has_intercept else np.inf
         self.held = np.zeros(len(blocks.sizes), bool)
         self.entries: Indices = np.empty(0, np.intp)

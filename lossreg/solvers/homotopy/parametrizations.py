@@ -108,10 +108,8 @@ class Parametrization:
             fill(graphs[..., self.size :], self._rows(), slopes)
         if slopes == SLOPE_RATE:  # An infinite slope is a bound, which holds at t = 0 too.
             is_bound = np.isinf(graphs[SLOPE_RATE])
-            graphs[SLOPE, is_bound], graphs[SLOPE_RATE, is_bound] = (
-                graphs[SLOPE_RATE, is_bound],
-                0.0,
-            )
+            graphs[SLOPE, is_bound] = graphs[SLOPE_RATE, is_bound]
+            graphs[SLOPE_RATE, is_bound] = 0.0
         return graphs
 
 

@@ -67,10 +67,8 @@ def as_path(problem: Problem, lam: float) -> tuple[Problem, float | None]:
         return replace(problem, fixed=penalty, varying=budget.penalty, region=region), budget.limit
     l1, l2, zeros = penalty.separable.l1, penalty.separable.l2, np.zeros(problem.size)
     if not penalty.is_separable:
-        varying, fixed = (
-            replace(penalty, separable=nothing.separable),
-            Regularizer(penalty.separable),
-        )
+        varying = replace(penalty, separable=nothing.separable)
+        fixed = Regularizer(penalty.separable)
     elif l1.any() or (problem.loss.is_curved and not problem.loss.least_squares):
         varying, fixed = Regularizer(Separable(l1, zeros)), Regularizer(Separable(zeros, l2))
     else:

@@ -27,10 +27,8 @@ class Screen:
     """
 
     def __init__(self, space: Space, dual_bounds: list[Table], inputs: Vector, t: float) -> None:
-        self.space, self.dual_bounds = (
-            space,
-            [np.ascontiguousarray(bounds) for bounds in dual_bounds],
-        )
+        self.space = space
+        self.dual_bounds = [np.ascontiguousarray(bounds) for bounds in dual_bounds]
         problem = space.problem
         self.X, self.columns = problem.design, lines_of(problem.design.matrix.T)
         self.lengths = column_lengths(problem)

@@ -105,12 +105,10 @@ class Stretch:
         scale[INPUT, :coefs] = self.space.problem.region.extent[self.space.columns]
         scale[OUTPUT, :coefs], scale[INPUT, coefs:] = u_scale[:coefs], u_scale[coefs:]
         scalars = np.zeros(LOGGED + 1)
-        scalars[T], scalars[T_END], scalars[NOISE], scalars[IDLE] = (
-            position.t,
-            self.phase.end,
-            noise,
-            idle,
-        )
+        scalars[T] = position.t
+        scalars[T_END] = self.phase.end
+        scalars[NOISE] = noise
+        scalars[IDLE] = idle
         scalars[STALE] = scalars[LOGGED] = 1
         scalars[T_RESCALE] = _GROWTH * max(position.t, 1.0) if self.phase.scales_loss else np.inf
         heading = -1.0 if self.phase.start is None else 1.0
@@ -120,10 +118,8 @@ class Stretch:
         if drive[DRIVER] >= 0:
             drive[DRIVER] = self.space.places[int(drive[DRIVER])]
         speed, epsilon = np.zeros((2, 2, size))
-        widths, ties = (
-            _generic_numbers(len(position.inputs))[self.index],
-            np.empty(2 * size, np.intp),
-        )
+        widths = _generic_numbers(len(position.inputs))[self.index]
+        ties = np.empty(2 * size, np.intp)
         return State(
             self.point,
             speed,

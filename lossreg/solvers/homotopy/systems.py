@@ -64,11 +64,9 @@ def cholesky_system(
     """``places`` holds each element's place in the working set."""
     size = len(gram)
     if factorization is not None:
-        upper, order, forward = (
-            factorization.table,
-            places[factorization.ids],
-            factorization.forward,
-        )
+        upper = factorization.table
+        order = places[factorization.ids]
+        forward = factorization.forward
     else:
         free = (elements.segment % 2 == 0) & (np.arange(size) != state.drive[DRIVER])
         order = free.nonzero()[0]

@@ -83,12 +83,10 @@ class _Run:
         clock: Clock,
         bar: Any,
     ) -> None:
-        self.parametrization, self.goal, self.certified, self.bar = (
-            parametrization,
-            goal,
-            certified,
-            bar,
-        )
+        self.parametrization = parametrization
+        self.goal = goal
+        self.certified = certified
+        self.bar = bar
         self.poll = clock.require_time
         self.problem, self.lam_min = parametrization.problem, goal.extent.lam_min or 0.0
         self.patches: list[Patch] = []

@@ -39,10 +39,8 @@ def compile_cardinality(problem: CardinalityProblem, lam: float | None, auto: Au
 
 def _for_every_lam(problem: CardinalityProblem, candidates: Candidates, auto: Auto) -> Table:
     """Ranges that hold for every ``lam``: the other terms are largest at the null model."""
-    refitter, origin = (
-        Refitter(candidates.problem, 0.0, Settings().tol, auto),
-        problem.region.projected_zero,
-    )
+    refitter = Refitter(candidates.problem, 0.0, Settings().tol, auto)
+    origin = problem.region.projected_zero
     null = refitter.fit(origin != 0).theta
     moved = not np.array_equal(null[: problem.width], origin[: problem.width])
     model = Solution(problem, 0.0, null, "")

@@ -86,12 +86,10 @@ class IntegerSolver(BackendSolver):
         self, searcher: Searcher, ranges: Table, known: Solution, relaxed: Vector, bound: float
     ) -> float:
         """Offer the backend's subsets as incumbents. Returns a lower bound on all the others."""
-        candidates, incumbents, name, lam = (
-            searcher.candidates,
-            searcher.incumbents,
-            self.name,
-            known.lam,
-        )
+        candidates = searcher.candidates
+        incumbents = searcher.incumbents
+        name = self.name
+        lam = known.lam
         size = max(abs(known.value), _LEAST_SIZE * self.problem.n)
         program = formulate(self.problem, candidates, ranges, known.theta, size)
         form, tangents = self._approximated(program, name, lam, size)

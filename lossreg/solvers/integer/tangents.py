@@ -36,10 +36,8 @@ class RidgeTangents:
     def __init__(self, separable: Separable, theta: Expression, size: float) -> None:
         self.used = np.flatnonzero(separable.l2)
         self.roots = np.sqrt(separable.l2[self.used] / size)
-        self.scaled, self.heights = (
-            cp.multiply(self.roots, theta[self.used]),
-            cp.Variable(len(self.used)),
-        )
+        self.scaled = cp.multiply(self.roots, theta[self.used])
+        self.heights = cp.Variable(len(self.used))
         self.value = size * cp.sum(self.heights)
         self.cuts: list[Any] = [self.heights >= 0]
 

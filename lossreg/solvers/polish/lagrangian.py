@@ -74,9 +74,8 @@ def polish(
                 break
     if not (found and clock.expired):
         found.append(with_bound(solution))
-    bound = max(
-        each.bound for each in found if each.bound is not None
-    )  # A value below it breaks a constraint.
+    # A value below the bound can only come from breaking a constraint.
+    bound = max(each.bound for each in found if each.bound is not None)
     best = min(found, key=lambda each: (not each.is_feasible, abs(each.value - bound)))
     return replace(best, bound=bound)
 

@@ -113,9 +113,8 @@ class Incumbents:
         self.candidates, self.by_size, self.tol = candidates, by_size, tol
         self.best = [Incumbent(math.inf, np.empty(0, np.intp))] * (candidates.most + 1)
         self.cutoffs = np.full(candidates.most + 1, np.inf)
-        self.unexplored = np.full(
-            candidates.most + 1, np.inf
-        )  # Bounds on subsets that were not ruled out.
+        # Lower bounds on the subsets that were not ruled out.
+        self.unexplored = np.full(candidates.most + 1, np.inf)
 
     def offer(self, incumbent: Incumbent) -> None:
         if not (

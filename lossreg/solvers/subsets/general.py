@@ -29,10 +29,8 @@ def try_subset(
     incumbents: Incumbents, refitter: Refitter, features: Indices, start: Vector | None
 ) -> Trial:
     """Solve on these features, and offer the answer as an incumbent."""
-    candidates, trial = (
-        incumbents.candidates,
-        refitter.fit(incumbents.candidates.columns(features), start),
-    )
+    candidates = incumbents.candidates
+    trial = refitter.fit(incumbents.candidates.columns(features), start)
     used = candidates.features_of(trial.theta)
     incumbents.offer(Incumbent(trial.value + candidates.cost(used), used, trial.theta))
     if candidates.allows(features):
@@ -42,12 +40,10 @@ def try_subset(
 
 class GeneralSearch:
     def __init__(self, incumbents: Incumbents, refitter: Refitter) -> None:
-        self.incumbents, self.candidates, self.refitter, self.nodes = (
-            incumbents,
-            incumbents.candidates,
-            refitter,
-            0,
-        )
+        self.incumbents = incumbents
+        self.candidates = incumbents.candidates
+        self.refitter = refitter
+        self.nodes = 0
         problem, none = self.candidates.problem, np.empty(0, np.intp)
         smallest = self.fit(none, None)
         order = self._ranked(np.arange(len(self.candidates)), smallest.theta, by_gradient=True)

@@ -99,10 +99,8 @@ def _from_best_subsets(
     )
     searcher = Searcher(incumbents, auto, clock, extent.progress)
     searcher.run()
-    values, bounds = (
-        np.array([incumbent.value for incumbent in incumbents.best]),
-        incumbents.bounds(),
-    )
+    values = np.array([incumbent.value for incumbent in incumbents.best])
+    bounds = incumbents.bounds()
 
     def at_lam(lam: float) -> Solution:
         costs = problem.costs(lam)

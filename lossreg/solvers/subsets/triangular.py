@@ -26,10 +26,8 @@ def relaxation(candidates: Candidates) -> Squares:
     height = min(problem.n, problem.size) + np.count_nonzero(l2)
     require_memory(32.0 * height * problem.size, f"A search for {problem.label}", _ADVICE)
     squares, equal = Squares.of(problem).reduced(), rows.function.lower == rows.function.upper
-    ridge, weight = (
-        np.zeros((np.count_nonzero(l2), len(l2))),
-        _EQUATION_WEIGHT * squares.lengths.max(),
-    )
+    ridge = np.zeros((np.count_nonzero(l2), len(l2)))
+    weight = _EQUATION_WEIGHT * squares.lengths.max()
     ridge[np.arange(len(ridge)), l2 > 0] = np.sqrt(l2[l2 > 0])
     X = np.vstack([squares.X, ridge, weight * rows.matrix[equal]])
     target = np.concatenate(
@@ -48,12 +46,10 @@ class TriangularSearch:
         settle: Callable[[Incumbent], None],
         clock: Clock,
     ) -> None:
-        self.incumbents, self.candidates, self.squares, self.settle = (
-            incumbents,
-            incumbents.candidates,
-            squares,
-            settle,
-        )
+        self.incumbents = incumbents
+        self.candidates = incumbents.candidates
+        self.squares = squares
+        self.settle = settle
         self.order, self.work = self._greedy_order(clock), 0.0
         self.stack: state.Stack | None = None
 
@@ -135,10 +131,8 @@ class TriangularSearch:
             np.zeros(3, np.intp),
         )
         stack.factor[0, :rows], stack.columns[0, :width] = factor, columns
-        stack.heights[0, :width], stack.starts[0, 1 : count + 1] = (
-            heights,
-            candidates.widths[self.order].cumsum(),
-        )
+        stack.heights[0, :width] = heights
+        stack.starts[0, 1 : count + 1] = candidates.widths[self.order].cumsum()
         stack.sizes[0] = 0, count, rows, state.UNOPENED
         stack.lows[0, state.FLOOR], stack.spent[0, 0, 0] = floor, candidates.base_cost
         self.scratch = state.Scratch(
