@@ -22,6 +22,7 @@ from lossreg.solvers import grid
 from lossreg.solvers.settings import Extent
 
 _DESCENT = 8.0  # How far below the last knot the next subset is looked for.
+_HEADROOM = 100.0  # At the first search, one column costs this many times the null model's value.
 _TIE = 0.3  # Lines that are this share of the tolerance apart are tied.
 
 
@@ -120,9 +121,9 @@ class LowerEnvelope:
         costs, origin = problem.varying_cost, problem.region.projected_zero
         cheapest = costs[costs > 0].min(initial=np.inf)
         found = self.solve(
-            max(_DESCENT**2 * abs(problem.value(origin, 0.0)) / cheapest, least, 1e-300)
+            max(_HEADROOM * abs(problem.value(origin, 0.0)) / cheapest, least, 1e-300)
         )
-        needed = _DESCENT**2 * abs(problem.value(found.theta, 0.0)) / cheapest
+        needed = _HEADROOM * abs(problem.value(found.theta, 0.0)) / cheapest
         return found if needed <= found.lam else self.solve(needed)
 
     def _knots(self, top: Solution) -> Iterator[tuple[float, Vector | None]]:

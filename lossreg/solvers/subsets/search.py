@@ -63,9 +63,7 @@ class Searcher:
         )
 
     def run(self, first_only: bool = False) -> None:
-        """Search. With ``first_only``, stop soon after the first feasible subset, and prove no
-        bounds.
-        """
+        """With ``first_only``, stop soon after the first feasible subset, and prove no bounds."""
         candidates, incumbents = self.candidates, self.incumbents
         if not first_only and (
             incumbents.by_size or not (candidates.costs.any() or has_bounds(candidates))
