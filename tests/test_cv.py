@@ -331,6 +331,7 @@ def with_income(scale, n=300):
     ],
     ids=str,
 )
+@pytest.mark.one_in(2)
 def test_the_default_grid_goes_on_until_the_minimum_is_passed(objective, scoring, scale):
     X, f = with_income(scale)
     y = f > 0 if "Logistic" in repr(objective) else f

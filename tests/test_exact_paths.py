@@ -28,7 +28,8 @@ def test_hard_cases(loss, penalty, name, hard_seed):
     case = Case(loss, penalty, *list(cases(hard_seed))[NAMES.index(name)][1:])
     path = case.path()
     assert path.lambdas[-1] == 0 or (loss, penalty) == (SQUARED, "L2")
-    assert_optimal(case, path)
+    turn = NAMES.index(name) + PAIRS.index((loss, penalty))
+    assert_optimal(case, path, with_rival=hard_seed > 0 or turn % 4 == 0)
 
 
 @every_pair

@@ -52,7 +52,11 @@ class Design(LinearMap):
 
     def adjoint_sizes(self, u: Vector) -> Vector:
         """By the Cauchy-Schwarz inequality, which needs no pass over the matrix."""
-        return self.rms * math.sqrt(self.weight.sum() * (u @ (u / self.weight)))
+        return self.rms * math.sqrt(self._total_weight * u.dot(u / self.weight))
+
+    @cached_property
+    def _total_weight(self) -> float:
+        return float(self.weight.sum())
 
 
 class _Constancy(NamedTuple):

@@ -169,9 +169,7 @@ class Region:
         return Violation(*worst.tolist())
 
     def _excesses(self, theta: Vector) -> Iterator[tuple[Any, Any, Any]]:
-        """For each kind of constraint, yield the violation, the size to compare it with, and its
-        unit.
-        """
+        """For each kind of constraint, yield the violation, its scale, and its unit."""
         p, rows = len(self.units), self.rows
         coef = theta[:p]
         floor = _SHARE_OF_LARGEST * np.abs(coef).max() + _SIZE_FLOOR

@@ -74,7 +74,7 @@ class Regularizer:
 
     @cached_property
     def is_nothing(self) -> bool:
-        return not (self.norms or self.composites or self.separable.covered.any())
+        return not (self.norms or self.composites or np.count_nonzero(self.separable.covered))
 
     @property
     def is_separable(self) -> bool:
@@ -83,11 +83,15 @@ class Regularizer:
     @property
     def covered(self) -> Mask:
         """The coefficients that a built-in part penalizes."""
-        return reduce(np.logical_or, (norm.covered for norm in self.norms), self.separable.covered)
+        return reduce(np.logical_or, [norm.covered for norm in self.norms], self.separable.covered)
 
     def value(self, coef: Vector) -> float:
-        mapped = sum(each.function.value(each.map @ coef) for each in self.composites)
-        return self.separable.value(coef) + sum(norm.value(coef) for norm in self.norms) + mapped
+        total = self.separable.value(coef)
+        for norm in self.norms:
+            total += norm.value(coef)
+        for each in self.composites:
+            total += each.function.value(each.map @ coef)
+        return total
 
     def expr(self, coef: Expression) -> Expression:
         mapped = [each.function.expr(each.matrix @ coef) for each in self.composites]

@@ -58,7 +58,7 @@ class Separable:
         return read_only(self.weights > 0)
 
     def value(self, coef: Vector) -> float:
-        return float(self.l1 @ np.abs(coef) + self.l2 @ coef**2)
+        return float(self.l1.dot(np.abs(coef)) + (self.l2.dot(coef**2) if self.is_curved else 0.0))
 
     def expr(self, coef: Expression) -> Expression:
         total = cp.Constant(0.0)

@@ -49,9 +49,8 @@ def dual_point(
     penalty, limit_terms = with_budgets(problem, lam, guess.budget_duals)
     boxed, l1 = penalty.separable.within(region.lower, region.upper), penalty.separable.l1
     low, high = boxed.dual_bounds
-    can_fall, can_rise = (
-        ~penalty.covered & side for side in (theta > region.lower, theta < region.upper)
-    )
+    unpenalized = ~penalty.covered
+    can_fall, can_rise = unpenalized & (theta > region.lower), unpenalized & (theta < region.upper)
     u, rest, rounding = mapped.feasible(guess, can_fall, can_rise)
 
     # Split the negative gradient: the norms take their guess, and the separable part the rest.
@@ -76,8 +75,8 @@ class _Mapped:
 
     def __init__(self, problem: Problem) -> None:
         self.terms = problem.mapped_terms()
-        bounds = zip(*(term.function.dual_bounds for term in self.terms), strict=True)
-        self.low, self.high = map(np.concatenate, bounds)
+        lows, highs = zip(*[term.function.dual_bounds for term in self.terms], strict=True)
+        self.low, self.high = reduce(np.append, lows), reduce(np.append, highs)
 
     def split(self, u: Vector) -> Iterator[tuple[Composite[BoundLoss | Boxed], Vector]]:
         for term in self.terms:
@@ -101,11 +100,11 @@ class _Mapped:
         distant bound is treated alike, since any gradient towards that bound would widen the gap.
         """
         u = clip(guess.rows, self.low, self.high)
-        is_known = guess.neg_gradient is not None and (u == guess.rows).all()
+        is_known = guess.neg_gradient is not None and not np.count_nonzero(u != guess.rows)
         neg_gradient = guess.neg_gradient if is_known else self.neg_gradient(u)
         rounding = self.rounding(u)
         assert neg_gradient is not None
-        if not _violates(neg_gradient, rounding, can_fall, can_rise).any():
+        if not np.count_nonzero(_violates(neg_gradient, rounding, can_fall, can_rise)):
             return u, neg_gradient, rounding
         u = self._projected(u, can_fall, can_rise)
         return u, self.neg_gradient(u), self.rounding(u)
@@ -158,5 +157,6 @@ def _shrinkage(
         kept = np.where(norm.covered, clip(rest, low, high), rest)
         gauge = max(gauge, norm.gauge(share + rest - kept))
         rest[:] = kept
-    outside = (rest < low) | (rest > high)
-    return float((clip(rest, low, high)[outside] / rest[outside]).min(initial=1 / gauge))
+    inside = clip(rest, low, high)
+    outside = (inside != rest).nonzero()[0]
+    return float(np.minimum.reduce(inside[outside] / rest[outside], initial=1 / gauge))

@@ -72,9 +72,7 @@ class Solution:
         return self.violation <= (FEASIBILITY if verified else UNVERIFIED_FEASIBILITY)
 
     def is_within(self, tol: float) -> bool:
-        """Whether it is feasible, and optimal to ``tol`` by its gap or else by the backend's
-        status.
-        """
+        """Whether it is feasible, and optimal to ``tol`` by its gap or else by its status."""
         if not (self.is_feasible and math.isfinite(self.value)):
             return False
         if self.bound is None:

@@ -29,7 +29,7 @@ _SLOW = 0.1  # A Hessian is renewed when a step leaves more than this share of t
 # The relative accuracy to which the quadratic model of a nonquadratic loss is minimized.
 _INEXACT = 4e-2
 _SUFFICIENT = 0.1
-_HALVINGS = 40
+_STEP_LENGTHS = [0.5**k for k in range(40)]
 _NEARLY_CENTRED = 1e-3
 _LEAST_DAMPING, _FIRST_DAMPING, _MOST_DAMPING, _DAMPING_DECAY = 1e-12, 3e-2, 1e3, 8.0
 # Give up after so many steps that neither halve the gap nor lower the value by this share.
@@ -76,7 +76,7 @@ class Newton:
         while True:
             neg_gradient = -(here.row_gradient @ problem.design)
             gap, violations = self.blocks.kkt_violations(terms, here.theta, neg_gradient)
-            gap += np.abs(neg_gradient[problem.width :]).sum() / problem.size
+            gap += sum(map(abs, neg_gradient[problem.width :].tolist())) / problem.size
             stalls = 0 if gap < best / 2 else stalls + 1
             best, exhausted = min(best, gap), step == self.max_iter
             size = abs(here.value)
@@ -141,11 +141,11 @@ class Newton:
         assert model is not None
         held = int(np.count_nonzero(model.held | (violations == np.inf)))
         violations[model.held] = 0.0
-        if (needed := violations > 1).any():
+        if np.count_nonzero(needed := violations > 1):
             entering = int(np.count_nonzero(violations[needed] < np.inf))
             count = min(entering + _EARLY + int(_EARLY_SHARE * held), max(_FEWEST_NEW, held))
             model.include(np.flatnonzero(most_violating(violations, _SOON_NEEDED, count)))
-        level = neg_gradient[p:].sum() / model.root_mass
+        level = sum(neg_gradient[p:].tolist()) / model.root_mass
         theta = model.minimize(
             terms, start, neg_gradient - level * model.means, reduction, self.clock
         )
@@ -159,7 +159,7 @@ class Newton:
         image = self._image(move)
         predicted = penalty.value(target) - penalty.value(here.theta) - neg_gradient @ move
         noise = 64 * EPS * (abs(here.value) + np.abs(neg_gradient) @ np.abs(here.theta))
-        for length in 0.5 ** np.arange(_HALVINGS):
+        for length in _STEP_LENGTHS:
             theta = target if length == 1 else here.theta + length * move
             there = self._point(penalty, theta, here.f + length * image)
             if there.value <= here.value + _SUFFICIENT * length * predicted + noise:

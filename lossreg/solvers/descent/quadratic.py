@@ -77,7 +77,7 @@ class Quadratic:
         descent finds the active set, and a Newton step on that set converges where the model is
         ill-conditioned.
         """
-        theta, state, blocks = start.copy(), self._state(), np.flatnonzero(self.held)
+        theta, state, blocks = start.copy(), self._state(), self.held.nonzero()[0]
         fixed = (
             self.hessian,
             terms,
