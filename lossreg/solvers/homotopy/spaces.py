@@ -233,12 +233,17 @@ class DantzigSpace(GramSpace):
         )
 
     def outputs(self, inputs: Table) -> Table:
-        (coefs, rows), outputs = np.hsplit(inputs, 2), np.empty_like(inputs)
-        neg_gradients, fitted = np.hsplit(outputs, 2)
+        (coefs, rows), outputs = _halves(inputs), np.empty_like(inputs)
+        neg_gradients, fitted = _halves(outputs)
         np.negative(np.matmul(rows, self.gram, out=neg_gradients), out=neg_gradients)
         np.matmul(coefs, self.gram, out=fitted)
         return outputs
 
     def residuals(self, inputs: Table) -> list[Table]:
-        coefs, rows = np.hsplit(inputs, 2)
+        coefs, rows = _halves(inputs)
         return [self.weight * self._fitted(part) for part in (-rows, coefs)]
+
+
+def _halves(table: Table) -> tuple[Table, Table]:
+    half = table.shape[1] // 2
+    return table[:, :half], table[:, half:]

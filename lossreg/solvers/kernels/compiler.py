@@ -23,7 +23,8 @@ _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_rewrites": True, "no_cfun
 HELPER = _OPTIONS | {"no_cpython_wrapper": True}
 
 kernel: Callable[..., Any] = njit(**HELPER)
-inlined: Callable[..., Any] = njit(forceinline=True, **HELPER)  # So that a loop can be vectorized.
+# For a helper in a hot loop: a call would copy its tuples, and keep the loop from being vectorized.
+inlined: Callable[..., Any] = njit(forceinline=True, **HELPER)
 view: Callable[..., Any] = njit(inline="always", **HELPER)  # For a helper that returns a slice.
 vectorized: Callable[..., Any] = njit(fastmath={"reassoc", "contract"}, **HELPER)
 

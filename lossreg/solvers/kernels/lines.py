@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from lossreg.arrays import Indices, Matrix, Table, Vector
 from lossreg.solvers.kernels.blas import add_rows, add_scaled, dot, dot_rows
-from lossreg.solvers.kernels.compiler import kernel, vectorized, view
+from lossreg.solvers.kernels.compiler import inlined, kernel, vectorized, view
 
 
 class Lines(NamedTuple):
@@ -57,7 +57,7 @@ def dot_line(lines: Lines, k: int, vector: Vector) -> float:
     return total
 
 
-@kernel
+@inlined
 def add_lines(lines: Lines, listed: Indices, factors: Vector, sign: float, target: Vector) -> None:
     """Add ``sign * factors[k]`` times each listed line."""
     if len(lines.starts) == 0:
@@ -67,7 +67,7 @@ def add_lines(lines: Lines, listed: Indices, factors: Vector, sign: float, targe
             add_line(lines, k, sign * factors[k], target)
 
 
-@kernel
+@inlined
 def dot_lines(lines: Lines, listed: Indices, vector: Vector, sign: float, found: Vector) -> None:
     """Set ``found[k]`` to ``sign`` times the product with each listed line."""
     if len(lines.starts) == 0:

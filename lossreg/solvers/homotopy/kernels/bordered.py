@@ -37,7 +37,7 @@ from lossreg.solvers.homotopy.kernels.state import (
     State,
 )
 from lossreg.solvers.kernels.blas import add_rows, add_scaled, dot, dot_rows, integer, list_nonzero
-from lossreg.solvers.kernels.compiler import kernel, vectorized
+from lossreg.solvers.kernels.compiler import inlined, kernel, vectorized
 
 WORK_ROWS = 7
 _UNKNOWN, _RESIDUAL, _ERROR, _TRANSFER, _COLUMN, _BORDER, _ROW = range(WORK_ROWS)
@@ -64,7 +64,7 @@ class Bordered(NamedTuple):
     listed: Indices  # Room for a list of elements or slots.
 
 
-@kernel
+@inlined
 def _equation(
     system: Bordered, elements: Elements, state: State, k: int
 ) -> tuple[int, float, float, float]:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from lossreg.arrays import Indices, Table, Vector
 from lossreg.solvers.homotopy.kernels.elements import INPUT, OUTPUT
 from lossreg.solvers.kernels.blas import list_nonzero
-from lossreg.solvers.kernels.compiler import kernel
+from lossreg.solvers.kernels.compiler import inlined, kernel
 from lossreg.solvers.kernels.lines import Lines, add_lines, dot_lines
 
 NONE = -1
@@ -29,7 +29,7 @@ class Coupling(NamedTuple):
     listed: Indices  # Room for a list of elements.
 
 
-@kernel
+@inlined
 def to_rows(coupling: Coupling, flows: Table) -> None:
     """Find the rows' outputs, which must be zero so far."""
     inputs, listed, coefs = flows[INPUT], coupling.listed, coupling.coefs
@@ -37,7 +37,7 @@ def to_rows(coupling: Coupling, flows: Table) -> None:
     add_lines(coupling.columns, listed[:count], inputs, 1.0, flows[OUTPUT, coefs:])
 
 
-@kernel
+@inlined
 def to_coefs(coupling: Coupling, flows: Table, wanted: Indices) -> None:
     """Find the coefficients' outputs, which must be zero so far; at least those ``wanted``."""
     inputs, outputs = flows[INPUT, coupling.coefs :], flows[OUTPUT, : coupling.coefs]

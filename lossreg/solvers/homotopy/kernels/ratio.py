@@ -19,7 +19,7 @@ from lossreg.solvers.homotopy.kernels.elements import (
 )
 from lossreg.solvers.homotopy.kernels.state import STALE, T_END, T_EPSILON, State, T
 from lossreg.solvers.kernels.blas import either
-from lossreg.solvers.kernels.compiler import kernel
+from lossreg.solvers.kernels.compiler import inlined, kernel
 
 NOTHING, THE_END = -1, -2
 _TIE = 2e-14  # A slack this small, relative to its scale, is zero.
@@ -27,7 +27,7 @@ _END_TIE = 300 * _TIE  # The end of the path wins over any event that is this cl
 _STILL = 1e-15  # A rate this small, relative to the largest, is zero.
 
 
-@kernel
+@inlined
 def approach(elements: Elements, state: State, e: int, side: int, dt: float) -> tuple[float, float]:
     """The slack at the low (0) or high (1) end, and the rate at which it shrinks."""
     axis, sign = elements.axis[e], 1 - 2 * side
@@ -108,7 +108,7 @@ def _draw_shifts(elements: Elements, state: State) -> None:
     state.scalars[T_EPSILON], state.scalars[STALE] = 0.0, 0.0
 
 
-@kernel
+@inlined
 def _width(elements: Elements, state: State, e: int) -> float:
     return state.widths[e] * state.scale[elements.axis[e], e]
 
