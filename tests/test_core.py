@@ -73,7 +73,7 @@ def test_a_loss_need_not_be_a_sum_over_rows(solver):
 def test_the_bound_of_a_negative_loss_is_not_raised_to_zero():
     problem = correlated_problem()
     best = Chooser().solve(problem, 25.0)
-    poor = with_bound(replace(best, theta=0 * best.theta, evaluation=None))
+    poor = with_bound(replace(best, theta=0 * best.theta))
     assert poor.bound < by_cvxpy(problem, 25.0) < poor.value < 0 and not poor.is_within(1e-3)
 
 

@@ -18,12 +18,12 @@ ROOT = Path(__file__).parent.parent
 PROBE = """
 import numpy as np, lossreg
 from lossreg.clock import Clock
-from lossreg.solvers.descent.kernels.sweeps import combine
+from lossreg.solvers.descent.kernels.hessian import moments
 from lossreg.solvers.kernels.lines import lines_of
-arguments = lines_of(np.ones((1, 1))), np.arange(1), np.ones(1), np.zeros(1)
+arguments = lines_of(np.ones((1, 1))), np.arange(1), np.ones(1), 1.0, np.zeros((2, 1))
 clock = Clock(0.2)
-combine(*arguments)
-print(arguments[-1][0], clock.expired, lossreg.__file__)
+moments(*arguments)
+print(arguments[-1][0, 0], clock.expired, lossreg.__file__)
 """
 
 

@@ -65,6 +65,10 @@ class Outliers:
         reach = np.abs(f) + _OUTLYING * self.spread / unit
         return np.clip(y, f - reach, f + reach)
 
+    def moderation(self, y: Vector, unit: float) -> float:
+        """The least share of its residual that ``moderated`` leaves to any row."""
+        return min(1.0, _OUTLYING * self.spread / (unit * float(np.abs(y).max())))
+
 
 def robust_spread(y: Vector) -> float:
     """The median of the distinct nonzero ``|y|``, so that a repeated fill value counts once."""

@@ -178,6 +178,14 @@ class Problem(ABC):
         moderated = replace(loss, y=self.outliers.moderated(loss.y, f, self.fit_unit))
         return loss.value(f) - moderated.value(f)
 
+    @cached_property
+    def changeable_share(self) -> float:
+        """The least share of ``value`` that is not ``unchangeable``, at any fit."""
+        if self.outliers is None:
+            return 1.0
+        assert isinstance(self.loss, RowSum)
+        return self.outliers.moderation(self.loss.y, self.fit_unit) ** 2
+
     def require_unreached(self, theta: Vector) -> None:
         """Raise ``LimitReachedError`` if the fit comes near a clipped target."""
         if self.outliers is not None and len(rows := self.outliers.rows):

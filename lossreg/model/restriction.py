@@ -19,8 +19,9 @@ class Restriction(NamedTuple):
         return cls(problem, np.arange(problem.size), problem.size)
 
     def lift(self, theta: Vector) -> Vector:
-        whole = np.zeros(self.size)
-        whole[self.places] = theta
+        """A point, or each row of a table, with zeros for the other columns."""
+        whole = np.zeros((*theta.shape[:-1], self.size))
+        whole[..., self.places] = theta
         return whole
 
 

@@ -20,14 +20,6 @@ class Attempt(NamedTuple):
     reason: str | None = None
 
 
-class Evaluation(NamedTuple):
-    """The objective at a point, where a solver has computed it already."""
-
-    lam: float
-    theta: Vector
-    value: float
-
-
 @dataclass(frozen=True, eq=False)
 class Solution:
     problem: Problem
@@ -40,13 +32,9 @@ class Solution:
     timed_out: bool = False
     is_local: bool = False  # A feasible point of a problem that is not convex.
     attempts: tuple[Attempt, ...] = ()
-    evaluation: Evaluation | None = None
 
     @cached_property
     def value(self) -> float:
-        known = self.evaluation
-        if known and known.theta is self.theta and known.lam == self.lam:
-            return known.value
         return self.problem.value(self.theta, self.lam)
 
     @cached_property

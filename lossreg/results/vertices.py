@@ -18,6 +18,10 @@ class Patch(NamedTuple):
     support: Indices
     values: Table
 
+    @classmethod
+    def of_point(cls, lam: float, theta: Vector) -> "Patch":
+        return cls(np.array([lam]), np.flatnonzero(theta), theta[None, theta != 0])
+
 
 @dataclass(frozen=True, eq=False)
 class Vertices:
@@ -34,11 +38,7 @@ class Vertices:
 
     @classmethod
     def of_points(cls, points: Sequence[tuple[float, Vector]]) -> "Vertices":
-        patches = [
-            Patch(np.array([lam]), np.flatnonzero(theta), theta[None, theta != 0])
-            for lam, theta in points
-        ]
-        return cls.join(patches, len(points[0][1]))
+        return cls.join([Patch.of_point(*point) for point in points], len(points[0][1]))
 
     @property
     def patch(self) -> Patch:

@@ -11,10 +11,9 @@ from itertools import count, islice
 
 from lossreg.arrays import Vector
 from lossreg.errors import BackendError, PathError, warn
-from lossreg.model.restriction import Restriction
 from lossreg.results.path import Path
 from lossreg.results.solution import Attempt, Solution
-from lossreg.solvers.grid import GridPoint, one_by_one
+from lossreg.results.vertices import Patch
 from lossreg.solvers.interface import Solver
 from lossreg.solvers.settings import Extent
 
@@ -39,21 +38,17 @@ class Fallback:
     def solve(self, lam: float, start: Vector | None = None) -> Solution:
         return self._best(lam, start, [])
 
-    def along(self, lambdas: Vector) -> Iterator[GridPoint]:
+    def along(self, lambdas: Vector) -> Iterator[Patch | Solution]:
         """The solutions at decreasing values of ``lam``."""
-        problem, points = self.first.problem, self.first.along(lambdas)
-        if points is None:
-            yield from one_by_one(self.solve)(lambdas)
+        if (points := self.first.along(lambdas)) is None:
+            yield from map(self.solve, lambdas.tolist())
             return
-        for solution, part in points:
-            if solution.is_within(self.first.tol):
-                self._used[solution.solver] = None
-                yield GridPoint(solution, part)
+        for found in points:
+            if isinstance(found, Solution):
+                yield self._best(found.lam, None, [found])
             else:
-                lifted = replace(solution, problem=problem, theta=part.lift(solution.theta))
-                yield GridPoint(
-                    self._best(solution.lam, None, [lifted]), Restriction.whole(problem)
-                )
+                self._used[self.first.name] = None
+                yield found
 
     def path(self, extent: Extent) -> Path:
         """The path of the first solver that can start one."""

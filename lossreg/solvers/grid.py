@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import chain
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import numpy as np
 
@@ -11,7 +11,6 @@ from lossreg.arrays import Mask, Vector
 from lossreg.clock import Clock
 from lossreg.errors import InfeasibleError, warn
 from lossreg.model.problem import Problem
-from lossreg.model.restriction import Restriction
 from lossreg.results.extension import default_ratio
 from lossreg.results.solution import Solution
 from lossreg.results.vertices import Patch, Vertices
@@ -19,7 +18,8 @@ from lossreg.solvers.settings import Extent
 
 Solve = Callable[[float], Solution]
 SolveAny = Callable[[Problem, float], Solution]
-Along = Callable[[Vector], Iterator["GridPoint"]]
+# From decreasing values of lam to their solutions. Those in a patch are known to be optimal.
+Along = Callable[[Vector], Iterator[Patch | Solution]]
 
 GRID_SIZE = 100
 _RIDGE_START = 0.05  # A ridge path starts where the fit has moved about this far, in units of y.
@@ -34,13 +34,6 @@ _SEARCH_STEPS = 30
 _NOISE, _NOISE_GROWTH = 1e-7, 100.0
 
 
-class GridPoint(NamedTuple):
-    """A solution on some of the columns, which holds for all of them."""
-
-    solution: Solution
-    part: Restriction
-
-
 class Points(Protocol):
     """A source of solutions of one problem."""
 
@@ -49,15 +42,11 @@ class Points(Protocol):
 
     def solve(self, lam: float) -> Solution: ...
 
-    def along(self, lambdas: Vector) -> Iterator[GridPoint]: ...
+    def along(self, lambdas: Vector) -> Iterator[Patch | Solution]: ...
 
 
 def one_by_one(solve: Solve) -> Along:
-    def along(lambdas: Vector) -> Iterator[GridPoint]:
-        for solution in map(solve, lambdas.tolist()):
-            yield GridPoint(solution, Restriction.whole(solution.problem))
-
-    return along
+    return lambda lambdas: map(solve, lambdas.tolist())
 
 
 def default_grid(problem: Problem, first: float, lam_min: float | None) -> Vector:
@@ -70,8 +59,14 @@ def default_grid(problem: Problem, first: float, lam_min: float | None) -> Vecto
 
 def within_size(problem: Problem, points: Vertices, extent: Extent) -> Vertices:
     """The points before more than ``max_size`` columns are selected, and at least the first."""
+    return points.take(slice(max(1, _count_within(problem, points.patch, extent))))
+
+
+def _count_within(problem: Problem, points: Patch, extent: Extent) -> int:
+    if extent.max_size >= len(points.support):
+        return len(points.lambdas)
     counts = np.count_nonzero(points.values[:, points.support < problem.width], axis=1)
-    return points.take(slice(max(1, int(np.argmax(np.append(counts > extent.max_size, True))))))
+    return int(np.argmax(np.append(counts > extent.max_size, True)))
 
 
 def grid_path(
@@ -89,26 +84,25 @@ def grid_path(
         if first.lam == 0:  # The null model is optimal at every lam.
             return Vertices.of_points([(lam, first.theta) for lam in lambdas.tolist()])
     assert lambdas is not None
-    whole = Restriction.whole(problem)
-    known = [GridPoint(first, whole)] if first is not None and lambdas[0] == first.lam else []
-    points = along(lambdas[len(known) :])
+    known = [first] if first is not None and lambdas[0] == first.lam else []
     patches: list[Patch] = []
-    short = []
+    short, done = [], 0
     with extent.bar(total=len(lambdas), desc="path", unit="fit") as bar:
-        for solution, part in chain(known, points):
-            used = np.flatnonzero(solution.theta)
-            if patches and np.count_nonzero(part.places[used] < problem.width) > extent.max_size:
+        for found in chain(known, along(lambdas[len(known) :])):
+            patch = found if isinstance(found, Patch) else Patch.of_point(found.lam, found.theta)
+            count = max(_count_within(problem, patch, extent), not patches)
+            patches.append(Patch(patch.lambdas[:count], patch.support, patch.values[:count]))
+            if count and isinstance(found, Solution) and not found.is_within(tol):
+                short.append(found)
+            done += count
+            bar.update(count)
+            if count < len(patch.lambdas):
                 break
-            patches.append(
-                Patch(np.array([solution.lam]), part.places[used], solution.theta[None, used])
-            )
-            short += [] if solution.is_within(tol) else [solution]
-            bar.update()
-            if clock.expired and len(patches) < len(lambdas):
-                lam = lambdas[len(patches)]
+            if clock.expired and done < len(lambdas):
+                lam = lambdas[done]
                 warn(f"The time limit ended the path of {problem.label} above lam = {lam:g}.")
                 break
-    warn_of_shortfalls(short, len(patches))
+    warn_of_shortfalls(short, done)
     return Vertices.join(patches, problem.size)
 
 

@@ -12,6 +12,7 @@ from lossreg.model.problem import Problem
 from lossreg.results.curves import Curve
 from lossreg.results.path import Path
 from lossreg.results.solution import Resolver, Solution
+from lossreg.results.vertices import Patch
 from lossreg.solvers import grid
 from lossreg.solvers.existence import Existence
 from lossreg.solvers.settings import Extent, Settings
@@ -55,7 +56,7 @@ class Solver(ABC):
     def solve(self, lam: float, start: Vector | None = None) -> Solution:
         """Its best point with a lower bound. Raises ``BackendError`` if it finds no point."""
 
-    def along(self, lambdas: Vector) -> Iterator[grid.GridPoint] | None:
+    def along(self, lambdas: Vector) -> Iterator[Patch | Solution] | None:
         """The solutions at decreasing values, if finding them together is quicker."""
         return None
 

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from lossreg.arrays import Indices, Mask, Vector, ranges
+from lossreg.arrays import Indices, Mask, Table, Vector, ranges
 from lossreg.model.norms import GroupNorm
 from lossreg.model.problem import Problem
 from lossreg.model.regularizer import Regularizer
-from lossreg.solvers.descent.kernels.terms import Terms, kkt_violations
+from lossreg.solvers.descent.kernels.terms import Terms, kkt_ratios
 
 _PROPORTIONAL = 1e-12
 
@@ -27,24 +27,24 @@ class Blocks:
                 leader, weights = used[first][group], norm.weights[used]
                 self.overlap |= not _nested(label, shape, used, leader, weights)
                 label[used], shape[used] = leader, weights
-        self.zeros = np.zeros(problem.size)
+        self.fixed, self.varying = _table(problem.fixed), _table(problem.varying)
         self.members = np.argsort(label, kind="stable")
         self.starts = np.append(np.flatnonzero(np.diff(label[self.members], prepend=-1)), p)
         self.sizes = np.diff(self.starts)
-        self.of_entry = np.empty(p, np.intp)
-        self.of_entry[self.members] = np.repeat(np.arange(len(self.sizes)), self.sizes)
+        self.of_entry, self.every = np.empty(p, np.intp), np.arange(len(self.sizes))
+        self.of_entry[self.members] = np.repeat(self.every, self.sizes)
 
-    def terms(self, penalty: Regularizer) -> Terms:
-        l1, l2 = penalty.separable.l1, penalty.separable.l2
-        norm = sum((each.weights for each in penalty.norms), self.zeros)
+    def terms(self, lam: float) -> Terms:
+        l1, l2, norm = self.fixed + lam * self.varying
         return Terms(l1, l2, norm, self.region.lower, self.region.upper, self.members, self.starts)
 
-    def kkt_violations(
-        self, terms: Terms, theta: Vector, neg_gradient: Vector
-    ) -> tuple[float, Vector]:
-        """An estimate of the gap, and each block's KKT ratio: above 1 if it should move."""
-        violations = np.empty(len(self.sizes))
-        return kkt_violations(terms, theta, neg_gradient, violations), violations
+    def kkt_ratios(
+        self, terms: Terms, theta: Vector, neg_gradient: Vector, blocks: Indices | None = None
+    ) -> Vector:
+        """The KKT ratio of all blocks, or of some. It is above 1 if the block should be nonzero."""
+        ratios = np.empty(len(self.sizes))
+        kkt_ratios(terms, self.every if blocks is None else blocks, theta, neg_gradient, ratios)
+        return ratios if blocks is None else ratios[blocks]
 
     def entries(self, blocks: Indices) -> Indices:
         """The indices of the coefficients in these blocks, in their order."""
@@ -54,12 +54,12 @@ class Blocks:
         return chosen[self.of_entry]
 
 
-def most_violating(violations: Vector, least: float, count: int) -> Mask:
+def most_violating(ratios: Vector, least: float, count: int) -> Mask:
     """All nonzero blocks, and up to ``count`` others whose KKT ratio is above ``least``."""
-    chosen = violations == np.inf
-    others = np.flatnonzero((violations > least) & ~chosen)
+    chosen = ratios == np.inf
+    others = np.flatnonzero((ratios > least) & ~chosen)
     if len(others) > count:
-        others = others[np.argpartition(-violations[others], count)[:count]]
+        others = others[np.argpartition(-ratios[others], count)[:count]]
     chosen[others] = True
     return chosen
 
@@ -72,3 +72,9 @@ def _nested(label: Indices, shape: Vector, used: Indices, leader: Indices, weigh
     same = np.array_equal(label[used[known]], leader[known])
     whole = np.count_nonzero(np.isin(label, leader[known])) == np.count_nonzero(known)
     return same and whole and np.allclose(ratio[used], ratio[leader], _PROPORTIONAL, 0.0)
+
+
+def _table(penalty: Regularizer) -> Table:
+    """The weights of the L1, L2 and group terms, a row each."""
+    l1, l2 = penalty.separable.l1, penalty.separable.l2
+    return np.array([l1, l2, sum((each.weights for each in penalty.norms), 0 * l1)])

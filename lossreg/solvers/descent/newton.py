@@ -1,190 +1,218 @@
-"""Proximal Newton: minimize a quadratic model with the penalty, then search along that move."""
+"""Proximal Newton: minimize a quadratic model with the penalty, and search along that move.
 
+The compiled loop takes the full steps. This module gives it the loss's derivatives and the Hessian,
+and adds the line search and the duality gap where it asks for them.
+"""
+
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from lossreg.arrays import EPS, Vector
+from lossreg.arrays import EPS, Table, Vector
 from lossreg.clock import Clock
 from lossreg.model.problem import Problem
-from lossreg.model.regularizer import Regularizer
 from lossreg.results.certificate import dual_point
 from lossreg.results.multipliers import Multipliers, norm_subgradients
-from lossreg.results.solution import Evaluation, Solution
-from lossreg.solvers.descent.blocks import Blocks, most_violating
-from lossreg.solvers.descent.extrapolation import Extrapolation, Iterate
-from lossreg.solvers.descent.kernels.sweeps import combine
-from lossreg.solvers.descent.kernels.terms import Terms
-from lossreg.solvers.descent.quadratic import Quadratic
-from lossreg.solvers.kernels.lines import lines_of
+from lossreg.results.solution import Solution
+from lossreg.solvers.descent.blocks import Blocks
+from lossreg.solvers.descent.kernels import loop
+from lossreg.solvers.descent.quadratic import Quadratic, holds_gram
 
 NAME = "descent"
 MAX_ITER = 200
 VANISHED = 1e-20  # An objective this small, per row, is taken to be falling to zero.
 _DIVERGED = 1e3  # Per row. The null model has a value of order 1.
-# Blocks join the working set in batches, since each batch costs a pass over it.
-_SOON_NEEDED, _EARLY, _EARLY_SHARE = 0.7, 30, 0.15
-_FEWEST_NEW = 30
-_SLOW = 0.1  # A Hessian is renewed when a step leaves more than this share of the gap.
-# The relative accuracy to which the quadratic model of a nonquadratic loss is minimized.
-_INEXACT = 4e-2
+# The relative accuracy to which the model of a nonquadratic loss is minimized, with the Hessian as
+# a matrix and without.
+_INEXACTNESS = {True: 2e-3, False: 4e-2}
+# The fixed costs of a step and of a new Hessian, and that of a row's derivatives, in operations.
+_STEP_OVERHEAD, _RENEWAL_OVERHEAD, _ROW_COST = 1.5e5, 3e5, 60.0
 _SUFFICIENT = 0.1
 _STEP_LENGTHS = [0.5**k for k in range(40)]
-_NEARLY_CENTRED = 1e-3
 _LEAST_DAMPING, _FIRST_DAMPING, _MOST_DAMPING, _DAMPING_DECAY = 1e-12, 3e-2, 1e3, 8.0
-# Give up after so many steps that neither halve the gap nor lower the value by this share.
+# Give up after so many steps that neither halve the error nor lower the value by this share.
 _STALLS, _PROGRESS = 6, 1e-6
 
 
-class NewtonResult(NamedTuple):
-    solution: Solution
-    iterate: Iterate
-    dual: Vector  # The rows' multipliers that give its bound.
-    exhausted: bool  # Whether the iterations ran out.
-    is_polished: bool = False
+class Iterates(NamedTuple):
+    """Points along a grid, a row each."""
+
+    lambdas: Vector
+    thetas: Table
+    neg_gradients: Table
+    duals: Table  # The loss's multipliers, if a screen needs them.
+
+    def take(self, rows: slice) -> "Iterates":
+        return Iterates(*(table[rows] for table in self))
 
 
-class _Point(NamedTuple):
-    theta: Vector
-    f: Vector
-    value: float
-    row_gradient: Vector  # The gradient of the loss in ``f``.
-    curvatures: Vector  # The diagonal of its Hessian.
+# From a point that descent could not prove, and whether its steps ran out, to a better one.
+Rescue = Callable[[Solution, bool], Solution]
 
 
 class Newton:
     """Solves one problem at any ``lam``. The Hessian is kept for as long as it gives good steps."""
 
-    def __init__(self, problem: Problem, clock: Clock, max_iter: int = MAX_ITER) -> None:
-        self.problem, self.loss, self.clock, self.max_iter = problem, problem.loss, clock, max_iter
-        self.blocks, self.columns = Blocks(problem), lines_of(problem.design.matrix.T)
-        self.model: Quadratic | None = None
-        self.damping = _LEAST_DAMPING
+    def __init__(self, problem: Problem, blocks: Blocks, clock: Clock, max_iter: int) -> None:
+        self.problem, self.blocks, self.clock, self.max_iter = problem, blocks, clock, max_iter
+        self.model, self.damping = Quadratic(problem, blocks), 0.0
+        self.is_quadratic = problem.loss.least_squares is not None
+        self.work, self.f = np.zeros((loop.ROWS, problem.size)), np.empty(problem.n)
+        self.theta, self.statuses = self.work[loop.THETA], np.zeros(1, loop.STATUS)
+        self.status = self.statuses[0]
+        self.status["predicted"] = np.inf
+        self.row_gradient = self.curvatures = np.empty(0)
+        self.stalls = 0
 
-    def minimize(
-        self, lam: float, start: Vector, tol: float, ahead: Extrapolation | None = None
-    ) -> NewtonResult:
-        problem, penalty = self.problem, self.problem.penalty(lam)
-        terms, exact = self.blocks.terms(penalty), problem.loss.least_squares is not None
-        start = start if ahead is None else self._from_extrapolation(terms, start, ahead)
-        here = self._point(penalty, start, self._image(start))
-        if here.value > _DIVERGED * problem.n:  # A warm start can overflow an exponential.
-            origin = problem.region.projected_zero
-            at_origin = self._point(penalty, origin, self._image(origin))
-            here = min(here, at_origin, key=lambda point: point.value)
-        aim, last, best, stalls, step = tol, np.inf, np.inf, 0, 0
-        while True:
-            neg_gradient = -(here.row_gradient @ problem.design)
-            gap, violations = self.blocks.kkt_violations(terms, here.theta, neg_gradient)
-            gap += sum(map(abs, neg_gradient[problem.width :].tolist())) / problem.size
-            stalls = 0 if gap < best / 2 else stalls + 1
-            best, exhausted = min(best, gap), step == self.max_iter
-            size = abs(here.value)
-            vanished = here.value - problem.floor <= VANISHED * problem.n
-            over = exhausted or stalls > _STALLS or vanished or self.clock.expired
-            if over or gap <= aim * size:
-                found = self._certified(lam, penalty, here, neg_gradient, exhausted)
-                if over or found.solution.is_within(tol):
-                    return found
-                aim = min(aim, gap / size) / 10
-            if self.model is None or (gap > _SLOW * last and not exact):
-                self.model = self._model(here.curvatures)
-            wanted = min(aim * size / (gap + 1e-300) / 10, _INEXACT)
-            reduction = max(wanted, 1e-6) if exact else _INEXACT
-            before, last, step = here.value, gap, step + 1
-            target = self._target(terms, here.theta, neg_gradient, violations, reduction)
-            here = self._search(penalty, here, neg_gradient, target)
-            stalls *= here.value > before - size * min(tol, _PROGRESS)
+    def hold_all(self) -> None:
+        """For least squares, form X'X once if it fits, after which no point reads X."""
+        model, design = self.model, self.problem.design
+        if (
+            self.is_quadratic
+            and model.gram is not None
+            and holds_gram(design.shape[1], design.stored)
+        ):
+            if not len(model.weights):
+                self._renew()
+            model.include((~model.arrays.is_held).nonzero()[0])
+            self.status["is_exact"] = model.gram is not None
 
-    def _from_extrapolation(self, terms: Terms, last: Vector, ahead: Extrapolation) -> Vector:
-        """Step from the extrapolated point with the last Hessian, which needs no pass over X."""
-        if self.model is not None:
-            violations = self.blocks.kkt_violations(terms, *ahead)[1]
-            return self._target(terms, *ahead, violations, _INEXACT)
-        kept = (ahead.theta * last > 0) | (np.arange(len(last)) >= self.problem.width)
-        return np.clip(kept * ahead.theta, terms.lower, terms.upper)
+    def solve(
+        self, table: Iterates, first: int, tol: float, trusts_kkt: bool, rescue: Rescue
+    ) -> tuple[int, dict[int, Solution]]:
+        """Fill in the table from the row ``first``. If that is 0, it holds the starting point.
 
-    def _image(self, theta: Vector) -> Vector:
-        f = np.zeros(self.problem.n)
-        combine(self.columns, theta.nonzero()[0], theta, f)
-        return f
-
-    def _point(self, penalty: Regularizer, theta: Vector, f: Vector) -> _Point:
-        """Evaluate the loss at a point, after a last Newton step on a nearly optimal intercept.
-
-        The loss's gradient then sums to zero, so it can serve as the dual point as it is.
+        Returns how many rows are filled, and the solutions that the duality gap had to decide.
+        With ``trusts_kkt``, others are accepted by the bound that their KKT error gives.
         """
-        row_gradient, curvatures = self.loss.derivatives(f)
-        total, mass = row_gradient.sum(), curvatures.sum()
-        if self.problem.layout.has_intercept and abs(total) < _NEARLY_CENTRED * mass:
-            theta = theta.copy()
-            f = f - total / mass
-            row_gradient = row_gradient - total / mass * curvatures
-            theta[-1] -= total / mass
-        return _Point(theta, f, self.loss.value(f) + penalty.value(theta), row_gradient, curvatures)
+        problem, blocks, status, size = self.problem, self.blocks, self.status, self.problem.size
+        work = np.empty(len(blocks.sizes)), np.arange(size), np.empty(size + 1, np.intp)
+        parts = self.model.columns, problem.loss.weight, blocks.fixed, blocks.varying
+        run = loop.Run(*parts, *table, self.f, self.work, *work, self.statuses)
+        terms = blocks.terms(table.lambdas[first])
+        decided: dict[int, Solution] = {}
+        status["point"], status["max_steps"] = first, self.max_iter
+        status["trusts_kkt"] = trusts_kkt and problem.floor >= 0 and not blocks.overlap
+        status["tol"] = status["aim"] = tol * (problem.changeable_share if trusts_kkt else 1.0)
+        action = loop.PREDICT if first else self._start(table.lambdas[0], table.thetas[0])
+        if first and not len(self.curvatures):
+            self._differentiate(table.thetas[first - 1])
+        if not len(self.model.weights):
+            self._renew()
+        derivatives, self.stalls = problem.loss.derivatives, 0
+        while True:
+            arrays = self.model.arrays
+            action = loop.advance(run, arrays, terms, self.row_gradient, self.curvatures, action)
+            if self.clock.is_limited and self.clock.expired:
+                status["max_steps"] = 0
+            if action == loop.DIFFERENTIATE:
+                self.row_gradient, self.curvatures = derivatives(self.f)
+                action = loop.EVALUATE
+            elif action == loop.RENEW:
+                self._renew()
+                action = self._widen(run.ratios)
+            elif action == loop.WIDEN:
+                action = self._widen(run.ratios)
+            elif action == loop.FINISH:
+                return len(table.lambdas), decided
+            else:
+                point = int(status["point"])
+                outcome = self._safeguard(action, float(table.lambdas[point]), tol, rescue)
+                if not isinstance(outcome, Solution):
+                    action = outcome
+                    continue
+                action, decided[point], self.stalls = loop.ACCEPT, outcome, 0
+                if self.clock.expired:
+                    run = run._replace(lambdas=table.lambdas[: point + 1])
+                    table = table.take(slice(point + 1))
 
-    def _model(self, curvatures: Vector) -> Quadratic:
-        """The quadratic model. Damping gives curvature to rows that have none."""
-        weight = self.loss.weight
-        weights = curvatures + self.damping * ((curvatures / weight).mean() or 1.0) * weight
-        return Quadratic(self.problem, self.columns, self.blocks, weights)
+    def _start(self, lam: float, theta: Vector) -> int:
+        """A start at which an exponential overflows is replaced by zero."""
+        problem, status, origin = self.problem, self.status, self.problem.region.projected_zero
+        if np.count_nonzero(theta) and not problem.value(theta, lam) <= _DIVERGED * problem.n:
+            theta = theta if problem.value(theta, lam) < problem.value(origin, lam) else origin
+        status["steps"], status["has_searched"] = 0, True
+        status["error"] = status["best"] = np.inf
+        return self._differentiate(theta)
 
-    def _target(
-        self,
-        terms: Terms,
-        start: Vector,
-        neg_gradient: Vector,
-        violations: Vector,
-        reduction: float,
-    ) -> Vector:
-        model, p = self.model, self.problem.width
-        assert model is not None
-        held = int(np.count_nonzero(model.held | (violations == np.inf)))
-        violations[model.held] = 0.0
-        if np.count_nonzero(needed := violations > 1):
-            entering = int(np.count_nonzero(violations[needed] < np.inf))
-            count = min(entering + _EARLY + int(_EARLY_SHARE * held), max(_FEWEST_NEW, held))
-            model.include(np.flatnonzero(most_violating(violations, _SOON_NEEDED, count)))
-        level = sum(neg_gradient[p:].tolist()) / model.root_mass
-        theta = model.minimize(
-            terms, start, neg_gradient - level * model.means, reduction, self.clock
+    def _differentiate(self, theta: Vector) -> int:
+        self.theta[:] = theta
+        self.row_gradient, self.curvatures = self.problem.loss.derivatives(
+            self.problem.fitted(theta)
         )
-        theta[p:] += (level - model.means @ (theta - start)) / model.root_mass
-        return theta
+        return loop.EVALUATE
 
-    def _search(
-        self, penalty: Regularizer, here: _Point, neg_gradient: Vector, target: Vector
-    ) -> _Point:
-        move = target - here.theta
-        image = self._image(move)
-        predicted = penalty.value(target) - penalty.value(here.theta) - neg_gradient @ move
-        noise = 64 * EPS * (abs(here.value) + np.abs(neg_gradient) @ np.abs(here.theta))
-        for length in _STEP_LENGTHS:
-            theta = target if length == 1 else here.theta + length * move
-            there = self._point(penalty, theta, here.f + length * image)
-            if there.value <= here.value + _SUFFICIENT * length * predicted + noise:
+    def _renew(self) -> None:
+        """Take the Hessian at the last point. Damping gives curvature to rows that have none."""
+        loss, model = self.problem.loss, self.model
+        if loss.least_squares is not None:
+            model.renew(loss.least_squares.weight * np.ones(len(self.f)))
+            self.status["patience"] = np.inf
+            return
+        typical = self.curvatures.sum() / loss.weight.sum() or 1.0
+        model.renew(self.curvatures + max(self.damping, _LEAST_DAMPING) * typical * loss.weight)
+        self.damping /= _DAMPING_DECAY
+        step = _STEP_OVERHEAD + self.problem.design.stored + model.stored + _ROW_COST * len(self.f)
+        self.status["patience"] = 1 + (_RENEWAL_OVERHEAD + model.renewal_cost) / step
+
+    def _widen(self, ratios: Vector) -> int:
+        self.model.widen(ratios)
+        if not self.is_quadratic:
+            self.status["inexactness"] = _INEXACTNESS[self.model.gram is not None]
+        return loop.STEP
+
+    def _safeguard(self, action: int, lam: float, tol: float, rescue: Rescue) -> int | Solution:
+        """Search, or compute the gap. Returns the loop's next action, or the point's solution."""
+        problem, status = self.problem, self.status
+        status["has_searched"] = True
+        if action == loop.SEARCH:
+            fall, has_moved = self._search(lam)
+            self.stalls = 0 if fall > min(tol, _PROGRESS) else self.stalls + 1
+            if not self.stalls or (has_moved and self.stalls <= _STALLS):
+                return loop.EVALUATE if has_moved else loop.JUDGE
+            if has_moved:
+                self.work[loop.NEG_GRADIENT] = -(self.row_gradient @ problem.design)
+        solution, dual = self._certified(lam)
+        self.stalls += action == loop.CERTIFY and not status["aim"] > EPS
+        has_vanished = solution.value - problem.floor <= VANISHED * problem.n
+        is_over = action == loop.GIVE_UP or self.stalls > _STALLS or has_vanished
+        is_over |= self.blocks.overlap
+        if not (is_over or solution.is_within(tol)):
+            status["aim"] /= 10 if action == loop.CERTIFY else 1
+            return loop.JUDGE
+        rescued = rescue(solution, action == loop.GIVE_UP)
+        if rescued is solution:
+            self.row_gradient = dual
+        else:
+            self._differentiate(rescued.theta)
+            self.work[loop.NEG_GRADIENT] = -(self.row_gradient @ problem.design)
+        return rescued
+
+    def _search(self, lam: float) -> tuple[float, bool]:
+        """Backtrack along the last step. Returns the relative fall, and whether it was cut."""
+        problem, penalty, loss = self.problem, self.problem.penalty(lam), self.problem.loss
+        start, neg_gradient = self.work[loop.PREVIOUS], self.work[loop.PREVIOUS_NEG_GRADIENT]
+        move, f = self.theta - start, problem.fitted(start)
+        image, penalty_before = problem.fitted(move), penalty.value(start)
+        before = loss.value(f) + penalty_before
+        predicted = min(penalty.value(self.theta) - penalty_before - neg_gradient @ move, 0.0)
+        noise = 64 * EPS * (abs(before) + np.abs(neg_gradient) @ np.abs(start))
+        for length in [*_STEP_LENGTHS, 0.0]:
+            value = loss.value(f + length * image) + penalty.value(start + length * move)
+            if value <= before + _SUFFICIENT * length * predicted + noise:
                 break
-        else:
-            there = here
         if length < 1:
-            wanted = max(4 * self.damping / length, _FIRST_DAMPING)
-            self.model, self.damping = None, min(wanted, max(30 * self.damping, 1.0), _MOST_DAMPING)
-        else:
-            self.damping = max(self.damping / _DAMPING_DECAY, _LEAST_DAMPING)
-        return there
+            damping = max(_DAMPING_DECAY * self.damping, _LEAST_DAMPING)
+            wanted = max(4 * damping / max(length, EPS), _FIRST_DAMPING)
+            self.damping = min(wanted, max(30 * damping, 1.0), _MOST_DAMPING)
+            self.status["patience"] = np.inf if self.is_quadratic else 0.0
+            self._differentiate(start + length * move)
+        return (before - value) / (abs(before) or 1.0), length < 1
 
-    def _certified(
-        self, lam: float, penalty: Regularizer, here: _Point, neg_gradient: Vector, exhausted: bool
-    ) -> NewtonResult:
-        problem, theta, row_gradient = self.problem, here.theta, here.row_gradient
-        guess = Multipliers(
-            row_gradient, (), norm_subgradients(problem, penalty, theta, neg_gradient), neg_gradient
-        )
+    def _certified(self, lam: float) -> tuple[Solution, Vector]:
+        problem, theta, neg_gradient = self.problem, self.theta.copy(), self.work[loop.NEG_GRADIENT]
+        norms = norm_subgradients(problem, problem.penalty(lam), theta, neg_gradient)
+        guess = Multipliers(self.row_gradient, (), norms, neg_gradient)
         bound, dual = dual_point(problem, lam, theta, guess)
-        known = Evaluation(lam, theta, here.value)
-        solution = Solution(
-            problem, lam, theta, NAME, bound, timed_out=self.clock.expired, evaluation=known
-        )
-        return NewtonResult(
-            solution, Iterate(lam, theta, row_gradient, neg_gradient), dual, exhausted
-        )
+        return Solution(problem, lam, theta, NAME, bound, timed_out=self.clock.expired), dual

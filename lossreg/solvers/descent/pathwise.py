@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -11,16 +12,18 @@ from lossreg.model.problem import Problem
 from lossreg.model.regularizer import Regularizer
 from lossreg.model.restriction import Restriction, restrict
 from lossreg.results.solution import Solution
+from lossreg.results.vertices import Patch
 from lossreg.solvers.descent.blocks import Blocks
-from lossreg.solvers.descent.extrapolation import Iterate, extended, extrapolate
-from lossreg.solvers.descent.newton import MAX_ITER, NAME, Newton, NewtonResult
+from lossreg.solvers.descent.kernels.loop import MEMORY
+from lossreg.solvers.descent.newton import MAX_ITER, NAME, Iterates, Newton
+from lossreg.solvers.descent.quadratic import holds_gram
 from lossreg.solvers.descent.screen import Screen
 from lossreg.solvers.existence import Existence
-from lossreg.solvers.grid import GridPoint
 from lossreg.solvers.polish.lagrangian import polish
 from lossreg.solvers.proof import certify, prove
 
 _UNSCREENED = 400  # Up to this many columns, all are in the strong set.
+_COLUMNS_PER_POINT = 20  # For least squares, X'X of so many columns costs as much as one point.
 _SPARE = 200
 # So many grid points, over at most this ratio of lam, share a strong set and a KKT check.
 _RUN, _RUN_RATIO = 8, 0.55
@@ -50,124 +53,165 @@ class Pathwise:
         self.theta = (
             region.projected_zero if start is None else np.clip(start, region.lower, region.upper)
         )
+        self.is_screened = problem.width > _UNSCREENED and not self.blocks.overlap
         self.strong_set = Restriction.whole(problem)
-        self.history: list[Iterate] = []  # On the columns of ``strong_set``.
+        self.history: Iterates | None = None  # On the strong set. It ends with ``theta``.
         self.screen: Screen | None = None
         self.newton: Newton | None = None
+        # The screen has not checked the other columns against the multipliers of the polish.
+        self.unchecked: set[Solution] = set()
 
-    def along(self, lambdas: Vector) -> Iterator[GridPoint]:
+    def solve(self, lam: float) -> Solution:
+        """The solution with its duality gap."""
+        self._continue_to(lam)
+        (solution,) = self._along_neighbours(np.array([lam]), trusts_kkt=False)
+        assert isinstance(solution, Solution)
+        return solution
+
+    def along(self, lambdas: Vector) -> Iterator[Patch | Solution]:
+        """A patch holds points whose KKT errors prove them optimal."""
+        problem = self.problem
+        if problem.loss.least_squares and len(lambdas) * _COLUMNS_PER_POINT > problem.width:
+            self.is_screened &= not holds_gram(problem.size, problem.design.stored)
+            if not self.is_screened:
+                self._use(Restriction.whole(problem)).hold_all()
         jumps = 1 + np.flatnonzero(_LARGEST_RATIO * lambdas[1:] < lambdas[:-1])
         for part in np.split(lambdas, jumps) if len(lambdas) else []:
             self._continue_to(float(part[0]))
-            yield from self._along_neighbours(part)
+            yield from self._along_neighbours(part, trusts_kkt=True)
 
     def _continue_to(self, lam: float) -> None:
         """Approach a distant solution through a sequence of larger values of ``lam``.
 
         From a distant start, wide data would first activate far more columns than the solution has.
         """
-        problem, penalty = self.problem, self.problem.penalty(lam)
+        problem, blocks = self.problem, self.blocks
         if _TALL * problem.width < problem.n or problem.width <= _FEW or self.is_capped:
             return
         neg_gradient = -problem.loss.gradient(problem.fitted(self.theta)) @ problem.design
-        violations = self.blocks.kkt_violations(
-            self.blocks.terms(penalty), self.theta, neg_gradient
-        )[1]
-        if (distance := np.max(violations[violations < np.inf], initial=0.0)) > _LARGEST_RATIO:
-            heavier = replace(problem, fixed=Regularizer.zero(problem.size), varying=penalty)
-            continuation = Pathwise(
-                heavier, _CONTINUATION_TOL, self.clock, None, Existence(is_waived=True), self.theta
-            )
+        ratios = blocks.kkt_ratios(blocks.terms(lam), self.theta, neg_gradient)
+        if (distance := np.max(ratios[ratios < np.inf], initial=0.0)) > _LARGEST_RATIO:
+            nothing, waived = Regularizer.zero(problem.size), Existence(is_waived=True)
+            heavier = replace(problem, fixed=nothing, varying=problem.penalty(lam))
+            steps = Pathwise(heavier, _CONTINUATION_TOL, self.clock, None, waived, self.theta)
             count = min(int(np.log(distance) / np.log(_STEP_RATIO)), _MOST_STEPS)
-            for _ in continuation._along_neighbours(
-                distance / _STEP_RATIO ** np.arange(1, count + 1)
-            ):
+            factors = distance / _STEP_RATIO ** np.arange(1, count + 1)
+            for _ in steps._along_neighbours(factors, trusts_kkt=True):
                 if self.clock.expired:
                     break
-            self.theta, self.screen = continuation.theta, None
+            self.theta, self.screen, self.history = steps.theta, None, None
 
-    def _along_neighbours(self, lambdas: Vector) -> Iterator[GridPoint]:
-        """Solve at neighbouring values of ``lam`` on one strong set.
+    def _along_neighbours(self, todo: Vector, trusts_kkt: bool) -> Iterator[Patch | Solution]:
+        """Solve at runs of neighbouring values of ``lam``, each on one strong set.
 
         A solution is accepted once every excluded column meets the KKT conditions. Otherwise the
         violators are added, and it is solved again.
         """
-        todo, spare, tol = lambdas.tolist(), _SPARE, self.tol
-        while todo:
-            ahead = [lam for lam in todo[:_RUN] if lam >= _RUN_RATIO * todo[0]]
-            in_strong_set = self._choose_strong_set(ahead, spare)
-            tol = self.tol if in_strong_set is None else tol
-            run = self._run(ahead[:1] if in_strong_set is None or tol > self.tol else ahead, tol)
-            good, violator_count = len(run), 0
+        spare, tol, count = _SPARE, self.tol, _RUN
+        while len(todo):
+            ahead = todo[:_RUN][todo[:_RUN] >= _RUN_RATIO * todo[0]]
+            if (in_strong_set := self._choose_strong_set(ahead, spare)) is None:
+                ahead, tol, count = todo[:count], self.tol, 2 * count
+            table, first, decided = self._run(
+                ahead[:1] if tol > self.tol else ahead, tol, trusts_kkt
+            )
+            end, violator_count = len(table.lambdas), 0
             if self.screen is not None and in_strong_set is not None:
-                duals = np.array([each.dual for each in run])
-                good = self.screen.check(np.array(todo[:good]), duals, in_strong_set)
+                run = table.take(slice(first, None))
+                end = first + self.screen.check(run.lambdas, run.duals, in_strong_set)
                 violator_count = int(np.count_nonzero(self.screen.violators))
-            self.theta = self.strong_set.lift(run[: good + 1][-1].solution.theta)
-            for each in run[:good]:
-                self.history = extended(self.history, each.iterate)
-            if tol == self.tol:
-                yield from (self._accepted(each, self.strong_set) for each in run[:good])
-                del todo[:good]
-            if not good and self.clock.expired:
-                last = Solution(self.problem, todo.pop(0), self.theta, NAME, timed_out=True)
-                yield GridPoint(certify(last), Restriction.whole(self.problem))
+            self.theta = self.strong_set.lift(table.thetas[max(end - 1, first)])
+            self.history = table.take(slice(max(end - MEMORY, 0), end)) if end > first else None
+            if tol == self.tol and end > first:
+                yield from self._accepted(table.take(slice(end)), first, decided)
+                todo = todo[end - first :]
+            if end == first and self.clock.expired:
+                last = Solution(self.problem, float(todo[0]), self.theta, NAME, timed_out=True)
+                yield certify(last)
+                todo = todo[1:]
             spare = _SPARE + min(violator_count, 2 * spare)
-            tol = max(_ROUGH, self.tol) if violator_count > _SPARE and not good else self.tol
+            tol = max(_ROUGH, self.tol) if violator_count > _SPARE and end == first else self.tol
 
-    def _choose_strong_set(self, lambdas: list[float], spare: int) -> Mask | None:
+    def _choose_strong_set(self, lambdas: Vector, spare: int) -> Mask | None:
         """Returns the blocks in the strong set, or None if all are."""
-        problem, blocks, in_strong_set = self.problem, self.blocks, None
-        if problem.width > _UNSCREENED and not blocks.overlap:
+        problem, blocks = self.problem, self.blocks
+        if self.is_screened:
             self.screen = self.screen or Screen(problem, blocks, self.theta, lambdas[0])
             in_strong_set = self.screen.choose(self.theta, lambdas[-1], spare)
-        if in_strong_set is None or 2 * blocks.sizes[in_strong_set].sum() > problem.width:
-            strong_set, in_strong_set, self.screen = Restriction.whole(problem), None, None
-        else:
-            strong_set = restrict(problem, blocks.spread(in_strong_set))
-        if self.newton is None or self.newton.problem is not strong_set.problem:
-            self.history = [self._moved(each, strong_set) for each in self.history]
-            self.strong_set = strong_set
-            self.newton = Newton(strong_set.problem, self.clock, self.max_iter)
-        return in_strong_set
+            if 2 * blocks.sizes[in_strong_set].sum() <= problem.width:
+                self._use(restrict(problem, blocks.spread(in_strong_set)))
+                return in_strong_set
+        self.is_screened = False
+        self._use(Restriction.whole(problem))
+        return None
 
-    def _run(self, lambdas: list[float], tol: float) -> list[NewtonResult]:
+    def _use(self, strong_set: Restriction) -> Newton:
+        """Go on with these columns, and carry the last points over to them."""
+        part, past = strong_set.problem, self.history
+        if self.newton is None or self.newton.problem is not part:
+            if past is not None:
+                thetas = self.strong_set.lift(past.thetas).take(strong_set.places, axis=1)
+                gradients = np.ascontiguousarray(-past.duals @ part.design)
+                self.history = past._replace(thetas=thetas, neg_gradients=gradients)
+            blocks = self.blocks if part is self.problem else Blocks(part)
+            self.strong_set, self.newton = (
+                strong_set,
+                Newton(part, blocks, self.clock, self.max_iter),
+            )
+        return self.newton
+
+    def _run(
+        self, lambdas: Vector, tol: float, trusts_kkt: bool
+    ) -> tuple[Iterates, int, dict[int, Solution]]:
+        """The history and then the new points, the row of the first new one, and their gaps."""
         assert self.newton is not None
-        history, theta, run = self.history, self.theta[self.strong_set.places], []
-        for lam in lambdas:
-            rough = _ROUGH if self.blocks.overlap else tol
-            found = self.newton.minimize(lam, theta, rough, extrapolate(history, lam))
-            run.append(self._finished(found, tol))
-            theta, history = run[-1].solution.theta, extended(history, found.iterate)
-            if self.clock.expired:
-                break
-        return run
+        past, places = self.history, self.strong_set.places
+        first = 0 if past is None else len(past.lambdas)
+        height = first + len(lambdas)
+        thetas, neg_gradients = np.empty((2, height, len(places)))
+        duals = np.empty((height, self.problem.n * self.is_screened))
+        if past is None:
+            thetas[0] = self.theta[places]
+        else:
+            lambdas = np.concatenate([past.lambdas, lambdas])
+            thetas[:first], neg_gradients[:first] = past.thetas, past.neg_gradients
+            duals[:first] = past.duals[:, : duals.shape[1]]
+        table = Iterates(np.array(lambdas), thetas, neg_gradients, duals)
+        rough = _ROUGH if self.blocks.overlap else tol
+        rescue = partial(self._finished, tol)
+        filled, decided = self.newton.solve(table, first, rough, trusts_kkt, rescue)
+        return table.take(slice(filled)), first, decided
 
-    def _moved(self, iterate: Iterate, strong_set: Restriction) -> Iterate:
-        """Carry a vector from the columns of the last strong set to those of the next."""
-        theta = self.strong_set.lift(iterate.theta)[strong_set.places]
-        return iterate._replace(
-            theta=theta, neg_gradient=-(iterate.row_gradient @ strong_set.problem.design)
-        )
-
-    def _finished(self, found: NewtonResult, tol: float) -> NewtonResult:
+    def _finished(self, tol: float, solution: Solution, is_exhausted: bool) -> Solution:
         """Where descent stalls, the polish takes over: Newton's method on all terms at once."""
-        solution = found.solution
-        if solution.is_within(tol) or solution.timed_out or (found.exhausted and self.is_capped):
-            return found
+        if solution.is_within(tol) or solution.timed_out or (is_exhausted and self.is_capped):
+            return solution
         self._require_minimizer(solution)
         polished = replace(polish(solution, self.clock), timed_out=self.clock.expired)
-        row_gradient = solution.problem.loss.gradient(solution.problem.fitted(polished.theta))
-        return found._replace(solution=polished, dual=row_gradient, is_polished=True)
+        if self.strong_set.problem is not self.problem:
+            self.unchecked.add(polished)
+        return polished
 
-    def _accepted(self, found: NewtonResult, strong_set: Restriction) -> GridPoint:
-        solution = found.solution
+    def _accepted(
+        self, table: Iterates, first: int, decided: dict[int, Solution]
+    ) -> Iterator[Patch | Solution]:
+        part, end = self.strong_set, len(table.lambdas)
+        for row in [*(row for row in decided if row < end), end]:
+            if row > first:
+                for k in {first, row - 1}:
+                    self.existence.require(part.problem, table.lambdas[k], table.thetas[k])
+                yield Patch(table.lambdas[first:row], part.places, table.thetas[first:row])
+            if row < end:
+                yield self._whole(decided[row])
+            first = row + 1
+
+    def _whole(self, solution: Solution) -> Solution:
+        """The solution on all the columns."""
         self._require_minimizer(solution)
-        if not found.is_polished or strong_set.problem is self.problem:
-            return GridPoint(solution, strong_set)
-        # The other columns were not checked against the multipliers of the polish.
-        whole = replace(solution, problem=self.problem, theta=strong_set.lift(solution.theta))
-        return GridPoint(prove(whole, self.tol, self.clock), Restriction.whole(self.problem))
+        if solution.problem is self.problem:
+            return solution
+        whole = replace(solution, problem=self.problem, theta=self.strong_set.lift(solution.theta))
+        return prove(whole, self.tol, self.clock) if solution in self.unchecked else whole
 
     def _require_minimizer(self, solution: Solution) -> None:
         """Check existence on the strong set, which has every unpenalized column with a gradient."""

@@ -8,7 +8,6 @@ import numpy as np
 
 from lossreg.arrays import Indices, Mask, Table, Vector
 from lossreg.model.problem import Problem
-from lossreg.model.restriction import restrict
 from lossreg.solvers.descent.blocks import Blocks, most_violating
 from lossreg.solvers.kernels.chords import chords_of, column_lengths, greatest_distance
 
@@ -22,6 +21,8 @@ class Screen:
 
     def __init__(self, problem: Problem, blocks: Blocks, theta: Vector, lam: float) -> None:
         self.problem, self.blocks, self.lengths = problem, blocks, column_lengths(problem)
+        self.zero = np.zeros(problem.size)
+        self.has_groups = bool(problem.fixed.norms or problem.varying.norms)
         # The blocks that violated the KKT conditions in the last check.
         self.violators = np.zeros(len(blocks.sizes), bool)
         self._move(lam, problem.loss.gradient(problem.fitted(theta)))
@@ -30,11 +31,10 @@ class Screen:
         """The strong set for ``lam``: the active blocks, and ``spare`` or more that are nearest to
         entering.
         """
-        terms = self.blocks.terms(self.problem.penalty(lam))
-        violations = self.blocks.kkt_violations(terms, theta, self.neg_gradient)[1]
-        idle = violations < np.inf
-        violations[self.violators & idle] += np.max(violations[idle], initial=0.0) + 1
-        return most_violating(violations, 0.0, spare + int(_SPARE_SHARE * np.count_nonzero(~idle)))
+        ratios = self.blocks.kkt_ratios(self.blocks.terms(lam), theta, self.neg_gradient)
+        idle = ratios < np.inf
+        ratios[self.violators & idle] += np.max(ratios[idle], initial=0.0) + 1
+        return most_violating(ratios, 0.0, spare + int(_SPARE_SHARE * np.count_nonzero(~idle)))
 
     def check(self, lambdas: Vector, duals: Table, in_strong_set: Mask) -> int:
         """Count the leading points that meet the KKT conditions, and move on past them."""
@@ -63,23 +63,19 @@ class Screen:
 
     def _may_violate_kkt(self, lam: float, distance: float) -> Mask:
         """The blocks that a gradient within these distances of the present one may activate."""
-        terms = self.blocks.terms(penalty := self.problem.penalty(lam))
         neg_gradient = distance * self.lengths + np.abs(self.neg_gradient)
-        if not penalty.norms:
-            return (neg_gradient > terms.l1)[: self.problem.width]
-        unbounded = terms._replace(upper=np.full(len(neg_gradient), np.inf))
-        return self.blocks.kkt_violations(unbounded, self.blocks.zeros, neg_gradient)[1] > 1
+        if not self.has_groups:
+            l1 = self.blocks.fixed[0] + lam * self.blocks.varying[0]
+            return (neg_gradient > l1)[: self.problem.width]
+        unbounded = self.blocks.terms(lam)._replace(upper=np.full(len(neg_gradient), np.inf))
+        return self.blocks.kkt_ratios(unbounded, self.zero, neg_gradient) > 1
 
     def _check_closely(self, suspects: Indices, lambdas: Vector, duals: Table) -> int:
-        used = np.zeros(self.problem.width, bool)
-        used[self.blocks.entries(suspects)] = True
-        part = restrict(self.problem, used)
-        blocks, zero, good = Blocks(part.problem), np.zeros(len(part.places)), len(lambdas)
-        for k, neg_gradient in enumerate(np.ascontiguousarray(-duals @ part.problem.design)):
-            violations = blocks.kkt_violations(
-                blocks.terms(part.problem.penalty(lambdas[k])), zero, neg_gradient
-            )[1]
-            if len(violating := (violations > 1).nonzero()[0]):
-                self.violators[self.blocks.of_entry[part.places[blocks.entries(violating)]]] = True
-                good = min(good, k)
+        blocks, good = self.blocks, len(lambdas)
+        entries, neg_gradient = blocks.entries(suspects), np.empty(self.problem.size)
+        for k, products in enumerate(duals @ self.problem.design.columns(entries)):
+            neg_gradient[entries] = -products
+            ratios = blocks.kkt_ratios(blocks.terms(lambdas[k]), self.zero, neg_gradient, suspects)
+            if len(violating := suspects[ratios > 1]):
+                self.violators[violating], good = True, min(good, k)
         return good

@@ -7,17 +7,14 @@ stops when the duality gap is within the tolerance. See docs/descent.md.
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
 from numbers import Integral
 from typing import Any
-
-import numpy as np
 
 from lossreg.arrays import Vector
 from lossreg.clock import paused
 from lossreg.model.norms import GroupNorm
 from lossreg.results.solution import Solution
-from lossreg.solvers.grid import GridPoint
+from lossreg.results.vertices import Patch
 from lossreg.solvers.interface import Solver
 
 
@@ -40,18 +37,18 @@ class Descent(Solver):
         return None
 
     def solve(self, lam: float, start: Vector | None = None) -> Solution:
-        ((solution, strong_set),) = self.along(np.array([lam]), start)
-        if solution.problem is self.problem:
-            return solution
-        return replace(solution, problem=self.problem, theta=strong_set.lift(solution.theta))
+        return self._from(start).solve(lam)
 
-    def along(self, lambdas: Vector, start: Vector | None = None) -> Iterator[GridPoint]:
+    def along(self, lambdas: Vector) -> Iterator[Patch | Solution]:
+        return self._from(None).along(lambdas)
+
+    def _from(self, start: Vector | None) -> Any:
         if self._pathwise is None or start is not None:
             with paused():  # Importing the kernels loads Numba.
                 from lossreg.solvers.descent.pathwise import Pathwise
             limits = self.tol, self.clock, self._max_iter(), self.existence
             self._pathwise = Pathwise(self.problem, *limits, start)
-        return self._pathwise.along(lambdas)
+        return self._pathwise
 
     def _max_iter(self) -> int | None:
         count = self.context.settings.options.get("max_iter")

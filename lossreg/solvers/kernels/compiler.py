@@ -33,9 +33,10 @@ def entry(function: Callable[..., Any]) -> Callable[..., Any]:
     """A kernel that Python calls. It is cached on disk, if there is a place to write to.
 
     Numba checks only the kernel's own file for changes, but names the cache after the kernel.
-    With a digest of all kernel sources in that name, a change to a helper compiles it again.
+    With a digest of its own and the shared kernels in that name, a change to a helper compiles it
+    again.
     """
-    function.__qualname__ += f"_{_digest()}"
+    function.__qualname__ += f"_{_digest(Path(function.__code__.co_filename).parent)}"
     compile_ = partial(njit, function, nogil=True, **_OPTIONS)
     try:
         compiled = compile_(cache=True)
@@ -75,6 +76,6 @@ def _announce() -> None:
 
 
 @cache
-def _digest() -> str:
-    sources = sorted(Path(__file__).parent.parent.glob("**/kernels/*.py"))
+def _digest(folder: Path) -> str:
+    sources = sorted({*folder.glob("*.py"), *Path(__file__).parent.glob("*.py")})
     return hashlib.sha256(b"".join(map(Path.read_bytes, sources))).hexdigest()[:16]

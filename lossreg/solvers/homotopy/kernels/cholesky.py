@@ -12,8 +12,9 @@ from lossreg.arrays import Indices, Table, Vector
 from lossreg.solvers.homotopy.kernels.elements import INPUT, ON_INPUT, OUTPUT, RATE, Elements, line
 from lossreg.solvers.homotopy.kernels.ratio import approach
 from lossreg.solvers.homotopy.kernels.state import DRIVER, HEADING, NOISE, State
-from lossreg.solvers.kernels.blas import add_rows, add_scaled, dot, dot_rows, integer
+from lossreg.solvers.kernels.blas import add_rows, dot, dot_rows, integer
 from lossreg.solvers.kernels.compiler import kernel
+from lossreg.solvers.kernels.triangular import delete_column, solve_back, solve_forward
 
 _DEPENDENT = 3e-14  # A squared pivot this small, relative to the column's square, is zero.
 _SUSPECT = 1e-6  # Below this, the rate that brought the column in may be rounding error.
@@ -31,21 +32,11 @@ class Cholesky(NamedTuple):
 
 
 @kernel
-def _solve_back(system: Cholesky, count: int) -> None:
-    upper, work = system.upper, system.work
-    for i in range(count - 1, -1, -1):
-        work[i] = (work[i] - dot(upper[i, i + 1 : count], work[i + 1 :])) / upper[i, i]
-
-
-@kernel
 def _project(system: Cholesky, e: int, count: int) -> None:
     """Put R^-T (the Gram column of ``e``) in ``work``."""
-    upper, work = system.upper, system.work
     for i in range(count):
-        work[i] = system.gram[e, system.order[i]]
-    for i in range(count):
-        work[i] /= upper[i, i]
-        add_scaled(work[i + 1 :], -work[i], upper[i, i + 1 : count])
+        system.work[i] = system.gram[e, system.order[i]]
+    solve_forward(system.upper, count, system.work)
 
 
 @kernel
@@ -60,7 +51,7 @@ def direction(system: Cholesky, elements: Elements, state: State) -> tuple[float
     else:
         for i in range(count):
             work[i] = system.forward[i]
-    _solve_back(system, count)
+    solve_back(system.upper, count, system.work)
     size = 1.0 if driver >= 0 else 0.0
     for i in range(count):
         size += abs(work[i])
@@ -103,7 +94,7 @@ def pivot(system: Cholesky, elements: Elements, state: State, e: int, side: int,
         return True
     share = _append(system, elements, e, to)
     if share < _SUSPECT:
-        _solve_back(system, count)
+        solve_back(system.upper, count, system.work)
         spread, size = 1.0, 0.0
         for i in range(count):
             spread += abs(system.work[i])
@@ -138,22 +129,10 @@ def _append(system: Cholesky, elements: Elements, e: int, segment: int) -> float
 
 @kernel
 def _remove(system: Cholesky, e: int) -> None:
-    """Delete a column, and restore the triangle by Givens rotations."""
-    upper, forward, count = system.upper, system.forward, system.used[0] - 1
-    gone = 0
+    count, gone = system.used[0], integer(0)
     while system.order[gone] != e:
         gone += 1
-    for i in range(count + 1):
-        row = upper[i, max(gone, i - 1) : count + 1]
-        for j in range(len(row) - 1):
-            row[j] = row[j + 1]
-    for i in range(gone, count):
+    delete_column(system.upper, count, gone, system.forward)
+    for i in range(gone, count - 1):
         system.order[i] = system.order[i + 1]
-        top, bottom = upper[i, i:count], upper[i + 1, i:count]
-        length = np.sqrt(top[0] * top[0] + bottom[0] * bottom[0])
-        cos, sin = top[0] / length, bottom[0] / length
-        for j in range(len(top)):
-            top[j], bottom[j] = cos * top[j] + sin * bottom[j], cos * bottom[j] - sin * top[j]
-        a, b = forward[i], forward[i + 1]
-        forward[i], forward[i + 1] = cos * a + sin * b, cos * b - sin * a
-    system.used[0] = count
+    system.used[0] = count - 1

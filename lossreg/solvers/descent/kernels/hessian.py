@@ -1,0 +1,97 @@
+"""The Hessian of the quadratic model, and its products."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from lossreg.arrays import Indices, Table, Vector
+from lossreg.solvers.kernels.compiler import entry, inlined, kernel
+from lossreg.solvers.kernels.lines import (
+    Lines,
+    add_line,
+    add_lines,
+    add_weighted_line,
+    dot_line,
+    weighted_square,
+)
+
+FLOOR = 1e-13  # The least curvature of a coefficient, relative to its column's uncentred one.
+
+
+class Hessian(NamedTuple):
+    """``X'WX - outer(means, means)``. The second term lets the intercept follow every move.
+
+    Entry ``j`` has line ``places[j]``. The lines are columns of X, and the image of a move is then
+    ``W X move``. Or they are those of ``X'WX`` itself, ``weights`` is empty, and the image is
+    ``X'WX move``. The last entry of an image is ``means @ move``.
+    """
+
+    lines: Lines
+    places: Indices
+    weights: Vector
+    means: Vector
+    diagonal: Vector
+
+
+@inlined
+def product(hessian: Hessian, j: int, image: Vector) -> float:
+    """Entry ``j`` of the Hessian times the move that has this image."""
+    k = hessian.places[j]
+    plain = dot_line(hessian.lines, k, image) if len(hessian.weights) else image[k]
+    return plain - hessian.means[j] * image[-1]
+
+
+@kernel
+def push(hessian: Hessian, j: int, change: float, image: Vector) -> None:
+    """Add the image of a change in entry ``j``."""
+    if len(hessian.weights):
+        add_weighted_line(hessian.lines, hessian.places[j], change, hessian.weights, image)
+    else:
+        add_line(hessian.lines, hessian.places[j], change, image)
+    image[-1] += change * hessian.means[j]
+
+
+@kernel
+def find_image(
+    hessian: Hessian, entries: Indices, move: Vector, image: Vector, listed: Indices, room: Vector
+) -> None:
+    """The image of a move of these entries. The last two arguments are overwritten."""
+    count, shift = 0, 0.0
+    for j in entries:
+        listed[count], room[hessian.places[j]] = hessian.places[j], move[j]
+        count, shift = count + (move[j] != 0), shift + hessian.means[j] * move[j]
+    plain, weights = image[:-1], hessian.weights
+    for i in range(len(plain)):
+        plain[i] = 0.0
+    add_lines(hessian.lines, listed[:count], room, 1.0, plain)
+    for i in range(len(weights)):
+        plain[i] *= weights[i]
+    image[-1] = shift
+
+
+@entry
+def moments(
+    columns: Lines, entries: Indices, weights: Vector, root_mass: float, found: Table
+) -> None:
+    """Fill in ``means`` and ``diagonal``, which are the rows of ``found``."""
+    for j in entries:
+        mean = dot_line(columns, j, weights) / root_mass
+        square = weighted_square(columns, j, weights)
+        found[0, j], found[1, j] = mean, max(square - mean**2, FLOOR * square + 1e-200)
+
+
+@entry
+def weighted_rows(
+    columns: Table, entries: Indices, start: int, weights: Vector, out: Table
+) -> None:
+    """Copy the rows from ``start`` of dense columns, times the roots of their weights.
+
+    The last row of ``out`` is overwritten with those roots.
+    """
+    roots = out[-1]
+    for i in range(len(roots)):
+        roots[i] = np.sqrt(weights[start + i])
+    for k in range(len(entries)):
+        source, target = columns[entries[k], start:], out[k]
+        for i in range(len(roots)):
+            target[i] = roots[i] * source[i]

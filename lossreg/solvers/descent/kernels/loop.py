@@ -1,0 +1,255 @@
+"""Proximal Newton along a grid, as one compiled loop.
+
+The loop knows nothing of the loss. It returns to its caller for the derivatives at each new point,
+and whenever full Newton steps are not enough.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lossreg.arrays import EPS, Indices, Table, Vector
+from lossreg.clock import WORK_PER_CALL
+from lossreg.solvers.descent.kernels.model import CURRENT, Model, minimize
+from lossreg.solvers.descent.kernels.terms import Terms, kkt_error, set_lam
+from lossreg.solvers.kernels.blas import add_scaled, integer, list_nonzero
+from lossreg.solvers.kernels.compiler import entry, kernel, vectorized
+from lossreg.solvers.kernels.lines import Lines, add_lines, dot_lines
+
+# What is to be done next. The loop itself does the first five.
+EVALUATE, JUDGE, STEP, ACCEPT, PREDICT = range(5)
+DIFFERENTIATE, WIDEN, RENEW, SEARCH, CERTIFY, GIVE_UP, FINISH = range(5, 12)
+
+# The rows of ``Run.work``. The model is expanded at ANCHOR, and the last step started at PREVIOUS.
+THETA, NEG_GRADIENT, ANCHOR, PREVIOUS, PREVIOUS_NEG_GRADIENT, ROWS = range(6)
+STATUS = np.dtype(
+    [
+        ("point", np.intp),  # The row of the tables that is being solved.
+        ("steps", np.intp),  # The Newton steps at this point.
+        ("max_steps", np.intp),
+        ("tol", float),  # The KKT error to aim for, at the start of each point.
+        ("aim", float),
+        ("goal", float),  # The KKT error to which the model is minimized next.
+        ("error", float),  # At the last point from which a step was taken.
+        ("best", float),  # The least error so far.
+        ("predicted", float),  # The error that the last prediction turned out to have.
+        ("inexactness", float),  # The share of the error that the model's minimizer may leave.
+        ("shift", float),  # The last correction of the intercept.
+        ("rounding", float),  # The rounding error in an entry of the gradient.
+        ("patience", float),  # How many further steps cost as much as a new Hessian.
+        ("trusts_kkt", bool),  # Whether a small KKT error may accept a point without its gap.
+        ("is_exact", bool),  # Whether the model is the loss itself, on all the columns.
+        ("has_searched", bool),
+    ],
+    align=True,
+)
+
+MEMORY = 3  # The points from which the next is extrapolated.
+_NEAR = 0.7  # Neighbours on a grid, at this ratio or closer, predict the next solution.
+_SLOW = 0.1  # A Hessian is renewed when a step leaves more than this share of the error.
+_MARGIN = 0.2
+_NEARLY_CENTRED = 1e-3
+
+
+class Run(NamedTuple):
+    """The tables have a row for each of ``lambdas``. Their first rows may be solved already."""
+
+    columns: Lines
+    weight: Vector  # The usual size of each row's gradient.
+    fixed: Table  # As ``set_lam`` takes them.
+    varying: Table
+    lambdas: Vector
+    thetas: Table
+    neg_gradients: Table
+    duals: Table  # The gradients in the fitted values. It has no columns if they are not wanted.
+    f: Vector
+    work: Table
+    ratios: Vector  # Each block's KKT ratio.
+    every: Indices  # 0, 1, 2 and so on, for each entry of ``theta``.
+    listed: Indices
+    status: Any  # One record of the type STATUS.
+
+
+@entry
+def advance(
+    run: Run, model: Model, terms: Terms, row_gradient: Vector, curvatures: Vector, action: int
+) -> int:
+    """Start with ``action``, and return the first that is the caller's.
+
+    The derivatives are those of the loss at ``run.f``.
+    """
+    status, end = run.status[0], model.status[0].spent + WORK_PER_CALL
+    while action < DIFFERENTIATE:
+        if action == EVALUATE:
+            _evaluate(run, len(terms.members) < len(terms.l1), row_gradient, curvatures)
+            action = JUDGE
+        elif action == JUDGE:
+            action = _judge(run, model, terms)
+        elif action == STEP:
+            _step(run, model, terms)
+            may_go_on = status.is_exact and model.status[0].spent < end
+            action = ACCEPT if may_go_on and _solves_model(run, model, terms) else DIFFERENTIATE
+        elif action == ACCEPT:
+            _copy(run.work[THETA], run.thetas[status.point])
+            _copy(run.work[NEG_GRADIENT], run.neg_gradients[status.point])
+            _copy(row_gradient, run.duals[status.point])
+            status.point += 1
+            action = PREDICT if status.point < len(run.lambdas) else FINISH
+        else:
+            action = _predict(run, model, terms)
+    if action == DIFFERENTIATE:
+        _fit(run.columns, run.work[THETA], run.listed, run.f)
+    return action
+
+
+@kernel
+def _copy(source: Vector, target: Vector) -> None:
+    for i in range(len(target)):
+        target[i] = source[i]
+
+
+@kernel
+def _fit(columns: Lines, theta: Vector, listed: Indices, f: Vector) -> None:
+    for i in range(len(f)):
+        f[i] = 0.0
+    add_lines(columns, listed[: list_nonzero(theta, listed)], theta, 1.0, f)
+
+
+@vectorized
+def _totals(row_gradient: Vector, curvatures: Vector, weight: Vector) -> tuple[float, float, float]:
+    """The sums of both derivatives, and a bound on the gradient of a column of unit size."""
+    total = mass = square = total_weight = 0.0
+    for i in range(len(weight)):
+        total, mass = total + row_gradient[i], mass + curvatures[i]
+        square, total_weight = square + row_gradient[i] ** 2 / weight[i], total_weight + weight[i]
+    return total, mass, np.sqrt(square * total_weight)
+
+
+@kernel
+def _evaluate(run: Run, has_intercept: bool, row_gradient: Vector, curvatures: Vector) -> None:
+    """Find the gradient, after a last Newton step on an intercept that is nearly optimal.
+
+    The rows' gradient then sums to zero, so it can serve as the dual point as it is.
+    """
+    status, (total, mass, size) = run.status[0], _totals(row_gradient, curvatures, run.weight)
+    status.shift, status.rounding = 0.0, 2 * EPS * size
+    if has_intercept and abs(total) < _NEARLY_CENTRED * mass:
+        status.shift = -total / mass
+        add_scaled(row_gradient, status.shift, curvatures)
+        run.work[THETA, -1] += status.shift
+    dot_lines(run.columns, run.every, row_gradient, -1.0, run.work[NEG_GRADIENT])
+
+
+@kernel
+def _error(run: Run, terms: Terms, theta: Vector) -> tuple[float, bool]:
+    """The KKT error, with that of the intercept, and whether it bounds the relative gap."""
+    status, neg_gradient, size = run.status[0], run.work[NEG_GRADIENT], float(len(run.f))
+    blocks = run.every[: len(run.ratios)]
+    error, is_bound = kkt_error(
+        terms, blocks, theta, neg_gradient, status.rounding, size, run.ratios
+    )
+    level = abs(neg_gradient[-1]) if len(terms.members) < len(theta) else 0.0
+    is_bound &= level <= 4 * status.rounding and status.trusts_kkt
+    return error + abs(status.shift) + level / size, is_bound
+
+
+@kernel
+def _judge(run: Run, model: Model, terms: Terms) -> int:
+    """A full step stands if it halves the least error so far. Any other needs a line search."""
+    status, work = run.status[0], run.work
+    error, is_bound = _error(run, terms, work[THETA])
+    if status.steps == 1:
+        status.predicted = error
+    if error <= status.aim:
+        return ACCEPT if is_bound else CERTIFY
+    if not (error < status.best / 2 or status.has_searched):
+        return SEARCH
+    if status.steps >= status.max_steps:
+        return GIVE_UP
+    is_slow = error > _SLOW * status.error
+    status.error, status.best, status.has_searched = error, min(error, status.best), False
+    status.goal = status.inexactness * error
+    status.patience -= status.steps > 1
+    _start_here(run)
+    if status.patience < 1 or (is_slow and status.patience < np.inf):
+        return RENEW
+    return _before_step(run, model)
+
+
+@kernel
+def _start_here(run: Run) -> None:
+    _copy(run.work[THETA], run.work[ANCHOR])
+    _copy(run.work[THETA], run.work[PREVIOUS])
+    _copy(run.work[NEG_GRADIENT], run.work[PREVIOUS_NEG_GRADIENT])
+
+
+@kernel
+def _before_step(run: Run, model: Model) -> int:
+    for b in range(len(run.ratios)):
+        if run.ratios[b] > 1 and not model.is_held[b]:
+            return WIDEN
+    return STEP
+
+
+@kernel
+def _step(run: Run, model: Model, terms: Terms) -> None:
+    status, work = run.status[0], run.work
+    goal, size = max(status.goal, _MARGIN * status.aim), float(len(run.f))
+    minimize(model, terms, work[ANCHOR], work[NEG_GRADIENT], work[THETA], size, goal)
+    status.steps += 1
+
+
+@kernel
+def _solves_model(run: Run, model: Model, terms: Terms) -> bool:
+    """For least squares, the model's gradient is the true one, and needs no pass over X."""
+    status, neg_gradient = run.status[0], run.work[NEG_GRADIENT]
+    status.shift = neg_gradient[-1] = 0.0
+    _copy(model.work[CURRENT], neg_gradient[: len(terms.members)])
+    error, is_bound = _error(run, terms, run.work[THETA])
+    return is_bound and error <= status.aim
+
+
+@kernel
+def _predict(run: Run, model: Model, terms: Terms) -> int:
+    """Start a point from the polynomial in ``lam`` through the last few.
+
+    The same polynomial predicts the gradient there, so the first step needs no pass over X.
+    """
+    status, work, lambdas, point = run.status[0], run.work, run.lambdas, run.status[0].point
+    theta, anchor, neg_gradient = work[THETA], work[ANCHOR], work[NEG_GRADIENT]
+    set_lam(terms, run.fixed, run.varying, lambdas[point])
+    _copy(run.thetas[point - 1], theta)
+    _copy(run.neg_gradients[point - 1], neg_gradient)
+    _start_here(run)
+    status.steps, status.aim, status.shift, status.has_searched = 0, status.tol, 0.0, False
+    status.error = status.best = 2 * _error(run, terms, theta)[0]
+    status.goal = status.inexactness * min(status.predicted, status.error)
+    first = _first_neighbour(lambdas, point)
+    for k in range(first, point - 1):
+        share = 1.0
+        for other in range(first, point):
+            if other != k:
+                share *= (lambdas[point] - lambdas[other]) / (lambdas[k] - lambdas[other])
+        for j in range(len(theta)):
+            theta[j] += share * (run.thetas[k, j] - work[PREVIOUS, j])
+            if not status.is_exact:  # There, rounding errors would feed on themselves.
+                change = run.neg_gradients[k, j] - work[PREVIOUS_NEG_GRADIENT, j]
+                anchor[j], neg_gradient[j] = theta[j], neg_gradient[j] + share * change
+    _error(run, terms, anchor)
+    for j in terms.members:
+        has_crossed = theta[j] * work[PREVIOUS, j] <= 0
+        theta[j] = min(max(0.0 if has_crossed else theta[j], terms.lower[j]), terms.upper[j])
+    return _before_step(run, model)
+
+
+@kernel
+def _first_neighbour(lambdas: Vector, point: int) -> int:
+    """The first of the points before this one that are close and evenly enough spaced."""
+    first = integer(point)
+    while first > max(point - MEMORY, 0):
+        gap = lambdas[first - 1] - lambdas[first]
+        is_even = first == point or lambdas[first] - lambdas[first + 1] <= 2 * gap
+        if not (is_even and 0 < gap <= (1 - _NEAR) * lambdas[first - 1]):
+            break
+        first -= 1
+    return first
