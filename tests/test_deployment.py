@@ -61,7 +61,7 @@ def test_an_upgrade_that_changes_only_a_helper_compiles_again(tmp_path):
     install("0.1.0")
     assert probe(site, PYTHONDONTWRITEBYTECODE="1") == 1 and list(site.rglob("*.nbi"))
     helper = package / "solvers" / "kernels" / "blas.py"
-    helper.write_text(helper.read_text().replace("+= p * a[i]", "+= 2 * p * a[i]"))
+    helper.write_text(helper.read_text().replace("+= a[i] * b[i]", "+= 2 * a[i] * b[i]"))
     install("0.2.0")
     assert probe(site, PYTHONDONTWRITEBYTECODE="1") == 2
 

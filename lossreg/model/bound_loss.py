@@ -10,8 +10,9 @@ import numpy as np
 from lossreg.arrays import Vector, clip
 from lossreg.cvx import Expression
 from lossreg.model.envelope import MoreauEnvelope
-from lossreg.model.losses import KnownLoss, PiecewiseLoss, RowLoss, SmoothLoss
+from lossreg.model.losses import KnownLoss, PiecewiseLoss, RowLoss, SigmoidLoss, SmoothLoss
 from lossreg.model.pieces import Pieces
+from lossreg.model.sigmoid import Sigmoid
 
 
 class LeastSquares(NamedTuple):
@@ -62,6 +63,11 @@ class BoundLoss(ABC):
     @property
     def pieces(self) -> Pieces | None:
         """Each row's term, if the loss is a sum of piecewise linear-quadratic ones."""
+        return None
+
+    @property
+    def sigmoid(self) -> Sigmoid | None:
+        """The gradient, if it has that form."""
         return None
 
     @property
@@ -128,6 +134,8 @@ class RowSum(BoundLoss):
     def derivatives(self, f: Vector) -> tuple[Vector, Vector]:
         if self.pieces is not None:
             return self.pieces.derivatives(f)
+        if self.sigmoid is not None:
+            return self.sigmoid(f)
         assert isinstance(self.term, SmoothLoss)
         first, second = self.term.derivatives(self.y, f)
         return self.weight * first, self.weight * second
@@ -154,6 +162,11 @@ class RowSum(BoundLoss):
     def pieces(self) -> Pieces | None:
         term = self.term
         return term.pieces(self.y).times(self.weight) if isinstance(term, PiecewiseLoss) else None
+
+    @cached_property
+    def sigmoid(self) -> Sigmoid | None:
+        term = self.term
+        return term.sigmoid(self.y).times(self.weight) if isinstance(term, SigmoidLoss) else None
 
     @property
     def recession(self) -> Vector:

@@ -9,8 +9,8 @@ from lossreg.arrays import Vector, power_of_two
 from lossreg.cvx import Expression, cp
 from lossreg.model.outliers import Outliers
 from lossreg.model.pieces import Pieces
+from lossreg.model.sigmoid import Sigmoid
 
-_LARGEST_EXPONENT = 200.0
 _DIFFERENCE_STEP = 1e-6
 
 
@@ -123,6 +123,16 @@ class SmoothLoss(KnownLoss):
         return self.derivatives(y, f)[0]
 
 
+class SigmoidLoss(SmoothLoss):
+    """A loss whose derivative is a ``Sigmoid``, which descent evaluates in its compiled loop."""
+
+    @abstractmethod
+    def sigmoid(self, y: Vector) -> Sigmoid: ...
+
+    def derivatives(self, y: Vector, f: Vector) -> tuple[Vector, Vector]:
+        return self.sigmoid(y)(f)
+
+
 def centre_of(y: Vector, quantile: float = 0.5) -> float:
     """A value of y, which unlike the mean turns a constant target into exact zeros."""
     rank = min(int(quantile * len(y)), len(y) - 1)
@@ -161,11 +171,6 @@ def require_convex(expression: object, shape: tuple[int, ...], what: object) -> 
     if not expression.is_convex():
         raise ValueError(f"The expr of {what!r} is not convex by CVXPY's rules (DCP).")
     return expression if expression.shape == shape else cp.reshape(expression, shape, order="F")
-
-
-def capped_exp(x: Vector) -> Vector:
-    """An exponential that cannot overflow, since a line search may go far from any optimum."""
-    return np.exp(np.minimum(x, _LARGEST_EXPONENT))
 
 
 def x_log_x(x: Vector) -> Vector:

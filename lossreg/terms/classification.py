@@ -13,11 +13,11 @@ from lossreg.model.losses import (
     KnownLoss,
     Likelihood,
     PiecewiseLoss,
-    SmoothLoss,
-    capped_exp,
+    SigmoidLoss,
     x_log_x,
 )
 from lossreg.model.pieces import Pieces
+from lossreg.model.sigmoid import Sigmoid
 from lossreg.terms.algebra import Loss
 
 
@@ -78,7 +78,7 @@ class SquaredHinge(MarginLoss, PiecewiseLoss):
 
 @final
 @dataclass(frozen=True, eq=False, repr=False)
-class Exponential(MarginLoss, SmoothLoss):
+class Exponential(MarginLoss, SigmoidLoss):
     """AdaBoost's loss: the sum of ``exp(-y * f)``. ``f`` estimates half the log odds.
 
     >>> Exponential().fit([[0]] * 4, [0, 1, 1, 1]).predict_proba([[0]]).round(9)
@@ -94,9 +94,8 @@ class Exponential(MarginLoss, SmoothLoss):
     def formula(self, y: Vector, f: Expression) -> Expression:
         return cp.exp(-cp.multiply(y, f))
 
-    def derivatives(self, y: Vector, f: Vector) -> tuple[Vector, Vector]:
-        value = capped_exp(-y * f)
-        return -y * value, value
+    def sigmoid(self, y: Vector) -> Sigmoid:
+        return Sigmoid(rate=-y, scale=-y, offset=0 * y, saturation=0.0)
 
     def slope_range(self, y: Vector) -> tuple[Vector, Vector]:
         return np.where(y > 0, -np.inf, 0.0), np.where(y > 0, 0.0, np.inf)
@@ -108,7 +107,7 @@ class Exponential(MarginLoss, SmoothLoss):
         return y
 
 
-class LogLoss(MarginLoss, SmoothLoss):
+class LogLoss(MarginLoss, SigmoidLoss):
     """The sum of ``log(1 + exp(-steepness * y * f))``."""
 
     steepness: ClassVar[float]
@@ -120,10 +119,9 @@ class LogLoss(MarginLoss, SmoothLoss):
     def formula(self, y: Vector, f: Expression) -> Expression:
         return cp.logistic(-self.steepness * cp.multiply(y, f))
 
-    def derivatives(self, y: Vector, f: Vector) -> tuple[Vector, Vector]:
-        odds = capped_exp(self.steepness * y * f)
-        wrong = self.steepness / (1 + odds)
-        return -y * wrong, wrong * odds * wrong
+    def sigmoid(self, y: Vector) -> Sigmoid:
+        rate = -self.steepness * y
+        return Sigmoid(rate=rate, scale=rate, offset=0 * y, saturation=1.0)
 
     def slope_range(self, y: Vector) -> tuple[Vector, Vector]:
         return np.minimum(-self.steepness * y, 0.0), np.maximum(-self.steepness * y, 0.0)

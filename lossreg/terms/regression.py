@@ -15,13 +15,13 @@ from lossreg.model.losses import (
     PiecewiseLoss,
     RowLoss,
     Scaling,
-    SmoothLoss,
-    capped_exp,
+    SigmoidLoss,
     centre_of,
     clip_outliers,
     x_log_x,
 )
 from lossreg.model.pieces import Pieces
+from lossreg.model.sigmoid import Sigmoid
 from lossreg.terms.algebra import Loss
 
 
@@ -169,7 +169,7 @@ class Quantile(ResidualLoss):
 
 @final
 @dataclass(frozen=True, eq=False, repr=False)
-class Poisson(Loss, SmoothLoss):
+class Poisson(Loss, SigmoidLoss):
     """Half the Poisson deviance: the sum of ``exp(f) - y * f + y * log(y) - y``, for ``y >= 0``.
 
     >>> Poisson().fit([[0], [1], [2]], [1, 2, 4]).predict([[3]]).round(6)
@@ -189,9 +189,8 @@ class Poisson(Loss, SmoothLoss):
     def formula(self, y: Vector, f: Expression) -> Expression:
         return cp.exp(f) - cp.multiply(y, f) + x_log_x(y) - y
 
-    def derivatives(self, y: Vector, f: Vector) -> tuple[Vector, Vector]:
-        mean = capped_exp(f)
-        return mean - y, mean
+    def sigmoid(self, y: Vector) -> Sigmoid:
+        return Sigmoid(rate=np.ones(len(y)), scale=np.ones(len(y)), offset=-y, saturation=0.0)
 
     def slope_range(self, y: Vector) -> tuple[Vector, Vector]:
         return -y, np.full_like(y, np.inf)

@@ -12,6 +12,7 @@ import numpy as np
 from lossreg.arrays import EPS, Table, Vector
 from lossreg.clock import Clock
 from lossreg.model.problem import Problem
+from lossreg.model.sigmoid import Sigmoid
 from lossreg.results.certificate import dual_point
 from lossreg.results.multipliers import Multipliers, norm_subgradients
 from lossreg.results.solution import Solution
@@ -27,12 +28,14 @@ _DIVERGED = 1e3  # Per row. The null model has a value of order 1.
 # a matrix and without.
 _INEXACTNESS = {True: 2e-3, False: 4e-2}
 # The fixed costs of a step and of a new Hessian, and that of a row's derivatives, in operations.
-_STEP_OVERHEAD, _RENEWAL_OVERHEAD, _ROW_COST = 1.5e5, 3e5, 60.0
+_STEP_OVERHEAD, _RENEWAL_OVERHEAD, _ROW_COST = 5e4, 3e5, 15.0
 _SUFFICIENT = 0.1
 _STEP_LENGTHS = [0.5**k for k in range(40)]
+_SHORT = 0.05  # A step that the line search cuts below this share calls for damping.
 _LEAST_DAMPING, _FIRST_DAMPING, _MOST_DAMPING, _DAMPING_DECAY = 1e-12, 3e-2, 1e3, 8.0
 # Give up after so many steps that neither halve the error nor lower the value by this share.
 _STALLS, _PROGRESS = 6, 1e-6
+_NO_SIGMOID = Sigmoid(np.empty(0), np.empty(0), np.empty(0), 0.0)
 
 
 class Iterates(NamedTuple):
@@ -61,9 +64,9 @@ class Newton:
         self.work, self.f = np.zeros((loop.ROWS, problem.size)), np.empty(problem.n)
         self.theta, self.statuses = self.work[loop.THETA], np.zeros(1, loop.STATUS)
         self.status = self.statuses[0]
-        self.status["predicted"] = np.inf
+        self.status["predicted"], self.status["step_cost"] = np.inf, problem.design.stored
         self.row_gradient = self.curvatures = np.empty(0)
-        self.stalls = 0
+        self.stalls, self.best = 0, np.inf  # The least KKT error at the last line search.
 
     def hold_all(self) -> None:
         """For least squares, form X'X once if it fits, after which no point reads X."""
@@ -88,7 +91,13 @@ class Newton:
         """
         problem, blocks, status, size = self.problem, self.blocks, self.status, self.problem.size
         work = np.empty(len(blocks.sizes)), np.arange(size), np.empty(size + 1, np.intp)
-        parts = self.model.columns, problem.loss.weight, blocks.fixed, blocks.varying
+        parts = (
+            self.model.columns,
+            problem.loss.sigmoid or _NO_SIGMOID,
+            problem.loss.weight,
+            blocks.fixed,
+            blocks.varying,
+        )
         run = loop.Run(*parts, *table, self.f, self.work, *work, self.statuses)
         terms = blocks.terms(table.lambdas[first])
         decided: dict[int, Solution] = {}
@@ -111,7 +120,7 @@ class Newton:
                 action = loop.EVALUATE
             elif action == loop.RENEW:
                 self._renew()
-                action = self._widen(run.ratios)
+                action = loop.STEP
             elif action == loop.WIDEN:
                 action = self._widen(run.ratios)
             elif action == loop.FINISH:
@@ -152,9 +161,9 @@ class Newton:
             return
         typical = self.curvatures.sum() / loss.weight.sum() or 1.0
         model.renew(self.curvatures + max(self.damping, _LEAST_DAMPING) * typical * loss.weight)
-        self.damping /= _DAMPING_DECAY
+        self.damping = self.damping / _DAMPING_DECAY if self.damping >= _FIRST_DAMPING else 0.0
         step = _STEP_OVERHEAD + self.problem.design.stored + model.stored + _ROW_COST * len(self.f)
-        self.status["patience"] = 1 + (_RENEWAL_OVERHEAD + model.renewal_cost) / step
+        self.status["patience"] = (_RENEWAL_OVERHEAD + model.renewal_cost) / step
 
     def _widen(self, ratios: Vector) -> int:
         self.model.widen(ratios)
@@ -168,7 +177,9 @@ class Newton:
         status["has_searched"] = True
         if action == loop.SEARCH:
             fall, has_moved = self._search(lam)
-            self.stalls = 0 if fall > min(tol, _PROGRESS) else self.stalls + 1
+            status["patience"] = np.inf if self.is_quadratic else -1.0
+            has_halved, self.best = status["best"] < self.best / 2, float(status["best"])
+            self.stalls = 0 if has_halved or fall > min(tol, _PROGRESS) else self.stalls + 1
             if not self.stalls or (has_moved and self.stalls <= _STALLS):
                 return loop.EVALUATE if has_moved else loop.JUDGE
             if has_moved:
@@ -202,11 +213,11 @@ class Newton:
             value = loss.value(f + length * image) + penalty.value(start + length * move)
             if value <= before + _SUFFICIENT * length * predicted + noise:
                 break
-        if length < 1:
+        if length < _SHORT:
             damping = max(_DAMPING_DECAY * self.damping, _LEAST_DAMPING)
             wanted = max(4 * damping / max(length, EPS), _FIRST_DAMPING)
             self.damping = min(wanted, max(30 * damping, 1.0), _MOST_DAMPING)
-            self.status["patience"] = np.inf if self.is_quadratic else 0.0
+        if length < 1:
             self._differentiate(start + length * move)
         return (before - value) / (abs(before) or 1.0), length < 1
 

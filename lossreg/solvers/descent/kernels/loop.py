@@ -1,7 +1,7 @@
 """Proximal Newton along a grid, as one compiled loop.
 
-The loop knows nothing of the loss. It returns to its caller for the derivatives at each new point,
-and whenever full Newton steps are not enough.
+It returns to its caller for a new Hessian, whenever full Newton steps are not enough, and for the
+derivatives of a loss whose gradient is not a ``Sigmoid``.
 """
 
 from typing import Any, NamedTuple
@@ -10,7 +10,9 @@ import numpy as np
 
 from lossreg.arrays import EPS, Indices, Table, Vector
 from lossreg.clock import WORK_PER_CALL
+from lossreg.model.sigmoid import Sigmoid
 from lossreg.solvers.descent.kernels.model import CURRENT, Model, minimize
+from lossreg.solvers.descent.kernels.sigmoid import evaluate
 from lossreg.solvers.descent.kernels.terms import Terms, kkt_error, set_lam
 from lossreg.solvers.kernels.blas import add_scaled, integer, list_nonzero
 from lossreg.solvers.kernels.compiler import entry, kernel, vectorized
@@ -36,7 +38,8 @@ STATUS = np.dtype(
         ("inexactness", float),  # The share of the error that the model's minimizer may leave.
         ("shift", float),  # The last correction of the intercept.
         ("rounding", float),  # The rounding error in an entry of the gradient.
-        ("patience", float),  # How many further steps cost as much as a new Hessian.
+        ("step_cost", float),  # In operations.
+        ("patience", float),  # The further steps that a stale Hessian may cost, before a new one.
         ("trusts_kkt", bool),  # Whether a small KKT error may accept a point without its gap.
         ("is_exact", bool),  # Whether the model is the loss itself, on all the columns.
         ("has_searched", bool),
@@ -46,7 +49,7 @@ STATUS = np.dtype(
 
 MEMORY = 3  # The points from which the next is extrapolated.
 _NEAR = 0.7  # Neighbours on a grid, at this ratio or closer, predict the next solution.
-_SLOW = 0.1  # A Hessian is renewed when a step leaves more than this share of the error.
+_NEWTON_STEPS = 2  # The steps that a point usually takes with a new Hessian.
 _MARGIN = 0.2
 _NEARLY_CENTRED = 1e-3
 
@@ -55,6 +58,7 @@ class Run(NamedTuple):
     """The tables have a row for each of ``lambdas``. Their first rows may be solved already."""
 
     columns: Lines
+    sigmoid: Sigmoid  # Its vectors are empty if the loss has none.
     weight: Vector  # The usual size of each row's gradient.
     fixed: Table  # As ``set_lam`` takes them.
     varying: Table
@@ -82,13 +86,23 @@ def advance(
     while action < DIFFERENTIATE:
         if action == EVALUATE:
             _evaluate(run, len(terms.members) < len(terms.l1), row_gradient, curvatures)
+            model.status[0].spent += status.step_cost
             action = JUDGE
         elif action == JUDGE:
-            action = _judge(run, model, terms)
+            action = _judge(run, terms)
         elif action == STEP:
+            if _lacks_violator(run, model):
+                return WIDEN
             _step(run, model, terms)
-            may_go_on = status.is_exact and model.status[0].spent < end
-            action = ACCEPT if may_go_on and _solves_model(run, model, terms) else DIFFERENTIATE
+            may_go_on = model.status[0].spent < end
+            if may_go_on and status.is_exact and _solves_model(run, model, terms):
+                action = ACCEPT
+                continue
+            _fit(run.columns, run.work[THETA], run.listed, run.f)
+            if not (may_go_on and len(run.sigmoid.rate)):
+                return DIFFERENTIATE
+            evaluate(run.sigmoid, run.f, row_gradient, curvatures)
+            action = EVALUATE
         elif action == ACCEPT:
             _copy(run.work[THETA], run.thetas[status.point])
             _copy(run.work[NEG_GRADIENT], run.neg_gradients[status.point])
@@ -96,9 +110,8 @@ def advance(
             status.point += 1
             action = PREDICT if status.point < len(run.lambdas) else FINISH
         else:
-            action = _predict(run, model, terms)
-    if action == DIFFERENTIATE:
-        _fit(run.columns, run.work[THETA], run.listed, run.f)
+            _predict(run, terms)
+            action = STEP
     return action
 
 
@@ -154,7 +167,7 @@ def _error(run: Run, terms: Terms, theta: Vector) -> tuple[float, bool]:
 
 
 @kernel
-def _judge(run: Run, model: Model, terms: Terms) -> int:
+def _judge(run: Run, terms: Terms) -> int:
     """A full step stands if it halves the least error so far. Any other needs a line search."""
     status, work = run.status[0], run.work
     error, is_bound = _error(run, terms, work[THETA])
@@ -166,14 +179,12 @@ def _judge(run: Run, model: Model, terms: Terms) -> int:
         return SEARCH
     if status.steps >= status.max_steps:
         return GIVE_UP
-    is_slow = error > _SLOW * status.error
+    remaining = np.log(status.aim / error) / np.log(min(error / status.error, 0.5))
     status.error, status.best, status.has_searched = error, min(error, status.best), False
     status.goal = status.inexactness * error
     status.patience -= status.steps > 1
     _start_here(run)
-    if status.patience < 1 or (is_slow and status.patience < np.inf):
-        return RENEW
-    return _before_step(run, model)
+    return RENEW if status.patience < max(remaining - _NEWTON_STEPS, 0.0) else STEP
 
 
 @kernel
@@ -184,11 +195,12 @@ def _start_here(run: Run) -> None:
 
 
 @kernel
-def _before_step(run: Run, model: Model) -> int:
+def _lacks_violator(run: Run, model: Model) -> bool:
+    """Whether a block that violates its KKT condition is outside the working set."""
+    lacks = False
     for b in range(len(run.ratios)):
-        if run.ratios[b] > 1 and not model.is_held[b]:
-            return WIDEN
-    return STEP
+        lacks |= (run.ratios[b] > 1) & (not model.is_held[b])
+    return lacks
 
 
 @kernel
@@ -210,7 +222,7 @@ def _solves_model(run: Run, model: Model, terms: Terms) -> bool:
 
 
 @kernel
-def _predict(run: Run, model: Model, terms: Terms) -> int:
+def _predict(run: Run, terms: Terms) -> None:
     """Start a point from the polynomial in ``lam`` through the last few.
 
     The same polynomial predicts the gradient there, so the first step needs no pass over X.
@@ -239,7 +251,6 @@ def _predict(run: Run, model: Model, terms: Terms) -> int:
     for j in terms.members:
         has_crossed = theta[j] * work[PREVIOUS, j] <= 0
         theta[j] = min(max(0.0 if has_crossed else theta[j], terms.lower[j]), terms.upper[j])
-    return _before_step(run, model)
 
 
 @kernel

@@ -1,0 +1,28 @@
+"""The derivative of the logistic, exponential and Poisson losses, in one form."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from lossreg.arrays import Vector, clip
+
+LARGEST_EXPONENT = 200.0  # Larger ones are cut, since a line search may go far from any optimum.
+
+
+class Sigmoid(NamedTuple):
+    """The function ``offset + scale * e / (1 + saturation * e)`` of ``e = exp(rate * f)``."""
+
+    rate: Vector
+    scale: Vector
+    offset: Vector
+    saturation: float  # With 0 it is an exponential.
+
+    def times(self, weight: Vector) -> "Sigmoid":
+        return self._replace(scale=weight * self.scale, offset=weight * self.offset)
+
+    def __call__(self, f: Vector) -> tuple[Vector, Vector]:
+        """Its values and its derivatives."""
+        e = np.exp(clip(self.rate * f, -LARGEST_EXPONENT, LARGEST_EXPONENT))
+        denominator = 1 + self.saturation * e
+        term = self.scale * e / denominator
+        return self.offset + term, self.rate * term / denominator
