@@ -22,6 +22,7 @@ Matrix: TypeAlias = Any  # A two-dimensional NumPy array, or a SciPy sparse arra
 EPS = float(np.finfo(np.float64).eps)
 _ROOT_HALF = 0.5**0.5
 _CHUNK_ENTRIES = 2**18  # Dense rows are weighted in chunks that stay in the cache.
+_TILE = 192
 _PANEL = 16  # Columns in each block of a QR decomposition.
 
 
@@ -54,11 +55,25 @@ def scale_rows(factors: Vector, matrix: Matrix) -> Matrix:
     return factors[:, None] * matrix
 
 
-def row_chunks(matrix: Matrix, width: int) -> list[slice]:
+def row_chunks(matrix: Matrix, width: int, least: int = 256) -> list[slice]:
     """For weighting ``width`` of its columns. A sparse matrix is taken whole."""
     n = matrix.shape[0]
-    height = n if sp.issparse(matrix) else max(256, _CHUNK_ENTRIES // max(width, 1))
+    height = n if sp.issparse(matrix) else max(least, _CHUNK_ENTRIES // max(width, 1))
     return [slice(start, start + height) for start in range(0, n, height)]
+
+
+def copy_rows(source: Table, rows: Indices, target: Table) -> None:
+    """Copy some rows to a column-major table of floats, without a second copy on the way.
+
+    Between layouts a plain copy would miss the cache on every entry, so it goes tile by tile.
+    """
+    if source.flags.f_contiguous and source.dtype == target.dtype:
+        np.take(source.T, rows, axis=1, out=target.T, mode="clip")
+        return
+    for left in range(0, source.shape[1], _TILE):
+        for top in range(0, len(rows), _TILE):
+            down, across = slice(top, top + _TILE), slice(left, left + _TILE)
+            target[down, across] = source[rows[down], across]
 
 
 def gram(matrix: Matrix, weights: Vector) -> Table:

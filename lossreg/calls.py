@@ -16,7 +16,8 @@ from lossreg.results.cross_check import CrossCheck, cross_check
 from lossreg.results.cross_validation import CrossValidation
 from lossreg.results.fit import Fit, report
 from lossreg.results.path import Path
-from lossreg.results.supplied import read_points
+from lossreg.results.solution import Solution
+from lossreg.results.supplied import read_points, read_start
 from lossreg.solvers.choice import Chooser
 from lossreg.solvers.conic.compiled import Compiled
 from lossreg.solvers.settings import Extent, Settings
@@ -50,6 +51,7 @@ class Solvable(ABC):
         y: Any,
         *,
         lam: float | None = None,
+        start: Any = None,
         solver: str = "auto",
         tol: float = 1e-8,
         time_limit: float | None = None,
@@ -62,6 +64,8 @@ class Solvable(ABC):
 
         Args:
             lam: The value of the symbol ``lam``, if the objective has it.
+            start: A ``Fit``, or coefficients, near the solution. Descent starts there, and other
+                solvers need no start. It changes the time, and the answer only within ``tol``.
             solver: ``"auto"``, ``"homotopy"``, ``"descent"``, ``"branch_and_bound"``, or an
                 installed CVXPY backend, in any letter case.
             tol: The proven gap, relative to the objective, that counts as ``"optimal"``.
@@ -76,8 +80,11 @@ class Solvable(ABC):
                 f"{problem.label} needs a value for lam: call fit(X, y, lam=...), or path(X, y) "
                 "for all values."
             )
-        solution = following_outliers(partial(chooser.solve, lam=value or 0.0), problem)
-        return report(solution, chooser.for_results())
+
+        def solve(problem: Problem) -> Solution:
+            return chooser.solve(problem, value or 0.0, read_start(problem, start, value or 0.0))
+
+        return report(following_outliers(solve, problem), chooser.for_results())
 
     def path(
         self,
@@ -147,15 +154,15 @@ class Solvable(ABC):
         """
         chooser = Chooser(Settings.read(solver, tol, time_limit, solver_options))
         extent = Extent.read(lambdas, lam_min, max_size, progress)
-        bind = partial(self._bind_sample, Preparation(fit_intercept, standardize))
+        preparation = Preparation(fit_intercept, standardize)
         if is_dask(X):
             raise ValueError(NO_DASK)
-        problem = bind(sample := self._sample(X, y, sample_weight))
+        problem = self._bind(preparation(sample := self._sample(X, y, sample_weight)))
         _require_lam(problem)
         reject_shuffled_index({"X": X, "y": y, "groups": groups})
         score = Score.read(scoring, problem, sample)
         folds = Folds.read(sample, cv, groups, n_jobs, random_state)
-        return PathValidation(bind, chooser, extent, score).run(problem, folds)
+        return PathValidation(self._bind, preparation, chooser, extent, score).run(problem, folds)
 
     def compile(
         self,
@@ -199,10 +206,7 @@ class Solvable(ABC):
         self, X: Any, y: Any, sample_weight: Any, fit_intercept: bool, standardize: bool
     ) -> Problem:
         preparation = Preparation(fit_intercept, standardize)
-        return self._bind_sample(preparation, self._sample(X, y, sample_weight))
-
-    def _bind_sample(self, preparation: Preparation, sample: Sample) -> Problem:
-        return self._bind(preparation(sample))
+        return self._bind(preparation(self._sample(X, y, sample_weight)))
 
     def _sample(self, X: Any, y: Any, sample_weight: Any) -> Sample:
         if not is_dask(X):

@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from lossreg.arrays import Indices, Vector
 from lossreg.data.columns import Columns
 from lossreg.data.design import Design, build_design
-from lossreg.data.numbers import reject_non_finite
 from lossreg.data.sample import Sample, Tally, require_weight
 
 
@@ -44,9 +43,9 @@ class Preparation:
     def __call__(self, sample: Sample) -> Dataset:
         kept, origin, y_origin = sample.weight.nonzero()[0], sample.origin, 0.0
         if len(kept) < len(sample.y):
-            sample = _without_zeros(sample, kept)
-        matrix, y, weight = sample.matrix, sample.y, sample.weight
-        build = partial(build_design, weight=weight, columns=sample.columns)
+            _require_rows_left(sample, kept)
+        matrix, y, weight = sample.matrix, sample.y[kept], sample.weight[kept]
+        build = partial(build_design, weight=sample.weight, columns=sample.columns)
         centred = partial(
             build, matrix, intercept=True, origin=None if origin is None else origin[:-1]
         )
@@ -66,9 +65,7 @@ class Preparation:
         )
 
 
-def _without_zeros(sample: Sample, kept: Indices) -> Sample:
-    reject_non_finite(sample.matrix, sample.columns.describe)
+def _require_rows_left(sample: Sample, kept: Indices) -> None:
     require_weight(sample.weight)
     if sample.classes is not None and np.ptp(sample.y[kept]) == 0:
         raise ValueError("The rows of positive sample_weight hold only one class of y.")
-    return sample.take(kept)

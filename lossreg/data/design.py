@@ -9,12 +9,11 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from lossreg.arrays import Indices, Mask, Matrix, Table, Vector, power_of_two
+from lossreg.arrays import Indices, Mask, Matrix, Table, Vector, copy_rows, power_of_two
 from lossreg.data.columns import Columns
 from lossreg.data.linear_map import Layout, LinearMap
 from lossreg.data.numbers import reject_non_finite
 
-_TILE_ROWS = 256
 _BLOCK_ENTRIES = 2**17  # Dense columns are prepared in blocks that stay in the cache.
 _SPARSE_ENTRIES = 2**16
 _MAYBE_CONSTANT = 1e-6  # Columns with a smaller spread, relative to their mean, are examined.
@@ -77,11 +76,12 @@ class _Constancy(NamedTuple):
 def build_design(
     X: Matrix, weight: Vector, intercept: bool, columns: Columns, origin: Vector | None = None
 ) -> Design:
-    """Copy X into a design, if it is finite. The user's columns are ``origin + X``."""
+    """Copy the rows of positive weight into a design. The user's columns are ``origin + X``."""
+    weight = weight[rows := weight.nonzero()[0]]
     build, name = _from_sparse if sp.issparse(X) else _from_dense, columns.describe
     constancy = _Constancy(columns.rounding(), origin)
     with np.errstate(all="ignore"):
-        matrix, centre, scale, size = build(X, weight / weight.sum(), intercept, constancy)
+        matrix, centre, scale, size = build(X, rows, weight / weight.sum(), intercept, constancy)
     if not np.isfinite(size).all():
         reject_non_finite(X, name)
     if len(suspects := (~((size > 1 / SIZE_LIMIT) & (size < SIZE_LIMIT))).nonzero()[0]):
@@ -95,16 +95,16 @@ def out_of_range(what: str) -> str:
 
 
 def _from_dense(
-    X: Matrix, share: Vector, intercept: bool, constancy: _Constancy
+    X: Matrix, rows: Indices, share: Vector, intercept: bool, constancy: _Constancy
 ) -> tuple[Matrix, Vector, Vector, Vector]:
-    n, p = X.shape
+    n, p = len(rows), X.shape[1]
     matrix = np.empty((n, p + intercept), order="F")
     matrix[:, p:] = 1.0
     centre, scale, size = np.zeros(p), np.ones(p), np.empty(p)
     source, uniform = X, share.min() == share.max()
-    if X.dtype != np.float64 or not X.flags.f_contiguous:
+    if X.dtype != np.float64 or not X.flags.f_contiguous or n < len(X):
         source = matrix[:, :p]
-        _copy_by_tiles(X, source)
+        copy_rows(X, rows, source)
     width = max(1, _BLOCK_ENTRIES // n)
     for start in range(0, p, width):
         part = slice(start, min(start + width, p))
@@ -118,30 +118,24 @@ def _from_dense(
             scale[part] = _scales(size[part])
             block *= 1 / scale[part]
     for j in (size < _MAYBE_CONSTANT * constancy.level(centre)).nonzero()[0]:
-        if constancy.holds(X[:, [j]], np.array([j])):
-            matrix[:, j], centre[j], scale[j], size[j] = 0.0, X[0, j], 1.0, 0.0
+        if constancy.holds(X[rows, j, None], np.array([j])):
+            matrix[:, j], centre[j], scale[j], size[j] = 0.0, X[rows[0], j], 1.0, 0.0
     return matrix, centre, scale, size
 
 
-def _copy_by_tiles(source: Matrix, target: Matrix) -> None:
-    """Between layouts, a plain copy would miss the cache on every entry."""
-    height = _TILE_ROWS if abs(source.strides[0]) > abs(source.strides[1]) else len(source)
-    for start in range(0, len(source), height):
-        target[start : start + height] = source[start : start + height]
-
-
 def _from_sparse(
-    X: Matrix, share: Vector, intercept: bool, constancy: _Constancy
+    X: Matrix, rows: Indices, share: Vector, intercept: bool, constancy: _Constancy
 ) -> tuple[Matrix, Vector, Vector, Vector]:
     """Columns are prepared in blocks, so that the design is the only whole copy."""
-    (n, p), X = X.shape, sp.csc_array(X)
+    n, p, X = len(rows), X.shape[1], sp.csc_array(X)
     counts = np.diff(X.indptr)
     room = n * intercept + int(np.where(intercept & (counts > n / 2), n, counts).sum())
-    data, rows = np.empty(room), np.empty(room, sp.get_index_dtype(maxval=max(room, n)))
-    starts, (centre, scale, size) = np.zeros(p + 1 + intercept, rows.dtype), np.zeros((3, p))
+    data, indices = np.empty(room), np.empty(room, sp.get_index_dtype(maxval=max(room, n)))
+    starts, (centre, scale, size) = np.zeros(p + 1 + intercept, indices.dtype), np.zeros((3, p))
     cuts = np.searchsorted(X.indptr, np.arange(0, X.nnz, max(_SPARSE_ENTRIES, n)))
     for first, last in pairwise(np.unique([0, *cuts, p]).tolist()):
         part, block = slice(first, last), X[:, first:last].astype(np.float64)
+        block = block[rows] if n < X.shape[0] else block
         block.sum_duplicates()
         if intercept and (full := np.diff(block.indptr) > n / 2).any():
             filled = block[:, full].toarray()
@@ -155,11 +149,11 @@ def _from_sparse(
         starts[first : last + 1] = starts[first] + block.indptr
         held = slice(starts[first], starts[last])
         data[held] = block.data / np.repeat(scale[part], np.diff(block.indptr))
-        rows[held] = block.indices
+        indices[held] = block.indices
     if intercept:
         starts[-1] = starts[p] + n
-        data[starts[p] : starts[-1]], rows[starts[p] : starts[-1]] = 1.0, np.arange(n)
-    return sp.csc_array((data, rows, starts), shape=(n, p + intercept)), centre, scale, size
+        data[starts[p] : starts[-1]], indices[starts[p] : starts[-1]] = 1.0, np.arange(n)
+    return sp.csc_array((data, indices, starts), shape=(n, p + intercept)), centre, scale, size
 
 
 def _scales(size: Vector) -> Vector:

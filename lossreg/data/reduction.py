@@ -1,4 +1,4 @@
-"""Least squares on data too tall for memory, reduced in one pass to p + 2 equivalent rows.
+"""Least squares on tall data, reduced in one pass to p + 2 equivalent rows.
 
 Squared loss depends on the rows only through the cross products of ``[1, X, y]``. Each block gives
 their triangular factor, measured from its own mean, and factors merge by another QR decomposition.
@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from scipy.linalg import helmert
 
-from lossreg.arrays import Table, Vector, dense, triangle
+from lossreg.arrays import Indices, Table, Vector, cholesky, copy_rows, dense, row_chunks, triangle
 from lossreg.data.blocks import compute, map_blocks, require_known_categories
 from lossreg.data.columns import Columns, Levels
 from lossreg.data.numbers import reject_non_finite
@@ -20,6 +20,7 @@ from lossreg.memory import require_memory
 
 _FAN_IN = 8
 _CHUNK_ROWS = 4096
+_WELL_CONDITIONED = 1e-5  # The least eigenvalue of the correlations that leaves 11 digits.
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,9 +59,53 @@ def reduce_rows(X: Any, y: Any, sample_weight: Any) -> Sample:
     return _equivalent_rows(summary)
 
 
-def condense(sample: Sample) -> Sample:
-    """The same for rows that are in memory."""
-    return _equivalent_rows(_of_sample(sample))
+def condense(sample: Sample, parts: list[Indices]) -> tuple[Sample, Indices]:
+    """Equivalent rows for each of these parts of a dense sample, and the part of each such row.
+
+    They depend on their own part alone, so any union of parts can be trained on or held out.
+    """
+    found = [_condensed(sample, rows) for rows in parts]
+    table, weight = map(np.concatenate, zip(*found, strict=True))
+    owner = np.repeat(np.arange(len(parts)), [len(each) for each, _ in found])
+    return replace(sample, matrix=table[:, :-1], y=table[:, -1].copy(), weight=weight), owner
+
+
+def _condensed(sample: Sample, rows: Indices) -> tuple[Table, Vector]:
+    """The table ``[X, y]`` and its weights, in at most p + 2 rows."""
+    table, weight = np.empty((len(rows), len(sample.columns) + 1), order="F"), sample.weight[rows]
+    copy_rows(sample.matrix, rows, table[:, :-1])
+    table[:, -1], count, total = sample.y[rows], table.shape[1] + 1, weight.sum()
+    if len(rows) <= count:
+        return table, weight
+    mean = _centre(table, weight)
+    if np.ptp(weight):
+        table *= np.sqrt(weight / weight[0])[:, None]
+    spread = helmert(count).T @ _square_root(table) * np.sqrt(count * weight[0] / total)
+    return mean + spread, np.full(count, total / count)
+
+
+def _centre(table: Table, weight: Vector) -> Vector:
+    """Subtract the means in place, and return them. A constant column becomes exactly zero."""
+    first = table[0].copy()
+    table -= first
+    table -= (rest := weight @ table / weight.sum())
+    return first + rest
+
+
+def _square_root(table: Table) -> Table:
+    """A square matrix with the same cross products.
+
+    Cholesky's method is several times faster than QR, but it squares the condition number.
+    """
+    products = table.T @ table
+    varies = np.ix_(*[products.diagonal() > 0] * 2)
+    used = products[varies]
+    try:
+        cholesky(used - np.diag(_WELL_CONDITIONED * used.diagonal()))
+    except np.linalg.LinAlgError:
+        return triangle(table[rows] for rows in row_chunks(table, len(products)))
+    products[varies] = cholesky(used)
+    return products
 
 
 def _summarize(X: Any, y: Any, sample_weight: Any = None) -> _Summary | None:

@@ -12,7 +12,7 @@ from lossreg.data.columns import Columns
 from lossreg.data.design import SIZE_LIMIT, out_of_range
 from lossreg.data.features import read_features
 from lossreg.data.labels import read_labels
-from lossreg.data.numbers import as_column, as_vector
+from lossreg.data.numbers import as_column, as_vector, reject_non_finite
 
 
 class Tally(NamedTuple):
@@ -62,6 +62,8 @@ def read_sample(X: Any, y: Any, sample_weight: Any, classification: bool) -> Sam
     require_rows(n, {"y": len(as_column(y, "y"))})
     weight = read_weight(sample_weight, n)
     reject_shuffled_index({"X": X, "y": y, "sample_weight": sample_weight})
+    if not weight.all():  # Nothing else reads the rows of weight zero.
+        reject_non_finite(matrix, columns.describe)
     target, classes = read_labels(y) if classification else (_read_target(y), None)
     return Sample(matrix, columns, target, weight, classes)
 

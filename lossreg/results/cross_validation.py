@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, final
+from typing import Any, NamedTuple, final
 
 import numpy as np
 
@@ -14,6 +14,22 @@ from lossreg.results.display import Displayed, Summary
 from lossreg.results.fit import Fit
 from lossreg.results.path import Path
 from lossreg.results.tables import to_frame
+
+
+class Estimate(NamedTuple):
+    """The mean of the folds' errors for each model, and the standard error of that mean."""
+
+    mean: Vector
+    se: Vector
+    folds: int
+
+    @classmethod
+    def of(cls, table: Table) -> "Estimate":
+        """The table has a row for each fold."""
+        count = len(table)
+        with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+            squares = np.square(table - (mean := table.mean(axis=0))).sum(axis=0)
+            return cls(mean, np.sqrt(squares / (count * (count - 1))), count)
 
 
 @final
@@ -41,14 +57,20 @@ class CrossValidation(Displayed):
         cls, grid: Any, errors: Iterable[Vector], path: Any, score: str, constant: float = 0.0
     ) -> "CrossValidation":
         """Each fold has errors for some first values of the grid. Those that all have are kept."""
-        table = np.array(list(zip(*errors, strict=False))).T
-        if not table.size:
+        errors = list(errors)
+        if not (count := min(map(len, errors))):
             raise ValueError("A fold's path ended before the first model on all the data.")
-        if not np.isfinite(table).all(axis=0).any():
+        table = np.array([each[:count] for each in errors])
+        return cls.of(grid[:count], Estimate.of(table), path, score, constant)
+
+    @classmethod
+    def of(
+        cls, grid: Any, estimate: Estimate, path: Any, score: str, constant: float = 0.0
+    ) -> "CrossValidation":
+        if not np.isfinite(estimate.mean).any():
             raise ValueError(f"The {score} is infinite for every model. Use another scoring.")
-        columns = np.array(grid[: table.shape[1]]), table.mean(axis=0), standard_errors(table)
-        lambdas, mean, se = map(read_only, columns)
-        return cls(lambdas, read_only(mean + constant), se, path, score, len(table), mean)
+        lambdas, mean, se = map(read_only, (np.array(grid), estimate.mean, estimate.se))
+        return cls(lambdas, read_only(mean + constant), se, path, score, estimate.folds, mean)
 
     @cached_property
     def best(self) -> Fit:
@@ -95,10 +117,3 @@ class CrossValidation(Displayed):
         header = ["choice", self._subject, self._score, "se", "columns"]
         is_cut = bool(self.best.lam) and self._choices["best"] == len(self.lambdas) - 1
         return Summary(title, header, rows, "The best is the last. Try a smaller lam_min." * is_cut)
-
-
-def standard_errors(table: Table) -> Vector:
-    """The standard error of the mean of each column."""
-    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-        squares = np.square(table - table.mean(axis=0)).sum(axis=0)
-        return np.sqrt(squares / (len(table) * (len(table) - 1)))

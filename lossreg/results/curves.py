@@ -1,13 +1,14 @@
 """What a path knows between its stored points."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
 
 from lossreg.arrays import Indices, Mask, Vector
+from lossreg.results.spectrum import Spectrum
 from lossreg.results.vertices import Vertices
 from lossreg.roots import root
 
@@ -24,6 +25,7 @@ class Curve:
     """The points of a path. This base class is a grid, which knows nothing between its points."""
 
     vertices: Vertices
+    spectrum: Spectrum | None = field(default=None, kw_only=True)  # If one gave the vertices.
     exact: ClassVar[bool] = False
 
     @property

@@ -1,13 +1,18 @@
-"""A path that someone else computed, as points of our problem."""
+"""Coefficients that the user supplies, as points of our problem."""
 
+from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
 
 from lossreg.arrays import EPS, Vector, dense
+from lossreg.data.columns import Columns
 from lossreg.data.numbers import as_lambdas, as_matrix, as_vector, is_number, reject_non_finite
 from lossreg.model.problem import Problem
+from lossreg.results.fit import Fit
+from lossreg.results.linear_model import LinearModel
 from lossreg.results.tables import label
 
 _GOLDEN = (np.sqrt(5) - 1) / 2
@@ -49,6 +54,38 @@ def read_points(
         for theta in thetas:
             theta[-1] = _best_intercept(problem, problem.design.columns(slice(-1)) @ theta[:-1])
     return list(zip(lambdas.tolist(), thetas, strict=True))
+
+
+def read_start(problem: Problem, start: Any, lam: float) -> Vector | None:
+    """The point to start from. One that is no better than zero would only cost time."""
+    if start is None:
+        return None
+    model, region = start.model if isinstance(start, Fit) else start, problem.region
+    coef = _read_coef(model, problem.data.columns)
+    with np.errstate(all="ignore"):
+        if isinstance(model, LinearModel):
+            theta = problem.from_user(coef, model.intercept)
+        else:
+            theta = problem.layout.padded(coef / region.units)
+        theta = np.clip(theta, region.lower, region.upper)
+        if not (problem.is_known and np.isfinite(theta).all()):
+            return None
+        value = partial(problem.convex_value, lam=lam)
+        return theta if value(theta) < value(region.projected_zero) else None
+
+
+def _read_coef(start: Any, columns: Columns) -> Vector:
+    """Names are matched where both sides have them. A column that is not named starts at zero."""
+    if isinstance(start, LinearModel):
+        has_names = start._columns.frame_library and columns.frame_library
+        start = dict(zip(start.columns, start.coef, strict=True)) if has_names else start.coef
+    elif nw.dependencies.is_pandas_series(start) and columns.frame_library:
+        start = start.to_dict() if start.index.inferred_type != "integer" else start
+    if isinstance(start, Mapping):
+        return as_vector([*start.values(), 0.0], "start")[columns.locate(start, "start")]
+    if len(coef := as_vector(start, "start")) != len(columns):
+        raise ValueError(f"start has {len(coef)} coefficients, but X has {len(columns)} columns.")
+    return coef
 
 
 def _best_intercept(problem: Problem, f: Vector) -> float:

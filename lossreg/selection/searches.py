@@ -132,7 +132,7 @@ class _Search:
         def search(problem: CardinalityProblem) -> Result:
             return method(Selection.read(problem, self.keep, self.max_size, self.time_limit))
 
-        problem = self.loss._bind_sample(self.preparation, sample)
+        problem = self.loss._bind(self.preparation(sample))
         cardinality = CardinalityProblem.of(problem, problem.data.columns.source_numbers())
         return following_outliers(search, cardinality)
 

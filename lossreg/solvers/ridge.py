@@ -11,13 +11,15 @@ import scipy.sparse as sp
 from lossreg.arrays import EPS, Mask, Matrix, Table, Vector, dense, scale_rows
 from lossreg.model.problem import Problem
 from lossreg.results.solution import Solution
+from lossreg.results.spectrum import Spectrum, shrunk
 from lossreg.results.vertices import Vertices
 from lossreg.solvers.homotopy.scope import NAME
-from lossreg.solvers.proof import prove
+from lossreg.solvers.proof import certify, prove
 
 SPARSE_LIMIT = 6000  # The most rows or columns, whichever are fewer, of a sparse X.
 _QUICK_GAP = 1e-11  # A point whose gradient shows this relative gap needs no further proof.
 _FLAT = 1e-13  # The same for the gradient of an unpenalized column, relative to the total weight.
+_AT_ONCE = 16  # The points whose residuals are held at one time.
 
 
 def applies(problem: Problem) -> bool:
@@ -34,61 +36,94 @@ def operations(problem: Problem) -> float:
     return 20.0 * short**3 + 6.0 * short**2 * (short if problem.design.is_sparse else long)
 
 
-class Ridge:
+def decompose(problem: Problem) -> Spectrum:
     """Unpenalized columns are projected out, and the others scaled so that their weights are 1."""
+    assert problem.loss.least_squares is not None
+    (is_free, is_shrunk), (weight, target) = _roles(problem), problem.loss.least_squares
+    roots, root_weight = np.sqrt(problem.varying.separable.l2[is_shrunk]), np.sqrt(weight / 2)
+    free = scale_rows(root_weight, problem.design.columns(is_free))
+    penalized = scale_rows(root_weight, problem.design.columns(is_shrunk))
+    penalized = scale_rows(1 / roots, penalized.T).T
+    start, back = problem.region.projected_zero.copy(), None
+    target = root_weight * (target - problem.fitted(start))
+    if sp.issparse(penalized):
+        free, penalized, target, back = _dense_equivalent(free, penalized, target)
 
-    def __init__(self, problem: Problem, tol: float) -> None:
-        assert problem.loss.least_squares is not None
-        self.problem, self.tol, region = problem, tol, problem.region
-        movable = (region.lower < region.upper) & (problem.design.rms > 0)
-        l2, (weight, target) = problem.varying.separable.l2, problem.loss.least_squares
-        self.free, self.shrunk = movable & (l2 == 0), movable & (l2 > 0)
-        self.roots, root_weight = np.sqrt(l2[self.shrunk]), np.sqrt(weight / 2)
-        free = scale_rows(root_weight, problem.design.columns(self.free))
-        shrunk = scale_rows(
-            1 / self.roots, scale_rows(root_weight, problem.design.columns(self.shrunk)).T
-        ).T
-        target = root_weight * (target - problem.fitted(region.projected_zero))
-        back = None
-        if sp.issparse(shrunk):
-            free, shrunk, target, back = _dense_equivalent(free, shrunk, target)
+    basis, values, right = _svd(free)
+    solve_free = (right.T / values) @ basis.T
+    start[is_shrunk], start[is_free], free_rate = 0.0, solve_free @ target, solve_free @ penalized
+    size = np.sqrt(np.vecdot(penalized.T, penalized.T).max(initial=0.0))
+    penalized -= basis @ (basis.T @ penalized)
+    left, values, right = _svd(penalized, size)
+    del penalized
+    directions = np.zeros((len(values), problem.size))
+    directions[:, is_free] = -right @ free_rate.T
+    right = right if back is None else (right @ back[0]) @ back[1]
+    right /= roots
+    directions[:, is_shrunk] = right
+    has_rows = back is not None or not problem.design.is_sparse
+    return Spectrum(values, target @ left, start, directions, left if has_rows else None)
 
-        basis, values, right = _svd(free)
-        solve_free = (right.T / values) @ basis.T
-        self.free_start, self.free_rate = solve_free @ target, solve_free @ shrunk
-        size = np.sqrt(np.square(shrunk).sum(axis=0).max(initial=0.0))
-        left, self.values, right = _svd(shrunk - basis @ (basis.T @ shrunk), size)
-        self.free_rate, self.projection = self.free_rate @ right.T, target @ left
-        self.right = right if back is None else (right @ back[0]) @ back[1]
 
-    def __call__(self, lambdas: Vector) -> tuple[Vertices, list[Solution]]:
-        """The solutions, and the verdicts on those that needed a closer look."""
-        problem = self.problem
-        turned = self.values * self.projection / (self.values**2 + lambdas[:, None])
-        thetas = np.tile(problem.region.projected_zero, (len(lambdas), 1))
-        thetas[:, self.shrunk] = turned @ self.right / self.roots
-        thetas[:, self.free] = self.free_start - turned @ self.free_rate.T
-        # Columns of very different scales can defeat the decomposition, so every point is checked.
-        doubtful = []
-        for k in np.flatnonzero(~self._evidently_optimal(lambdas, thetas)):
-            doubtful.append(prove(Solution(problem, lambdas[k], thetas[k].copy(), NAME), self.tol))
-            thetas[k] = doubtful[-1].theta
-        return Vertices(lambdas, np.arange(problem.size), thetas, problem.size), doubtful
+def hat_factors(problem: Problem, spectrum: Spectrum) -> tuple[Table, Table]:
+    """Orthonormal F and U, for the hat matrix ``F F' + U diag(S**2 / (S**2 + lam)) U'``."""
+    assert problem.loss.least_squares is not None
+    root_weight, left = np.sqrt(problem.loss.least_squares.weight / 2), spectrum.left
+    if left is None:
+        left = scale_rows(root_weight, problem.design.matrix @ spectrum.directions.T)
+        left /= spectrum.values
+    free = dense(scale_rows(root_weight, problem.design.columns(_roles(problem)[0])))
+    return _svd(free)[0], left
 
-    def _evidently_optimal(self, lambdas: Vector, thetas: Table) -> Mask:
-        problem = self.problem
-        assert problem.loss.least_squares is not None
-        (weight, target), ridge = (
-            problem.loss.least_squares,
-            np.outer(lambdas, problem.varying.separable.l2),
-        )
-        residuals = target - thetas @ problem.design.matrix.T
-        gradients = (weight * residuals) @ problem.design - 2 * ridge * thetas
-        values = residuals**2 @ weight / 2 + (ridge * thetas**2).sum(axis=1)
+
+def solutions(
+    problem: Problem, spectrum: Spectrum, tol: float, lambdas: Vector
+) -> tuple[Vertices, list[Solution]]:
+    """The solutions, and the verdicts on those that needed a closer look."""
+    thetas, doubtful = _thetas(spectrum, lambdas), []
+    # Columns of very different scales can defeat the decomposition, so every point is checked.
+    for k in np.flatnonzero(~_evidently_optimal(problem, lambdas, thetas)):
+        doubtful.append(prove(Solution(problem, lambdas[k], thetas[k].copy(), NAME), tol))
+        thetas[k] = doubtful[-1].theta
+    return Vertices(lambdas, np.arange(problem.size), thetas, problem.size), doubtful
+
+
+def is_accurate(problem: Problem, spectrum: Spectrum, tol: float, lambdas: Vector) -> bool:
+    """Whether the decomposition, without any refinement, is proven optimal at all these values."""
+    thetas = _thetas(spectrum, lambdas)
+    return all(
+        certify(Solution(problem, lambdas[k], thetas[k], NAME)).is_within(tol)
+        for k in np.flatnonzero(~_evidently_optimal(problem, lambdas, thetas))
+    )
+
+
+def _thetas(spectrum: Spectrum, lambdas: Vector) -> Table:
+    thetas = shrunk(spectrum.values, spectrum.projection, lambdas) @ spectrum.directions
+    return np.add(thetas, spectrum.start, out=thetas)
+
+
+def _roles(problem: Problem) -> tuple[Mask, Mask]:
+    """Of the coefficients that can move, those without a penalty and those with one."""
+    movable = (problem.region.lower < problem.region.upper) & (problem.design.rms > 0)
+    l2 = problem.varying.separable.l2
+    return movable & (l2 == 0), movable & (l2 > 0)
+
+
+def _evidently_optimal(problem: Problem, lambdas: Vector, thetas: Table) -> Mask:
+    assert problem.loss.least_squares is not None
+    (is_free, is_shrunk), (weight, target) = _roles(problem), problem.loss.least_squares
+    is_optimal = np.empty(len(lambdas), bool)
+    for first in range(0, len(lambdas), _AT_ONCE):
+        part = slice(first, first + _AT_ONCE)
+        theta, ridge = thetas[part], np.outer(lambdas[part], problem.varying.separable.l2)
+        residuals = target - theta @ problem.design.matrix.T
+        gradients = (weight * residuals) @ problem.design - 2 * ridge * theta
+        values = residuals**2 @ weight / 2 + (ridge * theta**2).sum(axis=1)
         with np.errstate(divide="ignore", invalid="ignore"):
-            gaps = (gradients**2 / (4 * ridge))[:, self.shrunk].sum(axis=1)
-        flat = (np.abs(gradients[:, self.free]) <= _FLAT * weight.sum()).all(axis=1)
-        return flat & (gaps <= _QUICK_GAP * values)
+            gaps = (gradients**2 / (4 * ridge))[:, is_shrunk].sum(axis=1)
+        flat = (np.abs(gradients[:, is_free]) <= _FLAT * weight.sum()).all(axis=1)
+        is_optimal[part] = flat & (gaps <= _QUICK_GAP * values)
+    return is_optimal
 
 
 def _svd(matrix: Table, size: float = 0.0) -> tuple[Table, Vector, Table]:
@@ -99,7 +134,8 @@ def _svd(matrix: Table, size: float = 0.0) -> tuple[Table, Vector, Table]:
     left, values, right = np.linalg.svd(matrix.T if wide else matrix, full_matrices=False)
     left, right = (right.T, left.T) if wide else (left, right)
     kept = values > 4 * np.sqrt(max(matrix.shape)) * EPS * values.max(initial=size)
-    return left[:, kept], values[kept], right[kept]
+    rank = np.count_nonzero(kept)
+    return left[:, :rank], values[:rank], right[:rank]
 
 
 def _dense_equivalent(

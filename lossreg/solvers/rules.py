@@ -11,7 +11,9 @@ from lossreg.solvers.settings import Extent
 _FEW_ROWS, _ROWS_PER_COLUMN, _FEW_COLUMNS = 1000, 50, 200
 _SMALL_RIDGE, _SMALL_LASSO = 300, 1000
 _MANY_KNOTS = 10_000
-_SPARSE_RIDGE = 2000  # A larger decomposition takes longer than a grid by descent.
+_LARGE_SPARSE = 2000  # A larger dense factor takes far longer than a grid on the sparse columns.
+_AFFORDABLE = 1.5e8  # The most operations that cv spends on knots: about 0.1 s.
+_SMALL = 5000  # With fewer entries, all the knots take no longer than a grid.
 _BACKEND_ENTRIES = 2_000_000
 
 
@@ -31,12 +33,16 @@ def for_path(problem: Problem, able: list[str], extent: Extent) -> list[str]:
     """An exact path is worth more than a grid, unless it takes far longer."""
     if able != [Homotopy.name, Descent.name]:
         return able
-    n, p = problem.design.shape
-    knots = min(n, p, 2 * extent.max_size) + n * (problem.loss.least_squares is None)
-    is_large_ridge = (
-        problem.design.is_sparse and min(n, p) > _SPARSE_RIDGE and kind_of(problem) is Kind.RIDGE
-    )
-    return [Descent.name] if knots >= _MANY_KNOTS or is_large_ridge else able
+    (n, p), is_sparse = problem.design.shape, problem.design.is_sparse
+    if kind_of(problem) is Kind.RIDGE:
+        return [Descent.name] if min(n, p) > (_LARGE_SPARSE if is_sparse else _MANY_KNOTS) else able
+    columns = min(n, p, 2 * extent.max_size)
+    knots = columns + n * (problem.loss.least_squares is None)
+    is_slow = knots >= _MANY_KNOTS or (is_sparse and columns > _LARGE_SPARSE and not extent.limit)
+    if not _beats_descent(problem) and extent.max_size == np.inf:
+        work = knots * knots * columns * (extent.exact_paths or 0)
+        is_slow |= work > _AFFORDABLE or (extent.lambdas is not None and n * p > _SMALL)
+    return [Descent.name] if is_slow else able
 
 
 def suits_backend(problem: Problem) -> bool:

@@ -45,6 +45,8 @@ class Extent:
     lam_min: float | None = None
     max_size: float = math.inf
     progress: bool | None = False
+    # Where a grid would do as well, as in cv: how many exact paths follow if this one is exact.
+    exact_paths: int | None = None
 
     @classmethod
     def read(

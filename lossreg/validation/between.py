@@ -8,16 +8,17 @@ import numpy as np
 from lossreg.arrays import Table, Vector
 from lossreg.data.sample import Sample
 from lossreg.model.problem import Problem
-from lossreg.results.cross_validation import standard_errors
+from lossreg.results.cross_validation import Estimate
 from lossreg.results.curves import PiecewiseLinear
 from lossreg.validation.scores import sum_over_rows
 
-Errors = Callable[[Vector], Vector]
+Errors = Callable[[Vector], Vector]  # One fold's errors at any values of lam.
+Estimator = Callable[[Vector], Estimate]
 
 _ROUNDING = 1e-12
 _SETTLED = 1e8  # A path that is linear in 1 / lam has stopped moving this far above its first knot.
 _AT_KNOT = 1e-9  # A choice this near a knot, as a share of its edge, is that knot.
-_HALVINGS = int(-np.log2(_AT_KNOT))
+_PARTS, _SECTIONS = 32, 6  # An edge is cut into so many parts so many times, which gives _AT_KNOT.
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,8 +48,8 @@ class Parabolas:
         return np.maximum(chord - t * (1 - t) * self.sags[after], 0.0)
 
 
-def table_of(folds: Sequence[Errors], lambdas: Vector) -> Table:
-    return np.array([fold(lambdas) for fold in folds])
+def over_folds(folds: Sequence[Errors], lambdas: Vector) -> Estimate:
+    return Estimate.of(np.array([fold(lambdas) for fold in folds]))
 
 
 def turning_points(folds: Sequence[Parabolas], end: float) -> Vector:
@@ -65,7 +66,7 @@ def turning_points(folds: Sequence[Parabolas], end: float) -> Vector:
         low, high = knots[:-1] ** power, knots[1:] ** power
         return np.clip((low + share * (high - low)) ** power, knots[:-1], knots[1:])
 
-    left, middle, right = (table_of(folds, inside(t)).mean(axis=0) for t in (0.25, 0.5, 0.75))
+    left, middle, right = (over_folds(folds, inside(t)).mean for t in (0.25, 0.5, 0.75))
     second_difference = left - 2 * middle + right
     shift = np.divide(
         left - right,
@@ -79,16 +80,15 @@ def turning_points(folds: Sequence[Parabolas], end: float) -> Vector:
     return np.unique(found[found >= end])[::-1]
 
 
-def choices(folds: Sequence[Errors], candidates: Vector) -> tuple[float, float]:
+def choices(estimate: Estimator, candidates: Vector) -> tuple[float, float]:
     """The ``lam`` of the least mean error, and the greatest within a standard error of that."""
-    table = table_of(folds, candidates)
-    mean = table.mean(axis=0)
+    mean, se, _ = estimate(candidates)
     best = int(np.argmax(mean <= mean.min() * (1 + _ROUNDING)))
-    limit = (mean[best] + np.nan_to_num(standard_errors(table)[best])) * (1 - _ROUNDING)
+    limit = (mean[best] + np.nan_to_num(se[best])) * (1 - _ROUNDING)
     k = int(np.argmax(mean <= max(limit, mean[best])))
     low, high = candidates[k], candidates[max(k - 1, 0)]
-    for _ in range(_HALVINGS if mean[k] < limit and k > 0 else 0):
-        middle = (low + high) / 2
-        is_within = table_of(folds, np.array([middle])).mean() <= limit
-        low, high = (middle, high) if is_within else (low, middle)
+    for _ in range(_SECTIONS if mean[k] < limit and k > 0 else 0):
+        inside = np.linspace(high, low, _PARTS + 1)
+        is_within = np.append(estimate(inside[1:-1]).mean <= limit, True)
+        high, low = inside[int(np.argmax(is_within)) :][:2]
     return float(candidates[best]), float(low)

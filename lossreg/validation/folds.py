@@ -1,23 +1,28 @@
 """Splitting a sample into folds, and running them through joblib."""
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
 from numbers import Integral
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+import scipy.sparse as sp
 from numpy.typing import NDArray
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
-from lossreg.arrays import Indices, Vector
+from lossreg.arrays import Indices, Mask
 from lossreg.data.numbers import as_column
+from lossreg.data.reduction import condense
 from lossreg.data.sample import Sample, require_rows
 from lossreg.errors import collecting_warnings, warn
 from lossreg.solvers.settings import Extent
 
 Result = TypeVar("Result")
 Split = tuple[Indices, Indices]
+Counts = NDArray[np.unsignedinteger]
 
+_LEAST_SAVING = 2  # Rows are condensed if that divides their number by at least this.
 NO_DASK = (
     "Cross-validation needs the rows, but a Dask input is reduced to its cross products. Choose "
     "with select('bic'), or pass X.compute() and spread the folds with joblib's Dask backend."
@@ -27,25 +32,37 @@ NO_DASK = (
 class Fold(NamedTuple):
     """How many times each row is trained on, and how many times it is held out."""
 
-    train: NDArray[np.unsignedinteger]
-    test: NDArray[np.unsignedinteger]
+    train: Counts
+    test: Counts
 
     @classmethod
     def of(cls, split: Split, n: int) -> "Fold":
         counts = (np.bincount(np.arange(n)[rows], minlength=n) for rows in split)
         return cls(*(each.astype(np.min_scalar_type(each.max())) for each in counts))
 
-    def weights(self, weight: Vector) -> tuple[Vector, Vector]:
-        """The training weights keep the total of all rows, so that ``lam`` keeps its meaning."""
-        train = weight * self.train
-        return train * (weight.sum() / (train.sum() or 1.0)), weight * self.test
+
+@dataclass(frozen=True)
+class EachRow(Sequence[Fold]):
+    """Leave-one-out. Each fold is made when it is read, since all would take n x n counts."""
+
+    rows: Indices
+    n: int
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, k: Any) -> Any:
+        test = np.zeros(self.n, np.uint8)
+        test[self.rows[k]] = 1
+        return Fold(1 - test, test)
 
 
 @dataclass(frozen=True, eq=False)
 class Folds:
     sample: Sample
-    splits: list[Fold]
+    splits: Sequence[Fold]
     n_jobs: int | None
+    training: "Folds | None" = None  # The same folds in fewer rows, which are trained on instead.
 
     @classmethod
     def read(
@@ -53,6 +70,8 @@ class Folds:
     ) -> "Folds":
         if sample.origin is not None:
             raise ValueError(NO_DASK)
+        if groups is None and _leaves_one_out(sample, cv):
+            return cls(sample, EachRow(np.flatnonzero(sample.weight), len(sample.y)), n_jobs)
         labels = sample.labels()
         given = split_rows(
             labels, sample.weight, sample.classes is not None, cv, groups, random_state
@@ -60,10 +79,36 @@ class Folds:
         splits = [Fold.of(split, len(labels)) for split in given]
         if not splits:
             raise ValueError(f"cv={cv!r} gave no folds. A generator can be used only once.")
+        is_present = sample.weight > 0
         for k, split in enumerate(splits):
-            if reason := _objection(sample, *map(np.flatnonzero, split.weights(sample.weight))):
+            if reason := _objection(sample, *((each > 0) & is_present for each in split)):
                 raise ValueError(f"Fold {k + 1} of {len(splits)} {reason}.")
         return cls(sample, splits, n_jobs)
+
+    def condensed(self, also_held_out: bool) -> "Folds":
+        """For least squares: rows that share all their folds become p + 2 equivalent rows."""
+        sample, (n, p) = self.sample, self.sample.matrix.shape
+        most = n / (_LEAST_SAVING * (p + 2))
+        if sp.issparse(sample.matrix) or (parts := self._parts(most)) is None:
+            return self
+        reduced, owner = condense(sample, parts)
+        like = np.array([rows[0] for rows in parts])[owner]
+        splits = [Fold(split.train[like], split.test[like]) for split in self.splits]
+        smaller = Folds(reduced, splits, self.n_jobs)
+        return smaller if also_held_out else replace(self, training=smaller)
+
+    def _parts(self, most: float) -> list[Indices] | None:
+        """The sets of rows that every fold treats alike. None if there are more than ``most``."""
+        rows = np.flatnonzero(self.sample.weight)
+        label: Any = np.zeros(len(self.sample.y), np.intp)
+        count = 1
+        for train, test in self.splits:
+            label = (label * (int(train.max()) + 1) + train) * (int(test.max()) + 1) + test
+            numbers = np.cumsum(np.bincount(label[rows], minlength=label.max() + 1) > 0)
+            label, count = (numbers - 1).clip(0)[label], int(numbers[-1])
+            if count > most:
+                return None
+        return [rows[label[rows] == k] for k in range(count)]
 
     def map(
         self, assess: Callable[[Sample, Sample], Result], progress: bool | None
@@ -75,11 +120,15 @@ class Folds:
         bar = Extent(progress=progress).bar(total=count, desc="cv", unit="fold")
 
         def jobs() -> Iterator[Any]:
-            for k, split in enumerate(self.splits):
-                yield delayed(_Job(assess, self.sample, split, f"fold {k + 1} of {count}").run)()
+            source = self.training or self
+            for k, (fitted, held) in enumerate(zip(source.splits, self.splits, strict=True)):
+                name = f"fold {k + 1} of {count}"
+                train, test = (source.sample, fitted.train), (self.sample, held.test)
+                yield delayed(_Job(assess, train, test, name).run)()
                 bar.update()
 
-        with bar, threadpool_limits(1):  # Folds on threads may restore the limit out of order.
+        # Folds on threads may restore the limit out of order, so it is also set around them all.
+        with bar, _thread_pools().limit(limits=1):
             done = Parallel(n_jobs=self.n_jobs)(jobs())
         troubled = [(k, messages) for k, (_, messages) in enumerate(done) if messages]
         for k, messages in troubled[:1]:
@@ -103,7 +152,7 @@ def split_rows(
             raise ValueError(f"cv must be from 2 to the number of rows ({len(rows)}), not {cv}.")
         name = "Stratified" * stratified + "Group" * (groups is not None) + "KFold"
         splitter = getattr(splitters, name)(cv, shuffle=True, random_state=random_state)
-        strata = np.unique(labels[rows], return_inverse=True)[1]
+        strata = np.unique(labels[rows], return_inverse=True)[1] if stratified else None
         splits = splitter.split(rows, strata, None if groups is None else groups[rows])
         return [(rows[train], rows[test]) for train, test in splits]
     if isinstance(cv, str) or not (hasattr(cv, "split") or isinstance(cv, Iterable)):
@@ -118,9 +167,16 @@ def split_rows(
     return cv
 
 
-def _objection(sample: Sample, train: Indices, test: Indices) -> str | None:
-    if not len(train) or not len(test):
-        return f"has no rows of positive weight to {'hold out' if len(train) else 'train on'}"
+def _leaves_one_out(sample: Sample, cv: Any) -> bool:
+    from sklearn.model_selection import LeaveOneOut
+
+    count = len(sample.y) if type(cv) is LeaveOneOut else cv if isinstance(cv, Integral) else 0
+    return sample.classes is None and 2 <= int(count) == np.count_nonzero(sample.weight)
+
+
+def _objection(sample: Sample, train: Mask, test: Mask) -> str | None:
+    if not train.any() or not test.any():
+        return f"has no rows of positive weight to {'hold out' if train.any() else 'train on'}"
     if sample.classes is not None and np.ptp(sample.y[train]) == 0:
         return "trains on only one class of y. Each class needs rows in at least two folds"
     return None
@@ -131,18 +187,25 @@ class _Job:
     """It holds its data, since Dask would scatter an argument to a worker, and lose it with it."""
 
     assess: Callable[[Sample, Sample], Any]
-    sample: Sample
-    fold: Fold
+    train: tuple[Sample, Counts]
+    test: tuple[Sample, Counts]
     name: str
 
     def run(self) -> tuple[Any, list[str]]:
         """One BLAS thread leaves the other cores to other folds, and makes sums reproducible."""
-        train, test = self.fold.weights(self.sample.weight)
-        with threadpool_limits(1), collecting_warnings() as messages:
+        (sample, counts), (held, times) = self.train, self.test
+        # The training weights keep the total of all rows, so that lam keeps its meaning.
+        weight = sample.weight * counts
+        train = replace(sample, weight=weight * (sample.weight.sum() / weight.sum()))
+        with _thread_pools().limit(limits=1), collecting_warnings() as messages:
             try:
-                return self.assess(
-                    self.sample.weighted(train), self.sample.weighted(test)
-                ), messages
+                return self.assess(train, held.weighted(held.weight * times)), messages
             except Exception as error:
                 error.add_note(f"This happened in {self.name}.")
                 raise
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    """Finding the loaded libraries takes longer than a small fold."""
+    return ThreadpoolController()

@@ -5,10 +5,9 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
-import scipy.sparse as sp
 
 from lossreg.arrays import EPS, Vector
-from lossreg.data.reduction import condense
+from lossreg.data.dataset import Dataset, Preparation
 from lossreg.data.sample import Sample
 from lossreg.errors import warn
 from lossreg.model.problem import Problem
@@ -19,9 +18,18 @@ from lossreg.results.path import Path
 from lossreg.roots import with_minima
 from lossreg.solvers.choice import Chooser
 from lossreg.solvers.grid import GRID_SIZE, default_grid
+from lossreg.solvers.ridge import is_accurate
 from lossreg.solvers.settings import Extent
-from lossreg.validation.between import Errors, Parabolas, choices, table_of, turning_points
-from lossreg.validation.folds import Folds
+from lossreg.validation.between import (
+    Errors,
+    Estimator,
+    Parabolas,
+    choices,
+    over_folds,
+    turning_points,
+)
+from lossreg.validation.folds import EachRow, Folds
+from lossreg.validation.ridge import FoldErrors, LeaveOneOut
 from lossreg.validation.scores import Score
 
 _DEEPEST = 1e-8  # A grid goes no further below its first value to reach the last knot.
@@ -31,25 +39,19 @@ _FLAT = 1e-3  # A relative fall in the error that is not worth a longer grid.
 
 @dataclass(frozen=True, eq=False)
 class PathValidation:
-    """Runs the folds. ``bind`` makes each fold's problem, centred and scaled on its own."""
+    """Runs the folds. Each is centred and scaled on its own."""
 
-    bind: Callable[[Sample], Problem]
+    bind: Callable[[Dataset], Problem]
+    preparation: Preparation
     chooser: Chooser
     extent: Extent
     score: Score
 
     def run(self, problem: Problem, folds: Folds) -> CrossValidation:
         """The path on all the data sets the range of ``lam``, which the folds follow."""
-        path = self.chooser.path(problem, self.extent)
-        # Without its limit on the size, a search among subsets may be hopeless.
-        max_size = self.extent.max_size if problem.is_combinatorial else np.inf
-        in_folds = replace(self, extent=Extent(max_size=max_size))
-        result = None
-        if path.exact and self.score.is_squared_error:
-            found = folds.map(partial(in_folds._everywhere, path._curve.end), self.extent.progress)
-            if all(found):
-                result = self._continuous(path, [fold for fold in found if fold])
-        result = result or self._discrete(in_folds, path, folds)
+        paths = 1 + len(folds.splits) * self.score.is_squared_error
+        path = self.chooser.path(problem, replace(self.extent, exact_paths=paths))
+        result = self._left_one_out(path, folds) or self._by_folds(path, folds)
         end = result.lambdas[-1]
         is_range = len(result.lambdas) > 2 and end > 0 and path._curve.end > 0
         if path._limit and is_range and _still_falls(problem, result, 1):
@@ -58,6 +60,39 @@ class PathValidation:
                 f"{problem.label}, so a better model may lie below lam = {end:g}."
             )
         return result
+
+    def _left_one_out(self, path: Path, folds: Folds) -> CrossValidation | None:
+        """Ridge needs no further fits, unless each fold standardizes and so has its own penalty."""
+        problem, spectrum = path._problem, path._curve.spectrum
+        if not (isinstance(folds.splits, EachRow) and self.score.is_squared_error):
+            return None
+        if spectrum is None or self.preparation.standardize:
+            return None
+        estimate, scan = LeaveOneOut(problem, spectrum), _scan(path)
+        if not (estimate.is_defined and is_accurate(problem, spectrum, self.chooser.tol, scan)):
+            return None
+        lambdas = _around_choices(path, estimate, scan) if path.exact else scan
+        return CrossValidation.of(lambdas, estimate(lambdas), path, self.score.name)
+
+    def _by_folds(self, path: Path, folds: Folds) -> CrossValidation:
+        problem = path._problem
+        # Without its limit on the size, a search among subsets may be hopeless.
+        max_size = self.extent.max_size if problem.is_combinatorial else np.inf
+        in_folds = replace(self, extent=Extent(max_size=max_size))
+        if problem.user_loss.is_squared_error:
+            folds = folds.condensed(also_held_out=self.score.is_squared_error)
+        if path.exact and self.score.is_squared_error:
+            scan = _scan(path)
+            assess = partial(in_folds._everywhere, path._curve.end, scan)
+            found = [each for each in folds.map(assess, self.extent.progress) if each]
+            if len(found) == len(folds.splits):
+                estimate = partial(over_folds, found)
+                if isinstance(path._curve, ClosedForm):
+                    lambdas = _around_choices(path, estimate, scan)
+                else:
+                    lambdas = _with_choices(path, found)
+                return CrossValidation.of(lambdas, estimate(lambdas), path, self.score.name)
+        return self._discrete(in_folds, path, folds)
 
     def _discrete(self, in_folds: "PathValidation", path: Path, folds: Folds) -> CrossValidation:
         """Cross-validate on a grid. A default grid goes on until the minimum is passed or flat."""
@@ -75,40 +110,50 @@ class PathValidation:
                 return result
             path = path._extended(more)
 
+    def _path(self, train: Sample, extent: Extent) -> Path:
+        return self.chooser.path(self.bind(self.preparation(train)), extent)
+
     def _on_grid(self, grid: Vector, train: Sample, test: Sample) -> Vector:
         """The errors at as many of the first values as the fold's path reached."""
-        path = self.chooser.path(self.bind(train), replace(self.extent, lambdas=grid))
+        path = self._path(train, replace(self.extent, lambdas=grid))
         points = path._curve.points
         reached = points.take(np.flatnonzero(points.lambdas == grid[: len(points.lambdas)]))
         return self.score(path._problem, reached, test)
 
-    def _everywhere(self, end: float, train: Sample, test: Sample) -> Errors | None:
+    def _everywhere(self, end: float, scan: Vector, train: Sample, test: Sample) -> Errors | None:
         """A fold's error for every ``lam``, or None if its path is not exact after all."""
-        problem, (n, p) = self.bind(train), train.matrix.shape
-        is_ridge = problem.loss.least_squares and problem.varying.separable.l2.any()
-        if is_ridge and n > 2 * p and not sp.issparse(train.matrix):
-            problem = self.bind(condense(train))  # The result holds it, so it should be small.
-        path = self.chooser.path(problem, replace(self.extent, lam_min=end))
+        path = self._path(train, replace(self.extent, lam_min=end))
         if isinstance(path._curve, PiecewiseLinear):
             return Parabolas.of(path._problem, path._curve, test)
+        problem, spectrum = path._problem, path._curve.spectrum
+        if path.exact and spectrum and is_accurate(problem, spectrum, self.chooser.tol, scan):
+            return FoldErrors.of(problem, spectrum, test)
         return partial(self._along_formula, path, test) if path.exact else None
 
     def _along_formula(self, path: Path, test: Sample, lambdas: Vector) -> Vector:
         return self.score(path._problem, path._curve.at(lambdas), test)
 
-    def _continuous(self, path: Path, folds: list[Errors]) -> CrossValidation:
-        curve, grid = path._curve, _grid(path)
-        if isinstance(curve, ClosedForm):
-            scan = curve.scan(path._problem.fitted)
-            chosen = choices(folds, with_minima(lambda at: table_of(folds, at).mean(axis=0), scan))
-            low = max(min(grid[grid > 0][-1], min(chosen) / _MARGIN), scan[scan > 0][-1])
-            grid = np.geomspace(max(grid[0], max(chosen)), low, GRID_SIZE)
-        else:
-            pieces = [fold for fold in folds if isinstance(fold, Parabolas)]
-            end = max(curve.end, *(fold.edges.end for fold in pieces))
-            chosen, grid = choices(folds, turning_points(pieces, end)), grid[grid >= end]
-        lambdas = np.unique([*grid, *chosen])[::-1]
-        return CrossValidation.on_grid(lambdas, table_of(folds, lambdas), path, self.score.name)
+
+def _scan(path: Path) -> Vector:
+    """The values of ``lam`` among which the least error is first sought."""
+    curve = path._curve
+    return curve.scan(path._problem.fitted) if isinstance(curve, ClosedForm) else path.lambdas
+
+
+def _around_choices(path: Path, estimate: Estimator, scan: Vector) -> Vector:
+    """For a closed form: both choices, and a grid that reaches past them."""
+    chosen, grid = choices(estimate, with_minima(lambda at: estimate(at).mean, scan)), _grid(path)
+    low = max(min(grid[grid > 0][-1], min(chosen) / _MARGIN), scan[scan > 0][-1])
+    grid = np.geomspace(max(grid[0], max(chosen)), low, GRID_SIZE)
+    return np.unique([*grid, *chosen])[::-1]
+
+
+def _with_choices(path: Path, folds: list[Errors]) -> Vector:
+    """For a path with knots: its grid as far as all folds reach, and both choices."""
+    pieces, grid = [fold for fold in folds if isinstance(fold, Parabolas)], _grid(path)
+    end = max(path._curve.end, *(fold.edges.end for fold in pieces))
+    chosen = choices(partial(over_folds, folds), turning_points(pieces, end))
+    return np.unique([*grid[grid >= end], *chosen])[::-1]
 
 
 def _grid(path: Path) -> Vector:

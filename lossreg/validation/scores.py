@@ -70,6 +70,10 @@ class Score:
             return sum_over_rows(self._losses, problem, points, test)
         if self.scoring == _MISCLASSIFICATION:
             return sum_over_rows(lambda y, f: (y > 0) != (f > 0), problem, points, test)
+        if self.scoring == "accuracy" and test.classes is not None:
+            return -sum_over_rows(lambda y, f: (y > 0) == (f > 0), problem, points, test)
+        if self.scoring == "roc_auc" and test.classes is not None and np.ptp(test.y):
+            return -_areas_under_roc(predictions(problem, points, test), test)
         from lossreg.validation.scorers import negated_scores
 
         return negated_scores(self.scoring, problem, points, test, self.is_weighted)
@@ -106,9 +110,29 @@ def sum_over_rows(term: Any, problem: Problem, points: Vertices, test: Sample) -
     )
 
 
+def predictions(problem: Problem, points: Vertices, test: Sample) -> Table:
+    """A row for each point."""
+    return np.hstack([f for _, f in _predictions(problem, points, test)])
+
+
+def _areas_under_roc(f: Table, test: Sample) -> Vector:
+    """The chance that a positive row is scored above a negative one. A tie counts half."""
+    positive, negative = (test.weight * (test.y == sign) for sign in (1, -1))
+    areas = []
+    for points in row_chunks(f, f.shape[1], least=1):
+        order = np.argsort(f[points], axis=1)
+        rises = np.diff(np.take_along_axis(f[points], order, 1), prepend=-np.inf, append=np.inf) > 0
+        so_far = np.cumsum(np.pad(negative[order], ((0, 0), (1, 0))), axis=1)
+        below = np.maximum.accumulate(np.where(rises, so_far, 0.0), axis=1)[:, :-1]
+        up_to = np.minimum.accumulate(np.where(rises, so_far, np.inf)[:, :0:-1], axis=1)[:, ::-1]
+        areas.append(np.vecdot(positive[order], below + up_to))
+    return np.concatenate(areas) / (2 * positive.sum() * negative.sum())
+
+
 def _predictions(problem: Problem, points: Vertices, test: Sample) -> Iterator[tuple[slice, Table]]:
     columns = problem.layout.coefficients(points.support)
     coefs = points.values[:, : len(columns)] * problem.region.units[columns]
-    X, intercepts = test.matrix[:, columns], problem.intercepts(points.values, points.support)
+    X = test.matrix if len(columns) == problem.width else test.matrix[:, columns]
+    intercepts = problem.intercepts(points.values, points.support)
     for rows in row_chunks(test.y, len(coefs)):
         yield rows, coefs @ X[rows].T + intercepts[:, None]

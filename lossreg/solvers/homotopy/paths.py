@@ -12,6 +12,7 @@ from lossreg.errors import InfeasibleError, PathError, warn
 from lossreg.model.problem import Problem
 from lossreg.results.curves import ClosedForm, Curve
 from lossreg.results.solution import Solution
+from lossreg.results.spectrum import Spectrum
 from lossreg.results.vertices import Vertices
 from lossreg.solvers import grid, ridge
 from lossreg.solvers.homotopy.proven import trace_path
@@ -71,7 +72,7 @@ def _curve_through(problem: Problem, limit: float | None, context: Context) -> C
     if kind_of(problem) is Kind.RIDGE:
         if limit is not None or ridge.applies(problem):
             try:
-                evaluate = _ridge_formula(problem, context, quiet=True)
+                evaluate, _ = _ridge_formula(problem, context, quiet=True)
             except OutOfTimeError:
                 return None
             return ClosedForm(evaluate(np.ones(1)), evaluate)
@@ -98,7 +99,7 @@ def _out_of_time(problem: Problem, extent: Extent) -> Curve:
 def _ridge_path(problem: Problem, extent: Extent, context: Context) -> Curve:
     lambdas, tol, clock = extent.lambdas, context.settings.tol, context.clock
     try:
-        evaluate = _ridge_formula(problem, context, quiet=False)
+        evaluate, spectrum = _ridge_formula(problem, context, quiet=False)
     except OutOfTimeError:
         return _out_of_time(problem, extent)
     if lambdas is None:
@@ -110,21 +111,20 @@ def _ridge_path(problem: Problem, extent: Extent, context: Context) -> Curve:
         along = grid.one_by_one(partial(end_point, problem, context))
         points = grid.grid_path(problem, along, replace(extent, lambdas=lambdas), tol, clock)
     if extent.lambdas is not None or (clock.expired and len(points.lambdas) < len(lambdas)):
-        return Curve(points)
-    return ClosedForm(points, evaluate, extent.lam_min or 0.0)
+        return Curve(points, spectrum=spectrum)
+    return ClosedForm(points, evaluate, extent.lam_min or 0.0, spectrum=spectrum)
 
 
-def _ridge_formula(problem: Problem, context: Context, quiet: bool) -> Callable[[Vector], Vertices]:
+def _ridge_formula(
+    problem: Problem, context: Context, quiet: bool
+) -> tuple[Callable[[Vector], Vertices], Spectrum | None]:
     """Ridge at any values of ``lam``. Under bounds it has no closed form, so each is traced."""
-    tol = context.settings.tol
+    tol, spectrum = context.settings.tol, None
+    find = partial(_each_traced, problem, replace(context, clock=NO_LIMIT))
     if ridge.applies(problem):
-        decomposed = context.clock.call(
-            partial(ridge.Ridge, problem, tol), ridge.operations(problem)
-        )
-        return partial(_reported, decomposed, tol, quiet)
-    return partial(
-        _reported, partial(_each_traced, problem, replace(context, clock=NO_LIMIT)), tol, quiet
-    )
+        spectrum = context.clock.call(partial(ridge.decompose, problem), ridge.operations(problem))
+        find = partial(ridge.solutions, problem, spectrum, tol)
+    return partial(_reported, find, tol, quiet), spectrum
 
 
 def _each_traced(

@@ -1,0 +1,21 @@
+"""A ridge path as a singular value decomposition, from which any ``lam`` is a small product."""
+
+from dataclasses import dataclass
+
+from lossreg.arrays import Table, Vector
+
+
+@dataclass(frozen=True, eq=False)
+class Spectrum:
+    """The solution is ``start + shrunk(values, projection, lam) @ directions``."""
+
+    values: Vector  # The singular values of the penalized columns.
+    projection: Vector  # Of the target on the left singular vectors.
+    start: Vector
+    directions: Table
+    left: Table | None  # None for a tall sparse X, whose singular vectors would be far larger.
+
+
+def shrunk(values: Vector, projection: Vector, lambdas: Vector) -> Table:
+    """The coordinates of the solution along the singular vectors, a row for each ``lam``."""
+    return values * projection / (values**2 + lambdas[:, None])
