@@ -21,17 +21,20 @@ def run(name: str, options: argparse.Namespace) -> bool:
         [] if options.alone else [each for each in row.peers if each.name not in options.without]
     )
     present = [each for each in invited if each.is_installed()]
-    own, *others = race.run([row.own, *present])
+    own, *others = race.run([row.own, *row.by_default, *present])
+    defaults, others = others[: len(row.by_default)], others[len(row.by_default) :]
     print(f"  {own}\n    peak memory {race.memory(own.tol)}")
     if options.profile:
         print(f"    time in {shares(partial(row.own.solve, race.X, race.y, race.grid, own.tol))}")
-    for result in others:
+    for result in [*defaults, *others]:
         print(f"  {result}")
     for absent in [each for each in invited if each not in present]:
         print(f"  {absent.name:<18} skipped: not installed")
     if others:
         fastest = min(each.seconds for each in others)
         print(f"  {fastest / own.seconds:.1f} times as fast as the fastest peer that ran")
+        for result in defaults:
+            print(f"  {fastest / result.seconds:.1f} times as fast at the default tol")
     return own.error <= ACCURACY
 
 

@@ -20,10 +20,24 @@ by_glmnet <- function(family, y, divisor) function() {
   function() as.matrix(coef(fit))
 }
 
+by_cv <- function(family) function() {
+  suppressWarnings(glmnet::cv.glmnet(X, y, family = family, alpha = tol))
+  function() NULL
+}
+
+refit <- function(used) replace(0 * used, used, .lm.fit(cbind(1, X)[, used], y)$coefficients)
+
 # Each does the work that is timed, and returns a function that reads out the coefficients.
 solvers <- list(
   glmnet_squared = by_glmnet("gaussian", y, 2 * n),
   glmnet_logistic = by_glmnet("binomial", y > 0, n),
+  glmnet_cv_squared = by_cv("gaussian"),
+  glmnet_cv_logistic = by_cv("binomial"),
+  glmnet_cv_poisson = by_cv("poisson"),
+  hqreg_huber = function() {
+    fit <- hqreg::hqreg_raw(X, y, "huber", gamma = 1, lambda = lambdas / (2 * n), eps = tol)
+    function() fit$beta
+  },
   quantreg_absolute = function() {
     design <- cbind(1, X)
     fit <- function(lam) quantreg::rq.fit.lasso(design, y, lambda = lam, eps = tol)$coefficients
@@ -33,8 +47,13 @@ solvers <- list(
   leaps_subsets = function() {
     colnames(X) <- seq_len(p)
     found <- leaps::regsubsets(X, y, nvmax = p, really.big = TRUE)
-    refit <- function(used) replace(0 * used, used, .lm.fit(cbind(1, X)[, used], y)$coefficients)
     function() apply(summary(found)$which, 1, refit)
+  },
+  lmSubsets_subsets = function() {
+    design <- cbind(1, X)
+    colnames(design) <- 0:p
+    found <- lmSubsets::lmSubsets_fit(design, y)
+    function() apply(as.matrix(found$subset)[found$submodel$SIZE > 1, ], 1, refit)
   }
 )
 

@@ -3,6 +3,9 @@
 Two files of raw doubles are exchanged. The first holds the numbers of rows, columns, grid points
 and stored entries (0 if X is dense), the tolerance, X by columns, y and the grid. The second holds
 the seconds, and then each grid point's intercept and coefficients.
+
+Cross-validation chooses its own grid. It is given the first column of each group in place of the
+grid and the elastic net's alpha in place of the tolerance, and it returns the seconds alone.
 """
 
 import os
@@ -22,9 +25,11 @@ _HERE = Path(__file__).parent
 _PEERS = Path(os.environ.get("LOSSREG_PEERS", _HERE.parent / ".peers"))
 _RSCRIPT = shutil.which("Rscript", path=_PEERS / "r" / "bin") or "Rscript"
 _ADELIE_PYTHON = str(_PEERS / "adelie" / "bin" / "python")
+_IN_R = _RSCRIPT, str(_HERE / "outside.R")
+_IN_ADELIE = _ADELIE_PYTHON, str(_HERE / "outside_adelie.py")
 
 
-def _run(command: list[str], X: Matrix, y: Vector, lambdas: Vector, tol: float) -> Answer:
+def _exchange(command: list[str], X: Matrix, y: Vector, lambdas: Vector, tol: float) -> Vector:
     stored, parts = (
         (X.nnz, [X.data, X.indices, X.indptr]) if sp.issparse(X) else (0, [X.ravel("F")])
     )
@@ -32,9 +37,23 @@ def _run(command: list[str], X: Matrix, y: Vector, lambdas: Vector, tol: float) 
         given, found = Path(folder, "given"), Path(folder, "found")
         np.concatenate([[*X.shape, len(lambdas), stored, tol], *parts, y, lambdas]).tofile(given)
         subprocess.run([*command, given, found], check=True)
-        numbers = np.fromfile(found)
+        return np.fromfile(found)
+
+
+def _run(command: list[str], X: Matrix, y: Vector, lambdas: Vector, tol: float) -> Answer:
+    numbers = _exchange(command, X, y, lambdas, tol)
     table = numbers[1:].reshape(len(lambdas), -1)
     return Answer(table[:, 1:], table[:, 0], numbers[0])
+
+
+def time_cv(
+    package: str, family: str, X: Matrix, y: Vector, starts: Vector, alpha: float
+) -> float | None:
+    """The seconds of glmnet's or adelie's cross-validation, or None if it is not installed."""
+    peer, command = (glmnet, _IN_R) if package == "glmnet" else (adelie, _IN_ADELIE)
+    if not peer(family).is_installed():
+        return None
+    return float(_exchange([*command, f"{package}_cv_{family}"], X, y, starts, alpha)[0])
 
 
 @cache
@@ -45,13 +64,13 @@ def _succeeds(*command: str) -> bool:
 
 
 def _in_r(package: str, task: str, tolerances: tuple[float, ...]) -> Contestant:
-    solve = partial(_run, [_RSCRIPT, str(_HERE / "outside.R"), f"{package}_{task}"])
+    solve = partial(_run, [*_IN_R, f"{package}_{task}"])
     check = partial(_succeeds, _RSCRIPT, "-e", f"library({package})")
     return Contestant(package, solve, tolerances, check)
 
 
 def adelie(task: str) -> Contestant:
-    solve = partial(_run, [_ADELIE_PYTHON, str(_HERE / "outside_adelie.py"), f"adelie_{task}"])
+    solve = partial(_run, [*_IN_ADELIE, f"adelie_{task}"])
     check = partial(_succeeds, _ADELIE_PYTHON, "-c", "import adelie")
     return Contestant("adelie", solve, ladder(7, 14), check)
 
@@ -62,3 +81,5 @@ def glmnet(task: str) -> Contestant:
 
 QUANTREG = _in_r("quantreg", "absolute", ladder(2, 8))
 LEAPS = _in_r("leaps", "subsets", (0.0,))
+LMSUBSETS = _in_r("lmSubsets", "subsets", (0.0,))
+HQREG = _in_r("hqreg", "huber", ladder(7, 14))

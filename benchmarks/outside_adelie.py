@@ -3,6 +3,7 @@
 import os
 import sys
 import time
+from typing import Any
 
 import adelie
 import numpy as np
@@ -19,14 +20,21 @@ with open(given, "rb") as file:
         X = np.fromfile(file, count=n * p).reshape(p, n).T
     y, lambdas = np.fromfile(file, count=n), np.fromfile(file, count=count)
 
-threads, is_squared = int(os.environ["OPENBLAS_NUM_THREADS"]), task == "adelie_squared"
-wrap, times = adelie.matrix.sparse if stored else adelie.matrix.dense, []
-for _ in range(3):
-    start = time.perf_counter()
-    state = adelie.grpnet(
+threads, family = int(os.environ["OPENBLAS_NUM_THREADS"]), task.split("_")[-1]
+wrap = adelie.matrix.sparse if stored else adelie.matrix.dense
+
+
+def loss() -> Any:
+    if family == "logistic":
+        return adelie.glm.binomial(1.0 * (y > 0))
+    return adelie.glm.gaussian(y) if family == "squared" else adelie.glm.poisson(y)
+
+
+def path() -> Any:
+    return adelie.grpnet(
         wrap(X, n_threads=threads),
-        adelie.glm.gaussian(y) if is_squared else adelie.glm.binomial(1.0 * (y > 0)),
-        lmda_path=lambdas / (2 * n if is_squared else n),
+        loss(),
+        lmda_path=lambdas / (2 * n if family == "squared" else n),
         tol=tol,
         irls_tol=tol,
         max_iters=10**8,
@@ -36,5 +44,27 @@ for _ in range(3):
         n_threads=threads,
         progress_bar=False,
     )
+
+
+def cv() -> Any:
+    """With the folds and the range of lam that glmnet and lossreg have by default."""
+    return adelie.cv_grpnet(
+        np.asfortranarray((X - X.mean(axis=0)) / X.std(axis=0)),
+        loss(),
+        groups=lambdas.astype(int),
+        alpha=tol,
+        n_folds=10,
+        min_ratio=1e-2 if p > n else 1e-4,
+        seed=0,
+        n_threads=threads,
+        progress_bar=False,
+    )
+
+
+times: list[float] = []
+while len(times) < 3 and sum(times) < 10:
+    start = time.perf_counter()
+    state = cv() if "_cv_" in task else path()
     times.append(time.perf_counter() - start)
-np.append(min(times), np.column_stack([state.intercepts, state.betas.toarray()])).tofile(found)
+table: Any = [] if "_cv_" in task else np.column_stack([state.intercepts, state.betas.toarray()])
+np.append(min(times), table).tofile(found)

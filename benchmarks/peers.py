@@ -96,6 +96,14 @@ def _svc(X: Table, y: Vector, lambdas: Vector, tol: float) -> Answer:
     )
 
 
+def _linear_svc(X: Table, y: Vector, lambdas: Vector, tol: float) -> Answer:
+    from sklearn.svm import LinearSVC
+
+    options = {"loss": "hinge", "fit_intercept": False, "max_iter": 10**8, "random_state": 0}
+    fits = [LinearSVC(C=1 / (2 * lam), tol=tol, **options).fit(X, y) for lam in lambdas]
+    return Answer(np.vstack([fit.coef_ for fit in fits]), np.zeros(len(lambdas)))
+
+
 LARS_PATH = Contestant("lars_path", _lars_path)
 LASSO_PATH = Contestant("lasso_path", _lasso_path, ladder(2, 10))
 CELER = Contestant("celer", _celer, ladder(2, 10), lambda: bool(find_spec("celer")))
@@ -104,3 +112,4 @@ QUANTILE_REGRESSOR = Contestant("QuantileRegressor", _quantile_regressor)
 PYPRIMAL = Contestant("pyprimal", _pyprimal, is_installed=lambda: bool(find_spec("pyprimal")))
 WARM_HIGHS = Contestant("CVXPY on HIGHS", _warm_highs)
 SVC = Contestant("SVC", _svc, ladder(4, 6))
+LINEAR_SVC = Contestant("LinearSVC", _linear_svc, ladder(2, 8))

@@ -27,10 +27,16 @@ class Row:
     value: Formula
     peers: tuple[Contestant, ...]
     span: tuple[float, float] | None = None  # The range of lam, where no value is the largest.
+    fit_intercept: bool = True
 
     @property
     def own(self) -> Contestant:
         return Contestant("lossreg", self._solve)
+
+    @property
+    def by_default(self) -> list[Contestant]:
+        """lossreg at its default tolerance, where that is not what ``own`` runs at."""
+        return [Contestant("default tol", self._solve, (1e-8,))] * (len(self.own.tolerances) > 1)
 
     def grid(self, X: Matrix, y: Vector) -> Vector:
         if self.span:
@@ -44,7 +50,9 @@ class Row:
         return np.array([fit.objective - fit.gap for fit in map(path.at, grid)])
 
     def result(self, X: Matrix, y: Vector, grid: Vector, tol: float = 1e-8) -> Any:
-        return self.objective.path(X, y, lam_min=grid[-1], progress=False)
+        return self.objective.path(
+            X, y, lam_min=grid[-1], fit_intercept=self.fit_intercept, progress=False
+        )
 
     def _solve(self, X: Matrix, y: Vector, grid: Vector, tol: float) -> Answer:
         path = self.result(X, y, grid)
@@ -127,7 +135,7 @@ ROWS = {
     "correlated": Row(_LASSO, "correlated", _lasso, _WIDE_PEERS),
     "tall": Row(_LASSO, "tall", _lasso, (peers.LASSO_PATH, *_NETS["squared"])),
     "sparse": GridRow(_LASSO, "sparse", _lasso, _NETS["squared"]),
-    "huber": Row(Huber(1) + lam * L1(), "outliers", _huber, (peers.SKGLM,)),
+    "huber": Row(Huber(1) + lam * L1(), "outliers", _huber, (peers.SKGLM, outside.HQREG)),
     "absolute": Row(
         Absolute() + lam * L1(),
         "small_outliers",
@@ -137,9 +145,13 @@ ROWS = {
     "dantzig": Row(Squared() + lam * Dantzig(), "small_outliers", _dantzig, (peers.PYPRIMAL,)),
     "hinge_l1": Row(Hinge() + lam * L1(), "small_labels", _hinge_l1, (peers.WARM_HIGHS,)),
     "hinge_l2": Row(Hinge() + lam * L2(), "small_labels", _hinge_l2, (peers.SVC,), (1000, 1)),
+    # LinearSVC would penalize an intercept, so this row has none.
+    "hinge_l2_origin": Row(
+        Hinge() + lam * L2(), "small_labels", _hinge_l2, (peers.LINEAR_SVC,), (1000, 1), False
+    ),
     "logistic_wide": GridRow(_LOGISTIC, "wide_labels", _logistic, _NETS["logistic"]),
     "logistic_tall": GridRow(_LOGISTIC, "tall_labels", _logistic, _NETS["logistic"]),
-    "subsets": SubsetsRow(Squared(), "subsets", _subset, (outside.LEAPS,)),
+    "subsets": SubsetsRow(Squared(), "subsets", _subset, (outside.LMSUBSETS, outside.LEAPS)),
     "nci60": Row(_LASSO, "gene", _lasso, _WIDE_PEERS),
     "nci60_logistic": GridRow(_LOGISTIC, "melanoma", _logistic, _NETS["logistic"]),
     "caravan": Row(_LASSO, "purchase", _lasso, (peers.LASSO_PATH, *_NETS["squared"])),
