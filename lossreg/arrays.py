@@ -1,7 +1,7 @@
 """Array types, and the few helpers that every layer uses."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -22,7 +22,8 @@ Matrix: TypeAlias = Any  # A two-dimensional NumPy array, or a SciPy sparse arra
 EPS = float(np.finfo(np.float64).eps)
 _ROOT_HALF = 0.5**0.5
 _CHUNK_ENTRIES = 2**18  # Dense rows are weighted in chunks that stay in the cache.
-_TILE = 192
+_TILE = 192  # The side of the squares in which a table changes its layout.
+_WELL_CONDITIONED = 1e-5  # The least eigenvalue of the correlations, for Cholesky's method.
 _PANEL = 16  # Columns in each block of a QR decomposition.
 
 
@@ -55,10 +56,10 @@ def scale_rows(factors: Vector, matrix: Matrix) -> Matrix:
     return factors[:, None] * matrix
 
 
-def row_chunks(matrix: Matrix, width: int, least: int = 256) -> list[slice]:
+def row_chunks(matrix: Matrix, width: int) -> list[slice]:
     """For weighting ``width`` of its columns. A sparse matrix is taken whole."""
     n = matrix.shape[0]
-    height = n if sp.issparse(matrix) else max(least, _CHUNK_ENTRIES // max(width, 1))
+    height = n if sp.issparse(matrix) else max(256, _CHUNK_ENTRIES // max(width, 1))
     return [slice(start, start + height) for start in range(0, n, height)]
 
 
@@ -110,14 +111,35 @@ def triangle(blocks: Iterable[Table]) -> Table:
     return factors[0]
 
 
-def reduce_tall(matrix: Matrix, root: Vector, target: Vector) -> Table:
+def quick_triangle(blocks: Callable[[], Iterable[Table]]) -> Table:
+    """The same factor of a tall table, by Cholesky's method if that leaves 11 digits.
+
+    It is several times faster than QR, but it squares the condition number.
+    """
+    products: Any = sum(block.T @ block for block in blocks())
+    nonzero = np.ix_(*[products.diagonal() > 0] * 2)
+    used = products[nonzero]
+    try:
+        cholesky(used - np.diag(_WELL_CONDITIONED * used.diagonal()))
+    except np.linalg.LinAlgError:
+        return triangle(blocks())
+    products[nonzero] = cholesky(used)
+    return products
+
+
+def reduce_tall(matrix: Matrix, root: Vector, target: Vector, is_quick: bool = False) -> Table:
     """The cross products of ``root * matrix`` and ``target``, in no more rows than columns."""
     n, p = matrix.shape
     matrix = sp.csr_array(matrix) if sp.issparse(matrix) else matrix
     height = max(4 * p, _CHUNK_ENTRIES // (p + 1))
-    chunks = (slice(start, start + height) for start in range(0, n, height))
-    blocks = (np.column_stack([dense(scale_rows(root[k], matrix[k])), target[k]]) for k in chunks)
-    return triangle(blocks) if n > p + 1 else next(blocks)
+
+    def blocks() -> Iterator[Table]:
+        for rows in (slice(start, start + height) for start in range(0, n, height)):
+            yield np.vstack([dense(scale_rows(root[rows], matrix[rows])).T, target[rows]]).T
+
+    if n <= p + 1:
+        return next(blocks())
+    return quick_triangle(blocks) if is_quick else triangle(blocks())
 
 
 def stack_rows(blocks: list[Matrix]) -> Matrix:

@@ -11,7 +11,16 @@ from typing import Any
 import numpy as np
 from scipy.linalg import helmert
 
-from lossreg.arrays import Indices, Table, Vector, cholesky, copy_rows, dense, row_chunks, triangle
+from lossreg.arrays import (
+    Indices,
+    Table,
+    Vector,
+    copy_rows,
+    dense,
+    quick_triangle,
+    row_chunks,
+    triangle,
+)
 from lossreg.data.blocks import compute, map_blocks, require_known_categories
 from lossreg.data.columns import Columns, Levels
 from lossreg.data.numbers import reject_non_finite
@@ -20,7 +29,6 @@ from lossreg.memory import require_memory
 
 _FAN_IN = 8
 _CHUNK_ROWS = 4096
-_WELL_CONDITIONED = 1e-5  # The least eigenvalue of the correlations that leaves 11 digits.
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,7 +88,8 @@ def _condensed(sample: Sample, rows: Indices) -> tuple[Table, Vector]:
     mean = _centre(table, weight)
     if np.ptp(weight):
         table *= np.sqrt(weight / weight[0])[:, None]
-    spread = helmert(count).T @ _square_root(table) * np.sqrt(count * weight[0] / total)
+    factor = quick_triangle(lambda: (table[part] for part in row_chunks(table, count)))
+    spread = helmert(count).T @ factor * np.sqrt(count * weight[0] / total)
     return mean + spread, np.full(count, total / count)
 
 
@@ -90,22 +99,6 @@ def _centre(table: Table, weight: Vector) -> Vector:
     table -= first
     table -= (rest := weight @ table / weight.sum())
     return first + rest
-
-
-def _square_root(table: Table) -> Table:
-    """A square matrix with the same cross products.
-
-    Cholesky's method is several times faster than QR, but it squares the condition number.
-    """
-    products = table.T @ table
-    varies = np.ix_(*[products.diagonal() > 0] * 2)
-    used = products[varies]
-    try:
-        cholesky(used - np.diag(_WELL_CONDITIONED * used.diagonal()))
-    except np.linalg.LinAlgError:
-        return triangle(table[rows] for rows in row_chunks(table, len(products)))
-    products[varies] = cholesky(used)
-    return products
 
 
 def _summarize(X: Any, y: Any, sample_weight: Any = None) -> _Summary | None:

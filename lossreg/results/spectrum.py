@@ -1,8 +1,17 @@
 """A ridge path as a singular value decomposition, from which any ``lam`` is a small product."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from lossreg.arrays import Table, Vector
+from lossreg.arrays import Matrix, Table, Vector
+
+
+class Rows(NamedTuple):
+    """The loss is ``sum((target - root_weight * (matrix @ theta))**2)``. Tall rows are reduced."""
+
+    matrix: Matrix
+    root_weight: Vector
+    target: Vector
 
 
 @dataclass(frozen=True, eq=False)
@@ -13,7 +22,8 @@ class Spectrum:
     projection: Vector  # Of the target on the left singular vectors.
     start: Vector
     directions: Table
-    left: Table | None  # None for a tall sparse X, whose singular vectors would be far larger.
+    left: Table | None  # None for a tall X, whose singular vectors only leave-one-out needs.
+    rows: Rows
 
 
 def shrunk(values: Vector, projection: Vector, lambdas: Vector) -> Table:

@@ -8,10 +8,10 @@ unpenalized columns projected out and ``X D**-0.5 = U S V'``, the solution is ``
 import numpy as np
 import scipy.sparse as sp
 
-from lossreg.arrays import EPS, Mask, Matrix, Table, Vector, dense, scale_rows
+from lossreg.arrays import EPS, Mask, Matrix, Table, Vector, dense, reduce_tall, scale_rows
 from lossreg.model.problem import Problem
 from lossreg.results.solution import Solution
-from lossreg.results.spectrum import Spectrum, shrunk
+from lossreg.results.spectrum import Rows, Spectrum, shrunk
 from lossreg.results.vertices import Vertices
 from lossreg.solvers.homotopy.scope import NAME
 from lossreg.solvers.proof import certify, prove
@@ -19,6 +19,7 @@ from lossreg.solvers.proof import certify, prove
 SPARSE_LIMIT = 6000  # The most rows or columns, whichever are fewer, of a sparse X.
 _QUICK_GAP = 1e-11  # A point whose gradient shows this relative gap needs no further proof.
 _FLAT = 1e-13  # The same for the gradient of an unpenalized column, relative to the total weight.
+_TALL = 2  # With this many rows for each column, they are first reduced to a square.
 _AT_ONCE = 16  # The points whose residuals are held at one time.
 
 
@@ -38,14 +39,12 @@ def operations(problem: Problem) -> float:
 
 def decompose(problem: Problem) -> Spectrum:
     """Unpenalized columns are projected out, and the others scaled so that their weights are 1."""
-    assert problem.loss.least_squares is not None
-    (is_free, is_shrunk), (weight, target) = _roles(problem), problem.loss.least_squares
-    roots, root_weight = np.sqrt(problem.varying.separable.l2[is_shrunk]), np.sqrt(weight / 2)
-    free = scale_rows(root_weight, problem.design.columns(is_free))
-    penalized = scale_rows(root_weight, problem.design.columns(is_shrunk))
-    penalized = scale_rows(1 / roots, penalized.T).T
+    (is_free, is_shrunk), rows = _roles(problem), _rows(problem)
+    roots = np.sqrt(problem.varying.separable.l2[is_shrunk])
+    free = scale_rows(rows.root_weight, rows.matrix[:, is_free])
+    penalized = scale_rows(1 / roots, scale_rows(rows.root_weight, rows.matrix[:, is_shrunk]).T).T
     start, back = problem.region.projected_zero.copy(), None
-    target = root_weight * (target - problem.fitted(start))
+    target = rows.target - rows.root_weight * (rows.matrix @ start)
     if sp.issparse(penalized):
         free, penalized, target, back = _dense_equivalent(free, penalized, target)
 
@@ -61,8 +60,18 @@ def decompose(problem: Problem) -> Spectrum:
     right = right if back is None else (right @ back[0]) @ back[1]
     right /= roots
     directions[:, is_shrunk] = right
-    has_rows = back is not None or not problem.design.is_sparse
-    return Spectrum(values, target @ left, start, directions, left if has_rows else None)
+    has_rows = back is not None if problem.design.is_sparse else len(target) == problem.n
+    return Spectrum(values, target @ left, start, directions, left if has_rows else None, rows)
+
+
+def _rows(problem: Problem) -> Rows:
+    assert problem.loss.least_squares is not None
+    (weight, target), design = problem.loss.least_squares, problem.design
+    root_weight = np.sqrt(weight / 2)
+    if design.is_sparse or problem.n <= _TALL * (problem.size + 1):
+        return Rows(design.matrix, root_weight, root_weight * target)
+    table = reduce_tall(design.matrix, root_weight, root_weight * target, is_quick=True)
+    return Rows(table[:, :-1], np.ones(len(table)), table[:, -1])
 
 
 def hat_factors(problem: Problem, spectrum: Spectrum) -> tuple[Table, Table]:
@@ -82,7 +91,7 @@ def solutions(
     """The solutions, and the verdicts on those that needed a closer look."""
     thetas, doubtful = _thetas(spectrum, lambdas), []
     # Columns of very different scales can defeat the decomposition, so every point is checked.
-    for k in np.flatnonzero(~_evidently_optimal(problem, lambdas, thetas)):
+    for k in np.flatnonzero(~_evidently_optimal(problem, spectrum.rows, lambdas, thetas)):
         doubtful.append(prove(Solution(problem, lambdas[k], thetas[k].copy(), NAME), tol))
         thetas[k] = doubtful[-1].theta
     return Vertices(lambdas, np.arange(problem.size), thetas, problem.size), doubtful
@@ -93,7 +102,7 @@ def is_accurate(problem: Problem, spectrum: Spectrum, tol: float, lambdas: Vecto
     thetas = _thetas(spectrum, lambdas)
     return all(
         certify(Solution(problem, lambdas[k], thetas[k], NAME)).is_within(tol)
-        for k in np.flatnonzero(~_evidently_optimal(problem, lambdas, thetas))
+        for k in np.flatnonzero(~_evidently_optimal(problem, spectrum.rows, lambdas, thetas))
     )
 
 
@@ -109,19 +118,17 @@ def _roles(problem: Problem) -> tuple[Mask, Mask]:
     return movable & (l2 == 0), movable & (l2 > 0)
 
 
-def _evidently_optimal(problem: Problem, lambdas: Vector, thetas: Table) -> Mask:
-    assert problem.loss.least_squares is not None
-    (is_free, is_shrunk), (weight, target) = _roles(problem), problem.loss.least_squares
-    is_optimal = np.empty(len(lambdas), bool)
+def _evidently_optimal(problem: Problem, rows: Rows, lambdas: Vector, thetas: Table) -> Mask:
+    (is_free, is_shrunk), is_optimal = _roles(problem), np.empty(len(lambdas), bool)
     for first in range(0, len(lambdas), _AT_ONCE):
         part = slice(first, first + _AT_ONCE)
         theta, ridge = thetas[part], np.outer(lambdas[part], problem.varying.separable.l2)
-        residuals = target - theta @ problem.design.matrix.T
-        gradients = (weight * residuals) @ problem.design - 2 * ridge * theta
-        values = residuals**2 @ weight / 2 + (ridge * theta**2).sum(axis=1)
+        residuals = rows.target - rows.root_weight * (theta @ rows.matrix.T)
+        gradients = 2 * ((rows.root_weight * residuals) @ rows.matrix - ridge * theta)
+        values = np.vecdot(residuals, residuals) + np.vecdot(ridge, theta**2)
         with np.errstate(divide="ignore", invalid="ignore"):
             gaps = (gradients**2 / (4 * ridge))[:, is_shrunk].sum(axis=1)
-        flat = (np.abs(gradients[:, is_free]) <= _FLAT * weight.sum()).all(axis=1)
+        flat = (np.abs(gradients[:, is_free]) <= _FLAT * problem.loss.weight.sum()).all(axis=1)
         is_optimal[part] = flat & (gaps <= _QUICK_GAP * values)
     return is_optimal
 

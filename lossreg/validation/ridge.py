@@ -14,7 +14,8 @@ from lossreg.solvers import ridge
 from lossreg.validation.scores import predictions
 
 _FITTED_EXACTLY = 1e-11  # A leverage this near to 1 is 1.
-_ENTRIES_AT_ONCE = 2**20
+_ORTHONORMAL = 1e-7  # The largest error in the singular vectors that leaves accurate leverages.
+_ENTRIES_AT_ONCE = 2**18
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,9 +61,10 @@ class LeaveOneOut:
         self.residuals = residuals - self.left @ spectrum.projection
         leverage = np.vecdot(free, free)
         self.slack = 1 - leverage - self.squares.sum(axis=1)
-        self.is_exact = self.slack < _FITTED_EXACTLY
+        error = np.abs(self.left.T @ self.left - np.eye(self.left.shape[1])).max(initial=0.0)
+        self.is_exact = self.slack < max(_FITTED_EXACTLY, 10 * error)
         # A row that alone determines an unpenalized coefficient has no one prediction without it.
-        self.is_defined = bool(np.all(1 - leverage > _FITTED_EXACTLY))
+        self.is_defined = error < _ORTHONORMAL and bool(np.all(1 - leverage > _FITTED_EXACTLY))
         # A fold keeps the total weight, which is the same as lowering lam by the row's share.
         self.kept = 1 - (weight if np.ptp(weight) else weight[:1]) / weight.sum()
 

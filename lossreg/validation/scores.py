@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from lossreg.arrays import Table, Vector, row_chunks
+from lossreg.arrays import Table, Vector
 from lossreg.data.sample import Sample
 from lossreg.errors import warn
 from lossreg.model.losses import RowLoss
@@ -15,6 +15,10 @@ from lossreg.results.vertices import Vertices
 from lossreg.validation.folds import Folds
 
 _MISCLASSIFICATION = "misclassification"
+_CHUNK_ENTRIES, _FEWEST_ROWS = (
+    2**14,
+    128,
+)  # Predictions are scored in chunks that stay in the cache.
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,7 +123,7 @@ def _areas_under_roc(f: Table, test: Sample) -> Vector:
     """The chance that a positive row is scored above a negative one. A tie counts half."""
     positive, negative = (test.weight * (test.y == sign) for sign in (1, -1))
     areas = []
-    for points in row_chunks(f, f.shape[1], least=1):
+    for points in _slices(len(f), _CHUNK_ENTRIES // f.shape[1]):
         order = np.argsort(f[points], axis=1)
         rises = np.diff(np.take_along_axis(f[points], order, 1), prepend=-np.inf, append=np.inf) > 0
         so_far = np.cumsum(np.pad(negative[order], ((0, 0), (1, 0))), axis=1)
@@ -134,5 +138,10 @@ def _predictions(problem: Problem, points: Vertices, test: Sample) -> Iterator[t
     coefs = points.values[:, : len(columns)] * problem.region.units[columns]
     X = test.matrix if len(columns) == problem.width else test.matrix[:, columns]
     intercepts = problem.intercepts(points.values, points.support)
-    for rows in row_chunks(test.y, len(coefs)):
+    height = max(_CHUNK_ENTRIES // (len(coefs) or 1), _FEWEST_ROWS)
+    for rows in _slices(len(test.y), height):
         yield rows, coefs @ X[rows].T + intercepts[:, None]
+
+
+def _slices(count: int, length: int) -> list[slice]:
+    return [slice(start, start + (length or 1)) for start in range(0, count, length or 1)]

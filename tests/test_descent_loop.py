@@ -1,0 +1,51 @@
+"""What descent's compiled loop decides by itself, against NumPy and the duality gap."""
+
+import numba
+import numpy as np
+import pytest
+
+import lossreg as lr
+from benchmarks.workloads import Workload
+from lossreg import L1, L2, ElasticNet, GroupLasso, lam
+from lossreg.results.solution import Solution
+from lossreg.solvers.descent.kernels.sigmoid import evaluate
+from lossreg.solvers.proof import certify
+
+
+@pytest.mark.parametrize("loss", [lr.Logistic(), lr.Exponential(), lr.Poisson()], ids=repr)
+def test_the_compiled_derivatives_are_those_of_the_losss_values(loss):
+    f, y = np.linspace(-30, 30, 1001), np.arange(1001) % 2
+    bound = loss._problem(f[:, None], y, 1.0 + np.arange(1001) % 3, True, False).loss
+    first, second = np.empty((2, len(f)))
+    numba.njit(lambda *given: evaluate(*given))(bound.sigmoid, f, first, second)
+    np.testing.assert_allclose([first, second], bound.derivatives(f), rtol=1e-13, atol=1e-15)
+    above, below = (bound.weight * bound.term.row_values(bound.y, f + h) for h in (1e-5, -1e-5))
+    np.testing.assert_allclose(first, (above - below) / 2e-5, rtol=1e-7, atol=1e-8)
+
+
+@pytest.mark.parametrize("tol", [1e-2, 1e-5, 1e-8])
+@pytest.mark.parametrize(
+    "penalty",
+    [L1(), L2(), ElasticNet(1, 2), GroupLasso(np.arange(12) // 3)],
+    ids=["L1", "L2", "ElasticNet", "GroupLasso"],
+)
+@pytest.mark.parametrize("loss", [lr.Squared(), lr.Logistic(), lr.Huber(0.3)], ids=repr)
+def test_a_point_accepted_by_its_kkt_error_is_within_tol_of_the_optimum(loss, penalty, tol):
+    X, y = Workload(80, 12, 0.9, 4, 0, "labels").draw(0)
+    objective = loss + lam * penalty
+    path = objective.path(X, y, solver="descent", tol=tol)
+    tight = objective.path(X, y, solver="descent", tol=1e-12, lambdas=path.lambdas)
+    for k in range(0, 100, 7):
+        value, problem = path.lambdas[k], path._problem
+        bound = certify(Solution(problem, value, tight._curve.points.theta(k), "")).bound
+        assert problem.value(path._curve.points.theta(k), value) <= bound * (1 + tol)
+
+
+@pytest.mark.parametrize("loss", [lr.SquaredHinge(), lr.Huber(0.3)], ids=repr)
+def test_a_stale_hessian_is_renewed_before_descent_gives_up(loss, monkeypatch):
+    monkeypatch.setattr("lossreg.solvers.descent.pathwise.polish", None)
+    X, y = Workload(500, 500, 0.5, 10, 0).draw(0)
+    objective, y = loss + lam * L1(), np.sign(y) if loss == lr.SquaredHinge() else y
+    first = objective.path(X, y, max_size=0).lambdas[0]
+    path = objective.path(X, y, lambdas=np.geomspace(first, first / 200, 58), solver="descent")
+    assert path.at(path.lambdas[-1]).status == "optimal"
