@@ -72,18 +72,20 @@ def condense(sample: Sample, parts: list[Indices]) -> tuple[Sample, Indices]:
 
     They depend on their own part alone, so any union of parts can be trained on or held out.
     """
-    found = [_condensed(sample, rows) for rows in parts]
+    rows, ends = np.concatenate(parts), np.cumsum([len(part) for part in parts])[:-1]
+    whole = np.empty((len(rows), len(sample.columns) + 1), order="F")
+    copy_rows(sample.matrix, rows, whole[:, :-1])
+    whole[:, -1] = sample.y[rows]
+    found = list(map(_condensed, np.split(whole, ends), np.split(sample.weight[rows], ends)))
     table, weight = map(np.concatenate, zip(*found, strict=True))
     owner = np.repeat(np.arange(len(parts)), [len(each) for each, _ in found])
     return replace(sample, matrix=table[:, :-1], y=table[:, -1].copy(), weight=weight), owner
 
 
-def _condensed(sample: Sample, rows: Indices) -> tuple[Table, Vector]:
-    """The table ``[X, y]`` and its weights, in at most p + 2 rows."""
-    table, weight = np.empty((len(rows), len(sample.columns) + 1), order="F"), sample.weight[rows]
-    copy_rows(sample.matrix, rows, table[:, :-1])
-    table[:, -1], count, total = sample.y[rows], table.shape[1] + 1, weight.sum()
-    if len(rows) <= count:
+def _condensed(table: Table, weight: Vector) -> tuple[Table, Vector]:
+    """The table ``[X, y]`` and its weights, in at most p + 2 rows. It overwrites the table."""
+    count, total = table.shape[1] + 1, weight.sum()
+    if len(table) <= count:
         return table, weight
     mean = _centre(table, weight)
     if np.ptp(weight):

@@ -49,7 +49,10 @@ class Sample:
         return self.y if self.classes is None else self.classes[(self.y > 0).astype(np.intp)]
 
     def take(self, rows: Indices) -> "Sample":
-        return replace(self, matrix=self.matrix[rows], y=self.y[rows], weight=self.weight[rows])
+        X = self.matrix
+        is_by_columns = isinstance(X, np.ndarray) and X.flags.f_contiguous
+        X = X.T.take(rows, axis=1).T if is_by_columns else X[rows]
+        return replace(self, matrix=X, y=self.y[rows], weight=self.weight[rows])
 
     def weighted(self, weight: Vector) -> "Sample":
         """Under other weights, without the rows of weight zero."""

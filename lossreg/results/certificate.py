@@ -18,7 +18,19 @@ from typing import Any
 
 import numpy as np
 
-from lossreg.arrays import EPS, Mask, Matrix, Vector, clip, dense, eigh, scale_rows, stack_rows
+from lossreg.arrays import (
+    EPS,
+    Mask,
+    Matrix,
+    Table,
+    Vector,
+    clip,
+    dense,
+    eigh,
+    gram,
+    scale_rows,
+    stack_rows,
+)
 from lossreg.model.bound_loss import BoundLoss
 from lossreg.model.composite import Composite
 from lossreg.model.norms import Norm
@@ -128,7 +140,8 @@ class _Mapped:
                 break
             room = np.minimum(u - self.low, self.high - u)
             room = np.minimum(room, weight * np.abs(u / weight).max())
-            u = clip(u + _least_move(A[:, zeroed], room, neg_gradient[zeroed]), self.low, self.high)
+            move = _least_move(A if zeroed.all() else A[:, zeroed], room, neg_gradient[zeroed])
+            u = clip(u + move, self.low, self.high)
         return u
 
 
@@ -138,13 +151,17 @@ def _violates(neg_gradient: Vector, rounding: Vector, can_fall: Mask, can_rise: 
 
 def _least_move(columns: Matrix, room: Vector, target: Vector) -> Vector:
     """The move with ``columns' move = target`` that has the least ``sum(move**2 / room)``."""
-    root = np.sqrt(room)
-    scaled, wide = scale_rows(root, columns), len(target) > len(room)
-    values, vectors = eigh(dense(scaled @ scaled.T if wide else scaled.T @ scaled))
-    kept = values > len(target) * EPS * values[-1]
-    vectors, right = vectors[:, kept], scaled @ target if wide else target
-    solved = vectors @ (right @ vectors / values[kept])
-    return root * (solved if wide else scaled @ solved)
+    if len(target) <= len(room):
+        return room * (columns @ _solve(gram(columns, room), target, len(target)))
+    scaled = scale_rows(root := np.sqrt(room), columns)
+    return root * _solve(dense(scaled @ scaled.T), scaled @ target, len(target))
+
+
+def _solve(square: Table, right: Vector, terms: int) -> Vector:
+    """By the pseudoinverse, without the eigenvalues that are rounding error."""
+    values, vectors = eigh(square)
+    kept = values > terms * EPS * values[-1]
+    return vectors[:, kept] @ (right @ vectors[:, kept] / values[kept])
 
 
 def _shrinkage(

@@ -18,7 +18,7 @@ Estimator = Callable[[Vector], Estimate]
 _ROUNDING = 1e-12
 _SETTLED = 1e8  # A path that is linear in 1 / lam has stopped moving this far above its first knot.
 _AT_KNOT = 1e-9  # A choice this near a knot, as a share of its edge, is that knot.
-_PARTS, _SECTIONS = 32, 6  # An edge is cut into so many parts so many times, which gives _AT_KNOT.
+_PARTS, _SECTIONS = 180, 4  # An edge is cut into so many parts so many times, which gives _AT_KNOT.
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +66,8 @@ def turning_points(folds: Sequence[Parabolas], end: float) -> Vector:
         low, high = knots[:-1] ** power, knots[1:] ** power
         return np.clip((low + share * (high - low)) ** power, knots[:-1], knots[1:])
 
-    left, middle, right = (over_folds(folds, inside(t)).mean for t in (0.25, 0.5, 0.75))
+    quarters = np.concatenate([inside(t) for t in (0.25, 0.5, 0.75)])
+    left, middle, right = np.split(over_folds(folds, quarters).mean, 3)
     second_difference = left - 2 * middle + right
     shift = np.divide(
         left - right,

@@ -33,6 +33,7 @@ from lossreg.validation.ridge import FoldErrors, LeaveOneOut
 from lossreg.validation.scores import Score
 
 _DEEPEST = 1e-8  # A grid goes no further below its first value to reach the last knot.
+_BELOW_KNOTS = 1e-3
 _MARGIN = 10.0
 _FLAT = 1e-3  # A relative fall in the error that is not worth a longer grid.
 
@@ -81,18 +82,28 @@ class PathValidation:
         in_folds = replace(self, extent=Extent(max_size=max_size))
         if problem.user_loss.is_squared_error:
             folds = folds.condensed(also_held_out=self.score.is_squared_error)
+        result = None
         if path.exact and self.score.is_squared_error:
-            scan = _scan(path)
-            assess = partial(in_folds._everywhere, path._curve.end, scan)
-            found = [each for each in folds.map(assess, self.extent.progress) if each]
-            if len(found) == len(folds.splits):
-                estimate = partial(over_folds, found)
-                if isinstance(path._curve, ClosedForm):
-                    lambdas = _around_choices(path, estimate, scan)
-                else:
-                    lambdas = _with_choices(path, found)
-                return CrossValidation.of(lambdas, estimate(lambdas), path, self.score.name)
-        return self._discrete(in_folds, path, folds)
+            end = _short_of_zero(path)
+            result = self._continuous(in_folds, path, folds, end)
+            if result and result.lambdas[np.argmin(result.mean)] == end > path._curve.end:
+                result = self._continuous(in_folds, path, folds, path._curve.end)
+        return result or self._discrete(in_folds, path, folds)
+
+    def _continuous(
+        self, in_folds: "PathValidation", path: Path, folds: Folds, end: float
+    ) -> CrossValidation | None:
+        """Cross-validate at every ``lam`` down to ``end``. None if a fold's path is not exact."""
+        assess = partial(in_folds._everywhere, end, scan := _scan(path))
+        found = [each for each in folds.map(assess, self.extent.progress) if each]
+        if len(found) < len(folds.splits):
+            return None
+        estimate = partial(over_folds, found)
+        if isinstance(path._curve, ClosedForm):
+            lambdas = _around_choices(path, estimate, scan)
+        else:
+            lambdas = _with_choices(path, found)
+        return CrossValidation.of(lambdas, estimate(lambdas), path, self.score.name)
 
     def _discrete(self, in_folds: "PathValidation", path: Path, folds: Folds) -> CrossValidation:
         """Cross-validate on a grid. A default grid goes on until the minimum is passed or flat."""
@@ -132,6 +143,14 @@ class PathValidation:
 
     def _along_formula(self, path: Path, test: Sample, lambdas: Vector) -> Vector:
         return self.score(path._problem, path._curve.at(lambdas), test)
+
+
+def _short_of_zero(path: Path) -> float:
+    """Where the folds end at first. The proof at 0 can cost as much as all the knots before it."""
+    curve, knots = path._curve, path.lambdas[path.lambdas > 0]
+    if curve.end > 0 or type(curve) is not PiecewiseLinear or curve.reciprocal or not len(knots):
+        return curve.end
+    return min(_BELOW_KNOTS * float(knots[-1]), float(_grid(path)[-1]))
 
 
 def _scan(path: Path) -> Vector:

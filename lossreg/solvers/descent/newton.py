@@ -29,6 +29,7 @@ _DIVERGED = 1e3  # Per row. The null model has a value of order 1.
 _INEXACTNESS = {True: 2e-3, False: 4e-2}
 # The fixed costs of a step and of a new Hessian, and that of a row's derivatives, in operations.
 _STEP_OVERHEAD, _RENEWAL_OVERHEAD, _ROW_COST = 5e4, 3e5, 15.0
+_SECANT_GAIN = 10.0  # How much longer a Hessian lasts when BFGS updates it.
 _SUFFICIENT = 0.1
 _STEP_LENGTHS = [0.5**k for k in range(40)]
 _SHORT = 0.05  # A step that the line search cuts below this share calls for damping.
@@ -65,6 +66,7 @@ class Newton:
         self.theta, self.statuses = self.work[loop.THETA], np.zeros(1, loop.STATUS)
         self.status = self.statuses[0]
         self.status["predicted"], self.status["step_cost"] = np.inf, problem.design.stored
+        self.status["uses_secants"] = problem.loss.pieces is None
         self.row_gradient = self.curvatures = np.empty(0)
         self.stalls, self.best = 0, np.inf  # The least KKT error at the last line search.
 
@@ -163,9 +165,12 @@ class Newton:
         model.renew(self.curvatures + max(self.damping, _LEAST_DAMPING) * typical * loss.weight)
         self.damping = self.damping / _DAMPING_DECAY if self.damping >= _FIRST_DAMPING else 0.0
         step = _STEP_OVERHEAD + self.problem.design.stored + model.stored + _ROW_COST * len(self.f)
-        self.status["patience"] = (_RENEWAL_OVERHEAD + model.renewal_cost) / step
+        gain = _SECANT_GAIN if self.status["uses_secants"] and model.gram is not None else 1.0
+        self.status["patience"] = gain * (_RENEWAL_OVERHEAD + model.renewal_cost) / step
 
     def _widen(self, ratios: Vector) -> int:
+        if self.model.arrays.status["is_updated"][0]:  # New columns must fit the old ones.
+            self._renew()
         self.model.widen(ratios)
         if not self.is_quadratic:
             self.status["inexactness"] = _INEXACTNESS[self.model.gram is not None]

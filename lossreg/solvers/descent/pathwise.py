@@ -25,8 +25,10 @@ from lossreg.solvers.proof import certify, prove
 _UNSCREENED = 400  # Up to this many columns, all are in the strong set.
 _COLUMNS_PER_POINT = 20  # For least squares, X'X of so many columns costs as much as one point.
 _SPARE = 200
-# So many grid points, over at most this ratio of lam, share a strong set and a KKT check.
-_RUN, _RUN_RATIO = 8, 0.55
+# The grid points of a run share a strong set and a KKT check. It is as long as lets about so many
+# columns enter, within these limits, and spans at most this ratio of lam for each point.
+_ENTERING, _RUN, _LONGEST_RUN, _RUN_RATIO = 30, 8, 24, 0.928
+_RUN_ENTRIES = 10**7  # Without screening, a first run has this many entries of X times points.
 # Where lam falls by more than the first ratio, insert warm-start steps of the second.
 _LARGEST_RATIO, _STEP_RATIO = 3.0, 1.4
 _MOST_STEPS, _CONTINUATION_TOL = 30, 1e-2
@@ -107,9 +109,11 @@ class Pathwise:
         A solution is accepted once every excluded column meets the KKT conditions. Otherwise the
         violators are added, and it is solved again.
         """
-        spare, tol, count = _SPARE, self.tol, _RUN
+        spare, tol, length = _SPARE, self.tol, _RUN
+        count = max(_RUN, _RUN_ENTRIES // self.problem.design.stored)
         while len(todo):
-            ahead = todo[:_RUN][todo[:_RUN] >= _RUN_RATIO * todo[0]]
+            ahead = todo[:length][todo[:length] >= _RUN_RATIO**length * todo[0]]
+            active = np.count_nonzero(self.theta)
             if (in_strong_set := self._choose_strong_set(ahead, spare)) is None:
                 ahead, tol, count = todo[:count], self.tol, 2 * count
             table, first, decided = self._run(
@@ -129,6 +133,8 @@ class Pathwise:
                 last = Solution(self.problem, float(todo[0]), self.theta, NAME, timed_out=True)
                 yield certify(last)
                 todo = todo[1:]
+            entered = max(np.count_nonzero(self.theta) - active, 1) + violator_count
+            length = min(max(_ENTERING * (end - first) // int(entered), _RUN), _LONGEST_RUN)
             spare = _SPARE + min(violator_count, 2 * spare)
             tol = max(_ROUGH, self.tol) if violator_count > _SPARE and end == first else self.tol
 

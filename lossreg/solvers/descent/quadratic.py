@@ -12,7 +12,7 @@ from lossreg.solvers.kernels.lines import lines_of
 GRAM_LIMIT = 2000
 _SMALL_GRAM = 4e4  # A matrix with so few entries is held even if the columns have fewer.
 # Blocks join the working set in batches, since each batch costs a pass over it.
-_SOON_NEEDED, _EARLY, _EARLY_SHARE, _FEWEST_NEW = 0.7, 30, 0.15, 30
+_SOON_NEEDED, _EARLY, _EARLY_SHARE, _FEWEST_NEW = 0.3, 30, 0.15, 30
 _UNCHANGED = 1e-9  # A row's curvature that moved by less, relative to the mean, is kept.
 _BLAS_GAIN = 3.0  # How much faster a product of matrices is than one with a vector.
 
@@ -59,8 +59,10 @@ class Quadratic:
             image=np.zeros(1),
             majorization=np.ones(size),
             work=np.zeros((model.ROWS, size)),
-            status=np.ones(1, model.STATUS),
+            status=np.zeros(1, model.STATUS),
         )
+
+        self.arrays.status["cost"] = 1.0
 
     @property
     def renewal_cost(self) -> float:
@@ -77,14 +79,14 @@ class Quadratic:
             change = weights - old
             rows = (np.abs(change) > _UNCHANGED * total / len(weights)).nonzero()[0]
             self.changed = len(rows)
-            if 8 * len(rows) < len(weights):
+            if 8 * len(rows) < len(weights) and not arrays.status["is_updated"][0]:
                 part = self.X[rows][:, arrays.entries]
                 self.gram += dense(scale_rows(change[rows], part).T @ part)
                 old[rows], weights = weights[rows], old
             else:
                 self.gram[:] = self._products(weights, 0)
         self.weights, root_mass = weights, np.sqrt(total) if self.has_intercept else np.inf
-        arrays.status["root_mass"] = root_mass
+        arrays.status["root_mass"], arrays.status["is_updated"] = root_mass, False
         moments(self.columns, arrays.entries, weights, root_mass, self.moments)
         if self.gram is None:
             self.arrays = arrays._replace(hessian=arrays.hessian._replace(weights=weights))

@@ -73,8 +73,10 @@ class Screen:
     def _check_closely(self, suspects: Indices, lambdas: Vector, duals: Table) -> int:
         blocks, good = self.blocks, len(lambdas)
         entries, neg_gradient = blocks.entries(suspects), np.empty(self.problem.size)
-        for k, products in enumerate(duals @ self.problem.design.columns(entries)):
-            neg_gradient[entries] = -products
+        products = duals @ self.problem.design.columns(entries)
+        l1 = blocks.fixed[0, entries] + np.outer(lambdas, blocks.varying[0, entries])
+        for k in np.flatnonzero((np.abs(products) > l1).any(axis=1)).tolist():
+            neg_gradient[entries] = -products[k]
             ratios = blocks.kkt_ratios(blocks.terms(lambdas[k]), self.zero, neg_gradient, suspects)
             if len(violating := suspects[ratios > 1]):
                 self.violators[violating], good = True, min(good, k)

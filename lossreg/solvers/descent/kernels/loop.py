@@ -11,6 +11,7 @@ import numpy as np
 from lossreg.arrays import EPS, Indices, Table, Vector
 from lossreg.clock import WORK_PER_CALL
 from lossreg.model.sigmoid import Sigmoid
+from lossreg.solvers.descent.kernels import secant
 from lossreg.solvers.descent.kernels.model import CURRENT, Model, minimize
 from lossreg.solvers.descent.kernels.sigmoid import evaluate
 from lossreg.solvers.descent.kernels.terms import Terms, kkt_error, set_lam
@@ -23,7 +24,8 @@ EVALUATE, JUDGE, STEP, ACCEPT, PREDICT = range(5)
 DIFFERENTIATE, WIDEN, RENEW, SEARCH, CERTIFY, GIVE_UP, FINISH = range(5, 12)
 
 # The rows of ``Run.work``. The model is expanded at ANCHOR, and the last step started at PREVIOUS.
-THETA, NEG_GRADIENT, ANCHOR, PREVIOUS, PREVIOUS_NEG_GRADIENT, ROWS = range(6)
+THETA, NEG_GRADIENT, ANCHOR, PREVIOUS, PREVIOUS_NEG_GRADIENT = range(5)
+_MOVE, _CHANGE, _ROOM, ROWS = range(5, 9)
 STATUS = np.dtype(
     [
         ("point", np.intp),  # The row of the tables that is being solved.
@@ -43,6 +45,7 @@ STATUS = np.dtype(
         ("trusts_kkt", bool),  # Whether a small KKT error may accept a point without its gap.
         ("is_exact", bool),  # Whether the model is the loss itself, on all the columns.
         ("has_searched", bool),
+        ("uses_secants", bool),  # Whether BFGS updates the Hessian, where that is a matrix.
     ],
     align=True,
 )
@@ -87,6 +90,8 @@ def advance(
         if action == EVALUATE:
             _evaluate(run, len(terms.members) < len(terms.l1), row_gradient, curvatures)
             model.status[0].spent += status.step_cost
+            if status.uses_secants and status.steps and not len(model.hessian.weights):
+                _follow_secant(run, model)
             action = JUDGE
         elif action == JUDGE:
             action = _judge(run, terms)
@@ -151,6 +156,15 @@ def _evaluate(run: Run, has_intercept: bool, row_gradient: Vector, curvatures: V
         add_scaled(row_gradient, status.shift, curvatures)
         run.work[THETA, -1] += status.shift
     dot_lines(run.columns, run.every, row_gradient, -1.0, run.work[NEG_GRADIENT])
+
+
+@kernel
+def _follow_secant(run: Run, model: Model) -> None:
+    work = run.work
+    for j in range(work.shape[1]):
+        work[_MOVE, j] = work[THETA, j] - work[PREVIOUS, j]
+        work[_CHANGE, j] = work[PREVIOUS_NEG_GRADIENT, j] - work[NEG_GRADIENT, j]
+    secant.update(model, work[_MOVE], work[_CHANGE], work[_ROOM])
 
 
 @kernel

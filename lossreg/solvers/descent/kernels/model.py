@@ -20,7 +20,9 @@ from lossreg.solvers.kernels.compiler import kernel
 
 # The rows of ``Model.work``. Sweeps use the first two.
 _AT_ANCHOR, CURRENT, _LOW, _HIGH, _CHANGE, _ROOM, ROWS = range(2, 9)
-STATUS = np.dtype([("root_mass", float), ("cost", float), ("spent", float)])
+STATUS = np.dtype(
+    [("root_mass", float), ("cost", float), ("spent", float), ("is_updated", bool)], align=True
+)
 
 _TURNS = 100
 _BUDGET = 4 * WORK_PER_CALL
@@ -40,7 +42,7 @@ class Model(NamedTuple):
     majorization: Vector
     work: Table
     # One record of the type STATUS: the root of the intercept's curvature, the operations of one
-    # product with the Hessian, and a count of operations.
+    # product with the Hessian, a count of operations, and whether BFGS has changed the Hessian.
     status: Any
 
 
