@@ -26,7 +26,7 @@ VANISHED = 1e-20  # An objective this small, per row, is taken to be falling to 
 _DIVERGED = 1e3  # Per row. The null model has a value of order 1.
 # The relative accuracy to which the model of a nonquadratic loss is minimized, with the Hessian as
 # a matrix and without.
-_INEXACTNESS = {True: 2e-3, False: 4e-2}
+_INEXACTNESS = {True: 1e-2, False: 4e-2}
 # The fixed costs of a step and of a new Hessian, and that of a row's derivatives, in operations.
 _STEP_OVERHEAD, _RENEWAL_OVERHEAD, _ROW_COST = 5e4, 3e5, 15.0
 _SECANT_GAIN = 10.0  # How much longer a Hessian lasts when BFGS updates it.
@@ -158,11 +158,11 @@ class Newton:
         """Take the Hessian at the last point. Damping gives curvature to rows that have none."""
         loss, model = self.problem.loss, self.model
         if loss.least_squares is not None:
-            model.renew(loss.least_squares.weight * np.ones(len(self.f)))
+            model.renew(loss.least_squares.weight * np.ones(len(self.f)), 0.0)
             self.status["patience"] = np.inf
             return
         typical = self.curvatures.sum() / loss.weight.sum() or 1.0
-        model.renew(self.curvatures + max(self.damping, _LEAST_DAMPING) * typical * loss.weight)
+        model.renew(self.curvatures, max(self.damping, _LEAST_DAMPING) * typical)
         self.damping = self.damping / _DAMPING_DECAY if self.damping >= _FIRST_DAMPING else 0.0
         step = _STEP_OVERHEAD + self.problem.design.stored + model.stored + _ROW_COST * len(self.f)
         gain = _SECANT_GAIN if self.status["uses_secants"] and model.gram is not None else 1.0

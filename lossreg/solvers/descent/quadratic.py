@@ -6,7 +6,7 @@ from lossreg.arrays import Indices, Table, Vector, dense, row_chunks, scale_rows
 from lossreg.model.problem import Problem
 from lossreg.solvers.descent.blocks import Blocks, most_violating
 from lossreg.solvers.descent.kernels import active, model
-from lossreg.solvers.descent.kernels.hessian import Hessian, moments, weighted_rows
+from lossreg.solvers.descent.kernels.hessian import FLOOR, TINY, Hessian, moments, weighted_rows
 from lossreg.solvers.kernels.lines import lines_of
 
 GRAM_LIMIT = 2000
@@ -14,6 +14,7 @@ _SMALL_GRAM = 4e4  # A matrix with so few entries is held even if the columns ha
 # Blocks join the working set in batches, since each batch costs a pass over it.
 _SOON_NEEDED, _EARLY, _EARLY_SHARE, _FEWEST_NEW = 0.3, 30, 0.15, 30
 _UNCHANGED = 1e-9  # A row's curvature that moved by less, relative to the mean, is kept.
+_FEW_ROWS = 4  # Up to one row in so many, an update is quicker than a new X'WX.
 _BLAS_GAIN = 3.0  # How much faster a product of matrices is than one with a vector.
 
 
@@ -36,7 +37,11 @@ class Quadratic:
             size > problem.width,
         )
         self.columns, self.weights = lines_of(self.X.T), np.empty(0)
+        self.row_weights, self.damping = problem.loss.weight, 0.0
         self.gram: Table | None = np.empty((0, 0))
+        self.plain = np.empty(
+            (0, 0)
+        )  # The same matrix under the rows' weights, once damping needs it.
         self.moments, self.stored, self.changed = np.zeros((2, size)), 0, problem.n
         order, listed = np.empty((2, size), np.intp)
         is_active, is_listed = np.zeros((2, size), bool)
@@ -67,29 +72,69 @@ class Quadratic:
     @property
     def renewal_cost(self) -> float:
         """The operations that the next ``renew`` is likely to take."""
-        products = 0 if self.gram is None else self.gram.size * self.changed / len(self.weights)
-        return 3.0 * self.stored + products * self.stored / (
-            2 * _BLAS_GAIN * len(self.arrays.entries) or 1
-        )
-
-    def renew(self, weights: Vector) -> None:
-        """Take a new W. If few rows have changed, as with Huber's loss, only those are read."""
-        arrays, old, total = self.arrays, self.weights, weights.sum()
-        if self.gram is not None and len(self.gram):
-            change = weights - old
-            rows = (np.abs(change) > _UNCHANGED * total / len(weights)).nonzero()[0]
-            self.changed = len(rows)
-            if 8 * len(rows) < len(weights) and not arrays.status["is_updated"][0]:
-                part = self.X[rows][:, arrays.entries]
-                self.gram += dense(scale_rows(change[rows], part).T @ part)
-                old[rows], weights = weights[rows], old
-            else:
-                self.gram[:] = self._products(weights, 0)
-        self.weights, root_mass = weights, np.sqrt(total) if self.has_intercept else np.inf
-        arrays.status["root_mass"], arrays.status["is_updated"] = root_mass, False
-        moments(self.columns, arrays.entries, weights, root_mass, self.moments)
         if self.gram is None:
-            self.arrays = arrays._replace(hessian=arrays.hessian._replace(weights=weights))
+            return 3.0 * self.stored
+        share = min(_FEW_ROWS * self.changed / len(self.weights), 1.0)
+        return share * self.stored * (3.0 + len(self.gram) / (2 * _BLAS_GAIN))
+
+    def renew(self, curvatures: Vector, damping: float) -> None:
+        """Take as W the curvatures plus ``damping`` times the rows' weights."""
+        weights, status = curvatures + damping * self.row_weights, self.arrays.status[0]
+        self.changed, has_gram = len(weights), self.gram is not None and len(self.gram) > 0
+        if not (has_gram and not status["is_updated"] and self._follow(weights, damping)):
+            self.weights, status["is_updated"] = weights, False
+            if self.gram is None:
+                hessian = self.arrays.hessian._replace(weights=weights)
+                self.arrays = self.arrays._replace(hessian=hessian)
+            elif has_gram:
+                self.gram[:] = self._products(weights, 0)
+            self._measure()
+        self.damping = damping
+
+    def _follow(self, weights: Vector, damping: float) -> bool:
+        """Update X'WX by the rows that changed, if they are few, as they are with Huber's loss."""
+        assert self.gram is not None
+        least, more = _UNCHANGED * weights.sum() / len(weights), damping - self.damping
+        more *= abs(more) * self.row_weights.max() > least
+        change = weights - self.weights - more * self.row_weights
+        self.changed = len(rows := (np.abs(change) > least).nonzero()[0])
+        if _FEW_ROWS * len(rows) >= len(weights):
+            return False
+        entries, status = self.arrays.entries, self.arrays.status[0]
+        part = self.X[rows][:, entries]
+        self.gram += dense(scale_rows(change[rows], part).T @ part)
+        self.weights[rows] += change[rows]
+        if more:
+            self.plain = self._extended(self.plain, self.row_weights)
+            self.gram += more * self.plain
+            self.weights += more * self.row_weights
+            self._measure()
+            return True
+        means, squares = self.moments[0, entries], self.gram.diagonal()
+        if self.has_intercept:
+            sums = status["root_mass"] * means + change[rows] @ part
+            status["root_mass"] = np.sqrt(self.weights.sum())
+            means = sums / status["root_mass"]
+        self.moments[:, entries] = (
+            means,
+            np.maximum(squares - means**2, FLOOR * abs(squares) + TINY),
+        )
+        return True
+
+    def _measure(self) -> None:
+        """Find the intercept's row of the Hessian, and its diagonal."""
+        root_mass = np.sqrt(self.weights.sum()) if self.has_intercept else np.inf
+        self.arrays.status["root_mass"] = root_mass
+        moments(self.columns, self.arrays.entries, self.weights, root_mass, self.moments)
+
+    def _extended(self, products: Table, weights: Vector) -> Table:
+        """X'WX on the whole working set, from that on its first entries."""
+        if len(products) == len(self.arrays.entries):
+            return products
+        known, larger = len(products), _enlarged(products, len(self.arrays.entries))
+        larger[known:] = self._products(weights, known)
+        larger[:known, known:] = larger[known:, :known].T
+        return larger
 
     def widen(self, ratios: Vector) -> None:
         """Add the blocks that violate their KKT conditions most, and some that soon will."""
@@ -110,9 +155,8 @@ class Quadratic:
         count, known, n = len(entries), len(old.entries), len(self.weights)
         self.stored += int((starts[new + 1] - starts[new]).sum()) if len(starts) else len(new) * n
         if self.gram is not None and holds_gram(count, self.stored):
-            self.gram, upper = _enlarged(self.gram, count), _enlarged(old.active.upper, count)
-            self.gram[known:] = self._products(self.weights, known)
-            self.gram[:known, known:] = self.gram[known:, :known].T
+            self.gram = self._extended(self.gram, self.weights)
+            upper = _enlarged(old.active.upper, count)
             old.hessian.places[new] = np.arange(known, count)
             hessian, height = old.hessian._replace(lines=lines_of(self.gram)), count
             old.status["cost"] = 2.0 * count**2

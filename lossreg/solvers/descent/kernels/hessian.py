@@ -16,6 +16,7 @@ from lossreg.solvers.kernels.lines import (
 )
 
 FLOOR = 1e-13  # The least curvature of a coefficient, relative to its column's uncentred one.
+TINY = 1e-200  # The curvature of a column of zeros.
 
 
 class Hessian(NamedTuple):
@@ -77,7 +78,7 @@ def moments(
     for j in entries:
         mean = dot_line(columns, j, weights) / root_mass
         square = weighted_square(columns, j, weights)
-        found[0, j], found[1, j] = mean, max(square - mean**2, FLOOR * square + 1e-200)
+        found[0, j], found[1, j] = mean, max(square - mean**2, FLOOR * square + TINY)
 
 
 @entry

@@ -50,7 +50,7 @@ STATUS = np.dtype(
     align=True,
 )
 
-MEMORY = 3  # The points from which the next is extrapolated.
+MEMORY = 4  # The points from which the next is extrapolated.
 _NEAR = 0.7  # Neighbours on a grid, at this ratio or closer, predict the next solution.
 _NEWTON_STEPS = 2  # The steps that a point usually takes with a new Hessian.
 _MARGIN = 0.2

@@ -7,7 +7,7 @@ s'y``. It then has ``H s = y``, and stays positive semidefinite. H includes the 
 import numpy as np
 
 from lossreg.arrays import Vector
-from lossreg.solvers.descent.kernels.hessian import FLOOR, find_image
+from lossreg.solvers.descent.kernels.hessian import FLOOR, TINY, find_image
 from lossreg.solvers.descent.kernels.model import Model
 from lossreg.solvers.kernels.compiler import kernel, vectorized
 
@@ -37,7 +37,7 @@ def update(model: Model, move: Vector, change: Vector, room: Vector) -> None:
         j, old, new, row = entries[k], -image[k] / before, room[k] / after, hessian.lines.dense[k]
         _add_two(row, old, image, new, room)
         hessian.means[j] = (root * hessian.means[j] + old * level + new * rise) / status.root_mass
-        hessian.diagonal[j] = max(row[k] - hessian.means[j] ** 2, FLOOR * row[k] + 1e-200)
+        hessian.diagonal[j] = max(row[k] - hessian.means[j] ** 2, FLOOR * row[k] + TINY)
     status.is_updated = True
 
 
