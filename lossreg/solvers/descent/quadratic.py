@@ -67,7 +67,7 @@ class Quadratic:
             status=np.zeros(1, model.STATUS),
         )
 
-        self.arrays.status["cost"] = 1.0
+        self.arrays.status["cost"], self.arrays.active.status["is_settled"] = 1.0, True
 
     @property
     def renewal_cost(self) -> float:

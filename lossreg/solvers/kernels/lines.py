@@ -46,7 +46,7 @@ def add_line(lines: Lines, k: int, factor: float, target: Vector) -> None:
             target[places[i]] += factor * values[i]
 
 
-@kernel
+@inlined
 def dot_line(lines: Lines, k: int, vector: Vector) -> float:
     if len(lines.starts) == 0:
         return dot(lines.dense[k], vector)

@@ -18,7 +18,9 @@ from lossreg.solvers.kernels.triangular import delete_column, solve_back, solve_
 # The rows of ``ActiveSet.work``. The penalty's Hessian is the diagonal RIDGE, less the outer
 # product of RADIAL within each block.
 RIDGE, RADIAL, RESIDUAL, MOVE, _DIRECTION, _PRODUCT, _SOLVED, _ROOM, ROWS = range(9)
-STATUS = np.dtype([("count", np.intp), ("is_factored", bool), ("waste", float)], align=True)
+STATUS = np.dtype(
+    [("count", np.intp), ("is_factored", bool), ("is_settled", bool), ("waste", float)], align=True
+)
 
 
 class ActiveSet(NamedTuple):
@@ -30,7 +32,9 @@ class ActiveSet(NamedTuple):
     work: Table
     image: Vector
     listed: Indices
-    status: Any  # One record of the type STATUS. ``waste`` is what a new factor would have saved.
+    # One record of the type STATUS. ``waste`` is what a new factor would have saved, and the set
+    # ``is_settled`` if the last update left it as it was.
+    status: Any
 
 
 @kernel
@@ -43,6 +47,7 @@ def update(active: ActiveSet, hessian: Hessian, entries: Indices, cost: float) -
             changes + (active.is_active[j] != active.is_listed[j]),
             wanted + int(active.is_active[j]),
         )
+    status.is_settled = changes == 0
     has_room = len(active.upper) > 0
     is_due = has_room and status.waste + cost * (1 + changes * status.is_factored) > wanted**3 / 6
     status.is_factored &= has_room and not is_due

@@ -30,6 +30,8 @@ _SWEEPS, _OVERRELAXATION = 4, 1.4  # For a model without a factor.
 _ITERATIONS = 200  # Of conjugate gradients.
 _MARGIN = 0.3  # They aim this far below the goal, since they measure the residual differently.
 _HALVINGS = 6
+_FORCING = 0.03  # The share of the error that a first Newton step may leave.
+_SUCCESS = 5.0  # A step has succeeded if it leaves at most this multiple of what it aimed for.
 
 
 class Model(NamedTuple):
@@ -71,16 +73,25 @@ def minimize(
             resolution, EPS * (hessian.diagonal[j] * abs(theta[j]) + abs(at_anchor[j]))
         )
     find_image(hessian, model.entries, work[_CHANGE], model.image, active.listed, work[_ROOM])
-    is_newtons_turn, end = active.status[0].is_factored, status.spent + _BUDGET
+    is_newtons_turn = active.status[0].is_factored or active.status[0].is_settled
+    end = status.spent + _BUDGET
+    forcing, expected = _FORCING, 0.0
     for turn in range(_TURNS + 1):
         for j in model.entries:
             work[CURRENT, j] = at_anchor[j] - product(hessian, j, model.image)
         error = kkt_error(terms, model.blocks, theta, work[CURRENT], resolution, size, work[_ROOM])
         if error[0] <= goal or turn == _TURNS or status.spent > end:
             break
-        if is_newtons_turn:
-            is_blocked = _newton_step(model, terms, theta, _MARGIN * min(goal / error[0], 1.0))
-            is_newtons_turn = is_blocked and active.status[0].is_factored
+        has_succeeded, expected = error[0] < _SUCCESS * expected, 0.0
+        if is_newtons_turn or has_succeeded:
+            # Accuracy is wasted on a wrong active set, so it rises only while the steps succeed.
+            forcing = forcing**2 if has_succeeded else _FORCING
+            reduction = max(_MARGIN * goal / error[0], forcing)
+            is_blocked = _newton_step(model, terms, theta, reduction)
+            is_newtons_turn, expected = (
+                is_blocked and active.status[0].is_factored,
+                reduction * error[0],
+            )
             continue
         for count in range(1 if active.status[0].is_factored else _SWEEPS):
             relaxation = _OVERRELAXATION if 0 < count < _SWEEPS - 1 else 1.0

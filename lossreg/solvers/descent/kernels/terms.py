@@ -8,6 +8,7 @@ from lossreg.arrays import Indices, Table, Vector
 from lossreg.solvers.kernels.compiler import entry, inlined, kernel, view
 
 _MODERATE = 1e3  # On a larger coefficient, even a gradient within rounding error widens the gap.
+_CURVED = 1e-2  # The weight of the first-order error where an L2 term bounds the gap.
 
 
 class Terms(NamedTuple):
@@ -72,7 +73,7 @@ def kkt_error(
     times the weight of a kink, that is at most ``worst`` times the sum of R before and after the
     move, and neither exceeds the objective. Elsewhere it is at most ``e**2 / (4 * l2)``. Only an
     unpenalized entry has no such bound. Entries without a kink are also held to first order,
-    relative to the objective's usual ``size``, so that all coefficients are equally accurate.
+    relative to the objective's usual ``size``, so that the coefficients are accurate too.
 
     Fills in each block's KKT ratio. For a block at zero, that is the dual norm of its gradient, so
     it meets its KKT condition if the ratio is at most 1. For any other block it is infinite.
@@ -100,7 +101,8 @@ def kkt_error(
             elif l1[j] > 2 * l2[j] * abs(x):
                 worst, ratio = max(worst, excess / l1[j]), max(ratio, np.inf if x else net / l1[j])
             elif excess > 0 or x != 0:
-                ratio, first_order = np.inf, first_order + excess * (abs(x) + 1 / len(theta))
+                ratio, share = np.inf, _CURVED if l2[j] > 0 else 1.0
+                first_order += share * excess * (abs(x) + 1 / len(theta))
                 second_order += excess**2 / (4 * l2[j]) if l2[j] > 0 else 0.0
                 is_bound &= l2[j] > 0 or excess == 0
         ratios[b] = max(ratio, np.sqrt(dual_square))
