@@ -14,7 +14,7 @@ from lossreg.data.columns import Columns
 from lossreg.data.linear_map import Layout, LinearMap
 from lossreg.data.numbers import reject_non_finite
 
-_BLOCK_ENTRIES = 2**17  # Dense columns are prepared in blocks that stay in the cache.
+_BLOCK_ENTRIES = 2**15  # Dense columns are prepared in blocks that stay in the cache.
 _SPARSE_ENTRIES = 2**16
 _MAYBE_CONSTANT = 1e-6  # Columns with a smaller spread, relative to their mean, are examined.
 SIZE_LIMIT = 1e100  # Sizes from 1 / SIZE_LIMIT to SIZE_LIMIT can be squared and summed safely.
@@ -46,8 +46,14 @@ class Design(LinearMap):
 
     def deviations(self) -> Vector:
         """The standard deviation of each column; without an intercept, its root mean square."""
-        mean = (self.weight / self.weight.sum()) @ self if self.layout.has_intercept else 0.0
-        return np.sqrt(np.maximum(self.rms**2 - mean**2, 0.0))[: self.layout.width]
+        rms, share = self.rms[: self.layout.width].copy(), self.weight / self.weight.sum()
+        if self.layout.has_intercept:
+            # A dense column is centred, but rounding leaves a trace of a large mean.
+            is_off = self.is_sparse | (self.scale * rms < _MAYBE_CONSTANT * np.abs(self.centre))
+            index = (is_off & (rms > 0)).nonzero()[0]
+            means = (share @ self)[index] if len(index) else 0.0
+            rms[index] = np.sqrt(np.maximum(rms[index] ** 2 - means**2, 0.0))
+        return rms
 
     def adjoint_sizes(self, u: Vector) -> Vector:
         """By the Cauchy-Schwarz inequality, which needs no pass over the matrix."""
@@ -101,17 +107,20 @@ def _from_dense(
     matrix = np.empty((n, p + intercept), order="F")
     matrix[:, p:] = 1.0
     centre, scale, size = np.zeros(p), np.ones(p), np.empty(p)
-    source, uniform = X, share.min() == share.max()
-    if X.dtype != np.float64 or not X.flags.f_contiguous or n < len(X):
-        source = matrix[:, :p]
-        copy_rows(X, rows, source)
+    uniform, by_columns = share.min() == share.max(), X.flags.f_contiguous and X.dtype == np.float64
+    if not by_columns:
+        copy_rows(X, rows, matrix[:, :p])
     width = max(1, _BLOCK_ENTRIES // n)
     for start in range(0, p, width):
         part = slice(start, min(start + width, p))
-        block = matrix[:, part]
+        block = source = matrix[:, part]
+        if by_columns and n < len(X):
+            copy_rows(X[:, part], rows, block)
+        elif by_columns:
+            source = X[:, part]
         if intercept:
-            centre[part] = share @ source[:, part]
-        np.subtract(source[:, part], centre[part], out=block)
+            centre[part] = share @ source
+        np.subtract(source, centre[part], out=block)
         squares = share[0] * np.vecdot(block.T, block.T) if uniform else share @ np.square(block)
         size[part] = np.sqrt(squares)
         if not (squares.min() > 0.5 and squares.max() < 2):

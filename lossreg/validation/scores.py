@@ -9,7 +9,7 @@ import numpy as np
 from lossreg.arrays import Table, Vector
 from lossreg.data.sample import Sample
 from lossreg.errors import warn
-from lossreg.model.losses import RowLoss
+from lossreg.model.losses import KnownLoss, RowLoss
 from lossreg.model.problem import Problem
 from lossreg.results.vertices import Vertices
 from lossreg.validation.folds import Folds
@@ -96,6 +96,8 @@ class Score:
 
         def values(y: Vector, f: Table) -> Table:
             with np.errstate(over="ignore"):
+                if isinstance(self.loss, KnownLoss):
+                    return self.loss.row_values(y, f)
                 return self.loss.row_values(np.tile(y, len(f)), f.ravel()).reshape(f.shape)
 
         if not (is_far := np.abs(y - self.centre) > self.limit).any():

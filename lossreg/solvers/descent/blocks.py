@@ -35,16 +35,31 @@ class Blocks:
         self.of_entry[self.members] = np.repeat(self.every, self.sizes)
 
     def terms(self, lam: float) -> Terms:
-        l1, l2, norm = self.fixed + lam * self.varying
+        l1, l2, norm = table = lam * self.varying
+        table += self.fixed
         return Terms(l1, l2, norm, self.region.lower, self.region.upper, self.members, self.starts)
 
-    def kkt_ratios(
-        self, terms: Terms, theta: Vector, neg_gradient: Vector, blocks: Indices | None = None
-    ) -> Vector:
-        """The KKT ratio of all blocks, or of some. It is above 1 if the block should be nonzero."""
+    def kkt_ratios(self, terms: Terms, theta: Vector, neg_gradient: Vector) -> Vector:
+        """Each block's KKT ratio. It is above 1 if the block should be nonzero."""
         ratios = np.empty(len(self.sizes))
-        kkt_ratios(terms, self.every if blocks is None else blocks, theta, neg_gradient, ratios)
-        return ratios if blocks is None else ratios[blocks]
+        kkt_ratios(terms, self.every, theta, neg_gradient, ratios)
+        return ratios
+
+    def ratios_at_zero(self, blocks: Indices, lambdas: Vector, neg_gradients: Table) -> Table:
+        """The same for some blocks that are zero, at several points.
+
+        The gradients cover just those blocks. A point at which no ratio can exceed 1 gets zeros.
+        """
+        entries, ratios = self.entries(blocks), np.zeros((len(lambdas), len(blocks)))
+        fixed, varying = self.fixed.take(entries, 1), self.varying.take(entries, 1)
+        bounds = self.region.lower[entries], self.region.upper[entries]
+        layout = np.arange(len(entries)), np.append(0, np.cumsum(self.sizes[blocks]))
+        may_violate = np.abs(neg_gradients) > fixed[0] + np.outer(lambdas, varying[0])
+        for k in np.flatnonzero(may_violate.any(axis=1)).tolist():
+            terms = Terms(*(fixed + lambdas[k] * varying), *bounds, *layout)
+            point = np.zeros(len(entries)), np.ascontiguousarray(neg_gradients[k])
+            kkt_ratios(terms, self.every[: len(blocks)], *point, ratios[k])
+        return ratios
 
     def entries(self, blocks: Indices) -> Indices:
         """The indices of the coefficients in these blocks, in their order."""

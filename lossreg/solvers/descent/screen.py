@@ -71,13 +71,7 @@ class Screen:
         return self.blocks.kkt_ratios(unbounded, self.zero, neg_gradient) > 1
 
     def _check_closely(self, suspects: Indices, lambdas: Vector, duals: Table) -> int:
-        blocks, good = self.blocks, len(lambdas)
-        entries, neg_gradient = blocks.entries(suspects), np.empty(self.problem.size)
-        products = duals @ self.problem.design.columns(entries)
-        l1 = blocks.fixed[0, entries] + np.outer(lambdas, blocks.varying[0, entries])
-        for k in np.flatnonzero((np.abs(products) > l1).any(axis=1)).tolist():
-            neg_gradient[entries] = -products[k]
-            ratios = blocks.kkt_ratios(blocks.terms(lambdas[k]), self.zero, neg_gradient, suspects)
-            if len(violating := suspects[ratios > 1]):
-                self.violators[violating], good = True, min(good, k)
-        return good
+        neg_gradients = -duals @ self.problem.design.columns(self.blocks.entries(suspects))
+        violates = self.blocks.ratios_at_zero(suspects, lambdas, neg_gradients) > 1
+        self.violators[suspects[violates.any(axis=0)]] = True
+        return int(np.argmax(np.append(violates.any(axis=1), True)))

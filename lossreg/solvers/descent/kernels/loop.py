@@ -15,7 +15,7 @@ from lossreg.solvers.descent.kernels import secant
 from lossreg.solvers.descent.kernels.model import CURRENT, Model, minimize
 from lossreg.solvers.descent.kernels.sigmoid import evaluate
 from lossreg.solvers.descent.kernels.terms import Terms, kkt_error, set_lam
-from lossreg.solvers.kernels.blas import add_scaled, integer, list_nonzero
+from lossreg.solvers.kernels.blas import add_scaled, integer
 from lossreg.solvers.kernels.compiler import entry, kernel, vectorized
 from lossreg.solvers.kernels.lines import Lines, add_lines, dot_lines
 
@@ -128,9 +128,14 @@ def _copy(source: Vector, target: Vector) -> None:
 
 @kernel
 def _fit(columns: Lines, theta: Vector, listed: Indices, f: Vector) -> None:
+    """It reads the columns backwards and the gradient forwards, so each starts in the cache."""
+    count = 0
+    for j in range(len(theta) - 1, -1, -1):
+        listed[count] = j
+        count += theta[j] != 0
     for i in range(len(f)):
         f[i] = 0.0
-    add_lines(columns, listed[: list_nonzero(theta, listed)], theta, 1.0, f)
+    add_lines(columns, listed[:count], theta, 1.0, f)
 
 
 @vectorized
