@@ -14,7 +14,7 @@ from lossreg.data.columns import Columns
 from lossreg.data.linear_map import Layout, LinearMap
 from lossreg.data.numbers import reject_non_finite
 
-_BLOCK_ENTRIES = 2**15  # Dense columns are prepared in blocks that stay in the cache.
+_BLOCK_ENTRIES = 2**16  # Dense columns are prepared in blocks that stay in the cache.
 _SPARSE_ENTRIES = 2**16
 _MAYBE_CONSTANT = 1e-6  # Columns with a smaller spread, relative to their mean, are examined.
 SIZE_LIMIT = 1e100  # Sizes from 1 / SIZE_LIMIT to SIZE_LIMIT can be squared and summed safely.
