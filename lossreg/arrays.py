@@ -21,7 +21,7 @@ Matrix: TypeAlias = Any  # A two-dimensional NumPy array, or a SciPy sparse arra
 
 EPS = float(np.finfo(np.float64).eps)
 _ROOT_HALF = 0.5**0.5
-_CHUNK_ENTRIES = 2**18  # Dense rows are weighted in chunks that stay in the cache.
+_CHUNK_ENTRIES = 2**16  # Dense rows are weighted in chunks that stay in the cache.
 _TILE = 192  # The side of the squares in which a table changes its layout.
 _WELL_CONDITIONED = 1e-5  # The least eigenvalue of the correlations, for Cholesky's method.
 _PANEL = 16  # Columns in each block of a QR decomposition.

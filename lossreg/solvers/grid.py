@@ -7,7 +7,7 @@ from typing import Protocol
 
 import numpy as np
 
-from lossreg.arrays import Mask, Vector
+from lossreg.arrays import EPS, Mask, Vector
 from lossreg.clock import Clock
 from lossreg.errors import InfeasibleError, warn
 from lossreg.model.problem import Problem
@@ -172,6 +172,8 @@ def first_point(problem: Problem, solve: Solve, solve_other: SolveAny) -> Soluti
 def null_model(problem: Problem, solve: SolveAny) -> Vector:
     """The solution with everything that ``lam`` penalizes held as near to zero as it can be."""
     region, held = problem.region, _penalized(problem)
+    if _is_zero_stationary(problem, held):
+        return region.projected_zero
     lower, upper = (
         np.where(held, region.projected_zero, side) for side in (region.lower, region.upper)
     )
@@ -181,6 +183,17 @@ def null_model(problem: Problem, solve: SolveAny) -> Vector:
         ).theta
     except InfeasibleError:
         return region.projected_zero
+
+
+def _is_zero_stationary(problem: Problem, held: Mask) -> bool:
+    """Whether zero is the null model, as it is for least squares on centred y."""
+    loss, region = problem.loss, problem.region
+    if not (problem.is_known and loss.is_differentiable and region.is_everywhere):
+        return False
+    u = loss.gradient(np.zeros(problem.n))
+    return bool(held[: problem.width].all()) and (
+        held.all() or abs(u.sum()) <= EPS * np.abs(u).sum()
+    )
 
 
 def first_lam(problem: Problem, solve: SolveAny) -> float:
