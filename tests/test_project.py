@@ -16,7 +16,7 @@ from matplotlib.image import imread
 import benchmarks.__main__ as benchmark
 import lossreg
 import problems.__main__ as demo
-from benchmarks import small
+from benchmarks import everyday, small
 from benchmarks.rows import ROWS
 from lossreg.results import cross_check
 
@@ -135,6 +135,12 @@ def test_the_benchmarks_run_at_a_tiny_size(capsys, monkeypatch):
         ROWS, "wide", replace(ROWS["wide"], objective=2 * ROWS["huber"].objective / 3, peers=())
     )
     assert benchmark.main(["wide", "--scale", "0.05"]) == 1
+
+
+def test_the_everyday_benchmark_runs(capsys, monkeypatch):
+    monkeypatch.setattr("benchmarks.everyday._REPEATS", 1)
+    assert everyday.main(["hitters_net", "--without", "glmnet", "adelie"]) == 0
+    assert "Over sklearn in 1 runs" in capsys.readouterr().out
 
 
 def test_the_benchmark_of_fixed_costs_runs(capsys):

@@ -191,9 +191,8 @@ def _is_zero_stationary(problem: Problem, held: Mask) -> bool:
     if not (problem.is_known and loss.is_differentiable and region.is_everywhere):
         return False
     u = loss.gradient(np.zeros(problem.n))
-    return bool(held[: problem.width].all()) and (
-        held.all() or abs(u.sum()) <= EPS * np.abs(u).sum()
-    )
+    is_centred = abs(u.sum()) <= EPS * np.abs(u).sum()
+    return bool(held.all() or (held[: problem.width].all() and is_centred))
 
 
 def first_lam(problem: Problem, solve: SolveAny) -> float:

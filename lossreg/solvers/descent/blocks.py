@@ -56,7 +56,8 @@ class Blocks:
         layout = np.arange(len(entries)), np.append(0, np.cumsum(self.sizes[blocks]))
         may_violate = np.abs(neg_gradients) > fixed[0] + np.outer(lambdas, varying[0])
         for k in np.flatnonzero(may_violate.any(axis=1)).tolist():
-            terms = Terms(*(fixed + lambdas[k] * varying), *bounds, *layout)
+            l1, l2, norm = fixed + lambdas[k] * varying
+            terms = Terms(l1, l2, norm, *bounds, *layout)
             point = np.zeros(len(entries)), np.ascontiguousarray(neg_gradients[k])
             kkt_ratios(terms, self.every[: len(blocks)], *point, ratios[k])
         return ratios

@@ -110,7 +110,7 @@ class Pathwise:
         violators are added, and it is solved again.
         """
         spare, tol, length = _SPARE, self.tol, _RUN
-        count = max(_RUN, _RUN_ENTRIES // self.problem.design.stored)
+        count = max(_RUN, _RUN_ENTRIES // (self.problem.n * self.problem.size))
         while len(todo):
             ahead = todo[:length][todo[:length] >= _RUN_RATIO**length * todo[0]]
             active = np.count_nonzero(self.theta)
@@ -133,8 +133,8 @@ class Pathwise:
                 last = Solution(self.problem, float(todo[0]), self.theta, NAME, timed_out=True)
                 yield certify(last)
                 todo = todo[1:]
-            entered = max(np.count_nonzero(self.theta) - active, 1) + violator_count
-            length = min(max(_ENTERING * (end - first) // int(entered), _RUN), _LONGEST_RUN)
+            entered = max(int(np.count_nonzero(self.theta) - active), 1) + violator_count
+            length = min(max(_ENTERING * (end - first) // entered, _RUN), _LONGEST_RUN)
             spare = _SPARE + min(violator_count, 2 * spare)
             tol = max(_ROUGH, self.tol) if violator_count > _SPARE and end == first else self.tol
 
