@@ -40,7 +40,7 @@ def clip(values: Any, low: Any, high: Any) -> Vector:
 
 
 def dense(matrix: Matrix) -> Table:
-    return matrix.toarray() if sp.issparse(matrix) else matrix
+    return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
 
 
 def product(left: Table, right: Matrix, out: Table | None = None) -> Table:
@@ -63,18 +63,18 @@ def row_chunks(matrix: Matrix, width: int) -> list[slice]:
     return [slice(start, start + height) for start in range(0, n, height)]
 
 
-def copy_rows(source: Table, rows: Indices, target: Table) -> None:
-    """Copy some rows to a column-major table of floats, without a second copy on the way.
+def copy_rows(source: Table, rows: Indices | None, target: Table) -> None:
+    """Copy some rows, or for None all, to a column-major table, with no second copy on the way.
 
     Between layouts a plain copy would miss the cache on every entry, so it goes tile by tile.
     """
-    if source.flags.f_contiguous and source.dtype == target.dtype:
+    if rows is not None and source.flags.f_contiguous and source.dtype == target.dtype:
         np.take(source.T, rows, axis=1, out=target.T, mode="clip")
         return
     for left in range(0, source.shape[1], _TILE):
-        for top in range(0, len(rows), _TILE):
+        for top in range(0, len(target), _TILE):
             down, across = slice(top, top + _TILE), slice(left, left + _TILE)
-            target[down, across] = source[rows[down], across]
+            target[down, across] = source[down if rows is None else rows[down], across]
 
 
 def gram(matrix: Matrix, weights: Vector) -> Table:

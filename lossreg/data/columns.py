@@ -54,7 +54,7 @@ class Columns:
     def rounding(self) -> Vector:
         """For each column, the largest relative standard deviation that rounding can explain."""
         if isinstance(self.is_float32, bool):
-            return np.broadcast_to(_ROUNDING[int(self.is_float32)], len(self))
+            return np.full(len(self), _ROUNDING[int(self.is_float32)])
         widths = [len(self._encoded(source)) for source in self.sources]
         return _ROUNDING[np.repeat(self.is_float32, widths).astype(np.intp)]
 

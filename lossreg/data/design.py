@@ -109,7 +109,7 @@ def _from_dense(
     centre, scale, size = np.zeros(p), np.ones(p), np.empty(p)
     uniform, by_columns = share.min() == share.max(), X.flags.f_contiguous and X.dtype == np.float64
     if not by_columns:
-        copy_rows(X, rows, matrix[:, :p])
+        copy_rows(X, rows if n < len(X) else None, matrix[:, :p])
     width = max(1, _BLOCK_ENTRIES // n)
     for start in range(0, p, width):
         part = slice(start, min(start + width, p))

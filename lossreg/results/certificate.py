@@ -49,7 +49,8 @@ def with_bound(solution: Solution) -> Solution:
     problem, lam, theta = solution.problem, solution.lam, solution.theta
     if not problem.is_known:
         return solution
-    if lam == 0 and solution.value - problem.floor <= solution.rounding:
+    is_wide = lam == 0 and problem.size >= problem.n
+    if is_wide and solution.value - problem.floor <= solution.rounding:
         return replace(solution, bound=problem.floor)  # An exact fit, whose multipliers are zero.
     guess = read_multipliers(problem, lam, theta, solution.budget_duals)
     return replace(solution, bound=dual_point(problem, lam, theta, guess)[0])

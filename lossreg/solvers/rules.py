@@ -34,14 +34,14 @@ def for_path(problem: Problem, able: list[str], extent: Extent) -> list[str]:
     if able != [Homotopy.name, Descent.name]:
         return able
     (n, p), is_sparse = problem.design.shape, problem.design.is_sparse
-    if kind_of(problem) is Kind.RIDGE:
-        return [Descent.name] if min(n, p) > (_LARGE_SPARSE if is_sparse else _MANY_KNOTS) else able
     columns = min(n, p, 2 * extent.max_size)
     knots = columns + n * (problem.loss.least_squares is None)
     is_slow = knots >= _MANY_KNOTS or (is_sparse and columns > _LARGE_SPARSE and not extent.limit)
-    if not _beats_descent(problem) and extent.max_size == np.inf:
-        work = knots * knots * columns * (extent.exact_paths or 0)
-        is_slow |= work > _AFFORDABLE or (extent.lambdas is not None and n * p > _SMALL)
+    work = knots * knots * columns * (extent.exact_paths or 0)
+    if work > _AFFORDABLE or (extent.lambdas is not None and n * p > _SMALL):
+        is_slow |= extent.max_size == np.inf and not _beats_descent(problem)
+    if (is_slow or min(n, p) > _LARGE_SPARSE) and kind_of(problem) is Kind.RIDGE:
+        is_slow = min(n, p) > (_LARGE_SPARSE if is_sparse else _MANY_KNOTS)
     return [Descent.name] if is_slow else able
 
 

@@ -45,22 +45,17 @@ class Blocks:
         kkt_ratios(terms, self.every, theta, neg_gradient, ratios)
         return ratios
 
-    def ratios_at_zero(self, blocks: Indices, lambdas: Vector, neg_gradients: Table) -> Table:
-        """The same for some blocks that are zero, at several points.
-
-        The gradients cover just those blocks. A point at which no ratio can exceed 1 gets zeros.
-        """
+    def violations(self, blocks: Indices, lambdas: Vector, neg_gradients: Table) -> Mask:
+        """Which of these blocks cannot be zero, at each ``lam``. The gradients cover just them."""
         entries, ratios = self.entries(blocks), np.zeros((len(lambdas), len(blocks)))
         fixed, varying = self.fixed.take(entries, 1), self.varying.take(entries, 1)
         bounds = self.region.lower[entries], self.region.upper[entries]
         layout = np.arange(len(entries)), np.append(0, np.cumsum(self.sizes[blocks]))
-        may_violate = np.abs(neg_gradients) > fixed[0] + np.outer(lambdas, varying[0])
-        for k in np.flatnonzero(may_violate.any(axis=1)).tolist():
+        for k, neg_gradient in enumerate(np.ascontiguousarray(neg_gradients)):
             l1, l2, norm = fixed + lambdas[k] * varying
-            terms = Terms(l1, l2, norm, *bounds, *layout)
-            point = np.zeros(len(entries)), np.ascontiguousarray(neg_gradients[k])
-            kkt_ratios(terms, self.every[: len(blocks)], *point, ratios[k])
-        return ratios
+            terms, zero = Terms(l1, l2, norm, *bounds, *layout), np.zeros(len(entries))
+            kkt_ratios(terms, self.every[: len(blocks)], zero, neg_gradient, ratios[k])
+        return ratios > 1
 
     def entries(self, blocks: Indices) -> Indices:
         """The indices of the coefficients in these blocks, in their order."""

@@ -71,7 +71,14 @@ class Screen:
         return self.blocks.kkt_ratios(unbounded, self.zero, neg_gradient) > 1
 
     def _check_closely(self, suspects: Indices, lambdas: Vector, duals: Table) -> int:
-        neg_gradients = -duals @ self.problem.design.columns(self.blocks.entries(suspects))
-        violates = self.blocks.ratios_at_zero(suspects, lambdas, neg_gradients) > 1
+        """Only a block with a gradient beyond its L1 weight can violate its KKT condition."""
+        blocks, entries = self.blocks, self.blocks.entries(suspects)
+        neg_gradients = -duals @ self.problem.design.columns(entries)
+        l1 = blocks.fixed[0, entries] + np.outer(lambdas, blocks.varying[0, entries])
+        owners = blocks.of_entry[entries]
+        suspects = np.unique(owners[(np.abs(neg_gradients) > l1).any(axis=0)])
+        if not len(suspects):
+            return len(lambdas)
+        violates = blocks.violations(suspects, lambdas, neg_gradients[:, np.isin(owners, suspects)])
         self.violators[suspects[violates.any(axis=0)]] = True
         return int(np.argmax(np.append(violates.any(axis=1), True)))

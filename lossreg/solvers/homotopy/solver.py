@@ -7,6 +7,7 @@ parameter. The method is parametric active-set programming, of which LARS is the
 See docs/homotopy.md.
 """
 
+from functools import cache
 from types import ModuleType
 
 from lossreg.arrays import Vector
@@ -34,6 +35,7 @@ class Homotopy(Solver):
         return Path(curve, self.problem, NAME, self.context.resolver)
 
 
+@cache
 def _paths() -> ModuleType:
     with paused():  # Importing the kernels loads Numba.
         from lossreg.solvers.homotopy import paths
