@@ -8,8 +8,8 @@ from lossreg.arrays import Matrix, Table, Vector
 
 
 class Answer(NamedTuple):
-    coefs: Table
-    intercepts: Vector | Callable[[], Vector]  # A function is called only to check the answer.
+    coefs: Table | Callable[[], Table]  # A function is called only to check the answer.
+    intercepts: Vector | Callable[[], Vector]
     seconds: float | None = None  # The best of three, from a peer that runs in another process.
 
 

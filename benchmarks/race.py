@@ -73,7 +73,9 @@ class Race:
     def _error(self, answer: Answer) -> float:
         """The largest relative excess over the proven bounds. A bound of 0 counts as the next."""
         X, bounds = self.X, self.bounds
-        levels = answer.intercepts() if callable(answer.intercepts) else answer.intercepts
-        points = zip(self.grid, answer.coefs, levels, strict=True)
+        coefs, levels = (
+            each() if callable(each) else each for each in (answer.coefs, answer.intercepts)
+        )
+        points = zip(self.grid, coefs, levels, strict=True)
         values = [self.row.value(X, self.y, X @ coef + b, coef, lam) for lam, coef, b in points]
         return float(np.max((values - bounds) / np.maximum(bounds, bounds[1:].min())))
