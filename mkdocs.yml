@@ -25,6 +25,7 @@ nav:
   - Start:
       - index.md
       - problems.md
+      - tables.md
       - conversions.md
   - Use:
       - terms.md
@@ -34,6 +35,8 @@ nav:
       - certificates.md
       - choosing.md
       - subsets.md
+      - reporting.md
+      - saving.md
       - plots.md
       - estimators.md
       - own-terms.md

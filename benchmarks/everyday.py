@@ -87,7 +87,7 @@ def measure(name: str, without: list[str]) -> tuple[bool, dict[str, float]]:
     run = RUNS[name]
     data = TABLES[run.table]()
     X, options = data.X, {"standardize": True, "scoring": run.scoring, "progress": False}
-    cv = partial(run.objective(data).cv, X, data.y, **options)
+    cv = partial(run.objective(data).cv, X, data.y, cv=10, **options)  # NCI60 would get 8.
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The least populated class")  # NCI60 has 8 melanomas.
         best, seconds = cv().best, _seconds(lambda: cv().best)

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Any
 from lossreg.results.cross_check import CrossCheck
 from lossreg.results.cross_validation import CrossValidation
 from lossreg.results.fit import Fit
-from lossreg.results.linear_model import LinearModel
+from lossreg.results.linear_model import LinearModel, load
 from lossreg.results.path import Path
+from lossreg.results.stability import Stability
 from lossreg.selection.least_angle import lar, stagewise
 from lossreg.selection.searches import backward_stepwise, best_subset, forward_stepwise, stepwise
 from lossreg.selection.subsets import Subsets
@@ -60,6 +61,7 @@ __all__ = [
     "Quantile",
     "Squared",
     "SquaredHinge",
+    "Stability",
     "SubsetSelector",
     "Subsets",
     "backward_stepwise",
@@ -67,6 +69,7 @@ __all__ = [
     "forward_stepwise",
     "lam",
     "lar",
+    "load",
     "stagewise",
     "stepwise",
 ]

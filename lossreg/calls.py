@@ -17,6 +17,7 @@ from lossreg.results.cross_validation import CrossValidation
 from lossreg.results.fit import Fit, report
 from lossreg.results.path import Path
 from lossreg.results.solution import Solution
+from lossreg.results.stability import Stability
 from lossreg.results.supplied import read_points, read_start
 from lossreg.solvers.choice import Chooser
 from lossreg.solvers.conic.compiled import Compiled
@@ -24,6 +25,7 @@ from lossreg.solvers.settings import Extent, Settings
 from lossreg.validation.folds import NO_DASK, Folds
 from lossreg.validation.paths import PathValidation
 from lossreg.validation.scores import Score
+from lossreg.validation.stability import select_stably
 
 
 class Solvable(ABC):
@@ -124,9 +126,10 @@ class Solvable(ABC):
         X: Any,
         y: Any,
         *,
-        cv: Any = 10,
+        cv: Any = None,
         groups: Any = None,
         scoring: Any = None,
+        relaxed: bool = False,
         n_jobs: int | None = None,
         random_state: Any = 0,
         lambdas: Any = None,
@@ -144,9 +147,11 @@ class Solvable(ABC):
         """Choose ``lam`` by cross-validation. Each fold traces one path.
 
         Args:
-            cv: A number of shuffled folds, a scikit-learn splitter, or ``(train, test)`` pairs.
+            cv: A number of shuffled folds, a scikit-learn splitter, ``(train, test)`` pairs, or
+                one fold label per row. None is 10 folds, or as many as the data allow.
             groups: One label per row. Rows that share a label stay in one fold.
             scoring: None for the held-out loss, ``"misclassification"``, or a scikit-learn scorer.
+            relaxed: Score, and return, the unpenalized refit on each point's selected columns.
             n_jobs: How many folds joblib runs at once.
             random_state: Seeds the shuffle, if ``cv`` is a number.
 
@@ -159,10 +164,42 @@ class Solvable(ABC):
             raise ValueError(NO_DASK)
         problem = self._bind(preparation(sample := self._sample(X, y, sample_weight)))
         _require_lam(problem)
-        reject_shuffled_index({"X": X, "y": y, "groups": groups})
+        reject_shuffled_index({"X": X, "y": y, "groups": groups, "cv": cv})
         score = Score.read(scoring, problem, sample)
         folds = Folds.read(sample, cv, groups, n_jobs, random_state)
-        return PathValidation(self._bind, preparation, chooser, extent, score).run(problem, folds)
+        return PathValidation(self._bind, preparation, chooser, extent, score, bool(relaxed)).run(
+            problem, folds
+        )
+
+    def stability(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        max_size: int | None = None,
+        subsamples: int = 100,
+        threshold: float = 0.6,
+        random_state: Any = 0,
+        n_jobs: int | None = None,
+        sample_weight: Any = None,
+        fit_intercept: bool = True,
+        standardize: bool = False,
+    ) -> Stability:
+        """Select the columns that enter the path early on most random halves of the rows.
+
+        Args:
+            max_size: How many penalized columns each half may select. The default is the root of
+                0.8 times their number.
+            subsamples: How many halves are drawn.
+            threshold: The frequency that a column needs, above 0.5.
+        """
+        if is_dask(X):
+            raise ValueError(
+                "stability needs the rows, which a Dask input does not keep. Pass X.compute()."
+            )
+        bind = partial(self._bind_sample, Preparation(fit_intercept, standardize))
+        sample = self._sample(X, y, sample_weight)
+        return select_stably(bind, sample, max_size, subsamples, threshold, random_state, n_jobs)
 
     def compile(
         self,
@@ -208,15 +245,21 @@ class Solvable(ABC):
         preparation = Preparation(fit_intercept, standardize)
         return self._bind(preparation(self._sample(X, y, sample_weight)))
 
+    def _bind_sample(self, preparation: Preparation, sample: Sample) -> Problem:
+        return self._bind(preparation(sample))
+
     def _sample(self, X: Any, y: Any, sample_weight: Any) -> Sample:
         if not is_dask(X):
-            return read_sample(X, y, sample_weight, self._is_classifier())
-        if not self._row_loss().is_squared_error:
+            sample = read_sample(X, y, sample_weight, self._is_classifier())
+        elif self._row_loss().is_squared_error:
+            sample = reduce_rows(X, y, sample_weight)
+        else:
             raise ValueError(
                 f"X is a Dask collection, which only Squared() can take: {self!r} needs every row "
                 "at every step. If the data fit in memory, pass X.compute()."
             )
-        return reduce_rows(X, y, sample_weight)
+        sample.columns.warn_of_empty_baselines()
+        return sample
 
 
 def _read_lam(problem: Problem, lam: float | None) -> float | None:

@@ -4,7 +4,7 @@ import inspect
 import os
 import traceback
 import warnings
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from itertools import takewhile
@@ -22,6 +22,12 @@ class InfeasibleError(ValueError):
 
 class NoMinimizerError(ValueError):
     """The objective keeps falling as the coefficients grow."""
+
+    columns: Sequence[Hashable] = ()  # The names of those that grow, where they are known.
+
+
+class UndefinedScoreError(ValueError):
+    """A score has no value on some held-out rows."""
 
 
 class BackendError(RuntimeError):

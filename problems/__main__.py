@@ -18,6 +18,7 @@ NAMES = [
     "classifiers",
     "dantzig",
     "genes",
+    "ames",
     "all_pairs",
 ]
 

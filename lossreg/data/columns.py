@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from lossreg.arrays import EPS, Indices, Vector
+from lossreg.errors import warn
 
 # For float64 this covers a long sum, or 15 printed digits. float32 has fewer digits to spare.
 _ROUNDING = np.array([64 * EPS, 2 * np.finfo(np.float32).eps])
@@ -47,6 +48,23 @@ class Columns:
         if isinstance(self.names, range):
             return Columns(index.tolist())
         return Columns([self.names[j] for j in index.tolist()])
+
+    def behind(self, index: Indices) -> "Columns":
+        """The sources that these encoded columns come from, with all their indicators."""
+        widths = [len(self._encoded(source)) for source in self.sources]
+        numbers = np.unique(np.repeat(np.arange(len(widths)), widths)[index])
+        sources = [self.sources[k] for k in numbers.tolist()]
+        levels = {name: self.levels[name] for name in sources if name in self.levels}
+        return Columns(sources, levels, self.frame_library)
+
+    def warn_of_empty_baselines(self) -> None:
+        for name, each in self.levels.items():
+            if each.declared[0] not in each.seen:
+                warn(
+                    f"No row has {each.declared[0]!r}, the first level of column {name!r}. So "
+                    "every level with rows has an indicator, and a penalty shrinks them all. To "
+                    "make one of them the baseline, remove the unused levels."
+                )
 
     def describe(self, j: int) -> str:
         return f"Column {self.names[j]!r} of X"

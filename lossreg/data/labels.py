@@ -6,7 +6,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from numpy.typing import NDArray
 
-from lossreg.arrays import Vector
+from lossreg.arrays import Indices, Vector
 from lossreg.data.numbers import as_column, as_series, is_number, reject_non_finite
 
 
@@ -16,19 +16,26 @@ def read_labels(y: Any) -> tuple[Vector, NDArray[Any]]:
     The class that sorts last, or comes last in an ordered categorical, is +1.
     """
     labels = as_column(y, "y")
-    _reject_missing(labels)
-    try:
-        classes = np.unique(labels)
-    except TypeError as error:
-        kinds = " and ".join(sorted({type(label).__name__ for label in labels}))
-        raise ValueError(f"y mixes labels of type {kinds}, which cannot be sorted.") from error
+    classes, places = sorted_labels(labels, "y")
     if len(classes) != 2:
         shown = ", ".join(map(repr, classes[:5].tolist())) + (", ..." if len(classes) > 5 else "")
         count = "one class" if len(classes) == 1 else f"{len(classes)} classes"
         raise ValueError(f"A classification loss needs two classes, but y has {count}: {shown}.")
-    if order := _declared_order(y):
-        classes = classes[np.argsort([order.index(label) for label in classes])]
-    return np.where(labels == classes[1], 1.0, -1.0), classes
+    signs, order = 2.0 * places - 1, _declared_order(y)
+    if order and order.index(classes[0]) > order.index(classes[1]):
+        return -signs, classes[::-1].copy()
+    return signs, classes
+
+
+def sorted_labels(labels: NDArray[Any], what: str) -> tuple[NDArray[Any], Indices]:
+    """The distinct labels, and each row's place among them."""
+    _reject_missing(labels, what)
+    try:
+        distinct = np.unique(labels)
+    except TypeError as error:
+        kinds = " and ".join(sorted({type(label).__name__ for label in labels}))
+        raise ValueError(f"{what} mixes labels of type {kinds}, which cannot be sorted.") from error
+    return distinct, np.searchsorted(distinct, labels)
 
 
 def _declared_order(y: Any) -> list[Any]:
@@ -37,10 +44,10 @@ def _declared_order(y: Any) -> list[Any]:
     return list(y.categories) if getattr(y, "ordered", False) else []  # A pandas Categorical.
 
 
-def _reject_missing(labels: NDArray[Any]) -> None:
+def _reject_missing(labels: NDArray[Any], what: str) -> None:
     if labels.dtype.kind == "f":
-        reject_non_finite(labels[:, None], lambda _: "y")
+        reject_non_finite(labels[:, None], lambda _: what)
     elif labels.dtype.kind == "O":
         for row, label in enumerate(labels):
             if label is None or (is_number(label) and label != label):
-                raise ValueError(f"y has a missing value ({label!r}) in row {row}.")
+                raise ValueError(f"{what} has a missing value ({label!r}) in row {row}.")

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from lossreg.arrays import Matrix, Vector
 
 _NUMBERS = (Real, Decimal, np.bool_)
+_MOST_NAMED = 200
 
 
 def as_array(values: Any, what: str) -> NDArray[Any]:
@@ -113,7 +114,10 @@ def as_matrix(values: Any, what: str) -> Matrix:
         return sp.csc_array(matrix)
     if matrix.dtype.kind in "biuf" or matrix.size == 0:
         return matrix
-    return np.column_stack([as_reals(x, f"Column {j} of {what}") for j, x in enumerate(matrix.T)])
+    advice = " In a frame, a column of text is read as levels."
+    return np.column_stack(
+        [as_reals(x, f"Column {j} of {what}", advice) for j, x in enumerate(matrix.T)]
+    )
 
 
 def reject_non_finite(matrix: Matrix, name: Callable[[int], str]) -> None:
@@ -124,7 +128,13 @@ def reject_non_finite(matrix: Matrix, name: Callable[[int], str]) -> None:
         column = matrix[:, [j]].toarray()[:, 0] if sp.issparse(matrix) else matrix[:, j]
         for row in np.flatnonzero(~np.isfinite(column))[:1]:
             kind = "a missing value (NaN)" if np.isnan(column[row]) else "an infinite value"
-            raise ValueError(f"{name(j)} has {kind} in row {row}.")
+            others = [
+                name(k).removesuffix(" of X")
+                for k in np.flatnonzero(suspects)[:_MOST_NAMED].tolist()
+                if k > j
+            ]
+            more = f" Others that are not finite: {', '.join(others)}." * bool(others)
+            raise ValueError(f"{name(j)} has {kind} in row {row}.{more}")
 
 
 def is_number(value: Any) -> bool:

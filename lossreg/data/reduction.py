@@ -151,7 +151,10 @@ def _merge(*parts: _Summary) -> _Summary:
 def _common_columns(parts: list[Columns]) -> Columns:
     first = parts[0]
     if any(_layout(other) != _layout(first) for other in parts[1:]):
-        raise ValueError("The partitions of X differ in their columns, or in their categories.")
+        raise ValueError(
+            "The partitions of X differ in their columns, or in their categories. If X has text, "
+            "call categorize() first."
+        )
     levels = {
         name: Levels(each.declared, frozenset().union(*(part.levels[name].seen for part in parts)))
         for name, each in first.levels.items()

@@ -1,6 +1,6 @@
 """What the estimators share: scikit-learn's rules for input, and the choice of a model."""
 
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import narwhals.stable.v2 as nw
 import numpy as np
@@ -8,16 +8,19 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 from sklearn.utils.validation import validate_data
 
+from lossreg.arrays import Vector
 from lossreg.data.blocks import is_dask
 from lossreg.data.numbers import as_column
 from lossreg.data.sample import read_weight, reject_shuffled_index, require_weight
 from lossreg.results.criteria import CRITERIA
 from lossreg.results.cross_validation import CrossValidation
 from lossreg.results.fit import Fit
-from lossreg.validation.folds import split_rows
+from lossreg.terms.algebra import Model
+from lossreg.terms.parameters import parameters, with_parameters
+from lossreg.validation.splits import split_rows
 
 BY_FOLDS = ("cv", "one_se")
-_FOLDS = 10
+_WITH_ROWS = ("fit_", "cv_", "subsets_")  # The fitted attributes that hold the training data.
 
 
 class Chosen(NamedTuple):
@@ -37,6 +40,36 @@ class Estimator(BaseEstimator):
     n_jobs: int | None
     random_state: Any
     fit_intercept: bool
+    keep_data: bool
+    _objective_name: ClassVar[str]  # The argument whose terms have the nested parameters.
+    _default: ClassVar[Model]
+
+    def __getattr__(self, name: str) -> Any:
+        if name in _WITH_ROWS and "model_" in vars(self) and not self.keep_data:
+            raise AttributeError(
+                f"{name} holds the training rows, which keep_data=False dropped. model_ predicts "
+                "without them."
+            )
+        return object.__getattribute__(self, name)
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """With ``deep``, also the arguments of the terms, as in ``objective__delta``."""
+        params = super().get_params(deep)
+        if deep and isinstance(objective := params[self._objective_name], Model):
+            nested = parameters(objective).items()
+            params |= {f"{self._objective_name}__{name}": value for name, value in nested}
+        return params
+
+    def set_params(self, **params: Any) -> Self:
+        prefix = f"{self._objective_name}__"
+        nested = {
+            k.removeprefix(prefix): params.pop(k) for k in list(params) if k.startswith(prefix)
+        }
+        super().set_params(**params)
+        if nested:
+            objective = getattr(self, self._objective_name) or self._default
+            setattr(self, self._objective_name, with_parameters(objective, nested))
+        return self
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -63,17 +96,17 @@ class Estimator(BaseEstimator):
     def _fold_arguments(self, y: Any, weight: Any, groups: Any, stratified: bool) -> dict[str, Any]:
         """The folds are dealt once, so that all classes share them."""
         labels = as_column(y, "y")
-        weight, cv = read_weight(weight, len(labels)), self.cv
-        require_weight(weight)
-        if cv is None:
-            limits = [_FOLDS, int(np.count_nonzero(weight))]
-            if stratified:
-                limits.append(np.unique(labels[weight > 0], return_counts=True)[1].min())
-            if groups is not None:
-                limits.append(len(set(as_column(groups, "groups"))))
-            cv = max(int(min(limits)), 2)
-        splits = list(split_rows(labels, weight, stratified, cv, groups, self.random_state))
+        require_weight(weight := read_weight(weight, len(labels)))
+        splits = list(split_rows(labels, weight, stratified, self.cv, groups, self.random_state))
         return {"cv": splits, "scoring": self.scoring, "n_jobs": self.n_jobs}
+
+    def _keep(self, fits: list[Fit], **with_rows: Any) -> None:
+        """Set ``importances_``, and those attributes that hold the data if ``keep_data`` allows."""
+        self.importances_ = np.sum([_importances(fit) for fit in fits], axis=0)
+        for name, value in with_rows.items():
+            self.__dict__.pop(name, None)
+            if self.keep_data:
+                setattr(self, name, value)
 
 
 def require_rule(rule: Any, name: str) -> None:
@@ -81,3 +114,20 @@ def require_rule(rule: Any, name: str) -> None:
         raise ValueError(
             f"{name} must be a number or one of {', '.join(map(repr, rules))}, not {rule!r}."
         )
+
+
+def _importances(fit: Fit) -> Vector:
+    """For each column of the user's X, the standard deviation of its part of the fitted values."""
+    problem, columns = fit._problem, fit._problem.data.columns
+    theta, share = fit.coef / problem.region.units, problem.data.weight / problem.data.weight.sum()
+    effects = np.abs(theta) * problem.design.deviations()
+    if not columns.levels:
+        return problem.fit_unit * effects
+
+    def effect(places: list[int]) -> float:
+        if len(places) < 2 or not theta[places].any():
+            return float(effects[places].sum())
+        part = problem.design.columns(places) @ theta[places]
+        return float(np.sqrt(share @ (part - problem.layout.has_intercept * (share @ part)) ** 2))
+
+    return problem.fit_unit * np.array([effect(columns.positions(k, "X")) for k in columns.sources])

@@ -1,7 +1,7 @@
 """Any objective as a scikit-learn regressor or classifier."""
 
-from collections.abc import Mapping
-from typing import Any, ClassVar, Self
+from collections.abc import Callable, Mapping
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +12,9 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
 from lossreg.arrays import Table
-from lossreg.data.numbers import as_column
+from lossreg.data.features import require_unseen
+from lossreg.data.numbers import as_column, non_negative
+from lossreg.data.sample import read_weight, reject_shuffled_index
 from lossreg.estimators.base import BY_FOLDS, Chosen, Estimator, require_rule
 from lossreg.terms import algebra
 from lossreg.terms.classification import Logistic
@@ -21,7 +23,7 @@ from lossreg.terms.regression import Squared
 
 
 class _LossEstimator(Estimator):
-    _default: ClassVar[algebra.Model]
+    _objective_name = "objective"
 
     def __init__(
         self,
@@ -41,6 +43,8 @@ class _LossEstimator(Estimator):
         solver_options: Mapping[str, Any] | None = None,
         fit_intercept: bool = True,
         standardize: bool = False,
+        unseen: str = "error",
+        keep_data: bool = True,
     ) -> None:
         self.objective, self.lam = objective, lam
         self.cv, self.scoring, self.n_jobs, self.random_state = cv, scoring, n_jobs, random_state
@@ -48,6 +52,7 @@ class _LossEstimator(Estimator):
         self.solver, self.tol = solver, tol
         self.time_limit, self.solver_options = time_limit, solver_options
         self.fit_intercept, self.standardize = fit_intercept, standardize
+        self.unseen, self.keep_data = unseen, keep_data
 
     def _objective(self) -> algebra.Model:
         objective = self._default if self.objective is None else self.objective
@@ -65,17 +70,19 @@ class _LossEstimator(Estimator):
         require_rule(self.lam, "lam")
         return self.lam
 
-    def _choose(self, X: Any, y: Any, targets: list[Any], weight: Any, groups: Any) -> list[Chosen]:
+    def _chooser(self, X: Any, y: Any, weight: Any, groups: Any) -> Callable[[Any], Chosen]:
+        """From a target to its chosen fit."""
+        require_unseen(self.unseen)
         objective, rule = self._objective(), self._rule()
         names = ["solver", "tol", "time_limit", "solver_options", "fit_intercept", "standardize"]
         names += ["lambdas", "lam_min", "max_size"] * isinstance(rule, str)
         options = {"sample_weight": weight, **{name: getattr(self, name) for name in names}}
         if not isinstance(rule, str):
-            return [Chosen(objective.fit(X, each, lam=rule, **options)) for each in targets]
+            return lambda target: Chosen(objective.fit(X, target, lam=rule, **options))
         if rule not in BY_FOLDS:
-            return [Chosen(objective.path(X, each, **options).select(rule)) for each in targets]
+            return lambda target: Chosen(objective.path(X, target, **options).select(rule))
         options |= self._fold_arguments(y, weight, groups, objective._is_classifier())
-        return [Chosen.by_folds(objective.cv(X, each, **options), rule) for each in targets]
+        return lambda target: Chosen.by_folds(objective.cv(X, target, **options), rule)
 
 
 class LossRegressor(RegressorMixin, _LossEstimator):
@@ -85,12 +92,16 @@ class LossRegressor(RegressorMixin, _LossEstimator):
         lam: A number, ``"cv"``, ``"one_se"`` or a criterion such as ``"bic"``. It is unused if the
             objective has no ``lam``.
         cv: As for an objective's ``cv``. None is 10 folds, or as many as the data allow.
+        unseen: ``"baseline"`` predicts a level that no fitted row had as the first level.
+        keep_data: With False, it holds no training row, and so has neither ``fit_`` nor ``cv_``.
 
     The other arguments are those of an objective's ``cv``.
 
     Attributes:
         coef_, intercept_, lam_: Those of ``fit_``, which is the chosen ``Fit``.
         cv_: The ``CrossValidation``, or None if ``lam`` was set otherwise.
+        model_: The ``LinearModel``, which can be saved.
+        importances_: For each column of X, the standard deviation of its part of the fit.
 
     >>> LossRegressor(lam=2, fit_intercept=False).fit([[1, 0], [0, 1]], [3, 0.5]).coef_
     array([2., 0.])
@@ -100,24 +111,36 @@ class LossRegressor(RegressorMixin, _LossEstimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         X, y = self._read_data(X, y, self._rule(), sample_weight=sample_weight, groups=groups)
-        ((self.fit_, self.cv_),) = self._choose(X, y, [y], sample_weight, groups)
-        self.coef_, self.intercept_, self.lam_ = self.fit_.coef, self.fit_.intercept, self.fit_.lam
+        fit, cv = self._chooser(X, y, sample_weight, groups)(y)
+        self.model_, self.coef_, self.intercept_, self.lam_ = (
+            fit.model,
+            fit.coef,
+            fit.intercept,
+            fit.lam,
+        )
+        self._keep([fit], fit_=fit, cv_=cv)
         return self
 
     def predict(self, X: Any) -> NDArray[Any]:
-        check_is_fitted(self, "fit_")
-        return self.fit_.predict(self._read_features(X))
+        check_is_fitted(self, "model_")
+        return self.model_.predict(self._read_features(X), unseen=self.unseen)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        reject_shuffled_index({"X": X, "y": y, "sample_weight": sample_weight})
+        return super().score(X, y, sample_weight)
 
 
 class LossClassifier(ClassifierMixin, _LossEstimator):
     """An objective with a classification loss. The default is ``Logistic() + lam * L1()``.
 
     Beyond two classes, each is fitted against the rest, with its own choice of ``lam``. The
-    arguments are those of ``LossRegressor``.
+    arguments are those of ``LossRegressor``, and ``class_weight``: a weight for each label, or
+    ``"balanced"``. It multiplies ``sample_weight``.
 
     Attributes:
         classes_: The labels, sorted.
-        coef_, intercept_, lam_, fit_, cv_: One entry for two classes, and else one for each class.
+        coef_, intercept_, lam_, fit_, cv_, model_: One entry for two classes, and else one each.
+        importances_: As for ``LossRegressor``, summed over the classes.
 
     >>> LossClassifier(lam=0.1).fit([[0], [1], [2], [3]], ["a", "a", "b", "b"]).predict([[5]])
     array(['b'], dtype='<U1')
@@ -125,13 +148,61 @@ class LossClassifier(ClassifierMixin, _LossEstimator):
 
     _default = Logistic() + algebra.lam * L1()
 
+    def __init__(
+        self,
+        objective: algebra.Model | None = None,
+        lam: float | str = "cv",
+        *,
+        cv: Any = None,
+        scoring: Any = None,
+        n_jobs: int | None = None,
+        random_state: Any = 0,
+        lambdas: Any = None,
+        lam_min: float | None = None,
+        max_size: int | None = None,
+        solver: str = "auto",
+        tol: float = 1e-8,
+        time_limit: float | None = None,
+        solver_options: Mapping[str, Any] | None = None,
+        fit_intercept: bool = True,
+        standardize: bool = False,
+        unseen: str = "error",
+        keep_data: bool = True,
+        class_weight: Mapping[Any, float] | str | None = None,
+    ) -> None:
+        super().__init__(
+            objective,
+            lam,
+            cv=cv,
+            scoring=scoring,
+            n_jobs=n_jobs,
+            random_state=random_state,
+            lambdas=lambdas,
+            lam_min=lam_min,
+            max_size=max_size,
+            solver=solver,
+            tol=tol,
+            time_limit=time_limit,
+            solver_options=solver_options,
+            fit_intercept=fit_intercept,
+            standardize=standardize,
+            unseen=unseen,
+            keep_data=keep_data,
+        )
+        self.class_weight = class_weight
+
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         X, y = self._read_data(X, y, self._rule(), sample_weight=sample_weight, groups=groups)
         check_classification_targets(y := as_column(y, "y"))
         classes = np.unique(y)
-        targets = [y] if len(classes) <= 2 else [y == label for label in classes]
-        chosen = self._choose(X, y, targets, sample_weight, groups)
-        self.classes_, (self.fit_, self.cv_) = classes, map(list, zip(*chosen, strict=True))
+        choose = self._chooser(X, y, self._weights(y, classes, sample_weight), groups)
+        if len(classes) <= 2:
+            chosen = [choose(y)]
+        else:
+            chosen = [_against_the_rest(choose, y, label) for label in classes.tolist()]
+        fits, cvs = map(list, zip(*chosen, strict=True))
+        self.classes_, self.model_ = classes, [each.fit.model for each in chosen]
+        self._keep(fits, fit_=fits, cv_=cvs)
         self.coef_, self.intercept_, self.lam_ = (
             np.array([getattr(each.fit, name) for each in chosen])
             for name in ("coef", "intercept", "lam")
@@ -140,10 +211,10 @@ class LossClassifier(ClassifierMixin, _LossEstimator):
 
     def decision_function(self, X: Any) -> Table:
         """A vector for two classes, and else a column for each."""
-        check_is_fitted(self, "fit_")
+        check_is_fitted(self, "model_")
         X = self._read_features(X)
-        f = np.column_stack([fit.decision_function(X) for fit in self.fit_])
-        return f[:, 0] if len(self.fit_) == 1 else f
+        f = np.column_stack([each.decision_function(X, unseen=self.unseen) for each in self.model_])
+        return f[:, 0] if len(self.model_) == 1 else f
 
     def predict(self, X: Any) -> NDArray[Any]:
         f = self.decision_function(X)
@@ -153,7 +224,43 @@ class LossClassifier(ClassifierMixin, _LossEstimator):
     def predict_proba(self, X: Any) -> Table:
         """Beyond two classes, each one's probability against the rest, scaled to sum to 1."""
         f = self.decision_function(X)
-        log_odds = self.fit_[0].model._log_odds_factor * (
-            f if f.ndim == 2 else np.outer(f, [-1, 1])
-        )
+        factor = self.model_[0]._log_odds_factor or 1.0
+        log_odds = factor * (f if f.ndim == 2 else np.outer(f, [-1, 1]))
         return softmax(-np.logaddexp(0.0, -log_odds), axis=1)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        reject_shuffled_index({"X": X, "y": y, "sample_weight": sample_weight})
+        return super().score(X, y, sample_weight)
+
+    def _weights(self, y: NDArray[Any], classes: NDArray[Any], sample_weight: Any) -> Any:
+        if self.class_weight is None:
+            return sample_weight
+        weight, places = read_weight(sample_weight, len(y)), np.searchsorted(classes, y)
+        if isinstance(self.class_weight, Mapping):
+            for label in self.class_weight.keys() - set(classes.tolist()):
+                raise ValueError(f"class_weight has {label!r}, but y has {classes.tolist()}.")
+            factors = np.array(
+                [
+                    non_negative(
+                        self.class_weight.get(label, 1.0), f"The class_weight of {label!r}"
+                    )
+                    for label in classes.tolist()
+                ]
+            )
+        elif self.class_weight == "balanced":
+            totals = np.bincount(places, weight)
+            factors = weight.sum() / len(classes) / np.where(totals > 0, totals, np.inf)
+        else:
+            raise ValueError(
+                f"class_weight must be None, 'balanced' or a dict, not {self.class_weight!r}."
+            )
+        return weight * factors[places]
+
+
+def _against_the_rest(choose: Callable[[Any], Chosen], y: NDArray[Any], label: Any) -> Chosen:
+    try:
+        return choose(y == label)
+    except ValueError as error:
+        raise type(error)(
+            f"With the class {label!r} as True, and the rest as False: {error}"
+        ) from error

@@ -32,11 +32,14 @@ class SubsetSelector(SelectorMixin, Estimator):
     Attributes:
         support_: Which columns of X are kept.
         subsets_, fit_, cv_: The search's ``Subsets``, the chosen ``Fit``, and the
-            ``CrossValidation`` or None.
+            ``CrossValidation`` or None. ``keep_data=False`` drops them, since they hold the rows.
+        model_, importances_: As for ``LossRegressor``.
 
     >>> SubsetSelector(1).fit([[1, 0], [0, 1], [1, 1], [2, 0]], [2, 0, 2, 5]).get_support()
     array([ True, False])
     """
+
+    _objective_name, _default = "loss", Squared()
 
     def __init__(
         self,
@@ -52,14 +55,15 @@ class SubsetSelector(SelectorMixin, Estimator):
         n_jobs: int | None = None,
         random_state: Any = 0,
         fit_intercept: bool = True,
+        keep_data: bool = True,
     ) -> None:
         self.size, self.search, self.loss = size, search, loss
         self.max_size, self.keep, self.time_limit = max_size, keep, time_limit
         self.cv, self.scoring, self.n_jobs, self.random_state = cv, scoring, n_jobs, random_state
-        self.fit_intercept = fit_intercept
+        self.fit_intercept, self.keep_data = fit_intercept, keep_data
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
-        size, loss, keep = self.size, self.loss or Squared(), read_keep(self.keep)
+        size, loss, keep = self.size, self.loss or self._default, read_keep(self.keep)
         require_rule(size, "size")
         if not (isinstance(size, str) or (isinstance(size, Integral) and size >= 0)):
             raise ValueError(f"size must be a non-negative integer or a rule's name, not {size!r}.")
@@ -89,14 +93,15 @@ class SubsetSelector(SelectorMixin, Estimator):
         self.support_ = np.array(
             [used[columns.positions(name, "X")].any() for name in columns.sources]
         )
-        self.subsets_, (self.fit_, self.cv_) = subsets, chosen
+        self.model_ = chosen.fit.model
+        self._keep([chosen.fit], subsets_=subsets, fit_=chosen.fit, cv_=chosen.cv)
         return self
 
     def transform(self, X: Any) -> Any:
         """A Dask frame stays one. So does a frame with categoricals, which an array would lose."""
         mask, is_lazy = self._get_support_mask(), nw.dependencies.is_dask_dataframe(X)
         frame = None if is_lazy else nw.from_native(X, pass_through=True)
-        has_levels = isinstance(frame, nw.DataFrame) and self.fit_._problem.data.columns.levels
+        has_levels = isinstance(frame, nw.DataFrame) and self.model_._columns.levels
         if not (has_levels or is_lazy):
             return super().transform(X)
         self._read_features(X)

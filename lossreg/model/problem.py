@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self, TypeVar, final
 
@@ -54,6 +54,7 @@ class Problem(ABC):
     user_loss: RowLoss  # In the user's units.
     scaling: Scaling
     outliers: Outliers | None
+    written: str = field(default="", kw_only=True)  # The label in full, where that is cut short.
 
     is_combinatorial: ClassVar[bool] = False
     bounds_gradient: ClassVar[bool] = False  # If so, the L1 weights limit the loss's gradient.
@@ -69,6 +70,7 @@ class Problem(ABC):
             "fixed": self.fixed.in_units(units).times(ratio),
             "varying": self.varying.in_units(units).times(ratio),
             "has_lam": self.has_lam,
+            "written": self.written,
             "region": self.region.in_unit(growth),
         }
         return replace(self, **(new.parts() | terms))

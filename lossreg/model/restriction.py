@@ -7,6 +7,7 @@ import numpy as np
 
 from lossreg.arrays import Indices, Mask, Vector
 from lossreg.model.problem import Problem
+from lossreg.model.regularizer import Regularizer
 
 
 class Restriction(NamedTuple):
@@ -29,6 +30,18 @@ def pinned(problem: Problem, used: Mask) -> Problem:
     """The problem of the same size, in which bounds hold the unused coefficients at zero."""
     reach = np.where(used[: problem.width], np.inf, 0.0)
     return problem.within(problem.region.with_bounds(-reach, reach))
+
+
+def relaxed(problem: Problem, used: Mask) -> Problem:
+    """The loss alone on these columns, keeping the bounds and the linear constraints."""
+    alone = replace(
+        problem.without_lam(),
+        label=f"the refit of {problem.label}",
+        written=problem.written and f"the refit of {problem.written}",
+        fixed=Regularizer.zero(problem.size),
+        region=replace(problem.region, budgets=(), functions=()),
+    )
+    return pinned(alone, used)
 
 
 def restrict(problem: Problem, used: Mask) -> Restriction:

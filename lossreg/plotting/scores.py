@@ -1,11 +1,11 @@
-"""A score against ``lam`` or against the size of a subset."""
+"""A score against ``lam`` or the size of a subset, and the frequencies of selection."""
 
 from typing import Any
 
 import numpy as np
 
 from lossreg.arrays import Vector
-from lossreg.plotting.axes import Axes, axes_or_new, lam_axis, literal
+from lossreg.plotting.axes import GREY, Axes, axes_or_new, lam_axis, literal
 
 _FEW_POINTS = 40
 _BLOWN_UP = 4.0  # Overfitting may raise the error by this many of its gains before it is cut off.
@@ -38,6 +38,18 @@ def draw_scores(
     else:
         ax.xaxis.get_major_locator().set_params(integer=True)
     ax.set(xlabel=labels[0], ylabel=literal(labels[1]))
+    return ax
+
+
+def draw_frequencies(
+    ax: Axes | None, names: list[str], frequency: Vector, threshold: float
+) -> Axes:
+    """One bar for each name, from the top down. Those below the threshold are grey."""
+    ax, places = axes_or_new(ax), np.arange(len(names))
+    ax.barh(places, frequency, color=["C0" if each >= threshold else GREY for each in frequency])
+    ax.axvline(threshold, color="C0", linestyle="--")
+    ax.set_yticks(places, [literal(name, 30) for name in names])
+    ax.set(xlim=(0, 1), ylim=(len(names) - 0.4, -0.6), xlabel="selection frequency")
     return ax
 
 

@@ -1,7 +1,7 @@
 """Held-out errors along a path, and the models that they choose."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple, final
 
@@ -51,6 +51,7 @@ class CrossValidation(Displayed):
     _score: str = field(repr=False)
     _folds: int = field(repr=False)
     _changeable: Vector = field(repr=False)  # ``mean`` without the constant that outliers add.
+    _is_relaxed: bool = field(default=False, repr=False)
 
     @classmethod
     def on_grid(
@@ -75,14 +76,14 @@ class CrossValidation(Displayed):
     @cached_property
     def best(self) -> Fit:
         """The fit on all the data where ``mean`` is least. Of those that tie, the simplest."""
-        return self.path.at(self.lambdas[self._choices["best"]])
+        return self._fit("best")
 
     @cached_property
     def one_se(self) -> Fit:
         """The simplest fit whose ``mean`` is within one standard error of the least."""
         if "one_se" not in self._choices:
             raise ValueError("one_se needs a standard error, and so at least two folds.")
-        return self.path.at(self.lambdas[self._choices["one_se"]])
+        return self._fit("one_se")
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """The mean error, its band of one standard error, and both choices."""
@@ -94,6 +95,10 @@ class CrossValidation(Displayed):
         """One row for each of ``lambdas``: ``lam`` or ``size``, ``mean`` and ``se``."""
         table = {self._subject: self.lambdas.copy(), "mean": self.mean.copy(), "se": self.se.copy()}
         return to_frame(table, self.path._problem.data.columns)
+
+    def _fit(self, choice: str) -> Fit:
+        fit: Fit = self.path.at(self.lambdas[self._choices[choice]])
+        return replace(fit.refit(), lam=fit.lam) if self._is_relaxed else fit
 
     @property
     def _subject(self) -> str:
@@ -113,7 +118,8 @@ class CrossValidation(Displayed):
             for name, k in self._choices.items()
         ]
         folds = f"{self._folds} fold" + "s" * (self._folds > 1)
-        title = f"Cross-validation of {self.path._problem.label} in {folds}"
+        subject = "the refits of " * self._is_relaxed + self.path._problem.label
+        title = f"Cross-validation of {subject} in {folds}"
         header = ["choice", self._subject, self._score, "se", "columns"]
         is_cut = bool(self.best.lam) and self._choices["best"] == len(self.lambdas) - 1
         return Summary(title, header, rows, "The best is the last. Try a smaller lam_min." * is_cut)

@@ -39,7 +39,8 @@ class Displayed(ABC):
             for is_text, column in zip(summary.is_text(), zip(*cells, strict=True), strict=True)
         ]
         lines = ["  " + "  ".join(map(format, row, formats)).rstrip() for row in cells]
-        return "\n".join([printable(summary.title), *lines, f"  {summary.footnote}"]).rstrip()
+        notes = [f"  {line}" for line in summary.footnote.splitlines()]
+        return "\n".join([printable(summary.title), *lines, *notes]).rstrip()
 
     def _repr_html_(self) -> str:
         """The classes keep a notebook from reading dollar signs in a name as mathematics."""
@@ -73,4 +74,6 @@ def listed(items: Sequence[str]) -> str:
 
 
 def _cell(value: Any) -> str:
+    if value != value:  # NaN
+        return ""
     return printable(f"{value:.6g}" if isinstance(value, float) else str(value), _WIDEST_CELL)

@@ -1,7 +1,7 @@
 """One fitted model."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, final
 
@@ -11,11 +11,13 @@ from numpy.typing import NDArray
 from lossreg.arrays import Table, Vector
 from lossreg.errors import warn
 from lossreg.model.problem import Problem, following_outliers
-from lossreg.model.regularizer import Regularizer
+from lossreg.model.restriction import relaxed
 from lossreg.results.cross_check import CrossCheck, cross_check
 from lossreg.results.display import MOST_ROWS, Displayed, Summary
+from lossreg.results.inference import Point
 from lossreg.results.linear_model import LinearModel, model_of
 from lossreg.results.solution import Attempt, Resolver, Solution
+from lossreg.results.summary import FitSummary, summarize
 from lossreg.results.tables import label
 
 
@@ -50,7 +52,7 @@ class Fit(Displayed):
     @property
     def model(self) -> LinearModel:
         """The model alone, without the training data that a ``Fit`` holds."""
-        return model_of(self._problem, self.coef, self.intercept)
+        return model_of(self._problem, self.coef, self.intercept, self.lam, self.status, self.gap)
 
     @property
     def selected(self) -> list[Hashable]:
@@ -62,29 +64,43 @@ class Fit(Displayed):
         """A classifier's two labels: that of y = -1, then that of y = +1."""
         return self.model.classes
 
-    def decision_function(self, X: Any) -> Vector:
-        """``intercept + X @ coef``. A frame's columns are matched by name."""
-        return self.model.decision_function(X)
+    def decision_function(self, X: Any, *, unseen: str = "error") -> Vector:
+        """``intercept + X @ coef``. A frame needs only the selected columns, matched by name.
 
-    def predict(self, X: Any) -> NDArray[Any]:
+        A level that no fitted row had is an error. ``unseen="baseline"`` makes it the first.
+        """
+        return self.model.decision_function(X, unseen=unseen)
+
+    def predict(self, X: Any, *, unseen: str = "error") -> NDArray[Any]:
         """Labels for a classifier, the mean for ``Poisson``, and otherwise the fitted values."""
-        return self.model.predict(X)
+        return self.model.predict(X, unseen=unseen)
 
-    def predict_proba(self, X: Any) -> Table:
+    def predict_proba(self, X: Any, *, unseen: str = "error") -> Table:
         """The probabilities of the two ``classes``, a column each."""
-        return self.model.predict_proba(X)
+        return self.model.predict_proba(X, unseen=unseen)
 
     def refit(self) -> "Fit":
         """The loss alone on the selected columns, keeping ``Bounds`` and ``Linear``."""
-        problem, reach = self._problem, np.where(self.coef != 0, np.inf, 0.0)
-        region = replace(problem.region, budgets=(), functions=()).with_bounds(-reach, reach)
-        alone = replace(
-            problem.without_lam(),
-            label=f"the refit of {problem.label}",
-            fixed=Regularizer.zero(problem.size),
-            region=region,
-        )
+        alone = relaxed(self._problem, self.coef != 0)
         return report(following_outliers(partial(self._solver.solve, lam=0.0), alone), self._solver)
+
+    def summary(self) -> FitSummary:
+        """Every selected term with its effect, and for a likelihood loss its standard error."""
+        problem, lam = self._problem, self.lam or 0.0
+        penalty = problem.penalty(lam)
+        is_penalized = bool(penalty.covered.any() or penalty.composites)
+        is_plain = problem.region.is_everywhere and not (is_penalized or problem.is_combinatorial)
+        point = Point(problem, self.coef, self.intercept)
+
+        def refitted() -> Point:
+            fit = self if is_plain else self.refit()
+            return Point(fit._problem, fit.coef, fit.intercept)
+
+        return summarize(self._title(), point, refitted, is_plain and self.status != "local")
+
+    def save(self, file: Any) -> None:
+        """Write ``model`` as JSON, to a path or an open text file, for ``lossreg.load``."""
+        self.model.save(file)
 
     def cross_check(self, solver: str = "auto", tol: float = 1e-6) -> CrossCheck:
         """Solve the same problem afresh with a CVXPY backend, and compare."""
@@ -104,15 +120,17 @@ class Fit(Displayed):
         shown = np.sort(used[np.argsort(-effects)[:MOST_ROWS]]).tolist()
         rows: list[list[Any]] = [["(intercept)", self.intercept]] * design.layout.has_intercept
         rows += [[label(names[j]), self.coef[j]] for j in shown]
-        lam = "" if self.lam is None else f" at lam={self.lam:.6g}"
-        gap = "" if self.gap is None else f", gap {self.gap:.2g}"
-        title = (
-            f"Fit of {problem.label}{lam} by {self.solver}: {self.status}, "
-            f"objective {self.objective:.10g}{gap}"
-        )
         footnote = f"{len(used):,} of {len(self.coef):,} columns selected."
         footnote += f" These {len(shown)} matter most." * (len(shown) < len(used))
-        return Summary(title, ["name", "coef"], rows, footnote)
+        return Summary(self._title(), ["name", "coef"], rows, footnote)
+
+    def _title(self) -> str:
+        lam = "" if self.lam is None else f" at lam={self.lam:.6g}"
+        gap = "" if self.gap is None else f", gap {self.gap:.2g}"
+        return (
+            f"Fit of {self._problem.label}{lam} by {self.solver}: {self.status}, "
+            f"objective {self.objective:.10g}{gap}"
+        )
 
 
 def report(solution: Solution, solver: Resolver) -> Fit:

@@ -5,12 +5,15 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from lossreg.data.dataset import Preparation
 from lossreg.data.sample import Sample
+from lossreg.errors import warn
 from lossreg.model.cardinality import CardinalityProblem
 from lossreg.model.problem import Result, following_outliers
 from lossreg.results.fit import Fit
-from lossreg.selection.selection import Selection, read_keep
+from lossreg.selection.selection import Selection, SeparatingError, read_keep
 from lossreg.selection.subsets import Recipe, Subsets
 from lossreg.terms import algebra
 from lossreg.terms.regression import Squared
@@ -132,9 +135,21 @@ class _Search:
         def search(problem: CardinalityProblem) -> Result:
             return method(Selection.read(problem, self.keep, self.max_size, self.time_limit))
 
-        problem = self.loss._bind(self.preparation(sample))
+        problem = self.loss._bind_sample(self.preparation, sample)
         cardinality = CardinalityProblem.of(problem, problem.data.columns.source_numbers())
-        return following_outliers(search, cardinality)
+        while True:
+            try:
+                return following_outliers(search, cardinality)
+            except SeparatingError as error:
+                own = error.columns
+            (name,) = sample.columns.behind(np.flatnonzero(own)).sources
+            separated = "the classes" if sample.classes is not None else "rows where y is 0"
+            warn(
+                f"The search leaves out column {name!r}. It separates {separated} by itself, so no "
+                f"model with it minimizes {problem.label}. To use it, fit with a penalty."
+            )
+            reach = np.where(own, 0.0, np.inf)
+            cardinality = cardinality.within(cardinality.region.with_bounds(-reach, reach))
 
     def repeatable(self, method: Method, X: Any, y: Any, sample_weight: Any) -> Subsets:
         """The result keeps the rows as they were given, so that no fold depends on another's."""

@@ -8,13 +8,16 @@ from typing import Any
 
 import numpy as np
 
+from lossreg.arrays import Mask
 from lossreg.clock import Clock, OutOfTimeError
 from lossreg.errors import NoMinimizerError, warn
 from lossreg.model.cardinality import CardinalityProblem
+from lossreg.model.restriction import restrict
 from lossreg.results.criteria import Criteria
 from lossreg.results.fit import Fit
 from lossreg.selection.subsets import Found, Subsets
 from lossreg.solvers.choice import Chooser
+from lossreg.solvers.existence import require_minimizer
 from lossreg.solvers.settings import Extent, Settings
 from lossreg.solvers.subsets import steps
 from lossreg.solvers.subsets.candidates import Candidates, Incumbents
@@ -24,6 +27,13 @@ from lossreg.solvers.subsets.scope import NAME
 from lossreg.solvers.subsets.search import Searcher
 
 _TOL = Settings().tol
+
+
+class SeparatingError(Exception):
+    """These columns, which make one feature, leave the loss without a minimizer by themselves."""
+
+    def __init__(self, columns: Mask) -> None:
+        self.columns = columns
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,7 +109,8 @@ class Selection:
         # No feature is a candidate if max_size allows none.
         whole = replace(self, problem=replace(problem, caps=problem.cap_weights.sum(axis=1)))
         walk = steps.backward(whole._smallest(tall=True))
-        found = list(whole._watched(walk, len(whole.candidates), "backward_stepwise"))[::-1]
+        models = whole._watched(walk, len(whole.candidates), "backward_stepwise")
+        found = whole._while_defined(models, "backward_stepwise")[::-1]
         wanted = [each for each in found if each.size <= self.kept + problem.caps[0]] or found[:1]
         return Subsets(problem, self._padded(wanted), self.criteria, "backward_stepwise")
 
@@ -127,15 +138,33 @@ class Selection:
                 warn(f"The time limit ended {name} for {self.problem.label} at size {size}.")
 
     def _while_defined(self, models: Iterator[Found], name: str) -> list[Found]:
-        """A model that separates the classes ends the search, but what came before it is kept."""
+        """Columns that separate the classes together end the search. What came before is kept."""
         found: list[Found] = []
         try:
             found.extend(models)
         except NoMinimizerError as error:
+            self._blame_one_feature(error)
             if not found:
                 raise
             warn(f"{name} ends at size {found[-1].size}. With one more column, {error}")
         return found
+
+    def _blame_one_feature(self, error: NoMinimizerError) -> None:
+        """Raise ``SeparatingError`` if one candidate, with just the kept columns, is the cause."""
+        candidates, columns = self.candidates, self.problem.data.columns
+
+        def has_minimizer(used: Mask) -> bool:
+            try:
+                require_minimizer(restrict(candidates.problem, used).problem, 0.0)
+            except NoMinimizerError:
+                return False
+            return True
+
+        places = [columns.positions(name, "X")[0] for name in error.columns]
+        suspects = set(candidates.feature[places].tolist()) - {-1}
+        for feature in sorted(suspects) if has_minimizer(candidates.always) else []:
+            if not has_minimizer(candidates.always | (own := candidates.feature == feature)):
+                raise SeparatingError(own)
 
     def _padded(self, found: list[Found]) -> list[Found]:
         """Add constant columns to reach the size. They do not change the fit."""

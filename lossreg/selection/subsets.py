@@ -89,7 +89,7 @@ class Subsets(Displayed):
 
     def cv(
         self,
-        cv: Any = 10,
+        cv: Any = None,
         *,
         groups: Any = None,
         scoring: Any = None,

@@ -61,11 +61,13 @@ def require_minimizer(problem: Problem, lam: float, near: Vector | None = None) 
     names = ", ".join(repr(problem.data.columns.names[j]) for j in used[:8])
     cause = "the classes are" if problem.data.classes is not None else "some rows where y is 0 are"
     where = " at lam = 0" if problem.has_lam and lam == 0 else ""
-    raise NoMinimizerError(
+    error = NoMinimizerError(
         f"{problem.label} has no minimizer{where}: {cause} "
         f"separable by unpenalized columns ({names}{', ...' * (len(used) > 8)}), so the loss keeps "
         "falling as their coefficients grow. Penalize or bound them."
     )
+    error.columns = [problem.data.columns.names[j] for j in used]
+    raise error
 
 
 def _recession_direction(problem: Problem, free: Indices, recession: Vector) -> Vector | None:

@@ -93,6 +93,8 @@ class Term(Value, ABC):
         if ours._loss:
             factor = ours._loss.multiplier.number
             return plot_loss(ax, ours._row_loss(), factor, ours._is_classifier(), repr(self))
+        for _, term in ours._penalties:
+            term._require_finite("a plot")
         parts = [(m.number, penalty._regularizer) for m, penalty in ours._penalties]
         columns = Columns(
             max((penalty._named_columns() for _, penalty in ours._penalties), key=len)
@@ -207,10 +209,11 @@ class Model(Term, Solvable):
     def _bind(self, data: Dataset) -> Problem:
         ours, scaled = self._as_objective(), self._scaled_loss()
         factor = scaled.multiplier.number / (data.weight.sum() if scaled.is_mean else 1.0)
-        label = printable(repr(self), _LONGEST_LABEL)
+        label = printable(written := repr(self), _LONGEST_LABEL)
         problem: Problem = ConvexProblem.unpenalized(label, data, self._row_loss(), factor)
+        problem = problem if written == label else replace(problem, written=written)
         for multiplier, penalty in ours._penalties:
-            problem = penalty._added(problem, multiplier)
+            problem = penalty._added(penalty._leaving_out(problem), multiplier)
         for constraint in ours._constraints:
             if isinstance(constraint, Constraint):
                 problem = constraint.apply(problem)
@@ -266,6 +269,13 @@ class Penalty(Term):
     def _named_columns(self) -> Sequence[Hashable]:
         """Columns that it could apply to, for a plot without data."""
         return range(2)
+
+    def _leaving_out(self, problem: Problem) -> Problem:
+        """The problem with the columns of infinite weight held at zero."""
+        return problem
+
+    def _require_finite(self, use: str) -> None:
+        """Raise if a weight is infinite, which this use cannot express."""
 
     def _added(self, problem: Problem, multiplier: Multiplier) -> Problem:
         part = self._regularizer(problem.data.columns).times(multiplier.number)
@@ -334,6 +344,8 @@ class Limit(Constraint):
     limit: float
 
     def apply(self, problem: Problem) -> Problem:
+        for _, penalty in self.penalties:
+            problem = penalty._leaving_out(problem)
         return self.penalties[0][1]._limited(problem, self)
 
     def __bool__(self) -> bool:

@@ -8,7 +8,7 @@ from typing import Any, final
 
 import numpy as np
 
-from lossreg.arrays import Vector
+from lossreg.arrays import Indices, Vector
 from lossreg.cvx import Expression, cp, opaque
 from lossreg.data.columns import Columns
 from lossreg.data.numbers import as_column, is_number, non_negative
@@ -17,6 +17,7 @@ from lossreg.model.dantzig import DantzigProblem
 from lossreg.model.norms import GroupNorm, MaxNorm
 from lossreg.model.problem import Problem
 from lossreg.model.regularizer import Regularizer
+from lossreg.model.restriction import pinned
 from lossreg.model.separable import Separable
 from lossreg.terms.algebra import Limit, Multiplier, Penalty
 from lossreg.terms.frozen import ByName, entries_of, freeze_numbers, named_entries, plain
@@ -27,7 +28,7 @@ class WeightedPenalty(Penalty):
     """A penalty whose ``weights`` multiply each column's term.
 
     They are a sequence, or a mapping from name to weight (others 1). Weight 0 leaves a column
-    unpenalized.
+    unpenalized, and ``inf`` leaves it out.
     """
 
     weights: Any = field(default=None, kw_only=True)
@@ -35,11 +36,12 @@ class WeightedPenalty(Penalty):
     def __post_init__(self) -> None:
         weights = freeze_numbers(self.weights, "weights")
         for name, weight in entries_of(weights):
-            if not 0 <= weight < math.inf:
+            if weight < 0:
                 non_negative(weight, "The penalty weight" + f" of {name!r}" * (name is not None))
         self._set(weights=weights)
 
     def expr(self, coef: Expression) -> Expression:
+        self._require_finite("a CVXPY expression")
         coef = opaque(cp.vec(coef, order="F"))
         return self._regularizer(Columns(range(coef.size))).expr(coef)
 
@@ -49,8 +51,28 @@ class WeightedPenalty(Penalty):
     def _named_columns(self) -> Sequence[Hashable]:
         return _columns_in(self.weights)
 
-    def _column_weights(self, columns: Columns) -> Vector:
+    def _leaving_out(self, problem: Problem) -> Problem:
+        if not self._has_infinite_weight:
+            return problem
+        return pinned(problem, np.isfinite(self._given_weights(problem.data.columns)))
+
+    def _require_finite(self, use: str) -> None:
+        if self._has_infinite_weight:
+            raise ValueError(
+                f"{self!r} has an infinite weight, which {use} cannot take. Drop that column."
+            )
+
+    @property
+    def _has_infinite_weight(self) -> bool:
+        return any(math.isinf(weight) for _, weight in entries_of(self.weights))
+
+    def _given_weights(self, columns: Columns) -> Vector:
         return columns.numbers(self.weights, 1.0, f"{type(self).__name__}'s weights")
+
+    def _column_weights(self, columns: Columns) -> Vector:
+        """A column that is left out is held at zero, where any finite weight will do."""
+        weights = self._given_weights(columns)
+        return np.where(weights < np.inf, weights, 1.0)
 
 
 @final
@@ -181,15 +203,23 @@ class GroupLasso(WeightedPenalty):
         )
 
     def _regularizer(self, columns: Columns) -> Regularizer:
+        group = self._groups(columns)[1]
+        weights = self._column_weights(columns) * np.sqrt(np.bincount(group))[group]
+        return replace(Regularizer.zero(len(columns)), norms=(GroupNorm(weights, group),))
+
+    def _given_weights(self, columns: Columns) -> Vector:
+        labels, group = self._groups(columns)
+        return self._group_weights(labels)[group]
+
+    def _groups(self, columns: Columns) -> tuple[list[Any], Indices]:
+        """The labels, and the number of each column's."""
         entry = columns.locate(self.groups, "groups")
         for j in np.flatnonzero(entry < 0)[:1].tolist():
             raise ValueError(f"{columns.describe(j)} has no label in groups.")
         given = list(self.groups.values() if isinstance(self.groups, Mapping) else self.groups)
         labels = [given[k] for k in entry.tolist()]
         number = {label: g for g, label in enumerate(dict.fromkeys(labels))}
-        group = np.array([number[label] for label in labels], dtype=np.intp)
-        weights = self._group_weights(list(number)) * np.sqrt(np.bincount(group))
-        return replace(Regularizer.zero(len(columns)), norms=(GroupNorm(weights[group], group),))
+        return list(number), np.array([number[label] for label in labels], dtype=np.intp)
 
     def _named_columns(self) -> Sequence[Hashable]:
         return _columns_in(self.groups)
@@ -225,6 +255,10 @@ class Dantzig(WeightedPenalty):
     """
 
     _stands_alone = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._require_finite("the bound on the gradient")
 
     def expr(self, coef: Expression) -> Expression:
         raise ValueError("Dantzig() is not a function of the coefficients alone. Use compile().")

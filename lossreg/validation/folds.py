@@ -1,6 +1,6 @@
 """Splitting a sample into folds, and running them through joblib."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from numbers import Integral
@@ -12,16 +12,16 @@ from numpy.typing import NDArray
 from threadpoolctl import ThreadpoolController
 
 from lossreg.arrays import Indices, Mask
-from lossreg.data.numbers import as_column
 from lossreg.data.reduction import condense
-from lossreg.data.sample import Sample, require_rows
-from lossreg.errors import collecting_warnings, warn
+from lossreg.data.sample import Sample
+from lossreg.errors import NoMinimizerError, UndefinedScoreError, collecting_warnings, warn
 from lossreg.solvers.settings import Extent
+from lossreg.validation.splits import Split, split_rows
 
 Result = TypeVar("Result")
-Split = tuple[Indices, Indices]
 Counts = NDArray[np.unsignedinteger]
 
+_EXCUSED = NoMinimizerError, UndefinedScoreError
 _LEAST_SAVING = 2  # Rows are condensed if that divides their number by at least this.
 NO_DASK = (
     "Cross-validation needs the rows, but a Dask input is reduced to its cross products. Choose "
@@ -113,7 +113,10 @@ class Folds:
     def map(
         self, assess: Callable[[Sample, Sample], Result], progress: bool | None
     ) -> list[Result]:
-        """``assess(train, test)`` for each fold. Its warnings are issued again here."""
+        """``assess(train, test)`` for each fold. Its warnings are issued again here.
+
+        A fold without a minimizer or a score is left out with a warning, if two others remain.
+        """
         from joblib import Parallel, delayed
 
         count = len(self.splits)
@@ -130,41 +133,20 @@ class Folds:
         # Folds on threads may restore the limit out of order, so it is also set around them all.
         with bar, _thread_pools().limit(limits=1):
             done = Parallel(n_jobs=self.n_jobs)(jobs())
+        failed = [(k, result) for k, (result, _) in enumerate(done) if isinstance(result, _EXCUSED)]
+        for _, error in failed[:1]:
+            if count - len(failed) < 2:
+                raise error
+            numbers = ", ".join(str(k + 1) for k, _ in failed)
+            subject = (
+                f"Folds {numbers} of {count} are" if failed[1:] else f"Fold {numbers} of {count} is"
+            )
+            warn(f"{subject} left out. {error}")
         troubled = [(k, messages) for k, (_, messages) in enumerate(done) if messages]
         for k, messages in troubled[:1]:
             others = f" (and {len(troubled) - 1} more had warnings)" * (len(troubled) > 1)
             warn(f"In fold {k + 1} of {count}{others}: {' '.join(messages)}")
-        return [result for result, _ in done]
-
-
-def split_rows(
-    labels: Any, weight: Any, stratified: bool, cv: Any, groups: Any, random_state: Any
-) -> Iterable[Split]:
-    """A number of folds deals out the rows of positive weight. A splitter sees all the rows."""
-    from sklearn import model_selection as splitters
-
-    if groups is not None:
-        groups = as_column(groups, "groups")
-        require_rows(len(labels), {"groups": len(groups)})
-    if isinstance(cv, Integral):
-        rows = np.flatnonzero(weight)
-        if not 2 <= int(cv) <= len(rows):
-            raise ValueError(f"cv must be from 2 to the number of rows ({len(rows)}), not {cv}.")
-        name = "Stratified" * stratified + "Group" * (groups is not None) + "KFold"
-        splitter = getattr(splitters, name)(cv, shuffle=True, random_state=random_state)
-        strata = np.unique(labels[rows], return_inverse=True)[1] if stratified else None
-        splits = splitter.split(rows, strata, None if groups is None else groups[rows])
-        return [(rows[train], rows[test]) for train, test in splits]
-    if isinstance(cv, str) or not (hasattr(cv, "split") or isinstance(cv, Iterable)):
-        raise TypeError(
-            "cv must be a number of folds, a scikit-learn splitter or a list of (train, test) "
-            f"indices, not {cv!r}."
-        )
-    if hasattr(cv, "split"):
-        return cv.split(np.empty((len(labels), 1)), labels, groups)
-    if groups is not None:
-        raise ValueError("cv already lists the folds, so groups would have no effect.")
-    return cv
+        return [result for result, _ in done if not isinstance(result, _EXCUSED)]
 
 
 def _leaves_one_out(sample: Sample, cv: Any) -> bool:
@@ -178,7 +160,11 @@ def _objection(sample: Sample, train: Mask, test: Mask) -> str | None:
     if not train.any() or not test.any():
         return f"has no rows of positive weight to {'hold out' if train.any() else 'train on'}"
     if sample.classes is not None and np.ptp(sample.y[train]) == 0:
-        return "trains on only one class of y. Each class needs rows in at least two folds"
+        absent = sample.classes.tolist()[int(sample.y[train][0] < 0)]
+        return (
+            f"trains on only one class of y: it has no row of the class {absent!r}. Each class "
+            "needs rows in at least two folds"
+        )
     return None
 
 
@@ -202,6 +188,8 @@ class _Job:
                 return self.assess(train, held.weighted(held.weight * times)), messages
             except Exception as error:
                 error.add_note(f"This happened in {self.name}.")
+                if isinstance(error, _EXCUSED):
+                    return error.with_traceback(None), []  # Its frames would hold the fold's data.
                 raise
 
 

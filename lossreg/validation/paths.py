@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from lossreg.arrays import EPS, Vector
+from lossreg.arrays import EPS, Vector, read_only
 from lossreg.data.dataset import Dataset, Preparation
 from lossreg.data.sample import Sample
 from lossreg.errors import warn
@@ -29,6 +29,7 @@ from lossreg.validation.between import (
     turning_points,
 )
 from lossreg.validation.folds import EachRow, Folds
+from lossreg.validation.relaxed import refits
 from lossreg.validation.ridge import FoldErrors, LeaveOneOut
 from lossreg.validation.scores import Score
 
@@ -47,12 +48,14 @@ class PathValidation:
     chooser: Chooser
     extent: Extent
     score: Score
+    is_relaxed: bool = False
 
     def run(self, problem: Problem, folds: Folds) -> CrossValidation:
         """The path on all the data sets the range of ``lam``, which the folds follow."""
-        paths = 1 + len(folds.splits) * self.score.is_squared_error
+        paths = 1 + len(folds.splits) * self._is_continuous
         path = self.chooser.path(problem, replace(self.extent, exact_paths=paths))
         result = self._left_one_out(path, folds) or self._by_folds(path, folds)
+        result = _choosing_refits(result) if self.is_relaxed else result
         end = result.lambdas[-1]
         is_range = len(result.lambdas) > 2 and end > 0 and path._curve.end > 0
         if path._limit and is_range and _still_falls(problem, result, 1):
@@ -62,10 +65,15 @@ class PathValidation:
             )
         return result
 
+    @property
+    def _is_continuous(self) -> bool:
+        """Whether exact paths give the error between their knots too."""
+        return self.score.is_squared_error and not self.is_relaxed
+
     def _left_one_out(self, path: Path, folds: Folds) -> CrossValidation | None:
         """Ridge needs no further fits, unless each fold standardizes and so has its own penalty."""
         problem, spectrum = path._problem, path._curve.spectrum
-        if not (isinstance(folds.splits, EachRow) and self.score.is_squared_error):
+        if not (isinstance(folds.splits, EachRow) and self._is_continuous):
             return None
         if spectrum is None or self.preparation.standardize:
             return None
@@ -83,7 +91,7 @@ class PathValidation:
         if problem.user_loss.is_squared_error:
             folds = folds.condensed(also_held_out=self.score.is_squared_error)
         result = None
-        if path.exact and self.score.is_squared_error:
+        if path.exact and self._is_continuous:
             end = _short_of_zero(path)
             result = self._continuous(in_folds, path, folds, end)
             if result and result.lambdas[np.argmin(result.mean)] == end > path._curve.end:
@@ -95,8 +103,8 @@ class PathValidation:
     ) -> CrossValidation | None:
         """Cross-validate at every ``lam`` down to ``end``. None if a fold's path is not exact."""
         assess = partial(in_folds._everywhere, end, scan := _scan(path))
-        found = [each for each in folds.map(assess, self.extent.progress) if each]
-        if len(found) < len(folds.splits):
+        every = folds.map(assess, self.extent.progress)
+        if len(found := [each for each in every if each]) < len(every):
             return None
         estimate = partial(over_folds, found)
         if isinstance(path._curve, ClosedForm):
@@ -129,7 +137,10 @@ class PathValidation:
         path = self._path(train, replace(self.extent, lambdas=grid))
         points = path._curve.points
         reached = points.take(np.flatnonzero(points.lambdas == grid[: len(points.lambdas)]))
-        return self.score(path._problem, reached, test)
+        if not (self.is_relaxed and len(reached.lambdas)):
+            return self.score(path._problem, reached, test)
+        points, exists = refits(path._problem, reached, path._solver)
+        return np.where(exists, self.score(path._problem, points, test), np.inf)
 
     def _everywhere(self, end: float, scan: Vector, train: Sample, test: Sample) -> Errors | None:
         """A fold's error for every ``lam``, or None if its path is not exact after all."""
@@ -143,6 +154,20 @@ class PathValidation:
 
     def _along_formula(self, path: Path, test: Sample, lambdas: Vector) -> Vector:
         return self.score(path._problem, path._curve.at(lambdas), test)
+
+
+def _choosing_refits(result: CrossValidation) -> CrossValidation:
+    """A model whose refit on all the data has no minimizer cannot be chosen."""
+    path, problem = result.path, result.path._problem
+    mean, changeable = result.mean, result._changeable
+    if problem.is_known and problem.loss.recession.any():
+        held = np.isfinite(mean) & path._curve.covers(result.lambdas)
+        exists = np.ones(len(mean), bool)
+        exists[held] = refits(problem, path._curve.at(result.lambdas[held]), path._solver)[1]
+        mean, changeable = (
+            read_only(np.where(exists, each, np.inf)) for each in (mean, changeable)
+        )
+    return replace(result, mean=mean, _changeable=changeable, _is_relaxed=True)
 
 
 def _short_of_zero(path: Path) -> float:

@@ -1,5 +1,6 @@
 """Fitted points, wrapped as estimators for scikit-learn's scorers."""
 
+import inspect
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from sklearn.utils.metaestimators import available_if
 
 from lossreg.arrays import Table, Vector
 from lossreg.data.sample import Sample
+from lossreg.errors import UndefinedScoreError
 from lossreg.model.problem import Problem
 from lossreg.results.linear_model import LinearModel, model_of
 from lossreg.results.vertices import Vertices
@@ -25,13 +27,27 @@ def negated_scores(
     for theta in points.values:
         coefs, intercepts = problem.to_user(theta[None, :], points.support)
         model = kind(model_of(problem, coefs[0], float(intercepts[0])))
-        scores.append(scorer(model, test.matrix, labels, **weights))
+        try:
+            scores.append(scorer(model, test.matrix, labels, **weights))
+        except ValueError as error:
+            if test.classes is None or np.ptp(test.y):
+                raise
+            raise UndefinedScoreError(
+                f"scoring={scoring!r} fails on held-out rows that are all of the class "
+                f"{labels.tolist()[0]!r}: {error}"
+            ) from error
     if np.isnan(scores).any():
-        raise ValueError(
+        raise UndefinedScoreError(
             f"scoring={scoring!r} is undefined (NaN) on a fold of {len(labels)} held-out rows. "
             "Use fewer folds, or another score."
         )
     return -np.array(scores, dtype=np.float64)
+
+
+def takes_weights(scoring: Any) -> bool:
+    scorer = get_scorer(scoring)
+    parameters = inspect.signature(getattr(scorer, "_score_func", scorer)).parameters.values()
+    return any(each.name == "sample_weight" or each.kind is each.VAR_KEYWORD for each in parameters)
 
 
 class _Fitted(BaseEstimator):

@@ -1,6 +1,6 @@
 """The error of fitted models on held-out rows. Lower is better."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,13 +8,14 @@ import numpy as np
 
 from lossreg.arrays import Table, Vector
 from lossreg.data.sample import Sample
-from lossreg.errors import warn
+from lossreg.errors import UndefinedScoreError, warn
 from lossreg.model.losses import KnownLoss, RowLoss
 from lossreg.model.problem import Problem
 from lossreg.results.vertices import Vertices
 from lossreg.validation.folds import Folds
 
 _MISCLASSIFICATION = "misclassification"
+_RANKINGS = "roc_auc", "average_precision"
 _CHUNK_ENTRIES, _FEWEST_ROWS = (
     2**14,
     128,
@@ -48,6 +49,14 @@ class Score:
                 f"Outliers in y, as in row {problem.data.rows[outliers.rows[0]]}, may dominate "
                 f"scoring={scoring!r}. The default, the held-out loss, allows for them."
             )
+        if is_weighted and scoring not in (None, _MISCLASSIFICATION):
+            from lossreg.validation.scorers import takes_weights
+
+            if not (is_weighted := takes_weights(scoring)):
+                warn(
+                    f"scoring={scoring!r} takes no sample_weight, so it counts the held-out rows "
+                    "equally. The fits still use the weights."
+                )
         limit = outliers.limit if outliers and scoring is None else np.inf
         return cls(problem.user_loss, scoring, is_weighted, problem.fit_shift, limit)
 
@@ -72,12 +81,17 @@ class Score:
             return sum_over_rows(lambda y, f: (y - f) ** 2, problem, points, test)
         if self.scoring is None:
             return sum_over_rows(self._losses, problem, points, test)
-        if self.scoring == _MISCLASSIFICATION:
-            return sum_over_rows(lambda y, f: (y > 0) != (f > 0), problem, points, test)
-        if self.scoring == "accuracy" and test.classes is not None:
-            return -sum_over_rows(lambda y, f: (y > 0) == (f > 0), problem, points, test)
-        if self.scoring == "roc_auc" and test.classes is not None and np.ptp(test.y):
-            return -_areas_under_roc(predictions(problem, points, test), test)
+        if test.classes is not None and isinstance(self.scoring, str):
+            if term := _row_errors(self.loss.log_odds_factor).get(self.scoring):
+                return sum_over_rows(term, problem, points, test)
+            if self.scoring.startswith(_RANKINGS) and not np.ptp(test.y):
+                absent = test.classes.tolist()[int(test.y[0] < 0)]
+                raise UndefinedScoreError(
+                    f"scoring={self.scoring!r} is undefined (NaN) on held-out rows without the "
+                    f"class {absent!r}. Use fewer folds, or another score."
+                )
+            if self.scoring == "roc_auc":
+                return -_areas_under_roc(predictions(problem, points, test), test)
         from lossreg.validation.scorers import negated_scores
 
         return negated_scores(self.scoring, problem, points, test, self.is_weighted)
@@ -105,6 +119,18 @@ class Score:
         reach = self.limit + np.abs(f - self.centre).max(axis=0)
         near = np.where(is_far, np.clip(y, self.centre - reach, self.centre + reach), y)
         return values(near, f) - is_far * values(near, np.full((1, len(y)), self.centre))
+
+
+def _row_errors(factor: float | None) -> dict[str, Callable[[Vector, Table], Any]]:
+    """A classifier's errors that are means over rows, and so need no row of the other class."""
+    errors: dict[str, Callable[[Vector, Table], Any]] = {
+        _MISCLASSIFICATION: lambda y, f: (y > 0) != (f > 0),
+        "accuracy": lambda y, f: -1.0 * ((y > 0) == (f > 0)),
+    }
+    if factor is not None:  # It turns the fitted values into log odds.
+        errors["neg_log_loss"] = lambda y, f: np.logaddexp(0.0, -factor * y * f)
+        errors["neg_brier_score"] = lambda y, f: np.exp(-2 * np.logaddexp(0.0, factor * y * f))
+    return errors
 
 
 def sum_over_rows(term: Any, problem: Problem, points: Vertices, test: Sample) -> Vector:

@@ -1,0 +1,147 @@
+"""A model as a JSON file. docs/saving.md has the schema. Every format must stay readable."""
+
+import json
+import os
+import shutil
+import uuid
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from numpy.typing import NDArray
+
+from lossreg.arrays import Vector
+from lossreg.data.columns import Columns, Levels
+from lossreg.results.json_values import array_from_json, array_to_json, from_json, to_json
+
+FORMAT = 1
+_KIND = "lossreg.LinearModel"
+
+
+class Origin(NamedTuple):
+    """How a model was fitted. Prediction does not need it."""
+
+    objective: str
+    lam: float | None = None
+    status: str | None = None
+    gap: float | None = None
+
+
+class Stored(NamedTuple):
+    """The fields of a ``LinearModel``, in their order."""
+
+    coef: Vector
+    intercept: float
+    classes: NDArray[Any] | None
+    columns: Columns
+    origin: Origin
+    has_log_link: bool
+    log_odds_factor: float | None
+
+
+def write_model(model: Stored, file: Any) -> None:
+    document = {
+        "format": FORMAT,
+        "kind": _KIND,
+        **{name: to_json(value) for name, value in model.origin._asdict().items()},
+        "link": "log" if model.has_log_link else "identity",
+        "log_odds_factor": model.log_odds_factor,
+        "classes": None if model.classes is None else array_to_json(model.classes),
+        "frame_library": model.columns.frame_library,
+        "columns": _columns_to_json(model.columns),
+        "intercept": model.intercept,
+        "coef": model.coef.tolist(),
+    }
+    text = json.dumps(document, indent=1, allow_nan=False) + "\n"
+    if hasattr(file, "write"):
+        file.write(text)
+    else:
+        _replace(Path(file).resolve(), text)
+
+
+def read_model(file: Any) -> Stored:
+    is_open = hasattr(file, "read")
+    name, text = ("The file", file.read()) if is_open else (str(file), Path(file).read_bytes())
+    try:
+        document = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise ValueError(
+            f"{name} is not a saved lossreg model, or it is truncated: it is not whole JSON."
+        ) from error
+    if not (isinstance(document, dict) and document.get("kind") == _KIND):
+        raise ValueError(f"{name} is JSON, but not a saved lossreg model.")
+    if type(version := document.get("format")) is int and version > FORMAT:
+        raise ValueError(
+            f"{name} has format {version}, which is newer than this lossreg's format {FORMAT}. "
+            "Upgrade lossreg."
+        )
+    try:
+        return _from_format_1(document)
+    except (LookupError, TypeError, ValueError, ArithmeticError, AttributeError) as error:
+        cause = f"it lacks the entry {error}" if isinstance(error, KeyError) else error
+        raise ValueError(f"{name} is a damaged lossreg model: {cause}.") from error
+
+
+def _replace(path: Path, text: str) -> None:
+    """Write beside the file and then rename, so that a failed write leaves it whole."""
+    draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        with draft.open("x", encoding="ascii") as stream:
+            stream.write(text)
+            stream.flush()
+            os.fsync(stream.fileno())
+        if path.exists():
+            shutil.copymode(path, draft)
+        os.replace(draft, path)
+    except OSError as error:
+        error.filename, error.filename2 = str(path), None
+        raise
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _columns_to_json(columns: Columns) -> list[dict[str, Any]] | int:
+    if columns.frame_library is None:
+        return len(columns)
+    entries = [{"name": to_json(name)} for name in columns.sources]
+    for entry, name in zip(entries, columns.sources, strict=True):
+        if levels := columns.levels.get(name):
+            entry["levels"] = list(map(to_json, levels.declared))
+            entry["seen"] = [level in levels.seen for level in levels.declared]
+    return entries
+
+
+def _columns_from_json(entries: Any, library: str | None) -> Columns:
+    if library is None:
+        return Columns(range(entries))
+    names, levels = tuple(from_json(entry["name"]) for entry in entries), {}
+    for name, entry in zip(names, entries, strict=True):
+        if "levels" in entry:
+            declared = tuple(map(from_json, entry["levels"]))
+            pairs = zip(declared, entry["seen"], strict=True)
+            levels[name] = Levels(declared, frozenset(level for level, seen in pairs if seen))
+            _require(len(set(declared)) == len(declared) > 0, f"the levels of {name!r} repeat")
+    _require(len(set(names)) == len(names), "two columns have one name")
+    return Columns(names, levels, nw.Implementation(library).value)
+
+
+def _from_format_1(document: dict[str, Any]) -> Stored:
+    _require(document["format"] == 1, f"its format is {document['format']!r}")
+    columns = _columns_from_json(document["columns"], document["frame_library"])
+    factor, link = document["log_odds_factor"], document["link"]
+    numbers = [document["intercept"], *document["coef"], 1.0 if factor is None else factor]
+    is_real = all(type(each) in (int, float) for each in numbers)
+    _require(is_real and np.isfinite(np.array(numbers, float)).all(), "a coefficient is no number")
+    coef = np.array(document["coef"], np.float64)
+    _require(len(coef) == len(columns), f"{len(columns)} columns have {len(coef)} coefficients")
+    _require(link in ("identity", "log"), f"its link is {link!r}")
+    classes = None if document["classes"] is None else array_from_json(document["classes"])
+    _require(classes is None or len(classes) == 2, "it does not have two classes")
+    origin = Origin(*(from_json(document[name]) for name in Origin._fields))
+    return Stored(coef, float(numbers[0]), classes, columns, origin, link == "log", factor)
+
+
+def _require(holds: Any, otherwise: str) -> None:
+    if not holds:
+        raise ValueError(otherwise)
