@@ -27,7 +27,7 @@ def table():
 
 
 def padded(X):
-    return X.assign(site=[" " * (k % 2) + x + " " * (k % 3) for k, x in enumerate(X["site"])])
+    return X.assign(site=[" " * (k % 2) + x + "\u00a0" * (k % 3) for k, x in enumerate(X["site"])])
 
 
 @pytest.mark.parametrize(
@@ -80,7 +80,7 @@ def test_numbers_and_dates_held_as_text_never_become_levels(pattern, message):
         ([f"id{k // 2 + k % 2}" for k in range(50)], "26 different values in 50 rows"),
         (["a", " "] * 25, "missing value .* in row 1"),
         (["a", 1] * 25, "holds text"),
-        (pd.date_range("2024", periods=50), "has dtype Datetime"),
+        (pd.date_range("2024", periods=50), "has dtype datetime"),
         (pd.period_range("2024", periods=50), "non-numeric"),
         ([[1, 2]] * 50, "non-numeric"),
         (np.arange(50) * 1j, "complex"),

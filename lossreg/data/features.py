@@ -10,7 +10,7 @@ import scipy.sparse as sp
 
 from lossreg.arrays import Indices, Matrix
 from lossreg.data.columns import Columns, Levels
-from lossreg.data.levels import read_levels
+from lossreg.data.levels import read_levels, tidy
 from lossreg.data.numbers import as_matrix, as_reals, reject_non_finite
 
 Named = dict[Hashable, Any]  # Narwhals series.
@@ -100,7 +100,9 @@ def _first_missing(series: nw.Series[Any]) -> int | None:
         return int(np.argmax(series.is_null().to_numpy()))
     dtype, missing = series.dtype, np.zeros(0, bool)
     if dtype == nw.String:
-        missing = np.array([isinstance(x, str) and not x.strip() for x in series.to_list()])
+        values = series.to_list()
+        blanks = {value for value in set(values) if isinstance(value, str) and not tidy(value)}
+        missing = np.array([value in blanks for value in values] if blanks else [], bool)
     elif dtype.is_float():  # Polars and Arrow tell NaN from null.
         missing = np.isnan(series.to_numpy().astype(np.float64, copy=False))
     return int(np.argmax(missing)) if missing.any() else None
@@ -154,8 +156,8 @@ def _numeric(series: nw.Series[Any], what: str) -> tuple[Any, Any]:
         return stored.sp_index.indices, as_reals(stored.sp_values, what)
     if series.dtype.is_nested() or series.dtype.is_temporal() or series.dtype == nw.Binary:
         raise ValueError(
-            f"{what} has dtype {series.dtype}, which does not hold real numbers. Derive numbers "
-            "from it, or drop it."
+            f"{what} has dtype {type(series.dtype).__name__.lower()}, which does not hold real "
+            "numbers. Derive numbers from it, or drop it."
         )
     values = np.asarray(series.to_numpy())
     return slice(None), as_reals(values, what, " Make it all numbers, or all text.")
@@ -168,7 +170,7 @@ def _codes(series: nw.Series[Any], levels: Levels, what: str, unseen: str) -> In
     code = {}
     for value in dict.fromkeys(values):
         is_text = isinstance(value, str)
-        level = value.strip() if is_text and value not in known else value
+        level = tidy(value) if is_text and value not in known else value
         if level not in known and is_text not in are_text:
             raise ValueError(
                 f"{what} has the unseen level {value!r}, of another type than the fitted levels, "

@@ -1,6 +1,7 @@
 """The levels of a categorical or text column, or why its text cannot be read as levels."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Hashable
 from typing import Any
@@ -11,6 +12,7 @@ from lossreg.data.columns import Levels
 
 _FEW_LEVELS = 20  # So few levels are never an identifier's.
 _FEW_AMOUNTS = 8  # So few numbers with one unit, such as "2-door" and "4-door", are levels.
+_INVISIBLE = dict.fromkeys(map(ord, "\0\u200b\ufeff"))
 _SEPARATORS = ";\t|,"
 _PLACEHOLDERS = {"?", "-", "--", ".", "na", "n/a", "#n/a", "nan", "null", "none", "missing"}
 _SIGNS = r"[-+\u2212(<>~$\u00a2-\u00a5\u20a0-\u20bf\s]*"
@@ -37,10 +39,17 @@ def read_levels(series: nw.Series[Any]) -> Levels | None:
     values = series.to_list()
     if not all(isinstance(value, str) for value in values):
         return None
-    counts = Counter(map(str.strip, values))
-    if reason := _ambiguity(counts, series.name):
+    counts: Counter[str] = Counter()
+    for value, count in Counter(values).items():
+        counts[tidy(value)] += count
+    if reason := _ambiguity(counts, values, series.name):
         raise ValueError(f"Column {series.name!r} of X holds text, {reason}")
     return Levels(tuple(sorted(counts)), frozenset(counts))
+
+
+def tidy(text: str) -> str:
+    """Without padding, with one plain space between words, and with accents in one encoding."""
+    return " ".join(unicodedata.normalize("NFC", text).translate(_INVISIBLE).split())
 
 
 def _declared(series: nw.Series[Any], seen: frozenset[Any]) -> tuple[Hashable, ...]:
@@ -51,11 +60,11 @@ def _declared(series: nw.Series[Any], seen: frozenset[Any]) -> tuple[Hashable, .
     return tuple(series.cat.get_categories().to_list())
 
 
-def _ambiguity(counts: Counter[str], name: Hashable) -> str | None:
+def _ambiguity(counts: Counter[str], values: list[str], name: Hashable) -> str | None:
     """Why this text may not be a set of levels, and what to do."""
     rows = counts.total()
     for separator in _SEPARATORS:
-        if separator in str(name) and all(separator in value for value in counts):
+        if separator in str(name) and all(separator in value for value in values):
             return (
                 f"in which {separator!r} seems to separate several columns. Read the file with "
                 f"that separator. {_IF_LEVELS}"
@@ -75,9 +84,11 @@ def _ambiguity(counts: Counter[str], name: Hashable) -> str | None:
             2 * len(matches) > len(counts)
             or 2 * sum(map(counts.__getitem__, matches)) > counts.total()
         ):
+            row = next((k for k, value in enumerate(values) if not reads(tidy(value))), 0)
             return (
-                f"but most of its values read as {kind}, such as {matches[0]!r}. Convert it to a "
-                f"numeric dtype, minding decimal commas, units and stray cells. {_IF_LEVELS}"
+                f"such as {values[row]!r} in row {row}, but most of its values read as {kind}. "
+                "Convert it to a numeric dtype, minding padding, decimal commas, units and stray "
+                f"cells. {_IF_LEVELS}"
             )
     if len(counts) > max(_FEW_LEVELS, rows / 2):
         return (

@@ -50,6 +50,9 @@ class CardinalityProblem(Problem):
             caps=np.append(self.caps, cap),
         )
 
+    def selectable(self) -> Mask:
+        return super().selectable() | (self.varying_cost > 0)[self.feature]
+
     def rescaled(self, scaling: Scaling) -> "CardinalityProblem":
         new = super().rescaled(scaling)
 

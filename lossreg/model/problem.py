@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self, TypeVar, final
 
 import numpy as np
 
-from lossreg.arrays import EPS, Indices, Table, Vector, power_of_two
+from lossreg.arrays import EPS, Indices, Mask, Table, Vector, power_of_two
 from lossreg.data.dataset import Dataset
 from lossreg.data.design import Design
 from lossreg.data.linear_map import Layout
@@ -16,6 +16,7 @@ from lossreg.errors import InfeasibleError, warn
 from lossreg.model.bound_loss import BoundLoss, RowSum
 from lossreg.model.composite import Composite
 from lossreg.model.losses import KnownLoss, RowLoss, Scaling
+from lossreg.model.norms import GroupNorm
 from lossreg.model.outliers import LimitReachedError, Outliers
 from lossreg.model.region import Region, Violation
 from lossreg.model.regularizer import PenaltyAt, Regularizer
@@ -196,6 +197,13 @@ class Problem(ABC):
     def varying_value(self, theta: Vector) -> float:
         """The penalty that ``lam`` multiplies, in the unit of ``value``."""
         return self.varying.value(theta)
+
+    def selectable(self) -> Mask:
+        """The columns that a large ``lam`` sets to zero. A user's penalty counts for all."""
+        varying = self.varying
+        masks = [varying.separable.l1 > 0, np.full(self.size, bool(varying.composites))]
+        masks += [norm.covered for norm in varying.norms if isinstance(norm, GroupNorm)]
+        return np.any(masks, axis=0)[: self.width]
 
     def violation(self, theta: Vector, lam: float) -> Violation:
         return self.region.violation(theta)

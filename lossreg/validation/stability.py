@@ -11,8 +11,6 @@ import numpy as np
 from lossreg.arrays import Mask, read_only
 from lossreg.data.numbers import positive
 from lossreg.data.sample import Sample
-from lossreg.model.cardinality import CardinalityProblem
-from lossreg.model.norms import GroupNorm
 from lossreg.model.problem import Problem
 from lossreg.results.stability import Stability
 from lossreg.solvers.choice import Chooser
@@ -39,7 +37,7 @@ def select_stably(
     if not 0.5 < positive(threshold, "threshold") <= 1:
         raise ValueError(f"threshold must be above 0.5 and at most 1, not {threshold!r}.")
     problem = bind(sample)
-    competing = _competing(problem)
+    competing = problem.selectable()
     p = int(
         np.count_nonzero(competing & (problem.region.lower < problem.region.upper)[: problem.width])
     )
@@ -58,16 +56,6 @@ def select_stably(
     title = f"Stability of {problem.label} in {len(chosen)} half-samples, of up to {size} columns"
     bound = min(size, p) ** 2 / ((2 * threshold - 1) * p)
     return Stability(read_only(np.mean(chosen, axis=0)), bound, threshold, sample.columns, title)
-
-
-def _competing(problem: Problem) -> Mask:
-    """The columns that a large enough ``lam`` sets to zero. A user's penalty is taken to."""
-    varying = problem.varying
-    masks = [varying.separable.l1 > 0, np.full(problem.size, bool(varying.composites))]
-    masks += [norm.covered for norm in varying.norms if isinstance(norm, GroupNorm)]
-    if isinstance(problem, CardinalityProblem):
-        masks.append((problem.costs(1.0) > problem.costs(0.0))[problem.feature])
-    return np.any([mask[: problem.width] for mask in masks], axis=0)
 
 
 def _first_to_enter(bind: Bind, competing: Mask, size: int, train: Sample, test: Sample) -> Mask:
