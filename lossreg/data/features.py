@@ -96,15 +96,15 @@ def _first_missing(series: nw.Series[Any]) -> int | None:
     if (stored := _sparse_array(series)) is not None and stored.fill_value == 0:
         rows = stored.sp_index.indices[stored.sp_values != stored.sp_values]
         return int(rows[0]) if len(rows) else None
-    if series.null_count():
-        return int(np.argmax(series.is_null().to_numpy()))
-    dtype, missing = series.dtype, np.zeros(0, bool)
-    if dtype == nw.String:
-        values = series.to_list()
-        blanks = {value for value in set(values) if isinstance(value, str) and not tidy(value)}
-        missing = np.array([value in blanks for value in values] if blanks else [], bool)
-    elif dtype.is_float():  # Polars and Arrow tell NaN from null.
+    dtype = series.dtype
+    if dtype.is_float():  # As an array, it has NaN for a null too.
         missing = np.isnan(series.to_numpy().astype(np.float64, copy=False))
+    else:
+        missing = np.array(series.is_null().to_numpy(), bool)
+    if dtype == nw.String and not missing.any():
+        values = series.to_list()
+        if blanks := {each for each in set(map(str, values)) if not tidy(each)}:
+            missing = np.array([str(each) in blanks for each in values])
     return int(np.argmax(missing)) if missing.any() else None
 
 
@@ -154,9 +154,9 @@ def _numeric(series: nw.Series[Any], what: str) -> tuple[Any, Any]:
     """Some rows, or a slice of all, and the values there. The others are zero."""
     if (stored := _sparse_array(series)) is not None and stored.fill_value == 0:
         return stored.sp_index.indices, as_reals(stored.sp_values, what)
-    if series.dtype.is_nested() or series.dtype.is_temporal() or series.dtype == nw.Binary:
+    if (dtype := series.dtype).is_nested() or dtype.is_temporal() or dtype == nw.Binary:
         raise ValueError(
-            f"{what} has dtype {type(series.dtype).__name__.lower()}, which does not hold real "
+            f"{what} has dtype {type(dtype).__name__.lower()}, which does not hold real "
             "numbers. Derive numbers from it, or drop it."
         )
     values = np.asarray(series.to_numpy())

@@ -31,10 +31,10 @@ _IF_LEVELS = "If they are levels, give the column a categorical dtype."
 
 def read_levels(series: nw.Series[Any]) -> Levels | None:
     """None for a column that is neither categorical nor text. It has no missing values."""
-    if series.dtype in (nw.Categorical, nw.Enum):
+    if (dtype := series.dtype) in (nw.Categorical, nw.Enum):
         seen = frozenset(series.to_list())
         return Levels(_declared(series, seen), seen)
-    if series.dtype not in (nw.String, nw.Object):
+    if dtype not in (nw.String, nw.Object):
         return None
     values = series.to_list()
     if not all(isinstance(value, str) for value in values):

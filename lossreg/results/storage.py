@@ -95,8 +95,7 @@ def _replace(path: Path, text: str) -> None:
             shutil.copymode(path, draft)
         os.replace(draft, path)
     except OSError as error:
-        error.filename, error.filename2 = str(path), None
-        raise
+        raise OSError(error.errno, error.strerror or str(error), str(path)) from error
     finally:
         draft.unlink(missing_ok=True)
 

@@ -5,9 +5,11 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
+import scipy.sparse as sp
 
 from lossreg.arrays import EPS, Vector, read_only
 from lossreg.data.dataset import Dataset, Preparation
+from lossreg.data.reduction import condense
 from lossreg.data.sample import Sample
 from lossreg.errors import warn
 from lossreg.model.problem import Problem
@@ -134,6 +136,8 @@ class PathValidation:
 
     def _on_grid(self, grid: Vector, train: Sample, test: Sample) -> Vector:
         """The errors at as many of the first values as the fold's path reached."""
+        if self.is_relaxed and self.score.loss.is_squared_error and not sp.issparse(train.matrix):
+            train = condense(train, [np.flatnonzero(train.weight)])[0]  # For the many refits.
         path = self._path(train, replace(self.extent, lambdas=grid))
         points = path._curve.points
         reached = points.take(np.flatnonzero(points.lambdas == grid[: len(points.lambdas)]))
