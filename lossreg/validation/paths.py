@@ -36,7 +36,7 @@ from lossreg.validation.ridge import FoldErrors, LeaveOneOut
 from lossreg.validation.scores import Score
 
 _DEEPEST = 1e-8  # A grid goes no further below its first value to reach the last knot.
-_BELOW_KNOTS = 1e-3
+_BELOW_KNOTS = 1e-3  # The folds first end at this share of the last knot on all the data.
 _MARGIN = 10.0
 _FLAT = 1e-3  # A relative fall in the error that is not worth a longer grid.
 
