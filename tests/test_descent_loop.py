@@ -8,6 +8,7 @@ import lossreg as lr
 from benchmarks.workloads import Workload
 from lossreg import L1, L2, ElasticNet, GroupLasso, lam
 from lossreg.results.solution import Solution
+from lossreg.solvers.descent import krylov
 from lossreg.solvers.descent.kernels.sigmoid import evaluate
 from lossreg.solvers.proof import certify
 
@@ -49,3 +50,24 @@ def test_a_stale_hessian_is_renewed_before_descent_gives_up(loss, monkeypatch):
     first = objective.path(X, y, max_size=0).lambdas[0]
     path = objective.path(X, y, lambdas=np.geomspace(first, first / 200, 58), solver="descent")
     assert path.at(path.lambdas[-1]).status == "optimal"
+
+
+@pytest.mark.parametrize("shape", [(60, 200), (200, 40)])
+@pytest.mark.parametrize("steps", [2000, 6])
+@pytest.mark.parametrize("intercept", [True, False])
+def test_sparse_ridge_from_one_krylov_space_is_the_closed_form(
+    shape, steps, intercept, monkeypatch
+):
+    """With too few steps for the small values of lam, the loop must take over."""
+    monkeypatch.setattr(krylov, "_MOST_STEPS", steps)
+    patches, along = [], krylov.along
+    monkeypatch.setattr(krylov, "along", lambda *given: patches.extend(along(*given)) or patches)
+    X, y = Workload(*shape, 0, 5, 0, density=0.1).draw(0)
+    objective = lr.Squared() + lam * L2(weights=np.minimum(np.arange(shape[1]) // 2, 3))
+    options = {"sample_weight": 1 + np.arange(shape[0]) % 3, "fit_intercept": intercept}
+    lambdas = np.geomspace(1e7, 1e-1, 40)
+    found = objective.path(X, y, lambdas=lambdas, solver="descent", **options)
+    right = objective.path(X.toarray(), y, lambdas=lambdas, solver="homotopy", **options)
+    np.testing.assert_allclose(found.coefs, right.coefs, atol=1e-5 * np.abs(right.coefs).max())
+    proven = sum(len(patch.lambdas) for patch in patches)
+    assert proven == 40 if steps > 6 else 0 < proven < 40

@@ -17,7 +17,7 @@ from lossreg.solvers.homotopy.scope import NAME
 from lossreg.solvers.proof import certify, prove
 
 SPARSE_LIMIT = 6000  # The most rows or columns, whichever are fewer, of a sparse X.
-_QUICK_GAP = 1e-11  # A point whose gradient shows this relative gap needs no further proof.
+QUICK_GAP = 1e-11  # A point whose gradient shows this relative gap needs no further proof.
 _FLAT = 1e-13  # The same for the gradient of an unpenalized column, relative to the total weight.
 _TALL = 2  # With this many rows for each column, they are first reduced to a square.
 _AT_ONCE = 16  # The points whose residuals are held at one time.
@@ -39,7 +39,7 @@ def operations(problem: Problem) -> float:
 
 def decompose(problem: Problem) -> Spectrum:
     """Unpenalized columns are projected out, and the others scaled so that their weights are 1."""
-    (is_free, is_shrunk), rows = _roles(problem), _rows(problem)
+    (is_free, is_shrunk), rows = roles(problem), rows_of(problem)
     roots = np.sqrt(problem.varying.separable.l2[is_shrunk])
     free = scale_rows(rows.root_weight, rows.matrix[:, is_free])
     penalized = scale_rows(1 / roots, scale_rows(rows.root_weight, rows.matrix[:, is_shrunk]).T).T
@@ -64,7 +64,8 @@ def decompose(problem: Problem) -> Spectrum:
     return Spectrum(values, target @ left, start, directions, left if has_rows else None, rows)
 
 
-def _rows(problem: Problem) -> Rows:
+def rows_of(problem: Problem) -> Rows:
+    """The least-squares problem, in fewer rows if it is tall and dense."""
     assert problem.loss.least_squares is not None
     (weight, target), design = problem.loss.least_squares, problem.design
     root_weight = np.sqrt(weight / 2)
@@ -81,7 +82,7 @@ def hat_factors(problem: Problem, spectrum: Spectrum) -> tuple[Table, Table]:
     if left is None:
         left = scale_rows(root_weight, problem.design.matrix @ spectrum.directions.T)
         left /= spectrum.values
-    free = dense(scale_rows(root_weight, problem.design.columns(_roles(problem)[0])))
+    free = dense(scale_rows(root_weight, problem.design.columns(roles(problem)[0])))
     return _svd(free)[0], left
 
 
@@ -91,7 +92,7 @@ def solutions(
     """The solutions, and the verdicts on those that needed a closer look."""
     thetas, doubtful = _thetas(spectrum, lambdas), []
     # Columns of very different scales can defeat the decomposition, so every point is checked.
-    for k in np.flatnonzero(~_evidently_optimal(problem, spectrum.rows, lambdas, thetas)):
+    for k in np.flatnonzero(~evidently_optimal(problem, spectrum.rows, lambdas, thetas)):
         doubtful.append(prove(Solution(problem, lambdas[k], thetas[k].copy(), NAME), tol))
         thetas[k] = doubtful[-1].theta
     return Vertices(lambdas, np.arange(problem.size), thetas, problem.size), doubtful
@@ -102,7 +103,7 @@ def is_accurate(problem: Problem, spectrum: Spectrum, tol: float, lambdas: Vecto
     thetas = _thetas(spectrum, lambdas)
     return all(
         certify(Solution(problem, lambdas[k], thetas[k], NAME)).is_within(tol)
-        for k in np.flatnonzero(~_evidently_optimal(problem, spectrum.rows, lambdas, thetas))
+        for k in np.flatnonzero(~evidently_optimal(problem, spectrum.rows, lambdas, thetas))
     )
 
 
@@ -111,15 +112,16 @@ def _thetas(spectrum: Spectrum, lambdas: Vector) -> Table:
     return np.add(thetas, spectrum.start, out=thetas)
 
 
-def _roles(problem: Problem) -> tuple[Mask, Mask]:
+def roles(problem: Problem) -> tuple[Mask, Mask]:
     """Of the coefficients that can move, those without a penalty and those with one."""
     movable = (problem.region.lower < problem.region.upper) & (problem.design.rms > 0)
     l2 = problem.varying.separable.l2
     return movable & (l2 == 0), movable & (l2 > 0)
 
 
-def _evidently_optimal(problem: Problem, rows: Rows, lambdas: Vector, thetas: Table) -> Mask:
-    (is_free, is_shrunk), is_optimal = _roles(problem), np.empty(len(lambdas), bool)
+def evidently_optimal(problem: Problem, rows: Rows, lambdas: Vector, thetas: Table) -> Mask:
+    """By strong convexity, the gap is at most ``sum(gradient**2 / (4 * lam * l2))``."""
+    (is_free, is_shrunk), is_optimal = roles(problem), np.empty(len(lambdas), bool)
     for first in range(0, len(lambdas), _AT_ONCE):
         part = slice(first, first + _AT_ONCE)
         theta, ridge = thetas[part], np.outer(lambdas[part], problem.varying.separable.l2)
@@ -129,7 +131,7 @@ def _evidently_optimal(problem: Problem, rows: Rows, lambdas: Vector, thetas: Ta
         with np.errstate(divide="ignore", invalid="ignore"):
             gaps = (gradients**2 / (4 * ridge))[:, is_shrunk].sum(axis=1)
         flat = (np.abs(gradients[:, is_free]) <= _FLAT * problem.loss.weight.sum()).all(axis=1)
-        is_optimal[part] = flat & (gaps <= _QUICK_GAP * values)
+        is_optimal[part] = flat & (gaps <= QUICK_GAP * values)
     return is_optimal
 
 

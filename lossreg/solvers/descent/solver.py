@@ -15,6 +15,7 @@ from lossreg.clock import paused
 from lossreg.model.norms import GroupNorm
 from lossreg.results.solution import Solution
 from lossreg.results.vertices import Patch
+from lossreg.solvers.descent import krylov
 from lossreg.solvers.interface import Solver
 
 
@@ -40,7 +41,17 @@ class Descent(Solver):
         return self._from(start).solve(lam)
 
     def along(self, lambdas: Vector) -> Iterator[Patch | Solution]:
-        return self._from(None).along(lambdas)
+        start, positive = None, lambdas[lambdas > 0]
+        if (
+            len(positive) > 1
+            and self._max_iter() is None
+            and krylov.applies(self.problem, self.tol)
+        ):
+            for patch in krylov.along(self.problem, positive, self.clock):
+                yield patch
+                start, lambdas = patch.values[-1], lambdas[len(patch.lambdas) :]
+        if len(lambdas):
+            yield from self._from(start).along(lambdas)
 
     def _from(self, start: Vector | None) -> Any:
         if self._pathwise is None or start is not None:
