@@ -22,7 +22,7 @@ from lossreg.solvers.homotopy.scope import Kind, kind_of
 _MOST_FREE = 50  # Unpenalized columns, which are held as a dense table.
 _MOST_ENTRIES, _MOST_STEPS = 2**24, 2000  # Of the basis.
 _RESIDUAL = 1e-7  # Times the root of lam over the largest eigenvalue, it gives a gap near 1e-14.
-_AT_ONCE = 16
+_ENTRIES_AT_ONCE = 2**17  # Of the points that are formed and checked together.
 
 
 def applies(problem: Problem, tol: float) -> bool:
@@ -54,7 +54,8 @@ def along(problem: Problem, lambdas: Vector, clock: Clock) -> Iterator[Patch]:
     else:
         found = _lanczos(lambda x: adjoint(fitted(x)), adjoint(rows.target), lambdas[-1], clock)
     basis, values, vectors = found
-    for part in np.split(lambdas, range(_AT_ONCE, len(lambdas), _AT_ONCE)):
+    at_once = 1 + _ENTRIES_AT_ONCE // max(problem.design.shape)
+    for part in np.split(lambdas, range(at_once, len(lambdas), at_once)):
         x = (vectors[0] / (np.maximum(values, 0.0) + part[:, None])) @ vectors.T @ basis
         x = adjoint(x) if is_wide else x
         thetas = scale * x
