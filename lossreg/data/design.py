@@ -126,7 +126,7 @@ def _from_dense(
         if not (squares.min() > 0.5 and squares.max() < 2):
             scale[part] = _scales(size[part])
             block *= 1 / scale[part]
-    for j in (size < _MAYBE_CONSTANT * constancy.level(centre)).nonzero()[0]:
+    for j in (size < _MAYBE_CONSTANT * constancy.level(centre)).nonzero()[0].tolist():
         if constancy.holds(X[rows, j, None], np.array([j])):
             matrix[:, j], centre[j], scale[j], size[j] = 0.0, X[rows[0], j], 1.0, 0.0
     return matrix, centre, scale, size

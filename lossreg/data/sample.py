@@ -65,7 +65,9 @@ def read_sample(X: Any, y: Any, sample_weight: Any, classification: bool) -> Sam
     require_rows(n, {"y": len(as_column(y, "y"))})
     weight = read_weight(sample_weight, n)
     reject_shuffled_index({"X": X, "y": y, "sample_weight": sample_weight})
-    if not weight.all():  # Nothing else reads the rows of weight zero.
+    if (
+        sample_weight is not None and not weight.all()
+    ):  # Nothing else reads the rows of weight zero.
         reject_non_finite(matrix, columns.describe)
     target, classes = read_labels(y) if classification else (_read_target(y), None)
     return Sample(matrix, columns, target, weight, classes)

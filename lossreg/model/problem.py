@@ -138,7 +138,7 @@ class Problem(ABC):
         """The number of coefficients, without the intercept."""
         return len(self.region.units)
 
-    @property
+    @cached_property
     def is_known(self) -> bool:
         """Whether every term is built in, so that a duality gap can be computed."""
         written = self.fixed.composites or self.varying.composites

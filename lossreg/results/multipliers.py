@@ -38,11 +38,11 @@ def read_multipliers(
     so that the negative gradient lies in the subdifferential of the penalty and the bounds.
     """
     region, penalty = problem.region, with_budgets(problem, lam, budget_duals)[0]
-    terms, of_loss = problem.mapped_terms(), loss_subdifferential(problem, theta)
+    terms = problem.mapped_terms()
     # The gradient is the only subgradient.
     if problem.loss.is_differentiable and not penalty.norms and len(terms) == 1:
-        return Multipliers(of_loss[0], budget_duals, ())
-    intervals = np.array(of_loss)
+        return Multipliers(problem.loss.gradient(problem.fitted(theta)), budget_duals, ())
+    intervals = np.array(loss_subdifferential(problem, theta))
     for term in terms[1:]:
         reach = ON_KINK * (np.abs(term.matrix) @ np.abs(theta) + region.extent.min())
         intervals = np.hstack([intervals, term.function.subdifferential(term.map @ theta, reach)])

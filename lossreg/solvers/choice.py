@@ -43,7 +43,9 @@ class Chooser:
 
     def for_results(self) -> "Chooser":
         """The chooser with which a result solves again, also below the end of its path."""
-        return self._named(AUTO) if self._native == Homotopy.name else replace(self, insists=False)
+        if self._native == Homotopy.name:
+            return self._named(AUTO)
+        return Chooser(self.settings, insists=False)
 
     def solve(
         self, problem: Problem, lam: float, start: Vector | None = None, clock: Clock | None = None
@@ -75,7 +77,8 @@ class Chooser:
         path = following_outliers(trace, problem)
         if path._source == Descent.name and self.settings.name == AUTO:  # It starts from the grid.
             path = replace(path, _solver=self._named(Descent.name).for_results())
-        return replace(path, _limit="time_limit" if clock.expired else path._limit or extent.limit)
+        limit = "time_limit" if clock.expired else path._limit or extent.limit
+        return path if limit is None else replace(path, _limit=limit)
 
     def along(self, problem: Problem, lambdas: Vector) -> Path:
         return self.path(problem, Extent(lambdas))

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import MISSING, fields, is_dataclass
+from functools import lru_cache
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -101,16 +102,23 @@ class Value:
         return hash(type(self))
 
     def __repr__(self) -> str:
-        shown = {name: value for name, value in vars(self).items() if not name.startswith("_")}
-        if is_dataclass(self):
-            ordered = sorted(fields(self), key=lambda each: each.kw_only is True)
-            shown = {
-                each.name: getattr(self, each.name)
-                for each in ordered
-                if each.default is MISSING or getattr(self, each.name) is not None
-            }
+        kind: Any = type(self)
+        if (declared := _declared(kind)) is None:
+            shown = {name: value for name, value in vars(self).items() if not name.startswith("_")}
+        else:
+            given = ((name, getattr(self, name), is_required) for name, is_required in declared)
+            shown = {name: value for name, value, always in given if always or value is not None}
         arguments = ", ".join(f"{name}={code(value)}" for name, value in shown.items())
         return f"{type(self).__name__}({arguments})"
+
+
+@lru_cache
+def _declared(kind: Any) -> list[tuple[str, bool]] | None:
+    """A dataclass's fields in the order of its arguments, and whether each is required."""
+    if not is_dataclass(kind):
+        return None
+    ordered = sorted(fields(kind), key=lambda each: each.kw_only is True)
+    return [(each.name, each.default is MISSING) for each in ordered]
 
 
 def _same(a: Any, b: Any) -> bool:

@@ -64,7 +64,7 @@ class WeightedPenalty(Penalty):
 
     @property
     def _has_infinite_weight(self) -> bool:
-        return any(math.isinf(weight) for _, weight in entries_of(self.weights))
+        return bool(self.weights) and any(math.isinf(x) for _, x in entries_of(self.weights))
 
     def _given_weights(self, columns: Columns) -> Vector:
         return columns.numbers(self.weights, 1.0, f"{type(self).__name__}'s weights")
@@ -72,7 +72,7 @@ class WeightedPenalty(Penalty):
     def _column_weights(self, columns: Columns) -> Vector:
         """A column that is left out is held at zero, where any finite weight will do."""
         weights = self._given_weights(columns)
-        return np.where(weights < np.inf, weights, 1.0)
+        return np.where(weights < np.inf, weights, 1.0) if self._has_infinite_weight else weights
 
 
 @final

@@ -25,11 +25,11 @@ from lossreg.solvers.settings import Extent
 
 def exact_path(problem: Problem, extent: Extent, context: Context) -> Curve:
     """Trace the path. Raises ``PathError`` if not even the first knot can be proven."""
-    if kind_of(problem) is Kind.RIDGE:
+    if (kind := kind_of(problem)) is Kind.RIDGE:
         return _ridge_path(problem, extent, context)
     wanted, clock = extent.lambdas, context.clock
     goal = Goal(extent if wanted is None else replace(extent, lam_min=float(wanted[-1])))
-    traced = trace_path(problem, goal, context)
+    traced = trace_path(problem, kind, goal, context)
     if traced.curve is None:
         if traced.timed_out:
             return _out_of_time(problem, extent)
@@ -78,7 +78,8 @@ def _curve_through(problem: Problem, limit: float | None, context: Context) -> C
             return ClosedForm(evaluate(np.ones(1)), evaluate)
         problem = replace(problem.without_lam(), fixed=problem.varying)  # The first phase finds it.
     extent = Extent(lam_min=1.0 if limit is None else 0.0, progress=None)
-    traced = trace_path(problem, Goal(extent, np.inf if limit is None else limit, False), context)
+    goal = Goal(extent, np.inf if limit is None else limit, False)
+    traced = trace_path(problem, kind_of(problem), goal, context)
     if traced.blocked and not traced.trouble:
         raise InfeasibleError.of(problem.label)
     return traced.curve

@@ -18,7 +18,7 @@ from lossreg.solvers.homotopy.parametrizations import (
     Parametrization,
     RidgeParametrization,
 )
-from lossreg.solvers.homotopy.scope import NAME, Kind, kind_of
+from lossreg.solvers.homotopy.scope import NAME, Kind
 from lossreg.solvers.homotopy.trace import Goal, Traced, has_only_drifted, trace
 from lossreg.solvers.interface import Context
 from lossreg.solvers.proof import certify, prove
@@ -35,9 +35,8 @@ _JUST_BELOW = 0.999
 _PROCEDURE_ERROR = 1e-9
 
 
-def trace_path(problem: Problem, goal: Goal, context: Context) -> Traced:
+def trace_path(problem: Problem, kind: Kind | str, goal: Goal, context: Context) -> Traced:
     tol, clock = context.settings.tol, context.clock
-    kind = kind_of(problem)
     assert isinstance(kind, Kind)
     certified = partial(_certified, problem, max(tol, Settings().tol), clock)
     traced = trace(_PARAMETRIZATIONS[kind](problem), goal, certified, clock)
