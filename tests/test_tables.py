@@ -131,6 +131,15 @@ def test_every_column_with_missing_values_is_listed_and_a_repeated_name_is_named
             Squared().fit(form, y)
 
 
+def test_the_chunks_of_an_arrow_categorical_may_have_different_levels():
+    chunks = [pa.array(each * 3).dictionary_encode() for each in (["b", "a"], ["c", "a"])]
+    table, y = pa.table({"g": pa.chunked_array(chunks)}), np.array([2, 1] * 3 + [5, 1] * 3)
+    for X in (table, table.to_pandas(types_mapper=pd.ArrowDtype)):
+        fit = Squared().fit(X, y)
+        assert fit.model.columns == ["g[a]", "g[c]"]
+        np.testing.assert_allclose(fit.predict(X), y)
+
+
 def test_a_sparse_frame_stays_sparse():
     matrix = sp.random(300, 40, density=0.05, random_state=0, format="csc")
     X = pd.DataFrame(matrix.toarray()).astype(pd.SparseDtype(float, 0))

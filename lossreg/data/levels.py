@@ -56,7 +56,9 @@ def _declared(series: nw.Series[Any], seen: frozenset[Any]) -> tuple[Hashable, .
     if series.dtype == nw.Categorical and series.implementation.is_polars():
         return tuple(sorted(seen))  # Polars shares one unordered pool among all its Categoricals.
     if series.implementation.is_pandas() and not hasattr(series.to_native(), "cat"):
-        return tuple(series.to_arrow().dictionary.to_pylist())
+        array = series.to_arrow()  # Each chunk of an Arrow column has its own dictionary.
+        chunks = getattr(array, "chunks", [array])
+        return tuple(dict.fromkeys(x for chunk in chunks for x in chunk.dictionary.to_pylist()))
     return tuple(series.cat.get_categories().to_list())
 
 
