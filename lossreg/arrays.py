@@ -56,11 +56,17 @@ def scale_rows(factors: Vector, matrix: Matrix) -> Matrix:
     return factors[:, None] * matrix
 
 
+def slices(count: int, length: int) -> list[slice]:
+    """``range(count)`` in consecutive parts of this length, or of 1 if that is more."""
+    length = max(length, 1)
+    return [slice(start, start + length) for start in range(0, count, length)]
+
+
 def row_chunks(matrix: Matrix, width: int) -> list[slice]:
     """For weighting ``width`` of its columns. A sparse matrix is taken whole."""
     n = matrix.shape[0]
     height = n if sp.issparse(matrix) else max(256, _CHUNK_ENTRIES // max(width, 1))
-    return [slice(start, start + height) for start in range(0, n, height)]
+    return slices(n, height)
 
 
 def copy_rows(source: Table, rows: Indices | None, target: Table) -> None:
@@ -71,9 +77,8 @@ def copy_rows(source: Table, rows: Indices | None, target: Table) -> None:
     if rows is not None and source.flags.f_contiguous and source.dtype == target.dtype:
         np.take(source.T, rows, axis=1, out=target.T, mode="clip")
         return
-    for left in range(0, source.shape[1], _TILE):
-        for top in range(0, len(target), _TILE):
-            down, across = slice(top, top + _TILE), slice(left, left + _TILE)
+    for across in slices(source.shape[1], _TILE):
+        for down in slices(len(target), _TILE):
             target[down, across] = source[down if rows is None else rows[down], across]
 
 
@@ -134,7 +139,7 @@ def reduce_tall(matrix: Matrix, root: Vector, target: Vector, is_quick: bool = F
     height = max(4 * p, _CHUNK_ENTRIES // (p + 1))
 
     def blocks() -> Iterator[Table]:
-        for rows in (slice(start, start + height) for start in range(0, n, height)):
+        for rows in slices(n, height):
             yield np.vstack([dense(scale_rows(root[rows], matrix[rows])).T, target[rows]]).T
 
     if n <= p + 1:

@@ -162,14 +162,13 @@ class Solvable(ABC):
         preparation = Preparation(fit_intercept, standardize)
         if is_dask(X):
             raise ValueError(NO_DASK)
-        problem = self._bind(preparation(sample := self._sample(X, y, sample_weight)))
+        problem = self._bind_sample(preparation, sample := self._sample(X, y, sample_weight))
         _require_lam(problem)
         reject_shuffled_index({"X": X, "y": y, "groups": groups, "cv": cv})
         score = Score.read(scoring, problem, sample)
         folds = Folds.read(sample, cv, groups, n_jobs, random_state)
-        return PathValidation(self._bind, preparation, chooser, extent, score, bool(relaxed)).run(
-            problem, folds
-        )
+        validation = PathValidation(self._bind, preparation, chooser, extent, score, bool(relaxed))
+        return validation.run(problem, folds)
 
     def stability(
         self,
@@ -243,7 +242,7 @@ class Solvable(ABC):
         self, X: Any, y: Any, sample_weight: Any, fit_intercept: bool, standardize: bool
     ) -> Problem:
         preparation = Preparation(fit_intercept, standardize)
-        return self._bind(preparation(self._sample(X, y, sample_weight)))
+        return self._bind_sample(preparation, self._sample(X, y, sample_weight))
 
     def _bind_sample(self, preparation: Preparation, sample: Sample) -> Problem:
         return self._bind(preparation(sample))

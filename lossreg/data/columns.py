@@ -51,7 +51,7 @@ class Columns:
 
     def behind(self, index: Indices) -> "Columns":
         """The sources that these encoded columns come from, with all their indicators."""
-        widths = [len(self._encoded(source)) for source in self.sources]
+        widths = self._widths()
         numbers = np.unique(np.repeat(np.arange(len(widths)), widths)[index])
         sources = [self.sources[k] for k in numbers.tolist()]
         levels = {name: self.levels[name] for name in sources if name in self.levels}
@@ -73,7 +73,7 @@ class Columns:
         """For each column, the largest relative standard deviation that rounding can explain."""
         if isinstance(self.is_float32, bool):
             return np.full(len(self), _ROUNDING[int(self.is_float32)])
-        widths = [len(self._encoded(source)) for source in self.sources]
+        widths = self._widths()
         return _ROUNDING[np.repeat(self.is_float32, widths).astype(np.intp)]
 
     def positions(self, name: Hashable, what: str) -> list[int]:
@@ -92,7 +92,7 @@ class Columns:
 
     def source_numbers(self) -> Indices:
         """For each encoded column, a number that it shares only with its fellow indicators."""
-        widths = [len(self._encoded(source)) for source in self.sources]
+        widths = self._widths()
         return np.repeat(np.cumsum(np.sign(widths)) - 1, widths)
 
     def locate(self, values: Sequence[Any] | Mapping[Hashable, Any], what: str) -> Indices:
@@ -125,6 +125,9 @@ class Columns:
         if source not in self.levels:
             return [source]
         return [f"{source}[{level}]" for level in self.levels[source].declared[1:]]
+
+    def _widths(self) -> list[int]:
+        return [len(self._encoded(source)) for source in self.sources]
 
     @cached_property
     def _position(self) -> dict[Hashable, int]:

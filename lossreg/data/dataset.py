@@ -67,9 +67,8 @@ class Preparation:
 
 def _require_rows_left(sample: Sample, kept: Indices) -> None:
     require_weight(sample.weight)
-    if sample.classes is not None and np.ptp(sample.y[kept]) == 0:
-        absent = sample.classes.tolist()[int(sample.y[kept[0]] < 0)]
+    if absent := sample.absent_class(kept):
         raise ValueError(
             "The rows of positive sample_weight hold only one class of y: the class "
-            f"{absent!r} has no weight."
+            f"{absent} has no weight."
         )

@@ -2,7 +2,8 @@
 
 Squared loss depends on the rows only through the cross products of ``[1, X, y]``. Each block gives
 their triangular factor, measured from its own mean, and factors merge by another QR decomposition.
-Nothing is squared and no large mean is subtracted late, so no digits are lost.
+Nothing is squared and no large mean is subtracted late, so no digits are lost. Only ``condense``
+squares, where that is safe: its rows serve the folds of cross-validation, and no returned fit.
 """
 
 from dataclasses import dataclass, replace

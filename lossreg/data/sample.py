@@ -48,6 +48,12 @@ class Sample:
         """y as the user gave it."""
         return self.y if self.classes is None else self.classes[(self.y > 0).astype(np.intp)]
 
+    def absent_class(self, rows: Any = slice(None)) -> str | None:
+        """The label that none of these rows has, as a message shows it. None if they have both."""
+        if self.classes is None or np.ptp(y := self.y[rows]):
+            return None
+        return repr(self.classes.tolist()[int(y[0] < 0)])
+
     def take(self, rows: Indices) -> "Sample":
         X = self.matrix
         is_by_columns = isinstance(X, np.ndarray) and X.flags.f_contiguous
@@ -65,9 +71,8 @@ def read_sample(X: Any, y: Any, sample_weight: Any, classification: bool) -> Sam
     require_rows(n, {"y": len(as_column(y, "y"))})
     weight = read_weight(sample_weight, n)
     reject_shuffled_index({"X": X, "y": y, "sample_weight": sample_weight})
-    if (
-        sample_weight is not None and not weight.all()
-    ):  # Nothing else reads the rows of weight zero.
+    # Nothing else reads the rows of weight zero.
+    if sample_weight is not None and not weight.all():
         reject_non_finite(matrix, columns.describe)
     target, classes = read_labels(y) if classification else (_read_target(y), None)
     return Sample(matrix, columns, target, weight, classes)

@@ -120,7 +120,7 @@ def _importances(fit: Fit) -> Vector:
     """For each column of the user's X, the standard deviation of its part of the fitted values."""
     problem, columns = fit._problem, fit._problem.data.columns
     theta, share = fit.coef / problem.region.units, problem.data.weight / problem.data.weight.sum()
-    effects = np.abs(theta) * problem.design.deviations()
+    effects = problem.effects(theta[None, :], np.arange(problem.width))[0]
     if not columns.levels:
         return problem.fit_unit * effects
 

@@ -1,13 +1,15 @@
 """A problem on some of its columns, with the other coefficients at zero."""
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from lossreg.arrays import Indices, Mask, Vector
 from lossreg.model.problem import Problem
 from lossreg.model.regularizer import Regularizer
+
+AnyProblem = TypeVar("AnyProblem", bound=Problem)
 
 
 class Restriction(NamedTuple):
@@ -26,7 +28,7 @@ class Restriction(NamedTuple):
         return whole
 
 
-def pinned(problem: Problem, used: Mask) -> Problem:
+def pinned(problem: AnyProblem, used: Mask) -> AnyProblem:
     """The problem of the same size, in which bounds hold the unused coefficients at zero."""
     reach = np.where(used[: problem.width], np.inf, 0.0)
     return problem.within(problem.region.with_bounds(-reach, reach))

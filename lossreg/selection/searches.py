@@ -12,6 +12,7 @@ from lossreg.data.sample import Sample
 from lossreg.errors import warn
 from lossreg.model.cardinality import CardinalityProblem
 from lossreg.model.problem import Result, following_outliers
+from lossreg.model.restriction import pinned
 from lossreg.results.fit import Fit
 from lossreg.selection.selection import Selection, SeparatingError, read_keep
 from lossreg.selection.subsets import Recipe, Subsets
@@ -148,8 +149,7 @@ class _Search:
                 f"The search leaves out column {name!r}. It separates {separated} by itself, so no "
                 f"model with it minimizes {problem.label}. To use it, fit with a penalty."
             )
-            reach = np.where(own, 0.0, np.inf)
-            cardinality = cardinality.within(cardinality.region.with_bounds(-reach, reach))
+            cardinality = pinned(cardinality, ~own)
 
     def repeatable(self, method: Method, X: Any, y: Any, sample_weight: Any) -> Subsets:
         """The result keeps the rows as they were given, so that no fold depends on another's."""

@@ -8,7 +8,7 @@ unpenalized columns projected out and ``X D**-0.5 = U S V'``, the solution is ``
 import numpy as np
 import scipy.sparse as sp
 
-from lossreg.arrays import EPS, Mask, Matrix, Table, Vector, dense, reduce_tall, scale_rows
+from lossreg.arrays import EPS, Mask, Matrix, Table, Vector, dense, reduce_tall, scale_rows, slices
 from lossreg.model.problem import Problem
 from lossreg.results.solution import Solution
 from lossreg.results.spectrum import Rows, Spectrum, shrunk
@@ -50,7 +50,7 @@ def decompose(problem: Problem) -> Spectrum:
 
     basis, values, right = _svd(free)
     solve_free = (right.T / values) @ basis.T
-    start[is_shrunk], start[is_free], free_rate = 0.0, solve_free @ target, solve_free @ penalized
+    start[is_free], free_rate = solve_free @ target, solve_free @ penalized
     size = np.sqrt(np.vecdot(penalized.T, penalized.T).max(initial=0.0))
     penalized -= basis @ (basis.T @ penalized)
     left, values, right = _svd(penalized, size)
@@ -122,8 +122,7 @@ def roles(problem: Problem) -> tuple[Mask, Mask]:
 def evidently_optimal(problem: Problem, rows: Rows, lambdas: Vector, thetas: Table) -> Mask:
     """By strong convexity, the gap is at most ``sum(gradient**2 / (4 * lam * l2))``."""
     (is_free, is_shrunk), is_optimal = roles(problem), np.empty(len(lambdas), bool)
-    for first in range(0, len(lambdas), _AT_ONCE):
-        part = slice(first, first + _AT_ONCE)
+    for part in slices(len(lambdas), _AT_ONCE):
         theta, ridge = thetas[part], np.outer(lambdas[part], problem.varying.separable.l2)
         residuals = rows.target - rows.root_weight * (theta @ rows.matrix.T)
         gradients = 2 * ((rows.root_weight * residuals) @ rows.matrix - ridge * theta)

@@ -70,8 +70,10 @@ class WeightedPenalty(Penalty):
         return columns.numbers(self.weights, 1.0, f"{type(self).__name__}'s weights")
 
     def _column_weights(self, columns: Columns) -> Vector:
+        return self._finite(self._given_weights(columns))
+
+    def _finite(self, weights: Vector) -> Vector:
         """A column that is left out is held at zero, where any finite weight will do."""
-        weights = self._given_weights(columns)
         return np.where(weights < np.inf, weights, 1.0) if self._has_infinite_weight else weights
 
 
@@ -203,9 +205,9 @@ class GroupLasso(WeightedPenalty):
         )
 
     def _regularizer(self, columns: Columns) -> Regularizer:
-        group = self._groups(columns)[1]
-        weights = self._column_weights(columns) * np.sqrt(np.bincount(group))[group]
-        return replace(Regularizer.zero(len(columns)), norms=(GroupNorm(weights, group),))
+        labels, group = self._groups(columns)
+        weights = self._finite(self._group_weights(labels)) * np.sqrt(np.bincount(group))
+        return replace(Regularizer.zero(len(columns)), norms=(GroupNorm(weights[group], group),))
 
     def _given_weights(self, columns: Columns) -> Vector:
         labels, group = self._groups(columns)

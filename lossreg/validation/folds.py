@@ -159,10 +159,9 @@ def _leaves_one_out(sample: Sample, cv: Any) -> bool:
 def _objection(sample: Sample, train: Mask, test: Mask) -> str | None:
     if not train.any() or not test.any():
         return f"has no rows of positive weight to {'hold out' if train.any() else 'train on'}"
-    if sample.classes is not None and np.ptp(sample.y[train]) == 0:
-        absent = sample.classes.tolist()[int(sample.y[train][0] < 0)]
+    if absent := sample.absent_class(train):
         return (
-            f"trains on only one class of y: it has no row of the class {absent!r}. Each class "
+            f"trains on only one class of y: it has no row of the class {absent}. Each class "
             "needs rows in at least two folds"
         )
     return None

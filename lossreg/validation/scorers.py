@@ -30,7 +30,7 @@ def negated_scores(
         try:
             scores.append(scorer(model, test.matrix, labels, **weights))
         except ValueError as error:
-            if test.classes is None or np.ptp(test.y):
+            if not test.absent_class():
                 raise
             raise UndefinedScoreError(
                 f"scoring={scoring!r} fails on held-out rows that are all of the class "

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from lossreg.arrays import Table, Vector
+from lossreg.arrays import Table, Vector, slices
 from lossreg.data.sample import Sample
 from lossreg.errors import UndefinedScoreError, warn
 from lossreg.model.losses import KnownLoss, RowLoss
@@ -16,10 +16,8 @@ from lossreg.validation.folds import Folds
 
 _MISCLASSIFICATION = "misclassification"
 _RANKINGS = "roc_auc", "average_precision"
-_CHUNK_ENTRIES, _FEWEST_ROWS = (
-    2**14,
-    128,
-)  # Predictions are scored in chunks that stay in the cache.
+# Predictions are scored in chunks that stay in the cache.
+_CHUNK_ENTRIES, _FEWEST_ROWS = 2**14, 128
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,11 +82,10 @@ class Score:
         if test.classes is not None and isinstance(self.scoring, str):
             if term := _row_errors(self.loss.log_odds_factor).get(self.scoring):
                 return sum_over_rows(term, problem, points, test)
-            if self.scoring.startswith(_RANKINGS) and not np.ptp(test.y):
-                absent = test.classes.tolist()[int(test.y[0] < 0)]
+            if self.scoring.startswith(_RANKINGS) and (absent := test.absent_class()):
                 raise UndefinedScoreError(
                     f"scoring={self.scoring!r} is undefined (NaN) on held-out rows without the "
-                    f"class {absent!r}. Use fewer folds, or another score."
+                    f"class {absent}. Use fewer folds, or another score."
                 )
             if self.scoring == "roc_auc":
                 return -_areas_under_roc(predictions(problem, points, test), test)
@@ -151,7 +148,7 @@ def _areas_under_roc(f: Table, test: Sample) -> Vector:
     """The chance that a positive row is scored above a negative one. A tie counts half."""
     positive, negative = (test.weight * (test.y == sign) for sign in (1, -1))
     areas = []
-    for points in _slices(len(f), _CHUNK_ENTRIES // f.shape[1]):
+    for points in slices(len(f), _CHUNK_ENTRIES // f.shape[1]):
         order = np.argsort(f[points], axis=1)
         rises = np.diff(np.take_along_axis(f[points], order, 1), prepend=-np.inf, append=np.inf) > 0
         so_far = np.cumsum(np.pad(negative[order], ((0, 0), (1, 0))), axis=1)
@@ -167,9 +164,5 @@ def _predictions(problem: Problem, points: Vertices, test: Sample) -> Iterator[t
     X = test.matrix if len(columns) == problem.width else test.matrix[:, columns]
     intercepts = problem.intercepts(points.values, points.support)
     height = max(_CHUNK_ENTRIES // (len(coefs) or 1), _FEWEST_ROWS)
-    for rows in _slices(len(test.y), height):
+    for rows in slices(len(test.y), height):
         yield rows, coefs @ X[rows].T + intercepts[:, None]
-
-
-def _slices(count: int, length: int) -> list[slice]:
-    return [slice(start, start + (length or 1)) for start in range(0, count, length or 1)]

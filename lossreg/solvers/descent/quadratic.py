@@ -39,9 +39,8 @@ class Quadratic:
         self.columns, self.weights = lines_of(self.X.T), np.empty(0)
         self.row_weights, self.damping = problem.loss.weight, 0.0
         self.gram: Table | None = np.empty((0, 0))
-        self.plain = np.empty(
-            (0, 0)
-        )  # The same matrix under the rows' weights, once damping needs it.
+        # The same matrix under the rows' weights, once damping needs it.
+        self.plain = np.empty((0, 0))
         self.moments, self.stored, self.changed = np.zeros((2, size)), 0, problem.n
         order, listed = np.empty((2, size), np.intp)
         is_active, is_listed = np.zeros((2, size), bool)
