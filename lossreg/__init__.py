@@ -13,7 +13,6 @@ from lossreg.selection.least_angle import lar, stagewise
 from lossreg.selection.searches import backward_stepwise, best_subset, forward_stepwise, stepwise
 from lossreg.selection.subsets import Subsets
 from lossreg.solvers.conic.compiled import Compiled
-from lossreg.terms.algebra import Loss, Penalty, lam
 from lossreg.terms.classification import (
     BinomialDeviance,
     Exponential,
@@ -22,7 +21,11 @@ from lossreg.terms.classification import (
     SquaredHinge,
 )
 from lossreg.terms.constraints import Bounds, Linear
-from lossreg.terms.penalties import L0, L1, L2, Dantzig, ElasticNet, GroupLasso, Linf
+from lossreg.terms.loss import Loss
+from lossreg.terms.matrices import Differences
+from lossreg.terms.multiplier import lam
+from lossreg.terms.penalties import L0, L1, L2, Dantzig, ElasticNet, GroupLasso, Linf, SortedL1
+from lossreg.terms.penalty import Penalty
 from lossreg.terms.regression import Absolute, Huber, Poisson, Quantile, Squared
 
 if TYPE_CHECKING:
@@ -42,6 +45,7 @@ __all__ = [
     "CrossCheck",
     "CrossValidation",
     "Dantzig",
+    "Differences",
     "ElasticNet",
     "Exponential",
     "Fit",
@@ -59,6 +63,7 @@ __all__ = [
     "Penalty",
     "Poisson",
     "Quantile",
+    "SortedL1",
     "Squared",
     "SquaredHinge",
     "Stability",

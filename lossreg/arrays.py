@@ -24,6 +24,7 @@ _ROOT_HALF = 0.5**0.5
 _CHUNK_ENTRIES = 2**16  # Dense rows are weighted in chunks that stay in the cache.
 _TILE = 192  # The side of the squares in which a table changes its layout.
 _WELL_CONDITIONED = 1e-5  # The least eigenvalue of the correlations, for Cholesky's method.
+_SPARSE_GAIN = 4  # A sparse entry costs as much as so many dense ones.
 _PANEL = 16  # Columns in each block of a QR decomposition.
 
 
@@ -148,12 +149,13 @@ def reduce_tall(matrix: Matrix, root: Vector, target: Vector, is_quick: bool = F
 
 
 def stack_rows(blocks: list[Matrix]) -> Matrix:
-    """The blocks one above the other; sparse if any of them is."""
+    """The blocks one above the other. That is sparse if sparse blocks leave it mostly empty."""
     if not any(block.shape[0] for block in blocks[1:]):
         return blocks[0]
-    if any(map(sp.issparse, blocks)):
+    entries = blocks[0].shape[1] * sum(block.shape[0] for block in blocks)
+    if sp.issparse(blocks[0]) or _SPARSE_GAIN * sum(block.size for block in blocks) < entries:
         return sp.vstack([sp.csr_array(block) for block in blocks], format="csc")
-    return np.vstack(blocks)
+    return np.vstack([dense(block) for block in blocks])
 
 
 def ranges(starts: Indices, lengths: Indices) -> Indices:

@@ -9,10 +9,10 @@ from lossreg.data.blocks import is_dask
 from lossreg.data.dataset import Dataset, Preparation
 from lossreg.data.numbers import non_negative
 from lossreg.data.reduction import reduce_rows
-from lossreg.data.sample import Sample, read_sample, reject_shuffled_index
+from lossreg.data.sample import NO_DASK, Sample, read_sample, reject_shuffled_index
 from lossreg.model.losses import RowLoss
 from lossreg.model.problem import Problem, following_outliers
-from lossreg.results.cross_check import CrossCheck, cross_check
+from lossreg.results.cross_check import CrossCheck, along_edges, cross_check
 from lossreg.results.cross_validation import CrossValidation
 from lossreg.results.fit import Fit, report
 from lossreg.results.path import Path
@@ -22,8 +22,8 @@ from lossreg.results.supplied import read_points, read_start
 from lossreg.solvers.choice import Chooser
 from lossreg.solvers.conic.compiled import Compiled
 from lossreg.solvers.settings import Extent, Settings
-from lossreg.validation.folds import NO_DASK, Folds
-from lossreg.validation.paths import PathValidation
+from lossreg.validation.folds import Folds
+from lossreg.validation.paths import PathValidation, Recipe
 from lossreg.validation.scores import Score
 from lossreg.validation.stability import select_stably
 
@@ -119,7 +119,8 @@ class Solvable(ABC):
         extent = Extent.read(lambdas, lam_min, max_size, progress)
         problem = self._problem(X, y, sample_weight, fit_intercept, standardize)
         _require_lam(problem)
-        return chooser.path(problem, extent)
+        preparation = Preparation(fit_intercept, standardize)
+        return Recipe(self._bind, preparation, chooser, extent).path(problem)
 
     def cv(
         self,
@@ -167,8 +168,8 @@ class Solvable(ABC):
         reject_shuffled_index({"X": X, "y": y, "groups": groups, "cv": cv})
         score = Score.read(scoring, problem, sample)
         folds = Folds.read(sample, cv, groups, n_jobs, random_state)
-        validation = PathValidation(self._bind, preparation, chooser, extent, score, bool(relaxed))
-        return validation.run(problem, folds)
+        recipe = Recipe(self._bind, preparation, chooser, extent)
+        return PathValidation(recipe, score, bool(relaxed)).run(problem, folds)
 
     def stability(
         self,
@@ -222,6 +223,7 @@ class Solvable(ABC):
         coefs: Any,
         intercepts: Any = None,
         *,
+        exact: bool = False,
         solver: str = "auto",
         tol: float = 1e-6,
         sample_weight: Any = None,
@@ -231,11 +233,14 @@ class Solvable(ABC):
         """Judge a path from anyone's solver against a CVXPY backend, at every one of its points.
 
         ``coefs`` has one row for each of ``lambdas``. Without ``intercepts``, each row is given the
-        intercept that suits it best.
+        intercept that suits it best. With ``exact=True``, the path claims to be linear between its
+        points. It must then meet the KKT conditions at them, between them and at every true knot.
         """
         problem = self._problem(X, y, sample_weight, fit_intercept, standardize)
         _require_lam(problem)
         points = read_points(problem, lambdas, coefs, intercepts)
+        if exact:
+            points = along_edges(points, Chooser().knots(problem, min(x.lam for x in points)))
         return cross_check(problem, points, Chooser(), solver, tol)
 
     def _problem(

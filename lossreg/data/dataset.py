@@ -5,12 +5,13 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 from numpy.typing import NDArray
 
 from lossreg.arrays import Indices, Vector
 from lossreg.data.columns import Columns
 from lossreg.data.design import Design, build_design
-from lossreg.data.sample import Sample, Tally, require_weight
+from lossreg.data.sample import NO_DASK, Sample, Tally, require_weight
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +27,25 @@ class Dataset:
     penalty_scale: Vector  # Penalties apply to ``penalty_scale * coef``.
     y_origin: float  # The user's y is ``y_origin + y``.
     tally: Tally | None  # As in a sample.
+    row_count: int  # Of the user's X.
+
+    def sample(self) -> Sample:
+        """The rows again, up to rounding. Those of weight zero repeat the first."""
+        if self.tally is not None:
+            raise ValueError(NO_DASK)
+        design, count = self.design, self.row_count
+        matrix = design.columns(slice(len(design.scale)))
+        if design.is_sparse:
+            centres = sp.csc_array(np.ones((len(self.y), 1))) @ sp.csc_array(design.centre[None, :])
+            matrix = sp.csc_array(matrix @ sp.diags_array(design.scale) + centres)
+        else:
+            matrix = matrix * design.scale
+            matrix += design.centre
+        place = np.zeros(count, np.intp)
+        place[self.rows] = np.arange(len(self.rows))
+        weight = np.bincount(self.rows, self.weight, count)
+        whole = Sample(matrix, self.columns, self.y, self.weight, self.classes)
+        return whole if count == len(self.rows) else replace(whole.take(place), weight=weight)
 
 
 @dataclass(frozen=True)
@@ -61,7 +81,16 @@ class Preparation:
             design = replace(design, centre=design.centre + origin[:-1])
             y_origin = float(origin[-1])
         return Dataset(
-            design, sample.columns, y, weight, kept, sample.classes, scale, y_origin, sample.tally
+            design,
+            sample.columns,
+            y,
+            weight,
+            kept,
+            sample.classes,
+            scale,
+            y_origin,
+            sample.tally,
+            len(sample.y),
         )
 
 

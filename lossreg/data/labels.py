@@ -51,3 +51,10 @@ def _reject_missing(labels: NDArray[Any], what: str) -> None:
         for row, label in enumerate(labels):
             if label is None or (is_number(label) and label != label):
                 raise ValueError(f"{what} has a missing value ({label!r}) in row {row}.")
+
+
+def read_signs(y: Any) -> Vector:
+    """Like ``read_labels``, but -1 and +1 stay as they are, even if only one of them occurs."""
+    labels = as_column(y, "y")
+    is_signed = labels.dtype.kind in "if" and np.all(np.abs(labels) == 1)
+    return labels.astype(np.float64) if is_signed else read_labels(y)[0]

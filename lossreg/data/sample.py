@@ -14,6 +14,11 @@ from lossreg.data.features import read_features
 from lossreg.data.labels import read_labels
 from lossreg.data.numbers import as_column, as_vector, reject_non_finite
 
+NO_DASK = (
+    "Cross-validation needs the rows, but a Dask input is reduced to its cross products. Choose "
+    "with select('bic'), or pass X.compute() and spread the folds with joblib's Dask backend."
+)
+
 
 class Tally(NamedTuple):
     """How many rows have a positive weight, and whether all weights could be counts of rows."""

@@ -16,7 +16,7 @@ from lossreg.data.features import require_unseen
 from lossreg.data.numbers import as_column, non_negative
 from lossreg.data.sample import read_weight, reject_shuffled_index
 from lossreg.estimators.base import BY_FOLDS, Chosen, Estimator, require_rule
-from lossreg.terms import algebra
+from lossreg.terms import algebra, multiplier
 from lossreg.terms.classification import Logistic
 from lossreg.terms.penalties import L1
 from lossreg.terms.regression import Squared
@@ -107,7 +107,7 @@ class LossRegressor(RegressorMixin, _LossEstimator):
     array([2., 0.])
     """
 
-    _default = Squared() + algebra.lam * L1()
+    _default = Squared() + multiplier.lam * L1()
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         X, y = self._read_data(X, y, self._rule(), sample_weight=sample_weight, groups=groups)
@@ -146,7 +146,7 @@ class LossClassifier(ClassifierMixin, _LossEstimator):
     array(['b'], dtype='<U1')
     """
 
-    _default = Logistic() + algebra.lam * L1()
+    _default = Logistic() + multiplier.lam * L1()
 
     def __init__(
         self,

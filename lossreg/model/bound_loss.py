@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -42,8 +42,11 @@ class BoundLoss(ABC):
         """The gradient and the Hessian's diagonal, where the loss is differentiable."""
 
     @abstractmethod
-    def conjugate(self, u: Vector) -> float:
-        """The greatest ``u @ f - L(f)`` or a bound on it, for ``u`` within ``dual_bounds``."""
+    def conjugate(self, u: Vector, near: Vector) -> float:
+        """The greatest ``u @ f - L(f)`` or a bound on it, for ``u`` within ``dual_bounds``.
+
+        ``u`` is usually close to the gradient at the fitted values ``near``.
+        """
 
     @property
     def dual_bounds(self) -> tuple[Vector, Vector]:
@@ -59,6 +62,11 @@ class BoundLoss(ABC):
     def is_known(self) -> bool:
         """False for a user's loss, which has only ``value``, ``gradient`` and ``expr``."""
         return True
+
+    @property
+    def is_finite(self) -> bool:
+        """Whether it is known to be finite at all fitted values."""
+        return self.pieces is not None or self.sigmoid is not None
 
     @property
     def pieces(self) -> Pieces | None:
@@ -87,7 +95,7 @@ class BoundLoss(ABC):
     @cached_property
     def least_squares(self) -> LeastSquares | None:
         """The loss as weighted least squares, if it is a single quadratic piece."""
-        if self.pieces is None or self.pieces.breaks:
+        if self.pieces is None or self.pieces.breaks or not np.all(self.pieces.curvatures[0]):
             return None
         return LeastSquares(
             self.pieces.curvatures[0], -self.pieces.slopes[0] / self.pieces.curvatures[0]
@@ -97,7 +105,7 @@ class BoundLoss(ABC):
         """At a kink, some subgradient."""
         return self.derivatives(f)[0]
 
-    def subdifferential(self, f: Vector, reach: float) -> tuple[Vector, Vector]:
+    def subdifferential(self, f: Vector, reach: Any) -> tuple[Vector, Vector]:
         """The least and the greatest subgradient. A kink counts if it is within ``reach``."""
         if self.pieces is None or self.is_differentiable:
             return (gradient := self.gradient(f)), gradient
@@ -140,11 +148,10 @@ class RowSum(BoundLoss):
         first, second = self.term.derivatives(self.y, f)
         return self.weight * first, self.weight * second
 
-    def conjugate(self, u: Vector) -> float:
+    def conjugate(self, u: Vector, near: Vector) -> float:
         assert isinstance(self.term, KnownLoss)
-        return float(
-            self.weight @ self.term.conjugate(self.y, clip(u / self.weight, *self._slopes))
-        )
+        slopes = clip(u / self.weight, *self._slopes)
+        return float(self.weight @ self.term.conjugate_near(self.y, slopes, near))
 
     @cached_property
     def dual_bounds(self) -> tuple[Vector, Vector]:
@@ -174,7 +181,8 @@ class RowSum(BoundLoss):
 
     def sensitivity(self, f: Vector, error: float) -> float:
         here, below, above = (self.term.row_values(self.y, f + k * error) for k in (0, -1, 1))
-        return float(self.weight @ (np.maximum(below, above) - here))
+        rise = np.maximum(below, above) - here + self.term.value_rounding(self.y, f)
+        return float(self.weight @ rise)
 
     @cached_property
     def _slopes(self) -> tuple[Vector, Vector]:

@@ -1,12 +1,13 @@
 """Terms of the form g(A theta): a convex function of a linear map of the coefficients.
 
-The loss is one, with the design as A. So is a linear constraint, where g is zero within a box and
+The loss is one, with the design as A. So is a penalty of ``D @ coef``. So is a linear constraint, where g is zero within a box and
 infinite outside it. The certificate and the polish treat all such terms alike.
 """
 
 from dataclasses import dataclass, replace
 from typing import Generic, Self, TypeVar
 
+import numpy as np
 import scipy.sparse as sp
 
 from lossreg.arrays import Indices, Matrix, Vector
@@ -26,6 +27,11 @@ class Composite(Generic[Function]):
     @property
     def matrix(self) -> Matrix:
         return self.map.matrix
+
+    def column_sizes(self) -> Vector:
+        """The sum of the sizes in each column of A, or infinity if it is all zeros."""
+        sizes = abs(self.matrix).sum(axis=0)
+        return np.where(sizes > 0, sizes, np.inf)
 
     def in_units(self, units: Vector) -> Self:
         """The same term as a function of ``theta / units``, which may have further entries."""

@@ -1,7 +1,6 @@
 """The Moreau envelope: a smooth approximation of a convex function."""
 
 from dataclasses import dataclass
-from typing import Any, Protocol
 
 import numpy as np
 
@@ -36,7 +35,3 @@ class MoreauEnvelope:
             return np.empty((0, len(self.slope)))
         live = np.unique(self.group[self.coupling != 0])
         return (live[:, None] == self.group) * self.coupling
-
-
-class HasEnvelope(Protocol):
-    def envelope(self, z: Vector, u: Vector, step: Any) -> MoreauEnvelope: ...

@@ -1,7 +1,7 @@
 """The facts that a loss can state about itself. Solvers read these, never a class name."""
 
 from abc import ABC, abstractmethod
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -11,13 +11,14 @@ from lossreg.model.outliers import Outliers
 from lossreg.model.pieces import Pieces
 from lossreg.model.sigmoid import Sigmoid
 
+LINKS = "identity", "log", "logit"
 _DIFFERENCE_STEP = 1e-6
 
 
 class Normalized(NamedTuple):
     """The original loss at ``shift + unit * f`` equals ``factor`` times this ``loss`` at ``f``.
 
-    If ``outliers`` were clipped, the two differ by a constant.
+    Summed over the rows, the original is greater by ``constant``, and by that of any ``outliers``.
     """
 
     loss: "RowLoss"
@@ -26,6 +27,7 @@ class Normalized(NamedTuple):
     unit: float = 1.0
     factor: float = 1.0
     outliers: Outliers | None = None
+    constant: float = 0.0
 
 
 class Scaling(NamedTuple):
@@ -50,9 +52,9 @@ class RowLoss(ABC):
     """The least that is known of a loss: its value and its CVXPY form, row by row."""
 
     is_squared_error: ClassVar[bool] = False
-    floor: ClassVar[float] = -np.inf  # No row's loss is below it.
-    has_log_link: ClassVar[bool] = False  # If so, a regression predicts ``exp(f)``.
-    log_odds_factor: ClassVar[float | None] = None  # The log odds are this multiple of ``f``.
+    floor: float = -np.inf  # No row's loss is below it.
+    link: str = "identity"  # One of LINKS. A regression predicts its inverse at ``f``.
+    log_odds_factor: float | None = None  # The log odds are this multiple of ``f``.
 
     @abstractmethod
     def row_values(self, y: Vector, f: Vector) -> Vector: ...
@@ -68,6 +70,10 @@ class RowLoss(ABC):
     def recession(self, y: Vector) -> Vector:
         """The sign of the direction in which a row's loss falls for ever, or 0 if it has none."""
         return np.zeros_like(y)
+
+    def value_rounding(self, y: Vector, f: Vector) -> Any:
+        """The error in each row's value, where terms of the formula cancel."""
+        return 0.0
 
     def normalized(self, y: Vector, weight: Vector, scaling: Scaling) -> Normalized:
         """The same loss in units where the fit is of order 1. May reject y."""
@@ -90,6 +96,10 @@ class KnownLoss(RowLoss):
     @abstractmethod
     def conjugate(self, y: Vector, u: Vector) -> Vector:
         """The greatest ``u * f - loss(f)`` of each row, for ``u`` in ``slope_range``."""
+
+    def conjugate_near(self, y: Vector, u: Vector, near: Vector) -> Vector:
+        """For a loss that must search for its conjugate, and can start at ``near``."""
+        return self.conjugate(y, u)
 
     @abstractmethod
     def slope_range(self, y: Vector) -> tuple[Vector, Vector]: ...

@@ -2,16 +2,17 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
+import scipy.sparse as sp
 
-from lossreg.arrays import EPS, Indices, Mask, Table, Vector
+from lossreg.arrays import EPS, Indices, Mask, Matrix, Table, Vector
 from lossreg.cvx import Expression, cp
 from lossreg.model.envelope import MoreauEnvelope
 from lossreg.model.separable import padded
 
-_LEVEL = 1e-10  # Values of ``weights * |coef|`` with this relative difference are tied.
+LEVEL = 1e-10  # Values of ``weights * |coef|`` with this relative difference are tied.
 _SECULAR_STEPS = 50  # Newton's method on the secular equation needs about five.
 
 
@@ -25,6 +26,11 @@ class Norm(ABC):
     def covered(self) -> Mask:
         return self.weights > 0
 
+    @property
+    def sparsifies(self) -> Mask:
+        """The entries that it can hold at zero while others are not."""
+        return self.covered
+
     def times(self, factor: float) -> Self:
         return replace(self, weights=factor * self.weights)
 
@@ -36,6 +42,30 @@ class Norm(ABC):
 
     def _over_weights(self, v: Vector) -> Vector:
         return np.divide(v, self.weights, out=np.zeros(len(v)), where=self.covered)
+
+    @property
+    def metric(self) -> Any:
+        """What multiplies the step of each entry in ``envelope``."""
+        return 1.0
+
+    def hessian(self, coef: Vector) -> Any:
+        """On the face that ``coef`` is on."""
+        return 0.0
+
+    @abstractmethod
+    def face(self, coef: Vector, reach: float) -> Matrix:
+        """Sparse rows E of the equations ``E @ coef = 0`` that hold within ``reach`` at its kinks."""
+
+    def _zeros(self, entries: Indices) -> Matrix:
+        return sp.eye_array(len(self.weights), format="csr")[entries]
+
+    def _ties(self, coef: Vector, first: Indices, second: Indices) -> Matrix:
+        """The equations that keep ``weights * |coef|`` equal within pairs of entries."""
+        signed = self.weights * np.sign(coef)
+        size = np.maximum(self.weights[first], self.weights[second])
+        values = np.column_stack([signed[first] / size, -signed[second] / size]).ravel()
+        places, starts = np.column_stack([first, second]).ravel(), 2 * np.arange(len(first) + 1)
+        return sp.csr_array((values, places, starts), shape=(len(first), len(coef)))
 
     @abstractmethod
     def value(self, coef: Vector) -> float: ...
@@ -65,19 +95,23 @@ class MaxNorm(Norm):
     def gauge(self, v: Vector) -> float:
         return float(np.abs(self._over_weights(v)).sum())
 
+    @property
+    def sparsifies(self) -> Mask:
+        return np.zeros(len(self.weights), bool)
+
     def at_top(self, coef: Vector) -> Mask:
         """The entries that attain the maximum, along the last axis."""
         heights = self.weights * np.abs(coef)
         return self.covered & (
-            heights >= (1 - _LEVEL) * heights.max(axis=-1, keepdims=True, initial=0)
+            heights >= (1 - LEVEL) * heights.max(axis=-1, keepdims=True, initial=0)
         )
 
-    def ties(self, coef: Vector) -> Table:
-        """The rows ``A`` of the equations ``A @ move = 0`` that keep the maximal entries tied."""
-        top = np.flatnonzero(self.at_top(coef))
-        rises = np.zeros((len(top), len(coef)))
-        rises[np.arange(len(top)), top] = coef[top] ** -1
-        return np.diff(rises, axis=0) / np.abs(rises[1:] + rises[:-1]).max(axis=1, keepdims=True)
+    def face(self, coef: Vector, reach: float) -> Matrix:
+        if np.abs(coef[self.covered]).max(initial=0.0) <= reach:
+            return self._zeros(np.flatnonzero(self.covered))
+        below = self.value(coef) - self.weights * np.abs(coef)
+        top = np.flatnonzero(self.covered & (below <= reach * self.weights))
+        return self._ties(coef, top[:-1], top[1:])
 
     def subdifferential(self, coef: Vector) -> tuple[Vector, Vector]:
         reach = self.weights * self.at_top(coef)
@@ -134,11 +168,15 @@ class GroupNorm(Norm):
         return float(self._lengths(self._over_weights(v)).max())
 
     def hessian(self, coef: Vector) -> Table:
-        """The Hessian of the norm, at a point where no penalized group is zero."""
-        length = np.where(self.covered, self._lengths(self.weights * coef)[self.group], 1.0)
+        length = self._lengths(self.weights * coef)[self.group]
+        length = np.where(length > 0, length, np.inf)
         slope = self.weights**2 * coef / length
         within = self.group[:, None] == self.group
         return (np.diag(self.weights**2) - within * np.outer(slope, slope)) / length
+
+    def face(self, coef: Vector, reach: float) -> Matrix:
+        is_zero = self._lengths(self.covered * coef)[self.group] <= reach
+        return self._zeros(np.flatnonzero(self.covered & is_zero))
 
     def subdifferential(self, coef: Vector) -> tuple[Vector, Vector]:
         length = self._lengths(self.weights * coef)[self.group]

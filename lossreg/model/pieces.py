@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from itertools import pairwise
 from typing import Any
 
@@ -11,7 +11,9 @@ import numpy as np
 from lossreg.arrays import EPS, Indices, Vector
 from lossreg.model.envelope import MoreauEnvelope
 
+ON_KINK = 1e-10  # A fitted value, which is of order 1, is on a kink if it is this close.
 _NO_SMOOTHING = 1e-100
+SMOOTH_JOIN = 64 * EPS  # A smaller jump in the derivative, relative to its terms, is rounding.
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,11 +33,28 @@ class Pieces:
         slopes = [weight * slope for slope in self.slopes]
         return Pieces(self.breaks, slopes, [weight * value for value in self.curvatures])
 
+    def in_unit(self, unit: Any) -> "Pieces":
+        """The functions of ``unit * z``."""
+        breaks, slopes = [point / unit for point in self.breaks], [unit * x for x in self.slopes]
+        return Pieces(breaks, slopes, [unit**2 * curvature for curvature in self.curvatures])
+
     def slope_range(self) -> tuple[Vector, Vector]:
         """The least and greatest derivative, which bound the domain of the conjugate."""
         low = np.where(np.greater(self.curvatures[0], 0), -np.inf, self.slopes[0])
         high = np.where(np.greater(self.curvatures[-1], 0), np.inf, self.slopes[-1])
         return low, high
+
+    def minimizers(self) -> tuple[Vector, Vector]:
+        """The ends of the interval on which each function is least."""
+        ends, low, high = [-np.inf, *self.breaks, np.inf], [], []
+        for (start, end), slope, curvature in zip(
+            pairwise(ends), self.slopes, self.curvatures, strict=True
+        ):
+            with np.errstate(divide="ignore", invalid="ignore"):
+                root = -np.divide(slope, np.abs(curvature))  # NaN on a flat piece.
+            low.append(np.where(root > start, np.minimum(root, end), -np.inf))
+            high.append(np.where(root < end, np.maximum(root, start), np.inf))
+        return reduce(np.maximum, low), reduce(np.minimum, high)
 
     def piece_at(self, z: Vector) -> Indices:
         """The piece that each ``z`` is on; at a break, the lower."""
@@ -56,9 +75,30 @@ class Pieces:
     @cached_property
     def has_kink(self) -> bool:
         """Whether the derivative jumps at some break, by more than rounding."""
+        return any(map(np.any, self.kinks))
+
+    @cached_property
+    def kinks(self) -> list[Any]:
+        """For each break, the elements whose derivative jumps there."""
         sizes = (np.abs(below) + np.abs(above) for below, above in pairwise(self.slopes))
-        jumps = zip(self._jumps, sizes, strict=True)
-        return any(np.any(right - left > 8 * EPS * size) for (left, right), size in jumps)
+        return [
+            right - left > SMOOTH_JOIN * (size + np.abs(left))
+            for (left, right), size in zip(self._jumps, sizes, strict=True)
+        ]
+
+    def shifted(self, shift: Vector) -> "Pieces":
+        """The functions of ``z - shift``. A smooth join stays smooth, whatever is rounded."""
+        breaks, zeros = [point + shift for point in self.breaks], np.zeros(len(shift))
+        slopes = [s - c * shift for s, c in zip(self.slopes, self.curvatures, strict=True)]
+        for k, point in enumerate(breaks):
+            is_joined = np.isfinite(point) & ~self.kinks[k]
+            below, above = self.curvatures[k], self.curvatures[k + 1]
+            change = (above - below) * np.where(is_joined, point, 0.0)
+            follows = is_joined & np.greater(above, 0)
+            slopes[k + 1] = np.where(follows, slopes[k] - change, slopes[k + 1])
+            if k == 0:
+                slopes[0] = np.where(is_joined & ~follows, slopes[1] + change, slopes[0])
+        return Pieces(breaks, slopes, [curvature + zeros for curvature in self.curvatures])
 
     def derivatives(self, z: Vector) -> tuple[Vector, Vector]:
         """The first and second derivatives. At a break, they are those of the piece below."""
@@ -73,7 +113,7 @@ class Pieces:
         u)``.
         """
         slope, curvature = self._on_piece(0, z, u, step)
-        pinned_at = np.full(len(z), np.nan)
+        pinned_at = np.full(z.shape, np.nan)
         for k, (left, right) in enumerate(self._jumps):
             if_pinned = u + (z - self.breaks[k]) / step
             reached, passed = if_pinned > left, if_pinned >= right
@@ -90,7 +130,8 @@ class Pieces:
             for slope, curvature in zip(self.slopes, self.curvatures, strict=True)
             if np.any(curvature)
         ]
-        return [*curved, *(np.broadcast_to(point, u.shape) for point in self.breaks)]
+        corners = [np.where(np.isfinite(point), point, np.zeros(len(u))) for point in self.breaks]
+        return [*curved, *corners] or [np.zeros(len(u))]
 
     def _on_piece(self, k: int, z: Vector, u: Vector, step: Any) -> tuple[Vector, Any]:
         curvature = self.curvatures[k]

@@ -16,11 +16,9 @@ from lossreg.errors import InfeasibleError, warn
 from lossreg.model.bound_loss import BoundLoss, RowSum
 from lossreg.model.composite import Composite
 from lossreg.model.losses import KnownLoss, RowLoss, Scaling
-from lossreg.model.norms import GroupNorm
 from lossreg.model.outliers import LimitReachedError, Outliers
 from lossreg.model.region import Region, Violation
 from lossreg.model.regularizer import PenaltyAt, Regularizer
-from lossreg.model.separable import Boxed
 
 Result = TypeVar("Result")
 
@@ -55,7 +53,8 @@ class Problem(ABC):
     user_loss: RowLoss  # In the user's units.
     scaling: Scaling
     outliers: Outliers | None
-    written: str = field(default="", kw_only=True)  # The label in full, where that is cut short.
+    loss_constant: float  # What the user's summed loss has beyond ours.
+    full_label: str = field(default="", kw_only=True)  # The label in full, where that is cut short.
 
     is_combinatorial: ClassVar[bool] = False
     bounds_gradient: ClassVar[bool] = False  # If so, the L1 weights limit the loss's gradient.
@@ -71,7 +70,7 @@ class Problem(ABC):
             "fixed": self.fixed.in_units(units).times(ratio),
             "varying": self.varying.in_units(units).times(ratio),
             "has_lam": self.has_lam,
-            "written": self.written,
+            "full_label": self.full_label,
             "region": self.region.in_unit(growth),
         }
         return replace(self, **(new.parts() | terms))
@@ -115,7 +114,7 @@ class Problem(ABC):
     @property
     def constant(self) -> float:
         """What the user's objective has beyond ``objective_unit * value``."""
-        return 0.0 if self.outliers is None else self.loss_factor * self.outliers.constant
+        return self.loss_factor * self.loss_constant
 
     @property
     def design(self) -> Design:
@@ -141,18 +140,32 @@ class Problem(ABC):
     @cached_property
     def is_known(self) -> bool:
         """Whether every term is built in, so that a duality gap can be computed."""
-        written = self.fixed.composites or self.varying.composites
-        return self.loss.is_known and self.region.is_known and not written
+        by_user = self.fixed.written or self.varying.written
+        return self.loss.is_known and self.region.is_known and not by_user
+
+    @cached_property
+    def idle(self) -> Mask:
+        """The coefficients of columns of zeros that nothing ties to others, and so stay at zero."""
+        penalties = [self.fixed, self.varying, *(budget.penalty for budget in self.region.budgets)]
+        idle = (self.design.rms == 0) & ~self.region.rows.matrix.any(axis=0) & self.is_known
+        for each in (each for penalty in penalties for each in penalty.composites):
+            idle[each.matrix.indices] = False
+        return idle
+
+    @cached_property
+    def is_finite_at_zero(self) -> bool:
+        """Whether the native solvers' first point is in the loss's domain."""
+        return self.loss.is_finite or bool(np.isfinite(self.loss_value(self.region.projected_zero)))
 
     @cached_property
     def penalty(self) -> PenaltyAt:
         """The convex penalty at a value of ``lam``."""
         return PenaltyAt(self.fixed, self.varying)
 
-    def mapped_terms(self) -> list[Composite[BoundLoss | Boxed]]:
+    def mapped_terms(self, penalty: Regularizer) -> list[Composite[Any]]:
         """The loss, and the other terms whose multipliers the duality gap needs."""
-        terms: list[Composite[BoundLoss | Boxed]] = [Composite(self.loss, self.design)]
-        return terms + [self.region.rows] * bool(len(self.region.rows))
+        rows = [self.region.rows] * bool(len(self.region.rows))
+        return [Composite(self.loss, self.design), *rows, *penalty.composites]
 
     def fitted(self, theta: Vector) -> Vector:
         return self.design @ theta
@@ -170,7 +183,9 @@ class Problem(ABC):
     @property
     def floor(self) -> float:
         """A number that ``value`` is never below."""
-        return self.loss.floor if self.is_known else -np.inf
+        if not self.is_known or self.varying.floor < 0:
+            return -np.inf
+        return self.loss.floor + self.fixed.floor
 
     def unchangeable(self, theta: Vector) -> float:
         """The part of ``value`` that is due to outliers, and is the same for all nearby fits."""
@@ -201,8 +216,8 @@ class Problem(ABC):
     def selectable(self) -> Mask:
         """The columns that a large ``lam`` sets to zero. A user's penalty counts for all."""
         varying = self.varying
-        masks = [varying.separable.l1 > 0, np.full(self.size, bool(varying.composites))]
-        masks += [norm.covered for norm in varying.norms if isinstance(norm, GroupNorm)]
+        masks = [varying.separable.l1 > 0, np.full(self.size, bool(varying.written))]
+        masks += [norm.sparsifies for norm in varying.norms]
         return np.any(masks, axis=0)[: self.width]
 
     def violation(self, theta: Vector, lam: float) -> Violation:
@@ -260,11 +275,12 @@ class ConvexProblem(Problem):
         normal = loss.normalized(data.y, data.weight, scaling)
         weight = factor * normal.factor * data.weight
         typical = weight
-        if isinstance(loss, KnownLoss):
+        if isinstance(normal.loss, KnownLoss):
             y = normal.y
             if normal.outliers is not None:
                 y = np.where(np.abs(y) < normal.outliers.limit / normal.unit, y, 0.0)
-            typical = weight * normal.loss.row_values(y, _EITHER_SIDE) / 2
+            values = np.abs(normal.loss.row_values(y, _EITHER_SIDE))
+            typical = weight * np.where(values < np.inf, values, 1.0) / 2
         value_unit = float(power_of_two(typical.sum() / len(weight)))
         nothing = Regularizer.zero(len(design.rms))
         return cls(
@@ -282,6 +298,7 @@ class ConvexProblem(Problem):
             user_loss=loss,
             scaling=scaling,
             outliers=normal.outliers,
+            loss_constant=normal.constant + (normal.outliers.constant if normal.outliers else 0.0),
         )
 
     def value(self, theta: Vector, lam: float) -> float:

@@ -3,13 +3,15 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from lossreg.arrays import Table, Vector, clip, power_of_two
+from lossreg.arrays import Table, Vector, clip, dense, power_of_two
 from lossreg.cvx import Expression, cp, opaque
 from lossreg.data.linear_map import LinearMap
+from lossreg.model.arguments import Argument, FunctionArgument
 from lossreg.model.composite import Composite
 from lossreg.model.regularizer import Regularizer
 from lossreg.model.separable import Boxed
@@ -50,6 +52,7 @@ class Region:
     row_units: Vector  # The user wrote each of those this many times larger.
     budgets: tuple[Budget, ...] = ()
     functions: tuple[Callable[[Expression], Any], ...] = ()
+    arguments: tuple[Argument, ...] = ()  # What each argument of ``subject_to`` became.
 
     @classmethod
     def everywhere(cls, units: Vector, size: int) -> "Region":
@@ -77,16 +80,24 @@ class Region:
 
     def with_budget(self, penalty: Regularizer, limit: float) -> "Region":
         """Add ``penalty(theta) <= limit``."""
-        if limit == 0 and not penalty.composites:
-            # A multiplier need not exist for a zero budget, so it is written as bounds.
+        if limit == 0 and not penalty.written and not penalty.floor:
+            # A multiplier need not exist for a zero budget, so it is written as linear constraints.
             reach = np.where(penalty.covered[: len(self.units)], 0.0, np.inf)
-            return self.with_bounds(-reach, reach)
+            region = self.with_bounds(-reach, reach)
+            for each in penalty.composites:
+                matrix = dense(each.matrix)[:, : len(self.units)] / self.units
+                region = region.with_rows(matrix, *each.function.minimizers())
+            return region
         unit = float(power_of_two(limit))
         budget = Budget(penalty.times(1 / unit), limit / unit, unit)
         return replace(self, budgets=(*self.budgets, budget))
 
     def with_function(self, function: Callable[[Expression], Any]) -> "Region":
-        return replace(self, functions=(*self.functions, function))
+        region = replace(self, functions=(*self.functions, function))
+        return region.with_argument(FunctionArgument(len(self.functions)))
+
+    def with_argument(self, argument: Argument) -> "Region":
+        return replace(self, arguments=(*self.arguments, argument))
 
     def in_unit(self, unit: float) -> "Region":
         """The same region for ``theta / unit``."""
@@ -99,6 +110,7 @@ class Region:
             unit * self.row_units,
             tuple(replace(each, penalty=each.penalty.in_units(units)) for each in self.budgets),
             self.functions,
+            self.arguments,
         )
 
     @property
@@ -111,7 +123,7 @@ class Region:
 
     @property
     def is_known(self) -> bool:
-        return not (self.functions or any(budget.penalty.composites for budget in self.budgets))
+        return not (self.functions or any(budget.penalty.written for budget in self.budgets))
 
     @property
     def projected_zero(self) -> Vector:
@@ -143,19 +155,20 @@ class Region:
         reach = np.maximum(np.abs(rows.matrix).sum(axis=1), 1.0)
         return float(np.max(needed / reach, initial=np.abs(self.projected_zero).max()))
 
-    def user_constraints(self, theta: Expression) -> list[Any]:
+    def user_constraints(self, theta: Expression) -> list[list[Any]]:
+        """Those of each function."""
         coef = opaque(cp.multiply(self.units, theta[: len(self.units)])) if self.functions else None
         constraints = []
         for function in self.functions:
             made = function(coef)
-            for constraint in made if isinstance(made, list | tuple) else [made]:
+            constraints.append(list(made) if isinstance(made, list | tuple) else [made])
+            for constraint in constraints[-1]:
                 if not isinstance(constraint, cp.Constraint):
                     raise ValueError(
                         f"{function!r} must return a list of CVXPY constraints, not {constraint!r}."
                     )
                 if not constraint.is_dcp():
                     raise ValueError(f"The constraint {constraint} is not convex by CVXPY's rules.")
-                constraints.append(constraint)
         return constraints
 
     def violation(self, theta: Vector) -> Violation:
@@ -186,7 +199,7 @@ class Region:
 
     def _user_excess(self, theta: Vector) -> float:
         variable = cp.Variable(len(theta), value=theta)
-        constraints = self.user_constraints(variable)
+        constraints = list(chain(*self.user_constraints(variable)))
         if any(other is not variable for each in constraints for other in each.variables()):
             # The constraints have variables of their own: find the nearest point that has a match.
             nearest = cp.Problem(cp.Minimize(cp.norm_inf(variable - theta)), constraints)

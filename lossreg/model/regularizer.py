@@ -3,13 +3,18 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
+from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 
-from lossreg.arrays import Indices, Mask, Vector
+from lossreg.arrays import Indices, Mask, Matrix, Vector, power_of_two, scale_rows
 from lossreg.cvx import Expression, cp, opaque
+from lossreg.data.linear_map import LinearMap
 from lossreg.model.composite import Composite
+from lossreg.model.formula.atoms import ABSOLUTE, SQUARE
 from lossreg.model.losses import evaluate, require_convex
+from lossreg.model.mapped import Mapped, Piecewise, ShiftedNorm
 from lossreg.model.norms import Norm
 from lossreg.model.separable import Separable
 
@@ -34,29 +39,41 @@ class UserFunction:
 
 @dataclass(frozen=True, eq=False)
 class Regularizer:
-    """A separable function of ``theta``, plus norms of it, plus functions of its linear maps."""
+    """A separable function of ``theta``, plus norms of it, plus functions of its linear maps.
+
+    The facts of the ``composites`` are known. Those that a user has ``written`` have only a value.
+    """
 
     separable: Separable
     norms: tuple[Norm, ...] = ()
-    composites: tuple[Composite[UserFunction], ...] = ()
+    composites: tuple[Composite[Mapped], ...] = ()
+    written: tuple[Composite[UserFunction], ...] = ()
 
     @classmethod
     def zero(cls, size: int) -> "Regularizer":
         return cls(Separable(*[np.zeros(size)] * 2))
 
+    @classmethod
+    def mapped(cls, function: Mapped, matrix: Matrix) -> "Regularizer":
+        """``function(matrix @ theta)``."""
+        part = Composite(function, LinearMap(sp.csr_array(matrix)))
+        return replace(cls.zero(matrix.shape[1]), composites=(part,))
+
     def __add__(self, other: "Regularizer") -> "Regularizer":
-        separable = self.separable + other.separable
-        return Regularizer(separable, self.norms + other.norms, self.composites + other.composites)
+        return Regularizer(
+            self.separable + other.separable,
+            self.norms + other.norms,
+            self.composites + other.composites,
+            self.written + other.written,
+        )
 
     def times(self, factor: float) -> "Regularizer":
+        def scaled(parts: tuple[Any, ...]) -> tuple[Any, ...]:
+            return tuple(Composite(x.function.times(factor), x.map) for x in parts if factor > 0)
+
+        norms = tuple(norm.times(factor) for norm in self.norms)
         return Regularizer(
-            self.separable.times(factor),
-            tuple(norm.times(factor) for norm in self.norms),
-            tuple(
-                replace(each, function=each.function.times(factor))
-                for each in self.composites
-                if factor > 0
-            ),
+            self.separable.times(factor), norms, scaled(self.composites), scaled(self.written)
         )
 
     def in_units(self, units: Vector) -> "Regularizer":
@@ -64,40 +81,105 @@ class Regularizer:
         return Regularizer(
             self.separable.in_units(units),
             tuple(norm.in_units(units) for norm in self.norms),
-            tuple(user.in_units(units) for user in self.composites),
+            tuple(_with_unit_rows(each.in_units(units)) for each in self.composites),
+            tuple(user.in_units(units) for user in self.written),
         )
 
+    def of(self, matrix: Matrix) -> "Regularizer":
+        """The function of ``matrix @ theta``. A row with one entry is no tie, and stays separable."""
+        matrix = sp.csr_array(matrix)
+        matrix.eliminate_zeros()
+        counts, l1, l2 = np.diff(matrix.indptr), self.separable.l1, self.separable.l2
+        single = abs(matrix[counts == 1])
+        parts = [Regularizer(Separable(l1[counts == 1] @ single, l2[counts == 1] @ single**2))]
+        for node, weight in [(ABSOLUTE, l1), (SQUARE, l2)]:
+            if len(rows := np.flatnonzero((counts > 1) & (weight > 0))):
+                parts.append(self.mapped(Piecewise.of(node, weight[rows]), matrix[rows]))
+        for norm in self.norms:
+            if len(rows := np.flatnonzero(norm.covered & (counts > 0))):
+                parts.append(_norm_of(norm.take(rows), matrix[rows]))
+        composites, written = (
+            tuple(Composite(each.function, LinearMap(each.matrix @ matrix)) for each in terms)
+            for terms in (self.composites, self.written)
+        )
+        return sum(parts[1:], Regularizer(parts[0].separable, (), composites, written))
+
     def take(self, index: Indices) -> "Regularizer":
-        """The built-in parts as a function of some entries, with the others at zero."""
+        """The known parts as a function of some entries, with the others at zero."""
         norms = tuple(norm.take(index) for norm in self.norms)
-        return Regularizer(self.separable.take(index), norms)
+        composites = tuple(each.take(index) for each in self.composites)
+        return Regularizer(self.separable.take(index), norms, composites)
 
     @cached_property
     def is_nothing(self) -> bool:
-        return not (self.norms or self.composites or np.count_nonzero(self.separable.covered))
+        return not (self.norms or self.is_mapped or np.count_nonzero(self.separable.covered))
+
+    @property
+    def is_mapped(self) -> bool:
+        return bool(self.composites or self.written)
 
     @property
     def is_separable(self) -> bool:
-        return not (self.composites or any(norm.covered.any() for norm in self.norms))
+        return not (self.is_mapped or any(norm.covered.any() for norm in self.norms))
 
     @property
     def covered(self) -> Mask:
-        """The coefficients that a built-in part penalizes."""
+        """The coefficients that the separable part or a norm penalizes."""
         return reduce(np.logical_or, [norm.covered for norm in self.norms], self.separable.covered)
+
+    @property
+    def involved(self) -> Mask:
+        """The coefficients that any part depends on."""
+        maps = (abs(each.matrix).sum(axis=0) > 0 for each in (*self.composites, *self.written))
+        return reduce(np.logical_or, maps, self.covered)
+
+    @property
+    def floor(self) -> float:
+        """A number that the known parts are never below."""
+        return sum(each.function.floor for each in self.composites)
 
     def value(self, coef: Vector) -> float:
         total = self.separable.value(coef)
         for norm in self.norms:
             total += norm.value(coef)
-        for each in self.composites:
-            total += each.function.value(each.map @ coef)
+        for each in (*self.composites, *self.written):
+            total += each.function.value(each.matrix @ coef)
         return total
 
     def expr(self, coef: Expression) -> Expression:
-        mapped = [each.function.expr(each.matrix @ coef) for each in self.composites]
+        terms = (*self.composites, *self.written)
+        mapped = [each.function.expr(opaque(each.matrix @ coef)) for each in terms]
         return cp.sum(
             [self.separable.expr(coef), *(norm.expr(coef) for norm in self.norms), *mapped]
         )
+
+    def face(self, theta: Vector, reach: float) -> tuple[Matrix, Vector]:
+        """E and c of the equations ``E @ theta = c`` of the norms' and the composites' kinks."""
+        rows = [sp.csr_array((0, len(theta))), *(norm.face(theta, reach) for norm in self.norms)]
+        levels = [np.zeros(each.shape[0]) for each in rows]
+        for each in self.composites:
+            equations, level = each.function.face(each.matrix @ theta, reach)
+            rows.append(equations @ each.matrix)
+            levels.append(level)
+        return sp.vstack(rows, format="csr"), np.concatenate(levels)
+
+
+def _norm_of(norm: Norm, matrix: Matrix) -> Regularizer:
+    """A norm of distinct coefficients needs no map. No row of the matrix is zero."""
+    count, size = matrix.shape
+    if not matrix.nnz == len(np.unique(matrix.indices)) == count:
+        return Regularizer.mapped(ShiftedNorm(norm, np.zeros(count)), matrix)
+    source = np.full(size, count)
+    source[matrix.indices] = np.arange(count)
+    spread = norm.in_units(np.append(np.abs(matrix.data), 0.0)).take(source)
+    return replace(Regularizer.zero(size), norms=(spread,))
+
+
+def _with_unit_rows(term: Composite[Mapped]) -> Composite[Mapped]:
+    """The same term, with the largest entry of each row near 1."""
+    size = power_of_two(abs(term.matrix).max(axis=1).toarray().ravel())
+    matrix = sp.csr_array(scale_rows(1 / size, term.matrix))
+    return Composite(term.function.in_units(size), LinearMap(matrix))
 
 
 class PenaltyAt:

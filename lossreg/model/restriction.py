@@ -39,7 +39,7 @@ def relaxed(problem: Problem, used: Mask) -> Problem:
     alone = replace(
         problem.without_lam(),
         label=f"the refit of {problem.label}",
-        written=problem.written and f"the refit of {problem.written}",
+        full_label=problem.full_label and f"the refit of {problem.full_label}",
         fixed=Regularizer.zero(problem.size),
         region=replace(problem.region, budgets=(), functions=()),
     )

@@ -93,6 +93,10 @@ class Boxed:
         """The total weight of the entries, as a loss has one for its rows."""
         return np.ones(len(self.lower))
 
+    def gauge(self, v: Vector) -> float:
+        """Zero, since ``dual_bounds`` is all of the conjugate's domain."""
+        return 0.0
+
     @property
     def dual_bounds(self) -> tuple[Vector, Vector]:
         """The box outside which the conjugate is infinite."""
@@ -115,7 +119,7 @@ class Boxed:
         low = np.where(z <= self.lower + reach, -np.inf, ridge + np.where(z > 0, l1, -l1))
         return low, np.where(z >= self.upper - reach, np.inf, ridge + np.where(z < 0, -l1, l1))
 
-    def conjugate(self, v: Vector) -> float:
+    def conjugate(self, v: Vector, near: Vector) -> float:
         """The greatest ``v @ z`` minus the function, for ``v`` within ``dual_bounds``."""
         lower, upper, l1, l2 = self.lower, self.upper, self.separable.l1, self.separable.l2
         excess = v - clip(v, -l1, l1)

@@ -10,9 +10,10 @@ LARGEST_EXPONENT = 200.0  # Larger ones are cut, since a line search may go far 
 
 
 class Sigmoid(NamedTuple):
-    """The function ``offset + scale * e / (1 + saturation * e)`` of ``e = exp(rate * f)``."""
+    """``offset + scale * e / (1 + saturation * e)``, with ``e = exp(rate * f + shift)``."""
 
     rate: Vector
+    shift: Vector
     scale: Vector
     offset: Vector
     saturation: float  # With 0 it is an exponential.
@@ -22,7 +23,7 @@ class Sigmoid(NamedTuple):
 
     def __call__(self, f: Vector) -> tuple[Vector, Vector]:
         """Its values and its derivatives."""
-        e = np.exp(clip(self.rate * f, -LARGEST_EXPONENT, LARGEST_EXPONENT))
+        e = np.exp(clip(self.rate * f + self.shift, -LARGEST_EXPONENT, LARGEST_EXPONENT))
         denominator = 1 + self.saturation * e
         term = self.scale * e / denominator
         return self.offset + term, self.rate * term / denominator

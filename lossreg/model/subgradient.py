@@ -3,17 +3,19 @@
 import numpy as np
 
 from lossreg.arrays import EPS, Matrix, Vector, dense
+from lossreg.model.pieces import ON_KINK
 from lossreg.model.problem import Problem
 
-ON_KINK = 1e-10  # A fitted value, which is of order 1, is on a kink if it is this close.
 _ROUNDS = 30
 _UNKNOWNS_LIMIT = 3000
 
 
-def loss_subdifferential(problem: Problem, theta: Vector) -> tuple[Vector, Vector]:
+def loss_subdifferential(
+    problem: Problem, theta: Vector, on_kink: float = ON_KINK
+) -> tuple[Vector, Vector]:
     """The least and the greatest subgradient of the loss in each row. They differ on a kink."""
     return problem.loss.subdifferential(
-        problem.fitted(theta), ON_KINK + problem.fit_rounding(theta)
+        problem.fitted(theta), on_kink + problem.fit_rounding(theta)
     )
 
 

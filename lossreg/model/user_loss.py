@@ -8,6 +8,7 @@ import numpy as np
 from lossreg.arrays import Vector, power_of_two
 from lossreg.cvx import Expression, cp, opaque
 from lossreg.model.losses import (
+    LINKS,
     Normalized,
     RowLoss,
     Scaling,
@@ -30,7 +31,17 @@ class UserLoss(RowLoss):
         return require_convex(self.term.expr(y.copy(), opaque(f)), y.shape, self.term)
 
     def row_values(self, y: Vector, f: Vector) -> Vector:
-        return evaluate(self.formula(y, cp.Constant(f)), self.term)
+        """``f`` may have a row for each of several fits."""
+        targets = np.broadcast_to(y, f.shape).ravel()
+        return evaluate(self.formula(targets, cp.Constant(f.ravel())), self.term).reshape(f.shape)
+
+    @property
+    def link(self) -> str:  # type: ignore[override]
+        return read_link(self.term)
+
+    @property
+    def log_odds_factor(self) -> float | None:  # type: ignore[override]
+        return 1.0 if self.term.classification and self.link == "logit" else None
 
     def normalized(self, y: Vector, weight: Vector, scaling: Scaling) -> Normalized:
         """Backends fail on a y near 1e9, so y is centred and scaled if the loss allows that."""
@@ -66,3 +77,12 @@ class UserLoss(RowLoss):
             )
             factor = float(original.max() / scaled.max())
             return factor if np.allclose(factor * scaled, original, _SAME, 0.0) else None
+
+
+def read_link(term: Any) -> str:
+    link = term.link if isinstance(term.link, str) else "identity"
+    if link not in LINKS:
+        raise ValueError(f"link must be one of {', '.join(map(repr, LINKS))}, not {link!r}.")
+    if term.classification and link == "log":
+        raise ValueError("A classification loss predicts labels, so its link cannot be 'log'.")
+    return link

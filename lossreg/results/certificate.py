@@ -1,7 +1,7 @@
 """Lower bounds on the optimum, by weak duality. Nothing here changes a solver's point.
 
-Write the objective as ``sum_k g_k(A_k theta) + R(theta)``. The ``g_k`` are the loss and the linear
-constraints, and ``R`` is the penalty within the bounds. For any multipliers ``u_k``, the optimum is
+Write the objective as ``sum_k g_k(A_k theta) + R(theta)``. The ``g_k`` are the loss, the linear
+constraints and the penalties of linear maps, and ``R`` is the other penalties within the bounds. For any multipliers ``u_k``, the optimum is
 at least
 
     -sum_k g_k*(u_k) - R*(-sum_k A_k' u_k),
@@ -31,11 +31,9 @@ from lossreg.arrays import (
     scale_rows,
     stack_rows,
 )
-from lossreg.model.bound_loss import BoundLoss
 from lossreg.model.composite import Composite
 from lossreg.model.norms import Norm
 from lossreg.model.problem import Problem
-from lossreg.model.separable import Boxed
 from lossreg.results.multipliers import Multipliers, read_multipliers, with_budgets
 from lossreg.results.solution import Solution
 
@@ -53,15 +51,16 @@ def with_bound(solution: Solution) -> Solution:
     if is_wide and solution.value - problem.floor <= solution.rounding:
         return replace(solution, bound=problem.floor)  # An exact fit, whose multipliers are zero.
     guess = read_multipliers(problem, lam, theta, solution.budget_duals)
-    return replace(solution, bound=dual_point(problem, lam, theta, guess)[0])
+    bound, multipliers = dual_point(problem, lam, theta, guess)
+    return replace(solution, bound=bound, multipliers=multipliers)
 
 
 def dual_point(
     problem: Problem, lam: float, theta: Vector, guess: Multipliers
-) -> tuple[float, Vector]:
-    """A lower bound that holds whatever ``theta`` is, and the loss's multipliers that give it."""
-    region, mapped = problem.region, _Mapped(problem)
+) -> tuple[float, Multipliers]:
+    """A lower bound that holds whatever ``theta`` is, and the multipliers that give it."""
     penalty, limit_terms = with_budgets(problem, lam, guess.budget_duals)
+    region, mapped = problem.region, _Mapped(problem.mapped_terms(penalty))
     boxed, l1 = penalty.separable.within(region.lower, region.upper), penalty.separable.l1
     low, high = boxed.dual_bounds
     unpenalized = ~penalty.covered
@@ -77,23 +76,28 @@ def dual_point(
     rest = np.where(np.abs(rest) <= l1 + rounding, within_l1, rest - noise)
 
     shrink = _shrinkage(rest, low, high, penalty.norms, shares)
+    gauges = [term.function.gauge(part) for term, part in list(mapped.split(u))[1:]]
+    shrink = min(shrink, 1 / max([1.0, *gauges]))
     u = shrink * u
-    conjugates = [term.function.conjugate(part) for term, part in mapped.split(u)]
-    conjugates += [boxed.conjugate(clip(shrink * rest, low, high)), limit_terms]
+    conjugates = [term.function.conjugate(part, term.map @ theta) for term, part in mapped.split(u)]
+    conjugates += [boxed.conjugate(clip(shrink * rest, low, high), theta), limit_terms]
+    if shrink < 1 - _PRODUCT_ROUNDING and np.any((u < mapped.low) | (u > mapped.high)):
+        conjugates.append(np.inf)  # Zero is outside the dual bounds of a term that has no floor.
     conjugates.append(float(np.abs(noise) @ np.abs(theta)))
     bound = -sum(conjugates) - _PRODUCT_ROUNDING * sum(map(abs, conjugates))
-    return (bound if bound > problem.floor else problem.floor), u[: problem.n]
+    multipliers = Multipliers(u, guess.budget_duals, guess.norms)
+    return (bound if bound > problem.floor else problem.floor), multipliers
 
 
 class _Mapped:
     """The terms ``g_k(A_k theta)``, with their multipliers stacked into one vector ``u``."""
 
-    def __init__(self, problem: Problem) -> None:
-        self.terms = problem.mapped_terms()
+    def __init__(self, terms: list[Composite[Any]]) -> None:
+        self.terms = terms
         lows, highs = zip(*[term.function.dual_bounds for term in self.terms], strict=True)
         self.low, self.high = reduce(np.append, lows), reduce(np.append, highs)
 
-    def split(self, u: Vector) -> Iterator[tuple[Composite[BoundLoss | Boxed], Vector]]:
+    def split(self, u: Vector) -> Iterator[tuple[Composite[Any], Vector]]:
         for term in self.terms:
             yield term, u[: len(term)]
             u = u[len(term) :]

@@ -8,12 +8,16 @@ import numpy as np
 
 from lossreg.arrays import Vector
 from lossreg.errors import BackendError
-from lossreg.model.problem import Problem, following_outliers
+from lossreg.model.problem import ConvexProblem, Problem, following_outliers
+from lossreg.results.curves import PiecewiseLinear
+from lossreg.results.kkt import kkt_violation
 from lossreg.results.solution import ReferenceSolver, Resolver
 from lossreg.results.tables import to_frame
+from lossreg.results.vertices import Vertices
 
 # Errors are relative to the objective, or to this much per row where the optimum is (nearly) zero.
 _SMALLEST_OBJECTIVE = 1e-12
+_SAME_KNOT = 1e-9
 _AGREES = "agrees"
 
 
@@ -25,6 +29,13 @@ class _Row(NamedTuple):
     violation: float
     coef_error: float
     verdict: str
+    kkt_violation: float
+
+
+class CheckedPoint(NamedTuple):
+    lam: float
+    theta: Vector
+    fault: str | None = None  # For a point of an exact path: what it means if it is not optimal.
 
 
 @final
@@ -36,6 +47,7 @@ class CrossCheck:
     _problem: Problem = field(repr=False)
     _backend: str
     _tol: float
+    _is_exact: bool = False
 
     @property
     def ok(self) -> bool:
@@ -57,10 +69,19 @@ class CrossCheck:
         """The largest difference in a coefficient. Minimizers need not be unique."""
         return float(np.max([row.coef_error for row in self._rows]))
 
+    @property
+    def max_kkt_violation(self) -> float:
+        """The largest violation of the optimality conditions, relative to ``lam``.
+
+        NaN with L0, Dantzig or a user-written term.
+        """
+        return float(np.max([row.kkt_violation for row in self._rows]))
+
     def to_frame(self) -> Any:
         """One row for each point that was checked."""
         columns = map(list, zip(*self._rows, strict=True))
-        return to_frame(dict(zip(_Row._fields, columns, strict=True)), self._problem.data.columns)
+        table = dict(zip(_Row._fields[: None if self._is_exact else -1], columns, strict=False))
+        return to_frame(table, self._problem.data.columns)
 
     def __bool__(self) -> bool:
         return self.ok
@@ -74,6 +95,7 @@ class CrossCheck:
             f"  max violation        {self.max_violation:.1e}",
             f"  max coef error       {self.max_coef_error:.1e}",
         ]
+        lines += [f"  max KKT violation    {self.max_kkt_violation:.1e}"] * self._is_exact
         for verdict in dict.fromkeys(row.verdict for row in self._rows if row.verdict != _AGREES):
             where = [row.lam for row in self._rows if row.verdict == verdict]
             more = f" and {len(where) - 1} more" if len(where) > 1 else ""
@@ -84,21 +106,25 @@ class CrossCheck:
 
 def cross_check(
     problem: Problem,
-    points: Sequence[tuple[float, Vector]],
+    points: Sequence[CheckedPoint],
     solver: Resolver,
     name: str,
     tol: float,
 ) -> CrossCheck:
-    """Judge each pair of ``lam`` and ``theta`` against the backend ``name``."""
+    """Judge each point against the backend ``name``."""
 
     def check(judged: Problem) -> CrossCheck:
         reference_solver = solver.reference_solver(judged, name, tol)
         ratio = problem.fit_unit / judged.fit_unit
-        rows = (
-            _judge(judged, float(lam), ratio * theta, reference_solver, tol)
-            for lam, theta in points
-        )
-        return CrossCheck(tuple(rows), judged, reference_solver.name, tol)
+        rows = []
+        for lam, theta, fault in points:
+            row = _judge(judged, float(lam), ratio * theta, reference_solver, tol)
+            is_off = row.kkt_violation > tol or row.verdict.startswith(
+                ("not optimal", "infeasible")
+            )
+            rows.append(row._replace(verdict=fault) if fault and is_off else row)
+        is_exact = any(point.fault for point in points)
+        return CrossCheck(tuple(rows), judged, reference_solver.name, tol, is_exact)
 
     return following_outliers(check, problem)
 
@@ -107,6 +133,7 @@ def _judge(
     problem: Problem, lam: float, theta: Vector, reference_solver: ReferenceSolver, tol: float
 ) -> _Row:
     value, violation = problem.value(theta, lam), problem.violation(theta, lam)
+    budget_duals: tuple[float, ...] = ()
     blame = f"the backend is at fault: {reference_solver.name}"
     try:
         reference = reference_solver.solve(lam)
@@ -115,7 +142,7 @@ def _judge(
         verdict = f"the backend is at fault: {failure}"
     else:
         problem.require_unreached(reference.theta)
-        optimum, units = reference.value, problem.region.units
+        optimum, units, budget_duals = reference.value, problem.region.units, reference.budget_duals
         coef_error = float(np.abs(units * (theta - reference.theta)[: len(units)]).max())
         rounding = max(reference.rounding, problem.rounding(theta) if np.isfinite(value) else 0.0)
         floor = max(_SMALLEST_OBJECTIVE * problem.n, rounding / tol)
@@ -128,5 +155,35 @@ def _judge(
             verdict = _AGREES
     if not violation.relative <= tol:
         verdict = "infeasible: the coefficients break a constraint"
+    kkt = np.nan
+    if type(problem) is ConvexProblem and problem.is_known:
+        kkt = kkt_violation(problem, lam, theta, budget_duals) if np.isfinite(value) else np.inf
     value, optimum = (problem.objective_unit * each + problem.constant for each in (value, optimum))
-    return _Row(lam, value, optimum, error, violation.absolute, coef_error, verdict)
+    return _Row(lam, value, optimum, error, violation.absolute, coef_error, verdict, kkt)
+
+
+def along_edges(
+    points: Sequence[CheckedPoint], exact: PiecewiseLinear | None
+) -> list[CheckedPoint]:
+    """The points of a path that claims to be linear between them, with more points to check.
+
+    Those are the middle of each edge, and each knot of the ``exact`` path that is not among them.
+    """
+    given = list(points[:: 1 if points[0].lam >= points[-1].lam else -1])
+    given.sort(key=lambda point: -point.lam)
+    vertices = Vertices.of_points([point[:2] for point in given])
+    claimed, lambdas = PiecewiseLinear(vertices, bool(exact and exact.reciprocal)), vertices.lambdas
+    knots = np.unique(exact.points.lambdas if exact else [])
+    knots = knots[(knots < lambdas[0]) & (knots > lambdas[-1])]
+    knots = knots[~np.isclose(knots[:, None], lambdas, _SAME_KNOT, 0.0).any(axis=1)]
+    faults = [
+        (vertices, "not optimal: this point of the path is wrong, or its knot is misplaced"),
+        (claimed.at(knots), "a knot is missing or misplaced: the solution bends here"),
+        (claimed.along(np.arange(len(lambdas) - 1), 0.5), "not optimal between the path's points"),
+    ]
+    every = [
+        CheckedPoint(lam, each.theta(k), fault)
+        for each, fault in faults
+        for k, lam in enumerate(each.lambdas.tolist())
+    ]
+    return sorted(every, key=lambda point: -point.lam)

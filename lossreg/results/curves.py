@@ -117,18 +117,18 @@ class PiecewiseLinear(Curve):
             return super().at_norm(norm, limit)
 
         def excess(share: float) -> float:
-            return norm(self._along(np.array([k - 1]), share).theta(0)) - limit
+            return norm(self.along(np.array([k - 1]), share).theta(0)) - limit
 
         share = root(excess, (0.0, norms[k - 1] - limit), (1.0, norms[k] - limit))
-        return self._along(np.array([k - 1]), share)
+        return self.along(np.array([k - 1]), share)
 
     def sample(self, count: int) -> Vertices:
         """Knots, and the middles of the edges that lead to them."""
         knots = self._evenly(count) + self.reciprocal
-        both = self._along(knots[knots > 0] - 1, 0.5).then(self.vertices.take(knots))
+        both = self.along(knots[knots > 0] - 1, 0.5).then(self.vertices.take(knots))
         return both.take(np.argsort(-both.lambdas, kind="stable"))
 
-    def _along(self, edges: Indices, share: float) -> Vertices:
+    def along(self, edges: Indices, share: float) -> Vertices:
         high, low = self.vertices.lambdas[edges], self.vertices.lambdas[edges + 1]
         if self.reciprocal:
             with np.errstate(divide="ignore"):

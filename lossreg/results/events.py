@@ -13,8 +13,8 @@ import numpy as np
 
 from lossreg.arrays import Table
 from lossreg.model.norms import MaxNorm
+from lossreg.model.pieces import ON_KINK
 from lossreg.model.problem import Problem
-from lossreg.model.subgradient import ON_KINK
 from lossreg.results.curves import PiecewiseLinear
 from lossreg.results.tables import label
 

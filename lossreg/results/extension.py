@@ -44,8 +44,10 @@ def _scale_ratio(problem: Problem) -> float:
     varying, size = problem.varying, problem.design.rms
     size = np.where(size > 0, size, np.inf)
     kinks = np.max([varying.separable.l1, *(norm.weights for norm in varying.norms)], axis=0)
-    for user in varying.composites:
-        kinks[: problem.width] += user.function.factor * user.matrix.diagonal()
+    for user in varying.written:
+        kinks += user.function.factor * abs(user.matrix).sum(axis=0)
+    for each in varying.composites:
+        kinks += each.function.weight @ abs(each.matrix)
     weights = kinks / size if kinks.any() else varying.separable.l2 / size**2
     weights = weights[weights > 0]
     return float(weights.max() / weights.min()) if len(weights) else 1.0

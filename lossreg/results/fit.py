@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, final
 
 import numpy as np
@@ -12,8 +12,9 @@ from lossreg.arrays import Table, Vector
 from lossreg.errors import warn
 from lossreg.model.problem import Problem, following_outliers
 from lossreg.model.restriction import relaxed
-from lossreg.results.cross_check import CrossCheck, cross_check
+from lossreg.results.cross_check import CheckedPoint, CrossCheck, cross_check
 from lossreg.results.display import MOST_ROWS, Displayed, Summary
+from lossreg.results.duals import Duals
 from lossreg.results.inference import Point
 from lossreg.results.linear_model import LinearModel, model_of
 from lossreg.results.solution import Attempt, Resolver, Solution
@@ -48,6 +49,12 @@ class Fit(Displayed):
     attempts: tuple[Attempt, ...]
     _problem: Problem = field(repr=False)
     _solver: Resolver = field(repr=False)
+    _solution: Solution = field(repr=False)
+
+    @cached_property
+    def duals(self) -> Duals:
+        """The multipliers of the rows and of the constraints, in your units."""
+        return self._solver.duals(self._solution)
 
     @property
     def model(self) -> LinearModel:
@@ -72,7 +79,7 @@ class Fit(Displayed):
         return self.model.decision_function(X, unseen=unseen)
 
     def predict(self, X: Any, *, unseen: str = "error") -> NDArray[Any]:
-        """Labels for a classifier, the mean for ``Poisson``, and otherwise the fitted values."""
+        """Labels for a classifier, and otherwise the inverse link of the fitted values."""
         return self.model.predict(X, unseen=unseen)
 
     def predict_proba(self, X: Any, *, unseen: str = "error") -> Table:
@@ -88,7 +95,7 @@ class Fit(Displayed):
         """Every selected term with its effect, and for a likelihood loss its standard error."""
         problem, lam = self._problem, self.lam or 0.0
         penalty = problem.penalty(lam)
-        is_penalized = bool(penalty.covered.any() or penalty.composites)
+        is_penalized = bool(penalty.covered.any() or penalty.is_mapped)
         is_plain = problem.region.is_everywhere and not (is_penalized or problem.is_combinatorial)
         point = Point(problem, self.coef, self.intercept)
 
@@ -105,7 +112,7 @@ class Fit(Displayed):
     def cross_check(self, solver: str = "auto", tol: float = 1e-6) -> CrossCheck:
         """Solve the same problem afresh with a CVXPY backend, and compare."""
         problem = self._problem
-        point = (self.lam or 0.0, problem.from_user(self.coef, self.intercept))
+        point = CheckedPoint(self.lam or 0.0, problem.from_user(self.coef, self.intercept))
         return cross_check(problem, [point], self._solver, solver, tol)
 
     def to_frame(self) -> Any:
@@ -151,4 +158,5 @@ def report(solution: Solution, solver: Resolver) -> Fit:
         attempts=solution.attempts or (solution.attempt(solver.tol),),
         _problem=problem,
         _solver=solver,
+        _solution=solution,
     )

@@ -13,7 +13,7 @@ from scipy.linalg import null_space, orth, svdvals
 from scipy.linalg.lapack import dpstrf
 
 from lossreg.arrays import Indices, Matrix, Table, Vector, dense, gram, reduce_tall, scale_rows
-from lossreg.model.norms import GroupNorm, MaxNorm
+from lossreg.model.pieces import ON_KINK
 from lossreg.model.problem import Problem
 from lossreg.model.regularizer import Regularizer
 
@@ -35,19 +35,21 @@ class DegreesOfFreedom:
                 "user-written term or a limit on a convex penalty. Use cross-validation."
             )
         self.problem = problem
+        if problem.fixed.composites or problem.varying.composites:  # Zeros may be free to move.
+            support = np.arange(problem.size)
         self.support = np.unique(problem.layout.with_intercept(support))
         self._last: tuple[Indices, Vector, int, Vector] | None = None
 
     def __call__(self, theta: Vector, lam: float) -> float:
         problem, region = self.problem, self.problem.region
-        moves = (theta != 0) & (theta > region.lower) & (theta < region.upper)
+        penalty = problem.penalty(lam)
+        is_tied = np.any([abs(x.matrix).sum(axis=0) > 0 for x in penalty.composites], axis=0)
+        moves = (theta != 0) | (is_tied & (penalty.separable.l1 == 0))
+        moves &= (theta > region.lower) & (theta < region.upper)
         moving = np.flatnonzero(moves | (np.arange(problem.size) >= problem.width))
         if not len(moving):
             return 0.0
-        penalty = problem.penalty(lam).take(moving)
-        basis, penalty_curvatures = _directions(
-            penalty, theta[moving], self._tight_rows(theta)[:, moving]
-        )
+        basis, penalty_curvatures = _directions(penalty, theta, moving, self._tight_rows(theta))
         if not penalty_curvatures.any():
             return self._rank(moving, basis)
         if not problem.loss.is_curved:
@@ -138,19 +140,27 @@ def saturated_fit(problem: Problem) -> tuple[float, float]:
     return float(np.square(target - X @ theta).sum()), int(rank)
 
 
-def _directions(penalty: Regularizer, theta: Vector, tight: Table) -> tuple[Table | None, Vector]:
+def _directions(
+    penalty: Regularizer, theta: Vector, moving: Indices, tight: Table
+) -> tuple[Table | None, Vector]:
     """A basis of the moves that keep ties and active constraints, and the penalty's curvatures.
 
     The basis is None if it is that of the coordinates.
     """
-    penalty_curvatures, ties = 2 * penalty.separable.l2, [tight]
-    groups = [norm for norm in penalty.norms if isinstance(norm, GroupNorm) and norm.covered.any()]
-    ties += [norm.ties(theta) for norm in penalty.norms if isinstance(norm, MaxNorm)]
-    rows = np.vstack(ties)
-    if not (len(rows) or groups):
+    penalty_curvatures = 2 * penalty.separable.l2[moving]
+    if penalty.is_separable and not len(tight):
         return None, penalty_curvatures
-    basis = null_space(rows, _DEPENDENT) if len(rows) else np.eye(len(theta))
-    hessian = np.diag(penalty_curvatures) + sum(norm.hessian(theta) for norm in groups)
+    rows = np.vstack([tight[:, moving], dense(penalty.face(theta, ON_KINK)[0][:, moving])])
+    rows = rows[rows.any(axis=1)]
+    basis = null_space(rows, _DEPENDENT) if len(rows) else np.eye(len(moving))
+    hessian = np.diag(penalty_curvatures)
+    for norm in penalty.norms:
+        hessian += norm.take(moving).hessian(theta[moving])
+    for each in penalty.composites:
+        matrix = each.matrix[:, moving]
+        hessian += dense(matrix.T @ (each.function.hessian(each.matrix @ theta) @ matrix))
+    if not hessian.any():
+        return basis, np.zeros(basis.shape[1])
     values, vectors = np.linalg.eigh(basis.T @ hessian @ basis)
     return basis @ vectors, np.where(values > 1e-14 * np.abs(hessian).max(), values, 0.0)
 

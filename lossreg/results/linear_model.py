@@ -17,6 +17,12 @@ from lossreg.results.storage import Origin, Stored, read_model, write_model
 from lossreg.results.tables import label, to_frame, unused
 from lossreg.text import printable
 
+_INVERSE_LINKS = {
+    "identity": np.asarray,
+    "log": np.exp,
+    "logit": lambda f: np.exp(-np.logaddexp(0.0, -f)),
+}
+
 
 @final
 @dataclass(frozen=True, eq=False)
@@ -38,7 +44,7 @@ class LinearModel:
     classes: NDArray[Any] | None
     _columns: Columns = field(repr=False)
     _origin: Origin = field(repr=False)
-    _has_log_link: bool = field(repr=False)
+    _link: str = field(repr=False)
     _log_odds_factor: float | None = field(repr=False)
 
     @property
@@ -63,11 +69,11 @@ class LinearModel:
         return np.asarray(products, dtype=np.float64) + self.intercept
 
     def predict(self, X: Any, *, unseen: str = "error") -> NDArray[Any]:
-        """Labels for a classifier, the mean for ``Poisson``, and otherwise the fitted values."""
+        """Labels for a classifier, and otherwise the inverse link of the fitted values."""
         f = self.decision_function(X, unseen=unseen)
         if self.classes is not None:
             return self.classes[(f > 0).astype(np.intp)]
-        return np.exp(f) if self._has_log_link else f
+        return _INVERSE_LINKS[self._link](f)
 
     def predict_proba(self, X: Any, *, unseen: str = "error") -> Table:
         """The probabilities of the two ``classes``, a column each."""
@@ -106,6 +112,6 @@ def load(file: Any) -> LinearModel:
 def model_of(problem: Problem, coef: Vector, intercept: float, *outcome: Any) -> LinearModel:
     """``outcome`` is the fit's ``lam``, status and gap."""
     data, loss = problem.data, problem.user_loss
-    origin = Origin(problem.written or problem.label, *outcome)
-    links = loss.has_log_link, loss.log_odds_factor
+    origin = Origin(problem.full_label or problem.label, *outcome)
+    links = loss.link if data.classes is None else "identity", loss.log_odds_factor
     return LinearModel(coef, intercept, data.classes, data.columns, origin, *links)

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from lossreg.arrays import Vector, stack_rows
+from lossreg.model.pieces import ON_KINK
 from lossreg.model.problem import Problem
 from lossreg.model.regularizer import Regularizer
-from lossreg.model.subgradient import ON_KINK, choose_subgradient, loss_subdifferential
+from lossreg.model.subgradient import choose_subgradient, loss_subdifferential
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +31,11 @@ def with_budgets(
 
 
 def read_multipliers(
-    problem: Problem, lam: float, theta: Vector, budget_duals: tuple[float, ...]
+    problem: Problem,
+    lam: float,
+    theta: Vector,
+    budget_duals: tuple[float, ...],
+    on_kink: float = ON_KINK,
 ) -> Multipliers:
     """The multipliers that the KKT conditions imply, if ``theta`` is optimal up to rounding error.
 
@@ -38,13 +43,13 @@ def read_multipliers(
     so that the negative gradient lies in the subdifferential of the penalty and the bounds.
     """
     region, penalty = problem.region, with_budgets(problem, lam, budget_duals)[0]
-    terms = problem.mapped_terms()
+    terms = problem.mapped_terms(penalty)
     # The gradient is the only subgradient.
     if problem.loss.is_differentiable and not penalty.norms and len(terms) == 1:
         return Multipliers(problem.loss.gradient(problem.fitted(theta)), budget_duals, ())
-    intervals = np.array(loss_subdifferential(problem, theta))
+    intervals = np.array(loss_subdifferential(problem, theta, on_kink))
     for term in terms[1:]:
-        reach = ON_KINK * (np.abs(term.matrix) @ np.abs(theta) + region.extent.min())
+        reach = on_kink * (np.abs(term.matrix) @ np.abs(theta) + region.extent.min())
         intervals = np.hstack([intervals, term.function.subdifferential(term.map @ theta, reach)])
     own = np.array(penalty.separable.within(region.lower, region.upper).subdifferential(theta))
     boxes = [np.array(norm.subdifferential(theta)) for norm in penalty.norms]

@@ -1,5 +1,6 @@
 """The solutions of an objective for a range of ``lam``."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, final
@@ -14,7 +15,7 @@ from lossreg.model.problem import Problem, following_outliers
 from lossreg.plotting.axes import Axes
 from lossreg.plotting.paths import draw_path
 from lossreg.results.by_criterion import FLAT_CRITERION, choose
-from lossreg.results.cross_check import CrossCheck, cross_check
+from lossreg.results.cross_check import CheckedPoint, CrossCheck, cross_check
 from lossreg.results.curves import Curve, PiecewiseLinear
 from lossreg.results.display import Displayed, Summary, listed, spread
 from lossreg.results.events import Event, describe, read_events
@@ -39,6 +40,7 @@ class Path(Displayed):
     _solver: Resolver = field(repr=False)
     _limit: str | None = None  # The user's argument that set its end, if any did.
     _attempts: tuple[Attempt, ...] = ()  # The solvers that were tried before that one.
+    _validate: Callable[..., Any] | None = field(default=None, repr=False)  # It does ``cv``.
 
     @property
     def exact(self) -> bool:
@@ -118,6 +120,23 @@ class Path(Displayed):
             )
         return report(path._proven(choice.point()), self._solver)
 
+    def cv(
+        self,
+        cv: Any = None,
+        *,
+        groups: Any = None,
+        scoring: Any = None,
+        relaxed: bool = False,
+        n_jobs: int | None = None,
+        random_state: Any = 0,
+    ) -> Any:
+        """Choose ``lam`` by cross-validation. Whatever made this path is repeated in each fold.
+
+        The arguments and the ``CrossValidation`` are those of an objective's ``cv``.
+        """
+        assert self._validate is not None
+        return self._validate(self, cv, groups, scoring, relaxed, n_jobs, random_state)
+
     def plot(self, ax: Axes | None = None, *, against: str = "log_lam") -> Axes:
         """The coefficients against ``"log_lam"``, ``"lam"`` or ``"norm"``. Jumps are dotted."""
         return draw_path(ax, outline(self._problem, self._curve, against))
@@ -125,7 +144,7 @@ class Path(Displayed):
     def cross_check(self, solver: str = "auto", tol: float = 1e-6) -> CrossCheck:
         """Compare with a CVXPY backend at the stored points and, if exact, midway between them."""
         sample = self._curve.sample(_CHECKED_VERTICES)
-        points = [(lam, sample.theta(k)) for k, lam in enumerate(sample.lambdas)]
+        points = [CheckedPoint(lam, sample.theta(k)) for k, lam in enumerate(sample.lambdas)]
         return cross_check(self._problem, points, self._solver, solver, tol)
 
     def to_frame(self) -> Any:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Protocol
 from lossreg.arrays import Vector
 from lossreg.clock import Clock
 from lossreg.model.problem import Problem
+from lossreg.results.multipliers import Multipliers
 
 FEASIBILITY = 1e-9  # The relative violation of a constraint that a proven answer may have.
 UNVERIFIED_FEASIBILITY = 1e-6  # The same, where the answer is the backend's own.
@@ -32,6 +33,7 @@ class Solution:
     timed_out: bool = False
     is_local: bool = False  # A feasible point of a problem that is not convex.
     attempts: tuple[Attempt, ...] = ()
+    multipliers: Multipliers | None = None  # Those that gave the bound, if they were kept.
 
     @cached_property
     def value(self) -> float:
@@ -47,8 +49,13 @@ class Solution:
 
     @cached_property
     def magnitude(self) -> float:
-        """The part of the value that the fit can change. Tolerances are relative to it."""
-        return abs(self.value - self.problem.unchangeable(self.theta))
+        """The part of the value that the fit can change, or the user's objective if that is less.
+
+        Tolerances are relative to it.
+        """
+        problem = self.problem
+        objective = self.value + problem.constant / problem.objective_unit
+        return min(abs(self.value - problem.unchangeable(self.theta)), abs(objective))
 
     @property
     def gap(self) -> float | None:
@@ -114,6 +121,9 @@ class Resolver(Protocol):
 
     def at_norm(self, problem: Problem, limit: float) -> Solution:
         """The solution at the ``lam`` where ``problem.varying_value`` is ``limit``, or at 0."""
+
+    def duals(self, solution: Solution) -> Any:
+        """Its ``Duals``."""
 
     def reference_solver(self, problem: Problem, backend: str, tol: float) -> "ReferenceSolver": ...
 

@@ -13,9 +13,10 @@ from numpy.typing import NDArray
 
 from lossreg.arrays import Vector
 from lossreg.data.columns import Columns, Levels
+from lossreg.model.losses import LINKS
 from lossreg.results.json_values import array_from_json, array_to_json, from_json, to_json
 
-FORMAT = 1
+FORMAT = 2
 _KIND = "lossreg.LinearModel"
 
 
@@ -36,16 +37,16 @@ class Stored(NamedTuple):
     classes: NDArray[Any] | None
     columns: Columns
     origin: Origin
-    has_log_link: bool
+    link: str
     log_odds_factor: float | None
 
 
 def write_model(model: Stored, file: Any) -> None:
     document = {
-        "format": FORMAT,
+        "format": 2 if model.link == "logit" else 1,
         "kind": _KIND,
         **{name: to_json(value) for name, value in model.origin._asdict().items()},
-        "link": "log" if model.has_log_link else "identity",
+        "link": model.link,
         "log_odds_factor": model.log_odds_factor,
         "classes": None if model.classes is None else array_to_json(model.classes),
         "frame_library": model.columns.frame_library,
@@ -126,7 +127,7 @@ def _columns_from_json(entries: Any, library: str | None) -> Columns:
 
 
 def _from_format_1(document: dict[str, Any]) -> Stored:
-    _require(document["format"] == 1, f"its format is {document['format']!r}")
+    _require(document["format"] in (1, 2), f"its format is {document['format']!r}")
     columns = _columns_from_json(document["columns"], document["frame_library"])
     factor, link = document["log_odds_factor"], document["link"]
     numbers = [document["intercept"], *document["coef"], 1.0 if factor is None else factor]
@@ -134,11 +135,11 @@ def _from_format_1(document: dict[str, Any]) -> Stored:
     _require(is_real and np.isfinite(np.array(numbers, float)).all(), "a coefficient is no number")
     coef = np.array(document["coef"], np.float64)
     _require(len(coef) == len(columns), f"{len(columns)} columns have {len(coef)} coefficients")
-    _require(link in ("identity", "log"), f"its link is {link!r}")
+    _require(link in LINKS[: 1 + document["format"]], f"its link is {link!r}")
     classes = None if document["classes"] is None else array_from_json(document["classes"])
     _require(classes is None or len(classes) == 2, "it does not have two classes")
     origin = Origin(*(from_json(document[name]) for name in Origin._fields))
-    return Stored(coef, float(numbers[0]), classes, columns, origin, link == "log", factor)
+    return Stored(coef, float(numbers[0]), classes, columns, origin, link, factor)
 
 
 def _require(holds: Any, otherwise: str) -> None:

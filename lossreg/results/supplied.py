@@ -11,6 +11,7 @@ from lossreg.arrays import EPS, Vector, dense
 from lossreg.data.columns import Columns
 from lossreg.data.numbers import as_lambdas, as_matrix, as_vector, is_number, reject_non_finite
 from lossreg.model.problem import Problem
+from lossreg.results.cross_check import CheckedPoint
 from lossreg.results.fit import Fit
 from lossreg.results.linear_model import LinearModel
 from lossreg.results.tables import label
@@ -20,9 +21,7 @@ _SECTIONS = int(np.log(EPS / 2) / np.log(_GOLDEN))  # They shrink an interval to
 _WIDENINGS = 60
 
 
-def read_points(
-    problem: Problem, lambdas: Any, coefs: Any, intercepts: Any
-) -> list[tuple[float, Vector]]:
+def read_points(problem: Problem, lambdas: Any, coefs: Any, intercepts: Any) -> list[CheckedPoint]:
     lambdas, columns = as_lambdas(lambdas), problem.data.columns
     frame = nw.from_native(coefs, pass_through=True)
     if isinstance(frame, nw.DataFrame) and columns.frame_library is not None:
@@ -53,7 +52,7 @@ def read_points(
     if intercepts is None and has_intercept:
         for theta in thetas:
             theta[-1] = _best_intercept(problem, problem.design.columns(slice(-1)) @ theta[:-1])
-    return list(zip(lambdas.tolist(), thetas, strict=True))
+    return list(map(CheckedPoint, lambdas.tolist(), thetas))
 
 
 def read_start(problem: Problem, start: Any, lam: float) -> Vector | None:

@@ -1,6 +1,6 @@
 """Least angle regression and forward stagewise regression."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
@@ -8,20 +8,23 @@ import numpy as np
 
 from lossreg.arrays import Vector, dense
 from lossreg.clock import Clock
+from lossreg.data.dataset import Dataset, Preparation
 from lossreg.data.numbers import positive
 from lossreg.errors import warn
 from lossreg.model.problem import Problem
-from lossreg.results.curves import Iterates
+from lossreg.results.curves import Curve, Iterates
 from lossreg.results.path import Path
 from lossreg.results.solution import ReferenceSolver, Solution
 from lossreg.results.vertices import Vertices
 from lossreg.solvers.choice import Chooser
-from lossreg.solvers.settings import Settings
-from lossreg.terms.algebra import lam
+from lossreg.solvers.settings import Extent, Settings
+from lossreg.terms.multiplier import lam
 from lossreg.terms.penalties import L1
 from lossreg.terms.regression import Squared
+from lossreg.validation.paths import Recipe
 
 STEP_LIMIT = 200_000
+_LASSO = Squared() + lam * L1()
 _STORED_LIMIT = 2e8  # Steps times the columns that they touch.
 _NO_GAIN = 1e-12  # A step must lower the loss by more than this share of its own square.
 
@@ -41,8 +44,7 @@ def lar(
     >>> lar([[1, 0], [0, 1]], [3, 1], fit_intercept=False).lambdas
     array([6., 2., 0.])
     """
-    problem = _procedure("lar", X, y, sample_weight, fit_intercept, standardize)
-    return _traced(problem, never_leave=True)
+    return _Method("lar", None).run(X, y, sample_weight, Preparation(fit_intercept, standardize))
 
 
 def stagewise(
@@ -67,10 +69,8 @@ def stagewise(
            [2., 1.]])
     """
     step = None if step is None else positive(step, "step")
-    problem = _procedure("stagewise", X, y, sample_weight, fit_intercept, standardize)
-    if step is None:
-        return _traced(problem, never_leave=False)
-    return Path(Iterates(_finite_steps(problem, step)), problem, "stagewise", _NothingToProve())
+    method = _Method("stagewise", step)
+    return method.run(X, y, sample_weight, Preparation(fit_intercept, standardize))
 
 
 class _Procedure(Problem):
@@ -86,6 +86,13 @@ class _NothingToProve:
 
     def prove(self, solution: Solution) -> Solution:
         return solution
+
+    def duals(self, solution: Solution) -> Any:
+        if isinstance(solution.problem, _Procedure):
+            raise ValueError(
+                f"{solution.problem.label} minimizes no objective, so it has no duals."
+            )
+        return Chooser().duals(solution)
 
     def solve(
         self, problem: Problem, lam: float, start: Vector | None = None, clock: Clock | None = None
@@ -109,21 +116,39 @@ class _NothingToProve:
         return Chooser().reference_solver(problem, backend, tol)
 
 
-def _procedure(
-    name: str, X: Any, y: Any, sample_weight: Any, fit_intercept: bool, standardize: bool
-) -> Problem:
-    lasso = (Squared() + lam * L1())._problem(X, y, sample_weight, fit_intercept, standardize)
-    return _Procedure(**{**lasso.parts(), "label": name})
+@dataclass(frozen=True)
+class _Method:
+    name: str
+    step: float | None
+    tol: float = Settings().tol
+
+    def run(self, X: Any, y: Any, sample_weight: Any, preparation: Preparation) -> Path:
+        data = preparation(_LASSO._sample(X, y, sample_weight))
+        return Recipe(self._bind, preparation, self, Extent()).path(self._bind(data))
+
+    def path(self, problem: Problem, extent: Extent) -> Path:
+        """The whole path, or its points at the ``lambdas`` that a fold asks for."""
+        if self.step is None:
+            curve, source = _traced(problem, never_leave=self.name == "lar"), "homotopy"
+        else:
+            curve, source = Iterates(_finite_steps(problem, self.step)), self.name
+        if (wanted := extent.lambdas) is not None:
+            wanted = wanted[curve.covers(wanted)]
+            curve = Curve(replace(curve.at(wanted), lambdas=wanted))
+        return Path(curve, problem, source, _NothingToProve(), "step" if self.step else None)
+
+    def _bind(self, data: Dataset) -> Problem:
+        return _Procedure(**{**_LASSO._bind(data).parts(), "label": self.name})
 
 
-def _traced(problem: Problem, never_leave: bool) -> Path:
+def _traced(problem: Problem, never_leave: bool) -> Curve:
     from lossreg.solvers.homotopy.proven import trace_procedure
 
     traced = trace_procedure(problem, never_leave)
     if traced.trouble:
         warn(traced.trouble)
     assert traced.curve is not None  # Least squares can always start.
-    return Path(traced.curve, problem, "homotopy", _NothingToProve())
+    return traced.curve
 
 
 def _finite_steps(problem: Problem, step: float) -> Vertices:

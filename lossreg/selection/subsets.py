@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import pairwise
 from numbers import Integral
 from typing import Any, NamedTuple, final
 
@@ -11,6 +12,7 @@ import numpy as np
 from lossreg.arrays import Indices, Vector
 from lossreg.data.sample import Sample
 from lossreg.model.cardinality import CardinalityProblem
+from lossreg.model.problem import EXACT_FIT
 from lossreg.model.restriction import pinned, restrict
 from lossreg.plotting.axes import Axes
 from lossreg.plotting.scores import draw_scores
@@ -115,13 +117,18 @@ class Subsets(Displayed):
         return draw_scores(ax, self.sizes, self._scores(criterion), None, best, ("size", criterion))
 
     def to_frame(self) -> Any:
-        """One row for each size: the loss, each criterion that is defined, and the columns."""
+        """One row for each size: the loss, each criterion that is defined, and the columns.
+
+        For squared loss, ``f_statistic`` and ``p_value`` test each model against the one before.
+        They are NaN where that one is not nested in it. The p-values ignore the selection.
+        """
         table: dict[str, Any] = {"size": self.sizes, "loss": self._losses()}
         for criterion in CRITERIA:
             if self._criteria.objection(criterion) is None:
                 table[criterion] = self._scores(criterion)
         if len(table) > 2:
             self._criteria.warn_of_misreading()
+        table |= self._steps()
         table["selected"] = [", ".join(self._names(each)) for each in self._found]
         return to_frame(table, self._problem.data.columns)
 
@@ -134,14 +141,34 @@ class Subsets(Displayed):
         if best is not None:
             footnote = f"bic is least at size {self.sizes[best]}. {footnote}".rstrip()
             self._criteria.warn_of_misreading()
+        steps = self._steps()
         for k in shown:
             names = self._names(self._found[k])
             changes = [f"+{name}" for name in names if name not in before]
             changes += [f"-{name}" for name in sorted(before.difference(names))]
-            rows.append([*(column[k] for column in numbers), listed(changes)])
+            rows.append([*(column[k] for column in [*numbers, *steps.values()]), listed(changes)])
             before = set(names)
         title = f"Subsets for {self._problem.label} by {self._method}"
-        return Summary(title, ["size", "loss", *criteria, "columns"], rows, footnote)
+        footnote += "\nThe p-values ignore that the columns were selected." * bool(steps)
+        return Summary(
+            title, ["size", "loss", *criteria, *steps, "columns"], rows, footnote.strip()
+        )
+
+    def _steps(self) -> dict[str, Vector]:
+        """The F statistic of each step, on the residual variance of its larger model."""
+        from scipy.special import fdtrc  # Slow to import.
+
+        problem, (losses, freedoms) = self._problem, self._losses_and_freedoms()
+        if not problem.user_loss.is_squared_error:
+            return {}
+        used = [set(problem.feature[problem.layout.coefficients(x.support)]) for x in self._found]
+        is_nested = np.array([False, *(a <= b for a, b in pairwise(used))])
+        added, left = np.diff(freedoms, prepend=np.nan), problem.data.weight.sum() - freedoms
+        is_defined = is_nested & (added > 0) & (left > 0) & (losses > EXACT_FIT * problem.n)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            falls = np.maximum(-np.diff(losses, prepend=np.nan), 0.0)
+            statistic = np.where(is_defined, falls / added / (losses / left), np.nan)
+        return {"f_statistic": statistic, "p_value": fdtrc(added, left, statistic)}
 
     def _losses(self) -> Vector:
         return self._problem.value_unit * self._losses_and_freedoms()[0] + self._problem.constant

@@ -46,7 +46,7 @@ def _by_budget(solver: Resolver, problem: Problem, limit: float) -> Solution:
 
 def of_cardinality(solver: Resolver, problem: CardinalityProblem, limit: float) -> Solution:
     """No ``lam`` need give this many columns, so the L0 term becomes a limit instead."""
-    if problem.varying.covered.any() or problem.varying.composites:
+    if problem.varying.covered.any() or problem.varying.is_mapped:
         raise ValueError(
             f"The norm of {problem.label} jumps, so it cannot be searched. Use at(lam)."
         )

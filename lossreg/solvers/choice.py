@@ -9,6 +9,9 @@ from lossreg.clock import NO_LIMIT, Clock
 from lossreg.errors import warn
 from lossreg.model.outliers import LimitReachedError
 from lossreg.model.problem import Problem, following_outliers
+from lossreg.model.restriction import pinned
+from lossreg.results.curves import PiecewiseLinear
+from lossreg.results.duals import Duals, of_solution
 from lossreg.results.path import Path
 from lossreg.results.solution import ReferenceSolver, Solution
 from lossreg.solvers import rules
@@ -19,7 +22,7 @@ from lossreg.solvers.fallback import Fallback
 from lossreg.solvers.families import FAMILIES, NATIVE
 from lossreg.solvers.homotopy.solver import Homotopy
 from lossreg.solvers.interface import Context, Solver
-from lossreg.solvers.polish.solver import Polish
+from lossreg.solvers.polish.solver import Lagrangian
 from lossreg.solvers.proof import prove
 from lossreg.solvers.settings import AUTO, Extent, Settings
 
@@ -60,7 +63,7 @@ class Chooser:
         chooser = Chooser(Settings(tol=tol, accepts_infimum=True))
 
         def solvers() -> Iterator[Solver]:
-            warm = (kind(problem, chooser._context(clock)) for kind in (Descent, Polish))
+            warm = (kind(problem, chooser._context(clock)) for kind in (Descent, Lagrangian))
             first = [*islice((solver for solver in warm if not solver.declines(lam)), 1)]
             yield from first
             others = chooser._solvers(problem, clock, lam)
@@ -83,6 +86,15 @@ class Chooser:
     def along(self, problem: Problem, lambdas: Vector) -> Path:
         return self.path(problem, Extent(lambdas))
 
+    def knots(self, problem: Problem, lam_min: float) -> PiecewiseLinear | None:
+        """The exact path, if the problem has one that is piecewise linear."""
+        if problem.is_combinatorial:
+            raise ValueError(f"The path of {problem.label} is not linear between its points.")
+        if Homotopy(problem, self._context(NO_LIMIT)).declines(None):
+            return None
+        curve = self._named(Homotopy.name).path(problem, Extent(lam_min=lam_min))._curve
+        return curve if isinstance(curve, PiecewiseLinear) else None
+
     def compile(self, problem: Problem, lam: float | None) -> Compiled:
         if problem.outliers is not None and len(problem.outliers.rows):
             # The program must hold at every lam. The fit is freest to follow an outlier at 0.
@@ -91,6 +103,25 @@ class Chooser:
 
     def prove(self, solution: Solution) -> Solution:
         return prove(solution, self.tol)
+
+    def duals(self, solution: Solution) -> Duals:
+        """With L0, they are those of the convex problem on the selected columns."""
+        problem, lam = solution.problem, solution.lam
+        if problem.bounds_gradient:
+            raise ValueError(
+                f"{problem.label} does not minimize its loss, so its rows have no duals."
+            )
+        if problem.is_combinatorial:
+            problem = pinned(problem.convex(), solution.theta != 0)
+        if problem.is_known:
+            is_kept = solution.multipliers is not None and problem is solution.problem
+            return of_solution(
+                solution if is_kept else self.prove(replace(solution, problem=problem))
+            )
+        compiled = self.compile(problem, lam if problem.has_lam else None)
+        program = backends.program(compiled.problem.objective.expr, compiled.problem.constraints)
+        backends.run("CLARABEL", program, {}, NO_LIMIT)
+        return compiled.duals
 
     def at_norm(self, problem: Problem, limit: float) -> Solution:
         return FAMILIES[type(problem)].at_norm(self, problem, limit)

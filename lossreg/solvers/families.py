@@ -8,8 +8,7 @@ from lossreg.model.dantzig import DantzigProblem
 from lossreg.model.problem import ConvexProblem, Problem
 from lossreg.results.solution import Resolver, Solution
 from lossreg.solvers import by_norm
-from lossreg.solvers.conic.compiled import Compiled, in_user_units
-from lossreg.solvers.conic.formulation import formulate
+from lossreg.solvers.conic.compiled import Compiled, compile_convex
 from lossreg.solvers.conic.solver import BackendSolver, ConicSolver
 from lossreg.solvers.dantzig.solver import DantzigSolver, compile_dantzig
 from lossreg.solvers.descent.solver import Descent
@@ -17,6 +16,7 @@ from lossreg.solvers.homotopy.solver import Homotopy
 from lossreg.solvers.integer.compiled import compile_cardinality
 from lossreg.solvers.integer.solver import IntegerSolver
 from lossreg.solvers.interface import Auto, Solver
+from lossreg.solvers.polish.solver import Lagrangian
 from lossreg.solvers.subsets.solver import BranchAndBound
 
 
@@ -29,25 +29,28 @@ class Family(NamedTuple):
 
 
 def _compile_convex(problem: Problem, lam: float | None, auto: Auto) -> Compiled:
-    return in_user_units(problem, formulate(problem, lam or 0.0), lam)
+    return compile_convex(problem, lam)
 
 
 _NO_L0 = {BranchAndBound.name: "it has no L0 term to branch on"}
 
 FAMILIES = {
     ConvexProblem: Family(
-        (Homotopy, Descent), _NO_L0, ConicSolver, _compile_convex, by_norm.of_convex
+        (Homotopy, Descent, Lagrangian), _NO_L0, ConicSolver, _compile_convex, by_norm.of_convex
     ),
     CardinalityProblem: Family(
         (BranchAndBound,),
-        dict.fromkeys([Homotopy.name, Descent.name], "L0 is not convex"),
+        dict.fromkeys([Homotopy.name, Descent.name, Lagrangian.name], "L0 is not convex"),
         IntegerSolver,
         compile_cardinality,
         by_norm.of_cardinality,
     ),
     DantzigProblem: Family(
         (Homotopy,),
-        {**_NO_L0, Descent.name: "the Dantzig selector does not minimize the loss"},
+        _NO_L0
+        | dict.fromkeys(
+            [Descent.name, Lagrangian.name], "the Dantzig selector does not minimize the loss"
+        ),
         DantzigSolver,
         compile_dantzig,
         by_norm.of_dantzig,

@@ -6,10 +6,13 @@ from itertools import chain
 from typing import Protocol
 
 import numpy as np
+import scipy.sparse as sp
 
-from lossreg.arrays import EPS, Mask, Vector
+from lossreg.arrays import EPS, Mask, Vector, scale_rows
 from lossreg.clock import Clock
 from lossreg.errors import InfeasibleError, warn
+from lossreg.model.composite import Composite
+from lossreg.model.mapped import Mapped
 from lossreg.model.problem import Problem
 from lossreg.results.extension import default_ratio
 from lossreg.results.solution import Solution
@@ -29,6 +32,7 @@ _TIED = 1e-11
 _HEAVY = 300.0  # A fit that still moves at this multiple of the estimated first lam never settles.
 _PROBE = 1 - 1e-4
 _SEARCH_STEPS = 30
+_DAMPING = 1e-13
 
 # Rounding in the null model's gradient: per row, and as a ratio between columns.
 _NOISE, _NOISE_GROWTH = 1e-7, 100.0
@@ -135,16 +139,16 @@ def first_point(problem: Problem, solve: Solve, solve_other: SolveAny) -> Soluti
         return problem.varying.value(theta)
 
     def moved(theta: Vector) -> bool:
-        distance = np.abs(theta - null_theta)[_penalized(problem)].max(initial=0.0)
+        distance = np.abs(theta - null_theta)[problem.varying.involved].max(initial=0.0)
         return distance > noise and norm(theta) > norm(null_theta) + _SAME * abs(norm(null_theta))
 
     if (
-        problem.varying.composites
+        problem.varying.is_mapped
         or norm(null) > 0
         or not Solution(problem, guess, null, "").is_feasible
     ):
         far = solve(_HEAVY**2 * guess).theta
-        null_theta = null if np.abs(far - null)[_penalized(problem)].max() <= noise else far
+        null_theta = null if np.abs(far - null)[problem.varying.involved].max() <= noise else far
         if moved(solve(_HEAVY * guess).theta):
             settles, noise = False, _RIDGE_START
 
@@ -171,7 +175,7 @@ def first_point(problem: Problem, solve: Solve, solve_other: SolveAny) -> Soluti
 
 def null_model(problem: Problem, solve: SolveAny) -> Vector:
     """The solution with everything that ``lam`` penalizes held as near to zero as it can be."""
-    region, held = problem.region, _penalized(problem)
+    region, held = problem.region, problem.varying.involved
     if _is_zero_stationary(problem, held):
         return region.projected_zero
     lower, upper = (
@@ -206,14 +210,40 @@ def estimate(problem: Problem, neg_gradient: Vector) -> tuple[float, bool]:
     gauges = [norm.gauge(neg_gradient) for norm in varying.norms]
     gauges += [np.max(np.abs(neg_gradient[l1 > 0]) / l1[l1 > 0], initial=0.0)]
     gauges += [
-        np.abs(neg_gradient[: len(user)] / user.matrix.diagonal()).max() / user.function.factor
-        for user in varying.composites
+        np.abs(neg_gradient / user.column_sizes()).max() / user.function.factor
+        for user in varying.written
     ]
+    mapped = [_mapped_estimate(problem, each, neg_gradient) for each in varying.composites]
+    gauges += [guess for guess, _ in mapped]
     ridge = (l2 > 0) & ~replace(varying, separable=replace(varying.separable, l2=0 * l2)).covered
     drift = problem.design.columns(ridge) @ (neg_gradient[ridge] / (2 * l2[ridge]))
-    drift -= np.average(drift, weights=problem.loss.weight) * (problem.layout.has_intercept)
-    guess = max(*gauges, np.sqrt(np.mean(drift**2)) / _RIDGE_START)
-    return float(guess) or 1.0, not ridge.any()
+    guess = max(*gauges, _first_ridge(problem, drift))
+    return float(guess) or 1.0, not ridge.any() and all(settles for _, settles in mapped)
+
+
+def _mapped_estimate(
+    problem: Problem, term: Composite[Mapped], gradient: Vector
+) -> tuple[float, bool]:
+    """The same for ``g(A theta)``, from the least multipliers that balance the gradient."""
+    from scipy.sparse.linalg import factorized
+
+    matrix, function = term.matrix, term.function
+    weighted = scale_rows(function.weight, matrix)
+    products = matrix.T @ weighted
+    damping = _DAMPING * (products.diagonal().max() or 1.0) * sp.eye_array(problem.size)
+    solve = factorized(sp.csc_array(products + damping))
+    u = weighted @ solve(gradient)
+    if function.pieces is None:
+        return function.gauge(u), True
+    if function.pieces.has_kink or not function.is_curved:
+        return float(np.abs(u / function.weight).max()), True
+    return _first_ridge(problem, problem.fitted(solve(u @ matrix)) / 2), False
+
+
+def _first_ridge(problem: Problem, drift: Vector) -> float:
+    """``drift`` is the change in the fitted values, times ``lam``."""
+    level = np.average(drift, weights=problem.loss.weight) * problem.layout.has_intercept
+    return float(np.sqrt(np.mean((drift - level) ** 2))) / _RIDGE_START
 
 
 def net_gradient(problem: Problem, theta: Vector) -> Vector:
@@ -229,8 +259,8 @@ def net_gradient(problem: Problem, theta: Vector) -> Vector:
         np.where(theta <= region.lower, -np.inf, -fixed.l1),
         np.where(theta >= region.upper, np.inf, fixed.l1),
     )
-    if problem.loss.is_differentiable and region.is_box and not problem.fixed.norms:
-        error = np.abs(neg_gradient[~_penalized(problem)]).max(initial=0.0)
+    if problem.loss.is_differentiable and region.is_box and problem.fixed.is_separable:
+        error = np.abs(neg_gradient[~problem.varying.involved]).max(initial=0.0)
         noise = (
             min(_NOISE_GROWTH * error, _NOISE * problem.n) + problem.fit_rounding(theta) * problem.n
         )
@@ -241,9 +271,11 @@ def net_gradient(problem: Problem, theta: Vector) -> Vector:
 def _is_always_optimal(problem: Problem, null: Vector, gradient: Vector) -> bool:
     """Whether the null model is optimal even at ``lam = 0``, as when it leaves no loss."""
     at_zero = Solution(problem, 0.0, null, "")
-    if not problem.is_known or problem.varying.value(null) > 0 or not at_zero.is_feasible:
+    if not problem.is_known or not at_zero.is_feasible:
         return False
-    if problem.loss.is_differentiable and not gradient.any():
+    if problem.varying.value(null) > problem.varying.floor:
+        return False
+    if problem.loss.is_differentiable and not (gradient.any() or problem.fixed.composites):
         return True
     return not problem.loss.is_differentiable and at_zero.value - problem.floor <= at_zero.rounding
 
@@ -252,10 +284,10 @@ def _is_estimate_exact(problem: Problem, null: Vector) -> bool:
     varying = problem.varying
     kinks = int(varying.separable.l1.any()) + len(varying.norms)
     smooth = problem.is_known and problem.loss.is_differentiable and problem.region.is_box
-    return smooth and kinks == 1 and not problem.fixed.norms and varying.value(null) == 0
-
-
-def _penalized(problem: Problem) -> Mask:
-    """The coefficients that ``lam`` penalizes. A user's penalty is taken to cover them all."""
-    by_user = (np.arange(problem.size) < problem.width) & bool(problem.varying.composites)
-    return problem.varying.covered | by_user
+    is_mapped = varying.composites or problem.fixed.composites
+    return (
+        smooth
+        and kinks == 1
+        and not (problem.fixed.norms or is_mapped)
+        and varying.value(null) == 0
+    )

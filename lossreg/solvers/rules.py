@@ -6,6 +6,7 @@ from lossreg.model.problem import Problem
 from lossreg.solvers.descent.solver import Descent
 from lossreg.solvers.homotopy.scope import Kind, as_path, kind_of
 from lossreg.solvers.homotopy.solver import Homotopy
+from lossreg.solvers.polish.solver import Lagrangian
 from lossreg.solvers.settings import Extent
 
 _FEW_ROWS, _ROWS_PER_COLUMN, _FEW_COLUMNS = 1000, 50, 200
@@ -19,6 +20,7 @@ _BACKEND_ENTRIES = 2_000_000
 
 def for_fit(problem: Problem, able: list[str], lam: float) -> list[str]:
     """The fastest of the ``able`` solvers first, and then those that are worth a second try."""
+    able = _without_repeats(able)
     if Homotopy.name not in able:
         return able
     traced = as_path(problem, lam)[0]
@@ -31,6 +33,7 @@ def for_fit(problem: Problem, able: list[str], lam: float) -> list[str]:
 
 def for_path(problem: Problem, able: list[str], extent: Extent) -> list[str]:
     """An exact path is worth more than a grid, unless it takes far longer."""
+    able = _without_repeats(able)
     if able != [Homotopy.name, Descent.name]:
         return able
     (n, p), is_sparse = problem.design.shape, problem.design.is_sparse
@@ -48,6 +51,11 @@ def for_path(problem: Problem, able: list[str], extent: Extent) -> list[str]:
 def suits_backend(problem: Problem) -> bool:
     """Whether CVXPY is worth trying after a native solver fell short."""
     return problem.design.stored <= _BACKEND_ENTRIES and not problem.is_combinatorial
+
+
+def _without_repeats(able: list[str]) -> list[str]:
+    """Descent ends with the method of multipliers wherever it stalls."""
+    return [name for name in able if name != Lagrangian.name or Descent.name not in able]
 
 
 def _beats_backends(problem: Problem) -> bool:

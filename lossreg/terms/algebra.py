@@ -1,72 +1,26 @@
 """``Loss + lam * Penalty``: how terms add and scale."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, ClassVar, final
-
-import scipy.sparse as sp
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, final
 
 from lossreg.calls import Solvable
 from lossreg.cvx import Expression
 from lossreg.data.columns import Columns
 from lossreg.data.dataset import Dataset
-from lossreg.data.linear_map import LinearMap
-from lossreg.data.numbers import is_number, non_negative, positive
-from lossreg.model.composite import Composite
+from lossreg.data.numbers import is_number, non_negative
 from lossreg.model.losses import RowLoss
 from lossreg.model.problem import ConvexProblem, Problem
-from lossreg.model.regularizer import Regularizer, UserFunction
-from lossreg.model.user_loss import UserLoss
 from lossreg.plotting.axes import Axes
 from lossreg.terms.frozen import Value, code
+from lossreg.terms.matrices import read_map
+from lossreg.terms.multiplier import Multiplier, is_expression, refuse_expression
 from lossreg.terms.shapes import plot_loss, plot_penalty
 from lossreg.text import printable
 
 _OUTSIZED = 100.0
 _LONGEST_LABEL = 200
-
-
-@final
-@dataclass(frozen=True)
-class Multiplier:
-    """A non-negative number, or such a multiple of the symbol ``lam``."""
-
-    number: float = 1.0
-    has_lam: bool = False
-
-    __array_ufunc__ = None  # NumPy's numbers then leave their products to us.
-
-    def __mul__(self, other: "float | Multiplier") -> "Multiplier":
-        if is_number(other):
-            other = Multiplier(non_negative(other, "A multiplier"))
-        if not isinstance(other, Multiplier):
-            return NotImplemented
-        if self.has_lam and other.has_lam:
-            raise ValueError("lam can multiply a penalty only once.")
-        number = non_negative(self.number * other.number, "A multiplier")
-        return Multiplier(number, self.has_lam or other.has_lam)
-
-    def __rmul__(self, other: float) -> "Multiplier":
-        return self.__mul__(other)
-
-    def __truediv__(self, divisor: float) -> "Multiplier":
-        return replace(self, number=self.number / positive(divisor, "A divisor"))
-
-    def __neg__(self) -> "Multiplier":
-        return self * -1
-
-    def __repr__(self) -> str:
-        if self.has_lam:
-            return "lam" if self.number == 1 else f"{code(self.number)} * lam"
-        return code(self.number)
-
-    def before(self, term: str) -> str:
-        return term if self == Multiplier() else f"{self!r} * {term}"
-
-
-lam = Multiplier(has_lam=True)
-"""The symbol for what a path varies. ``fit(..., lam=3)`` gives it a value."""
 
 
 class Constraint(Value, ABC):
@@ -130,6 +84,8 @@ class Term(Value, ABC):
     __radd__ = __add__
 
     def __mul__(self, factor: "float | Multiplier") -> "Objective":
+        if is_expression(factor):
+            refuse_expression(self)
         if not (is_number(factor) or isinstance(factor, Multiplier)):
             return NotImplemented
         return self._rescaled(lambda multiplier: multiplier * factor)
@@ -138,6 +94,10 @@ class Term(Value, ABC):
 
     def __truediv__(self, divisor: float) -> "Objective":
         return self._rescaled(lambda multiplier: multiplier / divisor)
+
+    def __float__(self) -> float:
+        """CVXPY calls this on whatever one of its expressions is multiplied by."""
+        refuse_expression(self)
 
     def __neg__(self) -> "Objective":
         return self * -1
@@ -193,8 +153,7 @@ class Model(Term, Solvable):
         return bool(self._scaled_loss().loss.classification)
 
     def _row_loss(self) -> RowLoss:
-        loss = self._scaled_loss().loss
-        return loss if isinstance(loss, RowLoss) else UserLoss(loss)
+        return self._scaled_loss().loss._of_row()
 
     def _scaled_loss(self) -> "ScaledLoss":
         scaled = self._as_objective()._loss
@@ -211,7 +170,7 @@ class Model(Term, Solvable):
         factor = scaled.multiplier.number / (data.weight.sum() if scaled.is_mean else 1.0)
         label = printable(written := repr(self), _LONGEST_LABEL)
         problem: Problem = ConvexProblem.unpenalized(label, data, self._row_loss(), factor)
-        problem = problem if written == label else replace(problem, written=written)
+        problem = problem if written == label else replace(problem, full_label=written)
         for multiplier, penalty in ours._penalties:
             problem = penalty._added(penalty._leaving_out(problem), multiplier)
         for constraint in ours._constraints:
@@ -226,80 +185,10 @@ class Model(Term, Solvable):
         return problem
 
 
-class Loss(Model):
-    """The sum over rows of ``sample_weight`` times a convex function of the fitted value.
-
-    To write your own, subclass this and define ``expr``. With ``classification = True``, it
-    receives y as -1 and +1.
-
-    >>> import cvxpy as cp
-    >>> class Tube(Loss):
-    ...     def expr(self, y, f):
-    ...         return cp.pos(cp.abs(y - f) - 0.5)
-    >>> Tube().fit([[0], [1], [2]], [0, 2, 1]).status
-    'unverified'
-    """
-
-    classification: ClassVar[bool] = False
-
-    @abstractmethod
-    def expr(self, y: Any, f: Expression) -> Expression:
-        """The loss of each row, as a CVXPY vector."""
-
-    def _as_objective(self) -> "Objective":
-        return Objective(ScaledLoss(self))
-
-
-class Penalty(Term):
-    """A convex function of the coefficients. To write your own, subclass it and define ``expr``."""
-
-    _stands_alone: ClassVar[bool] = False
-    _is_count: ClassVar[bool] = False
-
-    @abstractmethod
-    def expr(self, coef: Expression) -> Expression:
-        """The penalty as a CVXPY scalar."""
-
-    def _regularizer(self, columns: Columns) -> Regularizer:
-        part = Composite(
-            UserFunction(self, self.expr), LinearMap(sp.eye_array(len(columns), format="csr"))
-        )
-        return replace(Regularizer.zero(len(columns)), composites=(part,))
-
-    def _named_columns(self) -> Sequence[Hashable]:
-        """Columns that it could apply to, for a plot without data."""
-        return range(2)
-
-    def _leaving_out(self, problem: Problem) -> Problem:
-        """The problem with the columns of infinite weight held at zero."""
-        return problem
-
-    def _require_finite(self, use: str) -> None:
-        """Raise if a weight is infinite, which this use cannot express."""
-
-    def _added(self, problem: Problem, multiplier: Multiplier) -> Problem:
-        part = self._regularizer(problem.data.columns).times(multiplier.number)
-        return problem.with_penalty(part, multiplier.has_lam)
-
-    def _limited(self, problem: Problem, limit: "Limit") -> Problem:
-        """The problem under a limit on a sum of penalties, of which this is one."""
-        columns = problem.data.columns
-        parts = [penalty._regularizer(columns).times(m.number) for m, penalty in limit.penalties]
-        penalty = problem.converted(sum(parts[1:], parts[0]))
-        return problem.within(problem.region.with_budget(penalty, limit.limit))
-
-    def _finish(self, problem: Problem) -> Problem:
-        """The problem that is meant, given the one in which this is an ordinary penalty."""
-        return problem
-
-    def _as_objective(self) -> "Objective":
-        return Objective(None, ((Multiplier(), self),))
-
-
 @dataclass(frozen=True)
 class ScaledLoss:
-    loss: Loss
-    multiplier: Multiplier = Multiplier()
+    loss: Any  # A Loss.
+    multiplier: Multiplier = field(default_factory=Multiplier)
     is_mean: bool = False
 
     def __repr__(self) -> str:
@@ -312,11 +201,47 @@ class Objective(Model):
     """One loss, any penalties, and any constraints. Made by adding and scaling terms."""
 
     _loss: ScaledLoss | None
-    _penalties: tuple[tuple[Multiplier, Penalty], ...] = ()
+    _penalties: tuple[tuple[Multiplier, Any], ...] = ()
     _constraints: tuple[Constraint | Callable[[Expression], Any], ...] = ()
 
     def _as_objective(self) -> "Objective":
         return self
+
+    def expr(self, *arguments: Any, **named: Any) -> Expression:
+        """For penalties, ``expr(coef, lam=None)`` is their sum, and ``lam`` may be a Parameter.
+
+        For a scaled or averaged loss, ``expr(y, f)`` has one entry per row, and sums to the loss.
+        """
+        if self._constraints or (self._loss and self._penalties):
+            raise ValueError(
+                f"expr is for a loss alone, or for penalties alone, not for {self!r}. Add the "
+                "expressions of its parts, or use compile(X, y)."
+            )
+        if self._loss is None:
+            return self._penalty_expr(*arguments, **named)
+        rows = self._loss.loss.expr(*arguments, **named)
+        return self._loss.multiplier.number / (rows.size if self._loss.is_mean else 1) * rows
+
+    def _penalty_expr(self, coef: Expression, lam: Any = None) -> Expression:
+        has_lam = any(multiplier.has_lam for multiplier, _ in self._penalties)
+        if has_lam == (lam is None):
+            raise ValueError(
+                f"{self!r} needs a value for lam: call expr(coef, lam=...) with a number or a "
+                "cvxpy.Parameter(nonneg=True)."
+                if has_lam
+                else f"{self!r} has no lam to set. Multiply a penalty by the symbol lam."
+            )
+        if is_expression(lam) and not (lam.is_constant() and lam.is_nonneg() and lam.size == 1):
+            raise ValueError("lam must be a number, or a scalar cvxpy.Parameter(nonneg=True).")
+        lam = lam if lam is None or is_expression(lam) else non_negative(lam, "lam")
+        return sum(m.number * (lam if m.has_lam else 1) * p.expr(coef) for m, p in self._penalties)
+
+    def of(self, D: Any) -> "Objective":
+        """For a sum of penalties: each of them, of ``D @ coef``."""
+        if self._loss or self._constraints:
+            raise ValueError(f"of(D) applies to penalties alone, not to {self!r}.")
+        matrix = read_map(D)
+        return Objective(None, tuple((m, penalty._of(matrix)) for m, penalty in self._penalties))
 
     def __eq__(self, other: object) -> bool:
         return vars(self) == vars(other._as_objective()) if isinstance(other, Term) else False
@@ -340,7 +265,7 @@ class Objective(Model):
 class Limit(Constraint):
     """``penalty <= limit``."""
 
-    penalties: tuple[tuple[Multiplier, Penalty], ...]
+    penalties: tuple[tuple[Multiplier, Any], ...]
     limit: float
 
     def apply(self, problem: Problem) -> Problem:

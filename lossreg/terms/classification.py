@@ -7,8 +7,7 @@ import numpy as np
 
 from lossreg.arrays import Vector
 from lossreg.cvx import Expression, cp, opaque
-from lossreg.data.labels import read_labels
-from lossreg.data.numbers import as_column
+from lossreg.data.labels import read_signs
 from lossreg.model.losses import (
     KnownLoss,
     Likelihood,
@@ -18,7 +17,7 @@ from lossreg.model.losses import (
 )
 from lossreg.model.pieces import Pieces
 from lossreg.model.sigmoid import Sigmoid
-from lossreg.terms.algebra import Loss
+from lossreg.terms.loss import Loss
 
 
 class MarginLoss(Loss, KnownLoss):
@@ -28,11 +27,7 @@ class MarginLoss(Loss, KnownLoss):
 
     def expr(self, y: Any, f: Expression) -> Expression:
         """The loss of each row. ``y`` holds -1 and +1, or any two labels."""
-        if not isinstance(y, cp.Expression):
-            labels = as_column(y, "y")
-            signed = labels.dtype.kind in "if" and np.all(np.abs(labels) == 1)
-            y = labels.astype(np.float64) if signed else read_labels(y)[0]
-        return self.formula(y, opaque(f))
+        return self.formula(y if isinstance(y, cp.Expression) else read_signs(y), opaque(f))
 
 
 @final
@@ -95,7 +90,7 @@ class Exponential(MarginLoss, SigmoidLoss):
         return cp.exp(-cp.multiply(y, f))
 
     def sigmoid(self, y: Vector) -> Sigmoid:
-        return Sigmoid(rate=-y, scale=-y, offset=0 * y, saturation=0.0)
+        return Sigmoid(rate=-y, shift=0 * y, scale=-y, offset=0 * y, saturation=0.0)
 
     def slope_range(self, y: Vector) -> tuple[Vector, Vector]:
         return np.where(y > 0, -np.inf, 0.0), np.where(y > 0, 0.0, np.inf)
@@ -121,7 +116,7 @@ class LogLoss(MarginLoss, SigmoidLoss):
 
     def sigmoid(self, y: Vector) -> Sigmoid:
         rate = -self.steepness * y
-        return Sigmoid(rate=rate, scale=rate, offset=0 * y, saturation=1.0)
+        return Sigmoid(rate=rate, shift=0 * y, scale=rate, offset=0 * y, saturation=1.0)
 
     def slope_range(self, y: Vector) -> tuple[Vector, Vector]:
         return np.minimum(-self.steepness * y, 0.0), np.maximum(-self.steepness * y, 0.0)

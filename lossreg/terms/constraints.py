@@ -11,6 +11,7 @@ import numpy as np
 from lossreg.arrays import dense
 from lossreg.data.numbers import as_array, as_matrix, reject_non_finite
 from lossreg.errors import InfeasibleError
+from lossreg.model.arguments import BoundsArgument, LinearArgument
 from lossreg.model.problem import Problem
 from lossreg.terms.algebra import Constraint
 from lossreg.terms.frozen import ByName, entries_of, freeze_numbers, named_entries
@@ -46,7 +47,8 @@ class Bounds(Constraint):
         columns = problem.data.columns
         lower = columns.numbers(self.lower, -np.inf, "Bounds' lower")
         upper = columns.numbers(self.upper, np.inf, "Bounds' upper")
-        return problem.within(problem.region.with_bounds(lower, upper))
+        region = problem.region.with_bounds(lower, upper)
+        return problem.within(region.with_argument(BoundsArgument(lower, upper)))
 
 
 @final
@@ -97,7 +99,9 @@ class Linear(Constraint):
             raise ValueError(f"Linear's A has {len(by_column)} columns, but X has {len(columns)}.")
         entry = columns.locate(self.A if by_name else range(len(columns)), "Linear's A")
         matrix = by_column[entry].T * (entry >= 0)
-        return problem.within(problem.region.with_rows(matrix, *self._limits(len(matrix))))
+        region = problem.region.with_rows(matrix, *self._limits(len(matrix)))
+        rows = slice(len(problem.region.rows), len(region.rows))
+        return problem.within(region.with_argument(LinearArgument(rows)))
 
     def _limits(self, rows: int) -> tuple[Any, Any]:
         lower = np.full(rows, -np.inf if self.lower is None else self.lower)

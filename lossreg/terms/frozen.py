@@ -124,3 +124,16 @@ def _declared(kind: Any) -> list[tuple[str, bool]] | None:
 def _same(a: Any, b: Any) -> bool:
     arrays = hasattr(a, "__array__") or hasattr(b, "__array__")
     return np.array_equal(a, b) if arrays else bool(a == b)
+
+
+def require_formula(formula: Any, arguments: str) -> None:
+    if not callable(formula):
+        raise TypeError(
+            f"from_formula takes a function, as in lambda {arguments}: ..., not {formula!r}."
+        )
+
+
+def formula_label(base: str, formula: Any, name: str | None) -> str:
+    if name is not None:
+        return str(name)
+    return f"{base}.from_formula({getattr(formula, '__name__', type(formula).__name__)})"

@@ -9,9 +9,10 @@ from typing import Any, final
 import numpy as np
 
 from lossreg.arrays import Indices, Vector
-from lossreg.cvx import Expression, cp, opaque
+from lossreg.cvx import Expression
 from lossreg.data.columns import Columns
-from lossreg.data.numbers import as_column, is_number, non_negative
+from lossreg.data.numbers import as_column, as_vector, is_number, non_negative
+from lossreg.model.arguments import LimitArgument
 from lossreg.model.cardinality import CardinalityProblem
 from lossreg.model.dantzig import DantzigProblem
 from lossreg.model.norms import GroupNorm, MaxNorm
@@ -19,8 +20,11 @@ from lossreg.model.problem import Problem
 from lossreg.model.regularizer import Regularizer
 from lossreg.model.restriction import pinned
 from lossreg.model.separable import Separable
-from lossreg.terms.algebra import Limit, Multiplier, Penalty
+from lossreg.model.sorted_norm import SortedNorm
+from lossreg.terms.algebra import Limit
 from lossreg.terms.frozen import ByName, entries_of, freeze_numbers, named_entries, plain
+from lossreg.terms.multiplier import Multiplier
+from lossreg.terms.penalty import Penalty
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -42,8 +46,7 @@ class WeightedPenalty(Penalty):
 
     def expr(self, coef: Expression) -> Expression:
         self._require_finite("a CVXPY expression")
-        coef = opaque(cp.vec(coef, order="F"))
-        return self._regularizer(Columns(range(coef.size))).expr(coef)
+        return self._built_expr(coef)
 
     @abstractmethod
     def _regularizer(self, columns: Columns) -> Regularizer: ...
@@ -104,6 +107,7 @@ class L0(WeightedPenalty):
         for multiplier, count in limit.penalties:
             assert isinstance(count, L0)
             cap_weight += multiplier.number * count._column_weights(problem.data.columns)
+        problem = problem.within(problem.region.with_argument(LimitArgument(None)))
         return CardinalityProblem.of(problem).with_cap(cap_weight, limit.limit)
 
 
@@ -241,6 +245,58 @@ class GroupLasso(WeightedPenalty):
         for label in weights.keys() - set(labels):
             raise ValueError(f"Unknown group {label!r} in GroupLasso's weights: {labels[:12]}.")
         return np.array([weights.get(label, 1.0) for label in labels])
+
+
+@final
+@dataclass(frozen=True, eq=False, repr=False)
+class SortedL1(Penalty):
+    """SLOPE: the sum of ``sequence[j]`` times the j-th largest ``|coef|``.
+
+    The sequence must not rise. By default it is that of Benjamini and Hochberg for the false
+    discovery rate ``q``: the normal quantiles at ``1 - q * j / (2 * p)``.
+
+    >>> from lossreg import Squared
+    >>> (Squared() + SortedL1([3, 1])).fit([[1, 0], [0, 1]], [3, -2.5], fit_intercept=False).coef
+    array([ 1.75, -1.75])
+    """
+
+    sequence: Any = None
+    q: float = field(default=0.1, kw_only=True)
+
+    def __post_init__(self) -> None:
+        if not (is_number(self.q) and 0 < self.q < 1):
+            raise ValueError(f"SortedL1's q must be strictly between 0 and 1, not {self.q!r}.")
+        self._set(q=float(self.q))
+        if self.sequence is None:
+            return
+        sequence = as_vector(self.sequence, "SortedL1's sequence")
+        for j in np.flatnonzero(np.diff(sequence) > 0)[:1]:
+            raise ValueError(
+                f"SortedL1's sequence must be non-increasing, but it rises from {sequence[j]:g} to "
+                f"{sequence[j + 1]:g} at position {j + 1}. The penalty would not be convex."
+            )
+        non_negative(sequence.min(initial=0.0), "Each entry of SortedL1's sequence")
+        self._set(sequence=tuple(sequence.tolist()))
+
+    def expr(self, coef: Expression) -> Expression:
+        return self._built_expr(coef)
+
+    def _regularizer(self, columns: Columns) -> Regularizer:
+        from scipy.special import ndtri  # Slow to import.
+
+        p, nothing = len(columns), Regularizer.zero(len(columns))
+        default = -ndtri(self.q * np.arange(1, p + 1) / (2 * p))
+        sequence = default if self.sequence is None else np.array(self.sequence)
+        if len(sequence) != p:
+            raise ValueError(
+                f"SortedL1's sequence has length {len(sequence)}, but there are {p} coefficients."
+            )
+        if not (first := sequence[0]):
+            return nothing
+        return replace(nothing, norms=(SortedNorm(np.full(p, first), sequence / first),))
+
+    def _named_columns(self) -> Sequence[Hashable]:
+        return _columns_in(self.sequence)
 
 
 @final

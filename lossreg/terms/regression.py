@@ -22,7 +22,7 @@ from lossreg.model.losses import (
 )
 from lossreg.model.pieces import Pieces
 from lossreg.model.sigmoid import Sigmoid
-from lossreg.terms.algebra import Loss
+from lossreg.terms.loss import Loss
 
 
 class ResidualLoss(Loss, PiecewiseLoss):
@@ -176,7 +176,7 @@ class Poisson(Loss, SigmoidLoss):
     array([8.])
     """
 
-    has_log_link = True
+    link = "log"
 
     def expr(self, y: Any, f: Expression) -> Expression:
         return self.formula(_counts(as_vector(y, "y")), opaque(f))
@@ -190,7 +190,9 @@ class Poisson(Loss, SigmoidLoss):
         return cp.exp(f) - cp.multiply(y, f) + x_log_x(y) - y
 
     def sigmoid(self, y: Vector) -> Sigmoid:
-        return Sigmoid(rate=np.ones(len(y)), scale=np.ones(len(y)), offset=-y, saturation=0.0)
+        return Sigmoid(
+            rate=np.ones(len(y)), shift=0 * y, scale=np.ones(len(y)), offset=-y, saturation=0.0
+        )
 
     def slope_range(self, y: Vector) -> tuple[Vector, Vector]:
         return -y, np.full_like(y, np.inf)

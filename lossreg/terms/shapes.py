@@ -11,6 +11,7 @@ from lossreg.results.tables import label
 from lossreg.roots import root
 
 _STEPS = 601
+_REFERENCE = "reference"
 _ANGLES = 240  # A multiple of 8, so that the axes and the diagonals are among them.
 _FARTHEST = 1e12
 _OPEN = 3.0  # A side on which the ball has no end is cut off at this many of its least radii.
@@ -27,6 +28,10 @@ def plot_loss(ax: Axes | None, loss: RowLoss, factor: float, is_margin: bool, na
     ax.plot(x, factor * values, label=literal(name))
     other = "residual y - f" if is_residual else "fitted value f, where y = 1"
     ax.set(xlabel="margin y f" if is_margin else other, ylabel="loss")
+    if is_margin and all(line.get_gid() != _REFERENCE for line in ax.lines):
+        style = {"color": GREY, "linewidth": 1, "gid": _REFERENCE, "zorder": 1}
+        ax.plot(x, 1.0 * (x < 0), label="0-1 loss", **style)
+        ax.plot(x, (1 - x) ** 2, ":", label="squared error", **style)
     if is_margin:  # The exponential loss would flatten all others.
         ax.set_ylim(-0.1 * factor, 4 * factor)
     ax.legend()

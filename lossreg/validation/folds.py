@@ -13,7 +13,7 @@ from threadpoolctl import ThreadpoolController
 
 from lossreg.arrays import Indices, Mask
 from lossreg.data.reduction import condense
-from lossreg.data.sample import Sample
+from lossreg.data.sample import NO_DASK, Sample
 from lossreg.errors import NoMinimizerError, UndefinedScoreError, collecting_warnings, warn
 from lossreg.solvers.settings import Extent
 from lossreg.validation.splits import Split, split_rows
@@ -23,10 +23,6 @@ Counts = NDArray[np.unsignedinteger]
 
 _EXCUSED = NoMinimizerError, UndefinedScoreError
 _LEAST_SAVING = 2  # Rows are condensed if that divides their number by at least this.
-NO_DASK = (
-    "Cross-validation needs the rows, but a Dask input is reduced to its cross products. Choose "
-    "with select('bic'), or pass X.compute() and spread the folds with joblib's Dask backend."
-)
 
 
 class Fold(NamedTuple):

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any, Protocol
 
 import numpy as np
 import scipy.sparse as sp
@@ -14,11 +15,10 @@ from lossreg.data.sample import Sample
 from lossreg.errors import warn
 from lossreg.model.problem import Problem
 from lossreg.results.cross_validation import CrossValidation
-from lossreg.results.curves import ClosedForm, PiecewiseLinear
+from lossreg.results.curves import ClosedForm, Curve, Iterates, PiecewiseLinear
 from lossreg.results.extension import continuation, hides_columns, recent_fall
 from lossreg.results.path import Path
 from lossreg.roots import with_minima
-from lossreg.solvers.choice import Chooser
 from lossreg.solvers.grid import GRID_SIZE, default_grid
 from lossreg.solvers.ridge import is_accurate
 from lossreg.solvers.settings import Extent
@@ -41,21 +41,52 @@ _MARGIN = 10.0
 _FLAT = 1e-3  # A relative fall in the error that is not worth a longer grid.
 
 
+class Tracer(Protocol):
+    @property
+    def tol(self) -> float: ...
+
+    def path(self, problem: Problem, extent: Extent) -> Path: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    """What it takes to repeat a path on other rows."""
+
+    bind: Callable[[Dataset], Problem]
+    preparation: Preparation
+    tracer: Tracer
+    extent: Extent
+
+    def path(self, problem: Problem) -> Path:
+        return replace(self.tracer.path(problem, self.extent), _validate=self._validate)
+
+    def _validate(
+        self, path: Path, cv: Any, groups: Any, scoring: Any, relaxed: bool, *how: Any
+    ) -> CrossValidation:
+        sample = path._problem.data.sample()
+        score, folds = (
+            Score.read(scoring, path._problem, sample),
+            Folds.read(sample, cv, groups, *how),
+        )
+        return PathValidation(self, score, bool(relaxed)).along(path, folds)
+
+
 @dataclass(frozen=True, eq=False)
 class PathValidation:
     """Runs the folds. Each is centred and scaled on its own."""
 
-    bind: Callable[[Dataset], Problem]
-    preparation: Preparation
-    chooser: Chooser
-    extent: Extent
+    recipe: Recipe
     score: Score
     is_relaxed: bool = False
 
     def run(self, problem: Problem, folds: Folds) -> CrossValidation:
         """The path on all the data sets the range of ``lam``, which the folds follow."""
         paths = 1 + len(folds.splits) * self._is_continuous
-        path = self.chooser.path(problem, replace(self.extent, exact_paths=paths))
+        extent = replace(self.recipe.extent, exact_paths=paths)
+        return self.along(replace(self.recipe, extent=extent).path(problem), folds)
+
+    def along(self, path: Path, folds: Folds) -> CrossValidation:
+        problem = path._problem
         result = self._left_one_out(path, folds) or self._by_folds(path, folds)
         result = _choosing_refits(result) if self.is_relaxed else result
         end = result.lambdas[-1]
@@ -77,10 +108,12 @@ class PathValidation:
         problem, spectrum = path._problem, path._curve.spectrum
         if not (isinstance(folds.splits, EachRow) and self._is_continuous):
             return None
-        if spectrum is None or self.preparation.standardize:
+        if spectrum is None or self.recipe.preparation.standardize:
             return None
         estimate, scan = LeaveOneOut(problem, spectrum), _scan(path)
-        if not (estimate.is_defined and is_accurate(problem, spectrum, self.chooser.tol, scan)):
+        if not (
+            estimate.is_defined and is_accurate(problem, spectrum, self.recipe.tracer.tol, scan)
+        ):
             return None
         lambdas = _around_choices(path, estimate, scan) if path.exact else scan
         return CrossValidation.of(lambdas, estimate(lambdas), path, self.score.name)
@@ -88,8 +121,8 @@ class PathValidation:
     def _by_folds(self, path: Path, folds: Folds) -> CrossValidation:
         problem = path._problem
         # Without its limit on the size, a search among subsets may be hopeless.
-        max_size = self.extent.max_size if problem.is_combinatorial else np.inf
-        in_folds = replace(self, extent=Extent(max_size=max_size))
+        max_size = self.recipe.extent.max_size if problem.is_combinatorial else np.inf
+        in_folds = replace(self, recipe=replace(self.recipe, extent=Extent(max_size=max_size)))
         if problem.user_loss.is_squared_error:
             folds = folds.condensed(also_held_out=self.score.is_squared_error)
         result = None
@@ -105,7 +138,7 @@ class PathValidation:
     ) -> CrossValidation | None:
         """Cross-validate at every ``lam`` down to ``end``. None if a fold's path is not exact."""
         assess = partial(in_folds._everywhere, end, scan := _scan(path))
-        every = folds.map(assess, self.extent.progress)
+        every = folds.map(assess, self.recipe.extent.progress)
         if len(found := [each for each in every if each]) < len(every):
             return None
         estimate = partial(over_folds, found)
@@ -120,7 +153,7 @@ class PathValidation:
         more, grid, tables = _grid(path), np.empty(0), []
         constant = self.score.constant(folds)
         while True:
-            tables.append(folds.map(partial(in_folds._on_grid, more), self.extent.progress))
+            tables.append(folds.map(partial(in_folds._on_grid, more), self.recipe.extent.progress))
             grid, errors = np.append(grid, more), map(np.concatenate, zip(*tables, strict=True))
             result = CrossValidation.on_grid(grid, errors, path, self.score.name, constant)
             problem, more = path._problem, continuation(path._problem, grid)
@@ -132,13 +165,14 @@ class PathValidation:
             path = path._extended(more)
 
     def _path(self, train: Sample, extent: Extent) -> Path:
-        return self.chooser.path(self.bind(self.preparation(train)), extent)
+        recipe = self.recipe
+        return recipe.tracer.path(recipe.bind(recipe.preparation(train)), extent)
 
     def _on_grid(self, grid: Vector, train: Sample, test: Sample) -> Vector:
         """The errors at as many of the first values as the fold's path reached."""
         if self.is_relaxed and self.score.loss.is_squared_error and not sp.issparse(train.matrix):
             train = condense(train, [np.flatnonzero(train.weight)])[0]  # For the many refits.
-        path = self._path(train, replace(self.extent, lambdas=grid))
+        path = self._path(train, replace(self.recipe.extent, lambdas=grid))
         points = path._curve.points
         reached = points.take(np.flatnonzero(points.lambdas == grid[: len(points.lambdas)]))
         if not (self.is_relaxed and len(reached.lambdas)):
@@ -148,11 +182,11 @@ class PathValidation:
 
     def _everywhere(self, end: float, scan: Vector, train: Sample, test: Sample) -> Errors | None:
         """A fold's error for every ``lam``, or None if its path is not exact after all."""
-        path = self._path(train, replace(self.extent, lam_min=end))
+        path = self._path(train, replace(self.recipe.extent, lam_min=end))
         if isinstance(path._curve, PiecewiseLinear):
             return Parabolas.of(path._problem, path._curve, test)
         problem, spectrum = path._problem, path._curve.spectrum
-        if path.exact and spectrum and is_accurate(problem, spectrum, self.chooser.tol, scan):
+        if path.exact and spectrum and is_accurate(problem, spectrum, self.recipe.tracer.tol, scan):
             return FoldErrors.of(problem, spectrum, test)
         return partial(self._along_formula, path, test) if path.exact else None
 
@@ -207,8 +241,8 @@ def _with_choices(path: Path, folds: list[Errors]) -> Vector:
 def _grid(path: Path) -> Vector:
     """The grid for a path with knots: the default one, or a longer one if the knots go further."""
     lambdas, end = path.lambdas, path._curve.end
-    if not isinstance(path._curve, PiecewiseLinear) or lambdas[0] == end:
-        return np.array(lambdas if not path.exact or lambdas[0] > end else lambdas[:1])
+    if not isinstance(path._curve, PiecewiseLinear | Iterates) or lambdas[0] == end:
+        return np.array(lambdas if type(path._curve) is Curve or lambdas[0] > end else lambdas[:1])
     first, last_knot = lambdas[0], lambdas[lambdas > 0][-1]
     usual = default_grid(path._problem, first, None)[-1]
     return default_grid(path._problem, first, end or max(min(usual, last_knot), _DEEPEST * first))

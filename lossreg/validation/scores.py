@@ -9,7 +9,7 @@ import numpy as np
 from lossreg.arrays import Table, Vector, slices
 from lossreg.data.sample import Sample
 from lossreg.errors import UndefinedScoreError, warn
-from lossreg.model.losses import KnownLoss, RowLoss
+from lossreg.model.losses import RowLoss
 from lossreg.model.problem import Problem
 from lossreg.results.vertices import Vertices
 from lossreg.validation.folds import Folds
@@ -71,7 +71,8 @@ class Score:
     def is_squared_error(self) -> bool:
         if self.scoring is None:
             return self.loss.is_squared_error
-        return self.scoring == "neg_mean_squared_error" and self.loss.in_unit(1.0) is not None
+        is_mean = self.scoring == "neg_mean_squared_error" and self.loss.link == "identity"
+        return is_mean and self.loss.in_unit(1.0) is not None
 
     def __call__(self, problem: Problem, points: Vertices, test: Sample) -> Vector:
         """One error for each of the points, which were fitted to ``problem``."""
@@ -107,9 +108,7 @@ class Score:
 
         def values(y: Vector, f: Table) -> Table:
             with np.errstate(over="ignore"):
-                if isinstance(self.loss, KnownLoss):
-                    return self.loss.row_values(y, f)
-                return self.loss.row_values(np.tile(y, len(f)), f.ravel()).reshape(f.shape)
+                return self.loss.row_values(y, f)
 
         if not (is_far := np.abs(y - self.centre) > self.limit).any():
             return values(y, f)

@@ -1,12 +1,13 @@
 """A problem as CVXPY expressions, in its own well-scaled units."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from itertools import chain
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
-from lossreg.arrays import Matrix, Vector, power_of_two, scale_rows
+from lossreg.arrays import Indices, Matrix, Vector, power_of_two, scale_rows
 from lossreg.cvx import Expression, cp, opaque
 from lossreg.errors import InfeasibleError
 from lossreg.memory import require_memory
@@ -17,6 +18,36 @@ _BYTES_PER_ENTRY = 150.0  # The memory that an entry of X needs at least, in CVX
 _TALL = 2  # Rows per column from which least squares is first reduced to a triangle.
 
 
+class Between:
+    """``lower <= values <= upper``, as CVXPY constraints."""
+
+    def __init__(self, lower: Vector, values: Expression, upper: Vector) -> None:
+        equal, self.size = lower == upper, len(lower)
+        self.sides: list[tuple[float, Indices, Any]] = []
+        if len(rows := np.flatnonzero(equal)):
+            self.sides.append((1.0, rows, values[rows] == lower[rows]))
+        if len(rows := np.flatnonzero(np.isfinite(lower) & ~equal)):
+            self.sides.append((-1.0, rows, values[rows] >= lower[rows]))
+        if len(rows := np.flatnonzero(np.isfinite(upper) & ~equal)):
+            self.sides.append((1.0, rows, values[rows] <= upper[rows]))
+        self.constraints = [constraint for *_, constraint in self.sides]
+
+    def duals(self) -> Vector:
+        """After a solve: positive where the upper side binds."""
+        duals = np.zeros(self.size)
+        for sign, rows, constraint in self.sides:
+            duals[rows] += sign * constraint.dual_value
+        return duals
+
+
+class Handles(NamedTuple):
+    """The constraints whose duals are reported. Each map leads to those of the problem's own."""
+
+    bounds: tuple[Between, Matrix]
+    linear: tuple[Between, Matrix]
+    functions: list[list[Any]]
+
+
 @dataclass(frozen=True, eq=False)
 class Formulation:
     theta: Expression
@@ -25,9 +56,11 @@ class Formulation:
     penalty: Expression
     budgets: list[Any]
     constraints: list[Any]  # All of them, the budgets included.
+    handles: Handles
+    fit: Any = None  # The constraint that defines the fitted values, if they are variables.
 
 
-def formulate(problem: Problem, typical_lam: float) -> Formulation:
+def formulate(problem: Problem, typical_lam: float, for_duals: bool = False) -> Formulation:
     """Build the program. ``typical_lam`` only guides the scaling."""
     frame, fitted = variables_and_constraints(
         problem, _reach(problem, typical_lam), np.zeros(problem.size)
@@ -35,7 +68,13 @@ def formulate(problem: Problem, typical_lam: float) -> Formulation:
     penalty = problem.fixed.expr(frame.theta)
     if frame.lam is not None:
         penalty += frame.lam * problem.varying.expr(frame.theta)
-    return replace(frame, loss=loss_expression(problem, *fitted), penalty=penalty)
+    if problem.loss.is_differentiable or not for_duals:
+        return replace(frame, loss=loss_expression(problem, *fitted), penalty=penalty)
+    (X, variable, offset), f = fitted, cp.Variable(problem.n, name="fit")
+    fit, loss = opaque(X @ variable + offset) == f, problem.loss.expr(opaque(f))
+    return replace(
+        frame, loss=loss, penalty=penalty, constraints=[*frame.constraints, fit], fit=fit
+    )
 
 
 def only_at(form: Formulation, lam: float | None) -> Formulation:
@@ -70,23 +109,27 @@ def variables_and_constraints(
     held = np.where(region.lower < region.upper, centre, region.projected_zero)
     theta = opaque(spread @ variable + held)
     budgets = [budget.penalty.expr(theta) <= budget.limit for budget in region.budgets]
-    constraints = [
-        *between(
-            (region.lower - held)[used] / reach, variable, (region.upper - held)[used] / reach
-        ),
-        *budgets,
-        *region.user_constraints(theta),
-    ]
-    constraints += _rows(problem, spread, held, variable)
+    low, high = ((side - held)[used] / reach for side in (region.lower, region.upper))
+    handles = Handles(
+        (Between(low, variable, high), spread @ sp.diags_array(reach**-2)),
+        _rows(problem, spread, held, variable),
+        region.user_constraints(theta),
+    )
+    constraints = [*handles.bounds[0].constraints, *budgets, *chain(*handles.functions)]
+    constraints += handles.linear[0].constraints
     if not constraints and not (problem.is_known and problem.loss.is_curved):
         # CVXPY gives SCS only problems in which it sees a constraint, and sees none in a maximum.
         constraints.append(cp.Variable(name="unused") == 0)
     lam = cp.Parameter(nonneg=True, name="lam") if problem.has_lam else None
-    frame = Formulation(theta, lam, cp.Constant(0.0), cp.Constant(0.0), budgets, constraints)
+    frame = Formulation(
+        theta, lam, cp.Constant(0.0), cp.Constant(0.0), budgets, constraints, handles
+    )
     return frame, (problem.design.matrix @ spread, variable, problem.design @ held)
 
 
-def _rows(problem: Problem, spread: Matrix, held: Vector, variable: Expression) -> list[Any]:
+def _rows(
+    problem: Problem, spread: Matrix, held: Vector, variable: Expression
+) -> tuple[Between, Matrix]:
     """The linear constraints. One on fixed coefficients alone is checked here: ECOS rejects it."""
     rows = problem.region.rows
     matrix, settled = rows.matrix @ spread, rows.matrix @ held
@@ -95,12 +138,12 @@ def _rows(problem: Problem, spread: Matrix, held: Vector, variable: Expression) 
     live = matrix.any(axis=1)
     if np.any(np.maximum(lower, -upper)[~live] > FEASIBILITY * np.abs(settled[~live])):
         raise InfeasibleError.of(problem.label)
-    if not live.any():
-        return []
     size = power_of_two(np.abs(matrix[live]).max(axis=1))
-    return between(
-        lower[live] / size, opaque(matrix[live] / size[:, None] @ variable), upper[live] / size
+    values = opaque(matrix[live] / size[:, None] @ variable) if live.any() else None
+    back = sp.csr_array(
+        (1 / size, (np.flatnonzero(live), range(len(size)))), (len(live), len(size))
     )
+    return Between(lower[live] / size, values, upper[live] / size), back
 
 
 def _reach(problem: Problem, lam: float) -> Vector:
@@ -122,15 +165,3 @@ def loss_expression(problem: Problem, X: Any, variable: Expression, offset: Vect
         X, target = triangle[:, :-1], triangle[:, -1]
     least = problem.loss.value(squares.target)
     return cp.sum_squares(opaque(X @ variable) - target) + least
-
-
-def between(lower: Vector, values: Expression, upper: Vector) -> list[Any]:
-    equal = lower == upper
-    constraints = []
-    if len(rows := np.flatnonzero(equal)):
-        constraints.append(values[rows] == lower[rows])
-    if len(rows := np.flatnonzero(np.isfinite(lower) & ~equal)):
-        constraints.append(values[rows] >= lower[rows])
-    if len(rows := np.flatnonzero(np.isfinite(upper) & ~equal)):
-        constraints.append(values[rows] <= upper[rows])
-    return constraints

@@ -10,7 +10,7 @@ from lossreg.cvx import cp
 from lossreg.model.dantzig import DantzigProblem
 from lossreg.model.problem import Problem
 from lossreg.model.subgradient import loss_subdifferential
-from lossreg.solvers.conic.formulation import Formulation, between, variables_and_constraints
+from lossreg.solvers.conic.formulation import Between, Formulation, variables_and_constraints
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,8 +65,11 @@ def formulate(problem: DantzigProblem, near: Linearization) -> tuple[Formulation
     f, slopes, free = cp.Variable(n), cp.Variable(n), np.flatnonzero(~near.pinned)
     lowest, highest = np.full(n, -np.inf), np.full(n, np.inf)
     lowest[near.pinned], highest[near.pinned] = near.slopes
-    constraints = [f == X @ variable + offset, *between(near.reach[0], f, near.reach[1])]
-    constraints += between(lowest, slopes, highest)
+    constraints = [
+        f == X @ variable + offset,
+        *Between(near.reach[0], f, near.reach[1]).constraints,
+    ]
+    constraints += Between(lowest, slopes, highest).constraints
     if len(free):
         size = power_of_two(np.maximum(near.curvature[free], 1.0))
         line = cp.multiply(near.curvature[free], f[free]) + near.offset[free]

@@ -36,7 +36,7 @@ _SHORT = 0.05  # A step that the line search cuts below this share calls for dam
 _LEAST_DAMPING, _FIRST_DAMPING, _MOST_DAMPING, _DAMPING_DECAY = 1e-12, 3e-2, 1e3, 8.0
 # Give up after so many steps that neither halve the error nor lower the value by this share.
 _STALLS, _PROGRESS = 6, 1e-6
-_NO_SIGMOID = Sigmoid(np.empty(0), np.empty(0), np.empty(0), 0.0)
+_NO_SIGMOID = Sigmoid(np.empty(0), np.empty(0), np.empty(0), np.empty(0), 0.0)
 
 
 class Iterates(NamedTuple):
@@ -104,7 +104,7 @@ class Newton:
         terms = blocks.terms(table.lambdas[first])
         decided: dict[int, Solution] = {}
         status["point"], status["max_steps"] = first, self.max_iter
-        status["trusts_kkt"] = trusts_kkt and problem.floor >= 0 and not blocks.overlap
+        status["trusts_kkt"] = trusts_kkt and problem.floor > -np.inf and not blocks.overlap
         status["tol"] = status["aim"] = tol * (problem.changeable_share if trusts_kkt else 1.0)
         action = loop.PREDICT if first else self._start(table.lambdas[0], table.thetas[0])
         if first and not len(self.curvatures):
@@ -231,4 +231,5 @@ class Newton:
         norms = norm_subgradients(problem, problem.penalty(lam), theta, neg_gradient)
         guess = Multipliers(self.row_gradient, (), norms, neg_gradient)
         bound, dual = dual_point(problem, lam, theta, guess)
-        return Solution(problem, lam, theta, NAME, bound, timed_out=self.clock.expired), dual
+        solution = Solution(problem, lam, theta, NAME, bound, timed_out=self.clock.expired)
+        return solution, dual.rows

@@ -32,9 +32,13 @@ class Descent(Solver):
             return "the loss has a kink, so it is not differentiable"
         if not problem.region.is_box:
             return "it has a constraint other than Bounds"
+        if not problem.is_finite_at_zero:
+            return "the loss is infinite at its starting point"
+        if problem.fixed.composites or problem.varying.composites:
+            return "its penalty is not a sum of L1, L2 and group norms of the coefficients"
         norms = [*problem.fixed.norms, *problem.varying.norms]
         if not all(isinstance(norm, GroupNorm) for norm in norms if norm.covered.any()):
-            return "Linf ties all coefficients together, so they cannot move one at a time"
+            return "Linf and SortedL1 tie all coefficients together, so none can move alone"
         return None
 
     def solve(self, lam: float, start: Vector | None = None) -> Solution:

@@ -18,15 +18,20 @@ from lossreg.solvers.homotopy.kernels.elements import (
     Elements,
     place_all,
 )
-from lossreg.solvers.homotopy.scope import PIECES
 
 # A coefficient's segments: at its lower bound, negative, zero, positive, at its upper bound.
 AT_LOWER, BELOW, AT_ZERO, ABOVE, AT_UPPER = range(1, 6)
 
 
+def blank(elements: int, *functions: Pieces) -> Table:
+    """A table with room for the pieces of a coefficient, and for those of these functions."""
+    pieces = max([AT_UPPER // 2 + 2, *(len(each.slopes) for each in functions)])
+    return np.zeros((CURVATURE + 1, pieces, elements))
+
+
 def fill(graphs: Table, pieces: Pieces, slopes: int = SLOPE) -> None:
     """Write pieces into a table of zeros. With ``slopes=SLOPE_RATE``, ``t`` multiplies them."""
-    for k in range(PIECES):
+    for k in range(graphs.shape[1]):
         piece = min(k, len(pieces.breaks))
         graphs[BREAK, k] = pieces.breaks[k] if k < len(pieces.breaks) else np.inf
         graphs[CURVATURE, k] = pieces.curvatures[piece]

@@ -14,7 +14,7 @@ from lossreg.arrays import Table, Vector
 from lossreg.model.dantzig import DantzigProblem
 from lossreg.model.pieces import Pieces, box_indicator
 from lossreg.model.problem import Problem
-from lossreg.solvers.homotopy.graphs import ABOVE, AT_LOWER, AT_UPPER, AT_ZERO, fill, widen
+from lossreg.solvers.homotopy.graphs import ABOVE, AT_LOWER, AT_UPPER, AT_ZERO, blank, fill, widen
 from lossreg.solvers.homotopy.kernels.elements import (
     BREAK,
     BREAK_RATE,
@@ -24,7 +24,6 @@ from lossreg.solvers.homotopy.kernels.elements import (
     SLOPE_RATE,
 )
 from lossreg.solvers.homotopy.phase import Batch, Phase, Position
-from lossreg.solvers.homotopy.scope import PIECES
 from lossreg.solvers.homotopy.spaces import DantzigSpace, GramSpace, RowSpace, Space
 
 _ZERO_MULTIPLIER = 1e-13  # A multiplier this small, relative to its scale, is zero.
@@ -46,7 +45,7 @@ class Parametrization:
     def start(self) -> Position:
         """Every element's input and segment, with all penalized coefficients inactive."""
         origin = self.problem.region.projected_zero
-        segments = np.full(len(self.space.u_scale), AT_ZERO, np.int8)
+        segments = np.full(len(self.space.u_scale), AT_ZERO, np.int16)
         if self._starts_at_mean:
             assert isinstance(self.space, GramSpace)
             weight, residual = self.space.weight, self.space.target - self.problem.fitted(origin)
@@ -57,7 +56,7 @@ class Parametrization:
         piece = pieces.piece_at(f)
         segments[self.size :] = 2 * piece
         lines = [a * f + c for a, c in zip(pieces.curvatures, pieces.slopes, strict=True)]
-        return Position(np.append(origin, np.choose(piece, lines)), segments)
+        return Position(np.append(origin, np.array(lines)[piece, np.arange(len(f))]), segments)
 
     def first_phase(self) -> Phase | None:
         if self._starts_at_mean:
@@ -102,7 +101,7 @@ class Parametrization:
     def _graphs(self, lower: Vector, upper: Vector, slopes: int = SLOPE) -> Table:
         """The loss and the fixed penalty, within bounds."""
         fixed = self.problem.fixed.separable
-        graphs = np.zeros((CURVATURE + 1, PIECES, len(self.space.u_scale)))
+        graphs = blank(len(self.space.u_scale), self._rows())
         fill(graphs[..., : self.size], fixed.within(lower, upper).pieces, slopes)
         if graphs.shape[-1] > self.size:
             fill(graphs[..., self.size :], self._rows(), slopes)
@@ -217,7 +216,7 @@ class DantzigParametrization(Parametrization):
     space: DantzigSpace
 
     def start(self) -> Position:
-        segments = np.repeat(np.array([AT_ZERO, 2], dtype=np.int8), self.size)
+        segments = np.repeat(np.array([AT_ZERO, 2], dtype=np.int16), self.size)
         return Position(
             np.append(self.problem.region.projected_zero, np.zeros(self.size)), segments
         )
@@ -240,7 +239,7 @@ class DantzigParametrization(Parametrization):
 
         costs = problem.cost.l1[problem.cost.covered]
         cost = problem.cost.times(1 / costs.min() if len(costs) else 1.0)
-        graphs = np.zeros((CURVATURE + 1, PIECES, 2 * self.size))
+        graphs = blank(2 * self.size)
         fill(
             graphs[..., : self.size], cost.within(problem.region.lower, problem.region.upper).pieces
         )

@@ -27,7 +27,7 @@ class Position:
     """A vertex, from which the loop can start: every element's input and segment."""
 
     inputs: Vector
-    segments: NDArray[np.int8]
+    segments: NDArray[np.int16]
     t: float = 0.0
     drive: Vector | None = (
         None  # As in the kernels, but with the driving element numbered among all elements.
@@ -40,7 +40,7 @@ class Batch(NamedTuple):
     t: Vector
     coefs: Table
     neg_gradients: Table
-    segments: NDArray[np.int8]
+    segments: NDArray[np.int16]
     columns: Indices
     graphs: Table
 

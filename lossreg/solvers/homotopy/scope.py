@@ -11,7 +11,6 @@ from lossreg.model.regularizer import Regularizer
 from lossreg.model.separable import Separable
 
 NAME = "homotopy"
-PIECES = 4  # The most pieces that one element's function may have.
 
 
 class Kind(Enum):
@@ -29,8 +28,8 @@ def kind_of(problem: Problem) -> Kind | str:
         return "it has a user-written term"
     if loss.pieces is None:
         return "the loss is not made of linear and quadratic pieces, so its path is curved"
-    if len(loss.pieces.slopes) > PIECES:
-        return f"the loss has more than {PIECES} pieces"
+    if fixed.composites or varying.composites:
+        return "TODO"
     if not problem.region.is_box:
         return "it has a constraint other than Bounds"
     if problem.bounds_gradient:
@@ -42,7 +41,7 @@ def kind_of(problem: Problem) -> Kind | str:
     l1, l2 = np.count_nonzero(varying.separable.l1) > 0, varying.separable.is_curved
     norms = [norm for norm in varying.norms if norm.covered.any()]
     if not all(isinstance(norm, MaxNorm) for norm in (*fixed.norms, *norms) if norm.covered.any()):
-        return "a group penalty has a curved path"
+        return "a group penalty has a curved path, and SortedL1 has too many knots"
     if not fixed.is_separable or int(l1) + int(l2) + len(norms) > 1:
         return "it traces lam times one of L1, L2 and Linf, with fixed L1 and L2 terms only"
     if not l2:

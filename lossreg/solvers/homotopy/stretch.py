@@ -62,7 +62,7 @@ class Stretch:
         log = Log(
             np.empty(rows),
             np.empty((rows, size)),
-            np.empty((rows, size), np.int8),
+            np.empty((rows, size), np.int16),
             np.empty((rows, len(state.drive))),
         )
         log.t[0], log.inputs[0] = self.position.t, self.point[INPUT]

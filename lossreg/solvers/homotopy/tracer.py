@@ -32,7 +32,7 @@ class Tracer:
         self.zero_segments = position.segments.copy()
         self.zero_segments[: space.coefs] = AT_ZERO  # An intercept may be free from the start.
         self.outcome = loop.ENDED  # How the last phase ended.
-        self._soon = _NONE, np.empty((0, 0), np.int8)  # Columns, and their next few segments.
+        self._soon = _NONE, np.empty((0, 0), np.int16)  # Columns, and their next few segments.
 
     def follow(self, phase: Phase, verify: Callable[[Batch, int], bool]) -> Iterator[Batch]:
         """Yield the phase's vertices. ``verify(batch, k)`` decides an edge that fails the KKT

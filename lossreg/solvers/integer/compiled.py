@@ -6,6 +6,7 @@ import numpy as np
 
 from lossreg.arrays import Table
 from lossreg.clock import NO_LIMIT
+from lossreg.cvx import cp
 from lossreg.model.cardinality import CardinalityProblem
 from lossreg.results.solution import Solution
 from lossreg.solvers.conic.compiled import Compiled, in_user_units
@@ -33,8 +34,14 @@ def compile_cardinality(problem: CardinalityProblem, lam: float | None, auto: Au
         ranges = proven_ranges(candidates, searcher.refitter, ceiling, searcher.clock)
     # With the switches tied to the coefficients, a user's added constraint cannot contradict them.
     ranges = np.array([np.minimum(ranges[0], 0.0), np.maximum(ranges[1], 0.0)])
-    form = formulate(problem, candidates, ranges, np.zeros(problem.size), np.inf).form
-    return in_user_units(problem, only_at(form, lam) if is_tied else form, lam)
+    switches = cp.Variable(problem.width, boolean=True, name="selected")
+    own = switches[candidates.firsts] if len(candidates) else None
+    form = formulate(problem, candidates, ranges, np.zeros(problem.size), np.inf, own).form
+    if len(decided := np.flatnonzero(candidates.feature < 0)):
+        fixed = switches[decided] == 1.0 * candidates.always[decided]
+        form = replace(form, constraints=[*form.constraints, fixed])
+    compiled = in_user_units(problem, only_at(form, lam) if is_tied else form, lam)
+    return replace(compiled, switches=switches)
 
 
 def _for_every_lam(problem: CardinalityProblem, candidates: Candidates, auto: Auto) -> Table:
@@ -44,6 +51,6 @@ def _for_every_lam(problem: CardinalityProblem, candidates: Candidates, auto: Au
     null = refitter.fit(origin != 0).theta
     moved = not np.array_equal(null[: problem.width], origin[: problem.width])
     model = Solution(problem, 0.0, null, "")
-    usable = model.is_feasible and not moved and not problem.varying.composites
+    usable = model.is_feasible and not moved and not problem.varying.is_mapped
     ceiling = model.value if usable else np.inf
     return proven_ranges(replace(candidates, lam=0.0), refitter, ceiling, NO_LIMIT)

@@ -9,7 +9,6 @@ from lossreg.arrays import Indices, Table, Vector, power_of_two
 from lossreg.cvx import Expression, cp, opaque
 from lossreg.model.bound_loss import RowSum
 from lossreg.model.cardinality import CardinalityProblem
-from lossreg.model.problem import Problem
 from lossreg.model.restriction import pinned
 from lossreg.solvers.conic.formulation import (
     Formulation,
@@ -23,16 +22,9 @@ _FINEST = 1e-9  # The least unit for residuals, relative to y.
 
 @dataclass(frozen=True, eq=False)
 class Program:
-    """The loss is ``factor`` times that of ``near``, whose fit is ``(f - origin) / unit``."""
-
     form: Formulation
     switches: Expression  # One boolean for each candidate feature.
     cost: Expression  # The L0 terms, which are part of the penalty.
-    near: Problem
-    fit: Expression
-    origin: Vector
-    unit: float
-    factor: float
 
 
 def formulate(
@@ -41,6 +33,7 @@ def formulate(
     ranges: Table,
     centre: Vector,
     size: float,
+    switches: Expression = None,
 ) -> Program:
     """Build the program. ``size`` is the objective's near ``centre``, which may be tiny relative to
     y.
@@ -61,7 +54,8 @@ def formulate(
     origin = problem.fitted(centre)
     near = replace(problem, loss=RowSum(rescaled[0], (loss.y - origin) / unit, loss.weight))
     X, offset = X / unit, (offset - origin) / unit
-    switches = cp.Variable(max(len(candidates), 1), boolean=True, name="selected")
+    if switches is None:
+        switches = cp.Variable(max(len(candidates), 1), boolean=True, name="selected")
     cost = _cost(cardinality.fixed_cost, cardinality, candidates, switches)
     penalty = problem.fixed.expr(frame.theta)
     if frame.lam is not None:
@@ -74,8 +68,7 @@ def formulate(
         constraints=frame.constraints
         + _links(candidates, ranges / unit, frame.theta / unit, switches),
     )
-    fit = opaque(X @ variable + offset)
-    return Program(form, switches, cost, near, fit, origin, unit, rescaled[1])
+    return Program(form, switches, cost)
 
 
 def excluding(candidates: Candidates, switches: Expression, features: Indices) -> Any:

@@ -25,6 +25,7 @@ from lossreg.solvers.conic.formulation import Formulation
 from lossreg.solvers.conic.solver import BackendSolver
 from lossreg.solvers.integer.program import Program, excluding, formulate
 from lossreg.solvers.integer.ranges import proven_ranges
+from lossreg.solvers.integer.supersets import Supersets
 from lossreg.solvers.integer.tangents import LossTangents, RidgeTangents
 from lossreg.solvers.interface import Context
 from lossreg.solvers.settings import Extent
@@ -93,23 +94,36 @@ class IntegerSolver(BackendSolver):
         size = max(abs(known.value), _LEAST_SIZE * self.problem.n)
         program = formulate(self.problem, candidates, ranges, known.theta, size)
         form, tangents = self._approximated(program, name, lam, size)
+        is_outer = form.loss is not program.form.loss
+        if (
+            is_outer
+        ):  # The cuts bound the convex part from below, so it needs a variable of its own.
+            convex_part = size * cp.Variable(name="convex")
+            above = (form.loss + form.penalty - program.cost - convex_part) / size <= 0
+            form = replace(
+                form, loss=convex_part, penalty=program.cost, constraints=[*form.constraints, above]
+            )
         if form.lam is not None:
             form.lam.value = lam
         cuts: list[Any] = []
         points = [known.theta, relaxed, self.problem.region.projected_zero]
+        supersets = Supersets(searcher)
+        points += supersets.leave_each_out() if is_outer else []
         while not cuts or bound < incumbents.cutoffs[-1]:
             for each in tangents:
                 for point in points:
                     each.touch(point)
-            value, least, theta = self._run(
-                form, cuts + [c for each in tangents for c in each.cuts], size
-            )
+            valid = [cut for each in tangents for cut in each.cuts]
+            if is_outer:
+                valid += supersets.cuts(form.loss, program.switches, size)
+            value, least, theta = self._run(form, cuts + valid, size)
             if least == np.inf and not cuts:
                 raise BackendError(f"{name} wrongly found {self.problem.label} infeasible.")
             bound = max(bound, least)
             if theta is not None:
                 features = np.flatnonzero(program.switches.value > 0.5)
                 points = [theta, try_subset(incumbents, searcher.refitter, features, theta).theta]
+                points += supersets.grow(features, points[-1]) if is_outer else []
                 cuts.append(excluding(candidates, program.switches, features))
             # Under a looser tolerance of the user's, more cuts would only enumerate subsets.
             is_loose = (
@@ -127,8 +141,9 @@ class IntegerSolver(BackendSolver):
         form, problem = program.form, self.problem
         tangents: list[LossTangents | RidgeTangents] = []
         takes = partial(cones.takes, name, integer=True)
-        if problem.loss.is_known and not takes(cones.cone_of(form.loss)):
-            tangents.append(LossTangents(program))
+        is_direct = problem.loss.least_squares and takes(Cone.QUADRATIC)
+        if problem.loss.is_known and problem.loss.is_curved and not is_direct:
+            tangents.append(LossTangents(problem, form.theta, size))
             form = replace(form, loss=tangents[-1].value)
         ridge = problem.penalty(lam).separable
         if not takes(Cone.QUADRATIC) and (problem.fixed + problem.varying).separable.l2.any():

@@ -1,33 +1,40 @@
-"""Outer approximation: curved terms as the greatest of some of their tangents, one set per row."""
+"""Outer approximation: curved terms as the greatest of some of their tangents."""
 
 from typing import Any
 
 import numpy as np
 
 from lossreg.arrays import Vector
-from lossreg.cvx import Expression, cp
-from lossreg.model.bound_loss import RowSum
+from lossreg.cvx import Expression, cp, opaque
+from lossreg.model.problem import Problem
 from lossreg.model.separable import Separable
-from lossreg.solvers.integer.program import Program
 
-_STEEPEST = 12.0  # A tangent beyond this fitted value could be too steep for a backend.
+_STEEPEST = 1e5  # A steeper tangent, per row, could be too much for a backend.
 
 
 class LossTangents:
-    def __init__(self, program: Program) -> None:
-        self.program = program
-        self.fit, self.heights = cp.Variable(program.fit.size), cp.Variable(program.fit.size)
-        self.value = program.factor * program.near.loss.weight @ self.heights
-        self.cuts: list[Any] = [self.fit == program.fit]
-        self.cuts.append(self.heights >= program.near.user_loss.floor)
+    """One tangent of the whole loss at each point. At a subset's own fit, it is exact for that subset."""
+
+    def __init__(self, problem: Problem, theta: Expression, size: float) -> None:
+        self.problem, self.theta, self.size = problem, theta, size
+        self.height = cp.Variable(name="loss")
+        self.value = size * self.height
+        self.slopes: list[Vector] = []
+        self.levels: list[float] = []
 
     def touch(self, theta: Vector) -> None:
-        program, near = self.program, self.program.near
-        assert isinstance(near.loss, RowSum)
-        term, y = near.loss.term, near.loss.y
-        f = np.clip((near.fitted(theta) - program.origin) / program.unit, -_STEEPEST, _STEEPEST)
-        values, slopes = term.row_values(y, f), term.derivative(y, f)
-        self.cuts.append(self.heights >= values - slopes * f + cp.multiply(slopes, self.fit))
+        problem = self.problem
+        f = problem.fitted(theta)
+        slope = problem.loss.gradient(f) @ problem.design / self.size
+        if np.abs(slope).max() <= _STEEPEST * problem.n / self.size:
+            self.slopes.append(slope)
+            self.levels.append(problem.loss.value(f) / self.size - slope @ theta)
+
+    @property
+    def cuts(self) -> list[Any]:
+        if not self.slopes:
+            return []
+        return [self.height >= opaque(np.array(self.slopes) @ self.theta) + np.array(self.levels)]
 
 
 class RidgeTangents:

@@ -1,43 +1,75 @@
 """The terms of the augmented Lagrangian. Each keeps its own multipliers."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy.sparse as sp
 
-from lossreg.arrays import EPS, Matrix, Vector, scale_rows
-from lossreg.model.envelope import HasEnvelope, MoreauEnvelope
-from lossreg.model.norms import Norm
+from lossreg.arrays import EPS, Matrix, Vector, gram, scale_rows
+from lossreg.model.envelope import MoreauEnvelope
 from lossreg.model.region import Budget
-from lossreg.model.separable import Separable
 
 _DUAL_STEPS = 100
 
 
+class Rows:
+    """The matrix ``A' diag(weights) A``, whose products are kept while the weights stay the same."""
+
+    def __init__(self, matrix: Matrix) -> None:
+        self.matrix, self.weights, self._products = matrix, np.ones(matrix.shape[0]), None
+
+    def weighted(self, weights: Vector) -> "Rows":
+        if not np.array_equal(weights, self.weights):
+            self.weights, self._products = weights, None
+        return self
+
+    def __len__(self) -> int:
+        return int(np.count_nonzero(self.weights))
+
+    def roots(self) -> Matrix:
+        """The rows that have a weight, times its root."""
+        used = np.flatnonzero(self.weights > 0)
+        return scale_rows(np.sqrt(self.weights[used]), self.matrix[used])
+
+    def products(self) -> Matrix:
+        if self._products is None:
+            if sp.issparse(self.matrix):
+                self._products = self.matrix.T @ scale_rows(self.weights, self.matrix)
+            elif 2 * len(self) > len(self.weights):
+                self._products = gram(self.matrix, self.weights)
+            else:
+                self._products = (roots := self.roots()).T @ roots
+        return self._products
+
+
 class Curvature(NamedTuple):
-    """The matrix ``diag(diagonal) + plus' plus - minus' minus``."""
+    """The matrix ``diag(diagonal) + sum(plus) - sum(minus)``."""
 
     diagonal: Any
-    plus: list[Matrix]
-    minus: list[Matrix]
+    plus: list[Rows]
+    minus: list[Rows]
 
 
-@dataclass(eq=False)
 class Block:
     """``function(matrix @ theta)``, or ``function(theta)`` with no matrix.
 
     A kink is smoothed over a zone of about ``width``, if ``jump`` is the jump in slope there.
     """
 
-    function: HasEnvelope
-    matrix: Matrix | None
-    jump: Any
-    multipliers: Vector
-    step: Any = None
-    smoothed: MoreauEnvelope = None  # type: ignore[assignment]
+    def __init__(self, function: Any, matrix: Matrix | None, jump: Any, size: int) -> None:
+        self.function, self.matrix, self.jump = function, matrix, jump
+        self.metric = getattr(function, "metric", 1.0)
+        self.multipliers = np.zeros(size if matrix is None else matrix.shape[0])
+        self.step: Any = None
+        self.smoothed: MoreauEnvelope
+        if matrix is not None:
+            self.adjoint, self.rows = matrix.T, Rows(matrix)
+            is_diagonal = sp.issparse(matrix) and matrix.count_nonzero(axis=1).max() <= 1
+            self.squares = self.adjoint.power(2) if is_diagonal else None
 
     def smooth(self, width: float, least_step: float) -> None:
-        self.step = np.maximum(width / self.jump, least_step)
+        self.step = np.maximum(width / self.jump, least_step) * self.metric
 
     def image(self, theta: Vector) -> Vector:
         return theta if self.matrix is None else self.matrix @ theta
@@ -48,15 +80,16 @@ class Block:
         return self.smoothed.slope
 
     def pull_back(self, slope: Vector) -> Vector:
-        return slope if self.matrix is None else slope @ self.matrix
+        return slope if self.matrix is None else self.adjoint @ slope
 
     def curvature(self) -> Curvature:
-        smoothed = self.smoothed
+        curvature, coupling = self.smoothed.curvature, self.smoothed.coupling_rows()
         if self.matrix is None:
-            return Curvature(smoothed.curvature, [], [smoothed.coupling_rows()])
-        curved = smoothed.curvature > 0
-        rows = scale_rows(np.sqrt(smoothed.curvature[curved]), self.matrix[curved])
-        return Curvature(0.0, [rows], [])
+            return Curvature(curvature, [], [Rows(coupling)] * bool(len(coupling)))
+        minus = [Rows(coupling @ self.matrix)] if len(coupling) else []
+        if self.squares is not None:
+            return Curvature(self.squares @ curvature, [], minus)
+        return Curvature(0.0, [self.rows.weighted(curvature)], minus)
 
     def predicted(self, move: Vector) -> Vector:
         """The slope after ``z`` moves, to first order.
@@ -66,34 +99,40 @@ class Block:
         """
         return self.smoothed.slope + self.smoothed.hessian_times(move)
 
-    def update(self, move: Vector) -> None:
-        self.multipliers = self.predicted(move)
+    def update(self, move: Vector) -> float:
+        """Returns how far ``z`` is from its proximal point, which is zero at the solution."""
+        before, self.multipliers = self.multipliers, self.predicted(move)
+        return float(np.abs(self.step * (self.multipliers - before)).max())
 
     def pins(self) -> list[Vector]:
         return [self.smoothed.pinned_at] if self.matrix is None else []
 
 
 class BudgetBlock:
-    """``penalty(theta) <= limit``: the penalty's blocks, times the limit's multiplier."""
+    """``penalty(theta) <= limit``: the penalty's blocks, times the limit's multiplier.
+
+    Its ``z`` holds those of all the blocks, one after the other.
+    """
 
     def __init__(self, budget: Budget, jump: float) -> None:
-        self.parts: list[Separable | Norm] = [budget.penalty.separable, *budget.penalty.norms]
+        penalty, size = budget.penalty, len(budget.penalty.separable.l1)
         self.limit, self.jump, self.dual = budget.limit, jump, 0.0
-        size = len(budget.penalty.separable.l1)
-        self.blocks = [Block(part, None, jump, np.zeros(size)) for part in self.parts]
+        self.separable = Block(penalty.separable, None, jump, size)
+        self.norms = [Block(norm, None, jump, size) for norm in penalty.norms]
+        self.mapped = [Block(each.function, each.matrix, jump, size) for each in penalty.composites]
+        self.blocks = [self.separable, *self.norms, *self.mapped]
+        self.parts = [block.function for block in self.blocks]
+        self.ends = np.cumsum([len(block.multipliers) for block in self.blocks[:-1]], dtype=int)
 
     def smooth(self, width: float, least_step: float) -> None:
-        self.step = max(width / self.jump, least_step)
         for block in self.blocks:
-            block.step = self.step
+            block.smooth(width, least_step)
 
     def image(self, theta: Vector) -> Vector:
-        return theta
+        return np.concatenate([block.image(theta) for block in self.blocks])
 
     def slope(self, z: Vector) -> Vector:
-        """The gradient, at the multiplier that a bracketed Newton iteration finds from the last
-        one.
-        """
+        """The gradient, at the multiplier that a bracketed Newton iteration finds."""
         low, high, dual = 0.0, np.inf, self.dual
         if self._excess(0.0, z) > 0:
             dual = dual or self.jump
@@ -105,49 +144,52 @@ class BudgetBlock:
                 dual += excess / self._dual_rates()[1]
                 if not low < dual < min(high, 100 * self.dual):
                     dual = min(100 * low, np.sqrt(low * high)) if low else high / 100
-        return np.sum([block.smoothed.slope for block in self.blocks], axis=0)
+        return np.concatenate([block.smoothed.slope for block in self.blocks])
 
     def pull_back(self, slope: Vector) -> Vector:
-        return slope
+        return np.sum([block.pull_back(part) for block, part in self._split(slope)], axis=0)
 
     def curvature(self) -> Curvature:
         parts = [block.curvature() for block in self.blocks]
-        diagonal, minus = sum(part.diagonal for part in parts), [part.minus[0] for part in parts]
-        if self.dual == 0:
-            return Curvature(diagonal, [], minus)
-        rates, stiffness = self._dual_rates()
-        return Curvature(diagonal, [np.sum(rates, axis=0)[None, :] / np.sqrt(stiffness)], minus)
+        plus = [rows for part in parts for rows in part.plus]
+        if self.dual > 0:
+            rates, stiffness = self._dual_rates()
+            plus.append(Rows(self.pull_back(rates)[None, :] / np.sqrt(stiffness)))
+        minus = [rows for part in parts for rows in part.minus]
+        return Curvature(sum(part.diagonal for part in parts), plus, minus)
 
-    def update(self, move: Vector) -> None:
+    def update(self, move: Vector) -> float:
         if self.dual == 0:
             for block in self.blocks:
-                block.multipliers = np.zeros(len(move))
-            return
+                block.multipliers = 0 * block.multipliers
+            return 0.0
         rates, stiffness = self._dual_rates()
-        change = float(np.sum(rates, axis=0) @ move) / stiffness
-        for block, rate in zip(self.blocks, rates, strict=True):
-            block.multipliers = block.predicted(move) + change * rate
+        change, distances = float(rates @ move) / stiffness, []
+        for (block, own), rate in zip(self._split(move), np.split(rates, self.ends), strict=True):
+            before, block.multipliers = block.multipliers, block.predicted(own) + change * rate
+            distances.append(np.abs(block.step * (block.multipliers - before)).max())
         self.dual = max(self.dual + change, 0.0)
+        return float(max(distances))
 
     def pins(self) -> list[Vector]:
-        return [block.smoothed.pinned_at for block in self.blocks] if self.dual > 0 else []
+        return [pins for block in self.blocks for pins in block.pins()] if self.dual > 0 else []
+
+    def _split(self, z: Vector) -> Iterator[tuple[Block, Vector]]:
+        return zip(self.blocks, np.split(z, self.ends), strict=True)
 
     def _excess(self, dual: float, z: Vector) -> float:
         """The penalty at the proximal points, less the limit. It falls as the multiplier rises."""
         total, self.dual = -self.limit, dual
-        for part, block in zip(self.parts, self.blocks, strict=True):
+        for part, (block, own) in zip(self.parts, self._split(z), strict=True):
             block.function = part.times(dual)
-            total += part.value(z + self.step * (block.multipliers - block.slope(z)))
+            total += part.value(own + block.step * (block.multipliers - block.slope(own)))
         return total
 
-    def _dual_rates(self) -> tuple[list[Vector], float]:
+    def _dual_rates(self) -> tuple[Vector, float]:
         """How fast each slope rises with the multiplier, and how fast the excess falls."""
-        gradients = [block.smoothed.slope / self.dual for block in self.blocks]
-        rates = [
-            gradient - self.step * block.smoothed.hessian_times(gradient)
-            for block, gradient in zip(self.blocks, gradients, strict=True)
-        ]
-        stiffness = sum(
-            float(g @ (rate + EPS * g)) for g, rate in zip(gradients, rates, strict=True)
-        )
-        return rates, self.step * stiffness or np.inf
+        rates, stiffness = [], 0.0
+        for block in self.blocks:
+            gradient = block.smoothed.slope / self.dual
+            rates.append(gradient - block.smoothed.hessian_times(block.step * gradient))
+            stiffness += float((block.step * gradient) @ (rates[-1] + EPS * gradient))
+        return np.concatenate(rates), stiffness or np.inf

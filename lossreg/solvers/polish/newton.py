@@ -3,12 +3,25 @@
 from functools import partial
 
 import numpy as np
+import scipy.sparse as sp
 
-from lossreg.arrays import Mask, Matrix, Vector, dense, scale_rows, stack_rows
+from lossreg.arrays import (
+    Mask,
+    Matrix,
+    Table,
+    Vector,
+    cholesky,
+    dense,
+    scale_rows,
+    solve_triangle,
+    stack_rows,
+)
 from lossreg.clock import Clock
-from lossreg.solvers.polish.blocks import Curvature
+from lossreg.solvers.polish.blocks import Curvature, Rows
 
 SIZE_LIMIT = 6000  # The largest dense system that the polish will factor.
+_SMALL = 100  # So few unknowns are always solved for directly.
+_THIN = 8  # With so few entries to a column, a sparse factor stays sparse.
 _RELATIVE_DAMPING = 1e-14
 # A diagonal entry this large, relative to its column's own curvature, is a safe pivot.
 _ELIMINABLE = 1e-8
@@ -22,30 +35,58 @@ def newton_move(
     parts: list[Curvature], gradient: Vector, damping: float, movable: Mask, clock: Clock
 ) -> Vector:
     """Solve ``(sum(parts) + damping) @ move = -gradient`` for the movable entries."""
-    plus = [rows for part in parts for rows in part.plus]
-    rows = stack_rows(plus + [rows for part in parts for rows in part.minus])[:, movable]
-    signs = np.where(np.arange(rows.shape[0]) < sum(block.shape[0] for block in plus), 1.0, -1.0)
-    own = (signs > 0) @ rows**2
-    diagonal = sum((part.diagonal for part in parts), np.zeros(len(gradient)))[movable]
-    diagonal += damping + _RELATIVE_DAMPING * (diagonal + own)
-    right = -gradient[movable]
-    soft = diagonal > _ELIMINABLE * own
-    # Where far more columns than rows have a small diagonal, only the smallest are kept.
-    soft[np.argsort(own / diagonal)[: max(len(soft) - 2 * len(signs), 0)]] = True
-    reduced_size = len(signs) + int(np.count_nonzero(~soft))
-    if min(len(right), reduced_size) > SIZE_LIMIT:
-        raise TooLargeError
-    move = np.zeros(len(gradient))
-    if len(right) <= 2 * reduced_size and len(right) <= SIZE_LIMIT:
-        solve, size = partial(_solve_directly, rows, signs, diagonal, right), len(right)
+    plus, minus = ([rows for part in parts for rows in part[side]] for side in (1, 2))
+    diagonal = sum((part.diagonal for part in parts), np.zeros(len(gradient)))
+    size, count = int(np.count_nonzero(movable)), sum(map(len, plus + minus))
+    move, right = np.zeros(len(gradient)), -gradient[movable]
+    stored = sum(rows.matrix.size for rows in plus + minus)
+    is_banded = all(sp.issparse(rows.matrix) for rows in plus + minus) and stored <= _THIN * size
+    if size > _SMALL and is_banded:
+        solve, operations = partial(_solve_sparse, plus, diagonal, damping, movable, right), 0.0
+    elif size <= max(2 * count, _SMALL) and size <= SIZE_LIMIT:
+        solve = partial(_solve_directly, plus, minus, diagonal, damping, movable, right)
+        operations = size**3 + 2.0 * size * stored
     else:
-        solve, size = partial(_solve_reduced, rows, signs, diagonal, right, soft), reduced_size
-    move[movable] = clock.call(solve, size**3 + 2.0 * size * rows.size)
+        rows = stack_rows([each.roots()[:, movable] for each in plus + minus])
+        signs = np.where(np.arange(count) < sum(map(len, plus)), 1.0, -1.0)
+        own = (signs > 0) @ rows**2
+        diagonal = diagonal[movable] + damping + _RELATIVE_DAMPING * (diagonal[movable] + own)
+        soft = diagonal > _ELIMINABLE * own
+        # Where far more columns than rows have a small diagonal, only the smallest are kept.
+        soft[np.argsort(own / diagonal)[: max(size - 2 * count, 0)]] = True
+        if (reduced := count + int(np.count_nonzero(~soft))) > SIZE_LIMIT:
+            raise TooLargeError
+        solve = partial(_solve_reduced, rows, signs, diagonal, right, soft)
+        operations = reduced**3 + 2.0 * reduced * rows.size
+    move[movable] = clock.call(solve, operations) if size else 0.0
     return move
 
 
-def _solve_directly(rows: Matrix, signs: Vector, diagonal: Vector, right: Vector) -> Vector:
-    return _solve_symmetric(dense(rows.T @ scale_rows(signs, rows)) + np.diag(diagonal), right)
+def _solve_directly(
+    plus: list[Rows], minus: list[Rows], diagonal: Vector, damping: float, used: Mask, right: Vector
+) -> Vector:
+    def products(rows: Rows) -> Table:
+        return dense(rows.products() if used.all() else rows.products()[np.ix_(used, used)])
+
+    matrix = sum(map(products, plus), np.diag(diagonal[used]))
+    matrix.flat[:: len(matrix) + 1] += damping + _RELATIVE_DAMPING * matrix.diagonal()
+    for rows in minus:
+        matrix -= products(rows)
+    try:
+        upper = cholesky(matrix)
+    except np.linalg.LinAlgError:  # Rounding has made it indefinite.
+        return _solve_symmetric(matrix, right)
+    return solve_triangle(upper, solve_triangle(upper, right, transposed=True))
+
+
+def _solve_sparse(
+    plus: list[Rows], diagonal: Vector, damping: float, used: Mask, right: Vector
+) -> Vector:
+    from scipy.sparse.linalg import spsolve
+
+    matrix = sum((rows.products() for rows in plus), sp.diags_array(diagonal))
+    matrix = matrix + sp.diags_array(damping + _RELATIVE_DAMPING * matrix.diagonal())
+    return spsolve(sp.csc_array(matrix)[np.ix_(used, used)], right, "MMD_AT_PLUS_A")
 
 
 def _solve_reduced(

@@ -32,10 +32,7 @@ class Candidates:
     @classmethod
     def of(cls, cardinality: CardinalityProblem, lam: float) -> "Candidates":
         region, p, costs = cardinality.region, cardinality.width, cardinality.costs(lam)
-        idle = (
-            (cardinality.design.rms == 0) & ~region.rows.matrix.any(axis=0) & cardinality.is_known
-        )
-        useful = cardinality.used((region.lower < region.upper) & ~idle)
+        useful = cardinality.used((region.lower < region.upper) & ~cardinality.idle)
         always = cardinality.used(region.projected_zero) | (
             (costs == 0) & ~cardinality.cap_weights.any(axis=0)
         )

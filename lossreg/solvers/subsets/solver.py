@@ -74,7 +74,7 @@ def cardinality_path(
 
 
 def _only_counts_vary(problem: CardinalityProblem) -> bool:
-    return not (problem.varying.covered.any() or problem.varying.composites)
+    return not (problem.varying.covered.any() or problem.varying.is_mapped)
 
 
 def _from_best_subsets(

@@ -15,9 +15,9 @@ _SERIES = tuple(1 / math.factorial(power) for power in range(13, -1, -1))
 
 @vectorized
 def evaluate(sigmoid: Sigmoid, f: Vector, values: Vector, derivatives: Vector) -> None:
-    rate, scale, offset, saturation = sigmoid
+    rate, shift, scale, offset, saturation = sigmoid
     for i in range(len(f)):
-        z = min(max(rate[i] * f[i], -LARGEST_EXPONENT), LARGEST_EXPONENT)
+        z = min(max(rate[i] * f[i] + shift[i], -LARGEST_EXPONENT), LARGEST_EXPONENT)
         doublings = np.floor(z * (1 / _LOG_TWO) + 0.5)
         rest, e = z - doublings * _LOG_TWO, 0.0
         for coefficient in _SERIES:

@@ -15,7 +15,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from lossreg.arrays import EPS, Indices, Table, Vector
+from lossreg.arrays import Indices, Table, Vector
+from lossreg.model.pieces import SMOOTH_JOIN
 from lossreg.solvers.kernels.blas import integer
 from lossreg.solvers.kernels.compiler import entry, kernel
 
@@ -36,7 +37,7 @@ class Elements(NamedTuple):
     coefs: int
     rule: int
     u_scale: Vector  # The usual size of each ``u``. That of ``z`` is 1.
-    segment: NDArray[np.int8]
+    segment: NDArray[np.int16]
     shape: Table
     axis: NDArray[np.int8]  # Whether the ends of the segment bound the input or the output.
 
@@ -46,9 +47,10 @@ def _is_smooth(graphs: Table, g: int, k: int) -> bool:
     """Whether break ``k`` has no kink, so that nothing is ever pinned there."""
     left, right = graphs[SLOPE, k, g], graphs[SLOPE, k + 1, g]
     curvature_jump = (graphs[CURVATURE, k + 1, g] - graphs[CURVATURE, k, g]) * graphs[BREAK, k, g]
-    rounding = 4 * EPS * abs(curvature_jump)
+    corner = graphs[CURVATURE, k, g] * graphs[BREAK, k, g] + left
+    rounding = SMOOTH_JOIN * (abs(left) + abs(right) + abs(corner))
     same_rate = graphs[SLOPE_RATE, k, g] == graphs[SLOPE_RATE, k + 1, g]
-    return same_rate and abs(right - left + curvature_jump) <= rounding
+    return same_rate and abs(right - left + curvature_jump) <= rounding < np.inf
 
 
 @kernel

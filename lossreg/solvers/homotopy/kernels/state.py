@@ -34,5 +34,5 @@ class Log(NamedTuple):
 
     t: Vector
     inputs: Table
-    segments: NDArray[np.int8]
+    segments: NDArray[np.int16]
     drives: Table

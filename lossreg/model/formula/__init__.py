@@ -1,0 +1,1 @@
+"""Functions of one variable that are given by a formula, and the facts that follow from it."""

@@ -1,0 +1,141 @@
+"""The facts of a row's term ``node(f - y)``, for each of the two kinds of formula."""
+
+from abc import abstractmethod
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, final
+
+import numpy as np
+
+from lossreg.arrays import EPS, Vector
+from lossreg.cvx import Expression
+from lossreg.model.formula.atoms import Exp, Logistic
+from lossreg.model.formula.conjugate import conjugate, tails
+from lossreg.model.formula.nodes import Node, Sum, combination
+from lossreg.model.losses import KnownLoss, PiecewiseLoss, SigmoidLoss, SmoothLoss
+from lossreg.model.pieces import Pieces
+from lossreg.model.sigmoid import Sigmoid
+
+_STEEP = 1e30  # The slope that stands for a step out of the domain, which a line search undoes.
+
+
+@dataclass(frozen=True, eq=False)
+class Formula(KnownLoss):
+    """Zero is in the node's domain."""
+
+    node: Sum
+    floor: float = 0.0
+
+    def row_values(self, y: Vector, f: Vector) -> Vector:
+        return values(self.node, f - y)
+
+    def formula(self, y: Vector, f: Expression) -> Expression:
+        return self.node.expr(f - y)
+
+    def in_unit(self, unit: Any) -> tuple["Formula", Any]:
+        node, factor = self.node.in_unit(unit)
+        return replace(self, node=node, floor=float(np.min(self.floor / factor))), factor
+
+    def measured_from(self, point: Vector, infimum: Vector) -> "Formula":
+        """The function of ``z - point``, less the infimum of each row that has one."""
+        is_bounded = np.isfinite(infimum)
+        level = Sum(level=np.where(is_bounded, infimum, 0.0))
+        node = combination([self.node.moved(point), level], [1.0, -1.0])
+        return replace(self, node=node, floor=0.0 if is_bounded.all() else -np.inf)
+
+    def value_rounding(self, y: Vector, f: Vector) -> Any:
+        node = self.node
+        return 8 * EPS * (np.abs(node.level) + np.abs(node.slope * (f - y)))
+
+    @abstractmethod
+    def lowest(self, start: Vector) -> tuple[Vector, Vector]:
+        """The infimum of the node in each row, and a point where it is attained, if it is."""
+
+
+@final
+@dataclass(frozen=True, eq=False)
+class PiecewiseFormula(Formula, PiecewiseLoss):
+    at_zero: Pieces = field(kw_only=True)  # Those of the node, which are the loss's where y is 0.
+
+    def pieces(self, y: Vector) -> Pieces:
+        return self.at_zero.shifted(y)
+
+    def derivative(self, y: Vector, f: Vector) -> Vector:
+        return self.at_zero.derivative(f - y)
+
+    def slope_range(self, y: Vector) -> tuple[Vector, Vector]:
+        return self.at_zero.slope_range()
+
+    def in_unit(self, unit: Any) -> tuple[Formula, Any]:
+        scaled, factor = super().in_unit(unit)
+        assert isinstance(scaled, PiecewiseFormula)
+        return replace(scaled, at_zero=self.at_zero.in_unit(unit).times(1 / factor)), factor
+
+    def measured_from(self, point: Vector, infimum: Vector) -> Formula:
+        moved = super().measured_from(point, infimum)
+        assert isinstance(moved, PiecewiseFormula)
+        return replace(moved, at_zero=self.pieces(-point)) if point.any() else moved
+
+    def lowest(self, start: Vector) -> tuple[Vector, Vector]:
+        points = np.array([*self.at_zero.stationary_points(0 * start), start])
+        heights, (low, high) = values(self.node, points), self.at_zero.slope_range()
+        infimum = np.where((low <= 0) & (high >= 0), heights.min(axis=0), -np.inf)
+        return infimum, points[heights.argmin(axis=0), np.arange(len(start))]
+
+
+class SmoothFormula(Formula, SmoothLoss):
+    def derivatives(self, y: Vector, f: Vector) -> tuple[Vector, Vector]:
+        with np.errstate(all="ignore"):
+            value, first, second = self.node.derivatives(f - y)
+            is_inside = np.isfinite(value + second) & (np.abs(first) < _STEEP)
+        return np.where(is_inside, first, _STEEP * np.sign(f - y)), np.where(is_inside, second, 0.0)
+
+    def conjugate(self, y: Vector, u: Vector) -> Vector:
+        return self.conjugate_near(y, u, y)
+
+    def conjugate_near(self, y: Vector, u: Vector, near: Vector) -> Vector:
+        start = np.where(np.isfinite(values(self.node, near - y)), near - y, 0.0)
+        return u * y + conjugate(self.node, u, start)[0]
+
+    def slope_range(self, y: Vector) -> tuple[Vector, Vector]:
+        low, high = tails(self.node, len(y))[0]
+        return low, high
+
+    def recession(self, y: Vector) -> Vector:
+        low, high = self.slope_range(y)
+        return 1.0 * (high == 0) - (low == 0)
+
+    def lowest(self, start: Vector) -> tuple[Vector, Vector]:
+        bound, point = conjugate(self.node, np.zeros(len(start)), start)
+        return -bound, point
+
+
+@final
+class SigmoidFormula(SmoothFormula, SigmoidLoss):
+    """An affine function, plus a multiple of ``exp`` or ``logistic`` of another."""
+
+    def sigmoid(self, y: Vector) -> Sigmoid:
+        (weight,), (atom,), zeros = self.node.weights, self.node.args, np.zeros(len(y))
+        rate, level = self._inner.slope + zeros, self._inner.level
+        saturation = float(isinstance(atom, Logistic))
+        return Sigmoid(rate, level - rate * y, weight * rate, self.node.slope + zeros, saturation)
+
+    @cached_property
+    def _inner(self) -> Sum:
+        return combination(self.node.args[0].args, [1.0])
+
+
+def formula_of(node: Node) -> Formula:
+    """The node must be piecewise linear-quadratic, or smooth."""
+    whole = combination([node], [1.0])
+    if whole.degree <= 2:
+        return PiecewiseFormula(whole, at_zero=node.pieces)
+    atom = whole.args[0]
+    is_sigmoid = len(whole.args) == 1 and isinstance(atom, Exp | Logistic) and not atom.args[0].args
+    return (SigmoidFormula if is_sigmoid else SmoothFormula)(whole)
+
+
+def values(node: Node, z: Vector) -> Vector:
+    """Infinite outside the domain."""
+    with np.errstate(all="ignore"):
+        return np.fmin(node.value(z), np.inf)

@@ -1,0 +1,169 @@
+"""A formula in one variable z, as a tree. Each number in it is a scalar, or has one entry per row.
+
+Outside a function's domain, its values are NaN.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from lossreg.arrays import Vector
+from lossreg.cvx import Expression, cp
+from lossreg.model.formula.quadratics import Quadratics
+from lossreg.model.pieces import Pieces
+
+
+class Tail(NamedTuple):
+    """As t grows, the function approaches ``slope * t + level``. Either may be infinite."""
+
+    slope: Any
+    level: Any
+
+
+class Node(ABC):
+    """A piecewise linear-quadratic node has ``quadratics``, and a smooth one has ``tail``."""
+
+    args: tuple["Node", ...]
+
+    @abstractmethod
+    def value(self, z: Vector) -> Any: ...
+
+    @abstractmethod
+    def expr(self, z: Expression) -> Expression: ...
+
+    @abstractmethod
+    def in_unit(self, unit: Any) -> tuple["Node", Any]:
+        """A node and a factor, whose product at z is this node at ``unit * z``."""
+
+    def quadratics(self) -> Quadratics:
+        raise NotImplementedError
+
+    def derivatives(self, z: Vector) -> tuple[Any, Any, Any]:
+        """The value, and the first and second derivatives."""
+        raise NotImplementedError
+
+    def tail(self, sign: float) -> Tail:
+        """At ``z = sign * t``."""
+        raise NotImplementedError
+
+    @property
+    @abstractmethod
+    def degree(self) -> float:
+        """Of its pieces as polynomials; infinite if they are none."""
+
+    @property
+    def is_smooth(self) -> bool:
+        return all(arg.is_smooth for arg in self.args)
+
+    @property
+    def numbers(self) -> tuple[Any, ...]:
+        return ()
+
+    @cached_property
+    def pieces(self) -> Pieces:
+        return self.quadratics().pieces()
+
+    def moved(self, shift: Any) -> "Node":
+        """The function ``z -> self(z + shift)``."""
+        return self.of([arg.moved(shift) for arg in self.args])
+
+    def of(self: Any, args: Sequence["Node"]) -> Self:
+        """The same atom, of other arguments."""
+        return replace(self, args=tuple(args))
+
+    def walk(self) -> Iterator["Node"]:
+        yield self
+        for arg in self.args:
+            yield from arg.walk()
+
+
+@dataclass(frozen=True, eq=False)
+class Sum(Node):
+    """``slope * z + level + sum(weights * args)``. No argument is a ``Sum`` itself."""
+
+    slope: Any = 0.0
+    level: Any = 0.0
+    weights: tuple[Any, ...] = ()
+    args: tuple[Node, ...] = ()
+
+    def value(self, z: Vector) -> Any:
+        total = self.slope * z + self.level
+        for weight, arg in zip(self.weights, self.args, strict=True):
+            total = total + weight * arg.value(z)
+        return total
+
+    def expr(self, z: Expression) -> Expression:
+        """Terms that are zero are left out, so that CVXPY still knows the sign of the others."""
+        terms = [
+            cp.multiply(w, arg.expr(z)) for w, arg in zip(self.weights, self.args, strict=True)
+        ]
+        terms += [cp.multiply(self.slope, z)] if np.any(self.slope) else []
+        return sum(terms, cp.Constant(self.level + np.zeros(z.shape)))
+
+    def in_unit(self, unit: Any) -> tuple["Sum", Any]:
+        scaled = [arg.in_unit(unit) for arg in self.args]
+        factor = reduce(np.maximum, [factor for _, factor in scaled] or [unit])
+        weights = tuple(w * own / factor for w, (_, own) in zip(self.weights, scaled, strict=True))
+        args = tuple(node for node, _ in scaled)
+        return Sum(self.slope * (unit / factor), self.level / factor, weights, args), factor
+
+    def quadratics(self) -> Quadratics:
+        terms = (arg.quadratics().times(w) for w, arg in zip(self.weights, self.args, strict=True))
+        if not self.args:
+            return Quadratics.affine(self.slope, self.level)
+        return reduce(Quadratics.__add__, terms).plus(self.slope, self.level)
+
+    def derivatives(self, z: Vector) -> tuple[Any, Any, Any]:
+        value, first, second = self.slope * z + self.level, self.slope, 0.0
+        for weight, arg in zip(self.weights, self.args, strict=True):
+            own = [weight * each for each in arg.derivatives(z)]
+            value, first, second = value + own[0], first + own[1], second + own[2]
+        return value, first, second
+
+    def tail(self, sign: float) -> Tail:
+        slope, level = sign * self.slope, self.level
+        for weight, arg in zip(self.weights, self.args, strict=True):
+            own = [weight * np.where(weight == 0, 0.0, each) for each in arg.tail(sign)]
+            slope, level = slope + own[0], level + own[1]
+        return Tail(slope, level)
+
+    @property
+    def degree(self) -> float:
+        return max((arg.degree for arg in self.args), default=1)
+
+    @property
+    def numbers(self) -> tuple[Any, ...]:
+        return self.slope, self.level, *self.weights
+
+    def moved(self, shift: Any) -> "Sum":
+        args = tuple(arg.moved(shift) for arg in self.args)
+        return replace(self, level=self.level + self.slope * shift, args=args)
+
+
+def combination(nodes: Sequence[Node], factors: Sequence[Any]) -> Sum:
+    """The sum of ``factors * nodes``."""
+    sums = [node if isinstance(node, Sum) else Sum(weights=(1.0,), args=(node,)) for node in nodes]
+    pairs = list(zip(factors, sums, strict=True))
+    return Sum(
+        sum(factor * each.slope for factor, each in pairs),
+        sum(factor * each.level for factor, each in pairs),
+        tuple(factor * weight for factor, each in pairs for weight in each.weights),
+        tuple(arg for each in sums for arg in each.args),
+    )
+
+
+def is_same(a: Node, b: Node, rtol: float) -> bool:
+    """Whether two trees have the same atoms, and numbers that agree in every row."""
+    ours, theirs = list(a.walk()), list(b.walk())
+    if [(type(x), len(x.args)) for x in ours] != [(type(x), len(x.args)) for x in theirs]:
+        return False
+    pairs = (
+        pair
+        for x, y in zip(ours, theirs, strict=True)
+        for pair in zip(x.numbers, y.numbers, strict=True)
+    )
+    return all(np.all(np.abs(x - y) <= rtol * np.abs(x).max()) for x, y in pairs)

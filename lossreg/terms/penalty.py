@@ -1,0 +1,154 @@
+"""The base class of the penalties, a penalty from a formula, and one of ``D @ coef``."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, final
+
+import scipy.sparse as sp
+
+from lossreg.cvx import Expression, cp, opaque
+from lossreg.data.columns import Columns
+from lossreg.data.linear_map import LinearMap
+from lossreg.model.arguments import LimitArgument
+from lossreg.model.composite import Composite
+from lossreg.model.formula.penalty import read_penalty
+from lossreg.model.problem import Problem
+from lossreg.model.regularizer import Regularizer, UserFunction
+from lossreg.terms.algebra import Limit, Objective, Term
+from lossreg.terms.frozen import formula_label, require_formula
+from lossreg.terms.matrices import ColumnMap, read_map
+from lossreg.terms.multiplier import Multiplier
+
+
+class Penalty(Term):
+    """A convex function of the coefficients.
+
+    To write your own, use ``from_formula``. For what that refuses, subclass this and define ``expr``.
+    """
+
+    _stands_alone: ClassVar[bool] = False
+    _is_count: ClassVar[bool] = False
+
+    @abstractmethod
+    def expr(self, coef: Expression) -> Expression:
+        """The penalty as a CVXPY scalar."""
+
+    @staticmethod
+    def from_formula(
+        formula: Callable[[Expression], Expression], *, name: str | None = None
+    ) -> "Penalty":
+        """A penalty with native solvers and a proof, derived from its CVXPY formula of ``coef``.
+
+        >>> import cvxpy as cp
+        >>> from lossreg import Squared
+        >>> upwards = Penalty.from_formula(lambda coef: cp.sum(cp.pos(coef)))
+        >>> (Squared() + 2 * upwards).fit([[1, 0], [0, 1]], [3, -2], fit_intercept=False).coef
+        array([ 2., -2.])
+        """
+        return PenaltyFromFormula(formula, name)
+
+    def _of(self, D: ColumnMap) -> "Penalty":
+        if self._is_count or self._stands_alone:
+            raise ValueError(f"of(D) needs a convex function of the coefficients, not {self!r}.")
+        self._require_finite("of(D)")
+        return MappedPenalty(self, D)
+
+    def of(self, D: Any) -> "Penalty":
+        """The penalty of ``D @ coef``. ``D`` is ``Differences``, a matrix, or a frame by name.
+
+        >>> from lossreg import L1, Squared
+        >>> fused = Squared() + 2 * L1().of([[1, -1]])
+        >>> fused.fit([[1, 0], [0, 1]], [3, 2], fit_intercept=False).coef
+        array([2.5, 2.5])
+        """
+        return self._of(read_map(D))
+
+    def _regularizer(self, columns: Columns) -> Regularizer:
+        identity = LinearMap(sp.eye_array(len(columns), format="csr"))
+        part = Composite(UserFunction(self, self.expr), identity)
+        return replace(Regularizer.zero(len(columns)), written=(part,))
+
+    def _built_expr(self, coef: Expression) -> Expression:
+        """The ``expr`` of a penalty that has a ``_regularizer`` of its own."""
+        coef = opaque(cp.vec(coef, order="F"))
+        return self._regularizer(Columns(range(coef.size))).expr(coef)
+
+    def _named_columns(self) -> Sequence[Hashable]:
+        """Columns that it could apply to, for a plot without data."""
+        return range(2)
+
+    def _leaving_out(self, problem: Problem) -> Problem:
+        """The problem with the columns of infinite weight held at zero."""
+        return problem
+
+    def _require_finite(self, use: str) -> None:
+        """Raise if a weight is infinite, which this use cannot express."""
+
+    def _added(self, problem: Problem, multiplier: Multiplier) -> Problem:
+        part = self._regularizer(problem.data.columns).times(multiplier.number)
+        return problem.with_penalty(part, multiplier.has_lam)
+
+    def _limited(self, problem: Problem, limit: "Limit") -> Problem:
+        """The problem under a limit on a sum of penalties, of which this is one."""
+        columns = problem.data.columns
+        parts = [penalty._regularizer(columns).times(m.number) for m, penalty in limit.penalties]
+        penalty = sum(parts[1:], parts[0])
+        region = problem.region.with_budget(problem.converted(penalty), limit.limit)
+        is_budget = len(region.budgets) > len(problem.region.budgets)
+        argument = LimitArgument(len(problem.region.budgets) if is_budget else penalty)
+        return problem.within(region.with_argument(argument))
+
+    def _finish(self, problem: Problem) -> Problem:
+        """The problem that is meant, given the one in which this is an ordinary penalty."""
+        return problem
+
+    def _as_objective(self) -> "Objective":
+        return Objective(None, ((Multiplier(), self),))
+
+
+@final
+@dataclass(frozen=True, eq=False, repr=False)
+class PenaltyFromFormula(Penalty):
+    formula: Callable[[Expression], Expression]
+    name: str | None = None
+
+    def __post_init__(self) -> None:
+        require_formula(self.formula, "coef")
+
+    def expr(self, coef: Expression) -> Expression:
+        return self.formula(opaque(coef))
+
+    def _regularizer(self, columns: Columns) -> Regularizer:
+        return read_penalty(self, self.formula, len(columns))
+
+    def __repr__(self) -> str:
+        return formula_label("Penalty", self.formula, self.name)
+
+
+@final
+@dataclass(frozen=True, eq=False, repr=False)
+class MappedPenalty(Penalty):
+    penalty: Penalty
+    D: ColumnMap
+
+    def expr(self, coef: Expression) -> Expression:
+        return self._built_expr(coef)
+
+    def _regularizer(self, columns: Columns) -> Regularizer:
+        matrix = self.D.matrix(columns)
+        if not matrix.shape[0]:
+            return Regularizer.zero(len(columns))
+        try:
+            return self.penalty._regularizer(Columns(range(matrix.shape[0]))).of(matrix)
+        except ValueError as error:
+            raise ValueError(
+                f"In {self!r}, the {matrix.shape[0]} rows of D take the place of the columns of X. "
+                f"{error}"
+            ) from error
+
+    def _named_columns(self) -> Sequence[Hashable]:
+        return self.D.named_columns()
+
+    def __repr__(self) -> str:
+        return f"{self.penalty!r}.of({self.D!r})"
