@@ -180,7 +180,7 @@ def test_a_solver_that_is_cut_short_says_so(options, status):
 def test_unknown_and_unfit_solvers_list_those_that_can():
     lasso, y = lr.Squared() + lr.L1(), NUMERIC
     with pytest.raises(
-        ValueError, match=r"(?s)'clarable' .* unknown.* can: homotopy, descent, CLAR"
+        ValueError, match=r"(?s)'clarable' .* unknown.* can: homotopy, descent, lagrangian, CLAR"
     ):
         lasso.fit(X, y, solver="clarable")
     with pytest.raises(

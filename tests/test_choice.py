@@ -66,7 +66,7 @@ def test_the_table_of_exact_paths(loss, penalty, cell):
         (lr.Logistic() + lam * L1(), (30, 60), "descent", "descent"),
         (lr.Absolute() + lam * L1(), (60, 30), "homotopy", "homotopy"),
         (lr.Absolute() + lam * L1(), (1100, 2), "CLARABEL", "homotopy"),
-        (lr.Logistic() + lam * lr.Linf(), (30, 4), "CLARABEL", "CLARABEL"),
+        (lr.Logistic() + lam * lr.Linf(), (30, 4), "lagrangian", "lagrangian"),
     ],
     ids=str,
 )

@@ -44,7 +44,7 @@ class Correlated(BoundLoss):
     def derivatives(self, f):
         return 2 * self.precision @ (f - self.y), 2 * np.diag(self.precision)
 
-    def conjugate(self, u):
+    def conjugate(self, u, near):
         return u @ self.y + u @ np.linalg.solve(self.precision, u) / 4 + 100
 
 
@@ -103,7 +103,7 @@ class KinkAndCurvature(OfResidual):
 
 @pytest.mark.parametrize(
     ("loss", "declining", "reason"),
-    [(FivePieces(), "homotopy", "pieces"), (KinkAndCurvature(), "descent", "kink")],
+    [(FivePieces(), "descent", "kink"), (KinkAndCurvature(), "descent", "kink")],
 )
 def test_a_solver_declines_a_loss_that_it_would_get_wrong(loss, declining, reason):
     objective, coef, intercept = loss + 2 * L1(), cp.Variable(X.shape[1]), cp.Variable()

@@ -20,7 +20,7 @@ from lossreg.clock import Clock
 from lossreg.results.solution import Solution
 from lossreg.solvers.descent.blocks import Blocks
 from lossreg.solvers.descent.screen import Screen
-from lossreg.solvers.polish import lagrangian
+from lossreg.solvers.polish import augmented, lagrangian
 
 LOGISTIC, EXPONENTIAL = lr.Logistic(), lr.Exponential()
 SMOOTH = [loss for loss in LOSSES if loss not in KINKED]
@@ -265,8 +265,8 @@ def test_the_screen_finds_just_the_columns_that_a_full_product_finds(seed):
 
 
 def test_the_polish_takes_one_step_once_time_is_up(monkeypatch):
-    steps, move = [], lagrangian.newton_move
-    monkeypatch.setattr(lagrangian, "newton_move", lambda *given: steps.append(1) or move(*given))
+    steps, move = [], augmented.newton_move
+    monkeypatch.setattr(augmented, "newton_move", lambda *given: steps.append(1) or move(*given))
     problem = (lr.Huber() + L1())._problem(*noisy_data(0), None, True, False)
     lagrangian.polish(Solution(problem, 0.0, problem.region.projected_zero, ""), Clock(0))
     assert len(steps) == 1

@@ -14,7 +14,7 @@ from formulas import noisy_data
 import lossreg as lr
 from lossreg import L0, L1, L2, Absolute, Squared, clock, lam
 from lossreg.solvers import ridge
-from lossreg.solvers.polish import lagrangian
+from lossreg.solvers.polish import augmented
 
 X, Y = noisy_data(0, n=60)
 LAD, RIDGE = Absolute() + lam * L1(), Squared() + lam * L2()
@@ -109,8 +109,8 @@ def test_a_ridge_path_under_bounds_keeps_to_its_time_limit():
 
 
 def test_every_polish_gets_the_calls_clock(monkeypatch):
-    clocks, move = [], lagrangian.newton_move
-    monkeypatch.setattr(lagrangian, "newton_move", lambda *a: clocks.append(a[-1]) or move(*a))
+    clocks, move = [], augmented.newton_move
+    monkeypatch.setattr(augmented, "newton_move", lambda *a: clocks.append(a[-1]) or move(*a))
     twins = np.column_stack([X, X[:, 0] + 1e-9 * noise(60, 1)[1]])[:16]
     calls = [
         lambda: (Squared() + lam * L1()).path(twins, Y[:16], time_limit=1e3),

@@ -196,6 +196,14 @@ class Problem(ABC):
         moderated = replace(loss, y=self.outliers.moderated(loss.y, f, self.fit_unit))
         return loss.value(f) - moderated.value(f)
 
+    def magnitude(self, value: float, theta: Vector | None) -> float:
+        """The part of a value that the fit can change, or the user's objective if that is less.
+
+        Tolerances are relative to it.
+        """
+        changeable = value - (0.0 if theta is None else self.unchangeable(theta))
+        return min(abs(changeable), abs(value + self.constant / self.objective_unit))
+
     @cached_property
     def changeable_share(self) -> float:
         """The least share of ``value`` that is not ``unchangeable``, at any fit."""

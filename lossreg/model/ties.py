@@ -8,12 +8,26 @@ from lossreg.model.pieces import ON_KINK
 from lossreg.model.problem import Problem
 from lossreg.model.regularizer import Regularizer
 
+TIED = 1e-11  # On an exact path, a difference this small relative to the largest entry is zero.
+
 
 def tied(problem: Problem, penalty: Regularizer, theta: Vector) -> Vector:
     if not (penalty.composites or penalty.norms):
         return theta
     rows, levels = penalty.face(theta, ON_KINK * problem.region.extent.min())
     return with_ties(problem, theta[None, :], rows, (levels == 0)[None, :])[0]
+
+
+def tied_along(problem: Problem, thetas: Table) -> Table:
+    """The same for the vertices of an exact path."""
+    rows = kinks_at_zero(problem)
+    reach = TIED * np.abs(thetas).max(axis=1, keepdims=True)
+    return with_ties(problem, thetas, rows, np.abs(thetas @ rows.T) <= reach)
+
+
+def kinks_at_zero(problem: Problem) -> Matrix:
+    """The rows of the penalties' linear maps at whose zero the penalty has a kink."""
+    return (problem.fixed + problem.varying).face(np.zeros(problem.size), 0.0)[0]
 
 
 def with_ties(problem: Problem, thetas: Table, rows: Matrix, holds: Mask) -> Table:

@@ -38,7 +38,7 @@ from lossreg.results.multipliers import Multipliers, read_multipliers, with_budg
 from lossreg.results.solution import Solution
 
 _PRODUCT_ROUNDING = 8 * EPS  # The error in an inner product, relative to its factors' lengths.
-_PROJECTION_ROUNDS = 12
+_PROJECTION_ROUNDS, _PROPORTIONAL_ROUNDS = 12, 4
 _PROJECTION_LIMIT = 4000  # With more rows and unpenalized columns, multipliers are not projected.
 
 
@@ -77,11 +77,13 @@ def dual_point(
 
     shrink = _shrinkage(rest, low, high, penalty.norms, shares)
     gauges = [term.function.gauge(part) for term, part in list(mapped.split(u))[1:]]
-    shrink = min(shrink, 1 / max([1.0, *gauges]))
+    shrink = min(shrink, 1 / max([1.0, *gauges]), _share_within(u, mapped.low, mapped.high))
     u = shrink * u
     conjugates = [term.function.conjugate(part, term.map @ theta) for term, part in mapped.split(u)]
     conjugates += [boxed.conjugate(clip(shrink * rest, low, high), theta), limit_terms]
-    if shrink < 1 - _PRODUCT_ROUNDING and np.any((u < mapped.low) | (u > mapped.high)):
+    if shrink < 1 and np.any(
+        np.abs(clip(u, mapped.low, mapped.high) - u) > _PRODUCT_ROUNDING * np.abs(u)
+    ):
         conjugates.append(np.inf)  # Zero is outside the dual bounds of a term that has no floor.
     conjugates.append(float(np.abs(noise) @ np.abs(theta)))
     bound = -sum(conjugates) - _PRODUCT_ROUNDING * sum(map(abs, conjugates))
@@ -107,8 +109,12 @@ class _Mapped:
 
     def rounding(self, u: Vector) -> Vector:
         """A product this small is zero for matrices that differ from ours by rounding alone."""
-        sizes = (term.map.adjoint_sizes(part) for term, part in self.split(u))
-        return _PRODUCT_ROUNDING * reduce(np.add, sizes)
+        (loss, rows), *others = self.split(u)
+        sizes = loss.map.adjoint_sizes(rows)
+        # The other multipliers solve equations in the loss's gradient, and share its error.
+        for term, part in others:
+            sizes = sizes + term.map.adjoint_sizes(np.abs(part) + np.abs(rows).sum())
+        return _PRODUCT_ROUNDING * sizes
 
     def feasible(
         self, guess: Multipliers, can_fall: Mask, can_rise: Mask
@@ -129,7 +135,11 @@ class _Mapped:
         return u, self.neg_gradient(u), self.rounding(u)
 
     def _projected(self, u: Vector, can_fall: Mask, can_rise: Mask) -> Vector:
-        """The multipliers, moved within their bounds until those gradients vanish."""
+        """The multipliers, moved within their bounds until those gradients vanish.
+
+        If that leaves too little room, the last rounds move each in proportion to its size, beyond
+        its bounds if need be. Shrinking all of them then brings it back.
+        """
         weight = np.concatenate([term.function.weight for term in self.terms])
         index: Any = np.flatnonzero(can_fall | can_rise)
         index = slice(None) if 2 * len(index) > len(can_fall) else index  # Dense X is not copied.
@@ -137,7 +147,7 @@ class _Mapped:
         A = dense(A) if 2 * A.size > A.shape[0] * A.shape[1] else A  # As for the intercept alone.
         can_fall, can_rise = can_fall[index], can_rise[index]
         zeroed = can_fall & can_rise
-        for _ in range(_PROJECTION_ROUNDS):
+        for count in range(_PROJECTION_ROUNDS + _PROPORTIONAL_ROUNDS):
             neg_gradient = -(u @ A)
             violating = _violates(neg_gradient, self.rounding(u)[index], can_fall, can_rise)
             zeroed |= violating
@@ -145,8 +155,10 @@ class _Mapped:
                 break
             room = np.minimum(u - self.low, self.high - u)
             room = np.minimum(room, weight * np.abs(u / weight).max())
-            move = _least_move(A if zeroed.all() else A[:, zeroed], room, neg_gradient[zeroed])
-            u = clip(u + move, self.low, self.high)
+            is_within = count < _PROJECTION_ROUNDS
+            columns = A if zeroed.all() else A[:, zeroed]
+            u = u + _least_move(columns, room if is_within else np.abs(u), neg_gradient[zeroed])
+            u = clip(u, self.low, self.high) if is_within else u
         return u
 
 
@@ -181,6 +193,11 @@ def _shrinkage(
         kept = np.where(norm.covered, clip(rest, low, high), rest)
         gauge = max(gauge, norm.gauge(share + rest - kept))
         rest[:] = kept
-    inside = clip(rest, low, high)
-    outside = (inside != rest).nonzero()[0]
-    return float(np.minimum.reduce(inside[outside] / rest[outside], initial=1 / gauge))
+    return min(_share_within(rest, low, high), 1 / gauge)
+
+
+def _share_within(v: Vector, low: Vector, high: Vector) -> float:
+    """The largest factor up to 1 that brings ``v`` within limits around zero."""
+    inside = clip(v, low, high)
+    outside = ((inside != v) & (v != 0)).nonzero()[0]
+    return max(float(np.minimum.reduce(inside[outside] / v[outside], initial=1.0)), 0.0)

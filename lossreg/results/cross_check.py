@@ -18,6 +18,7 @@ from lossreg.results.vertices import Vertices
 # Errors are relative to the objective, or to this much per row where the optimum is (nearly) zero.
 _SMALLEST_OBJECTIVE = 1e-12
 _SAME_KNOT = 1e-9
+_BELOW_JUMP = 1 - 1e-4  # At a jump itself, every point between its two sides is optimal.
 _AGREES = "agrees"
 
 
@@ -173,12 +174,13 @@ def along_edges(
     given.sort(key=lambda point: -point.lam)
     vertices = Vertices.of_points([point[:2] for point in given])
     claimed, lambdas = PiecewiseLinear(vertices, bool(exact and exact.reciprocal)), vertices.lambdas
-    knots = np.unique(exact.points.lambdas if exact else [])
+    knots, counts = np.unique(exact.points.lambdas if exact else [], return_counts=True)
+    is_missing = ~np.isclose(knots[:, None], lambdas, _SAME_KNOT, 0.0).any(axis=1)
+    knots = np.where(counts > 1, _BELOW_JUMP * knots, knots)[is_missing]
     knots = knots[(knots < lambdas[0]) & (knots > lambdas[-1])]
-    knots = knots[~np.isclose(knots[:, None], lambdas, _SAME_KNOT, 0.0).any(axis=1)]
     faults = [
         (vertices, "not optimal: this point of the path is wrong, or its knot is misplaced"),
-        (claimed.at(knots), "a knot is missing or misplaced: the solution bends here"),
+        (claimed.at(knots), "a knot is missing or misplaced: the solution bends or jumps here"),
         (claimed.along(np.arange(len(lambdas) - 1), 0.5), "not optimal between the path's points"),
     ]
     every = [

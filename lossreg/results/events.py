@@ -10,11 +10,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 
 from lossreg.arrays import Table
 from lossreg.model.norms import MaxNorm
 from lossreg.model.pieces import ON_KINK
 from lossreg.model.problem import Problem
+from lossreg.model.ties import TIED
 from lossreg.results.curves import PiecewiseLinear
 from lossreg.results.tables import label
 
@@ -29,6 +31,10 @@ _COLUMN_KINDS = {
 }
 _ROW_KINDS = ("reaches a knot of the loss", "leaves a knot of the loss")
 _CONSTRAINT_KINDS = ("has its gradient reach the bound", "has its gradient leave the bound")
+_TIE_KINDS = ("fuse", "split")
+_LINEAR_KINDS = ("meet a linear constraint", "leave a linear constraint")
+_PENALTY_KINDS = ("reaches a knot of the penalty", "leaves a knot of the penalty")
+_MOST_NAMED = 4
 _BLOCK_ENTRIES = 2**22
 
 
@@ -41,6 +47,7 @@ class Event:
     kind: str
     column: Hashable | None = None
     row: int | None = None
+    columns: tuple[Hashable, ...] = ()  # Those that a row of D or of ``Linear`` ties together.
 
     def __str__(self) -> str:
         return f"lam = {self.lam:.6g}: {describe(self)}"
@@ -48,6 +55,11 @@ class Event:
 
 def describe(event: Event) -> str:
     subject = label(event.column) if event.row is None else f"row {event.row}"
+    if event.columns:
+        subject = " and ".join(map(label, event.columns[:_MOST_NAMED]))
+        subject += f" and {len(event.columns) - _MOST_NAMED} more" * (
+            len(event.columns) > _MOST_NAMED
+        )
     return f"{subject} {event.kind}"
 
 
@@ -64,6 +76,10 @@ def read_events(problem: Problem, curve: PiecewiseLinear) -> tuple[Event, ...]:
     found += [
         Event(k - hidden, float(lambdas[k]), kind, row=int(problem.data.rows[i]))
         for k, i, kind in _row_changes(problem, curve)
+    ]
+    found += [
+        Event(k, float(lambdas[k]), kind, columns=tuple(names[j] for j in columns))
+        for k, columns, kind in _tie_changes(problem, curve)
     ]
     return tuple(
         sorted((event for event in found if event.knot >= 0), key=lambda event: event.knot)
@@ -126,3 +142,23 @@ def _row_changes(problem: Problem, curve: PiecewiseLinear) -> Iterator[tuple[int
                 start + i,
                 "crosses a knot of the loss" if crosses else _ROW_KINDS[int(releases[k, i])],
             )
+
+
+def _tie_changes(problem: Problem, curve: PiecewiseLinear) -> Iterator[tuple[int, list[int], str]]:
+    """Where a row of D reaches or leaves a kink, and a linear constraint one of its sides."""
+    vertices, terms = curve.vertices, [*problem.fixed.composites, *problem.varying.composites]
+    reach = TIED * np.abs(vertices.values).max(axis=1, keepdims=True, initial=1.0)
+    for term in [*terms, problem.region.rows] if terms or len(problem.region.rows) else []:
+        function, matrix = term.function, sp.csr_array(term.matrix)
+        is_linear = term is problem.region.rows
+        breaks = [function.lower, function.upper] if is_linear else function.pieces.breaks
+        z = vertices.values @ matrix[:, vertices.support].T
+        touching = [np.abs(z - point) <= reach for point in breaks]
+        state = np.select(touching, range(1, len(breaks) + 1), _FREE) if breaks else 0 * z
+        for side, mask in enumerate(_changes(state)):
+            for k, i in np.argwhere(mask).tolist():
+                columns = sorted(matrix.indices[matrix.indptr[i] : matrix.indptr[i + 1]].tolist())
+                kinds = (
+                    _LINEAR_KINDS if is_linear else _TIE_KINDS if columns[1:] else _PENALTY_KINDS
+                )
+                yield k, columns, kinds[side]

@@ -49,13 +49,7 @@ class Solution:
 
     @cached_property
     def magnitude(self) -> float:
-        """The part of the value that the fit can change, or the user's objective if that is less.
-
-        Tolerances are relative to it.
-        """
-        problem = self.problem
-        objective = self.value + problem.constant / problem.objective_unit
-        return min(abs(self.value - problem.unchangeable(self.theta)), abs(objective))
+        return self.problem.magnitude(self.value, self.theta)
 
     @property
     def gap(self) -> float | None:

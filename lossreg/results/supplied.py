@@ -88,7 +88,7 @@ def _read_coef(start: Any, columns: Columns) -> Vector:
 
 
 def _best_intercept(problem: Problem, f: Vector) -> float:
-    """Minimize over the intercept by golden-section search, which needs only the loss's values."""
+    """By bisection on the slope. A user's loss has only values, for a golden-section search."""
 
     def loss(intercept: float) -> float:
         return problem.loss.value(f + intercept)
@@ -101,5 +101,10 @@ def _best_intercept(problem: Problem, f: Vector) -> float:
     low, high = -reach, reach
     for _ in range(_SECTIONS):
         left, right = high - _GOLDEN * (high - low), low + _GOLDEN * (high - low)
-        low, high = (low, right) if loss(left) <= loss(right) else (left, high)
+        if problem.loss.is_known:
+            left = right = (low + high) / 2
+            rises = problem.loss.gradient(f + left).sum() >= 0
+        else:
+            rises = loss(left) <= loss(right)
+        low, high = (low, right) if rises else (left, high)
     return (low + high) / 2

@@ -7,13 +7,14 @@ import scipy.sparse as sp
 from scipy.linalg import null_space
 
 from lossreg.arrays import Indices, Matrix, Vector, dense, eigh, gram, scale_rows
-from lossreg.errors import NoMinimizerError
+from lossreg.errors import InfeasibleError, NoMinimizerError
 from lossreg.model.problem import Problem
 from lossreg.solvers.conic.unbounded import require_bounded
 
 Limits = tuple[Matrix, Vector, Vector]  # A matrix, and the limits on its product with a direction.
 
 _NEWTON_LIMIT = 4000
+_INFEASIBLE = 2  # The status that SciPy gives.
 _NULL = 1e-11
 # The least curvature, relative to the greatest, at which a Newton step is accurate.
 _RESOLVED = 1e-9
@@ -26,10 +27,14 @@ class Existence:
         self._known = {False, True} if is_waived else set()
         self._least_bounded = np.inf  # A heavier penalty keeps the objective bounded too.
 
-    def require(self, problem: Problem, lam: float, near: Vector | None = None) -> None:
-        if problem.is_known and problem.floor == -np.inf and lam < self._least_bounded:
+    def require_bounded(self, problem: Problem, lam: float) -> None:
+        """Before any solver starts. Only an objective without a floor needs the check."""
+        is_open = problem.floor == -np.inf and problem.is_known and not problem.is_combinatorial
+        if is_open and lam < self._least_bounded:
             require_bounded(problem, lam)
             self._least_bounded = lam if problem.varying.floor >= 0 else np.inf
+
+    def require(self, problem: Problem, lam: float, near: Vector | None = None) -> None:
         if (lam > 0) not in self._known:
             require_minimizer(problem, lam, near)
             self._known.add(lam > 0)
@@ -140,3 +145,16 @@ def _is_stationary(problem: Problem, free: Indices, rising: list[Limits], theta:
     change = X @ (basis @ (first @ X @ basis / values))
     receding = problem.loss.recession != 0
     return bool(np.all((np.abs(second * change) <= np.abs(first) / 2)[receding]))
+
+
+def require_feasible(problem: Problem) -> None:
+    """Raise if no point within the bounds meets the linear constraints."""
+    from scipy.optimize import milp
+
+    region, rows = problem.region, problem.region.rows
+    constraints = rows.matrix, rows.function.lower, rows.function.upper
+    found = milp(
+        np.zeros(problem.size), constraints=constraints, bounds=(region.lower, region.upper)
+    )
+    if found.status == _INFEASIBLE:
+        raise InfeasibleError.of(problem.label)

@@ -36,10 +36,13 @@ class Fallback:
         return " and ".join(self._used) or self.first.name
 
     def solve(self, lam: float, start: Vector | None = None) -> Solution:
+        self.first.existence.require_bounded(self.first.problem, lam)
         return self._best(lam, start, [])
 
     def along(self, lambdas: Vector) -> Iterator[Patch | Solution]:
         """The solutions at decreasing values of ``lam``."""
+        for lam in lambdas[-1:].tolist():
+            self.first.existence.require_bounded(self.first.problem, lam)
         if (points := self.first.along(lambdas)) is None:
             yield from map(self.solve, lambdas.tolist())
             return

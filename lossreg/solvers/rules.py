@@ -26,15 +26,15 @@ def for_fit(problem: Problem, able: list[str], lam: float) -> list[str]:
     traced = as_path(problem, lam)[0]
     if not _beats_backends(traced):
         return [name for name in able if name != Homotopy.name]
-    if Descent.name in able and not _beats_descent(traced):
-        return [Descent.name, *[Homotopy.name] * suits_backend(problem)]
+    if len(able) > 1 and not _beats_descent(traced):
+        return [able[1], *[Homotopy.name] * suits_backend(problem)]
     return able
 
 
 def for_path(problem: Problem, able: list[str], extent: Extent) -> list[str]:
     """An exact path is worth more than a grid, unless it takes far longer."""
     able = _without_repeats(able)
-    if able != [Homotopy.name, Descent.name]:
+    if Homotopy.name not in able or len(able) == 1:
         return able
     (n, p), is_sparse = problem.design.shape, problem.design.is_sparse
     columns = min(n, p, 2 * extent.max_size)
@@ -45,7 +45,7 @@ def for_path(problem: Problem, able: list[str], extent: Extent) -> list[str]:
         is_slow |= extent.max_size == np.inf and not _beats_descent(problem)
     if (is_slow or min(n, p) > _LARGE_SPARSE) and kind_of(problem) is Kind.RIDGE:
         is_slow = min(n, p) > (_LARGE_SPARSE if is_sparse else _MANY_KNOTS)
-    return [Descent.name] if is_slow else able
+    return able[1:] if is_slow else able
 
 
 def suits_backend(problem: Problem) -> bool:
@@ -67,6 +67,6 @@ def _beats_backends(problem: Problem) -> bool:
 
 
 def _beats_descent(problem: Problem) -> bool:
-    limit = _SMALL_RIDGE if kind_of(problem) is Kind.RIDGE else _SMALL_LASSO
+    limit = _SMALL_RIDGE if kind_of(problem) in (Kind.RIDGE, Kind.STACKED) else _SMALL_LASSO
     n, p = problem.design.shape
     return min(n, p) <= limit and (problem.loss.least_squares is not None or n < p)

@@ -13,7 +13,7 @@ from lossreg.errors import NoMinimizerError
 from lossreg.model.formula.atoms import IDENTITY
 from lossreg.model.formula.functions import Formula, formula_of, values
 from lossreg.model.formula.nodes import Node, is_same
-from lossreg.model.formula.reading import FormulaError, Reader, refusal, require_dcp
+from lossreg.model.formula.reading import DISAGREEMENT, FormulaError, Reader, refusal, require_dcp
 from lossreg.model.losses import Likelihood, Normalized, Scaling, centre_of, clip_outliers
 from lossreg.model.user_loss import UserLoss
 
@@ -145,9 +145,7 @@ class FormulaLoss(UserLoss):
                 self.term, "a row's value depends on other rows of y, as it does with y.mean()"
             )
         if differs.any() or is_off.any():
-            raise refusal(
-                self.term, f"what it derives disagrees with the values of CVXPY {cp.__version__}"
-            )
+            raise refusal(self.term, DISAGREEMENT)
 
 
 def _agree(whole: Node, part: Node, f: Any, rows: slice) -> bool:

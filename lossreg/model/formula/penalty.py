@@ -14,7 +14,7 @@ from lossreg.arrays import EPS, Indices, Matrix, Vector, scale_rows
 from lossreg.cvx import Expression, cp
 from lossreg.model.formula.atoms import Exp, Log, Logistic
 from lossreg.model.formula.nodes import Node, Sum, combination
-from lossreg.model.formula.reading import Reader, atom_name, refusal, require_dcp
+from lossreg.model.formula.reading import DISAGREEMENT, Reader, atom_name, refusal, require_dcp
 from lossreg.model.mapped import Piecewise, ShiftedNorm
 from lossreg.model.norms import GroupNorm, MaxNorm, Norm
 from lossreg.model.regularizer import Regularizer
@@ -40,7 +40,7 @@ def read_penalty(term: object, formula: Callable[[Expression], Expression], p: i
         ours, theirs = penalty.value(point), np.sum(expression.value)
         room = abs(ours) + abs(walk.level) + np.abs(walk.slope) @ np.abs(point)
         if not abs(ours - theirs) <= _AGREEMENT * room:
-            reason = f"what it derives disagrees with the values of CVXPY {cp.__version__}"
+            reason = DISAGREEMENT
             raise refusal(term, reason)
     return penalty
 

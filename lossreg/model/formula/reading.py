@@ -10,6 +10,7 @@ from lossreg.cvx import Expression, cp
 from lossreg.model.formula.atoms import Abs, Exp, Extremum, Huber, Log, Logistic, Power
 from lossreg.model.formula.nodes import Node, Sum, combination
 
+DISAGREEMENT = "what it derives disagrees with the values of CVXPY, which may have changed an atom"
 _PIECEWISE = "abs, pos, neg, maximum, minimum, square and huber"
 _SMOOTH = "exp, log, logistic and power"
 
@@ -118,7 +119,7 @@ class Reader:
         }
         if name not in makers:
             is_elementwise = isinstance(expression, cp.atoms.elementwise.elementwise.Elementwise)
-            while name in ("promote", "broadcast_to"):
+            while name in ("promote", "broadcast_to", "negexpression"):
                 name = atom_name(expression := expression.args[0])
             fault = "is not among those it knows" if is_elementwise else "does not act row by row"
             raise refusal(self.term, f"the atom {name} {fault}")

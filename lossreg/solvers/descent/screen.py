@@ -20,7 +20,8 @@ class Screen:
     """Holds the rows' multipliers at one point of the path, and the gradient on all of X there."""
 
     def __init__(self, problem: Problem, blocks: Blocks, theta: Vector, lam: float) -> None:
-        self.problem, self.blocks, self.lengths = problem, blocks, column_lengths(problem)
+        self.problem, self.blocks = problem, blocks
+        self.lengths = column_lengths(problem.design.rms, problem.loss.weight)
         self.zero = np.zeros(problem.size)
         self.has_groups = bool(problem.fixed.norms or problem.varying.norms)
         # The blocks that violated the KKT conditions in the last check.
@@ -44,7 +45,7 @@ class Screen:
             np.append(first, lambdas),
             np.vstack([self.dual if has_span else duals[-1], duals]),
         )
-        distance = greatest_distance(chords_of(self.problem, *stretch))
+        distance = greatest_distance(chords_of(self.problem.loss.weight, *stretch))
         doubtful = self._may_violate_kkt(first, distance) & has_span
         self._move(lambdas[-1], duals[-1])
         suspects = np.flatnonzero(

@@ -38,7 +38,7 @@ class Descent(Solver):
             return "its penalty is not a sum of L1, L2 and group norms of the coefficients"
         norms = [*problem.fixed.norms, *problem.varying.norms]
         if not all(isinstance(norm, GroupNorm) for norm in norms if norm.covered.any()):
-            return "Linf and SortedL1 tie all coefficients together, so none can move alone"
+            return "Linf ties all coefficients together, as SortedL1 does, so none can move alone"
         return None
 
     def solve(self, lam: float, start: Vector | None = None) -> Solution:

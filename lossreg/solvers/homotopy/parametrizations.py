@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from lossreg.arrays import Table, Vector
+from lossreg.arrays import Indices, Table, Vector
 from lossreg.model.dantzig import DantzigProblem
 from lossreg.model.pieces import Pieces, box_indicator
 from lossreg.model.problem import Problem
@@ -35,6 +35,7 @@ class Parametrization:
     """
 
     reciprocal = False  # Whether the path is linear in 1 / lam rather than in lam.
+    noise = 0.0  # How far, relatively, rounding moves a penalized coefficient that is held.
 
     def __init__(self, problem: Problem, rule: int = MINIMIZE) -> None:
         self.problem, self.rule, self.size = problem, rule, problem.size
@@ -58,15 +59,16 @@ class Parametrization:
         lines = [a * f + c for a, c in zip(pieces.curvatures, pieces.slopes, strict=True)]
         return Position(np.append(origin, np.array(lines)[piece, np.arange(len(f))]), segments)
 
-    def first_phase(self) -> Phase | None:
+    def first_phases(self, position: Position) -> Iterator[Phase]:
         if self._starts_at_mean:
-            return None
+            return
         region, reach = self.problem.region, self._reach_at_start()
         lower = np.clip(-reach, region.lower, region.projected_zero)
         upper = np.clip(reach, region.projected_zero, region.upper)
         graphs = self._graphs(lower, upper)
         widen(graphs[..., : self.size], (lower < upper).astype(float))
-        return Phase(graphs, 0.0, lower < upper)
+        if np.any(lower < upper):
+            yield Phase(graphs, 0.0, lower < upper)
 
     def phases(self, position: Position, lam_min: float) -> Iterator[Phase]:
         graphs = self._graphs(self.problem.region.lower, self.problem.region.upper)
@@ -75,6 +77,10 @@ class Parametrization:
 
     def lambdas(self, batch: Batch) -> Vector:
         return batch.t
+
+    def exactly_tied(self, support: Indices, values: Table) -> Table:
+        """The vertices, with coefficients that rows hold together made equal."""
+        return values
 
     @cached_property
     def _starts_at_mean(self) -> bool:
@@ -221,11 +227,11 @@ class DantzigParametrization(Parametrization):
             np.append(self.problem.region.projected_zero, np.zeros(self.size)), segments
         )
 
-    def first_phase(self) -> Phase:
+    def first_phases(self, position: Position) -> Iterator[Phase]:
         graphs = self._gradient_bounds((~self.penalized).astype(float))
         open_rows = self.size + np.flatnonzero(self.penalized)
         graphs[BREAK, 0, open_rows], graphs[BREAK, 1, open_rows] = -np.inf, np.inf
-        return Phase(graphs, 0.0, np.ones(self.size, bool))
+        yield Phase(graphs, 0.0, np.ones(self.size, bool))
 
     def phases(self, position: Position, lam_min: float) -> Iterator[Phase]:
         rate = self.problem.varying.separable.l1 / self.space.mass

@@ -20,6 +20,7 @@ class Phase:
     eligible: Mask  # The columns that may move.
     start: float | None = None
     scales_loss: bool = False  # Whether the multipliers grow with ``t``.
+    falls_from: float = 0.0  # If it is positive, ``t`` falls from there.
 
 
 @dataclass(eq=False)

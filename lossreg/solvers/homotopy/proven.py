@@ -8,9 +8,12 @@ import numpy as np
 
 from lossreg.arrays import Mask, Vector, clip, gram
 from lossreg.clock import NO_LIMIT, Clock
+from lossreg.errors import NoMinimizerError
 from lossreg.model.problem import Problem
 from lossreg.results.solution import Solution
+from lossreg.solvers.conic.unbounded import require_bounded
 from lossreg.solvers.dantzig.solver import DantzigSolver
+from lossreg.solvers.existence import require_feasible
 from lossreg.solvers.homotopy.kernels.elements import NEVER_LEAVE, RATCHET
 from lossreg.solvers.homotopy.parametrizations import (
     DantzigParametrization,
@@ -19,6 +22,7 @@ from lossreg.solvers.homotopy.parametrizations import (
     RidgeParametrization,
 )
 from lossreg.solvers.homotopy.scope import NAME, Kind
+from lossreg.solvers.homotopy.stacked import StackedParametrization
 from lossreg.solvers.homotopy.trace import Goal, Traced, has_only_drifted, trace
 from lossreg.solvers.interface import Context
 from lossreg.solvers.proof import certify, prove
@@ -26,6 +30,7 @@ from lossreg.solvers.settings import Extent, Settings
 
 _PARAMETRIZATIONS = {
     Kind.L1: Parametrization,
+    Kind.STACKED: StackedParametrization,
     Kind.MAX_NORM: MaxNormParametrization,
     Kind.KINKED_RIDGE: RidgeParametrization,
     Kind.DANTZIG: DantzigParametrization,
@@ -40,6 +45,17 @@ def trace_path(problem: Problem, kind: Kind | str, goal: Goal, context: Context)
     assert isinstance(kind, Kind)
     certified = partial(_certified, problem, max(tol, Settings().tol), clock)
     traced = trace(_PARAMETRIZATIONS[kind](problem), goal, certified, clock)
+    if traced.curve is None and len(problem.region.rows) and not traced.timed_out:
+        require_feasible(problem)
+    if traced.blocked and problem.floor == -np.inf:
+        reached = traced.curve.end if traced.curve else goal.extent.lam_min or 0.0
+        try:
+            require_bounded(problem, _JUST_BELOW * reached)
+        except NoMinimizerError:
+            if traced.curve is None or not goal.whole:
+                raise
+            trouble = f"The path of {problem.label} ends at lam = {reached:.6g}, below which it is unbounded."
+            return traced._replace(trouble=trouble)
     if traced.blocked and kind is Kind.DANTZIG and not problem.region.is_everywhere:
         # Bounds can make the Dantzig selector infeasible. Rounding error can look the same.
         reached = traced.curve.vertices.lambdas[-1] if traced.curve else goal.extent.lam_min or 0.0

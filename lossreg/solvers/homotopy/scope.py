@@ -5,16 +5,19 @@ from enum import Enum, auto
 
 import numpy as np
 
+from lossreg.model.bound_loss import RowSum
 from lossreg.model.norms import MaxNorm
 from lossreg.model.problem import Problem
 from lossreg.model.regularizer import Regularizer
 from lossreg.model.separable import Separable
 
 NAME = "homotopy"
+ROW_LIMIT = 2000  # The most rows of D and of linear constraints.
 
 
 class Kind(Enum):
     L1 = auto()
+    STACKED = auto()
     MAX_NORM = auto()
     KINKED_RIDGE = auto()
     RIDGE = auto()
@@ -28,10 +31,10 @@ def kind_of(problem: Problem) -> Kind | str:
         return "it has a user-written term"
     if loss.pieces is None:
         return "the loss is not made of linear and quadratic pieces, so its path is curved"
-    if fixed.composites or varying.composites:
-        return "TODO"
-    if not problem.region.is_box:
-        return "it has a constraint other than Bounds"
+    if problem.region.budgets:
+        return "it has a limit on a penalty"
+    if len(problem.region.rows) or fixed.composites or varying.composites:
+        return _stacked_kind(problem)
     if problem.bounds_gradient:
         return (
             Kind.DANTZIG
@@ -53,6 +56,19 @@ def kind_of(problem: Problem) -> Kind | str:
     return Kind.KINKED_RIDGE
 
 
+def _stacked_kind(problem: Problem) -> Kind | str:
+    fixed, varying = problem.fixed, problem.varying
+    terms = (*fixed.composites, *varying.composites)
+    has_norm = any(norm.covered.any() for norm in (*fixed.norms, *varying.norms))
+    if problem.bounds_gradient or has_norm or any(x.function.pieces is None for x in terms):
+        return "beside Linear or of(D), it traces only piecewise linear-quadratic penalties"
+    if varying.separable.is_curved or any(x.function.is_curved for x in varying.composites):
+        return "with lam on a quadratic term, this path is curved"
+    if (count := len(problem.region.rows) + sum(map(len, terms))) > ROW_LIMIT:
+        return f"D and Linear have {count:,} rows, and an exact path takes at most {ROW_LIMIT:,}"
+    return Kind.STACKED
+
+
 def as_path(problem: Problem, lam: float) -> tuple[Problem, float | None]:
     """A problem whose path passes through this one's solution.
 
@@ -65,7 +81,14 @@ def as_path(problem: Problem, lam: float) -> tuple[Problem, float | None]:
         budget, region = region.budgets[0], replace(region, budgets=())
         return replace(problem, fixed=penalty, varying=budget.penalty, region=region), budget.limit
     l1, l2, zeros = penalty.separable.l1, penalty.separable.l2, np.zeros(problem.size)
-    if not penalty.is_separable:
+    if len(region.rows) or penalty.composites:
+        curved = tuple(
+            x for x in penalty.composites if isinstance(x.function, RowSum) and x.function.is_curved
+        )
+        linear = tuple(x for x in penalty.composites if x not in curved)
+        varying = replace(penalty, separable=Separable(l1, zeros), composites=linear)
+        fixed = Regularizer(Separable(zeros, l2), (), curved)
+    elif not penalty.is_separable:
         varying = replace(penalty, separable=nothing.separable)
         fixed = Regularizer(penalty.separable)
     elif l1.any() or (problem.loss.is_curved and not problem.loss.least_squares):

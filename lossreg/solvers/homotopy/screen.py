@@ -29,9 +29,8 @@ class Screen:
     def __init__(self, space: Space, dual_bounds: list[Table], inputs: Vector, t: float) -> None:
         self.space = space
         self.dual_bounds = [np.ascontiguousarray(bounds) for bounds in dual_bounds]
-        problem = space.problem
-        self.X, self.columns = problem.design, lines_of(problem.design.matrix.T)
-        self.lengths = column_lengths(problem)
+        self.X, self.columns = space.design, lines_of(space.design.matrix.T)
+        self.lengths = column_lengths(space.design.rms, space.row_sizes)
         self.anchors = [residuals[0] for residuals in space.residuals(inputs[None, :])]
         self.outputs = [anchor @ self.X for anchor in self.anchors]
         self.start(t)
@@ -109,7 +108,7 @@ class Screen:
         slacks: list[Vector],
         first_violations: Vector,
     ) -> None:
-        chords = chords_of(self.space.problem, t, residuals)
+        chords = chords_of(self.space.row_sizes, t, residuals)
         sizes = np.sqrt(np.square(residuals) @ chords.metric)
         # In an exact fit every column is on a dual bound, with the rounding error of the active
         # ones.

@@ -10,6 +10,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from lossreg.arrays import Indices, Matrix, Table, Vector, dense, gram, product, scale_rows
+from lossreg.data.design import Design
 from lossreg.model.problem import Problem
 from lossreg.solvers.homotopy.kernels.elements import Elements
 from lossreg.solvers.homotopy.kernels.state import State
@@ -35,8 +36,9 @@ class Space(ABC):
     # The usual size of each ``u``. A coefficient's is also the usual total of the rows' inputs.
     u_scale: Vector
 
-    def __init__(self, problem: Problem) -> None:
-        self.problem, self.coefs = problem, problem.size
+    def __init__(self, problem: Problem, design: Design | None = None) -> None:
+        self.problem, self.design, self.coefs = problem, design or problem.design, problem.size
+        self.row_sizes = problem.loss.weight if design is None else design.weight
         self.clear()
 
     def clear(self) -> None:
@@ -58,7 +60,7 @@ class Space(ABC):
         whole, self.block, self.coupling = len(columns) == self.coefs, None, None
         if whole:
             columns, self._copies = np.arange(self.coefs), np.empty((0, 0))
-        self._load(columns, self.problem.design.matrix if whole else self._copied(columns))
+        self._load(columns, self.design.matrix if whole else self._copied(columns))
         self.index = np.concatenate([columns, self.coefs + self._rows()])
         self.places[:] = -1
         self.places[self.index] = np.arange(len(self.index))
@@ -82,7 +84,7 @@ class Space(ABC):
 
     def _copied(self, columns: Indices) -> Matrix:
         """Dense columns that keep their places are not copied again."""
-        X, count, places = self.problem.design.matrix, len(columns), self._fresh(columns)
+        X, count, places = self.design.matrix, len(columns), self._fresh(columns)
         if sp.issparse(X):
             return X[:, columns]
         if count > self._copies.shape[1]:
@@ -121,14 +123,14 @@ class Space(ABC):
 
 
 class RowSpace(Space):
-    """Each row of the data is an element."""
+    """Each row of the data is an element, or else each row of another ``design``."""
 
     holds_products = False
 
-    def __init__(self, problem: Problem) -> None:
-        super().__init__(problem)
-        weight = problem.loss.weight
-        self.u_scale = np.append(np.full(self.coefs, float(len(weight))), weight / weight.mean())
+    def __init__(self, problem: Problem, design: Design | None = None) -> None:
+        super().__init__(problem, design)
+        sizes = self.row_sizes if design else self.row_sizes / self.row_sizes.mean()
+        self.u_scale = np.append(np.full(self.coefs, float(problem.n)), sizes)
 
     def _load(self, columns: Indices, block: Matrix) -> None:
         super()._load(columns, block)
@@ -138,7 +140,7 @@ class RowSpace(Space):
         self.coupling = coupling_of(block, block if sp.issparse(block) else None, moving)
 
     def _rows(self) -> Indices:
-        return np.arange(self.problem.n)
+        return np.arange(self.design.shape[0])
 
     def system(self, elements: Elements, state: State, factorization: Factorization | None) -> Any:
         return bordered_system(

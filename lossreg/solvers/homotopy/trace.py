@@ -96,11 +96,10 @@ class _Run:
 
     def follow(self) -> None:
         parametrization, tracer = self.parametrization, self.tracer
-        first_phase = parametrization.first_phase()
-        if first_phase is not None and first_phase.eligible.any():
-            # The next KKT check covers the first phase.
-            deque(tracer.follow(first_phase, lambda batch, k: True), 0)
-            if tracer.outcome != loop.ENDED:
+        for phase in parametrization.first_phases(tracer.position):
+            # The next KKT check covers these phases.
+            deque(tracer.follow(phase, lambda batch, k: True), 0)
+            if tracer.outcome != (loop.RAY if phase.end == np.inf else loop.ENDED):
                 raise BreakdownError(tracer.active_columns())
         for phase in parametrization.phases(tracer.position, self.lam_min):
             if any(map(self._add, tracer.follow(phase, self._verify))):
@@ -126,6 +125,7 @@ class _Run:
             return None
         if not (region := self.problem.region).is_everywhere:
             np.clip(values, region.lower[support], region.upper[support], out=values)
+        values = self.parametrization.exactly_tied(support, values)
         keep_rows(values, knots := self._knots(lambdas, support, values))
         vertices = Vertices(lambdas[knots], support, values, self.problem.size)
         curve = PiecewiseLinear(
@@ -135,7 +135,7 @@ class _Run:
 
     def _theta(self, support: Indices, values: Vector) -> Vector:
         theta, region = np.zeros(self.problem.size), self.problem.region
-        theta[support] = values
+        theta[support] = self.parametrization.exactly_tied(support, values[None, :])[0]
         return theta if region.is_everywhere else clip(theta, region.lower, region.upper)
 
     def _holds(self, lam: float, support: Indices, values: Vector, may_move: bool = True) -> bool:
@@ -246,7 +246,8 @@ class _Run:
             t = 1 / np.maximum(t, np.min(t[t > 0], initial=1.0) / 2)
         else:
             penalized = self.parametrization.penalized[support]
-            changes = ((row != values[0]) & penalized for row in values)
+            noise = self.parametrization.noise * np.abs(values[0]).max(initial=0.0)
+            changes = ((np.abs(row - values[0]) > noise) & penalized for row in values)
             moved = (k for k, changed in enumerate(changes) if np.count_nonzero(changed))
             first = next(moved, len(values)) - 1
         corners = np.zeros(len(t) - first, dtype=bool)

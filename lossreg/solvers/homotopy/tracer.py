@@ -109,7 +109,7 @@ class Tracer:
 
     def _has_outgrown_screen(self, wanted: int) -> bool:
         """On tall data, all columns' products soon cost less than copies of most columns."""
-        rows, columns = self.space.problem.design.shape
+        rows, columns = self.space.design.shape
         return self.space.holds_products and columns <= min(2 * wanted, rows, COLUMN_LIMIT)
 
     def _select(self, columns: Indices) -> None:
@@ -120,12 +120,12 @@ class Tracer:
     def _begin(self, phase: Phase) -> tuple[Screen | None, Stretch | None]:
         """Set ``t`` to the start of the phase. Returns its screen, or else its first stretch."""
         position = self.position
-        position.t, position.drive = phase.start or 0.0, None
+        position.t, position.drive = phase.start or phase.falls_from, None
         screened = phase.start is None and np.count_nonzero(phase.eligible) > _UNSCREENED
         self._select((self._is_active() | (phase.eligible & (not screened))).nonzero()[0])
         stretch = Stretch(self.space, phase, self.rule, position)
         if phase.start is None:
-            position.t = max(stretch.first_contact(), phase.end)
+            position.t = max(phase.falls_from or stretch.first_contact(), phase.end)
         if not screened:
             return None, stretch
         screen = self._screen(phase)
@@ -149,5 +149,5 @@ class Tracer:
         """Vertices between two checks. A longer stretch needs a larger working set."""
         has_rows = len(self.position.inputs) > self.space.coefs
         wanted = 20 * (1 + has_rows) + active // 10 if screened else 256 + active // 2
-        entries = max(_LOG_ENTRIES, int(_LOG_SHARE * self.space.problem.design.stored))
+        entries = max(_LOG_ENTRIES, int(_LOG_SHARE * self.space.design.stored))
         return min(wanted, 8 + entries // len(self.space.index))

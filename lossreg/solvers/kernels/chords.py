@@ -14,7 +14,6 @@ from typing import NamedTuple
 import numpy as np
 
 from lossreg.arrays import Indices, Table, Vector
-from lossreg.model.problem import Problem
 from lossreg.solvers.kernels.blas import integer
 from lossreg.solvers.kernels.compiler import entry, kernel, vectorized
 from lossreg.solvers.kernels.lines import Lines, dot_line
@@ -32,15 +31,15 @@ class Chords(NamedTuple):
     ends: Indices  # Room for the ends of the spans that are still to be cleared.
 
 
-def chords_of(problem: Problem, t: Vector, residuals: Table) -> Chords:
+def chords_of(weight: Vector, t: Vector, residuals: Table) -> Chords:
     count = len(t)
     work = np.full(count, np.nan), np.empty(count), np.empty(count, np.intp)
-    return Chords(t, np.ascontiguousarray(residuals), 1 / problem.loss.weight, *work)
+    return Chords(t, np.ascontiguousarray(residuals), 1 / weight, *work)
 
 
-def column_lengths(problem: Problem) -> Vector:
+def column_lengths(rms: Vector, weight: Vector) -> Vector:
     """The columns' lengths, in the norm that is dual to that of the distances."""
-    return np.maximum(problem.design.rms, 1e-100) * np.sqrt(problem.loss.weight.sum())
+    return np.maximum(rms, 1e-100) * np.sqrt(weight.sum())
 
 
 @vectorized

@@ -16,6 +16,7 @@ from lossreg.solvers.polish.newton import newton_move
 
 # All relative to the problem's units, in which a row's loss and its fitted value are of order 1.
 _STIFFEST = 1e-8  # The least step: a kink's curvature is at most the data's, divided by this.
+FINEST = 1e-12  # Narrower widths are for multipliers far above the usual size, and are stiffer yet.
 _DAMPING = 1e-4  # Times the width, this keeps moves small along directions without curvature.
 _STEPS_PER_WIDTH = 40  # And two more for each coefficient, as a step may settle just one.
 _NEGLIGIBLE_DECREASE = 1e-22
@@ -91,8 +92,9 @@ class Augmented:
 
         Returns the greatest distance of a term from its proximal point.
         """
+        least_step = _STIFFEST * min(width / FINEST, 1.0) / self.mass
         for block in self.blocks:
-            block.smooth(self.room * width, self.room * _STIFFEST / self.mass)
+            block.smooth(self.room * width, self.room * least_step)
         self.rows.smooth(max(width, _STIFFEST), 0.0)
         for _ in range(_STEPS_PER_WIDTH + min(2 * len(self.theta), 10 * _STEPS_PER_WIDTH)):
             images = [block.image(self.theta) for block in self.blocks]
@@ -102,7 +104,7 @@ class Augmented:
             ]
             gradient = np.sum(neg_gradients, axis=0)
             curvatures = [block.curvature() for block in self.blocks]
-            damping = _DAMPING * width * self.scale
+            damping = _DAMPING * max(width, FINEST) * self.scale
             move = newton_move(curvatures, gradient, damping, self.movable, clock)
             moves = [block.image(move) for block in self.blocks]
             length = self._step_length(images, moves, -float(gradient @ move), move)

@@ -10,6 +10,7 @@ conditions on that active set, a line search corrects the set where it was wrong
 multipliers removes the smoothing. From a good start that takes a handful of steps.
 """
 
+from lossreg.solvers.polish.augmented import FINEST
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -36,7 +37,7 @@ class Schedule(NamedTuple):
     settled: float  # The gap is computed once every term is this near to its proximal point.
 
 
-NARROW = [1e-5, 1e-6, 1e-7, 1e-8, 1e-9, 1e-10, 1e-11, 1e-12, 1e-12, 1e-12]
+NARROW = [1e-5, 1e-6, 1e-7, 1e-8, 1e-9, 1e-10, 1e-11, 1e-12, 1e-12, 1e-14, 1e-16, 1e-16, 1e-16]
 _POLISH = Schedule(NARROW, 1e-13, np.inf)
 
 
@@ -64,7 +65,7 @@ def polish(
     with suppress(TooLargeError, OutOfTimeError, np.linalg.LinAlgError), np.errstate(over="ignore"):
         for width in schedule.widths:
             distance = lagrangian.minimize(width, clock)
-            if distance > schedule.settled and width > NARROW[-1] and not clock.expired:
+            if distance > schedule.settled and width > FINEST and not clock.expired:
                 continue
             theta, guess = lagrangian.snapped(), lagrangian.multipliers()
             theta = tied(problem, with_budgets(problem, lam, guess.budget_duals)[0], theta)

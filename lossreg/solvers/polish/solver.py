@@ -14,6 +14,7 @@ from lossreg.results.certificate import dual_point
 from lossreg.results.kkt import stationarity
 from lossreg.results.multipliers import Multipliers
 from lossreg.results.solution import Solution
+from lossreg.solvers.existence import require_feasible
 from lossreg.solvers.interface import Solver
 from lossreg.solvers.polish.lagrangian import NARROW, Schedule, polish
 
@@ -37,6 +38,12 @@ class Lagrangian(Solver):
 
     def solve(self, lam: float, start: Vector | None = None) -> Solution:
         problem, (theta, guess) = self.problem, self._start(lam, start)
+        if (
+            len(problem.region.rows)
+            and not self._history
+            and problem.region.violation(theta).relative
+        ):
+            require_feasible(problem)
         widths = _COLD if guess is None and start is None else _WARM
         schedule = Schedule(widths, self.tol / 10, _SETTLED)
         used = self._first_columns(lam, theta, guess)

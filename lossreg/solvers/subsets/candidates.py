@@ -120,8 +120,8 @@ class Incumbents:
         ):
             return
         problem = self.candidates.problem
-        unchangeable = 0.0 if incumbent.theta is None else problem.unchangeable(incumbent.theta)
-        slack = _TIE * self.tol * abs(incumbent.value - unchangeable) + _TIE * EXACT_FIT * problem.n
+        magnitude = problem.magnitude(incumbent.value, incumbent.theta)
+        slack = _TIE * (self.tol * magnitude + EXACT_FIT * problem.n)
         for size in range(len(incumbent.features) * self.by_size, len(self.best)):
             if incumbent.value < self.cutoffs[size]:
                 self.best[size], self.cutoffs[size] = incumbent, incumbent.value - slack

@@ -1,0 +1,242 @@
+"""Losses from formulas: they match the built-in ones, and programs that are written directly."""
+
+import io
+import pickle
+
+import cvxpy as cp
+import numpy as np
+import pytest
+from direct import assert_proven, optimum
+from formulas import LOSSES, noisy_data, target_for
+from scipy.special import expit, xlogy
+
+import lossreg as lr
+from lossreg import L0, L1, L2, Loss, lam
+from lossreg.model.formula import atoms
+
+times, derived = cp.multiply, Loss.from_formula
+X, Y = noisy_data(0, 60, 5)
+COUNTS, SIGNS = target_for(lr.Poisson(), Y), target_for(lr.Hinge(), Y)
+RESTATED = dict(
+    zip(
+        LOSSES,
+        [
+            lambda y, f: cp.square(y - f),
+            lambda y, f: cp.abs(y - f),
+            lambda y, f: cp.huber(y - f, 0.7),
+            lambda y, f: cp.maximum(0.3 * (y - f), -0.7 * (y - f)),
+            lambda y, f: cp.exp(f) - times(y, f) + xlogy(y, y) - y,
+            lambda y, f: cp.pos(1 - times(y, f)),
+            lambda y, f: cp.pos(1 - times(y, f)) ** 2,
+            lambda y, f: cp.exp(-times(y, f)),
+            lambda y, f: cp.logistic(-2 * times(y, f)),
+            lambda y, f: cp.logistic(-times(y, f)),
+        ],
+        strict=False,
+    )
+)
+
+
+def expectile(y, f):
+    return 0.8 * cp.pos(y - f) ** 2 + 0.2 * cp.neg(y - f) ** 2
+
+
+@pytest.mark.parametrize("loss", RESTATED, ids=repr)
+def test_a_restated_loss_has_the_same_path_gap_and_cross_validation(loss):
+    y, weight = target_for(loss, Y), np.arange(60) % 3
+    ours = derived(RESTATED[loss], classification=loss.classification)
+    built, found = ((each + lam * L1()).path(X, y, sample_weight=weight) for each in (loss, ours))
+    assert (found.exact, found._source) == (built.exact, built._source)
+    np.testing.assert_allclose(found.lambdas, built.lambdas, rtol=1e-9, atol=1e-10)
+    between = built.lambdas[1::7] * 1.0001  # A jump may pass through any of several vertices.
+    np.testing.assert_allclose(found.coefs_at(between), built.coefs_at(between), atol=1e-7)
+    fit = found.at(0.37 * built.lambdas[0])
+    assert_proven(fit, built.at(fit.lam).objective)
+    assert fit.gap <= 1e-8 * fit.objective
+    np.testing.assert_allclose(found.cv(3).mean, built.cv(3).mean, rtol=1e-6)
+
+
+def random_piecewise(rng):
+    """A sum of a few terms, some of whose knots and weights depend on y."""
+
+    def convex(depth):
+        a, b, kind = (
+            rng.choice([-2, -1, 0.5, 1]),
+            rng.integers(-2, 3) / 2,
+            rng.integers(5 * depth + 4),
+        )
+        if kind < 4:
+            shape = [cp.abs, cp.pos, cp.neg, lambda r: cp.maximum(r, -r / 3, 2 * r - 1, 0)][kind]
+            return lambda y, f: shape(a * (y - f) + b)
+        inner, other = convex(0), convex(depth - 1)
+        return [
+            lambda y, f: cp.square(inner(y, f)),
+            lambda y, f: cp.huber(inner(y, f), abs(a)),
+            lambda y, f: cp.maximum(cp.square(y - f + b), other(y, f)),
+            lambda y, f: times(1 + np.cos(y) ** 2, other(y, f)),
+            lambda y, f: -cp.minimum(b - other(y, f), -inner(y / 2, f)),
+        ][(kind - 4) % 5]
+
+    terms = [convex(2) for _ in range(rng.integers(1, 4))]
+    return lambda y, f: sum(term(y, f) for term in terms) + 0.1 * cp.abs(y - f) - 1
+
+
+def random_smooth(rng):
+    def term():
+        a, b = rng.uniform(-1, 1, 2)
+        return [
+            lambda y, f: cp.exp(a * (y - f) + b),
+            lambda y, f: cp.logistic(a * f + b * y),
+            lambda y, f: (a * (y - f)) ** 4 / 4,
+            lambda y, f: cp.logistic(a * (f - y)) ** 1.5,
+            lambda y, f: times(np.tanh(b * y), f) / 4,
+            lambda y, f: -cp.log(20 + b * y - cp.exp(a * f / 4)),
+            lambda y, f: cp.inv_pos(30 + a * f) - cp.sqrt(30 + b * f),
+        ][rng.integers(7)]
+
+    terms = [term() for _ in range(rng.integers(1, 4))]
+    return lambda y, f: sum(term(y, f) for term in terms) + cp.logistic(2 * (y - f)) + f - y
+
+
+@pytest.mark.parametrize("draw", range(12))
+@pytest.mark.parametrize("make", [random_piecewise, random_smooth])
+def test_random_compositions_agree_with_a_direct_program(make, draw, hard_seed):
+    formula = make(np.random.default_rng([draw, hard_seed]))
+    objective = derived(formula) + lam * L1()
+    path = objective.path(X, Y)
+    assert path.exact == (make is random_piecewise) and path._source in ("homotopy", "descent")
+    for at in path.lambdas[0] * np.array([0.6, 0.03]):
+        expected = optimum(X, lambda f: formula(Y, f), lambda coef, at=at: at * cp.norm1(coef))
+        assert_proven(path.at(at), expected)
+        assert_proven(objective.fit(X, Y, lam=at), expected)
+    assert path.at(at).cross_check().ok
+
+
+@pytest.mark.parametrize(
+    ("formula", "y"),
+    [
+        (lambda y, f: cp.exp(f) - times(y, f), 1000 * COUNTS),
+        (lambda y, f: cp.square(f) - 2 * times(y, f), Y),
+        (lambda y, f: times(y + 2, cp.logistic(f - np.log(2))) - times(y, f), COUNTS),
+        (lambda y, f: times(y, cp.exp(-f)) + f, np.exp(Y - 9)),
+        (lambda y, f: -cp.log(-f) - times(y, f), 1 + COUNTS),
+        (lambda y, f: f - times(y, cp.log(f)), 5 + COUNTS),
+        (lambda y, f: cp.abs(y - f) + times(2.0 * (y > 3), f), Y),
+        (lambda y, f: sum(cp.abs(y - f - k / 20) for k in range(-40, 40)), Y),
+    ],
+    ids=["poisson", "squares", "neg. binomial", "gamma", "inverse", "identity", "no floor", "many"],
+)
+def test_negative_losses_domains_and_many_pieces(formula, y):
+    scale = np.abs(y).mean() if y.max() > 1000 else 1.0
+    expected = optimum(X, lambda f: formula(y, f) / scale, lambda coef: 2 * cp.norm1(coef) / scale)
+    assert_proven((derived(formula) + 2 * L1()).fit(X, y), scale * expected)
+
+
+def test_a_constant_in_the_loss_does_not_mislead_a_subset_search():
+    loss = derived(lambda y, f: 3 * cp.square(y - f) - 7)
+    ours, plain = (loss + 12 * L0()).fit(X, Y), (3 * lr.Squared() + 12 * L0()).fit(X, Y)
+    assert ours.selected == plain.selected
+    assert_proven(ours, plain.objective - 7 * len(Y))
+    assert lr.best_subset(X, Y, loss=loss).at(2).selected == lr.best_subset(X, Y).at(2).selected
+
+
+@pytest.mark.parametrize("scale", [1e-9, 1e9])
+def test_the_scale_and_level_of_y_do_not_matter(scale):
+    plain = (derived(expectile) + L1()).fit(X, Y)
+    fit = (derived(expectile) + scale * L1()).fit(X, scale * (Y + 1e3))
+    assert fit.status == "optimal" and fit.cross_check().ok
+    np.testing.assert_allclose(fit.coef / scale, plain.coef, atol=1e-9)
+
+
+def test_a_fill_value_in_y_is_clipped_as_for_a_built_in_loss():
+    y = np.where(np.arange(60) == 7, 9.97e36, Y)
+    fit = (derived(RESTATED[lr.Huber(0.7)]) + L1()).fit(X, y)
+    np.testing.assert_allclose(fit.coef, (lr.Huber(0.7) + L1()).fit(X, y).coef, atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("objective", "y", "cause"),
+    [
+        (derived(RESTATED[lr.Logistic()], classification=True), X[:, 0] > 0, "separable"),
+        (derived(lambda y, f: cp.exp(f - y)) + L2(), Y, "intercept"),
+        (derived(lambda y, f: cp.abs(y - f) + 2 * f) + L1(), Y, "unbounded"),
+        (derived(lambda y, f: cp.logistic(f) - times(y, f)), 3 * (X[:, 0] > 0) - 1, "unbounded"),
+        (derived(lambda y, f: cp.exp(f) - times(y, f)), (X[:, 0] == X[:, 0].max()), "separable"),
+    ],
+)
+def test_a_loss_without_a_minimizer_says_so(objective, y, cause):
+    with pytest.raises(ValueError, match=f"no minimizer.*{cause}"):
+        objective.fit(X, y)
+
+
+@pytest.mark.parametrize(
+    ("formula", "reason"),
+    [
+        (lambda y, f: cp.sqrt(cp.abs(y - f)), "not convex.*power"),
+        (lambda y, f: cp.abs(y - f) - cp.exp(f), "not convex.*exp"),
+        (lambda y, f: times(y, cp.exp(f)), "not convex"),
+        (lambda y, f: cp.abs(y - cp.cumsum(f)), "cumsum does not act row by row"),
+        (lambda y, f: cp.square(y - f[::-1]), "index does not act row by row"),
+        (lambda y, f: cp.square(y - f - cp.sum(f)), "sum does not act row by row"),
+        (lambda y, f: cp.norm2(y - f), "pnorm"),
+        (lambda y, f: -cp.entr(f), "entr is not among"),
+        (lambda y, f: cp.exp(cp.abs(y - f)), "exp and abs"),
+        (lambda y, f: cp.huber(y - f) + cp.logistic(f), "logistic and huber"),
+        (lambda y, f: (y - f) ** 6, "power with exponent 6"),
+        (lambda y, f: cp.huber(y - f, np.std(y)), "other rows of y"),
+        (lambda y, f: cp.abs(y - f - cp.Variable()), "variable"),
+        (lambda y, f: y, "no CVXPY expression"),
+    ],
+)
+def test_refusals_name_the_atom_and_the_way_out(formula, reason):
+    with pytest.raises(ValueError, match=f"{reason}.*subclass of Loss with an expr"):
+        derived(formula).fit(X, Y)
+
+
+@pytest.mark.parametrize(
+    ("atom", "member", "wrong", "formula"),
+    [
+        (atoms.Exp, "at", lambda self, x: np.exp(1.01 * x), RESTATED[lr.Exponential()]),
+        (
+            atoms.Huber,
+            "quadratics",
+            lambda self: self.args[0].quadratics().square(),
+            RESTATED[lr.Huber(0.7)],
+        ),
+    ],
+)
+def test_a_fact_that_disagrees_with_cvxpy_is_refused(atom, member, wrong, formula, monkeypatch):
+    monkeypatch.setattr(atom, member, wrong)
+    with pytest.raises(ValueError, match="disagrees with the values of CVXPY"):
+        derived(formula).fit(X, SIGNS)
+
+
+class Counts(Loss):
+    link = "log"
+
+    def expr(self, y, f):
+        return cp.exp(f) - times(y, f)
+
+
+@pytest.mark.parametrize(
+    ("loss", "y", "inverse"),
+    [
+        (derived(RESTATED[lr.Poisson()], link="log", name="counts"), COUNTS, np.exp),
+        (derived(lambda y, f: cp.logistic(f) - times(y, f), link="logit"), expit(Y), expit),
+        (Counts(), COUNTS, np.exp),
+    ],
+    ids=["log", "logit", "subclass"],
+)
+def test_the_link_decides_the_prediction_and_is_saved(loss, y, inverse):
+    fit, file = loss.fit(X, y), io.StringIO()
+    np.testing.assert_allclose(fit.predict(X), inverse(fit.intercept + X @ fit.coef))
+    fit.save(file)
+    assert np.array_equal(lr.load(io.StringIO(file.getvalue())).predict(X), fit.predict(X))
+
+
+def test_estimators_and_pickles_take_a_formula():
+    loss = derived(RESTATED[lr.Logistic()], classification=True, link="logit")
+    ours, built = (lr.LossClassifier(each + L1()).fit(X, SIGNS) for each in (loss, lr.Logistic()))
+    np.testing.assert_allclose(ours.predict_proba(X), built.predict_proba(X), atol=1e-7)
+    path = pickle.loads(pickle.dumps((derived(expectile) + lam * L1()).path(X, Y)))
+    assert path.at(1).status == "optimal" and "from_formula(expectile)" in repr(path)
