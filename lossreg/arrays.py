@@ -52,9 +52,12 @@ def product(left: Table, right: Matrix, out: Table | None = None) -> Table:
 
 
 def scale_rows(factors: Vector, matrix: Matrix) -> Matrix:
-    if sp.issparse(matrix):
-        return sp.diags_array(factors) @ matrix
-    return factors[:, None] * matrix
+    if not sp.issparse(matrix):
+        return factors[:, None] * matrix
+    scaled = sp.csr_array(matrix, dtype=np.float64, copy=True)
+    scaled.data *= np.repeat(factors, np.diff(scaled.indptr))
+    scaled.eliminate_zeros()
+    return scaled
 
 
 def slices(count: int, length: int) -> list[slice]:

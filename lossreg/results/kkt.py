@@ -6,7 +6,7 @@ import numpy as np
 
 from lossreg.arrays import Vector
 from lossreg.model.problem import Problem
-from lossreg.results.multipliers import Multipliers, read_multipliers, with_budgets
+from lossreg.results.multipliers import Multipliers, neg_gradient_of, read_multipliers, with_budgets
 
 _RESOLUTION = 1e-7  # The zone around a kink in which its whole subdifferential counts.
 _ROUNDS = 30
@@ -16,7 +16,6 @@ _ROUGH_KINK = 1e-8  # Other solvers' points are on a kink if they are this close
 
 class Stationarity(NamedTuple):
     residual: Vector  # The negative gradient, less the nearest subgradient of penalty and bounds.
-    norms: tuple[Vector, ...]  # Each norm's part of that subgradient.
     bounds: Vector  # The bounds' part of that subgradient.
 
 
@@ -26,9 +25,7 @@ def stationarity(problem: Problem, lam: float, theta: Vector, guess: Multipliers
     With several parts, each in turn takes what it can of the rest.
     """
     region, penalty = problem.region, with_budgets(problem, lam, guess.budget_duals)[0]
-    rest, u = np.zeros(problem.size), guess.rows
-    for term in problem.mapped_terms(penalty):
-        rest, u = rest - u[: len(term)] @ term.map, u[len(term) :]
+    rest = neg_gradient_of(problem, penalty, guess.rows)
     step = _RESOLUTION * region.extent.min() / (np.abs(rest).max() + _RESOLUTION * problem.n)
     boxed = penalty.separable.within(region.lower, region.upper)
     shares = [np.zeros(problem.size)] * len(penalty.norms)
@@ -44,7 +41,7 @@ def stationarity(problem: Problem, lam: float, theta: Vector, guess: Multipliers
         if change <= _RESOLUTION * np.abs(rest).max() or (len(shares) == 1 and not own.any()):
             break
     unbounded = penalty.separable.within(np.full(len(own), -np.inf), np.full(len(own), np.inf))
-    return Stationarity(rest, tuple(shares), own - np.clip(own, *unbounded.subdifferential(theta)))
+    return Stationarity(rest, own - np.clip(own, *unbounded.subdifferential(theta)))
 
 
 def kkt_violation(

@@ -30,6 +30,14 @@ def with_budgets(
     return penalty, limit_terms
 
 
+def neg_gradient_of(problem: Problem, penalty: Regularizer, u: Vector) -> Vector:
+    """From the multipliers of the rows of all the mapped terms."""
+    total = np.zeros(problem.size)
+    for term in problem.mapped_terms(penalty):
+        total, u = total - u[: len(term)] @ term.map, u[len(term) :]
+    return total
+
+
 def read_multipliers(
     problem: Problem,
     lam: float,

@@ -10,7 +10,6 @@ conditions on that active set, a line search corrects the set where it was wrong
 multipliers removes the smoothing. From a good start that takes a handful of steps.
 """
 
-from lossreg.solvers.polish.augmented import FINEST
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -25,7 +24,7 @@ from lossreg.model.ties import tied
 from lossreg.results.certificate import dual_point, with_bound
 from lossreg.results.multipliers import Multipliers, with_budgets
 from lossreg.results.solution import FEASIBILITY, Solution
-from lossreg.solvers.polish.augmented import Augmented
+from lossreg.solvers.polish.augmented import FINEST, Augmented
 from lossreg.solvers.polish.newton import TooLargeError
 
 _TINY = 1e-8

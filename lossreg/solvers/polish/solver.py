@@ -1,7 +1,7 @@
 """The method of multipliers as a solver, for any penalty and constraint whose facts are known.
 
 It is the polish, started with wide zones of smoothing. On wide data it works on the columns that
-are in the model or violate their KKT conditions, and adds violators until none is left.
+are in the model or nearest to entering it, and adds more until the gap on all columns is closed.
 """
 
 from dataclasses import replace
@@ -9,13 +9,19 @@ from dataclasses import replace
 import numpy as np
 
 from lossreg.arrays import Mask, Vector
+from lossreg.model.problem import Problem
 from lossreg.model.restriction import restrict
-from lossreg.results.certificate import dual_point
-from lossreg.results.kkt import stationarity
-from lossreg.results.multipliers import Multipliers
+from lossreg.results.certificate import dual_point, with_bound
+from lossreg.results.multipliers import (
+    Multipliers,
+    neg_gradient_of,
+    norm_subgradients,
+    with_budgets,
+)
 from lossreg.results.solution import Solution
 from lossreg.solvers.existence import require_feasible
 from lossreg.solvers.interface import Solver
+from lossreg.solvers.polish import clusters
 from lossreg.solvers.polish.lagrangian import NARROW, Schedule, polish
 
 _COLD, _WARM = [1e-1, 1e-2, 1e-3, 1e-4, *NARROW], [1e-3, 1e-5, *NARROW[2:]]
@@ -41,34 +47,60 @@ class Lagrangian(Solver):
         if (
             len(problem.region.rows)
             and not self._history
-            and problem.region.violation(theta).relative
+            and problem.violation(theta, lam).relative
         ):
             require_feasible(problem)
-        widths = _COLD if guess is None and start is None else _WARM
-        schedule = Schedule(widths, self.tol / 10, _SETTLED)
-        used = self._first_columns(lam, theta, guess)
+        schedule = Schedule(
+            _COLD if guess is None and start is None else _WARM, self.tol / 10, _SETTLED
+        )
+        used = (theta != 0) | (problem.region.projected_zero != 0) | (problem.width <= _UNSCREENED)
         while True:
+            used = self._widened(used, lam, theta, guess)
             part = restrict(problem, used)
-            inner = guess and replace(guess, norms=tuple(v[part.places] for v in guess.norms))
-            point = Solution(part.problem, lam, theta[part.places], self.name)
-            found = polish(point, self.clock, schedule=schedule, guess=inner)
+            inner = guess and Multipliers(
+                guess.rows, (), tuple(v[part.places] for v in guess.norms)
+            )
+            found = self._on_columns(part.problem, lam, theta[part.places], inner, schedule)
             if part.problem is problem:
                 break
-            theta, guess = part.lift(found.theta), found.multipliers
-            guess = guess and replace(guess, norms=())
-            wider = self._widened(used, lam, theta, guess) if guess else np.ones(problem.size, bool)
-            if guess and (np.array_equal(wider, used) or self.clock.expired):
-                guess = replace(guess, norms=stationarity(problem, lam, theta, guess).norms)
-                bound, guess = dual_point(problem, lam, theta, guess)
-                found = replace(found, problem=problem, theta=theta, bound=bound, multipliers=guess)
-                if found.is_within(self.tol) or self.clock.expired or found.is_feasible:
-                    break
-                wider = np.ones(problem.size, bool)
-            used, schedule = wider, schedule._replace(widths=_WARM)
+            is_stuck = found.is_feasible and not found.is_within(self.tol)
+            found = self._on_all_columns(found, theta := part.lift(found.theta))
+            if found.is_within(self.tol) or is_stuck or self.clock.expired:
+                break
+            guess, schedule = found.multipliers, schedule._replace(widths=_WARM)
         if not self.clock.expired:
             self.existence.require(problem, lam, found.theta)
         self._history = (*self._history[-1:], found) if found.is_within(self.tol) else ()
         return replace(found, timed_out=self.clock.expired)
+
+    def _on_all_columns(self, found: Solution, theta: Vector) -> Solution:
+        """The solution of a working set, with the bound that its multipliers give the whole problem."""
+        problem, lam, guess = self.problem, found.lam, found.multipliers
+        if guess is None:
+            return with_bound(replace(found, problem=problem, theta=theta))
+        penalty = with_budgets(problem, lam, guess.budget_duals)[0]
+        rest = neg_gradient_of(problem, penalty, guess.rows)
+        guess = replace(
+            guess, norms=norm_subgradients(problem, penalty, theta, rest), neg_gradient=rest
+        )
+        bound = dual_point(problem, lam, theta, guess)[0]
+        return replace(found, problem=problem, theta=theta, bound=bound, multipliers=guess)
+
+    def _on_columns(
+        self,
+        problem: Problem,
+        lam: float,
+        theta: Vector,
+        guess: Multipliers | None,
+        schedule: Schedule,
+    ) -> Solution:
+        point = Solution(problem, lam, theta, self.name)
+        if clusters.applies(problem, lam):
+            theta = clusters.find_clusters(problem, lam, theta, self.tol / 4, self.clock)
+            if (point := with_bound(replace(point, theta=theta))).is_within(self.tol):
+                return point
+            guess, schedule = point.multipliers, schedule._replace(widths=_WARM)
+        return polish(point, self.clock, schedule=schedule, guess=guess)
 
     def _start(self, lam: float, start: Vector | None) -> tuple[Vector, Multipliers | None]:
         """The point and the multipliers, from the line through the last two solutions."""
@@ -91,23 +123,18 @@ class Lagrangian(Solver):
         theta = np.clip(theta, region.lower, region.upper)
         return theta if np.isfinite(self.problem.loss_value(theta)) else last.theta, guess
 
-    def _first_columns(self, lam: float, theta: Vector, guess: Multipliers | None) -> Mask:
+    def _widened(self, used: Mask, lam: float, theta: Vector, guess: Multipliers | None) -> Mask:
+        """With the columns whose gradients are largest, relative to the kinks that hold them at zero."""
         problem, penalty = self.problem, self.problem.penalty(lam)
-        has_kink = np.any([penalty.separable.l1 > 0, *(x.sparsifies for x in penalty.norms)], 0)
-        used = (theta != 0) | ~has_kink | (problem.region.projected_zero != 0)
-        if problem.width <= _UNSCREENED or 2 * np.count_nonzero(used) > problem.size:
-            return np.ones(problem.size, bool)
-        if guess is None:
-            count = sum(map(len, problem.mapped_terms(penalty)))
-            gradient = problem.loss.gradient(problem.fitted(theta))
-            guess = Multipliers(np.pad(gradient, (0, count - len(gradient))), (), ())
-        return self._widened(used, lam, theta, replace(guess, norms=()))
-
-    def _widened(self, used: Mask, lam: float, theta: Vector, guess: Multipliers) -> Mask:
-        """With the columns outside that violate their KKT conditions most."""
-        violations = np.abs(stationarity(self.problem, lam, theta, guess).residual) * ~used
-        violators = np.flatnonzero(violations > self.problem.fit_rounding(theta) * self.problem.n)
+        kinks = penalty.separable.l1 + sum(norm.sparsifies * norm.weights for norm in penalty.norms)
+        used = used | (kinks == 0)
         count = max(_FEWEST_NEW, int(_NEW_SHARE * np.count_nonzero(used)))
-        wider = used.copy()
-        wider[violators[np.argsort(-violations[violators])[:count]]] = True
-        return wider
+        if 2 * (np.count_nonzero(used) + count) > problem.size:
+            return np.ones(problem.size, bool)
+        if guess is None or guess.neg_gradient is None:
+            gradient = problem.loss.gradient(problem.fitted(theta)) @ problem.design
+        else:
+            gradient = guess.neg_gradient
+        ratios = np.abs(gradient) / np.where(used, np.inf, kinks) - used
+        used[np.argpartition(-ratios, count)[:count]] = True
+        return used
