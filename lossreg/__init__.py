@@ -21,12 +21,14 @@ from lossreg.terms.classification import (
     SquaredHinge,
 )
 from lossreg.terms.constraints import Bounds, Linear
+from lossreg.terms.families import Binomial, Gamma, Poisson, Tweedie
+from lossreg.terms.joint import Cox, Multinomial
 from lossreg.terms.loss import Loss
 from lossreg.terms.matrices import Differences
 from lossreg.terms.multiplier import lam
 from lossreg.terms.penalties import L0, L1, L2, Dantzig, ElasticNet, GroupLasso, Linf, SortedL1
 from lossreg.terms.penalty import Penalty
-from lossreg.terms.regression import Absolute, Huber, Poisson, Quantile, Squared
+from lossreg.terms.regression import Absolute, Huber, Quantile, Squared
 
 if TYPE_CHECKING:
     from lossreg.estimators.linear import LossClassifier, LossRegressor
@@ -39,9 +41,11 @@ __all__ = [
     "L1",
     "L2",
     "Absolute",
+    "Binomial",
     "BinomialDeviance",
     "Bounds",
     "Compiled",
+    "Cox",
     "CrossCheck",
     "CrossValidation",
     "Dantzig",
@@ -49,6 +53,7 @@ __all__ = [
     "ElasticNet",
     "Exponential",
     "Fit",
+    "Gamma",
     "GroupLasso",
     "Hinge",
     "Huber",
@@ -59,6 +64,7 @@ __all__ = [
     "Loss",
     "LossClassifier",
     "LossRegressor",
+    "Multinomial",
     "Path",
     "Penalty",
     "Poisson",
@@ -69,6 +75,7 @@ __all__ = [
     "Stability",
     "SubsetSelector",
     "Subsets",
+    "Tweedie",
     "backward_stepwise",
     "best_subset",
     "forward_stepwise",

@@ -10,6 +10,7 @@ from lossreg.data.dataset import Dataset, Preparation
 from lossreg.data.numbers import non_negative
 from lossreg.data.reduction import reduce_rows
 from lossreg.data.sample import NO_DASK, Sample, read_sample, reject_shuffled_index
+from lossreg.data.targets import Target
 from lossreg.model.losses import RowLoss
 from lossreg.model.problem import Problem, following_outliers
 from lossreg.results.cross_check import CrossCheck, along_edges, cross_check
@@ -33,7 +34,8 @@ class Solvable(ABC):
 
     ``X`` is an array, a nested list, a SciPy sparse matrix, or a pandas or Polars frame. For
     squared loss, it may also be a Dask array or frame.
-    ``sample_weight`` multiplies each row's loss. ``standardize=True`` penalizes the columns as if
+    ``sample_weight`` multiplies each row's loss. ``offset`` is added to each fitted value.
+    ``standardize=True`` penalizes the columns as if
     they had unit variance; coefficients stay in the units of ``X``.
     """
 
@@ -59,6 +61,7 @@ class Solvable(ABC):
         time_limit: float | None = None,
         solver_options: Mapping[str, Any] | None = None,
         sample_weight: Any = None,
+        offset: Any = None,
         fit_intercept: bool = True,
         standardize: bool = False,
     ) -> Fit:
@@ -75,7 +78,7 @@ class Solvable(ABC):
             solver_options: Passed to the CVXPY backend. Descent takes ``max_iter``.
         """
         chooser = Chooser(Settings.read(solver, tol, time_limit, solver_options))
-        problem = self._problem(X, y, sample_weight, fit_intercept, standardize)
+        problem = self._problem(X, y, sample_weight, fit_intercept, standardize, offset)
         value = _read_lam(problem, lam)
         if problem.has_lam and value is None:
             raise ValueError(
@@ -102,6 +105,7 @@ class Solvable(ABC):
         time_limit: float | None = None,
         solver_options: Mapping[str, Any] | None = None,
         sample_weight: Any = None,
+        offset: Any = None,
         fit_intercept: bool = True,
         standardize: bool = False,
     ) -> Path:
@@ -117,7 +121,7 @@ class Solvable(ABC):
         """
         chooser = Chooser(Settings.read(solver, tol, time_limit, solver_options))
         extent = Extent.read(lambdas, lam_min, max_size, progress)
-        problem = self._problem(X, y, sample_weight, fit_intercept, standardize)
+        problem = self._problem(X, y, sample_weight, fit_intercept, standardize, offset)
         _require_lam(problem)
         preparation = Preparation(fit_intercept, standardize)
         return Recipe(self._bind, preparation, chooser, extent).path(problem)
@@ -142,6 +146,7 @@ class Solvable(ABC):
         time_limit: float | None = None,
         solver_options: Mapping[str, Any] | None = None,
         sample_weight: Any = None,
+        offset: Any = None,
         fit_intercept: bool = True,
         standardize: bool = False,
     ) -> CrossValidation:
@@ -163,7 +168,9 @@ class Solvable(ABC):
         preparation = Preparation(fit_intercept, standardize)
         if is_dask(X):
             raise ValueError(NO_DASK)
-        problem = self._bind_sample(preparation, sample := self._sample(X, y, sample_weight))
+        problem = self._bind_sample(
+            preparation, sample := self._sample(X, y, sample_weight, offset)
+        )
         _require_lam(problem)
         reject_shuffled_index({"X": X, "y": y, "groups": groups, "cv": cv})
         score = Score.read(scoring, problem, sample)
@@ -182,6 +189,7 @@ class Solvable(ABC):
         random_state: Any = 0,
         n_jobs: int | None = None,
         sample_weight: Any = None,
+        offset: Any = None,
         fit_intercept: bool = True,
         standardize: bool = False,
     ) -> Stability:
@@ -198,7 +206,7 @@ class Solvable(ABC):
                 "stability needs the rows, which a Dask input does not keep. Pass X.compute()."
             )
         bind = partial(self._bind_sample, Preparation(fit_intercept, standardize))
-        sample = self._sample(X, y, sample_weight)
+        sample = self._sample(X, y, sample_weight, offset)
         return select_stably(bind, sample, max_size, subsamples, threshold, random_state, n_jobs)
 
     def compile(
@@ -208,11 +216,12 @@ class Solvable(ABC):
         *,
         lam: float | None = None,
         sample_weight: Any = None,
+        offset: Any = None,
         fit_intercept: bool = True,
         standardize: bool = False,
     ) -> Compiled:
         """The CVXPY problem. ``lam`` is the first value of its parameter."""
-        problem = self._problem(X, y, sample_weight, fit_intercept, standardize)
+        problem = self._problem(X, y, sample_weight, fit_intercept, standardize, offset)
         return following_outliers(partial(Chooser().compile, lam=_read_lam(problem, lam)), problem)
 
     def cross_check(
@@ -227,6 +236,7 @@ class Solvable(ABC):
         solver: str = "auto",
         tol: float = 1e-6,
         sample_weight: Any = None,
+        offset: Any = None,
         fit_intercept: bool = True,
         standardize: bool = False,
     ) -> CrossCheck:
@@ -236,7 +246,7 @@ class Solvable(ABC):
         intercept that suits it best. With ``exact=True``, the path claims to be linear between its
         points. It must then meet the KKT conditions at them, between them and at every true knot.
         """
-        problem = self._problem(X, y, sample_weight, fit_intercept, standardize)
+        problem = self._problem(X, y, sample_weight, fit_intercept, standardize, offset)
         _require_lam(problem)
         points = read_points(problem, lambdas, coefs, intercepts)
         if exact:
@@ -244,19 +254,28 @@ class Solvable(ABC):
         return cross_check(problem, points, Chooser(), solver, tol)
 
     def _problem(
-        self, X: Any, y: Any, sample_weight: Any, fit_intercept: bool, standardize: bool
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any,
+        fit_intercept: bool,
+        standardize: bool,
+        offset: Any = None,
     ) -> Problem:
         preparation = Preparation(fit_intercept, standardize)
-        return self._bind_sample(preparation, self._sample(X, y, sample_weight))
+        return self._bind_sample(preparation, self._sample(X, y, sample_weight, offset))
 
     def _bind_sample(self, preparation: Preparation, sample: Sample) -> Problem:
         return self._bind(preparation(sample))
 
-    def _sample(self, X: Any, y: Any, sample_weight: Any) -> Sample:
+    def _read_target(self, y: Any) -> Target:
+        return self._row_loss().read_target(y, self._is_classifier())
+
+    def _sample(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> Sample:
         if not is_dask(X):
-            sample = read_sample(X, y, sample_weight, self._is_classifier())
+            sample = read_sample(X, y, sample_weight, offset, self._read_target)
         elif self._row_loss().is_squared_error:
-            sample = reduce_rows(X, y, sample_weight)
+            sample = reduce_rows(X, y, sample_weight, offset)
         else:
             raise ValueError(
                 f"X is a Dask collection, which only Squared() can take: {self!r} needs every row "

@@ -1,6 +1,7 @@
 """CVXPY, imported on first use: it is slow to load, and an exact path never needs it."""
 
 import importlib
+import math
 import sys
 from typing import Any, TypeAlias
 
@@ -31,3 +32,9 @@ def opaque(value: Any) -> Expression:
     from lossreg.cvx_classes import Opaque
 
     return Opaque(value)
+
+
+def of_table(function: Any, outputs: tuple[int, ...], coef: Expression) -> Any:
+    """Call a user's function with the coefficients in their shape: p x K for K outputs."""
+    shape = (coef.size // math.prod(outputs), *outputs)
+    return function(cp.reshape(coef, shape, order="C") if outputs else coef)

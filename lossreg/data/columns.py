@@ -6,8 +6,9 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 
-from lossreg.arrays import EPS, Indices, Vector
+from lossreg.arrays import EPS, Indices, Matrix, Vector
 from lossreg.errors import warn
 
 # For float64 this covers a long sum, or 15 printed digits. float32 has fewer digits to spare.
@@ -42,6 +43,24 @@ class Columns:
 
     def __len__(self) -> int:
         return len(self.names)
+
+    @property
+    def base(self) -> "Columns":
+        """Those of X, without repeats for several outputs."""
+        return self
+
+    @property
+    def outputs(self) -> tuple[Hashable, ...]:
+        """Their names, if there are several."""
+        return ()
+
+    def like(self, count: int) -> "Columns":
+        """So many columns without names, for the same outputs."""
+        return Columns(range(count))
+
+    def for_each_output(self, matrix: Matrix) -> Matrix:
+        """From a map of one output's coefficients to the map of all, one output at a time."""
+        return sp.kron(matrix, sp.eye_array(len(self.outputs)), "csr") if self.outputs else matrix
 
     def take(self, index: Indices) -> "Columns":
         """Some of the encoded columns, under the same names."""

@@ -8,9 +8,10 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
-from lossreg.arrays import Indices, Vector
+from lossreg.arrays import Indices, Table, Vector
 from lossreg.data.columns import Columns
 from lossreg.data.design import Design, build_design
+from lossreg.data.outputs import OutputColumns, OutputDesign
 from lossreg.data.sample import NO_DASK, Sample, Tally, require_weight
 
 
@@ -20,7 +21,7 @@ class Dataset:
 
     design: Design
     columns: Columns
-    y: Vector  # -1 and +1 for a classifier.
+    y: Vector  # As in a ``Target``.
     weight: Vector
     rows: Indices  # The position of each row in the user's X.
     classes: NDArray[Any] | None
@@ -28,12 +29,18 @@ class Dataset:
     y_origin: float  # The user's y is ``y_origin + y``.
     tally: Tally | None  # As in a sample.
     row_count: int  # Of the user's X.
+    offset: Table | None
+    is_survival: bool
+    inflation: float  # As in a sample.
 
     def sample(self) -> Sample:
         """The rows again, up to rounding. Those of weight zero repeat the first."""
         if self.tally is not None:
             raise ValueError(NO_DASK)
-        design, count = self.design, self.row_count
+        design, count, outputs = self.design, self.row_count, self.columns.outputs
+        if isinstance(design, OutputDesign):
+            own = (each[:: len(outputs)] for each in (design.centre, design.scale, design.rms))
+            design = Design(design.X, *own, self.weight)  # type: ignore[call-arg]
         matrix = design.columns(slice(len(design.scale)))
         if design.is_sparse:
             centres = sp.csc_array(np.ones((len(self.y), 1))) @ sp.csc_array(design.centre[None, :])
@@ -44,7 +51,8 @@ class Dataset:
         place = np.zeros(count, np.intp)
         place[self.rows] = np.arange(len(self.rows))
         weight = np.bincount(self.rows, self.weight, count)
-        whole = Sample(matrix, self.columns, self.y, self.weight, self.classes)
+        whole = Sample(matrix, self.columns.base, self.y, self.weight, self.classes)
+        whole = replace(whole, offset=self.offset, outputs=outputs, is_survival=self.is_survival)
         return whole if count == len(self.rows) else replace(whole.take(place), weight=weight)
 
 
@@ -71,26 +79,34 @@ class Preparation:
         )
         if origin is not None and not self.fit_intercept:
             matrix, y = matrix + origin[:-1], y + origin[-1]
-        design = centred() if self.fit_intercept else build(matrix, intercept=False)
+        is_centred = self.fit_intercept or sample.is_survival
+        design = centred() if is_centred else build(matrix, intercept=False)
         scale = np.ones(len(sample.columns))
         if self.standardize:
-            about_mean = design if self.fit_intercept else centred()
+            about_mean = design if is_centred else centred()
             deviations = about_mean.scale * about_mean.deviations()
             scale = np.where(deviations > 0, deviations, 1.0)
         if origin is not None and self.fit_intercept:
             design = replace(design, centre=design.centre + origin[:-1])
             y_origin = float(origin[-1])
+        if sample.is_survival:
+            design = design.without_intercept()
+        if count := len(sample.outputs):
+            design, scale = OutputDesign.of(design, count), np.repeat(scale, count)
         return Dataset(
-            design,
-            sample.columns,
-            y,
-            weight,
-            kept,
-            sample.classes,
-            scale,
-            y_origin,
-            sample.tally,
-            len(sample.y),
+            design=design,
+            columns=OutputColumns.of(sample.columns, sample.outputs),
+            y=y,
+            weight=weight,
+            rows=kept,
+            classes=sample.classes,
+            penalty_scale=scale,
+            y_origin=y_origin,
+            tally=sample.tally,
+            row_count=len(sample.y),
+            offset=None if sample.offset is None else sample.offset[kept],
+            is_survival=sample.is_survival,
+            inflation=sample.inflation,
         )
 
 
@@ -98,6 +114,6 @@ def _require_rows_left(sample: Sample, kept: Indices) -> None:
     require_weight(sample.weight)
     if absent := sample.absent_class(kept):
         raise ValueError(
-            "The rows of positive sample_weight hold only one class of y: the class "
-            f"{absent} has no weight."
+            f"The rows of positive sample_weight {'lack a' if sample.outputs else 'hold only one'} "
+            f"class of y: the class {absent} has no weight."
         )

@@ -1,7 +1,7 @@
 """The design matrix that solvers see: a centred and scaled copy of X."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
@@ -43,6 +43,11 @@ class Design(LinearMap):
         index = self.layout.with_intercept(columns)
         parts = self.centre[columns], self.scale[columns], self.rms[index], self.weight
         return Design(self.columns(index), *parts)
+
+    def without_intercept(self) -> "Design":
+        """The columns stay centred, for a loss that ignores a shift of all fitted values."""
+        width = len(self.scale)
+        return replace(self, matrix=self.matrix[:, :width], rms=self.rms[:width])
 
     def deviations(self) -> Vector:
         """The standard deviation of each column; without an intercept, its root mean square."""

@@ -20,7 +20,17 @@ def read_labels(y: Any) -> tuple[Vector, NDArray[Any]]:
     if len(classes) != 2:
         shown = ", ".join(map(repr, classes[:5].tolist())) + (", ..." if len(classes) > 5 else "")
         count = "one class" if len(classes) == 1 else f"{len(classes)} classes"
-        raise ValueError(f"A classification loss needs two classes, but y has {count}: {shown}.")
+        is_share = (
+            classes.dtype.kind == "f"
+            and np.any(classes % 1)
+            and classes[0] >= 0
+            and classes[-1] <= 1
+        )
+        advice = " For shares, use Binomial()." if is_share else " For more, use Multinomial()."
+        raise ValueError(
+            f"A classification loss needs two classes, but y has {count}: {shown}."
+            + advice * bool(len(classes) > 2 or is_share)
+        )
     signs, order = 2.0 * places - 1, _declared_order(y)
     if order and order.index(classes[0]) > order.index(classes[1]):
         return -signs, classes[::-1].copy()

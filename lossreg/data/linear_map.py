@@ -41,6 +41,7 @@ class LinearMap:
 
     matrix: Matrix
 
+    outputs = 1  # The fitted values that each row of X has.
     __array_ufunc__ = None  # NumPy then leaves ``u @ A`` to ``__rmatmul__``.
 
     def __matmul__(self, theta: Vector) -> Vector:
@@ -67,6 +68,10 @@ class LinearMap:
 
     def columns(self, index: Any) -> Matrix:
         return self.matrix[:, index]
+
+    def part(self, index: Indices) -> "LinearMap":
+        """Some of the columns, as an operator."""
+        return LinearMap(self.columns(index))
 
     def gram(self, weights: Vector, index: Any) -> Table:
         """``A' diag(weights) A`` on some of the columns."""

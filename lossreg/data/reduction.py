@@ -26,6 +26,7 @@ from lossreg.data.blocks import compute, map_blocks, require_known_categories
 from lossreg.data.columns import Columns, Levels
 from lossreg.data.numbers import reject_non_finite
 from lossreg.data.sample import Sample, Tally, read_sample, require_rows, require_weight
+from lossreg.data.targets import read_numbers
 from lossreg.memory import require_memory
 
 _FAN_IN = 8
@@ -46,13 +47,15 @@ class _Summary:
         return self.factor + np.outer(self.factor[:, 0], np.append(0.0, self.origin - origin))
 
 
-def reduce_rows(X: Any, y: Any, sample_weight: Any) -> Sample:
+def reduce_rows(X: Any, y: Any, sample_weight: Any, offset: Any) -> Sample:
     """Rows with the same total weight, means and cross products as the Dask collection X and y."""
     from dask import delayed
 
     require_known_categories(X)
-    weights = {} if sample_weight is None else {"sample_weight": sample_weight}
-    parts = map_blocks(_summarize, X, y=y, **weights)
+    given = {"y": y, "sample_weight": sample_weight, "offset": offset}
+    parts = map_blocks(
+        _summarize, X, **{name: x for name, x in given.items() if x is not None or name == "y"}
+    )
     require_memory(
         8.0 * (_FAN_IN + 1) * X.shape[1] ** 2,
         f"Reducing a Dask input of {X.shape[1]:,} columns",
@@ -65,7 +68,8 @@ def reduce_rows(X: Any, y: Any, sample_weight: Any) -> Sample:
     if summary is None:
         raise ValueError("X has no rows.")
     require_weight(summary.factor)
-    return _equivalent_rows(summary)
+    sample = _equivalent_rows(summary)
+    return sample if offset is None else replace(sample, offset=0 * sample.y)
 
 
 def condense(sample: Sample, parts: list[Indices]) -> tuple[Sample, Indices]:
@@ -76,11 +80,13 @@ def condense(sample: Sample, parts: list[Indices]) -> tuple[Sample, Indices]:
     rows, ends = np.concatenate(parts), np.cumsum([len(part) for part in parts])[:-1]
     whole = np.empty((len(rows), len(sample.columns) + 1), order="F")
     copy_rows(sample.matrix, rows, whole[:, :-1])
-    whole[:, -1] = sample.y[rows]
+    whole[:, -1] = sample.net().y[rows]
     found = list(map(_condensed, np.split(whole, ends), np.split(sample.weight[rows], ends)))
     table, weight = map(np.concatenate, zip(*found, strict=True))
     owner = np.repeat(np.arange(len(parts)), [len(each) for each, _ in found])
-    return replace(sample, matrix=table[:, :-1], y=table[:, -1].copy(), weight=weight), owner
+    return replace(
+        sample, matrix=table[:, :-1], y=table[:, -1].copy(), weight=weight, offset=None
+    ), owner
 
 
 def _condensed(table: Table, weight: Vector) -> tuple[Table, Vector]:
@@ -104,11 +110,11 @@ def _centre(table: Table, weight: Vector) -> Vector:
     return first + rest
 
 
-def _summarize(X: Any, y: Any, sample_weight: Any = None) -> _Summary | None:
+def _summarize(X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> _Summary | None:
     if X.shape[0] == 0:
         require_rows(0, {"y": len(y)})
         return None
-    sample = read_sample(X, y, sample_weight, classification=False)
+    sample = read_sample(X, y, sample_weight, offset, read_numbers).net()
     reject_non_finite(sample.matrix, sample.columns.describe)
     return _of_sample(sample)
 

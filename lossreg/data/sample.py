@@ -1,5 +1,6 @@
 """The data arguments of a call, checked against each other."""
 
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -7,12 +8,11 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from numpy.typing import NDArray
 
-from lossreg.arrays import Indices, Matrix, Vector
+from lossreg.arrays import Indices, Matrix, Table, Vector
 from lossreg.data.columns import Columns
-from lossreg.data.design import SIZE_LIMIT, out_of_range
 from lossreg.data.features import read_features
-from lossreg.data.labels import read_labels
-from lossreg.data.numbers import as_column, as_vector, reject_non_finite
+from lossreg.data.numbers import as_vector, reject_non_finite
+from lossreg.data.targets import Target, read_offset
 
 NO_DASK = (
     "Cross-validation needs the rows, but a Dask input is reduced to its cross products. Choose "
@@ -43,44 +43,67 @@ class Sample:
 
     matrix: Matrix
     columns: Columns
-    y: Vector  # -1 and +1 for a classifier.
+    y: Vector  # As in a ``Target``.
     weight: Vector
     classes: NDArray[Any] | None = None
     origin: Vector | None = None
     tally: Tally | None = None  # Of the original rows, if these only stand in for them.
+    offset: Table | None = None
+    outputs: tuple[Hashable, ...] = ()
+    is_survival: bool = False
+    inflation: float = 1.0  # A fold's training weights are this many times the user's.
+
+    @property
+    def strata(self) -> Indices | None:
+        """Each row's place among the classes, or whether it has an event."""
+        if self.classes is None:
+            return self.y[:, 1].astype(np.intp) if self.is_survival else None
+        return (self.y if self.outputs else self.y > 0).astype(np.intp)
+
+    def net(self) -> "Sample":
+        """With the offset taken from y, for a loss of the residual."""
+        return (
+            self
+            if self.offset is None
+            else replace(self, y=self.y - self.offset, offset=0 * self.y)
+        )
 
     def labels(self) -> NDArray[Any]:
         """y as the user gave it."""
-        return self.y if self.classes is None else self.classes[(self.y > 0).astype(np.intp)]
+        return self.y if self.classes is None else self.classes[self.strata]
 
     def absent_class(self, rows: Any = slice(None)) -> str | None:
-        """The label that none of these rows has, as a message shows it. None if they have both."""
-        if self.classes is None or np.ptp(y := self.y[rows]):
+        """A label that none of these rows has, as a message shows it. None if they have all."""
+        if self.classes is None or (strata := self.strata) is None:
             return None
-        return repr(self.classes.tolist()[int(y[0] < 0)])
+        counts = np.bincount(strata[rows], minlength=len(self.classes))
+        return None if counts.all() else repr(self.classes.tolist()[counts.argmin()])
 
     def take(self, rows: Indices) -> "Sample":
         X = self.matrix
         is_by_columns = isinstance(X, np.ndarray) and X.flags.f_contiguous
         X = X.T.take(rows, axis=1).T if is_by_columns else X[rows]
-        return replace(self, matrix=X, y=self.y[rows], weight=self.weight[rows])
+        offset = None if self.offset is None else self.offset[rows]
+        return replace(self, matrix=X, y=self.y[rows], weight=self.weight[rows], offset=offset)
 
     def weighted(self, weight: Vector) -> "Sample":
         """Under other weights, without the rows of weight zero."""
         return replace(self, weight=weight).take(np.flatnonzero(weight))
 
 
-def read_sample(X: Any, y: Any, sample_weight: Any, classification: bool) -> Sample:
+def read_sample(
+    X: Any, y: Any, sample_weight: Any, offset: Any, read_target: Callable[[Any], Target]
+) -> Sample:
     matrix, columns = read_features(X)
-    n = matrix.shape[0]
-    require_rows(n, {"y": len(as_column(y, "y"))})
+    n, target = matrix.shape[0], read_target(y)
+    require_rows(n, {"y": len(target.y)})
     weight = read_weight(sample_weight, n)
-    reject_shuffled_index({"X": X, "y": y, "sample_weight": sample_weight})
+    reject_shuffled_index({"X": X, "y": y, "sample_weight": sample_weight, "offset": offset})
     # Nothing else reads the rows of weight zero.
     if sample_weight is not None and not weight.all():
         reject_non_finite(matrix, columns.describe)
-    target, classes = read_labels(y) if classification else (_read_target(y), None)
-    return Sample(matrix, columns, target, weight, classes)
+    offset = None if offset is None else read_offset(offset, n, target.outputs)
+    return Sample(matrix, columns, weight=weight, offset=offset, **target._asdict())
 
 
 def read_weight(sample_weight: Any, n: int) -> Vector:
@@ -118,10 +141,3 @@ def reject_shuffled_index(arguments: dict[str, Any]) -> None:
                 f"{name}.loc[{names[0]}.index] to pair rows by label, or {name}.to_numpy() to "
                 "pair them by position."
             )
-
-
-def _read_target(y: Any) -> Vector:
-    target = as_vector(y, "y")
-    if (size := np.abs(target).max()) and not 1 / SIZE_LIMIT < size < SIZE_LIMIT:
-        raise ValueError(out_of_range("y"))
-    return target

@@ -12,11 +12,14 @@ from lossreg.arrays import Vector
 from lossreg.data.blocks import is_dask
 from lossreg.data.numbers import as_column
 from lossreg.data.sample import read_weight, reject_shuffled_index, require_weight
+from lossreg.data.targets import columns_of
 from lossreg.results.criteria import CRITERIA
 from lossreg.results.cross_validation import CrossValidation
 from lossreg.results.fit import Fit
 from lossreg.terms.algebra import Model
+from lossreg.terms.joint import Cox
 from lossreg.terms.parameters import parameters, with_parameters
+from lossreg.terms.regression import Squared
 from lossreg.validation.splits import split_rows
 
 BY_FOLDS = ("cv", "one_se")
@@ -90,11 +93,28 @@ class Estimator(BaseEstimator):
     def _read_data(self, X: Any, y: Any, rule: Any, **others: Any) -> tuple[Any, Any]:
         reject_shuffled_index({"X": X, "y": y, **others})
         if not (is_dask(y) or nw.dependencies.is_into_series(y)):
-            y = validate_data(self, y=y)
+            y = (
+                y
+                if len(columns_of(y, "y")) > 1 and self._takes_columns()
+                else validate_data(self, y=y)
+            )
         return self._read_features(X, True, 1 + isinstance(rule, str)), y
+
+    def _takes_columns(self) -> bool:
+        """Whether y may have several columns: the responses of ``Squared``, or the two of ``Cox``."""
+        objective = getattr(self, self._objective_name) or self._default
+        return isinstance(objective, Model) and isinstance(objective._row_loss(), Squared | Cox)
 
     def _fold_arguments(self, y: Any, weight: Any, groups: Any, stratified: bool) -> dict[str, Any]:
         """The folds are dealt once, so that all classes share them."""
+        if len(columns_of(y, "y")) > 1:
+            return {
+                "cv": self.cv,
+                "groups": groups,
+                "random_state": self.random_state,
+                "scoring": self.scoring,
+                "n_jobs": self.n_jobs,
+            }
         labels = as_column(y, "y")
         require_weight(weight := read_weight(weight, len(labels)))
         splits = list(split_rows(labels, weight, stratified, self.cv, groups, self.random_state))
@@ -117,17 +137,31 @@ def require_rule(rule: Any, name: str) -> None:
 
 
 def _importances(fit: Fit) -> Vector:
-    """For each column of the user's X, the standard deviation of its part of the fitted values."""
-    problem, columns = fit._problem, fit._problem.data.columns
-    theta, share = fit.coef / problem.region.units, problem.data.weight / problem.data.weight.sum()
-    effects = problem.effects(theta[None, :], np.arange(problem.width))[0]
+    """For each column of the user's X, the standard deviation of its part of the fitted values.
+
+    With several outputs it is the root of the sum of their variances.
+    """
+    problem, columns, count = (
+        fit._problem,
+        fit._problem.data.columns.base,
+        fit._problem.design.outputs,
+    )
+    theta, share = (
+        fit.coef.ravel() / problem.region.units,
+        problem.data.weight / problem.data.weight.sum(),
+    )
+    effects = problem.effects(theta[None, :], np.arange(problem.width)).reshape(-1, count)
+    effects = np.sqrt(np.vecdot(effects, effects))
     if not columns.levels:
         return problem.fit_unit * effects
 
     def effect(places: list[int]) -> float:
-        if len(places) < 2 or not theta[places].any():
+        if len(places) < 2 or not effects[places].any():
             return float(effects[places].sum())
-        part = problem.design.columns(places) @ theta[places]
-        return float(np.sqrt(share @ (part - problem.layout.has_intercept * (share @ part)) ** 2))
+        entries = np.add.outer(count * np.array(places), np.arange(count)).ravel()
+        part = problem.by_row(problem.design.part(entries) @ theta[entries])
+        return float(
+            np.sqrt(np.sum(share @ (part - problem.layout.has_intercept * (share @ part)) ** 2))
+        )
 
     return problem.fit_unit * np.array([effect(columns.positions(k, "X")) for k in columns.sources])

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import softmax
 from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
@@ -14,12 +15,14 @@ from sklearn.utils.validation import check_is_fitted
 from lossreg.arrays import Table
 from lossreg.data.features import require_unseen
 from lossreg.data.numbers import as_column, non_negative
-from lossreg.data.sample import read_weight, reject_shuffled_index
+from lossreg.data.sample import read_weight, reject_shuffled_index, require_rows
+from lossreg.data.targets import read_survival
 from lossreg.estimators.base import BY_FOLDS, Chosen, Estimator, require_rule
 from lossreg.terms import algebra, multiplier
 from lossreg.terms.classification import Logistic
 from lossreg.terms.penalties import L1
 from lossreg.terms.regression import Squared
+from lossreg.validation.survival import concordance
 
 
 class _LossEstimator(Estimator):
@@ -70,13 +73,19 @@ class _LossEstimator(Estimator):
         require_rule(self.lam, "lam")
         return self.lam
 
-    def _chooser(self, X: Any, y: Any, weight: Any, groups: Any) -> Callable[[Any], Chosen]:
+    def _chooser(
+        self, X: Any, y: Any, weight: Any, groups: Any, offset: Any
+    ) -> Callable[[Any], Chosen]:
         """From a target to its chosen fit."""
         require_unseen(self.unseen)
         objective, rule = self._objective(), self._rule()
         names = ["solver", "tol", "time_limit", "solver_options", "fit_intercept", "standardize"]
         names += ["lambdas", "lam_min", "max_size"] * isinstance(rule, str)
-        options = {"sample_weight": weight, **{name: getattr(self, name) for name in names}}
+        options = {
+            "sample_weight": weight,
+            "offset": offset,
+            **{name: getattr(self, name) for name in names},
+        }
         if not isinstance(rule, str):
             return lambda target: Chosen(objective.fit(X, target, lam=rule, **options))
         if rule not in BY_FOLDS:
@@ -98,7 +107,8 @@ class LossRegressor(RegressorMixin, _LossEstimator):
     The other arguments are those of an objective's ``cv``.
 
     Attributes:
-        coef_, intercept_, lam_: Those of ``fit_``, which is the chosen ``Fit``.
+        coef_, intercept_, lam_: Those of ``fit_``, which is the chosen ``Fit``. With K
+            responses, ``coef_`` is K x p.
         cv_: The ``CrossValidation``, or None if ``lam`` was set otherwise.
         model_: The ``LinearModel``, which can be saved.
         importances_: For each column of X, the standard deviation of its part of the fit.
@@ -109,37 +119,50 @@ class LossRegressor(RegressorMixin, _LossEstimator):
 
     _default = Squared() + multiplier.lam * L1()
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
-        X, y = self._read_data(X, y, self._rule(), sample_weight=sample_weight, groups=groups)
-        fit, cv = self._chooser(X, y, sample_weight, groups)(y)
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, offset: Any = None
+    ) -> Self:
+        X, y = self._read_data(
+            X, y, self._rule(), sample_weight=sample_weight, groups=groups, offset=offset
+        )
+        fit, cv = self._chooser(X, y, sample_weight, groups, offset)(y)
         self.model_, self.coef_, self.intercept_, self.lam_ = (
             fit.model,
-            fit.coef,
+            fit.coef.T,
             fit.intercept,
             fit.lam,
         )
         self._keep([fit], fit_=fit, cv_=cv)
         return self
 
-    def predict(self, X: Any) -> NDArray[Any]:
+    def predict(self, X: Any, offset: Any = None) -> NDArray[Any]:
         check_is_fitted(self, "model_")
-        return self.model_.predict(self._read_features(X), unseen=self.unseen)
+        return self.model_.predict(self._read_features(X), offset=offset, unseen=self.unseen)
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
+        """R-squared, or for ``Cox`` the concordance."""
         reject_shuffled_index({"X": X, "y": y, "sample_weight": sample_weight})
-        return super().score(X, y, sample_weight)
+        predicted = self.predict(X, offset)
+        if self.model_._response.baseline is None:
+            return r2_score(y, predicted, sample_weight=sample_weight)
+        weight = read_weight(sample_weight, len(predicted))
+        require_rows(len(predicted), {"y": len(times := read_survival(y).y)})
+        return float(concordance(times, weight, predicted[None, :])[0])
 
 
 class LossClassifier(ClassifierMixin, _LossEstimator):
     """An objective with a classification loss. The default is ``Logistic() + lam * L1()``.
 
-    Beyond two classes, each is fitted against the rest, with its own choice of ``lam``. The
-    arguments are those of ``LossRegressor``, and ``class_weight``: a weight for each label, or
+    ``Multinomial()`` fits one model for all classes. With any other loss, each of three or more
+    classes is fitted against the rest, with its own choice of ``lam``.
+
+    The arguments are those of ``LossRegressor``, and ``class_weight``: a weight for each label, or
     ``"balanced"``. It multiplies ``sample_weight``.
 
     Attributes:
         classes_: The labels, sorted.
-        coef_, intercept_, lam_, fit_, cv_, model_: One entry for two classes, and else one each.
+        coef_, intercept_, lam_, fit_, cv_, model_: One entry for each model. With
+            ``Multinomial()``, ``coef_`` and ``intercept_`` have one for each class.
         importances_: As for ``LossRegressor``, summed over the classes.
 
     >>> LossClassifier(lam=0.1).fit([[0], [1], [2], [3]], ["a", "a", "b", "b"]).predict([[5]])
@@ -191,12 +214,16 @@ class LossClassifier(ClassifierMixin, _LossEstimator):
         )
         self.class_weight = class_weight
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
-        X, y = self._read_data(X, y, self._rule(), sample_weight=sample_weight, groups=groups)
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, offset: Any = None
+    ) -> Self:
+        X, y = self._read_data(
+            X, y, self._rule(), sample_weight=sample_weight, groups=groups, offset=offset
+        )
         check_classification_targets(y := as_column(y, "y"))
         classes = np.unique(y)
-        choose = self._chooser(X, y, self._weights(y, classes, sample_weight), groups)
-        if len(classes) <= 2:
+        choose = self._chooser(X, y, self._weights(y, classes, sample_weight), groups, offset)
+        if len(classes) <= 2 or self._is_multinomial():
             chosen = [choose(y)]
         else:
             chosen = [_against_the_rest(choose, y, label) for label in classes.tolist()]
@@ -207,30 +234,43 @@ class LossClassifier(ClassifierMixin, _LossEstimator):
             np.array([getattr(each.fit, name) for each in chosen])
             for name in ("coef", "intercept", "lam")
         )
+        if self._is_multinomial():
+            self.coef_, self.intercept_ = self.coef_[0].T, self.intercept_[0]
         return self
 
-    def decision_function(self, X: Any) -> Table:
+    def decision_function(self, X: Any, offset: Any = None) -> Table:
         """A vector for two classes, and else a column for each."""
         check_is_fitted(self, "model_")
         X = self._read_features(X)
-        f = np.column_stack([each.decision_function(X, unseen=self.unseen) for each in self.model_])
-        return f[:, 0] if len(self.model_) == 1 else f
+        f = np.column_stack(
+            [each.decision_function(X, offset=offset, unseen=self.unseen) for each in self.model_]
+        )
+        return f[:, 1] - f[:, 0] if f.shape[1] == 2 else f[:, 0] if f.shape[1] == 1 else f
 
-    def predict(self, X: Any) -> NDArray[Any]:
-        f = self.decision_function(X)
+    def predict(self, X: Any, offset: Any = None) -> NDArray[Any]:
+        f = self.decision_function(X, offset)
         return self.classes_[(f > 0).astype(np.intp) if f.ndim == 1 else f.argmax(axis=1)]
 
-    @available_if(lambda self: self._objective()._row_loss().log_odds_factor is not None)
-    def predict_proba(self, X: Any) -> Table:
-        """Beyond two classes, each one's probability against the rest, scaled to sum to 1."""
-        f = self.decision_function(X)
-        factor = self.model_[0]._log_odds_factor or 1.0
+    @available_if(
+        lambda self: (
+            self._is_multinomial() or self._objective()._row_loss().log_odds_factor is not None
+        )
+    )
+    def predict_proba(self, X: Any, offset: Any = None) -> Table:
+        """Where each class is fitted against the rest, those probabilities scaled to sum to 1."""
+        f = self.decision_function(X, offset)
+        if self._is_multinomial() and f.ndim == 2:
+            return softmax(f, axis=1)
+        factor = self.model_[0]._response.log_odds_factor or 1.0
         log_odds = factor * (f if f.ndim == 2 else np.outer(f, [-1, 1]))
         return softmax(-np.logaddexp(0.0, -log_odds), axis=1)
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
         reject_shuffled_index({"X": X, "y": y, "sample_weight": sample_weight})
-        return super().score(X, y, sample_weight)
+        return accuracy_score(y, self.predict(X, offset), sample_weight=sample_weight)
+
+    def _is_multinomial(self) -> bool:
+        return self._objective()._row_loss().link == "softmax"
 
     def _weights(self, y: NDArray[Any], classes: NDArray[Any], sample_weight: Any) -> Any:
         if self.class_weight is None:

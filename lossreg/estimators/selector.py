@@ -62,14 +62,18 @@ class SubsetSelector(SelectorMixin, Estimator):
         self.cv, self.scoring, self.n_jobs, self.random_state = cv, scoring, n_jobs, random_state
         self.fit_intercept, self.keep_data = fit_intercept, keep_data
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, offset: Any = None
+    ) -> Self:
         size, loss, keep = self.size, self.loss or self._default, read_keep(self.keep)
         require_rule(size, "size")
         if not (isinstance(size, str) or (isinstance(size, Integral) and size >= 0)):
             raise ValueError(f"size must be a non-negative integer or a rule's name, not {size!r}.")
         if self.search not in _SEARCHES:
             raise ValueError(f"search must be one of {list(_SEARCHES)}, not {self.search!r}.")
-        X, y = self._read_data(X, y, size, sample_weight=sample_weight, groups=groups)
+        X, y = self._read_data(
+            X, y, size, sample_weight=sample_weight, groups=groups, offset=offset
+        )
         subsets = _SEARCHES[self.search](
             X,
             y,
@@ -78,6 +82,7 @@ class SubsetSelector(SelectorMixin, Estimator):
             keep=keep,
             time_limit=self.time_limit,
             sample_weight=sample_weight,
+            offset=offset,
             fit_intercept=self.fit_intercept,
         )
         if not isinstance(size, str):

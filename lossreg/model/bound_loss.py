@@ -6,9 +6,11 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy.sparse as sp
 
-from lossreg.arrays import Vector, clip
+from lossreg.arrays import Mask, Matrix, Table, Vector, clip
 from lossreg.cvx import Expression
+from lossreg.data.linear_map import LinearMap
 from lossreg.model.envelope import MoreauEnvelope
 from lossreg.model.losses import KnownLoss, PiecewiseLoss, RowLoss, SigmoidLoss, SmoothLoss
 from lossreg.model.pieces import Pieces
@@ -22,6 +24,27 @@ class LeastSquares(NamedTuple):
     target: Vector
 
 
+class Recession(NamedTuple):
+    """The loss falls for ever along d if ``gains @ d`` is nowhere negative, and not all zero.
+
+    It must be zero in the entries that are not ``strict``.
+    """
+
+    gains: Matrix
+    strict: Mask
+
+
+class Coupling(ABC):
+    """What a loss's Hessian has less than the diagonal matrix that ``derivatives`` gives."""
+
+    @abstractmethod
+    def times(self, direction: Vector) -> Vector: ...
+
+    @abstractmethod
+    def products(self, design: Any, index: Any) -> Table:
+        """``X' C X`` on some columns of the design."""
+
+
 class BoundLoss(ABC):
     """All that solvers know of a loss. It need not be a sum over rows.
 
@@ -30,6 +53,7 @@ class BoundLoss(ABC):
     """
 
     weight: Vector  # The usual size of each entry of the gradient.
+    is_coupled = False  # Whether it has a ``coupling``.
 
     @abstractmethod
     def value(self, f: Vector) -> float: ...
@@ -79,9 +103,22 @@ class BoundLoss(ABC):
         return None
 
     @property
-    def recession(self) -> Vector:
-        """For each row, the sign of a direction in which the loss falls for ever, or else 0."""
-        return np.zeros(len(self.weight))
+    def recession(self) -> Recession | None:
+        """None if there is no direction in which it falls for ever."""
+        return None
+
+    def coupling(self, f: Vector) -> Coupling | None:
+        return None
+
+    def hessian(self, design: LinearMap, f: Vector, index: Any, damping: float = 0.0) -> Table:
+        """``X' H X`` on some columns of the design, with ``damping * weight`` added to H."""
+        products = design.gram(self.derivatives(f)[1] + damping * self.weight, index)
+        coupling = self.coupling(f)
+        return products if coupling is None else products - coupling.products(design, index)
+
+    def hessian_times(self, f: Vector, direction: Vector) -> Vector:
+        product, coupling = self.derivatives(f)[1] * direction, self.coupling(f)
+        return product if coupling is None else product - coupling.times(direction)
 
     @cached_property
     def is_curved(self) -> bool:
@@ -124,20 +161,21 @@ class BoundLoss(ABC):
 
 @dataclass(frozen=True, eq=False)
 class RowSum(BoundLoss):
-    """``weight @ term.row_values(y, f)``."""
+    """``weight @ term.row_values(y, f + offset)``."""
 
     term: RowLoss
     y: Vector
     weight: Vector
+    offset: Vector | None = None
 
     def value(self, f: Vector) -> float:
-        return float(self.weight @ self.term.row_values(self.y, f))
+        return float(self.weight @ self.term.row_values(self.y, self._plus_offset(f)))
 
     def expr(self, f: Expression) -> Expression:
-        return self.weight @ self.term.formula(self.y, f)
+        return self.weight @ self.term.formula(self.y, self._plus_offset(f))
 
     def gradient(self, f: Vector) -> Vector:
-        return self.weight * self.term.derivative(self.y, f)
+        return self.weight * self.term.derivative(self.y, self._plus_offset(f))
 
     def derivatives(self, f: Vector) -> tuple[Vector, Vector]:
         if self.pieces is not None:
@@ -145,13 +183,14 @@ class RowSum(BoundLoss):
         if self.sigmoid is not None:
             return self.sigmoid(f)
         assert isinstance(self.term, SmoothLoss)
-        first, second = self.term.derivatives(self.y, f)
+        first, second = self.term.derivatives(self.y, self._plus_offset(f))
         return self.weight * first, self.weight * second
 
     def conjugate(self, u: Vector, near: Vector) -> float:
         assert isinstance(self.term, KnownLoss)
         slopes = clip(u / self.weight, *self._slopes)
-        return float(self.weight @ self.term.conjugate_near(self.y, slopes, near))
+        total = self.weight @ self.term.conjugate_near(self.y, slopes, self._plus_offset(near))
+        return float(total if self.offset is None else total - u @ self.offset)
 
     @cached_property
     def dual_bounds(self) -> tuple[Vector, Vector]:
@@ -167,19 +206,31 @@ class RowSum(BoundLoss):
 
     @cached_property
     def pieces(self) -> Pieces | None:
-        term = self.term
-        return term.pieces(self.y).times(self.weight) if isinstance(term, PiecewiseLoss) else None
+        if not isinstance(self.term, PiecewiseLoss):
+            return None
+        pieces = self.term.pieces(self.y)
+        return (pieces if self.offset is None else pieces.shifted(-self.offset)).times(self.weight)
 
     @cached_property
     def sigmoid(self) -> Sigmoid | None:
-        term = self.term
-        return term.sigmoid(self.y).times(self.weight) if isinstance(term, SigmoidLoss) else None
+        if not isinstance(self.term, SigmoidLoss):
+            return None
+        sigmoid = self.term.sigmoid(self.y).times(self.weight)
+        if self.offset is None:
+            return sigmoid
+        return sigmoid._replace(shift=sigmoid.shift + sigmoid.rate * self.offset)
 
-    @property
-    def recession(self) -> Vector:
-        return self.term.recession(self.y)
+    @cached_property
+    def recession(self) -> Recession | None:
+        signs = self.term.recession(self.y)
+        gains = sp.diags_array(np.where(signs == 0, 1.0, signs), format="csr")
+        return Recession(gains, signs != 0) if signs.any() else None
+
+    def _plus_offset(self, f: Any) -> Any:
+        return f if self.offset is None else f + self.offset
 
     def sensitivity(self, f: Vector, error: float) -> float:
+        f = self._plus_offset(f)
         here, below, above = (self.term.row_values(self.y, f + k * error) for k in (0, -1, 1))
         rise = np.maximum(below, above) - here + self.term.value_rounding(self.y, f)
         return float(self.weight @ rise)

@@ -31,6 +31,11 @@ class CardinalityProblem(Problem):
     @classmethod
     def of(cls, problem: Problem, feature: Indices | None = None) -> "CardinalityProblem":
         """The problem with no L0 terms yet, or as it is if it has some."""
+        if problem.outputs:
+            raise ValueError(
+                f"{problem.label} has several outputs, and L0() and the subset searches need one. "
+                "GroupLasso() selects each column for all outputs at once."
+            )
         feature = np.arange(problem.width) if feature is None else feature
         zeros = np.zeros(feature.max() + 1)
         none: dict[str, Any] = {"feature": feature, "fixed_cost": zeros, "varying_cost": zeros}

@@ -36,6 +36,11 @@ class DantzigProblem(Problem):
                 f"{lasso.label} cannot be solved: Dantzig() bounds the gradient of the loss, which "
                 "is not known for a user-written loss."
             )
+        if lasso.outputs or lasso.loss.is_coupled:
+            raise ValueError(
+                f"{lasso.label} cannot be solved: Dantzig() needs a loss that is a sum over rows "
+                "with one output. Use L1()."
+            )
         unit = float(power_of_two(np.median(cost.l1[cost.covered]) if cost.covered.any() else 1.0))
         return cls(**lasso.parts(), cost=cost.times(1 / unit), cost_unit=unit)
 

@@ -7,6 +7,8 @@ import numpy as np
 
 from lossreg.arrays import Vector, power_of_two
 from lossreg.cvx import Expression, cp
+from lossreg.data.dataset import Dataset
+from lossreg.data.targets import Target, read_numbers, read_two_classes
 from lossreg.model.outliers import Outliers
 from lossreg.model.pieces import Pieces
 from lossreg.model.sigmoid import Sigmoid
@@ -23,11 +25,12 @@ class Normalized(NamedTuple):
 
     loss: "RowLoss"
     y: Vector
-    shift: float = 0.0
+    shift: Any = 0.0  # With several outputs, one for each.
     unit: float = 1.0
     factor: float = 1.0
     outliers: Outliers | None = None
     constant: float = 0.0
+    offset: Vector | None = None  # It is added to ``f``.
 
 
 class Scaling(NamedTuple):
@@ -46,6 +49,7 @@ class Likelihood(NamedTuple):
 
     weight: float
     has_scale: bool = False
+    variance_power: float | None = None  # If given, the variance is the scale times the mean to it.
 
 
 class RowLoss(ABC):
@@ -76,8 +80,28 @@ class RowLoss(ABC):
         return 0.0
 
     def normalized(self, y: Vector, weight: Vector, scaling: Scaling) -> Normalized:
-        """The same loss in units where the fit is of order 1. May reject y."""
+        """The same loss in units where the fit is of order 1."""
         return Normalized(self, y)
+
+    def normalized_on(self, data: Dataset, scaling: Scaling) -> Normalized:
+        """A loss of the residual takes an offset from y. For any other, it is centred."""
+        if data.offset is None:
+            return self.normalized(data.y, data.weight, scaling)
+        if self.in_unit(1.0) is not None:
+            return self.normalized(data.y - data.offset, data.weight, scaling)
+        normal, centre = self.normalized(data.y, data.weight, scaling), 0.0
+        if scaling.intercept:
+            centre = centre_of(data.offset)
+        return normal._replace(
+            shift=normal.shift - centre, offset=(data.offset - centre) / normal.unit
+        )
+
+    def read_target(self, y: Any, classification: bool) -> Target:
+        return read_two_classes(y) if classification else read_numbers(y)
+
+    def for_outputs(self) -> "RowLoss":
+        """The loss for a y that has several outputs."""
+        return self
 
     def in_unit(self, unit: float) -> "tuple[RowLoss, float] | None":
         """For a loss of the residual alone: a loss and a factor that give it from ``r / unit``."""

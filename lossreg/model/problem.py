@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, ClassVar, Self, TypeVar, final
 
 import numpy as np
@@ -15,6 +15,7 @@ from lossreg.data.linear_map import Layout
 from lossreg.errors import InfeasibleError, warn
 from lossreg.model.bound_loss import BoundLoss, RowSum
 from lossreg.model.composite import Composite
+from lossreg.model.joint import JointLoss
 from lossreg.model.losses import KnownLoss, RowLoss, Scaling
 from lossreg.model.outliers import LimitReachedError, Outliers
 from lossreg.model.region import Region, Violation
@@ -46,7 +47,7 @@ class Problem(ABC):
     varying: Regularizer
     has_lam: bool
     region: Region
-    fit_shift: float  # The user's f is ``fit_shift + fit_unit * X @ theta``.
+    fit_shift: Any  # The user's f is ``fit_shift + fit_unit * X @ theta``.
     fit_unit: float
     value_unit: float  # The user's loss and penalties are this many times ours.
     loss_factor: float  # The user's objective has this multiple of the summed loss.
@@ -239,9 +240,21 @@ class Problem(ABC):
         change = self.loss.sensitivity(self.fitted(theta), self.fit_rounding(theta))
         return min(abs(change), _ROUNDING_CAP * self.n) + EXACT_FIT * self.n
 
-    def to_user(self, thetas: Table, support: Indices) -> tuple[Table, Vector]:
-        """Coefficients and intercepts, from rows that hold the entries ``support`` of ``theta``."""
-        return self.coefs(thetas, support), self.intercepts(thetas, support)
+    def to_user(self, values: Vector, support: Indices) -> tuple[Table, Any]:
+        """The coefficients and the intercept, from the entries ``support`` of ``theta``."""
+        coef, intercept = (
+            each(values[None, :], support)[0] for each in (self.coefs, self.intercepts)
+        )
+        return coef, intercept if self.outputs else float(intercept)
+
+    @property
+    def outputs(self) -> tuple[int, ...]:
+        """The last axis of the user's coefficients: K with several outputs, and otherwise none."""
+        return (self.design.outputs,) * (self.design.outputs > 1)
+
+    def by_row(self, values: Vector) -> Table:
+        """One value for each fitted value, as the user has them: a row for each row of X."""
+        return values.reshape(*self.outputs, -1).T
 
     def coefs(self, thetas: Table, support: Indices) -> Table:
         columns, coefs = self.layout.coefficients(support), np.zeros((len(thetas), self.width))
@@ -250,22 +263,28 @@ class Problem(ABC):
         for start in range(0, len(thetas), height):
             rows = slice(start, start + height)
             coefs[rows, columns] = thetas[rows, : len(columns)] * units + 0.0  # No negative zeros.
-        return coefs
+        return coefs.reshape(len(thetas), -1, *self.outputs) if self.outputs else coefs
 
     def effects(self, thetas: Table, support: Indices) -> Table:
         """How far each coefficient moves the fit: its size times its column's spread."""
         columns = self.layout.coefficients(support)
         return np.abs(thetas[:, : len(columns)]) * self.design.deviations()[columns]
 
-    def intercepts(self, thetas: Table, support: Indices) -> Vector:
-        columns = self.layout.coefficients(support)
-        shifts = self.region.units[columns] * self.design.centre[columns]
-        level = self.fit_shift + self.fit_unit * thetas[:, len(columns) :].sum(axis=1)
-        return level - thetas[:, : len(columns)] @ shifts + 0.0
+    def intercepts(self, thetas: Table, support: Indices) -> Table:
+        columns, count = self.layout.coefficients(support), self.design.outputs
+        if not self.layout.has_intercept:
+            return np.zeros((len(thetas), *self.outputs))
+        shifts = -self.region.units[columns] * self.design.centre[columns]
+        shifts = np.append(shifts, np.full(len(support) - len(columns), self.fit_unit))
+        if not self.outputs:
+            return self.fit_shift + thetas @ shifts + 0.0
+        levels = self.fit_shift + thetas @ (shifts[:, None] * np.eye(count)[support % count])
+        return levels - levels.mean(axis=1)[:, None] * (self.user_loss.link == "softmax")
 
-    def from_user(self, coef: Vector, intercept: float) -> Vector:
-        level = (intercept + coef @ self.design.centre - self.fit_shift) / self.fit_unit
-        return np.append(coef / self.region.units, level)[: self.size]
+    def from_user(self, coef: Table, intercept: Any) -> Vector:
+        centre = np.vecdot(coef.T, self.design.centre.reshape(coef.shape).T)
+        level = (intercept + centre - self.fit_shift) / self.fit_unit
+        return np.append(coef.ravel() / self.region.units, level)[: self.size]
 
 
 @final
@@ -280,21 +299,30 @@ class ConvexProblem(Problem):
         """``factor`` times the loss."""
         design = data.design
         scaling = scaling or Scaling(design.layout.has_intercept)
-        normal = loss.normalized(data.y, data.weight, scaling)
-        weight = factor * normal.factor * data.weight
+        normal = loss.normalized_on(data, scaling)
+        weight = np.tile(factor * normal.factor * data.weight, design.outputs)
         typical = weight
         if isinstance(normal.loss, KnownLoss):
             y = normal.y
             if normal.outliers is not None:
                 y = np.where(np.abs(y) < normal.outliers.limit / normal.unit, y, 0.0)
-            values = np.abs(normal.loss.row_values(y, _EITHER_SIDE))
+            values = np.abs(
+                normal.loss.row_values(
+                    y, _EITHER_SIDE + (0.0 if normal.offset is None else normal.offset)
+                )
+            )
             typical = weight * np.where(values < np.inf, values, 1.0) / 2
         value_unit = float(power_of_two(typical.sum() / len(weight)))
         nothing = Regularizer.zero(len(design.rms))
+        bind = (
+            normal.loss.bound
+            if isinstance(normal.loss, JointLoss)
+            else partial(RowSum, normal.loss)
+        )
         return cls(
             label=label,
             data=data,
-            loss=RowSum(normal.loss, normal.y, weight / value_unit),
+            loss=bind(normal.y, weight / value_unit, normal.offset),
             fixed=nothing,
             varying=nothing,
             has_lam=False,

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from lossreg.arrays import Table, Vector, clip, dense, power_of_two
-from lossreg.cvx import Expression, cp, opaque
+from lossreg.cvx import Expression, cp, of_table, opaque
 from lossreg.data.linear_map import LinearMap
 from lossreg.model.arguments import Argument, FunctionArgument
 from lossreg.model.composite import Composite
@@ -92,8 +92,11 @@ class Region:
         budget = Budget(penalty.times(1 / unit), limit / unit, unit)
         return replace(self, budgets=(*self.budgets, budget))
 
-    def with_function(self, function: Callable[[Expression], Any]) -> "Region":
-        region = replace(self, functions=(*self.functions, function))
+    def with_function(
+        self, function: Callable[[Expression], Any], outputs: tuple[int, ...]
+    ) -> "Region":
+        shaped = partial(of_table, function, outputs) if outputs else function
+        region = replace(self, functions=(*self.functions, shaped))
         return region.with_argument(FunctionArgument(len(self.functions)))
 
     def with_argument(self, argument: Argument) -> "Region":

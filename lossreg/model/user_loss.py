@@ -7,6 +7,7 @@ import numpy as np
 
 from lossreg.arrays import Vector, power_of_two
 from lossreg.cvx import Expression, cp, opaque
+from lossreg.data.dataset import Dataset
 from lossreg.model.losses import (
     LINKS,
     Normalized,
@@ -54,6 +55,14 @@ class UserLoss(RowLoss):
         if factor is None:
             unit = factor = 1.0
         return Normalized(self, y / unit, shift, unit, factor, outliers)
+
+    def normalized_on(self, data: Dataset, scaling: Scaling) -> Normalized:
+        if data.offset is None:
+            return self.normalized(data.y, data.weight, scaling)
+        spread = float(power_of_two(robust_spread(data.y - centre_of(data.y))))
+        if not self.term.classification and self._depends_on_residual(data.y, spread):
+            return self.normalized(data.y - data.offset, data.weight, scaling)
+        return Normalized(self, data.y, offset=data.offset)
 
     def _depends_on_residual(self, y: Vector, spread: float) -> bool:
         """Whether the loss of y at f is that of ``y - f`` at 0."""

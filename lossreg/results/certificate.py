@@ -13,10 +13,11 @@ trusted: they are made dual feasible here, and the bound is evaluated from the d
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import reduce
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 
 from lossreg.arrays import (
     EPS,
@@ -39,6 +40,8 @@ from lossreg.results.solution import Solution
 
 _PRODUCT_ROUNDING = 8 * EPS  # The error in an inner product, relative to its factors' lengths.
 _PROJECTION_ROUNDS, _PROPORTIONAL_ROUNDS = 12, 4
+_DAMPING = 1e-11  # It keeps a Newton step short along directions that the loss cannot see.
+_LONGEST_STEP = 2.0  # In the fitted values.
 _PROJECTION_LIMIT = 4000  # With more rows and unpenalized columns, multipliers are not projected.
 
 
@@ -60,7 +63,7 @@ def dual_point(
 ) -> tuple[float, Multipliers]:
     """A lower bound that holds whatever ``theta`` is, and the multipliers that give it."""
     penalty, limit_terms = with_budgets(problem, lam, guess.budget_duals)
-    region, mapped = problem.region, _Mapped(problem.mapped_terms(penalty))
+    region, mapped = problem.region, _Mapped(problem.mapped_terms(penalty), theta)
     boxed, l1 = penalty.separable.within(region.lower, region.upper), penalty.separable.l1
     low, high = boxed.dual_bounds
     unpenalized = ~penalty.covered
@@ -79,7 +82,9 @@ def dual_point(
     gauges = [term.function.gauge(part) for term, part in list(mapped.split(u))[1:]]
     shrink = min(shrink, 1 / max([1.0, *gauges]), _share_within(u, mapped.low, mapped.high))
     u = shrink * u
-    conjugates = [term.function.conjugate(part, term.map @ theta) for term, part in mapped.split(u)]
+    conjugates = [
+        term.function.conjugate(part, mapped.near(term)) for term, part in mapped.split(u)
+    ]
     conjugates += [boxed.conjugate(clip(shrink * rest, low, high), theta), limit_terms]
     if shrink < 1 and np.any(
         np.abs(clip(u, mapped.low, mapped.high) - u) > _PRODUCT_ROUNDING * np.abs(u)
@@ -94,8 +99,8 @@ def dual_point(
 class _Mapped:
     """The terms ``g_k(A_k theta)``, with their multipliers stacked into one vector ``u``."""
 
-    def __init__(self, terms: list[Composite[Any]]) -> None:
-        self.terms = terms
+    def __init__(self, terms: list[Composite[Any]], theta: Vector) -> None:
+        self.terms, self.theta, self.loss = terms, theta, terms[0].function
         lows, highs = zip(*[term.function.dual_bounds for term in self.terms], strict=True)
         self.low, self.high = reduce(np.append, lows), reduce(np.append, highs)
 
@@ -103,6 +108,14 @@ class _Mapped:
         for term in self.terms:
             yield term, u[: len(term)]
             u = u[len(term) :]
+
+    def near(self, term: Composite[Any]) -> Vector:
+        """Where the term's multipliers are nearly its gradient, and a coupled loss's exactly."""
+        return self.fitted if term is self.terms[0] else term.map @ self.theta
+
+    @cached_property
+    def fitted(self) -> Vector:
+        return self.terms[0].map @ self.theta
 
     def neg_gradient(self, u: Vector) -> Vector:
         return -reduce(np.add, (part @ term.map for term, part in self.split(u)))
@@ -125,13 +138,16 @@ class _Mapped:
         distant bound is treated alike, since any gradient towards that bound would widen the gap.
         """
         u = clip(guess.rows, self.low, self.high)
+        if self.loss.is_coupled:
+            u[: len(self.fitted)] = self.loss.gradient(self.fitted)
         is_known = guess.neg_gradient is not None and not np.count_nonzero(u != guess.rows)
         neg_gradient = guess.neg_gradient if is_known else self.neg_gradient(u)
         rounding = self.rounding(u)
         assert neg_gradient is not None
         if not np.count_nonzero(_violates(neg_gradient, rounding, can_fall, can_rise)):
             return u, neg_gradient, rounding
-        u = self._projected(u, can_fall, can_rise)
+        is_matrix = not (self.loss.is_coupled or self.terms[0].map.outputs > 1)
+        u = (self._projected if is_matrix else self._after_newton_steps)(u, can_fall, can_rise)
         return u, self.neg_gradient(u), self.rounding(u)
 
     def _projected(self, u: Vector, can_fall: Mask, can_rise: Mask) -> Vector:
@@ -159,6 +175,35 @@ class _Mapped:
             columns = A if zeroed.all() else A[:, zeroed]
             u = u + _least_move(columns, room if is_within else np.abs(u), neg_gradient[zeroed])
             u = clip(u, self.low, self.high) if is_within else u
+        return u
+
+    def _after_newton_steps(self, u: Vector, can_fall: Mask, can_rise: Mask) -> Vector:
+        """The same, where the loss's multipliers stay its gradient at fitted values that move."""
+        design, n, free = self.terms[0].map, len(self.fitted), np.flatnonzero(can_fall | can_rise)
+        others = [sp.csr_array(term.map.columns(free)) for term in self.terms[1:]]
+        A = sp.vstack([sp.csr_array((0, len(free))), *others], format="csr")
+        weight = np.concatenate([term.function.weight for term in self.terms])[n:]
+        columns, zeroed, u = design.part(free), (can_fall & can_rise)[free], u.copy()
+        u[:n] = self.loss.gradient(self.fitted)
+        for _ in range(_PROJECTION_ROUNDS):
+            neg_gradient = -(u[:n] @ columns + u[n:] @ A)
+            violating = _violates(
+                neg_gradient, self.rounding(u)[free], can_fall[free], can_rise[free]
+            )
+            zeroed |= violating
+            if not violating.any() or zeroed.sum() > _PROJECTION_LIMIT:
+                break
+            index, move = np.flatnonzero(zeroed), np.zeros(len(free))
+            room = n * np.minimum(np.minimum(u - self.low, self.high - u)[n:], weight)
+            products = self.loss.hessian(columns, self.fitted, index, _DAMPING) + gram(
+                A[:, index], room
+            )
+            move[index] = _solve(products, neg_gradient[index], len(index))
+            change = columns @ move
+            length = 1 / max(np.abs(change).max() / _LONGEST_STEP, 1.0)
+            self.fitted = self.fitted + length * change
+            u[:n] = self.loss.gradient(self.fitted)
+            u[n:] = clip(u[n:] + length * room * (A @ move), self.low[n:], self.high[n:])
         return u
 
 

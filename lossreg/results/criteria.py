@@ -15,12 +15,20 @@ _CROWDED = 0.75
 _SAME_N = 0.01  # A total weight this near the number of rows, relatively, changes no choice.
 
 
+def observations(problem: Problem) -> float:
+    """The total sample weight: of the events alone for Cox, and once for each of several responses."""
+    data = problem.data
+    if data.is_survival:
+        return float(data.weight @ data.y[:, 1])
+    return float(data.weight.sum()) * (problem.design.outputs if data.classes is None else 1)
+
+
 class Criteria:
-    """The criteria of one problem. The number of observations is the total sample weight."""
+    """The criteria of one problem."""
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
-        self.n, self.likelihood = float(problem.data.weight.sum()), problem.user_loss.likelihood()
+        self.n, self.likelihood = observations(problem), problem.user_loss.likelihood()
 
     def objection(self, criterion: str) -> str | None:
         """Why the loss or the data do not define a criterion, or None if they do."""
@@ -28,6 +36,8 @@ class Criteria:
             return f"it is none of {', '.join(map(repr, CRITERIA))}"
         if criterion in ("cp", "adjusted_r2") and not self.problem.loss.least_squares:
             return "it is defined for Squared() only"
+        if criterion in ("cp", "adjusted_r2") and self.problem.outputs:
+            return "it is defined for one response only"
         if self.likelihood is None:
             return "the loss is not a likelihood. Use cross-validation"
         if criterion == "cp" and not self._variance > 0:
@@ -51,11 +61,11 @@ class Criteria:
         self.require(criterion)
         n, problem, k = self.n, self.problem, freedoms
         assert self.likelihood is not None
-        weight, has_scale = self.likelihood
+        weight, has_scale, _ = self.likelihood
         losses = np.maximum(losses, EXACT_FIT * problem.n)
         summed = (losses * problem.value_unit + problem.constant) / problem.loss_factor
         deviance = weight * (n * np.log(summed / n) if has_scale else summed)
-        chosen, p = np.maximum(k - problem.layout.has_intercept, 0), problem.width
+        chosen, p = np.clip(k - self._intercepts, 0, problem.width), problem.width
         with np.errstate(divide="ignore", invalid="ignore"):
             if criterion == "cp":
                 return losses / self._variance - n + 2 * k
@@ -97,19 +107,25 @@ class Criteria:
         """Warn where the data make every criterion mean something that is seldom intended."""
         problem = self.problem
         rows, are_counts = problem.data.tally or Tally.of(problem.data.weight)
-        if not are_counts and abs(self.n - rows) > _SAME_N * rows:
+        if not are_counts and abs(problem.data.weight.sum() - rows) > _SAME_N * rows:
             warn(
                 f"Criteria read sample weights as counts of rows, so n is {self.n:.6g} and not "
                 f"{rows}. These weights are not whole numbers. If they are relative, pass "
                 f"sample_weight * {rows} / sample_weight.sum(), or use cross-validation."
             )
-        if problem.constant > problem.value_unit * problem.loss_value(
+        if problem.outliers and problem.constant > problem.value_unit * problem.loss_value(
             problem.region.projected_zero
         ):
             warn(
                 "Criteria estimate the noise from the total loss, which outliers in y dominate "
                 "here, so they choose too small a model. Drop those rows, or use cross-validation."
             )
+
+    @property
+    def _intercepts(self) -> int:
+        """Those of a multinomial sum to zero."""
+        count = self.problem.size - self.problem.width
+        return max(count - (self.problem.user_loss.link == "softmax"), 0)
 
     @cached_property
     def _variance(self) -> float:

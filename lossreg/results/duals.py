@@ -63,8 +63,8 @@ def of_solution(solution: Solution) -> Duals:
 def in_user_units(problem: Problem, scaled: ScaledDuals) -> Duals:
     data, rows = problem.data, None
     if data.tally is None:
-        rows = np.zeros(data.row_count)
-        rows[data.rows] = problem.value_unit / problem.fit_unit * scaled.rows + 0.0
+        rows = np.zeros((data.row_count, *problem.outputs))
+        rows[data.rows] = problem.value_unit / problem.fit_unit * problem.by_row(scaled.rows) + 0.0
     return Duals(rows, list(_by_argument(problem, scaled)))
 
 
@@ -76,10 +76,12 @@ def _by_argument(problem: Problem, scaled: ScaledDuals) -> Iterator[Any]:
         if isinstance(argument, BoundsArgument):
             at_upper = (left > 0) & (argument.upper / region.units == region.upper[:p])
             binds = at_upper | ((left < 0) & (argument.lower / region.units == region.lower[:p]))
-            yield np.where(binds, left, 0.0)
+            yield np.where(binds, left, 0.0).reshape(-1, *problem.outputs)
             left = np.where(binds, 0.0, left)
         elif isinstance(argument, LinearArgument):
-            yield (unit * scaled.linear / region.row_units)[argument.rows] + 0.0
+            yield (unit * scaled.linear / region.row_units)[argument.rows].reshape(
+                -1, *problem.outputs
+            ) + 0.0
         elif not isinstance(argument, LimitArgument):
             yield (scaled.functions[argument.number :] or [[]])[0]
         elif isinstance(k := argument.budget, int):

@@ -28,8 +28,8 @@ class Fit(Displayed):
     """The minimizer of an objective at one value of ``lam``.
 
     Attributes:
-        coef: One coefficient per column, with exact zeros.
-        intercept: 0.0 with ``fit_intercept=False``.
+        coef: One coefficient per column, with exact zeros. With K outputs it is p x K.
+        intercept: 0.0 with ``fit_intercept=False``. With K outputs, one for each.
         lam: The value of ``lam``, or None if the objective has none.
         objective: The objective's value.
         gap: A proven upper bound on ``objective - optimum``, or None where nothing is proven.
@@ -39,8 +39,8 @@ class Fit(Displayed):
             why it was left. The reason is None for one whose answer was accepted.
     """
 
-    coef: Vector
-    intercept: float
+    coef: Table
+    intercept: Any
     lam: float | None
     objective: float
     gap: float | None
@@ -68,27 +68,31 @@ class Fit(Displayed):
 
     @property
     def classes(self) -> NDArray[Any] | None:
-        """A classifier's two labels: that of y = -1, then that of y = +1."""
+        """A classifier's labels. Of two, the first is that of y = -1."""
         return self.model.classes
 
-    def decision_function(self, X: Any, *, unseen: str = "error") -> Vector:
-        """``intercept + X @ coef``. A frame needs only the selected columns, matched by name.
+    def decision_function(self, X: Any, *, offset: Any = None, unseen: str = "error") -> Vector:
+        """``offset + intercept + X @ coef``. A frame needs only the selected columns, by name.
 
         A level that no fitted row had is an error. ``unseen="baseline"`` makes it the first.
         """
-        return self.model.decision_function(X, unseen=unseen)
+        return self.model.decision_function(X, offset=offset, unseen=unseen)
 
-    def predict(self, X: Any, *, unseen: str = "error") -> NDArray[Any]:
+    def predict(self, X: Any, *, offset: Any = None, unseen: str = "error") -> NDArray[Any]:
         """Labels for a classifier, and otherwise the inverse link of the fitted values."""
-        return self.model.predict(X, unseen=unseen)
+        return self.model.predict(X, offset=offset, unseen=unseen)
 
-    def predict_proba(self, X: Any, *, unseen: str = "error") -> Table:
-        """The probabilities of the two ``classes``, a column each."""
-        return self.model.predict_proba(X, unseen=unseen)
+    def predict_proba(self, X: Any, *, offset: Any = None, unseen: str = "error") -> Table:
+        """The probabilities of the ``classes``, a column each."""
+        return self.model.predict_proba(X, offset=offset, unseen=unseen)
+
+    def survival(self, X: Any, times: Any, *, offset: Any = None, unseen: str = "error") -> Table:
+        """For Cox: the chance of no event up to each time, a row for each row of X."""
+        return self.model.survival(X, times, offset=offset, unseen=unseen)
 
     def refit(self) -> "Fit":
         """The loss alone on the selected columns, keeping ``Bounds`` and ``Linear``."""
-        alone = relaxed(self._problem, self.coef != 0)
+        alone = relaxed(self._problem, self.coef.ravel() != 0)
         return report(following_outliers(partial(self._solver.solve, lam=0.0), alone), self._solver)
 
     def summary(self) -> FitSummary:
@@ -121,13 +125,19 @@ class Fit(Displayed):
 
     def _summary(self) -> Summary:
         """The table to display. Of many columns, it shows those that move the fit most."""
-        problem, used = self._problem, np.flatnonzero(self.coef)
+        problem, coef, used = self._problem, self.coef.ravel(), np.flatnonzero(self.coef)
         design, names = problem.design, problem.data.columns.names
-        effects = problem.effects((self.coef / problem.region.units)[None, used], used)[0]
+        effects = problem.effects((coef / problem.region.units)[None, used], used)[0]
         shown = np.sort(used[np.argsort(-effects)[:MOST_ROWS]]).tolist()
-        rows: list[list[Any]] = [["(intercept)", self.intercept]] * design.layout.has_intercept
-        rows += [[label(names[j]), self.coef[j]] for j in shown]
-        footnote = f"{len(used):,} of {len(self.coef):,} columns selected."
+        rows: list[list[Any]] = [
+            [f"(intercept){f':{name}' if problem.outputs else ''}", float(level)]
+            for name, level in zip(
+                problem.data.columns.outputs or [""], np.ravel(self.intercept), strict=True
+            )
+            if design.layout.has_intercept
+        ]
+        rows += [[label(names[j]), coef[j]] for j in shown]
+        footnote = f"{len(self.selected):,} of {len(self.coef):,} columns selected."
         footnote += f" These {len(shown)} matter most." * (len(shown) < len(used))
         return Summary(self._title(), ["name", "coef"], rows, footnote)
 
@@ -146,10 +156,10 @@ def report(solution: Solution, solver: Resolver) -> Fit:
     if not solution.is_within(solver.tol):
         cause = "reached its time limit" if solution.timed_out else "gave an inaccurate answer"
         warn(f"{solution.solver} {cause} for {problem.label}: {solution.shortfall()}.")
-    coefs, intercepts = problem.to_user(solution.theta[None, :], np.arange(problem.size))
+    coef, intercept = problem.to_user(solution.theta, np.arange(problem.size))
     return Fit(
-        coef=coefs[0],
-        intercept=float(intercepts[0]),
+        coef=coef,
+        intercept=intercept,
         lam=solution.lam if problem.has_lam else None,
         objective=problem.objective_unit * solution.value + problem.constant,
         gap=None if solution.gap is None else problem.objective_unit * solution.gap,

@@ -85,6 +85,8 @@ class DegreesOfFreedom:
 
     def _weighted(self, moving: Indices, theta: Vector) -> Table:
         problem = self.problem
+        if problem.outputs or problem.loss.is_coupled:
+            return square_root(problem.loss.hessian(problem.design, problem.fitted(theta), moving))
         if problem.loss.least_squares and len(self.support) <= _SHARED_LIMIT:
             return self._factor[:, np.searchsorted(self.support, moving)]
         curvature = problem.loss.derivatives(problem.fitted(theta))[1]
@@ -92,7 +94,7 @@ class DegreesOfFreedom:
 
     def _rank(self, moving: Indices, basis: Table | None) -> int:
         if len(self.support) > _SHARED_LIMIT:
-            products = self.problem.design.gram(self.problem.loss.weight, moving)
+            products = _plain_products(self.problem, moving)
         elif self._is_independent:
             return len(moving) if basis is None else basis.shape[1]
         else:
@@ -114,7 +116,7 @@ class DegreesOfFreedom:
 
     @cached_property
     def _gram(self) -> Table:
-        return self.problem.design.gram(self.problem.loss.weight, self.support)
+        return _plain_products(self.problem, self.support)
 
     @cached_property
     def _is_independent(self) -> bool:
@@ -138,6 +140,20 @@ def saturated_fit(problem: Problem) -> tuple[float, float]:
     X, target = table[:, :-1], table[:, -1]
     theta, _, rank, _ = np.linalg.lstsq(X, target, rcond=_DEPENDENT)
     return float(np.square(target - X @ theta).sum()), int(rank)
+
+
+def square_root(products: Table) -> Table:
+    """Z with ``Z'Z = products``, without the eigenvalues that are rounding error."""
+    values, vectors = np.linalg.eigh(products)
+    return (vectors * np.sqrt(values * (values > _DEPENDENT * values[-1]))).T
+
+
+def _plain_products(problem: Problem, index: Indices) -> Table:
+    """A matrix whose null space holds the moves of these coefficients that the loss cannot see."""
+    loss, design = problem.loss, problem.design
+    if loss.is_coupled:
+        return loss.hessian(design, np.zeros(problem.n), index)
+    return design.gram(loss.weight, index)
 
 
 def _directions(

@@ -8,12 +8,16 @@ from typing import Any, final
 import numpy as np
 from numpy.typing import NDArray
 
-from lossreg.arrays import Table, Vector, dense
+from lossreg.arrays import Table, dense
 from lossreg.data.blocks import compute, is_dask, map_blocks
 from lossreg.data.columns import Columns
 from lossreg.data.features import read_features_like
+from lossreg.data.numbers import as_vector, is_number
+from lossreg.data.sample import reject_shuffled_index
+from lossreg.data.targets import read_offset
 from lossreg.model.problem import Problem
-from lossreg.results.storage import Origin, Stored, read_model, write_model
+from lossreg.model.risk_sets import PartialLikelihood
+from lossreg.results.storage import Baseline, Origin, Response, Stored, read_model, write_model
 from lossreg.results.tables import label, to_frame, unused
 from lossreg.text import printable
 
@@ -30,22 +34,21 @@ class LinearModel:
     """What prediction needs, and no row of the training data.
 
     Attributes:
-        coef: One coefficient for each of ``columns``.
-        intercept: 0.0 with ``fit_intercept=False``.
-        classes: A classifier's two labels: that of y = -1, then that of y = +1. Otherwise None.
+        coef: One coefficient for each of ``columns``. With K outputs, a row of K for each.
+        intercept: 0.0 with ``fit_intercept=False``. With K outputs, one for each.
+        classes: A classifier's labels. Of two, the first is that of y = -1. Otherwise None.
 
     >>> from lossreg import Squared
     >>> Squared().fit([[0], [1], [2]], [1, 3, 5]).model.predict([[10]])
     array([21.])
     """
 
-    coef: Vector
-    intercept: float
+    coef: Table
+    intercept: Any
     classes: NDArray[Any] | None
     _columns: Columns = field(repr=False)
     _origin: Origin = field(repr=False)
-    _link: str = field(repr=False)
-    _log_odds_factor: float | None = field(repr=False)
+    _response: Response = field(repr=False)
 
     @property
     def columns(self) -> list[Hashable]:
@@ -55,35 +58,63 @@ class LinearModel:
     @property
     def selected(self) -> list[Hashable]:
         """Those of ``columns`` that have a nonzero coefficient."""
-        return [self._columns.names[j] for j in np.flatnonzero(self.coef).tolist()]
+        return [self._columns.names[j] for j in self._used.tolist()]
 
-    def decision_function(self, X: Any, *, unseen: str = "error") -> Vector:
-        """``intercept + X @ coef``. A frame needs only the selected columns, matched by name.
+    def decision_function(self, X: Any, *, offset: Any = None, unseen: str = "error") -> Table:
+        """``offset + intercept + X @ coef``. A frame needs only the selected columns, by name.
 
         A level that no fitted row had is an error. ``unseen="baseline"`` makes it the first.
         """
+        if offset is None and self._response.has_offset:
+            raise ValueError(
+                "The model was fitted with an offset, so it needs offset= to predict. Pass zeros "
+                "to predict without one, as for a unit of exposure."
+            )
         if is_dask(X):
-            return np.concatenate(compute(*map_blocks(partial(self._of_block, unseen), X)))
-        used = np.flatnonzero(self.coef)
-        products = read_features_like(X, self._columns, used, unseen) @ self.coef[used]
-        return np.asarray(products, dtype=np.float64) + self.intercept
+            offsets = {} if offset is None else {"offset": offset}
+            return np.concatenate(
+                compute(*map_blocks(partial(self._of_block, unseen), X, **offsets))
+            )
+        products = read_features_like(X, self._columns, self._used, unseen) @ self.coef[self._used]
+        f = np.asarray(products, dtype=np.float64) + self.intercept
+        if offset is None:
+            return f
+        reject_shuffled_index({"X": X, "offset": offset})
+        return f + read_offset(offset, len(f), self._response.outputs)
 
-    def predict(self, X: Any, *, unseen: str = "error") -> NDArray[Any]:
+    def predict(self, X: Any, *, offset: Any = None, unseen: str = "error") -> NDArray[Any]:
         """Labels for a classifier, and otherwise the inverse link of the fitted values."""
-        f = self.decision_function(X, unseen=unseen)
-        if self.classes is not None:
-            return self.classes[(f > 0).astype(np.intp)]
-        return _INVERSE_LINKS[self._link](f)
+        f = self.decision_function(X, offset=offset, unseen=unseen)
+        if self.classes is None:
+            return _INVERSE_LINKS[self._response.link](f)
+        return self.classes[f.argmax(axis=1) if f.ndim == 2 else (f > 0).astype(np.intp)]
 
-    def predict_proba(self, X: Any, *, unseen: str = "error") -> Table:
-        """The probabilities of the two ``classes``, a column each."""
-        if self._log_odds_factor is None:
+    def predict_proba(self, X: Any, *, offset: Any = None, unseen: str = "error") -> Table:
+        """The probabilities of the ``classes``, a column each."""
+        if not self._response.has_probabilities:
             raise ValueError(
                 f"The loss of {printable(self._origin.objective, 200)} estimates no probabilities. "
-                "Logistic(), BinomialDeviance() and Exponential() do."
+                "Logistic(), BinomialDeviance(), Exponential() and Multinomial() do."
             )
-        log_odds = self._log_odds_factor * self.decision_function(X, unseen=unseen)
-        return np.exp(-np.logaddexp(0.0, np.column_stack([log_odds, -log_odds])))
+        f = self.decision_function(X, offset=offset, unseen=unseen)
+        if (factor := self._response.log_odds_factor) is not None:
+            return np.exp(-np.logaddexp(0.0, np.column_stack([factor * f, -factor * f])))
+        return np.exp(f - np.logaddexp.reduce(f, axis=1, keepdims=True))
+
+    def survival(self, X: Any, times: Any, *, offset: Any = None, unseen: str = "error") -> Table:
+        """For Cox: the chance of no event up to each time, a row for each row of X."""
+        if (baseline := self._response.baseline) is None:
+            raise ValueError(
+                f"{printable(self._origin.objective, 200)} has no survival curves. Cox() does."
+            )
+        times = as_vector([times] if is_number(times) else times, "times")
+        logs = np.append(-np.inf, baseline.log_hazards)[
+            np.searchsorted(baseline.times, times, "right")
+        ]
+        with np.errstate(over="ignore"):
+            return np.exp(
+                -np.exp(self.decision_function(X, offset=offset, unseen=unseen)[:, None] + logs)
+            )
 
     def design_matrix(self, X: Any, *, unseen: str = "error") -> Any:
         """X as a frame with one column per coefficient, and categoricals as indicators."""
@@ -92,16 +123,28 @@ class LinearModel:
         return to_frame(dict(zip(self.columns, matrix.T, strict=True)), self._columns)
 
     def to_frame(self) -> Any:
-        """The intercept and the coefficients, in the columns ``name`` and ``coef``."""
-        names, coef = list(map(label, self.columns)), np.append(self.intercept, self.coef)
-        return to_frame({"name": [unused("intercept", names), *names], "coef": coef}, self._columns)
+        """The intercept and the coefficients, in the columns ``name`` and ``coef``.
+
+        With K outputs, each has a column under its own name in place of ``coef``.
+        """
+        names, outputs = list(map(label, self.columns)), list(map(str, self._response.outputs))
+        table = np.vstack([self.intercept, self.coef.reshape(len(names), -1)]).T
+        first = {unused("name", outputs): [unused("intercept", names), *names]}
+        return to_frame(first | dict(zip(outputs or ["coef"], table, strict=True)), self._columns)
 
     def save(self, file: Any) -> None:
         """Write it as JSON, to a path or an open text file. ``lossreg.load`` reads it back."""
-        write_model(Stored(*vars(self).values()), file)
+        parts = self._columns, self._origin, self._response
+        write_model(Stored(self.coef, self.intercept, self.classes, *parts), file)
 
-    def _of_block(self, unseen: str, block: Any) -> Vector:
-        return self.decision_function(block, unseen=unseen) if block.shape[0] else np.empty(0)
+    @property
+    def _used(self) -> Any:
+        return np.flatnonzero(self.coef.reshape(len(self.coef), -1).any(axis=1))
+
+    def _of_block(self, unseen: str, block: Any, offset: Any = None) -> Table:
+        if not block.shape[0]:
+            return np.empty((0, *self.coef.shape[1:]))
+        return self.decision_function(block, offset=offset, unseen=unseen)
 
 
 def load(file: Any) -> LinearModel:
@@ -109,9 +152,15 @@ def load(file: Any) -> LinearModel:
     return LinearModel(*read_model(file))
 
 
-def model_of(problem: Problem, coef: Vector, intercept: float, *outcome: Any) -> LinearModel:
+def model_of(problem: Problem, coef: Table, intercept: Any, *outcome: Any) -> LinearModel:
     """``outcome`` is the fit's ``lam``, status and gap."""
-    data, loss = problem.data, problem.user_loss
+    data, loss, baseline = problem.data, problem.user_loss, None
+    if isinstance(problem.loss, PartialLikelihood):
+        centred = problem.loss.log_hazards(problem.fitted(problem.from_user(coef, 0.0)))
+        baseline = Baseline(problem.loss.times, centred - coef @ problem.design.centre)
+    link = loss.link if data.classes is None or data.columns.outputs else "identity"
+    response = Response(
+        link, loss.log_odds_factor, data.offset is not None, data.columns.outputs, baseline
+    )
     origin = Origin(problem.full_label or problem.label, *outcome)
-    links = loss.link if data.classes is None else "identity", loss.log_odds_factor
-    return LinearModel(coef, intercept, data.classes, data.columns, origin, *links)
+    return LinearModel(coef, intercept, data.classes, data.columns.base, origin, response)

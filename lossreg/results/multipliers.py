@@ -53,8 +53,12 @@ def read_multipliers(
     region, penalty = problem.region, with_budgets(problem, lam, budget_duals)[0]
     terms = problem.mapped_terms(penalty)
     # The gradient is the only subgradient.
-    if problem.loss.is_differentiable and not penalty.norms and len(terms) == 1:
-        return Multipliers(problem.loss.gradient(problem.fitted(theta)), budget_duals, ())
+    if problem.loss.is_differentiable and len(terms) == 1:
+        u = problem.loss.gradient(problem.fitted(theta))
+        if not penalty.norms:
+            return Multipliers(u, budget_duals, ())
+        rest = -(u @ problem.design)
+        return Multipliers(u, budget_duals, norm_subgradients(problem, penalty, theta, rest), rest)
     intervals = np.array(loss_subdifferential(problem, theta, on_kink))
     for term in terms[1:]:
         reach = on_kink * (np.abs(term.matrix) @ np.abs(theta) + region.extent.min())
@@ -62,6 +66,10 @@ def read_multipliers(
     own = np.array(penalty.separable.within(region.lower, region.upper).subdifferential(theta))
     boxes = [np.array(norm.subdifferential(theta)) for norm in penalty.norms]
     low, high = own + sum(boxes)
+    known = np.zeros(0)
+    if problem.loss.is_differentiable:  # Only the other terms have multipliers to choose.
+        known, intervals, terms = intervals[0, : problem.n], intervals[:, problem.n :], terms[1:]
+        low, high = np.array([low, high]) + known @ problem.design
     A = extended = stack_rows([term.matrix for term in terms])
     if len(boxes) == 1 and np.any(intervals[0] < intervals[1]):
         # A norm's subgradients v also satisfy v @ theta = norm(theta), which adds one equation.
@@ -69,12 +77,12 @@ def read_multipliers(
         if tied.any():
             total = np.sort(own[:, tied] * theta[tied], axis=0).sum(axis=1)
             total += penalty.norms[0].value(theta)
+            total += known @ problem.fitted(tied * theta) if len(known) else 0.0
             extended = stack_rows([A.T, (A @ (tied * theta))[None, :]]).T
             low, high = np.append(low, total[0]), np.append(high, total[1])
-    u = choose_subgradient(extended, (intervals[0], intervals[1]), -high, -low)
-    return Multipliers(
-        u, budget_duals, norm_subgradients(problem, penalty, theta, -(u @ A)) if boxes else ()
-    )
+    u = np.append(known, choose_subgradient(extended, (intervals[0], intervals[1]), -high, -low))
+    rest = neg_gradient_of(problem, penalty, u)
+    return Multipliers(u, budget_duals, norm_subgradients(problem, penalty, theta, rest), rest)
 
 
 def norm_subgradients(

@@ -54,7 +54,7 @@ class Path(Displayed):
 
     @property
     def coefs(self) -> Table:
-        """One row of coefficients for each entry of ``lambdas``."""
+        """One row of coefficients for each entry of ``lambdas``: m x p, or m x p x K."""
         return read_only(self._coefs.view())
 
     @property
@@ -151,8 +151,16 @@ class Path(Displayed):
         """One row for each of ``lambdas``: ``lam``, ``intercept``, then the coefficients."""
         columns = self._problem.data.columns
         names = [label(name) for name in columns.names]
-        table = {unused("lam", names): self.lambdas, unused("intercept", names): self.intercepts}
-        table.update(zip(names, self.coefs.T, strict=True))
+        table, count = {unused("lam", names): self.lambdas}, len(self.lambdas)
+        levels = [unused(f"intercept:{name}", names) for name in columns.outputs]
+        table.update(
+            zip(
+                levels or [unused("intercept", names)],
+                self.intercepts.reshape(count, -1).T,
+                strict=True,
+            )
+        )
+        table.update(zip(names, self.coefs.reshape(count, -1).T, strict=True))
         return to_frame({name: values.copy() for name, values in table.items()}, columns)
 
     def _summary(self) -> Summary:
@@ -166,7 +174,9 @@ class Path(Displayed):
             theta = points.theta(k)
             norm = problem.objective_unit * problem.varying_value(theta)
             events = listed([describe(event) for event in self.events if event.knot == k])
-            count = np.count_nonzero(theta[: problem.width])
+            count = np.count_nonzero(
+                theta[: problem.width].reshape(-1, problem.design.outputs).any(axis=1)
+            )
             rows.append([k, points.lambdas[k], norm, count, *[events] * has_knots])
         kind = "exact" if self.exact else "a grid"
         size = f"{len(self.lambdas):,} {'knot' if has_knots else 'value'}"

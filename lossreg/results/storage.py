@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import uuid
+from collections.abc import Hashable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,10 +14,11 @@ from numpy.typing import NDArray
 
 from lossreg.arrays import Vector
 from lossreg.data.columns import Columns, Levels
-from lossreg.model.losses import LINKS
 from lossreg.results.json_values import array_from_json, array_to_json, from_json, to_json
 
 FORMAT = 2
+_LINKS = {1: ("identity", "log"), 2: ("identity", "log", "logit", "softmax")}
+_BEYOND_FORMAT_1 = {"offset": False, "outputs": [], "baseline": None}
 _KIND = "lossreg.LinearModel"
 
 
@@ -29,31 +31,61 @@ class Origin(NamedTuple):
     gap: float | None = None
 
 
+class Baseline(NamedTuple):
+    """The log of the cumulative hazard where f is 0, at each time with an event."""
+
+    times: Vector
+    log_hazards: Vector
+
+
+class Response(NamedTuple):
+    """How fitted values become predictions."""
+
+    link: str
+    log_odds_factor: float | None
+    has_offset: bool = False
+    outputs: tuple[Hashable, ...] = ()
+    baseline: Baseline | None = None
+
+    @property
+    def has_probabilities(self) -> bool:
+        return self.log_odds_factor is not None or self.link == "softmax"
+
+
 class Stored(NamedTuple):
     """The fields of a ``LinearModel``, in their order."""
 
     coef: Vector
-    intercept: float
+    intercept: Any
     classes: NDArray[Any] | None
     columns: Columns
     origin: Origin
-    link: str
-    log_odds_factor: float | None
+    response: Response
 
 
 def write_model(model: Stored, file: Any) -> None:
+    """In format 1 if that can hold it, so that older versions read it too."""
+    link, factor, has_offset, outputs, baseline = model.response
     document = {
-        "format": 2 if model.link == "logit" else 1,
+        "format": 1,
         "kind": _KIND,
         **{name: to_json(value) for name, value in model.origin._asdict().items()},
-        "link": model.link,
-        "log_odds_factor": model.log_odds_factor,
+        "link": link,
+        "log_odds_factor": factor,
         "classes": None if model.classes is None else array_to_json(model.classes),
         "frame_library": model.columns.frame_library,
         "columns": _columns_to_json(model.columns),
-        "intercept": model.intercept,
+        "intercept": np.asarray(model.intercept).tolist(),
         "coef": model.coef.tolist(),
     }
+    if link not in _LINKS[1] or has_offset or outputs or baseline:
+        document |= {
+            "format": 2,
+            "offset": has_offset,
+            "outputs": list(map(to_json, outputs)),
+            "baseline": baseline
+            and {name: each.tolist() for name, each in baseline._asdict().items()},
+        }
     text = json.dumps(document, indent=1, allow_nan=False) + "\n"
     if hasattr(file, "write"):
         file.write(text)
@@ -78,7 +110,7 @@ def read_model(file: Any) -> Stored:
             "Upgrade lossreg."
         )
     try:
-        return _from_format_1(document)
+        return _from_document(document)
     except (LookupError, TypeError, ValueError, ArithmeticError, AttributeError) as error:
         cause = f"it lacks the entry {error}" if isinstance(error, KeyError) else error
         raise ValueError(f"{name} is a damaged lossreg model: {cause}.") from error
@@ -126,20 +158,45 @@ def _columns_from_json(entries: Any, library: str | None) -> Columns:
     return Columns(names, levels, nw.Implementation(library).value)
 
 
-def _from_format_1(document: dict[str, Any]) -> Stored:
-    _require(document["format"] in (1, 2), f"its format is {document['format']!r}")
+def _from_document(document: dict[str, Any]) -> Stored:
+    _require((version := document["format"]) in _LINKS, f"its format is {version!r}")
+    document = document | _BEYOND_FORMAT_1 if version == 1 else document
     columns = _columns_from_json(document["columns"], document["frame_library"])
-    factor, link = document["log_odds_factor"], document["link"]
-    numbers = [document["intercept"], *document["coef"], 1.0 if factor is None else factor]
-    is_real = all(type(each) in (int, float) for each in numbers)
-    _require(is_real and np.isfinite(np.array(numbers, float)).all(), "a coefficient is no number")
-    coef = np.array(document["coef"], np.float64)
+    outputs, factor, link = (
+        tuple(map(from_json, document["outputs"])),
+        document["log_odds_factor"],
+        document["link"],
+    )
+    coef, intercept = _numbers(document["coef"]), _numbers(document["intercept"])
+    _numbers(1.0 if factor is None else factor)
     _require(len(coef) == len(columns), f"{len(columns)} columns have {len(coef)} coefficients")
-    _require(link in LINKS[: 1 + document["format"]], f"its link is {link!r}")
+    shape = (len(outputs),) * bool(outputs)
+    _require(
+        coef.shape[1:] == intercept.shape == shape, "its coefficients do not match its outputs"
+    )
+    _require(link in _LINKS[version] and (outputs or link != "softmax"), f"its link is {link!r}")
     classes = None if document["classes"] is None else array_from_json(document["classes"])
-    _require(classes is None or len(classes) == 2, "it does not have two classes")
+    _require(
+        classes is None or len(classes) == (len(outputs) or 2),
+        f"it does not have {len(outputs) or 'two'} classes",
+    )
+    _require(type(document["offset"]) is bool, "its offset is neither true nor false")
+    if (baseline := document["baseline"]) is not None:
+        baseline = Baseline(*(_numbers(baseline[name]) for name in Baseline._fields))
+        is_curve = np.array(baseline).ndim == 2 and np.all(np.diff(baseline) >= 0)
+        _require(is_curve, "its baseline hazard does not rise with time")
     origin = Origin(*(from_json(document[name]) for name in Origin._fields))
-    return Stored(coef, float(numbers[0]), classes, columns, origin, link, factor)
+    response = Response(link, factor, document["offset"], outputs, baseline)
+    return Stored(
+        coef, intercept if outputs else float(intercept), classes, columns, origin, response
+    )
+
+
+def _numbers(entry: Any) -> Vector:
+    values = np.array(entry, object)
+    is_real = all(type(each) in (int, float) for each in values.flat)
+    _require(is_real and np.isfinite(values.astype(float)).all(), "a coefficient is no number")
+    return values.astype(np.float64)
 
 
 def _require(holds: Any, otherwise: str) -> None:

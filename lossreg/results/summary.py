@@ -6,7 +6,7 @@ from typing import Any, final
 
 import numpy as np
 
-from lossreg.arrays import Indices, Vector, dense
+from lossreg.arrays import Indices, Vector
 from lossreg.data.columns import Columns
 from lossreg.data.sample import Tally
 from lossreg.errors import NoMinimizerError
@@ -28,8 +28,8 @@ class FitSummary(Displayed):
     _columns: Columns
 
     def to_frame(self) -> Any:
-        """``term``, ``coef`` and ``standardized``, and those of ``refit``, ``std_error`` and
-        ``p_value`` that the fit has.
+        """``term``, ``coef`` and ``standardized``, and those of ``output``, ``refit``, ``std_error``
+        and ``p_value`` that the fit has.
         """
         return to_frame({name: each.copy() for name, each in self._table.items()}, self._columns)
 
@@ -41,14 +41,27 @@ class FitSummary(Displayed):
 def summarize(title: str, point: Point, refit: Callable[[], Point], is_plain: bool) -> FitSummary:
     """``is_plain`` says that nothing was selected, penalized or constrained."""
     problem, used = point.problem, np.flatnonzero(point.coef)
-    columns, lead = problem.data.columns, int(problem.layout.has_intercept)
-    names = [label(columns.names[j]) for j in used.tolist()]
+    columns, lead, count = (
+        problem.data.columns.base,
+        problem.size - problem.width,
+        problem.design.outputs,
+    )
+    names = [label(columns.names[j]) for j in (used // count).tolist()]
+    outputs = [
+        str(problem.data.columns.outputs[k]) for k in [*range(lead), *used % count] if count > 1
+    ]
     table: dict[str, Any] = {
         "term": [unused("intercept", list(map(label, columns.names)))] * lead + names,
+        **({"output": outputs} if problem.outputs else {}),
         "coef": _estimates(point, used),
-        "standardized": np.append([np.nan] * lead, point.coef[used] * _deviations(point, used)),
+        "standardized": np.append(
+            [np.nan] * lead, point.coef.ravel()[used] * _deviations(point, used)
+        ),
     }
-    notes = [_statistics(point, len(used)), "standardized is the effect of one standard deviation."]
+    notes = [
+        _statistics(point, len(set(names))),
+        "standardized is the effect of one standard deviation.",
+    ]
     if problem.user_loss.likelihood() is not None:
         inference, remarks = _inference(point, used, refit, is_plain)
         table, notes = table | inference, notes + remarks
@@ -59,7 +72,7 @@ def _inference(
     point: Point, used: Indices, refit: Callable[[], Point], is_plain: bool
 ) -> tuple[dict[str, Vector], list[str]]:
     problem, data = point.problem, point.problem.data
-    count = len(used) + problem.layout.has_intercept
+    count = len(problem.layout.with_intercept(used))
     table = {
         name: np.full(count, np.nan) for name in ["refit", "std_error", *["p_value"] * is_plain]
     }
@@ -71,7 +84,7 @@ def _inference(
         return table, ["There is no refit: without the penalty, these terms have no minimizer."]
     errors, freedom = standard_errors(refitted, used)
     table["refit"] = _estimates(refitted, used)
-    table["std_error"] = np.roll(errors, problem.layout.has_intercept)
+    table["std_error"] = np.roll(errors, count - len(used))
     notes = []
     if is_plain:
         table["p_value"] = p_values(table["refit"], table["std_error"], freedom)
@@ -92,13 +105,14 @@ def _inference(
 
 
 def _estimates(point: Point, used: Indices) -> Vector:
-    return np.append([point.intercept] * point.problem.layout.has_intercept, point.coef[used])
+    levels = np.ravel(point.intercept)[: point.problem.size - point.problem.width]
+    return np.append(levels, point.coef.ravel()[used])
 
 
 def _deviations(point: Point, used: Indices) -> Vector:
     """About the mean, also where the model has no intercept."""
     design, weight = point.problem.design, point.problem.data.weight
-    means = dense((weight / weight.sum()) @ design.columns(used))
+    means = np.tile(weight / weight.sum(), design.outputs) @ design.part(used)
     return design.scale[used] * np.sqrt(np.maximum(design.rms[used] ** 2 - means**2, 0.0))
 
 
@@ -106,13 +120,19 @@ def _statistics(point: Point, selected: int) -> str:
     problem, weight = point.problem, point.problem.data.weight
     rows, value = (problem.data.tally or Tally.of(weight)).rows, problem.loss_value(point.theta)
     loss = (problem.value_unit * value + problem.constant) / problem.loss_factor
-    parts = [f"{rows:,} rows", f"{selected:,} of {problem.width:,} columns", f"loss {loss:.6g}"]
+    parts = [
+        f"{rows:,} rows",
+        f"{selected:,} of {len(problem.data.columns.base):,} columns",
+        f"loss {loss:.6g}",
+    ]
     likelihood = problem.user_loss.likelihood()
     if problem.loss.least_squares:
         weights, y = problem.loss.least_squares
-        centre = np.average(y, weights=weights) * problem.layout.has_intercept
-        if total := weights @ (y - centre) ** 2 / 2:
+        centres = np.average(problem.by_row(y), 0, weight) * problem.layout.has_intercept
+        if total := weights @ (y - np.repeat(centres, len(weight))) ** 2 / 2:
             parts.append(f"R-squared {1 - value / total:.4f}")
-    elif likelihood is not None and not likelihood.has_scale:
-        parts.append(f"deviance {likelihood.weight * loss:.6g}")
+    elif problem.data.is_survival:
+        parts.append(f"{weight @ problem.data.y[:, 1]:,.6g} events")
+    elif likelihood is not None and (likelihood.variance_power or not likelihood.has_scale):
+        parts.append(f"deviance {2 * loss:.6g}")
     return ", ".join(parts) + "."

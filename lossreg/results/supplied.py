@@ -7,9 +7,16 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from lossreg.arrays import EPS, Vector, dense
+from lossreg.arrays import EPS, Table, Vector, dense
 from lossreg.data.columns import Columns
-from lossreg.data.numbers import as_lambdas, as_matrix, as_vector, is_number, reject_non_finite
+from lossreg.data.numbers import (
+    as_array,
+    as_lambdas,
+    as_matrix,
+    as_vector,
+    is_number,
+    reject_non_finite,
+)
 from lossreg.model.problem import Problem
 from lossreg.results.cross_check import CheckedPoint
 from lossreg.results.fit import Fit
@@ -23,6 +30,8 @@ _WIDENINGS = 60
 
 def read_points(problem: Problem, lambdas: Any, coefs: Any, intercepts: Any) -> list[CheckedPoint]:
     lambdas, columns = as_lambdas(lambdas), problem.data.columns
+    if problem.outputs:
+        return _with_outputs(problem, lambdas, coefs, intercepts)
     frame = nw.from_native(coefs, pass_through=True)
     if isinstance(frame, nw.DataFrame) and columns.frame_library is not None:
         given = {label(series.name): series for series in frame.iter_columns()}
@@ -55,17 +64,40 @@ def read_points(problem: Problem, lambdas: Any, coefs: Any, intercepts: Any) -> 
     return list(map(CheckedPoint, lambdas.tolist(), thetas))
 
 
+def _with_outputs(
+    problem: Problem, lambdas: Vector, coefs: Any, intercepts: Any
+) -> list[CheckedPoint]:
+    shape = len(lambdas), len(problem.data.columns.base), *problem.outputs
+    if intercepts is None and problem.layout.has_intercept:
+        raise ValueError("With several outputs, cross_check needs the intercepts too.")
+    levels = np.zeros(shape[::2]) if intercepts is None else intercepts
+    given = [_of_shape(coefs, shape, "coefs"), _of_shape(levels, shape[::2], "intercepts")]
+    if given[1].any() and not problem.layout.has_intercept:
+        raise ValueError("intercepts are not all zero, but fit_intercept is False.")
+    return list(map(CheckedPoint, lambdas.tolist(), map(problem.from_user, *given)))
+
+
+def _of_shape(values: Any, shape: tuple[int, ...], what: str) -> Table:
+    if (array := as_array(values, what)).shape != shape:
+        raise ValueError(f"{what} has shape {array.shape}, but needs the shape {shape}.")
+    return as_vector(array.ravel(), what).reshape(shape)
+
+
 def read_start(problem: Problem, start: Any, lam: float) -> Vector | None:
     """The point to start from. One that is no better than zero would only cost time."""
     if start is None:
         return None
     model, region = start.model if isinstance(start, Fit) else start, problem.region
-    coef = _read_coef(model, problem.data.columns)
+    if problem.outputs:
+        shape = len(problem.data.columns.base), *problem.outputs
+        coef = _of_shape(model.coef if isinstance(model, LinearModel) else model, shape, "start")
+    else:
+        coef = _read_coef(model, problem.data.columns)
     with np.errstate(all="ignore"):
         if isinstance(model, LinearModel):
             theta = problem.from_user(coef, model.intercept)
         else:
-            theta = problem.layout.padded(coef / region.units)
+            theta = problem.layout.padded(coef.ravel() / region.units)
         theta = np.clip(theta, region.lower, region.upper)
         if not (problem.is_known and np.isfinite(theta).all()):
             return None

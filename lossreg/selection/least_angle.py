@@ -34,6 +34,7 @@ def lar(
     y: Any,
     *,
     sample_weight: Any = None,
+    offset: Any = None,
     fit_intercept: bool = True,
     standardize: bool = False,
 ) -> Path:
@@ -44,7 +45,9 @@ def lar(
     >>> lar([[1, 0], [0, 1]], [3, 1], fit_intercept=False).lambdas
     array([6., 2., 0.])
     """
-    return _Method("lar", None).run(X, y, sample_weight, Preparation(fit_intercept, standardize))
+    return _Method("lar", None).run(
+        X, y, sample_weight, offset, Preparation(fit_intercept, standardize)
+    )
 
 
 def stagewise(
@@ -53,6 +56,7 @@ def stagewise(
     step: float | None = None,
     *,
     sample_weight: Any = None,
+    offset: Any = None,
     fit_intercept: bool = True,
     standardize: bool = False,
 ) -> Path:
@@ -70,7 +74,7 @@ def stagewise(
     """
     step = None if step is None else positive(step, "step")
     method = _Method("stagewise", step)
-    return method.run(X, y, sample_weight, Preparation(fit_intercept, standardize))
+    return method.run(X, y, sample_weight, offset, Preparation(fit_intercept, standardize))
 
 
 class _Procedure(Problem):
@@ -122,8 +126,12 @@ class _Method:
     step: float | None
     tol: float = Settings().tol
 
-    def run(self, X: Any, y: Any, sample_weight: Any, preparation: Preparation) -> Path:
-        data = preparation(_LASSO._sample(X, y, sample_weight))
+    def run(
+        self, X: Any, y: Any, sample_weight: Any, offset: Any, preparation: Preparation
+    ) -> Path:
+        data = preparation(_LASSO._sample(X, y, sample_weight, offset))
+        if data.columns.outputs:
+            raise ValueError(f"{self.name} takes one response, but y has several columns.")
         return Recipe(self._bind, preparation, self, Extent()).path(self._bind(data))
 
     def path(self, problem: Problem, extent: Extent) -> Path:

@@ -33,6 +33,7 @@ def best_subset(
     keep: Any = (),
     time_limit: float | None = None,
     sample_weight: Any = None,
+    offset: Any = None,
     fit_intercept: bool = True,
     standardize: bool = False,
 ) -> Subsets:
@@ -45,7 +46,7 @@ def best_subset(
     [0]
     """
     search = _Search(loss, Preparation(fit_intercept, standardize), keep, max_size, time_limit)
-    return search.repeatable(Selection.best, X, y, sample_weight)
+    return search.repeatable(Selection.best, X, y, sample_weight, offset)
 
 
 def forward_stepwise(
@@ -57,6 +58,7 @@ def forward_stepwise(
     keep: Any = (),
     time_limit: float | None = None,
     sample_weight: Any = None,
+    offset: Any = None,
     fit_intercept: bool = True,
     standardize: bool = False,
 ) -> Subsets:
@@ -66,7 +68,7 @@ def forward_stepwise(
     array([0, 1, 2, 3])
     """
     search = _Search(loss, Preparation(fit_intercept, standardize), keep, max_size, time_limit)
-    return search.repeatable(Selection.forward, X, y, sample_weight)
+    return search.repeatable(Selection.forward, X, y, sample_weight, offset)
 
 
 def backward_stepwise(
@@ -78,6 +80,7 @@ def backward_stepwise(
     keep: Any = (),
     time_limit: float | None = None,
     sample_weight: Any = None,
+    offset: Any = None,
     fit_intercept: bool = True,
     standardize: bool = False,
 ) -> Subsets:
@@ -87,7 +90,7 @@ def backward_stepwise(
     [0]
     """
     search = _Search(loss, Preparation(fit_intercept, standardize), keep, max_size, time_limit)
-    return search.repeatable(Selection.backward, X, y, sample_weight)
+    return search.repeatable(Selection.backward, X, y, sample_weight, offset)
 
 
 def stepwise(
@@ -98,6 +101,7 @@ def stepwise(
     criterion: str = "bic",
     keep: Any = (),
     sample_weight: Any = None,
+    offset: Any = None,
     fit_intercept: bool = True,
     standardize: bool = False,
 ) -> Fit:
@@ -108,7 +112,7 @@ def stepwise(
     """
     search = _Search(loss, Preparation(fit_intercept, standardize), keep)
     method = partial(Selection.both_ways, criterion=criterion)
-    return search.run(method, loss._sample(X, y, sample_weight))
+    return search.run(method, loss._sample(X, y, sample_weight, offset))
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,16 +148,24 @@ class _Search:
             except SeparatingError as error:
                 own = error.columns
             (name,) = sample.columns.behind(np.flatnonzero(own)).sources
-            separated = "the classes" if sample.classes is not None else "rows where y is 0"
+            separated = (
+                "the classes"
+                if sample.classes is not None
+                else "some rows"
+                if sample.y.ndim > 1 or sample.y.all()
+                else "rows where y is 0"
+            )
             warn(
                 f"The search leaves out column {name!r}. It separates {separated} by itself, so no "
                 f"model with it minimizes {problem.label}. To use it, fit with a penalty."
             )
             cardinality = pinned(cardinality, ~own)
 
-    def repeatable(self, method: Method, X: Any, y: Any, sample_weight: Any) -> Subsets:
+    def repeatable(
+        self, method: Method, X: Any, y: Any, sample_weight: Any, offset: Any
+    ) -> Subsets:
         """The result keeps the rows as they were given, so that no fold depends on another's."""
-        sample = self.loss._sample(X, y, sample_weight)
+        sample = self.loss._sample(X, y, sample_weight, offset)
         found = self.run(method, sample)
         own = replace(sample, matrix=sample.matrix.copy())
         return replace(found, _recipe=Recipe(own, partial(self.run, method)))

@@ -6,8 +6,10 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.linalg import null_space
 
-from lossreg.arrays import Indices, Matrix, Vector, dense, eigh, gram, scale_rows
+from lossreg.arrays import Indices, Matrix, Vector, dense, eigh
+from lossreg.data.linear_map import LinearMap
 from lossreg.errors import InfeasibleError, NoMinimizerError
+from lossreg.model.bound_loss import Recession
 from lossreg.model.problem import Problem
 from lossreg.solvers.conic.unbounded import require_bounded
 
@@ -49,23 +51,24 @@ def require_minimizer(problem: Problem, lam: float, near: Vector | None = None) 
     region = problem.region
     if not problem.is_known:
         return
-    recession = problem.loss.recession
     held = problem.penalty(lam).covered | (np.isfinite(region.lower) & np.isfinite(region.upper))
     for budget in region.budgets:
         held |= budget.penalty.covered
     free = np.flatnonzero(~held)
     p = len(region.units)
-    if not recession.any() or not (free < p).any():
+    if not (free < p).any() or (recession := problem.loss.recession) is None:
         return
 
     rows = _rising_rows(problem, lam)
-    if near is not None and _is_stationary(problem, free, rows, near):
+    columns = problem.design if len(free) == problem.size else problem.design.part(free)
+    if near is not None and _is_stationary(problem, columns, free, rows, near):
         return
     if (
         near is not None
         and region.is_everywhere
         and not rows
-        and np.all(recession * (problem.design.columns(free) @ near[free]) > 0)
+        and recession.strict.all()
+        and np.all(recession.gains @ (columns @ near[free]) > 0)
     ):
         direction: Vector | None = near[free]
     else:
@@ -74,16 +77,23 @@ def require_minimizer(problem: Problem, lam: float, near: Vector | None = None) 
         return
     used = free[(np.abs(direction) > 1e-9 * np.abs(direction).max()) & (free < p)].tolist()
     names = ", ".join(repr(problem.data.columns.names[j]) for j in used[:8])
-    cause = "some rows" + " where y is 0" * (not problem.data.y[recession != 0].any()) + " are"
-    cause = cause if problem.data.classes is None else "the classes are"
     where = " at lam = 0" if problem.has_lam and lam == 0 else ""
     error = NoMinimizerError(
-        f"{problem.label} has no minimizer{where}: {cause} "
-        f"separable by unpenalized columns ({names}{', ...' * (len(used) > 8)}), so the loss keeps "
+        f"{problem.label} has no minimizer{where}: {_cause(problem, recession)} "
+        f"by unpenalized columns ({names}{', ...' * (len(used) > 8)}), so the loss keeps "
         "falling as their coefficients grow. Penalize or bound them."
     )
     error.columns = [problem.data.columns.names[j] for j in used]
     raise error
+
+
+def _cause(problem: Problem, recession: Recession) -> str:
+    data = problem.data
+    if data.is_survival:
+        return "the partial likelihood is monotone, since the events are separable from the rows at risk"
+    if data.classes is not None:
+        return "the classes are separable"
+    return f"some rows{' where y is 0' * (not data.y[recession.strict].any())} are separable"
 
 
 def _rising_rows(problem: Problem, lam: float) -> list[Limits]:
@@ -98,16 +108,14 @@ def _far_limit(limit: Vector) -> Vector:
 
 
 def _recession_direction(
-    problem: Problem, free: Indices, recession: Vector, rising: list[Limits]
+    problem: Problem, free: Indices, recession: Recession, rising: list[Limits]
 ) -> Vector | None:
     from scipy.optimize import milp
 
     region = problem.region
 
-    gains = sp.csr_array(
-        scale_rows(np.where(recession == 0, 1.0, recession), problem.design.columns(free))
-    )
-    rows, gaining = region.rows, np.abs(recession)
+    gains = sp.csr_array(recession.gains @ problem.design.columns(free))
+    rows, gaining = region.rows, 1.0 * recession.strict
     constraints: list[tuple[Any, Any, Any]] = [(gains, 0.0, gaining)]
     constraints += [(matrix[:, free], low, high) for matrix, low, high in rising]
     if len(rows):
@@ -119,32 +127,34 @@ def _recession_direction(
     return None if found.x is None or found.fun > -0.5 else found.x
 
 
-def _is_stationary(problem: Problem, free: Indices, rising: list[Limits], theta: Vector) -> bool:
-    """Whether subgradients exist that cancel on the free columns, with no row's sign changed.
+def _is_stationary(
+    problem: Problem, X: LinearMap, free: Indices, rising: list[Limits], theta: Vector
+) -> bool:
+    """Whether subgradients exist that cancel on the free columns X, with no sign changed.
 
-    By Stiemke's lemma there is then no direction of recession. A Newton step finds such
-    subgradients.
+    By Stiemke's lemma there is then no direction of recession. A Newton step finds such subgradients.
     """
     if len(free) > _NEWTON_LIMIT:
         return False
-    X = problem.design.matrix if len(free) == problem.size else problem.design.columns(free)
+    loss, f, every, basis = problem.loss, problem.fitted(theta), slice(None), np.eye(len(free))
+    assert loss.recession is not None
     if held := [dense(matrix[low == high][:, free]) for matrix, low, high in rising]:
-        X = X @ null_space(np.vstack([*held, np.zeros(len(free))]), _NULL)
-        if not X.shape[1]:
-            return True
-    first, second = problem.loss.derivatives(problem.fitted(theta))
-    values, vectors = eigh(gram(X, problem.loss.weight))
-    kept = values > _NULL * values[-1]
-    if np.abs(X @ vectors[:, ~kept]).max(initial=0.0) > _NULL:
-        return False
-    basis = vectors[:, kept] / np.sqrt(values[kept])
-    values, vectors = eigh(basis.T @ gram(X, second) @ basis)
-    if not np.all(values > _RESOLVED * (second / problem.loss.weight).max()):
+        basis = null_space(np.vstack([*held, np.zeros(len(free))]), _NULL)
+    plain = loss.hessian(X, 0 * f, every) if loss.is_coupled else X.gram(loss.weight, every)
+    values, vectors = eigh(basis.T @ plain @ basis)
+    kept = values > _NULL * values.max(initial=0.0)
+    for direction in (basis @ vectors[:, ~kept]).T:
+        if np.abs(loss.recession.gains @ (X @ direction)).max() > _NULL:
+            return False
+    basis, (first, second) = basis @ vectors[:, kept] / np.sqrt(values[kept]), loss.derivatives(f)
+    values, vectors = eigh(basis.T @ loss.hessian(X, f, every) @ basis)
+    if not np.all(values > _RESOLVED * (second / loss.weight).max()):
         return False
     basis = basis @ vectors
     change = X @ (basis @ (first @ X @ basis / values))
-    receding = problem.loss.recession != 0
-    return bool(np.all((np.abs(second * change) <= np.abs(first) / 2)[receding]))
+    if loss.is_coupled:  # Each chance changes by less than half of itself.
+        return bool(np.ptp(change) <= 0.5)
+    return bool(np.all((np.abs(second * change) <= np.abs(first) / 2)[loss.recession.strict]))
 
 
 def require_feasible(problem: Problem) -> None:

@@ -11,6 +11,7 @@ from itertools import count, islice
 
 from lossreg.arrays import Vector
 from lossreg.errors import BackendError, PathError, warn
+from lossreg.model.shifts import centred, free_shifts
 from lossreg.results.path import Path
 from lossreg.results.solution import Attempt, Solution
 from lossreg.results.vertices import Patch
@@ -84,6 +85,8 @@ class Fallback:
             assert failure is not None
             raise failure
         self._used[best.solver] = None
+        if (is_free := free_shifts(best.problem, lam)).any():
+            best = replace(best, theta=centred(best.theta, is_free))
         return best if len(attempts) == 1 else replace(best, attempts=tuple(attempts))
 
     def _solvers(self) -> Iterator[Solver]:

@@ -69,7 +69,11 @@ def within_size(problem: Problem, points: Vertices, extent: Extent) -> Vertices:
 def _count_within(problem: Problem, points: Patch, extent: Extent) -> int:
     if extent.max_size >= len(points.support):
         return len(points.lambdas)
-    counts = np.count_nonzero(points.values[:, points.support < problem.width], axis=1)
+    columns = problem.layout.coefficients(points.support) // problem.design.outputs
+    used = points.values[:, : len(columns)] != 0
+    counts = np.logical_or.reduceat(used, np.unique(columns, return_index=True)[1], axis=1).sum(
+        axis=1
+    )
     return int(np.argmax(np.append(counts > extent.max_size, True)))
 
 
@@ -195,7 +199,7 @@ def _is_zero_stationary(problem: Problem, held: Mask) -> bool:
     if not (problem.is_known and loss.is_differentiable and region.is_everywhere):
         return False
     u = loss.gradient(np.zeros(problem.n))
-    is_centred = abs(u.sum()) <= EPS * np.abs(u).sum()
+    is_centred = np.abs(problem.by_row(u).sum(axis=0)).max() <= EPS * np.abs(u).sum()
     return bool(held.all() or (held[: problem.width].all() and is_centred))
 
 
@@ -216,7 +220,7 @@ def estimate(problem: Problem, neg_gradient: Vector) -> tuple[float, bool]:
     mapped = [_mapped_estimate(problem, each, neg_gradient) for each in varying.composites]
     gauges += [guess for guess, _ in mapped]
     ridge = (l2 > 0) & ~replace(varying, separable=replace(varying.separable, l2=0 * l2)).covered
-    drift = problem.design.columns(ridge) @ (neg_gradient[ridge] / (2 * l2[ridge]))
+    drift = problem.fitted(ridge * neg_gradient / np.where(ridge, 2 * l2, 1.0))
     guess = max(*gauges, _first_ridge(problem, drift))
     return float(guess) or 1.0, not ridge.any() and all(settles for _, settles in mapped)
 

@@ -169,7 +169,8 @@ class Model(Term, Solvable):
         ours, scaled = self._as_objective(), self._scaled_loss()
         factor = scaled.multiplier.number / (data.weight.sum() if scaled.is_mean else 1.0)
         label = printable(written := repr(self), _LONGEST_LABEL)
-        problem: Problem = ConvexProblem.unpenalized(label, data, self._row_loss(), factor)
+        loss = self._row_loss().for_outputs() if data.columns.outputs else self._row_loss()
+        problem: Problem = ConvexProblem.unpenalized(label, data, loss, factor)
         problem = problem if written == label else replace(problem, full_label=written)
         for multiplier, penalty in ours._penalties:
             problem = penalty._added(penalty._leaving_out(problem), multiplier)
@@ -177,7 +178,7 @@ class Model(Term, Solvable):
             if isinstance(constraint, Constraint):
                 problem = constraint.apply(problem)
             else:
-                problem = problem.within(problem.region.with_function(constraint))
+                problem = problem.within(problem.region.with_function(constraint, problem.outputs))
         if (forced := problem.region.forced_size) > _OUTSIZED:  # Constraints set the fit's size.
             problem = problem.rescaled(problem.scaling._replace(stretch=forced))
         for _, penalty in ours._penalties:

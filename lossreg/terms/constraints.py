@@ -58,6 +58,7 @@ class Linear(Constraint):
 
     ``A`` is a matrix or a single row. A frame or a mapping is matched with the columns by name,
     with zeros for those it leaves out. ``lower`` and ``upper`` are numbers, or one for each row.
+    With several outputs, it holds for each of them.
 
     >>> from lossreg import Squared
     >>> sum_to_one = Squared().subject_to(Linear([1, 1], lower=1, upper=1))
@@ -94,12 +95,15 @@ class Linear(Constraint):
     def apply(self, problem: Problem) -> Problem:
         by_name = isinstance(self.A, Mapping)
         by_column = np.array(list(self.A.values())) if by_name else np.array(self.A).T
-        columns = problem.data.columns
+        columns = problem.data.columns.base
         if not by_name and len(by_column) != len(columns):
             raise ValueError(f"Linear's A has {len(by_column)} columns, but X has {len(columns)}.")
         entry = columns.locate(self.A if by_name else range(len(columns)), "Linear's A")
         matrix = by_column[entry].T * (entry >= 0)
-        region = problem.region.with_rows(matrix, *self._limits(len(matrix)))
+        limits = (np.repeat(each, problem.design.outputs) for each in self._limits(len(matrix)))
+        region = problem.region.with_rows(
+            dense(problem.data.columns.for_each_output(matrix)), *limits
+        )
         rows = slice(len(problem.region.rows), len(region.rows))
         return problem.within(region.with_argument(LinearArgument(rows)))
 

@@ -54,6 +54,11 @@ class WeightedPenalty(Penalty):
     def _named_columns(self) -> Sequence[Hashable]:
         return _columns_in(self.weights)
 
+    def _acts_by_row(self, rows: int) -> bool:
+        """A sequence of any other length has one entry for each entry of the matrix."""
+        given = getattr(self, "groups", self.weights)
+        return not isinstance(given, tuple) or len(given) == rows
+
     def _leaving_out(self, problem: Problem) -> Problem:
         if not self._has_infinite_weight:
             return problem
@@ -182,7 +187,8 @@ class GroupLasso(WeightedPenalty):
     """The sum over groups of ``sqrt(size)`` times the Euclidean norm of their coefficients.
 
     ``groups`` gives one label per column, in order or by name. ``weights`` multiply each group's
-    term: a mapping by label, or a sequence in the order of the sorted labels.
+    term: a mapping by label, or a sequence in the order of the sorted labels. Without ``groups``,
+    each column of X is a group under its own name, with all its indicators and all its outputs.
 
     >>> from lossreg import Squared
     >>> X, y = [[1, 0, 0], [0, 1, 0], [0, 0, 1]], [3, 3, 0.5]
@@ -190,10 +196,12 @@ class GroupLasso(WeightedPenalty):
     array([2., 2., 0.])
     """
 
-    groups: Any
+    groups: Any = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.groups is None:
+            return
         entries = named_entries(self.groups)
         given = self.groups if entries is None else list(entries.values())
         labels = tuple(map(plain, as_column(given, "groups").tolist()))
@@ -210,7 +218,9 @@ class GroupLasso(WeightedPenalty):
 
     def _regularizer(self, columns: Columns) -> Regularizer:
         labels, group = self._groups(columns)
-        weights = self._finite(self._group_weights(labels)) * np.sqrt(np.bincount(group))
+        weights = self._finite(self._group_weights(labels)) * np.sqrt(
+            np.bincount(group, minlength=len(labels))
+        )
         return replace(Regularizer.zero(len(columns)), norms=(GroupNorm(weights[group], group),))
 
     def _given_weights(self, columns: Columns) -> Vector:
@@ -219,6 +229,8 @@ class GroupLasso(WeightedPenalty):
 
     def _groups(self, columns: Columns) -> tuple[list[Any], Indices]:
         """The labels, and the number of each column's."""
+        if self.groups is None:
+            return list(columns.sources), columns.locate(dict.fromkeys(columns.sources), "groups")
         entry = columns.locate(self.groups, "groups")
         for j in np.flatnonzero(entry < 0)[:1].tolist():
             raise ValueError(f"{columns.describe(j)} has no label in groups.")
@@ -241,7 +253,7 @@ class GroupLasso(WeightedPenalty):
                     f"{len(labels)} groups."
                 )
             in_order = sorted(labels, key=lambda label: (isinstance(label, str), label))
-            weights = dict(zip(in_order, weights, strict=True))
+            weights = dict(zip(labels if self.groups is None else in_order, weights, strict=True))
         for label in weights.keys() - set(labels):
             raise ValueError(f"Unknown group {label!r} in GroupLasso's weights: {labels[:12]}.")
         return np.array([weights.get(label, 1.0) for label in labels])

@@ -3,13 +3,15 @@
 from abc import abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, ClassVar, final
 
 import scipy.sparse as sp
 
-from lossreg.cvx import Expression, cp, opaque
+from lossreg.cvx import Expression, cp, of_table, opaque
 from lossreg.data.columns import Columns
 from lossreg.data.linear_map import LinearMap
+from lossreg.data.outputs import OutputColumns
 from lossreg.model.arguments import LimitArgument
 from lossreg.model.composite import Composite
 from lossreg.model.formula.penalty import read_penalty
@@ -66,13 +68,20 @@ class Penalty(Term):
 
     def _regularizer(self, columns: Columns) -> Regularizer:
         identity = LinearMap(sp.eye_array(len(columns), format="csr"))
-        part = Composite(UserFunction(self, self.expr), identity)
+        part = Composite(UserFunction(self, _shaped(self.expr, columns)), identity)
         return replace(Regularizer.zero(len(columns)), written=(part,))
 
     def _built_expr(self, coef: Expression) -> Expression:
         """The ``expr`` of a penalty that has a ``_regularizer`` of its own."""
-        coef = opaque(cp.vec(coef, order="F"))
-        return self._regularizer(Columns(range(coef.size))).expr(coef)
+        is_table = coef.ndim == 2 and min(coef.shape) > 1 and self._acts_by_row(coef.shape[0])
+        columns = OutputColumns.of(Columns(range(coef.shape[0])), tuple(range(coef.shape[-1])))
+        if not is_table:
+            columns = Columns(range(coef.size))
+        return self._regularizer(columns).expr(opaque(cp.vec(coef, order="C" if is_table else "F")))
+
+    def _acts_by_row(self, rows: int) -> bool:
+        """Whether a matrix of so many rows has one for each column, as with several outputs."""
+        return True
 
     def _named_columns(self) -> Sequence[Hashable]:
         """Columns that it could apply to, for a plot without data."""
@@ -120,7 +129,7 @@ class PenaltyFromFormula(Penalty):
         return self.formula(opaque(coef))
 
     def _regularizer(self, columns: Columns) -> Regularizer:
-        return read_penalty(self, self.formula, len(columns))
+        return read_penalty(self, _shaped(self.formula, columns), len(columns))
 
     def __repr__(self) -> str:
         return formula_label("Penalty", self.formula, self.name)
@@ -136,11 +145,13 @@ class MappedPenalty(Penalty):
         return self._built_expr(coef)
 
     def _regularizer(self, columns: Columns) -> Regularizer:
-        matrix = self.D.matrix(columns)
+        matrix = self.D.matrix(columns.base)
         if not matrix.shape[0]:
             return Regularizer.zero(len(columns))
         try:
-            return self.penalty._regularizer(Columns(range(matrix.shape[0]))).of(matrix)
+            return self.penalty._regularizer(columns.like(matrix.shape[0])).of(
+                columns.for_each_output(matrix)
+            )
         except ValueError as error:
             raise ValueError(
                 f"In {self!r}, the {matrix.shape[0]} rows of D take the place of the columns of X. "
@@ -152,3 +163,9 @@ class MappedPenalty(Penalty):
 
     def __repr__(self) -> str:
         return f"{self.penalty!r}.of({self.D!r})"
+
+
+def _shaped(
+    formula: Callable[[Expression], Expression], columns: Columns
+) -> Callable[[Expression], Expression]:
+    return partial(of_table, formula, (len(columns.outputs),)) if columns.outputs else formula

@@ -5,23 +5,21 @@ from typing import Any, final
 
 import numpy as np
 
-from lossreg.arrays import Vector
+from lossreg.arrays import Table, Vector
 from lossreg.cvx import Expression, cp, opaque
+from lossreg.data.dataset import Dataset
 from lossreg.data.numbers import as_vector, is_number, positive
-from lossreg.errors import NoMinimizerError
+from lossreg.data.targets import Target, read_responses
 from lossreg.model.losses import (
     Likelihood,
     Normalized,
     PiecewiseLoss,
     RowLoss,
     Scaling,
-    SigmoidLoss,
     centre_of,
     clip_outliers,
-    x_log_x,
 )
 from lossreg.model.pieces import Pieces
-from lossreg.model.sigmoid import Sigmoid
 from lossreg.terms.loss import Loss
 
 
@@ -49,7 +47,7 @@ class ResidualLoss(Loss, PiecewiseLoss):
 @final
 @dataclass(frozen=True, eq=False, repr=False)
 class Squared(ResidualLoss):
-    """Least squares: the sum of ``r**2``.
+    """Least squares: the sum of ``r**2``. y may have a column for each of several responses.
 
     >>> Squared().fit([[0], [1], [2]], [1, 3, 5]).coef
     array([2.])
@@ -80,6 +78,40 @@ class Squared(ResidualLoss):
 
     def likelihood(self) -> Likelihood:
         return Likelihood(1.0, has_scale=True)
+
+    def read_target(self, y: Any, classification: bool) -> Target:
+        return read_responses(y)
+
+    def for_outputs(self) -> RowLoss:
+        return SeveralSquared()
+
+    def expr(self, y: Any, f: Expression) -> Expression:
+        """The loss of each row, summed over the columns of y if it has several."""
+        if isinstance(y, cp.Expression) or not (target := read_responses(y)).outputs:
+            return super().expr(y, f)
+        return SeveralSquared().formula(target.y, opaque(f))
+
+
+@final
+class SeveralSquared(RowLoss):
+    """``Squared()`` for several responses. It is bound as one sum over all their entries."""
+
+    def row_values(self, y: Table, f: Table) -> Vector:
+        return np.square(y - f).sum(axis=-1)
+
+    def formula(self, y: Table, f: Expression) -> Expression:
+        return cp.sum(cp.square(y - f), axis=1)
+
+    def likelihood(self) -> Likelihood:
+        return Likelihood(1.0, has_scale=True)
+
+    def normalized_on(self, data: Dataset, scaling: Scaling) -> Normalized:
+        y = data.y.T if data.offset is None else (data.y - data.offset).T
+        shift = np.array(list(map(centre_of, y))) * scaling.intercept
+        y, weight = (y - shift[:, None]).ravel(), np.tile(data.weight, len(y))
+        return (
+            Squared().normalized(y, weight, scaling._replace(intercept=False))._replace(shift=shift)
+        )
 
 
 @final
@@ -165,62 +197,3 @@ class Quantile(ResidualLoss):
     @property
     def _quantile(self) -> float:
         return self.tau
-
-
-@final
-@dataclass(frozen=True, eq=False, repr=False)
-class Poisson(Loss, SigmoidLoss):
-    """Half the Poisson deviance: the sum of ``exp(f) - y * f + y * log(y) - y``, for ``y >= 0``.
-
-    >>> Poisson().fit([[0], [1], [2]], [1, 2, 4]).predict([[3]]).round(6)
-    array([8.])
-    """
-
-    link = "log"
-
-    def expr(self, y: Any, f: Expression) -> Expression:
-        return self.formula(_counts(as_vector(y, "y")), opaque(f))
-
-    def row_values(self, y: Vector, f: Vector) -> Vector:
-        excess = f - np.log(np.where(y > 0, y, 1.0))  # This form does not cancel near the minimum.
-        with np.errstate(over="ignore", invalid="ignore"):
-            return np.where(y > 0, y * (np.expm1(excess) - excess), np.exp(f))
-
-    def formula(self, y: Vector, f: Expression) -> Expression:
-        return cp.exp(f) - cp.multiply(y, f) + x_log_x(y) - y
-
-    def sigmoid(self, y: Vector) -> Sigmoid:
-        return Sigmoid(
-            rate=np.ones(len(y)), shift=0 * y, scale=np.ones(len(y)), offset=-y, saturation=0.0
-        )
-
-    def slope_range(self, y: Vector) -> tuple[Vector, Vector]:
-        return -y, np.full_like(y, np.inf)
-
-    def conjugate(self, y: Vector, u: Vector) -> Vector:
-        near = np.abs(u) < y / 2
-        size = np.where(near, y, 1.0)
-        if_near = u * np.log(size) + (y + u) * np.log1p(near * u / size)
-        return np.where(near, if_near, x_log_x(y + u) - x_log_x(y)) - u
-
-    def recession(self, y: Vector) -> Vector:
-        return np.where(y == 0, -1.0, 0.0)
-
-    def likelihood(self) -> Likelihood:
-        return Likelihood(2.0)
-
-    def normalized(self, y: Vector, weight: Vector, scaling: Scaling) -> Normalized:
-        mean = float(weight @ _counts(y) / weight.sum())
-        if not scaling.intercept:
-            return Normalized(self, y)
-        if mean == 0:
-            raise NoMinimizerError(
-                "Poisson() has no minimizer when y is 0 in every row: the intercept falls for ever."
-            )
-        return Normalized(self, y / mean, shift=float(np.log(mean)), factor=mean)
-
-
-def _counts(y: Vector) -> Vector:
-    if y.min() < 0:
-        raise ValueError(f"Poisson() needs y >= 0, but y has the negative value {y.min():g}.")
-    return y

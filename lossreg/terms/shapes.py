@@ -4,6 +4,7 @@ import numpy as np
 
 from lossreg.arrays import Vector
 from lossreg.data.columns import Columns
+from lossreg.model.joint import JointLoss
 from lossreg.model.losses import PiecewiseLoss, RowLoss
 from lossreg.model.regularizer import Regularizer
 from lossreg.plotting.axes import GREY, Axes, axes_or_new, literal
@@ -19,6 +20,10 @@ _OPEN = 3.0  # A side on which the ball has no end is cut off at this many of it
 
 def plot_loss(ax: Axes | None, loss: RowLoss, factor: float, is_margin: bool, name: str) -> Axes:
     """Against the margin, the residual, or else the fitted value where y is 1."""
+    if isinstance(loss, JointLoss):
+        raise ValueError(
+            f"{name} depends on several fitted values at once, so it has no one shape."
+        )
     y, is_residual, reach = np.ones(_STEPS), loss.in_unit(1.0) is not None, 3.0
     if is_residual and isinstance(loss, PiecewiseLoss):
         reach *= np.abs(loss.pieces(np.zeros(1)).breaks).max(initial=0.0) or 1.0

@@ -16,7 +16,7 @@ from lossreg.data.reduction import condense
 from lossreg.data.sample import NO_DASK, Sample
 from lossreg.errors import NoMinimizerError, UndefinedScoreError, collecting_warnings, warn
 from lossreg.solvers.settings import Extent
-from lossreg.validation.splits import Split, split_rows
+from lossreg.validation.splits import FOLDS, Split, split_rows
 
 Result = TypeVar("Result")
 Counts = NDArray[np.unsignedinteger]
@@ -68,9 +68,9 @@ class Folds:
             raise ValueError(NO_DASK)
         if groups is None and _leaves_one_out(sample, cv):
             return cls(sample, EachRow(np.flatnonzero(sample.weight), len(sample.y)), n_jobs)
-        labels = sample.labels()
+        labels = sample.y[:, 1] if sample.is_survival else sample.labels()
         given = split_rows(
-            labels, sample.weight, sample.classes is not None, cv, groups, random_state
+            labels, sample.weight, _is_stratified(sample, cv), cv, groups, random_state
         )
         splits = [Fold.of(split, len(labels)) for split in given]
         if not splits:
@@ -152,15 +152,24 @@ def _leaves_one_out(sample: Sample, cv: Any) -> bool:
     return sample.classes is None and 2 <= int(count) == np.count_nonzero(sample.weight)
 
 
+def _is_stratified(sample: Sample, cv: Any) -> bool:
+    """Events are spread over the folds as a class is, if there are enough of them and of the rest."""
+    if not sample.is_survival:
+        return sample.classes is not None
+    counts = np.bincount(sample.y[sample.weight > 0, 1].astype(np.intp), minlength=2)
+    return bool(counts.min() >= (cv if isinstance(cv, Integral) else FOLDS))
+
+
 def _objection(sample: Sample, train: Mask, test: Mask) -> str | None:
     if not train.any() or not test.any():
         return f"has no rows of positive weight to {'hold out' if train.any() else 'train on'}"
     if absent := sample.absent_class(train):
         return (
-            f"trains on only one class of y: it has no row of the class {absent}. Each class "
+            f"{'lacks a' if sample.outputs else 'trains on only one'} class of y: it has no row of "
+            f"the class {absent}. Each class "
             "needs rows in at least two folds"
         )
-    return None
+    return "trains on no events" if sample.is_survival and not sample.y[train, 1].any() else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -177,7 +186,8 @@ class _Job:
         (sample, counts), (held, times) = self.train, self.test
         # The training weights keep the total of all rows, so that lam keeps its meaning.
         weight = sample.weight * counts
-        train = replace(sample, weight=weight * (sample.weight.sum() / weight.sum()))
+        inflation = sample.weight.sum() / weight.sum()
+        train = replace(sample, weight=inflation * weight, inflation=inflation)
         with _thread_pools().limit(limits=1), collecting_warnings() as messages:
             try:
                 return self.assess(train, held.weighted(held.weight * times)), messages

@@ -198,7 +198,7 @@ def _choosing_refits(result: CrossValidation) -> CrossValidation:
     """A model whose refit on all the data has no minimizer cannot be chosen."""
     path, problem = result.path, result.path._problem
     mean, changeable = result.mean, result._changeable
-    if problem.is_known and problem.loss.recession.any():
+    if problem.is_known and problem.loss.recession is not None:
         held = np.isfinite(mean) & path._curve.covers(result.lambdas)
         exists = np.ones(len(mean), bool)
         exists[held] = refits(problem, path._curve.at(result.lambdas[held]), path._solver)[1]

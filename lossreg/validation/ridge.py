@@ -30,6 +30,8 @@ class FoldErrors:
 
     @classmethod
     def of(cls, problem: Problem, spectrum: Spectrum, test: Sample) -> "FoldErrors":
+        test = test.net()
+
         def predicted(problem: Problem, thetas: Table) -> Table:
             points = Vertices(np.zeros(len(thetas)), np.arange(problem.size), thetas, problem.size)
             return predictions(problem, points, test)

@@ -25,16 +25,14 @@ def negated_scores(
     kind = _Regressor if test.classes is None else _Classifier
     scores = []
     for theta in points.values:
-        coefs, intercepts = problem.to_user(theta[None, :], points.support)
-        model = kind(model_of(problem, coefs[0], float(intercepts[0])))
+        model = kind(model_of(problem, *problem.to_user(theta, points.support)), test.offset)
         try:
             scores.append(scorer(model, test.matrix, labels, **weights))
         except ValueError as error:
             if not test.absent_class():
                 raise
             raise UndefinedScoreError(
-                f"scoring={scoring!r} fails on held-out rows that are all of the class "
-                f"{labels.tolist()[0]!r}: {error}"
+                f"scoring={scoring!r} fails on held-out rows {_lacking(test)}: {error}"
             ) from error
     if np.isnan(scores).any():
         raise UndefinedScoreError(
@@ -51,11 +49,12 @@ def takes_weights(scoring: Any) -> bool:
 
 
 class _Fitted(BaseEstimator):
-    def __init__(self, model: LinearModel) -> None:
+    def __init__(self, model: LinearModel, offset: Any) -> None:
+        self.offset = offset
         self.model, self.coef_, self.intercept_ = model, model.coef, model.intercept
 
     def predict(self, X: Any) -> NDArray[Any]:
-        return self.model.predict(X)
+        return self.model.predict(X, offset=self.offset)
 
 
 class _Regressor(RegressorMixin, _Fitted):
@@ -70,12 +69,19 @@ class _Classifier(ClassifierMixin, _Fitted):
         return np.sort(np.asarray(self.model.classes))
 
     def decision_function(self, X: Any) -> Vector:
-        return self._order * self.model.decision_function(X)
+        f = self._order * self.model.decision_function(X, offset=self.offset)
+        return f[:, 1] - f[:, 0] if f.shape[1:] == (2,) else f
 
-    @available_if(lambda self: self.model._log_odds_factor is not None)
+    @available_if(lambda self: self.model._response.has_probabilities)
     def predict_proba(self, X: Any) -> Table:
-        return self.model.predict_proba(X)[:, :: self._order]
+        return self.model.predict_proba(X, offset=self.offset)[:, :: self._order]
 
     @property
     def _order(self) -> int:
         return 1 if np.array_equal(self.classes_, np.asarray(self.model.classes)) else -1
+
+
+def _lacking(test: Sample) -> str:
+    if test.outputs:
+        return f"without the class {test.absent_class()}"
+    return f"that are all of the class {test.labels().tolist()[0]!r}"

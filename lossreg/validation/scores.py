@@ -13,8 +13,10 @@ from lossreg.model.losses import RowLoss
 from lossreg.model.problem import Problem
 from lossreg.results.vertices import Vertices
 from lossreg.validation.folds import Folds
+from lossreg.validation.survival import concordance, partial_likelihoods
 
-_MISCLASSIFICATION = "misclassification"
+_MISCLASSIFICATION, _CONCORDANCE = "misclassification", "concordance"
+_OWN = None, _MISCLASSIFICATION, _CONCORDANCE
 _RANKINGS = "roc_auc", "average_precision"
 # Predictions are scored in chunks that stay in the cache.
 _CHUNK_ENTRIES, _FEWEST_ROWS = 2**14, 128
@@ -36,7 +38,11 @@ class Score:
 
         if scoring == _MISCLASSIFICATION and sample.classes is None:
             raise ValueError("scoring='misclassification' needs a classification loss.")
-        if not (scoring in (None, _MISCLASSIFICATION, *get_scorer_names()) or callable(scoring)):
+        if sample.is_survival and scoring not in (None, _CONCORDANCE):
+            raise ValueError(f"For Cox(), scoring must be None or 'concordance', not {scoring!r}.")
+        if scoring == _CONCORDANCE and not sample.is_survival:
+            raise ValueError("scoring='concordance' needs the loss Cox().")
+        if not (scoring in (*_OWN, *get_scorer_names()) or callable(scoring)):
             raise ValueError(
                 "scoring must be None, 'misclassification', a scikit-learn scorer or one of "
                 f"sklearn.metrics.get_scorer_names(), not {scoring!r}."
@@ -47,7 +53,7 @@ class Score:
                 f"Outliers in y, as in row {problem.data.rows[outliers.rows[0]]}, may dominate "
                 f"scoring={scoring!r}. The default, the held-out loss, allows for them."
             )
-        if is_weighted and scoring not in (None, _MISCLASSIFICATION):
+        if is_weighted and scoring not in _OWN:
             from lossreg.validation.scorers import takes_weights
 
             if not (is_weighted := takes_weights(scoring)):
@@ -78,9 +84,22 @@ class Score:
         """One error for each of the points, which were fitted to ``problem``."""
         if self.is_squared_error:
             return sum_over_rows(lambda y, f: (y - f) ** 2, problem, points, test)
+        if test.is_survival and self.scoring is None:
+            return partial_likelihoods(problem, points, test, predictions(problem, points, test))
+        if test.is_survival:
+            return -concordance(test.y, test.weight, predictions(problem, points, test))
         if self.scoring is None:
-            return sum_over_rows(self._losses, problem, points, test)
-        if test.classes is not None and isinstance(self.scoring, str):
+            return sum_over_rows(
+                self._losses, problem, points, test.net() if self.limit < np.inf else test
+            )
+        if (
+            test.outputs
+            and test.classes is not None
+            and self.scoring in (_MISCLASSIFICATION, "accuracy")
+        ):
+            wrong = sum_over_rows(lambda y, f: f.argmax(axis=-1) != y, problem, points, test)
+            return wrong - (self.scoring == "accuracy")
+        if test.classes is not None and not test.outputs and isinstance(self.scoring, str):
             if term := _row_errors(self.loss.log_odds_factor).get(self.scoring):
                 return sum_over_rows(term, problem, points, test)
             if self.scoring.startswith(_RANKINGS) and (absent := test.absent_class()):
@@ -98,7 +117,7 @@ class Score:
         """What the errors leave out: the mean loss of the held-out outliers at the centre of y."""
         if self.limit == np.inf:
             return 0.0
-        y, weight = folds.sample.y, folds.sample.weight
+        y, weight = folds.sample.net().y, folds.sample.weight
         losses = self.loss.row_values(y, np.full(len(y), self.centre))
         losses = np.where(np.abs(y - self.centre) > self.limit, losses, 0.0)
         return float(np.mean([np.average(losses, weights=weight * k.test) for k in folds.splits]))
@@ -110,7 +129,7 @@ class Score:
             with np.errstate(over="ignore"):
                 return self.loss.row_values(y, f)
 
-        if not (is_far := np.abs(y - self.centre) > self.limit).any():
+        if self.limit == np.inf or not (is_far := np.abs(y - self.centre) > self.limit).any():
             return values(y, f)
         reach = self.limit + np.abs(f - self.centre).max(axis=0)
         near = np.where(is_far, np.clip(y, self.centre - reach, self.centre + reach), y)
@@ -158,10 +177,17 @@ def _areas_under_roc(f: Table, test: Sample) -> Vector:
 
 
 def _predictions(problem: Problem, points: Vertices, test: Sample) -> Iterator[tuple[slice, Table]]:
-    columns = problem.layout.coefficients(points.support)
-    coefs = points.values[:, : len(columns)] * problem.region.units[columns]
-    X = test.matrix if len(columns) == problem.width else test.matrix[:, columns]
-    intercepts = problem.intercepts(points.values, points.support)
-    height = max(_CHUNK_ENTRIES // (len(coefs) or 1), _FEWEST_ROWS)
-    for rows in slices(len(test.y), height):
-        yield rows, coefs @ X[rows].T + intercepts[:, None]
+    """The tables have an axis for the points, one for the rows, and any outputs last."""
+    entries, count = problem.layout.coefficients(points.support), problem.design.outputs
+    columns, place = np.unique(entries // count, return_inverse=True)
+    coefs = np.zeros((len(points.lambdas), count, len(columns)))
+    coefs[:, entries % count, place] = (
+        points.values[:, : len(entries)] * problem.region.units[entries]
+    )
+    X = test.matrix if len(columns) == test.matrix.shape[1] else test.matrix[:, columns]
+    coefs = coefs.reshape(len(coefs) * count, len(columns))
+    intercepts = problem.intercepts(points.values, points.support).reshape(-1, 1)
+    for rows in slices(len(test.y), max(_CHUNK_ENTRIES // (len(coefs) or 1), _FEWEST_ROWS)):
+        f = coefs @ X[rows].T + intercepts
+        f = f.reshape(-1, count, f.shape[1]).swapaxes(1, 2) if problem.outputs else f
+        yield rows, f if test.offset is None else f + test.offset[rows]

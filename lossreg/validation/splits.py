@@ -13,7 +13,7 @@ from lossreg.data.sample import require_rows
 
 Split = tuple[Indices, Indices]
 
-_FOLDS = 10
+FOLDS = 10
 
 
 def split_rows(
@@ -60,7 +60,7 @@ def _default_count(n: int, strata: Indices | None, owners: Indices | None) -> in
     """Ten, or as many as can each hold out a row or group of every class."""
     units = np.arange(n) if owners is None else owners
     classes = [units] if strata is None else [units[strata == k] for k in range(strata.max() + 1)]
-    return max(min(_FOLDS, *(int(np.count_nonzero(np.bincount(each))) for each in classes)), 2)
+    return max(min(FOLDS, *(int(np.count_nonzero(np.bincount(each))) for each in classes)), 2)
 
 
 def _require_class_rows(classes: list[Any], sizes: Indices, count: int) -> None:

@@ -36,6 +36,10 @@ def select_stably(
         raise ValueError(f"subsamples must be an integer of at least 2, not {subsamples!r}.")
     if not 0.5 < positive(threshold, "threshold") <= 1:
         raise ValueError(f"threshold must be above 0.5 and at most 1, not {threshold!r}.")
+    if sample.outputs:
+        raise ValueError(
+            "stability counts one coefficient for each column, so it needs one output."
+        )
     problem = bind(sample)
     competing = problem.selectable()
     p = int(
@@ -49,7 +53,7 @@ def select_stably(
     size = math.ceil(math.sqrt(_DEFAULT_SIZE * p)) if max_size is None else max_size
     if not (isinstance(size, Integral) and size >= 1):
         raise ValueError(f"max_size must be a positive integer, not {max_size!r}.")
-    strata = (sample.y > 0).astype(np.intp) * (sample.classes is not None)
+    strata = np.zeros(len(sample.y), np.intp) if sample.strata is None else sample.strata
     splits = halves(strata, sample.weight, subsamples, random_state)
     folds = Folds.read(sample, splits, None, n_jobs, None)
     chosen = folds.map(partial(_first_to_enter, bind, competing, size), None)

@@ -9,6 +9,7 @@ import numpy as np
 
 from lossreg.arrays import EPS, Vector, power_of_two
 from lossreg.cvx import Expression, cp
+from lossreg.data.dataset import Dataset
 from lossreg.errors import NoMinimizerError
 from lossreg.model.formula.atoms import IDENTITY
 from lossreg.model.formula.functions import Formula, formula_of, values
@@ -46,11 +47,12 @@ class FormulaLoss(UserLoss):
                 return formula_of(node).in_unit(unit)
         return None
 
-    def normalized(self, y: Vector, weight: Vector, scaling: Scaling) -> Normalized:
+    def normalized_on(self, data: Dataset, scaling: Scaling) -> Normalized:
         """Each row's term is measured from its infimum, as a function of ``f`` less its target.
 
         The target is y for a loss of the residual, and otherwise the row's minimizer.
         """
+        y, weight, offset = data.y, data.weight, 0.0 if data.offset is None else data.offset
         tree = self._tree(y)
         residual = self._of_residual(tree, y)
         node = residual or tree
@@ -63,14 +65,15 @@ class FormulaLoss(UserLoss):
             raise NoMinimizerError(
                 f"{self.term!r} has no minimizer: it falls for ever as the intercept moves."
             )
-        shift = centre_of(targets) if scaling.intercept and not self.term.classification else 0.0
-        centred, outliers = targets - shift, None
+        level = (0 * y if self.term.classification else targets) - offset
+        shift = centre_of(level) if scaling.intercept else 0.0
+        centred, outliers = targets - offset - shift, None
         if residual and np.isfinite(loss.slope_range(y[:1])).any():
             centred, unit, outliers = clip_outliers(loss, centred, weight, scaling)
         else:
             unit = power_of_two(weight @ np.abs(centred) / weight.sum())
             unit = float(unit * power_of_two(scaling.stretch))
-        self._check(y, tree, loss, targets, known, shift + unit * _PROBES)
+        self._check(y, tree, loss, targets, known, offset + shift + unit * _PROBES)
         scaled, factor = loss.in_unit(unit)
         constant = float(weight @ (known + np.zeros(len(y))))
         return Normalized(scaled, centred / unit, shift, unit, float(factor), outliers, constant)

@@ -50,10 +50,13 @@ def in_user_units(problem: Problem, form: Formulation, lam: float | None) -> Com
         form.lam.value = lam
     units, design = problem.region.units, problem.design
     coef = opaque(cp.multiply(units, form.theta[: len(units)]))
-    intercept = cp.Constant(0.0)
+    intercept = cp.Constant(np.zeros(problem.outputs))
+    if problem.outputs:
+        coef = cp.reshape(coef, (len(units) // design.outputs, design.outputs), order="C")
     if design.layout.has_intercept:
-        level = problem.fit_shift + problem.fit_unit * form.theta[len(units)]
-        intercept = opaque(level - design.centre @ coef)
+        level = form.theta[len(units) :] if problem.outputs else form.theta[len(units)]
+        centre = design.centre[:: design.outputs] @ coef
+        intercept = opaque(problem.fit_shift + problem.fit_unit * level - centre)
     objective = cp.Minimize(problem.objective_unit * (form.loss + form.penalty) + problem.constant)
     return Compiled(cp.Problem(objective, form.constraints), coef, intercept, form.lam)
 

@@ -12,13 +12,14 @@ _PROPORTIONAL = 1e-12
 
 
 class Blocks:
-    """Each group is a block, as is each other coefficient. The intercept is in none.
+    """Each group is a block, as is each other coefficient. A single intercept is in none.
 
     Groups that overlap in part form no blocks. Then ``overlap`` is set, and they are left out.
     """
 
     def __init__(self, problem: Problem) -> None:
-        p, self.region, self.overlap = problem.width, problem.region, False
+        p = problem.size if problem.outputs else problem.width
+        self.region, self.overlap = problem.region, False
         label, shape = np.arange(p), np.zeros(p)
         for norm in (*problem.fixed.norms, *problem.varying.norms):
             if isinstance(norm, GroupNorm):

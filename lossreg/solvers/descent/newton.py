@@ -67,6 +67,7 @@ class Newton:
         self.status = self.statuses[0]
         self.status["predicted"], self.status["step_cost"] = np.inf, problem.design.stored
         self.status["uses_secants"] = problem.loss.pieces is None
+        self.status["is_external"] = self.is_external = bool(problem.outputs)
         self.row_gradient = self.curvatures = np.empty(0)
         self.stalls, self.best = 0, np.inf  # The least KKT error at the last line search.
 
@@ -117,7 +118,9 @@ class Newton:
             action = loop.advance(run, arrays, terms, self.row_gradient, self.curvatures, action)
             if self.clock.is_limited and self.clock.expired:
                 status["max_steps"] = 0
-            if action == loop.DIFFERENTIATE:
+            if action == loop.DIFFERENTIATE and self.is_external:
+                action = self._differentiate(self.theta)
+            elif action == loop.DIFFERENTIATE:
                 self.row_gradient, self.curvatures = derivatives(self.f)
                 action = loop.EVALUATE
             elif action == loop.RENEW:
@@ -148,10 +151,10 @@ class Newton:
         return self._differentiate(theta)
 
     def _differentiate(self, theta: Vector) -> int:
-        self.theta[:] = theta
-        self.row_gradient, self.curvatures = self.problem.loss.derivatives(
-            self.problem.fitted(theta)
-        )
+        self.theta[:], self.f[:] = theta, self.problem.fitted(theta)
+        self.row_gradient, self.curvatures = self.problem.loss.derivatives(self.f)
+        if self.is_external:
+            self.work[loop.NEG_GRADIENT] = -(self.row_gradient @ self.problem.design)
         return loop.EVALUATE
 
     def _renew(self) -> None:
@@ -162,7 +165,9 @@ class Newton:
             self.status["patience"] = np.inf
             return
         typical = self.curvatures.sum() / loss.weight.sum() or 1.0
-        model.renew(self.curvatures, max(self.damping, _LEAST_DAMPING) * typical)
+        model.renew(
+            self.curvatures, max(self.damping, _LEAST_DAMPING) * typical, loss.coupling(self.f)
+        )
         self.damping = self.damping / _DAMPING_DECAY if self.damping >= _FIRST_DAMPING else 0.0
         step = _STEP_OVERHEAD + self.problem.design.stored + model.stored + _ROW_COST * len(self.f)
         gain = _SECANT_GAIN if self.status["uses_secants"] and model.gram is not None else 1.0

@@ -3,7 +3,10 @@
 import numpy as np
 
 from lossreg.arrays import Indices, Table, Vector, dense, row_chunks, scale_rows
+from lossreg.data.outputs import OutputDesign
+from lossreg.model.bound_loss import Coupling
 from lossreg.model.problem import Problem
+from lossreg.model.softmax import BetweenClasses
 from lossreg.solvers.descent.blocks import Blocks, most_violating
 from lossreg.solvers.descent.kernels import active, model
 from lossreg.solvers.descent.kernels.hessian import FLOOR, TINY, Hessian, moments, weighted_rows
@@ -15,6 +18,7 @@ _SMALL_GRAM = 4e4  # A matrix with so few entries is held even if the columns ha
 _SOON_NEEDED, _EARLY, _EARLY_SHARE, _FEWEST_NEW = 0.3, 30, 0.15, 30
 _UNCHANGED = 1e-9  # A row's curvature that moved by less, relative to the mean, is kept.
 _FEW_ROWS = 4  # Up to one row in so many, an update is quicker than a new X'WX.
+_NO_ROOTS = np.empty((0, 0))
 _BLAS_GAIN = 3.0  # How much faster a product of matrices is than one with a vector.
 
 
@@ -31,11 +35,22 @@ class Quadratic:
 
     def __init__(self, problem: Problem, blocks: Blocks) -> None:
         size, none = problem.size, np.empty(0, np.intp)
-        self.X, self.blocks, self.has_intercept = (
-            problem.design.matrix,
+        self.design, self.blocks, self.has_intercept = (
+            problem.design,
             blocks,
-            size > problem.width,
+            size > len(blocks.members),
         )
+        if isinstance(design := problem.design, OutputDesign):
+            self.X, self.places = (
+                design.X,
+                np.array([design.source, design.output * design.X.shape[0]]),
+            )
+        else:
+            self.X, self.places = (
+                design.matrix,
+                np.array([np.arange(size), np.zeros(size, np.intp)]),
+            )
+        self.coupling: Coupling | None = None
         self.columns, self.weights = lines_of(self.X.T), np.empty(0)
         self.row_weights, self.damping = problem.loss.weight, 0.0
         self.gram: Table | None = np.empty((0, 0))
@@ -45,7 +60,9 @@ class Quadratic:
         order, listed = np.empty((2, size), np.intp)
         is_active, is_listed = np.zeros((2, size), bool)
         self.arrays = model.Model(
-            Hessian(lines_of(self.gram), np.arange(size), np.empty(0), *self.moments),
+            Hessian(
+                lines_of(self.gram), np.arange(size), np.empty(0), *self.moments, none, _NO_ROOTS
+            ),
             active.ActiveSet(
                 order,
                 is_active,
@@ -76,15 +93,16 @@ class Quadratic:
         share = min(_FEW_ROWS * self.changed / len(self.weights), 1.0)
         return share * self.stored * (3.0 + len(self.gram) / (2 * _BLAS_GAIN))
 
-    def renew(self, curvatures: Vector, damping: float) -> None:
-        """Take as W the curvatures plus ``damping`` times the rows' weights."""
+    def renew(self, curvatures: Vector, damping: float, coupling: Coupling | None = None) -> None:
+        """Take as W the curvatures plus ``damping`` times the rows' weights, less the coupling."""
+        self.coupling = coupling
         weights, status = curvatures + damping * self.row_weights, self.arrays.status[0]
         self.changed, has_gram = len(weights), self.gram is not None and len(self.gram) > 0
-        if not (has_gram and not status["is_updated"] and self._follow(weights, damping)):
+        may_follow = has_gram and not (status["is_updated"] or self._is_operator)
+        if not (may_follow and self._follow(weights, damping)):
             self.weights, status["is_updated"] = weights, False
             if self.gram is None:
-                hessian = self.arrays.hessian._replace(weights=weights)
-                self.arrays = self.arrays._replace(hessian=hessian)
+                self.arrays = self.arrays._replace(hessian=self._by_columns())
             elif has_gram:
                 self.gram[:] = self._products(weights, 0)
             self._measure()
@@ -124,7 +142,32 @@ class Quadratic:
         """Find the intercept's row of the Hessian, and its diagonal."""
         root_mass = np.sqrt(self.weights.sum()) if self.has_intercept else np.inf
         self.arrays.status["root_mass"] = root_mass
-        moments(self.columns, self.arrays.entries, self.weights, root_mass, self.moments)
+        self._find_moments(self.arrays.entries)
+
+    def _find_moments(self, entries: Indices) -> None:
+        root_mass, held = self.arrays.status["root_mass"][0], self.arrays.entries
+        moments(self.columns, self.places, entries, self.weights, root_mass, self.moments)
+        if self.coupling is not None and self.gram is not None:
+            least = FLOOR * self.moments[1, held]
+            self.moments[1, held] = np.maximum(self.gram.diagonal(), least)
+
+    def _by_columns(self) -> Hessian:
+        """Without the matrix, only a coupling within rows is kept."""
+        starts = self.places[1] if self.design.outputs > 1 else self.places[1, :0]
+        roots = self.coupling.roots if isinstance(self.coupling, BetweenClasses) else _NO_ROOTS
+        return Hessian(
+            self.columns,
+            self.places[0],
+            self.weights,
+            self.moments[0],
+            self.moments[1],
+            starts,
+            roots,
+        )
+
+    @property
+    def _is_operator(self) -> bool:
+        return self.coupling is not None or self.design.outputs > 1
 
     def _extended(self, products: Table, weights: Vector) -> Table:
         """X'WX on the whole working set, from that on its first entries."""
@@ -150,9 +193,13 @@ class Quadratic:
         old, new, starts = self.arrays, self.blocks.entries(blocks), self.columns.starts
         old.is_held[blocks], entries = True, np.concatenate([old.entries, new])
         self.arrays = old._replace(entries=entries, blocks=old.is_held.nonzero()[0])
-        moments(self.columns, new, self.weights, old.status["root_mass"][0], self.moments)
         count, known, n = len(entries), len(old.entries), len(self.weights)
-        self.stored += int((starts[new + 1] - starts[new]).sum()) if len(starts) else len(new) * n
+        lines = self.places[0, new]
+        self.stored += (
+            int((starts[lines + 1] - starts[lines]).sum())
+            if len(starts)
+            else len(new) * len(self.X)
+        )
         if self.gram is not None and holds_gram(count, self.stored):
             self.gram = self._extended(self.gram, self.weights)
             upper = _enlarged(old.active.upper, count)
@@ -161,8 +208,9 @@ class Quadratic:
             old.status["cost"] = 2.0 * count**2
         else:
             self.gram, upper, height = None, np.empty((0, 0)), n
-            hessian = Hessian(self.columns, np.arange(self.X.shape[1]), self.weights, *self.moments)
+            hessian = self._by_columns()
             old.status["cost"], old.active.status["is_factored"] = 2.0 * self.stored + count, False
+        self._find_moments(new)
         equations = old.active._replace(upper=upper, image=np.empty(height + 1))
         self.arrays = self.arrays._replace(
             hessian=hessian, active=equations, image=np.empty(height + 1)
@@ -171,6 +219,11 @@ class Quadratic:
     def _products(self, weights: Vector, first: int) -> Table:
         """The rows of X'WX on the working set, from its entry ``first`` on."""
         entries = self.arrays.entries
+        if self._is_operator:
+            products = self.design.gram(weights, entries)
+            if self.coupling is not None:
+                products -= self.coupling.products(self.design, entries)
+            return products[first:]
         if len(self.columns.starts):
             part = self.X[:, entries]
             return dense(scale_rows(weights, part[:, first:]).T @ part)

@@ -67,14 +67,14 @@ class Screen:
         neg_gradient = distance * self.lengths + np.abs(self.neg_gradient)
         if not self.has_groups:
             l1 = self.blocks.fixed[0] + lam * self.blocks.varying[0]
-            return (neg_gradient > l1)[: self.problem.width]
+            return (neg_gradient > l1)[: len(self.blocks.sizes)]
         unbounded = self.blocks.terms(lam)._replace(upper=np.full(len(neg_gradient), np.inf))
         return self.blocks.kkt_ratios(unbounded, self.zero, neg_gradient) > 1
 
     def _check_closely(self, suspects: Indices, lambdas: Vector, duals: Table) -> int:
         """Only a block with a gradient beyond its L1 weight can violate its KKT condition."""
         blocks, entries = self.blocks, self.blocks.entries(suspects)
-        neg_gradients = -duals @ self.problem.design.columns(entries)
+        neg_gradients = -duals @ self.problem.design.part(entries)
         l1 = blocks.fixed[0, entries] + np.outer(lambdas, blocks.varying[0, entries])
         owners = blocks.of_entry[entries]
         suspects = np.unique(owners[(np.abs(neg_gradients) > l1).any(axis=0)])

@@ -7,12 +7,16 @@ stops when the duality gap is within the tolerance. See docs/descent.md.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from numbers import Integral
 from typing import Any
+
+import numpy as np
 
 from lossreg.arrays import Vector
 from lossreg.clock import paused
 from lossreg.model.norms import GroupNorm
+from lossreg.model.shifts import first_at_zero, free_shifts, with_first_held
 from lossreg.results.solution import Solution
 from lossreg.results.vertices import Patch
 from lossreg.solvers.descent import krylov
@@ -23,6 +27,7 @@ class Descent(Solver):
     name = "descent"
     options = ("max_iter",)
     _pathwise: Any = None  # It holds the last solution, from which the next one starts.
+    _is_free: Any = None
 
     def declines(self, lam: float | None) -> str | None:
         problem = self.problem
@@ -42,7 +47,7 @@ class Descent(Solver):
         return None
 
     def solve(self, lam: float, start: Vector | None = None) -> Solution:
-        return self._from(start).solve(lam)
+        return self._own(self._from(start, lam).solve(lam))
 
     def along(self, lambdas: Vector) -> Iterator[Patch | Solution]:
         start, positive = None, lambdas[lambdas > 0]
@@ -54,15 +59,31 @@ class Descent(Solver):
             for patch in krylov.along(self.problem, positive, self.clock):
                 yield patch
                 start, lambdas = patch.values[-1], lambdas[len(patch.lambdas) :]
-        if len(lambdas):
-            yield from self._from(start).along(lambdas)
+        for part in np.split(lambdas, [np.count_nonzero(lambdas)] * bool(self.problem.outputs)):
+            for found in self._from(start, part[0]).along(part) if len(part) else []:
+                yield self._own(found) if isinstance(found, Solution) else found
 
-    def _from(self, start: Vector | None) -> Any:
-        if self._pathwise is None or start is not None:
-            with paused():  # Importing the kernels loads Numba.
-                from lossreg.solvers.descent.pathwise import Pathwise
-            limits = self.tol, self.clock, self._max_iter(), self.existence
-            self._pathwise = Pathwise(self.problem, *limits, start)
+    def _own(self, solution: Solution) -> Solution:
+        return (
+            solution
+            if solution.problem is self.problem
+            else replace(solution, problem=self.problem)
+        )
+
+    def _from(self, start: Vector | None, lam: float) -> Any:
+        """Newton's equations need the shifts of a multinomial held, which are more at ``lam = 0``."""
+        problem, is_free = self.problem, free_shifts(self.problem, lam)
+        if self._pathwise is not None and start is None:
+            if np.array_equal(is_free, self._is_free):
+                return self._pathwise
+            start = self._pathwise.theta
+        with paused():  # Importing the kernels loads Numba.
+            from lossreg.solvers.descent.pathwise import Pathwise
+        if is_free.any():
+            problem = with_first_held(problem, is_free)
+            start = None if start is None else first_at_zero(start, is_free)
+        limits = self.tol, self.clock, self._max_iter(), self.existence
+        self._pathwise, self._is_free = Pathwise(problem, *limits, start), is_free
         return self._pathwise
 
     def _max_iter(self) -> int | None:

@@ -29,6 +29,8 @@ def kind_of(problem: Problem) -> Kind | str:
     loss, fixed, varying = problem.loss, problem.fixed, problem.varying
     if not problem.is_known:
         return "it has a user-written term"
+    if problem.outputs:
+        return "it has several outputs"
     if loss.pieces is None:
         return "the loss is not made of linear and quadratic pieces, so its path is curved"
     if problem.region.budgets:

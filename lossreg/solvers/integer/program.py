@@ -44,15 +44,16 @@ def formulate(
         power_of_two(np.clip(per_row ** (0.5 if problem.loss.is_curved else 1), _FINEST, 1))
     )
     loss = problem.loss
-    assert isinstance(loss, RowSum)
-    rescaled = loss.term.in_unit(unit)
-    if rescaled is None:
-        rescaled, unit, centre = (loss.term, 1.0), 1.0, np.zeros(problem.size)
+    factor, origin = 1.0, np.zeros(problem.n)
+    if isinstance(loss, RowSum) and (rescaled := loss.term.in_unit(unit)) is not None:
+        origin, factor = problem.fitted(centre), rescaled[1]
+        loss = RowSum(rescaled[0], (loss.y - origin) / unit, loss.weight)
+    else:
+        unit, centre = 1.0, np.zeros(problem.size)
     frame, (X, variable, offset) = variables_and_constraints(
         problem, np.full(problem.size, unit), centre
     )
-    origin = problem.fitted(centre)
-    near = replace(problem, loss=RowSum(rescaled[0], (loss.y - origin) / unit, loss.weight))
+    near = replace(problem, loss=loss)
     X, offset = X / unit, (offset - origin) / unit
     if switches is None:
         switches = cp.Variable(max(len(candidates), 1), boolean=True, name="selected")
@@ -63,7 +64,7 @@ def formulate(
         penalty += frame.lam * problem.varying.expr(frame.theta)
     form = replace(
         frame,
-        loss=rescaled[1] * loss_expression(near, X, variable, offset),
+        loss=factor * loss_expression(near, X, variable, offset),
         penalty=penalty + cost,
         constraints=frame.constraints
         + _links(candidates, ranges / unit, frame.theta / unit, switches),

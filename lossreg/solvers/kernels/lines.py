@@ -90,6 +90,21 @@ def add_weighted_line(lines: Lines, k: int, factor: float, weights: Vector, targ
 
 
 @vectorized
+def add_coupled_line(
+    lines: Lines, k: int, factor: float, a: Vector, b: Vector, target: Vector
+) -> None:
+    """As ``add_weighted_line``, with the weights ``a * b``."""
+    if len(lines.starts) == 0:
+        values = lines.dense[k]
+        for i in range(len(values)):
+            target[i] += factor * a[i] * b[i] * values[i]
+    else:
+        places, values = stored(lines, k)
+        for i in range(len(values)):
+            target[places[i]] += factor * a[places[i]] * b[places[i]] * values[i]
+
+
+@vectorized
 def weighted_square(lines: Lines, k: int, weights: Vector) -> float:
     total = 0.0
     if len(lines.starts) == 0:

@@ -11,7 +11,7 @@ from lossreg.model.problem import Problem
 from lossreg.model.separable import Boxed
 from lossreg.results.multipliers import Multipliers
 from lossreg.roots import root
-from lossreg.solvers.polish.blocks import Block, BudgetBlock
+from lossreg.solvers.polish.blocks import Block, BudgetBlock, OperatorBlock
 from lossreg.solvers.polish.newton import newton_move
 
 # All relative to the problem's units, in which a row's loss and its fitted value are of order 1.
@@ -51,7 +51,9 @@ class Augmented:
 
         loss, *others = problem.mapped_terms(penalty)
         weight = problem.loss.weight
-        self.rows = Block(loss.function, loss.matrix, weight / weight.mean(), size)
+        self.rows: Block = OperatorBlock(loss.function, loss.map)
+        if not (problem.outputs or problem.loss.is_coupled):
+            self.rows = Block(loss.function, loss.matrix, weight / weight.mean(), size)
         self.mapped = list(map(of_term, others))
         boxed = penalty.separable.within(region.lower, region.upper)
         self.separable = Block(boxed, None, jump(penalty.separable.l1), size)
@@ -116,7 +118,7 @@ class Augmented:
             moves = [0 * image for image in images]
         self._slopes(images)
         distances = [block.update(own) for block, own in zip(self.blocks, moves, strict=True)]
-        return max(distances[self.problem.loss.pieces is None :], default=0.0)
+        return max(distances[self.problem.loss.is_differentiable :], default=0.0)
 
     def snapped(self) -> Vector:
         """The current point, with whatever sits on a kink put exactly there."""

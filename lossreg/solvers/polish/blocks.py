@@ -7,10 +7,16 @@ import numpy as np
 import scipy.sparse as sp
 
 from lossreg.arrays import EPS, Matrix, Vector, gram, scale_rows
+from lossreg.data.linear_map import LinearMap
+from lossreg.model.bound_loss import BoundLoss
 from lossreg.model.envelope import MoreauEnvelope
 from lossreg.model.region import Budget
 
 _DUAL_STEPS = 100
+
+
+class TooLargeError(Exception):
+    pass
 
 
 class Rows:
@@ -18,6 +24,7 @@ class Rows:
 
     def __init__(self, matrix: Matrix) -> None:
         self.matrix, self.weights, self._products = matrix, np.ones(matrix.shape[0]), None
+        self.stored, self.is_sparse = matrix.size, sp.issparse(matrix)
 
     def weighted(self, weights: Vector) -> "Rows":
         if not np.array_equal(weights, self.weights):
@@ -106,6 +113,50 @@ class Block:
 
     def pins(self) -> list[Vector]:
         return [self.smoothed.pinned_at] if self.matrix is None else []
+
+
+class OperatorRows(Rows):
+    """A loss's Hessian on a design that is never written out."""
+
+    def __init__(self, loss: BoundLoss, design: LinearMap, f: Vector) -> None:
+        self.loss, self.design, self.f, self.stored = loss, design, f, design.stored
+        self.is_sparse = False
+
+    def __len__(self) -> int:
+        return self.design.shape[1]
+
+    def roots(self) -> Matrix:
+        raise TooLargeError
+
+    def products(self) -> Matrix:
+        return self.loss.hessian(self.design, self.f, slice(None))
+
+
+class OperatorBlock(Block):
+    """A smooth loss that is coupled, or has several outputs."""
+
+    def __init__(self, loss: BoundLoss, design: LinearMap) -> None:
+        super().__init__(loss, None, 1.0, design.shape[0])
+        self.design = design
+
+    def image(self, theta: Vector) -> Vector:
+        return self.design @ theta
+
+    def slope(self, z: Vector) -> Vector:
+        self.f, self.gradient = z, self.function.gradient(z)
+        return self.gradient
+
+    def pull_back(self, slope: Vector) -> Vector:
+        return slope @ self.design
+
+    def curvature(self) -> Curvature:
+        return Curvature(0.0, [OperatorRows(self.function, self.design, self.f)], [])
+
+    def predicted(self, move: Vector) -> Vector:
+        return self.gradient + self.function.hessian_times(self.f, move)
+
+    def pins(self) -> list[Vector]:
+        return []
 
 
 class BudgetBlock:

@@ -39,8 +39,8 @@ def find_clusters(problem: Problem, lam: float, theta: Vector, tol: float, clock
     work, index = np.empty((proximal.ROWS, size)), np.empty((3, size + 1), np.intp)
     value, goal = problem.value(theta, lam), tol if problem.loss.least_squares else _INEXACTNESS
     for _ in range(_ROUNDS):
-        first, second = problem.loss.derivatives(problem.fitted(theta))
-        hessian = problem.design.gram(second + tol * problem.loss.weight, order)
+        first = problem.loss.gradient(f := problem.fitted(theta))
+        hessian = problem.loss.hessian(problem.design, f, order, tol)
         hessian.flat[:: size + 1] += ridge[order]
         hessian /= np.outer(scale, scale)
         work[proximal.POINT] = x = scale * theta[order]

@@ -25,7 +25,7 @@ from lossreg.results.certificate import dual_point, with_bound
 from lossreg.results.multipliers import Multipliers, with_budgets
 from lossreg.results.solution import FEASIBILITY, Solution
 from lossreg.solvers.polish.augmented import FINEST, Augmented
-from lossreg.solvers.polish.newton import TooLargeError
+from lossreg.solvers.polish.blocks import TooLargeError
 
 _TINY = 1e-8
 

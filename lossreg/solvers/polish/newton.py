@@ -17,7 +17,7 @@ from lossreg.arrays import (
     stack_rows,
 )
 from lossreg.clock import Clock
-from lossreg.solvers.polish.blocks import Curvature, Rows
+from lossreg.solvers.polish.blocks import Curvature, Rows, TooLargeError
 
 SIZE_LIMIT = 6000  # The largest dense system that the polish will factor.
 _SMALL = 100  # So few unknowns are always solved for directly.
@@ -25,10 +25,6 @@ _THIN = 8  # With so few entries to a column, a sparse factor stays sparse.
 _RELATIVE_DAMPING = 1e-14
 # A diagonal entry this large, relative to its column's own curvature, is a safe pivot.
 _ELIMINABLE = 1e-8
-
-
-class TooLargeError(Exception):
-    pass
 
 
 def newton_move(
@@ -39,8 +35,8 @@ def newton_move(
     diagonal = sum((part.diagonal for part in parts), np.zeros(len(gradient)))
     size, count = int(np.count_nonzero(movable)), sum(map(len, plus + minus))
     move, right = np.zeros(len(gradient)), -gradient[movable]
-    stored = sum(rows.matrix.size for rows in plus + minus)
-    is_banded = all(sp.issparse(rows.matrix) for rows in plus + minus) and stored <= _THIN * size
+    stored = sum(rows.stored for rows in plus + minus)
+    is_banded = all(rows.is_sparse for rows in plus + minus) and stored <= _THIN * size
     if size > _SMALL and is_banded:
         solve, operations = partial(_solve_sparse, plus, diagonal, damping, movable, right), 0.0
     elif size <= max(2 * count, _SMALL) and size <= SIZE_LIMIT:

@@ -8,6 +8,7 @@ from lossreg.arrays import Indices, Table, Vector
 from lossreg.solvers.kernels.compiler import entry, inlined, kernel
 from lossreg.solvers.kernels.lines import (
     Lines,
+    add_coupled_line,
     add_line,
     add_lines,
     add_weighted_line,
@@ -25,6 +26,9 @@ class Hessian(NamedTuple):
     Entry ``j`` has line ``places[j]``. The lines are columns of X, and the image of a move is then
     ``W X move``. Or they are those of ``X'WX`` itself, ``weights`` is empty, and the image is
     ``X'WX move``. The last entry of an image is ``means @ move``.
+
+    With several outputs, the fitted values of entry ``j`` begin at ``starts[j]``. Within a row of X,
+    W is then minus the product of two outputs' ``roots`` off its diagonal, if there are any.
     """
 
     lines: Lines
@@ -32,12 +36,16 @@ class Hessian(NamedTuple):
     weights: Vector
     means: Vector
     diagonal: Vector
+    starts: Indices  # Empty for one output, or if the lines are those of the matrix.
+    roots: Table
 
 
 @inlined
 def product(hessian: Hessian, j: int, image: Vector) -> float:
     """Entry ``j`` of the Hessian times the move that has this image."""
     k = hessian.places[j]
+    if len(hessian.starts):
+        return dot_line(hessian.lines, k, image[hessian.starts[j] :])
     plain = dot_line(hessian.lines, k, image) if len(hessian.weights) else image[k]
     return plain - hessian.means[j] * image[-1]
 
@@ -45,7 +53,9 @@ def product(hessian: Hessian, j: int, image: Vector) -> float:
 @kernel
 def push(hessian: Hessian, j: int, change: float, image: Vector) -> None:
     """Add the image of a change in entry ``j``."""
-    if len(hessian.weights):
+    if len(hessian.starts):
+        _push_outputs(hessian, j, change, image)
+    elif len(hessian.weights):
         add_weighted_line(hessian.lines, hessian.places[j], change, hessian.weights, image)
     else:
         add_line(hessian.lines, hessian.places[j], change, image)
@@ -53,10 +63,41 @@ def push(hessian: Hessian, j: int, change: float, image: Vector) -> None:
 
 
 @kernel
+def _push_outputs(hessian: Hessian, j: int, change: float, image: Vector) -> None:
+    lines, k, start, roots = hessian.lines, hessian.places[j], hessian.starts[j], hessian.roots
+    add_weighted_line(lines, k, change, hessian.weights[start:], image[start:])
+    for other in range(len(roots)):
+        own, first = start // roots.shape[1], other * roots.shape[1]
+        if other != own:
+            add_coupled_line(lines, k, -change, roots[own], roots[other], image[first:])
+
+
+@kernel
+def _find_image_of_outputs(hessian: Hessian, entries: Indices, move: Vector, image: Vector) -> None:
+    weights, roots, n = hessian.weights, hessian.roots, hessian.roots.shape[1]
+    for i in range(len(image)):
+        image[i] = 0.0
+    for j in entries:
+        if move[j] != 0:
+            add_line(hessian.lines, hessian.places[j], move[j], image[hessian.starts[j] :])
+    for i in range(n):
+        total = 0.0
+        for k in range(len(roots)):
+            total += roots[k, i] * image[k * n + i]
+        for k in range(len(roots)):
+            own = image[k * n + i]
+            image[k * n + i] = weights[k * n + i] * own - roots[k, i] * (total - roots[k, i] * own)
+    for i in range(len(weights) * (len(roots) == 0)):
+        image[i] *= weights[i]
+
+
+@kernel
 def find_image(
     hessian: Hessian, entries: Indices, move: Vector, image: Vector, listed: Indices, room: Vector
 ) -> None:
     """The image of a move of these entries. The last two arguments are overwritten."""
+    if len(hessian.starts):
+        return _find_image_of_outputs(hessian, entries, move, image)
     count, shift = 0, 0.0
     for j in entries:
         listed[count], room[hessian.places[j]] = hessian.places[j], move[j]
@@ -72,12 +113,20 @@ def find_image(
 
 @entry
 def moments(
-    columns: Lines, entries: Indices, weights: Vector, root_mass: float, found: Table
+    columns: Lines,
+    places: Indices,
+    entries: Indices,
+    weights: Vector,
+    root_mass: float,
+    found: Table,
 ) -> None:
-    """Fill in ``means`` and ``diagonal``, which are the rows of ``found``."""
+    """Fill in ``means`` and ``diagonal``, which are the rows of ``found``.
+
+    The rows of ``places`` hold each entry's line, and where its fitted values begin.
+    """
     for j in entries:
-        mean = dot_line(columns, j, weights) / root_mass
-        square = weighted_square(columns, j, weights)
+        mean = dot_line(columns, places[0, j], weights[places[1, j] :]) / root_mass
+        square = weighted_square(columns, places[0, j], weights[places[1, j] :])
         found[0, j], found[1, j] = mean, max(square - mean**2, FLOOR * square + TINY)
 
 

@@ -44,6 +44,7 @@ STATUS = np.dtype(
         ("patience", float),  # The further steps that a stale Hessian may cost, before a new one.
         ("trusts_kkt", bool),  # Whether a small KKT error may accept a point without its gap.
         ("is_exact", bool),  # Whether the model is the loss itself, on all the columns.
+        ("is_external", bool),  # Whether the caller makes the products with the design.
         ("has_searched", bool),
         ("uses_secants", bool),  # Whether BFGS updates the Hessian, where that is a matrix.
     ],
@@ -103,6 +104,8 @@ def advance(
             if may_go_on and status.is_exact and _solves_model(run, model, terms):
                 action = ACCEPT
                 continue
+            if status.is_external:
+                return DIFFERENTIATE
             _fit(run.columns, run.work[THETA], run.listed, run.f)
             if not (may_go_on and len(run.sigmoid.rate)):
                 return DIFFERENTIATE
@@ -160,7 +163,8 @@ def _evaluate(run: Run, has_intercept: bool, row_gradient: Vector, curvatures: V
         status.shift = -total / mass
         add_scaled(row_gradient, status.shift, curvatures)
         run.work[THETA, -1] += status.shift
-    dot_lines(run.columns, run.every, row_gradient, -1.0, run.work[NEG_GRADIENT])
+    if not status.is_external:
+        dot_lines(run.columns, run.every, row_gradient, -1.0, run.work[NEG_GRADIENT])
 
 
 @kernel

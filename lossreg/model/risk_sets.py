@@ -1,0 +1,205 @@
+"""Minus the log of Cox's partial likelihood, with case weights as R's ``coxph`` takes them.
+
+Each event is a draw from the rows at risk. With S the total of ``weight * exp(f)`` over those rows,
+and E the total over the d events at that time, draw l of them has the denominator ``S - l / d * E``
+by Efron's method, and S by Breslow's. It counts with the mean weight of those events. After one sort,
+all totals are cumulative sums.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from lossreg.arrays import Indices, Matrix, Table, Vector, dense, scale_rows
+from lossreg.cvx import Expression, cp
+from lossreg.model.bound_loss import Coupling, Recession
+from lossreg.model.joint import CoupledLoss
+
+_WIDEST = 600.0  # Over a wider range of f, the totals would underflow.
+
+
+class Draws(NamedTuple):
+    time: Indices  # The number of its event time.
+    removed: Vector  # The share of E that its denominator lacks.
+    weight: Vector
+
+
+@dataclass(frozen=True, eq=False)
+class PartialLikelihood(CoupledLoss):
+    """Measured from ``saturated``, its infimum over all f."""
+
+    y: Table
+    weight: Vector
+    offset: Any
+    is_efron: bool
+
+    @cached_property
+    def times(self) -> Vector:
+        """Those with an event, in order."""
+        return np.unique(self.y[self._is_event, 0])
+
+    @cached_property
+    def saturated(self) -> float:
+        draws = self._draws
+        return float(draws.weight @ np.log(self._event_weights[draws.time] * (1 - draws.removed)))
+
+    def value(self, f: Vector) -> float:
+        f = f + self.offset
+        return (
+            float(self._draws.weight @ self._log_denominators(f) - self._events @ f)
+            - self.saturated
+        )
+
+    def derivatives(self, f: Vector) -> tuple[Vector, Vector]:
+        risks, denominators = self._risks(f)
+        diagonal = risks * self._by_row(self._draws.weight / denominators)
+        return diagonal - self._events, diagonal
+
+    def coupling(self, f: Vector) -> "WithinRiskSets":
+        return WithinRiskSets(self, *self._risks(f))
+
+    def conjugate(self, u: Vector, near: Vector) -> float:
+        return super().conjugate(u, near) if np.ptp(near + self.offset) < _WIDEST else np.inf
+
+    def log_hazards(self, f: Vector) -> Vector:
+        """The log of Breslow's cumulative hazard at each of ``times``, for a row with f = 0."""
+        log_totals = self._log_denominators(f + self.offset)[self._draws.removed == 0]
+        return np.logaddexp.accumulate(np.log(self._event_weights) - log_totals)
+
+    def expr(self, f: Expression) -> Expression:
+        """Variables bound the logs of the totals, so that the program is linear in the rows."""
+        f, draws, count = f + self.offset, self._draws, len(self.times)
+        if not f.variables():
+            return cp.Constant(self.value(f.value - self.offset))
+        logs, of_events, of_others = (
+            cp.Variable(len(draws.time)),
+            cp.Variable(count),
+            cp.Variable(count),
+        )
+        events, censored = (
+            np.flatnonzero((self._block >= 0) & (self._is_event == k)) for k in (True, False)
+        )
+
+        def totals(rows: Indices, log_total: Expression) -> Expression:
+            terms = cp.exp(f[rows] + np.log(self.weight[rows]) - log_total[self._block[rows]])
+            return sp.eye_array(count, format="csc")[:, self._block[rows]] @ terms
+
+        others = totals(censored, of_others) if len(censored) else cp.Constant(np.zeros(count))
+        if count > 1:
+            later = cp.exp(logs[np.flatnonzero(draws.removed == 0)[1:]] - of_others[:-1])
+            others = others + sp.eye_array(count, count - 1, format="csc") @ later
+        has_others = (draws.time < count - 1) | np.any(self._block[censored] == count - 1)
+        shares = cp.exp(of_events[draws.time] + np.log1p(-draws.removed) - logs)
+        if len(used := np.flatnonzero(has_others)):
+            spread = sp.eye_array(len(has_others), format="csc")[:, used]
+            shares = shares + spread @ cp.exp(of_others[draws.time[used]] - logs[used])
+        limits = [totals(events, of_events) <= 1, others <= 1, shares <= 1]
+        return (
+            draws.weight @ logs
+            - self._events @ f
+            - self.saturated
+            + cp.transforms.indicator(limits, err_tol=np.inf)
+        )
+
+    @cached_property
+    def recession(self) -> Recession:
+        """The loss falls for ever where no row at risk gains on an event, and some row loses.
+
+        It is enough to compare each row with one event of its own time, and that with the next.
+        """
+        leader = np.empty(len(self.times), np.intp)
+        leader[self._block[self._is_event]] = np.flatnonzero(self._is_event)
+        rows = np.flatnonzero(self._block >= 0)
+        identity = sp.eye_array(len(self.y), format="csr")
+        gains = (
+            identity[np.append(leader[self._block[rows]], leader[:-1])]
+            - identity[np.append(rows, leader[1:])]
+        )
+        return Recession(gains, np.append(~self._is_event[rows], np.ones(len(leader) - 1, bool)))
+
+    def by_draw(self, values: Matrix) -> Table:
+        """The denominators, with these values or rows of values in place of the risks."""
+        at_risk = np.cumsum(dense(self._at_time @ values)[::-1], axis=0)[::-1][self._draws.time]
+        if not self._draws.removed.any():
+            return at_risk
+        of_events = dense(self._events_at_time @ values)[self._draws.time]
+        return at_risk - (self._draws.removed * of_events.T).T
+
+    def _by_row(self, values: Vector) -> Vector:
+        """The adjoint of ``by_draw``."""
+        draws = self._draws
+        so_far = np.append(np.cumsum(np.bincount(draws.time, values)), 0.0)[self._block]
+        return (
+            so_far - self._is_event * np.bincount(draws.time, draws.removed * values)[self._block]
+        )
+
+    def _risks(self, f: Vector) -> tuple[Vector, Vector]:
+        f = f + self.offset
+        risks = self.weight * np.exp(np.maximum(f - f.max(), -_WIDEST))
+        return risks, self.by_draw(risks)
+
+    def _log_denominators(self, f: Vector) -> Vector:
+        if np.ptp(f) < _WIDEST:
+            return f.max() + np.log(self.by_draw(self.weight * np.exp(f - f.max())))
+        at_time, of_events = np.full((2, len(self.times) + 1), -np.inf)
+        np.logaddexp.at(at_time, self._block, logs := f + np.log(self.weight))
+        np.logaddexp.at(of_events, self._block[self._is_event], logs[self._is_event])
+        at_risk = np.logaddexp.accumulate(at_time[-2::-1])[::-1][self._draws.time]
+        return at_risk + np.log1p(
+            -self._draws.removed * np.exp(of_events[self._draws.time] - at_risk)
+        )
+
+    @cached_property
+    def _is_event(self) -> Any:
+        return self.y[:, 1] > 0
+
+    @cached_property
+    def _events(self) -> Vector:
+        return self.weight * self._is_event
+
+    @cached_property
+    def _block(self) -> Indices:
+        """The last event time at which each row is at risk, or -1."""
+        return np.searchsorted(self.times, self.y[:, 0], side="right") - 1
+
+    @cached_property
+    def _at_time(self) -> Matrix:
+        return sp.csr_array(
+            sp.eye_array(len(self.times), len(self.times) + 1, format="csc")[:, self._block]
+        )
+
+    @cached_property
+    def _events_at_time(self) -> Matrix:
+        return sp.csr_array(scale_rows(1.0 * self._is_event, self._at_time.T).T)
+
+    @cached_property
+    def _event_weights(self) -> Vector:
+        return self._at_time @ self._events
+
+    @cached_property
+    def _draws(self) -> Draws:
+        counts = np.bincount(self._block[self._is_event]) ** self.is_efron
+        time = np.repeat(np.arange(len(counts)), counts)
+        earlier = np.arange(len(time)) - (np.cumsum(counts) - counts)[time]
+        return Draws(time, earlier / counts[time], (self._event_weights / counts)[time])
+
+
+@dataclass(frozen=True, eq=False)
+class WithinRiskSets(Coupling):
+    """The weighted sum, over the draws, of the outer products of the rows' chances."""
+
+    loss: PartialLikelihood
+    risks: Vector
+    denominators: Vector
+
+    def times(self, direction: Vector) -> Vector:
+        means = self.loss.by_draw(self.risks * direction) / self.denominators
+        return self.risks * self.loss._by_row(self.loss._draws.weight * means / self.denominators)
+
+    def products(self, design: Any, index: Any) -> Table:
+        means = self.loss.by_draw(scale_rows(self.risks, design.columns(index)))
+        means *= (np.sqrt(self.loss._draws.weight) / self.denominators)[:, None]
+        return means.T @ means

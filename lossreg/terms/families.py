@@ -1,0 +1,225 @@
+"""Half the deviances of exponential families. Each is zero where the mean equals y."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, final
+
+import numpy as np
+
+from lossreg.arrays import Vector
+from lossreg.cvx import Expression, cp, opaque
+from lossreg.data.numbers import is_number
+from lossreg.data.targets import Target, read_numbers, require_range
+from lossreg.errors import NoMinimizerError
+from lossreg.model.formula.atoms import Exp
+from lossreg.model.formula.conjugate import conjugate
+from lossreg.model.formula.nodes import Sum
+from lossreg.model.losses import Likelihood, Normalized, Scaling, SigmoidLoss, SmoothLoss, x_log_x
+from lossreg.model.sigmoid import LARGEST_EXPONENT, Sigmoid
+from lossreg.terms.loss import Loss
+
+
+class LogLinkLoss(Loss, SmoothLoss):
+    """The mean is ``exp(f)``, and the variance is proportional to its ``power``."""
+
+    link = "log"
+    power: Any
+
+    def expr(self, y: Any, f: Expression) -> Expression:
+        return self.formula(self.read_target(y, False).y, opaque(f))
+
+    def read_target(self, y: Any, classification: bool) -> Target:
+        target, sign = read_numbers(y), ">" if self.power == 2 else ">="
+        is_valid = target.y > 0 if self.power == 2 else target.y >= 0
+        require_range(is_valid, target.y, f"{type(self).__name__}() needs y {sign} 0")
+        return target
+
+    def recession(self, y: Vector) -> Vector:
+        return np.where(y == 0, -1.0, 0.0)
+
+    def likelihood(self) -> Likelihood:
+        return Likelihood(1.0, has_scale=True, variance_power=self.power)
+
+    def normalized(self, y: Vector, weight: Vector, scaling: Scaling) -> Normalized:
+        if not scaling.intercept:
+            return Normalized(self, y)
+        if (mean := float(weight @ y / weight.sum())) == 0:
+            raise NoMinimizerError(
+                f"{self!r} has no minimizer when y is 0 in every row: the intercept falls for ever."
+            )
+        return Normalized(self, y / mean, float(np.log(mean)), factor=mean ** (2 - self.power))
+
+
+@final
+@dataclass(frozen=True, eq=False, repr=False)
+class Poisson(LogLinkLoss, SigmoidLoss):
+    """Half the Poisson deviance: the sum of ``exp(f) - y * f + y * log(y) - y``, for ``y >= 0``.
+
+    >>> Poisson().fit([[0], [1], [2]], [1, 2, 4]).predict([[3]]).round(6)
+    array([8.])
+    """
+
+    power: ClassVar[int] = 1
+
+    def row_values(self, y: Vector, f: Vector) -> Vector:
+        excess = f - np.log(np.where(y > 0, y, 1.0))  # This form does not cancel near the minimum.
+        with np.errstate(over="ignore", invalid="ignore"):
+            return np.where(y > 0, y * (np.expm1(excess) - excess), np.exp(f))
+
+    def formula(self, y: Vector, f: Expression) -> Expression:
+        return cp.exp(f) - cp.multiply(y, f) + x_log_x(y) - y
+
+    def sigmoid(self, y: Vector) -> Sigmoid:
+        return Sigmoid(
+            rate=np.ones(len(y)), shift=0 * y, scale=np.ones(len(y)), offset=-y, saturation=0.0
+        )
+
+    def slope_range(self, y: Vector) -> tuple[Vector, Vector]:
+        return -y, np.full_like(y, np.inf)
+
+    def conjugate(self, y: Vector, u: Vector) -> Vector:
+        near = np.abs(u) < y / 2
+        size = np.where(near, y, 1.0)
+        if_near = u * np.log(size) + (y + u) * np.log1p(near * u / size)
+        return np.where(near, if_near, x_log_x(y + u) - x_log_x(y)) - u
+
+    def likelihood(self) -> Likelihood:
+        return Likelihood(2.0)
+
+
+@final
+@dataclass(frozen=True, eq=False, repr=False)
+class Gamma(LogLinkLoss, SigmoidLoss):
+    """Half the Gamma deviance: the sum of ``y / mu - log(y / mu) - 1``, with ``mu = exp(f)``.
+
+    >>> Gamma().fit([[0], [1], [2]], [1, 2, 4]).predict([[3]]).round(6)
+    array([8.])
+    """
+
+    power: ClassVar[int] = 2
+
+    def row_values(self, y: Vector, f: Vector) -> Vector:
+        with np.errstate(over="ignore"):
+            return np.expm1(excess := np.log(y) - f) - excess
+
+    def formula(self, y: Vector, f: Expression) -> Expression:
+        return cp.exp(np.log(y) - f) + f - np.log(y) - 1
+
+    def sigmoid(self, y: Vector) -> Sigmoid:
+        ones = np.ones(len(y))
+        return Sigmoid(rate=-ones, shift=np.log(y), scale=-ones, offset=ones, saturation=0.0)
+
+    def slope_range(self, y: Vector) -> tuple[Vector, Vector]:
+        return np.full_like(y, -np.inf), np.ones_like(y)
+
+    def conjugate(self, y: Vector, u: Vector) -> Vector:
+        return u * np.log(y) + (1 - u) * np.log1p(-u * (u < 1)) + u
+
+
+@final
+@dataclass(frozen=True, eq=False, repr=False)
+class Tweedie(LogLinkLoss):
+    """Half the Tweedie deviance, for amounts that are often zero. With p for ``power``, a row has
+    ``y**(2-p) / ((1-p) * (2-p)) - y * mu**(1-p) / (1-p) + mu**(2-p) / (2-p)``, where ``mu = exp(f)``.
+
+    >>> Tweedie().fit([[0], [0], [1], [1]], [0, 2, 0, 6]).predict([[1]]).round(6)
+    array([3.])
+    """
+
+    power: float = 1.5
+
+    def __post_init__(self) -> None:
+        if not (is_number(self.power) and 1 < self.power < 2):
+            raise ValueError(
+                f"Tweedie's power must be strictly between 1 and 2, not {self.power!r}. Poisson() "
+                "has the power 1, and Gamma() the power 2."
+            )
+        self._set(power=float(self.power))
+
+    def row_values(self, y: Vector, f: Vector) -> Vector:
+        fall, rise = self.power - 1, 2 - self.power
+        excess = f - np.log(np.where(y > 0, y, 1.0))  # This form does not cancel near the minimum.
+        with np.errstate(over="ignore", invalid="ignore"):
+            near = y**rise * (np.expm1(rise * excess) / rise + np.expm1(-fall * excess) / fall)
+            return np.where(y > 0, near, np.exp(rise * f) / rise)
+
+    def formula(self, y: Vector, f: Expression) -> Expression:
+        return self._node(y).expr(f)
+
+    def derivatives(self, y: Vector, f: Vector) -> tuple[Vector, Vector]:
+        f, fall, rise = (
+            np.clip(f, -LARGEST_EXPONENT, LARGEST_EXPONENT),
+            self.power - 1,
+            2 - self.power,
+        )
+        up, down = np.exp(rise * f), y * np.exp(-fall * f)
+        return up - down, rise * up + fall * down
+
+    def slope_range(self, y: Vector) -> tuple[Vector, Vector]:
+        return np.where(y > 0, -np.inf, 0.0), np.full_like(y, np.inf)
+
+    def conjugate(self, y: Vector, u: Vector) -> Vector:
+        return self.conjugate_near(y, u, np.zeros(len(y)))
+
+    def conjugate_near(self, y: Vector, u: Vector, near: Vector) -> Vector:
+        return conjugate(self._node(y), u, np.clip(near, -LARGEST_EXPONENT, LARGEST_EXPONENT))[0]
+
+    def _node(self, y: Vector) -> Sum:
+        fall, rise = self.power - 1, 2 - self.power
+        atoms = Exp((Sum(-fall * (y > 0)),)), Exp((Sum(rise),))
+        return Sum(0.0, -(y**rise) / (fall * rise), (y / fall, 1 / rise), atoms)
+
+
+@final
+@dataclass(frozen=True, eq=False, repr=False)
+class Binomial(Loss, SigmoidLoss):
+    """Half the binomial deviance of a share y, with the numbers of trials as ``sample_weight``.
+
+    A row has ``log(1 + exp(f)) - y * f + y * log(y) + (1 - y) * log(1 - y)``.
+
+    >>> Binomial().fit([[0], [0]], [0.1, 0.5], sample_weight=[10, 30]).predict([[0]]).round(6)
+    array([0.4])
+    """
+
+    link = "logit"
+
+    def expr(self, y: Any, f: Expression) -> Expression:
+        return self.formula(self.read_target(y, False).y, opaque(f))
+
+    def read_target(self, y: Any, classification: bool) -> Target:
+        shares = (target := read_numbers(y)).y
+        need = "Binomial() needs shares from 0 to 1, with the trials as sample_weight"
+        require_range((shares >= 0) & (shares <= 1), shares, need)
+        return target
+
+    def row_values(self, y: Vector, f: Vector) -> Vector:
+        linear = np.where(f > 0, (1 - y) * f, -y * f)
+        return np.log1p(np.exp(-np.abs(f))) + linear - _entropy(y)
+
+    def formula(self, y: Vector, f: Expression) -> Expression:
+        return cp.logistic(f) - cp.multiply(y, f) - _entropy(y)
+
+    def sigmoid(self, y: Vector) -> Sigmoid:
+        """Above one half, the complement is used, so that a share near 1 keeps its digits."""
+        rate = np.where(y > 0.5, -1.0, 1.0)
+        return Sigmoid(rate=rate, shift=0 * y, scale=rate, offset=(y > 0.5) - y, saturation=1.0)
+
+    def slope_range(self, y: Vector) -> tuple[Vector, Vector]:
+        return -y, 1 - y
+
+    def conjugate(self, y: Vector, u: Vector) -> Vector:
+        return _entropy(y) - _entropy(np.maximum(np.minimum(y + u, (1 - y) - u), 0.0))
+
+    def recession(self, y: Vector) -> Vector:
+        return 1.0 * (y == 1) - (y == 0)
+
+    def likelihood(self) -> Likelihood:
+        return Likelihood(2.0)
+
+    def normalized(self, y: Vector, weight: Vector, scaling: Scaling) -> Normalized:
+        if scaling.intercept and abs(self.recession(y).sum()) == len(y):
+            raise NoMinimizerError(f"Binomial() has no minimizer when y is {y[0]:g} in every row.")
+        return Normalized(self, y)
+
+
+def _entropy(share: Vector) -> Vector:
+    return -x_log_x(share) - (1 - share) * np.log1p(-share * (share < 1))
