@@ -30,8 +30,9 @@ $(READY): pyproject.toml
 
 # The other solvers, for `python -m benchmarks`. R comes from conda-forge, so this needs micromamba.
 peers: $(READY)
-	$(BIN)/python -m pip install --quiet --no-deps skglm celer pyprimal
+	$(BIN)/python -m pip install --quiet --no-deps skglm celer pyprimal sortedl1
+	$(BIN)/python -m pip install --quiet glum
 	$(PYTHON) -m venv .peers/adelie
 	.peers/adelie/bin/python -m pip install --quiet adelie
 	micromamba create --yes --quiet --prefix "$(CURDIR)/.peers/r" --channel conda-forge \
-		r-base r-glmnet r-quantreg r-leaps
+		r-base r-glmnet r-quantreg r-leaps r-igraph

@@ -7,6 +7,7 @@ import tracemalloc
 import warnings
 from collections.abc import Callable
 from functools import partial
+from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,10 +18,23 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks import outside
 from benchmarks.tables import TABLES, Data
-from lossreg import L1, L2, ElasticNet, GroupLasso, Huber, Logistic, Poisson, Squared, lam
+from lossreg import (
+    L1,
+    L2,
+    ElasticNet,
+    Gamma,
+    GroupLasso,
+    Huber,
+    Logistic,
+    Poisson,
+    Squared,
+    Tweedie,
+    lam,
+)
 
 _REPEATS, _PATIENCE = 5, 10.0  # A call is repeated so often, or until so many seconds are spent.
 _LOSSES = {"squared": Squared(), "logistic": Logistic(), "poisson": Poisson(), "huber": Huber(0.1)}
+_LOSSES |= {"gamma": Gamma(), "tweedie": Tweedie(1.5)}
 _ALPHAS = {"lasso": 1.0, "net": 0.5, "ridge": 0.0, "groups": 1.0}
 
 
@@ -56,6 +70,8 @@ RUNS = HEADLINE | {
     "ames_groups": Run("ames", "squared", "groups", ("adelie",)),
     "ames_huber": Run("ames", "huber", "lasso", ()),
     "caravan_auc": Run("caravan", "logistic", "lasso", (), "roc_auc"),
+    "visits_gamma": Run("visits", "gamma", "lasso", ("glum",)),
+    "visits_tweedie": Run("visits", "tweedie", "lasso", ("glum",)),
     "tall_ridge": Run("tall", "squared", "ridge", ("glmnet",)),
     "text_lasso": Run("text", "squared", "lasso", ("glmnet",)),
     "text_ridge": Run("text", "squared", "ridge", ("glmnet",)),
@@ -71,12 +87,24 @@ def _seconds(call: Callable[[], Any]) -> float:
     return min(times)
 
 
+def _glum_seconds(loss: str, X: Any, y: Any) -> float:
+    from glum import GeneralizedLinearRegressorCV
+
+    family = "tweedie (1.5)" if loss == "tweedie" else loss
+    model = GeneralizedLinearRegressorCV(
+        family=family, link="log", l1_ratio=1, cv=10, min_alpha_ratio=1e-4
+    )
+    return _seconds(lambda: model.fit(X, y))
+
+
 def _peer_seconds(peer: str, run: Run, data: Data) -> float | None:
     X, y, alpha = data.X, data.y, _ALPHAS[run.penalty]
     if peer == "sklearn":
         model = LassoCV(cv=10) if alpha == 1 else ElasticNetCV(l1_ratio=alpha, cv=10)
         with warnings.catch_warnings(action="ignore"):  # It may stop before it has converged.
             return _seconds(lambda: model.fit(scale(X), y))
+    if peer == "glum":
+        return _glum_seconds(run.loss, scale(X), y) if find_spec("glum") else None
     groups = data.sources if run.penalty == "groups" else np.arange(X.shape[1])
     starts = np.unique(np.asarray(groups), return_index=True)[1]
     return outside.time_cv(peer, run.loss, X, y, starts.astype(float), alpha)
@@ -86,6 +114,7 @@ def measure(name: str, without: list[str]) -> tuple[bool, dict[str, float]]:
     """Print one run. Returns whether the chosen fit is proven, and the speed-up over each peer."""
     run = RUNS[name]
     data = TABLES[run.table]()
+    data = data._replace(y=data.y + 1) if run.loss == "gamma" else data
     X, options = data.X, {"standardize": True, "scoring": run.scoring, "progress": False}
     cv = partial(run.objective(data).cv, X, data.y, cv=10, **options)  # NCI60 would get 8.
     with warnings.catch_warnings():
@@ -111,7 +140,7 @@ def measure(name: str, without: list[str]) -> tuple[bool, dict[str, float]]:
 def main(arguments: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.everyday", description=__doc__)
     parser.add_argument("runs", nargs="*", metavar="RUN", help=f"default: all of {', '.join(RUNS)}")
-    parser.add_argument("--without", nargs="+", default=[], choices=["glmnet", "adelie", "sklearn"])
+    parser.add_argument("--without", nargs="+", default=[], metavar="PEER")
     options = parser.parse_args(arguments)
     for name in set(options.runs) - set(RUNS):
         parser.error(f"unknown run {name!r}; the runs are {', '.join(RUNS)}")

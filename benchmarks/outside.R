@@ -12,12 +12,16 @@ y <- take(n)
 lambdas <- take(head[3])
 close(given)
 
-by_glmnet <- function(family, y, divisor) function() {
+by_glmnet <- function(family, y, divisor, ...) function() {
   glmnet::glmnet.control(fdev = 0, devmax = 1)
   fit <- suppressWarnings(glmnet::glmnet(
-    X, y, family, lambda = lambdas / divisor, standardize = FALSE, thresh = tol, maxit = 1e8
+    X, y, family, lambda = lambdas / divisor, standardize = FALSE, thresh = tol, maxit = 1e8, ...
   ))
-  function() as.matrix(coef(fit))
+  function() switch(family,
+    multinomial = aperm(simplify2array(lapply(coef(fit), as.matrix)), c(3, 1, 2)),
+    cox = rbind(0, as.matrix(coef(fit))),
+    as.matrix(coef(fit))
+  )
 }
 
 by_cv <- function(family) function() {
@@ -31,6 +35,17 @@ refit <- function(used) replace(0 * used, used, .lm.fit(cbind(1, X)[, used], y)$
 solvers <- list(
   glmnet_squared = by_glmnet("gaussian", y, 2 * n),
   glmnet_logistic = by_glmnet("binomial", y > 0, n),
+  glmnet_classes = by_glmnet("multinomial", y, n),
+  glmnet_grouped = by_glmnet("multinomial", y, n / sqrt(max(y) + 1), type.multinomial = "grouped"),
+  glmnet_cox = by_glmnet("cox", cbind(time = abs(y), status = y > 0), n, cox.ties = "breslow"),
+  genlasso_fused = function() {
+    # It has no intercept, so X and y are centred. Its loss is half of ours.
+    fit <- genlasso::fusedlasso1d(y - mean(y), X = scale(X, scale = FALSE))
+    function() {
+      coefs <- coef(fit, lambda = lambdas / 2)$beta[, rank(lambdas)]
+      rbind(mean(y) - colMeans(X) %*% coefs, coefs)
+    }
+  },
   glmnet_cv_squared = by_cv("gaussian"),
   glmnet_cv_logistic = by_cv("binomial"),
   glmnet_cv_poisson = by_cv("poisson"),

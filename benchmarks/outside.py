@@ -2,7 +2,8 @@
 
 Two files of raw doubles are exchanged. The first holds the numbers of rows, columns, grid points
 and stored entries (0 if X is dense), the tolerance, X by columns, y and the grid. The second holds
-the seconds, and then each grid point's intercept and coefficients.
+the seconds, and then each grid point's intercept and coefficients, with the outputs of each
+together. The time of a censored row is negative.
 
 Cross-validation chooses its own grid. It is given the first column of each group in place of the
 grid and the elastic net's alpha in place of the tolerance, and it returns the seconds alone.
@@ -33,6 +34,7 @@ def _exchange(command: list[str], X: Matrix, y: Vector, lambdas: Vector, tol: fl
     stored, parts = (
         (X.nnz, [X.data, X.indices, X.indptr]) if sp.issparse(X) else (0, [X.ravel("F")])
     )
+    y = y if y.ndim == 1 else y[:, 0] * (2 * y[:, 1] - 1)
     with tempfile.TemporaryDirectory() as folder:
         given, found = Path(folder, "given"), Path(folder, "found")
         np.concatenate([[*X.shape, len(lambdas), stored, tol], *parts, y, lambdas]).tofile(given)
@@ -42,7 +44,8 @@ def _exchange(command: list[str], X: Matrix, y: Vector, lambdas: Vector, tol: fl
 
 def _run(command: list[str], X: Matrix, y: Vector, lambdas: Vector, tol: float) -> Answer:
     numbers = _exchange(command, X, y, lambdas, tol)
-    table = numbers[1:].reshape(len(lambdas), -1)
+    table = numbers[1:].reshape(len(lambdas), X.shape[1] + 1, -1)
+    table = table if table.shape[2] > 1 else table[..., 0]
     return Answer(table[:, 1:], table[:, 0], numbers[0])
 
 
@@ -82,4 +85,5 @@ def glmnet(task: str) -> Contestant:
 QUANTREG = _in_r("quantreg", "absolute", ladder(2, 8))
 LEAPS = _in_r("leaps", "subsets", (0.0,))
 LMSUBSETS = _in_r("lmSubsets", "subsets", (0.0,))
+GENLASSO = _in_r("genlasso", "fused", (0.0,))
 HQREG = _in_r("hqreg", "huber", ladder(7, 14))

@@ -21,12 +21,17 @@ with open(given, "rb") as file:
     y, lambdas = np.fromfile(file, count=n), np.fromfile(file, count=count)
 
 threads, family = int(os.environ["OPENBLAS_NUM_THREADS"]), task.split("_")[-1]
+outputs = int(y.max()) + 1 if family in ("classes", "grouped") else 1
 wrap = adelie.matrix.sparse if stored else adelie.matrix.dense
 
 
 def loss() -> Any:
     if family == "logistic":
         return adelie.glm.binomial(1.0 * (y > 0))
+    if family in ("classes", "grouped"):
+        return adelie.glm.multinomial(np.eye(outputs)[y.astype(int)])
+    if family == "cox":
+        return adelie.glm.cox(0 * y, np.abs(y), 1.0 * (y > 0), tie_method="breslow")
     return adelie.glm.gaussian(y) if family == "squared" else adelie.glm.poisson(y)
 
 
@@ -34,7 +39,8 @@ def path() -> Any:
     return adelie.grpnet(
         wrap(X, n_threads=threads),
         loss(),
-        lmda_path=lambdas / (2 * n if family == "squared" else n),
+        lmda_path=lambdas / (2 * n if family == "squared" else n * outputs),
+        intercept=family != "cox",
         tol=tol,
         irls_tol=tol,
         max_iters=10**8,

@@ -4,6 +4,7 @@ import warnings
 from importlib.util import find_spec
 
 import numpy as np
+from scipy.special import ndtri
 
 from benchmarks.contestant import Answer, Contestant, ladder
 from lossreg.arrays import Table, Vector
@@ -113,3 +114,18 @@ PYPRIMAL = Contestant("pyprimal", _pyprimal, is_installed=lambda: bool(find_spec
 WARM_HIGHS = Contestant("CVXPY on HIGHS", _warm_highs)
 SVC = Contestant("SVC", _svc, ladder(4, 6))
 LINEAR_SVC = Contestant("LinearSVC", _linear_svc, ladder(2, 8))
+
+
+def _sortedl1(X: Table, y: Vector, lambdas: Vector, tol: float) -> Answer:
+    from sortedl1 import Slope
+
+    model = Slope(lam=slope_sequence(X.shape[1]), tol=tol)
+    coefs, intercepts, *_ = model.path(X, y, alphas=lambdas / (2 * len(y)))
+    return Answer(coefs[:, 0].T, intercepts[0])
+
+
+def slope_sequence(p: int) -> Vector:
+    return -ndtri(0.1 * np.arange(1, p + 1) / (2 * p))
+
+
+SORTEDL1 = Contestant("sortedl1", _sortedl1, ladder(3, 9), lambda: bool(find_spec("sortedl1")))

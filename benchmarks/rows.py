@@ -1,15 +1,34 @@
 """The rows of the benchmark: an objective, a workload, and the peers that solve it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+import cvxpy as cp
 import numpy as np
 
 from benchmarks import outside, peers
 from benchmarks.contestant import Answer, Contestant, ladder
 from benchmarks.workloads import WORKLOADS
-from lossreg import L1, L2, Absolute, Dantzig, Hinge, Huber, Logistic, Squared, best_subset, lam
+from lossreg import (
+    L1,
+    L2,
+    Absolute,
+    Cox,
+    Dantzig,
+    Differences,
+    GroupLasso,
+    Hinge,
+    Huber,
+    Linf,
+    Logistic,
+    Loss,
+    Multinomial,
+    SortedL1,
+    Squared,
+    best_subset,
+    lam,
+)
 from lossreg.arrays import Matrix, Table, Vector
 
 Formula = Callable[[Table, Vector, Vector, Vector, float], float]  # Of X, y, f, coef and lam.
@@ -129,8 +148,50 @@ def _subset(X: Table, y: Vector, f: Vector, coef: Vector, size: float) -> float:
     return np.sum((y - f) ** 2) if np.count_nonzero(coef) <= size else np.inf
 
 
+def _fused(X: Table, y: Vector, f: Vector, coef: Vector, lam: float) -> float:
+    return np.sum((y - f) ** 2) + lam * np.abs(np.diff(coef)).sum()
+
+
+def _slope(X: Table, y: Vector, f: Vector, coef: Vector, lam: float) -> float:
+    return np.sum((y - f) ** 2) + lam * np.sort(np.abs(coef))[::-1] @ peers.slope_sequence(
+        len(coef)
+    )
+
+
+def _linf(X: Table, y: Vector, f: Vector, coef: Vector, lam: float) -> float:
+    return _logistic(X, y, f, coef, 0.0) + lam * np.abs(coef).max()
+
+
+def _classes(X: Table, y: Vector, f: Table, coef: Table, lam: float) -> float:
+    own = f[np.arange(len(y)), y.astype(int)]
+    return np.sum(np.logaddexp.reduce(f, axis=1) - own) + lam * np.abs(coef).sum()
+
+
+def _grouped(X: Table, y: Vector, f: Table, coef: Table, lam: float) -> float:
+    lengths = np.sqrt(f.shape[1]) * np.linalg.norm(coef, axis=1)
+    return _classes(X, y, f, coef, 0.0) + lam * lengths.sum()
+
+
+def _cox(X: Table, y: Table, f: Vector, coef: Vector, lam: float) -> float:
+    order = np.argsort(-y[:, 0])
+    at_risk = np.logaddexp.accumulate(f[order])[
+        np.searchsorted(-y[order, 0], -y[:, 0], "right") - 1
+    ]
+    return y[:, 1] @ (at_risk - f) + lam * np.abs(coef).sum()
+
+
+def _restated(row: Row, formula: Any) -> Row:
+    """The row with its loss as a formula, against the built-in loss."""
+    loss = Loss.from_formula(formula, classification=row.objective._is_classifier())
+    built_in = replace(row.own, name="built-in")
+    return replace(row, objective=loss + lam * L1(), peers=(built_in,))
+
+
 _LASSO, _LOGISTIC = Squared() + lam * L1(), Logistic() + lam * L1()
-_NETS = {task: (outside.adelie(task), outside.glmnet(task)) for task in ("squared", "logistic")}
+_NETS = {
+    task: (outside.adelie(task), outside.glmnet(task))
+    for task in ("squared", "logistic", "grouped", "cox")
+}
 _WIDE_PEERS = (peers.LARS_PATH, peers.CELER, *_NETS["squared"])
 
 ROWS = {
@@ -155,6 +216,23 @@ ROWS = {
     "logistic_wide": GridRow(_LOGISTIC, "wide_labels", _logistic, _NETS["logistic"]),
     "logistic_tall": GridRow(_LOGISTIC, "tall_labels", _logistic, _NETS["logistic"]),
     "subsets": SubsetsRow(Squared(), "subsets", _subset, (outside.LMSUBSETS, outside.LEAPS)),
+    "huber_formula": _restated(
+        Row(Huber(1) + lam * L1(), "small_outliers", _huber, ()), lambda y, f: cp.huber(y - f)
+    ),
+    "logistic_formula": _restated(
+        GridRow(_LOGISTIC, "small_labels", _logistic, ()),
+        lambda y, f: cp.logistic(-cp.multiply(y, f)),
+    ),
+    "fused": Row(Squared() + lam * L1().of(Differences()), "fused", _fused, (outside.GENLASSO,)),
+    "slope": GridRow(Squared() + lam * SortedL1(), "wide", _slope, (peers.SORTEDL1,)),
+    "linf": GridRow(Logistic() + lam * Linf(), "small_labels", _linf, ()),
+    "multinomial": GridRow(
+        Multinomial() + lam * L1(), "classes", _classes, (outside.glmnet("classes"),)
+    ),
+    "multinomial_groups": GridRow(
+        Multinomial() + lam * GroupLasso(), "classes", _grouped, _NETS["grouped"]
+    ),
+    "cox": GridRow(Cox("breslow") + lam * L1(), "survival", _cox, _NETS["cox"]),
     "nci60": Row(_LASSO, "gene", _lasso, _WIDE_PEERS),
     "nci60_logistic": GridRow(_LOGISTIC, "melanoma", _logistic, _NETS["logistic"]),
     "caravan": Row(_LASSO, "purchase", _lasso, (peers.LASSO_PATH, *_NETS["squared"])),

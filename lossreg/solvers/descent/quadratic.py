@@ -83,6 +83,7 @@ class Quadratic:
             status=np.zeros(1, model.STATUS),
         )
 
+        self.arrays.active.status["has_groups"] = bool(problem.fixed.norms or problem.varying.norms)
         self.arrays.status["cost"], self.arrays.active.status["is_settled"] = 1.0, True
 
     @property
@@ -165,6 +166,14 @@ class Quadratic:
             roots,
         )
 
+    def _holds_gram(self, count: int) -> bool:
+        """A coupling between classes makes the matrix costly, and one between rows has no other form."""
+        if self.coupling is None:
+            return holds_gram(count, self.stored)
+        if isinstance(self.coupling, BetweenClasses):
+            return holds_gram(count, self.stored // (2 * self.design.outputs))
+        return count <= 2 * GRAM_LIMIT
+
     @property
     def _is_operator(self) -> bool:
         return self.coupling is not None or self.design.outputs > 1
@@ -200,7 +209,7 @@ class Quadratic:
             if len(starts)
             else len(new) * len(self.X)
         )
-        if self.gram is not None and holds_gram(count, self.stored):
+        if self.gram is not None and self._holds_gram(count):
             self.gram = self._extended(self.gram, self.weights)
             upper = _enlarged(old.active.upper, count)
             old.hessian.places[new] = np.arange(known, count)

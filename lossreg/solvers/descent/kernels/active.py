@@ -19,7 +19,14 @@ from lossreg.solvers.kernels.triangular import delete_column, solve_back, solve_
 # product of RADIAL within each block.
 RIDGE, RADIAL, RESIDUAL, MOVE, _DIRECTION, _PRODUCT, _SOLVED, _ROOM, ROWS = range(9)
 STATUS = np.dtype(
-    [("count", np.intp), ("is_factored", bool), ("is_settled", bool), ("waste", float)], align=True
+    [
+        ("count", np.intp),
+        ("is_factored", bool),
+        ("is_settled", bool),
+        ("has_groups", bool),
+        ("waste", float),
+    ],
+    align=True,
 )
 
 
@@ -149,7 +156,7 @@ def solve(active: ActiveSet, hessian: Hessian, reduction: float, limit: int) -> 
 
 @kernel
 def _precondition(active: ActiveSet, hessian: Hessian, entries: Indices) -> float:
-    """Apply the factor, or else the diagonal. Returns the residual's square in that metric."""
+    """Apply the factor, or else the diagonal blocks. Returns the residual's square in that metric."""
     work, total = active.work, 0.0
     residual, solved, room = work[RESIDUAL], work[_SOLVED], work[_ROOM]
     if active.status[0].is_factored:
@@ -162,9 +169,26 @@ def _precondition(active: ActiveSet, hessian: Hessian, entries: Indices) -> floa
     else:
         for j in entries:
             solved[j] = residual[j] / (hessian.diagonal[j] + work[RIDGE, j])
+        if active.status[0].has_groups:
+            _restore_radial(active, hessian, entries)
     for j in entries:
         total += residual[j] * solved[j]
     return total
+
+
+@kernel
+def _restore_radial(active: ActiveSet, hessian: Hessian, entries: Indices) -> None:
+    """A group's norm has no curvature along the group itself. This is Sherman and Morrison's formula."""
+    work, owner = active.work, active.owner
+    radial, solved, sums, slack = work[RADIAL], work[_SOLVED], work[_ROOM], work[_PRODUCT]
+    for j in entries:
+        sums[owner[j]], slack[owner[j]] = 0.0, 1.0
+    for j in entries:
+        sums[owner[j]] += radial[j] * solved[j]
+        slack[owner[j]] -= radial[j] ** 2 / (hessian.diagonal[j] + work[RIDGE, j])
+    for j in entries:
+        share = sums[owner[j]] / max(slack[owner[j]], FLOOR)
+        solved[j] += share * radial[j] / (hessian.diagonal[j] + work[RIDGE, j])
 
 
 @kernel

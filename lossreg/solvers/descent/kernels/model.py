@@ -110,7 +110,7 @@ def _newton_step(model: Model, terms: Terms, theta: Vector, reduction: float) ->
     active, work, status = model.active, model.work, model.status[0]
     _linearize(model, terms, theta)
     equations.update(active, model.hessian, model.entries, status.cost)
-    limit = int(min(_ITERATIONS, 2 + _BUDGET / status.cost))
+    limit = int(min(_ITERATIONS, 2 + _BUDGET / status.cost / 2))
     iterations = equations.solve(active, model.hessian, max(reduction, 1e-8), limit)
     status.spent += (iterations + 1) * status.cost
     active.status[0].waste += (iterations - 1) * status.cost
