@@ -42,7 +42,7 @@ solvers <- list(
     # It has no intercept, so X and y are centred. Its loss is half of ours.
     fit <- genlasso::fusedlasso1d(y - mean(y), X = scale(X, scale = FALSE))
     function() {
-      coefs <- coef(fit, lambda = lambdas / 2)$beta[, rank(lambdas)]
+      coefs <- coef(fit, lambda = lambdas / 2)$beta
       rbind(mean(y) - colMeans(X) %*% coefs, coefs)
     }
   },

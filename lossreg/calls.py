@@ -7,9 +7,10 @@ from typing import Any
 
 from lossreg.data.blocks import is_dask
 from lossreg.data.dataset import Dataset, Preparation
+from lossreg.data.lazy import read_lazily, read_rows
 from lossreg.data.numbers import non_negative
-from lossreg.data.reduction import reduce_rows
-from lossreg.data.sample import NO_DASK, Sample, read_sample, reject_shuffled_index
+from lossreg.data.reduction import summarize_parts
+from lossreg.data.sample import Sample, read_sample, reject_shuffled_index
 from lossreg.data.targets import Target
 from lossreg.model.losses import RowLoss
 from lossreg.model.problem import Problem, following_outliers
@@ -22,8 +23,9 @@ from lossreg.results.stability import Stability
 from lossreg.results.supplied import read_points, read_start
 from lossreg.solvers.choice import Chooser
 from lossreg.solvers.conic.compiled import Compiled
-from lossreg.solvers.settings import Extent, Settings
+from lossreg.solvers.settings import AUTO, Extent, Settings
 from lossreg.validation.folds import Folds
+from lossreg.validation.lazy import LazyValidation, deal, require_mean_score, squared_folds
 from lossreg.validation.paths import PathValidation, Recipe
 from lossreg.validation.scores import Score
 from lossreg.validation.stability import select_stably
@@ -33,7 +35,7 @@ class Solvable(ABC):
     """All calls take the same data arguments.
 
     ``X`` is an array, a nested list, a SciPy sparse matrix, or a pandas or Polars frame. For
-    squared loss, it may also be a Dask array or frame.
+    a smooth loss with one output, it may also be a Dask array or frame.
     ``sample_weight`` multiplies each row's loss. ``offset`` is added to each fitted value.
     ``standardize=True`` penalizes the columns as if
     they had unit variance; coefficients stay in the units of ``X``.
@@ -45,6 +47,10 @@ class Solvable(ABC):
     @abstractmethod
     def _row_loss(self) -> RowLoss:
         """The loss of one row, without any multiplier."""
+
+    @abstractmethod
+    def _needs_all_rows(self) -> str | None:
+        """Why passes over blocks of rows cannot solve it, or None if they can."""
 
     @abstractmethod
     def _bind(self, data: Dataset) -> Problem: ...
@@ -78,6 +84,7 @@ class Solvable(ABC):
             solver_options: Passed to the CVXPY backend. Descent takes ``max_iter``.
         """
         chooser = Chooser(Settings.read(solver, tol, time_limit, solver_options))
+        self._require_in_memory(X, chooser.settings.name != AUTO, f"solver={solver!r}")
         problem = self._problem(X, y, sample_weight, fit_intercept, standardize, offset)
         value = _read_lam(problem, lam)
         if problem.has_lam and value is None:
@@ -121,6 +128,7 @@ class Solvable(ABC):
         """
         chooser = Chooser(Settings.read(solver, tol, time_limit, solver_options))
         extent = Extent.read(lambdas, lam_min, max_size, progress)
+        self._require_in_memory(X, chooser.settings.name != AUTO, f"solver={solver!r}")
         problem = self._problem(X, y, sample_weight, fit_intercept, standardize, offset)
         _require_lam(problem)
         preparation = Preparation(fit_intercept, standardize)
@@ -165,9 +173,16 @@ class Solvable(ABC):
         """
         chooser = Chooser(Settings.read(solver, tol, time_limit, solver_options))
         extent = Extent.read(lambdas, lam_min, max_size, progress)
+        self._require_in_memory(X, chooser.settings.name != AUTO, f"solver={solver!r}")
         preparation = Preparation(fit_intercept, standardize)
         if is_dask(X):
-            raise ValueError(NO_DASK)
+            recipe, how = (
+                Recipe(self._bind, preparation, chooser, extent),
+                (cv, groups, n_jobs, random_state),
+            )
+            return self._cv_on_blocks(
+                recipe, scoring, bool(relaxed), how, X, y, sample_weight, offset
+            )
         problem = self._bind_sample(
             preparation, sample := self._sample(X, y, sample_weight, offset)
         )
@@ -221,6 +236,7 @@ class Solvable(ABC):
         standardize: bool = False,
     ) -> Compiled:
         """The CVXPY problem. ``lam`` is the first value of its parameter."""
+        self._require_in_memory(X, True, "compile")
         problem = self._problem(X, y, sample_weight, fit_intercept, standardize, offset)
         return following_outliers(partial(Chooser().compile, lam=_read_lam(problem, lam)), problem)
 
@@ -246,6 +262,7 @@ class Solvable(ABC):
         intercept that suits it best. With ``exact=True``, the path claims to be linear between its
         points. It must then meet the KKT conditions at them, between them and at every true knot.
         """
+        self._require_in_memory(X, True, "cross_check")
         problem = self._problem(X, y, sample_weight, fit_intercept, standardize, offset)
         _require_lam(problem)
         points = read_points(problem, lambdas, coefs, intercepts)
@@ -263,7 +280,46 @@ class Solvable(ABC):
         offset: Any = None,
     ) -> Problem:
         preparation = Preparation(fit_intercept, standardize)
-        return self._bind_sample(preparation, self._sample(X, y, sample_weight, offset))
+        if not self._is_lazy(X):
+            return self._bind_sample(preparation, self._sample(X, y, sample_weight, offset))
+        return self._bind(read_lazily(X, self._rows(y, sample_weight, offset)).dataset(preparation))
+
+    def _is_lazy(self, X: Any) -> bool:
+        return is_dask(X) and not self._row_loss().is_squared_error
+
+    def _require_in_memory(self, X: Any, is_asked: bool, what: str) -> None:
+        if is_asked and self._is_lazy(X):
+            raise ValueError(
+                f"{what} needs all rows of {self!r} in memory, but X is a Dask collection. Pass "
+                "X.compute(), or leave it out."
+            )
+
+    def _rows(self, y: Any, sample_weight: Any, offset: Any) -> Sample:
+        """For a smooth loss on a Dask input. What cannot be done is refused before X is read."""
+        if reason := self._needs_all_rows():
+            raise ValueError(
+                f"X is a Dask collection, which {self!r} cannot take: {reason}. If the data fit in "
+                "memory, pass X.compute()."
+            )
+        return read_rows(y, sample_weight, offset, self._read_target)
+
+    def _cv_on_blocks(
+        self, recipe: Recipe, scoring: Any, relaxed: bool, how: Any, X: Any, *given: Any
+    ) -> CrossValidation:
+        require_mean_score(scoring, self._is_classifier(), not self._is_lazy(X))
+        self._require_in_memory(X, relaxed, "relaxed=True")
+        if not self._is_lazy(X):
+            whole, folds = squared_folds(X, *given, *how)
+            _require_lam(problem := self._bind_sample(recipe.preparation, whole))
+            return PathValidation(recipe, Score.read(scoring, problem, whole), relaxed).run(
+                problem, folds
+            )
+        folds, labels = deal(rows := self._rows(*given), *how)
+        sample = read_lazily(X, rows, labels)
+        _require_lam(problem := self._bind(sample.dataset(recipe.preparation)))
+        return LazyValidation(recipe, Score.read(scoring, problem, rows), False, sample).run(
+            problem, folds
+        )
 
     def _bind_sample(self, preparation: Preparation, sample: Sample) -> Problem:
         return self._bind(preparation(sample))
@@ -275,11 +331,11 @@ class Solvable(ABC):
         if not is_dask(X):
             sample = read_sample(X, y, sample_weight, offset, self._read_target)
         elif self._row_loss().is_squared_error:
-            sample = reduce_rows(X, y, sample_weight, offset)
+            sample = summarize_parts(X, y, sample_weight, offset).merged()
         else:
             raise ValueError(
-                f"X is a Dask collection, which only Squared() can take: {self!r} needs every row "
-                "at every step. If the data fit in memory, pass X.compute()."
+                f"X is a Dask collection, on which a subset search takes only Squared(), not "
+                f"{self!r}. If the data fit in memory, pass X.compute()."
             )
         sample.columns.warn_of_empty_baselines()
         return sample

@@ -188,7 +188,9 @@ def test_unknown_and_unfit_solvers_list_those_that_can():
         match=r"OSQP cannot solve Exponential\(\) .*: the loss needs an exponential cone",
     ):
         (lr.Exponential() + 0.5 * lr.L1()).fit(X, y > 1, solver="OSQP")
-    with pytest.raises(ValueError, match=r"(?s)homotopy cannot .* curved.* can: descent, CLARABEL"):
+    with pytest.raises(
+        ValueError, match=r"(?s)homotopy cannot .* curved.* can: descent, lagrangian, CLARABEL"
+    ):
         (lr.Logistic() + lr.lam * lr.L1()).path(X, y > 1, solver="homotopy")
     with pytest.raises(ValueError, match="a constraint needs a second-order cone"):
         lasso.subject_to(lr.L2() <= 1).fit(X, y, solver="HIGHS")

@@ -270,7 +270,7 @@ def damaged(value, frame=FRAME):
         ({"y": Y[:-1]}, "X has 30 rows, but y has length 29"),
         ({"y": np.append(Y[1:], np.nan)}, "y has a missing value .* row 29"),
         ({"y": SITE}, "y holds text"),
-        ({"y": X}, "y must be one-dimensional"),
+        ({"y": X[:, :, None]}, "y must be one-dimensional"),
         ({"X": FRAME, "y": pd.Series(Y)[::-1]}, "same index labels in different orders"),
         ({"sample_weight": np.append(np.ones(29), -1)}, "sample_weight is negative .* row 29"),
         ({"sample_weight": np.zeros(30)}, "zero in every row"),

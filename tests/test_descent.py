@@ -346,7 +346,7 @@ def test_a_new_smooth_loss_needs_no_kernel():
 @pytest.mark.parametrize(
     ("objective", "options", "message"),
     [
-        (lr.Absolute() + L1(), None, "(?s)has a kink.*can: homotopy, CLARABEL"),
+        (lr.Absolute() + L1(), None, "(?s)has a kink.*can: homotopy, lagrangian, CLARABEL"),
         (SQUARED + lr.Linf(), None, "Linf ties"),
         (SQUARED.subject_to(L1() <= 1), None, "other than Bounds"),
         (SQUARED + lr.Dantzig(), None, "Dantzig"),

@@ -28,7 +28,7 @@ def map_blocks(function: Callable[..., Any], X: Any, **columns: Any) -> list[Any
     if not all(_is_split_like(X, column) for column in columns.values()):
         heights = _heights(X)
         columns = {name: _split(column, heights, name) for name, column in columns.items()}
-    blocks = zip(*map(_row_blocks, [X, *columns.values()]), strict=True)
+    blocks = zip(*map(row_blocks, [X, *columns.values()]), strict=True)
     return [
         delayed(_on_block)(function, k, block, **dict(zip(columns, others, strict=True)))
         for k, (block, *others) in enumerate(blocks)
@@ -48,6 +48,10 @@ def compute(*delayed: Any) -> tuple[Any, ...]:
     from dask.base import compute
 
     return compute(*delayed)
+
+
+def count_rows(X: Any) -> int:
+    return int(sum(_heights(X)))
 
 
 def _on_block(function: Callable[..., Result], k: int, block: Any, **columns: Any) -> Result:
@@ -71,7 +75,7 @@ def _heights(value: Any) -> tuple[int, ...]:
     from dask import delayed
 
     if np.isnan(_chunks(value)).any():
-        return compute(*map(delayed(len), _row_blocks(value)))
+        return compute(*map(delayed(len), row_blocks(value)))
     return value.chunks[0]
 
 
@@ -88,7 +92,7 @@ def _split(column: Any, heights: tuple[int, ...], name: str) -> Any:
     return array.rechunk({0: heights})
 
 
-def _row_blocks(value: Any) -> list[Any]:
+def row_blocks(value: Any) -> list[Any]:
     """The graph is left as it is, so that what X and y share is computed once."""
     if hasattr(type(value), "chunks") and value.ndim == 2:
         value = value.rechunk({1: -1})

@@ -65,6 +65,15 @@ class Design(LinearMap):
         return self.rms * math.sqrt(self._total_weight * u.dot(u / self.weight))
 
     @cached_property
+    def row_lengths(self) -> Vector:
+        """The root mean square of each row, or 1 if it is all zeros."""
+        matrix = self.matrix
+        squares = (
+            matrix.power(2).sum(axis=1) if self.is_sparse else np.einsum("ij,ij->i", matrix, matrix)
+        )
+        return np.sqrt(np.where(squares > 0, squares / matrix.shape[1], 1.0))
+
+    @cached_property
     def _total_weight(self) -> float:
         return float(self.weight.sum())
 

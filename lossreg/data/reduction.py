@@ -47,29 +47,72 @@ class _Summary:
         return self.factor + np.outer(self.factor[:, 0], np.append(0.0, self.origin - origin))
 
 
-def reduce_rows(X: Any, y: Any, sample_weight: Any, offset: Any) -> Sample:
-    """Rows with the same total weight, means and cross products as the Dask collection X and y."""
+@dataclass(frozen=True, eq=False)
+class Parts:
+    """The cross products of each set of rows of a Dask input."""
+
+    summaries: dict[int, _Summary]  # By label.
+    heights: tuple[int, ...]  # Of the blocks.
+    examples: Indices  # One row of each set.
+    has_offset: bool
+
+    @property
+    def columns(self) -> Columns:
+        return _common_columns([each.columns for each in self.summaries.values()])
+
+    def merged(self, counts: Indices | None = None) -> Sample:
+        """Rows with the same total weight, means and cross products. ``counts`` repeat the sets."""
+        parts = list(self.summaries.values())
+        if counts is not None:
+            parts = [
+                part
+                for part, count in zip(parts, counts.tolist(), strict=True)
+                for _ in range(count)
+            ]
+        require_weight((summary := _merge(*parts)).factor)
+        sample = _equivalent_rows(summary)
+        return replace(sample, offset=0 * sample.y) if self.has_offset else sample
+
+    def stacked(self) -> tuple[Sample, Indices]:
+        """Equivalent rows for each set, one below the other, and for each an example of its set."""
+        rows = [_equivalent_rows(each) for each in self.summaries.values()]
+        table = np.vstack([np.column_stack([each.matrix, each.y]) + each.origin for each in rows])
+        weight = np.concatenate([each.weight for each in rows])
+        sample = Sample(table[:, :-1], self.columns, table[:, -1].copy(), weight)
+        return sample, np.repeat(self.examples, [len(each.y) for each in rows])
+
+
+def summarize_parts(
+    X: Any, y: Any, sample_weight: Any, offset: Any, labels: Indices | None = None
+) -> Parts:
+    """One pass over the Dask collection X. Rows with the same label are summed together."""
     from dask import delayed
 
     require_known_categories(X)
-    given = {"y": y, "sample_weight": sample_weight, "offset": offset}
+    others = {"sample_weight": sample_weight, "offset": offset, "labels": labels}
     parts = map_blocks(
-        _summarize, X, **{name: x for name, x in given.items() if x is not None or name == "y"}
+        _summarize, X, y=y, **{name: x for name, x in others.items() if x is not None}
     )
     require_memory(
-        8.0 * (_FAN_IN + 1) * X.shape[1] ** 2,
+        8.0 * (_FAN_IN + 1) * X.shape[1] ** 2 * (1 if labels is None else labels.max() + 1),
         f"Reducing a Dask input of {X.shape[1]:,} columns",
         "Dask suits tall data. Pass wide data as an array or a sparse matrix.",
     )
     while len(parts) > 1:
         batches = (parts[k : k + _FAN_IN] for k in range(0, len(parts), _FAN_IN))
         parts = list(map(delayed(_merge_blocks), batches))
-    (summary,) = compute(*parts)
-    if summary is None:
+    (whole,) = compute(*parts)
+    if not whole.summaries:
         raise ValueError("X has no rows.")
-    require_weight(summary.factor)
-    sample = _equivalent_rows(summary)
-    return sample if offset is None else replace(sample, offset=0 * sample.y)
+    examples = np.zeros(1, np.intp)
+    if labels is not None:
+        weighted = np.flatnonzero(
+            np.ones(len(labels)) if sample_weight is None else np.ravel(sample_weight)
+        )
+        examples = weighted[np.unique(labels[weighted], return_index=True)[1]][
+            list(whole.summaries)
+        ]
+    return replace(whole, examples=examples, has_offset=offset is not None)
 
 
 def condense(sample: Sample, parts: list[Indices]) -> tuple[Sample, Indices]:
@@ -110,13 +153,19 @@ def _centre(table: Table, weight: Vector) -> Vector:
     return first + rest
 
 
-def _summarize(X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> _Summary | None:
+def _summarize(
+    X: Any, y: Any, sample_weight: Any = None, offset: Any = None, labels: Any = None
+) -> Parts:
+    summaries = {}
     if X.shape[0] == 0:
         require_rows(0, {"y": len(y)})
-        return None
-    sample = read_sample(X, y, sample_weight, offset, read_numbers).net()
-    reject_non_finite(sample.matrix, sample.columns.describe)
-    return _of_sample(sample)
+    else:
+        sample = read_sample(X, y, sample_weight, offset, read_numbers).net()
+        reject_non_finite(sample.matrix, sample.columns.describe)
+        for label in [0] if labels is None else np.unique(labels[sample.weight > 0]).tolist():
+            weight = sample.weight if labels is None else sample.weight * (labels == label)
+            summaries[label] = _of_sample(replace(sample, weight=weight))
+    return Parts(summaries, (X.shape[0],), np.zeros(0, np.intp), False)
 
 
 def _of_sample(sample: Sample) -> _Summary:
@@ -141,9 +190,10 @@ def _of_chunk(chunk: Sample) -> _Summary:
     )
 
 
-def _merge_blocks(parts: list[_Summary | None]) -> _Summary | None:
-    found = [part for part in parts if part is not None]
-    return _merge(*found) if found else None
+def _merge_blocks(parts: list[Parts]) -> Parts:
+    labels = sorted({label for part in parts for label in part.summaries})
+    summaries = {k: _merge(*(x.summaries[k] for x in parts if k in x.summaries)) for k in labels}
+    return replace(parts[0], summaries=summaries, heights=sum((part.heights for part in parts), ()))
 
 
 def _merge(*parts: _Summary) -> _Summary:

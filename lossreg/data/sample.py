@@ -15,8 +15,8 @@ from lossreg.data.numbers import as_vector, reject_non_finite
 from lossreg.data.targets import Target, read_offset
 
 NO_DASK = (
-    "Cross-validation needs the rows, but a Dask input is reduced to its cross products. Choose "
-    "with select('bic'), or pass X.compute() and spread the folds with joblib's Dask backend."
+    "This cross-validation needs the rows, which a result of a Dask input does not keep. Use the "
+    "objective's own cv(X, y), choose with select('bic'), or pass X.compute()."
 )
 
 

@@ -107,7 +107,7 @@ class Estimator(BaseEstimator):
 
     def _fold_arguments(self, y: Any, weight: Any, groups: Any, stratified: bool) -> dict[str, Any]:
         """The folds are dealt once, so that all classes share them."""
-        if len(columns_of(y, "y")) > 1:
+        if is_dask(y) or len(columns_of(y, "y")) > 1:
             return {
                 "cv": self.cv,
                 "groups": groups,
@@ -152,6 +152,13 @@ def _importances(fit: Fit) -> Vector:
     )
     effects = problem.effects(theta[None, :], np.arange(problem.width)).reshape(-1, count)
     effects = np.sqrt(np.vecdot(effects, effects))
+    if problem.loss.is_lazy:  # Indicators count as if they were uncorrelated.
+        return problem.fit_unit * np.array(
+            [
+                np.hypot.reduce(effects[columns.positions(k, "X")], initial=0.0)
+                for k in columns.sources
+            ]
+        )
     if not columns.levels:
         return problem.fit_unit * effects
 

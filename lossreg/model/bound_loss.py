@@ -54,6 +54,7 @@ class BoundLoss(ABC):
 
     weight: Vector  # The usual size of each entry of the gradient.
     is_coupled = False  # Whether it has a ``coupling``.
+    is_lazy = False  # Whether it reads its rows from a Dask input.
 
     @abstractmethod
     def value(self, f: Vector) -> float: ...
@@ -170,6 +171,10 @@ class RowSum(BoundLoss):
 
     def value(self, f: Vector) -> float:
         return float(self.weight @ self.term.row_values(self.y, self._plus_offset(f)))
+
+    def take(self, rows: slice) -> "RowSum":
+        offset = None if self.offset is None else self.offset[rows]
+        return RowSum(self.term.take(rows), self.y[rows], self.weight[rows], offset)
 
     def expr(self, f: Expression) -> Expression:
         return self.weight @ self.term.formula(self.y, self._plus_offset(f))

@@ -15,6 +15,9 @@ class JointLoss(RowLoss):
     @abstractmethod
     def bound(self, y: Vector, weight: Vector, offset: Vector | None) -> BoundLoss: ...
 
+    def why_not_smooth(self) -> str | None:
+        return "its loss is not a sum of terms of one fitted value each"
+
 
 class CoupledLoss(BoundLoss):
     """It is differentiable, its floor is zero, and it needs no formula for its conjugate.

@@ -103,6 +103,14 @@ class RowLoss(ABC):
         """The loss for a y that has several outputs."""
         return self
 
+    def why_not_smooth(self) -> str | None:
+        """Why it is not a sum over rows with a known derivative, or None if it is."""
+        return "its loss is solved by a CVXPY backend"
+
+    def take(self, rows: slice) -> "RowLoss":
+        """For some of the rows, if it has numbers of its own for each."""
+        return self
+
     def in_unit(self, unit: float) -> "tuple[RowLoss, float] | None":
         """For a loss of the residual alone: a loss and a factor that give it from ``r / unit``."""
         return None
@@ -142,6 +150,9 @@ class PiecewiseLoss(KnownLoss):
     def slope_range(self, y: Vector) -> tuple[Vector, Vector]:
         return self.pieces(y).slope_range()
 
+    def why_not_smooth(self) -> str | None:
+        return "its loss has a kink" if self.pieces(np.ones(1)).has_kink else None
+
     def derivative(self, y: Vector, f: Vector) -> Vector:
         return self.pieces(y).derivative(f)
 
@@ -155,6 +166,9 @@ class SmoothLoss(KnownLoss):
 
     def derivative(self, y: Vector, f: Vector) -> Vector:
         return self.derivatives(y, f)[0]
+
+    def why_not_smooth(self) -> str | None:
+        return None
 
 
 class SigmoidLoss(SmoothLoss):

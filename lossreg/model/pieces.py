@@ -29,9 +29,14 @@ class Pieces:
     slopes: Sequence[Any]
     curvatures: Sequence[Any]
 
-    def times(self, weight: Vector) -> "Pieces":
+    def times(self, weight: Any) -> "Pieces":
         slopes = [weight * slope for slope in self.slopes]
         return Pieces(self.breaks, slopes, [weight * value for value in self.curvatures])
+
+    def take(self, rows: Any) -> "Pieces":
+        """Those of some of the elements."""
+        parts = self.breaks, self.slopes, self.curvatures
+        return Pieces(*([x[rows] if np.size(x) > 1 else x for x in part] for part in parts))
 
     def in_unit(self, unit: Any) -> "Pieces":
         """The functions of ``unit * z``."""
@@ -83,7 +88,7 @@ class Pieces:
         sizes = (np.abs(below) + np.abs(above) for below, above in pairwise(self.slopes))
         return [
             right - left > SMOOTH_JOIN * (size + np.abs(left))
-            for (left, right), size in zip(self._jumps, sizes, strict=True)
+            for (left, right), size in zip(self.jumps, sizes, strict=True)
         ]
 
     def shifted(self, shift: Vector) -> "Pieces":
@@ -114,7 +119,7 @@ class Pieces:
         """
         slope, curvature = self._on_piece(0, z, u, step)
         pinned_at = np.full(z.shape, np.nan)
-        for k, (left, right) in enumerate(self._jumps):
+        for k, (left, right) in enumerate(self.jumps):
             if_pinned = u + (z - self.breaks[k]) / step
             reached, passed = if_pinned > left, if_pinned >= right
             next_slope, next_curvature = self._on_piece(k + 1, z, u, step)
@@ -139,7 +144,7 @@ class Pieces:
         return (curvature * (z + step * u) + self.slopes[k]) / damping, curvature / damping
 
     @cached_property
-    def _jumps(self) -> list[tuple[Any, Any]]:
+    def jumps(self) -> list[tuple[Any, Any]]:
         """The derivative just below and just above each break."""
         points = [np.where(np.isfinite(point), point, 0.0) for point in self.breaks]
         return [

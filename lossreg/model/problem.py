@@ -11,11 +11,13 @@ import numpy as np
 from lossreg.arrays import EPS, Indices, Mask, Table, Vector, power_of_two
 from lossreg.data.dataset import Dataset
 from lossreg.data.design import Design
+from lossreg.data.lazy import LazyDesign
 from lossreg.data.linear_map import Layout
 from lossreg.errors import InfeasibleError, warn
 from lossreg.model.bound_loss import BoundLoss, RowSum
 from lossreg.model.composite import Composite
 from lossreg.model.joint import JointLoss
+from lossreg.model.lazy_loss import LazyLoss
 from lossreg.model.losses import KnownLoss, RowLoss, Scaling
 from lossreg.model.outliers import LimitReachedError, Outliers
 from lossreg.model.region import Region, Violation
@@ -240,11 +242,12 @@ class Problem(ABC):
         change = self.loss.sensitivity(self.fitted(theta), self.fit_rounding(theta))
         return min(abs(change), _ROUNDING_CAP * self.n) + EXACT_FIT * self.n
 
-    def to_user(self, values: Vector, support: Indices) -> tuple[Table, Any]:
-        """The coefficients and the intercept, from the entries ``support`` of ``theta``."""
-        coef, intercept = (
-            each(values[None, :], support)[0] for each in (self.coefs, self.intercepts)
-        )
+    def to_user(self, thetas: Table, support: Indices) -> tuple[Table, Table]:
+        """Coefficients and intercepts, from rows that hold the entries ``support`` of ``theta``."""
+        return self.coefs(thetas, support), self.intercepts(thetas, support)
+
+    def point_to_user(self, values: Vector, support: Indices) -> tuple[Table, Any]:
+        (coef,), (intercept,) = self.to_user(values[None, :], support)
         return coef, intercept if self.outputs else float(intercept)
 
     @property
@@ -298,7 +301,9 @@ class ConvexProblem(Problem):
     ) -> "ConvexProblem":
         """``factor`` times the loss."""
         design = data.design
-        scaling = scaling or Scaling(design.layout.has_intercept)
+        scaling = scaling or Scaling(
+            design.layout.has_intercept, limit=np.inf if isinstance(design, LazyDesign) else 0.0
+        )
         normal = loss.normalized_on(data, scaling)
         weight = np.tile(factor * normal.factor * data.weight, design.outputs)
         typical = weight
@@ -312,17 +317,20 @@ class ConvexProblem(Problem):
                 )
             )
             typical = weight * np.where(values < np.inf, values, 1.0) / 2
-        value_unit = float(power_of_two(typical.sum() / len(weight)))
+        value_unit = float(power_of_two(typical.sum() / design.shape[0]))
         nothing = Regularizer.zero(len(design.rms))
         bind = (
             normal.loss.bound
             if isinstance(normal.loss, JointLoss)
             else partial(RowSum, normal.loss)
         )
+        bound = bind(normal.y, weight / value_unit, normal.offset)
+        if isinstance(design, LazyDesign):
+            bound, normal = _lazy(label, bound, design), normal._replace(outliers=None)
         return cls(
             label=label,
             data=data,
-            loss=bind(normal.y, weight / value_unit, normal.offset),
+            loss=bound,
             fixed=nothing,
             varying=nothing,
             has_lam=False,
@@ -339,6 +347,12 @@ class ConvexProblem(Problem):
 
     def value(self, theta: Vector, lam: float) -> float:
         return self.convex_value(theta, lam)
+
+
+def _lazy(label: str, rows: BoundLoss, design: LazyDesign) -> LazyLoss:
+    if not (isinstance(rows, RowSum) and rows.is_differentiable and rows.floor == 0):
+        raise ValueError(f"On a Dask input, the loss of {label} must be smooth and bounded below.")
+    return LazyLoss(rows, design, np.ones(len(design.rms)))
 
 
 def following_outliers(solve: Callable[[Any], Result], problem: Problem) -> Result:

@@ -156,7 +156,7 @@ def report(solution: Solution, solver: Resolver) -> Fit:
     if not solution.is_within(solver.tol):
         cause = "reached its time limit" if solution.timed_out else "gave an inaccurate answer"
         warn(f"{solution.solver} {cause} for {problem.label}: {solution.shortfall()}.")
-    coef, intercept = problem.to_user(solution.theta, np.arange(problem.size))
+    coef, intercept = problem.point_to_user(solution.theta, np.arange(problem.size))
     return Fit(
         coef=coef,
         intercept=intercept,

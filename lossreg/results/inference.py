@@ -50,6 +50,8 @@ def standard_errors(point: Point, used: Indices) -> tuple[Vector, Any]:
             :, :-1
         ]
 
+    if problem.loss.is_lazy and likelihood.has_scale:  # The dispersion needs the rows.
+        return np.full(len(to_user), np.nan), np.nan
     if problem.loss.is_coupled:
         information = square_root(factor * problem.loss.hessian(problem.design, f, index))
     elif (power := likelihood.variance_power) is not None:

@@ -58,7 +58,7 @@ def read_multipliers(
         if not penalty.norms:
             return Multipliers(u, budget_duals, ())
         rest = -(u @ problem.design)
-        return Multipliers(u, budget_duals, norm_subgradients(problem, penalty, theta, rest), rest)
+        return Multipliers(u, budget_duals, norm_subgradients(problem, penalty, theta, rest))
     intervals = np.array(loss_subdifferential(problem, theta, on_kink))
     for term in terms[1:]:
         reach = on_kink * (np.abs(term.matrix) @ np.abs(theta) + region.extent.min())
@@ -82,7 +82,7 @@ def read_multipliers(
             low, high = np.append(low, total[0]), np.append(high, total[1])
     u = np.append(known, choose_subgradient(extended, (intervals[0], intervals[1]), -high, -low))
     rest = neg_gradient_of(problem, penalty, u)
-    return Multipliers(u, budget_duals, norm_subgradients(problem, penalty, theta, rest), rest)
+    return Multipliers(u, budget_duals, norm_subgradients(problem, penalty, theta, rest))
 
 
 def norm_subgradients(

@@ -112,6 +112,8 @@ def _estimates(point: Point, used: Indices) -> Vector:
 def _deviations(point: Point, used: Indices) -> Vector:
     """About the mean, also where the model has no intercept."""
     design, weight = point.problem.design, point.problem.data.weight
+    if point.problem.loss.is_lazy:
+        return (design.scale * design.deviations())[used]
     means = np.tile(weight / weight.sum(), design.outputs) @ design.part(used)
     return design.scale[used] * np.sqrt(np.maximum(design.rms[used] ** 2 - means**2, 0.0))
 

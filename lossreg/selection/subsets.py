@@ -149,7 +149,7 @@ class Subsets(Displayed):
             rows.append([*(column[k] for column in [*numbers, *steps.values()]), listed(changes)])
             before = set(names)
         title = f"Subsets for {self._problem.label} by {self._method}"
-        footnote += "\nThe p-values ignore that the columns were selected." * bool(steps)
+        footnote += " The p-values ignore the selection." * bool(steps)
         return Summary(
             title, ["size", "loss", *criteria, *steps, "columns"], rows, footnote.strip()
         )

@@ -7,6 +7,7 @@ from itertools import islice
 from lossreg.arrays import Vector
 from lossreg.clock import NO_LIMIT, Clock
 from lossreg.errors import warn
+from lossreg.model.lazy_loss import NO_BACKEND
 from lossreg.model.outliers import LimitReachedError
 from lossreg.model.problem import Problem, following_outliers
 from lossreg.model.restriction import pinned
@@ -22,8 +23,9 @@ from lossreg.solvers.fallback import Fallback
 from lossreg.solvers.families import FAMILIES, NATIVE
 from lossreg.solvers.homotopy.solver import Homotopy
 from lossreg.solvers.interface import Context, Solver
+from lossreg.solvers.passes import Passes
 from lossreg.solvers.polish.solver import Lagrangian
-from lossreg.solvers.proof import prove
+from lossreg.solvers.proof import certify, prove
 from lossreg.solvers.settings import AUTO, Extent, Settings
 
 _AUTO_BACKENDS = 3
@@ -63,7 +65,8 @@ class Chooser:
         chooser = Chooser(Settings(tol=tol, accepts_infimum=True))
 
         def solvers() -> Iterator[Solver]:
-            warm = (kind(problem, chooser._context(clock)) for kind in (Descent, Lagrangian))
+            kinds = (Descent, Lagrangian) if problem.loss.is_differentiable else ()
+            warm = (kind(problem, chooser.context(clock)) for kind in kinds)
             first = [*islice((solver for solver in warm if not solver.declines(lam)), 1)]
             yield from first
             others = chooser._solvers(problem, clock, lam)
@@ -90,7 +93,7 @@ class Chooser:
         """The exact path, if the problem has one that is piecewise linear."""
         if problem.is_combinatorial:
             raise ValueError(f"The path of {problem.label} is not linear between its points.")
-        if Homotopy(problem, self._context(NO_LIMIT)).declines(None):
+        if Homotopy(problem, self.context(NO_LIMIT)).declines(None):
             return None
         curve = self._named(Homotopy.name).path(problem, Extent(lam_min=lam_min))._curve
         return curve if isinstance(curve, PiecewiseLinear) else None
@@ -102,7 +105,14 @@ class Chooser:
         return FAMILIES[type(problem)].compile(problem, lam, self)
 
     def prove(self, solution: Solution) -> Solution:
-        return prove(solution, self.tol)
+        if not solution.problem.loss.is_lazy:
+            return prove(solution, self.tol)
+        proven = certify(solution)
+        return (
+            proven
+            if proven.is_within(self.tol)
+            else self.solve(solution.problem, solution.lam, solution.theta)
+        )
 
     def duals(self, solution: Solution) -> Duals:
         """With L0, they are those of the convex problem on the selected columns."""
@@ -127,6 +137,8 @@ class Chooser:
         return FAMILIES[type(problem)].at_norm(self, problem, limit)
 
     def reference_solver(self, problem: Problem, backend: str, tol: float) -> ReferenceSolver:
+        if problem.loss.is_lazy:
+            raise ValueError(NO_BACKEND)
         settings = Settings.read(backend, tol, None, None)
         chooser = Chooser(replace(settings, tol=min(tol, Settings().tol)))
         if chooser._native:
@@ -140,13 +152,15 @@ class Chooser:
     def _named(self, name: str) -> "Chooser":
         return Chooser(replace(self.settings, name=name.upper(), options={}))
 
-    def _context(self, clock: Clock) -> Context:
+    def context(self, clock: Clock) -> Context:
         return Context(self.settings, clock, self.for_results(), _AUTO)
 
     def _solvers(self, problem: Problem, clock: Clock, wanted: float | Extent) -> Iterator[Solver]:
         """The solvers to try in turn, for one value of ``lam`` or for a path."""
         lam = None if isinstance(wanted, Extent) else wanted
-        family, context = FAMILIES[type(problem)], self._context(clock)
+        family, context = FAMILIES[type(problem)], self.context(clock)
+        if problem.loss.is_lazy:
+            return iter([Passes(problem, context)])
         native = {kind.name: kind(problem, context) for kind in family.native}
         refusals = {
             **family.refusals,
@@ -189,7 +203,7 @@ class Chooser:
     ) -> Iterator[Solver]:
         """The backend that is named, or else the first few that can take the problem."""
         name = self.settings.name
-        program = FAMILIES[type(problem)].backend(problem, self._context(clock), lam)
+        program = FAMILIES[type(problem)].backend(problem, self.context(clock), lam)
         if name == AUTO:
             able = (each for each in map(program.on, program.preferred()) if not each.declines(lam))
             return islice(able, 1 if self.settings.options else _AUTO_BACKENDS)
@@ -203,7 +217,7 @@ class Chooser:
         )
 
     def _able_backends(self, problem: Problem, clock: Clock, lam: float) -> list[str]:
-        program = FAMILIES[type(problem)].backend(problem, self._context(clock), lam)
+        program = FAMILIES[type(problem)].backend(problem, self.context(clock), lam)
         return [name for name in backends.installed() if not program.on(name).declines(lam)]
 
     def _require_known_options(self, solver: type[Solver]) -> None:

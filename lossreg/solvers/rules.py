@@ -24,10 +24,12 @@ def for_fit(problem: Problem, able: list[str], lam: float) -> list[str]:
     if Homotopy.name not in able:
         return able
     traced = as_path(problem, lam)[0]
-    if not _beats_backends(traced):
+    if not _has_few_events(traced):
         return [name for name in able if name != Homotopy.name]
-    if len(able) > 1 and not _beats_descent(traced):
-        return [able[1], *[Homotopy.name] * suits_backend(problem)]
+    if Descent.name in able and not _beats_descent(traced):
+        return [Descent.name, *[Homotopy.name] * suits_backend(problem)]
+    if kind_of(traced) is Kind.STACKED and problem.size > _SMALL_RIDGE:
+        return [*able[1:], *[Homotopy.name] * suits_backend(problem)]
     return able
 
 
@@ -41,7 +43,9 @@ def for_path(problem: Problem, able: list[str], extent: Extent) -> list[str]:
     knots = columns + n * (problem.loss.least_squares is None)
     is_slow = knots >= _MANY_KNOTS or (is_sparse and columns > _LARGE_SPARSE and not extent.limit)
     work = knots * knots * columns * (extent.exact_paths or 0)
-    if work > _AFFORDABLE or (extent.lambdas is not None and n * p > _SMALL):
+    if Descent.name in able and (
+        work > _AFFORDABLE or (extent.lambdas is not None and n * p > _SMALL)
+    ):
         is_slow |= extent.max_size == np.inf and not _beats_descent(problem)
     if (is_slow or min(n, p) > _LARGE_SPARSE) and kind_of(problem) is Kind.RIDGE:
         is_slow = min(n, p) > (_LARGE_SPARSE if is_sparse else _MANY_KNOTS)
@@ -50,7 +54,8 @@ def for_path(problem: Problem, able: list[str], extent: Extent) -> list[str]:
 
 def suits_backend(problem: Problem) -> bool:
     """Whether CVXPY is worth trying after a native solver fell short."""
-    return problem.design.stored <= _BACKEND_ENTRIES and not problem.is_combinatorial
+    is_plain = not (problem.is_combinatorial or problem.loss.is_lazy)
+    return is_plain and problem.design.stored <= _BACKEND_ENTRIES
 
 
 def _without_repeats(able: list[str]) -> list[str]:
@@ -58,15 +63,17 @@ def _without_repeats(able: list[str]) -> list[str]:
     return [name for name in able if name != Lagrangian.name or Descent.name not in able]
 
 
-def _beats_backends(problem: Problem) -> bool:
+def _has_few_events(problem: Problem) -> bool:
     n, p = problem.design.shape
     if problem.loss.least_squares is None and n > max(_FEW_ROWS, _ROWS_PER_COLUMN * p):
         return False  # Most rows have an event, and each event visits every row.
-    unpenalized = ~problem.varying.covered & (problem.region.lower < problem.region.upper)
+    if min(n, p) > _LARGE_SPARSE and not problem.loss.is_differentiable:
+        return False
+    unpenalized = ~problem.varying.involved & (problem.region.lower < problem.region.upper)
     return kind_of(problem) is Kind.RIDGE or int(np.sum(unpenalized)) <= max(_FEW_COLUMNS, n)
 
 
 def _beats_descent(problem: Problem) -> bool:
-    limit = _SMALL_RIDGE if kind_of(problem) in (Kind.RIDGE, Kind.STACKED) else _SMALL_LASSO
+    limit = _SMALL_RIDGE if kind_of(problem) is Kind.RIDGE else _SMALL_LASSO
     n, p = problem.design.shape
     return min(n, p) <= limit and (problem.loss.least_squares is not None or n < p)

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from typing import Any, final
 
 from lossreg.calls import Solvable
@@ -154,6 +155,18 @@ class Model(Term, Solvable):
 
     def _row_loss(self) -> RowLoss:
         return self._scaled_loss().loss._of_row()
+
+    def _needs_all_rows(self) -> str | None:
+        ours = self._as_objective()
+        limited = [each.penalties for each in ours._constraints if isinstance(each, Limit)]
+        for _, penalty in chain(ours._penalties, *limited):
+            if penalty._is_count or penalty._stands_alone:
+                return f"{penalty!r} takes a Dask input with Squared() only"
+            if not penalty._is_known:
+                return f"{penalty!r} is solved by a CVXPY backend"
+        if not all(isinstance(each, Constraint) for each in ours._constraints):
+            return "a function as a constraint is solved by a CVXPY backend"
+        return self._row_loss().why_not_smooth()
 
     def _scaled_loss(self) -> "ScaledLoss":
         scaled = self._as_objective()._loss

@@ -79,6 +79,10 @@ class Penalty(Term):
             columns = Columns(range(coef.size))
         return self._regularizer(columns).expr(opaque(cp.vec(coef, order="C" if is_table else "F")))
 
+    @property
+    def _is_known(self) -> bool:
+        return type(self)._regularizer is not Penalty._regularizer
+
     def _acts_by_row(self, rows: int) -> bool:
         """Whether a matrix of so many rows has one for each column, as with several outputs."""
         return True
@@ -160,6 +164,10 @@ class MappedPenalty(Penalty):
 
     def _named_columns(self) -> Sequence[Hashable]:
         return self.D.named_columns()
+
+    @property
+    def _is_known(self) -> bool:
+        return self.penalty._is_known
 
     def __repr__(self) -> str:
         return f"{self.penalty!r}.of({self.D!r})"

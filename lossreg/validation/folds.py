@@ -85,7 +85,7 @@ class Folds:
         """For least squares: rows that share all their folds become p + 2 equivalent rows."""
         sample, (n, p) = self.sample, self.sample.matrix.shape
         most = n / (_LEAST_SAVING * (p + 2))
-        if sp.issparse(sample.matrix) or (parts := self._parts(most)) is None:
+        if sp.issparse(sample.matrix) or (parts := self.parts(most)) is None:
             return self
         reduced, owner = condense(sample, parts)
         like = np.array([rows[0] for rows in parts])[owner]
@@ -93,7 +93,7 @@ class Folds:
         smaller = Folds(reduced, splits, self.n_jobs)
         return smaller if also_held_out else replace(self, training=smaller)
 
-    def _parts(self, most: float) -> list[Indices] | None:
+    def parts(self, most: float) -> list[Indices] | None:
         """The sets of rows that every fold treats alike. None if there are more than ``most``."""
         rows = np.flatnonzero(self.sample.weight)
         label: Any = np.zeros(len(self.sample.y), np.intp)

@@ -120,24 +120,19 @@ class PathValidation:
 
     def _by_folds(self, path: Path, folds: Folds) -> CrossValidation:
         problem = path._problem
-        # Without its limit on the size, a search among subsets may be hopeless.
-        max_size = self.recipe.extent.max_size if problem.is_combinatorial else np.inf
-        in_folds = replace(self, recipe=replace(self.recipe, extent=Extent(max_size=max_size)))
         if problem.user_loss.is_squared_error:
             folds = folds.condensed(also_held_out=self.score.is_squared_error)
         result = None
         if path.exact and self._is_continuous:
             end = _short_of_zero(path)
-            result = self._continuous(in_folds, path, folds, end)
+            result = self._continuous(path, folds, end)
             if result and result.lambdas[np.argmin(result.mean)] == end > path._curve.end:
-                result = self._continuous(in_folds, path, folds, path._curve.end)
-        return result or self._discrete(in_folds, path, folds)
+                result = self._continuous(path, folds, path._curve.end)
+        return result or self._discrete(path, folds)
 
-    def _continuous(
-        self, in_folds: "PathValidation", path: Path, folds: Folds, end: float
-    ) -> CrossValidation | None:
+    def _continuous(self, path: Path, folds: Folds, end: float) -> CrossValidation | None:
         """Cross-validate at every ``lam`` down to ``end``. None if a fold's path is not exact."""
-        assess = partial(in_folds._everywhere, end, scan := _scan(path))
+        assess = partial(self._in_folds(path)._everywhere, end, scan := _scan(path))
         every = folds.map(assess, self.recipe.extent.progress)
         if len(found := [each for each in every if each]) < len(every):
             return None
@@ -148,12 +143,12 @@ class PathValidation:
             lambdas = _with_choices(path, found)
         return CrossValidation.of(lambdas, estimate(lambdas), path, self.score.name)
 
-    def _discrete(self, in_folds: "PathValidation", path: Path, folds: Folds) -> CrossValidation:
+    def _discrete(self, path: Path, folds: Folds) -> CrossValidation:
         """Cross-validate on a grid. A default grid goes on until the minimum is passed or flat."""
         more, grid, tables = _grid(path), np.empty(0), []
         constant = self.score.constant(folds)
         while True:
-            tables.append(folds.map(partial(in_folds._on_grid, more), self.recipe.extent.progress))
+            tables.append(self._fold_errors(path, more, folds))
             grid, errors = np.append(grid, more), map(np.concatenate, zip(*tables, strict=True))
             result = CrossValidation.on_grid(grid, errors, path, self.score.name, constant)
             problem, more = path._problem, continuation(path._problem, grid)
@@ -163,6 +158,14 @@ class PathValidation:
             if not (is_hidden or _still_falls(problem, result)):
                 return result
             path = path._extended(more)
+
+    def _fold_errors(self, path: Path, grid: Vector, folds: Folds) -> list[Vector]:
+        return folds.map(partial(self._in_folds(path)._on_grid, grid), self.recipe.extent.progress)
+
+    def _in_folds(self, path: Path) -> "PathValidation":
+        """Without its limit on the size, a search among subsets may be hopeless."""
+        max_size = self.recipe.extent.max_size if path._problem.is_combinatorial else np.inf
+        return replace(self, recipe=replace(self.recipe, extent=Extent(max_size=max_size)))
 
     def _path(self, train: Sample, extent: Extent) -> Path:
         recipe = self.recipe

@@ -25,7 +25,7 @@ def negated_scores(
     kind = _Regressor if test.classes is None else _Classifier
     scores = []
     for theta in points.values:
-        model = kind(model_of(problem, *problem.to_user(theta, points.support)), test.offset)
+        model = kind(model_of(problem, *problem.point_to_user(theta, points.support)), test.offset)
         try:
             scores.append(scorer(model, test.matrix, labels, **weights))
         except ValueError as error:

@@ -36,6 +36,9 @@ class Formula(KnownLoss):
         node, factor = self.node.in_unit(unit)
         return replace(self, node=node, floor=float(np.min(self.floor / factor))), factor
 
+    def take(self, rows: slice) -> "Formula":
+        return replace(self, node=self.node.take(rows))
+
     def measured_from(self, point: Vector, infimum: Vector) -> "Formula":
         """The function of ``z - point``, less the infimum of each row that has one."""
         is_bounded = np.isfinite(infimum)
@@ -65,6 +68,9 @@ class PiecewiseFormula(Formula, PiecewiseLoss):
 
     def slope_range(self, y: Vector) -> tuple[Vector, Vector]:
         return self.at_zero.slope_range()
+
+    def take(self, rows: slice) -> Formula:
+        return replace(self, node=self.node.take(rows), at_zero=self.at_zero.take(rows))
 
     def in_unit(self, unit: Any) -> tuple[Formula, Any]:
         scaled, factor = super().in_unit(unit)

@@ -41,6 +41,12 @@ class FormulaLoss(UserLoss):
     def likelihood(self) -> Likelihood | None:
         return Likelihood(1.0, has_scale=True) if self.is_squared_error else None
 
+    def why_not_smooth(self) -> str | None:
+        """As far as one usual target shows."""
+        return formula_of(
+            self._tree(np.full(1, 1.0 if self.term.classification else 0.5))
+        ).why_not_smooth()
+
     def in_unit(self, unit: float) -> tuple[Formula, float] | None:
         with suppress(ValueError):
             if node := self._of_residual(self._tree(_ANY_TARGETS), _ANY_TARGETS):

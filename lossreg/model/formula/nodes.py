@@ -71,6 +71,9 @@ class Node(ABC):
         """The function ``z -> self(z + shift)``."""
         return self.of([arg.moved(shift) for arg in self.args])
 
+    def take(self, rows: slice) -> "Node":
+        return self.of([arg.take(rows) for arg in self.args])
+
     def of(self: Any, args: Sequence["Node"]) -> Self:
         """The same atom, of other arguments."""
         return replace(self, args=tuple(args))
@@ -142,6 +145,10 @@ class Sum(Node):
     def moved(self, shift: Any) -> "Sum":
         args = tuple(arg.moved(shift) for arg in self.args)
         return replace(self, level=self.level + self.slope * shift, args=args)
+
+    def take(self, rows: slice) -> "Sum":
+        slope, level, *weights = (x[rows] if np.size(x) > 1 else x for x in self.numbers)
+        return Sum(slope, level, tuple(weights), tuple(arg.take(rows) for arg in self.args))
 
 
 def combination(nodes: Sequence[Node], factors: Sequence[Any]) -> Sum:

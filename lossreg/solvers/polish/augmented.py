@@ -1,17 +1,20 @@
 """The augmented Lagrangian of a problem, and its minimization by semismooth Newton steps."""
 
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from lossreg.arrays import EPS, Vector
+from lossreg.arrays import EPS, Matrix, Vector
 from lossreg.clock import Clock
 from lossreg.model.composite import Composite
+from lossreg.model.pieces import Pieces
 from lossreg.model.problem import Problem
 from lossreg.model.separable import Boxed
 from lossreg.results.multipliers import Multipliers
 from lossreg.roots import root
 from lossreg.solvers.polish.blocks import Block, BudgetBlock, OperatorBlock
+from lossreg.solvers.polish.line_search import first_root
 from lossreg.solvers.polish.newton import newton_move
 
 # All relative to the problem's units, in which a row's loss and its fitted value are of order 1.
@@ -22,13 +25,22 @@ _STEPS_PER_WIDTH = 40  # And two more for each coefficient, as a step may settle
 _NEGLIGIBLE_DECREASE = 1e-22
 _MODEL_AGREEMENT = 1e-4  # A full step is exact if it leaves this share of the slope.
 _LONGEST_MOVE = 10.0
-_EXTENSION = 30.0
+_EXTENSION, _FIRST_REACH = 30.0, 2.0
 _ZERO = 1e-13
+
+
+class SomeRows(NamedTuple):
+    """What stands in for a loss: some of its rows, and ``linear @ theta`` for the others."""
+
+    pieces: Pieces
+    matrix: Matrix
+    weight: Vector
+    linear: Vector
 
 
 class Augmented:
     def __init__(
-        self, problem: Problem, lam: float, theta: Vector, width: float, guess: Multipliers | None
+        self, problem: Problem, lam: float, theta: Vector, some: SomeRows | None = None
     ) -> None:
         region, penalty, n, size = problem.region, problem.penalty(lam), problem.n, problem.size
         self.problem, self.mass = problem, float(n)
@@ -37,7 +49,13 @@ class Augmented:
         self.movable &= ~problem.idle
         self.theta = np.where(self.movable, theta, region.projected_zero)
         # Where a model nearly separates the classes, slopes and curvatures shrink with the value.
-        self.scale = float(np.clip(problem.value(self.theta, lam) - problem.floor, EPS * n, n))
+        value = n if some else problem.value(self.theta, lam) - problem.floor
+        self.scale, self.linear = (
+            float(np.clip(value, EPS * n, n)),
+            some.linear if some else 0 * theta,
+        )
+
+        self.limit = _LONGEST_MOVE * (1 + np.abs(theta).max()) if self.linear.any() else np.inf
 
         def jump(slopes: Vector) -> Vector:
             return np.where(slopes > 0, np.minimum(slopes, n), n)
@@ -51,8 +69,11 @@ class Augmented:
 
         loss, *others = problem.mapped_terms(penalty)
         weight = problem.loss.weight
-        self.rows: Block = OperatorBlock(loss.function, loss.map)
-        if not (problem.outputs or problem.loss.is_coupled):
+        if some is not None:
+            self.rows = Block(some.pieces, some.matrix, some.weight, size)
+        elif problem.outputs or problem.loss.is_coupled:
+            self.rows = OperatorBlock(loss.function, loss.map)
+        else:
             self.rows = Block(loss.function, loss.matrix, weight / weight.mean(), size)
         self.mapped = list(map(of_term, others))
         boxed = penalty.separable.within(region.lower, region.upper)
@@ -69,15 +90,14 @@ class Augmented:
             *self.norms,
             *self.budgets,
         ]
+
+    def resume(self, guess: Multipliers | None, width: float = _STIFFEST) -> None:
+        """Start from the multipliers of a nearby problem, or else from the loss's smoothed slopes."""
         if guess is None or self.budgets:
             self.rows.smooth(width, 0.0)
-            self.rows.multipliers = self.rows.slope(problem.fitted(self.theta))
-        else:
-            self._resume(guess)
-
-    def _resume(self, guess: Multipliers) -> None:
-        """Start from the multipliers of a nearby problem."""
-        u, rest = guess.rows, np.zeros(len(self.theta))
+            self.rows.multipliers = self.rows.slope(self.rows.image(self.theta))
+            return
+        u, rest = guess.rows, -self.linear
         for block in (self.rows, *self.mapped):
             count = len(block.multipliers)
             if len(u) >= count:
@@ -104,14 +124,14 @@ class Augmented:
             neg_gradients = [
                 block.pull_back(s) for block, s in zip(self.blocks, slopes, strict=True)
             ]
-            gradient = np.sum(neg_gradients, axis=0)
+            gradient = sum(neg_gradients, self.linear)
             curvatures = [block.curvature() for block in self.blocks]
             damping = _DAMPING * max(width, FINEST) * self.scale
             move = newton_move(curvatures, gradient, damping, self.movable, clock)
             moves = [block.image(move) for block in self.blocks]
             length = self._step_length(images, moves, -float(gradient @ move), move)
             self.theta = self.theta + (1.0 if length is None else length) * move
-            if length is None or clock.expired:
+            if length is None or clock.expired or self.has_run_away:
                 break
         else:
             images = [block.image(self.theta) for block in self.blocks]
@@ -127,6 +147,11 @@ class Augmented:
         for pinned_at in (pins for block in self.blocks for pins in block.pins()):
             theta = np.where(np.isnan(pinned_at), theta, pinned_at)
         return np.clip(theta, region.lower, region.upper)
+
+    @property
+    def has_run_away(self) -> bool:
+        """Some rows with a linear term for the others can be unbounded, where the loss is not."""
+        return bool(np.abs(self.theta).max() > self.limit)
 
     def multipliers(self) -> Multipliers:
         norms = self.norms + [block for budget in self.budgets for block in budget.norms]
@@ -147,12 +172,14 @@ class Augmented:
 
         def rate(length: float) -> float:
             slopes = self._slopes([z + length * dz for z, dz in zip(images, moves, strict=True)])
-            total = float(sum(slope @ dz for slope, dz in zip(slopes, moves, strict=True)))
+            total = float(sum(map(np.dot, slopes, moves), self.linear @ move))
             return total if abs(total) > _MODEL_AGREEMENT * decrease else 0.0
 
         if not decrease > _NEGLIGIBLE_DECREASE * self.scale:
             return None
         longest = _LONGEST_MOVE * (1 + np.abs(self.theta).max()) / np.abs(move).max()
+        if self._is_piecewise:
+            return self._exact_length(images, moves, decrease, longest)
         low, length = (0.0, -decrease), min(longest, 1.0)
         # Damping has shortened the step, so extend it.
         while (at_end := rate(length)) < 0 and length < longest:
@@ -160,3 +187,26 @@ class Augmented:
         if at_end > 0:
             return root(rate, low, (length, at_end), rtol=1e-10)
         return None if length == 1 and at_end == 0 else length
+
+    @cached_property
+    def _is_piecewise(self) -> bool:
+        """With a kink in the loss, most steps end in a narrow zone, which is slow to search for."""
+        has_pieces = all(isinstance(block, Block) and block.pieces for block in self.blocks)
+        return has_pieces and not self.problem.loss.is_differentiable
+
+    def _exact_length(
+        self, images: list[Vector], moves: list[Vector], decrease: float, longest: float
+    ) -> float | None:
+        blocks: list[Any] = self.blocks
+        bend = sum(float(x.smoothed.curvature @ dz**2) for x, dz in zip(blocks, moves, strict=True))
+        for end in [min(longest, _FIRST_REACH), longest]:
+            met = [
+                block.corners.along(z + block.step * block.multipliers, dz, end)
+                for block, z, dz in zip(blocks, images, moves, strict=True)
+            ]
+            if (length := first_root(-decrease, bend, met, end)) < end:
+                break
+        is_unchanged = abs(length - 1) <= _MODEL_AGREEMENT and not any(
+            (x < 1).any() for x, _ in met
+        )
+        return None if is_unchanged else length

@@ -1,6 +1,7 @@
 """The terms of the augmented Lagrangian. Each keeps its own multipliers."""
 
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +11,9 @@ from lossreg.arrays import EPS, Matrix, Vector, gram, scale_rows
 from lossreg.data.linear_map import LinearMap
 from lossreg.model.bound_loss import BoundLoss
 from lossreg.model.envelope import MoreauEnvelope
+from lossreg.model.pieces import Pieces
 from lossreg.model.region import Budget
+from lossreg.solvers.polish.line_search import Corners
 
 _DUAL_STEPS = 100
 
@@ -77,6 +80,17 @@ class Block:
 
     def smooth(self, width: float, least_step: float) -> None:
         self.step = np.maximum(width / self.jump, least_step) * self.metric
+        vars(self).pop("corners", None)
+
+    @property
+    def pieces(self) -> Pieces | None:
+        function = self.function
+        return function if isinstance(function, Pieces) else getattr(function, "pieces", None)
+
+    @cached_property
+    def corners(self) -> Corners:
+        assert self.pieces is not None
+        return Corners(self.pieces, self.step + np.zeros(len(self.multipliers)))
 
     def image(self, theta: Vector) -> Vector:
         return theta if self.matrix is None else self.matrix @ theta

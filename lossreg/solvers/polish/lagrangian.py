@@ -13,7 +13,7 @@ multipliers removes the smoothing. From a good start that takes a handful of ste
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -59,20 +59,15 @@ def polish(
     guess: Multipliers | None = None,
 ) -> Solution:
     """The best point and lower bound found from this one. Stops at a bound that is ``enough``."""
-    problem, lam = solution.problem, solution.lam
-    lagrangian, found = Augmented(problem, lam, solution.theta, schedule.widths[0], guess), []
+    lagrangian, found = Augmented(solution.problem, solution.lam, solution.theta), []
+    lagrangian.resume(guess, schedule.widths[0])
     with suppress(TooLargeError, OutOfTimeError, np.linalg.LinAlgError), np.errstate(over="ignore"):
         for width in schedule.widths:
             distance = lagrangian.minimize(width, clock)
             if distance > schedule.settled and width > FINEST and not clock.expired:
                 continue
-            theta, guess = lagrangian.snapped(), lagrangian.multipliers()
-            theta = tied(problem, with_budgets(problem, lam, guess.budget_duals)[0], theta)
-            theta = _without_tiny_entries(problem, lam, theta)
-            bound, proof = dual_point(problem, lam, theta, guess)
-            facts: dict[str, Any] = {"budget_duals": guess.budget_duals, "multipliers": proof}
-            found.append(replace(solution, theta=theta, bound=bound, **facts))
-            if found[-1].is_within(schedule.gap) or enough(bound):
+            found.append(certified(solution, lagrangian.snapped(), lagrangian.multipliers()))
+            if found[-1].is_within(schedule.gap) or enough(found[-1].bound or 0.0):
                 return found[-1]
             if clock.expired:
                 break
@@ -84,6 +79,17 @@ def polish(
         found, key=lambda each: (not each.is_feasible, abs(each.value - (proven.bound or 0.0)))
     )
     return replace(best, bound=proven.bound, multipliers=proven.multipliers)
+
+
+def certified(solution: Solution, theta: Vector, guess: Multipliers) -> Solution:
+    """The solution moved to a point, with its ties exact, and with the bound of these multipliers."""
+    problem, lam = solution.problem, solution.lam
+    theta = tied(problem, with_budgets(problem, lam, guess.budget_duals)[0], theta)
+    theta = _without_tiny_entries(problem, lam, theta)
+    bound, proof = dual_point(problem, lam, theta, guess)
+    return replace(
+        solution, theta=theta, bound=bound, budget_duals=guess.budget_duals, multipliers=proof
+    )
 
 
 def _without_tiny_entries(problem: Problem, lam: float, theta: Vector) -> Vector:

@@ -4,11 +4,13 @@ It is the polish, started with wide zones of smoothing. On wide data it works on
 are in the model or nearest to entering it, and adds more until the gap on all columns is closed.
 """
 
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
 from lossreg.arrays import Mask, Vector
+from lossreg.clock import OutOfTimeError
 from lossreg.model.problem import Problem
 from lossreg.model.restriction import restrict
 from lossreg.results.certificate import dual_point, with_bound
@@ -21,7 +23,8 @@ from lossreg.results.multipliers import (
 from lossreg.results.solution import Solution
 from lossreg.solvers.existence import require_feasible
 from lossreg.solvers.interface import Solver
-from lossreg.solvers.polish import clusters
+from lossreg.solvers.polish import ascent, clusters, rows
+from lossreg.solvers.polish.blocks import TooLargeError
 from lossreg.solvers.polish.lagrangian import NARROW, Schedule, polish
 
 _COLD, _WARM = [1e-1, 1e-2, 1e-3, 1e-4, *NARROW], [1e-3, 1e-5, *NARROW[2:]]
@@ -38,8 +41,6 @@ class Lagrangian(Solver):
         problem = self.problem
         if not problem.is_known:
             return "it has a user-written term"
-        if not problem.loss.is_differentiable:
-            return "the loss has a kink"
         return None if problem.is_finite_at_zero else "the loss is infinite at its starting point"
 
     def solve(self, lam: float, start: Vector | None = None) -> Solution:
@@ -100,6 +101,17 @@ class Lagrangian(Solver):
             if (point := with_bound(replace(point, theta=theta))).is_within(self.tol):
                 return point
             guess, schedule = point.multipliers, schedule._replace(widths=_WARM)
+        elif ascent.applies(problem, lam):
+            return ascent.solve(point, guess, self.tol, self.clock)
+        elif rows.applies(problem):
+            with suppress(TooLargeError, OutOfTimeError, np.linalg.LinAlgError):
+                if guess is None:
+                    point = replace(point, theta=rows.rough_start(problem, lam, theta, self.clock))
+                if (point := rows.solve(point, guess, self.clock)).is_within(
+                    self.tol
+                ) or self.clock.expired:
+                    return point
+                guess, schedule = point.multipliers, schedule._replace(widths=NARROW)
         return polish(point, self.clock, schedule=schedule, guess=guess)
 
     def _start(self, lam: float, start: Vector | None) -> tuple[Vector, Multipliers | None]:
@@ -129,7 +141,7 @@ class Lagrangian(Solver):
         kinks = penalty.separable.l1 + sum(norm.sparsifies * norm.weights for norm in penalty.norms)
         used = used | (kinks == 0)
         count = max(_FEWEST_NEW, int(_NEW_SHARE * np.count_nonzero(used)))
-        if 2 * (np.count_nonzero(used) + count) > problem.size:
+        if 2 * (np.count_nonzero(used) + count) > problem.size or ascent.applies(problem, lam):
             return np.ones(problem.size, bool)
         if guess is None or guess.neg_gradient is None:
             gradient = problem.loss.gradient(problem.fitted(theta)) @ problem.design
