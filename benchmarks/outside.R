@@ -59,6 +59,14 @@ solvers <- list(
     coefs <- sapply(lambdas, fit)
     function() coefs
   },
+  quantreg_median = function() {
+    # A row of 2 * lam for each column, with a target of 0, adds the L1 penalty.
+    design <- cbind(1, X)
+    fit <- function(lam) suppressWarnings(if (lam == 0) quantreg::rq.fit.pfn(design, y, eps = tol) else
+      quantreg::rq.fit.pfn(rbind(design, cbind(0, diag(2 * lam, p))), c(y, numeric(p)), eps = tol))
+    coefs <- sapply(lambdas, function(lam) fit(lam)$coefficients)
+    function() coefs
+  },
   leaps_subsets = function() {
     colnames(X) <- seq_len(p)
     found <- leaps::regsubsets(X, y, nvmax = p, really.big = TRUE)

@@ -83,6 +83,7 @@ def glmnet(task: str) -> Contestant:
 
 
 QUANTREG = _in_r("quantreg", "absolute", ladder(2, 8))
+PFN = _in_r("quantreg", "median", ladder(6, 8))
 LEAPS = _in_r("leaps", "subsets", (0.0,))
 LMSUBSETS = _in_r("lmSubsets", "subsets", (0.0,))
 GENLASSO = _in_r("genlasso", "fused", (0.0,))

@@ -78,4 +78,4 @@ class Race:
         )
         points = zip(self.grid, coefs, levels, strict=True)
         values = [self.row.value(X, self.y, X @ coef + b, coef, lam) for lam, coef, b in points]
-        return float(np.max((values - bounds) / np.maximum(bounds, bounds[1:].min())))
+        return float(np.max((values - bounds) / np.maximum(bounds, bounds[bounds > 0].min())))

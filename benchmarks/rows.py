@@ -24,6 +24,7 @@ from lossreg import (
     Logistic,
     Loss,
     Multinomial,
+    Quantile,
     SortedL1,
     Squared,
     best_subset,
@@ -93,6 +94,25 @@ class GridRow(Row):
         return Answer(path.coefs, path.intercepts)
 
 
+class FitRow(GridRow):
+    """One fit, at the first value of ``span``."""
+
+    def grid(self, X: Matrix, y: Vector) -> Vector:
+        assert self.span
+        return np.array(self.span[:1], float)
+
+    def bounds(self, X: Matrix, y: Vector, grid: Vector) -> Vector:
+        fit = self.result(X, y, grid)
+        return np.array([fit.objective - fit.gap])
+
+    def result(self, X: Matrix, y: Vector, grid: Vector, tol: float = 1e-8) -> Any:
+        return self.objective.fit(X, y, lam=grid[0], tol=tol, fit_intercept=self.fit_intercept)
+
+    def _solve(self, X: Matrix, y: Vector, grid: Vector, tol: float) -> Answer:
+        fit = self.result(X, y, grid, tol)
+        return Answer(fit.coef[None], np.array([fit.intercept]))
+
+
 class SubsetsRow(Row):
     """The grid holds every size of subset. The search is timed without the refits, as R's are."""
 
@@ -125,6 +145,10 @@ def _huber(X: Table, y: Vector, f: Vector, coef: Vector, lam: float) -> float:
 
 def _absolute(X: Table, y: Vector, f: Vector, coef: Vector, lam: float) -> float:
     return np.abs(y - f).sum() + lam * np.abs(coef).sum()
+
+
+def _median(X: Table, y: Vector, f: Vector, coef: Vector, lam: float) -> float:
+    return _absolute(X, y, f, coef, 2 * lam) / 2
 
 
 def _dantzig(X: Table, y: Vector, f: Vector, coef: Vector, lam: float) -> float:
@@ -188,6 +212,7 @@ def _restated(row: Row, formula: Any) -> Row:
 
 
 _LASSO, _LOGISTIC = Squared() + lam * L1(), Logistic() + lam * L1()
+_MEDIAN, _SVM = Quantile(0.5) + lam * L1(), Hinge() + lam * L2()
 _NETS = {
     task: (outside.adelie(task), outside.glmnet(task))
     for task in ("squared", "logistic", "grouped", "cox")
@@ -233,6 +258,10 @@ ROWS = {
         Multinomial() + lam * GroupLasso(), "classes", _grouped, _NETS["grouped"]
     ),
     "cox": GridRow(Cox("breslow") + lam * L1(), "survival", _cox, _NETS["cox"]),
+    "quantile": FitRow(_MEDIAN, "million", _median, (outside.PFN,), (0, 0)),
+    "quantile_grid": GridRow(_MEDIAN, "many_rows", _median, (outside.PFN,)),
+    "hinge_tall": FitRow(_SVM, "many_labels", _hinge_l2, (peers.LINEAR_SVC,), (10, 10), False),
+    "hinge_text": FitRow(_SVM, "documents", _hinge_l2, (peers.LINEAR_SVC,), (0.5, 0.5), False),
     "nci60": Row(_LASSO, "gene", _lasso, _WIDE_PEERS),
     "nci60_logistic": GridRow(_LOGISTIC, "melanoma", _logistic, _NETS["logistic"]),
     "caravan": Row(_LASSO, "purchase", _lasso, (peers.LASSO_PATH, *_NETS["squared"])),

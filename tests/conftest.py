@@ -93,3 +93,16 @@ def ticking_clock(monkeypatch):
     """A second passes whenever a solver or a progress bar reads the time, and only then."""
     for name in ["lossreg.clock._now", "tqdm.std.time"]:
         monkeypatch.setattr(name, itertools.count().__next__)
+
+
+@pytest.fixture(scope="session")
+def client():
+    """A local Dask cluster of two processes."""
+    from distributed import Client, LocalCluster
+
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
+    with (
+        LocalCluster(n_workers=2, **options) as cluster,
+        Client(cluster, set_as_default=False) as c,
+    ):
+        yield c

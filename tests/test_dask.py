@@ -8,7 +8,6 @@ import joblib
 import numpy as np
 import pandas as pd
 import pytest
-from distributed import Client, LocalCluster
 
 import lossreg as lr
 from benchmarks import out_of_core
@@ -27,16 +26,6 @@ def assert_same_path(found, expected):
     np.testing.assert_allclose(found.lambdas, expected.lambdas, rtol=1e-9, atol=1e-10)
     np.testing.assert_allclose(found.coefs, expected.coefs, rtol=1e-9, atol=1e-11)
     np.testing.assert_allclose(found.intercepts, expected.intercepts, rtol=1e-9, atol=1e-11)
-
-
-@pytest.fixture(scope="module")
-def client():
-    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
-    with (
-        LocalCluster(n_workers=2, **options) as cluster,
-        Client(cluster, set_as_default=False) as c,
-    ):
-        yield c
 
 
 @pytest.mark.parametrize("mean", [0.0, 1e6, 1e10])
@@ -120,9 +109,7 @@ def test_what_dask_input_cannot_do_is_said():
     holed[105, 2] = np.nan
     sites = dd.from_pandas(pd.DataFrame({"site": np.repeat(list("pqr"), 100)}), npartitions=3)
     for call, message in [
-        (lambda: (lr.Huber() + lam * L1()).path(blocks, y), r"only Squared\(\)"),
         (lambda: lr.best_subset(blocks, y > 0, loss=lr.Logistic()), r"only Squared\(\)"),
-        (lambda: LASSO.cv(blocks, y), "needs the rows"),
         (lambda: lr.best_subset(blocks, y).cv(), "needs the rows"),
         (lambda: LASSO.path(blocks, y[1:]), "y has length 299"),
         (lambda: LASSO.path(blocks, y, sample_weight=0 * y), "zero in every row"),
@@ -145,8 +132,8 @@ def test_a_cluster_reduces_the_blocks(client):
 
 def test_the_benchmark_runs_at_a_tiny_size(client, capsys):
     with client.as_current():
-        assert out_of_core.run(client, 3000)
-    assert "optimal" in capsys.readouterr().out
+        assert out_of_core.squared(client, 3000) and out_of_core.logistic(client, 3000, points=4)
+    assert capsys.readouterr().out.count("optimal") == 2
 
 
 def test_folds_on_a_cluster_are_identical_even_if_a_worker_dies(client, tmp_path):

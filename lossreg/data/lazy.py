@@ -23,12 +23,16 @@ _SUM_ROUNDING = 16.0  # A sum over millions of rows has more rounding error than
 class LazyDesign(Design):
     """``matrix`` is the identity, since the loss is a function of ``theta`` itself."""
 
-    spreads: Vector
+    reduced: Design  # A few rows with the same cross products.
     X: Any
     heights: tuple[int, ...]  # Of the blocks.
 
     def deviations(self) -> Vector:
-        return self.spreads
+        return self.reduced.deviations()
+
+    def movement(self, step: Vector) -> float:
+        """The root mean square of the change that a step in ``theta`` makes in the fitted values."""
+        return float(np.sqrt(np.average((self.reduced @ step) ** 2, weights=self.reduced.weight)))
 
     def adjoint_sizes(self, u: Vector) -> Vector:
         """The gradient is a sum over the rows, whose weights add up to about ``len(u)``."""
@@ -84,7 +88,7 @@ class LazySample:
             raise ValueError(f"The class {absent} has no weight in the rows that are fitted.")
         data = preparation(reduced)
         own, size = data.design, len(data.design.rms)
-        facts = own.centre, own.scale, own.rms, np.ones(size), own.deviations()
+        facts = own.centre, own.scale, own.rms, np.ones(size), own
         design = LazyDesign(np.eye(size), *facts, self.X, self.parts.heights)
         given = {"y": rows.y, "weight": weight, "classes": rows.classes, "offset": rows.offset}
         return replace(data, design=design, y_origin=0.0, rows=np.arange(len(weight)), **given)

@@ -52,7 +52,7 @@ class LazyLoss(CoupledLoss):
         matrix = design.columns(index)
         wanted = np.flatnonzero(matrix.any(axis=1))
         self.at(f, wanted)
-        columns, found = self.known[f.tobytes()]
+        columns, found = self.known[_key(f)]
         return (
             matrix[columns].T
             @ (found.products + damping * len(f) * np.eye(len(columns)))
@@ -66,11 +66,20 @@ class LazyLoss(CoupledLoss):
         return 64 * EPS * abs(self.value(f))
 
     def at(self, theta: Vector, columns: Indices | None = None) -> Evaluation:
+        """It takes a pass, unless the point is remembered."""
         columns = np.zeros(0, np.intp) if columns is None else columns
-        held = self.known.get(theta.tobytes())
+        held = self.known.get(_key(theta))
         if held is None or not np.isin(columns, held[0]).all():
-            return evaluate([Request(self, theta, columns)])[0]
-        return held[1]
+            request = Request(self, theta, columns)
+            self.remember(request, evaluate([request])[0])
+        return self.known[_key(theta)][1]
+
+    def remember(self, request: Request, found: Evaluation) -> None:
+        self.known[_key(request.theta)] = request.columns, found
+
+
+def _key(theta: Vector) -> bytes:
+    return (theta + 0.0).tobytes()  # No negative zeros.
 
 
 NO_BACKEND = (
@@ -98,8 +107,6 @@ def evaluate(requests: Sequence[Request]) -> list[Evaluation]:
     while len(parts) > 1:
         parts = [delayed(_total)(*parts[k : k + _FAN_IN]) for k in range(0, len(parts), _FAN_IN)]
     found = compute(*parts)[0].sums
-    for key, (loss, theta, columns) in distinct.items():
-        loss.known[theta.tobytes()] = columns, found[key]
     return [found[id(x.loss), x.theta.tobytes(), x.columns.tobytes()] for x in requests]
 
 

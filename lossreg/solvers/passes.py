@@ -1,17 +1,18 @@
 """Proximal Newton for a loss on a Dask input, at many values of ``lam`` and in many folds at once.
 
 A pass gives each point its value, its gradient, and the Hessian on its working set. The quadratic
-model with the penalty is then a small least-squares problem, which the other solvers take. All points
-step together, so the number of passes is that of the slowest one. A step that does not lower the
+model with the penalty is then a small least-squares problem, which the other solvers take. All
+points step together, so the number of passes is that of the slowest one. A step that raises the
 objective is taken again with more damping.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from lossreg.arrays import EPS, Indices, Vector, cholesky, solve_triangle
+from lossreg.arrays import EPS, Indices, Table, Vector, cholesky, solve_triangle
 from lossreg.data.design import Design
 from lossreg.errors import NoMinimizerError
 from lossreg.model.bound_loss import RowSum
@@ -23,142 +24,168 @@ from lossreg.model.restriction import restrict
 from lossreg.results.certificate import with_bound
 from lossreg.results.solution import Solution
 from lossreg.results.vertices import Patch
+from lossreg.solvers.grid import SolveAny
 from lossreg.solvers.interface import Context, Solver
 
-_MOST_PASSES = 100
-_ALL_COLUMNS, _NEARLY_ACTIVE = 16, 0.8  # A working set has the columns this near to entering.
+_MOST_PASSES, _MOST_PROOFS = 300, 3
+_NEARLY_ACTIVE = 0.8  # The working set has the columns whose gradient is this share of lam.
 _LEAST_DAMPING, _FIRST_DAMPING, _DAMPING_FACTOR = 1e-13, 1e-3, 10.0
-_SETTLED = 1e-7  # After a step this short, the next point is optimal to rounding error.
+_SETTLED = 1e-7  # After a step that moves the fitted values so little, a point is worth proving.
+_FLAT = 1e-11  # A curvature so small, where it is usually 1, is that of rows that are separated.
+_MODEL_TOL = 1e-2  # Of the small problems, relative to the user's.
 _SQUARES = formula_of(SQUARE)
-# Where the loss falls for ever, Newton's steps stay long while what they gain vanishes.
-_LONG, _NO_GAIN = 1e-2, 1e-11
 
 
 class Passes(Solver):
     name = "passes"
+    _null_model: Vector | None = None  # Every point of a default grid starts from it.
 
     def declines(self, lam: float | None) -> str | None:
         return None if self.problem.loss.is_lazy else "it is for a smooth loss on a Dask input"
 
     def solve(self, lam: float, start: Vector | None = None) -> Solution:
+        start = self._null_model if start is None else start
         return solve_together([(self.problem, lam, start)], self.context)[0]
 
     def along(self, lambdas: Vector) -> Iterator[Patch | Solution]:
-        wanted = [(self.problem, lam, None) for lam in lambdas.tolist()]
+        wanted = [(self.problem, lam, self._null_model) for lam in lambdas.tolist()]
         yield from solve_together(wanted, self.context)
+
+    @property
+    def solve_related(self) -> SolveAny:
+        def solve(problem: Problem, lam: float) -> Solution:
+            solution = Passes(problem, self.context).solve(lam)
+            self._null_model = solution.theta
+            return solution
+
+        return solve
 
 
 def solve_together(
     wanted: Sequence[tuple[Problem, float, Vector | None]], context: Context
 ) -> list[Solution]:
     """Each entry has a problem, a value of ``lam`` and perhaps a start."""
-    points = [_Point.at(*each) for each in wanted]
-    for count in range(_MOST_PASSES):
-        if not (going := [point for point in points if point.solution is None]):
+    points = [_Newton(*each, context) for each in wanted]
+    going = points
+    for _ in range(_MOST_PASSES):
+        found = evaluate([point.request for point in going])
+        going = [point for point, each in zip(going, found, strict=True) if point.advance(each)]
+        if not going or context.clock.expired:
             break
-        for point, found in zip(going, evaluate([point.request for point in going]), strict=True):
-            point.advance(found, context, context.clock.expired or count == _MOST_PASSES - 1)
-    return [point.solution for point in points if point.solution]
+    return [point.solution() for point in points]
 
 
-@dataclass(eq=False)
-class _Point:
-    problem: Problem
-    lam: float
+class _Iterate(NamedTuple):
     request: Request
-    best: tuple[Request, Evaluation, float] | None = None  # With its objective.
-    damping: float = _LEAST_DAMPING
-    solution: Solution | None = None
+    loss: Evaluation
+    objective: float
 
-    @classmethod
-    def at(cls, problem: Problem, lam: float, start: Vector | None) -> "_Point":
+
+class _Newton:
+    """The steps at one value of ``lam``. ``request`` is what it needs from the next pass."""
+
+    best: _Iterate
+
+    def __init__(
+        self, problem: Problem, lam: float, start: Vector | None, context: Context
+    ) -> None:
         assert isinstance(problem.loss, LazyLoss)
+        self.problem, self.loss, self.lam, self.context = problem, problem.loss, lam, context
         region = problem.region
-        theta = (
-            region.projected_zero if start is None else np.clip(start, region.lower, region.upper)
-        )
-        return cls(problem, lam, Request(problem.loss, theta, np.arange(problem.size)))
+        theta = np.clip(0.0 if start is None else start, region.lower, region.upper)
+        self.request = Request(self.loss, theta, np.arange(problem.size))
+        self.damping, self.proofs, self.is_feasible = _LEAST_DAMPING, 0, False
+        self.bound = problem.floor
 
-    def advance(self, found: Evaluation, context: Context, is_last: bool) -> None:
-        problem, (loss, theta, _) = self.problem, self.request
-        value = found.value + problem.penalty(self.lam).value(theta)
-        is_start = (
-            self.best is None or problem.violation(self.best[0].theta, self.lam).relative > _SETTLED
-        )
-        if is_start or self.best is None or value <= self.best[2] * (1 + 64 * EPS):
-            before, self.best = self.best, (self.request, found, value)
+    def solution(self) -> Solution:
+        self.loss.remember(self.best.request, self.best.loss)
+        found = Solution(self.problem, self.lam, self.best.request.theta, Passes.name, self.bound)
+        return replace(found, timed_out=self.context.clock.expired)
+
+    def advance(self, loss: Evaluation) -> bool:
+        """Take what the pass found, and say whether another is needed."""
+        theta = self.request.theta
+        new = _Iterate(self.request, loss, loss.value + self.problem.penalty(self.lam).value(theta))
+        if not self.is_feasible:
+            self.best = new
+            self.is_feasible = self.problem.violation(theta, self.lam).relative <= _SETTLED
+        elif new.objective <= self.best.objective * (1 + 64 * EPS):
+            old, self.best = self.best, new
             self.damping = max(self.damping / _DAMPING_FACTOR, _LEAST_DAMPING)
-            if before and self._has_converged(before, context):
-                return
+            if self._has_settled(old) and self._is_last_proof():
+                return False
+        elif self.loss.design.movement(theta - self.best.request.theta) <= _SETTLED:
+            return not self._is_last_proof()  # The rise is rounding error.
         else:
-            before, self.damping = (
-                (self.request,),
-                max(_DAMPING_FACTOR * self.damping, _FIRST_DAMPING),
-            )  # type: ignore[assignment]
-        if (
-            before
-            and before[0].theta.tobytes() != self.best[0].theta.tobytes()
-            and before[0].theta.any()
-        ):
-            loss.known.pop(before[0].theta.tobytes(), None)
-        if is_last:
-            best = Solution(problem, self.lam, self.best[0].theta, Passes.name, problem.floor)
-            self.solution = replace(best, timed_out=context.clock.expired)
-        else:
-            theta = self._step(context)
-            self.request = Request(loss, theta, self._working_set(theta))
+            self.damping = max(_DAMPING_FACTOR * self.damping, _FIRST_DAMPING)
+        theta = self._step()
+        self.request = Request(self.loss, theta, self._working_set(theta, _NEARLY_ACTIVE))
+        return True
 
-    def _has_converged(self, before: tuple[Request, Evaluation, float], context: Context) -> bool:
-        assert self.best is not None
-        problem, (loss, theta, columns), (_, found, value) = self.problem, self.request, self.best
-        move = np.abs(theta - before[0].theta)
-        if move.max() > _LONG and before[2] - value <= _NO_GAIN * problem.n and loss.rows.recession:
-            names = [
-                problem.data.columns.names[j] for j in np.flatnonzero(move[: problem.width] > _LONG)
-            ]
-            raise NoMinimizerError(
-                f"{problem.label} has no minimizer: the loss keeps falling as the coefficients of "
-                f"{names[:8]} grow, since they separate some rows. Penalize or bound them."
-            )
-        if move.max() > _SETTLED or not np.isin(self._working_set(theta, 1.0), columns).all():
+    def _has_settled(self, old: _Iterate) -> bool:
+        (_, theta, columns), loss, objective = self.best
+        step = theta - old.request.theta
+        movement = self.loss.design.movement(step)
+        if not np.isin(self._working_set(theta, 1.0), old.request.columns).all():
             return False
-        proven = with_bound(Solution(problem, self.lam, theta, Passes.name))
-        self.solution = proven if proven.is_within(context.settings.tol) or not move.any() else None
-        return self.solution is not None
+        if movement <= _SETTLED:
+            return True
+        if self.loss.rows.recession is None:  # The minimizer need not be unique.
+            return objective >= old.objective
+        curvature = step[columns] @ loss.products @ step[columns] / self.problem.n
+        is_free = ~self.problem.penalty(self.lam).covered
+        if curvature < _FLAT * movement**2 and self.loss.design.movement(step * is_free) > _SETTLED:
+            growing = np.abs(step * is_free)[: self.problem.width] > _SETTLED
+            names = [self.problem.data.columns.names[j] for j in np.flatnonzero(growing)[:8]]
+            raise NoMinimizerError(
+                f"{self.problem.label} has no minimizer: the loss keeps falling as the "
+                f"coefficients of {names} grow, since they separate some rows. Penalize or bound "
+                "them."
+            )
+        return False
 
-    def _working_set(self, theta: Vector, share: float = _NEARLY_ACTIVE) -> Indices:
-        assert self.best is not None
-        penalty, region = self.problem.penalty(self.lam), self.problem.region
-        kinks = (
-            penalty.separable.l1
-            * region.is_box
-            * (not penalty.composites)
-            * (len(theta) > _ALL_COLUMNS)
-        )
-        return np.flatnonzero((theta != 0) | (np.abs(self.best[1].gradient) >= share * kinks))
+    def _is_last_proof(self) -> bool:
+        """Compute the gap, and say whether the work at this ``lam`` is over."""
+        proven = with_bound(self.solution())
+        assert proven.bound is not None
+        self.bound, self.proofs = max(self.bound, proven.bound), self.proofs + 1
+        return proven.is_within(self.context.settings.tol) or self.proofs == _MOST_PROOFS
 
-    def _step(self, context: Context) -> Vector:
-        """With ``H = R'R``, the model is ``|R (new - theta) + R^-T gradient|**2 / 2``."""
-        assert self.best is not None
-        problem, ((_, theta, columns), found, _) = self.problem, self.best
-        damped = found.products + self.damping * problem.n * np.eye(len(columns))
-        rows = np.zeros((len(columns), problem.size))
-        rows[:, columns] = upper = cholesky(damped)
-        target = upper @ theta[columns] - solve_triangle(
-            upper, found.gradient[columns], transposed=True
-        )
-        design, weight = problem.design, np.ones(len(columns))
-        small = Design(
-            np.asfortranarray(rows),
-            design.centre,
-            design.scale,
-            np.sqrt(np.mean(rows**2, axis=0)),
-            weight,
-        )
-        model = replace(
-            problem,
-            data=replace(problem.data, design=small),
-            loss=RowSum(_SQUARES, target, weight / 2),
-        )
-        part = restrict(model, np.isin(np.arange(problem.size), columns))
-        return part.lift(context.auto.solve(part.problem, self.lam, theta[part.places]).theta)
+    def _working_set(self, theta: Vector, share: float) -> Indices:
+        penalty = self.problem.penalty(self.lam)
+        kinks = penalty.separable.l1 * (self.problem.region.is_box and not penalty.composites)
+        return np.flatnonzero((theta != 0) | (np.abs(self.best.loss.gradient) >= share * kinks))
+
+    def _step(self) -> Vector:
+        """The minimizer of the quadratic model and the penalty, on the working set."""
+        problem, ((_, theta, columns), loss, _) = self.problem, self.best
+        hessian = loss.products + self.damping * problem.n * np.eye(len(columns))
+        gradient, index = loss.gradient[columns], problem.layout.coefficients(columns)
+        # The intercept is minimized out, by the Schur complement, which centres the columns.
+        own, rest = slice(len(index)), slice(len(index), None)
+        means, level = (x / hessian.diagonal()[rest, None] for x in (hessian[rest, own], gradient))
+        hessian = hessian[own, own] - hessian[own, rest] @ means
+        new = theta.copy()
+        if len(index):
+            new = self._model_minimizer(hessian, gradient[own] - gradient[rest] @ means, index)
+        step = (new - theta)[index]
+        new[problem.width :] = theta[problem.width :] - level[:, -1] - means @ step
+        return new
+
+    def _model_minimizer(self, hessian: Table, gradient: Vector, index: Indices) -> Vector:
+        """With ``H = R'R``, the model is ``|R (new - theta) + R^-T gradient|**2 / 2``.
+
+        Each row of R appears with both signs, so that the columns have a mean of zero.
+        """
+        problem, theta, upper = self.problem, self.best.request.theta, cholesky(hessian)
+        target = upper @ theta[index] - solve_triangle(upper, gradient, transposed=True)
+        rows = np.zeros((2 * len(index), problem.size), order="F")
+        rows[:, index], rows[:, problem.width :] = np.vstack([upper, -upper]), 1.0
+        rms, weight = np.sqrt(np.mean(rows**2, axis=0)), np.ones(len(rows))
+        design = Design(rows, problem.design.centre, problem.design.scale, rms, weight)
+        squares = RowSum(_SQUARES, np.append(target, -target), weight / 4)
+        model = replace(problem, data=replace(problem.data, design=design), loss=squares)
+        part = restrict(model, np.isin(np.arange(problem.size), index))
+        start = np.where(part.places < problem.width, theta[part.places], 0.0)
+        tol, clock = _MODEL_TOL * self.context.settings.tol, self.context.clock
+        return part.lift(self.context.auto.refit(part.problem, self.lam, start, tol, clock).theta)
