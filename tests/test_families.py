@@ -293,7 +293,7 @@ def test_estimators_route_an_offset_and_take_cox():
         ("Cox().fit(X, TIMES + [0, 1])", "must be 0 or 1, but is 2 in row"),
         ("Cox().fit(X, TIMES[:, 0])", "two columns"),
         (
-            "Cox().fit(np.column_stack([X, TIMES[:, 0]]), np.column_stack([X[:, 0] + 20, TIMES[:, 1]]))",
+            "Cox().fit(np.c_[X, TIMES[:, 0]], np.c_[X[:, 0] + 20, TIMES[:, 1]])",
             "no minimizer.*monotone",
         ),
         (

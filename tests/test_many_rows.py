@@ -1,4 +1,4 @@
-"""Losses with kinks on many rows: the method of multipliers against linear programs and LIBLINEAR."""
+"""Losses with kinks on many rows: the method of multipliers, against independent solvers."""
 
 import tracemalloc
 

@@ -230,7 +230,8 @@ def test_criteria_and_cross_validation_choose_along_a_fused_path():
         ("SortedL1([2, 1, 3])", "non-increasing, but it rises from 1 to 3"),
         ("(Squared() + SortedL1([2, 1])).fit(X, Y)", "length 2, but there are 8"),
         (
-            "(Squared() + lam * L1()).subject_to(Linear([1] * 8, 1, 1), Bounds(upper=0)).path(X, Y)",
+            "(Squared() + lam * L1()).subject_to(Linear([1] * 8, 1, 1), Bounds(upper=0))"
+            ".path(X, Y)",
             "infeasible",
         ),
         (

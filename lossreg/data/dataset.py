@@ -50,7 +50,7 @@ class Dataset:
             matrix += design.centre
         place = np.zeros(count, np.intp)
         place[self.rows] = np.arange(len(self.rows))
-        weight = np.bincount(self.rows, self.weight, count)
+        weight = np.bincount(self.rows, self.weight, count).astype(np.float64)
         whole = Sample(matrix, self.columns.base, self.y, self.weight, self.classes)
         whole = replace(whole, offset=self.offset, outputs=outputs, is_survival=self.is_survival)
         return whole if count == len(self.rows) else replace(whole.take(place), weight=weight)

@@ -31,7 +31,7 @@ class LazyDesign(Design):
         return self.reduced.deviations()
 
     def movement(self, step: Vector) -> float:
-        """The root mean square of the change that a step in ``theta`` makes in the fitted values."""
+        """The root mean square of the change in the fitted values, for a step in ``theta``."""
         return float(np.sqrt(np.average((self.reduced @ step) ** 2, weights=self.reduced.weight)))
 
     def adjoint_sizes(self, u: Vector) -> Vector:
@@ -41,7 +41,7 @@ class LazyDesign(Design):
     def map_blocks(
         self, function: Callable[..., Any], arguments: Callable[[slice], Any]
     ) -> list[Any]:
-        """One pass: ``function(block as a matrix, arguments(its rows))`` for each block, delayed."""
+        """One pass: ``function(block as a matrix, arguments(its rows))``, delayed, by block."""
         from dask import delayed
 
         ends = np.cumsum(self.heights).tolist()
@@ -78,7 +78,7 @@ class LazySample:
     rows: Sample
     parts: Parts
 
-    def dataset(self, preparation: Preparation, counts: Indices | None = None) -> Dataset:
+    def dataset(self, preparation: Preparation, counts: Any = None) -> Dataset:
         """``counts`` says how often a fold trains on each row. Its weights keep their total."""
         rows, times = self.rows, None if counts is None else counts[self.parts.examples]
         weight = rows.weight if counts is None else rows.weight * counts

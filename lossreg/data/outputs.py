@@ -83,7 +83,7 @@ class OutputDesign(Design):
         return cls(design.matrix, source, output, count, weight=weight, **facts)
 
     @cached_property
-    def matrix(self) -> Matrix:  # type: ignore[override]
+    def matrix(self) -> Matrix:
         """Written out, for a backend."""
         return self.columns(slice(None))
 

@@ -76,7 +76,13 @@ class Parts:
     def stacked(self) -> tuple[Sample, Indices]:
         """Equivalent rows for each set, one below the other, and for each an example of its set."""
         rows = [_equivalent_rows(each) for each in self.summaries.values()]
-        table = np.vstack([np.column_stack([each.matrix, each.y]) + each.origin for each in rows])
+        origins = [each.origin for each in self.summaries.values()]
+        table = np.vstack(
+            [
+                np.column_stack([x.matrix, x.y]) + origin
+                for x, origin in zip(rows, origins, strict=True)
+            ]
+        )
         weight = np.concatenate([each.weight for each in rows])
         sample = Sample(table[:, :-1], self.columns, table[:, -1].copy(), weight)
         return sample, np.repeat(self.examples, [len(each.y) for each in rows])

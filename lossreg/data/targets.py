@@ -14,7 +14,7 @@ from lossreg.data.numbers import as_array, as_column, as_vector
 
 
 class Target(NamedTuple):
-    y: Table  # Numbers; -1 and +1; each row's place among K classes; or a column for each of several.
+    y: Table  # Numbers; -1 and +1; each row's place among K classes; or several columns.
     classes: NDArray[Any] | None = None
     outputs: tuple[Hashable, ...] = ()  # Their names, if a row has several fitted values.
     is_survival: bool = False  # If so, y holds the times and the events.
@@ -32,7 +32,7 @@ def read_classes(y: Any) -> Target:
     classes, places = sorted_labels(as_column(y, "y"), "y")
     if len(classes) < 2:
         raise ValueError(
-            f"Multinomial() needs two or more classes, but y has one class: {classes.tolist()[0]!r}."
+            f"Multinomial() needs several classes, but y has one class: {classes.tolist()[0]!r}."
         )
     if classes.dtype.kind == "f" and np.any(classes % 1) and 2 * len(classes) > len(places):
         raise ValueError(
@@ -61,7 +61,8 @@ def read_survival(y: Any) -> Target:
     time, event = as_vector(time, "The time in y"), as_vector(event, "The event in y")
     for row in np.flatnonzero((event != 0) & (event != 1))[:1]:
         raise ValueError(
-            f"The event in y, its second column, must be 0 or 1, but is {event[row]:g} in row {row}."
+            f"The event in y, its second column, must be 0 or 1, but is {event[row]:g} "
+            f"in row {row}."
         )
     require_range(time >= 0, time, "Cox() needs times >= 0")
     return Target(np.column_stack([time, event]), is_survival=True)

@@ -101,7 +101,7 @@ class Estimator(BaseEstimator):
         return self._read_features(X, True, 1 + isinstance(rule, str)), y
 
     def _takes_columns(self) -> bool:
-        """Whether y may have several columns: the responses of ``Squared``, or the two of ``Cox``."""
+        """Whether y may have several columns, as for ``Squared`` and ``Cox``."""
         objective = getattr(self, self._objective_name) or self._default
         return isinstance(objective, Model) and isinstance(objective._row_loss(), Squared | Cox)
 

@@ -69,7 +69,7 @@ class CardinalityProblem(Problem):
     def costs(self, lam: float) -> Vector:
         return self.fixed_cost + lam * self.varying_cost
 
-    def used(self, theta: Vector) -> Mask:
+    def used(self, theta: Vector | Mask) -> Mask:
         return np.bincount(self.feature, theta[: self.width] != 0) > 0
 
     def value(self, theta: Vector, lam: float) -> float:

@@ -1,7 +1,8 @@
 """Terms of the form g(A theta): a convex function of a linear map of the coefficients.
 
-The loss is one, with the design as A. So is a penalty of ``D @ coef``. So is a linear constraint, where g is zero within a box and
-infinite outside it. The certificate and the polish treat all such terms alike.
+The loss is one, with the design as A. So is a penalty of ``D @ coef``. So is a linear constraint,
+where g is zero within a box and infinite outside it. The certificate and the polish treat all such
+terms alike.
 """
 
 from dataclasses import dataclass, replace

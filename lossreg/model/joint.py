@@ -1,4 +1,4 @@
-"""Losses whose terms each depend on several fitted values, so that their Hessians are not diagonal."""
+"""Losses whose terms depend on several fitted values, so that their Hessians are not diagonal."""
 
 from abc import abstractmethod
 

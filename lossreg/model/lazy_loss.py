@@ -6,6 +6,7 @@ not kept, so the certificate treats the loss as it treats any coupled one.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -126,22 +127,22 @@ def _on_chunk(chunk: Matrix, rows: slice, problems: Any) -> _Sums:
     for design, whole, points in problems:
         X, loss = design.scaled(chunk), whole.take(rows)
         fitted = np.array([theta for _, theta, _ in points]) @ X.T
-        slopes, partial = np.empty(fitted.shape), []
+        slopes, found = np.empty(fitted.shape), []
         for k, (_, _, columns) in enumerate(points):
             slopes[k], curvatures = loss.derivatives(fitted[k])
             used = X if len(columns) == X.shape[1] else X[:, columns]
             with np.errstate(invalid="ignore"):
-                partial.append((np.fmin(loss.value(fitted[k]), np.inf), gram(used, curvatures)))
-        for (key, *_), (value, products), gradient in zip(points, partial, slopes @ X, strict=True):
+                found.append((np.fmin(loss.value(fitted[k]), np.inf), gram(used, curvatures)))
+        for (key, *_), (value, products), gradient in zip(points, found, slopes @ X, strict=True):
             sums[key] = Evaluation(value, gradient, products)
     return _Sums(sums)
 
 
 def _total(*parts: _Sums) -> _Sums:
-    keys = parts[0].sums
+    keys, add = parts[0].sums, partial(reduce, np.add)
     return _Sums(
         {
-            key: Evaluation(*map(sum, zip(*(x.sums[key] for x in parts), strict=True)))
+            key: Evaluation(*map(add, zip(*(x.sums[key] for x in parts), strict=True)))
             for key in keys
         }
     )

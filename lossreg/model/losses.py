@@ -57,7 +57,7 @@ class RowLoss(ABC):
 
     is_squared_error: ClassVar[bool] = False
     floor: float = -np.inf  # No row's loss is below it.
-    link: str = "identity"  # One of LINKS. A regression predicts its inverse at ``f``.
+    link: ClassVar[str] = "identity"  # One of LINKS. A regression predicts its inverse at ``f``.
     log_odds_factor: float | None = None  # The log odds are this multiple of ``f``.
 
     @abstractmethod

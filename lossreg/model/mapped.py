@@ -59,7 +59,7 @@ class Piecewise(RowSum):
         held = np.flatnonzero(~np.isnan(kinks))
         return sp.eye_array(len(z), format="csr")[held], kinks[held]
 
-    def hessian(self, z: Vector) -> Matrix:
+    def curvature(self, z: Vector) -> Matrix:
         return sp.diags_array(self.derivatives(z)[1])
 
 
@@ -118,7 +118,7 @@ class ShiftedNorm:
         rows = self.norm.face(z + self.shift, reach)
         return rows, -(rows @ self.shift)
 
-    def hessian(self, z: Vector) -> Table:
+    def curvature(self, z: Vector) -> Table:
         z = z + self.shift
         return self.norm.hessian(np.where(np.abs(z) <= ON_KINK, 0.0, z)) + np.zeros((len(z),) * 2)
 

@@ -54,7 +54,7 @@ class Norm(ABC):
 
     @abstractmethod
     def face(self, coef: Vector, reach: float) -> Matrix:
-        """Sparse rows E of the equations ``E @ coef = 0`` that hold within ``reach`` at its kinks."""
+        """Sparse rows E, where ``E @ coef = 0`` holds its kinks that are within ``reach``."""
 
     def _zeros(self, entries: Indices) -> Matrix:
         return sp.eye_array(len(self.weights), format="csr")[entries]

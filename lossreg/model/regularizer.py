@@ -86,7 +86,7 @@ class Regularizer:
         )
 
     def of(self, matrix: Matrix) -> "Regularizer":
-        """The function of ``matrix @ theta``. A row with one entry is no tie, and stays separable."""
+        """The function of ``matrix @ theta``. A row with one entry stays separable."""
         matrix = sp.csr_array(matrix)
         matrix.eliminate_zeros()
         counts, l1, l2 = np.diff(matrix.indptr), self.separable.l1, self.separable.l2
@@ -99,7 +99,7 @@ class Regularizer:
             if len(rows := np.flatnonzero(norm.covered & (counts > 0))):
                 parts.append(_norm_of(norm.take(rows), matrix[rows]))
         composites, written = (
-            tuple(Composite(each.function, LinearMap(each.matrix @ matrix)) for each in terms)
+            tuple[Any, ...](Composite(x.function, LinearMap(x.matrix @ matrix)) for x in terms)
             for terms in (self.composites, self.written)
         )
         return sum(parts[1:], Regularizer(parts[0].separable, (), composites, written))

@@ -2,8 +2,8 @@
 
 Each event is a draw from the rows at risk. With S the total of ``weight * exp(f)`` over those rows,
 and E the total over the d events at that time, draw l of them has the denominator ``S - l / d * E``
-by Efron's method, and S by Breslow's. It counts with the mean weight of those events. After one sort,
-all totals are cumulative sums.
+by Efron's method, and S by Breslow's. It counts with the mean weight of those events. After one
+sort, all totals are cumulative sums.
 """
 
 from dataclasses import dataclass

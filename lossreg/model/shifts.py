@@ -13,7 +13,7 @@ from lossreg.model.problem import Problem
 
 
 def free_shifts(problem: Problem, lam: float) -> Mask:
-    """For each column of X and the intercept, whether its shift changes nothing. It may be empty."""
+    """For each column of X and the intercept, whether its shift changes nothing. Or empty."""
     if problem.user_loss.link != "softmax" or not problem.data.columns.outputs:
         return np.zeros(0, bool)
     region = problem.region
@@ -22,7 +22,7 @@ def free_shifts(problem: Problem, lam: float) -> Mask:
     is_held[: problem.width] |= bool(region.functions)
     for budget in region.budgets:
         is_held |= budget.penalty.involved
-    return ~is_held.reshape(-1, problem.design.outputs).any(axis=1)
+    return np.count_nonzero(is_held.reshape(-1, problem.design.outputs), axis=1) == 0
 
 
 def centred(theta: Vector, is_free: Mask) -> Vector:

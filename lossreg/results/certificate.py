@@ -1,8 +1,8 @@
 """Lower bounds on the optimum, by weak duality. Nothing here changes a solver's point.
 
 Write the objective as ``sum_k g_k(A_k theta) + R(theta)``. The ``g_k`` are the loss, the linear
-constraints and the penalties of linear maps, and ``R`` is the other penalties within the bounds. For any multipliers ``u_k``, the optimum is
-at least
+constraints and the penalties of linear maps, and ``R`` is the other penalties within the bounds.
+For any multipliers ``u_k``, the optimum is at least
 
     -sum_k g_k*(u_k) - R*(-sum_k A_k' u_k),
 

@@ -16,7 +16,7 @@ _SAME_N = 0.01  # A total weight this near the number of rows, relatively, chang
 
 
 def observations(problem: Problem) -> float:
-    """The total sample weight: of the events alone for Cox, and once for each of several responses."""
+    """The total sample weight: of the events alone for Cox, and once for each response."""
     data = problem.data
     if data.is_survival:
         return float(data.weight @ data.y[:, 1])

@@ -149,7 +149,8 @@ def _tie_changes(problem: Problem, curve: PiecewiseLinear) -> Iterator[tuple[int
     vertices, terms = curve.vertices, [*problem.fixed.composites, *problem.varying.composites]
     reach = TIED * np.abs(vertices.values).max(axis=1, keepdims=True, initial=1.0)
     for term in [*terms, problem.region.rows] if terms or len(problem.region.rows) else []:
-        function, matrix = term.function, sp.csr_array(term.matrix)
+        function: Any = term.function
+        matrix = sp.csr_array(term.matrix)
         is_linear = term is problem.region.rows
         breaks = [function.lower, function.upper] if is_linear else function.pieces.breaks
         z = vertices.values @ matrix[:, vertices.support].T

@@ -174,7 +174,7 @@ def _directions(
         hessian += norm.take(moving).hessian(theta[moving])
     for each in penalty.composites:
         matrix = each.matrix[:, moving]
-        hessian += dense(matrix.T @ (each.function.hessian(each.matrix @ theta) @ matrix))
+        hessian += dense(matrix.T @ (each.function.curvature(each.matrix @ theta) @ matrix))
     if not hessian.any():
         return basis, np.zeros(basis.shape[1])
     values, vectors = np.linalg.eigh(basis.T @ hessian @ basis)

@@ -2,8 +2,8 @@
 
 With W the weights, the covariance is ``s**2 (X'WX)^-1`` for least squares, and the inverse of the
 Hessian for the logistic, Poisson, multinomial and Cox losses. Gamma and Tweedie use the expected
-Hessian, and Pearson's estimate of the dispersion. For a quantile it is a sandwich, with the density of
-the residuals at zero from an Epanechnikov kernel of Hall and Sheather's (1988) bandwidth.
+Hessian, and Pearson's estimate of the dispersion. For a quantile it is a sandwich, with the density
+of the residuals at zero from an Epanechnikov kernel of Hall and Sheather's (1988) bandwidth.
 """
 
 from dataclasses import replace

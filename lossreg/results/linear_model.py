@@ -1,6 +1,6 @@
 """A fitted model, apart from the data that it was fitted to."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, final
@@ -21,7 +21,7 @@ from lossreg.results.storage import Baseline, Origin, Response, Stored, read_mod
 from lossreg.results.tables import label, to_frame, unused
 from lossreg.text import printable
 
-_INVERSE_LINKS = {
+_INVERSE_LINKS: dict[str, Callable[[Any], Any]] = {
     "identity": np.asarray,
     "log": np.exp,
     "logit": lambda f: np.exp(-np.logaddexp(0.0, -f)),

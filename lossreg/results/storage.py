@@ -18,7 +18,7 @@ from lossreg.results.json_values import array_from_json, array_to_json, from_jso
 
 FORMAT = 2
 _LINKS = {1: ("identity", "log"), 2: ("identity", "log", "logit", "softmax")}
-_BEYOND_FORMAT_1 = {"offset": False, "outputs": [], "baseline": None}
+_BEYOND_FORMAT_1: dict[str, Any] = {"offset": False, "outputs": [], "baseline": None}
 _KIND = "lossreg.LinearModel"
 
 

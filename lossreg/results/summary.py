@@ -28,8 +28,9 @@ class FitSummary(Displayed):
     _columns: Columns
 
     def to_frame(self) -> Any:
-        """``term``, ``coef`` and ``standardized``, and those of ``output``, ``refit``, ``std_error``
-        and ``p_value`` that the fit has.
+        """The columns ``term``, ``coef`` and ``standardized``.
+
+        It also has those of ``output``, ``refit``, ``std_error`` and ``p_value`` that apply.
         """
         return to_frame({name: each.copy() for name, each in self._table.items()}, self._columns)
 

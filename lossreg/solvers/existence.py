@@ -90,7 +90,10 @@ def require_minimizer(problem: Problem, lam: float, near: Vector | None = None) 
 def _cause(problem: Problem, recession: Recession) -> str:
     data = problem.data
     if data.is_survival:
-        return "the partial likelihood is monotone, since the events are separable from the rows at risk"
+        return (
+            "the partial likelihood is monotone, since the events are separable from the rows "
+            "at risk"
+        )
     if data.classes is not None:
         return "the classes are separable"
     return f"some rows{' where y is 0' * (not data.y[recession.strict].any())} are separable"
@@ -100,7 +103,8 @@ def _rising_rows(problem: Problem, lam: float) -> list[Limits]:
     """The limits within which a direction leaves each penalty of a linear map bounded."""
     penalties = [problem.penalty(lam), *(budget.penalty for budget in problem.region.budgets)]
     terms = [each for penalty in penalties for each in penalty.composites]
-    return [(each.matrix, *map(_far_limit, each.function.minimizers())) for each in terms]
+    ends = [(each.matrix, *each.function.minimizers()) for each in terms]
+    return [(matrix, _far_limit(low), _far_limit(high)) for matrix, low, high in ends]
 
 
 def _far_limit(limit: Vector) -> Vector:
@@ -132,7 +136,8 @@ def _is_stationary(
 ) -> bool:
     """Whether subgradients exist that cancel on the free columns X, with no sign changed.
 
-    By Stiemke's lemma there is then no direction of recession. A Newton step finds such subgradients.
+    By Stiemke's lemma there is then no direction of recession. A Newton step finds such
+    subgradients.
     """
     if len(free) > _NEWTON_LIMIT:
         return False

@@ -1,7 +1,7 @@
 """Half the deviances of exponential families. Each is zero where the mean equals y."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar, final
+from typing import Any, final
 
 import numpy as np
 
@@ -22,7 +22,7 @@ class LogLinkLoss(Loss, SmoothLoss):
     """The mean is ``exp(f)``, and the variance is proportional to its ``power``."""
 
     link = "log"
-    power: Any
+    power: float
 
     def expr(self, y: Any, f: Expression) -> Expression:
         return self.formula(self.read_target(y, False).y, opaque(f))
@@ -58,7 +58,7 @@ class Poisson(LogLinkLoss, SigmoidLoss):
     array([8.])
     """
 
-    power: ClassVar[int] = 1
+    power = 1.0
 
     def row_values(self, y: Vector, f: Vector) -> Vector:
         excess = f - np.log(np.where(y > 0, y, 1.0))  # This form does not cancel near the minimum.
@@ -95,7 +95,7 @@ class Gamma(LogLinkLoss, SigmoidLoss):
     array([8.])
     """
 
-    power: ClassVar[int] = 2
+    power = 2.0
 
     def row_values(self, y: Vector, f: Vector) -> Vector:
         with np.errstate(over="ignore"):
@@ -119,7 +119,8 @@ class Gamma(LogLinkLoss, SigmoidLoss):
 @dataclass(frozen=True, eq=False, repr=False)
 class Tweedie(LogLinkLoss):
     """Half the Tweedie deviance, for amounts that are often zero. With p for ``power``, a row has
-    ``y**(2-p) / ((1-p) * (2-p)) - y * mu**(1-p) / (1-p) + mu**(2-p) / (2-p)``, where ``mu = exp(f)``.
+    ``y**(2-p) / ((1-p) * (2-p)) - y * mu**(1-p) / (1-p) + mu**(2-p) / (2-p)``,
+    where ``mu = exp(f)``.
 
     >>> Tweedie().fit([[0], [0], [1], [1]], [0, 2, 0, 6]).predict([[1]]).round(6)
     array([3.])

@@ -34,8 +34,8 @@ class ColumnMap(Value, ABC):
 class Differences(ColumnMap):
     """The differences of neighbouring coefficients, for ``penalty.of``.
 
-    ``order=2`` takes differences of differences. ``over`` lists the columns in their order, or names
-    a categorical, whose first level counts as 0. By default it is every column.
+    ``order=2`` takes differences of differences. ``over`` lists the columns in their order, or
+    names a categorical, whose first level counts as 0. By default it is every column.
 
     >>> from lossreg import L1, Squared
     >>> fused = Squared() + 2 * L1().of(Differences())

@@ -26,7 +26,8 @@ from lossreg.terms.multiplier import Multiplier
 class Penalty(Term):
     """A convex function of the coefficients.
 
-    To write your own, use ``from_formula``. For what that refuses, subclass this and define ``expr``.
+    To write your own, use ``from_formula``. For what that refuses, subclass this and define
+    ``expr``.
     """
 
     _stands_alone: ClassVar[bool] = False

@@ -153,7 +153,7 @@ def _leaves_one_out(sample: Sample, cv: Any) -> bool:
 
 
 def _is_stratified(sample: Sample, cv: Any) -> bool:
-    """Events are spread over the folds as a class is, if there are enough of them and of the rest."""
+    """Events are spread over the folds as a class is, unless they or the rest are too few."""
     if not sample.is_survival:
         return sample.classes is not None
     counts = np.bincount(sample.y[sample.weight > 0, 1].astype(np.intp), minlength=2)

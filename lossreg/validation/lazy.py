@@ -112,7 +112,7 @@ class LazyValidation(PathValidation):
 def _without_rows(problem: Problem) -> Problem:
     """What it takes to turn ``theta`` into predictions."""
     assert isinstance(problem.design, LazyDesign)
-    none = np.zeros(0)
+    none: Any = np.zeros(0)
     data = replace(
         problem.data,
         design=replace(problem.design, X=None),

@@ -180,12 +180,12 @@ def _predictions(problem: Problem, points: Vertices, test: Sample) -> Iterator[t
     """The tables have an axis for the points, one for the rows, and any outputs last."""
     entries, count = problem.layout.coefficients(points.support), problem.design.outputs
     columns, place = np.unique(entries // count, return_inverse=True)
-    coefs = np.zeros((len(points.lambdas), count, len(columns)))
-    coefs[:, entries % count, place] = (
+    table = np.zeros((len(points.lambdas), count, len(columns)))
+    table[:, entries % count, place] = (
         points.values[:, : len(entries)] * problem.region.units[entries]
     )
     X = test.matrix if len(columns) == test.matrix.shape[1] else test.matrix[:, columns]
-    coefs = coefs.reshape(len(coefs) * count, len(columns))
+    coefs = table.reshape(len(table) * count, len(columns))
     intercepts = problem.intercepts(points.values, points.support).reshape(-1, 1)
     for rows in slices(len(test.y), max(_CHUNK_ENTRIES // (len(coefs) or 1), _FEWEST_ROWS)):
         f = coefs @ X[rows].T + intercepts

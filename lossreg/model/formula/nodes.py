@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -74,7 +74,7 @@ class Node(ABC):
     def take(self, rows: slice) -> "Node":
         return self.of([arg.take(rows) for arg in self.args])
 
-    def of(self: Any, args: Sequence["Node"]) -> Self:
+    def of(self: Any, args: Sequence["Node"]) -> "Node":
         """The same atom, of other arguments."""
         return replace(self, args=tuple(args))
 

@@ -58,14 +58,17 @@ class _Walk:
             return
         if expression.is_affine():
             matrix, shift = _image(expression, self.coef)
-            self.slope, self.level = self.slope + weights @ matrix, self.level + weights @ shift
+            self.slope, self.level = (
+                self.slope + weights @ matrix,
+                self.level + float(weights @ shift),
+            )
         elif isinstance(expression, cp.atoms.affine.affine_atom.AffAtom):
             stand_ins = [cp.Variable(arg.shape) if arg.variables() else arg for arg in args]
             for arg, stand_in in zip(args, stand_ins, strict=True):
                 if arg.variables():
                     matrix, shift = _image(expression.copy(stand_ins), stand_in)
                     yield from self.parts(arg, weights @ matrix)
-            self.level += weights @ shift
+            self.level += float(weights @ shift)
         elif name == "norm1" or (name == "pnorm" and expression.p == 1):
             yield from self.parts(cp.abs(args[0]), weights[_slices(expression)])
         elif name == "quad_over_lin" and not args[1].variables():

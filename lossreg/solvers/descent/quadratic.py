@@ -61,7 +61,13 @@ class Quadratic:
         is_active, is_listed = np.zeros((2, size), bool)
         self.arrays = model.Model(
             Hessian(
-                lines_of(self.gram), np.arange(size), np.empty(0), *self.moments, none, _NO_ROOTS
+                lines_of(self.gram),
+                np.arange(size),
+                np.empty(0),
+                self.moments[0],
+                self.moments[1],
+                none,
+                _NO_ROOTS,
             ),
             active.ActiveSet(
                 order,
@@ -167,7 +173,7 @@ class Quadratic:
         )
 
     def _holds_gram(self, count: int) -> bool:
-        """A coupling between classes makes the matrix costly, and one between rows has no other form."""
+        """A coupling between classes makes the matrix costly. One between rows requires it."""
         if self.coupling is None:
             return holds_gram(count, self.stored)
         if isinstance(self.coupling, BetweenClasses):

@@ -71,7 +71,7 @@ class Descent(Solver):
         )
 
     def _from(self, start: Vector | None, lam: float) -> Any:
-        """Newton's equations need the shifts of a multinomial held, which are more at ``lam = 0``."""
+        """Newton's equations need a multinomial's shifts held. There are more at ``lam = 0``."""
         problem, is_free = self.problem, free_shifts(self.problem, lam)
         if self._pathwise is not None and start is None:
             if np.array_equal(is_free, self._is_free):

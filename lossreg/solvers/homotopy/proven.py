@@ -54,7 +54,10 @@ def trace_path(problem: Problem, kind: Kind | str, goal: Goal, context: Context)
         except NoMinimizerError:
             if traced.curve is None or not goal.whole:
                 raise
-            trouble = f"The path of {problem.label} ends at lam = {reached:.6g}, below which it is unbounded."
+            trouble = (
+                f"The path of {problem.label} ends at lam = {reached:.6g}, below which it is "
+                "unbounded."
+            )
             return traced._replace(trouble=trouble)
     if traced.blocked and kind is Kind.DANTZIG and not problem.region.is_everywhere:
         # Bounds can make the Dantzig selector infeasible. Rounding error can look the same.

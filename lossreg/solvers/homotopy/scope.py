@@ -6,6 +6,7 @@ from enum import Enum, auto
 import numpy as np
 
 from lossreg.model.bound_loss import RowSum
+from lossreg.model.mapped import Piecewise
 from lossreg.model.norms import MaxNorm
 from lossreg.model.problem import Problem
 from lossreg.model.regularizer import Regularizer
@@ -64,7 +65,9 @@ def _stacked_kind(problem: Problem) -> Kind | str:
     has_norm = any(norm.covered.any() for norm in (*fixed.norms, *varying.norms))
     if problem.bounds_gradient or has_norm or any(x.function.pieces is None for x in terms):
         return "beside Linear or of(D), it traces only piecewise linear-quadratic penalties"
-    if varying.separable.is_curved or any(x.function.is_curved for x in varying.composites):
+    if varying.separable.is_curved or any(
+        isinstance(x.function, Piecewise) and x.function.is_curved for x in varying.composites
+    ):
         return "with lam on a quadratic term, this path is curved"
     if (count := len(problem.region.rows) + sum(map(len, terms))) > ROW_LIMIT:
         return f"D and Linear have {count:,} rows, and an exact path takes at most {ROW_LIMIT:,}"

@@ -1,4 +1,4 @@
-"""Paths with penalties of ``D @ theta`` or with linear constraints, whose rows are further elements.
+"""Paths with penalties of ``D @ theta`` or linear constraints, whose rows are further elements.
 
 Those rows stand below the rows of X. ``t`` is ``lam``, and multiplies the slopes of the rows of D.
 Constraints may keep the penalty above zero, so nothing is known in advance of the solution for a
@@ -8,6 +8,7 @@ stops moving, and that is where the path starts.
 """
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -81,7 +82,11 @@ class StackedParametrization(Parametrization):
         )
         own = problem.fixed.separable.within(region.lower, region.upper).pieces
         box = box_indicator(region.rows.function.lower, region.rows.function.upper)
-        parts = [(own, self.size), (self.loss_pieces, len(self.weight)), (box, len(region.rows))]
+        parts: list[tuple[Any, int]] = [
+            (own, self.size),
+            (self.loss_pieces, len(self.weight)),
+            (box, len(region.rows)),
+        ]
         parts += [(each.function.pieces, len(each)) for each in self.terms]
         graphs, start = blank(len(self.space.u_scale), *(pieces for pieces, _ in parts)), 0
         for k, (pieces, length) in enumerate(parts):

@@ -1,7 +1,7 @@
 """Valid inequalities from the fits of subsets.
 
-No subset of a set T of features fits better than T does. With ``v`` for the least value of the convex
-part, every model therefore has
+No subset of a set T of features fits better than T does. With ``v`` for the least value of the
+convex part, every model therefore has
 
     convex part >= v(T) - (v(T) - v(all)) * (the number of its switches that are on outside T).
 """

@@ -13,7 +13,7 @@ _STEEPEST = 1e5  # A steeper tangent, per row, could be too much for a backend.
 
 
 class LossTangents:
-    """One tangent of the whole loss at each point. At a subset's own fit, it is exact for that subset."""
+    """One tangent of the whole loss at each point. At a subset's fit, it is exact for it."""
 
     def __init__(self, problem: Problem, theta: Expression, size: float) -> None:
         self.problem, self.theta, self.size = problem, theta, size
@@ -28,7 +28,7 @@ class LossTangents:
         slope = problem.loss.gradient(f) @ problem.design / self.size
         if np.abs(slope).max() <= _STEEPEST * problem.n / self.size:
             self.slopes.append(slope)
-            self.levels.append(problem.loss.value(f) / self.size - slope @ theta)
+            self.levels.append(problem.loss.value(f) / self.size - float(slope @ theta))
 
     @property
     def cuts(self) -> list[Any]:

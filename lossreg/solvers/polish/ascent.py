@@ -1,7 +1,7 @@
 """A kinked loss with an L2 term on a large sparse or wide design, by dual coordinate ascent.
 
-Newton's equations would be as large as the data there, whereas the rows are nearly orthogonal, which
-is what coordinate steps need. Unpenalized coefficients get a proximal term that follows them.
+Newton's equations would be as large as the data there, whereas the rows are nearly orthogonal,
+which is what coordinate steps need. Unpenalized coefficients get a proximal term that follows them.
 """
 
 import numpy as np
@@ -20,7 +20,7 @@ _FREE_SHARE = 0.02  # The unpenalized columns' share of a row's step.
 def applies(problem: Problem, lam: float) -> bool:
     penalty, is_large = problem.penalty(lam), min(problem.n, problem.size) > _LEAST_SIZE
     is_plain = penalty.is_separable and problem.region.is_box and not problem.loss.is_differentiable
-    return is_large and is_plain and np.count_nonzero(penalty.separable.l2 == 0) <= _MOST_FREE
+    return is_large and is_plain and int(np.sum(penalty.separable.l2 == 0)) <= _MOST_FREE
 
 
 def solve(point: Solution, guess: Multipliers | None, tol: float, clock: Clock) -> Solution:

@@ -92,7 +92,7 @@ class Augmented:
         ]
 
     def resume(self, guess: Multipliers | None, width: float = _STIFFEST) -> None:
-        """Start from the multipliers of a nearby problem, or else from the loss's smoothed slopes."""
+        """Start from a nearby problem's multipliers, or else from the loss's smoothed slopes."""
         if guess is None or self.budgets:
             self.rows.smooth(width, 0.0)
             self.rows.multipliers = self.rows.slope(self.rows.image(self.theta))

@@ -23,10 +23,11 @@ class TooLargeError(Exception):
 
 
 class Rows:
-    """The matrix ``A' diag(weights) A``, whose products are kept while the weights stay the same."""
+    """The matrix ``A' diag(weights) A``, which is kept while the weights stay the same."""
 
     def __init__(self, matrix: Matrix) -> None:
-        self.matrix, self.weights, self._products = matrix, np.ones(matrix.shape[0]), None
+        self.matrix, self.weights = matrix, np.ones(matrix.shape[0])
+        self._products: Matrix | None = None
         self.stored, self.is_sparse = matrix.size, sp.issparse(matrix)
 
     def weighted(self, weights: Vector) -> "Rows":

@@ -1,7 +1,7 @@
 """A start for the sorted L1 norm, by proximal Newton steps.
 
-That norm has a slight kink wherever two coefficients have the same size. A line search stops at each
-of them, whereas a proximal step passes any number.
+That norm has a slight kink wherever two coefficients have the same size. A line search stops at
+each of them, whereas a proximal step passes any number.
 """
 
 import numpy as np

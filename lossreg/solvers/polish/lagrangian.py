@@ -82,7 +82,7 @@ def polish(
 
 
 def certified(solution: Solution, theta: Vector, guess: Multipliers) -> Solution:
-    """The solution moved to a point, with its ties exact, and with the bound of these multipliers."""
+    """The solution at ``theta``, with its ties exact, and with the bound of these multipliers."""
     problem, lam = solution.problem, solution.lam
     theta = tied(problem, with_budgets(problem, lam, guess.budget_duals)[0], theta)
     theta = _without_tiny_entries(problem, lam, theta)

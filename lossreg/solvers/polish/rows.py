@@ -35,7 +35,7 @@ def applies(problem: Problem) -> bool:
 
 
 def rough_start(problem: Problem, lam: float, theta: Vector, clock: Clock) -> Vector:
-    """Fit an even sample of the rows. Then correct its gradient to that of all rows, a few times."""
+    """Fit a sample of the rows. Then correct its gradient to that of all rows, a few times."""
     pieces, n = problem.loss.pieces, problem.n
     assert pieces is not None
     count = min(max(_SAMPLE_PER_COLUMN * problem.size, int(_SAMPLE_SHARE * n)), n // 2)

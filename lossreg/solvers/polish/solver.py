@@ -75,7 +75,7 @@ class Lagrangian(Solver):
         return replace(found, timed_out=self.clock.expired)
 
     def _on_all_columns(self, found: Solution, theta: Vector) -> Solution:
-        """The solution of a working set, with the bound that its multipliers give the whole problem."""
+        """A working set's solution, with the bound that its multipliers give the whole problem."""
         problem, lam, guess = self.problem, found.lam, found.multipliers
         if guess is None:
             return with_bound(replace(found, problem=problem, theta=theta))
@@ -119,8 +119,8 @@ class Lagrangian(Solver):
         region = self.problem.region
         near = [x for x in self._history if _NEAR * max(x.lam, lam) <= min(x.lam, lam)]
         if start is not None or not near:
-            last = self._history[-1].theta if self._history else region.projected_zero
-            return np.clip(last if start is None else start, region.lower, region.upper), None
+            theta = self._history[-1].theta if self._history else region.projected_zero
+            return np.clip(theta if start is None else start, region.lower, region.upper), None
         last, guess = near[-1], near[-1].multipliers
         if len(near) < 2 or not (guess and near[0].multipliers) or not near[0].lam > last.lam > lam:
             return last.theta, guess
@@ -136,7 +136,7 @@ class Lagrangian(Solver):
         return theta if np.isfinite(self.problem.loss_value(theta)) else last.theta, guess
 
     def _widened(self, used: Mask, lam: float, theta: Vector, guess: Multipliers | None) -> Mask:
-        """With the columns whose gradients are largest, relative to the kinks that hold them at zero."""
+        """With the columns whose gradients are largest, relative to their kinks at zero."""
         problem, penalty = self.problem, self.problem.penalty(lam)
         kinks = penalty.separable.l1 + sum(norm.sparsifies * norm.weights for norm in penalty.norms)
         used = used | (kinks == 0)

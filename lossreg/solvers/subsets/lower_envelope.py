@@ -58,6 +58,9 @@ class KnownBounds:
     def along(self, problem: Problem, lambdas: Vector) -> Any:
         return self.solver.along(problem, lambdas)
 
+    def duals(self, solution: Solution) -> Any:
+        return self.solver.duals(solution)
+
     def at_norm(self, problem: Problem, limit: float) -> Solution:
         return self.solver.at_norm(problem, limit)
 

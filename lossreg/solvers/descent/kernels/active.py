@@ -156,7 +156,7 @@ def solve(active: ActiveSet, hessian: Hessian, reduction: float, limit: int) -> 
 
 @kernel
 def _precondition(active: ActiveSet, hessian: Hessian, entries: Indices) -> float:
-    """Apply the factor, or else the diagonal blocks. Returns the residual's square in that metric."""
+    """Apply the factor, or else the diagonal blocks. Returns the residual's squared norm."""
     work, total = active.work, 0.0
     residual, solved, room = work[RESIDUAL], work[_SOLVED], work[_ROOM]
     if active.status[0].is_factored:
@@ -178,7 +178,7 @@ def _precondition(active: ActiveSet, hessian: Hessian, entries: Indices) -> floa
 
 @kernel
 def _restore_radial(active: ActiveSet, hessian: Hessian, entries: Indices) -> None:
-    """A group's norm has no curvature along the group itself. This is Sherman and Morrison's formula."""
+    """By Sherman and Morrison's formula, as a group's norm has no curvature along the group."""
     work, owner = active.work, active.owner
     radial, solved, sums, slack = work[RADIAL], work[_SOLVED], work[_ROOM], work[_PRODUCT]
     for j in entries:

@@ -27,8 +27,8 @@ class Hessian(NamedTuple):
     ``W X move``. Or they are those of ``X'WX`` itself, ``weights`` is empty, and the image is
     ``X'WX move``. The last entry of an image is ``means @ move``.
 
-    With several outputs, the fitted values of entry ``j`` begin at ``starts[j]``. Within a row of X,
-    W is then minus the product of two outputs' ``roots`` off its diagonal, if there are any.
+    With several outputs, the fitted values of entry ``j`` begin at ``starts[j]``. Within a row of
+    X, W is then minus the product of two outputs' ``roots`` off its diagonal, if there are any.
     """
 
     lines: Lines

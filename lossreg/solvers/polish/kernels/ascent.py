@@ -17,8 +17,8 @@ def sweep(
 ) -> float:
     """Visit these rows. Returns the largest distance of a fitted value from its proximal point.
 
-    ``graphs[i]`` holds the breaks, slopes and curvatures of row i, and ``steps[i]`` the change in its
-    fitted value for a unit change in its multiplier.
+    ``graphs[i]`` holds the breaks, slopes and curvatures of row i, and ``steps[i]`` the change in
+    its fitted value for a unit change in its multiplier.
     """
     largest = 0.0
     for i in order:

@@ -1,6 +1,7 @@
 """Accelerated proximal gradient steps on a quadratic plus a sorted L1 norm.
 
-The step size follows the curvature along each step, and the momentum restarts when it points uphill.
+The step size follows the curvature along each step, and the momentum restarts when it points
+uphill.
 """
 
 import numpy as np
@@ -24,7 +25,7 @@ def descend(
     goal: float,
     steps: int,
 ) -> int:
-    """Minimize ``x' hessian x / 2 + linear @ x`` plus the norm of the first ``len(sequence)`` entries.
+    """Minimize ``x' hessian x / 2 + linear @ x`` plus the sorted norm of the first entries.
 
     The rows of ``index`` are their order by size, and room for two lists. It stops once no entry
     of the proximal gradient exceeds ``goal``, and returns the number of steps.
