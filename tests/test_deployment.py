@@ -20,7 +20,8 @@ import numpy as np, lossreg
 from lossreg.clock import Clock
 from lossreg.solvers.descent.kernels.hessian import moments
 from lossreg.solvers.kernels.lines import lines_of
-arguments = lines_of(np.ones((1, 1))), np.arange(1), np.ones(1), 1.0, np.zeros((2, 1))
+places = np.zeros((2, 1), np.intp)
+arguments = lines_of(np.ones((1, 1))), places, np.arange(1), np.ones(1), 1.0, np.zeros((2, 1))
 clock = Clock(0.2)
 moments(*arguments)
 print(arguments[-1][0, 0], clock.expired, lossreg.__file__)

@@ -108,6 +108,11 @@ def test_the_rows_duals_of_least_squares_are_its_residuals(penalty):
     np.testing.assert_allclose(fit.duals.rows, 2 * (fit.predict(X) - 1e3 * Y) / 60, atol=1e-8)
 
 
+def test_a_point_of_an_l0_path_has_duals():
+    fit = (Squared() + lam * L0()).path(X, Y).at(5)
+    np.testing.assert_allclose(fit.duals.rows, 2 * (fit.predict(X) - Y), atol=1e-8)
+
+
 def test_switches_take_logical_constraints():
     objective, wider = Squared() + 5 * L0(), np.column_stack([np.ones(60), X])
     compiled = objective.compile(wider, Y)

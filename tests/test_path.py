@@ -209,7 +209,7 @@ def long_path():
     (Absolute() + lam * L1()).path(X, Y)  # Compiled before the clock starts.
     rng = np.random.default_rng(0)
     A, y = rng.standard_normal((20_000, 300)), rng.standard_normal(20_000)
-    return lambda **options: (Absolute() + lam * L1()).path(A, y, **options)
+    return lambda **options: (Absolute() + lam * L1()).path(A, y, solver="homotopy", **options)
 
 
 def test_the_time_limit_ends_a_path_at_a_proven_knot(long_path, ticking_clock):
