@@ -60,6 +60,22 @@ def scale_rows(factors: Vector, matrix: Matrix) -> Matrix:
     return scaled
 
 
+def scale_columns(matrix: Matrix, factors: Vector) -> Matrix:
+    """The result is stored by rows."""
+    if not sp.issparse(matrix):
+        return np.multiply(matrix, factors, order="C")
+    scaled = sp.csr_array(matrix, copy=matrix.format == "csr")
+    scaled.data *= factors[scaled.indices]
+    return scaled
+
+
+def squared_lengths(matrix: Matrix) -> Vector:
+    """Of the rows."""
+    if not sp.issparse(matrix):
+        return np.einsum("ij,ij->i", matrix, matrix)
+    return type(matrix)((matrix.data**2, matrix.indices, matrix.indptr), matrix.shape).sum(axis=1)
+
+
 def slices(count: int, length: int) -> list[slice]:
     """``range(count)`` in consecutive parts of this length, or of 1 if that is more."""
     length = max(length, 1)

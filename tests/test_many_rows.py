@@ -99,12 +99,18 @@ def test_any_penalty_and_constraint(name):
 def test_a_rare_class():
     rng = np.random.default_rng(0)
     X = rng.standard_normal((ROWS, 6))
-    y = np.where(3 * X[:, 0] + rng.logistic(size=ROWS) > 8, 1.0, -1.0)
-    fit = (Hinge() + 4 * L1()).fit(X, y)
-    assert np.count_nonzero(y > 0) < ROWS / 50 and 0 < np.count_nonzero(fit.coef) < 6
-    assert_proven(
-        fit, optimum(X, lambda f: cp.pos(1 - cp.multiply(y, f)), lambda b: 4 * cp.norm1(b))
-    )
+    y = np.where(6 * X[:, 0] + rng.logistic(size=ROWS) > 14, 1.0, -1.0)
+    fit = (Hinge() + L1()).fit(X, y)
+    assert np.count_nonzero(y > 0) < ROWS / 50 and fit.coef[0] > 1
+    assert_proven(fit, optimum(X, lambda f: cp.pos(1 - cp.multiply(y, f)), cp.norm1))
+
+
+def test_thousands_of_rows_on_a_kink_leave_the_gap_closed():
+    rng = np.random.default_rng(0)
+    X = 1.0 * (rng.random((100_000, 20)) < np.geomspace(0.5, 0.0002, 20))
+    fit = (Quantile(0.7) + L1()).fit(X, rng.poisson(np.exp(X @ rng.normal(0, 0.4, 20))))
+    assert fit.status == "optimal"
+    np.testing.assert_allclose(fit.coef, np.round(2 * fit.coef) / 2, atol=1e-9)
 
 
 def test_a_grid_has_the_zeros_and_values_of_the_exact_path():

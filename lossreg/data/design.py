@@ -9,7 +9,16 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from lossreg.arrays import Indices, Mask, Matrix, Table, Vector, copy_rows, power_of_two
+from lossreg.arrays import (
+    Indices,
+    Mask,
+    Matrix,
+    Table,
+    Vector,
+    copy_rows,
+    power_of_two,
+    squared_lengths,
+)
 from lossreg.data.columns import Columns
 from lossreg.data.linear_map import Layout, LinearMap
 from lossreg.data.numbers import reject_non_finite
@@ -67,11 +76,8 @@ class Design(LinearMap):
     @cached_property
     def row_lengths(self) -> Vector:
         """The root mean square of each row, or 1 if it is all zeros."""
-        matrix = self.matrix
-        squares = (
-            matrix.power(2).sum(axis=1) if self.is_sparse else np.einsum("ij,ij->i", matrix, matrix)
-        )
-        return np.sqrt(np.where(squares > 0, squares / matrix.shape[1], 1.0))
+        squares = squared_lengths(self.matrix)
+        return np.sqrt(np.where(squares > 0, squares / self.shape[1], 1.0))
 
     @cached_property
     def _total_weight(self) -> float:

@@ -124,7 +124,7 @@ class BoundLoss(ABC):
     @cached_property
     def is_curved(self) -> bool:
         """False if the loss is piecewise linear."""
-        return self.pieces is None or any(map(np.count_nonzero, self.pieces.curvatures))
+        return self.pieces is None or self.pieces.is_curved
 
     @cached_property
     def is_differentiable(self) -> bool:

@@ -109,9 +109,14 @@ class Pieces:
         """The first and second derivatives. At a break, they are those of the piece below."""
         slope, curvature = self.slopes[0], self.curvatures[0] + np.zeros(len(z))
         for k, point in enumerate(self.breaks, 1):
-            slope = np.where(z > point, self.slopes[k], slope)
-            curvature = np.where(z > point, self.curvatures[k], curvature)
-        return curvature * z + slope, curvature
+            slope = np.where(is_above := z > point, self.slopes[k], slope)
+            if self.is_curved:
+                curvature = np.where(is_above, self.curvatures[k], curvature)
+        return slope + (curvature * z if self.is_curved else curvature), curvature
+
+    @cached_property
+    def is_curved(self) -> bool:
+        return any(map(np.count_nonzero, self.curvatures))
 
     def envelope(self, z: Vector, u: Vector, step: Any) -> MoreauEnvelope:
         """The proximal point is where the graph of the subdifferential meets a line through ``(z,

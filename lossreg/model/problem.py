@@ -171,7 +171,11 @@ class Problem(ABC):
         return [Composite(self.loss, self.design), *rows, *penalty.composites]
 
     def fitted(self, theta: Vector) -> Vector:
-        return self.design @ theta
+        """The last result is kept, since a point's value and its gap both need it."""
+        last_theta, f = vars(self).get("_last_fit", (None, None))
+        if last_theta != (key := theta.tobytes()):
+            vars(self)["_last_fit"] = key, (f := self.design @ theta)
+        return f.copy()
 
     def loss_value(self, theta: Vector) -> float:
         return self.loss.value(self.fitted(theta))

@@ -63,7 +63,7 @@ def dual_point(
 ) -> tuple[float, Multipliers]:
     """A lower bound that holds whatever ``theta`` is, and the multipliers that give it."""
     penalty, limit_terms = with_budgets(problem, lam, guess.budget_duals)
-    region, mapped = problem.region, _Mapped(problem.mapped_terms(penalty), theta)
+    region, mapped = problem.region, _Mapped(problem, problem.mapped_terms(penalty), theta)
     boxed, l1 = penalty.separable.within(region.lower, region.upper), penalty.separable.l1
     low, high = boxed.dual_bounds
     unpenalized = ~penalty.covered
@@ -99,8 +99,8 @@ def dual_point(
 class _Mapped:
     """The terms ``g_k(A_k theta)``, with their multipliers stacked into one vector ``u``."""
 
-    def __init__(self, terms: list[Composite[Any]], theta: Vector) -> None:
-        self.terms, self.theta, self.loss = terms, theta, terms[0].function
+    def __init__(self, problem: Problem, terms: list[Composite[Any]], theta: Vector) -> None:
+        self.problem, self.terms, self.theta, self.loss = problem, terms, theta, problem.loss
         lows, highs = zip(*[term.function.dual_bounds for term in self.terms], strict=True)
         self.low, self.high = reduce(np.append, lows), reduce(np.append, highs)
 
@@ -115,7 +115,7 @@ class _Mapped:
 
     @cached_property
     def fitted(self) -> Vector:
-        return self.terms[0].map @ self.theta
+        return self.problem.fitted(self.theta)
 
     def neg_gradient(self, u: Vector) -> Vector:
         return -reduce(np.add, (part @ term.map for term, part in self.split(u)))

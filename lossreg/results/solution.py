@@ -67,7 +67,10 @@ class Solution:
         if self.bound is None:
             return self.converged
         # A value far below the bound would come from breaking a constraint ever so slightly.
-        excess = abs(self.value - self.bound) - tol * self.magnitude
+        gap = abs(self.value - self.bound)
+        if gap <= tol * self.problem.changeable_share * self.problem.magnitude(self.value, None):
+            return True  # This spares the passes over the rows that ``magnitude`` takes.
+        excess = gap - tol * self.magnitude
         return excess <= 0 or excess <= self.rounding
 
     def rank(self, tol: float) -> tuple[bool, bool, float]:

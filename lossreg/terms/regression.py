@@ -183,7 +183,7 @@ class Quantile(ResidualLoss):
         self._set(tau=float(self.tau))
 
     def row_values(self, y: Vector, f: Vector) -> Vector:
-        return np.maximum(self.tau * (y - f), (self.tau - 1) * (y - f))
+        return (residuals := y - f) * (self.tau - (residuals < 0))
 
     def formula(self, y: Vector, f: Expression) -> Expression:
         return cp.maximum(self.tau * (y - f), (self.tau - 1) * (y - f))

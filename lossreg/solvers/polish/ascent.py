@@ -5,8 +5,8 @@ which is what coordinate steps need. Unpenalized coefficients get a proximal ter
 """
 
 import numpy as np
-import scipy.sparse as sp
 
+from lossreg.arrays import Vector, clip, scale_columns, squared_lengths
 from lossreg.clock import Clock, paused
 from lossreg.model.problem import Problem
 from lossreg.results.multipliers import Multipliers
@@ -14,6 +14,8 @@ from lossreg.results.solution import Solution
 from lossreg.solvers.polish.lagrangian import certified
 
 _LEAST_SIZE, _MOST_FREE, _MOST_SWEEPS = 1000, 50, 20_000
+_GOAL = 30.0  # The gap is first computed at this multiple of the tolerance.
+_RETURN = 20  # All rows are visited once in so many sweeps.
 _FREE_SHARE = 0.02  # The unpenalized columns' share of a row's step.
 
 
@@ -26,33 +28,48 @@ def applies(problem: Problem, lam: float) -> bool:
 def solve(point: Solution, guess: Multipliers | None, tol: float, clock: Clock) -> Solution:
     with paused():  # Importing the kernels loads Numba.
         from lossreg.solvers.kernels.lines import lines_of
-        from lossreg.solvers.polish.kernels import ascent
+        from lossreg.solvers.polish.kernels.ascent import sweep
+        from lossreg.solvers.polish.kernels.envelope import graphs_of
 
     problem, region, pieces = point.problem, point.problem.region, point.problem.loss.pieces
     assert pieces is not None
-    X, separable, n = problem.design.matrix, problem.penalty(point.lam).separable, problem.n
-    is_free, squares = separable.l2 == 0, X.power(2) if sp.issparse(X) else X**2
-    inverse = np.divide(0.5, separable.l2, out=np.zeros(problem.size), where=~is_free)
-    inverse[is_free] = _FREE_SHARE * np.mean(squares @ inverse) / max(is_free.sum(), 1)
-    steps, rows, zeros = np.maximum(squares @ inverse, 1e-100), lines_of(X), np.zeros(n)
-    del squares
-    parts = [*pieces.breaks, np.inf], pieces.slopes, pieces.curvatures
-    graphs = np.array([[each + zeros for each in part] for part in parts]).transpose(2, 0, 1).copy()
-    u = np.clip(zeros if guess is None else guess.rows, *problem.loss.dual_bounds)
-    v, theta = -(u @ problem.design), point.theta
-    v[is_free] += theta[is_free] / inverse[is_free]
-    theta = np.clip(
-        inverse * (v - np.clip(v, -separable.l1, separable.l1)), region.lower, region.upper
-    )
-    columns = np.array([separable.l1, inverse, region.lower, region.upper, v, theta])
-    rng, goal, anchor = np.random.default_rng(0), 30 * tol, point.theta[is_free]
+    separable, n = problem.penalty(point.lam).separable, problem.n
+    is_free, scales = separable.l2 == 0, _scales(problem, separable.l2)
+    X = scale_columns(problem.design.matrix, scales)
+    steps, rows = np.maximum(squared_lengths(X), 1e-100), lines_of(X)
+    graphs = graphs_of(pieces, n, len(pieces.slopes))
+    u = np.clip(np.zeros(n) if guess is None else guess.rows, *problem.loss.dual_bounds)
+    anchor = point.theta[is_free] / scales[is_free]
+    theta = v = -(u @ X) if u.any() else np.zeros(problem.size)
+    v[is_free] += anchor
+    l1, lower, upper = separable.l1 * scales, region.lower / scales, region.upper / scales
+    limits = np.empty((0, 3))
+    if l1.any() or not region.is_everywhere:
+        limits, theta = (
+            np.column_stack([l1, lower, upper]),
+            clip(v - clip(v, -l1, l1), lower, upper),
+        )
+    rng, goal, fitted, visited = np.random.default_rng(0), _GOAL * tol, np.empty(n), np.arange(n)
     for count in range(_MOST_SWEEPS):
-        distance = ascent.sweep(rows, rng.permutation(n), graphs, steps, u, columns)
-        shift, anchor = columns[ascent.THETA, is_free] - anchor, columns[ascent.THETA, is_free]
-        columns[ascent.V, is_free] += shift / inverse[is_free]
-        if distance <= goal or clock.expired or count == _MOST_SWEEPS - 1:
-            found = certified(point, columns[ascent.THETA].copy(), Multipliers(u.copy(), (), ()))
-            if found.is_within(tol) or clock.expired or not distance:
+        distance = sweep(rows, rng.permutation(visited), graphs, steps, u, fitted, limits, v, theta)
+        shift, anchor = theta[is_free] - anchor, theta[is_free]
+        v[is_free] += shift
+        is_last = clock.expired or count == _MOST_SWEEPS - 1
+        if (distance <= goal and len(visited) == n) or is_last:
+            found = clip(scales * theta, region.lower, region.upper)
+            best = certified(point, found, Multipliers(u.copy(), (), ()))
+            if best.is_within(tol) or is_last or not distance:
                 break
             goal = distance / 4
-    return found
+        # Shrinking: a row that is far within a linear piece is left out until the others settle.
+        reach = np.inf if distance <= goal or count % _RETURN == 0 else 2 * distance
+        low, high = (pieces.derivatives(fitted + k * min(reach, 1e100))[0] for k in (-1, 1))
+        visited = np.flatnonzero((low != u) | (high != u) | (reach == np.inf))
+    return best
+
+
+def _scales(problem: Problem, l2: Vector) -> Vector:
+    """For each column, the factor that makes its L2 term, or its proximal term, a half square."""
+    squares = np.divide(0.5, l2, out=np.zeros(problem.size), where=l2 > 0)
+    squares[l2 == 0] = _FREE_SHARE * (problem.design.rms**2 @ squares) / max(np.sum(l2 == 0), 1)
+    return np.sqrt(np.maximum(squares, 1e-100))

@@ -55,7 +55,7 @@ class Augmented:
             some.linear if some else 0 * theta,
         )
 
-        self.limit = _LONGEST_MOVE * (1 + np.abs(theta).max()) if self.linear.any() else np.inf
+        self.limit = self.longest_move if self.linear.any() else np.inf
 
         def jump(slopes: Vector) -> Vector:
             return np.where(slopes > 0, np.minimum(slopes, n), n)
@@ -109,16 +109,29 @@ class Augmented:
             rest, *self.separable.function.subdifferential(self.theta)
         )
 
+    def smooth(self, width: float) -> float:
+        """Set the width of every kink's zone. Returns the damping that suits it."""
+        least_step = _STIFFEST * min(width / FINEST, 1.0) / self.mass
+        for block in self.blocks:
+            block.smooth(self.room * width, self.room * least_step)
+        self.rows.smooth(max(width, _STIFFEST), 0.0)
+        return _DAMPING * max(width, FINEST) * self.scale
+
+    @property
+    def most_steps(self) -> int:
+        return _STEPS_PER_WIDTH + min(2 * len(self.theta), 10 * _STEPS_PER_WIDTH)
+
+    @property
+    def longest_move(self) -> float:
+        return _LONGEST_MOVE * (1 + float(np.abs(self.theta).max()))
+
     def minimize(self, width: float, clock: Clock) -> float:
         """Newton's method at fixed multipliers, and then their update.
 
         Returns the greatest distance of a term from its proximal point.
         """
-        least_step = _STIFFEST * min(width / FINEST, 1.0) / self.mass
-        for block in self.blocks:
-            block.smooth(self.room * width, self.room * least_step)
-        self.rows.smooth(max(width, _STIFFEST), 0.0)
-        for _ in range(_STEPS_PER_WIDTH + min(2 * len(self.theta), 10 * _STEPS_PER_WIDTH)):
+        damping = self.smooth(width)
+        for _ in range(self.most_steps):
             images = [block.image(self.theta) for block in self.blocks]
             slopes = self._slopes(images)
             neg_gradients = [
@@ -126,7 +139,6 @@ class Augmented:
             ]
             gradient = sum(neg_gradients, self.linear)
             curvatures = [block.curvature() for block in self.blocks]
-            damping = _DAMPING * max(width, FINEST) * self.scale
             move = newton_move(curvatures, gradient, damping, self.movable, clock)
             moves = [block.image(move) for block in self.blocks]
             length = self._step_length(images, moves, -float(gradient @ move), move)
@@ -177,7 +189,7 @@ class Augmented:
 
         if not decrease > _NEGLIGIBLE_DECREASE * self.scale:
             return None
-        longest = _LONGEST_MOVE * (1 + np.abs(self.theta).max()) / np.abs(move).max()
+        longest = self.longest_move / np.abs(move).max()
         if self._is_piecewise:
             return self._exact_length(images, moves, decrease, longest)
         low, length = (0.0, -decrease), min(longest, 1.0)

@@ -26,6 +26,7 @@ from lossreg.results.multipliers import Multipliers, with_budgets
 from lossreg.results.solution import FEASIBILITY, Solution
 from lossreg.solvers.polish.augmented import FINEST, Augmented
 from lossreg.solvers.polish.blocks import TooLargeError
+from lossreg.solvers.polish.piecewise import approach
 
 _TINY = 1e-8
 
@@ -62,7 +63,8 @@ def polish(
     lagrangian, found = Augmented(solution.problem, solution.lam, solution.theta), []
     lagrangian.resume(guess, schedule.widths[0])
     with suppress(TooLargeError, OutOfTimeError, np.linalg.LinAlgError), np.errstate(over="ignore"):
-        for width in schedule.widths:
+        is_cold = schedule is not _POLISH  # The polish starts so near that it needs few steps.
+        for width in approach(lagrangian, schedule.widths, clock) if is_cold else schedule.widths:
             distance = lagrangian.minimize(width, clock)
             if distance > schedule.settled and width > FINEST and not clock.expired:
                 continue

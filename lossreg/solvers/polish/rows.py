@@ -18,11 +18,12 @@ from lossreg.results.multipliers import Multipliers
 from lossreg.results.solution import Solution
 from lossreg.solvers.polish.augmented import Augmented, SomeRows
 from lossreg.solvers.polish.lagrangian import NARROW, certified
+from lossreg.solvers.polish.piecewise import approach
 
 _FEWEST, _PER_COLUMN = 600, 15  # The rows of a working set.
 _SAMPLE_PER_COLUMN, _SAMPLE_SHARE = 200, 1 / 50
 _SAMPLE_WIDTHS, _SMOOTHED_STEPS = [0.3, 0.03], 3
-_SETTLED = 1e-11
+_WIDEST, _SETTLED = 0.1, 1e-11
 _TOUCHING = 1e-11  # A row this little beyond the end of its piece is still on it.
 
 
@@ -42,20 +43,25 @@ def rough_start(problem: Problem, lam: float, theta: Vector, clock: Clock) -> Ve
     rows = np.sort(np.random.default_rng(0).choice(n, count, replace=False))
     matrix, weight = problem.design.matrix[rows], problem.loss.weight[rows]
     sample = SomeRows(pieces.take(rows).times(n / count), matrix, weight * n / count, 0 * theta)
+
+    def smoothed_minimizer(rows: SomeRows, width: float) -> Vector:
+        augmented = Augmented(problem, lam, theta, rows)
+        if approach(augmented, [width], clock):
+            augmented.minimize(width, clock)
+        return augmented.theta
+
     for width in _SAMPLE_WIDTHS:
-        (augmented := Augmented(problem, lam, theta, sample)).minimize(width, clock)
-        theta = augmented.theta
+        theta = smoothed_minimizer(sample, width)
     for _ in range(_SMOOTHED_STEPS):
         if clock.expired:
             break
         f = problem.fitted(theta)
         whole = pieces.derivatives(f)[0] @ problem.design
         own = sample.pieces.envelope(f[rows], np.zeros(count), 2 * width / sample.weight).slope
-        augmented = Augmented(problem, lam, theta, sample._replace(linear=whole - own @ matrix))
-        augmented.minimize(2 * width, clock)
-        if np.abs(augmented.theta - theta).sum() > 1:  # The sample lacks some rare column.
+        corrected = smoothed_minimizer(sample._replace(linear=whole - own @ matrix), 2 * width)
+        if np.abs(corrected - theta).sum() > 1:  # The sample lacks some rare column.
             break
-        theta = augmented.theta
+        theta = corrected
     return np.clip(theta, problem.region.lower, problem.region.upper)
 
 
@@ -66,9 +72,11 @@ def solve(point: Solution, guess: Multipliers | None, clock: Clock) -> Solution:
     f = problem.fitted(theta)
     while True:
         slopes, curvatures = pieces.derivatives(f)
-        distances = np.min([np.abs(f - each) for each in pieces.breaks], axis=0)
-        reach = np.partition(distances / problem.design.row_lengths, count)[count]
-        kept |= (distances <= reach * problem.design.row_lengths + _TOUCHING) | (curvatures > 0)
+        distances = reduce(np.minimum, (np.abs(f - each) for each in pieces.breaks))
+        distances /= problem.design.row_lengths
+        rank = min(count + np.count_nonzero(distances <= _TOUCHING), problem.n - 1)
+        reach = np.partition(distances, rank)[rank]
+        kept |= (distances <= reach) | (curvatures > 0)
         rows = np.flatnonzero(kept)
         slopes[rows] = 0.0
         some = SomeRows(
@@ -81,25 +89,28 @@ def solve(point: Solution, guess: Multipliers | None, clock: Clock) -> Solution:
         augmented.resume(
             guess and replace(guess, rows=np.append(guess.rows[rows], guess.rows[problem.n :]))
         )
-        for width in _widths(max(reach, 1 / problem.n)):
+        for width in approach(augmented, _widths(np.clip(reach, 1 / problem.n, _WIDEST)), clock):
             distance = augmented.minimize(width, clock)
             if distance <= _SETTLED or clock.expired or augmented.has_run_away:
                 break
-        moved, own = problem.fitted(augmented.theta), augmented.multipliers()
+        found, own = augmented.snapped(), augmented.multipliers()
+        moved = problem.fitted(found)
         slopes[rows] = own.rows[: len(rows)]
         guess = replace(own, rows=np.append(slopes, own.rows[len(rows) :]))
+        if len(own.rows) == len(rows):
+            guess = replace(guess, neg_gradient=-(some.linear + own.rows @ some.matrix))
         has_left = _has_left(pieces, f, moved) & ~kept
         if not (has_left.any() or augmented.has_run_away) or kept.all():
-            return certified(point, augmented.snapped(), guess)
+            return certified(point, found, guess)
         if clock.expired:
             return certified(
                 point, np.clip(theta, problem.region.lower, problem.region.upper), guess
             )
         if np.count_nonzero(has_left) <= count and not augmented.has_run_away:
-            theta, f, kept = augmented.theta, moved, kept | has_left
+            theta, f, kept = found, moved, kept | has_left
         else:
-            share = _best_share(problem, lam, theta, augmented.theta, f, moved)
-            theta, f = theta + share * (augmented.theta - theta), f + share * (moved - f)
+            share = _best_share(problem, lam, theta, found, f, moved)
+            theta, f = theta + share * (found - theta), f + share * (moved - f)
             count, guess = min(2 * count, problem.n - 1), None
             kept |= count == problem.n - 1
 
@@ -111,7 +122,10 @@ def _widths(reach: float) -> list[float]:
 
 
 def _has_left(pieces: Pieces, f: Vector, moved: Vector) -> Mask:
-    crossings = (((f > x) != (moved > x)) & (np.abs(moved - x) > _TOUCHING) for x in pieces.breaks)
+    crossings = (
+        ((f > x) & (moved < x - _TOUCHING)) | ((f <= x) & (moved > x + _TOUCHING))
+        for x in pieces.breaks
+    )
     return reduce(np.logical_or, crossings)
 
 

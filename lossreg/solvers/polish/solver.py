@@ -72,7 +72,7 @@ class Lagrangian(Solver):
         if not self.clock.expired:
             self.existence.require(problem, lam, found.theta)
         self._history = (*self._history[-1:], found) if found.is_within(self.tol) else ()
-        return replace(found, timed_out=self.clock.expired)
+        return replace(found, timed_out=True) if self.clock.expired else found
 
     def _on_all_columns(self, found: Solution, theta: Vector) -> Solution:
         """A working set's solution, with the bound that its multipliers give the whole problem."""
@@ -111,7 +111,7 @@ class Lagrangian(Solver):
                     self.tol
                 ) or self.clock.expired:
                     return point
-                guess, schedule = point.multipliers, schedule._replace(widths=NARROW)
+                guess, schedule = point.multipliers, schedule._replace(widths=_WARM)
         return polish(point, self.clock, schedule=schedule, guess=guess)
 
     def _start(self, lam: float, start: Vector | None) -> tuple[Vector, Multipliers | None]:
@@ -133,7 +133,8 @@ class Lagrangian(Solver):
         norms = tuple(map(ahead, guess.norms, earlier.norms))
         guess = replace(guess, rows=ahead(guess.rows, earlier.rows), norms=norms)
         theta = np.clip(theta, region.lower, region.upper)
-        return theta if np.isfinite(self.problem.loss_value(theta)) else last.theta, guess
+        is_finite = self.problem.loss.is_finite or np.isfinite(self.problem.loss_value(theta))
+        return theta if is_finite else last.theta, guess
 
     def _widened(self, used: Mask, lam: float, theta: Vector, guess: Multipliers | None) -> Mask:
         """With the columns whose gradients are largest, relative to their kinks at zero."""

@@ -1,58 +1,50 @@
 """Dual coordinate ascent for a piecewise quadratic loss, with L1 and L2 terms and bounds.
 
-With an L2 term on every coefficient, ``theta`` is a function of ``v = -X'u``. Each step maximizes a
-bound on the dual objective in one row's multiplier, which is a proximal step on that row's loss.
+The columns are scaled so that the L2 term is ``|theta|**2 / 2``. Then ``theta`` is ``v = -X'u``,
+soft-thresholded and clipped. Each step maximizes a bound on the dual objective in one row's
+multiplier, which is a proximal step on that row's loss.
 """
 
 from lossreg.arrays import Indices, Table, Vector
 from lossreg.solvers.kernels.compiler import entry, inlined
 from lossreg.solvers.kernels.lines import Lines, add_line, dot_line
-
-L1, INVERSE, LOWER, UPPER, V, THETA = range(6)  # The rows of the table of the columns.
+from lossreg.solvers.polish.kernels.envelope import envelope
 
 
 @entry
 def sweep(
-    rows: Lines, order: Indices, graphs: Table, steps: Vector, u: Vector, columns: Table
+    rows: Lines,
+    order: Indices,
+    graphs: Table,
+    steps: Vector,
+    u: Vector,
+    fitted: Vector,
+    limits: Table,
+    v: Vector,
+    theta: Vector,
 ) -> float:
     """Visit these rows. Returns the largest distance of a fitted value from its proximal point.
 
-    ``graphs[i]`` holds the breaks, slopes and curvatures of row i, and ``steps[i]`` the change in
-    its fitted value for a unit change in its multiplier.
+    ``steps[i]`` is the change in the fitted value of row i for a unit change in its multiplier.
+    ``limits`` has each column's L1 weight and bounds. If it is empty, ``theta`` is ``v`` itself.
     """
     largest = 0.0
     for i in order:
-        change = _slope(graphs, i, dot_line(rows, i, columns[THETA]), u[i], steps[i]) - u[i]
+        fitted[i] = dot_line(rows, i, theta)
+        change = envelope(graphs, i, fitted[i], u[i], steps[i])[0] - u[i]
         if change == 0:
             continue
         u[i], largest = u[i] + change, max(largest, abs(change) * steps[i])
-        add_line(rows, i, -change, columns[V])
-        if len(rows.starts):
+        add_line(rows, i, -change, v)
+        if len(limits) and len(rows.starts):
             for k in range(rows.starts[i], rows.starts[i + 1]):
-                _update(columns, rows.places[k])
+                theta[rows.places[k]] = _shrunk(limits, rows.places[k], v)
         else:
-            for j in range(columns.shape[1]):
-                _update(columns, j)
+            for j in range(len(limits)):
+                theta[j] = _shrunk(limits, j, v)
     return largest
 
 
 @inlined
-def _update(columns: Table, j: int) -> None:
-    v, l1 = columns[V, j], columns[L1, j]
-    free = (v - min(max(v, -l1), l1)) * columns[INVERSE, j]
-    columns[THETA, j] = min(max(free, columns[LOWER, j]), columns[UPPER, j])
-
-
-@inlined
-def _slope(graphs: Table, i: int, z: float, u: float, step: float) -> float:
-    """That of the Moreau envelope: each piece's own, unless the break before it holds the point."""
-    held = slope = 0.0
-    for k in range(graphs.shape[2]):
-        point, curvature = graphs[i, 0, k], graphs[i, 2, k]
-        slope = (curvature * (z + step * u) + graphs[i, 1, k]) / (1 + curvature * step)
-        if k and held <= slope:
-            return held
-        held = u + (z - point) / step
-        if held <= slope:
-            break
-    return slope
+def _shrunk(limits: Table, j: int, v: Vector) -> float:
+    return min(max(v[j] - min(max(v[j], -limits[j, 0]), limits[j, 0]), limits[j, 1]), limits[j, 2])
