@@ -29,6 +29,9 @@ nav:
       - conversions.md
   - Use:
       - terms.md
+      - families.md
+      - structured.md
+      - own-terms.md
       - data.md
       - solvers.md
       - paths.md
@@ -39,7 +42,7 @@ nav:
       - saving.md
       - plots.md
       - estimators.md
-      - own-terms.md
+      - cvxpy.md
       - large-data.md
   - Look up:
       - api.md
@@ -48,4 +51,5 @@ nav:
   - Inside:
       - homotopy.md
       - descent.md
+      - multipliers.md
       - architecture.md

@@ -19,6 +19,9 @@ NAMES = [
     "dantzig",
     "genes",
     "ames",
+    "trend",
+    "claims",
+    "survival",
     "all_pairs",
 ]
 

@@ -1,8 +1,8 @@
-"""Every loss with every penalty, solved twice, as one table of agreement.
+"""Ten losses with seven penalties, solved twice, as one table of agreement.
 
 Each pair is solved as lossreg chooses, natively where it can, and again on another CVXPY backend.
-A cell has the first solver's initial (Homotopy, Descent, Branch and bound, or CLARABEL) and the
-relative difference of the two objectives.
+A cell has the first solver's initial (Homotopy, Descent, Lagrangian, Branch and bound, or
+CLARABEL) and the relative difference of the two objectives.
 
 The data are 60 rows and 4 columns of scikit-learn's diabetes data (Efron and others, 2004).
 """

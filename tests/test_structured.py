@@ -13,6 +13,7 @@ from scipy.stats import norm
 import lossreg as lr
 from lossreg import L1, L2, Bounds, Differences, Linear, Penalty, SortedL1, Squared, lam
 from lossreg.results.freedom import DegreesOfFreedom
+from lossreg.solvers.homotopy import proven
 
 X, Y = noisy_data(1, 50, 8)
 FUSED, STEP = L1().of(Differences()), np.diff(np.eye(8), axis=0)
@@ -258,3 +259,14 @@ def test_criteria_and_cross_validation_choose_along_a_fused_path():
 def test_errors_name_their_cause(code, message):
     with pytest.raises(ValueError, match=message):
         eval(code)
+
+
+@pytest.mark.parametrize("order", [1, 2, 3])
+def test_a_trend_filter_stays_on_its_kkt_conditions_as_lam_falls(order, spy):
+    """Its multipliers shrink a millionfold, so early rounding error must not be carried along."""
+    y = np.sin(np.arange(200) / 22) + 0.3 * np.random.default_rng(0).standard_normal(200)
+    gaps, objective = spy(proven, "_certified"), Squared() + lam * L1().of(Differences(order))
+    path = objective.path(np.eye(200), y, fit_intercept=False)
+    assert path.lambdas[-1] == 0 and len(gaps) <= 2
+    assert order > 1 or len(path.lambdas) == 200  # Each pair splits once.
+    assert path.at(path.lambdas[-5]).cross_check().ok

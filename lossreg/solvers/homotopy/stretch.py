@@ -9,8 +9,18 @@ from lossreg.arrays import Indices, Table, Vector
 from lossreg.clock import WORK_PER_CALL
 from lossreg.solvers.homotopy.graphs import first_contact, placed
 from lossreg.solvers.homotopy.kernels import loop
-from lossreg.solvers.homotopy.kernels.audit import audit
-from lossreg.solvers.homotopy.kernels.elements import BREAK, INPUT, OUTPUT, RATCHET
+from lossreg.solvers.homotopy.kernels.audit import MOVING, audit
+from lossreg.solvers.homotopy.kernels.bordered import DRIFT, GAIN, Bordered
+from lossreg.solvers.homotopy.kernels.elements import (
+    BREAK,
+    CONSTANT,
+    INPUT,
+    ON_INPUT,
+    ON_OUTPUT,
+    OUTPUT,
+    RATCHET,
+    RATE,
+)
 from lossreg.solvers.homotopy.kernels.state import (
     DRIVER,
     IDLE,
@@ -27,6 +37,7 @@ from lossreg.solvers.homotopy.phase import Batch, Phase, Position
 from lossreg.solvers.homotopy.spaces import Space
 from lossreg.solvers.homotopy.systems import Factorization
 
+_DRIFT = MOVING / 100  # A subgradient this far off its line, relative to its scale, is put back.
 _GROWTH = 300.0  # How far multipliers may grow before their scales are measured again.
 _IDLE_PER_ELEMENT = 200  # Events at one value of t, beyond which the loop is taken to be cycling.
 
@@ -54,6 +65,28 @@ class Stretch:
         """Factorize, unless that is carried over. Raises ``LinAlgError`` if it cannot be done."""
         self.state = self._state(noise, idle)
         self.system = self.space.system(self.elements, self.state, factorization)
+        if isinstance(self.system, Bordered):
+            self._remove_drift(self.system)
+
+    def _remove_drift(self, system: Bordered) -> None:
+        """Put the point back on its segments' lines, by one step of iterative refinement.
+
+        Rounding error from where the multipliers were large would otherwise outlast them.
+        """
+        count, shape, (inputs, outputs) = system.used[0], self.elements.shape, self.point
+        order, t = system.order[1:count], self.position.t
+        on_u = np.where(order < self.elements.coefs, shape[ON_OUTPUT, order], 0.0)
+        errors = shape[ON_INPUT] * inputs + shape[ON_OUTPUT] * outputs
+        errors = (errors - shape[CONSTANT] - shape[RATE] * t)[order]
+        if not np.any(np.abs(on_u * errors) > _DRIFT * self.elements.u_scale[order]):
+            return
+        unknowns = -system.inverse[:count, 1:count] @ errors
+        change = system.elimination[DRIFT] * unknowns[0]
+        change[order] = unknowns[1:]
+        change += system.elimination[GAIN] * self.space.outputs(change[None, :])[0]
+        inputs += change
+        outputs[:] = self.space.outputs(inputs[None, :])[0]
+        self.position.t = self.state.scalars[T] = t + unknowns[0]
 
     def walk(self, length: int, poll: Callable[[], None]) -> None:
         """Log up to ``length`` vertices. Raises ``LinAlgError`` if the loop cannot go on."""

@@ -90,6 +90,7 @@ class _Run:
         self.poll = clock.require_time
         self.problem, self.lam_min = parametrization.problem, goal.extent.lam_min or 0.0
         self.patches: list[Patch] = []
+        self.repeated = 0  # 1 if the next batch starts at the vertex where the last one ended.
         self.tracer = Tracer(
             parametrization.space, parametrization.rule, parametrization.start(), self.poll
         )
@@ -102,6 +103,7 @@ class _Run:
             if tracer.outcome != (loop.RAY if phase.end == np.inf else loop.ENDED):
                 raise BreakdownError(tracer.active_columns())
         for phase in parametrization.phases(tracer.position, self.lam_min):
+            self.repeated = 0
             if any(map(self._add, tracer.follow(phase, self._verify))):
                 return
         # Along a last, unbounded edge the solution is constant, if it is optimal at lam = 0 too.
@@ -199,9 +201,10 @@ class _Run:
             lambdas, batch.coefs[last] = np.concatenate([lambdas, [0.0]]), end
         coefs = batch.coefs[: len(lambdas)]
         used = coefs.any(axis=0)
-        patch = Patch(lambdas, batch.columns[used], coefs[:, used])
+        patch = Patch(lambdas[self.repeated :], batch.columns[used], coefs[self.repeated :, used])
+        self.repeated = 1
         if unproven:
-            self.patches += [patch] * bool(len(lambdas))
+            self.patches += [patch] * bool(len(patch.lambdas))
             raise BreakdownError(np.sort(batch.columns))
         self.patches = [*(self.patches if goal.whole else self.patches[-1:]), patch]
         if lambdas[-1] <= self.lam_min:
