@@ -30,7 +30,7 @@ def run(figure: Figure) -> dict[str, bool]:
     y = np.log(table.pop("Sale_Price"))
     held = np.random.default_rng(0).random(len(y)) < 0.2
 
-    objective = Squared() + lam * GroupLasso(table.columns)
+    objective = Squared() + lam * GroupLasso()
     cv = objective.cv(table[~held], y[~held], standardize=True)
     print(cv.one_se.summary())
 

@@ -11,7 +11,7 @@ import lossreg as lr
 from lossreg import L0, L1, L2, lam
 
 DOCS = Path(__file__).parent.parent / "docs"
-NATIVE = {"H": "homotopy", "D": "descent", "B": "branch_and_bound"}
+NATIVE = {"H": "homotopy", "D": "descent", "L": "lagrangian", "B": "branch_and_bound"}
 X, Y = noisy_data(0, p=4)
 
 

@@ -1,11 +1,12 @@
-"""Agreement with scikit-learn, glmnet and lars, by the tables in the docs, and with R's figures."""
+"""Agreement with other libraries, by the tables in the docs, and with R's figures."""
 
 import json
+import re
 
 import numpy as np
 import pytest
 from formulas import noisy_data
-from r_conversions import ANSWERS, table, values_for
+from r_conversions import ANSWERS, calls, table, values_for
 from sklearn import linear_model, svm
 from sklearn.datasets import load_breast_cancer
 
@@ -22,17 +23,20 @@ def test_the_table_covers_the_estimators():
 @pytest.mark.parametrize(("theirs", "ours"), TABLE)
 def test_the_documented_objective_reproduces_scikit_learn(theirs, ours):
     X, y = noisy_data(3, n=80)
-    values = {"alpha": 0.13, "r": 0.4, "C": 0.7, "tau": 0.3}
+    values = {"alpha": 0.13, "r": 0.4, "C": 0.7, "tau": 0.3, "K": 2}
     estimator = eval(theirs, {**vars(linear_model), "SVC": svm.SVC}, values)
     wanted = {"tol": 1e-12, "max_iter": 10**6} | (
         {"solver": "saga"} if "Logistic" in theirs else {}
     )
     estimator.set_params(**{k: v for k, v in wanted.items() if k in estimator.get_params()})
     objective = eval(ours, vars(lr), values)
-    y = np.where(y > 1, "high", "low") if hasattr(estimator, "decision_function") else y
+    if hasattr(estimator, "decision_function"):
+        y = np.digitize(y, [0, 2]) if "Multinomial" in ours else np.where(y > 1, "high", "low")
+    y = np.column_stack([y, y**2]) if "MultiTask" in theirs else y
+    y = np.exp(y / 3) if re.match("Poisson|Gamma|Tweedie", ours) else y
     fit = objective.fit(X, y)
     estimator.fit(X, y)
-    np.testing.assert_allclose(fit.coef, np.ravel(estimator.coef_), atol=2e-5)
+    np.testing.assert_allclose(fit.coef, np.squeeze(estimator.coef_.T), atol=2e-5)
     np.testing.assert_allclose(fit.intercept, estimator.intercept_, atol=2e-5)
     if fit.classes is not None:
         assert np.array_equal(fit.predict(X), estimator.predict(X))
@@ -41,14 +45,19 @@ def test_the_documented_objective_reproduces_scikit_learn(theirs, ours):
 
 
 @pytest.mark.parametrize("call", list(json.loads(ANSWERS.read_text()))[1:])
-def test_the_documented_call_reproduces_r(call):
-    rows, answers = dict(table("glmnet") + table("lars")), json.loads(ANSWERS.read_text())
+def test_the_documented_call_reproduces_the_stored_answer(call):
+    rows, answers = calls(), json.loads(ANSWERS.read_text())
     assert {"credit", *rows} == set(answers)
     values = values_for(call)
     fit = eval(rows[call], {"np": np, **vars(lr)}, values)
-    if call.startswith("glmnet"):
-        fit = fit.fit(values["X"], values["y"], standardize=True, tol=1e-13)
-    np.testing.assert_allclose([fit.intercept, *fit.coef], answers[call], rtol=1e-6)
+    if not call.startswith("lars"):
+        options = {
+            "standardize": call.startswith("glmnet"),
+            "fit_intercept": "genlasso" not in call,
+            "offset": values["o"] if "offset" in call else None,
+        }
+        fit = fit.fit(values["X"], values["y"], tol=1e-13, **options)
+    np.testing.assert_allclose(np.append(fit.intercept, fit.coef), answers[call], rtol=1e-6)
 
 
 @pytest.mark.parametrize(
