@@ -60,7 +60,7 @@ def low_rank(rng, n, p):
     return rng.standard_normal((n, 20)) @ rng.standard_normal((20, p))
 
 
-@pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.long), 2])
+@pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("draw", [clusters, random_walk, low_rank])
 @pytest.mark.parametrize(("loss", "cap"), [(lr.Squared(), np.inf), (lr.Huber(0.5), 0.5)], ids=str)
 def test_a_path_among_crowds_of_like_columns_reaches_zero(loss, cap, draw, seed, monkeypatch):

@@ -14,7 +14,11 @@ from lossreg.solvers.homotopy.kernels.bordered import DRIFT, GAIN, Bordered
 from lossreg.solvers.homotopy.kernels.elements import (
     BREAK,
     CONSTANT,
+    HIGH,
+    HIGH_RATE,
     INPUT,
+    LOW,
+    LOW_RATE,
     ON_INPUT,
     ON_OUTPUT,
     OUTPUT,
@@ -38,6 +42,7 @@ from lossreg.solvers.homotopy.spaces import Space
 from lossreg.solvers.homotopy.systems import Factorization
 
 _DRIFT = MOVING / 100  # A subgradient this far off its line, relative to its scale, is put back.
+_NEAR = 1e-6  # The longest such correction, relative to the point.
 _GROWTH = 300.0  # How far multipliers may grow before their scales are measured again.
 _IDLE_PER_ELEMENT = 200  # Events at one value of t, beyond which the loop is taken to be cycling.
 
@@ -80,13 +85,32 @@ class Stretch:
         errors = (errors - shape[CONSTANT] - shape[RATE] * t)[order]
         if not np.any(np.abs(on_u * errors) > _DRIFT * self.elements.u_scale[order]):
             return
-        unknowns = -system.inverse[:count, 1:count] @ errors
-        change = system.elimination[DRIFT] * unknowns[0]
-        change[order] = unknowns[1:]
-        change += system.elimination[GAIN] * self.space.outputs(change[None, :])[0]
-        inputs += change
+        inverse = system.inverse[:count, :count]
+        unknowns = np.array([-inverse[:, 1:] @ errors, inverse[:, 0]])
+        moves = np.outer(unknowns[:, 0], system.elimination[DRIFT])
+        moves[:, order] = unknowns[:, 1:]
+        moves += system.elimination[GAIN] * self.space.outputs(moves)
+        shares = np.array([1.0, self._step_to_vertex(moves, unknowns[:, 0])])
+        inputs += shares @ moves
         outputs[:] = self.space.outputs(inputs[None, :])[0]
-        self.position.t = self.state.scalars[T] = t + unknowns[0]
+        self.position.t = self.state.scalars[T] = t + shares @ unknowns[:, 0]
+
+    def _step_to_vertex(self, moves: Table, dt: Vector) -> float:
+        """The step along the edge that ends at the vertex again, or 0 if there is none so near.
+
+        The rows of ``moves`` are a correction and the edge's direction. The correction alone would
+        leave the element of the next event just short of the end of its segment, or beyond it.
+        """
+        shape, axis, (inputs, outputs) = self.elements.shape, self.elements.axis, self.point
+        ends, rates = shape[[LOW, HIGH]], shape[[LOW_RATE, HIGH_RATE]]
+        room = (np.where(axis, outputs, inputs) - ends - rates * self.position.t).ravel()
+        along = np.where(axis, self.space.outputs(moves), moves)
+        shift, speed = (along[:, None] - dt[:, None, None] * rates).reshape(2, -1)
+        with np.errstate(all="ignore"):
+            reach = np.where(speed, (np.abs(room) + np.abs(shift)) / np.abs(speed), np.inf)
+            k = int(np.argmin(reach))
+            is_near = reach[k] * np.abs(moves[1]).max() < _NEAR * np.abs(inputs).max()
+        return -(room[k] + shift[k]) / speed[k] if is_near and self.state.drive[DRIVER] >= 0 else 0
 
     def walk(self, length: int, poll: Callable[[], None]) -> None:
         """Log up to ``length`` vertices. Raises ``LinAlgError`` if the loop cannot go on."""
