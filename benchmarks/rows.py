@@ -84,7 +84,7 @@ class GridRow(Row):
 
     @property
     def own(self) -> Contestant:
-        return Contestant("lossreg", self._solve, ladder(3, 8))
+        return Contestant("lossreg", self._solve, ladder(2, 8))
 
     def result(self, X: Matrix, y: Vector, grid: Vector, tol: float = 1e-8) -> Any:
         return self.objective.path(X, y, lambdas=grid, tol=tol, progress=False)

@@ -85,7 +85,7 @@ def slices(count: int, length: int) -> list[slice]:
 def row_chunks(matrix: Matrix, width: int) -> list[slice]:
     """For weighting ``width`` of its columns. A sparse matrix is taken whole."""
     n = matrix.shape[0]
-    height = n if sp.issparse(matrix) else max(256, _CHUNK_ENTRIES // max(width, 1))
+    height = n if sp.issparse(matrix) else max(256, width, _CHUNK_ENTRIES // max(width, 1))
     return slices(n, height)
 
 

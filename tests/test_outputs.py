@@ -20,6 +20,7 @@ from sklearn.model_selection import KFold
 import lossreg as lr
 from lossreg import L1, L2, GroupLasso, Multinomial, Squared, lam
 from lossreg.data.outputs import OutputDesign
+from lossreg.solvers.descent.newton import Newton
 
 X, Y = noisy_data(5, 90, 4)
 RNG = np.random.default_rng(0)
@@ -145,6 +146,20 @@ def test_wide_paths_are_proven_without_the_kronecker_product(penalty, form, monk
     for k in [1, 50, 99]:
         fit = path.at(path.lambdas[k])
         assert fit.status == "optimal" and np.allclose(fit.coef, path.coefs[k], 0, 1e-9)
+
+
+@pytest.mark.parametrize("tol", [1e-3, 1e-8])
+@pytest.mark.parametrize("loss", BY_HAND, ids=str)
+def test_the_kkt_error_proves_the_points_of_a_grid(loss, tol, spy):
+    (y, formula), gaps = BY_HAND[loss], spy(Newton, "_certified")
+    path = (loss + lam * L1()).path(X, y, lambdas=np.geomspace(20, 0.2, 40), tol=tol)
+    assert len(gaps) <= 4
+    for k in [5, 20, 39]:
+        coef, levels = cp.Variable((4, 3)), cp.Variable((1, 3))
+        value = cp.sum(formula(X @ coef + levels)) + path.lambdas[k] * cp.sum(cp.abs(coef))
+        least = cp.Problem(cp.Minimize(value)).solve("CLARABEL", canon_backend="SCIPY")
+        coef.value, levels.value = path.coefs[k], path.intercepts[k][None, :]
+        assert value.value <= least * (1 + tol)
 
 
 @pytest.mark.parametrize("scoring", [None, "misclassification", "neg_log_loss"])

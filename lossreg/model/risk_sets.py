@@ -13,12 +13,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from lossreg.arrays import Indices, Matrix, Table, Vector, dense, scale_rows
+from lossreg.arrays import Indices, Matrix, Table, Vector, dense, scale_rows, slices
 from lossreg.cvx import Expression, cp
 from lossreg.model.bound_loss import Coupling, Recession
 from lossreg.model.joint import CoupledLoss
 
 _WIDEST = 600.0  # Over a wider range of f, the totals would underflow.
+_COLUMNS_AT_ONCE = 32  # Their copies stay in the cache.
 
 
 class Draws(NamedTuple):
@@ -200,6 +201,10 @@ class WithinRiskSets(Coupling):
         return self.risks * self.loss._by_row(self.loss._draws.weight * means / self.denominators)
 
     def products(self, design: Any, index: Any) -> Table:
-        means = self.loss.by_draw(scale_rows(self.risks, design.columns(index)))
+        entries = np.arange(design.shape[1])[index]
+        means = np.empty((len(self.denominators), len(entries)))
+        for part in slices(len(entries), _COLUMNS_AT_ONCE):
+            values = scale_rows(self.risks, design.columns(entries[part]))
+            means[:, part] = self.loss.by_draw(values)
         means *= (np.sqrt(self.loss._draws.weight) / self.denominators)[:, None]
         return means.T @ means

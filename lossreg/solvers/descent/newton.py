@@ -13,6 +13,7 @@ from lossreg.arrays import EPS, Table, Vector
 from lossreg.clock import Clock
 from lossreg.model.problem import Problem
 from lossreg.model.sigmoid import Sigmoid
+from lossreg.model.softmax import BetweenClasses
 from lossreg.results.certificate import dual_point
 from lossreg.results.multipliers import Multipliers, norm_subgradients
 from lossreg.results.solution import Solution
@@ -36,6 +37,7 @@ _SHORT = 0.05  # A step that the line search cuts below this share calls for dam
 _LEAST_DAMPING, _FIRST_DAMPING, _MOST_DAMPING, _DAMPING_DECAY = 1e-12, 3e-2, 1e3, 8.0
 # Give up after so many steps that neither halve the error nor lower the value by this share.
 _STALLS, _PROGRESS = 6, 1e-6
+_SINGULAR = 1e-12  # A shift of all K intercepts together may leave the loss as it is.
 _NO_SIGMOID = Sigmoid(np.empty(0), np.empty(0), np.empty(0), np.empty(0), 0.0)
 
 
@@ -154,8 +156,28 @@ class Newton:
         self.theta[:], self.f[:] = theta, self.problem.fitted(theta)
         self.row_gradient, self.curvatures = self.problem.loss.derivatives(self.f)
         if self.is_external:
+            self._centre_outputs()
             self.work[loop.NEG_GRADIENT] = -(self.row_gradient @ self.problem.design)
         return loop.EVALUATE
+
+    def _centre_outputs(self) -> None:
+        """Take a last Newton step on K intercepts that are nearly optimal, as the loop does on one.
+
+        Their gradient is then rounding error, so the KKT error bounds the gap.
+        """
+        problem, count, aim = self.problem, self.problem.design.outputs, self.status["aim"]
+        totals = self.row_gradient.reshape(count, -1).sum(axis=1)
+        masses = self.curvatures.reshape(count, -1).sum(axis=1)
+        if not (problem.design.layout.has_intercept and np.all(np.abs(totals) < aim * masses)):
+            return
+        coupling = problem.loss.coupling(self.f)
+        assert coupling is None or isinstance(coupling, BetweenClasses)
+        hessian = np.diag(masses) - (coupling.totals() if coupling else 0.0)
+        shifts = -np.linalg.lstsq(hessian, totals, _SINGULAR)[0]
+        if np.abs(shifts).max() < aim:
+            move = np.repeat(shifts, len(self.f) // count)
+            self.theta[problem.width :] += shifts
+            self.row_gradient += self.curvatures * move - (coupling.times(move) if coupling else 0)
 
     def _renew(self) -> None:
         """Take the Hessian at the last point. Damping gives curvature to rows that have none."""
@@ -175,6 +197,7 @@ class Newton:
 
     def _widen(self, ratios: Vector) -> int:
         if self.model.arrays.status["is_updated"][0]:  # New columns must fit the old ones.
+            self.model.discard_gram()
             self._renew()
         self.model.widen(ratios)
         if not self.is_quadratic:

@@ -98,7 +98,7 @@ class Quadratic:
         if self.gram is None:
             return 3.0 * self.stored
         share = min(_FEW_ROWS * self.changed / len(self.weights), 1.0)
-        return share * self.stored * (3.0 + len(self.gram) / (2 * _BLAS_GAIN))
+        return share * self.stored * (3.0 + len(self.arrays.entries) / (2 * _BLAS_GAIN))
 
     def renew(self, curvatures: Vector, damping: float, coupling: Coupling | None = None) -> None:
         """Take as W the curvatures plus ``damping`` times the rows' weights, less the coupling."""
@@ -114,6 +114,10 @@ class Quadratic:
                 self.gram[:] = self._products(weights, 0)
             self._measure()
         self.damping = damping
+
+    def discard_gram(self) -> None:
+        """The next ``include`` then computes all of it at once."""
+        self.gram = np.empty((0, 0))
 
     def _follow(self, weights: Vector, damping: float) -> bool:
         """Update X'WX by the rows that changed, if they are few, as they are with Huber's loss."""
@@ -154,7 +158,7 @@ class Quadratic:
     def _find_moments(self, entries: Indices) -> None:
         root_mass, held = self.arrays.status["root_mass"][0], self.arrays.entries
         moments(self.columns, self.places, entries, self.weights, root_mass, self.moments)
-        if self.coupling is not None and self.gram is not None:
+        if self.coupling is not None and self.gram is not None and len(self.gram):
             least = FLOOR * self.moments[1, held]
             self.moments[1, held] = np.maximum(self.gram.diagonal(), least)
 
@@ -188,6 +192,8 @@ class Quadratic:
         """X'WX on the whole working set, from that on its first entries."""
         if len(products) == len(self.arrays.entries):
             return products
+        if not len(products):
+            return np.ascontiguousarray(self._products(weights, 0))
         known, larger = len(products), _enlarged(products, len(self.arrays.entries))
         larger[known:] = self._products(weights, known)
         larger[:known, known:] = larger[known:, :known].T
@@ -234,11 +240,16 @@ class Quadratic:
     def _products(self, weights: Vector, first: int) -> Table:
         """The rows of X'WX on the working set, from its entry ``first`` on."""
         entries = self.arrays.entries
-        if self._is_operator:
-            products = self.design.gram(weights, entries)
-            if self.coupling is not None:
-                products -= self.coupling.products(self.design, entries)
-            return products[first:]
+        if self.design.outputs > 1:
+            products = self.design.gram(weights, entries)[first:]
+        else:
+            products = self._products_of_columns(weights, first)
+        if self.coupling is not None:
+            products -= self.coupling.products(self.design, entries)[first:]
+        return products
+
+    def _products_of_columns(self, weights: Vector, first: int) -> Table:
+        entries = self.arrays.entries
         if len(self.columns.starts):
             part = self.X[:, entries]
             return dense(scale_rows(weights, part[:, first:]).T @ part)

@@ -53,8 +53,10 @@ class Screen:
         )
         self.violators[:], good = False, len(lambdas)
         turns = int(np.ceil(len(suspects) / (_SHARE_AT_ONCE * len(in_strong_set))))
-        for turn in range(turns):  # Dealt out evenly, since the fullest columns may lie together.
-            good = min(good, self._check_closely(suspects[turn::turns], lambdas, duals))
+        # They are dealt out, since the fullest columns may lie together. Outputs share a column.
+        hands = suspects // self.problem.design.outputs % max(turns, 1)
+        for hand in np.unique(hands):
+            good = min(good, self._check_closely(suspects[hands == hand], lambdas, duals))
         if good < len(lambdas) - 1:
             self._move(lambdas[good], duals[good])
         return good
