@@ -240,3 +240,31 @@ def test_estimators_and_pickles_take_a_formula():
     np.testing.assert_allclose(ours.predict_proba(X), built.predict_proba(X), atol=1e-7)
     path = pickle.loads(pickle.dumps((derived(expectile) + lam * L1()).path(X, Y)))
     assert path.at(1).status == "optimal" and "from_formula(expectile)" in repr(path)
+
+
+@pytest.mark.parametrize("margin", [0, 1])
+@pytest.mark.parametrize("family", ["identity poisson", "log binomial"])
+def test_an_atom_without_weight_still_limits_the_fitted_values(family, margin):
+    """Without a margin, the minimizer lies on the edge of the domain."""
+    rng = np.random.default_rng(3)
+    X, offset, weight = rng.random((200, 3)), rng.random(200) / 50, rng.integers(1, 3, 200)
+    if family == "identity poisson":
+        y, edge = 1.0 * rng.poisson(2 * margin + 3 * X[:, 0] ** 2), np.min
+
+        def formula(y, f):
+            return f - cp.multiply(y, cp.log(f))
+    else:
+        y, edge = 1.0 * (rng.random(200) < np.exp(-margin - 2 * X[:, 0] ** 2)), np.max
+
+        def formula(y, f):
+            return -cp.multiply(y, f) - cp.multiply(1 - y, cp.log(1 - cp.exp(f)))
+
+    fit = (derived(formula) + L1()).fit(X, y, offset=offset, sample_weight=weight)
+    coef, level = cp.Variable(3), cp.Variable()
+    value = weight @ formula(y, offset + level + X @ coef) + cp.norm1(coef)
+    with np.errstate(invalid="ignore"):  # The backend's point may be just beyond the edge.
+        (program := cp.Problem(cp.Minimize(value))).solve("CLARABEL")
+    assert fit.status == "optimal" and fit.cross_check().ok
+    assert fit.objective == pytest.approx(program.solution.opt_val, 1e-7)
+    assert (abs(edge(fit.decision_function(X, offset=offset))) < 1e-9) == (margin == 0)
+    assert abs(fit.duals.rows.sum()) < 1e-6 and np.abs(fit.duals.rows @ X).max() < 1 + 1e-6

@@ -5,7 +5,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from lossreg.arrays import Vector, power_of_two
+from lossreg.arrays import Table, Vector, power_of_two
 from lossreg.cvx import Expression, cp
 from lossreg.data.dataset import Dataset
 from lossreg.data.targets import Target, read_numbers, read_two_classes
@@ -31,6 +31,7 @@ class Normalized(NamedTuple):
     outliers: Outliers | None = None
     constant: float = 0.0
     offset: Vector | None = None  # It is added to ``f``.
+    limits: Table | None = None  # The least and the greatest ``f`` that each row may have.
 
 
 class Scaling(NamedTuple):

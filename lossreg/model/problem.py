@@ -18,7 +18,7 @@ from lossreg.model.bound_loss import BoundLoss, RowSum
 from lossreg.model.composite import Composite
 from lossreg.model.joint import JointLoss
 from lossreg.model.lazy_loss import LazyLoss
-from lossreg.model.losses import KnownLoss, RowLoss, Scaling
+from lossreg.model.losses import KnownLoss, Normalized, RowLoss, Scaling
 from lossreg.model.outliers import LimitReachedError, Outliers
 from lossreg.model.region import Region, Violation
 from lossreg.model.regularizer import PenaltyAt, Regularizer
@@ -330,7 +330,10 @@ class ConvexProblem(Problem):
         )
         bound = bind(normal.y, weight / value_unit, normal.offset)
         if isinstance(design, LazyDesign):
-            bound, normal = _lazy(label, bound, design), normal._replace(outliers=None)
+            bound, normal = _lazy(label, bound, design, normal), normal._replace(outliers=None)
+        region = Region.everywhere(normal.unit / design.scale, len(design.rms))
+        if normal.limits is not None:
+            region = region.with_fitted_limits(design, normal.limits)
         return cls(
             label=label,
             data=data,
@@ -338,7 +341,7 @@ class ConvexProblem(Problem):
             fixed=nothing,
             varying=nothing,
             has_lam=False,
-            region=Region.everywhere(normal.unit / design.scale, len(design.rms)),
+            region=region,
             fit_shift=data.y_origin + normal.shift,
             fit_unit=normal.unit,
             value_unit=value_unit,
@@ -353,8 +356,9 @@ class ConvexProblem(Problem):
         return self.convex_value(theta, lam)
 
 
-def _lazy(label: str, rows: BoundLoss, design: LazyDesign) -> LazyLoss:
-    if not (isinstance(rows, RowSum) and rows.is_differentiable and rows.floor == 0):
+def _lazy(label: str, rows: BoundLoss, design: LazyDesign, normal: Normalized) -> LazyLoss:
+    is_smooth = rows.is_differentiable and normal.limits is None
+    if not (isinstance(rows, RowSum) and is_smooth and rows.floor == 0):
         raise ValueError(f"On a Dask input, the loss of {label} must be smooth and bounded below.")
     return LazyLoss(rows, design, np.ones(len(design.rms)))
 

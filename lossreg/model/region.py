@@ -53,6 +53,7 @@ class Region:
     budgets: tuple[Budget, ...] = ()
     functions: tuple[Callable[[Expression], Any], ...] = ()
     arguments: tuple[Argument, ...] = ()  # What each argument of ``subject_to`` became.
+    limited: tuple[int, ...] = ()  # The rows of the data that the first linear constraints limit.
 
     @classmethod
     def everywhere(cls, units: Vector, size: int) -> "Region":
@@ -77,6 +78,12 @@ class Region:
             np.append(old.function.upper, upper / size),
         )
         return replace(self, rows=rows, row_units=np.append(self.row_units, size))
+
+    def with_fitted_limits(self, design: LinearMap, limits: Table) -> "Region":
+        """The first constraints of a region: each fitted value is within its two limits."""
+        rows = np.flatnonzero(np.isfinite(limits).any(axis=0))
+        limit = linear_constraints(dense(design.matrix[rows]), *limits[:, rows])
+        return replace(self, rows=limit, row_units=np.ones(len(rows)), limited=tuple(rows))
 
     def with_budget(self, penalty: Regularizer, limit: float) -> "Region":
         """Add ``penalty(theta) <= limit``."""
@@ -114,6 +121,7 @@ class Region:
             tuple(replace(each, penalty=each.penalty.in_units(units)) for each in self.budgets),
             self.functions,
             self.arguments,
+            self.limited,
         )
 
     @property

@@ -64,7 +64,9 @@ def in_user_units(problem: Problem, scaled: ScaledDuals) -> Duals:
     data, rows = problem.data, None
     if data.tally is None:
         rows = np.zeros((data.row_count, *problem.outputs))
-        rows[data.rows] = problem.value_unit / problem.fit_unit * problem.by_row(scaled.rows) + 0.0
+        slopes, limited = scaled.rows.copy(), list(problem.region.limited)
+        slopes[limited] += scaled.linear[: len(limited)]  # They are on the edge of their domain.
+        rows[data.rows] = problem.value_unit / problem.fit_unit * problem.by_row(slopes) + 0.0
     return Duals(rows, list(_by_argument(problem, scaled)))
 
 

@@ -1,7 +1,7 @@
 """A loss whose facts are derived from its CVXPY formula when it meets data."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -12,6 +12,7 @@ from lossreg.cvx import Expression, cp
 from lossreg.data.dataset import Dataset
 from lossreg.errors import NoMinimizerError
 from lossreg.model.formula.atoms import IDENTITY
+from lossreg.model.formula.domain import hidden_limits
 from lossreg.model.formula.functions import Formula, formula_of, values
 from lossreg.model.formula.nodes import Node, is_same
 from lossreg.model.formula.reading import DISAGREEMENT, FormulaError, Reader, refusal, require_dcp
@@ -82,7 +83,11 @@ class FormulaLoss(UserLoss):
         self._check(y, tree, loss, targets, known, offset + shift + unit * _PROBES)
         scaled, factor = loss.in_unit(unit)
         constant = float(weight @ (known + np.zeros(len(y))))
-        return Normalized(scaled, centred / unit, shift, unit, float(factor), outliers, constant)
+        normal = Normalized(scaled, centred / unit, shift, unit, float(factor), outliers, constant)
+        if (limits := hidden_limits(scaled.node, len(y))) is None:
+            return normal
+        relaxed = replace(scaled, node=scaled.node.without_idle_atoms())
+        return normal._replace(loss=relaxed, limits=limits + normal.y)
 
     def _expression(self, y: Vector, f: Expression) -> Expression:
         with np.errstate(all="ignore"):

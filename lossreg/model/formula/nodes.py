@@ -74,6 +74,10 @@ class Node(ABC):
     def take(self, rows: slice) -> "Node":
         return self.of([arg.take(rows) for arg in self.args])
 
+    def without_idle_atoms(self, counts: Any = True) -> "Node":
+        """In rows where an atom has no weight, it is held at ``z = 0``, and limits no domain."""
+        return self.of([arg.without_idle_atoms(counts) for arg in self.args])
+
     def of(self: Any, args: Sequence["Node"]) -> "Node":
         """The same atom, of other arguments."""
         return replace(self, args=tuple(args))
@@ -145,6 +149,11 @@ class Sum(Node):
     def moved(self, shift: Any) -> "Sum":
         args = tuple(arg.moved(shift) for arg in self.args)
         return replace(self, level=self.level + self.slope * shift, args=args)
+
+    def without_idle_atoms(self, counts: Any = True) -> "Sum":
+        pairs = zip(self.weights, self.args, strict=True)
+        args = tuple(arg.without_idle_atoms(counts & (weight != 0)) for weight, arg in pairs)
+        return replace(self, slope=self.slope * counts, args=args)
 
     def take(self, rows: slice) -> "Sum":
         slope, level, *weights = (x[rows] if np.size(x) > 1 else x for x in self.numbers)

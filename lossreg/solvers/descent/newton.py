@@ -37,7 +37,6 @@ _SHORT = 0.05  # A step that the line search cuts below this share calls for dam
 _LEAST_DAMPING, _FIRST_DAMPING, _MOST_DAMPING, _DAMPING_DECAY = 1e-12, 3e-2, 1e3, 8.0
 # Give up after so many steps that neither halve the error nor lower the value by this share.
 _STALLS, _PROGRESS = 6, 1e-6
-_SINGULAR = 1e-12  # A shift of all K intercepts together may leave the loss as it is.
 _NO_SIGMOID = Sigmoid(np.empty(0), np.empty(0), np.empty(0), np.empty(0), 0.0)
 
 
@@ -173,7 +172,8 @@ class Newton:
         coupling = problem.loss.coupling(self.f)
         assert coupling is None or isinstance(coupling, BetweenClasses)
         hessian = np.diag(masses) - (coupling.totals() if coupling else 0.0)
-        shifts = -np.linalg.lstsq(hessian, totals, _SINGULAR)[0]
+        is_free = (problem.region.lower < problem.region.upper)[problem.width :]
+        shifts = -np.linalg.lstsq(hessian * is_free, totals)[0] * is_free
         if np.abs(shifts).max() < aim:
             move = np.repeat(shifts, len(self.f) // count)
             self.theta[problem.width :] += shifts

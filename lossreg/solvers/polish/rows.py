@@ -74,7 +74,7 @@ def solve(point: Solution, guess: Multipliers | None, clock: Clock) -> Solution:
         slopes, curvatures = pieces.derivatives(f)
         distances = reduce(np.minimum, (np.abs(f - each) for each in pieces.breaks))
         distances /= problem.design.row_lengths
-        rank = min(count + np.count_nonzero(distances <= _TOUCHING), problem.n - 1)
+        rank = min(count + int(np.count_nonzero(distances <= _TOUCHING)), problem.n - 1)
         reach = np.partition(distances, rank)[rank]
         kept |= (distances <= reach) | (curvatures > 0)
         rows = np.flatnonzero(kept)
