@@ -16,6 +16,7 @@ from lossreg.solvers.polish.lagrangian import certified
 _LEAST_SIZE, _MOST_FREE, _MOST_SWEEPS = 1000, 50, 20_000
 _GOAL = 30.0  # The gap is first computed at this multiple of the tolerance.
 _RETURN = 20  # All rows are visited once in so many sweeps.
+_OVERRELAXATION = 1.25  # Any factor below 2 still raises the dual objective.
 _FREE_SHARE = 0.02  # The unpenalized columns' share of a row's step.
 
 
@@ -36,7 +37,7 @@ def solve(point: Solution, guess: Multipliers | None, tol: float, clock: Clock) 
     separable, n = problem.penalty(point.lam).separable, problem.n
     is_free, scales = separable.l2 == 0, _scales(problem, separable.l2)
     X = scale_columns(problem.design.matrix, scales)
-    steps, rows = np.maximum(squared_lengths(X), 1e-100), lines_of(X)
+    steps, rows = np.maximum(squared_lengths(X) / _OVERRELAXATION, 1e-100), lines_of(X)
     graphs = graphs_of(pieces, n, len(pieces.slopes))
     u = np.clip(np.zeros(n) if guess is None else guess.rows, *problem.loss.dual_bounds)
     anchor = point.theta[is_free] / scales[is_free]
