@@ -19,6 +19,7 @@ from lossreg.model.bound_loss import RowSum
 from lossreg.model.joint import CoupledLoss
 
 _FAN_IN = 8
+_GRAPH_WARNING = "distributed.admin.large-graph-warning-threshold"
 _CHUNK_COLUMNS = 8  # A chunk of rows has as many entries in this many columns as fit the cache.
 
 
@@ -91,7 +92,7 @@ NO_BACKEND = (
 
 def evaluate(requests: Sequence[Request]) -> list[Evaluation]:
     """One pass. All the losses must be on the same Dask input."""
-    from dask import delayed
+    from dask import config, delayed
 
     losses = list({id(each.loss): each.loss for each in requests}.values())
     distinct = {(id(x.loss), x.theta.tobytes(), x.columns.tobytes()): x for x in requests}
@@ -107,7 +108,8 @@ def evaluate(requests: Sequence[Request]) -> list[Evaluation]:
     parts = losses[0].design.map_blocks(_on_block, arguments)
     while len(parts) > 1:
         parts = [delayed(_total)(*parts[k : k + _FAN_IN]) for k in range(0, len(parts), _FAN_IN)]
-    found = compute(*parts)[0].sums
+    with config.set({_GRAPH_WARNING: "1 PB"}):  # The first pass has warned of a large y already.
+        found = compute(*parts)[0].sums
     return [found[id(x.loss), x.theta.tobytes(), x.columns.tobytes()] for x in requests]
 
 
