@@ -32,8 +32,8 @@ class Blocks:
         self.members = np.argsort(label, kind="stable")
         self.starts = np.append(np.flatnonzero(np.diff(label[self.members], prepend=-1)), p)
         self.sizes = np.diff(self.starts)
-        self.of_entry, self.every = np.empty(p, np.intp), np.arange(len(self.sizes))
-        self.of_entry[self.members] = np.repeat(self.every, self.sizes)
+        self.of_entry = np.empty(p, np.intp)
+        self.of_entry[self.members] = np.repeat(np.arange(len(self.sizes)), self.sizes)
 
     def terms(self, lam: float) -> Terms:
         l1, l2, norm = table = lam * self.varying
@@ -42,21 +42,21 @@ class Blocks:
 
     def kkt_ratios(self, terms: Terms, theta: Vector, neg_gradient: Vector) -> Vector:
         """Each block's KKT ratio. It is above 1 if the block should be nonzero."""
-        ratios = np.empty(len(self.sizes))
-        kkt_ratios(terms, self.every, theta, neg_gradient, ratios)
-        return ratios
+        ratios = np.empty(len(self.members))
+        kkt_ratios(terms, theta, neg_gradient, ratios)
+        return ratios[: len(self.sizes)]
 
     def violations(self, blocks: Indices, lambdas: Vector, neg_gradients: Table) -> Mask:
         """Which of these blocks cannot be zero, at each ``lam``. The gradients cover just them."""
-        entries, ratios = self.entries(blocks), np.zeros((len(lambdas), len(blocks)))
+        entries = self.entries(blocks)
+        ratios, zero = np.empty((len(lambdas), len(entries))), np.zeros(len(entries))
         fixed, varying = self.fixed.take(entries, 1), self.varying.take(entries, 1)
         bounds = self.region.lower[entries], self.region.upper[entries]
         layout = np.arange(len(entries)), np.append(0, np.cumsum(self.sizes[blocks]))
         for k, neg_gradient in enumerate(np.ascontiguousarray(neg_gradients)):
             l1, l2, norm = fixed + lambdas[k] * varying
-            terms, zero = Terms(l1, l2, norm, *bounds, *layout), np.zeros(len(entries))
-            kkt_ratios(terms, self.every[: len(blocks)], zero, neg_gradient, ratios[k])
-        return ratios > 1
+            kkt_ratios(Terms(l1, l2, norm, *bounds, *layout), zero, neg_gradient, ratios[k])
+        return ratios[:, : len(blocks)] > 1
 
     def entries(self, blocks: Indices) -> Indices:
         """The indices of the coefficients in these blocks, in their order."""

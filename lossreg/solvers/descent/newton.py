@@ -30,7 +30,7 @@ _DIVERGED = 1e3  # Per row. The null model has a value of order 1.
 _INEXACTNESS = {True: 1e-2, False: 4e-2}
 # The fixed costs of a step and of a new Hessian, and that of a row's derivatives, in operations.
 _STEP_OVERHEAD, _RENEWAL_OVERHEAD, _ROW_COST = 5e4, 3e5, 15.0
-_SECANT_GAIN = 10.0  # How much longer a Hessian lasts when BFGS updates it.
+_SECANT_GAIN = 20.0  # How much longer a Hessian lasts when BFGS updates it.
 _SUFFICIENT = 0.1
 _STEP_LENGTHS = [0.5**k for k in range(40)]
 _SHORT = 0.05  # A step that the line search cuts below this share calls for damping.
@@ -67,7 +67,7 @@ class Newton:
         self.theta, self.statuses = self.work[loop.THETA], np.zeros(1, loop.STATUS)
         self.status = self.statuses[0]
         self.status["predicted"], self.status["step_cost"] = np.inf, problem.design.stored
-        self.status["uses_secants"] = problem.loss.pieces is None
+        self.status["uses_secants"], self.status["share"] = problem.loss.pieces is None, 1.0
         self.status["is_external"] = self.is_external = bool(problem.outputs)
         self.row_gradient = self.curvatures = np.empty(0)
         self.stalls, self.best = 0, np.inf  # The least KKT error at the last line search.
@@ -94,7 +94,7 @@ class Newton:
         With ``trusts_kkt``, others are accepted by the bound that their KKT error gives.
         """
         problem, blocks, status, size = self.problem, self.blocks, self.status, self.problem.size
-        work = np.empty(len(blocks.sizes)), np.arange(size), np.empty(size + 1, np.intp)
+        work = np.empty(size), np.arange(size), np.empty(size + 1, np.intp)
         parts = (
             self.model.columns,
             problem.loss.sigmoid or _NO_SIGMOID,
@@ -128,7 +128,7 @@ class Newton:
                 self._renew()
                 action = loop.STEP
             elif action == loop.WIDEN:
-                action = self._widen(run.ratios)
+                action = self._widen(run.ratios[: len(blocks.sizes)])
             elif action == loop.FINISH:
                 return len(table.lambdas), decided
             else:

@@ -15,7 +15,7 @@ from lossreg.solvers.kernels.lines import lines_of
 GRAM_LIMIT = 2000
 _SMALL_GRAM = 4e4  # A matrix with so few entries is held even if the columns have fewer.
 # Blocks join the working set in batches, since each batch costs a pass over it.
-_SOON_NEEDED, _EARLY, _EARLY_SHARE, _FEWEST_NEW = 0.3, 30, 0.15, 30
+_SOON_NEEDED, _EARLY, _EARLY_SHARE, _FEWEST_NEW = 0.1, 30, 0.15, 30
 _UNCHANGED = 1e-9  # A row's curvature that moved by less, relative to the mean, is kept.
 _FEW_ROWS = 4  # Up to one row in so many, an update is quicker than a new X'WX.
 _NO_ROOTS = np.empty((0, 0))
@@ -228,8 +228,8 @@ class Quadratic:
             hessian, height = old.hessian._replace(lines=lines_of(self.gram)), count
             old.status["cost"] = 2.0 * count**2
         else:
-            self.gram, upper, height = None, np.empty((0, 0)), n
-            hessian = self._by_columns()
+            self.gram, upper, hessian = None, np.empty((0, 0)), self._by_columns()
+            height = n + hessian.roots.shape[1]
             old.status["cost"], old.active.status["is_factored"] = 2.0 * self.stored + count, False
         self._find_moments(new)
         equations = old.active._replace(upper=upper, image=np.empty(height + 1))

@@ -51,10 +51,11 @@ def dot_line(lines: Lines, k: int, vector: Vector) -> float:
     if len(lines.starts) == 0:
         return dot(lines.dense[k], vector)
     places, values = stored(lines, k)
-    total = 0.0
-    for i in range(len(values)):
-        total += values[i] * vector[places[i]]
-    return total
+    even = odd = 0.0  # Neither sum waits for the other.
+    for i in range(len(values) // 2):
+        even += values[2 * i] * vector[places[2 * i]]
+        odd += values[2 * i + 1] * vector[places[2 * i + 1]]
+    return even + odd + (values[-1] * vector[places[-1]] if len(values) % 2 else 0.0)
 
 
 @inlined
@@ -91,17 +92,36 @@ def add_weighted_line(lines: Lines, k: int, factor: float, weights: Vector, targ
 
 @vectorized
 def add_coupled_line(
-    lines: Lines, k: int, factor: float, a: Vector, b: Vector, target: Vector
+    lines: Lines, k: int, factor: float, roots: Vector, own: Vector, shared: Vector
 ) -> None:
-    """As ``add_weighted_line``, with the weights ``a * b``."""
+    """Add ``factor * roots`` times the line to ``shared``, and ``roots`` times that to ``own``."""
     if len(lines.starts) == 0:
         values = lines.dense[k]
         for i in range(len(values)):
-            target[i] += factor * a[i] * b[i] * values[i]
+            term = factor * roots[i] * values[i]
+            shared[i] += term
+            own[i] += roots[i] * term
     else:
         places, values = stored(lines, k)
         for i in range(len(values)):
-            target[places[i]] += factor * a[places[i]] * b[places[i]] * values[i]
+            term = factor * roots[places[i]] * values[i]
+            shared[places[i]] += term
+            own[places[i]] += roots[places[i]] * term
+
+
+@vectorized
+def dot_coupled_line(lines: Lines, k: int, roots: Vector, own: Vector, shared: Vector) -> float:
+    """The product of the line with ``own - roots * shared``."""
+    total = 0.0
+    if len(lines.starts) == 0:
+        values = lines.dense[k]
+        for i in range(len(values)):
+            total += values[i] * (own[i] - roots[i] * shared[i])
+    else:
+        places, values = stored(lines, k)
+        for i in range(len(values)):
+            total += values[i] * (own[places[i]] - roots[places[i]] * shared[places[i]])
+    return total
 
 
 @vectorized

@@ -61,8 +61,8 @@ def update(active: ActiveSet, hessian: Hessian, entries: Indices, cost: float) -
     kept = integer(0)
     for i in range(count):
         j = order[i]
-        order[kept], active.is_listed[j] = j, active.is_active[j]
-        if active.is_active[j]:
+        order[kept], active.is_listed[j] = j, active.is_active[j] and status.is_factored
+        if active.is_listed[j]:
             kept += 1
         elif status.is_factored:
             delete_column(active.upper, count - i + kept, kept, active.work[_ROOM])

@@ -5,13 +5,14 @@ from typing import NamedTuple
 import numpy as np
 
 from lossreg.arrays import Indices, Table, Vector
-from lossreg.solvers.kernels.compiler import entry, inlined, kernel
+from lossreg.solvers.kernels.compiler import entry, inlined, kernel, vectorized
 from lossreg.solvers.kernels.lines import (
     Lines,
     add_coupled_line,
     add_line,
     add_lines,
     add_weighted_line,
+    dot_coupled_line,
     dot_line,
     weighted_square,
 )
@@ -29,6 +30,8 @@ class Hessian(NamedTuple):
 
     With several outputs, the fitted values of entry ``j`` begin at ``starts[j]``. Within a row of
     X, W is then minus the product of two outputs' ``roots`` off its diagonal, if there are any.
+    The image then has a further part, the sum of ``roots * X move`` over the outputs. ``push``
+    adds to that in place of all the other outputs, and ``settle`` hands it on to them.
     """
 
     lines: Lines
@@ -66,29 +69,48 @@ def push(hessian: Hessian, j: int, change: float, image: Vector) -> None:
 def _push_outputs(hessian: Hessian, j: int, change: float, image: Vector) -> None:
     lines, k, start, roots = hessian.lines, hessian.places[j], hessian.starts[j], hessian.roots
     add_weighted_line(lines, k, change, hessian.weights[start:], image[start:])
-    for other in range(len(roots)):
-        own, first = start // roots.shape[1], other * roots.shape[1]
-        if other != own:
-            add_coupled_line(lines, k, -change, roots[own], roots[other], image[first:])
+    if len(roots):
+        own = roots[start // roots.shape[1]]
+        add_coupled_line(lines, k, change, own, image[start:], image[len(hessian.weights) :])
 
 
-@kernel
+@inlined
+def unsettled_product(hessian: Hessian, j: int, image: Vector) -> float:
+    """As ``product``, between ``push`` and ``settle``."""
+    if not len(hessian.roots):
+        return product(hessian, j, image)
+    start, shared = hessian.starts[j], image[len(hessian.weights) :]
+    own = hessian.roots[start // hessian.roots.shape[1]]
+    return dot_coupled_line(hessian.lines, hessian.places[j], own, image[start:], shared)
+
+
+@vectorized
+def settle(hessian: Hessian, image: Vector) -> None:
+    roots, shared = hessian.roots, image[len(hessian.weights) :]
+    for k in range(len(roots)):
+        own, part = roots[k], image[k * roots.shape[1] :]
+        for i in range(len(own)):
+            part[i] -= own[i] * shared[i]
+    for i in range(roots.shape[1]):
+        shared[i] = 0.0
+
+
+@vectorized
 def _find_image_of_outputs(hessian: Hessian, entries: Indices, move: Vector, image: Vector) -> None:
-    weights, roots, n = hessian.weights, hessian.roots, hessian.roots.shape[1]
+    weights, roots, shared = hessian.weights, hessian.roots, image[len(hessian.weights) :]
     for i in range(len(image)):
         image[i] = 0.0
     for j in entries:
         if move[j] != 0:
             add_line(hessian.lines, hessian.places[j], move[j], image[hessian.starts[j] :])
-    for i in range(n):
-        total = 0.0
-        for k in range(len(roots)):
-            total += roots[k, i] * image[k * n + i]
-        for k in range(len(roots)):
-            own = image[k * n + i]
-            image[k * n + i] = weights[k * n + i] * own - roots[k, i] * (total - roots[k, i] * own)
+    for k in range(len(roots)):
+        own, part, diagonal = roots[k], image[k * roots.shape[1] :], weights[k * roots.shape[1] :]
+        for i in range(len(own)):
+            shared[i] += own[i] * part[i]
+            part[i] *= diagonal[i] + own[i] * own[i]
     for i in range(len(weights) * (len(roots) == 0)):
         image[i] *= weights[i]
+    settle(hessian, image)
 
 
 @kernel

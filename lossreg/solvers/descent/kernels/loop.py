@@ -13,7 +13,7 @@ from lossreg.clock import WORK_PER_CALL
 from lossreg.model.sigmoid import Sigmoid
 from lossreg.solvers.descent.kernels import secant
 from lossreg.solvers.descent.kernels.model import CURRENT, Model, minimize
-from lossreg.solvers.descent.kernels.sigmoid import evaluate
+from lossreg.solvers.descent.kernels.sigmoid import evaluate, gap_share
 from lossreg.solvers.descent.kernels.terms import Terms, kkt_error, set_lam
 from lossreg.solvers.kernels.blas import add_scaled, integer
 from lossreg.solvers.kernels.compiler import entry, kernel, vectorized
@@ -33,6 +33,7 @@ STATUS = np.dtype(
         ("max_steps", np.intp),
         ("tol", float),  # The KKT error to aim for, at the start of each point.
         ("aim", float),
+        ("share", float),  # The relative gap was at most this share of the error at the last point.
         ("goal", float),  # The KKT error to which the model is minimized next.
         ("error", float),  # At the last point from which a step was taken.
         ("best", float),  # The least error so far.
@@ -72,7 +73,7 @@ class Run(NamedTuple):
     duals: Table  # The gradients in the fitted values. It has no columns if they are not wanted.
     f: Vector
     work: Table
-    ratios: Vector  # Each block's KKT ratio.
+    ratios: Vector  # It begins with each block's KKT ratio.
     every: Indices  # 0, 1, 2 and so on, for each entry of ``theta``.
     listed: Indices
     status: Any  # One record of the type STATUS.
@@ -95,7 +96,7 @@ def advance(
                 _follow_secant(run, model)
             action = JUDGE
         elif action == JUDGE:
-            action = _judge(run, terms)
+            action = _judge(run, terms, row_gradient, curvatures)
         elif action == STEP:
             if _lacks_violator(run, model):
                 return WIDEN
@@ -177,32 +178,36 @@ def _follow_secant(run: Run, model: Model) -> None:
 
 
 @kernel
-def _error(run: Run, terms: Terms, theta: Vector) -> tuple[float, bool]:
-    """The KKT error, with that of the intercept, and whether it bounds the relative gap."""
-    status, neg_gradient, size = run.status[0], run.work[NEG_GRADIENT], float(len(run.f))
-    blocks = run.every[: len(run.ratios)]
-    error, is_bound = kkt_error(
-        terms, blocks, theta, neg_gradient, status.rounding, size, run.ratios
+def _error(run: Run, terms: Terms, theta: Vector) -> tuple[float, bool, float]:
+    """As ``kkt_error``, with the error of the intercept."""
+    status, neg_gradient = run.status[0], run.work[NEG_GRADIENT]
+    size = status.share * len(run.f)
+    error, is_bound, penalty = kkt_error(
+        terms, theta, neg_gradient, status.rounding, size, run.ratios
     )
     level = abs(neg_gradient[-1]) if len(terms.members) < len(theta) else 0.0
     is_bound &= level <= 4 * status.rounding and status.trusts_kkt
-    return error + abs(status.shift) + level / size, is_bound
+    return error + abs(status.shift) + level / size, is_bound, penalty
 
 
 @kernel
-def _judge(run: Run, terms: Terms) -> int:
+def _judge(run: Run, terms: Terms, row_gradient: Vector, curvatures: Vector) -> int:
     """A full step stands if it halves the least error so far. Any other needs a line search."""
     status, work = run.status[0], run.work
-    error, is_bound = _error(run, terms, work[THETA])
+    error, is_bound, penalty = _error(run, terms, work[THETA])
     if status.steps == 1:
         status.predicted = error
-    if error <= status.aim:
+    if status.share * error <= status.aim:
+        status.share = 1.0
+        if is_bound and len(run.sigmoid.rate):
+            status.share = gap_share(run.sigmoid, row_gradient, curvatures, error, penalty)
+    if status.share * error <= status.aim:
         return ACCEPT if is_bound else CERTIFY
     if not (error < status.best / 2 or status.has_searched):
         return SEARCH
     if status.steps >= status.max_steps:
         return GIVE_UP
-    remaining = np.log(status.aim / error) / np.log(min(error / status.error, 0.5))
+    remaining = np.log(status.aim / (status.share * error)) / np.log(min(error / status.error, 0.5))
     status.error, status.best, status.has_searched = error, min(error, status.best), False
     status.goal = status.inexactness * error
     status.patience -= status.steps > 1
@@ -221,7 +226,7 @@ def _start_here(run: Run) -> None:
 def _lacks_violator(run: Run, model: Model) -> bool:
     """Whether a block that violates its KKT condition is outside the working set."""
     lacks = False
-    for b in range(len(run.ratios)):
+    for b in range(len(model.is_held)):
         lacks |= (run.ratios[b] > 1) & (not model.is_held[b])
     return lacks
 
@@ -229,7 +234,7 @@ def _lacks_violator(run: Run, model: Model) -> bool:
 @kernel
 def _step(run: Run, model: Model, terms: Terms) -> None:
     status, work = run.status[0], run.work
-    goal, size = max(status.goal, _MARGIN * status.aim), float(len(run.f))
+    goal, size = max(status.goal, _MARGIN * status.aim / status.share), status.share * len(run.f)
     minimize(model, terms, work[ANCHOR], work[NEG_GRADIENT], work[THETA], size, goal)
     status.steps += 1
 
@@ -240,7 +245,7 @@ def _solves_model(run: Run, model: Model, terms: Terms) -> bool:
     status, neg_gradient = run.status[0], run.work[NEG_GRADIENT]
     status.shift = neg_gradient[-1] = 0.0
     _copy(model.work[CURRENT], neg_gradient[: len(terms.members)])
-    error, is_bound = _error(run, terms, run.work[THETA])
+    error, is_bound, _ = _error(run, terms, run.work[THETA])
     return is_bound and error <= status.aim
 
 

@@ -61,7 +61,7 @@ def minimize(
     """Move ``theta`` until its KKT error in the model is within ``goal``.
 
     The model has the negative gradient ``neg_gradient`` at ``anchor``. Its negative gradient at the
-    final ``theta`` is left in the row CURRENT.
+    final ``theta`` is left in the row CURRENT, which is zero outside the working set.
     """
     hessian, work, status, active = model.hessian, model.work, model.status[0], model.active
     has_intercept, at_anchor, resolution = status.root_mass < np.inf, work[_AT_ANCHOR], 0.0
@@ -79,7 +79,7 @@ def minimize(
     for turn in range(_TURNS + 1):
         for j in model.entries:
             work[CURRENT, j] = at_anchor[j] - product(hessian, j, model.image)
-        error = kkt_error(terms, model.blocks, theta, work[CURRENT], resolution, size, work[_ROOM])
+        error = kkt_error(terms, theta, work[CURRENT], resolution, size, work[_ROOM])
         if error[0] <= goal or turn == _TURNS or status.spent > end:
             break
         has_succeeded, expected = error[0] < _SUCCESS * expected, 0.0

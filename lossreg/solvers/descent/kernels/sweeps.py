@@ -3,7 +3,7 @@
 import numpy as np
 
 from lossreg.arrays import Indices, Table, Vector
-from lossreg.solvers.descent.kernels.hessian import Hessian, product, push
+from lossreg.solvers.descent.kernels.hessian import Hessian, push, settle, unsettled_product
 from lossreg.solvers.descent.kernels.terms import Terms, block, length, projected
 from lossreg.solvers.kernels.compiler import inlined, kernel
 
@@ -82,7 +82,7 @@ def _move_block(
     for j in members:
         work[_START, j], work[_NEG_GRADIENT, j] = (
             theta[j],
-            neg_gradient[j] - product(hessian, j, image),
+            neg_gradient[j] - unsettled_product(hessian, j, image),
         )
     while True:
         _shrink(terms, members, hessian.diagonal, majorization[members[0]], work, theta)
@@ -94,7 +94,7 @@ def _move_block(
         if size == 0 or majorization[members[0]] >= len(members):
             return
         for j in members:
-            after = neg_gradient[j] - product(hessian, j, image)
+            after = neg_gradient[j] - unsettled_product(hessian, j, image)
             curvature_along += (theta[j] - work[_START, j]) * (work[_NEG_GRADIENT, j] - after)
         if not curvature_along > _MAJORIZATION_SLACK * majorization[members[0]] * size:
             return
@@ -123,7 +123,8 @@ def sweep(
             continue
         for j in members:
             own, old = hessian.diagonal[j] / relaxation, theta[j]
-            net = neg_gradient[j] - product(hessian, j, image)
+            net = neg_gradient[j] - unsettled_product(hessian, j, image)
             theta[j] = _least(terms, j, net + own * old, own)
             if theta[j] != old:
                 push(hessian, j, theta[j] - old, image)
+    settle(hessian, image)
