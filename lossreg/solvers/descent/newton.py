@@ -98,7 +98,7 @@ class Newton:
         parts = (
             self.model.columns,
             problem.loss.sigmoid or _NO_SIGMOID,
-            problem.loss.weight,
+            problem.loss.weight.sum() / problem.loss.weight,
             blocks.fixed,
             blocks.varying,
         )

@@ -64,7 +64,7 @@ class Run(NamedTuple):
 
     columns: Lines
     sigmoid: Sigmoid  # Its vectors are empty if the loss has none.
-    weight: Vector  # The usual size of each row's gradient.
+    metric: Vector  # The total of the rows' weights, over each row's weight.
     fixed: Table  # As ``set_lam`` takes them.
     varying: Table
     lambdas: Vector
@@ -143,13 +143,13 @@ def _fit(columns: Lines, theta: Vector, listed: Indices, f: Vector) -> None:
 
 
 @vectorized
-def _totals(row_gradient: Vector, curvatures: Vector, weight: Vector) -> tuple[float, float, float]:
+def _totals(row_gradient: Vector, curvatures: Vector, metric: Vector) -> tuple[float, float, float]:
     """The sums of both derivatives, and a bound on the gradient of a column of unit size."""
-    total = mass = square = total_weight = 0.0
-    for i in range(len(weight)):
+    total = mass = square = 0.0
+    for i in range(len(metric)):
         total, mass = total + row_gradient[i], mass + curvatures[i]
-        square, total_weight = square + row_gradient[i] ** 2 / weight[i], total_weight + weight[i]
-    return total, mass, np.sqrt(square * total_weight)
+        square += metric[i] * row_gradient[i] ** 2
+    return total, mass, np.sqrt(square)
 
 
 @kernel
@@ -158,7 +158,7 @@ def _evaluate(run: Run, has_intercept: bool, row_gradient: Vector, curvatures: V
 
     The rows' gradient then sums to zero, so it can serve as the dual point as it is.
     """
-    status, (total, mass, size) = run.status[0], _totals(row_gradient, curvatures, run.weight)
+    status, (total, mass, size) = run.status[0], _totals(row_gradient, curvatures, run.metric)
     status.shift, status.rounding = 0.0, 2 * EPS * size
     if has_intercept and abs(total) < _NEARLY_CENTRED * mass:
         status.shift = -total / mass

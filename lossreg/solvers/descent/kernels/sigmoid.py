@@ -28,7 +28,7 @@ def evaluate(sigmoid: Sigmoid, f: Vector, values: Vector, derivatives: Vector) -
         e = even + rest * odd
         derivatives[i] = e * np.int64((np.int32(doublings) + 1023) << 52).view(np.float64)
     for i in range(len(f)):
-        inverse = 1 / (1 + saturation * derivatives[i])
+        inverse = 1 / (1 + saturation * derivatives[i]) if saturation else 1.0
         term = scale[i] * derivatives[i] * inverse
         values[i], derivatives[i] = offset[i] + term, rate[i] * term * inverse
 
