@@ -25,6 +25,7 @@ _CHUNK_ENTRIES = 2**16  # Dense rows are weighted in chunks that stay in the cac
 _TILE = 192  # The side of the squares in which a table changes its layout.
 _WELL_CONDITIONED = 1e-5  # The least eigenvalue of the correlations, for Cholesky's method.
 _SPARSE_GAIN = 4  # A sparse entry costs as much as so many dense ones.
+_RUNNING_SUM = 512  # Longer sums are split into parts, which NumPy adds in pairs.
 _PANEL = 16  # Columns in each block of a QR decomposition.
 
 
@@ -49,6 +50,19 @@ def product(left: Table, right: Matrix, out: Table | None = None) -> Table:
     if not sp.issparse(right):
         return np.matmul(left, right, out=out)
     return np.positive(left @ right, out=out)
+
+
+def accurate_product(u: Vector, matrix: Matrix) -> Vector:
+    """``u @ matrix``, with an error that hardly grows with the rows.
+
+    A running sum of like terms errs the same way each time, as it does on rows sorted by class.
+    """
+    if not sp.issparse(matrix):
+        parts = [u[rows] @ matrix[rows] for rows in slices(len(u), _RUNNING_SUM)]
+        return np.column_stack(parts).sum(axis=1)
+    terms = sp.csc_array(matrix, dtype=np.float64, copy=True)
+    terms.data *= u[terms.indices]
+    return terms.sum(axis=0)
 
 
 def scale_rows(factors: Vector, matrix: Matrix) -> Matrix:

@@ -6,6 +6,7 @@ from dataclasses import replace
 import cvxpy as cp
 import numpy as np
 import pytest
+import scipy.sparse as sp
 from by_hand import PENALTY_FORMS, minimize
 from formulas import LOSSES, PENALTIES, loss_value, noisy_data, target_for
 
@@ -115,3 +116,14 @@ def test_an_exact_fit_of_wide_data_is_proven_without_a_matrix_of_columns_by_colu
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert status == "optimal" and peak < 20 * X.nbytes
+
+
+@pytest.mark.parametrize("weights", [None, [0, 0, 0, 1]])
+@pytest.mark.parametrize("form", [sp.csc_array, sp.coo_array.toarray])
+@pytest.mark.parametrize("loss", [lr.Logistic(), lr.Multinomial(), lr.Poisson()], ids=repr)
+def test_the_rounding_of_a_long_sum_does_not_void_the_bound(loss, form, weights):
+    """With the rows in order of their class, a plain sum of the gradient errs most."""
+    X, y = form(sp.random_array((50_000, 4), density=0.01, rng=0)), 1 * (np.arange(50_000) < 20_000)
+    fit = (loss + 50 * lr.L1(weights=weights)).fit(X, y, solver="descent")
+    point = fit._solution
+    assert with_bound(Solution(point.problem, point.lam, point.theta, "")).is_within(1e-8)

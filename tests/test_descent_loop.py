@@ -1,5 +1,7 @@
 """What descent's compiled loop decides by itself, against NumPy and the duality gap."""
 
+from itertools import product
+
 import numba
 import numpy as np
 import pytest
@@ -9,7 +11,7 @@ from benchmarks.workloads import Workload
 from lossreg import L1, L2, ElasticNet, GroupLasso, lam
 from lossreg.results.solution import Solution
 from lossreg.solvers.descent import krylov
-from lossreg.solvers.descent.kernels.sigmoid import evaluate
+from lossreg.solvers.descent.kernels.sigmoid import evaluate, gap_share
 from lossreg.solvers.proof import certify
 
 
@@ -40,6 +42,32 @@ def test_a_point_accepted_by_its_kkt_error_is_within_tol_of_the_optimum(loss, pe
         value, problem = path.lambdas[k], path._problem
         bound = certify(Solution(problem, value, tight._curve.points.theta(k), "")).bound
         assert problem.value(path._curve.points.theta(k), value) <= bound * (1 + tol)
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize(
+    "loss", [lr.Logistic(), lr.Exponential(), lr.Poisson(), lr.Gamma(), lr.Binomial()], ids=repr
+)
+def test_a_sigmoids_share_of_the_kkt_error_bounds_the_duality_gap(loss, seed):
+    """The points are optimal at another lam, and the dual point is their scaled gradient."""
+    rng = np.random.default_rng(seed)
+    X = rng.standard_t(3, (200, 5))
+    mean = np.exp(np.tanh(X[:, 0]))
+    y = {
+        lr.Poisson(): rng.poisson(mean),
+        lr.Gamma(): rng.exponential(mean),
+        lr.Binomial(): rng.binomial(4, mean / (1 + mean)) / 4,
+    }.get(loss, rng.random(200) < mean / (1 + mean))
+    path = (loss + lam * L1()).path(X, y, sample_weight=rng.uniform(0.2, 3, 200), tol=1e-12)
+    problem, shares = path._problem, []
+    for k, excess in product(range(5, 100, 15), [0.3, 1e-2, 1e-4]):
+        theta, value = path._curve.points.theta(k), path.lambdas[k] / (1 + excess)
+        f, penalty = problem.fitted(theta), problem.penalty(value).value(theta)
+        u, curvatures = problem.loss.derivatives(f)
+        gap = 1 + problem.loss.conjugate(u / (1 + excess), f) / problem.value(theta, value)
+        shares.append(gap_share.py_func(problem.loss.sigmoid, u, curvatures, 2 * excess, penalty))
+        assert gap <= 2 * excess * shares[-1]
+    assert min(shares) < 0.1  # The share is of some use.
 
 
 @pytest.mark.parametrize("loss", [lr.SquaredHinge(), lr.Huber(0.3)], ids=repr)

@@ -163,7 +163,7 @@ def _from_sparse(
     starts, (centre, scale, size) = np.zeros(p + 1 + intercept, indices.dtype), np.zeros((3, p))
     cuts = np.searchsorted(X.indptr, np.arange(0, X.nnz, max(_SPARSE_ENTRIES, n)))
     for first, last in pairwise(np.unique([0, *cuts, p]).tolist()):
-        part, block = slice(first, last), X[:, first:last].astype(np.float64)
+        part, block = slice(first, last), _copied_columns(X, first, last)
         block = block[rows] if n < X.shape[0] else block
         block.sum_duplicates()
         if intercept and (full := np.diff(block.indptr) > n / 2).any():
@@ -173,16 +173,24 @@ def _from_sparse(
             block -= sp.csc_array(np.ones((n, 1))) @ sp.csc_array(centre[None, part])
             block.data *= np.repeat(varies, np.diff(block.indptr))
             block.eliminate_zeros()
-        size[part] = np.sqrt(share @ block.power(2))
+        squares = block.data**2, block.indices, block.indptr
+        size[part] = np.sqrt(sp.csr_array(squares, block.shape[::-1]) @ share)
         scale[part] = _scales(size[part])
         starts[first : last + 1] = starts[first] + block.indptr
         held = slice(starts[first], starts[last])
-        data[held] = block.data / np.repeat(scale[part], np.diff(block.indptr))
+        np.multiply(block.data, np.repeat(1 / scale[part], np.diff(block.indptr)), out=data[held])
         indices[held] = block.indices
     if intercept:
         starts[-1] = starts[p] + n
         data[starts[p] : starts[-1]], indices[starts[p] : starts[-1]] = 1.0, np.arange(n)
     return sp.csc_array((data, indices, starts), shape=(n, p + intercept)), centre, scale, size
+
+
+def _copied_columns(X: Matrix, first: int, last: int) -> Matrix:
+    """``X[:, first:last]`` in float64. SciPy's slice would test and copy each entry twice."""
+    held, starts = slice(X.indptr[first], X.indptr[last]), X.indptr[first : last + 1]
+    parts = X.data[held].astype(np.float64), X.indices[held].copy(), starts - starts[0]
+    return sp.csc_array(parts, (X.shape[0], last - first))
 
 
 def _scales(size: Vector) -> Vector:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from lossreg.arrays import Indices, Matrix, Table, Vector, gram
+from lossreg.arrays import Indices, Matrix, Table, Vector, accurate_product, gram
 
 
 class Layout(NamedTuple):
@@ -52,6 +52,9 @@ class LinearMap:
 
     def __rmatmul__(self, u: Table) -> Table:
         return u @ self.matrix
+
+    def accurate_adjoint(self, u: Vector) -> Vector:
+        return accurate_product(u, self.matrix)
 
     @property
     def shape(self) -> tuple[int, int]:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from lossreg.arrays import Indices, Matrix, Table, Vector, dense, gram
+from lossreg.arrays import Indices, Matrix, Table, Vector, accurate_product, dense, gram
 from lossreg.data.columns import Columns
 from lossreg.data.design import Design
 
@@ -100,6 +100,10 @@ class OutputDesign(Design):
             *u.shape[:-1], self.outputs, -1
         )
         return products[..., self.output, self.source]
+
+    def accurate_adjoint(self, u: Vector) -> Vector:
+        products = [accurate_product(own, self.X) for own in u.reshape(self.outputs, -1)]
+        return np.array(products)[self.output, self.source]
 
     @property
     def shape(self) -> tuple[int, int]:

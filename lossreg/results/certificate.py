@@ -25,6 +25,7 @@ from lossreg.arrays import (
     Matrix,
     Table,
     Vector,
+    accurate_product,
     clip,
     dense,
     eigh,
@@ -147,11 +148,16 @@ class _Mapped:
         if not np.count_nonzero(_violates(neg_gradient, rounding, can_fall, can_rise)):
             return u, neg_gradient, rounding
         is_matrix = not (self.loss.is_coupled or self.terms[0].map.outputs > 1)
-        u = (self._projected if is_matrix else self._after_newton_steps)(u, can_fall, can_rise)
-        return u, self.neg_gradient(u), self.rounding(u)
+        project = self._projected if is_matrix else self._after_newton_steps
+        u, index, projected = project(u, can_fall, can_rise)
+        neg_gradient = self.neg_gradient(u)
+        neg_gradient[index] = projected  # Those products are more accurate.
+        return u, neg_gradient, self.rounding(u)
 
-    def _projected(self, u: Vector, can_fall: Mask, can_rise: Mask) -> Vector:
+    def _projected(self, u: Vector, can_fall: Mask, can_rise: Mask) -> tuple[Vector, Any, Vector]:
         """The multipliers, moved within their bounds until those gradients vanish.
+
+        The entries that it has looked at follow, and then their negative gradient.
 
         If that leaves too little room, the last rounds move each in proportion to its size, beyond
         its bounds if need be. Shrinking all of them then brings it back.
@@ -163,8 +169,8 @@ class _Mapped:
         A = dense(A) if 2 * A.size > A.shape[0] * A.shape[1] else A  # As for the intercept alone.
         can_fall, can_rise = can_fall[index], can_rise[index]
         zeroed = can_fall & can_rise
+        neg_gradient = -accurate_product(u, A)
         for count in range(_PROJECTION_ROUNDS + _PROPORTIONAL_ROUNDS):
-            neg_gradient = -(u @ A)
             violating = _violates(neg_gradient, self.rounding(u)[index], can_fall, can_rise)
             zeroed |= violating
             if not violating.any() or min(int(zeroed.sum()), len(u)) > _PROJECTION_LIMIT:
@@ -175,9 +181,12 @@ class _Mapped:
             columns = A if zeroed.all() else A[:, zeroed]
             u = u + _least_move(columns, room if is_within else np.abs(u), neg_gradient[zeroed])
             u = clip(u, self.low, self.high) if is_within else u
-        return u
+            neg_gradient = -accurate_product(u, A)
+        return u, index, neg_gradient
 
-    def _after_newton_steps(self, u: Vector, can_fall: Mask, can_rise: Mask) -> Vector:
+    def _after_newton_steps(
+        self, u: Vector, can_fall: Mask, can_rise: Mask
+    ) -> tuple[Vector, Any, Vector]:
         """The same, where the loss's multipliers stay its gradient at fitted values that move."""
         design, n, free = self.terms[0].map, len(self.fitted), np.flatnonzero(can_fall | can_rise)
         others = [sp.csr_array(term.map.columns(free)) for term in self.terms[1:]]
@@ -185,8 +194,8 @@ class _Mapped:
         weight = np.concatenate([term.function.weight for term in self.terms])[n:]
         columns, zeroed, u = design.part(free), (can_fall & can_rise)[free], u.copy()
         u[:n] = self.loss.gradient(self.fitted)
+        neg_gradient = -(columns.accurate_adjoint(u[:n]) + u[n:] @ A)
         for _ in range(_PROJECTION_ROUNDS):
-            neg_gradient = -(u[:n] @ columns + u[n:] @ A)
             violating = _violates(
                 neg_gradient, self.rounding(u)[free], can_fall[free], can_rise[free]
             )
@@ -204,7 +213,8 @@ class _Mapped:
             self.fitted = self.fitted + length * change
             u[:n] = self.loss.gradient(self.fitted)
             u[n:] = clip(u[n:] + length * room * (A @ move), self.low[n:], self.high[n:])
-        return u
+            neg_gradient = -(columns.accurate_adjoint(u[:n]) + u[n:] @ A)
+        return u, free, neg_gradient
 
 
 def _violates(neg_gradient: Vector, rounding: Vector, can_fall: Mask, can_rise: Mask) -> Mask:

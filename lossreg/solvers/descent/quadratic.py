@@ -1,5 +1,7 @@
 """The quadratic model of the loss on a working set, which grows as blocks violate KKT."""
 
+from functools import cached_property
+
 import numpy as np
 
 from lossreg.arrays import Indices, Table, Vector, dense, row_chunks, scale_rows
@@ -130,17 +132,18 @@ class Quadratic:
             return False
         entries, status = self.arrays.entries, self.arrays.status[0]
         part = self.X[rows][:, entries]
-        self.gram += dense(scale_rows(change[rows], part).T @ part)
+        if len(rows):  # For a single row, dot is several times faster than the operator.
+            self.gram += dense(scale_rows(change[rows], part).T.dot(part))
         self.weights[rows] += change[rows]
+        sums = change[rows] @ part
         if more:
             self.plain = self._extended(self.plain, self.row_weights)
             self.gram += more * self.plain
             self.weights += more * self.row_weights
-            self._measure()
-            return True
+            sums += more * self._plain_sums[entries]
         means, squares = self.moments[0, entries], self.gram.diagonal()
         if self.has_intercept:
-            sums = status["root_mass"] * means + change[rows] @ part
+            sums += status["root_mass"] * means
             status["root_mass"] = np.sqrt(self.weights.sum())
             means = sums / status["root_mass"]
         self.moments[:, entries] = (
@@ -148,6 +151,10 @@ class Quadratic:
             np.maximum(squares - means**2, FLOOR * abs(squares) + TINY),
         )
         return True
+
+    @cached_property
+    def _plain_sums(self) -> Vector:
+        return self.row_weights @ self.design
 
     def _measure(self) -> None:
         """Find the intercept's row of the Hessian, and its diagonal."""

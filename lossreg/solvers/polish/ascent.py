@@ -16,6 +16,7 @@ from lossreg.solvers.polish.lagrangian import certified
 _LEAST_SIZE, _MOST_FREE, _MOST_SWEEPS = 1000, 50, 20_000
 _GOAL = 30.0  # The gap is first computed at this multiple of the tolerance.
 _RETURN = 20  # All rows are visited once in so many sweeps.
+_FAR = 1e100
 _OVERRELAXATION = 1.25  # Any factor below 2 still raises the dual objective.
 _FREE_SHARE = 0.02  # The unpenalized columns' share of a row's step.
 
@@ -50,9 +51,10 @@ def solve(point: Solution, guess: Multipliers | None, tol: float, clock: Clock) 
             np.column_stack([l1, lower, upper]),
             clip(v - clip(v, -l1, l1), lower, upper),
         )
-    rng, goal, fitted, visited = np.random.default_rng(0), _GOAL * tol, np.empty(n), np.arange(n)
+    rng, goal, distance, visited = np.random.default_rng(0), _GOAL * tol, _FAR, np.arange(n)
     for count in range(_MOST_SWEEPS):
-        distance = sweep(rows, rng.permutation(visited), graphs, steps, u, fitted, limits, v, theta)
+        rng.shuffle(visited)
+        distance, kept = sweep(rows, visited, graphs, steps, u, distance, limits, v, theta)
         shift, anchor = theta[is_free] - anchor, theta[is_free]
         v[is_free] += shift
         is_last = clock.expired or count == _MOST_SWEEPS - 1
@@ -63,9 +65,7 @@ def solve(point: Solution, guess: Multipliers | None, tol: float, clock: Clock) 
                 break
             goal = distance / 4
         # Shrinking: a row that is far within a linear piece is left out until the others settle.
-        reach = np.inf if distance <= goal or count % _RETURN == 0 else 2 * distance
-        low, high = (pieces.derivatives(fitted + k * min(reach, 1e100))[0] for k in (-1, 1))
-        visited = np.flatnonzero((low != u) | (high != u) | (reach == np.inf))
+        visited = np.arange(n) if distance <= goal or count % _RETURN == 0 else visited[:kept]
     return best
 
 

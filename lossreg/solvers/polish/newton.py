@@ -38,7 +38,8 @@ def newton_move(
     stored = sum(rows.stored for rows in plus + minus)
     is_banded = all(rows.is_sparse for rows in plus + minus) and stored <= _THIN * size
     if size > _SMALL and is_banded:
-        solve, operations = partial(_solve_sparse, plus, diagonal, damping, movable, right), 0.0
+        solve = partial(_solve_sparse, plus, diagonal, damping, movable, right)
+        operations = float(size) ** 3  # The factor may fill in.
     elif size <= max(2 * count, _SMALL) and size <= SIZE_LIMIT:
         solve = partial(_solve_directly, plus, minus, diagonal, damping, movable, right)
         operations = size**3 + 2.0 * size * stored

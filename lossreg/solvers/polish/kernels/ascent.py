@@ -18,22 +18,28 @@ def sweep(
     graphs: Table,
     steps: Vector,
     u: Vector,
-    fitted: Vector,
+    reach: float,
     limits: Table,
     v: Vector,
     theta: Vector,
-) -> float:
+) -> tuple[float, int]:
     """Visit these rows. Returns the largest distance of a fitted value from its proximal point.
+
+    It also counts the rows to visit again, and moves them to the front of ``order``. The others
+    are within a linear piece by more than ``reach``.
 
     ``steps[i]`` is the change in the fitted value of row i for a unit change in its multiplier.
     ``limits`` has each column's L1 weight and bounds. If it is empty, ``theta`` is ``v`` itself.
     """
-    largest = 0.0
+    largest, kept = 0.0, 0
     for i in order:
-        fitted[i] = dot_line(rows, i, theta)
-        change = envelope(graphs, i, fitted[i], u[i], steps[i])[0] - u[i]
+        fitted, order[kept] = dot_line(rows, i, theta), i
+        change = envelope(graphs, i, fitted, u[i], steps[i])[0] - u[i]
         if change == 0:
+            low = envelope(graphs, i, fitted - reach, u[i], steps[i])[0]
+            kept += low != envelope(graphs, i, fitted + reach, u[i], steps[i])[0]
             continue
+        kept += 1
         u[i], largest = u[i] + change, max(largest, abs(change) * steps[i])
         add_line(rows, i, -change, v)
         if len(limits) and len(rows.starts):
@@ -42,7 +48,7 @@ def sweep(
         else:
             for j in range(len(limits)):
                 theta[j] = _shrunk(limits, j, v)
-    return largest
+    return largest, kept
 
 
 @inlined
