@@ -127,3 +127,12 @@ def test_the_rounding_of_a_long_sum_does_not_void_the_bound(loss, form, weights)
     fit = (loss + 50 * lr.L1(weights=weights)).fit(X, y, solver="descent")
     point = fit._solution
     assert with_bound(Solution(point.problem, point.lam, point.theta, "")).is_within(1e-8)
+
+
+def test_a_scaled_gradient_of_many_like_rows_has_a_finite_conjugate():
+    y = np.repeat([0, 1, 2], [100_000, 60_000, 40_000])
+    loss = lr.Multinomial()._problem(np.arange(len(y))[:, None], y, None, True, False).loss
+    f = np.repeat([0.0, 0.1, -0.2], len(y))
+    u = loss.gradient(f)
+    for share in 1 - np.geomspace(1e-2, 1e-10, 9):
+        assert loss.conjugate(share * u, f) == pytest.approx(share * (u @ f - loss.value(f)))

@@ -32,7 +32,8 @@ class CoupledLoss(BoundLoss):
 
     def conjugate(self, u: Vector, near: Vector) -> float:
         gradient = self.gradient(near)
-        share = float(u @ gradient / (gradient @ gradient)) if gradient.any() else 0.0
+        largest = np.abs(gradient).argmax()
+        share = float(u[largest] / gradient[largest]) if gradient[largest] else 0.0
         if share > 1 + 8 * EPS or not np.allclose(u, share * gradient, 64 * EPS, 0.0):
             return np.inf
         return share * (float(gradient @ near) - self.value(near))
