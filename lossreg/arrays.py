@@ -25,7 +25,6 @@ _CHUNK_ENTRIES = 2**16  # Dense rows are weighted in chunks that stay in the cac
 _TILE = 192  # The side of the squares in which a table changes its layout.
 _WELL_CONDITIONED = 1e-5  # The least eigenvalue of the correlations, for Cholesky's method.
 _SPARSE_GAIN = 4  # A sparse entry costs as much as so many dense ones.
-_RUNNING_SUM = 512  # Longer sums are split into parts, which NumPy adds in pairs.
 _PANEL = 16  # Columns in each block of a QR decomposition.
 
 
@@ -53,13 +52,14 @@ def product(left: Table, right: Matrix, out: Table | None = None) -> Table:
 
 
 def accurate_product(u: Vector, matrix: Matrix) -> Vector:
-    """``u @ matrix``, with an error that hardly grows with the rows.
+    """``u @ matrix`` by NumPy's pairwise sums, whose error hardly grows with the rows.
 
     A running sum of like terms errs the same way each time, as it does on rows sorted by class.
     """
     if not sp.issparse(matrix):
-        parts = [u[rows] @ matrix[rows] for rows in slices(len(u), _RUNNING_SUM)]
-        return np.column_stack(parts).sum(axis=1)
+        parts = slices(matrix.shape[1], _CHUNK_ENTRIES // len(u))
+        sums = [np.multiply(matrix[:, part].T, u, order="C").sum(axis=1) for part in parts]
+        return np.concatenate([[], *sums])
     terms = sp.csc_array(matrix, dtype=np.float64, copy=True)
     terms.data *= u[terms.indices]
     return terms.sum(axis=0)

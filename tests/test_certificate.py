@@ -136,3 +136,12 @@ def test_a_scaled_gradient_of_many_like_rows_has_a_finite_conjugate():
     u = loss.gradient(f)
     for share in 1 - np.geomspace(1e-2, 1e-10, 9):
         assert loss.conjugate(share * u, f) == pytest.approx(share * (u @ f - loss.value(f)))
+
+
+def test_a_great_many_tied_events_keep_the_digits_of_the_gradient():
+    """Efron's gradient sums to zero over tied events, if no other row is at risk with them."""
+    n = 300_000
+    y = np.column_stack([np.repeat([1, 2], n // 2), np.ones(n)])
+    loss = lr.Cox()._problem(np.arange(n)[:, None], y, None, True, False).loss
+    f = np.where(y[:, 0] == 1, 60.1, 0.1)  # The later rows are a negligible risk at first.
+    assert np.abs(loss.gradient(f - 0.3 * (np.arange(n) % 2)).reshape(2, -1).mean(1)).max() < 1e-14

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from lossreg.arrays import Indices, Matrix, Table, Vector, dense, scale_rows, slices
+from lossreg.arrays import Indices, Mask, Table, Vector, dense, slices
 from lossreg.cvx import Expression, cp
 from lossreg.model.bound_loss import Coupling, Recession
 from lossreg.model.joint import CoupledLoss
@@ -26,6 +26,22 @@ class Draws(NamedTuple):
     time: Indices  # The number of its event time.
     removed: Vector  # The share of E that its denominator lacks.
     weight: Vector
+
+
+class TotalsByTime(NamedTuple):
+    """Sums over some rows at each event time. NumPy adds pairwise, so ties cost no digits."""
+
+    rows: Indices
+    starts: Indices
+
+    @classmethod
+    def of(cls, time: Indices, is_counted: Mask) -> "TotalsByTime":
+        rows = np.flatnonzero(is_counted)
+        rows = rows[np.argsort(time[rows], kind="stable")]
+        return cls(rows, np.flatnonzero(np.diff(time[rows], prepend=-1)))
+
+    def __call__(self, values: Table) -> Table:
+        return np.add.reduceat(values.take(self.rows, axis=-1), self.starts, axis=-1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +73,8 @@ class PartialLikelihood(CoupledLoss):
     def derivatives(self, f: Vector) -> tuple[Vector, Vector]:
         risks, denominators = self._risks(f)
         diagonal = risks * self._by_row(self._draws.weight / denominators)
+        # Both totals are equal, but for the rounding error of long sums that all rows share.
+        diagonal *= self._events.sum() / diagonal.sum()
         return diagonal - self._events, diagonal
 
     def coupling(self, f: Vector) -> "WithinRiskSets":
@@ -67,7 +85,7 @@ class PartialLikelihood(CoupledLoss):
 
     def log_hazards(self, f: Vector) -> Vector:
         """The log of Breslow's cumulative hazard at each of ``times``, for a row with f = 0."""
-        log_totals = self._log_denominators(f + self.offset)[self._draws.removed == 0]
+        log_totals = self._log_denominators(f + self.offset)[self._first_draws]
         return np.logaddexp.accumulate(np.log(self._event_weights) - log_totals)
 
     def expr(self, f: Expression) -> Expression:
@@ -90,7 +108,7 @@ class PartialLikelihood(CoupledLoss):
 
         others = totals(censored, of_others) if len(censored) else cp.Constant(np.zeros(count))
         if count > 1:
-            later = cp.exp(logs[np.flatnonzero(draws.removed == 0)[1:]] - of_others[:-1])
+            later = cp.exp(logs[self._first_draws[1:]] - of_others[:-1])
             others = others + sp.eye_array(count, count - 1, format="csc") @ later
         has_others = (draws.time < count - 1) | np.any(self._block[censored] == count - 1)
         shares = cp.exp(of_events[draws.time] + np.log1p(-draws.removed) - logs)
@@ -121,21 +139,20 @@ class PartialLikelihood(CoupledLoss):
         )
         return Recession(gains, np.append(~self._is_event[rows], np.ones(len(leader) - 1, bool)))
 
-    def by_draw(self, values: Matrix) -> Table:
-        """The denominators, with these values or rows of values in place of the risks."""
-        at_risk = np.cumsum(dense(self._at_time @ values)[::-1], axis=0)[::-1][self._draws.time]
+    def by_draw(self, values: Table) -> Table:
+        """The denominators, with these values, or each row of them, in place of the risks."""
+        at_risk = np.cumsum(self._at_time(values)[..., ::-1], axis=-1)[..., ::-1]
+        at_risk = at_risk.take(self._draws.time, axis=-1)
         if not self._draws.removed.any():
             return at_risk
-        of_events = dense(self._events_at_time @ values)[self._draws.time]
-        return at_risk - (self._draws.removed * of_events.T).T
+        of_events = self._events_at_time(values).take(self._draws.time, axis=-1)
+        return at_risk - self._draws.removed * of_events
 
     def _by_row(self, values: Vector) -> Vector:
         """The adjoint of ``by_draw``."""
-        draws = self._draws
-        so_far = np.append(np.cumsum(np.bincount(draws.time, values)), 0.0)[self._block]
-        return (
-            so_far - self._is_event * np.bincount(draws.time, draws.removed * values)[self._block]
-        )
+        so_far = np.append(np.cumsum(np.add.reduceat(values, self._first_draws)), 0.0)
+        removed = np.add.reduceat(self._draws.removed * values, self._first_draws)
+        return so_far[self._block] - self._is_event * removed[self._block]
 
     def _risks(self, f: Vector) -> tuple[Vector, Vector]:
         f = f + self.offset
@@ -167,18 +184,20 @@ class PartialLikelihood(CoupledLoss):
         return np.searchsorted(self.times, self.y[:, 0], side="right") - 1
 
     @cached_property
-    def _at_time(self) -> Matrix:
-        return sp.csr_array(
-            sp.eye_array(len(self.times), len(self.times) + 1, format="csc")[:, self._block]
-        )
+    def _first_draws(self) -> Indices:
+        return np.flatnonzero(self._draws.removed == 0)
 
     @cached_property
-    def _events_at_time(self) -> Matrix:
-        return sp.csr_array(scale_rows(1.0 * self._is_event, self._at_time.T).T)
+    def _at_time(self) -> TotalsByTime:
+        return TotalsByTime.of(self._block, self._block >= 0)
+
+    @cached_property
+    def _events_at_time(self) -> TotalsByTime:
+        return TotalsByTime.of(self._block, self._is_event)
 
     @cached_property
     def _event_weights(self) -> Vector:
-        return self._at_time @ self._events
+        return self._events_at_time(self.weight)
 
     @cached_property
     def _draws(self) -> Draws:
@@ -202,9 +221,8 @@ class WithinRiskSets(Coupling):
 
     def products(self, design: Any, index: Any) -> Table:
         entries = np.arange(design.shape[1])[index]
-        means = np.empty((len(self.denominators), len(entries)))
+        means = np.empty((len(entries), len(self.denominators)))
         for part in slices(len(entries), _COLUMNS_AT_ONCE):
-            values = scale_rows(self.risks, design.columns(entries[part]))
-            means[:, part] = self.loss.by_draw(values)
-        means *= (np.sqrt(self.loss._draws.weight) / self.denominators)[:, None]
-        return means.T @ means
+            means[part] = self.loss.by_draw(self.risks * dense(design.columns(entries[part])).T)
+        means *= np.sqrt(self.loss._draws.weight) / self.denominators
+        return means @ means.T

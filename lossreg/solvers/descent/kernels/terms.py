@@ -1,6 +1,6 @@
 """The penalty and the bounds, block by block, and how far a point is from optimal under them."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -125,7 +125,8 @@ def _entry_errors(
         inverse, loose = 1 / either(has_kink, l1, 4 * l2), either(has_kink, 0.0, excess)
         ratios[j] = either((x != 0) | (loose > 0), np.inf, either(has_kink, net * inverse, 0.0))
         # Sizes are ordered as their bits are, and only a maximum of integers is vectorized.
-        worst = max(worst, np.float64(either(has_kink, excess * inverse, 0.0)).view(np.int64))
+        bits: Any = np.float64(either(has_kink, excess * inverse, 0.0)).view(np.int64)
+        worst = max(worst, bits)
         first_order += either(l2 > 0, _CURVED, 1.0) * loose * (abs(x) + 1 / len(theta))
         second_order += either((l2 > 0) & (loose > 0), loose * loose * inverse, 0.0)
         penalty += (l1 + l2 * abs(x)) * abs(x)
