@@ -218,7 +218,7 @@ class _Mapped:
 
 
 def _violates(neg_gradient: Vector, rounding: Vector, can_fall: Mask, can_rise: Mask) -> Mask:
-    return np.where(neg_gradient < 0, can_fall, can_rise) & (2 * np.abs(neg_gradient) > rounding)
+    return np.where(neg_gradient < 0, can_fall, can_rise) & (np.abs(neg_gradient) > rounding)
 
 
 def _least_move(columns: Matrix, room: Vector, target: Vector) -> Vector:

@@ -27,7 +27,7 @@ _COLUMNS_PER_POINT = 20  # For least squares, X'X of so many columns costs as mu
 _SPARE = 200
 # The grid points of a run share a strong set and a KKT check. It is as long as lets about so many
 # columns enter, within these limits, and spans at most this ratio of lam for each point.
-_ENTERING, _RUN, _LONGEST_RUN, _RUN_RATIO = 24, 8, 16, 0.928
+_ENTERING, _RUN, _LONGEST_RUN, _RUN_RATIO = 15, 8, 16, 0.928
 _RUN_ENTRIES = 10**7  # Without screening, a first run has this many entries of X times points.
 # Where lam falls by more than the first ratio, insert warm-start steps of the second.
 _LARGEST_RATIO, _STEP_RATIO = 3.0, 1.4

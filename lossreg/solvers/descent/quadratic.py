@@ -18,6 +18,7 @@ GRAM_LIMIT = 2000
 _SMALL_GRAM = 4e4  # A matrix with so few entries is held even if the columns have fewer.
 # Blocks join the working set in batches, since each batch costs a pass over it.
 _SOON_NEEDED, _EARLY, _EARLY_SHARE, _FEWEST_NEW = 0.1, 30, 0.15, 30
+_LAST_BATCH = 1.5  # If no more than so many batches are left, they all join.
 _UNCHANGED = 1e-9  # A row's curvature that moved by less, relative to the mean, is kept.
 _FEW_ROWS = 4  # Up to one row in so many, an update is quicker than a new X'WX.
 _NO_ROOTS = np.empty((0, 0))
@@ -214,7 +215,9 @@ class Quadratic:
             nonzero = int(np.count_nonzero(ratios == np.inf))
             held = len(self.arrays.blocks) + nonzero
             count = min(needed - nonzero + _EARLY + _EARLY_SHARE * held, max(_FEWEST_NEW, held))
-            self.include(most_violating(ratios, _SOON_NEEDED, int(count)).nonzero()[0])
+            is_last = held + _LAST_BATCH * count >= len(ratios)
+            chosen = ~is_held if is_last else most_violating(ratios, _SOON_NEEDED, int(count))
+            self.include(chosen.nonzero()[0])
 
     def include(self, blocks: Indices) -> None:
         """Add blocks that are not yet in the working set."""
