@@ -5,6 +5,7 @@ from itertools import product
 import numba
 import numpy as np
 import pytest
+import scipy.sparse as sp
 
 import lossreg as lr
 from benchmarks.workloads import Workload
@@ -99,3 +100,19 @@ def test_sparse_ridge_from_one_krylov_space_is_the_closed_form(
     np.testing.assert_allclose(found.coefs, right.coefs, atol=1e-5 * np.abs(right.coefs).max())
     proven = sum(len(patch.lambdas) for patch in patches)
     assert proven == 40 if steps > 6 else 0 < proven < 40
+
+
+@pytest.mark.parametrize("form", [np.asarray, sp.csc_array])
+@pytest.mark.parametrize(
+    "penalty", [L1(), ElasticNet(1, 2), GroupLasso(np.arange(8) // 2)], ids=repr
+)
+@pytest.mark.parametrize("loss", [lr.Logistic(), lr.Poisson()], ids=repr)
+def test_every_point_of_a_grid_has_its_gap_without_a_polish(loss, penalty, form):
+    """Without a signal the penalty is a tiny share of the objective. Some weights underflow."""
+    rng = np.random.default_rng(0)
+    X, y = rng.exponential(size=(3000, 8)) * (rng.random((3000, 8)) < 0.3), rng.random(3000) < 0.3
+    weight = np.exp(-(np.linspace(0, 1, 3000) ** 8) * 740)
+    path = (loss + lam * penalty).path(form(X), y, sample_weight=weight)
+    for k, value in enumerate(path.lambdas):
+        point = Solution(path._problem, value, path._curve.points.theta(k), "")
+        assert certify(point).is_within(1e-8)

@@ -19,6 +19,7 @@ from lossreg.results.multipliers import Multipliers, norm_subgradients
 from lossreg.results.solution import Solution
 from lossreg.solvers.descent.blocks import Blocks
 from lossreg.solvers.descent.kernels import loop
+from lossreg.solvers.descent.kernels.hessian import TINY
 from lossreg.solvers.descent.quadratic import Quadratic, holds_gram
 
 NAME = "descent"
@@ -98,7 +99,7 @@ class Newton:
         parts = (
             self.model.columns,
             problem.loss.sigmoid or _NO_SIGMOID,
-            problem.loss.weight.sum() / problem.loss.weight,
+            1 / np.maximum(problem.loss.weight / problem.loss.weight.sum(), TINY),
             blocks.fixed,
             blocks.varying,
         )

@@ -16,7 +16,7 @@ from lossreg.solvers.polish.lagrangian import certified
 _LEAST_SIZE, _MOST_FREE, _MOST_SWEEPS = 1000, 50, 20_000
 _GOAL = 30.0  # The gap is first computed at this multiple of the tolerance.
 _RETURN = 20  # All rows are visited once in so many sweeps.
-_FAR = 1e100
+_FAR = 1e100  # The first sweep leaves no row out.
 _OVERRELAXATION = 1.25  # Any factor below 2 still raises the dual objective.
 _FREE_SHARE = 0.02  # The unpenalized columns' share of a row's step.
 
