@@ -133,6 +133,34 @@ def test_every_penalty_and_constraint(loss, name):
 def test_what_is_unpenalized_sums_to_zero(solver):
     fit = (Multinomial() + L1(weights=[0, 1, 1, 1])).fit(X + 7, LABELS, solver=solver)
     assert abs(fit.intercept.sum()) < 1e-12 and abs(fit.coef[0].sum()) < 1e-12 < abs(fit.coef[0, 0])
+    objective = Multinomial() + lam * L1(weights=[0, 1, 1, 1])
+    path = objective.path(X + 7, LABELS, lambdas=[4, 3.5, 3, 2, 1], solver=solver)
+    assert np.abs(path.coefs[:, 0].sum(axis=1)).max() < 1e-12
+    assert np.allclose(path.coefs[-1], fit.coef, 0, 1e-5)
+
+
+def classes(n, p, count):
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((n, p))
+    return X, np.argmax(X[:, :count] + rng.gumbel(size=(n, count)), axis=1)
+
+
+@pytest.mark.parametrize("n, p, count", [(120, 12, 2), (120, 12, 4), (40, 150, 4)])
+def test_the_lasso_of_an_even_number_of_classes_has_its_lower_medians_at_zero(n, p, count):
+    X, y = classes(n, p, count)
+    objective = Multinomial() + lam * L1()
+    path = objective.path(X, y)
+    assert not np.sort(path.coefs)[:, :, count // 2 - 1].any()
+    for k in [40, 70]:
+        fit = objective.fit(X, y, lam=path.lambdas[k], solver="CLARABEL")
+        assert np.allclose(fit.coef, path.coefs[k], 0, 1e-4)
+
+
+def test_bounded_coefficients_are_not_shifted():
+    X, y = classes(120, 3, 2)
+    objective = Multinomial() + 2 * L1()
+    held = objective.subject_to(lr.Bounds(upper=0)).fit(X, y)
+    assert held.coef.max() == 0 and np.isclose(held.objective, objective.fit(X, y).objective)
 
 
 @pytest.mark.parametrize("penalty", [L1(), GroupLasso(), L2()], ids=repr)

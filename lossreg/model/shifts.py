@@ -2,32 +2,72 @@
 
 Where no penalty or constraint minds that shift, the minimizer is not unique. Solvers may hold the
 first class's coefficient at zero, and results have the coefficients sum to zero.
+
+Where only an L1 term minds it, the best shift puts a median at zero. An even number of classes has
+a range of medians, of which the lowest is taken.
 """
 
 from dataclasses import replace
 
 import numpy as np
 
-from lossreg.arrays import Mask, Vector
+from lossreg.arrays import Indices, Mask, Table, Vector
+from lossreg.data.outputs import OutputDesign
 from lossreg.model.problem import Problem
 
 
 def free_shifts(problem: Problem, lam: float) -> Mask:
     """For each column of X and the intercept, whether its shift changes nothing. Or empty."""
-    if problem.user_loss.link != "softmax" or not problem.data.columns.outputs:
+    if not has_shifts(problem):
         return np.zeros(0, bool)
-    region = problem.region
-    is_held = problem.penalty(lam).involved | np.isfinite(region.lower) | np.isfinite(region.upper)
-    is_held |= region.rows.matrix.any(axis=0)
-    is_held[: problem.width] |= bool(region.functions)
-    for budget in region.budgets:
-        is_held |= budget.penalty.involved
+    is_held = problem.penalty(lam).involved | _constrained(problem)
     return np.count_nonzero(is_held.reshape(-1, problem.design.outputs), axis=1) == 0
 
 
-def centred(theta: Vector, is_free: Mask) -> Vector:
-    table = theta.reshape(len(is_free), -1)
-    return (table - (is_free * table.mean(axis=1))[:, None]).ravel()
+def l1_shifts(problem: Problem, lam: float) -> Indices:
+    """A row of K entries of ``theta`` for each column whose shift changes only an L1 term.
+
+    On a strong set, a column that lacks some of its entries is left out.
+    """
+    if not has_shifts(problem):
+        return np.empty((0, 1), np.intp)
+    design, penalty = problem.design, problem.penalty(lam)
+    assert isinstance(design, OutputDesign)
+    l1 = penalty.separable.l1
+    others = replace(penalty, separable=replace(penalty.separable, l1=0 * l1))
+    entries = np.flatnonzero((l1 > 0) & ~others.involved & ~_constrained(problem))
+    columns = design.source[entries]
+    table = entries[np.bincount(columns)[columns] == design.outputs].reshape(-1, design.outputs)
+    return table[np.ptp(l1[table], axis=1) == 0]
+
+
+def has_shifts(problem: Problem) -> bool:
+    return problem.user_loss.link == "softmax" and bool(problem.data.columns.outputs)
+
+
+def _constrained(problem: Problem) -> Mask:
+    region = problem.region
+    is_held = np.isfinite(region.lower) | np.isfinite(region.upper) | region.rows.matrix.any(axis=0)
+    is_held[: problem.width] |= bool(region.functions)
+    for budget in region.budgets:
+        is_held |= budget.penalty.involved
+    return is_held
+
+
+def subtract_medians(thetas: Table, entries: Indices) -> None:
+    """Shift a point, or each row of a table, in place. ``entries`` is as ``l1_shifts`` gives it."""
+    values, middle = thetas[..., entries], (entries.shape[1] - 1) // 2
+    thetas[..., entries] = values - np.sort(values)[..., middle, None]
+
+
+def identified(problem: Problem, lam: float, thetas: Table) -> Table:
+    """The minimizer that is reported, for a point or for each row of a table."""
+    is_free = free_shifts(problem, lam)
+    table = thetas.reshape(*thetas.shape[:-1], len(is_free), -1)
+    thetas = (table - (is_free * table.mean(axis=-1))[..., None]).reshape(thetas.shape)
+    entries, is_used = l1_shifts(problem, lam), np.count_nonzero(np.atleast_2d(thetas), axis=0) > 0
+    subtract_medians(thetas, entries[is_used[entries].any(axis=1)])
+    return thetas
 
 
 def first_at_zero(theta: Vector, is_free: Mask) -> Vector:

@@ -9,9 +9,12 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import count, islice
 
+import numpy as np
+
 from lossreg.arrays import Vector
 from lossreg.errors import BackendError, PathError, warn
-from lossreg.model.shifts import centred, free_shifts
+from lossreg.model.problem import Problem
+from lossreg.model.shifts import has_shifts, identified
 from lossreg.results.path import Path
 from lossreg.results.solution import Attempt, Solution
 from lossreg.results.vertices import Patch
@@ -52,7 +55,7 @@ class Fallback:
                 yield self._best(found.lam, None, [found])
             else:
                 self._used[self.first.name] = None
-                yield found
+                yield _identified(self.first.problem, found)
 
     def path(self, extent: Extent) -> Path:
         """The path of the first solver that can start one."""
@@ -85,8 +88,8 @@ class Fallback:
             assert failure is not None
             raise failure
         self._used[best.solver] = None
-        if (is_free := free_shifts(best.problem, lam)).any():
-            best = replace(best, theta=centred(best.theta, is_free))
+        if has_shifts(best.problem):
+            best = replace(best, theta=identified(best.problem, lam, best.theta))
         return best if len(attempts) == 1 else replace(best, attempts=tuple(attempts))
 
     def _solvers(self) -> Iterator[Solver]:
@@ -96,6 +99,16 @@ class Fallback:
             if k == len(self._built):
                 return
             yield self._built[k]
+
+
+def _identified(problem: Problem, patch: Patch) -> Patch:
+    if not has_shifts(problem):
+        return patch
+    thetas = np.zeros((len(patch.lambdas), problem.size))
+    thetas[:, patch.support] = patch.values
+    thetas = identified(problem, float(patch.lambdas[0]), thetas)
+    support = np.flatnonzero(thetas.any(axis=0))
+    return Patch(patch.lambdas, support, thetas[:, support])
 
 
 def _better(old: Solution, new: Solution, tol: float) -> Solution:

@@ -12,6 +12,7 @@ import numpy as np
 from lossreg.arrays import EPS, Table, Vector
 from lossreg.clock import Clock
 from lossreg.model.problem import Problem
+from lossreg.model.shifts import l1_shifts, subtract_medians
 from lossreg.model.sigmoid import Sigmoid
 from lossreg.model.softmax import BetweenClasses
 from lossreg.results.certificate import dual_point
@@ -71,6 +72,7 @@ class Newton:
         self.status["uses_secants"], self.status["share"] = problem.loss.pieces is None, 1.0
         self.status["is_external"] = self.is_external = bool(problem.outputs)
         self.row_gradient = self.curvatures = np.empty(0)
+        self.shifts = l1_shifts(problem, 1.0)
         self.stalls, self.best = 0, np.inf  # The least KKT error at the last line search.
 
     def hold_all(self) -> None:
@@ -153,7 +155,10 @@ class Newton:
         return self._differentiate(theta)
 
     def _differentiate(self, theta: Vector) -> int:
-        self.theta[:], self.f[:] = theta, self.problem.fitted(theta)
+        self.theta[:] = theta
+        if len(self.shifts):  # Descent would drift along these directions, which have no curvature.
+            subtract_medians(self.theta, self.shifts)
+        self.f[:] = self.problem.fitted(self.theta)
         self.row_gradient, self.curvatures = self.problem.loss.derivatives(self.f)
         if self.is_external:
             self._centre_outputs()
