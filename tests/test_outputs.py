@@ -21,6 +21,7 @@ import lossreg as lr
 from lossreg import L1, L2, GroupLasso, Multinomial, Squared, lam
 from lossreg.data.outputs import OutputDesign
 from lossreg.solvers.descent.newton import Newton
+from lossreg.solvers.descent.quadratic import Quadratic
 
 X, Y = noisy_data(5, 90, 4)
 RNG = np.random.default_rng(0)
@@ -154,6 +155,21 @@ def test_the_lasso_of_an_even_number_of_classes_has_its_lower_medians_at_zero(n,
     for k in [40, 70]:
         fit = objective.fit(X, y, lam=path.lambdas[k], solver="CLARABEL")
         assert np.allclose(fit.coef, path.coefs[k], 0, 1e-4)
+
+
+def test_nearly_separated_classes_go_back_to_the_gram_matrix(monkeypatch):
+    X, y = classes(160, 80, 4)
+    reconsider, holds = Quadratic._reconsider_gram, []
+
+    def recorded(model, spent):
+        reconsider(model, spent)
+        holds.append(model.gram is not None)
+
+    monkeypatch.setattr(Quadratic, "_reconsider_gram", recorded)
+    path = (Multinomial() + lam * L1()).path(X, y)
+    assert any(holds)
+    last = path.at(path.lambdas[-1])
+    assert last.status == "optimal" and np.allclose(last.coef, path.coefs[-1], 0, 1e-9)
 
 
 def test_bounded_coefficients_are_not_shifted():

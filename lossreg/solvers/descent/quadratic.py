@@ -60,18 +60,13 @@ class Quadratic:
         # The same matrix under the rows' weights, once damping needs it.
         self.plain = np.empty((0, 0))
         self.moments, self.stored, self.changed = np.zeros((2, size)), 0, problem.n
+        self.positions = np.arange(size)  # Of each entry in the working set.
+        # The operations up to the last renewal, and whether doing without the matrix was too slow.
+        self.spent, self.is_ill_conditioned = 0.0, False
         order, listed = np.empty((2, size), np.intp)
         is_active, is_listed = np.zeros((2, size), bool)
         self.arrays = model.Model(
-            Hessian(
-                lines_of(self.gram),
-                np.arange(size),
-                np.empty(0),
-                self.moments[0],
-                self.moments[1],
-                none,
-                _NO_ROOTS,
-            ),
+            self._by_matrix(),
             active.ActiveSet(
                 order,
                 is_active,
@@ -117,6 +112,17 @@ class Quadratic:
                 self.gram[:] = self._products(weights, 0)
             self._measure()
         self.damping = damping
+        spent, self.spent = float(status["spent"]) - self.spent, float(status["spent"])
+        if self.gram is None and isinstance(coupling, BetweenClasses):
+            self._reconsider_gram(spent)
+
+    def _reconsider_gram(self, spent: float) -> None:
+        """Hold the matrix after all, if one Hessian's products have cost more than it would."""
+        count = len(self.arrays.entries)
+        self.is_ill_conditioned |= spent > count * (self.stored + count**2) / (2 * _BLAS_GAIN)
+        if self._holds_gram(count):
+            self.discard_gram()
+            self.include(np.empty(0, np.intp))
 
     def discard_gram(self) -> None:
         """The next ``include`` then computes all of it at once."""
@@ -170,6 +176,11 @@ class Quadratic:
             least = FLOOR * self.moments[1, held]
             self.moments[1, held] = np.maximum(self.gram.diagonal(), least)
 
+    def _by_matrix(self) -> Hessian:
+        means, diagonal = self.moments
+        lines, none = lines_of(self.gram), np.empty(0, np.intp)
+        return Hessian(lines, self.positions, np.empty(0), means, diagonal, none, _NO_ROOTS)
+
     def _by_columns(self) -> Hessian:
         """Without the matrix, only a coupling within rows is kept."""
         starts = self.places[1] if self.design.outputs > 1 else self.places[1, :0]
@@ -189,7 +200,9 @@ class Quadratic:
         if self.coupling is None:
             return holds_gram(count, self.stored)
         if isinstance(self.coupling, BetweenClasses):
-            return holds_gram(count, self.stored // (2 * self.design.outputs))
+            outputs = self.design.outputs
+            share = outputs if self.is_ill_conditioned else 1 / (2 * outputs)
+            return holds_gram(count, int(share * self.stored))
         return count <= 2 * GRAM_LIMIT
 
     @property
@@ -225,7 +238,7 @@ class Quadratic:
         old.is_held[blocks], entries = True, np.concatenate([old.entries, new])
         self.arrays = old._replace(entries=entries, blocks=old.is_held.nonzero()[0])
         count, known, n = len(entries), len(old.entries), len(self.weights)
-        lines = self.places[0, new]
+        lines, self.positions[new] = self.places[0, new], np.arange(known, count)
         self.stored += (
             int((starts[lines + 1] - starts[lines]).sum())
             if len(starts)
@@ -234,8 +247,7 @@ class Quadratic:
         if self.gram is not None and self._holds_gram(count):
             self.gram = self._extended(self.gram, self.weights)
             upper = _enlarged(old.active.upper, count)
-            old.hessian.places[new] = np.arange(known, count)
-            hessian, height = old.hessian._replace(lines=lines_of(self.gram)), count
+            hessian, height = self._by_matrix(), count
             old.status["cost"] = 2.0 * count**2
         else:
             self.gram, upper, hessian = None, np.empty((0, 0)), self._by_columns()
