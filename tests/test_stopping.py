@@ -61,12 +61,13 @@ def test_ctrl_c_inside_a_backend(solver, objective, shape, options, monkeypatch,
 
     if solver == "ECOS":
         pytest.importorskip("ecos")
-    solve, returned = SolvingChain.solve_via_data, []
+    solve, returned, threads = SolvingChain.solve_via_data, [], set()
 
     def interrupted(chain, *arguments):
         if chain.solver.name() != solver:
             return solve(chain, *arguments)
         press_ctrl_c(0.3)
+        threads.add(threading.current_thread())
         returned.append(solve(chain, *arguments))
         return returned[-1]
 
@@ -74,6 +75,8 @@ def test_ctrl_c_inside_a_backend(solver, objective, shape, options, monkeypatch,
     with pytest.raises(KeyboardInterrupt):
         objective.fit(*noise(*shape), solver=solver, solver_options=options)
     assert solver != "CLARABEL" or not returned  # It ignores Ctrl-C, so it was left behind.
+    for thread in threads - {threading.current_thread()}:
+        thread.join()  # If it returned while Python shuts down, the process would abort.
 
 
 @pytest.fixture
