@@ -157,17 +157,11 @@ def test_the_lasso_of_an_even_number_of_classes_has_its_lower_medians_at_zero(n,
         assert np.allclose(fit.coef, path.coefs[k], 0, 1e-4)
 
 
-def test_nearly_separated_classes_go_back_to_the_gram_matrix(monkeypatch):
+def test_nearly_separated_classes_go_back_to_the_gram_matrix(spy):
     X, y = classes(160, 80, 4)
-    reconsider, holds = Quadratic._reconsider_gram, []
-
-    def recorded(model, spent):
-        reconsider(model, spent)
-        holds.append(model.gram is not None)
-
-    monkeypatch.setattr(Quadratic, "_reconsider_gram", recorded)
+    without_gram = spy(Quadratic, "_reconsider_gram")
     path = (Multinomial() + lam * L1()).path(X, y)
-    assert any(holds)
+    assert any(model.gram is not None for (model, _), _ in without_gram)
     last = path.at(path.lambdas[-1])
     assert last.status == "optimal" and np.allclose(last.coef, path.coefs[-1], 0, 1e-9)
 
