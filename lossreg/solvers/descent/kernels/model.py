@@ -31,7 +31,8 @@ _ITERATIONS = 200  # Of conjugate gradients.
 _MARGIN = 0.3  # They aim this far below the goal, since they measure the residual differently.
 _HALVINGS = 6
 _FORCING = 0.03  # The share of the error that a first Newton step may leave.
-_SUCCESS = 5.0  # A step has succeeded if it leaves at most this multiple of what it aimed for.
+# A step has succeeded if it halves the error, and leaves at most this multiple of its aim.
+_SUCCESS = 5.0
 
 
 class Model(NamedTuple):
@@ -82,16 +83,14 @@ def minimize(
         error = kkt_error(terms, theta, work[CURRENT], resolution, size, work[_ROOM])
         if error[0] <= goal or turn == _TURNS or status.spent > end:
             break
-        has_succeeded, expected = error[0] < _SUCCESS * expected, 0.0
+        has_succeeded, expected = error[0] < expected, 0.0
         if is_newtons_turn or has_succeeded:
             # Accuracy is wasted on a wrong active set, so it rises only while the steps succeed.
             forcing = forcing**2 if has_succeeded else _FORCING
             reduction = max(_MARGIN * goal / error[0], forcing)
             is_blocked = _newton_step(model, terms, theta, reduction)
-            is_newtons_turn, expected = (
-                is_blocked and active.status[0].is_factored,
-                reduction * error[0],
-            )
+            is_newtons_turn = is_blocked and active.status[0].is_factored
+            expected = min(_SUCCESS * reduction, 0.5) * error[0]
             continue
         for count in range(1 if active.status[0].is_factored else _SWEEPS):
             relaxation = _OVERRELAXATION if 0 < count < _SWEEPS - 1 else 1.0
