@@ -151,3 +151,11 @@ class OutputDesign(Design):
             dense(share / share.sum() @ self.X)[self.source[: len(rms)]] * self.layout.has_intercept
         )
         return np.sqrt(np.maximum(rms**2 - means**2, 0.0))
+
+
+def columns_of(design: Design) -> tuple[Matrix, Indices]:
+    """X, and two rows that give each entry's column of X and where its fitted values begin."""
+    if isinstance(design, OutputDesign):
+        return design.X, np.array([design.source, design.output * design.X.shape[0]])
+    size = design.shape[1]
+    return design.matrix, np.array([np.arange(size), np.zeros(size, np.intp)])

@@ -184,6 +184,12 @@ class PartialLikelihood(CoupledLoss):
         return np.searchsorted(self.times, self.y[:, 0], side="right") - 1
 
     @cached_property
+    def _backwards(self) -> Indices:
+        """The rows that are ever at risk, in the reverse of the order in which they leave."""
+        rows = np.lexsort((self._is_event, -self._block))
+        return rows[self._block[rows] >= 0]
+
+    @cached_property
     def _first_draws(self) -> Indices:
         return np.flatnonzero(self._draws.removed == 0)
 
@@ -218,6 +224,19 @@ class WithinRiskSets(Coupling):
     def times(self, direction: Vector) -> Vector:
         means = self.loss.by_draw(self.risks * direction) / self.denominators
         return self.risks * self.loss._by_row(self.loss._draws.weight * means / self.denominators)
+
+    def recurrence(self, diagonal: Vector) -> tuple[Indices, Table]:
+        """The rows from the last time to the first, and three factors r, a and b for each.
+
+        The Hessian is a sum of covariances over nested risk sets. By Welford's update of a
+        covariance it is Z'Z, where row i of Z is ``a[i] * x[i] - b[i] * sum(r[:i] * x[:i])``. That
+        is exact for Breslow's method. For Efron's, it takes tied events in the order of their rows.
+        """
+        rows = self.loss._backwards
+        risks = self.risks[rows]
+        totals = np.cumsum(risks)
+        own = np.sqrt(diagonal[rows[1:]] * totals[:-1] / totals[1:])
+        return rows, np.array([risks, np.append(0.0, own), np.append(0.0, own / totals[:-1])])
 
     def products(self, design: Any, index: Any) -> Table:
         entries = np.arange(design.shape[1])[index]

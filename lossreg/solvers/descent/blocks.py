@@ -46,18 +46,6 @@ class Blocks:
         kkt_ratios(terms, theta, neg_gradient, ratios)
         return ratios[: len(self.sizes)]
 
-    def violations(self, blocks: Indices, lambdas: Vector, neg_gradients: Table) -> Mask:
-        """Which of these blocks cannot be zero, at each ``lam``. The gradients cover just them."""
-        entries = self.entries(blocks)
-        ratios, zero = np.empty((len(lambdas), len(entries))), np.zeros(len(entries))
-        fixed, varying = self.fixed.take(entries, 1), self.varying.take(entries, 1)
-        bounds = self.region.lower[entries], self.region.upper[entries]
-        layout = np.arange(len(entries)), np.append(0, np.cumsum(self.sizes[blocks]))
-        for k, neg_gradient in enumerate(np.ascontiguousarray(neg_gradients)):
-            l1, l2, norm = fixed + lambdas[k] * varying
-            kkt_ratios(Terms(l1, l2, norm, *bounds, *layout), zero, neg_gradient, ratios[k])
-        return ratios[:, : len(blocks)] > 1
-
     def entries(self, blocks: Indices) -> Indices:
         """The indices of the coefficients in these blocks, in their order."""
         return self.members[ranges(self.starts[blocks], self.sizes[blocks])]

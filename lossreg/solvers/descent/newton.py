@@ -40,6 +40,7 @@ _LEAST_DAMPING, _FIRST_DAMPING, _MOST_DAMPING, _DAMPING_DECAY = 1e-12, 3e-2, 1e3
 # Give up after so many steps that neither halve the error nor lower the value by this share.
 _STALLS, _PROGRESS = 6, 1e-6
 _NO_SIGMOID = Sigmoid(np.empty(0), np.empty(0), np.empty(0), np.empty(0), 0.0)
+_NO_PLACES = np.empty((2, 0), np.intp)
 
 
 class Iterates(NamedTuple):
@@ -70,7 +71,6 @@ class Newton:
         self.status = self.statuses[0]
         self.status["predicted"], self.status["step_cost"] = np.inf, problem.design.stored
         self.status["uses_secants"], self.status["share"] = problem.loss.pieces is None, 1.0
-        self.status["is_external"] = self.is_external = bool(problem.outputs)
         self.row_gradient = self.curvatures = np.empty(0)
         self.shifts = l1_shifts(problem, 1.0)
         self.stalls, self.best = 0, np.inf  # The least KKT error at the last line search.
@@ -100,6 +100,7 @@ class Newton:
         work = np.empty(size), np.arange(size), np.empty(size + 1, np.intp)
         parts = (
             self.model.columns,
+            self.model.places if problem.outputs else _NO_PLACES,
             problem.loss.sigmoid or _NO_SIGMOID,
             1 / np.maximum(problem.loss.weight / problem.loss.weight.sum(), TINY),
             blocks.fixed,
@@ -113,20 +114,17 @@ class Newton:
         status["tol"] = status["aim"] = tol * (problem.changeable_share if trusts_kkt else 1.0)
         action = loop.PREDICT if first else self._start(table.lambdas[0], table.thetas[0])
         if first and not len(self.curvatures):
-            self._differentiate(table.thetas[first - 1])
+            self._move_to(table.thetas[first - 1])
         if not len(self.model.weights):
             self._renew()
-        derivatives, self.stalls = problem.loss.derivatives, 0
+        self.stalls = 0
         while True:
             arrays = self.model.arrays
             action = loop.advance(run, arrays, terms, self.row_gradient, self.curvatures, action)
             if self.clock.is_limited and self.clock.expired:
                 status["max_steps"] = 0
-            if action == loop.DIFFERENTIATE and self.is_external:
-                action = self._differentiate(self.theta)
-            elif action == loop.DIFFERENTIATE:
-                self.row_gradient, self.curvatures = derivatives(self.f)
-                action = loop.EVALUATE
+            if action == loop.DIFFERENTIATE:
+                action = self._differentiate()
             elif action == loop.RENEW:
                 self._renew()
                 action = loop.STEP
@@ -152,17 +150,18 @@ class Newton:
             theta = theta if problem.value(theta, lam) < problem.value(origin, lam) else origin
         status["steps"], status["has_searched"] = 0, True
         status["error"] = status["best"] = np.inf
-        return self._differentiate(theta)
+        return self._move_to(theta)
 
-    def _differentiate(self, theta: Vector) -> int:
-        self.theta[:] = theta
-        if len(self.shifts):  # Descent would drift along these directions, which have no curvature.
+    def _move_to(self, theta: Vector) -> int:
+        self.theta[:], self.f[:] = theta, self.problem.fitted(theta)
+        return self._differentiate()
+
+    def _differentiate(self) -> int:
+        if len(self.shifts):  # Descent would drift along these directions, which change no share.
             subtract_medians(self.theta, self.shifts)
-        self.f[:] = self.problem.fitted(self.theta)
         self.row_gradient, self.curvatures = self.problem.loss.derivatives(self.f)
-        if self.is_external:
+        if self.problem.outputs:
             self._centre_outputs()
-            self.work[loop.NEG_GRADIENT] = -(self.row_gradient @ self.problem.design)
         return loop.EVALUATE
 
     def _centre_outputs(self) -> None:
@@ -215,7 +214,7 @@ class Newton:
         problem, status = self.problem, self.status
         status["has_searched"] = True
         if action == loop.SEARCH:
-            fall, has_moved = self._search(lam)
+            (fall, has_moved), self.model.may_round = self._search(lam), False
             status["patience"] = np.inf if self.is_quadratic else -1.0
             has_halved, self.best = status["best"] < self.best / 2, float(status["best"])
             self.stalls = 0 if has_halved or fall > min(tol, _PROGRESS) else self.stalls + 1
@@ -235,7 +234,7 @@ class Newton:
         if rescued is solution:
             self.row_gradient = dual
         else:
-            self._differentiate(rescued.theta)
+            self._move_to(rescued.theta)
             self.work[loop.NEG_GRADIENT] = -(self.row_gradient @ problem.design)
         return rescued
 
@@ -257,7 +256,7 @@ class Newton:
             wanted = max(4 * damping / max(length, EPS), _FIRST_DAMPING)
             self.damping = min(wanted, max(30 * damping, 1.0), _MOST_DAMPING)
         if length < 1:
-            self._differentiate(start + length * move)
+            self._move_to(start + length * move)
         return (before - value) / (abs(before) or 1.0), length < 1
 
     def _certified(self, lam: float) -> tuple[Solution, Vector]:

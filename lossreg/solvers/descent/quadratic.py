@@ -5,13 +5,21 @@ from functools import cached_property
 import numpy as np
 
 from lossreg.arrays import Indices, Table, Vector, dense, row_chunks, scale_rows
-from lossreg.data.outputs import OutputDesign
+from lossreg.data.outputs import columns_of
 from lossreg.model.bound_loss import Coupling
 from lossreg.model.problem import Problem
+from lossreg.model.risk_sets import WithinRiskSets
 from lossreg.model.softmax import BetweenClasses
 from lossreg.solvers.descent.blocks import Blocks, most_violating
 from lossreg.solvers.descent.kernels import active, model
-from lossreg.solvers.descent.kernels.hessian import FLOOR, TINY, Hessian, moments, weighted_rows
+from lossreg.solvers.descent.kernels.hessian import (
+    FLOOR,
+    TINY,
+    Hessian,
+    moments,
+    running_deviations,
+    weighted_rows,
+)
 from lossreg.solvers.kernels.lines import lines_of
 
 GRAM_LIMIT = 2000
@@ -22,6 +30,7 @@ _LAST_BATCH = 1.5  # If no more than so many batches are left, they all join.
 _UNCHANGED = 1e-9  # A row's curvature that moved by less, relative to the mean, is kept.
 _FEW_ROWS = 4  # Up to one row in so many, an update is quicker than a new X'WX.
 _NO_ROOTS = np.empty((0, 0))
+_SINGLE_EPS = float(np.finfo(np.float32).eps)
 _BLAS_GAIN = 3.0  # How much faster a product of matrices is than one with a vector.
 
 
@@ -43,17 +52,9 @@ class Quadratic:
             blocks,
             size > len(blocks.members),
         )
-        if isinstance(design := problem.design, OutputDesign):
-            self.X, self.places = (
-                design.X,
-                np.array([design.source, design.output * design.X.shape[0]]),
-            )
-        else:
-            self.X, self.places = (
-                design.matrix,
-                np.array([np.arange(size), np.zeros(size, np.intp)]),
-            )
+        self.X, self.places = columns_of(problem.design)
         self.coupling: Coupling | None = None
+        self.may_round = not self.design.is_sparse  # Until a step fails, which rounding may cause.
         self.columns, self.weights = lines_of(self.X.T), np.empty(0)
         self.row_weights, self.damping = problem.loss.weight, 0.0
         self.gram: Table | None = np.empty((0, 0))
@@ -262,12 +263,23 @@ class Quadratic:
     def _products(self, weights: Vector, first: int) -> Table:
         """The rows of X'WX on the working set, from its entry ``first`` on."""
         entries = self.arrays.entries
+        if isinstance(self.coupling, WithinRiskSets) and self.may_round:
+            return self._rounded_covariances(self.coupling, weights)[first:]
         if self.design.outputs > 1:
             products = self.design.gram(weights, entries)[first:]
         else:
             products = self._products_of_columns(weights, first)
         if self.coupling is not None:
             products -= self.coupling.products(self.design, entries)[first:]
+        return products
+
+    def _rounded_covariances(self, coupling: WithinRiskSets, weights: Vector) -> Table:
+        """Cox's Hessian as one product in single precision, which takes a third of the time."""
+        entries, (rows, factors) = self.arrays.entries, coupling.recurrence(weights)
+        deviations = np.empty((len(entries), len(rows)), np.float32)
+        running_deviations(self.columns.dense, entries, rows, factors, deviations)
+        products = (deviations @ deviations.T).astype(np.float64)
+        products[np.diag_indices(len(entries))] *= 1 + _SINGLE_EPS * np.sqrt(len(entries))
         return products
 
     def _products_of_columns(self, weights: Vector, first: int) -> Table:

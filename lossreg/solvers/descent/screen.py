@@ -1,19 +1,16 @@
-"""Screening: solve on a strong set, and prove that the other columns meet the KKT conditions.
-
-One product with X gives the gradient at the last of several points. The bound in ``chords`` then
-clears most columns at the points between. Only the others are checked at every point.
-"""
+"""Screening: solve on a strong set, and prove that the other columns meet the KKT conditions."""
 
 import numpy as np
 
-from lossreg.arrays import Indices, Mask, Table, Vector
+from lossreg.arrays import Mask, Table, Vector, clip
+from lossreg.data.outputs import columns_of
 from lossreg.model.problem import Problem
 from lossreg.solvers.descent.blocks import Blocks, most_violating
-from lossreg.solvers.kernels.chords import chords_of, column_lengths, greatest_distance
+from lossreg.solvers.descent.kernels.screen import Candidates, find_violators
+from lossreg.solvers.kernels.lines import lines_of
 
 # Spare blocks as a share of the active ones, since a larger model changes faster.
 _SPARE_SHARE = 0.5
-_SHARE_AT_ONCE = 0.1  # The share of the blocks whose columns are copied at once.
 
 
 class Screen:
@@ -21,12 +18,13 @@ class Screen:
 
     def __init__(self, problem: Problem, blocks: Blocks, theta: Vector, lam: float) -> None:
         self.problem, self.blocks = problem, blocks
-        self.lengths = column_lengths(problem.design.rms, problem.loss.weight)
-        self.zero = np.zeros(problem.size)
-        self.has_groups = bool(problem.fixed.norms or problem.varying.norms)
+        (X, places), region = columns_of(problem.design), problem.region
+        penalty = blocks.fixed, blocks.varying, region.lower, region.upper
+        self.candidates = Candidates(lines_of(X.T), places, *penalty, blocks.members, blocks.starts)
         # The blocks that violated the KKT conditions in the last check.
         self.violators = np.zeros(len(blocks.sizes), bool)
-        self._move(lam, problem.loss.gradient(problem.fitted(theta)))
+        self.lam, self.dual = lam, problem.loss.gradient(problem.fitted(theta))
+        self.neg_gradient = -self.dual @ problem.design
 
     def choose(self, theta: Vector, lam: float, spare: int) -> Mask:
         """The strong set for ``lam``: the active blocks, and ``spare`` or more that are nearest to
@@ -39,49 +37,20 @@ class Screen:
 
     def check(self, lambdas: Vector, duals: Table, in_strong_set: Mask) -> int:
         """Count the leading points that meet the KKT conditions, and move on past them."""
-        first = max(self.lam, lambdas[0])
-        has_span = first > lambdas[-1]
-        stretch = (
-            np.append(first, lambdas),
-            np.vstack([self.dual if has_span else duals[-1], duals]),
-        )
-        distance = greatest_distance(chords_of(self.problem.loss.weight, *stretch))
-        doubtful = self._may_violate_kkt(first, distance) & has_span
-        self._move(lambdas[-1], duals[-1])
-        suspects = np.flatnonzero(
-            (doubtful | self._may_violate_kkt(self.lam, distance)) & ~in_strong_set
-        )
-        self.violators[:], good = False, len(lambdas)
-        turns = int(np.ceil(len(suspects) / (_SHARE_AT_ONCE * len(in_strong_set))))
-        # They are dealt out, since the fullest columns may lie together. Outputs share a column.
-        hands = suspects // self.problem.design.outputs % max(turns, 1)
-        for hand in np.unique(hands):
-            good = min(good, self._check_closely(suspects[hands == hand], lambdas, duals))
-        if good < len(lambdas) - 1:
-            self._move(lambdas[good], duals[good])
+        count, stretch = len(lambdas), np.concatenate([[self.lam], lambdas])
+        found, points = np.full(len(in_strong_set), count), (stretch, duals)
+        distances = self._distances(lambdas, duals)
+        find_violators(self.candidates, in_strong_set, *points, distances, self.neg_gradient, found)
+        self.violators, good = found < count, int(found.min())
+        last = min(good, count - 1)
+        self.lam, self.dual = lambdas[last], duals[last].copy()
+        if last < count - 1:
+            self.neg_gradient = -self.dual @ self.problem.design
         return good
 
-    def _move(self, lam: float, dual: Vector) -> None:
-        self.lam, self.dual, self.neg_gradient = lam, dual.copy(), -dual @ self.problem.design
-
-    def _may_violate_kkt(self, lam: float, distance: float) -> Mask:
-        """The blocks that a gradient within these distances of the present one may activate."""
-        neg_gradient = distance * self.lengths + np.abs(self.neg_gradient)
-        if not self.has_groups:
-            l1 = self.blocks.fixed[0] + lam * self.blocks.varying[0]
-            return (neg_gradient > l1)[: len(self.blocks.sizes)]
-        unbounded = self.blocks.terms(lam)._replace(upper=np.full(len(neg_gradient), np.inf))
-        return self.blocks.kkt_ratios(unbounded, self.zero, neg_gradient) > 1
-
-    def _check_closely(self, suspects: Indices, lambdas: Vector, duals: Table) -> int:
-        """Only a block with a gradient beyond its L1 weight can violate its KKT condition."""
-        blocks, entries = self.blocks, self.blocks.entries(suspects)
-        neg_gradients = -duals @ self.problem.design.part(entries)
-        l1 = blocks.fixed[0, entries] + np.outer(lambdas, blocks.varying[0, entries])
-        owners = blocks.of_entry[entries]
-        suspects = np.unique(owners[(np.abs(neg_gradients) > l1).any(axis=0)])
-        if not len(suspects):
-            return len(lambdas)
-        violates = blocks.violations(suspects, lambdas, neg_gradients[:, np.isin(owners, suspects)])
-        self.violators[suspects[violates.any(axis=0)]] = True
-        return int(np.argmax(np.append(violates.any(axis=1), True)))
+    def _distances(self, lambdas: Vector, duals: Table) -> Vector:
+        """Each row's greatest distance from its chord, or from the nearest end of that."""
+        span = self.lam - lambdas[-1]
+        shares = clip((lambdas - lambdas[-1]) / span, 0.0, 1.0) if span else 0 * lambdas
+        away = duals - duals[-1] - shares[:, None] * (self.dual - duals[-1])
+        return np.abs(away).max(axis=0)

@@ -58,6 +58,22 @@ def dot_line(lines: Lines, k: int, vector: Vector) -> float:
     return even + odd + (values[-1] * vector[places[-1]] if len(values) % 2 else 0.0)
 
 
+@vectorized
+def dot_line_and_sizes(lines: Lines, k: int, vector: Vector, sizes: Vector) -> tuple[float, float]:
+    """``line @ vector`` and ``|line| @ sizes``."""
+    plain = absolute = 0.0
+    if len(lines.starts) == 0:
+        values = lines.dense[k]
+        for i in range(len(values)):
+            plain, absolute = plain + values[i] * vector[i], absolute + abs(values[i]) * sizes[i]
+    else:
+        places, values = stored(lines, k)
+        for i in range(len(values)):
+            plain += values[i] * vector[places[i]]
+            absolute += abs(values[i]) * sizes[places[i]]
+    return plain, absolute
+
+
 @inlined
 def add_lines(lines: Lines, listed: Indices, factors: Vector, sign: float, target: Vector) -> None:
     """Add ``sign * factors[k]`` times each listed line."""

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from lossreg.arrays import Indices, Table, Vector
 from lossreg.solvers.kernels.compiler import entry, inlined, kernel, vectorized
@@ -167,3 +168,17 @@ def weighted_rows(
         source, target = columns[entries[k], start:], out[k]
         for i in range(len(roots)):
             target[i] = roots[i] * source[i]
+
+
+@entry
+def running_deviations(
+    columns: Table, entries: Indices, rows: Indices, factors: Table, out: NDArray[np.float32]
+) -> None:
+    """Apply ``WithinRiskSets.recurrence`` to dense columns."""
+    risks, own, earlier = factors[0], factors[1], factors[2]
+    for k in range(len(entries)):
+        source, target, total = columns[entries[k]], out[k], 0.0
+        for i in range(len(rows)):
+            x = source[np.uintp(rows[i])]
+            target[i] = own[i] * x - earlier[i] * total
+            total += risks[i] * x

@@ -17,7 +17,7 @@ from lossreg.solvers.descent.kernels.sigmoid import evaluate, gap_share
 from lossreg.solvers.descent.kernels.terms import Terms, kkt_error, set_lam
 from lossreg.solvers.kernels.blas import add_scaled, integer
 from lossreg.solvers.kernels.compiler import entry, kernel, vectorized
-from lossreg.solvers.kernels.lines import Lines, add_lines, dot_lines
+from lossreg.solvers.kernels.lines import Lines, add_line, add_lines, dot_line, dot_lines
 
 # What is to be done next. The loop itself does the first five.
 EVALUATE, JUDGE, STEP, ACCEPT, PREDICT = range(5)
@@ -45,7 +45,6 @@ STATUS = np.dtype(
         ("patience", float),  # The further steps that a stale Hessian may cost, before a new one.
         ("trusts_kkt", bool),  # Whether a small KKT error may accept a point without its gap.
         ("is_exact", bool),  # Whether the model is the loss itself, on all the columns.
-        ("is_external", bool),  # Whether the caller makes the products with the design.
         ("has_searched", bool),
         ("uses_secants", bool),  # Whether BFGS updates the Hessian, where that is a matrix.
     ],
@@ -63,6 +62,8 @@ class Run(NamedTuple):
     """The tables have a row for each of ``lambdas``. Their first rows may be solved already."""
 
     columns: Lines
+    # With several outputs: each entry's line, and where its fitted values begin. Else no columns.
+    places: Indices
     sigmoid: Sigmoid  # Its vectors are empty if the loss has none.
     metric: Vector  # The total of the rows' weights, over each row's weight.
     fixed: Table  # As ``set_lam`` takes them.
@@ -105,9 +106,7 @@ def advance(
             if may_go_on and status.is_exact and _solves_model(run, model, terms):
                 action = ACCEPT
                 continue
-            if status.is_external:
-                return DIFFERENTIATE
-            _fit(run.columns, run.work[THETA], run.listed, run.f)
+            _fit(run)
             if not (may_go_on and len(run.sigmoid.rate)):
                 return DIFFERENTIATE
             evaluate(run.sigmoid, run.f, row_gradient, curvatures)
@@ -131,15 +130,19 @@ def _copy(source: Vector, target: Vector) -> None:
 
 
 @kernel
-def _fit(columns: Lines, theta: Vector, listed: Indices, f: Vector) -> None:
+def _fit(run: Run) -> None:
     """It reads the columns backwards and the gradient forwards, so each starts in the cache."""
-    count = 0
+    theta, listed, f, count = run.work[THETA], run.listed, run.f, 0
     for j in range(len(theta) - 1, -1, -1):
         listed[count] = j
         count += theta[j] != 0
     for i in range(len(f)):
         f[i] = 0.0
-    add_lines(columns, listed[:count], theta, 1.0, f)
+    if run.places.shape[1]:
+        for j in listed[:count]:
+            add_line(run.columns, run.places[0, j], theta[j], f[run.places[1, j] :])
+    else:
+        add_lines(run.columns, listed[:count], theta, 1.0, f)
 
 
 @vectorized
@@ -164,7 +167,11 @@ def _evaluate(run: Run, has_intercept: bool, row_gradient: Vector, curvatures: V
         status.shift = -total / mass
         add_scaled(row_gradient, status.shift, curvatures)
         run.work[THETA, -1] += status.shift
-    if not status.is_external:
+    if run.places.shape[1]:
+        for j in run.every:
+            own = row_gradient[run.places[1, j] :]
+            run.work[NEG_GRADIENT, j] = -dot_line(run.columns, run.places[0, j], own)
+    else:
         dot_lines(run.columns, run.every, row_gradient, -1.0, run.work[NEG_GRADIENT])
 
 
