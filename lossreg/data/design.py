@@ -173,6 +173,7 @@ def _from_sparse(
             block -= sp.csc_array(np.ones((n, 1))) @ sp.csc_array(centre[None, part])
             block.data *= np.repeat(varies, np.diff(block.indptr))
             block.eliminate_zeros()
+            block.sort_indices()
         squares = block.data**2, block.indices, block.indptr
         size[part] = np.sqrt(sp.csr_array(squares, block.shape[::-1]) @ share)
         scale[part] = _scales(size[part])

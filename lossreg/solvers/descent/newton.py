@@ -65,7 +65,7 @@ class Newton:
     def __init__(self, problem: Problem, blocks: Blocks, clock: Clock, max_iter: int) -> None:
         self.problem, self.blocks, self.clock, self.max_iter = problem, blocks, clock, max_iter
         self.model, self.damping = Quadratic(problem, blocks), 0.0
-        self.is_quadratic = problem.loss.least_squares is not None
+        self.is_quadratic, self.has_hessian = problem.loss.least_squares is not None, False
         self.work, self.f = np.zeros((loop.ROWS, problem.size)), np.empty(problem.n)
         self.theta, self.statuses = self.work[loop.THETA], np.zeros(1, loop.STATUS)
         self.status = self.statuses[0]
@@ -83,7 +83,7 @@ class Newton:
             and model.gram is not None
             and holds_gram(design.shape[1], design.stored)
         ):
-            if not len(model.weights):
+            if not self.has_hessian:
                 self._renew()
             model.include((~model.arrays.is_held).nonzero()[0])
             self.status["is_exact"] = model.gram is not None
@@ -102,6 +102,7 @@ class Newton:
             self.model.columns,
             self.model.places if problem.outputs else _NO_PLACES,
             problem.loss.sigmoid or _NO_SIGMOID,
+            problem.loss.ramps,
             1 / np.maximum(problem.loss.weight / problem.loss.weight.sum(), TINY),
             blocks.fixed,
             blocks.varying,
@@ -115,12 +116,12 @@ class Newton:
         action = loop.PREDICT if first else self._start(table.lambdas[0], table.thetas[0])
         if first and not len(self.curvatures):
             self._move_to(table.thetas[first - 1])
-        if not len(self.model.weights):
+        if not self.has_hessian:
             self._renew()
         self.stalls = 0
         while True:
-            arrays = self.model.arrays
-            action = loop.advance(run, arrays, terms, self.row_gradient, self.curvatures, action)
+            model, derivatives = self.model, (self.row_gradient, self.curvatures)
+            action = loop.advance(run, model.arrays, model.rows, terms, *derivatives, action)
             if self.clock.is_limited and self.clock.expired:
                 status["max_steps"] = 0
             if action == loop.DIFFERENTIATE:
@@ -148,7 +149,7 @@ class Newton:
         problem, status, origin = self.problem, self.status, self.problem.region.projected_zero
         if np.count_nonzero(theta) and not problem.value(theta, lam) <= _DIVERGED * problem.n:
             theta = theta if problem.value(theta, lam) < problem.value(origin, lam) else origin
-        status["steps"], status["has_searched"] = 0, True
+        status["steps"], status["searches_left"], status["has_searched"] = 0, 0, True
         status["error"] = status["best"] = np.inf
         return self._move_to(theta)
 
@@ -186,19 +187,24 @@ class Newton:
 
     def _renew(self) -> None:
         """Take the Hessian at the last point. Damping gives curvature to rows that have none."""
-        loss, model = self.problem.loss, self.model
+        loss, model, self.has_hessian = self.problem.loss, self.model, True
         if loss.least_squares is not None:
             model.renew(loss.least_squares.weight * np.ones(len(self.f)), 0.0)
             self.status["patience"] = np.inf
             return
         typical = self.curvatures.sum() / loss.weight.sum() or 1.0
-        model.renew(
+        has_followed = model.renew(
             self.curvatures, max(self.damping, _LEAST_DAMPING) * typical, loss.coupling(self.f)
+        )
+        self.status["may_follow"] = not (
+            self.status["uses_secants"] or self.damping or model.is_operator
         )
         self.damping = self.damping / _DAMPING_DECAY if self.damping >= _FIRST_DAMPING else 0.0
         step = _STEP_OVERHEAD + self.problem.design.stored + model.stored + _ROW_COST * len(self.f)
         gain = _SECANT_GAIN if self.status["uses_secants"] and model.gram is not None else 1.0
-        self.status["patience"] = gain * (_RENEWAL_OVERHEAD + model.renewal_cost) / step
+        self.status["patience"] = (
+            0.0 if has_followed else gain * (_RENEWAL_OVERHEAD + model.renewal_cost) / step
+        )
 
     def _widen(self, ratios: Vector) -> int:
         if self.model.arrays.status["is_updated"][0]:  # New columns must fit the old ones.
@@ -254,6 +260,7 @@ class Newton:
         if length < _SHORT:
             damping = max(_DAMPING_DECAY * self.damping, _LEAST_DAMPING)
             wanted = max(4 * damping / max(length, EPS), _FIRST_DAMPING)
+            self.status["may_follow"] = False
             self.damping = min(wanted, max(30 * damping, 1.0), _MOST_DAMPING)
         if length < 1:
             self._move_to(start + length * move)

@@ -14,12 +14,12 @@ from lossreg.solvers.descent.blocks import Blocks, most_violating
 from lossreg.solvers.descent.kernels import active, model
 from lossreg.solvers.descent.kernels.hessian import (
     FLOOR,
-    TINY,
     Hessian,
     moments,
     running_deviations,
     weighted_rows,
 )
+from lossreg.solvers.descent.kernels.rows import PANEL, UNCHANGED, follow_rows, rows_of
 from lossreg.solvers.kernels.lines import lines_of
 
 GRAM_LIMIT = 2000
@@ -27,8 +27,6 @@ _SMALL_GRAM = 4e4  # A matrix with so few entries is held even if the columns ha
 # Blocks join the working set in batches, since each batch costs a pass over it.
 _SOON_NEEDED, _EARLY, _EARLY_SHARE, _FEWEST_NEW = 0.1, 30, 0.15, 30
 _LAST_BATCH = 1.5  # If no more than so many batches are left, they all join.
-_UNCHANGED = 1e-9  # A row's curvature that moved by less, relative to the mean, is kept.
-_FEW_ROWS = 4  # Up to one row in so many, an update is quicker than a new X'WX.
 _NO_ROOTS = np.empty((0, 0))
 _SINGLE_EPS = float(np.finfo(np.float32).eps)
 _BLAS_GAIN = 3.0  # How much faster a product of matrices is than one with a vector.
@@ -55,12 +53,12 @@ class Quadratic:
         self.X, self.places = columns_of(problem.design)
         self.coupling: Coupling | None = None
         self.may_round = not self.design.is_sparse  # Until a step fails, which rounding may cause.
-        self.columns, self.weights = lines_of(self.X.T), np.empty(0)
+        self.columns, self.weights = lines_of(self.X.T), np.zeros(problem.n)
         self.row_weights, self.damping = problem.loss.weight, 0.0
         self.gram: Table | None = np.empty((0, 0))
         # The same matrix under the rows' weights, once damping needs it.
         self.plain = np.empty((0, 0))
-        self.moments, self.stored, self.changed = np.zeros((2, size)), 0, problem.n
+        self.moments, self.stored = np.zeros((2, size)), 0
         self.positions = np.arange(size)  # Of each entry in the working set.
         # The operations up to the last renewal, and whether doing without the matrix was too slow.
         self.spent, self.is_ill_conditioned = 0.0, False
@@ -87,26 +85,29 @@ class Quadratic:
             work=np.zeros((model.ROWS, size)),
             status=np.zeros(1, model.STATUS),
         )
-
+        self.rows = rows_of(self.columns, self.weights)
         self.arrays.active.status["has_groups"] = bool(problem.fixed.norms or problem.varying.norms)
         self.arrays.status["cost"], self.arrays.active.status["is_settled"] = 1.0, True
 
     @property
     def renewal_cost(self) -> float:
-        """The operations that the next ``renew`` is likely to take."""
+        """The operations that a new Hessian takes."""
         if self.gram is None:
             return 3.0 * self.stored
-        share = min(_FEW_ROWS * self.changed / len(self.weights), 1.0)
-        return share * self.stored * (3.0 + len(self.arrays.entries) / (2 * _BLAS_GAIN))
+        return self.stored * (3.0 + len(self.arrays.entries) / (2 * _BLAS_GAIN))
 
-    def renew(self, curvatures: Vector, damping: float, coupling: Coupling | None = None) -> None:
-        """Take as W the curvatures plus ``damping`` times the rows' weights, less the coupling."""
+    def renew(self, curvatures: Vector, damping: float, coupling: Coupling | None = None) -> bool:
+        """Take as W the curvatures plus ``damping`` times the rows' weights, less the coupling.
+
+        Returns whether a few rows sufficed to update the matrix.
+        """
         self.coupling = coupling
-        weights, status = curvatures + damping * self.row_weights, self.arrays.status[0]
-        self.changed, has_gram = len(weights), self.gram is not None and len(self.gram) > 0
-        may_follow = has_gram and not (status["is_updated"] or self._is_operator)
-        if not (may_follow and self._follow(weights, damping)):
-            self.weights, status["is_updated"] = weights, False
+        self.rows.damping[:] = damping * self.row_weights
+        weights, status = curvatures + self.rows.damping, self.arrays.status[0]
+        has_gram = self.gram is not None and len(self.gram) > 0
+        may_follow = has_gram and not (status["is_updated"] or self.is_operator)
+        if not (has_followed := may_follow and self._follow(curvatures, damping - self.damping)):
+            self.weights[:], status["is_updated"] = weights, False
             if self.gram is None:
                 self.arrays = self.arrays._replace(hessian=self._by_columns())
             elif has_gram:
@@ -116,6 +117,7 @@ class Quadratic:
         spent, self.spent = float(status["spent"]) - self.spent, float(status["spent"])
         if self.gram is None and isinstance(coupling, BetweenClasses):
             self._reconsider_gram(spent)
+        return has_followed
 
     def _reconsider_gram(self, spent: float) -> None:
         """Hold the matrix after all, if one Hessian's products have cost more than it would."""
@@ -129,36 +131,15 @@ class Quadratic:
         """The next ``include`` then computes all of it at once."""
         self.gram = np.empty((0, 0))
 
-    def _follow(self, weights: Vector, damping: float) -> bool:
-        """Update X'WX by the rows that changed, if they are few, as they are with Huber's loss."""
+    def _follow(self, curvatures: Vector, more: float) -> bool:
+        """Update X'WX by ``more`` damping, and by the rows that changed if they are few."""
         assert self.gram is not None
-        least, more = _UNCHANGED * weights.sum() / len(weights), damping - self.damping
-        more *= abs(more) * self.row_weights.max() > least
-        change = weights - self.weights - more * self.row_weights
-        self.changed = len(rows := (np.abs(change) > least).nonzero()[0])
-        if _FEW_ROWS * len(rows) >= len(weights):
-            return False
-        entries, status = self.arrays.entries, self.arrays.status[0]
-        part = self.X[rows][:, entries]
-        if len(rows):  # For a single row, dot is several times faster than the operator.
-            self.gram += dense(scale_rows(change[rows], part).T.dot(part))
-        self.weights[rows] += change[rows]
-        sums = change[rows] @ part
-        if more:
+        if abs(more) * self.row_weights.max() > UNCHANGED * self.weights.mean():
             self.plain = self._extended(self.plain, self.row_weights)
             self.gram += more * self.plain
             self.weights += more * self.row_weights
-            sums += more * self._plain_sums[entries]
-        means, squares = self.moments[0, entries], self.gram.diagonal()
-        if self.has_intercept:
-            sums += status["root_mass"] * means
-            status["root_mass"] = np.sqrt(self.weights.sum())
-            means = sums / status["root_mass"]
-        self.moments[:, entries] = (
-            means,
-            np.maximum(squares - means**2, FLOOR * abs(squares) + TINY),
-        )
-        return True
+            self.moments[0] += more * self._plain_sums / self.arrays.status["root_mass"]
+        return follow_rows(self.arrays, self.rows, curvatures)
 
     @cached_property
     def _plain_sums(self) -> Vector:
@@ -207,7 +188,7 @@ class Quadratic:
         return count <= 2 * GRAM_LIMIT
 
     @property
-    def _is_operator(self) -> bool:
+    def is_operator(self) -> bool:
         return self.coupling is not None or self.design.outputs > 1
 
     def _extended(self, products: Table, weights: Vector) -> Table:
@@ -250,6 +231,7 @@ class Quadratic:
             upper = _enlarged(old.active.upper, count)
             hessian, height = self._by_matrix(), count
             old.status["cost"] = 2.0 * count**2
+            self.rows = self.rows._replace(panel=np.empty((PANEL + 1, count)))
         else:
             self.gram, upper, hessian = None, np.empty((0, 0)), self._by_columns()
             height = n + hessian.roots.shape[1]

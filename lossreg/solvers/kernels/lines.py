@@ -75,6 +75,21 @@ def dot_line_and_sizes(lines: Lines, k: int, vector: Vector, sizes: Vector) -> t
 
 
 @inlined
+def copy_entries(lines: Lines, k: int, wanted: Indices, out: Vector) -> None:
+    """Copy a line's entries at some places, which are in increasing order."""
+    if len(lines.starts) == 0:
+        for r in range(len(wanted)):
+            out[r] = lines.dense[k, wanted[r]]
+        return
+    places, values = stored(lines, k)
+    i = np.searchsorted(places, wanted[0])
+    for r in range(len(wanted)):
+        while i < len(places) and places[i] < wanted[r]:
+            i += 1
+        out[r] = values[i] if i < len(places) and places[i] == wanted[r] else 0.0
+
+
+@inlined
 def add_lines(lines: Lines, listed: Indices, factors: Vector, sign: float, target: Vector) -> None:
     """Add ``sign * factors[k]`` times each listed line."""
     if len(lines.starts) == 0:

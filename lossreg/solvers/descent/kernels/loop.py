@@ -11,8 +11,9 @@ import numpy as np
 from lossreg.arrays import EPS, Indices, Table, Vector
 from lossreg.clock import WORK_PER_CALL
 from lossreg.model.sigmoid import Sigmoid
-from lossreg.solvers.descent.kernels import secant
+from lossreg.solvers.descent.kernels import ramps, secant
 from lossreg.solvers.descent.kernels.model import CURRENT, Model, minimize
+from lossreg.solvers.descent.kernels.rows import Rows, follow
 from lossreg.solvers.descent.kernels.sigmoid import evaluate, gap_share
 from lossreg.solvers.descent.kernels.terms import Terms, kkt_error, set_lam
 from lossreg.solvers.kernels.blas import add_scaled, integer
@@ -31,6 +32,7 @@ STATUS = np.dtype(
         ("point", np.intp),  # The row of the tables that is being solved.
         ("steps", np.intp),  # The Newton steps at this point.
         ("max_steps", np.intp),
+        ("searches_left", np.intp),  # That the loop may make itself. A distant start has none.
         ("tol", float),  # The KKT error to aim for, at the start of each point.
         ("aim", float),
         ("share", float),  # The relative gap was at most this share of the error at the last point.
@@ -46,6 +48,7 @@ STATUS = np.dtype(
         ("trusts_kkt", bool),  # Whether a small KKT error may accept a point without its gap.
         ("is_exact", bool),  # Whether the model is the loss itself, on all the columns.
         ("has_searched", bool),
+        ("may_follow", bool),  # Whether the Hessian changes only where rows change their piece.
         ("uses_secants", bool),  # Whether BFGS updates the Hessian, where that is a matrix.
     ],
     align=True,
@@ -54,6 +57,7 @@ STATUS = np.dtype(
 MEMORY = 4  # The points from which the next is extrapolated.
 _NEAR = 0.7  # Neighbours on a grid, at this ratio or closer, predict the next solution.
 _NEWTON_STEPS = 2  # The steps that a point usually takes with a new Hessian.
+_MOST_SEARCHES = 8  # Each finds curvature for one direction. Beyond these, the caller damps all.
 _MARGIN = 0.2
 _NEARLY_CENTRED = 1e-3
 
@@ -65,6 +69,7 @@ class Run(NamedTuple):
     # With several outputs: each entry's line, and where its fitted values begin. Else no columns.
     places: Indices
     sigmoid: Sigmoid  # Its vectors are empty if the loss has none.
+    ramps: Table  # Likewise.
     metric: Vector  # The total of the rows' weights, over each row's weight.
     fixed: Table  # As ``set_lam`` takes them.
     varying: Table
@@ -82,7 +87,13 @@ class Run(NamedTuple):
 
 @entry
 def advance(
-    run: Run, model: Model, terms: Terms, row_gradient: Vector, curvatures: Vector, action: int
+    run: Run,
+    model: Model,
+    rows: Rows,
+    terms: Terms,
+    row_gradient: Vector,
+    curvatures: Vector,
+    action: int,
 ) -> int:
     """Start with ``action``, and return the first that is the caller's.
 
@@ -98,6 +109,8 @@ def advance(
             action = JUDGE
         elif action == JUDGE:
             action = _judge(run, terms, row_gradient, curvatures)
+            if status.may_follow and not len(model.hessian.weights):
+                action = _follow_pieces(run, model, rows, terms, row_gradient, curvatures, action)
         elif action == STEP:
             if _lacks_violator(run, model):
                 return WIDEN
@@ -106,10 +119,13 @@ def advance(
             if may_go_on and status.is_exact and _solves_model(run, model, terms):
                 action = ACCEPT
                 continue
-            _fit(run)
-            if not (may_go_on and len(run.sigmoid.rate)):
+            _fit(run, run.work[THETA], run.f)
+            if may_go_on and len(run.sigmoid.rate):
+                evaluate(run.sigmoid, run.f, row_gradient, curvatures)
+            elif may_go_on and run.ramps.shape[1]:
+                ramps.evaluate(run.ramps, run.f, row_gradient, curvatures)
+            else:
                 return DIFFERENTIATE
-            evaluate(run.sigmoid, run.f, row_gradient, curvatures)
             action = EVALUATE
         elif action == ACCEPT:
             _copy(run.work[THETA], run.thetas[status.point])
@@ -130,9 +146,9 @@ def _copy(source: Vector, target: Vector) -> None:
 
 
 @kernel
-def _fit(run: Run) -> None:
+def _fit(run: Run, theta: Vector, f: Vector) -> None:
     """It reads the columns backwards and the gradient forwards, so each starts in the cache."""
-    theta, listed, f, count = run.work[THETA], run.listed, run.f, 0
+    listed, count = run.listed, 0
     for j in range(len(theta) - 1, -1, -1):
         listed[count] = j
         count += theta[j] != 0
@@ -216,10 +232,45 @@ def _judge(run: Run, terms: Terms, row_gradient: Vector, curvatures: Vector) -> 
         return GIVE_UP
     remaining = np.log(status.aim / (status.share * error)) / np.log(min(error / status.error, 0.5))
     status.error, status.best, status.has_searched = error, min(error, status.best), False
-    status.goal = status.inexactness * error
+    status.goal = min(status.inexactness, np.inf if status.uses_secants else error) * error
     status.patience -= status.steps > 1
     _start_here(run)
     return RENEW if status.patience < max(remaining - _NEWTON_STEPS, 0.0) else STEP
+
+
+@kernel
+def _follow_pieces(
+    run: Run,
+    model: Model,
+    rows: Rows,
+    terms: Terms,
+    row_gradient: Vector,
+    curvatures: Vector,
+    action: int,
+) -> int:
+    """Renew the Hessian or search, for a loss of quadratic pieces. Returns the next action."""
+    status, theta, start = run.status[0], run.work[THETA], run.work[PREVIOUS]
+    if action == RENEW and follow(model, rows, curvatures):
+        status.patience = 0.0
+        return STEP
+    if action != SEARCH or not run.ramps.shape[1] or not status.searches_left:
+        return action
+    status.searches_left -= 1
+    status.has_searched, status.patience = True, -1.0
+    before, move = rows.changes, run.f
+    _fit(run, start, before)
+    for i in range(len(move)):
+        move[i] += status.shift - before[i]
+    rise = _error(run, terms, theta)[2] - _error(run, terms, start)[2]
+    length = ramps.step_length(run.ramps, before, move, rise)
+    for i in range(len(move)):
+        run.f[i] = before[i] + length * move[i]
+    if length == 1:
+        return JUDGE
+    for j in range(len(theta)):
+        theta[j] = start[j] + length * (theta[j] - start[j])
+    ramps.evaluate(run.ramps, run.f, row_gradient, curvatures)
+    return EVALUATE
 
 
 @kernel
@@ -268,7 +319,8 @@ def _predict(run: Run, terms: Terms) -> None:
     _copy(run.thetas[point - 1], theta)
     _copy(run.neg_gradients[point - 1], neg_gradient)
     _start_here(run)
-    status.steps, status.aim, status.shift, status.has_searched = 0, status.tol, 0.0, False
+    status.steps, status.searches_left = 0, _MOST_SEARCHES
+    status.aim, status.shift, status.has_searched = status.tol, 0.0, False
     status.error = status.best = 2 * _error(run, terms, theta)[0]
     status.goal = status.inexactness * min(status.predicted, status.error)
     first = _first_neighbour(lambdas, point)
