@@ -74,15 +74,6 @@ def scale_rows(factors: Vector, matrix: Matrix) -> Matrix:
     return scaled
 
 
-def scale_columns(matrix: Matrix, factors: Vector) -> Matrix:
-    """The result is stored by rows."""
-    if not sp.issparse(matrix):
-        return np.multiply(matrix, factors, order="C")
-    scaled = sp.csr_array(matrix, copy=matrix.format == "csr")
-    scaled.data *= factors[scaled.indices]
-    return scaled
-
-
 def squared_lengths(matrix: Matrix) -> Vector:
     """Of the rows."""
     if not sp.issparse(matrix):

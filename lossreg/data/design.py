@@ -24,7 +24,7 @@ from lossreg.data.linear_map import Layout, LinearMap
 from lossreg.data.numbers import reject_non_finite
 
 _BLOCK_ENTRIES = 2**16  # Dense columns are prepared in blocks that stay in the cache.
-_SPARSE_ENTRIES = 2**16
+_SPARSE_ENTRIES = 2**17
 _MAYBE_CONSTANT = 1e-6  # Columns with a smaller spread, relative to their mean, are examined.
 SIZE_LIMIT = 1e100  # Sizes from 1 / SIZE_LIMIT to SIZE_LIMIT can be squared and summed safely.
 
@@ -110,7 +110,10 @@ def build_design(
         matrix, centre, scale, size = build(X, rows, weight / weight.sum(), intercept, constancy)
     if not np.isfinite(size).all():
         reject_non_finite(X, name)
-    if len(suspects := (~((size > 1 / SIZE_LIMIT) & (size < SIZE_LIMIT))).nonzero()[0]):
+    is_suspect = ~((size > 1 / SIZE_LIMIT) & (size < SIZE_LIMIT))
+    if sp.issparse(matrix):
+        is_suspect &= np.diff(matrix.indptr)[: len(size)] > 0
+    if len(suspects := is_suspect.nonzero()[0]):
         for j in suspects[(matrix[:, suspects] != 0).sum(axis=0) > 0][:1].tolist():
             raise ValueError(out_of_range(name(j)))
     return Design(matrix, centre, scale, np.concatenate([size / scale, [1.0] * intercept]), weight)

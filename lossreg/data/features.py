@@ -58,7 +58,7 @@ def require_unseen(unseen: str) -> None:
 
 
 def _as_frame(X: Any) -> nw.DataFrame[Any] | None:
-    if isinstance(X, np.ndarray):
+    if isinstance(X, np.ndarray) or sp.issparse(X):
         return None
     if nw.dependencies.is_into_dataframe(X):
         names = X.column_names if nw.dependencies.is_pyarrow_table(X) else X.columns

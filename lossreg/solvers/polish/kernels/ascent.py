@@ -5,10 +5,47 @@ soft-thresholded and clipped. Each step maximizes a bound on the dual objective 
 multiplier, which is a proximal step on that row's loss.
 """
 
-from lossreg.arrays import Indices, Table, Vector
+import numpy as np
+import scipy.sparse as sp
+
+from lossreg.arrays import Indices, Matrix, Table, Vector
+from lossreg.solvers.kernels.blas import dot
 from lossreg.solvers.kernels.compiler import entry, inlined
-from lossreg.solvers.kernels.lines import Lines, add_line, dot_line
+from lossreg.solvers.kernels.lines import Lines, add_line, dot_line, lines_of, stored
 from lossreg.solvers.polish.kernels.envelope import envelope
+
+_NEGLIGIBLE = 0.04  # A step below this share of the largest is not worth its pass over the row.
+
+
+def scaled_rows(matrix: Matrix, scales: Vector) -> tuple[Lines, Vector]:
+    """The rows of ``matrix * scales``, and their squared lengths."""
+    if not sp.issparse(matrix):
+        table = np.multiply(matrix, scales, order="C")
+        return lines_of(table), np.vecdot(table, table)
+    columns, squares = lines_of(matrix.T), np.zeros(matrix.shape[0])
+    room = np.empty_like(columns.places), np.empty_like(columns.values)
+    rows = Lines(columns.dense, np.zeros(len(squares) + 2, np.intp), *room)
+    _transpose(columns, scales, rows, squares)
+    return rows._replace(starts=rows.starts[:-1]), squares
+
+
+@entry
+def _transpose(columns: Lines, scales: Vector, rows: Lines, squares: Vector) -> None:
+    """A counting sort, which also scales. In SciPy, the scaling would take as long again."""
+    counts, ends = rows.starts[2:], rows.starts[1:]
+    for i in columns.places[: columns.starts[-1]]:
+        counts[i] += 1
+    for i in range(1, len(counts)):
+        counts[i] += counts[i - 1]
+    for j in range(len(scales)):
+        places, values = stored(columns, j)
+        for k in range(len(values)):
+            end = np.uintp(ends[places[k]])
+            rows.places[end], rows.values[end] = j, scales[j] * values[k]
+            ends[places[k]] += 1
+    for i in range(len(squares)):
+        places, values = stored(rows, i)
+        squares[i] = dot(values, values)
 
 
 @entry
@@ -22,8 +59,8 @@ def sweep(
     limits: Table,
     v: Vector,
     theta: Vector,
-) -> tuple[float, int]:
-    """Visit these rows. Returns the largest distance of a fitted value from its proximal point.
+) -> tuple[float, float, int]:
+    """Visit these rows. Returns the largest and the total distance from their proximal points.
 
     It also counts the rows to visit again, and moves them to the front of ``order``. The others
     are within a linear piece by more than ``reach``.
@@ -31,7 +68,7 @@ def sweep(
     ``steps[i]`` is the change in the fitted value of row i for a unit change in its multiplier.
     ``limits`` has each column's L1 weight and bounds. If it is empty, ``theta`` is ``v`` itself.
     """
-    largest, kept = 0.0, 0
+    largest, total, kept = 0.0, 0.0, 0
     for i in order:
         fitted, order[kept] = dot_line(rows, i, theta), i
         change = envelope(graphs, i, fitted, u[i], steps[i])[0] - u[i]
@@ -39,8 +76,11 @@ def sweep(
             low = envelope(graphs, i, fitted - reach, u[i], steps[i])[0]
             kept += low != envelope(graphs, i, fitted + reach, u[i], steps[i])[0]
             continue
-        kept += 1
-        u[i], largest = u[i] + change, max(largest, abs(change) * steps[i])
+        distance = abs(change) * steps[i]
+        kept, largest, total = kept + 1, max(largest, distance), total + distance
+        if distance < _NEGLIGIBLE * largest:
+            continue
+        u[i] += change
         add_line(rows, i, -change, v)
         if len(limits) and len(rows.starts):
             for k in range(rows.starts[i], rows.starts[i + 1]):
@@ -48,7 +88,7 @@ def sweep(
         else:
             for j in range(len(limits)):
                 theta[j] = _shrunk(limits, j, v)
-    return largest, kept
+    return largest, total, kept
 
 
 @inlined
