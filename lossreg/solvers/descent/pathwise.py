@@ -28,6 +28,7 @@ _SPARE = 200
 # The grid points of a run share a strong set and a KKT check. It is as long as lets about so many
 # columns enter, within these limits, and spans at most this ratio of lam for each point.
 _ENTERING, _RUN, _LONGEST_RUN, _RUN_RATIO = 15, 8, 16, 0.928
+_FEW_ROWS = 500  # Up to here, points cost less than a new strong set, and runs are twice as long.
 _RUN_ENTRIES = 10**7  # Without screening, a first run has this many entries of X times points.
 # Where lam falls by more than the first ratio, insert warm-start steps of the second.
 _LARGEST_RATIO, _STEP_RATIO = 3.0, 1.4
@@ -109,7 +110,8 @@ class Pathwise:
         A solution is accepted once every excluded column meets the KKT conditions. Otherwise the
         violators are added, and it is solved again.
         """
-        spare, tol, length = _SPARE, self.tol, _RUN
+        factor = 2 if self.problem.n <= _FEW_ROWS else 1
+        spare, tol, length = _SPARE, self.tol, factor * _RUN
         count = max(_RUN, _RUN_ENTRIES // (self.problem.n * self.problem.size))
         while len(todo):
             ahead = todo[:length][todo[:length] >= _RUN_RATIO**length * todo[0]]
@@ -134,7 +136,9 @@ class Pathwise:
                 yield certify(last)
                 todo = todo[1:]
             entered = max(int(np.count_nonzero(self.theta) - active), 1) + violator_count
-            length = min(max(_ENTERING * (end - first) // entered, _RUN), _LONGEST_RUN)
+            length = min(
+                max(_ENTERING * (end - first) // entered, factor * _RUN), factor * _LONGEST_RUN
+            )
             spare = _SPARE + min(violator_count, 2 * spare)
             tol = max(_ROUGH, self.tol) if violator_count > _SPARE and end == first else self.tol
 
