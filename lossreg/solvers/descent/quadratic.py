@@ -74,6 +74,7 @@ class Quadratic:
                 upper=np.empty((0, 0)),
                 work=np.zeros((active.ROWS, size)),
                 image=np.zeros(1),
+                image_of_move=np.zeros(1),
                 listed=listed,
                 status=np.zeros(1, active.STATUS),
             ),
@@ -237,10 +238,9 @@ class Quadratic:
             height = n + hessian.roots.shape[1]
             old.status["cost"], old.active.status["is_factored"] = 2.0 * self.stored + count, False
         self._find_moments(new)
-        equations = old.active._replace(upper=upper, image=np.empty(height + 1))
-        self.arrays = self.arrays._replace(
-            hessian=hessian, active=equations, image=np.empty(height + 1)
-        )
+        images = np.empty((3, height + 1))
+        equations = old.active._replace(upper=upper, image=images[0], image_of_move=images[1])
+        self.arrays = self.arrays._replace(hessian=hessian, active=equations, image=images[2])
 
     def _products(self, weights: Vector, first: int) -> Table:
         """The rows of X'WX on the working set, from its entry ``first`` on."""

@@ -28,6 +28,15 @@ def dot(a: Vector, b: Vector) -> float:
 
 
 @vectorized
+def dot_four(x: Vector, a: Vector, b: Vector, c: Vector, d: Vector) -> tuple[float, ...]:
+    """Four inner products over the length of ``x``, which is read once."""
+    p = q = r = s = 0.0
+    for i in range(len(x)):
+        p, q, r, s = p + a[i] * x[i], q + b[i] * x[i], r + c[i] * x[i], s + d[i] * x[i]
+    return p, q, r, s
+
+
+@vectorized
 def total_size(a: Vector) -> float:
     total = 0.0
     for i in range(len(a)):
@@ -66,11 +75,7 @@ def dot_rows(table: Table, listed: Indices, vector: Vector, sign: float, found: 
     for first in range(0, last + 1, 4):
         j, k = listed[first], listed[min(first + 1, last)]
         m, n = listed[min(first + 2, last)], listed[min(first + 3, last)]
-        a, b, c, d = table[j], table[k], table[m], table[n]
-        p = q = r = s = 0.0
-        for i in range(len(vector)):
-            x = vector[i]
-            p, q, r, s = p + a[i] * x, q + b[i] * x, r + c[i] * x, s + d[i] * x
+        p, q, r, s = dot_four(vector, table[j], table[k], table[m], table[n])
         found[j], found[k], found[m], found[n] = sign * p, sign * q, sign * r, sign * s
 
 

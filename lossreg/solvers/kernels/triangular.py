@@ -3,23 +3,51 @@
 import numpy as np
 
 from lossreg.arrays import Table, Vector
-from lossreg.solvers.kernels.blas import add_scaled, dot
-from lossreg.solvers.kernels.compiler import kernel
+from lossreg.solvers.kernels.blas import dot_four
+from lossreg.solvers.kernels.compiler import kernel, vectorized
 
 
-@kernel
+@vectorized
 def solve_forward(upper: Table, count: int, vector: Vector) -> None:
-    """Replace the vector by ``R^-T @ vector``."""
-    for i in range(count):
-        vector[i] /= upper[i, i]
-        add_scaled(vector[i + 1 :], -vector[i], upper[i, i + 1 : count])
+    """Replace the vector by ``R^-T @ vector``. Rows go four at a time, as in ``add_rows``."""
+    for first in range(0, count, 4):
+        end = min(first + 4, count)
+        for i in range(first, end):
+            vector[i] /= upper[i, i]
+            for k in range(i + 1, end):
+                vector[k] -= vector[i] * upper[i, k]
+        if end < count:
+            a, b, c, d = (
+                upper[first, end:],
+                upper[end - 3, end:],
+                upper[end - 2, end:],
+                upper[end - 1, end:],
+            )
+            p, q, r, s = vector[first], vector[end - 3], vector[end - 2], vector[end - 1]
+            rest = vector[end:count]
+            for k in range(len(rest)):
+                rest[k] -= p * a[k] + q * b[k] + r * c[k] + s * d[k]
 
 
 @kernel
 def solve_back(upper: Table, count: int, vector: Vector) -> None:
     """Replace the vector by ``R^-1 @ vector``."""
-    for i in range(count - 1, -1, -1):
-        vector[i] = (vector[i] - dot(upper[i, i + 1 : count], vector[i + 1 :])) / upper[i, i]
+    for first in range((count - 1) // 4 * 4, -1, -4):
+        end = min(first + 4, count)
+        if end < count:
+            a, b, c, d = (
+                upper[first, end:],
+                upper[end - 3, end:],
+                upper[end - 2, end:],
+                upper[end - 1, end:],
+            )
+            products = dot_four(vector[end:count], a, b, c, d)
+            for k in range(4):
+                vector[first + k] -= products[k]
+        for i in range(end - 1, first - 1, -1):
+            for k in range(i + 1, end):
+                vector[i] -= upper[i, k] * vector[k]
+            vector[i] /= upper[i, i]
 
 
 @kernel

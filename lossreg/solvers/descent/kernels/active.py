@@ -37,7 +37,8 @@ class ActiveSet(NamedTuple):
     owner: Indices  # The block of each entry.
     upper: Table  # Empty unless the Hessian is a matrix.
     work: Table
-    image: Vector
+    image: Vector  # Of the last vector that was multiplied.
+    image_of_move: Vector
     listed: Indices
     # One record of the type STATUS. ``waste`` is what a new factor would have saved, and the set
     # ``is_settled`` if the last update left it as it was.
@@ -134,6 +135,8 @@ def solve(active: ActiveSet, hessian: Hessian, reduction: float, limit: int) -> 
     for j in entries:
         move[j] = direction[j] = 0.0
         first += residual[j] ** 2 / (hessian.diagonal[j] + work[RIDGE, j])
+    for i in range(len(active.image)):
+        active.image_of_move[i] = 0.0
     last = np.inf
     for iteration in range(1, limit + 1):
         square, curvature, left = _precondition(active, hessian, entries), 0.0, 0.0
@@ -145,6 +148,7 @@ def solve(active: ActiveSet, hessian: Hessian, reduction: float, limit: int) -> 
         if not (curvature > 0 and square > 0):
             return iteration
         step, last = square / curvature, square
+        add_scaled(active.image_of_move, step, active.image)
         for j in entries:
             move[j] += step * direction[j]
             residual[j] -= step * image[j]

@@ -13,7 +13,7 @@ from lossreg.clock import WORK_PER_CALL
 from lossreg.solvers.descent.kernels import active as equations
 from lossreg.solvers.descent.kernels.active import MOVE, RADIAL, RESIDUAL, RIDGE, ActiveSet
 from lossreg.solvers.descent.kernels.hessian import FLOOR, Hessian, find_image, product
-from lossreg.solvers.descent.kernels.sweeps import sweep
+from lossreg.solvers.descent.kernels.sweeps import enter, sweep
 from lossreg.solvers.descent.kernels.terms import Terms, block, kkt_error, length
 from lossreg.solvers.kernels.blas import add_scaled
 from lossreg.solvers.kernels.compiler import kernel
@@ -23,6 +23,9 @@ _AT_ANCHOR, CURRENT, _LOW, _HIGH, _CHANGE, _ROOM, ROWS = range(2, 9)
 STATUS = np.dtype(
     [("root_mass", float), ("cost", float), ("spent", float), ("is_updated", bool)], align=True
 )
+
+# A Newton step solves its equations, brings a coefficient to a kink or a bound, or does neither.
+_SOLVED, _BLOCKED, _MOVED = range(3)
 
 _TURNS = 100
 _BUDGET = 4 * WORK_PER_CALL
@@ -76,7 +79,7 @@ def minimize(
     find_image(hessian, model.entries, work[_CHANGE], model.image, active.listed, work[_ROOM])
     is_newtons_turn = active.status[0].is_factored or active.status[0].is_settled
     end = status.spent + _BUDGET
-    forcing, expected = _FORCING, 0.0
+    forcing, expected, outcome = _FORCING, 0.0, _MOVED
     for turn in range(_TURNS + 1):
         for j in model.entries:
             work[CURRENT, j] = at_anchor[j] - product(hessian, j, model.image)
@@ -88,9 +91,14 @@ def minimize(
             # Accuracy is wasted on a wrong active set, so it rises only while the steps succeed.
             forcing = forcing**2 if has_succeeded else _FORCING
             reduction = max(_MARGIN * goal / error[0], forcing)
-            is_blocked = _newton_step(model, terms, theta, reduction)
-            is_newtons_turn = is_blocked and active.status[0].is_factored
+            outcome = _newton_step(model, terms, theta, reduction)
+            is_newtons_turn = outcome == _BLOCKED and active.status[0].is_factored
             expected = min(_SUCCESS * reduction, 0.5) * error[0]
+            continue
+        is_newtons_turn, may_skip = True, outcome == _SOLVED and active.status[0].is_factored
+        if may_skip and enter(
+            hessian, terms, model.entries, active.is_active, at_anchor, theta, model.image
+        ):
             continue
         for count in range(1 if active.status[0].is_factored else _SWEEPS):
             relaxation = _OVERRELAXATION if 0 < count < _SWEEPS - 1 else 1.0
@@ -98,14 +106,13 @@ def minimize(
             sweep(hessian, terms, model.blocks, at_anchor, theta, *parts)
             status.spent += status.cost
             active.status[0].waste += status.cost * (count > 0)
-        is_newtons_turn = True
     if has_intercept:
         theta[-1] = anchor[-1] + (level - model.image[-1]) / status.root_mass
 
 
 @kernel
-def _newton_step(model: Model, terms: Terms, theta: Vector, reduction: float) -> bool:
-    """Step on the active set. Returns whether a coefficient reached a kink or a bound."""
+def _newton_step(model: Model, terms: Terms, theta: Vector, reduction: float) -> int:
+    """Step on the active set, and return how that ended."""
     active, work, status = model.active, model.work, model.status[0]
     _linearize(model, terms, theta)
     equations.update(active, model.hessian, model.entries, status.cost)
@@ -117,6 +124,11 @@ def _newton_step(model: Model, terms: Terms, theta: Vector, reduction: float) ->
     for j in entries:
         if move[j] != 0:
             room = min(room, (work[_HIGH if move[j] > 0 else _LOW, j] - theta[j]) / move[j])
+    if room > 1 and not active.status[0].has_groups:  # The model is one quadratic all the way.
+        for j in entries:
+            theta[j] = min(max(theta[j] + move[j], work[_LOW, j]), work[_HIGH, j])
+        add_scaled(model.image, 1.0, active.image_of_move)
+        return _SOLVED
     # Steps beyond the first kink are projected, so many coefficients can leave at once.
     step, room = 1.0, room * (1 + 1e-12)
     for halving in range(_HALVINGS + 1):
@@ -124,10 +136,10 @@ def _newton_step(model: Model, terms: Terms, theta: Vector, reduction: float) ->
             for j in entries:
                 theta[j] = min(max(theta[j] + step * move[j], work[_LOW, j]), work[_HIGH, j])
             add_scaled(model.image, 1.0, active.image)
-            return step >= room
+            return _BLOCKED if step >= room else _MOVED
         is_last = halving == _HALVINGS - 1
         step = room if room < step and (is_last or room > step / 4) else step / 4
-    return False
+    return _MOVED
 
 
 @kernel

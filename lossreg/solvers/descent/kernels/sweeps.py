@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from lossreg.arrays import Indices, Table, Vector
+from lossreg.arrays import Indices, Mask, Table, Vector
 from lossreg.solvers.descent.kernels.hessian import Hessian, push, settle, unsettled_product
 from lossreg.solvers.descent.kernels.terms import Terms, block, length, projected
 from lossreg.solvers.kernels.compiler import inlined, kernel
@@ -122,9 +122,43 @@ def sweep(
             _move_block(hessian, terms, members, majorization, neg_gradient, theta, image, work)
             continue
         for j in members:
-            own, old = hessian.diagonal[j] / relaxation, theta[j]
-            net = neg_gradient[j] - unsettled_product(hessian, j, image)
-            theta[j] = _least(terms, j, net + own * old, own)
-            if theta[j] != old:
-                push(hessian, j, theta[j] - old, image)
+            _move_entry(hessian, terms, j, neg_gradient[j], theta, image, relaxation)
     settle(hessian, image)
+
+
+@kernel
+def enter(
+    hessian: Hessian,
+    terms: Terms,
+    entries: Indices,
+    is_active: Mask,
+    neg_gradient: Vector,
+    theta: Vector,
+    image: Vector,
+) -> bool:
+    """A sweep over the entries outside the active set, without groups. Returns if any moved."""
+    has_moved = False
+    for j in entries:
+        if not is_active[j]:
+            old = theta[j]
+            _move_entry(hessian, terms, j, neg_gradient[j], theta, image, 1.0)
+            has_moved |= theta[j] != old
+    settle(hessian, image)
+    return has_moved
+
+
+@inlined
+def _move_entry(
+    hessian: Hessian,
+    terms: Terms,
+    j: int,
+    neg_gradient: float,
+    theta: Vector,
+    image: Vector,
+    relaxation: float,
+) -> None:
+    own, old = hessian.diagonal[j] / relaxation, theta[j]
+    net = neg_gradient - unsettled_product(hessian, j, image)
+    theta[j] = _least(terms, j, net + own * old, own)
+    if theta[j] != old:
+        push(hessian, j, theta[j] - old, image)
