@@ -34,7 +34,7 @@ class Rows(NamedTuple):
 def rows_of(columns: Lines, weights: Vector) -> Rows:
     """The panel is empty until there is a working set."""
     (damping, changes), changed = np.empty((2, len(weights))), np.empty(len(weights), np.intp)
-    room = np.empty((0, 0)), np.empty(PANEL), np.empty(PANEL, np.intp)
+    room = np.empty((PANEL + 1, 0)), np.empty(PANEL), np.empty(PANEL, np.intp)
     return Rows(columns, weights, damping, changes, changed, *room)
 
 
