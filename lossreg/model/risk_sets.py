@@ -184,10 +184,9 @@ class PartialLikelihood(CoupledLoss):
         return np.searchsorted(self.times, self.y[:, 0], side="right") - 1
 
     @cached_property
-    def _backwards(self) -> Indices:
-        """The rows that are ever at risk, in the reverse of the order in which they leave."""
-        rows = np.lexsort((self._is_event, -self._block))
-        return rows[self._block[rows] >= 0]
+    def _ranks(self) -> Indices:
+        """Counted from the row that stays at risk the longest."""
+        return np.argsort(np.lexsort((self._is_event, -self._block)))
 
     @cached_property
     def _first_draws(self) -> Indices:
@@ -226,17 +225,18 @@ class WithinRiskSets(Coupling):
         return self.risks * self.loss._by_row(self.loss._draws.weight * means / self.denominators)
 
     def recurrence(self, diagonal: Vector) -> tuple[Indices, Table]:
-        """The rows from the last time to the first, and three factors r, a and b for each.
+        """Each row's rank from the last time to the first, and factors r, a and b by rank.
 
         The Hessian is a sum of covariances over nested risk sets. By Welford's update of a
         covariance it is Z'Z, where row i of Z is ``a[i] * x[i] - b[i] * sum(r[:i] * x[:i])``. That
         is exact for Breslow's method. For Efron's, it takes tied events in the order of their rows.
         """
-        rows = self.loss._backwards
-        risks = self.risks[rows]
-        totals = np.cumsum(risks)
-        own = np.sqrt(diagonal[rows[1:]] * totals[:-1] / totals[1:])
-        return rows, np.array([risks, np.append(0.0, own), np.append(0.0, own / totals[:-1])])
+        ranks, (risks, own, earlier) = self.loss._ranks, (factors := np.zeros((3, len(diagonal))))
+        risks[ranks], own[ranks] = self.risks, diagonal
+        totals = np.maximum(np.cumsum(risks), np.finfo(float).tiny)
+        own[0], own[1:] = 0.0, np.sqrt(own[1:] * (totals[:-1] / totals[1:]))
+        earlier[1:] = own[1:] / totals[:-1]
+        return ranks, factors
 
     def products(self, design: Any, index: Any) -> Table:
         entries = np.arange(design.shape[1])[index]

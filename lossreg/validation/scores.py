@@ -181,9 +181,8 @@ def _predictions(problem: Problem, points: Vertices, test: Sample) -> Iterator[t
     entries, count = problem.layout.coefficients(points.support), problem.design.outputs
     columns, place = np.unique(entries // count, return_inverse=True)
     table = np.zeros((len(points.lambdas), count, len(columns)))
-    table[:, entries % count, place] = (
-        points.values[:, : len(entries)] * problem.region.units[entries]
-    )
+    table[:, entries % count, place] = points.values[:, : len(entries)]
+    table *= problem.region.units.reshape(-1, count)[columns].T
     X = test.matrix if len(columns) == test.matrix.shape[1] else test.matrix[:, columns]
     coefs = table.reshape(len(table) * count, len(columns))
     intercepts = problem.intercepts(points.values, points.support).reshape(-1, 1)

@@ -1,6 +1,7 @@
 """The quadratic model of the loss on a working set, which grows as blocks violate KKT."""
 
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import iadd
 
 import numpy as np
 
@@ -257,9 +258,9 @@ class Quadratic:
 
     def _rounded_covariances(self, coupling: WithinRiskSets, weights: Vector) -> Table:
         """Cox's Hessian as one product in single precision, which takes a third of the time."""
-        entries, (rows, factors) = self.arrays.entries, coupling.recurrence(weights)
-        deviations = np.empty((len(entries), len(rows)), np.float32)
-        running_deviations(self.columns.dense, entries, rows, factors, deviations)
+        entries, (ranks, factors) = self.arrays.entries, coupling.recurrence(weights)
+        deviations, room = np.empty((len(entries), len(ranks)), np.float32), np.empty(len(ranks))
+        running_deviations(self.columns.dense, entries, ranks, factors, room, deviations)
         products = (deviations @ deviations.T).astype(np.float64)
         products[np.diag_indices(len(entries))] *= 1 + _SINGLE_EPS * np.sqrt(len(entries))
         return products
@@ -269,12 +270,13 @@ class Quadratic:
         if len(self.columns.starts):
             part = self.X[:, entries]
             return dense(scale_rows(weights, part[:, first:]).T @ part)
-        total = np.zeros((len(entries) - first, len(entries)))
-        for rows in row_chunks(self.X, len(entries)):
+
+        def of_chunk(rows: slice) -> Table:
             part = np.empty((len(entries) + 1, len(weights[rows])))
             weighted_rows(self.columns.dense, entries, rows.start, weights, part)
-            total += part[first:-1] @ part[:-1].T
-        return total
+            return part[first:-1] @ part[:-1].T
+
+        return reduce(iadd, map(of_chunk, row_chunks(self.X, len(entries))))
 
 
 def _enlarged(square: Table, count: int) -> Table:

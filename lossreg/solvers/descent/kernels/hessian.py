@@ -172,13 +172,19 @@ def weighted_rows(
 
 @entry
 def running_deviations(
-    columns: Table, entries: Indices, rows: Indices, factors: Table, out: NDArray[np.float32]
+    columns: Table,
+    entries: Indices,
+    ranks: Indices,
+    factors: Table,
+    x: Vector,
+    out: NDArray[np.float32],
 ) -> None:
-    """Apply ``WithinRiskSets.recurrence`` to dense columns."""
+    """Apply ``WithinRiskSets.recurrence`` to dense columns. ``x`` is overwritten."""
     risks, own, earlier = factors[0], factors[1], factors[2]
     for k in range(len(entries)):
         source, target, total = columns[entries[k]], out[k], 0.0
-        for i in range(len(rows)):
-            x = source[np.uintp(rows[i])]
-            target[i] = own[i] * x - earlier[i] * total
-            total += risks[i] * x
+        for i in range(len(ranks)):
+            x[np.uintp(ranks[i])] = source[i]
+        for i in range(len(target)):
+            target[i] = own[i] * x[i] - earlier[i] * total
+            total += risks[i] * x[i]
