@@ -13,6 +13,7 @@ from sklearn.svm import LinearSVC
 import lossreg as lr
 from benchmarks.workloads import Workload, documents
 from lossreg import L1, L2, Absolute, Hinge, Quantile, lam
+from lossreg.solvers.polish.kernels.ascent import scaled_rows
 
 ROWS = 4000
 
@@ -140,6 +141,18 @@ def test_the_svm_on_sparse_text(fit_intercept):
     peer = LinearSVC(fit_intercept=fit_intercept, random_state=0, **options).fit(X, y)
     value = np.maximum(1 - y * peer.decision_function(X), 0).sum() + np.sum(peer.coef_**2) / 2
     assert fit.objective - fit.gap <= value and fit.objective == pytest.approx(value, rel=1e-6)
+
+
+@pytest.mark.parametrize("form", [np.asarray, sp.csc_array])
+def test_scaled_rows_are_those_of_the_matrix(form):
+    rng = np.random.default_rng(0)
+    X, scales = rng.normal(size=(30, 20)) * (rng.random((30, 20)) < 0.1), rng.uniform(1, 2, 20)
+    X[[0, -1]] = X[:, [0, -1]] = 0
+    rows, squares = scaled_rows(form(X), scales)
+    parts = rows.values, rows.places, rows.starts
+    found = sp.csr_array(parts, X.shape).toarray() if len(rows.starts) else rows.dense
+    np.testing.assert_array_equal(found, X * scales)
+    np.testing.assert_allclose(squares, np.square(X * scales).sum(axis=1))
 
 
 def test_it_needs_under_three_times_the_memory_of_x():

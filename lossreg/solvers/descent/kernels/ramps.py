@@ -26,9 +26,10 @@ def step_length(ramps: Table, start: Vector, move: Vector, rise: float) -> float
     A column has no curvature while all its rows are on linear pieces, so its Newton step is far too
     long. The minimizer lies where one of those rows has reached the quadratic piece.
     """
-    first, middle = _slope(ramps, start, move, 0.0), _slope(ramps, start, move, 0.5)
+    first, middle = _slope(ramps, start, move, 0.0) + rise, _slope(ramps, start, move, 0.5) + rise
+    last = _slope(ramps, start, move, 1.0) + rise
     # The slope only rises, so the mean of the last two bounds the change over the whole step.
-    if (middle + _slope(ramps, start, move, 1.0)) / 2 + rise <= _SUFFICIENT * (first + rise):
+    if last <= 0 or (middle + last) / 2 <= _SUFFICIENT * first:
         return 1.0
     short, long = EPS, 1.0
     for _ in range(_BISECTIONS):

@@ -1,0 +1,105 @@
+"""Descent's Hessian only steers, so a wrong one would be slow and right. These test it directly."""
+
+import numba
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from scipy.optimize import minimize_scalar
+
+import lossreg as lr
+from benchmarks.workloads import Workload
+from lossreg import L1, lam
+from lossreg.solvers.descent import pathwise
+from lossreg.solvers.descent.blocks import Blocks
+from lossreg.solvers.descent.kernels import loop, ramps
+from lossreg.solvers.descent.quadratic import Quadratic
+
+
+def whole_model(problem, curvatures, coupling=None):
+    model = Quadratic(problem, Blocks(problem))
+    model.renew(curvatures, 0.0, coupling)
+    model.include(np.arange(problem.width))
+    return model
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("form", [np.asarray, sp.csc_array])
+def test_the_changed_rows_and_damping_update_the_matrix_exactly(form, intercept):
+    """Some sparse columns are full enough to be centred."""
+    rng = np.random.default_rng(0)
+    X = rng.normal(1, 1, (400, 9)) * (rng.random((400, 9)) < np.linspace(0.02, 0.95, 9))
+    problem = lr.Huber(1)._problem(form(X), rng.normal(size=400), None, intercept, False)
+    model = whole_model(problem, curvatures := rng.integers(2, size=400) * 2.0)
+    A = sp.csc_array(problem.design.matrix).toarray()[:, :9]
+    for count, damping in [(1, 0.0), (70, 0.0), (33, 0.5), (0, 0.0), (150, 0.0)]:
+        rows = rng.choice(400, count, replace=False)
+        curvatures[rows] = 2 - curvatures[rows]
+        assert model.renew(curvatures, damping) == (count < 100)
+        weights = curvatures + damping * problem.loss.weight
+        means = intercept * weights @ A / np.sqrt(weights.sum())
+        np.testing.assert_allclose(model.gram, A.T * weights @ A, atol=1e-10)
+        expected = means, weights @ A**2 - means**2
+        np.testing.assert_allclose(model.moments[:, :9], expected, atol=1e-10)
+
+
+@pytest.mark.parametrize(
+    ("ties", "times", "error"), [("breslow", 8, 1e-5), ("efron", 10**6, 1e-5), ("efron", 8, 0.05)]
+)
+def test_coxs_running_deviations_give_its_hessian(ties, times, error):
+    """The reference is the change in the gradient. Some rows leave before the first event."""
+    rng = np.random.default_rng(1)
+    X, time = rng.normal(size=(300, 6)), rng.integers(times, size=300) + 1
+    y = np.column_stack([time, (rng.random(300) < 0.7) & (time > times / 8)])
+    problem = lr.Cox(ties)._problem(X, y, rng.uniform(0.5, 2, 300), False, False)
+    A, loss = problem.design.matrix, problem.loss
+    f = A @ rng.normal(0, 0.3, 6)
+    right = [(loss.gradient(f + 1e-5 * x) - loss.gradient(f - 1e-5 * x)) @ A / 2e-5 for x in A.T]
+    found = whole_model(problem, loss.derivatives(f)[1], loss.coupling(f)).gram
+    np.testing.assert_allclose(found, right, atol=error * np.max(right))
+
+
+def test_cox_leaves_single_precision_where_columns_are_nearly_dependent(monkeypatch):
+    monkeypatch.setattr(pathwise, "polish", None)
+    X, y = Workload(400, 6, 0.5, 3, 0, "survival").draw(0)
+    mixed = X.copy()
+    mixed[:, 1] = X[:, 0] + 1e-5 * X[:, 1]
+    plain, fit = (lr.Cox().fit(each, y, solver="descent") for each in (X, mixed))
+    assert fit.status == "optimal" and fit.objective == pytest.approx(plain.objective, rel=1e-8)
+
+
+@pytest.mark.parametrize("loss", [lr.Huber(0.3), lr.SquaredHinge(), lr.Squared()], ids=repr)
+def test_ramps_have_the_losss_derivatives_and_find_its_least_value_on_a_line(loss):
+    rng = np.random.default_rng(2)
+    X, (f, move) = rng.normal(size=(200, 1)), rng.normal(size=(2, 200))
+    y, weight = np.sign(rng.normal(size=200)), rng.uniform(0.5, 2, 200)
+    bound = loss._problem(X, y, weight, True, False, rng.normal(size=200)).loss
+    found = np.empty((2, 200))
+    numba.njit(lambda *given: ramps.evaluate(*given))(bound.ramps, f, *found)
+    np.testing.assert_allclose(found, bound.derivatives(f), atol=1e-14)
+
+    step_length = numba.njit(lambda *given: ramps.step_length(*given))
+    move = move / 10 - found[0]
+    best = minimize_scalar(lambda t: bound.value(f + t * move) + 3 * t, (0, 1)).x
+    assert step_length(bound.ramps, f, 1e9 * move, 3e9) == pytest.approx(best / 1e9, rel=1e-3)
+    assert step_length(bound.ramps, f, 0.99 * best * move, 0.99 * 3 * best) == 1
+
+
+def test_a_loss_with_two_curvatures_or_a_kink_has_no_ramps():
+    import cvxpy as cp
+
+    expectile = lr.Loss.from_formula(lambda y, f: cp.square(y - f) + cp.square(cp.pos(y - f)))
+    for loss in expectile, lr.Absolute():
+        assert not loss._problem(np.eye(4), np.arange(4.0), None, True, False).loss.ramps.size
+
+
+def test_rare_columns_cost_hubers_grid_few_returns_to_python(spy):
+    """Each indicator enters while its three rows are on linear pieces."""
+    rng = np.random.default_rng(3)
+    X = np.hstack([rng.normal(size=(600, 3)), np.eye(600, 40).repeat(3, axis=0)[:600]])
+    y = X @ rng.normal(0, 2, 43) + rng.normal(0, 0.3, 600)
+    calls = spy(loop, "advance")
+    path = (lr.Huber(0.5) + lam * L1()).path(X, y, solver="descent", standardize=True)
+    exact = (lr.Huber(0.5) + lam * L1()).path(X, y, solver="homotopy", standardize=True)
+    assert len(calls) < len(path.lambdas) / 2
+    for value in path.lambdas[::9]:
+        assert path.at(value).objective == pytest.approx(exact.at(value).objective, rel=1e-8)
