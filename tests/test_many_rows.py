@@ -143,6 +143,15 @@ def test_the_svm_on_sparse_text(fit_intercept):
     assert fit.objective - fit.gap <= value and fit.objective == pytest.approx(value, rel=1e-6)
 
 
+@pytest.mark.parametrize("penalty", [1e4 * L2(), 1e7 * L2(), 1e4 * L2() + L1()], ids=repr)
+def test_the_svms_intercept_reaches_the_margin_under_a_heavy_penalty(penalty):
+    """The null model predicts the larger class, at a loss of 2 for each row of the other."""
+    X, y = documents(np.random.default_rng(0), 2100, 3000, 40)
+    fit = (Hinge() + penalty).fit(X, y > 0.3, solver="lagrangian")
+    assert fit.status == "optimal" and fit.intercept == pytest.approx(-1, abs=1e-3)
+    assert fit.objective == pytest.approx(2 * np.sum(y > 0.3), rel=1e-4)
+
+
 @pytest.mark.parametrize("form", [np.asarray, sp.csc_array])
 def test_scaled_rows_are_those_of_the_matrix(form):
     rng = np.random.default_rng(0)

@@ -31,49 +31,77 @@ def applies(problem: Problem, lam: float) -> bool:
 
 
 def solve(point: Solution, guess: Multipliers | None, tol: float, clock: Clock) -> Solution:
-    with paused():  # Importing the kernels loads Numba.
-        from lossreg.solvers.polish.kernels.ascent import scaled_rows, sweep
-        from lossreg.solvers.polish.kernels.envelope import graphs_of
-
-    problem, region, pieces = point.problem, point.problem.region, point.problem.loss.pieces
-    assert pieces is not None
-    separable, n = problem.penalty(point.lam).separable, problem.n
-    free, scales = np.flatnonzero(separable.l2 == 0), _scales(problem, separable.l2)
-    rows, squares = scaled_rows(problem.design.matrix, scales)
-    steps = np.maximum(squares / _OVERRELAXATION, 1e-100)
-    graphs = graphs_of(pieces, n, len(pieces.slopes))
-    u = np.clip(np.zeros(n) if guess is None else guess.rows, *problem.loss.dual_bounds)
-    anchor = point.theta[free] / scales[free]
-    theta = v = -(u @ problem.design) * scales if u.any() else np.zeros(problem.size)
-    v[free] += anchor
-    l1, lower, upper = separable.l1 * scales, region.lower / scales, region.upper / scales
-    limits = np.empty((0, 3))
-    if l1.any() or not region.is_everywhere:
-        limits, theta = (
-            np.column_stack([l1, lower, upper]),
-            clip(v - clip(v, -l1, l1), lower, upper),
-        )
-    rng, reach, visited = np.random.default_rng(0), _FAR, np.arange(n)
-    best = None
+    problem, region = point.problem, point.problem.region
+    ascent, best = _Ascent(point, guess), None
     share = _GAP_SHARE * float(problem.loss.weight.mean())
     for count in range(_MOST_SWEEPS):
-        _shuffle(visited, rng)
-        reach, total, kept = sweep(rows, visited, graphs, steps, u, reach, limits, v, theta)
-        shift, anchor = theta[free] - anchor, theta[free]
-        v[free] += shift
-        is_last = clock.expired or count == _MOST_SWEEPS - 1
+        is_whole, total = len(ascent.visited) == problem.n, ascent.sweep()
+        is_last, theta = clock.expired or count == _MOST_SWEEPS - 1, ascent.theta
         # Until a certificate gives the objective, it is taken as its L2 term and a small loss.
-        size = theta @ theta / 2 + _SMALL_LOSS * n if best is None else best.magnitude
+        penalty = (theta @ theta - theta[ascent.free] @ theta[ascent.free]) / 2
+        size = penalty + _SMALL_LOSS * problem.n if best is None else best.magnitude
         if (is_settled := share * total <= tol * size) or is_last:
-            found = clip(scales * theta, region.lower, region.upper)
-            best = certified(point, found, Multipliers(u.copy(), (), ()))
-            if best.is_within(tol) or is_last or (len(visited) == n and not total):
+            found = clip(ascent.scales * theta, region.lower, region.upper)
+            best = certified(point, found, Multipliers(ascent.u.copy(), (), ()))
+            if best.is_within(tol) or is_last or (is_whole and not total):
                 break
             share = 4 * tol * best.magnitude / total if total else share
-        # Shrinking: a row that is far within a linear piece is left out until the others settle.
-        visited = np.arange(n) if is_settled or count % _RETURN == 0 else visited[:kept]
+        if is_settled or count % _RETURN == 0:
+            ascent.visited = np.arange(problem.n)
     assert best is not None
     return best
+
+
+class _Ascent:
+    """The multipliers ``u``, and the coefficients ``theta`` of the scaled columns."""
+
+    def __init__(self, point: Solution, guess: Multipliers | None) -> None:
+        with paused():  # Importing the kernels loads Numba.
+            from lossreg.solvers.polish.kernels.ascent import scaled_rows, sweep
+            from lossreg.solvers.polish.kernels.envelope import graphs_of
+
+        problem, region, pieces = point.problem, point.problem.region, point.problem.loss.pieces
+        assert pieces is not None
+        separable, n = problem.penalty(point.lam).separable, problem.n
+        self.free, self.scales = np.flatnonzero(separable.l2 == 0), _scales(problem, separable.l2)
+        self.rows, squares = scaled_rows(problem.design.matrix, self.scales)
+        steps = np.maximum(squares / _OVERRELAXATION, 1e-100)
+        self.kernel, self.facts = sweep, (graphs_of(pieces, n, len(pieces.slopes)), steps)
+        self.u = np.clip(np.zeros(n) if guess is None else guess.rows, *problem.loss.dual_bounds)
+        self.v = -(self.u @ problem.design) * self.scales if self.u.any() else 0 * self.scales
+        # The centre of the proximal term, and the size of its columns.
+        self.anchor = point.theta[self.free] / self.scales[self.free]
+        self.sizes = self.scales[self.free] * problem.design.rms[self.free]
+        self.v[self.free] += self.anchor
+        self.limits, self.theta = np.empty((0, 3)), self.v
+        if separable.l1.any() or not region.is_everywhere:
+            bounds = region.lower / self.scales, region.upper / self.scales
+            self.limits = np.column_stack([separable.l1 * self.scales, *bounds])
+            self.theta = self._shrunk(slice(None))
+        self.rng, self.visited = np.random.default_rng(0), np.arange(n)
+        self.reach, self.pace = _FAR, 1.0
+
+    def sweep(self) -> float:
+        """Returns the total distance that was left to go, in the units of the fitted values."""
+        _shuffle(self.visited, self.rng)
+        state = self.u, self.reach, self.limits, self.v, self.theta
+        largest, total, kept = self.kernel(self.rows, self.visited, *self.facts, *state)
+        # While no row responds, the objective is linear in the unpenalized coefficients.
+        self.pace = 1.0 if total or len(self.visited) < len(self.u) else 2 * self.pace
+        shift = self.pace * (self.theta[self.free] - self.anchor)
+        self.anchor += shift
+        self.v[self.free] += shift
+        if len(self.limits):
+            self.theta[self.free] = self._shrunk(self.free)
+        moved = float(np.abs(shift) @ self.sizes)
+        # Shrinking: a row that is far within a linear piece is left out until the others settle.
+        self.visited = self.visited[:kept] if total else np.arange(len(self.u))
+        self.reach = largest + moved
+        return total + moved
+
+    def _shrunk(self, index: Indices | slice) -> Vector:
+        v, (l1, lower, upper) = self.v[index], self.limits[index].T
+        return clip(v - clip(v, -l1, l1), lower, upper)
 
 
 def _shuffle(rows: Indices, rng: np.random.Generator) -> None:
