@@ -9,8 +9,8 @@ import numpy as np
 from lossreg.arrays import Indices, Table, Vector
 from lossreg.solvers.homotopy.graphs import first_contact, slack
 from lossreg.solvers.homotopy.kernels.audit import MOVING
+from lossreg.solvers.homotopy.kernels.chords import chords_of, column_lengths, find_violations
 from lossreg.solvers.homotopy.spaces import Space
-from lossreg.solvers.kernels.chords import chords_of, column_lengths, find_violations
 from lossreg.solvers.kernels.lines import lines_of
 
 # A violation this small, relative to the lengths of its factors, is rounding error.

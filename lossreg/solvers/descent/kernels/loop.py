@@ -1,7 +1,7 @@
 """Proximal Newton along a grid, as one compiled loop.
 
-It returns to its caller for a new Hessian, whenever full Newton steps are not enough, and for the
-derivatives of a loss whose gradient is not a ``Sigmoid``.
+It returns to its caller for a new Hessian, for most line searches, and for the derivatives of a
+loss whose gradient is neither a ``Sigmoid`` nor made of ramps.
 """
 
 from typing import Any, NamedTuple
@@ -69,7 +69,7 @@ class Run(NamedTuple):
     # With several outputs: each entry's line, and where its fitted values begin. Else no columns.
     places: Indices
     sigmoid: Sigmoid  # Its vectors are empty if the loss has none.
-    ramps: Table  # Likewise.
+    ramps: Table  # As ``Pieces.ramps`` gives them.
     metric: Vector  # The total of the rows' weights, over each row's weight.
     fixed: Table  # As ``set_lam`` takes them.
     varying: Table
@@ -232,6 +232,7 @@ def _judge(run: Run, terms: Terms, row_gradient: Vector, curvatures: Vector) -> 
         return GIVE_UP
     remaining = np.log(status.aim / (status.share * error)) / np.log(min(error / status.error, 0.5))
     status.error, status.best, status.has_searched = error, min(error, status.best), False
+    # The model of quadratic pieces is exact once no row changes its piece, so it is solved closely.
     status.goal = min(status.inexactness, np.inf if status.uses_secants else error) * error
     status.patience -= status.steps > 1
     _start_here(run)

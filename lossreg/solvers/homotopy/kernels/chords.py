@@ -1,4 +1,4 @@
-"""The screening bound that both the homotopy and descent use.
+"""The screening bound.
 
 Let u(t) be the loss's multipliers along a stretch of a path, and c(t) the chord between their two
 ends. By the Cauchy-Schwarz inequality, each column x of the design has
@@ -63,12 +63,6 @@ def chord_distance(chords: Chords, first: int, last: int) -> float:
             worst = max(worst, _squared_distance(chords, first, k, last, share))
         chords.distance[middle] = np.sqrt(worst)
     return chords.distance[middle]
-
-
-@entry
-def greatest_distance(chords: Chords) -> float:
-    """The greatest distance from the chord, over the whole stretch."""
-    return chord_distance(chords, integer(0), len(chords.t) - 1)
 
 
 @entry
