@@ -33,16 +33,19 @@ def scaled_rows(matrix: Matrix, scales: Vector) -> tuple[Lines, Vector]:
 def _transpose(columns: Lines, scales: Vector, rows: Lines, squares: Vector) -> None:
     """A counting sort, which also scales. In SciPy, the scaling would take as long again."""
     counts, ends = rows.starts[2:], rows.starts[1:]
+    owners, entries = rows.places, rows.values
     for i in columns.places[: columns.starts[-1]]:
         counts[i] += 1
     for i in range(1, len(counts)):
         counts[i] += counts[i - 1]
     for j in range(len(scales)):
         places, values = stored(columns, j)
+        scale = scales[j]
         for k in range(len(values)):
-            end = np.uintp(ends[places[k]])
-            rows.places[end], rows.values[end] = j, scales[j] * values[k]
-            ends[places[k]] += 1
+            i, value = places[k], scale * values[k]
+            end = np.uintp(ends[i])
+            ends[i] += 1
+            owners[end], entries[end] = j, value
     for i in range(len(squares)):
         places, values = stored(rows, i)
         squares[i] = dot(values, values)
