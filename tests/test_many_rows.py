@@ -1,6 +1,7 @@
 """Losses with kinks on many rows: the method of multipliers, against independent solvers."""
 
 import tracemalloc
+from functools import partial
 
 import cvxpy as cp
 import numpy as np
@@ -171,6 +172,17 @@ def test_it_needs_under_three_times_the_memory_of_x():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert fit.status == "optimal" and peak < 3 * X.nbytes
+
+
+def test_the_svm_on_text_needs_under_three_times_the_memory_of_x():
+    X, y = documents(np.random.default_rng(0), 5000, 20_000)
+    fit = partial((Hinge() + 0.5 * L2()).fit, X, y > 0, fit_intercept=False)
+    fit()
+    tracemalloc.start()
+    status = fit().status
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert status == "optimal" and peak < 3 * (X.data.nbytes + X.indices.nbytes)
 
 
 def test_it_keeps_to_a_time_limit(ticking_clock):

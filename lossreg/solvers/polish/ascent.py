@@ -4,6 +4,9 @@ Newton's equations would be as large as the data there, whereas the rows are nea
 which is what coordinate steps need. Unpenalized coefficients get a proximal term that follows them.
 """
 
+from functools import partial
+from typing import Any
+
 import numpy as np
 
 from lossreg.arrays import Indices, Vector, clip
@@ -41,6 +44,7 @@ def solve(point: Solution, guess: Multipliers | None, tol: float, clock: Clock) 
         penalty = (theta @ theta - theta[ascent.free] @ theta[ascent.free]) / 2
         size = penalty + _SMALL_LOSS * problem.n if best is None else best.magnitude
         if (is_settled := share * total <= tol * size) or is_last:
+            ascent.rows = None  # The certificate needs the memory, and it seldom fails.
             found = clip(ascent.scales * theta, region.lower, region.upper)
             best = certified(point, found, Multipliers(ascent.u.copy(), (), ()))
             if best.is_within(tol) or is_last or (is_whole and not total):
@@ -55,6 +59,8 @@ def solve(point: Solution, guess: Multipliers | None, tol: float, clock: Clock) 
 class _Ascent:
     """The multipliers ``u``, and the coefficients ``theta`` of the scaled columns."""
 
+    rows: Any  # None while the copy is dropped.
+
     def __init__(self, point: Solution, guess: Multipliers | None) -> None:
         with paused():  # Importing the kernels loads Numba.
             from lossreg.solvers.polish.kernels.ascent import scaled_rows, sweep
@@ -64,7 +70,8 @@ class _Ascent:
         assert pieces is not None
         separable, n = problem.penalty(point.lam).separable, problem.n
         self.free, self.scales = np.flatnonzero(separable.l2 == 0), _scales(problem, separable.l2)
-        self.rows, squares = scaled_rows(problem.design.matrix, self.scales)
+        self.copy_rows = partial(scaled_rows, problem.design.matrix, self.scales)
+        self.rows, squares = self.copy_rows()
         steps = np.maximum(squares / _OVERRELAXATION, 1e-100)
         self.kernel, self.facts = sweep, (graphs_of(pieces, n, len(pieces.slopes)), steps)
         self.u = np.clip(np.zeros(n) if guess is None else guess.rows, *problem.loss.dual_bounds)
@@ -83,6 +90,7 @@ class _Ascent:
 
     def sweep(self) -> float:
         """Returns the total distance that was left to go, in the units of the fitted values."""
+        self.rows = self.rows or self.copy_rows()[0]
         _shuffle(self.visited, self.rng)
         state = self.u, self.reach, self.limits, self.v, self.theta
         largest, total, kept = self.kernel(self.rows, self.visited, *self.facts, *state)
