@@ -107,7 +107,8 @@ class Newton:
             blocks.fixed,
             blocks.varying,
         )
-        run = loop.Run(*parts, *table, self.f, self.work, *work, self.statuses)
+        anchor_f = np.empty(problem.loss.ramps.shape[1])
+        run = loop.Run(*parts, *table, self.f, anchor_f, self.work, *work, self.statuses)
         terms = blocks.terms(table.lambdas[first])
         decided: dict[int, Solution] = {}
         status["point"], status["max_steps"] = first, self.max_iter
@@ -196,9 +197,7 @@ class Newton:
         has_followed = model.renew(
             self.curvatures, max(self.damping, _LEAST_DAMPING) * typical, loss.coupling(self.f)
         )
-        self.status["may_follow"] = not (
-            self.status["uses_secants"] or self.damping or model.is_operator
-        )
+        self.status["may_follow"] = loss.ramps.size and not (self.damping or model.is_operator)
         self.damping = self.damping / _DAMPING_DECAY if self.damping >= _FIRST_DAMPING else 0.0
         step = _STEP_OVERHEAD + self.problem.design.stored + model.stored + _ROW_COST * len(self.f)
         gain = _SECANT_GAIN if self.status["uses_secants"] and model.gram is not None else 1.0

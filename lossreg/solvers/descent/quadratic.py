@@ -20,7 +20,7 @@ from lossreg.solvers.descent.kernels.hessian import (
     running_deviations,
     weighted_rows,
 )
-from lossreg.solvers.descent.kernels.rows import PANEL, UNCHANGED, follow_rows, rows_of
+from lossreg.solvers.descent.kernels.rows import FEW, PANEL, follow_rows, rows_of
 from lossreg.solvers.kernels.lines import lines_of
 
 GRAM_LIMIT = 2000
@@ -28,6 +28,7 @@ _SMALL_GRAM = 4e4  # A matrix with so few entries is held even if the columns ha
 # Blocks join the working set in batches, since each batch costs a pass over it.
 _SOON_NEEDED, _EARLY, _EARLY_SHARE, _FEWEST_NEW = 0.1, 30, 0.15, 30
 _LAST_BATCH = 1.5  # If no more than so many batches are left, they all join.
+_UNCHANGED = 1e-9  # A row's curvature that moved by less, relative to the mean, is kept.
 _NO_ROOTS = np.empty((0, 0))
 _SINGLE_EPS = float(np.finfo(np.float32).eps)
 _BLAS_GAIN = 3.0  # How much faster a product of matrices is than one with a vector.
@@ -104,11 +105,10 @@ class Quadratic:
         Returns whether a few rows sufficed to update the matrix.
         """
         self.coupling = coupling
-        self.rows.damping[:] = damping * self.row_weights
-        weights, status = curvatures + self.rows.damping, self.arrays.status[0]
+        weights, status = curvatures + damping * self.row_weights, self.arrays.status[0]
         has_gram = self.gram is not None and len(self.gram) > 0
         may_follow = has_gram and not (status["is_updated"] or self.is_operator)
-        if not (has_followed := may_follow and self._follow(curvatures, damping - self.damping)):
+        if not (has_followed := may_follow and self._follow(weights, damping - self.damping)):
             self.weights[:], status["is_updated"] = weights, False
             if self.gram is None:
                 self.arrays = self.arrays._replace(hessian=self._by_columns())
@@ -133,15 +133,20 @@ class Quadratic:
         """The next ``include`` then computes all of it at once."""
         self.gram = np.empty((0, 0))
 
-    def _follow(self, curvatures: Vector, more: float) -> bool:
+    def _follow(self, weights: Vector, more: float) -> bool:
         """Update X'WX by ``more`` damping, and by the rows that changed if they are few."""
         assert self.gram is not None
-        if abs(more) * self.row_weights.max() > UNCHANGED * self.weights.mean():
+        least = _UNCHANGED * self.weights.mean()
+        if abs(more) * self.row_weights.max() > least:
             self.plain = self._extended(self.plain, self.row_weights)
             self.gram += more * self.plain
             self.weights += more * self.row_weights
             self.moments[0] += more * self._plain_sums / self.arrays.status["root_mass"]
-        return follow_rows(self.arrays, self.rows, curvatures)
+        changes = np.subtract(weights, self.weights, out=self.rows.changes)
+        changed = np.flatnonzero(np.abs(changes) > least)
+        if are_few := FEW * len(changed) < len(weights):
+            follow_rows(self.arrays, self.rows, changed)
+        return are_few
 
     @cached_property
     def _plain_sums(self) -> Vector:
@@ -233,7 +238,7 @@ class Quadratic:
             upper = _enlarged(old.active.upper, count)
             hessian, height = self._by_matrix(), count
             old.status["cost"] = 2.0 * count**2
-            self.rows = self.rows._replace(panel=np.empty((PANEL + 1, count)))
+            self.rows = self.rows._replace(panel=np.empty((PANEL + 2, count)))
         else:
             self.gram, upper, hessian = None, np.empty((0, 0)), self._by_columns()
             height = n + hessian.roots.shape[1]

@@ -82,10 +82,12 @@ def copy_entries(lines: Lines, k: int, wanted: Indices, out: Vector) -> None:
             out[r] = lines.dense[k, wanted[r]]
         return
     places, values = stored(lines, k)
-    i = np.searchsorted(places, wanted[0])
+    i = 0
     for r in range(len(wanted)):
-        while i < len(places) and places[i] < wanted[r]:
-            i += 1
+        end = len(places)
+        while i < end:  # Bisection.
+            middle = (i + end) // 2
+            i, end = (middle + 1, end) if places[middle] < wanted[r] else (i, middle)
         out[r] = values[i] if i < len(places) and places[i] == wanted[r] else 0.0
 
 

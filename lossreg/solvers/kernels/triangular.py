@@ -65,3 +65,23 @@ def delete_column(upper: Table, count: int, gone: int, vector: Vector) -> None:
             top[j], bottom[j] = cos * top[j] + sin * bottom[j], cos * bottom[j] - sin * top[j]
         a, b = vector[i], vector[i + 1]
         vector[i], vector[i + 1] = cos * a + sin * b, cos * b - sin * a
+
+
+@vectorized
+def add_outer_product(upper: Table, count: int, weight: float, vector: Vector) -> bool:
+    """Make R the factor of ``R'R + weight * outer(vector, vector)``, and overwrite the vector.
+
+    Returns False, with R spoilt, if a negative weight leaves no positive definite matrix.
+    """
+    for i in range(count):
+        row, rest = upper[i, i:count], vector[i:count]
+        share = rest[0] / row[0]
+        growth = 1 + weight * share**2
+        if not growth > 0:
+            return False
+        scale = np.sqrt(growth)
+        gain, weight = weight * share / scale, weight / growth
+        for k in range(len(row)):
+            rest[k] -= share * row[k]
+            row[k] = scale * row[k] + gain * rest[k]
+    return True

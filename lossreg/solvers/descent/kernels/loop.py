@@ -13,10 +13,10 @@ from lossreg.clock import WORK_PER_CALL
 from lossreg.model.sigmoid import Sigmoid
 from lossreg.solvers.descent.kernels import ramps, secant
 from lossreg.solvers.descent.kernels.model import CURRENT, Model, minimize
-from lossreg.solvers.descent.kernels.rows import Rows, follow
+from lossreg.solvers.descent.kernels.rows import FEW, PANEL, Rows, add_panel
 from lossreg.solvers.descent.kernels.sigmoid import evaluate, gap_share
-from lossreg.solvers.descent.kernels.terms import Terms, kkt_error, set_lam
-from lossreg.solvers.kernels.blas import add_scaled, integer
+from lossreg.solvers.descent.kernels.terms import Terms, kkt_error, penalty, set_lam
+from lossreg.solvers.kernels.blas import add_scaled, integer, list_nonzero
 from lossreg.solvers.kernels.compiler import entry, kernel, vectorized
 from lossreg.solvers.kernels.lines import Lines, add_line, add_lines, dot_line, dot_lines
 
@@ -78,6 +78,7 @@ class Run(NamedTuple):
     neg_gradients: Table
     duals: Table  # The gradients in the fitted values. It has no columns if they are not wanted.
     f: Vector
+    anchor_f: Vector  # Empty unless the loss has ramps.
     work: Table
     ratios: Vector  # It begins with each block's KKT ratio.
     every: Indices  # 0, 1, 2 and so on, for each entry of ``theta``.
@@ -109,17 +110,21 @@ def advance(
             action = JUDGE
         elif action == JUDGE:
             action = _judge(run, terms, row_gradient, curvatures)
-            if status.may_follow and not len(model.hessian.weights):
-                action = _follow_pieces(run, model, rows, terms, row_gradient, curvatures, action)
         elif action == STEP:
             if _lacks_violator(run, model):
                 return WIDEN
-            _step(run, model, terms)
+            work, size = run.work, status.share * len(run.f)
+            goal = max(status.goal, _MARGIN * status.aim / status.share)
+            minimize(model, terms, work[ANCHOR], work[NEG_GRADIENT], work[THETA], size, goal)
+            status.steps += 1
             may_go_on = model.status[0].spent < end
             if may_go_on and status.is_exact and _solves_model(run, model, terms):
                 action = ACCEPT
                 continue
-            _fit(run, run.work[THETA], run.f)
+            _fit(run, work[THETA], run.f)
+            may_follow = may_go_on and _may_follow(status, model) and status.steps < status.max_steps
+            if may_follow and _follow_pieces(run, model, rows, terms, row_gradient, curvatures):
+                continue
             if may_go_on and len(run.sigmoid.rate):
                 evaluate(run.sigmoid, run.f, row_gradient, curvatures)
             elif may_go_on and run.ramps.shape[1]:
@@ -134,7 +139,8 @@ def advance(
             status.point += 1
             action = PREDICT if status.point < len(run.lambdas) else FINISH
         else:
-            _predict(run, terms)
+            status.searches_left = _MOST_SEARCHES
+            _predict(run, terms, status.is_exact or _may_follow(status, model))
             action = STEP
     return action
 
@@ -205,25 +211,25 @@ def _error(run: Run, terms: Terms, theta: Vector) -> tuple[float, bool, float]:
     """As ``kkt_error``, with the error of the intercept."""
     status, neg_gradient = run.status[0], run.work[NEG_GRADIENT]
     size = status.share * len(run.f)
-    error, is_bound, penalty = kkt_error(
+    error, is_bound, value = kkt_error(
         terms, theta, neg_gradient, status.rounding, size, run.ratios
     )
     level = abs(neg_gradient[-1]) if len(terms.members) < len(theta) else 0.0
     is_bound &= level <= 4 * status.rounding and status.trusts_kkt
-    return error + abs(status.shift) + level / size, is_bound, penalty
+    return error + abs(status.shift) + level / size, is_bound, value
 
 
 @kernel
 def _judge(run: Run, terms: Terms, row_gradient: Vector, curvatures: Vector) -> int:
     """A full step stands if it halves the least error so far. Any other needs a line search."""
     status, work = run.status[0], run.work
-    error, is_bound, penalty = _error(run, terms, work[THETA])
+    error, is_bound, value = _error(run, terms, work[THETA])
     if status.steps == 1:
         status.predicted = error
     if status.share * error <= status.aim:
         status.share = 1.0
         if is_bound and len(run.sigmoid.rate):
-            status.share = gap_share(run.sigmoid, row_gradient, curvatures, error, penalty)
+            status.share = gap_share(run.sigmoid, row_gradient, curvatures, error, value)
     if status.share * error <= status.aim:
         return ACCEPT if is_bound else CERTIFY
     if not (error < status.best / 2 or status.has_searched):
@@ -240,38 +246,46 @@ def _judge(run: Run, terms: Terms, row_gradient: Vector, curvatures: Vector) -> 
 
 
 @kernel
+def _may_follow(status: Any, model: Model) -> bool:
+    return status.may_follow and status.searches_left > 0 and not len(model.hessian.weights)
+
+
+@kernel
 def _follow_pieces(
-    run: Run,
-    model: Model,
-    rows: Rows,
-    terms: Terms,
-    row_gradient: Vector,
-    curvatures: Vector,
-    action: int,
-) -> int:
-    """Renew the Hessian or search, for a loss of quadratic pieces. Returns the next action."""
-    status, theta, start = run.status[0], run.work[THETA], run.work[PREVIOUS]
-    if action == RENEW and follow(model, rows, curvatures):
-        status.patience = 0.0
-        return STEP
-    if action != SEARCH or not run.ramps.shape[1] or not status.searches_left:
-        return action
-    status.searches_left -= 1
-    status.has_searched, status.patience = True, -1.0
-    before, move = rows.changes, run.f
-    _fit(run, start, before)
-    for i in range(len(move)):
-        move[i] += status.shift - before[i]
-    rise = _error(run, terms, theta)[2] - _error(run, terms, start)[2]
-    length = ramps.step_length(run.ramps, before, move, rise)
-    for i in range(len(move)):
-        run.f[i] = before[i] + length * move[i]
-    if length == 1:
-        return JUDGE
+    run: Run, model: Model, rows: Rows, terms: Terms, row_gradient: Vector, errors: Vector
+) -> bool:
+    """Search along the step, and expand the model of a loss of quadratic pieces at its end.
+
+    The model is exact but for the rows that changed their piece, so only those are read. Returns
+    whether another step is due. If not, ``theta`` and ``f`` stay at the end of the whole step.
+    """
+    status, work, start = run.status[0], run.work, run.anchor_f
+    theta, anchor, neg_gradient = work[THETA], work[ANCHOR], work[NEG_GRADIENT]
+    rise = penalty(terms, theta) - penalty(terms, anchor)
+    length = ramps.step_length(run.ramps, start, run.f, rise)
+    ramps.move_anchor(
+        run.ramps, rows.weights, start, run.f, length, row_gradient, rows.changes, errors
+    )
+    changed = rows.changed[: list_nonzero(errors, rows.changed)]
+    status.searches_left -= length < 1
+    status.has_searched = length == 1
+    if FEW * len(changed) >= len(start) or not len(changed):
+        return False
     for j in range(len(theta)):
-        theta[j] = start[j] + length * (theta[j] - start[j])
-    ramps.evaluate(run.ramps, run.f, row_gradient, curvatures)
-    return EVALUATE
+        theta[j] = anchor[j] = anchor[j] + length * (theta[j] - anchor[j]) if length < 1 else theta[j]
+    for j in model.entries:
+        neg_gradient[j] += length * (model.work[CURRENT, j] - neg_gradient[j])
+    level = (1 - length) * neg_gradient[-1]
+    for first in range(0, len(changed), PANEL):
+        add_panel(model, rows, changed, first)
+        for r, i in enumerate(changed[first : first + PANEL]):
+            level -= errors[i]
+            for k, j in enumerate(model.entries):
+                neg_gradient[j] -= errors[i] * rows.panel[r, k]
+    if len(terms.members) < len(theta):
+        neg_gradient[-1] = level
+    status.goal = 0.0
+    return True
 
 
 @kernel
@@ -279,6 +293,8 @@ def _start_here(run: Run) -> None:
     _copy(run.work[THETA], run.work[ANCHOR])
     _copy(run.work[THETA], run.work[PREVIOUS])
     _copy(run.work[NEG_GRADIENT], run.work[PREVIOUS_NEG_GRADIENT])
+    for i in range(len(run.anchor_f)):
+        run.anchor_f[i] = run.f[i] + run.status[0].shift
 
 
 @kernel
@@ -288,14 +304,6 @@ def _lacks_violator(run: Run, model: Model) -> bool:
     for b in range(len(model.is_held)):
         lacks |= (run.ratios[b] > 1) & (not model.is_held[b])
     return lacks
-
-
-@kernel
-def _step(run: Run, model: Model, terms: Terms) -> None:
-    status, work = run.status[0], run.work
-    goal, size = max(status.goal, _MARGIN * status.aim / status.share), status.share * len(run.f)
-    minimize(model, terms, work[ANCHOR], work[NEG_GRADIENT], work[THETA], size, goal)
-    status.steps += 1
 
 
 @kernel
@@ -309,7 +317,7 @@ def _solves_model(run: Run, model: Model, terms: Terms) -> bool:
 
 
 @kernel
-def _predict(run: Run, terms: Terms) -> None:
+def _predict(run: Run, terms: Terms, is_exact: bool) -> None:
     """Start a point from the polynomial in ``lam`` through the last few.
 
     The same polynomial predicts the gradient there, so the first step needs no pass over X.
@@ -320,7 +328,7 @@ def _predict(run: Run, terms: Terms) -> None:
     _copy(run.thetas[point - 1], theta)
     _copy(run.neg_gradients[point - 1], neg_gradient)
     _start_here(run)
-    status.steps, status.searches_left = 0, _MOST_SEARCHES
+    status.steps = 0
     status.aim, status.shift, status.has_searched = status.tol, 0.0, False
     status.error = status.best = 2 * _error(run, terms, theta)[0]
     status.goal = status.inexactness * min(status.predicted, status.error)
@@ -332,7 +340,7 @@ def _predict(run: Run, terms: Terms) -> None:
                 share *= (lambdas[point] - lambdas[other]) / (lambdas[k] - lambdas[other])
         for j in range(len(theta)):
             theta[j] += share * (run.thetas[k, j] - work[PREVIOUS, j])
-            if not status.is_exact:  # There, rounding errors would feed on themselves.
+            if not is_exact:  # There, rounding errors would feed on themselves.
                 change = run.neg_gradients[k, j] - work[PREVIOUS_NEG_GRADIENT, j]
                 anchor[j], neg_gradient[j] = theta[j], neg_gradient[j] + share * change
     _error(run, terms, anchor)

@@ -28,6 +28,8 @@ STATUS = np.dtype(
 _SOLVED, _BLOCKED, _MOVED = range(3)
 
 _TURNS = 100
+# A model that lets the penalty grow by this factor lacks curvature, which a line search must find.
+_UNBOUNDED = 1e3
 _BUDGET = 4 * WORK_PER_CALL
 _SWEEPS, _OVERRELAXATION = 4, 1.4  # For a model without a factor.
 _ITERATIONS = 200  # Of conjugate gradients.
@@ -79,12 +81,13 @@ def minimize(
     find_image(hessian, model.entries, work[_CHANGE], model.image, active.listed, work[_ROOM])
     is_newtons_turn = active.status[0].is_factored or active.status[0].is_settled
     end = status.spent + _BUDGET
-    forcing, expected, outcome = _FORCING, 0.0, _MOVED
+    forcing, expected, outcome, ceiling = _FORCING, 0.0, _MOVED, np.inf
     for turn in range(_TURNS + 1):
         for j in model.entries:
             work[CURRENT, j] = at_anchor[j] - product(hessian, j, model.image)
         error = kkt_error(terms, theta, work[CURRENT], resolution, size, work[_ROOM])
-        if error[0] <= goal or turn == _TURNS or status.spent > end:
+        ceiling = ceiling if turn else _UNBOUNDED * (error[2] + size)
+        if error[0] <= goal or error[2] > ceiling or turn == _TURNS or status.spent > end:
             break
         has_succeeded, expected = error[0] < expected, 0.0
         if is_newtons_turn or has_succeeded:

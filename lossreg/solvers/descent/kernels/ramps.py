@@ -19,28 +19,60 @@ def evaluate(ramps: Table, f: Vector, values: Vector, derivatives: Vector) -> No
         derivatives[i] = either(values[i] == z, rate[i], 0.0)
 
 
+@vectorized
+def move_anchor(
+    ramps: Table,
+    weights: Vector,
+    start: Vector,
+    end: Vector,
+    length: float,
+    values: Vector,
+    changes: Vector,
+    errors: Vector,
+) -> None:
+    """Move ``start``, and the ``values`` there, by ``length`` of the way to ``end``.
+
+    Where a row changes its piece, a model with these ``weights`` is wrong. ``changes`` corrects
+    its weight, and ``errors`` its gradient. Both are zero for the other rows.
+    """
+    rate, shift, low, high = ramps[0], ramps[1], ramps[2], ramps[3]
+    for i in range(len(start)):
+        move = length * (end[i] - start[i])
+        start[i] += move
+        z = rate[i] * start[i] + shift[i]
+        value = min(max(z, low[i]), high[i])
+        is_curved, was_curved = value == z, 2 * weights[i] > rate[i]
+        has_changed = (is_curved != was_curved) | ((value != z) & (value != values[i]))
+        changes[i] = either(is_curved, rate[i], 0.0) - either(was_curved, rate[i], 0.0)
+        errors[i] = either(has_changed, value - values[i] - weights[i] * move, 0.0)
+        values[i] = value
+
+
 @kernel
-def step_length(ramps: Table, start: Vector, move: Vector, rise: float) -> float:
-    """The t that minimizes ``L(start + t * move) + t * rise``, or 1 if that meets Armijo's rule.
+def step_length(ramps: Table, start: Vector, end: Vector, rise: float) -> float:
+    """The t that minimizes ``L(start + t * (end - start)) + t * rise``, or 1 by Armijo's rule.
 
     A column has no curvature while all its rows are on linear pieces, so its Newton step is far too
     long. The minimizer lies where one of those rows has reached the quadratic piece.
     """
-    first, middle = _slope(ramps, start, move, 0.0) + rise, _slope(ramps, start, move, 0.5) + rise
-    last = _slope(ramps, start, move, 1.0) + rise
+    last = _slope(ramps, start, end, 1.0) + rise
+    if last <= 0:
+        return 1.0
     # The slope only rises, so the mean of the last two bounds the change over the whole step.
-    if last <= 0 or (middle + last) / 2 <= _SUFFICIENT * first:
+    first, middle = _slope(ramps, start, end, 0.0) + rise, _slope(ramps, start, end, 0.5) + rise
+    if (middle + last) / 2 <= _SUFFICIENT * first:
         return 1.0
     short, long = EPS, 1.0
     for _ in range(_BISECTIONS):
         t = np.sqrt(short * long)
-        short, long = (short, t) if _slope(ramps, start, move, t) + rise > 0 else (t, long)
+        short, long = (short, t) if _slope(ramps, start, end, t) + rise > 0 else (t, long)
     return short
 
 
 @vectorized
-def _slope(ramps: Table, start: Vector, move: Vector, t: float) -> float:
+def _slope(ramps: Table, start: Vector, end: Vector, t: float) -> float:
     rate, shift, low, high, total = ramps[0], ramps[1], ramps[2], ramps[3], 0.0
     for i in range(len(start)):
-        total += move[i] * min(max(rate[i] * (start[i] + t * move[i]) + shift[i], low[i]), high[i])
+        move = end[i] - start[i]
+        total += move * min(max(rate[i] * (start[i] + t * move) + shift[i], low[i]), high[i])
     return total

@@ -50,6 +50,18 @@ def length(norm: Vector, members: Indices, theta: Vector) -> float:
     return np.sqrt(total)
 
 
+@kernel
+def penalty(terms: Terms, theta: Vector) -> float:
+    total = 0.0
+    for b in range(len(terms.starts) - 1):
+        square = 0.0
+        for j in block(terms, b):
+            total += (terms.l1[j] + terms.l2[j] * abs(theta[j])) * abs(theta[j])
+            square += (terms.norm[j] * theta[j]) ** 2
+        total += np.sqrt(square)
+    return total
+
+
 @inlined
 def projected(x: float, lower: float, upper: float, neg_gradient: float) -> float:
     """The negative gradient at ``x``, projected on the directions that the bounds allow."""
