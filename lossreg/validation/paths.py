@@ -177,7 +177,8 @@ class PathValidation:
             train = condense(train, [np.flatnonzero(train.weight)])[0]  # For the many refits.
         path = self._path(train, replace(self.recipe.extent, lambdas=grid))
         points = path._curve.points
-        reached = points.take(np.flatnonzero(points.lambdas == grid[: len(points.lambdas)]))
+        is_on_grid = points.lambdas == grid[: len(points.lambdas)]
+        reached = points if is_on_grid.all() else points.take(np.flatnonzero(is_on_grid))
         if not (self.is_relaxed and len(reached.lambdas)):
             return self.score(path._problem, reached, test)
         points, exists = refits(path._problem, reached, path._solver)

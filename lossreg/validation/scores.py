@@ -20,6 +20,7 @@ _OWN = None, _MISCLASSIFICATION, _CONCORDANCE
 _RANKINGS = "roc_auc", "average_precision"
 # Predictions are scored in chunks that stay in the cache.
 _CHUNK_ENTRIES, _FEWEST_ROWS = 2**14, 128
+_COEFS_AT_ONCE = 2**17  # Scoring copies the coefficients, so wide paths are scored in parts.
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,6 +83,10 @@ class Score:
 
     def __call__(self, problem: Problem, points: Vertices, test: Sample) -> Vector:
         """One error for each of the points, which were fitted to ``problem``."""
+        parts = slices(len(points.lambdas) or 1, _COEFS_AT_ONCE // (len(points.support) or 1))
+        return np.concatenate([self._errors(problem, points.take(part), test) for part in parts])
+
+    def _errors(self, problem: Problem, points: Vertices, test: Sample) -> Vector:
         if self.is_squared_error:
             return sum_over_rows(lambda y, f: (y - f) ** 2, problem, points, test)
         if test.is_survival and self.scoring is None:

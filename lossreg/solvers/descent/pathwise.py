@@ -210,7 +210,9 @@ class Pathwise:
             if row > first:
                 for k in {first, row - 1}:
                     self.existence.require(part.problem, table.lambdas[k], table.thetas[k])
-                yield Patch(table.lambdas[first:row], part.places, table.thetas[first:row])
+                used = table.thetas[first:row].any(axis=0)
+                thetas = table.thetas[first:row].compress(used, axis=1)
+                yield Patch(table.lambdas[first:row], part.places[used], thetas)
             if row < end:
                 yield self._whole(decided[row])
             first = row + 1
