@@ -27,6 +27,7 @@ kernel: Callable[..., Any] = njit(**HELPER)
 inlined: Callable[..., Any] = njit(forceinline=True, **HELPER)
 view: Callable[..., Any] = njit(inline="always", **HELPER)  # For a helper that returns a slice.
 vectorized: Callable[..., Any] = njit(fastmath={"reassoc", "contract"}, **HELPER)
+inlined_sum: Callable[..., Any] = njit(forceinline=True, fastmath={"reassoc", "contract"}, **HELPER)
 
 
 def entry(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -8,14 +8,14 @@ from numpy.typing import NDArray
 
 from lossreg.arrays import Indices, Matrix, Table, Vector
 from lossreg.solvers.kernels.blas import add_rows, add_scaled, dot, dot_rows
-from lossreg.solvers.kernels.compiler import inlined, kernel, vectorized, view
+from lossreg.solvers.kernels.compiler import inlined, inlined_sum, vectorized, view
 
 
 class Lines(NamedTuple):
-    """Either ``dense`` or ``starts`` is empty. Unsigned places spare Numba a check on each."""
+    """Either ``dense`` or ``starts`` is empty. Unsigned indices spare Numba a check on each."""
 
     dense: Table
-    starts: Indices
+    starts: NDArray[np.uintp]
     places: NDArray[np.uint32]
     values: Vector
 
@@ -25,37 +25,34 @@ def lines_of(matrix: Matrix) -> Lines:
     if sp.issparse(matrix):
         rows = sp.csr_array(matrix)
         places = rows.indices.astype(np.int32, copy=False).view(np.uint32)
-        return Lines(np.empty((0, 0)), rows.indptr.astype(np.intp), places, rows.data)
-    none = np.empty(0, np.intp), np.empty(0, np.uint32), np.empty(0)
+        return Lines(np.empty((0, 0)), rows.indptr.astype(np.uintp), places, rows.data)
+    none = np.empty(0, np.uintp), np.empty(0, np.uint32), np.empty(0)
     return Lines(np.ascontiguousarray(matrix), *none)
 
 
 @view
-def stored(lines: Lines, k: int) -> tuple[NDArray[np.uint32], Vector]:
-    start, end = lines.starts[k], lines.starts[k + 1]
-    return lines.places[start:end], lines.values[start:end]
+def stored(lines: Lines, k: int) -> range:
+    """Where a sparse line is in ``places`` and ``values``."""
+    return range(lines.starts[np.uintp(k)], lines.starts[np.uintp(k + 1)])
 
 
-@kernel
+@inlined
 def add_line(lines: Lines, k: int, factor: float, target: Vector) -> None:
     if len(lines.starts) == 0:
         add_scaled(target, factor, lines.dense[k])
     else:
-        places, values = stored(lines, k)
-        for i in range(len(values)):
-            target[places[i]] += factor * values[i]
+        for i in stored(lines, k):
+            target[lines.places[i]] += factor * lines.values[i]
 
 
-@inlined
+@inlined_sum
 def dot_line(lines: Lines, k: int, vector: Vector) -> float:
     if len(lines.starts) == 0:
         return dot(lines.dense[k], vector)
-    places, values = stored(lines, k)
-    even = odd = 0.0  # Neither sum waits for the other.
-    for i in range(len(values) // 2):
-        even += values[2 * i] * vector[places[2 * i]]
-        odd += values[2 * i + 1] * vector[places[2 * i + 1]]
-    return even + odd + (values[-1] * vector[places[-1]] if len(values) % 2 else 0.0)
+    total = 0.0
+    for i in stored(lines, k):
+        total += lines.values[i] * vector[lines.places[i]]
+    return total
 
 
 @vectorized
@@ -67,8 +64,8 @@ def dot_line_and_sizes(lines: Lines, k: int, vector: Vector, sizes: Vector) -> t
         for i in range(len(values)):
             plain, absolute = plain + values[i] * vector[i], absolute + abs(values[i]) * sizes[i]
     else:
-        places, values = stored(lines, k)
-        for i in range(len(values)):
+        places, values = lines.places, lines.values
+        for i in stored(lines, k):
             plain += values[i] * vector[places[i]]
             absolute += abs(values[i]) * sizes[places[i]]
     return plain, absolute
@@ -81,14 +78,13 @@ def copy_entries(lines: Lines, k: int, wanted: Indices, out: Vector) -> None:
         for r in range(len(wanted)):
             out[r] = lines.dense[k, wanted[r]]
         return
-    places, values = stored(lines, k)
-    i = 0
+    places, i, last = lines.places, np.intp(lines.starts[k]), np.intp(lines.starts[k + 1])
     for r in range(len(wanted)):
-        end = len(places)
+        end = last
         while i < end:  # Bisection.
             middle = (i + end) // 2
             i, end = (middle + 1, end) if places[middle] < wanted[r] else (i, middle)
-        out[r] = values[i] if i < len(places) and places[i] == wanted[r] else 0.0
+        out[r] = lines.values[i] if i < last and places[i] == wanted[r] else 0.0
 
 
 @inlined
@@ -118,8 +114,8 @@ def add_weighted_line(lines: Lines, k: int, factor: float, weights: Vector, targ
         for i in range(len(values)):
             target[i] += factor * weights[i] * values[i]
     else:
-        places, values = stored(lines, k)
-        for i in range(len(values)):
+        places, values = lines.places, lines.values
+        for i in stored(lines, k):
             target[places[i]] += factor * weights[places[i]] * values[i]
 
 
@@ -135,8 +131,8 @@ def add_coupled_line(
             shared[i] += term
             own[i] += roots[i] * term
     else:
-        places, values = stored(lines, k)
-        for i in range(len(values)):
+        places, values = lines.places, lines.values
+        for i in stored(lines, k):
             term = factor * roots[places[i]] * values[i]
             shared[places[i]] += term
             own[places[i]] += roots[places[i]] * term
@@ -151,8 +147,8 @@ def dot_coupled_line(lines: Lines, k: int, roots: Vector, own: Vector, shared: V
         for i in range(len(values)):
             total += values[i] * (own[i] - roots[i] * shared[i])
     else:
-        places, values = stored(lines, k)
-        for i in range(len(values)):
+        places, values = lines.places, lines.values
+        for i in stored(lines, k):
             total += values[i] * (own[places[i]] - roots[places[i]] * shared[places[i]])
     return total
 
@@ -165,7 +161,7 @@ def weighted_square(lines: Lines, k: int, weights: Vector) -> float:
         for i in range(len(values)):
             total += weights[i] * values[i] * values[i]
     else:
-        places, values = stored(lines, k)
-        for i in range(len(values)):
+        places, values = lines.places, lines.values
+        for i in stored(lines, k):
             total += weights[places[i]] * values[i] * values[i]
     return total

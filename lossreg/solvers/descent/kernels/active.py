@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lossreg.arrays import Indices, Mask, Table, Vector
-from lossreg.solvers.descent.kernels.hessian import FLOOR, Hessian, find_image, product
+from lossreg.solvers.descent.kernels.hessian import FLOOR, Hessian, find_image, find_products
 from lossreg.solvers.kernels.blas import add_scaled, dot, integer
 from lossreg.solvers.kernels.compiler import kernel, vectorized
 from lossreg.solvers.kernels.triangular import delete_column, solve_back, solve_forward
 
 # The rows of ``ActiveSet.work``. The penalty's Hessian is the diagonal RIDGE, less the outer
 # product of RADIAL within each block.
-RIDGE, RADIAL, RESIDUAL, MOVE, _DIRECTION, _PRODUCT, _SOLVED, _ROOM, ROWS = range(9)
+RIDGE, RADIAL, RESIDUAL, MOVE, _DIRECTION, _PRODUCT, _SOLVED, _INVERSE, _ROOM, ROWS = range(10)
 STATUS = np.dtype(
     [
         ("count", np.intp),
@@ -131,35 +131,38 @@ def solve(active: ActiveSet, hessian: Hessian, reduction: float, limit: int) -> 
     """Find the MOVE that cuts the RESIDUAL by the factor ``reduction``. Returns the iterations."""
     work, entries = active.work, active.order[: active.status[0].count]
     residual, move, direction = work[RESIDUAL], work[MOVE], work[_DIRECTION]
-    solved, image, first = work[_SOLVED], work[_PRODUCT], 0.0
+    solved, image, inverse, first = work[_SOLVED], work[_PRODUCT], work[_INVERSE], 0.0
     for j in entries:
         move[j] = direction[j] = 0.0
-        first += residual[j] ** 2 / (hessian.diagonal[j] + work[RIDGE, j])
+        inverse[j] = 1 / (hessian.diagonal[j] + work[RIDGE, j])
+        solved[j] = inverse[j] * residual[j]
+        first += residual[j] * solved[j]
     for i in range(len(active.image)):
         active.image_of_move[i] = 0.0
-    last = np.inf
+    last, left = np.inf, first
     for iteration in range(1, limit + 1):
-        square, curvature, left = _precondition(active, hessian, entries), 0.0, 0.0
+        is_diagonal = not (active.status[0].is_factored or active.status[0].has_groups)
+        square = left if is_diagonal else _precondition(active, entries)
+        kept = square / last
         for j in entries:
-            direction[j] = solved[j] + square / last * direction[j]
-        _multiply(active, hessian, entries)
-        for j in entries:
-            curvature += direction[j] * image[j]
+            direction[j] = solved[j] + kept * direction[j]
+        curvature = _multiply(active, hessian, entries)
         if not (curvature > 0 and square > 0):
             return iteration
-        step, last = square / curvature, square
+        step, last, left = square / curvature, square, 0.0
         add_scaled(active.image_of_move, step, active.image)
         for j in entries:
             move[j] += step * direction[j]
             residual[j] -= step * image[j]
-            left += residual[j] ** 2 / (hessian.diagonal[j] + work[RIDGE, j])
+            solved[j] = inverse[j] * residual[j]
+            left += residual[j] * solved[j]
         if left <= reduction**2 * first:
             return iteration
     return limit
 
 
 @kernel
-def _precondition(active: ActiveSet, hessian: Hessian, entries: Indices) -> float:
+def _precondition(active: ActiveSet, entries: Indices) -> float:
     """Apply the factor, or else the diagonal blocks. Returns the residual's squared norm."""
     work, total = active.work, 0.0
     residual, solved, room = work[RESIDUAL], work[_SOLVED], work[_ROOM]
@@ -171,39 +174,40 @@ def _precondition(active: ActiveSet, hessian: Hessian, entries: Indices) -> floa
         for i in range(len(entries)):
             solved[entries[i]] = room[i]
     else:
-        for j in entries:
-            solved[j] = residual[j] / (hessian.diagonal[j] + work[RIDGE, j])
-        if active.status[0].has_groups:
-            _restore_radial(active, hessian, entries)
+        _restore_radial(work, active.owner, entries)
     for j in entries:
         total += residual[j] * solved[j]
     return total
 
 
 @kernel
-def _restore_radial(active: ActiveSet, hessian: Hessian, entries: Indices) -> None:
+def _restore_radial(work: Table, owner: Indices, entries: Indices) -> None:
     """By Sherman and Morrison's formula, as a group's norm has no curvature along the group."""
-    work, owner = active.work, active.owner
     radial, solved, sums, slack = work[RADIAL], work[_SOLVED], work[_ROOM], work[_PRODUCT]
     for j in entries:
         sums[owner[j]], slack[owner[j]] = 0.0, 1.0
     for j in entries:
         sums[owner[j]] += radial[j] * solved[j]
-        slack[owner[j]] -= radial[j] ** 2 / (hessian.diagonal[j] + work[RIDGE, j])
+        slack[owner[j]] -= radial[j] ** 2 * work[_INVERSE, j]
     for j in entries:
-        share = sums[owner[j]] / max(slack[owner[j]], FLOOR)
-        solved[j] += share * radial[j] / (hessian.diagonal[j] + work[RIDGE, j])
+        solved[j] += sums[owner[j]] / max(slack[owner[j]], FLOOR) * radial[j] * work[_INVERSE, j]
 
 
 @kernel
-def _multiply(active: ActiveSet, hessian: Hessian, entries: Indices) -> None:
-    work, owner = active.work, active.owner
-    direction, radial, sums = work[_DIRECTION], work[RADIAL], work[_ROOM]
+def _multiply(active: ActiveSet, hessian: Hessian, entries: Indices) -> float:
+    """Multiply the direction by the equations' matrix. Returns the curvature along it."""
+    work, owner, curvature = active.work, active.owner, 0.0
+    direction, radial, sums, found = work[_DIRECTION], work[RADIAL], work[_ROOM], work[_PRODUCT]
     find_image(hessian, entries, direction, active.image, active.listed, sums)
+    find_products(hessian, entries, active.image, found)
+    if active.status[0].has_groups:
+        for j in entries:
+            sums[owner[j]] = 0.0
+        for j in entries:
+            sums[owner[j]] += radial[j] * direction[j]
+        for j in entries:
+            found[j] -= radial[j] * sums[owner[j]]
     for j in entries:
-        sums[owner[j]] = 0.0
-    for j in entries:
-        sums[owner[j]] += radial[j] * direction[j]
-    for j in entries:
-        penalty = work[RIDGE, j] * direction[j] - radial[j] * sums[owner[j]]
-        work[_PRODUCT, j] = product(hessian, j, active.image) + penalty
+        found[j] += work[RIDGE, j] * direction[j]
+        curvature += direction[j] * found[j]
+    return curvature

@@ -55,6 +55,13 @@ def product(hessian: Hessian, j: int, image: Vector) -> float:
 
 
 @kernel
+def find_products(hessian: Hessian, entries: Indices, image: Vector, found: Vector) -> None:
+    """Set these entries of ``found`` to their ``product``."""
+    for j in entries:
+        found[j] = product(hessian, j, image)
+
+
+@kernel
 def push(hessian: Hessian, j: int, change: float, image: Vector) -> None:
     """Add the image of a change in entry ``j``."""
     if len(hessian.starts):

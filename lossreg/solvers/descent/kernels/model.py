@@ -12,7 +12,7 @@ from lossreg.arrays import EPS, Indices, Mask, Table, Vector
 from lossreg.clock import WORK_PER_CALL
 from lossreg.solvers.descent.kernels import active as equations
 from lossreg.solvers.descent.kernels.active import MOVE, RADIAL, RESIDUAL, RIDGE, ActiveSet
-from lossreg.solvers.descent.kernels.hessian import FLOOR, Hessian, find_image, product
+from lossreg.solvers.descent.kernels.hessian import FLOOR, Hessian, find_image, find_products
 from lossreg.solvers.descent.kernels.sweeps import enter, sweep
 from lossreg.solvers.descent.kernels.terms import Terms, block, kkt_error, length
 from lossreg.solvers.kernels.blas import add_scaled
@@ -83,8 +83,9 @@ def minimize(
     end = status.spent + _BUDGET
     forcing, expected, outcome, ceiling = _FORCING, 0.0, _MOVED, np.inf
     for turn in range(_TURNS + 1):
+        find_products(hessian, model.entries, model.image, work[CURRENT])
         for j in model.entries:
-            work[CURRENT, j] = at_anchor[j] - product(hessian, j, model.image)
+            work[CURRENT, j] = at_anchor[j] - work[CURRENT, j]
         error = kkt_error(terms, theta, work[CURRENT], resolution, size, work[_ROOM])
         ceiling = ceiling if turn else _UNBOUNDED * (error[2] + size)
         if error[0] <= goal or error[2] > ceiling or turn == _TURNS or status.spent > end:
@@ -174,9 +175,10 @@ def _descends(model: Model, terms: Terms, theta: Vector, step: float) -> bool:
         moved = theta[j] + step * active.work[MOVE, j] if active.is_active[j] else theta[j]
         change[j] = min(max(moved, work[_LOW, j]), work[_HIGH, j]) - theta[j]
     find_image(model.hessian, entries, change, active.image, active.listed, work[_ROOM])
+    find_products(model.hessian, entries, active.image, work[_ROOM])
     for j in entries:
         slope = terms.l1[j] * np.sign(theta[j]) + terms.l2[j] * (2 * theta[j] + change[j])
-        slope += product(model.hessian, j, active.image) / 2 - work[CURRENT, j]
+        slope += work[_ROOM, j] / 2 - work[CURRENT, j]
         rise += change[j] * slope
     for b in model.blocks:
         members = block(terms, b)

@@ -24,7 +24,7 @@ def scaled_rows(matrix: Matrix, scales: Vector) -> tuple[Lines, Vector]:
         return lines_of(table), np.vecdot(table, table)
     columns, squares = lines_of(matrix.T), np.zeros(matrix.shape[0])
     room = np.empty_like(columns.places), np.empty_like(columns.values)
-    rows = Lines(columns.dense, np.zeros(len(squares) + 2, np.intp), *room)
+    rows = Lines(columns.dense, np.zeros(len(squares) + 2, np.uintp), *room)
     _transpose(columns, scales, rows, squares)
     return rows._replace(starts=rows.starts[:-1]), squares
 
@@ -35,19 +35,17 @@ def _transpose(columns: Lines, scales: Vector, rows: Lines, squares: Vector) -> 
     counts, ends = rows.starts[2:], rows.starts[1:]
     owners, entries = rows.places, rows.values
     for i in columns.places[: columns.starts[-1]]:
-        counts[i] += 1
+        counts[i] += np.uintp(1)
     for i in range(1, len(counts)):
         counts[i] += counts[i - 1]
     for j in range(len(scales)):
-        places, values = stored(columns, j)
         scale = scales[j]
-        for k in range(len(values)):
-            i, value = places[k], scale * values[k]
-            end = np.uintp(ends[i])
-            ends[i] += 1
-            owners[end], entries[end] = j, value
+        for k in stored(columns, j):
+            i = columns.places[k]
+            owners[ends[i]], entries[ends[i]] = j, scale * columns.values[k]
+            ends[i] += np.uintp(1)
     for i in range(len(squares)):
-        places, values = stored(rows, i)
+        values = entries[rows.starts[i] : rows.starts[i + 1]]
         squares[i] = dot(values, values)
 
 
@@ -86,7 +84,7 @@ def sweep(
         u[i] += change
         add_line(rows, i, -change, v)
         if len(limits) and len(rows.starts):
-            for k in range(rows.starts[i], rows.starts[i + 1]):
+            for k in stored(rows, i):
                 theta[rows.places[k]] = _shrunk(limits, rows.places[k], v)
         else:
             for j in range(len(limits)):
