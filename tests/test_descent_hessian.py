@@ -42,6 +42,26 @@ def test_the_changed_rows_and_damping_update_the_matrix_exactly(form, intercept)
         np.testing.assert_allclose(model.moments[:, :9], expected, atol=1e-10)
 
 
+@pytest.mark.parametrize("intercept", [True, False])
+def test_the_changed_rows_update_the_factor_too(intercept):
+    rng = np.random.default_rng(4)
+    X, order = rng.normal(1, 1, (200, 40)), rng.permutation(40)[:33]
+    problem = lr.Huber(1)._problem(X, rng.normal(size=200), None, intercept, False)
+    model = whole_model(problem, curvatures := rng.integers(2, size=200) * 2.0)
+    A, active = problem.design.matrix[:, order], model.arrays.active
+
+    def factor():
+        centred = A - intercept * np.average(A, axis=0, weights=curvatures)
+        return np.linalg.cholesky(centred.T * curvatures @ centred).T
+
+    active.order[:33], active.upper[:33, :33] = order, factor()
+    active.status["count"], active.status["is_factored"] = 33, True
+    for rows in np.split(rng.permutation(200)[:20], 5):
+        curvatures[rows] = 2 - curvatures[rows]
+        model.renew(curvatures, 0.0)
+        np.testing.assert_allclose(active.upper[:33, :33], factor(), atol=1e-10)
+
+
 @pytest.mark.parametrize(
     ("ties", "times", "error"), [("breslow", 8, 1e-5), ("efron", 10**6, 1e-5), ("efron", 8, 0.05)]
 )
@@ -80,8 +100,8 @@ def test_ramps_have_the_losss_derivatives_and_find_its_least_value_on_a_line(los
     step_length = numba.njit(lambda *given: ramps.step_length(*given))
     move = move / 10 - found[0]
     best = minimize_scalar(lambda t: bound.value(f + t * move) + 3 * t, (0, 1)).x
-    assert step_length(bound.ramps, f, 1e9 * move, 3e9) == pytest.approx(best / 1e9, rel=1e-3)
-    assert step_length(bound.ramps, f, 0.99 * best * move, 0.99 * 3 * best) == 1
+    assert step_length(bound.ramps, f, f + 1e9 * move, 3e9) == pytest.approx(best / 1e9, rel=1e-3)
+    assert step_length(bound.ramps, f, f + 0.99 * best * move, 0.99 * 3 * best) == 1
 
 
 def test_a_loss_with_two_curvatures_or_a_kink_has_no_ramps():
@@ -103,3 +123,35 @@ def test_rare_columns_cost_hubers_grid_few_returns_to_python(spy):
     assert len(calls) < len(path.lambdas) / 2
     for value in path.lambdas[::9]:
         assert path.at(value).objective == pytest.approx(exact.at(value).objective, rel=1e-8)
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("form", [np.asarray, sp.csc_array])
+@pytest.mark.parametrize("loss", [lr.Huber(1), lr.SquaredHinge()], ids=repr)
+def test_a_grid_point_needs_one_gradient_while_the_changed_rows_correct_it(
+    loss, form, intercept, monkeypatch
+):
+    """A second gradient would show that the model was wrong, and so ask for a new Hessian."""
+    rng = np.random.default_rng(5)
+    X = rng.normal(size=(1000, 20)) * (rng.random((1000, 20)) < 0.4)
+    y = X @ rng.normal(size=20) + 0.5 + rng.standard_t(3, 1000)
+    y = y if isinstance(loss, lr.Huber) else y > 0
+    options = {"sample_weight": rng.uniform(0.5, 2, 1000), "fit_intercept": intercept}
+    objective, renew, renewals = loss + lam * L1(), Quadratic.renew, []
+    monkeypatch.setattr(Quadratic, "renew", lambda *given: renewals.append(renew(*given)))
+    path = objective.path(form(X), y, solver="descent", **options)
+    assert len(renewals) < 15
+    exact = objective.path(X, y, solver="homotopy", **options)
+    np.testing.assert_allclose(path.coefs, exact.coefs_at(path.lambdas), atol=1e-7)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_step_along_a_column_without_curvature_is_always_searched(seed, monkeypatch):
+    """The gradient is bounded, so such a step can halve the KKT error, however long it is."""
+    monkeypatch.setattr(pathwise, "polish", None)
+    rng = np.random.default_rng(seed)
+    X = np.hstack([rng.normal(size=(2000, 3)), np.eye(2000, 5)])
+    y = X @ np.append([0.15, 0.15, 0.15], rng.choice([-4, 4], 5)) + rng.normal(0, 0.05, 2000)
+    objective = lr.Huber(1) + 0.01 * L1()
+    fit, exact = (objective.fit(X, y, solver=name) for name in ("descent", "homotopy"))
+    np.testing.assert_allclose(fit.coef, exact.coef, atol=1e-6)

@@ -107,7 +107,7 @@ class Newton:
             blocks.fixed,
             blocks.varying,
         )
-        anchor_f = np.empty(problem.loss.ramps.shape[1])
+        anchor_f = np.empty(0 if self.is_quadratic else problem.loss.ramps.shape[1])
         run = loop.Run(*parts, *table, self.f, anchor_f, self.work, *work, self.statuses)
         terms = blocks.terms(table.lambdas[first])
         decided: dict[int, Solution] = {}

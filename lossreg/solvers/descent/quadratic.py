@@ -141,7 +141,11 @@ class Quadratic:
             self.plain = self._extended(self.plain, self.row_weights)
             self.gram += more * self.plain
             self.weights += more * self.row_weights
-            self.moments[0] += more * self._plain_sums / self.arrays.status["root_mass"]
+            if self.has_intercept:
+                status = self.arrays.status[0]
+                sums = status["root_mass"] * self.moments[0] + more * self._plain_sums
+                status["root_mass"] = np.sqrt(self.weights.sum())
+                self.moments[0] = sums / status["root_mass"]
         changes = np.subtract(weights, self.weights, out=self.rows.changes)
         changed = np.flatnonzero(np.abs(changes) > least)
         if are_few := FEW * len(changed) < len(weights):

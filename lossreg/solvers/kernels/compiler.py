@@ -21,13 +21,16 @@ _NOTICE_SECONDS = 1.0  # Loading a cached kernel takes less than this.
 # They have no array expressions to rewrite, and only entry points are called from Python.
 _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_rewrites": True, "no_cfunc_wrapper": True}
 HELPER = _OPTIONS | {"no_cpython_wrapper": True}
+_ANY_ORDER = {"reassoc", "contract"}  # Sums may be reordered, and fused with products.
 
 kernel: Callable[..., Any] = njit(**HELPER)
 # For a helper in a hot loop: a call would copy its tuples, and keep the loop from being vectorized.
 inlined: Callable[..., Any] = njit(forceinline=True, **HELPER)
 view: Callable[..., Any] = njit(inline="always", **HELPER)  # For a helper that returns a slice.
-vectorized: Callable[..., Any] = njit(fastmath={"reassoc", "contract"}, **HELPER)
-inlined_sum: Callable[..., Any] = njit(forceinline=True, fastmath={"reassoc", "contract"}, **HELPER)
+# For a helper with one caller and many callees. Numba optimizes those again at each level of calls.
+merged = view
+vectorized: Callable[..., Any] = njit(fastmath=_ANY_ORDER, **HELPER)
+inlined_sum: Callable[..., Any] = njit(forceinline=True, fastmath=_ANY_ORDER, **HELPER)
 
 
 def entry(function: Callable[..., Any]) -> Callable[..., Any]:

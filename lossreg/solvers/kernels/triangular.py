@@ -4,7 +4,13 @@ import numpy as np
 
 from lossreg.arrays import Table, Vector
 from lossreg.solvers.kernels.blas import dot_four
-from lossreg.solvers.kernels.compiler import kernel, vectorized
+from lossreg.solvers.kernels.compiler import kernel, vectorized, view
+
+
+@view
+def _four_rows(upper: Table, end: int) -> tuple[Vector, ...]:
+    """The four rows before ``end``, to the right of their diagonal block."""
+    return upper[end - 4, end:], upper[end - 3, end:], upper[end - 2, end:], upper[end - 1, end:]
 
 
 @vectorized
@@ -17,12 +23,7 @@ def solve_forward(upper: Table, count: int, vector: Vector) -> None:
             for k in range(i + 1, end):
                 vector[k] -= vector[i] * upper[i, k]
         if end < count:
-            a, b, c, d = (
-                upper[first, end:],
-                upper[end - 3, end:],
-                upper[end - 2, end:],
-                upper[end - 1, end:],
-            )
+            a, b, c, d = _four_rows(upper, end)
             p, q, r, s = vector[first], vector[end - 3], vector[end - 2], vector[end - 1]
             rest = vector[end:count]
             for k in range(len(rest)):
@@ -35,12 +36,7 @@ def solve_back(upper: Table, count: int, vector: Vector) -> None:
     for first in range((count - 1) // 4 * 4, -1, -4):
         end = min(first + 4, count)
         if end < count:
-            a, b, c, d = (
-                upper[first, end:],
-                upper[end - 3, end:],
-                upper[end - 2, end:],
-                upper[end - 1, end:],
-            )
+            a, b, c, d = _four_rows(upper, end)
             products = dot_four(vector[end:count], a, b, c, d)
             for k in range(4):
                 vector[first + k] -= products[k]

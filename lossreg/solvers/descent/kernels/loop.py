@@ -48,7 +48,7 @@ STATUS = np.dtype(
         ("trusts_kkt", bool),  # Whether a small KKT error may accept a point without its gap.
         ("is_exact", bool),  # Whether the model is the loss itself, on all the columns.
         ("has_searched", bool),
-        ("may_follow", bool),  # Whether the Hessian changes only where rows change their piece.
+        ("may_follow", bool),  # Whether the loss has ramps, and the Hessian is not damped.
         ("uses_secants", bool),  # Whether BFGS updates the Hessian, where that is a matrix.
     ],
     align=True,
@@ -59,6 +59,7 @@ _NEAR = 0.7  # Neighbours on a grid, at this ratio or closer, predict the next s
 _NEWTON_STEPS = 2  # The steps that a point usually takes with a new Hessian.
 _MOST_SEARCHES = 8  # Each finds curvature for one direction. Beyond these, the caller damps all.
 _MARGIN = 0.2
+_LONG_STEP = 1e3  # The columns and the fitted values are scaled to a size near 1.
 _NEARLY_CENTRED = 1e-3
 
 
@@ -78,7 +79,7 @@ class Run(NamedTuple):
     neg_gradients: Table
     duals: Table  # The gradients in the fitted values. It has no columns if they are not wanted.
     f: Vector
-    anchor_f: Vector  # Empty unless the loss has ramps.
+    anchor_f: Vector  # The fitted values at ANCHOR. It is empty unless rows can change their piece.
     work: Table
     ratios: Vector  # It begins with each block's KKT ratio.
     every: Indices  # 0, 1, 2 and so on, for each entry of ``theta``.
@@ -122,7 +123,7 @@ def advance(
                 action = ACCEPT
                 continue
             _fit(run, work[THETA], run.f)
-            may_follow = may_go_on and _may_follow(status, model) and status.steps < status.max_steps
+            may_follow = may_go_on and _may_follow(status, model)
             if may_follow and _follow_pieces(run, model, rows, terms, row_gradient, curvatures):
                 continue
             if may_go_on and len(run.sigmoid.rate):
@@ -139,7 +140,7 @@ def advance(
             status.point += 1
             action = PREDICT if status.point < len(run.lambdas) else FINISH
         else:
-            status.searches_left = _MOST_SEARCHES
+            status.steps, status.searches_left = 0, _MOST_SEARCHES
             _predict(run, terms, status.is_exact or _may_follow(status, model))
             action = STEP
     return action
@@ -221,7 +222,10 @@ def _error(run: Run, terms: Terms, theta: Vector) -> tuple[float, bool, float]:
 
 @kernel
 def _judge(run: Run, terms: Terms, row_gradient: Vector, curvatures: Vector) -> int:
-    """A full step stands if it halves the least error so far. Any other needs a line search."""
+    """A full step stands if it halves the least error so far. Any other needs a line search.
+
+    So does a very long one: where the gradient is bounded, the error can fall as the loss soars.
+    """
     status, work = run.status[0], run.work
     error, is_bound, value = _error(run, terms, work[THETA])
     if status.steps == 1:
@@ -232,7 +236,10 @@ def _judge(run: Run, terms: Terms, row_gradient: Vector, curvatures: Vector) -> 
             status.share = gap_share(run.sigmoid, row_gradient, curvatures, error, value)
     if status.share * error <= status.aim:
         return ACCEPT if is_bound else CERTIFY
-    if not (error < status.best / 2 or status.has_searched):
+    stands = error < status.best / 2
+    for j in range(work.shape[1]):
+        stands &= abs(work[THETA, j] - work[PREVIOUS, j]) < _LONG_STEP
+    if not (stands or status.has_searched):
         return SEARCH
     if status.steps >= status.max_steps:
         return GIVE_UP
@@ -247,44 +254,48 @@ def _judge(run: Run, terms: Terms, row_gradient: Vector, curvatures: Vector) -> 
 
 @kernel
 def _may_follow(status: Any, model: Model) -> bool:
-    return status.may_follow and status.searches_left > 0 and not len(model.hessian.weights)
+    return status.may_follow and status.steps < status.max_steps and not len(model.hessian.weights)
 
 
 @kernel
 def _follow_pieces(
     run: Run, model: Model, rows: Rows, terms: Terms, row_gradient: Vector, errors: Vector
 ) -> bool:
-    """Search along the step, and expand the model of a loss of quadratic pieces at its end.
+    """Search along the step, and expand the model of a loss of quadratic pieces where that ends.
 
     The model is exact but for the rows that changed their piece, so only those are read. Returns
-    whether another step is due. If not, ``theta`` and ``f`` stay at the end of the whole step.
+    False if there are none or too many, or if the search is left to the caller. Then ``theta`` and
+    ``f`` stay at the end of the whole step.
     """
-    status, work, start = run.status[0], run.work, run.anchor_f
-    theta, anchor, neg_gradient = work[THETA], work[ANCHOR], work[NEG_GRADIENT]
+    status, start = run.status[0], run.anchor_f
+    theta, anchor, neg_gradient = run.work[THETA], run.work[ANCHOR], run.work[NEG_GRADIENT]
     rise = penalty(terms, theta) - penalty(terms, anchor)
     length = ramps.step_length(run.ramps, start, run.f, rise)
-    ramps.move_anchor(
-        run.ramps, rows.weights, start, run.f, length, row_gradient, rows.changes, errors
-    )
-    changed = rows.changed[: list_nonzero(errors, rows.changed)]
-    status.searches_left -= length < 1
-    status.has_searched = length == 1
-    if FEW * len(changed) >= len(start) or not len(changed):
+    if length < 1 and not status.searches_left:
         return False
-    for j in range(len(theta)):
-        theta[j] = anchor[j] = anchor[j] + length * (theta[j] - anchor[j]) if length < 1 else theta[j]
+    status.searches_left -= length < 1
+    found = row_gradient, rows.changes, errors
+    ramps.move_anchor(run.ramps, rows.weights, start, run.f, length, *found)
+    changed = rows.changed[: list_nonzero(errors, rows.changed)]
+    if not 0 < FEW * len(changed) < len(start):
+        status.has_searched = length == 1
+        return False
+    for j in range(len(theta) * (length < 1)):
+        theta[j] = anchor[j] + length * (theta[j] - anchor[j])
     for j in model.entries:
         neg_gradient[j] += length * (model.work[CURRENT, j] - neg_gradient[j])
-    level = (1 - length) * neg_gradient[-1]
+    if len(terms.members) < len(theta):
+        neg_gradient[-1] *= 1 - length
+        for i in changed:
+            neg_gradient[-1] -= errors[i]
     for first in range(0, len(changed), PANEL):
         add_panel(model, rows, changed, first)
         for r, i in enumerate(changed[first : first + PANEL]):
-            level -= errors[i]
             for k, j in enumerate(model.entries):
                 neg_gradient[j] -= errors[i] * rows.panel[r, k]
-    if len(terms.members) < len(theta):
-        neg_gradient[-1] = level
-    status.goal = 0.0
+    status.goal = status.shift = 0.0
+    _copy(start, run.f)
+    _start_here(run)
     return True
 
 
@@ -328,7 +339,6 @@ def _predict(run: Run, terms: Terms, is_exact: bool) -> None:
     _copy(run.thetas[point - 1], theta)
     _copy(run.neg_gradients[point - 1], neg_gradient)
     _start_here(run)
-    status.steps = 0
     status.aim, status.shift, status.has_searched = status.tol, 0.0, False
     status.error = status.best = 2 * _error(run, terms, theta)[0]
     status.goal = status.inexactness * min(status.predicted, status.error)

@@ -13,10 +13,10 @@ from lossreg.clock import WORK_PER_CALL
 from lossreg.solvers.descent.kernels import active as equations
 from lossreg.solvers.descent.kernels.active import MOVE, RADIAL, RESIDUAL, RIDGE, ActiveSet
 from lossreg.solvers.descent.kernels.hessian import FLOOR, Hessian, find_image, find_products
-from lossreg.solvers.descent.kernels.sweeps import enter, sweep
+from lossreg.solvers.descent.kernels.sweeps import sweep
 from lossreg.solvers.descent.kernels.terms import Terms, block, kkt_error, length
 from lossreg.solvers.kernels.blas import add_scaled
-from lossreg.solvers.kernels.compiler import kernel
+from lossreg.solvers.kernels.compiler import kernel, merged
 
 # The rows of ``Model.work``. Sweeps use the first two.
 _AT_ANCHOR, CURRENT, _LOW, _HIGH, _CHANGE, _ROOM, ROWS = range(2, 9)
@@ -54,7 +54,7 @@ class Model(NamedTuple):
     status: Any
 
 
-@kernel
+@merged
 def minimize(
     model: Model,
     terms: Terms,
@@ -100,21 +100,28 @@ def minimize(
             expected = min(_SUCCESS * reduction, 0.5) * error[0]
             continue
         is_newtons_turn, may_skip = True, outcome == _SOLVED and active.status[0].is_factored
-        if may_skip and enter(
-            hessian, terms, model.entries, active.is_active, at_anchor, theta, model.image
-        ):
+        parts = (
+            hessian,
+            terms,
+            model.blocks,
+            at_anchor,
+            theta,
+            model.image,
+            model.majorization,
+            work,
+        )
+        if may_skip and sweep(*parts, 1.0, active.is_active):  # The active entries are optimal.
             continue
         for count in range(1 if active.status[0].is_factored else _SWEEPS):
             relaxation = _OVERRELAXATION if 0 < count < _SWEEPS - 1 else 1.0
-            parts = model.image, model.majorization, work, relaxation
-            sweep(hessian, terms, model.blocks, at_anchor, theta, *parts)
+            sweep(*parts, relaxation, active.is_active[:0])
             status.spent += status.cost
             active.status[0].waste += status.cost * (count > 0)
     if has_intercept:
         theta[-1] = anchor[-1] + (level - model.image[-1]) / status.root_mass
 
 
-@kernel
+@merged
 def _newton_step(model: Model, terms: Terms, theta: Vector, reduction: float) -> int:
     """Step on the active set, and return how that ended."""
     active, work, status = model.active, model.work, model.status[0]

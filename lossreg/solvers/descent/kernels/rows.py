@@ -40,7 +40,8 @@ def rows_of(columns: Lines, weights: Vector) -> Rows:
 
 @entry
 def follow_rows(model: Model, rows: Rows, changed: Indices) -> None:
-    for first in range(0, len(changed), PANEL):
+    """Even if there are none, it brings the diagonal up to date with the matrix."""
+    for first in range(0, max(len(changed), 1), PANEL):
         add_panel(model, rows, changed, first)
 
 
@@ -76,8 +77,6 @@ def add_panel(model: Model, rows: Rows, changed: Indices, first: int) -> None:
         rows.weights[some[r]] += change
         mass *= growth
     status.root_mass = np.sqrt(mass)
-    if not may_update:  # Each row that the factor lacks takes an iteration of conjugate gradients.
-        factor.waste += len(some) * status.cost
     for k in range(len(entries)):
         j, mean, square = entries[k], sums[k] / status.root_mass, hessian.lines.dense[k, k]
         hessian.means[j] = mean

@@ -114,51 +114,27 @@ def sweep(
     majorization: Vector,
     work: Table,
     relaxation: float,
-) -> None:
-    """Move each block once. ``neg_gradient`` is that at the point whose ``image`` is zero."""
+    is_skipped: Mask,
+) -> bool:
+    """Move each block once. ``neg_gradient`` is that at the point whose ``image`` is zero.
+
+    ``is_skipped`` marks entries to leave out, or is empty. It does not apply to groups, and neither
+    does the result: whether any entry moved.
+    """
+    has_moved = False
     for b in blocks:
         members = block(terms, b)
         if terms.norm[members[0]] > 0:
             _move_block(hessian, terms, members, majorization, neg_gradient, theta, image, work)
             continue
         for j in members:
-            _move_entry(hessian, terms, j, neg_gradient[j], theta, image, relaxation)
-    settle(hessian, image)
-
-
-@kernel
-def enter(
-    hessian: Hessian,
-    terms: Terms,
-    entries: Indices,
-    is_active: Mask,
-    neg_gradient: Vector,
-    theta: Vector,
-    image: Vector,
-) -> bool:
-    """A sweep over the entries outside the active set, without groups. Returns if any moved."""
-    has_moved = False
-    for j in entries:
-        if not is_active[j]:
-            old = theta[j]
-            _move_entry(hessian, terms, j, neg_gradient[j], theta, image, 1.0)
-            has_moved |= theta[j] != old
+            if len(is_skipped) and is_skipped[j]:
+                continue
+            own, old = hessian.diagonal[j] / relaxation, theta[j]
+            net = neg_gradient[j] - unsettled_product(hessian, j, image)
+            theta[j] = _least(terms, j, net + own * old, own)
+            if theta[j] != old:
+                push(hessian, j, theta[j] - old, image)
+                has_moved = True
     settle(hessian, image)
     return has_moved
-
-
-@inlined
-def _move_entry(
-    hessian: Hessian,
-    terms: Terms,
-    j: int,
-    neg_gradient: float,
-    theta: Vector,
-    image: Vector,
-    relaxation: float,
-) -> None:
-    own, old = hessian.diagonal[j] / relaxation, theta[j]
-    net = neg_gradient - unsettled_product(hessian, j, image)
-    theta[j] = _least(terms, j, net + own * old, own)
-    if theta[j] != old:
-        push(hessian, j, theta[j] - old, image)

@@ -8,7 +8,7 @@ multiplier, which is a proximal step on that row's loss.
 import numpy as np
 import scipy.sparse as sp
 
-from lossreg.arrays import Indices, Matrix, Table, Vector
+from lossreg.arrays import Indices, Matrix, Table, Vector, squared_lengths
 from lossreg.solvers.kernels.blas import dot
 from lossreg.solvers.kernels.compiler import entry, inlined
 from lossreg.solvers.kernels.lines import Lines, add_line, dot_line, lines_of, stored
@@ -21,7 +21,7 @@ def scaled_rows(matrix: Matrix, scales: Vector) -> tuple[Lines, Vector]:
     """The rows of ``matrix * scales``, and their squared lengths."""
     if not sp.issparse(matrix):
         table = np.multiply(matrix, scales, order="C")
-        return lines_of(table), np.vecdot(table, table)
+        return lines_of(table), squared_lengths(table)
     columns, squares = lines_of(matrix.T), np.zeros(matrix.shape[0])
     room = np.empty_like(columns.places), np.empty_like(columns.values)
     rows = Lines(columns.dense, np.zeros(len(squares) + 2, np.uintp), *room)
