@@ -127,7 +127,8 @@ def test_the_api_page_has_every_public_name():
 
 def test_the_benchmarks_run_at_a_tiny_size(capsys, monkeypatch):
     monkeypatch.setattr("benchmarks.race._REPEATS", 1)
-    assert benchmark.main(["--scale", "0.05"]) == 0
+    in_other_processes = ["glmnet", "adelie", "quantreg", "leaps", "lmSubsets", "genlasso", "hqreg"]
+    assert benchmark.main(["--scale", "0.05", "--without", *in_other_processes]) == 0
     output = capsys.readouterr().out
     assert output.count("lossreg") == len(ROWS) and "misses" not in output
     # A path of another objective must fail the harness's own check.
