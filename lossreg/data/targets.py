@@ -78,11 +78,11 @@ def columns_of(values: Any, what: str) -> dict[Hashable, Any]:
     """The columns of a frame, a record array or a matrix, by name. Anything else has none."""
     if values is None:
         return {}
-    frame = values if isinstance(values, np.ndarray) else nw.from_native(values, pass_through=True)
-    if isinstance(frame, nw.DataFrame):
-        return {series.name: series.to_native() for series in frame.iter_columns()}
-    if nw.dependencies.is_into_series(values):
-        return {}
+    if not isinstance(values, np.ndarray):
+        if isinstance(frame := nw.from_native(values, pass_through=True), nw.DataFrame):
+            return {series.name: series.to_native() for series in frame.iter_columns()}
+        if nw.dependencies.is_into_series(values):
+            return {}
     array = as_array(values, what)
     if array.dtype.names:
         return {name: array[name] for name in array.dtype.names}

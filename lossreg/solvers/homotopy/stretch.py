@@ -9,21 +9,17 @@ from lossreg.arrays import Indices, Table, Vector
 from lossreg.clock import WORK_PER_CALL
 from lossreg.solvers.homotopy.graphs import first_contact, placed
 from lossreg.solvers.homotopy.kernels import loop
-from lossreg.solvers.homotopy.kernels.audit import MOVING, audit
+from lossreg.solvers.homotopy.kernels.audit import audit, has_drifted
 from lossreg.solvers.homotopy.kernels.bordered import DRIFT, GAIN, Bordered
 from lossreg.solvers.homotopy.kernels.elements import (
     BREAK,
-    CONSTANT,
     HIGH,
     HIGH_RATE,
     INPUT,
     LOW,
     LOW_RATE,
-    ON_INPUT,
-    ON_OUTPUT,
     OUTPUT,
     RATCHET,
-    RATE,
 )
 from lossreg.solvers.homotopy.kernels.state import (
     DRIVER,
@@ -41,7 +37,6 @@ from lossreg.solvers.homotopy.phase import Batch, Phase, Position
 from lossreg.solvers.homotopy.spaces import Space
 from lossreg.solvers.homotopy.systems import Factorization
 
-_DRIFT = MOVING / 100  # A subgradient this far off its line, relative to its scale, is put back.
 _NEAR = 1e-6  # The longest such correction, relative to the point.
 _GROWTH = 300.0  # How far multipliers may grow before their scales are measured again.
 _IDLE_PER_ELEMENT = 200  # Events at one value of t, beyond which the loop is taken to be cycling.
@@ -78,12 +73,9 @@ class Stretch:
 
         Rounding error from where the multipliers were large would otherwise outlast them.
         """
-        count, shape, (inputs, outputs) = system.used[0], self.elements.shape, self.point
-        order, t = system.order[1:count], self.position.t
-        on_u = np.where(order < self.elements.coefs, shape[ON_OUTPUT, order], 0.0)
-        errors = shape[ON_INPUT] * inputs + shape[ON_OUTPUT] * outputs
-        errors = (errors - shape[CONSTANT] - shape[RATE] * t)[order]
-        if not np.any(np.abs(on_u * errors) > _DRIFT * self.elements.u_scale[order]):
+        count, t, (inputs, outputs) = system.used[0], self.position.t, self.point
+        order, errors = system.order[1:count], np.empty(count - 1)
+        if not has_drifted(self.elements, self.point, t, order, errors):
             return
         inverse = system.inverse[:count, :count]
         unknowns = np.array([-inverse[:, 1:] @ errors, inverse[:, 0]])

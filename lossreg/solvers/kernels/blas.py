@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from lossreg.arrays import Indices, Table, Vector
-from lossreg.solvers.kernels.compiler import inlined, kernel, vectorized
+from lossreg.solvers.kernels.compiler import inlined, inlined_sum, kernel, vectorized
 
 # A constant that is passed to a kernel as it is would compile a copy of the kernel for itself.
 integer: Callable[[Any], int] = np.int64  # type: ignore[assignment]
@@ -27,7 +27,7 @@ def dot(a: Vector, b: Vector) -> float:
     return total
 
 
-@vectorized
+@inlined_sum
 def dot_four(x: Vector, a: Vector, b: Vector, c: Vector, d: Vector) -> tuple[float, ...]:
     """Four inner products over the length of ``x``, which is read once."""
     p = q = r = s = 0.0
@@ -44,7 +44,7 @@ def total_size(a: Vector) -> float:
     return total
 
 
-@vectorized
+@inlined_sum
 def add_scaled(target: Vector, factor: float, source: Vector) -> None:
     """``target += factor * source``, over the length of ``source``."""
     for i in range(len(source)):

@@ -1,6 +1,9 @@
 """The KKT check of a stretch of the path, with outputs that are computed afresh from the data."""
 
-from lossreg.arrays import Mask, Table, Vector
+import numpy as np
+from numpy.typing import NDArray
+
+from lossreg.arrays import Indices, Mask, Table, Vector
 from lossreg.solvers.homotopy.kernels.elements import (
     CONSTANT,
     HIGH,
@@ -11,6 +14,7 @@ from lossreg.solvers.homotopy.kernels.elements import (
     MINIMIZE,
     ON_INPUT,
     ON_OUTPUT,
+    OUTPUT,
     RATE,
     Elements,
     place,
@@ -22,8 +26,16 @@ from lossreg.solvers.kernels.compiler import entry, inlined
 _POSITION = 1e-11  # How far a ``z`` may be off the graph of its subdifferential.
 _SHARE = 1e-9  # The same for a ``u``, as a share of itself ...
 MOVING, _HELD = 1e-12, 2e-14  # ... or of its scale. Rounding builds up while an element moves.
+_DRIFT = MOVING / 100  # A subgradient this far off its line, relative to its scale, is put back.
+_PART = 128  # Segments are compared so many at a time, since few of them change.
 _COLLINEAR = 1e-12
 _COLLINEAR_FLOOR = 1e-14
+
+
+@inlined
+def _off_line(shape: Table, e: int, x: float, y: float, t: float) -> float:
+    left = shape[ON_INPUT, e] * x + shape[ON_OUTPUT, e] * y
+    return left - (shape[CONSTANT, e] + shape[RATE, e] * t)
 
 
 @inlined
@@ -35,13 +47,20 @@ def _misses(elements: Elements, e: int, x: float, y: float, t: float, u_size: fl
     on_u = either(relative > absolute, relative, absolute)
     on_z = either(elements.rule == MINIMIZE, _POSITION, 1e100)
     on_x, on_y = either(is_coef, on_z, on_u), either(is_coef, on_u, on_z)
-    off_line = shape[ON_INPUT, e] * x + shape[ON_OUTPUT, e] * y
-    off_line -= shape[CONSTANT, e] + shape[RATE, e] * t
+    off_line = _off_line(shape, e, x, y, t)
     across = abs(off_line) <= abs(shape[ON_INPUT, e]) * on_x + abs(shape[ON_OUTPUT, e]) * on_y
     on_input = elements.axis[e] == INPUT
     value, tolerance = either(on_input, x, y), either(on_input, on_x, on_y)
     low, high = shape[LOW, e] + shape[LOW_RATE, e] * t, shape[HIGH, e] + shape[HIGH_RATE, e] * t
     return not (across & (low - value <= tolerance) & (value - high <= tolerance))
+
+
+@inlined
+def _differ(a: NDArray[np.int16], b: NDArray[np.int16]) -> bool:
+    differ = False
+    for i in range(len(a)):
+        differ |= a[i] != b[i]
+    return differ
 
 
 @entry
@@ -56,16 +75,36 @@ def audit(
     u_size = max(least, total_size(log.inputs[0, elements.coefs :]) / usual)
     for k in range(1, len(doubtful)):
         misses, segments = 0, log.segments[k]
-        for e in range(len(segments)):
-            if (k == 1) | (segments[e] != elements.segment[e]):
-                place(elements, e, integer(segments[e]))
-                x, y = log.inputs[k - 1, e], outputs[k - 1, e]
-                misses += _misses(elements, e, x, y, log.t[k - 1], u_size)
+        for first in range(0, len(segments), _PART):
+            old, new = elements.segment[first : first + _PART], segments[first : first + _PART]
+            if k > 1 and not _differ(old, new):
+                continue
+            for e in range(first, first + len(new)):
+                has_moved = segments[e] != elements.segment[e]
+                if has_moved:
+                    place(elements, e, integer(segments[e]))
+                if has_moved or k == 1:
+                    x, y = log.inputs[k - 1, e], outputs[k - 1, e]
+                    misses += _misses(elements, e, x, y, log.t[k - 1], u_size)
         xs, ys, t = log.inputs[k], outputs[k], log.t[k]
         u_size = max(u_size, total_size(xs[elements.coefs :]) / usual)
         for e in range(len(segments)):
             misses += _misses(elements, e, xs[e], ys[e], t, u_size)
         doubtful[k] = misses > 0
+
+
+@entry
+def has_drifted(
+    elements: Elements, point: Table, t: float, listed: Indices, errors: Vector
+) -> bool:
+    """Find how far the listed elements are off their lines, and whether that matters."""
+    shape, matters = elements.shape, False
+    for k, e in enumerate(listed):
+        errors[k] = _off_line(shape, e, point[INPUT, e], point[OUTPUT, e], t)
+        matters |= e < elements.coefs and (
+            abs(shape[ON_OUTPUT, e] * errors[k]) > _DRIFT * elements.u_scale[e]
+        )
+    return matters
 
 
 @entry

@@ -16,7 +16,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lossreg.arrays import Indices, Table, Vector
-from lossreg.solvers.homotopy.kernels.coupling import Coupling, to_coefs, to_rows
+from lossreg.solvers.homotopy.kernels.coupling import (
+    Coupling,
+    to_coefs_by_columns,
+    to_coefs_by_rows,
+    to_rows,
+)
 from lossreg.solvers.homotopy.kernels.elements import (
     INPUT,
     ON_INPUT,
@@ -116,11 +121,11 @@ def _propagate(system: Bordered, dt: float, flows: Table, everywhere: bool) -> t
         outer_total, from_rows = total, turn == system.rows_are_inner
         start, end = (coefs, len(outputs)) if from_rows else (0, coefs)
         total, gain = _eliminated_inputs(system.elimination, dt, flows, start, end)
-        if from_rows:
-            count = _wanted_coefs(system, everywhere | (turn == 0))
-            to_coefs(system.coupling, flows, system.listed[:count])
-        else:
+        if not from_rows:
             to_rows(system.coupling, flows)
+        elif not to_coefs_by_rows(system.coupling, flows):
+            count = _wanted_coefs(system, everywhere | (turn == 0))
+            to_coefs_by_columns(system.coupling, flows, system.listed[:count])
     return outer_total, total + gain * outer_total
 
 

@@ -38,13 +38,18 @@ def to_rows(coupling: Coupling, flows: Table) -> None:
 
 
 @inlined
-def to_coefs(coupling: Coupling, flows: Table, wanted: Indices) -> None:
-    """Find the coefficients' outputs, which must be zero so far; at least those ``wanted``."""
+def to_coefs_by_columns(coupling: Coupling, flows: Table, wanted: Indices) -> None:
+    """Find the outputs of the ``wanted`` coefficients."""
+    dot_lines(coupling.columns, wanted, flows[INPUT, coupling.coefs :], -1.0, flows[OUTPUT])
+
+
+@inlined
+def to_coefs_by_rows(coupling: Coupling, flows: Table) -> bool:
+    """Find all coefficients' outputs, which must be zero so far, if few rows have an input."""
     inputs, outputs = flows[INPUT, coupling.coefs :], flows[OUTPUT, : coupling.coefs]
     listed = coupling.listed[: list_nonzero(inputs, coupling.listed)]
     if len(listed) > coupling.few:
-        dot_lines(coupling.columns, wanted, inputs, -1.0, outputs)
-        return
+        return False
     for k in range(len(listed)):
         i = listed[k]
         if coupling.lines[i] == NONE:
@@ -52,6 +57,7 @@ def to_coefs(coupling: Coupling, flows: Table, wanted: Indices) -> None:
         listed[k] = coupling.lines[i]
         coupling.factors[listed[k]] = inputs[i]
     add_lines(coupling.rows, listed, coupling.factors, -1.0, outputs)
+    return True
 
 
 @kernel

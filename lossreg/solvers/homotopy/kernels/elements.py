@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from lossreg.arrays import Indices, Table, Vector
 from lossreg.model.pieces import SMOOTH_JOIN
 from lossreg.solvers.kernels.blas import integer
-from lossreg.solvers.kernels.compiler import entry, kernel
+from lossreg.solvers.kernels.compiler import entry, inlined, kernel
 
 BREAK, BREAK_RATE, SLOPE, SLOPE_RATE, CURVATURE = range(5)  # First index of ``graphs``.
 
@@ -42,7 +42,7 @@ class Elements(NamedTuple):
     axis: NDArray[np.int8]  # Whether the ends of the segment bound the input or the output.
 
 
-@kernel
+@inlined
 def _is_smooth(graphs: Table, g: int, k: int) -> bool:
     """Whether break ``k`` has no kink, so that nothing is ever pinned there."""
     left, right = graphs[SLOPE, k, g], graphs[SLOPE, k + 1, g]
@@ -53,7 +53,7 @@ def _is_smooth(graphs: Table, g: int, k: int) -> bool:
     return same_rate and abs(right - left + curvature_jump) <= rounding < np.inf
 
 
-@kernel
+@inlined
 def _last_piece(graphs: Table, g: int, k: int, heading: int) -> int:
     """The farthest piece that lies on the same line as piece ``k``."""
     while 0 <= k + heading < graphs.shape[1]:
@@ -75,7 +75,7 @@ def neighbour(elements: Elements, e: int, heading: int) -> int:
     return pinned + heading if _is_smooth(graphs, g, pinned // 2) else pinned
 
 
-@kernel
+@inlined
 def _corner(graphs: Table, g: int, k: int, piece: int) -> tuple[float, float]:
     """The ``u`` at which a piece meets break ``k``, as a constant and a rate."""
     curvature = graphs[CURVATURE, piece, g]
@@ -83,7 +83,7 @@ def _corner(graphs: Table, g: int, k: int, piece: int) -> tuple[float, float]:
     return curvature * graphs[BREAK, k, g] + graphs[SLOPE, piece, g], rate
 
 
-@kernel
+@inlined
 def _free_end(graphs: Table, g: int, piece: int, heading: int, steep: bool) -> tuple[float, float]:
     piece = _last_piece(graphs, g, piece, heading)
     k = piece + (heading - 1) // 2
