@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from scipy.optimize import minimize_scalar
+from scipy.special import logsumexp
 
 import lossreg as lr
 from benchmarks.workloads import Workload
@@ -155,3 +156,43 @@ def test_a_step_along_a_column_without_curvature_is_always_searched(seed, monkey
     objective, names = lr.Huber(1) + 1.0 * L1(), ("descent", "homotopy")
     fit, exact = (objective.fit(X, y, solver=name, standardize=True) for name in names)
     np.testing.assert_allclose(fit.coef, exact.coef, atol=1e-6)
+
+
+@pytest.mark.parametrize("ties", ["breslow", "efron"])
+@pytest.mark.parametrize("spread", [1.0, 400.0, 5000.0])
+def test_coxs_derivatives_hold_however_far_apart_the_risks_are(ties, spread):
+    """The reference takes each draw on its own. The first rows leave before any event."""
+    rng = np.random.default_rng(6)
+    time, weight = np.sort(rng.integers(1, 25, 60)), rng.uniform(0.5, 2, 60)
+    is_event, f = (rng.random(60) < 0.7) & (time > 2), rng.normal(size=60) - spread * time / 25
+    X, y = rng.normal(size=(60, 3)), np.column_stack([time, is_event])
+    problem = lr.Cox(ties)._problem(X, y, weight, False, False)
+    loss, weight = problem.loss, problem.loss.weight
+    value, gradient, hessian = -weight * is_event @ f, -weight * is_event, np.zeros((60, 60))
+    for t in np.unique(time[is_event]):
+        tied = is_event & (time == t)
+        for k in range(tied.sum()):
+            shares = weight * (time >= t) * (1 - tied * (ties == "efron") * k / tied.sum())
+            total = logsumexp(f, b=shares)
+            chances = shares * np.exp(np.where(time >= t, f - total, 0.0))
+            mean = weight[tied].mean()
+            value, gradient = value + mean * total, gradient + mean * chances
+            hessian += mean * (np.diag(chances) - np.outer(chances, chances))
+    assert loss.value(f) + loss.saturated == pytest.approx(value, rel=1e-10)
+    found, diagonal = loss.derivatives(f)
+    np.testing.assert_allclose(found, gradient, atol=1e-10)
+    A, coupling = problem.design.matrix, loss.coupling(f)
+    products = diagonal * A[:, 0] - coupling.times(A[:, 0])
+    np.testing.assert_allclose(products, hessian @ A[:, 0], atol=1e-9)
+    if spread > 1:  # Otherwise the matrix is an approximation in single precision.
+        gram = whole_model(problem, diagonal, coupling).gram
+        np.testing.assert_allclose(gram, A.T @ hessian @ A, atol=1e-8)
+
+
+def test_cox_is_proven_where_it_ranks_the_events_almost_perfectly(monkeypatch):
+    monkeypatch.setattr(pathwise, "polish", None)
+    rng = np.random.default_rng(7)
+    X, y = rng.normal(size=(100, 85)), np.column_stack([rng.random(100), rng.random(100) < 0.7])
+    path = (lr.Cox() + lam * L1()).path(X, y, lam_min=1e-4)
+    fit = path.at(1e-4)
+    assert np.ptp(X @ fit.coef) > 700 and fit.status == "optimal"

@@ -18,7 +18,8 @@ from lossreg.cvx import Expression, cp
 from lossreg.model.bound_loss import Coupling, Recession
 from lossreg.model.joint import CoupledLoss
 
-_WIDEST = 600.0  # Over a wider range of f, the totals would underflow.
+_WIDEST = 300.0  # The range of f that shares one scale. The totals then cannot underflow.
+_NO_STEPS = np.empty(0, np.intp)
 _COLUMNS_AT_ONCE = 32  # Their copies stay in the cache.
 
 
@@ -42,6 +43,32 @@ class TotalsByTime(NamedTuple):
 
     def __call__(self, values: Table) -> Table:
         return np.add.reduceat(values.take(self.rows, axis=-1), self.starts, axis=-1)
+
+
+class Scales(NamedTuple):
+    """At each event time, risks are divided by ``exp(levels)``.
+
+    The level falls with the greatest f that is still at risk, in steps that are nearly always none.
+    """
+
+    levels: Vector
+    steps: Indices  # The times whose level is below the one before.
+
+    def total_so_far(self, values: Table) -> Table:
+        """At each time, the sum of the values up to it, converted as reciprocals of risks are."""
+        totals = np.cumsum(values, axis=-1)
+        for step in self.steps.tolist():
+            earlier = totals[..., step - 1, None] * self._ratio(step)
+            totals[..., step:] = earlier + np.cumsum(values[..., step:], axis=-1)
+        return totals
+
+    def total_to_come(self, values: Table) -> Table:
+        """At each time, the sum of the risks from it on."""
+        backwards = Scales(self.levels[::-1], len(self.levels) - self.steps[::-1])
+        return backwards.total_so_far(values[..., ::-1])[..., ::-1]
+
+    def _ratio(self, step: int) -> float:
+        return float(np.exp(-abs(self.levels[step] - self.levels[step - 1])))
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,17 +98,14 @@ class PartialLikelihood(CoupledLoss):
         )
 
     def derivatives(self, f: Vector) -> tuple[Vector, Vector]:
-        risks, denominators = self._risks(f)
-        diagonal = risks * self._by_row(self._draws.weight / denominators)
+        risks, denominators, scales = self._risks(f + self.offset)
+        diagonal = risks * self._by_row(self._draws.weight / denominators, scales)
         # Both totals are equal, but for the rounding error of long sums that all rows share.
         diagonal *= self._events.sum() / diagonal.sum()
         return diagonal - self._events, diagonal
 
     def coupling(self, f: Vector) -> "WithinRiskSets":
-        return WithinRiskSets(self, *self._risks(f))
-
-    def conjugate(self, u: Vector, near: Vector) -> float:
-        return super().conjugate(u, near) if np.ptp(near + self.offset) < _WIDEST else np.inf
+        return WithinRiskSets(self, *self._risks(f + self.offset))
 
     def log_hazards(self, f: Vector) -> Vector:
         """The log of Breslow's cumulative hazard at each of ``times``, for a row with f = 0."""
@@ -139,36 +163,38 @@ class PartialLikelihood(CoupledLoss):
         )
         return Recession(gains, np.append(~self._is_event[rows], np.ones(len(leader) - 1, bool)))
 
-    def by_draw(self, values: Table) -> Table:
+    def by_draw(self, values: Table, scales: Scales) -> Table:
         """The denominators, with these values, or each row of them, in place of the risks."""
-        at_risk = np.cumsum(self._at_time(values)[..., ::-1], axis=-1)[..., ::-1]
-        at_risk = at_risk.take(self._draws.time, axis=-1)
+        at_risk = scales.total_to_come(self._at_time(values)).take(self._draws.time, axis=-1)
         if not self._draws.removed.any():
             return at_risk
         of_events = self._events_at_time(values).take(self._draws.time, axis=-1)
         return at_risk - self._draws.removed * of_events
 
-    def _by_row(self, values: Vector) -> Vector:
+    def _by_row(self, values: Vector, scales: Scales) -> Vector:
         """The adjoint of ``by_draw``."""
-        so_far = np.append(np.cumsum(np.add.reduceat(values, self._first_draws)), 0.0)
+        so_far = np.append(scales.total_so_far(np.add.reduceat(values, self._first_draws)), 0.0)
         removed = np.add.reduceat(self._draws.removed * values, self._first_draws)
         return so_far[self._block] - self._is_event * removed[self._block]
 
-    def _risks(self, f: Vector) -> tuple[Vector, Vector]:
-        f = f + self.offset
-        risks = self.weight * np.exp(np.maximum(f - f.max(), -_WIDEST))
-        return risks, self.by_draw(risks)
+    def _risks(self, f: Vector) -> tuple[Vector, Vector, Scales]:
+        """The rows' risks and the draws' denominators. ``f`` includes the offset."""
+        top = f.max()
+        if top - f.min() < _WIDEST:
+            scales, own = Scales(np.full(len(self.times), top), _NO_STEPS), top
+        else:
+            tops = np.maximum.reduceat(f[self._at_time.rows], self._at_time.starts)
+            tops = np.maximum.accumulate(tops[::-1])[::-1]
+            levels = tops[0] - _WIDEST * np.floor((tops[0] - tops) / _WIDEST)
+            levels = np.maximum(levels, tops)  # Rounding matters where f is huge.
+            scales = Scales(levels, 1 + np.flatnonzero(np.diff(levels)))
+            own = np.append(levels, np.inf)[self._block]
+        risks = self.weight * np.exp(f - own)
+        return risks, self.by_draw(risks, scales), scales
 
     def _log_denominators(self, f: Vector) -> Vector:
-        if np.ptp(f) < _WIDEST:
-            return f.max() + np.log(self.by_draw(self.weight * np.exp(f - f.max())))
-        at_time, of_events = np.full((2, len(self.times) + 1), -np.inf)
-        np.logaddexp.at(at_time, self._block, logs := f + np.log(self.weight))
-        np.logaddexp.at(of_events, self._block[self._is_event], logs[self._is_event])
-        at_risk = np.logaddexp.accumulate(at_time[-2::-1])[::-1][self._draws.time]
-        return at_risk + np.log1p(
-            -self._draws.removed * np.exp(of_events[self._draws.time] - at_risk)
-        )
+        _, denominators, scales = self._risks(f)
+        return scales.levels[self._draws.time] + np.log(denominators)
 
     @cached_property
     def _is_event(self) -> Any:
@@ -219,10 +245,12 @@ class WithinRiskSets(Coupling):
     loss: PartialLikelihood
     risks: Vector
     denominators: Vector
+    scales: Scales
 
     def times(self, direction: Vector) -> Vector:
-        means = self.loss.by_draw(self.risks * direction) / self.denominators
-        return self.risks * self.loss._by_row(self.loss._draws.weight * means / self.denominators)
+        means = self.loss.by_draw(self.risks * direction, self.scales) / self.denominators
+        shares = self.loss._draws.weight * means / self.denominators
+        return self.risks * self.loss._by_row(shares, self.scales)
 
     def recurrence(self, diagonal: Vector) -> tuple[Indices, Table]:
         """Each row's rank from the last time to the first, and factors r, a and b by rank.
@@ -230,6 +258,7 @@ class WithinRiskSets(Coupling):
         The Hessian is a sum of covariances over nested risk sets. By Welford's update of a
         covariance it is Z'Z, where row i of Z is ``a[i] * x[i] - b[i] * sum(r[:i] * x[:i])``. That
         is exact for Breslow's method. For Efron's, it takes tied events in the order of their rows.
+        All times must share one scale.
         """
         ranks, (risks, own, earlier) = self.loss._ranks, (factors := np.zeros((3, len(diagonal))))
         risks[ranks], own[ranks] = self.risks, diagonal
@@ -242,6 +271,7 @@ class WithinRiskSets(Coupling):
         entries = np.arange(design.shape[1])[index]
         means = np.empty((len(entries), len(self.denominators)))
         for part in slices(len(entries), _COLUMNS_AT_ONCE):
-            means[part] = self.loss.by_draw(self.risks * dense(design.columns(entries[part])).T)
+            columns = dense(design.columns(entries[part])).T
+            means[part] = self.loss.by_draw(self.risks * columns, self.scales)
         means *= np.sqrt(self.loss._draws.weight) / self.denominators
         return means @ means.T

@@ -255,8 +255,13 @@ class Quadratic:
     def _products(self, weights: Vector, first: int) -> Table:
         """The rows of X'WX on the working set, from its entry ``first`` on."""
         entries = self.arrays.entries
-        if isinstance(self.coupling, WithinRiskSets) and self.may_round:
-            return self._rounded_covariances(self.coupling, weights)[first:]
+        coupling = self.coupling
+        if (
+            isinstance(coupling, WithinRiskSets)
+            and self.may_round
+            and not len(coupling.scales.steps)
+        ):
+            return self._rounded_covariances(coupling, weights)[first:]
         if self.design.outputs > 1:
             products = self.design.gram(weights, entries)[first:]
         else:
