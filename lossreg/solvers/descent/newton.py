@@ -19,7 +19,7 @@ from lossreg.results.certificate import dual_point
 from lossreg.results.multipliers import Multipliers, norm_subgradients
 from lossreg.results.solution import Solution
 from lossreg.solvers.descent.blocks import Blocks
-from lossreg.solvers.descent.kernels import loop
+from lossreg.solvers.descent.kernels import loop, state
 from lossreg.solvers.descent.kernels.hessian import TINY
 from lossreg.solvers.descent.quadratic import Quadratic, holds_gram
 
@@ -66,8 +66,8 @@ class Newton:
         self.problem, self.blocks, self.clock, self.max_iter = problem, blocks, clock, max_iter
         self.model, self.damping = Quadratic(problem, blocks), 0.0
         self.is_quadratic, self.has_hessian = problem.loss.least_squares is not None, False
-        self.work, self.f = np.zeros((loop.ROWS, problem.size)), np.empty(problem.n)
-        self.theta, self.statuses = self.work[loop.THETA], np.zeros(1, loop.STATUS)
+        self.work, self.f = np.zeros((state.ROWS, problem.size)), np.empty(problem.n)
+        self.theta, self.statuses = self.work[state.THETA], np.zeros(1, state.STATUS)
         self.status = self.statuses[0]
         self.status["predicted"], self.status["step_cost"] = np.inf, problem.design.stored
         self.status["uses_secants"], self.status["share"] = problem.loss.pieces is None, 1.0
@@ -108,7 +108,7 @@ class Newton:
             blocks.varying,
         )
         anchor_f = np.empty(0 if self.is_quadratic else problem.loss.ramps.shape[1])
-        run = loop.Run(*parts, *table, self.f, anchor_f, self.work, *work, self.statuses)
+        run = state.Run(*parts, *table, self.f, anchor_f, self.work, *work, self.statuses)
         terms = blocks.terms(table.lambdas[first])
         decided: dict[int, Solution] = {}
         status["point"], status["max_steps"] = first, self.max_iter
@@ -226,7 +226,7 @@ class Newton:
             if not self.stalls or (has_moved and self.stalls <= _STALLS):
                 return loop.EVALUATE if has_moved else loop.JUDGE
             if has_moved:
-                self.work[loop.NEG_GRADIENT] = -(self.row_gradient @ problem.design)
+                self.work[state.NEG_GRADIENT] = -(self.row_gradient @ problem.design)
         solution, dual = self._certified(lam)
         self.stalls += action == loop.CERTIFY and not status["aim"] > EPS
         has_vanished = solution.value - problem.floor <= VANISHED * problem.n
@@ -240,13 +240,13 @@ class Newton:
             self.row_gradient = dual
         else:
             self._move_to(rescued.theta)
-            self.work[loop.NEG_GRADIENT] = -(self.row_gradient @ problem.design)
+            self.work[state.NEG_GRADIENT] = -(self.row_gradient @ problem.design)
         return rescued
 
     def _search(self, lam: float) -> tuple[float, bool]:
         """Backtrack along the last step. Returns the relative fall, and whether it was cut."""
         problem, penalty, loss = self.problem, self.problem.penalty(lam), self.problem.loss
-        start, neg_gradient = self.work[loop.PREVIOUS], self.work[loop.PREVIOUS_NEG_GRADIENT]
+        start, neg_gradient = self.work[state.PREVIOUS], self.work[state.PREVIOUS_NEG_GRADIENT]
         move, f = self.theta - start, problem.fitted(start)
         image, penalty_before = problem.fitted(move), penalty.value(start)
         before = loss.value(f) + penalty_before
@@ -266,7 +266,11 @@ class Newton:
         return (before - value) / (abs(before) or 1.0), length < 1
 
     def _certified(self, lam: float) -> tuple[Solution, Vector]:
-        problem, theta, neg_gradient = self.problem, self.theta.copy(), self.work[loop.NEG_GRADIENT]
+        problem, theta, neg_gradient = (
+            self.problem,
+            self.theta.copy(),
+            self.work[state.NEG_GRADIENT],
+        )
         norms = norm_subgradients(problem, problem.penalty(lam), theta, neg_gradient)
         guess = Multipliers(self.row_gradient, (), norms, neg_gradient)
         bound, dual = dual_point(problem, lam, theta, guess)

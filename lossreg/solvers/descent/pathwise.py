@@ -14,7 +14,7 @@ from lossreg.model.restriction import Restriction, restrict
 from lossreg.results.solution import Solution
 from lossreg.results.vertices import Patch
 from lossreg.solvers.descent.blocks import Blocks
-from lossreg.solvers.descent.kernels.loop import MEMORY
+from lossreg.solvers.descent.kernels.prediction import MEMORY
 from lossreg.solvers.descent.newton import MAX_ITER, NAME, Iterates, Newton
 from lossreg.solvers.descent.quadratic import holds_gram
 from lossreg.solvers.descent.screen import Screen
