@@ -44,7 +44,7 @@ def total_size(a: Vector) -> float:
     return total
 
 
-@inlined_sum
+@vectorized
 def add_scaled(target: Vector, factor: float, source: Vector) -> None:
     """``target += factor * source``, over the length of ``source``."""
     for i in range(len(source)):

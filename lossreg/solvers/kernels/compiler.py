@@ -30,6 +30,7 @@ view: Callable[..., Any] = njit(inline="always", **HELPER)  # For a helper that 
 # For a helper with one caller and many callees. Numba optimizes those again at each level of calls.
 merged = view
 vectorized: Callable[..., Any] = njit(fastmath=_ANY_ORDER, **HELPER)
+# Inlined, and vectorized too.
 inlined_sum: Callable[..., Any] = njit(forceinline=True, fastmath=_ANY_ORDER, **HELPER)
 
 

@@ -107,7 +107,7 @@ def dot_lines(lines: Lines, listed: Indices, vector: Vector, sign: float, found:
             found[k] = sign * dot_line(lines, k, vector)
 
 
-@vectorized
+@inlined_sum
 def add_weighted_line(lines: Lines, k: int, factor: float, weights: Vector, target: Vector) -> None:
     if len(lines.starts) == 0:
         values = lines.dense[k]

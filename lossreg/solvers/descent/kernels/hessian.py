@@ -61,7 +61,7 @@ def find_products(hessian: Hessian, entries: Indices, image: Vector, found: Vect
         found[j] = product(hessian, j, image)
 
 
-@kernel
+@inlined
 def push(hessian: Hessian, j: int, change: float, image: Vector) -> None:
     """Add the image of a change in entry ``j``."""
     if len(hessian.starts):
