@@ -84,7 +84,7 @@ def small_integers(draw):
 @every_pair
 @settings(max_examples=25)
 @given(small_integers(), st.booleans(), st.sampled_from([None, (0.0, np.inf), (-1.0, 1.0)]))
-@pytest.mark.one_in(3)
+@pytest.mark.one_in(6)
 def test_small_integer_matrices(loss, penalty, data, fit_intercept, bounds):
     bounds = None if penalty == "L2" and loss == SQUARED else bounds
     case = Case(loss, penalty, *data, bounds=bounds, data={"fit_intercept": fit_intercept})

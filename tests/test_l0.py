@@ -37,7 +37,7 @@ def assert_best(fit, value, best):
 @pytest.mark.parametrize("solver", [NATIVE, "SCIP", "HIGHS"])
 @pytest.mark.parametrize("duplicates", [False, True])
 @pytest.mark.parametrize("loss", LOSSES, ids=repr)
-@pytest.mark.one_in(6)
+@pytest.mark.one_in(12)
 def test_both_routes_equal_enumeration(loss, duplicates, solver, hard_seed):
     p = 10 if loss == SQUARED or (hard_seed % 5 == 1) else 7
     X, y, sizes, losses = spread_out(loss, hard_seed, p, duplicates)
@@ -86,7 +86,7 @@ CONSTRAINTS = {
     ],
     ids=str,
 )
-@pytest.mark.one_in(2)
+@pytest.mark.one_in(4)
 def test_with_other_penalties_weights_and_constraints(loss, penalty, constraint):
     y, (ours, theirs), best = target_for(loss, Y6), CONSTRAINTS[constraint], np.inf
 

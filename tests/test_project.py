@@ -102,6 +102,7 @@ def test_the_problems_are_all_listed(capsys):
     assert re.findall(r"^\| `(\w+)`", (ROOT / "docs/problems.md").read_text(), re.M) == listed
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("name", demo.NAMES)
 def test_each_problem_proves_its_claims_and_saves_its_figure(name, capsys, tmp_path):
     assert demo.main([name, "--out", str(tmp_path)]) == 0

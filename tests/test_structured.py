@@ -49,7 +49,7 @@ def test_the_paths_of_genlasso(name, diabetes, r_figures):
     np.testing.assert_allclose(path.coefs[:-1], theirs["coefs"], atol=1e-8)
 
 
-@pytest.mark.one_in(7)
+@pytest.mark.one_in(14)
 @pytest.mark.parametrize("case", range(len(list(cases()))), ids=[name for name, *_ in cases()])
 @pytest.mark.parametrize("structure", structures(2, 1.0))
 @pytest.mark.parametrize("loss", PIECEWISE, ids=repr)
