@@ -20,7 +20,7 @@ from lossreg.clock import Clock
 from lossreg.results.solution import Solution
 from lossreg.solvers.descent.blocks import Blocks
 from lossreg.solvers.descent.screen import Screen
-from lossreg.solvers.polish import augmented, lagrangian
+from lossreg.solvers.lagrangian import augmented, polish
 
 LOGISTIC, EXPONENTIAL = lr.Logistic(), lr.Exponential()
 SMOOTH = [loss for loss in LOSSES if loss not in KINKED]
@@ -268,7 +268,7 @@ def test_the_polish_takes_one_step_once_time_is_up(monkeypatch):
     steps, move = [], augmented.newton_move
     monkeypatch.setattr(augmented, "newton_move", lambda *given: steps.append(1) or move(*given))
     problem = (lr.Huber() + L1())._problem(*noisy_data(0), None, True, False)
-    lagrangian.polish(Solution(problem, 0.0, problem.region.projected_zero, ""), Clock(0))
+    polish.polish(Solution(problem, 0.0, problem.region.projected_zero, ""), Clock(0))
     assert len(steps) == 1
 
 

@@ -14,7 +14,7 @@ from sklearn.svm import LinearSVC
 import lossreg as lr
 from benchmarks.workloads import Workload, documents
 from lossreg import L1, L2, Absolute, Hinge, Quantile, lam
-from lossreg.solvers.polish.kernels.ascent import scaled_rows
+from lossreg.solvers.lagrangian.kernels.ascent import scaled_rows
 
 ROWS = 4000
 

@@ -14,7 +14,7 @@ from formulas import noisy_data
 import lossreg as lr
 from lossreg import L0, L1, L2, Absolute, Squared, clock, lam
 from lossreg.solvers import ridge
-from lossreg.solvers.polish import augmented
+from lossreg.solvers.lagrangian import augmented
 
 X, Y = noisy_data(0, n=60)
 LAD, RIDGE = Absolute() + lam * L1(), Squared() + lam * L2()

@@ -23,8 +23,8 @@ from lossreg.solvers.fallback import Fallback
 from lossreg.solvers.families import FAMILIES, NATIVE
 from lossreg.solvers.homotopy.solver import Homotopy
 from lossreg.solvers.interface import Context, Solver
+from lossreg.solvers.lagrangian.solver import Lagrangian
 from lossreg.solvers.passes import Passes
-from lossreg.solvers.polish.solver import Lagrangian
 from lossreg.solvers.proof import certify, prove
 from lossreg.solvers.settings import AUTO, Extent, Settings
 

@@ -16,7 +16,7 @@ from lossreg.solvers.homotopy.solver import Homotopy
 from lossreg.solvers.integer.compiled import compile_cardinality
 from lossreg.solvers.integer.solver import IntegerSolver
 from lossreg.solvers.interface import Auto, Solver
-from lossreg.solvers.polish.solver import Lagrangian
+from lossreg.solvers.lagrangian.solver import Lagrangian
 from lossreg.solvers.subsets.solver import BranchAndBound
 
 

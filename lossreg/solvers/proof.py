@@ -15,7 +15,7 @@ from lossreg.model.problem import ConvexProblem
 from lossreg.results.certificate import with_bound
 from lossreg.results.solution import Solution
 from lossreg.solvers.dantzig import proof as dantzig
-from lossreg.solvers.polish import lagrangian
+from lossreg.solvers.lagrangian import polish
 
 
 class _Proof(NamedTuple):
@@ -24,7 +24,7 @@ class _Proof(NamedTuple):
 
 
 _PROOFS = {
-    ConvexProblem: _Proof(with_bound, lagrangian.refine),
+    ConvexProblem: _Proof(with_bound, polish.refine),
     DantzigProblem: _Proof(dantzig.certify, dantzig.refine),
     # Only the search that found a subset can bound all the others.
     CardinalityProblem: _Proof(lambda solution: solution, lambda solution, *_: solution),

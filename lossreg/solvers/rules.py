@@ -6,7 +6,7 @@ from lossreg.model.problem import Problem
 from lossreg.solvers.descent.solver import Descent
 from lossreg.solvers.homotopy.scope import Kind, as_path, kind_of
 from lossreg.solvers.homotopy.solver import Homotopy
-from lossreg.solvers.polish.solver import Lagrangian
+from lossreg.solvers.lagrangian.solver import Lagrangian
 from lossreg.solvers.settings import Extent
 
 _FEW_ROWS, _ROWS_PER_COLUMN, _FEW_COLUMNS = 1000, 50, 200

@@ -19,7 +19,7 @@ from lossreg.results.solution import Solution
 from lossreg.solvers.conic import backends
 from lossreg.solvers.conic.formulation import Formulation, formulate
 from lossreg.solvers.interface import Context, Solver
-from lossreg.solvers.polish.lagrangian import polish
+from lossreg.solvers.lagrangian.polish import polish
 
 _ZERO_THRESHOLDS = [1e-5, 1e-7, 1e-9]  # Relative to a typical coefficient, which is 1.
 _ZEROING_COST = 1e-9  # The relative rise in the objective that exact zeros may cost.

@@ -10,7 +10,7 @@ from lossreg.results.certificate import with_bound
 from lossreg.results.solution import Solution
 from lossreg.solvers.dantzig.program import Linearization
 from lossreg.solvers.dantzig.relaxation import refine_program
-from lossreg.solvers.polish.lagrangian import polish
+from lossreg.solvers.lagrangian.polish import polish
 
 _HARMLESS = 1e-12  # A relative violation that is mere rounding.
 

@@ -24,7 +24,7 @@ from lossreg.solvers.dantzig.program import Linearization, formulate
 from lossreg.solvers.dantzig.relaxation import refine_program
 from lossreg.solvers.existence import Existence
 from lossreg.solvers.interface import Context
-from lossreg.solvers.polish.lagrangian import polish
+from lossreg.solvers.lagrangian.polish import polish
 from lossreg.solvers.proof import prove
 
 _RELINEARIZATIONS = 40

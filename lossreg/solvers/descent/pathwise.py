@@ -19,7 +19,7 @@ from lossreg.solvers.descent.newton import MAX_ITER, NAME, Iterates, Newton
 from lossreg.solvers.descent.quadratic import holds_gram
 from lossreg.solvers.descent.screen import Screen
 from lossreg.solvers.existence import Existence
-from lossreg.solvers.polish.lagrangian import polish
+from lossreg.solvers.lagrangian.polish import polish
 from lossreg.solvers.proof import certify, prove
 
 _UNSCREENED = 400  # Up to this many columns, all are in the strong set.

@@ -12,7 +12,7 @@ from lossreg.arrays import Indices, Matrix, Table, Vector, squared_lengths
 from lossreg.solvers.kernels.blas import dot
 from lossreg.solvers.kernels.compiler import entry, inlined
 from lossreg.solvers.kernels.lines import Lines, add_line, dot_line, lines_of, stored
-from lossreg.solvers.polish.kernels.envelope import envelope
+from lossreg.solvers.lagrangian.kernels.envelope import envelope
 
 _NEGLIGIBLE = 0.04  # A step below this share of the largest is not worth its pass over the row.
 

@@ -29,7 +29,7 @@ def applies(problem: Problem, lam: float) -> bool:
 def find_clusters(problem: Problem, lam: float, theta: Vector, tol: float, clock: Clock) -> Vector:
     """The kernel works on the weighted coefficients, with those that the norm covers first."""
     with paused():  # Importing the kernels loads Numba.
-        from lossreg.solvers.polish.kernels import proximal
+        from lossreg.solvers.lagrangian.kernels import proximal
 
     penalty, size = problem.penalty(lam), problem.size
     (norm,), ridge = penalty.norms, 2 * penalty.separable.l2

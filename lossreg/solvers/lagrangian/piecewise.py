@@ -11,8 +11,8 @@ import numpy as np
 
 from lossreg.arrays import dense
 from lossreg.clock import Clock, paused
-from lossreg.solvers.polish.augmented import Augmented
-from lossreg.solvers.polish.blocks import Block
+from lossreg.solvers.lagrangian.augmented import Augmented
+from lossreg.solvers.lagrangian.blocks import Block
 
 _MOST_COLUMNS = 200  # Beyond that, the products of BLAS are quicker.
 _NARROWEST, _NEAR = 1e-7, 1e-9
@@ -27,8 +27,8 @@ def approach(augmented: Augmented, widths: Sequence[float], clock: Clock) -> Seq
     if not has_pieces or augmented.problem.loss.is_differentiable or size > _MOST_COLUMNS:
         return widths
     with paused():  # Importing the kernels loads Numba.
-        from lossreg.solvers.polish.kernels import piecewise
-        from lossreg.solvers.polish.kernels.envelope import graphs_of
+        from lossreg.solvers.lagrangian.kernels import piecewise
+        from lossreg.solvers.lagrangian.kernels.envelope import graphs_of
 
     counts = [len(block.multipliers) for block in blocks]
     length, count = max(len(block.pieces.slopes) for block in blocks), sum(counts)

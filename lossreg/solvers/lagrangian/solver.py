@@ -23,9 +23,9 @@ from lossreg.results.multipliers import (
 from lossreg.results.solution import Solution
 from lossreg.solvers.existence import require_feasible
 from lossreg.solvers.interface import Solver
-from lossreg.solvers.polish import ascent, clusters, rows
-from lossreg.solvers.polish.blocks import TooLargeError
-from lossreg.solvers.polish.lagrangian import NARROW, Schedule, polish
+from lossreg.solvers.lagrangian import ascent, clusters, rows
+from lossreg.solvers.lagrangian.blocks import TooLargeError
+from lossreg.solvers.lagrangian.polish import NARROW, Schedule, polish
 
 _COLD, _WARM = [1e-1, 1e-2, 1e-3, 1e-4, *NARROW], [1e-3, 1e-5, *NARROW[2:]]
 _SETTLED = 1e-11

@@ -16,9 +16,9 @@ from lossreg.model.pieces import Pieces
 from lossreg.model.problem import Problem
 from lossreg.results.multipliers import Multipliers
 from lossreg.results.solution import Solution
-from lossreg.solvers.polish.augmented import Augmented, SomeRows
-from lossreg.solvers.polish.lagrangian import NARROW, certified
-from lossreg.solvers.polish.piecewise import approach
+from lossreg.solvers.lagrangian.augmented import Augmented, SomeRows
+from lossreg.solvers.lagrangian.piecewise import approach
+from lossreg.solvers.lagrangian.polish import NARROW, certified
 
 _FEWEST, _PER_COLUMN = 600, 15  # The rows of a working set.
 _SAMPLE_PER_COLUMN, _SAMPLE_SHARE = 200, 1 / 50

@@ -8,7 +8,7 @@ from lossreg.arrays import Indices, Mask, Table, Vector
 from lossreg.solvers.kernels.blas import add_scaled, dot, integer
 from lossreg.solvers.kernels.compiler import entry, kernel
 from lossreg.solvers.kernels.triangular import solve_back, solve_forward
-from lossreg.solvers.polish.kernels.envelope import envelope
+from lossreg.solvers.lagrangian.kernels.envelope import envelope
 
 Z, _MOVE, _SLOPE, _CURVATURE, VALUES = range(5)  # The rows of ``Elements.values``.
 _LOW, _HIGH, _TRIAL, _LISTED, PLACES = range(5)  # Of ``Elements.places``.

@@ -14,7 +14,7 @@ from lossreg.clock import Clock, paused
 from lossreg.model.problem import Problem
 from lossreg.results.multipliers import Multipliers
 from lossreg.results.solution import Solution
-from lossreg.solvers.polish.lagrangian import certified
+from lossreg.solvers.lagrangian.polish import certified
 
 _LEAST_SIZE, _MOST_FREE, _MOST_SWEEPS = 1000, 50, 20_000
 # The gap is about this share of the rows' weighted distances from their proximal points.
@@ -63,8 +63,8 @@ class _Ascent:
 
     def __init__(self, point: Solution, guess: Multipliers | None) -> None:
         with paused():  # Importing the kernels loads Numba.
-            from lossreg.solvers.polish.kernels.ascent import scaled_rows, sweep
-            from lossreg.solvers.polish.kernels.envelope import graphs_of
+            from lossreg.solvers.lagrangian.kernels.ascent import scaled_rows, sweep
+            from lossreg.solvers.lagrangian.kernels.envelope import graphs_of
 
         problem, region, pieces = point.problem, point.problem.region, point.problem.loss.pieces
         assert pieces is not None

@@ -13,7 +13,7 @@ from lossreg.model.bound_loss import BoundLoss
 from lossreg.model.envelope import MoreauEnvelope
 from lossreg.model.pieces import Pieces
 from lossreg.model.region import Budget
-from lossreg.solvers.polish.line_search import Corners
+from lossreg.solvers.lagrangian.line_search import Corners
 
 _DUAL_STEPS = 100
 

@@ -13,9 +13,9 @@ from lossreg.model.problem import Problem
 from lossreg.model.separable import Boxed
 from lossreg.results.multipliers import Multipliers
 from lossreg.roots import root
-from lossreg.solvers.polish.blocks import Block, BudgetBlock, OperatorBlock
-from lossreg.solvers.polish.line_search import first_root
-from lossreg.solvers.polish.newton import newton_move
+from lossreg.solvers.lagrangian.blocks import Block, BudgetBlock, OperatorBlock
+from lossreg.solvers.lagrangian.line_search import first_root
+from lossreg.solvers.lagrangian.newton import newton_move
 
 # All relative to the problem's units, in which a row's loss and its fitted value are of order 1.
 _STIFFEST = 1e-8  # The least step: a kink's curvature is at most the data's, divided by this.

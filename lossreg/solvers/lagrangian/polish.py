@@ -24,9 +24,9 @@ from lossreg.model.ties import tied
 from lossreg.results.certificate import dual_point, with_bound
 from lossreg.results.multipliers import Multipliers, with_budgets
 from lossreg.results.solution import FEASIBILITY, Solution
-from lossreg.solvers.polish.augmented import FINEST, Augmented
-from lossreg.solvers.polish.blocks import TooLargeError
-from lossreg.solvers.polish.piecewise import approach
+from lossreg.solvers.lagrangian.augmented import FINEST, Augmented
+from lossreg.solvers.lagrangian.blocks import TooLargeError
+from lossreg.solvers.lagrangian.piecewise import approach
 
 _TINY = 1e-8
 

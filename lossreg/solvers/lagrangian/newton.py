@@ -17,7 +17,7 @@ from lossreg.arrays import (
     stack_rows,
 )
 from lossreg.clock import Clock
-from lossreg.solvers.polish.blocks import Curvature, Rows, TooLargeError
+from lossreg.solvers.lagrangian.blocks import Curvature, Rows, TooLargeError
 
 SIZE_LIMIT = 6000  # The largest dense system that the polish will factor.
 _SMALL = 100  # So few unknowns are always solved for directly.
