@@ -1,0 +1,5 @@
+from lossreg.clock import Clock
+
+class Deadline:
+    expired: bool
+    def __init__(self, clock: Clock) -> None: ...

@@ -1,0 +1,1 @@
+"""The linear algebra that the compiled solvers share."""
