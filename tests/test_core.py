@@ -133,8 +133,9 @@ def test_the_attempts_say_why_a_solver_was_left(monkeypatch):
         (fit.solver, None),
     ]
     assert fit.solver != "descent" and fit.objective == pytest.approx(expected.objective)
+    assert (lr.Logistic() + L1()).fit(X, Y > 1, solver="descent").attempts == fit.attempts
     with pytest.raises(BackendError, match="broke down"):
-        (lr.Logistic() + L1()).fit(X, Y > 1, solver="descent")
+        (lr.Logistic() + L1()).fit(X, Y > 1, solver="descent", solver_options={"max_iter": 99})
 
 
 def test_an_unproven_answer_is_recorded_with_its_gap():

@@ -67,7 +67,7 @@ class Chooser:
         def solvers() -> Iterator[Solver]:
             kinds = (Descent, Lagrangian) if problem.loss.is_differentiable else ()
             warm = (kind(problem, chooser.context(clock)) for kind in kinds)
-            first = [*islice((solver for solver in warm if not solver.declines(lam)), 1)]
+            first = [solver for solver in warm if not solver.declines(lam)]
             yield from first
             others = chooser._solvers(problem, clock, lam)
             yield from (solver for solver in others if type(solver) not in map(type, first))
@@ -81,7 +81,8 @@ class Chooser:
             return _unreached(Fallback(self._solvers(problem, clock, extent)).path(extent))
 
         path = following_outliers(trace, problem)
-        if path._source == Descent.name and self.settings.name == AUTO:  # It starts from the grid.
+        if path._source.startswith(Descent.name) and self.settings.name == AUTO:
+            # Descent can start from the grid.
             path = replace(path, _solver=self._named(Descent.name).for_results())
         limit = "time_limit" if clock.expired else path._limit or extent.limit
         return path if limit is None else replace(path, _limit=limit)
@@ -182,8 +183,10 @@ class Chooser:
             if self.insists:
                 raise
             return self._named(AUTO)._solvers(problem, clock, wanted)
-        if name is not None:
-            plan = able if name == Homotopy.name and lam is None else [name]
+        if name == Homotopy.name and lam is None:
+            plan = able
+        elif name is not None:
+            plan = rules.for_name(name, bool(self.settings.options))
         elif isinstance(wanted, Extent):
             plan = rules.for_path(problem, able, wanted)
         else:

@@ -20,22 +20,19 @@ _BACKEND_ENTRIES = 2_000_000
 
 def for_fit(problem: Problem, able: list[str], lam: float) -> list[str]:
     """The fastest of the ``able`` solvers first, and then those that are worth a second try."""
-    able = _without_repeats(able)
     if Homotopy.name not in able:
         return able
     traced = as_path(problem, lam)[0]
     if not _has_few_events(traced):
         return [name for name in able if name != Homotopy.name]
-    if Descent.name in able and not _beats_descent(traced):
-        return [Descent.name, *[Homotopy.name] * suits_backend(problem)]
-    if kind_of(traced) is Kind.STACKED and problem.size > _SMALL_RIDGE:
-        return [*able[1:], *[Homotopy.name] * suits_backend(problem)]
+    loses_to_descent = Descent.name in able and not _beats_descent(traced)
+    if loses_to_descent or (kind_of(traced) is Kind.STACKED and problem.size > _SMALL_RIDGE):
+        return [*able[1:], Homotopy.name] if suits_backend(problem) else able[1:]
     return able
 
 
 def for_path(problem: Problem, able: list[str], extent: Extent) -> list[str]:
     """An exact path is worth more than a grid, unless it takes far longer."""
-    able = _without_repeats(able)
     if Homotopy.name not in able or len(able) == 1:
         return able
     (n, p), is_sparse = problem.design.shape, problem.design.is_sparse
@@ -52,15 +49,17 @@ def for_path(problem: Problem, able: list[str], extent: Extent) -> list[str]:
     return able[1:] if is_slow else able
 
 
+def for_name(name: str, has_options: bool) -> list[str]:
+    """A named solver, and what finishes its work unless the user has limited its steps."""
+    if name == Descent.name and not has_options:
+        return [name, Lagrangian.name]
+    return [name]
+
+
 def suits_backend(problem: Problem) -> bool:
     """Whether CVXPY is worth trying after a native solver fell short."""
     is_plain = not (problem.is_combinatorial or problem.loss.is_lazy)
     return is_plain and problem.design.stored <= _BACKEND_ENTRIES
-
-
-def _without_repeats(able: list[str]) -> list[str]:
-    """Descent ends with the method of multipliers wherever it stalls."""
-    return [name for name in able if name != Lagrangian.name or Descent.name not in able]
 
 
 def _has_few_events(problem: Problem) -> bool:
