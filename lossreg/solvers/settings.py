@@ -47,6 +47,10 @@ class Extent:
     progress: bool | None = False
     # Where a grid would do as well, as in cv: how many exact paths follow if this one is exact.
     exact_paths: int | None = None
+    # cv solves a default grid in stretches, for as long as its choice needs more.
+    grid_points: int | None = None  # How many of the grid's first values are wanted for now.
+    start: Vector | None = None  # The solution with which the last stretch ended.
+    spent: float = 0.0  # The seconds of the time limit that earlier stretches took.
 
     @classmethod
     def read(
@@ -68,9 +72,9 @@ class Extent:
         """The argument that may end the path, if there is one."""
         if self.max_size < math.inf:
             return "max_size"
-        return (
-            "lambdas" if self.lambdas is not None else None if self.lam_min is None else "lam_min"
-        )
+        if self.lambdas is not None:
+            return "lambdas"
+        return None if self.lam_min is None else "lam_min"
 
     def bar(self, **options: Any) -> Any:
         """A progress bar. By default it shows on a terminal, once a second has passed."""
