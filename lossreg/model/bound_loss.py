@@ -32,6 +32,7 @@ class Recession(NamedTuple):
 
     gains: Matrix
     strict: Mask
+    cause: str  # Why the loss keeps falling, to be followed by "by unpenalized columns".
 
 
 class Coupling(ABC):
@@ -118,7 +119,8 @@ class BoundLoss(ABC):
         return products if coupling is None else products - coupling.products(design, index)
 
     def hessian_times(self, f: Vector, direction: Vector) -> Vector:
-        product, coupling = self.derivatives(f)[1] * direction, self.coupling(f)
+        product = self.derivatives(f)[1] * direction
+        coupling = self.coupling(f)
         return product if coupling is None else product - coupling.times(direction)
 
     @cached_property
@@ -151,7 +153,8 @@ class BoundLoss(ABC):
     def subdifferential(self, f: Vector, reach: Any) -> tuple[Vector, Vector]:
         """The least and the greatest subgradient. A kink counts if it is within ``reach``."""
         if self.pieces is None or self.is_differentiable:
-            return (gradient := self.gradient(f)), gradient
+            gradient = self.gradient(f)
+            return gradient, gradient
         return self.pieces.subdifferential(f, reach)
 
     def envelope(self, z: Vector, u: Vector, step: Vector) -> MoreauEnvelope:
@@ -219,7 +222,9 @@ class RowSum(BoundLoss):
         if not isinstance(self.term, PiecewiseLoss):
             return None
         pieces = self.term.pieces(self.y)
-        return (pieces if self.offset is None else pieces.shifted(-self.offset)).times(self.weight)
+        if self.offset is not None:
+            pieces = pieces.shifted(-self.offset)
+        return pieces.times(self.weight)
 
     @cached_property
     def sigmoid(self) -> Sigmoid | None:
@@ -233,8 +238,16 @@ class RowSum(BoundLoss):
     @cached_property
     def recession(self) -> Recession | None:
         signs = self.term.recession(self.y)
+        if not signs.any():
+            return None
+        if np.array_equal(signs, self.y):  # The targets are the labels -1 and +1.
+            cause = "the classes are separable"
+        elif self.y[signs != 0].any():
+            cause = "some rows are separable"
+        else:
+            cause = "some rows where y is 0 are separable"
         gains = sp.diags_array(np.where(signs == 0, 1.0, signs), format="csr")
-        return Recession(gains, signs != 0) if signs.any() else None
+        return Recession(gains, signs != 0, cause)
 
     def _plus_offset(self, f: Any) -> Any:
         return f if self.offset is None else f + self.offset

@@ -21,6 +21,9 @@ from lossreg.model.joint import CoupledLoss
 _WIDEST = 300.0  # The range of f that shares one scale. The totals then cannot underflow.
 _NO_STEPS = np.empty(0, np.intp)
 _COLUMNS_AT_ONCE = 32  # Their copies stay in the cache.
+_MONOTONE = (
+    "the partial likelihood is monotone, since the events are separable from the rows at risk"
+)
 
 
 class Draws(NamedTuple):
@@ -161,7 +164,8 @@ class PartialLikelihood(CoupledLoss):
             identity[np.append(leader[self._block[rows]], leader[:-1])]
             - identity[np.append(rows, leader[1:])]
         )
-        return Recession(gains, np.append(~self._is_event[rows], np.ones(len(leader) - 1, bool)))
+        strict = np.append(~self._is_event[rows], np.ones(len(leader) - 1, bool))
+        return Recession(gains, strict, _MONOTONE)
 
     def by_draw(self, values: Table, scales: Scales) -> Table:
         """The denominators, with these values, or each row of them, in place of the risks."""

@@ -1,21 +1,25 @@
-"""The derivative of the logistic, exponential and Poisson losses, in one form."""
+"""The derivative of the logistic, exponential, Poisson and related losses, in one form."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from lossreg.arrays import Vector, clip
+from lossreg.arrays import Table, Vector, clip
 
 LARGEST_EXPONENT = 200.0  # Larger ones are cut, since a line search may go far from any optimum.
 
 
 class Sigmoid(NamedTuple):
-    """``offset + scale * e / (1 + saturation * e)``, with ``e = exp(rate * f + shift)``."""
+    """``offset + scale * e / (1 + saturation * e)``, with ``e = exp(rate * f + shift)``.
 
-    rate: Vector
-    shift: Vector
-    scale: Vector
-    offset: Vector
+    The first four are vectors, with an entry for each row of the data. For a sum of several such
+    terms they are tables, with one such vector for each term.
+    """
+
+    rate: Table
+    shift: Table
+    scale: Table
+    offset: Table
     saturation: float  # With 0 it is an exponential.
 
     def times(self, weight: Vector) -> "Sigmoid":
@@ -26,4 +30,8 @@ class Sigmoid(NamedTuple):
         e = np.exp(clip(self.rate * f + self.shift, -LARGEST_EXPONENT, LARGEST_EXPONENT))
         denominator = 1 + self.saturation * e
         term = self.scale * e / denominator
-        return self.offset + term, self.rate * term / denominator
+        values = self.offset + term
+        derivatives = self.rate * term / denominator
+        if self.rate.ndim == 1:
+            return values, derivatives
+        return values.sum(axis=0), derivatives.sum(axis=0)

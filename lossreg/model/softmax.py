@@ -41,10 +41,11 @@ class Softmax(CoupledLoss):
     @cached_property
     def recession(self) -> Recession:
         """The loss falls for ever where each row's own class gains on the others."""
-        (others, rows), n = np.nonzero(~self._is_label), len(self.labels)
+        others, rows = np.nonzero(~self._is_label)
+        n = len(self.labels)
         identity = sp.eye_array(len(self.weight), format="csr")
         gains = identity[self.labels[rows] * n + rows] - identity[others * n + rows]
-        return Recession(gains, np.ones(len(rows), bool))
+        return Recession(gains, np.ones(len(rows), bool), "the classes are separable")
 
     @cached_property
     def _is_label(self) -> Any:
@@ -79,8 +80,9 @@ class BetweenClasses(Coupling):
 
     def products(self, design: Any, index: Any) -> Table:
         assert isinstance(design, OutputDesign)
-        source, output = design.source[index], design.output[index]
-        total = np.zeros((len(source),) * 2)
+        source = design.source[index]
+        output = design.output[index]
+        total = np.zeros((len(source), len(source)))
         for rows in row_chunks(design.X, len(source) // 8):
             block = _scaled(design.X[rows][:, source], self.roots[:, rows], output)
             total += dense(block.T @ block)

@@ -49,8 +49,8 @@ class Descent(Solver):
     def solve(self, lam: float, start: Vector | None = None) -> Solution:
         return self._own(self._from(start, lam).solve(lam))
 
-    def along(self, lambdas: Vector) -> Iterator[Patch | Solution]:
-        start, positive = None, lambdas[lambdas > 0]
+    def along(self, lambdas: Vector, start: Vector | None = None) -> Iterator[Patch | Solution]:
+        positive = lambdas[lambdas > 0]
         if (
             len(positive) > 1
             and self._max_iter() is None
