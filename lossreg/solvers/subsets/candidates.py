@@ -13,7 +13,7 @@ from lossreg.model.cardinality import CardinalityProblem
 from lossreg.model.problem import EXACT_FIT, Problem
 
 _CAP_ROUNDING = 1e-12  # This lets three weights of 0.1 fit a cap of 0.3.
-_TIE = 0.1  # A subset must be better by this share of the tolerance to count as better.
+_LEAST_GAIN = 0.1  # A subset must be better by this share of the tolerance to count as better.
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,23 +31,27 @@ class Candidates:
 
     @classmethod
     def of(cls, cardinality: CardinalityProblem, lam: float) -> "Candidates":
-        region, p, costs = cardinality.region, cardinality.width, cardinality.costs(lam)
-        useful = cardinality.used((region.lower < region.upper) & ~cardinality.idle)
-        always = cardinality.used(region.projected_zero) | (
-            (costs == 0) & ~cardinality.cap_weights.any(axis=0)
-        )
+        region = cardinality.region
+        costs = cardinality.costs(lam)
+        is_forced = cardinality.used(region.projected_zero)
+        is_free_of_charge = (costs == 0) & ~cardinality.cap_weights.any(axis=0)
+        always = is_forced | is_free_of_charge
         caps = cardinality.caps * (1 + _CAP_ROUNDING) - cardinality.cap_weights @ always
         if np.any(caps < 0):
             raise InfeasibleError.of(cardinality.label)
-        undecided = useful & ~always & (cardinality.cap_weights <= caps[:, None]).all(axis=0)
+        is_useful = cardinality.used((region.lower < region.upper) & ~cardinality.idle)
+        fits = np.all(cardinality.cap_weights <= caps[:, None], axis=0)
+        undecided = is_useful & fits & ~always
         number = np.where(undecided, np.cumsum(undecided) - 1, -1)
-        parts = costs[undecided], cardinality.cap_weights[:, undecided], caps, float(costs @ always)
         return cls(
-            cardinality.convex(),
-            lam,
-            always[cardinality.feature[:p]],
-            number[cardinality.feature],
-            *parts,
+            problem=cardinality.convex(),
+            lam=lam,
+            always=always[cardinality.feature],
+            feature=number[cardinality.feature],
+            costs=costs[undecided],
+            cap_weights=cardinality.cap_weights[:, undecided],
+            caps=caps,
+            base_cost=float(costs @ always),
         )
 
     def __len__(self) -> int:
@@ -69,6 +73,12 @@ class Candidates:
         numbers, firsts = np.unique(self.feature, return_index=True)
         return firsts[numbers >= 0]
 
+    @property
+    def always_in_theta(self) -> Indices:
+        """The entries of ``theta`` that every subset has: the intercept, and then columns."""
+        intercept = np.arange(self.problem.width, self.problem.size)
+        return np.append(intercept, np.flatnonzero(self.always))
+
     def members(self, features: Indices) -> Indices:
         """The columns of the features, in their order."""
         return ranges(self.firsts[features], self.widths[features])
@@ -84,12 +94,14 @@ class Candidates:
         return features[features >= 0]
 
     def allows(self, features: Indices) -> bool:
-        return bool(np.all(self.cap_weights[:, features].sum(axis=1) <= self.caps))
+        return bool(np.all(self.caps_left(features) >= 0))
+
+    def caps_left(self, features: Indices) -> Vector:
+        return self.caps - self.cap_weights[:, features].sum(axis=1)
 
     def fitting(self, chosen: Indices, others: Indices) -> Mask:
         """Which of the other features may join the chosen ones within the caps."""
-        left = self.caps - self.cap_weights[:, chosen].sum(axis=1)
-        return np.all(self.cap_weights[:, others] <= left[:, None], axis=0)
+        return np.all(self.cap_weights[:, others] <= self.caps_left(chosen)[:, None], axis=0)
 
     def cost(self, features: Indices) -> float:
         return self.base_cost + float(self.costs[features].sum())
@@ -107,24 +119,25 @@ class Incumbents:
     """The best subset of at most each size, or else the best of all, under every size."""
 
     def __init__(self, candidates: Candidates, by_size: bool, tol: float) -> None:
-        self.candidates, self.by_size, self.tol = candidates, by_size, tol
+        self.candidates = candidates
+        self.by_size = by_size
+        self.tol = tol
         self.best = [Incumbent(math.inf, np.empty(0, np.intp))] * (candidates.most + 1)
         self.cutoffs = np.full(candidates.most + 1, np.inf)
         # Lower bounds on the subsets that were not ruled out.
         self.unexplored = np.full(candidates.most + 1, np.inf)
 
     def offer(self, incumbent: Incumbent) -> None:
-        if not (
-            self.candidates.allows(incumbent.features)
-            and incumbent.value < self.cutoffs[len(incumbent.features)]
-        ):
+        count = len(incumbent.features)
+        if not (self.candidates.allows(incumbent.features) and incumbent.value < self.cutoffs[count]):
             return
         problem = self.candidates.problem
         magnitude = problem.magnitude(incumbent.value, incumbent.theta)
-        slack = _TIE * (self.tol * magnitude + EXACT_FIT * problem.n)
-        for size in range(len(incumbent.features) * self.by_size, len(self.best)):
+        slack = _LEAST_GAIN * (self.tol * magnitude + EXACT_FIT * problem.n)
+        for size in range(count if self.by_size else 0, len(self.best)):
             if incumbent.value < self.cutoffs[size]:
-                self.best[size], self.cutoffs[size] = incumbent, incumbent.value - slack
+                self.best[size] = incumbent
+                self.cutoffs[size] = incumbent.value - slack
 
     def record_bound(self, size: int, bound: float) -> None:
         """Note subsets of this size or more, of which only a lower bound is known."""
@@ -136,11 +149,13 @@ class Incumbents:
         return bounds if self.by_size else np.full(len(bounds), bounds[-1])
 
     @property
+    def has_feasible(self) -> bool:
+        return bool(self.cutoffs[-1] < np.inf)
+
+    @property
     def most(self) -> int:
         """The greatest number of features whose L0 costs alone do not rule them out."""
-        costs = (
-            self.candidates.problem.floor
-            + self.candidates.base_cost
-            + np.cumsum(np.sort(self.candidates.costs))
-        )
-        return min(self.candidates.most, int(np.count_nonzero(costs < self.cutoffs.max())))
+        candidates = self.candidates
+        least = candidates.problem.floor + candidates.base_cost
+        values = least + np.cumsum(np.sort(candidates.costs))
+        return min(candidates.most, int(np.count_nonzero(values < self.cutoffs.max())))

@@ -10,7 +10,12 @@ from lossreg.arrays import Indices, Mask, Matrix, Table, Vector, dense, reduce_t
 from lossreg.model.problem import Problem
 
 DEPENDENT = 1e-11  # What is left of a column is rounding error if it is this share of its length.
-_SUSPECT = 1e-7  # A square that was reduced to this share of itself has lost too many digits.
+_RANK_TOLERANCE = DEPENDENT / 10  # The same for LAPACK, which compares singular values.
+_CANCELLED = 1e-7  # A square that was reduced to this share of itself has lost too many digits.
+
+
+def numerical_rank(matrix: Table) -> int:
+    return int(np.linalg.matrix_rank(matrix, rtol=_RANK_TOLERANCE)) if matrix.size else 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,8 +31,9 @@ class Squares:
     def of(cls, problem: Problem) -> "Squares":
         assert problem.loss.least_squares is not None
         weight, target = problem.loss.least_squares
-        root, size = np.sqrt(weight / 2), problem.design.rms
-        return cls(problem.design.matrix, root, root * target, size * np.linalg.norm(root))
+        root = np.sqrt(weight / 2)
+        lengths = problem.design.rms * np.linalg.norm(root)
+        return cls(problem.design.matrix, root, root * target, lengths)
 
     def reduced(self) -> "Squares":
         """The same loss with a dense X, of at most one row more than it has columns."""
@@ -37,18 +43,15 @@ class Squares:
     def solve(self, used: Mask) -> Vector:
         """The minimizer on some columns and the intercept, for a dense X of unit ``root``."""
         used = self._whole(used)
-        theta, X = np.zeros(len(used)), self.X[:, used] / self.lengths[used]
+        theta = np.zeros(len(used))
         if used.any():
-            found = lstsq(X, self.target, DEPENDENT / 10, check_finite=False, lapack_driver="gelsy")
+            X = self.X[:, used] / self.lengths[used]
+            found = lstsq(X, self.target, _RANK_TOLERANCE, check_finite=False, lapack_driver="gelsy")
             theta[used] = found[0] / self.lengths[used]
         return theta
 
     def rank(self, used: Mask) -> int:
-        return (
-            int(np.linalg.matrix_rank(self.X[:, self._whole(used)], rtol=DEPENDENT / 10))
-            if self._whole(used).any()
-            else 0
-        )
+        return numerical_rank(self.X[:, self._whole(used)])
 
     def _whole(self, used: Mask) -> Mask:
         return np.append(used, np.ones(len(self.lengths) - len(used), bool)) & (self.lengths > 0)
@@ -65,14 +68,16 @@ class Factor:
     """
 
     def __init__(self, squares: Squares) -> None:
-        self.squares, self.residual = squares, squares.target
+        self.squares = squares
+        self.residual = squares.target
         self.members: list[int] = []
         self.pivots: list[int] = []
         self.basis: Table = np.empty((0, len(squares.target)))
         self.dual: Table = np.empty((0, 0))
         self.along: Vector = np.empty(0)
         # What is left of every column, as of the changes in ``_pending``, which cost a pass each.
-        self._products, self._left = (squares.root * squares.target) @ squares.X, squares.lengths**2
+        self._products = (squares.root * squares.target) @ squares.X
+        self._left = squares.lengths**2
         self._pending: list[tuple[float, Vector, float]] = []
 
     @property
@@ -93,7 +98,8 @@ class Factor:
         return new
 
     def minus(self, columns: Indices) -> "Factor":
-        new, gone = copy(self), set(columns.tolist())
+        new = copy(self)
+        gone = set(columns.tolist())
         new.members = [j for j in self.members if j not in gone]
         for j in sorted(gone.intersection(self.pivots)):
             new._remove(new.pivots.index(j))
@@ -108,7 +114,7 @@ class Factor:
             self._products = self._products - sign * along * products
             self._left = self._left - sign * products**2
         self._pending = []
-        trusted = self._left > _SUSPECT * self.squares.lengths**2
+        trusted = self._left > _CANCELLED * self.squares.lengths**2
         return self.value - self._products**2 / np.where(trusted, self._left, np.nan)
 
     def removals(self, features: list[Indices]) -> Vector:
@@ -118,28 +124,34 @@ class Factor:
         if len(self.pivots) < len(self.members) and all(rows):
             return np.array([self.minus(feature).value for feature in features])
         alone = (self.dual @ self.along) ** 2 / np.square(self.dual).sum(axis=1)
-        costs = [
-            np.square(self.along @ np.linalg.qr(self.dual[own].T)[0]).sum()
-            if len(own) > 1
-            else alone[own].sum()
-            for own in rows
-        ]
-        return self.value + np.array(costs)
+        costs = np.empty(len(rows))
+        for k, own in enumerate(rows):
+            if len(own) > 1:
+                directions = np.linalg.qr(self.dual[own].T)[0]
+                costs[k] = np.square(self.along @ directions).sum()
+            else:
+                costs[k] = alone[own].sum()
+        return self.value + costs
 
     def _append(self, j: int) -> None:
         rest = self.squares.column(j)
         inside = np.zeros(len(self.basis))
         for _ in range(2):  # One pass of Gram-Schmidt does not leave it orthogonal.
-            inside += (part := self.basis @ rest)
+            part = self.basis @ rest
+            inside += part
             rest = rest - part @ self.basis
         length = float(np.linalg.norm(rest))
         if length <= DEPENDENT * self.squares.lengths[j]:
             return
-        direction, count = rest / length, len(self.pivots)
-        along, dual = float(direction @ self.residual), np.zeros((count + 1, count + 1))
-        dual[:count, :count], dual[:, count] = self.dual, np.append(-self.dual @ inside, 1) / length
-        self.pivots, self.dual = [*self.pivots, j], dual
-        self.basis, self.along = np.vstack([self.basis, direction]), np.append(self.along, along)
+        direction = rest / length
+        along = float(direction @ self.residual)
+        dual = np.zeros((len(self.pivots) + 1,) * 2)
+        dual[:-1, :-1] = self.dual
+        dual[:, -1] = np.append(-self.dual @ inside, 1) / length
+        self.dual = dual
+        self.pivots = [*self.pivots, j]
+        self.basis = np.vstack([self.basis, direction])
+        self.along = np.append(self.along, along)
         self.residual = self.residual - along * direction
         self._pending = [*self._pending, (1.0, direction, along)]
 

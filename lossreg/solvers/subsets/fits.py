@@ -11,7 +11,7 @@ from lossreg.arrays import Indices, Mask, Vector, dense
 from lossreg.clock import Clock
 from lossreg.model.problem import Problem
 from lossreg.solvers.subsets.candidates import Candidates
-from lossreg.solvers.subsets.factor import DEPENDENT, Factor, Squares
+from lossreg.solvers.subsets.factor import Factor, Squares, numerical_rank
 from lossreg.solvers.subsets.refit import Refitter, Trial
 
 
@@ -61,11 +61,8 @@ class LeastSquaresFit(SubsetFit):
 
     @classmethod
     def smallest(cls, candidates: Candidates, squares: Squares) -> "LeastSquaresFit":
-        always = np.append(
-            np.arange(len(candidates.feature), len(squares.lengths)),
-            np.flatnonzero(candidates.always),
-        )
-        return cls(candidates, np.zeros(len(candidates), bool), Factor(squares).plus(always))
+        factor = Factor(squares).plus(candidates.always_in_theta)
+        return cls(candidates, np.zeros(len(candidates), bool), factor)
 
     @property
     def value(self) -> float:
@@ -81,16 +78,13 @@ class LeastSquaresFit(SubsetFit):
 
     def toggled(self, features: Indices) -> Self:
         change = self.factor.minus if self.chosen[features].any() else self.factor.plus
-        return replace(
-            self, chosen=self._flipped(features), factor=change(self.candidates.members(features))
-        )
+        factor = change(self.candidates.members(features))
+        return replace(self, chosen=self._flipped(features), factor=factor)
 
     def neighbours(self, features: Indices) -> Vector:
         candidates = self.candidates
         if self.chosen[features].any():
-            return self.factor.removals(
-                [candidates.members(features[k : k + 1]) for k in range(len(features))]
-            )
+            return self.factor.removals([candidates.members(each) for each in features[:, None]])
         values = self.factor.additions()[candidates.firsts[features]]
         for k in np.flatnonzero(np.isnan(values) | (candidates.widths[features] > 1)).tolist():
             values[k] = self.factor.plus(candidates.members(features[k : k + 1])).value
@@ -137,18 +131,15 @@ def smallest_fit(
     """The fit with no candidate. If ``reduce``, a tall X is first reduced to a triangle."""
     problem = candidates.problem
     if not problem.loss.least_squares:
-        return Refit(
-            candidates,
-            np.zeros(len(candidates), bool),
-            refitter,
-            refitter.fit(candidates.always),
-            clock,
-        )
-    squares, tall = Squares.of(problem), problem.n > problem.size
-    return LeastSquaresFit.smallest(candidates, squares.reduced() if reduce and tall else squares)
+        none = np.zeros(len(candidates), bool)
+        return Refit(candidates, none, refitter, refitter.fit(candidates.always), clock)
+    squares = Squares.of(problem)
+    if reduce and problem.n > problem.size:
+        squares = squares.reduced()
+    return LeastSquaresFit.smallest(candidates, squares)
 
 
 def rank_of(problem: Problem, used: Mask) -> int:
     """The rank of some columns together with the intercept's."""
     columns = dense(problem.design.columns(problem.layout.padded(used, True)))
-    return int(np.linalg.matrix_rank(columns, rtol=DEPENDENT / 10)) if columns.size else 0
+    return numerical_rank(columns)

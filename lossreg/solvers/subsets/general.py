@@ -12,10 +12,11 @@ import numpy as np
 from lossreg.arrays import Indices, Vector
 from lossreg.solvers.subsets.candidates import Incumbent, Incumbents
 from lossreg.solvers.subsets.refit import Refitter, Trial
+from lossreg.solvers.subsets.watch import Watch
 
 _NODES_PER_SECOND = 300
 _REGULARIZATION = 1e-8
-_RANKING_LIMIT = 500  # Beyond this many nonzero coefficients, they are ranked by size alone.
+_MOST_TO_INVERT = 500  # Beyond this many nonzero coefficients, they are ranked by size alone.
 
 
 class _Node(NamedTuple):
@@ -30,7 +31,7 @@ def try_subset(
 ) -> Trial:
     """Solve on these features, and offer the answer as an incumbent."""
     candidates = incumbents.candidates
-    trial = refitter.fit(incumbents.candidates.columns(features), start)
+    trial = refitter.fit(candidates.columns(features), start)
     used = candidates.features_of(trial.theta)
     incumbents.offer(Incumbent(trial.value + candidates.cost(used), used, trial.theta))
     if candidates.allows(features):
@@ -44,13 +45,13 @@ class GeneralSearch:
         self.candidates = incumbents.candidates
         self.refitter = refitter
         self.nodes = 0
-        problem, none = self.candidates.problem, np.empty(0, np.intp)
-        smallest = self.fit(none, None)
-        order = self._ranked(np.arange(len(self.candidates)), smallest.theta, by_gradient=True)
-        self.stack = [_Node(none, order, problem.floor, smallest.theta)]
-        self.is_plain = (
-            problem.region.is_everywhere and not problem.penalty(self.candidates.lam).covered.any()
-        )
+        problem = self.candidates.problem
+        is_penalized = problem.penalty(self.candidates.lam).covered.any()
+        self.is_plain = problem.region.is_everywhere and not is_penalized
+        none = np.empty(0, np.intp)
+        smallest = self._fit(none, None).theta
+        order = self._ranked(np.arange(len(self.candidates)), self._first_importance(smallest))
+        self.stack = [_Node(none, order, problem.floor, smallest)]
 
     @property
     def effort(self) -> float:
@@ -58,69 +59,84 @@ class GeneralSearch:
 
     @property
     def has_start(self) -> bool:
-        seeded = self.nodes > 1 and len(self.stack[-1].free) > 0
-        return bool(seeded and self.incumbents.cutoffs[-1] < np.inf)
+        if self.nodes <= 1 or not self.incumbents.has_feasible:
+            return False
+        # The root's leading subsets are on top of the stack, and have no free features.
+        return not self.stack or len(self.stack[-1].free) > 0
 
-    def fit(self, features: Indices, start: Vector | None) -> Trial:
-        self.nodes += 1
-        return try_subset(self.incumbents, self.refitter, features, start)
+    def run(self, watch: Watch) -> Vector:
+        self._visit(self.stack.pop())
+        while self.stack and not watch.expired:
+            self._visit(self.stack.pop())
+        unseen = np.full(len(self.incumbents.cutoffs), np.inf)
+        for fixed, _, bound, _ in self.stack:
+            if self.candidates.allows(fixed):
+                unseen[len(fixed)] = min(unseen[len(fixed)], bound + self.candidates.cost(fixed))
+        return unseen
 
-    def step(self) -> bool:
-        fixed, free, bound, start = self.stack.pop()
-        candidates, extra = self.candidates, self._most_worth_adding(fixed, free, bound)
+    def _visit(self, node: _Node) -> None:
+        """Bound the node by the fit on all its features, and put its children on the stack."""
+        fixed, free, bound, start = node
+        extra = self._most_worth_adding(fixed, free, bound)
         if extra < 0:
-            return bool(self.stack)
-        free = free[candidates.fitting(fixed, free) & (extra > 0)]
+            return
+        free = free[self.candidates.fitting(fixed, free)] if extra > 0 else free[:0]
         features = np.append(fixed, free)
-        interpolates = self.is_plain and len(features) >= candidates.problem.n and extra < len(free)
-        if not interpolates:
-            trial = self.fit(features, start)
+        interpolates = self.is_plain and len(features) >= self.candidates.problem.n
+        if not interpolates or extra >= len(free):
+            trial = self._fit(features, start)
             bound = max(bound, trial.bound)
             if self._most_worth_adding(fixed, free, bound) < 0:
-                return bool(self.stack)
-            start, free = trial.theta, self._ranked(free, trial.theta)
+                return
+            start = trial.theta
+            if len(free) > 1:
+                free = self._ranked(free, self._wald_statistics(start))
         for j in range(min(extra + 1, len(free))):
             self.stack.append(_Node(np.append(fixed, free[:j]), free[j + 1 :], bound, start))
         # The root's leading subsets come first, since they are good incumbents.
         if self.nodes <= 2:
             sizes = range(min(extra, len(free) - 1), 0, -1)
             self.stack += [_Node(free[:size], free[:0], bound, None) for size in sizes]
-        return bool(self.stack)
 
-    def abandon(self) -> None:
-        for node in self.stack:
-            if self.candidates.allows(node.fixed):
-                self.incumbents.record_bound(
-                    len(node.fixed), node.bound + self.candidates.cost(node.fixed)
-                )
+    def _fit(self, features: Indices, start: Vector | None) -> Trial:
+        self.nodes += 1
+        return try_subset(self.incumbents, self.refitter, features, start)
 
     def _most_worth_adding(self, fixed: Indices, free: Indices, bound: float) -> int:
         """The most free features in a subset that may beat the incumbent, or else -1."""
         candidates = self.candidates
         cutoffs = self.incumbents.cutoffs[len(fixed) : len(fixed) + len(free) + 1]
-        cost_table = np.sort(np.vstack([candidates.costs[free], candidates.cap_weights[:, free]]))
-        least = np.cumsum(np.pad(cost_table, ((0, 0), (1, 0))), axis=1)[:, : len(cutoffs)]
-        fits = (candidates.caps - candidates.cap_weights[:, fixed].sum(axis=1) >= least[1:].T).all(
-            axis=1
-        )
-        hopeful = fits & (bound + candidates.cost(fixed) + least[0] < cutoffs)
-        return int(np.flatnonzero(hopeful).max(initial=-1))
+        # Column k holds the least that k free features add to the cost, and then to each cap.
+        cheapest = np.sort(np.vstack([candidates.costs[free], candidates.cap_weights[:, free]]))
+        least = np.cumsum(np.pad(cheapest, ((0, 0), (1, 0))), axis=1)[:, : len(cutoffs)]
+        fits = np.all(least[1:].T <= candidates.caps_left(fixed), axis=1)
+        may_win = fits & (bound + candidates.cost(fixed) + least[0] < cutoffs)
+        return int(np.flatnonzero(may_win).max(initial=-1))
 
-    def _ranked(self, features: Indices, theta: Vector, by_gradient: bool = False) -> Indices:
-        """Rank the features by Wald's estimate of the cost of dropping each, or else by the
-        gradient.
-        """
-        problem, candidates = self.candidates.problem, self.candidates
-        used, importance, weight = np.flatnonzero(theta), theta**2, problem.loss.weight
-        if problem.loss.is_known and by_gradient:
-            importance = (problem.loss.gradient(problem.fitted(theta)) @ problem.design) ** 2
-        elif len(features) > 1 and 0 < len(used) <= _RANKING_LIMIT:
+    def _first_importance(self, theta: Vector) -> Vector:
+        """At the smallest model, the columns are told apart by the loss's gradient."""
+        problem = self.candidates.problem
+        if not problem.loss.is_known:
+            return self._wald_statistics(theta)
+        return (problem.loss.gradient(problem.fitted(theta)) @ problem.design) ** 2
+
+    def _wald_statistics(self, theta: Vector) -> Vector:
+        """An estimate of what dropping each column costs."""
+        problem = self.candidates.problem
+        statistics = theta**2
+        used = np.flatnonzero(theta)
+        if 0 < len(used) <= _MOST_TO_INVERT:
+            curvatures = problem.loss.weight
             if problem.loss.is_differentiable:
-                weight = problem.loss.derivatives(problem.fitted(theta))[1]
-            hessian = problem.design.gram(weight, used)
-            hessian.flat[:: len(used) + 1] += _REGULARIZATION * (hessian.max() or 1.0)
-            importance[used] /= np.diag(np.linalg.inv(hessian))
-        totals = np.bincount(
-            candidates.feature + 1, importance[: problem.width], len(candidates) + 1
-        )[1:]
+                curvatures = problem.loss.derivatives(problem.fitted(theta))[1]
+            hessian = problem.design.gram(curvatures, used)
+            hessian[np.diag_indices(len(used))] += _REGULARIZATION * (hessian.max() or 1.0)
+            statistics[used] /= np.diag(np.linalg.inv(hessian))
+        return statistics
+
+    def _ranked(self, features: Indices, importance: Vector) -> Indices:
+        """The features by the falling total importance of their columns."""
+        owner = self.candidates.feature
+        columns = np.flatnonzero(owner >= 0)
+        totals = np.bincount(owner[columns], importance[columns], len(self.candidates))
         return features[np.argsort(-totals[features], kind="stable")]

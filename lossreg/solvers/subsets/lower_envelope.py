@@ -21,8 +21,9 @@ from lossreg.results.vertices import Vertices
 from lossreg.solvers import grid
 from lossreg.solvers.settings import Extent
 
-_DESCENT = 8.0  # How far below the last knot the next subset is looked for.
+_PROBE_RATIO = 8.0  # The next subset is looked for at the last lam over this.
 _HEADROOM = 100.0  # At the first search, one column costs this many times the null model's value.
+_TINY_LAM = 1e-300  # Where the null model is exact, any positive lam keeps columns out.
 _TIE = 0.3  # Lines that are this share of the tolerance apart are tied.
 
 
@@ -72,13 +73,11 @@ class LowerEnvelope:
     """``solve`` searches at one value of ``lam``. All its answers are kept in ``solved``."""
 
     def __init__(
-        self,
-        problem: CardinalityProblem,
-        solve: Callable[[float], Solution],
-        tol: float,
-        clock: Clock,
+        self, problem: CardinalityProblem, solve: Callable[[float], Solution], tol: float
     ) -> None:
-        self.problem, self._solve, self.tol, self.clock = problem, solve, tol, clock
+        self.problem = problem
+        self._solve = solve
+        self.tol = tol
         self.solved: list[Solution] = []
         self.end = 0.0  # That of a default grid is known only once the first knot is.
 
@@ -92,9 +91,14 @@ class LowerEnvelope:
 
     def curve(self, extent: Extent, exact: bool) -> Curve:
         """The exact path of a problem in which ``lam`` multiplies L0 terms alone."""
-        problem, wanted = self.problem, extent.lambdas
-        self.end = extent.lam_min or 0.0 if wanted is None else float(wanted[-1])
-        top = self._top(self.end if wanted is None else float(wanted[0]))
+        problem = self.problem
+        wanted = extent.lambdas
+        if wanted is None:
+            self.end = extent.lam_min or 0.0
+            top = self._top(self.end)
+        else:
+            self.end = float(wanted[-1])
+            top = self._top(float(wanted[0]))
         points: list[tuple[float, Vector]] = []
         theta, reached = top.theta, top.lam
         try:
@@ -104,7 +108,8 @@ class LowerEnvelope:
                 points.append((reached, theta))
                 if np.count_nonzero(below[: problem.width]) > extent.max_size:
                     break
-                points.append((reached, theta := below))
+                theta = below
+                points.append((reached, theta))
                 if not exact and wanted is None and len(points) == 2:
                     wanted = grid.default_grid(problem, reached, extent.lam_min)
                     self.end = float(wanted[-1])
@@ -121,42 +126,43 @@ class LowerEnvelope:
     def _top(self, least: float) -> Solution:
         """A solution at a ``lam`` so large that it has as few columns as can be."""
         problem = self.problem
-        costs, origin = problem.varying_cost, problem.region.projected_zero
-        cheapest = costs[costs > 0].min(initial=np.inf)
-        found = self.solve(
-            max(_HEADROOM * abs(problem.value(origin, 0.0)) / cheapest, least, 1e-300)
-        )
-        needed = _HEADROOM * abs(problem.value(found.theta, 0.0)) / cheapest
+        cheapest = problem.varying_cost[problem.varying_cost > 0].min(initial=np.inf)
+
+        def prohibitive_lam(theta: Vector) -> float:
+            return _HEADROOM * abs(problem.value(theta, 0.0)) / cheapest
+
+        found = self.solve(max(prohibitive_lam(problem.region.projected_zero), least, _TINY_LAM))
+        needed = prohibitive_lam(found.theta)
         return found if needed <= found.lam else self.solve(needed)
 
     def _knots(self, top: Solution) -> Iterator[tuple[float, Vector | None]]:
         """Each knot with the solution below it; and last the end of the path, with None."""
-        problem, here, probe = self.problem, top.theta, top.lam
-        ahead: list[Vector] = []
+        problem = self.problem
+        here = top.theta
+        probe = top.lam
+        ahead: list[Vector] = []  # Known solutions with greater norms. The nearest is last.
         while True:
-            value, norm = problem.value(here, 0.0), problem.varying_value(here)
+            value = problem.value(here, 0.0)
+            norm = problem.varying_value(here)
+            next_norm = problem.varying_value(ahead[-1]) if ahead else np.inf
             if ahead:
-                saving = value - problem.value(ahead[-1], 0.0)
-                lam = max(saving / (problem.varying_value(ahead[-1]) - norm), self.end)
+                crossing = (value - problem.value(ahead[-1], 0.0)) / (next_norm - norm)
+                lam = max(crossing, self.end)
+            elif probe * problem.varying_cost.sum() <= self.tol * abs(value):
+                lam = probe = self.end
             else:
-                tiny = probe * problem.varying_cost.sum() <= self.tol * abs(value)
-                lam = probe = self.end if tiny else max(probe / _DESCENT, self.end)
+                lam = probe = max(probe / _PROBE_RATIO, self.end)
             found = self._proven(lam)
             slack = _TIE * self.tol * found.magnitude + found.rounding
-            is_new = not ahead or problem.varying_value(found.theta) < problem.varying_value(
-                ahead[-1]
-            )
-            if (
-                found.value < value + lam * norm - slack
-                and is_new
-                and problem.varying_value(found.theta) > norm
-            ):
+            is_lower = found.value < value + lam * norm - slack
+            if is_lower and norm < problem.varying_value(found.theta) < next_norm:
                 ahead.append(found.theta)
             elif lam <= self.end:
                 yield lam, None
                 return
             elif ahead:
-                yield lam, (here := ahead.pop())
+                here = ahead.pop()
+                yield lam, here
 
     def _proven(self, lam: float) -> Solution:
         try:

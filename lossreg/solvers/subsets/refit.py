@@ -14,7 +14,7 @@ from lossreg.results.solution import FEASIBILITY
 from lossreg.solvers.existence import require_minimizer
 from lossreg.solvers.interface import Auto
 
-_SHARE = 0.05  # The share of the search's tolerance that a refit may use.
+_TOLERANCE_SHARE = 0.05  # The share of the search's tolerance that a refit may use.
 
 
 class Trial(NamedTuple):
@@ -43,15 +43,18 @@ class Refitter:
         region = part.problem.region
         theta = region.projected_zero if start is None else start[part.places]
         theta = np.clip(theta, region.lower, region.upper)
+        if _is_plainly_infeasible(part.problem):
+            return Trial(np.inf, np.inf, part.lift(theta))
+        tol = _TOLERANCE_SHARE * self.tol
         try:
-            if _is_plainly_infeasible(part.problem):
-                raise InfeasibleError
-            found = self.auto.refit(part.problem, self.lam, theta, _SHARE * self.tol, self.clock)
+            found = self.auto.refit(part.problem, self.lam, theta, tol, self.clock)
         except InfeasibleError:
             return Trial(np.inf, np.inf, part.lift(theta))
         value = found.value if found.is_feasible else np.inf
-        claimed = found.value if found.converged else -np.inf
-        return Trial(value, claimed if found.bound is None else found.bound, part.lift(found.theta))
+        bound = found.bound
+        if bound is None:  # A user's term has no proof, so the backend's word stands for one.
+            bound = found.value if found.converged else -np.inf
+        return Trial(value, bound, part.lift(found.theta))
 
     def require_minimizer(self, used: Mask, theta: Vector) -> None:
         part = restrict(self.problem, used)
@@ -60,7 +63,8 @@ class Refitter:
 
 def _is_plainly_infeasible(problem: Problem) -> bool:
     """Whether the bounds keep some linear constraint out of reach."""
-    region, rows = problem.region, problem.region.rows
+    region = problem.region
+    rows = region.rows
     with np.errstate(invalid="ignore"):
         ends = np.nan_to_num(
             [rows.matrix * region.lower, rows.matrix * region.upper], posinf=np.inf, neginf=-np.inf

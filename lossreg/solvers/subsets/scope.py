@@ -1,7 +1,6 @@
-"""Which searches are hopeless. Needs no Numba."""
+"""Which searches are compiled, and which are hopeless."""
 
 import math
-from itertools import accumulate
 
 import numpy as np
 
@@ -28,20 +27,21 @@ def has_bounds(candidates: Candidates) -> bool:
     """False if the columns can fit any target, so that a relaxation says nothing."""
     problem = candidates.problem
     unpenalized = ~problem.penalty(candidates.lam).covered[: problem.width]
-    return (
-        int(np.count_nonzero(unpenalized & (candidates.always | (candidates.feature >= 0)))) + 1
-        < problem.n
-    )
+    may_be_used = candidates.always | (candidates.feature >= 0)
+    return int(np.count_nonzero(unpenalized & may_be_used)) + 1 < problem.n
 
 
 def require_hope(candidates: Candidates, most: int) -> None:
     """Refuse a search that would not end. A subset may have up to ``most`` features."""
-    count, limit = len(candidates), SUBSET_LIMITS[is_compiled(candidates), has_bounds(candidates)]
-    totals = accumulate(math.comb(count, size) for size in range(most + 1))
-    for size in (size for size, total in enumerate(totals) if total > limit):
-        raise HopelessError(
-            f"An exact search for {candidates.problem.label} is hopeless as posed: there are "
-            f"more than {limit:.0e} subsets of up to {most} of its {count} columns. Choose at most "
-            f"{size - 1} (with max_size, or L0() <= k), set time_limit to get the best model found "
-            "and its gap, or use forward_stepwise."
-        )
+    count = len(candidates)
+    limit = SUBSET_LIMITS[is_compiled(candidates), has_bounds(candidates)]
+    total = 0
+    for size in range(most + 1):
+        total += math.comb(count, size)
+        if total > limit:
+            raise HopelessError(
+                f"An exact search for {candidates.problem.label} is hopeless as posed: there are "
+                f"more than {limit:.0e} subsets of up to {most} of its {count} columns. Choose at "
+                f"most {size - 1} (with max_size, or L0() <= k), set time_limit to get the best "
+                "model found and its gap, or use forward_stepwise."
+            )

@@ -26,7 +26,7 @@ from lossreg.solvers.subsets.scope import NAME, HopelessError, is_compiled
 from lossreg.solvers.subsets.search import Searcher, solve
 
 _ALL_SIZES_LIMIT = 50  # Up to this many columns, one search for every size is the quickest way.
-_HALVINGS = 30
+_MOST_HALVINGS = 30  # Of the first lam of a grid.
 
 
 class BranchAndBound(Solver):
@@ -61,8 +61,9 @@ def cardinality_path(
     at_lam: Callable[[float], Solution],
     name: str,
 ) -> Path:
-    solver, clock = context.resolver, context.clock
-    envelope = LowerEnvelope(problem, at_lam, solver.tol, clock)
+    solver = context.resolver
+    clock = context.clock
+    envelope = LowerEnvelope(problem, at_lam, solver.tol)
     if _only_counts_vary(problem):
         plain = problem.is_known and problem.loss.least_squares and problem.region.is_box
         curve = envelope.curve(extent, bool(plain) and name == NAME)
@@ -82,35 +83,33 @@ def _from_best_subsets(
 ) -> Callable[[float], Solution]:
     """Where all features have the same cost, the best subset of each size answers every ``lam``."""
     candidates = Candidates.of(problem, 1.0)
-    undecided = problem.feature[candidates.firsts]
-    same = all(
-        len(set(each[undecided])) == 1 for each in (problem.fixed_cost, problem.varying_cost)
-    )
-    few = len(candidates) <= _ALL_SIZES_LIMIT or (
-        len(problem.caps) and candidates.most < len(candidates)
-    )
-    if (
-        not (same and few and is_compiled(candidates) and _only_counts_vary(problem))
-        or clock.is_limited
-    ):
+    if clock.is_limited or not _suits_one_search(problem, candidates):
         return lambda lam: solve(problem, lam, tol, clock, auto, extent.progress)
-    incumbents = Incumbents(
-        replace(candidates, costs=0 * candidates.costs, base_cost=0.0), True, tol
-    )
+    without_costs = replace(candidates, costs=np.zeros(len(candidates)), base_cost=0.0)
+    incumbents = Incumbents(without_costs, by_size=True, tol=tol)
     searcher = Searcher(incumbents, auto, clock, extent.progress)
     searcher.run()
     values = np.array([incumbent.value for incumbent in incumbents.best])
     bounds = incumbents.bounds()
+    forced = problem.used(problem.region.projected_zero)
+    any_candidate = problem.feature[candidates.firsts[0]]
 
     def at_lam(lam: float) -> Solution:
         costs = problem.costs(lam)
-        totals = costs @ problem.used(problem.region.projected_zero) + costs[
-            undecided[0]
-        ] * np.arange(len(values))
+        totals = costs @ forced + costs[any_candidate] * np.arange(len(values))
         best = searcher.solution(problem, int(np.argmin(values + totals)), NAME)
         return replace(best, lam=lam, bound=max(float(np.min(bounds + totals)), 0.0))
 
     return at_lam
+
+
+def _suits_one_search(problem: CardinalityProblem, candidates: Candidates) -> bool:
+    """Whether the best subsets of all sizes answer every ``lam``, and are quick to find."""
+    undecided = problem.feature[candidates.firsts]
+    costs = problem.fixed_cost[undecided], problem.varying_cost[undecided]
+    cost_the_same = all(len(set(each)) == 1 for each in costs)
+    are_few = len(candidates) <= _ALL_SIZES_LIMIT or candidates.most < len(candidates)
+    return cost_the_same and are_few and is_compiled(candidates) and _only_counts_vary(problem)
 
 
 def _first_point(
@@ -120,7 +119,7 @@ def _first_point(
     convex = problem.convex()
     first = envelope.solve(grid.first_lam(convex, solver.solve))
     rest = problem.varying_value(problem.region.projected_zero)
-    for _ in range(_HALVINGS):
+    for _ in range(_MOST_HALVINGS):
         if problem.varying_value(first.theta) > rest:
             break
         below = envelope.solve(first.lam / 2)

@@ -11,21 +11,24 @@ from lossreg.solvers.subsets.fits import SubsetFit
 # A score is a function of losses and degrees of freedom. Lower is better.
 Score = Callable[[Vector, Vector], Vector]
 
-_IMPROVEMENT = 1e-7  # A score must fall by this much, so that rounding cannot cause a cycle.
+_LEAST_IMPROVEMENT = 1e-7  # A score must fall by this much, so that rounding cannot cause a cycle.
 _TIE = 1e-12  # Values with this relative difference are equal. The first column then wins.
-_CLOSE = 1e-8
+_QUICK_ACCURACY = 1e-8  # The relative accuracy of the values of a model's neighbours.
 
 
 def forward(model: SubsetFit, steps: int) -> Iterator[SubsetFit]:
     yield model
     for _ in range(steps):
-        yield (model := _best_neighbour(model, np.flatnonzero(~model.chosen)))
+        model = _best_neighbour(model, np.flatnonzero(~model.chosen))
+        yield model
 
 
 def backward(smallest: SubsetFit) -> Iterator[SubsetFit]:
-    yield (model := smallest.toggled(np.flatnonzero(~smallest.chosen)))
+    model = smallest.toggled(np.flatnonzero(~smallest.chosen))
+    yield model
     while model.chosen.any():
-        yield (model := _best_neighbour(model, model.features[::-1]))
+        model = _best_neighbour(model, model.features[::-1])
+        yield model
 
 
 def both_ways(model: SubsetFit, score: Score) -> Iterator[SubsetFit]:
@@ -36,12 +39,9 @@ def both_ways(model: SubsetFit, score: Score) -> Iterator[SubsetFit]:
 
     while True:
         yield model
-        outside, target = np.flatnonzero(~model.chosen), score_of(model) - _IMPROVEMENT
-        moves = [
-            _best_by(score, model, features)
-            for features in (outside, model.features)
-            if len(features)
-        ]
+        target = score_of(model) - _LEAST_IMPROVEMENT
+        outside = np.flatnonzero(~model.chosen)
+        moves = [_best_by(score, model, side) for side in (outside, model.features) if len(side)]
         if not any(score_of(move) < target for move in moves) and len(outside):
             smaller = (model.toggled(feature) for feature in model.features[:, None])
             moves = [_best_by(score, each, outside) for each in smaller]
@@ -52,12 +52,17 @@ def both_ways(model: SubsetFit, score: Score) -> Iterator[SubsetFit]:
 
 def _best_neighbour(model: SubsetFit, features: Indices) -> SubsetFit:
     """The quick values have fewer digits than a tie needs, so close rivals are fitted."""
-    values, scale = model.neighbours(features), abs(model.value)
-    floor, lowest = EXACT_FIT * model.candidates.problem.n, int(np.argmin(values))
+    values = model.neighbours(features)
+    lowest = int(np.argmin(values))
     best = model.toggled(features[[lowest]])
-    rivals = np.flatnonzero(values[:lowest] <= values[lowest] + _CLOSE * scale + floor)
-    fitted = (model.toggled(feature) for feature in features[rivals, None])
-    return next((each for each in fitted if each.value <= best.value + _TIE * scale + floor), best)
+    scale = abs(model.value)
+    noise = EXACT_FIT * model.candidates.problem.n
+    is_close = values[:lowest] <= values[lowest] + _QUICK_ACCURACY * scale + noise
+    for feature in features[:lowest][is_close]:
+        rival = model.toggled(np.array([feature]))
+        if rival.value <= best.value + _TIE * scale + noise:
+            return rival
+    return best
 
 
 def _best_by(score: Score, model: SubsetFit, features: Indices) -> SubsetFit:
@@ -67,4 +72,4 @@ def _best_by(score: Score, model: SubsetFit, features: Indices) -> SubsetFit:
     freedoms = np.full(len(features), model.rank + change)
     freedoms[wide] = [model.toggled(feature).rank for feature in features[wide, None]]
     best = int(np.argmin(score(model.neighbours(features), freedoms)))
-    return model.toggled(features[best : best + 1])
+    return model.toggled(features[[best]])

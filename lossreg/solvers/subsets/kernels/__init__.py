@@ -1,1 +1,0 @@
-"""The compiled branch and bound for least squares."""
