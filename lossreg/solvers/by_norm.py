@@ -14,13 +14,11 @@ from lossreg.solvers.dantzig import solver as dantzig
 from lossreg.solvers.rules import suits_backend
 
 _DEPTH = 1e-8  # Below this share of the first lam, the search goes straight to zero.
-_PRECISION = 1e-12
+_PRECISION = 1e-12  # Relative, of lam.
 
 
 def of_convex(solver: Resolver, problem: Problem, limit: float) -> Solution:
-    """Solve with the penalty as a constraint, or search for ``lam`` where a backend would be too
-    slow.
-    """
+    """Solve with the penalty as a constraint. For a large, smooth problem, search for ``lam``."""
     if limit > 0 and (suits_backend(problem) or not problem.loss.is_differentiable):
         return _by_budget(solver, problem, limit)
     solve = partial(solver.solve, problem)
@@ -38,7 +36,8 @@ def _by_budget(solver: Resolver, problem: Problem, limit: float) -> Solution:
     found = solver.solve(problem.without_lam().within(region), 0.0)
     if not found.budget_duals:
         raise BackendError(f"{found.solver} gave no multiplier, so lam is unknown at this norm.")
-    lam, budget_duals = found.budget_duals[-1] / region.budgets[-1].unit, found.budget_duals[:-1]
+    lam = found.budget_duals[-1] / region.budgets[-1].unit
+    budget_duals = found.budget_duals[:-1]
     return solver.prove(
         replace(found, problem=problem, lam=lam, bound=None, budget_duals=budget_duals)
     )
@@ -63,15 +62,16 @@ def _by_search(solve: Callable[[float], Solution], first: Solution, limit: float
     def excess(lam: float) -> float:
         return problem.varying_value(solve(lam).theta) - limit
 
-    high = first.lam, problem.varying_value(first.theta) - limit
-    if high[1] > first.rounding:
+    high = first.lam
+    high_excess = problem.varying_value(first.theta) - limit
+    if high_excess > first.rounding:
         raise ValueError(f"No finite lam brings the norm of {problem.label} that low.")
-    if high[1] >= 0:
+    if high_excess >= 0:
         return first
-    while high[0] > 0:
-        lam = high[0] / 10 if high[0] > _DEPTH * first.lam else 0.0
-        low = lam, excess(lam)
-        if low[1] >= 0:
-            return solve(root(excess, low, high, _PRECISION))
-        high = low
+    while high > 0:
+        low = high / 10 if high > _DEPTH * first.lam else 0.0
+        low_excess = excess(low)
+        if low_excess >= 0:
+            return solve(root(excess, (low, low_excess), (high, high_excess), _PRECISION))
+        high, high_excess = low, low_excess
     return solve(0.0)

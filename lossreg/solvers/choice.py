@@ -25,10 +25,11 @@ from lossreg.solvers.homotopy.solver import Homotopy
 from lossreg.solvers.interface import Context, Solver
 from lossreg.solvers.lagrangian.solver import Lagrangian
 from lossreg.solvers.passes import Passes
-from lossreg.solvers.proof import certify, prove
+from lossreg.solvers.proof import certify
 from lossreg.solvers.settings import AUTO, Extent, Settings
+from lossreg.solvers.stored import Stored
 
-_AUTO_BACKENDS = 3
+_AUTO_BACKENDS = 3  # The most that "auto" tries.
 
 
 class RefusedError(ValueError):
@@ -65,17 +66,20 @@ class Chooser:
         chooser = Chooser(Settings(tol=tol, accepts_infimum=True))
 
         def solvers() -> Iterator[Solver]:
-            kinds = (Descent, Lagrangian) if problem.loss.is_differentiable else ()
-            warm = (kind(problem, chooser.context(clock)) for kind in kinds)
-            first = [solver for solver in warm if not solver.declines(lam)]
-            yield from first
+            tried = []
+            if problem.loss.is_differentiable:
+                for kind in (Descent, Lagrangian):
+                    solver = kind(problem, chooser.context(clock))
+                    if not solver.declines(lam):
+                        tried.append(solver.name)
+                        yield solver
             others = chooser._solvers(problem, clock, lam)
-            yield from (solver for solver in others if type(solver) not in map(type, first))
+            yield from (solver for solver in others if solver.name not in tried)
 
         return _unreached_point(Fallback(solvers()).solve(lam, start))
 
     def path(self, problem: Problem, extent: Extent) -> Path:
-        clock = Clock(self.settings.time_limit)
+        clock = Clock(self.settings.time_limit).extended(-extent.spent)
 
         def trace(problem: Problem) -> Path:
             return _unreached(Fallback(self._solvers(problem, clock, extent)).path(extent))
@@ -87,8 +91,10 @@ class Chooser:
         limit = "time_limit" if clock.expired else path._limit or extent.limit
         return path if limit is None else replace(path, _limit=limit)
 
-    def along(self, problem: Problem, lambdas: Vector) -> Path:
-        return self.path(problem, Extent(lambdas))
+    def along(
+        self, problem: Problem, lambdas: Vector, start: Vector | None = None, spent: float = 0.0
+    ) -> Path:
+        return self.path(problem, Extent(lambdas, start=start, spent=spent))
 
     def knots(self, problem: Problem, lam_min: float) -> PiecewiseLinear | None:
         """The exact path, if the problem has one that is piecewise linear."""
@@ -106,14 +112,22 @@ class Chooser:
         return FAMILIES[type(problem)].compile(problem, lam, self)
 
     def prove(self, solution: Solution) -> Solution:
-        if not solution.problem.loss.is_lazy:
-            return prove(solution, self.tol)
-        proven = certify(solution)
-        return (
-            proven
-            if proven.is_within(self.tol)
-            else self.solve(solution.problem, solution.lam, solution.theta)
-        )
+        """The point with its bound. If that does not prove it, ``Fallback`` goes on from there."""
+        problem, lam = solution.problem, solution.lam
+        clock = Clock(self.settings.time_limit)
+        certified = certify(solution, clock)
+        if certified.bound is None or certified.is_within(self.tol):
+            return certified
+        # Whoever found the point has decided whether a minimizer exists.
+        chooser = Chooser(replace(self.settings, accepts_infimum=True), insists=False)
+
+        def solvers() -> Iterator[Solver]:
+            yield Stored(replace(certified, attempts=()), chooser.context(clock))
+            yield from chooser._solvers(problem, clock, lam)
+
+        best = Fallback(solvers()).solve(lam)
+        left = tuple(each for each in solution.attempts if each.reason is not None)
+        return replace(best, attempts=left + (best.attempts or (best.attempt(self.tol),)))
 
     def duals(self, solution: Solution) -> Duals:
         """With L0, they are those of the convex problem on the selected columns."""
@@ -125,10 +139,9 @@ class Chooser:
         if problem.is_combinatorial:
             problem = pinned(problem.convex(), solution.theta != 0)
         if problem.is_known:
-            is_kept = solution.multipliers is not None and problem is solution.problem
-            return of_solution(
-                solution if is_kept else self.prove(replace(solution, problem=problem))
-            )
+            if solution.multipliers is None or problem is not solution.problem:
+                solution = self.prove(replace(solution, problem=problem))
+            return of_solution(solution)
         compiled = self.compile(problem, lam if problem.has_lam else None)
         program = backends.program(compiled.problem.objective.expr, compiled.problem.constraints)
         backends.run("CLARABEL", program, {}, NO_LIMIT)
@@ -158,45 +171,42 @@ class Chooser:
 
     def _solvers(self, problem: Problem, clock: Clock, wanted: float | Extent) -> Iterator[Solver]:
         """The solvers to try in turn, for one value of ``lam`` or for a path."""
-        lam = None if isinstance(wanted, Extent) else wanted
-        family, context = FAMILIES[type(problem)], self.context(clock)
         if problem.loss.is_lazy:
-            return iter([Passes(problem, context)])
-        native = {kind.name: kind(problem, context) for kind in family.native}
-        refusals = {
-            **family.refusals,
-            **{name: each.declines(lam) for name, each in native.items()},
-        }
-        able = [name for name in native if refusals[name] is None]
+            return iter([Passes(problem, self.context(clock))])
         try:
-            if (name := self._native) is None and (
-                self.settings.name != AUTO or self.settings.options
-            ):
-                return self._backends(problem, clock, lam or 0.0, able)
-            if name is not None:
-                self._require_known_options(NATIVE[name])
-                if reason := refusals[name]:
-                    raise _refusal(
-                        name, problem, reason, able + self._able_backends(problem, clock, 0.0)
-                    )
+            return self._planned(problem, clock, wanted)
         except RefusedError:
             if self.insists:
                 raise
-            return self._named(AUTO)._solvers(problem, clock, wanted)
-        if name == Homotopy.name and lam is None:
-            plan = able
-        elif name is not None:
-            plan = rules.for_name(name, bool(self.settings.options))
+            return self._named(AUTO)._planned(problem, clock, wanted)
+
+    def _planned(self, problem: Problem, clock: Clock, wanted: float | Extent) -> Iterator[Solver]:
+        lam = None if isinstance(wanted, Extent) else wanted
+        family = FAMILIES[type(problem)]
+        context = self.context(clock)
+        native = {kind.name: kind(problem, context) for kind in family.native}
+        refusals = {name: solver.declines(lam) for name, solver in native.items()}
+        able = [name for name in native if refusals[name] is None]
+        name = self._native
+        if name is not None:
+            self._require_known_options(NATIVE[name])
+            if name not in able:
+                reason = refusals.get(name) or family.refusals[name]
+                alternatives = able + self._able_backends(problem, clock, 0.0)
+                raise _refusal(name, problem, reason, alternatives)
+            plan = rules.for_name(problem, able, name, lam, bool(self.settings.options))
+        elif self.settings.name != AUTO or self.settings.options:
+            return self._backends(problem, clock, lam or 0.0, able)
         elif isinstance(wanted, Extent):
             plan = rules.for_path(problem, able, wanted)
         else:
             plan = rules.for_fit(problem, able, wanted)
         # An exact path that cannot start becomes a grid, so it always needs a solver after it.
-        is_needed = plan == [] or (plan == [Homotopy.name] and lam is None)
+        needs_backend = not plan or (plan == [Homotopy.name] and lam is None)
 
         def solvers() -> Iterator[Solver]:
-            yield from map(native.__getitem__, plan)
-            if is_needed or (name is None and rules.suits_backend(problem)):
+            yield from (native[each] for each in plan)
+            if needs_backend or (name is None and rules.suits_backend(problem)):
                 yield from self._named(AUTO)._backends(problem, clock, lam or 0.0, able)
 
         return solvers()
@@ -210,23 +220,27 @@ class Chooser:
         if name == AUTO:
             able = (each for each in map(program.on, program.preferred()) if not each.declines(lam))
             return islice(able, 1 if self.settings.options else _AUTO_BACKENDS)
-        if name not in backends.installed():
+        if name in backends.installed():
+            reason = program.on(name).declines(lam)
+            if reason is None:
+                return iter([program.on(name)])
+        else:
             name = f"The solver {self.settings.spelling!r}"
             reason = "it is unknown or not installed"
-        elif not (reason := program.on(name).declines(lam) or ""):
-            return iter([program.on(name)])
-        raise _refusal(
-            name, problem, reason, alternatives + self._able_backends(problem, clock, lam)
-        )
+        alternatives = alternatives + self._able_backends(problem, clock, lam)
+        raise _refusal(name, problem, reason, alternatives)
 
     def _able_backends(self, problem: Problem, clock: Clock, lam: float) -> list[str]:
         program = FAMILIES[type(problem)].backend(problem, self.context(clock), lam)
         return [name for name in backends.installed() if not program.on(name).declines(lam)]
 
     def _require_known_options(self, solver: type[Solver]) -> None:
-        for option in sorted(self.settings.options.keys() - set(solver.options or ())):
+        unknown = self.settings.options.keys() - set(solver.options or ())
+        if unknown:
             takes = ", ".join(map(repr, solver.options or ())) or "none"
-            raise ValueError(f"Unknown option {option!r} for {solver.name}, which takes {takes}.")
+            raise ValueError(
+                f"Unknown option {min(unknown)!r} for {solver.name}, which takes {takes}."
+            )
 
 
 _AUTO = Chooser()

@@ -1,5 +1,6 @@
 """Whether a minimizer exists. Backends cannot tell: they stop at some large, arbitrary point."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -7,96 +8,109 @@ import scipy.sparse as sp
 from scipy.linalg import null_space
 
 from lossreg.arrays import Indices, Matrix, Vector, dense, eigh
+from lossreg.clock import NO_LIMIT, Clock, OutOfTimeError
 from lossreg.data.linear_map import LinearMap
-from lossreg.errors import InfeasibleError, NoMinimizerError
+from lossreg.errors import InfeasibleError, NoMinimizerError, warn
 from lossreg.model.bound_loss import Recession
 from lossreg.model.problem import Problem
 from lossreg.solvers.conic.unbounded import require_bounded
+from lossreg.solvers.gap import most_operations
 
 Limits = tuple[Matrix, Vector, Vector]  # A matrix, and the limits on its product with a direction.
 
-_NEWTON_LIMIT = 4000
-_INFEASIBLE = 2  # The status that SciPy gives.
-_NULL = 1e-11
+_NEWTON_LIMIT = 4000  # With more free columns, only the linear program is tried.
+_TIME_LIMIT, _INFEASIBLE = 1, 2  # Statuses that SciPy gives.
+_NULL = 1e-11  # A smaller singular value or eigenvalue, relative to the greatest, is zero.
 # The least curvature, relative to the greatest, at which a Newton step is accurate.
 _RESOLVED = 1e-9
+_USED = 1e-9  # A smaller entry of a direction, relative to the greatest, is rounding error.
+_MOST_NAMES = 8
+_LEAST_SECONDS = 0.1  # For a linear program, so that a small one is always decided.
 
 
 class Existence:
     """Checks one problem along a path. The answer is the same for every positive ``lam``."""
 
-    def __init__(self, is_waived: bool) -> None:
-        self._known = {False, True} if is_waived else set()
+    def __init__(self, is_waived: bool, clock: Clock = NO_LIMIT) -> None:
+        self._clock = clock
+        self._checked = {False, True} if is_waived else set()  # Values of ``lam > 0``.
         self._least_bounded = np.inf  # A heavier penalty keeps the objective bounded too.
 
     def require_bounded(self, problem: Problem, lam: float) -> None:
         """Before any solver starts. Only an objective without a floor needs the check."""
         is_open = problem.floor == -np.inf and problem.is_known and not problem.is_combinatorial
         if is_open and lam < self._least_bounded:
-            require_bounded(problem, lam)
+            require_bounded(problem, lam, self._clock)
             self._least_bounded = lam if problem.varying.floor >= 0 else np.inf
 
     def require(self, problem: Problem, lam: float, near: Vector | None = None) -> None:
-        if (lam > 0) not in self._known:
-            require_minimizer(problem, lam, near)
-            self._known.add(lam > 0)
+        if (lam > 0) not in self._checked:
+            require_minimizer(problem, lam, near, self._clock)
+            self._checked.add(lam > 0)
 
 
-def require_minimizer(problem: Problem, lam: float, near: Vector | None = None) -> None:
-    """Raise if some allowed, unpenalized direction lowers a row's loss for ever and raises none.
-
-    A linear program looks for one. Its optimum is 0 if there is none, and otherwise at least 1.
-    A point ``near`` the infimum usually settles the question without it.
-    """
-    region = problem.region
+def require_minimizer(
+    problem: Problem, lam: float, near: Vector | None = None, clock: Clock = NO_LIMIT
+) -> None:
+    """Raise if some allowed, unpenalized direction lowers a row's loss for ever and raises none."""
     if not problem.is_known:
         return
-    held = problem.penalty(lam).covered | (np.isfinite(region.lower) & np.isfinite(region.upper))
-    for budget in region.budgets:
-        held |= budget.penalty.covered
-    free = np.flatnonzero(~held)
-    p = len(region.units)
-    if not (free < p).any() or (recession := problem.loss.recession) is None:
+    free = _free_entries(problem, lam)
+    if not (free < problem.width).any():
         return
-
-    rows = _rising_rows(problem, lam)
-    columns = problem.design if len(free) == problem.size else problem.design.part(free)
-    if near is not None and _is_stationary(problem, columns, free, rows, near):
+    recession = problem.loss.recession
+    if recession is None:
         return
-    if (
-        near is not None
-        and region.is_everywhere
-        and not rows
-        and recession.strict.all()
-        and np.all(recession.gains @ (columns @ near[free]) > 0)
-    ):
-        direction: Vector | None = near[free]
-    else:
-        direction = _recession_direction(problem, free, recession, rows)
+    search = partial(_falling_direction, problem, lam, free, recession, near, clock)
+    try:
+        direction = clock.finish(search, most_operations(problem))
+    except OutOfTimeError:
+        warn(f"The time limit ended the check that {problem.label} has a minimizer.")
+        return
     if direction is None:
         return
-    used = free[(np.abs(direction) > 1e-9 * np.abs(direction).max()) & (free < p)].tolist()
-    names = ", ".join(repr(problem.data.columns.names[j]) for j in used[:8])
+    is_used = np.abs(direction) > _USED * np.abs(direction).max()
+    columns = [problem.data.columns.names[j] for j in free[is_used & (free < problem.width)]]
+    names = [repr(name) for name in columns[:_MOST_NAMES]]
+    if len(columns) > _MOST_NAMES:
+        names.append("...")
     where = " at lam = 0" if problem.has_lam and lam == 0 else ""
     error = NoMinimizerError(
-        f"{problem.label} has no minimizer{where}: {_cause(problem, recession)} "
-        f"by unpenalized columns ({names}{', ...' * (len(used) > 8)}), so the loss keeps "
+        f"{problem.label} has no minimizer{where}: {recession.cause} "
+        f"by unpenalized columns ({', '.join(names)}), so the loss keeps "
         "falling as their coefficients grow. Penalize or bound them."
     )
-    error.columns = [problem.data.columns.names[j] for j in used]
+    error.columns = columns
     raise error
 
 
-def _cause(problem: Problem, recession: Recession) -> str:
-    data = problem.data
-    if data.is_survival:
-        return (
-            "the partial likelihood is monotone, since the events are separable from the rows "
-            "at risk"
-        )
-    if data.classes is not None:
-        return "the classes are separable"
-    return f"some rows{' where y is 0' * (not data.y[recession.strict].any())} are separable"
+def _free_entries(problem: Problem, lam: float) -> Indices:
+    """Those that no penalty, budget or pair of bounds keeps finite."""
+    region = problem.region
+    held = problem.penalty(lam).covered | (np.isfinite(region.lower) & np.isfinite(region.upper))
+    for budget in region.budgets:
+        held |= budget.penalty.covered
+    return np.flatnonzero(~held)
+
+
+def _falling_direction(
+    problem: Problem,
+    lam: float,
+    free: Indices,
+    recession: Recession,
+    near: Vector | None,
+    clock: Clock,
+) -> Vector | None:
+    """A point ``near`` the infimum usually decides the question without a linear program."""
+    rising = _rising_rows(problem, lam)
+    if near is not None:
+        columns = problem.design if len(free) == problem.size else problem.design.part(free)
+        if _is_stationary(problem, columns, free, rising, near):
+            return None
+        is_unrestricted = problem.region.is_everywhere and not rising and recession.strict.all()
+        if is_unrestricted and np.all(recession.gains @ (columns @ near[free]) > 0):
+            return near[free]
+    return _recession_direction(problem, free, recession, rising, clock)
 
 
 def _rising_rows(problem: Problem, lam: float) -> list[Limits]:
@@ -112,23 +126,34 @@ def _far_limit(limit: Vector) -> Vector:
 
 
 def _recession_direction(
-    problem: Problem, free: Indices, recession: Recession, rising: list[Limits]
+    problem: Problem, free: Indices, recession: Recession, rising: list[Limits], clock: Clock
 ) -> Vector | None:
-    from scipy.optimize import milp
-
-    region = problem.region
-
+    """By a linear program, whose optimum is 0 if there is none, and otherwise at least 1."""
+    region, rows = problem.region, problem.region.rows
     gains = sp.csr_array(recession.gains @ problem.design.columns(free))
-    rows, gaining = region.rows, 1.0 * recession.strict
-    constraints: list[tuple[Any, Any, Any]] = [(gains, 0.0, gaining)]
+    gaining = recession.strict.astype(float)
+    constraints: list[Limits] = [(gains, np.zeros(len(gaining)), gaining)]
     constraints += [(matrix[:, free], low, high) for matrix, low, high in rising]
     if len(rows):
-        constraints.append(
-            (rows.matrix[:, free], _far_limit(rows.function.lower), _far_limit(rows.function.upper))
-        )
+        low, high = _far_limit(rows.function.lower), _far_limit(rows.function.upper)
+        constraints.append((rows.matrix[:, free], low, high))
     bounds = _far_limit(region.lower[free]), _far_limit(region.upper[free])
-    found = milp(-gaining @ gains, constraints=constraints, bounds=bounds)
-    return None if found.x is None or found.fun > -0.5 else found.x
+    found = _linear_program(-gaining @ gains, constraints, bounds, clock)
+    if found.x is not None and found.fun <= -0.5:
+        return found.x
+    if found.status == _TIME_LIMIT and clock.is_limited:
+        raise OutOfTimeError
+    return None
+
+
+def _linear_program(
+    costs: Vector, constraints: list[Limits], bounds: tuple[Vector, Vector], clock: Clock
+) -> Any:
+    from scipy.optimize import LinearConstraint, milp
+
+    options = {"time_limit": max(clock.left, _LEAST_SECONDS)} if clock.is_limited else {}
+    limits = [LinearConstraint(*each) for each in constraints]
+    return milp(costs, constraints=limits, bounds=bounds, options=options)
 
 
 def _is_stationary(
@@ -141,9 +166,13 @@ def _is_stationary(
     """
     if len(free) > _NEWTON_LIMIT:
         return False
-    loss, f, every, basis = problem.loss, problem.fitted(theta), slice(None), np.eye(len(free))
+    loss = problem.loss
     assert loss.recession is not None
-    if held := [dense(matrix[low == high][:, free]) for matrix, low, high in rising]:
+    f = problem.fitted(theta)
+    every = slice(None)
+    basis = np.eye(len(free))
+    if rising:
+        held = [dense(matrix[low == high][:, free]) for matrix, low, high in rising]
         basis = null_space(np.vstack([*held, np.zeros(len(free))]), _NULL)
     plain = loss.hessian(X, 0 * f, every) if loss.is_coupled else X.gram(loss.weight, every)
     values, vectors = eigh(basis.T @ plain @ basis)
@@ -151,7 +180,8 @@ def _is_stationary(
     for direction in (basis @ vectors[:, ~kept]).T:
         if np.abs(loss.recession.gains @ (X @ direction)).max() > _NULL:
             return False
-    basis, (first, second) = basis @ vectors[:, kept] / np.sqrt(values[kept]), loss.derivatives(f)
+    basis = basis @ vectors[:, kept] / np.sqrt(values[kept])
+    first, second = loss.derivatives(f)
     values, vectors = eigh(basis.T @ loss.hessian(X, f, every) @ basis)
     if not np.all(values > _RESOLVED * (second / loss.weight).max()):
         return False
@@ -162,14 +192,12 @@ def _is_stationary(
     return bool(np.all((np.abs(second * change) <= np.abs(first) / 2)[loss.recession.strict]))
 
 
-def require_feasible(problem: Problem) -> None:
+def require_feasible(problem: Problem, clock: Clock = NO_LIMIT) -> None:
     """Raise if no point within the bounds meets the linear constraints."""
-    from scipy.optimize import milp
-
     region, rows = problem.region, problem.region.rows
-    constraints = rows.matrix, rows.function.lower, rows.function.upper
-    found = milp(
-        np.zeros(problem.size), constraints=constraints, bounds=(region.lower, region.upper)
+    constraints = [(rows.matrix, rows.function.lower, rows.function.upper)]
+    found = _linear_program(
+        np.zeros(problem.size), constraints, (region.lower, region.upper), clock
     )
     if found.status == _INFEASIBLE:
         raise InfeasibleError.of(problem.label)

@@ -2,12 +2,11 @@
 
 Solvers are tried in order until one answer is proven or the time is up. Each later one starts from
 the best point so far. If none succeeds, the best point is returned with the best bound that any of
-them found. The solution records every attempt.
+them found. The solution records every attempt, and every polish.
 """
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from itertools import count, islice
 
 import numpy as np
 
@@ -21,6 +20,10 @@ from lossreg.results.vertices import Patch
 from lossreg.solvers.interface import Solver
 from lossreg.solvers.settings import Extent
 
+_POLISH = "polish"
+_UNPOLISHED = "its answer has no exact zeros and no proven gap"
+_LEFT_GRID = "it could not prove this part of the grid"
+
 
 class Fallback:
     """``solvers`` is read lazily, so a solver that is never needed is never built."""
@@ -28,7 +31,8 @@ class Fallback:
     def __init__(self, solvers: Iterable[Solver]) -> None:
         self._waiting = iter(solvers)
         self._built = [next(self._waiting)]
-        self._used: dict[str, None] = {}
+        # For each lam so far, the solver whose answer was returned, and the attempts.
+        self._origins: dict[float, tuple[str, tuple[Attempt, ...]]] = {}
 
     @property
     def first(self) -> Solver:
@@ -37,68 +41,122 @@ class Fallback:
     @property
     def name(self) -> str:
         """The solvers whose answers were returned, or else the first that would be tried."""
-        return " and ".join(self._used) or self.first.name
+        used = dict.fromkeys(solver for solver, _ in self._origins.values())
+        return " and ".join(used) or self.first.name
 
     def solve(self, lam: float, start: Vector | None = None) -> Solution:
         self.first.existence.require_bounded(self.first.problem, lam)
-        return self._best(lam, start, [])
+        return self._best(lam, start, 0, ())
 
-    def along(self, lambdas: Vector) -> Iterator[Patch | Solution]:
-        """The solutions at decreasing values of ``lam``."""
-        for lam in lambdas[-1:].tolist():
-            self.first.existence.require_bounded(self.first.problem, lam)
-        if (points := self.first.along(lambdas)) is None:
-            yield from map(self.solve, lambdas.tolist())
-            return
-        for found in points:
-            if isinstance(found, Solution):
-                yield self._best(found.lam, None, [found])
-            else:
-                self._used[self.first.name] = None
-                yield _identified(self.first.problem, found)
+    def along(self, lambdas: Vector, start: Vector | None = None) -> Iterator[Patch | Solution]:
+        """The solutions at decreasing values of ``lam``.
+
+        Where a solver leaves the grid before its end, the next one takes the rest.
+        """
+        problem = self.first.problem
+        if len(lambdas):
+            self.first.existence.require_bounded(problem, float(lambdas[-1]))
+        left: tuple[Attempt, ...] = ()
+        while len(lambdas):
+            position = len(left)
+            solver = self._solver(position)
+            if solver is None:
+                raise BackendError(f"{left[-1].solver} failed on {problem.label} (its grid ends).")
+            points = solver.along(lambdas) if start is None else solver.along(lambdas, start)
+            if points is None:
+                yield from self._one_by_one(lambdas, start, solver, left)
+                return
+            for found in points:
+                if isinstance(found, Solution):
+                    lambdas = lambdas[1:]
+                    yield self._best(found.lam, None, position, left, found)
+                else:
+                    lambdas = lambdas[len(found.lambdas) :]
+                    origin = solver.name, (*left, Attempt(solver.name))
+                    self._origins.update(dict.fromkeys(found.lambdas.tolist(), origin))
+                    yield _identified(problem, found)
+            left += (Attempt(solver.name, _LEFT_GRID),)
 
     def path(self, extent: Extent) -> Path:
         """The path of the first solver that can start one."""
         try:
-            return self.first.path(extent, self)
+            path = self.first.path(extent, self)
         except PathError as failure:
             attempt = Attempt(self.first.name, str(failure))
-        path = Fallback(islice(self._solvers(), 1, None)).path(extent)
+        else:
+            return path
+        path = Fallback(self._solvers(1)).path(extent)
         warn(f"{attempt.reason} It was solved on a grid instead.")
         return replace(path, _attempts=(attempt, *path._attempts))
 
-    def _best(self, lam: float, start: Vector | None, found: list[Solution]) -> Solution:
-        """``found`` holds the answers that the first solvers have given already."""
-        tol, clock, failure = self.first.tol, self.first.clock, None
-        attempts = [each.attempt(tol) for each in found]
-        best = found[0] if found else None
-        solvers = islice(self._solvers(), len(found), None)
-        while best is None or not (best.is_within(tol) or clock.expired):
-            if (solver := next(solvers, None)) is None:
-                break
+    def _one_by_one(
+        self, lambdas: Vector, start: Vector | None, solver: Solver, left: tuple[Attempt, ...]
+    ) -> Iterator[Solution]:
+        for lam in lambdas.tolist():
+            solution = self._best(lam, start, len(left), left)
+            yield solution
+            # A solver remembers its own last answer, but not that of another.
+            start = None if solution.solver == solver.name else solution.theta
+
+    def _best(
+        self,
+        lam: float,
+        start: Vector | None,
+        position: int,
+        earlier: tuple[Attempt, ...],
+        given: Solution | None = None,
+    ) -> Solution:
+        """Try the solvers from this position on. The first may have ``given`` its answer."""
+        tol, clock = self.first.tol, self.first.clock
+        attempts = list(earlier)
+        failures: list[BackendError] = []
+        best = None
+        for solver in self._solvers(position):
             try:
-                answer = solver.solve(lam, start if best is None else best.theta)
+                if best is not None:
+                    answer = _polished(solver, solver.resume(best), attempts)
+                else:
+                    answer = _polished(solver, given or solver.solve(lam, start), attempts)
             except BackendError as error:
-                failure = failure or error
+                failures.append(error)
                 attempts.append(Attempt(solver.name, str(error)))
             else:
                 best = answer if best is None else _better(best, answer, tol)
-                attempts.append(answer.attempt(tol))
+            if best is not None and (best.is_within(tol) or clock.expired):
+                break
         if best is None:
-            assert failure is not None
-            raise failure
-        self._used[best.solver] = None
+            raise failures[0]
         if has_shifts(best.problem):
             best = replace(best, theta=identified(best.problem, lam, best.theta))
-        return best if len(attempts) == 1 else replace(best, attempts=tuple(attempts))
+        if len(attempts) > 1:
+            best = replace(best, attempts=tuple(attempts))
+        self._origins[lam] = best.solver, tuple(attempts)
+        return best
 
-    def _solvers(self) -> Iterator[Solver]:
-        for k in count():
-            if k == len(self._built):
-                self._built += islice(self._waiting, 1)
-            if k == len(self._built):
-                return
-            yield self._built[k]
+    def _solver(self, position: int) -> Solver | None:
+        if position == len(self._built):
+            solver = next(self._waiting, None)
+            if solver is None:
+                return None
+            self._built.append(solver)
+        return self._built[position]
+
+    def _solvers(self, position: int) -> Iterator[Solver]:
+        while (solver := self._solver(position)) is not None:
+            yield solver
+            position += 1
+
+
+def _polished(solver: Solver, answer: Solution, attempts: list[Attempt]) -> Solution:
+    """A solver's answer, after the polish if it asks for one. Both join the ``attempts``."""
+    own = answer.attempt(solver.tol)
+    polished = solver.polish(answer)
+    if polished is None:
+        attempts.append(own)
+        return answer
+    attempts.append(Attempt(own.solver, own.reason or _UNPOLISHED))
+    attempts.append(Attempt(_POLISH, polished.attempt(solver.tol).reason))
+    return polished
 
 
 def _identified(problem: Problem, patch: Patch) -> Patch:

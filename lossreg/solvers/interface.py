@@ -44,9 +44,11 @@ class Solver(ABC):
     options: ClassVar[tuple[str, ...] | None] = ()  # The ``solver_options`` it takes; None for any.
 
     def __init__(self, problem: Problem, context: Context) -> None:
-        self.problem, self.context = problem, context
-        self.tol, self.clock = context.settings.tol, context.clock
-        self.existence = Existence(context.settings.accepts_infimum)
+        self.problem = problem
+        self.context = context
+        self.tol = context.settings.tol
+        self.clock = context.clock
+        self.existence = Existence(context.settings.accepts_infimum, context.clock)
 
     @abstractmethod
     def declines(self, lam: float | None) -> str | None:
@@ -56,8 +58,21 @@ class Solver(ABC):
     def solve(self, lam: float, start: Vector | None = None) -> Solution:
         """Its best point with a lower bound. Raises ``BackendError`` if it finds no point."""
 
-    def along(self, lambdas: Vector) -> Iterator[Patch | Solution] | None:
-        """The solutions at decreasing values, if finding them together is quicker."""
+    def resume(self, best: Solution) -> Solution:
+        """``solve``, from the best answer that the solvers before it gave."""
+        return self.solve(best.lam, best.theta)
+
+    def polish(self, answer: Solution) -> Solution | None:
+        """Its answer after the polish, or None if that stands as it is. ``Fallback`` calls this."""
+        return None
+
+    def along(
+        self, lambdas: Vector, start: Vector | None = None
+    ) -> Iterator[Patch | Solution] | None:
+        """The solutions at decreasing values, if finding them together is quicker.
+
+        They may end early, and leave the other values to the next solver.
+        """
         return None
 
     def path(self, extent: Extent, points: grid.Points) -> Path:
@@ -65,7 +80,8 @@ class Solver(ABC):
         first = None
         if extent.lambdas is None:
             first = self.first_point(points.solve)
-        vertices = grid.grid_path(self.problem, points.along, extent, self.tol, self.clock, first)
+        along = partial(points.along, start=extent.start)
+        vertices = grid.grid_path(self.problem, along, extent, self.tol, self.clock, first)
         return Path(Curve(vertices), self.problem, points.name, self.context.resolver)
 
     def first_point(self, solve: grid.Solve) -> Solution:

@@ -1,7 +1,7 @@
 """The proof for a point that some solver found, for each kind of problem.
 
-``certify`` evaluates a lower bound and never changes the point. ``prove`` also refines a point
-whose bound is not tight, within a time limit.
+``certify`` evaluates a lower bound and never changes the point. ``polished`` refines a point whose
+bound is not tight.
 """
 
 from collections.abc import Callable
@@ -9,12 +9,12 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from lossreg.clock import NO_LIMIT, Clock
-from lossreg.model.cardinality import CardinalityProblem
 from lossreg.model.dantzig import DantzigProblem
 from lossreg.model.problem import ConvexProblem
 from lossreg.results.certificate import with_bound
 from lossreg.results.solution import Solution
 from lossreg.solvers.dantzig import proof as dantzig
+from lossreg.solvers.gap import in_time
 from lossreg.solvers.lagrangian import polish
 
 
@@ -23,22 +23,31 @@ class _Proof(NamedTuple):
     refine: Callable[[Solution, float, Clock], Solution]
 
 
+# L0 has none, since only the search that found a subset can bound all the others.
 _PROOFS = {
     ConvexProblem: _Proof(with_bound, polish.refine),
     DantzigProblem: _Proof(dantzig.certify, dantzig.refine),
-    # Only the search that found a subset can bound all the others.
-    CardinalityProblem: _Proof(lambda solution: solution, lambda solution, *_: solution),
 }
 
 
-def certify(solution: Solution) -> Solution:
-    return _PROOFS[type(solution.problem)].certify(solution)
+def certify(solution: Solution, clock: Clock = NO_LIMIT) -> Solution:
+    proof = _PROOFS.get(type(solution.problem))
+    return solution if proof is None else in_time(proof.certify, solution, clock)
+
+
+def polished(solution: Solution, tol: float, clock: Clock) -> Solution | None:
+    """The polish of a certified point, or None if it needs none or can have none."""
+    proof = _PROOFS.get(type(solution.problem))
+    if proof is None or solution.bound is None or solution.problem.loss.is_lazy:
+        return None
+    if solution.is_within(tol) or clock.expired:
+        return None
+    return proof.refine(solution, tol, clock)
 
 
 def prove(solution: Solution, tol: float, clock: Clock = NO_LIMIT) -> Solution:
-    solution = certify(solution)
+    """Certify, and polish if need be. Nothing records that, so it is for auxiliary problems."""
+    solution = certify(solution, clock)
     if solution.bound is None or solution.is_within(tol):
         return solution
-    if clock.expired:
-        return replace(solution, timed_out=True)
-    return _PROOFS[type(solution.problem)].refine(solution, tol, clock)
+    return polished(solution, tol, clock) or replace(solution, timed_out=clock.expired)

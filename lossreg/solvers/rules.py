@@ -49,8 +49,12 @@ def for_path(problem: Problem, able: list[str], extent: Extent) -> list[str]:
     return able[1:] if is_slow else able
 
 
-def for_name(name: str, has_options: bool) -> list[str]:
+def for_name(
+    problem: Problem, able: list[str], name: str, lam: float | None, has_options: bool
+) -> list[str]:
     """A named solver, and what finishes its work unless the user has limited its steps."""
+    if name == Homotopy.name and lam is None:
+        return able  # An exact path that cannot start becomes a grid.
     if name == Descent.name and not has_options:
         return [name, Lagrangian.name]
     return [name]

@@ -1,12 +1,12 @@
 """Running a CVXPY backend: its options for accuracy and time, and what its result means."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, field
-from functools import cache, partial, reduce
+from functools import cache, partial
 from typing import Any, NamedTuple
 
-from lossreg.clock import NO_LIMIT, Clock
+from lossreg.clock import Clock, OutOfTimeError
 from lossreg.cvx import Expression, cp
 from lossreg.solvers.conic import cones
 from lossreg.solvers.conic.formulation import Formulation
@@ -147,23 +147,63 @@ def program(objective: Expression, constraints: list[Any]) -> Any:
 def run(name: str, program: Any, chosen: Mapping[str, Any], clock: Clock) -> Outcome:
     """Solve with our options, overridden by those that the user has ``chosen``."""
     backend = described(name)
-    layers = [
-        backend.options,
-        backend.integer_options if program.is_mixed_integer() else {},
-        chosen,
-    ]
-    if clock.is_limited:
-        limit: Any = max(clock.left, _SHORTEST_LIMIT)
-        for key in reversed(backend.time_option):
-            limit = {key: limit}
-        layers.append(limit)
     program.was_interrupted = backend.was_interrupted
-    solve = partial(program.solve, solver=name, **reduce(_merged, layers, dict[str, Any]()))
     try:
-        NO_LIMIT.call(solve, math.inf, daemon=True) if backend.ignores_ctrl_c else solve()
+        if clock.is_limited:
+            # No option limits CVXPY's compiling. The program keeps the result for the solve.
+            clock.call(partial(program.get_problem_data, name), math.inf)
+        options = _options(backend, program.is_mixed_integer(), chosen, clock)
+        solve = partial(program.solve, solver=name, **options)
+        if backend.ignores_ctrl_c:
+            clock.with_overtime().call(solve, math.inf, daemon=True)
+        else:
+            solve()
+    except OutOfTimeError:
+        return Outcome(cp.USER_LIMIT)
     except cp.SolverError as error:
         return Outcome(str(error).split(" Try another")[0])
     return Outcome(program.status, program.status in cp.settings.SOLUTION_PRESENT, program.result)
+
+
+def _options(
+    backend: Backend, is_integer: bool, chosen: Mapping[str, Any], clock: Clock
+) -> dict[str, Any]:
+    """Each option once: the user's value or else ours, and the shorter of two time limits.
+
+    Several backends take an option either directly or in a dict such as ``highs_options``.
+    """
+    nested = {
+        option: value
+        for group in chosen.values()
+        if isinstance(group, dict)
+        for option, value in group.items()
+    }
+    theirs = {option: value for option, value in chosen.items() if option not in nested}
+    given = theirs | nested
+    ours = _merged(backend.options, backend.integer_options if is_integer else {})
+    options = _merged(_without(ours, _names_of_values(given)), theirs)
+    if not clock.is_limited:
+        return options
+    *groups, time_option = backend.time_option
+    seconds = max(clock.left, _SHORTEST_LIMIT)
+    if 0 < given.get(time_option, math.inf) < seconds:
+        return options
+    limit: dict[str, Any] = {time_option: seconds}
+    for group in groups:
+        limit = {group: limit}
+    return _merged(_without(options, [time_option]), limit)
+
+
+def _names_of_values(options: Mapping[str, Any]) -> list[str]:
+    return [name for name, value in options.items() if not isinstance(value, dict)]
+
+
+def _without(options: Mapping[str, Any], names: Container[str]) -> dict[str, Any]:
+    return {
+        name: _without(value, names) if isinstance(value, dict) else value
+        for name, value in options.items()
+        if name not in names
+    }
 
 
 def _merged(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> dict[str, Any]:

@@ -47,7 +47,7 @@ def missing(name: str, form: Formulation, integer: bool = False) -> str | None:
 def cone_of(expression: Expression) -> Cone:
     """The least widely supported cone that the expression needs."""
     if any(isinstance(each, cp.transforms.indicator) for each in expression.args):
-        return Cone.EXPONENTIAL  # Only Cox's loss has constraints of its own.
+        return Cone.EXPONENTIAL  # As for the running sums of exponentials over risk sets.
     if expression.is_pwl():
         return Cone.LINEAR
     if any(atom in cp.atoms.PSD_ATOMS for atom in expression.atoms()):

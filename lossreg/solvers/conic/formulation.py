@@ -1,5 +1,6 @@
 """A problem as CVXPY expressions, in its own well-scaled units."""
 
+import operator
 from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any, NamedTuple
@@ -22,14 +23,17 @@ class Between:
     """``lower <= values <= upper``, as CVXPY constraints."""
 
     def __init__(self, lower: Vector, values: Expression, upper: Vector) -> None:
-        equal, self.size = lower == upper, len(lower)
+        self.size = len(lower)
         self.sides: list[tuple[float, Indices, Any]] = []
-        if len(rows := np.flatnonzero(equal)):
-            self.sides.append((1.0, rows, values[rows] == lower[rows]))
-        if len(rows := np.flatnonzero(np.isfinite(lower) & ~equal)):
-            self.sides.append((-1.0, rows, values[rows] >= lower[rows]))
-        if len(rows := np.flatnonzero(np.isfinite(upper) & ~equal)):
-            self.sides.append((1.0, rows, values[rows] <= upper[rows]))
+        is_equal = lower == upper
+        for sign, applies, relation, limit in [
+            (1.0, is_equal, operator.eq, lower),
+            (-1.0, np.isfinite(lower) & ~is_equal, operator.ge, lower),
+            (1.0, np.isfinite(upper) & ~is_equal, operator.le, upper),
+        ]:
+            rows = np.flatnonzero(applies)
+            if len(rows):
+                self.sides.append((sign, rows, relation(values[rows], limit[rows])))
         self.constraints = [constraint for *_, constraint in self.sides]
 
     def duals(self) -> Vector:
@@ -70,8 +74,10 @@ def formulate(problem: Problem, typical_lam: float, for_duals: bool = False) -> 
         penalty += frame.lam * problem.varying.expr(frame.theta)
     if problem.loss.is_differentiable or not for_duals:
         return replace(frame, loss=loss_expression(problem, *fitted), penalty=penalty)
-    (X, variable, offset), f = fitted, cp.Variable(problem.n, name="fit")
-    fit, loss = opaque(X @ variable + offset) == f, problem.loss.expr(opaque(f))
+    X, variable, offset = fitted
+    f = cp.Variable(problem.n, name="fit")
+    fit = opaque(X @ variable + offset) == f
+    loss = problem.loss.expr(opaque(f))
     return replace(
         frame, loss=loss, penalty=penalty, constraints=[*frame.constraints, fit], fit=fit
     )
@@ -81,7 +87,8 @@ def only_at(form: Formulation, lam: float | None) -> Formulation:
     """A constraint that makes a program infeasible except at the one ``lam`` where it is valid."""
     if form.lam is None:
         return form
-    ratio, unit = cp.Variable(name="lam"), lam or 1.0
+    ratio = cp.Variable(name="lam")
+    unit = lam or 1.0
     ties = [ratio == form.lam / unit, ratio == (lam or 0.0) / unit]
     return replace(form, constraints=form.constraints + ties)
 
@@ -101,7 +108,8 @@ def variables_and_constraints(
     )
     region = problem.region
     movable = region.lower < region.upper
-    movable[-1] |= not movable.any()  # CVXPY needs a variable.
+    if not movable.any():
+        movable[-1] = True  # CVXPY needs a variable.
     used = np.flatnonzero(movable)
     reach = power_of_two(np.minimum(reach, region.extent))[used]
     variable = cp.Variable(len(used), name="theta")
@@ -132,11 +140,12 @@ def _rows(
 ) -> tuple[Between, Matrix]:
     """The linear constraints. One on fixed coefficients alone is checked here: ECOS rejects it."""
     rows = problem.region.rows
-    matrix, settled = rows.matrix @ spread, rows.matrix @ held
-    lower = rows.function.lower - settled
-    upper = rows.function.upper - settled
+    matrix = rows.matrix @ spread
+    constant = rows.matrix @ held
+    lower = rows.function.lower - constant
+    upper = rows.function.upper - constant
     live = matrix.any(axis=1)
-    if np.any(np.maximum(lower, -upper)[~live] > FEASIBILITY * np.abs(settled[~live])):
+    if np.any(np.maximum(lower, -upper)[~live] > FEASIBILITY * np.abs(constant[~live])):
         raise InfeasibleError.of(problem.label)
     size = power_of_two(np.abs(matrix[live]).max(axis=1))
     values = opaque(matrix[live] / size[:, None] @ variable) if live.any() else None
@@ -159,7 +168,8 @@ def loss_expression(problem: Problem, X: Any, variable: Expression, offset: Vect
     if squares is None:
         return problem.loss.expr(opaque(X @ variable + offset))
     root = np.sqrt(squares.weight / 2)
-    X, target = scale_rows(root, X), root * (squares.target - offset)
+    X = scale_rows(root, X)
+    target = root * (squares.target - offset)
     if not sp.issparse(X) and X.shape[0] > _TALL * X.shape[1]:
         triangle: Any = np.linalg.qr(np.column_stack([X, target]), mode="r")
         X, target = triangle[:, :-1], triangle[:, -1]

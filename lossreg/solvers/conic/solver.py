@@ -1,7 +1,7 @@
 """A convex problem on a CVXPY backend: ``minimize loss + penalty`` as one cone program.
 
 The program is built once, with ``lam`` as a parameter. The backend's answer satisfies the KKT
-conditions only roughly, so it is then polished, which gives exact zeros and a tight duality gap.
+conditions only roughly, so it asks for the polish, which gives exact zeros and a tight duality gap.
 """
 
 from copy import copy
@@ -18,6 +18,7 @@ from lossreg.results.certificate import with_bound
 from lossreg.results.solution import Solution
 from lossreg.solvers.conic import backends
 from lossreg.solvers.conic.formulation import Formulation, formulate
+from lossreg.solvers.gap import in_time
 from lossreg.solvers.interface import Context, Solver
 from lossreg.solvers.lagrangian.polish import polish
 
@@ -55,23 +56,19 @@ class ConicSolver(BackendSolver):
     def solve(self, lam: float, start: Vector | None = None) -> Solution:
         self.existence.require(self.problem, lam)
         try:
-            solution = self.step(lam)
+            answer = self._answer(lam)
         except BackendError:
             self._require_feasible(lam)
             raise
-        if not (solution.is_feasible or self.clock.expired):
-            self._require_feasible(lam)
-        return solution
+        return answer if _needs_polish(answer) else self._checked(answer)
+
+    def polish(self, answer: Solution) -> Solution | None:
+        return self._checked(self._finished(answer)) if _needs_polish(answer) else None
 
     def step(self, lam: float) -> Solution:
-        """The backend's answer after the polish, feasible or not."""
-        raw = self._run(lam)
-        if not self.problem.is_known:
-            return with_zeros(raw)
-        # If the user's own limits stopped the backend, the polish does not finish the work for it.
-        if raw.timed_out or (self.context.settings.options and not raw.converged):
-            return self._certified(raw)
-        return replace(self._polished(raw), timed_out=self.clock.expired)
+        """The polished answer, feasible or not, where this program is one step of a method."""
+        answer = self._answer(lam)
+        return self._finished(answer) if _needs_polish(answer) else answer
 
     def is_infeasible(self, lam: float) -> bool:
         """Decide it from the constraints alone, since a hard objective can mislead a backend."""
@@ -86,48 +83,75 @@ class ConicSolver(BackendSolver):
         return formulate(self.problem, typical_lam)
 
     def _certified(self, raw: Solution) -> Solution:
-        return with_bound(with_zeros(raw))
+        return in_time(with_bound, with_zeros(raw), self.clock)
 
     def _polished(self, raw: Solution) -> Solution:
         return polish(raw, self.clock)
+
+    def _answer(self, lam: float) -> Solution:
+        raw = self._run(lam)
+        if not self.problem.is_known:
+            return with_zeros(raw)
+        # If the user's own limits stopped the backend, the polish does not finish the work for it.
+        if raw.timed_out or (self.context.settings.options and not raw.converged):
+            return self._certified(raw)
+        return raw
+
+    def _finished(self, raw: Solution) -> Solution:
+        return replace(self._polished(raw), timed_out=self.clock.expired)
+
+    def _checked(self, answer: Solution) -> Solution:
+        if not (answer.is_feasible or self.clock.expired):
+            self._require_feasible(answer.lam)
+        return answer
 
     def _require_feasible(self, lam: float) -> None:
         if self.is_infeasible(lam):
             raise InfeasibleError.of(self.problem.label) from None
 
     def _run(self, lam: float) -> Solution:
-        form, problem, name = self.form, self.problem, self.name
+        form, problem = self.form, self.problem
         if form.lam is not None:
             form.lam.value = lam
+        options = self.context.settings.options
         with np.errstate(all="ignore"):  # A failed solve may leave infinite values.
-            status, has_point, _ = backends.run(
-                name, self.program, self.context.settings.options, self.clock
-            )
+            status, has_point, _ = backends.run(self.name, self.program, options, self.clock)
             theta = form.theta.value if has_point else None
-        timed_out = self.clock.expired and status != cp.OPTIMAL
+        converged = status == cp.OPTIMAL
+        timed_out = self.clock.expired and not converged
         if status == cp.UNBOUNDED and not problem.is_known:
             raise NoMinimizerError(
-                f"{problem.label} has no minimizer, according to {name}: it is unbounded below. "
-                "A backend can also say so wrongly if y is huge. If it is, rescale it."
+                f"{problem.label} has no minimizer, according to {self.name}: it is unbounded "
+                "below. A backend can also say so wrongly if y is huge. If it is, rescale it."
             )
         if theta is None or not np.isfinite(theta).all():
             if not timed_out:
                 is_false = status in cp.settings.INF_OR_UNB  # The constraints are checked apart.
                 cause = "numerical trouble" if is_false else status
                 raise BackendError(
-                    f"{name} failed on {problem.label} ({cause}). Try another solver."
+                    f"{self.name} failed on {problem.label} ({cause}). Try another solver."
                 )
             theta = problem.region.projected_zero
-        theta = np.clip(theta, problem.region.lower, problem.region.upper)
-        duals = [constraint.dual_value for constraint in form.budgets]
-        budget_duals = (
-            ()
-            if any(d is None for d in duals)
-            else tuple(max(float(np.sum(d)), 0.0) for d in duals)
-        )
         return Solution(
-            problem, lam, theta, name, None, budget_duals, status == cp.OPTIMAL, timed_out
+            problem,
+            lam,
+            np.clip(theta, problem.region.lower, problem.region.upper),
+            self.name,
+            budget_duals=_budget_duals(form),
+            converged=converged,
+            timed_out=timed_out,
         )
+
+
+def _needs_polish(answer: Solution) -> bool:
+    return answer.problem.is_known and answer.bound is None and not answer.is_local
+
+
+def _budget_duals(form: Formulation) -> tuple[float, ...]:
+    duals = [constraint.dual_value for constraint in form.budgets]
+    if any(dual is None for dual in duals):
+        return ()
+    return tuple(max(float(np.sum(dual)), 0.0) for dual in duals)
 
 
 def with_zeros(raw: Solution) -> Solution:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from lossreg.clock import NO_LIMIT
+from lossreg.clock import NO_LIMIT, Clock
 from lossreg.cvx import Expression, cp, opaque
 from lossreg.errors import NoMinimizerError
 from lossreg.model.mapped import ShiftedNorm
@@ -19,8 +19,9 @@ from lossreg.solvers.conic import backends
 _FALLS = 1e-7  # Per row, along a direction whose largest entry is 1.
 
 
-def require_bounded(problem: Problem, lam: float) -> None:
-    region, direction = problem.region, cp.Variable(problem.size)
+def require_bounded(problem: Problem, lam: float, clock: Clock = NO_LIMIT) -> None:
+    region = problem.region
+    direction = cp.Variable(problem.size)
     constraints = [cp.abs(direction) <= 1]
 
     def slope(function: Any, z: Expression) -> Expression:
@@ -28,7 +29,8 @@ def require_bounded(problem: Problem, lam: float) -> None:
             return function.norm.expr(z)
         low, high = function.dual_bounds
         for sign, side in [(-1, low), (1, high)]:
-            if len(steep := np.flatnonzero(np.isinf(side))):
+            steep = np.flatnonzero(np.isinf(side))
+            if len(steep):
                 constraints.append(sign * z[steep] <= 0)
         inner = np.clip(0.0, low, high)
         low, high = (np.where(np.isfinite(side), side, inner) for side in (low, high))
@@ -44,11 +46,10 @@ def require_bounded(problem: Problem, lam: float) -> None:
         total += slope(term.function, opaque(term.matrix @ direction))
     limits = [of_penalty(budget.penalty) <= 0 for budget in region.budgets]
     program = backends.program(total, constraints + limits)
-    if (
-        backends.run("CLARABEL", program, {}, NO_LIMIT).has_point
-        and program.value < -_FALLS * problem.n
-    ):
-        where = f" at lam = {lam:g}" * problem.has_lam
+    outcome = backends.run("CLARABEL", program, {}, clock)
+    is_decided = outcome.has_point and outcome.status != cp.USER_LIMIT
+    if is_decided and program.value < -_FALLS * problem.n:
+        where = f" at lam = {lam:g}" if problem.has_lam else ""
         raise NoMinimizerError(
             f"{problem.label} has no minimizer{where}: it is unbounded below, since some of its "
             "terms fall faster than the others rise as the fit moves. Add an L2 term or Bounds, "
