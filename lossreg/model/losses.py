@@ -1,6 +1,7 @@
 """The facts that a loss can state about itself. Solvers read these, never a class name."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -51,12 +52,17 @@ class Likelihood(NamedTuple):
     weight: float
     has_scale: bool = False
     variance_power: float | None = None  # If given, the variance is the scale times the mean to it.
+    may_overdisperse: bool = False  # The mean fixes the variance, which the data may exceed.
+    has_trials: bool = False  # The sample weights are the numbers of trials.
+    # For a loss that couples the rows: from the data, f and some columns to each row's score.
+    row_scores: Callable[[Dataset, Vector, Table], Table] | None = None
 
 
 class RowLoss(ABC):
     """The least that is known of a loss: its value and its CVXPY form, row by row."""
 
     is_squared_error: ClassVar[bool] = False
+    is_derived: ClassVar[bool] = False  # Its facts are read off y, so no other rows may stand in.
     floor: float = -np.inf  # No row's loss is below it.
     link: ClassVar[str] = "identity"  # One of LINKS. A regression predicts its inverse at ``f``.
     log_odds_factor: float | None = None  # The log odds are this multiple of ``f``.
@@ -69,7 +75,8 @@ class RowLoss(ABC):
 
     def derivative(self, y: Vector, f: Vector) -> Vector:
         """A subgradient of each row's loss. This default is a central difference."""
-        above, below = (self.row_values(y, f + k * _DIFFERENCE_STEP) for k in (1, -1))
+        above = self.row_values(y, f + _DIFFERENCE_STEP)
+        below = self.row_values(y, f - _DIFFERENCE_STEP)
         return (above - below) / (2 * _DIFFERENCE_STEP)
 
     def recession(self, y: Vector) -> Vector:
@@ -79,6 +86,18 @@ class RowLoss(ABC):
     def value_rounding(self, y: Vector, f: Vector) -> Any:
         """The error in each row's value, where terms of the formula cancel."""
         return 0.0
+
+    def on_targets(self, y: Vector) -> "RowLoss":
+        """The loss with the facts that hold for these targets. A built-in one states its own."""
+        return self
+
+    def usual_fit(self, y: Vector, weight: Vector) -> float:
+        """A fitted value near which the loss has its usual size, for a normalized y."""
+        return 0.0
+
+    def offset_centre(self, y: Vector, weight: Vector, offset: Vector) -> float:
+        """What to take from the offset, so that a fit of zero is near the best intercept."""
+        return centre_of(offset)
 
     def normalized(self, y: Vector, weight: Vector, scaling: Scaling) -> Normalized:
         """The same loss in units where the fit is of order 1."""
@@ -90,9 +109,10 @@ class RowLoss(ABC):
             return self.normalized(data.y, data.weight, scaling)
         if self.in_unit(1.0) is not None:
             return self.normalized(data.y - data.offset, data.weight, scaling)
-        normal, centre = self.normalized(data.y, data.weight, scaling), 0.0
+        normal = self.normalized(data.y, data.weight, scaling)
+        centre = 0.0
         if scaling.intercept:
-            centre = centre_of(data.offset)
+            centre = self.offset_centre(normal.y, data.weight, data.offset)
         return normal._replace(
             shift=normal.shift - centre, offset=(data.offset - centre) / normal.unit
         )
@@ -118,6 +138,10 @@ class RowLoss(ABC):
 
     def likelihood(self) -> "Likelihood | None":
         """How the loss is minus a log-likelihood, if it is one."""
+        return None
+
+    def baseline(self, data: Dataset, coef: Table, intercept: Any) -> tuple[Vector, Vector] | None:
+        """For a model of hazards: the event times, and the log cumulative hazard where f is 0."""
         return None
 
 
@@ -192,12 +216,14 @@ def clip_outliers(
     loss: RowLoss, y: Vector, weight: Vector, scaling: Scaling
 ) -> tuple[Vector, float, Outliers | None]:
     """For a loss of the residual and a centred y, return the clipped y, its unit and outliers."""
-    outliers, sizes = None, np.abs(y)
+    outliers = None
+    sizes = np.abs(y)
     if not loss.is_squared_error:
         zeros = np.zeros(len(y))
         outliers = Outliers.find(lambda r: loss.row_values(r, zeros), y, weight, scaling.limit)
     if outliers is not None:
-        y, sizes[outliers.rows] = np.clip(y, -outliers.limit, outliers.limit), 0.0
+        y = np.clip(y, -outliers.limit, outliers.limit)
+        sizes[outliers.rows] = 0.0
     unit = power_of_two(weight @ sizes / weight.sum()) * power_of_two(scaling.stretch)
     return y, float(unit), outliers
 

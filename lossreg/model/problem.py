@@ -18,7 +18,7 @@ from lossreg.model.bound_loss import BoundLoss, RowSum
 from lossreg.model.composite import Composite
 from lossreg.model.joint import JointLoss
 from lossreg.model.lazy_loss import LazyLoss
-from lossreg.model.losses import KnownLoss, Normalized, RowLoss, Scaling
+from lossreg.model.losses import KnownLoss, Normalized, RowLoss, Scaling, centre_of
 from lossreg.model.outliers import LimitReachedError, Outliers
 from lossreg.model.region import Region, Violation
 from lossreg.model.regularizer import PenaltyAt, Regularizer
@@ -26,11 +26,14 @@ from lossreg.model.regularizer import PenaltyAt, Regularizer
 Result = TypeVar("Result")
 
 _BLOCK_ENTRIES = 2**14
-_EITHER_SIDE = np.array([[-1.0], [1.0]])  # Fitted values at which a loss has its usual size.
+_EITHER_SIDE = np.array([[-1.0], [1.0]])
+_UNUSUAL = 1e12  # A row's loss this far above most others has grown exponentially.
 _FIT_ROUNDING = 32 * EPS  # The error in a fitted value, relative to the sum of its terms' sizes.
-# The rounding allowance per row never exceeds this, however large the coefficients.
+# However large the coefficients, rounding excuses at most this share of the loss's rise when every
+# fitted value moves by 1.
 _ROUNDING_CAP = 1e-11
-EXACT_FIT = 1e-24  # A row's loss that is zero for all purposes: a residual of 1e-12, squared.
+_EXACT_RESIDUAL = 1e-12  # A fitted value this near to its target is exact for all purposes.
+EXACT_FIT = _EXACT_RESIDUAL**2  # The loss of such a row, if the row is of the usual size.
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,7 +92,9 @@ class Problem(ABC):
         return replace(self, fixed=self.fixed + penalty)
 
     def within(self, region: Region) -> Self:
-        for j in np.flatnonzero(region.lower > region.upper)[:1].tolist():
+        is_empty = region.lower > region.upper
+        if is_empty.any():
+            j = int(np.argmax(is_empty))
             low, high = region.units[j] * region.lower[j], region.units[j] * region.upper[j]
             raise InfeasibleError(
                 f"The constraints are infeasible: the coefficient of column "
@@ -167,14 +172,18 @@ class Problem(ABC):
 
     def mapped_terms(self, penalty: Regularizer) -> list[Composite[Any]]:
         """The loss, and the other terms whose multipliers the duality gap needs."""
-        rows = [self.region.rows] * bool(len(self.region.rows))
-        return [Composite(self.loss, self.design), *rows, *penalty.composites]
+        terms: list[Composite[Any]] = [Composite(self.loss, self.design)]
+        if len(self.region.rows):
+            terms.append(self.region.rows)
+        return [*terms, *penalty.composites]
 
     def fitted(self, theta: Vector) -> Vector:
         """The last result is kept, since a point's value and its gap both need it."""
         last_theta, f = vars(self).get("_last_fit", (None, None))
-        if last_theta != (key := theta.tobytes()):
-            vars(self)["_last_fit"] = key, (f := self.design @ theta)
+        key = theta.tobytes()
+        if last_theta != key:
+            f = self.design @ theta
+            vars(self)["_last_fit"] = key, f
         return f.copy()
 
     def loss_value(self, theta: Vector) -> float:
@@ -221,8 +230,8 @@ class Problem(ABC):
 
     def require_unreached(self, theta: Vector) -> None:
         """Raise ``LimitReachedError`` if the fit comes near a clipped target."""
-        if self.outliers is not None and len(rows := self.outliers.rows):
-            self.outliers.require_unreached(self.fit_unit * self.fitted(theta)[rows])
+        if self.outliers is not None and len(self.outliers.rows):
+            self.outliers.require_unreached(self.fit_unit * self.fitted(theta)[self.outliers.rows])
 
     def varying_value(self, theta: Vector) -> float:
         """The penalty that ``lam`` multiplies, in the unit of ``value``."""
@@ -239,12 +248,27 @@ class Problem(ABC):
         return self.region.violation(theta)
 
     def fit_rounding(self, theta: Vector) -> float:
+        """The error in a fitted value. The 1 stands for the target that it is compared with."""
         return _FIT_ROUNDING * float(1 + self.design.rms @ np.abs(theta))
 
     def rounding(self, theta: Vector) -> float:
-        """How far rounding in the fitted values can move the objective."""
-        change = self.loss.sensitivity(self.fitted(theta), self.fit_rounding(theta))
-        return min(abs(change), _ROUNDING_CAP * self.n) + EXACT_FIT * self.n
+        """How far rounding in the fitted values can move the objective.
+
+        This much of a gap is excused. So it comes from the loss's terms at ``theta`` alone, and
+        never from the problem's units, which are guessed before any fit is known.
+        """
+        f = self.fitted(theta)
+        error = self.fit_rounding(theta)
+        change = abs(self.loss.sensitivity(f, error))
+        if error > _ROUNDING_CAP:
+            change = min(change, _ROUNDING_CAP * self.loss.sensitivity(f, 1.0))
+        return change + _EXACT_RESIDUAL**2 * self.curvature(theta) / 2
+
+    def curvature(self, theta: Vector) -> float:
+        """The sum of the loss's second derivatives, where it has them."""
+        if not self.loss.is_known or self.loss.is_lazy:
+            return 0.0
+        return float(self.loss.derivatives(self.fitted(theta))[1].sum())
 
     def to_user(self, thetas: Table, support: Indices) -> tuple[Table, Table]:
         """Coefficients and intercepts, from rows that hold the entries ``support`` of ``theta``."""
@@ -257,7 +281,7 @@ class Problem(ABC):
     @property
     def outputs(self) -> tuple[int, ...]:
         """The last axis of the user's coefficients: K with several outputs, and otherwise none."""
-        return (self.design.outputs,) * (self.design.outputs > 1)
+        return (self.design.outputs,) if self.design.outputs > 1 else ()
 
     def by_row(self, values: Vector) -> Table:
         """One value for each fitted value, as the user has them: a row for each row of X."""
@@ -286,7 +310,9 @@ class Problem(ABC):
         if not self.outputs:
             return self.fit_shift + thetas @ shifts + 0.0
         levels = self.fit_shift + thetas @ (shifts[:, None] * np.eye(count)[support % count])
-        return levels - levels.mean(axis=1)[:, None] * (self.user_loss.link == "softmax")
+        if self.user_loss.link == "softmax":  # A common shift changes no probability.
+            return levels - levels.mean(axis=1)[:, None]
+        return levels
 
     def from_user(self, coef: Table, intercept: Any) -> Vector:
         centre = np.vecdot(coef.T, self.design.centre.reshape(coef.shape).T)
@@ -304,24 +330,14 @@ class ConvexProblem(Problem):
         cls, label: str, data: Dataset, loss: RowLoss, factor: float, scaling: Scaling | None = None
     ) -> "ConvexProblem":
         """``factor`` times the loss."""
+        loss = loss.on_targets(data.y)
         design = data.design
         scaling = scaling or Scaling(
             design.layout.has_intercept, limit=np.inf if isinstance(design, LazyDesign) else 0.0
         )
         normal = loss.normalized_on(data, scaling)
         weight = np.tile(factor * normal.factor * data.weight, design.outputs)
-        typical = weight
-        if isinstance(normal.loss, KnownLoss):
-            y = normal.y
-            if normal.outliers is not None:
-                y = np.where(np.abs(y) < normal.outliers.limit / normal.unit, y, 0.0)
-            values = np.abs(
-                normal.loss.row_values(
-                    y, _EITHER_SIDE + (0.0 if normal.offset is None else normal.offset)
-                )
-            )
-            typical = weight * np.where(values < np.inf, values, 1.0) / 2
-        value_unit = float(power_of_two(typical.sum() / design.shape[0]))
+        value_unit = float(power_of_two(_usual_loss(normal, weight) / design.shape[0]))
         nothing = Regularizer.zero(len(design.rms))
         bind = (
             normal.loss.bound
@@ -354,6 +370,24 @@ class ConvexProblem(Problem):
 
     def value(self, theta: Vector, lam: float) -> float:
         return self.convex_value(theta, lam)
+
+
+def _usual_loss(normal: Normalized, weight: Vector) -> float:
+    """The summed loss where each fitted value is off by about 1.
+
+    The offset is left out. The fit may well cancel it, and an exponential would magnify it.
+    """
+    if not isinstance(normal.loss, KnownLoss):
+        return float(weight.sum())
+    y = normal.y
+    if normal.outliers is not None:
+        y = np.where(np.abs(y) < normal.outliers.limit / normal.unit, y, 0.0)
+    values = np.abs(normal.loss.row_values(y, normal.loss.usual_fit(y, weight) + _EITHER_SIDE))
+    values = np.where(values < np.inf, values, 1.0).mean(axis=0)
+    lower_quartile = centre_of(values, 0.25)
+    if lower_quartile > 0:
+        values = np.minimum(values, _UNUSUAL * lower_quartile)
+    return float(weight @ values)
 
 
 def _lazy(label: str, rows: BoundLoss, design: LazyDesign, normal: Normalized) -> LazyLoss:

@@ -15,8 +15,10 @@ from lossreg.results.solution import ReferenceSolver, Resolver
 from lossreg.results.tables import to_frame
 from lossreg.results.vertices import Vertices
 
-# Errors are relative to the objective, or to this much per row where the optimum is (nearly) zero.
+# Errors are relative to the objective. Where the optimum is nearly zero, they are relative to this
+# share of the loss's rise when every fitted value of the optimum moves by 1.
 _SMALLEST_OBJECTIVE = 1e-12
+_TINY = float(np.finfo(np.float64).tiny)
 _SAME_KNOT = 1e-9
 _BELOW_JUMP = 1 - 1e-4  # At a jump itself, every point between its two sides is optimal.
 _AGREES = "agrees"
@@ -146,8 +148,9 @@ def _judge(
         optimum, units, budget_duals = reference.value, problem.region.units, reference.budget_duals
         coef_error = float(np.abs(units * (theta - reference.theta)[: len(units)]).max())
         rounding = max(reference.rounding, problem.rounding(theta) if np.isfinite(value) else 0.0)
-        floor = max(_SMALLEST_OBJECTIVE * problem.n, rounding / tol)
-        error = abs(value - optimum) / max(reference.magnitude, floor)
+        rise = problem.loss.sensitivity(problem.fitted(reference.theta), 1.0)
+        size = max(reference.magnitude, _SMALLEST_OBJECTIVE * rise, rounding / tol, _TINY)
+        error = abs(value - optimum) / size
         if reference.is_feasible and value > optimum and not error <= tol:
             verdict = f"not optimal: {reference_solver.name} found a lower objective"
         elif not (reference.is_within(tol) and error <= tol):
