@@ -40,14 +40,27 @@ def default_ratio(problem: Problem) -> float:
 
 
 def _scale_ratio(problem: Problem) -> float:
-    """The ratio of the heaviest penalty to the lightest, on columns of unit size."""
-    varying, size = problem.varying, problem.design.rms
-    size = np.where(size > 0, size, np.inf)
+    """How much heavier the columns' scales make the penalty on some than on others.
+
+    The user's own weights may make up for the scales. They never add to the ratio, since a heavy
+    weight means that a column should enter late or not at all.
+    """
+    varying = problem.varying
+    size = np.where(problem.design.rms > 0, problem.design.rms, np.inf)
     kinks = np.max([varying.separable.l1, *(norm.weights for norm in varying.norms)], axis=0)
     for user in varying.written:
         kinks += user.function.factor * abs(user.matrix).sum(axis=0)
     for each in varying.composites:
         kinks += each.function.weight @ abs(each.matrix)
-    weights = kinks / size if kinks.any() else varying.separable.l2 / size**2
-    weights = weights[weights > 0]
-    return float(weights.max() / weights.min()) if len(weights) else 1.0
+    units = problem.layout.padded(problem.region.units * problem.data.penalty_scale)
+    if kinks.any():
+        weighted, unweighted = kinks / size, units / size
+    else:
+        weighted, unweighted = varying.separable.l2 / size**2, (units / size) ** 2
+    is_penalized = (weighted > 0) & (unweighted > 0)
+    if not is_penalized.any():
+        return 1.0
+    ratios = [
+        each[is_penalized].max() / each[is_penalized].min() for each in (weighted, unweighted)
+    ]
+    return float(min(ratios))
