@@ -110,8 +110,10 @@ class Resolver(Protocol):
         self, problem: Problem, lam: float, start: Vector | None = None, clock: Clock | None = None
     ) -> Solution: ...
 
-    def along(self, problem: Problem, lambdas: Vector) -> Any:
-        """The ``Path`` on a grid."""
+    def along(
+        self, problem: Problem, lambdas: Vector, start: Vector | None = None, spent: float = 0.0
+    ) -> Any:
+        """The ``Path`` on a grid. It may go on from a solution that took ``spent`` seconds."""
 
     def prove(self, solution: Solution) -> Solution:
         """The solution with a lower bound, and refined first if that is not tight as it is."""

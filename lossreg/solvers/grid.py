@@ -26,16 +26,18 @@ Along = Callable[[Vector], Iterator[Patch | Solution]]
 
 GRID_SIZE = 100
 _RIDGE_START = 0.05  # A ridge path starts where the fit has moved about this far, in units of y.
-_STILL = {True: 1e-9, False: 1e-5}  # Noise in a coefficient, with a polish and without.
-_SAME = 1e-7
-_TIED = 1e-11
-_HEAVY = 300.0  # A fit that still moves at this multiple of the estimated first lam never settles.
-_PROBE = 1 - 1e-4
+_PROVEN_NOISE = 1e-9  # In a coefficient of a proven solution.
+_UNVERIFIED_NOISE = 1e-5  # In a coefficient that is a backend's own.
+_SAME_NORM = 1e-7
+_SAME_LAM = 1e-11
+_HEAVY = 300.0  # A fit that still moves at this multiple of the estimated first lam never stops.
+_JUST_BELOW = 1 - 1e-4
 _SEARCH_STEPS = 30
 _DAMPING = 1e-13
 
 # Rounding in the null model's gradient: per row, and as a ratio between columns.
-_NOISE, _NOISE_GROWTH = 1e-7, 100.0
+_NOISE = 1e-7
+_NOISE_GROWTH = 100.0
 
 
 class Points(Protocol):
@@ -46,7 +48,7 @@ class Points(Protocol):
 
     def solve(self, lam: float) -> Solution: ...
 
-    def along(self, lambdas: Vector) -> Iterator[Patch | Solution]: ...
+    def along(self, lambdas: Vector, start: Vector | None = None) -> Iterator[Patch | Solution]: ...
 
 
 def one_by_one(solve: Solve) -> Along:
@@ -57,8 +59,9 @@ def default_grid(problem: Problem, first: float, lam_min: float | None) -> Vecto
     if lam_min is not None and lam_min >= first:
         return np.array([lam_min])
     last = lam_min or first * default_ratio(problem)
-    grid = np.geomspace(first, last, GRID_SIZE - (lam_min == 0))
-    return np.append(grid, 0.0) if lam_min == 0 else grid
+    if lam_min == 0:
+        return np.append(np.geomspace(first, last, GRID_SIZE - 1), 0.0)
+    return np.geomspace(first, last, GRID_SIZE)
 
 
 def within_size(problem: Problem, points: Vertices, extent: Extent) -> Vertices:
@@ -71,9 +74,8 @@ def _count_within(problem: Problem, points: Patch, extent: Extent) -> int:
         return len(points.lambdas)
     columns = problem.layout.coefficients(points.support) // problem.design.outputs
     used = points.values[:, : len(columns)] != 0
-    counts = np.logical_or.reduceat(used, np.unique(columns, return_index=True)[1], axis=1).sum(
-        axis=1
-    )
+    first_of_column = np.unique(columns, return_index=True)[1]
+    counts = np.logical_or.reduceat(used, first_of_column, axis=1).sum(axis=1)
     return int(np.argmax(np.append(counts > extent.max_size, True)))
 
 
@@ -88,17 +90,20 @@ def grid_path(
     """The path on the user's grid, or else on the default grid from the ``first`` point."""
     lambdas = extent.lambdas
     if first is not None:
-        lambdas = default_grid(problem, first.lam or 1.0, extent.lam_min)
+        lambdas = default_grid(problem, first.lam or 1.0, extent.lam_min)[: extent.grid_points]
         if first.lam == 0:  # The null model is optimal at every lam.
             return Vertices.of_points([(lam, first.theta) for lam in lambdas.tolist()])
     assert lambdas is not None
     known = [first] if first is not None and lambdas[0] == first.lam else []
     patches: list[Patch] = []
-    short, done = [], 0
+    short = []
+    done = 0
     with extent.bar(total=len(lambdas), desc="path", unit="fit") as bar:
         for found in chain(known, along(lambdas[len(known) :])):
             patch = found if isinstance(found, Patch) else Patch.of_point(found.lam, found.theta)
-            count = max(_count_within(problem, patch, extent), not patches)
+            count = _count_within(problem, patch, extent)
+            if not patches:
+                count = max(count, 1)
             patches.append(Patch(patch.lambdas[:count], patch.support, patch.values[:count]))
             if count and isinstance(found, Solution) and not found.is_within(tol):
                 short.append(found)
@@ -115,7 +120,8 @@ def grid_path(
 
 
 def warn_of_shortfalls(short: list[Solution], total: int) -> None:
-    for first in short[:1]:
+    if short:
+        first = short[0]
         warn(
             f"{first.solver} is inaccurate at {len(short)} of {total} points on the path of "
             f"{first.problem.label}. At lam = {first.lam:g}, {first.shortfall()}."
@@ -132,49 +138,66 @@ def first_point(problem: Problem, solve: Solve, solve_other: SolveAny) -> Soluti
     gradient = net_gradient(problem, null)
     if _is_always_optimal(problem, null, gradient):
         return Solution(problem, 0.0, null, "")
-    guess, settles = estimate(problem, gradient)
-    if not settles:
+    guess, has_first = estimate(problem, gradient)
+    if not has_first:
         return solve(guess)
     if _is_estimate_exact(problem, null):
         return replace(solve(guess), theta=null)
-    null_theta, noise = null, _STILL[problem.is_known]
 
-    def norm(theta: Vector) -> float:
-        return problem.varying.value(theta)
-
-    def moved(theta: Vector) -> bool:
-        distance = np.abs(theta - null_theta)[problem.varying.involved].max(initial=0.0)
-        return distance > noise and norm(theta) > norm(null_theta) + _SAME * abs(norm(null_theta))
-
-    if (
-        problem.varying.is_mapped
-        or norm(null) > 0
-        or not Solution(problem, guess, null, "").is_feasible
-    ):
+    noise = _PROVEN_NOISE if problem.is_known else _UNVERIFIED_NOISE
+    is_feasible = Solution(problem, guess, null, "").is_feasible
+    if problem.varying.is_mapped or problem.varying.value(null) > 0 or not is_feasible:
+        # The null model is then not the one with zero coefficients, so a huge lam must find it.
         far = solve(_HEAVY**2 * guess).theta
-        null_theta = null if np.abs(far - null)[problem.varying.involved].max() <= noise else far
-        if moved(solve(_HEAVY * guess).theta):
-            settles, noise = False, _RIDGE_START
+        if _distance(problem, far, null) > noise:
+            null = far
+        if _has_moved(problem, solve(_HEAVY * guess).theta, null, noise):
+            has_first = False
+            noise = _RIDGE_START
+    return _search_first(problem, solve, guess, null, noise, has_first)
+
+
+def _search_first(
+    problem: Problem, solve: Solve, guess: float, null: Vector, noise: float, has_first: bool
+) -> Solution:
+    """The solution at the ``lam`` below which the fit moves from ``null`` by more than noise."""
+
+    def has_moved(solution: Solution) -> bool:
+        return _has_moved(problem, solution.theta, null, noise)
 
     def finished(solution: Solution) -> Solution:
-        return replace(solution, theta=null_theta) if settles else solution
+        return replace(solution, theta=null) if has_first else solution
 
-    below = at_guess = solve(guess)
-    if not moved(at_guess.theta) and moved(solve(_PROBE * guess).theta):
+    at_guess = solve(guess)
+    if not has_moved(at_guess) and has_moved(solve(_JUST_BELOW * guess)):
         return finished(at_guess)
+    below = at_guess
     for _ in range(_SEARCH_STEPS):
-        if moved(below.theta):
+        if has_moved(below):
             break
         below = solve(below.lam / 2)
     else:
         return at_guess
     # Dinkelbach's iteration: move to the lam where the null model ties with the last solution.
     for _ in range(_SEARCH_STEPS):
-        saving = problem.value(null_theta, 0.0) - problem.value(below.theta, 0.0)
-        tie = saving / (norm(below.theta) - norm(null_theta))
-        if tie <= (1 + _TIED) * below.lam or not moved((below := solve(tie)).theta):
+        saving = problem.value(null, 0.0) - problem.value(below.theta, 0.0)
+        tie = saving / (problem.varying.value(below.theta) - problem.varying.value(null))
+        if tie <= (1 + _SAME_LAM) * below.lam:
+            return finished(below)
+        below = solve(tie)
+        if not has_moved(below):
             return finished(below)
     return below
+
+
+def _distance(problem: Problem, theta: Vector, null: Vector) -> float:
+    return float(np.abs(theta - null)[problem.varying.involved].max(initial=0.0))
+
+
+def _has_moved(problem: Problem, theta: Vector, null: Vector, noise: float) -> bool:
+    null_norm = problem.varying.value(null)
+    has_grown = problem.varying.value(theta) > null_norm + _SAME_NORM * abs(null_norm)
+    return has_grown and _distance(problem, theta, null) > noise
 
 
 def null_model(problem: Problem, solve: SolveAny) -> Vector:
@@ -208,7 +231,7 @@ def first_lam(problem: Problem, solve: SolveAny) -> float:
 
 
 def estimate(problem: Problem, neg_gradient: Vector) -> tuple[float, bool]:
-    """The first ``lam`` by the null model's gradient, and whether the path settles above it."""
+    """The first ``lam`` by the null model's gradient, and whether the fit is fixed above it."""
     varying = problem.varying
     l1, l2 = varying.separable.l1, varying.separable.l2
     gauges = [norm.gauge(neg_gradient) for norm in varying.norms]
@@ -222,7 +245,7 @@ def estimate(problem: Problem, neg_gradient: Vector) -> tuple[float, bool]:
     ridge = (l2 > 0) & ~replace(varying, separable=replace(varying.separable, l2=0 * l2)).covered
     drift = problem.fitted(ridge * neg_gradient / np.where(ridge, 2 * l2, 1.0))
     guess = max(*gauges, _first_ridge(problem, drift))
-    return float(guess) or 1.0, not ridge.any() and all(settles for _, settles in mapped)
+    return float(guess) or 1.0, not ridge.any() and all(is_fixed for _, is_fixed in mapped)
 
 
 def _mapped_estimate(
@@ -246,8 +269,9 @@ def _mapped_estimate(
 
 def _first_ridge(problem: Problem, drift: Vector) -> float:
     """``drift`` is the change in the fitted values, times ``lam``."""
-    level = np.average(drift, weights=problem.loss.weight) * problem.layout.has_intercept
-    return float(np.sqrt(np.mean((drift - level) ** 2))) / _RIDGE_START
+    if problem.layout.has_intercept:
+        drift = drift - np.average(drift, weights=problem.loss.weight)
+    return float(np.sqrt(np.mean(drift**2))) / _RIDGE_START
 
 
 def net_gradient(problem: Problem, theta: Vector) -> Vector:
@@ -265,10 +289,10 @@ def net_gradient(problem: Problem, theta: Vector) -> Vector:
     )
     if problem.loss.is_differentiable and region.is_box and problem.fixed.is_separable:
         error = np.abs(neg_gradient[~problem.varying.involved]).max(initial=0.0)
-        noise = (
-            min(_NOISE_GROWTH * error, _NOISE * problem.n) + problem.fit_rounding(theta) * problem.n
-        )
-        neg_gradient *= np.abs(neg_gradient).max() > noise
+        noise = min(_NOISE_GROWTH * error, _NOISE * problem.n)
+        noise += problem.fit_rounding(theta) * (problem.curvature(theta) or problem.n)
+        if np.abs(neg_gradient).max() <= noise:
+            return np.zeros(problem.size)
     return neg_gradient
 
 
