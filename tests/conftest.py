@@ -14,6 +14,7 @@ os.environ["SCIPY_ARRAY_API"] = "1"  # Without it, scikit-learn skips one of its
 
 import pytest
 from hypothesis import settings
+from sampling import sample_cases
 from sklearn.datasets import load_diabetes
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -31,15 +32,16 @@ def pytest_generate_tests(metafunc):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """A test marked ``one_in(k)`` is long, but for every k-th diagonal of its table of cases."""
-    seen = defaultdict(dict)
+    """Of a test marked ``one_in(k)``, the cases that are not in its sample are long."""
+    sweeps = defaultdict(list)
     for item in items:
-        if mark := item.get_closest_marker("one_in"):
-            ranks = 0
-            for name, value in item.callspec.params.items():
-                values = seen[item.function, name]
-                ranks += values.setdefault(repr(value), len(values))
-            if ranks % mark.args[0]:
+        if item.get_closest_marker("one_in") and not item.get_closest_marker("long"):
+            sweeps[item.function].append(item)
+    for sweep in sweeps.values():
+        cases = [tuple(map(repr, item.callspec.params.values())) for item in sweep]
+        chosen = sample_cases(cases, sweep[0].get_closest_marker("one_in").args[0])
+        for k, item in enumerate(sweep):
+            if k not in chosen:
                 item.add_marker("long")
 
 
