@@ -4,11 +4,14 @@ LOSSREG_CHECKED=1 builds them with bounds checks and AddressSanitizer, for ``mak
 """
 
 import os
+import shutil
 import sys
+import sysconfig
 from pathlib import Path
 
 from Cython.Build import cythonize
 from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
 
 IS_CHECKED = os.environ.get("LOSSREG_CHECKED") == "1"
 # Cython's support code for memoryviews is compiled once, into this module.
@@ -23,6 +26,32 @@ DIRECTIVES = {
     "auto_pickle": False,
     "binding": False,
 }
+WHAT_TO_INSTALL = """
+    Debian or Ubuntu:  sudo apt install gcc python3-dev
+    Fedora or RHEL:    sudo dnf install gcc python3-devel
+    macOS:             xcode-select --install
+    conda:             conda install c-compiler
+"""
+
+
+class Build(build_ext):
+    """Says what to install if it cannot compile. On Windows, setuptools says so itself."""
+
+    def build_extensions(self) -> None:
+        if sys.platform != "win32":
+            require_tools(self.compiler.compiler_so[0])
+        super().build_extensions()
+
+
+def require_tools(compiler: str) -> None:
+    header = Path(sysconfig.get_path("include"), "Python.h")
+    if shutil.which(compiler) is None:
+        missing = f"a C compiler, but {compiler!r} was not found"
+    elif not header.exists():
+        missing = f"Python's headers, but {header} does not exist"
+    else:
+        return
+    sys.exit(f"Building lossreg needs {missing}. Install them:\n{WHAT_TO_INSTALL}")
 
 
 def compiler_flags() -> list[str]:
@@ -56,5 +85,6 @@ if __name__ == "__main__":
             shared_utility_qualified_name=SHARED,
             quiet=True,
         ),
+        cmdclass={"build_ext": Build},
         options={"build_ext": {"parallel": os.cpu_count()}},
     )

@@ -1,91 +1,108 @@
-"""The cache of compiled kernels, in installs that are upgraded or cannot be written to."""
+"""Building, installing and starting the package."""
 
-import io
 import os
 import shutil
 import subprocess
 import sys
-import time
+import venv
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 
-from lossreg.solvers.kernels import compiler
-
 ROOT = Path(__file__).parent.parent
-# A small kernel that calls a helper in another file. It stands for all, and compiles quickly.
-PROBE = """
-import numpy as np, lossreg
-from lossreg.clock import Clock
-from lossreg.solvers.descent.kernels.hessian import moments
-from lossreg.solvers.kernels.lines import lines_of
-places = np.zeros((2, 1), np.intp)
-arguments = lines_of(np.ones((1, 1))), places, np.arange(1), np.ones(1), 1.0, np.zeros((2, 1))
-clock = Clock(0.2)
-moments(*arguments)
-print(arguments[-1][0, 0], clock.expired, lossreg.__file__)
-"""
+MAIN_JOB = ROOT / "tests" / "main_job.py"
+PIP = [sys.executable, "-m", "pip"]
 
 
-def copy_of_the_package(folder):
-    ignored = shutil.ignore_patterns("__pycache__")
-    return shutil.copytree(ROOT / "lossreg", folder / "lossreg", ignore=ignored)
+def run(*command, **options):
+    done = subprocess.run(command, capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
 
 
-def probe(site, **variables):
-    environment = {name: value for name, value in os.environ.items() if name != "NUMBA_CACHE_DIR"}
-    environment |= {"PYTHONPATH": str(site), **variables}
-    output = subprocess.check_output([sys.executable, "-c", PROBE], env=environment, cwd=site)
-    value, expired, file = output.decode().split()
-    assert file.startswith(str(site)) and expired == "False"  # Compiling took none of the time.
-    return float(value)
+def copy_sources(folder):
+    built = shutil.ignore_patterns("__pycache__", "*.so", "*.pyd")
+    shutil.copytree(ROOT / "lossreg", folder / "lossreg", ignore=built)
+    for name in ["pyproject.toml", "setup.py", "MANIFEST.in", "Makefile", "README.md"]:
+        shutil.copy(ROOT / name, folder)
+    return folder
 
 
-def test_an_upgrade_that_changes_only_a_helper_compiles_again(tmp_path):
-    source, site = tmp_path / "source", tmp_path / "site"
-    package = copy_of_the_package(source)
-    shutil.copy(ROOT / "README.md", source)
-
-    def install(version):
-        """As pip does it, which leaves the cache behind, and keeps the unchanged files' dates."""
-        project = (ROOT / "pyproject.toml").read_text().replace('"0.1.0"', f'"{version}"')
-        (source / "pyproject.toml").write_text(project)
-        pip = [sys.executable, "-m", "pip", "install", "-qU", "--no-deps", "--no-compile"]
-        subprocess.run(
-            [*pip, "--no-build-isolation", "--target", tmp_path / version, source], check=True
-        )
-        for file in (tmp_path / version).rglob("*.py"):
-            os.utime(file, (0, 1e9))
-        shutil.copytree(tmp_path / version, site, dirs_exist_ok=True)
-
-    install("0.1.0")
-    assert probe(site, PYTHONDONTWRITEBYTECODE="1") == 1 and list(site.rglob("*.nbi"))
-    helper = package / "solvers" / "kernels" / "blas.py"
-    helper.write_text(helper.read_text().replace("+= a[i] * b[i]", "+= 2 * a[i] * b[i]"))
-    install("0.2.0")
-    assert probe(site, PYTHONDONTWRITEBYTECODE="1") == 2
+def files_in(folder):
+    return {file: file.stat().st_mtime_ns for file in folder.rglob("*") if file.is_file()}
 
 
-def test_without_a_writable_folder_kernels_run_uncached(tmp_path):
-    """A file in the place of each cache folder stops even root from writing there."""
-    package, home = copy_of_the_package(tmp_path), tmp_path / "home"
-    for place in [home, *(folder / "__pycache__" for folder in package.glob("**/kernels"))]:
-        place.touch()
-    assert probe(tmp_path, HOME=str(home), XDG_CACHE_HOME=str(home)) == 1
-    assert not list(tmp_path.rglob("*.nbi"))
+@pytest.fixture(scope="module")
+def dist(tmp_path_factory):
+    source = copy_sources(tmp_path_factory.mktemp("source"))
+    tools = Path(sys.executable).parent
+    run("make", "wheel", f"BIN={tools}", "INSTALLED=", cwd=source)
+    return source / "dist"
 
 
-@pytest.mark.parametrize("on_terminal", [True, False])
-def test_a_terminal_is_told_once_of_a_slow_compilation(on_terminal, monkeypatch):
-    screen = io.StringIO()
-    screen.isatty = lambda: on_terminal
-    monkeypatch.setattr("sys.stderr", screen)
-    compiler._announce.cache_clear()
-    kernel = SimpleNamespace(compile=lambda signature: time.sleep(0.1))
-    compiler._load(kernel, ())
-    assert not screen.getvalue()  # It was as quick as reading the cache.
-    monkeypatch.setattr(compiler, "_NOTICE_SECONDS", 0.0)
-    for _ in range(2):
-        compiler._load(kernel, ())
-    assert screen.getvalue().count("compiling") == on_terminal
+@pytest.mark.long
+def test_the_wheel_runs_in_a_clean_environment_without_a_compiler(dist, tmp_path):
+    """It is built from the sdist, so that is tested too."""
+    (wheel,) = dist.glob("*.whl")
+    assert "-linux_" not in wheel.name and len(list(dist.glob("*.tar.gz"))) == 1
+    venv.create(tmp_path / "env")
+    python = tmp_path / "env" / "bin" / "python"
+    run(*PIP, "--python", python, "install", "--only-binary", ":all:", wheel)
+    before = files_in(tmp_path)
+    bare = {"PATH": str(python.parent), "HOME": str(tmp_path), "TMPDIR": str(tmp_path)}
+    package = Path(run(python, MAIN_JOB, env=bare, cwd=tmp_path).strip()).parent
+    assert package.is_relative_to(tmp_path) and (package / "py.typed").exists()
+    assert files_in(tmp_path) == before
+    assert "numba" not in run(*PIP, "--python", python, "list")
+
+
+@pytest.mark.long
+def test_a_git_url_installs(tmp_path):
+    source, site = copy_sources(tmp_path / "source"), tmp_path / "site"
+    git = ["git", "-C", source, "-c", "user.name=test", "-c", "user.email=test@example.com"]
+    for command in [["init"], ["add", "."], ["commit", "-m", "Copy"]]:
+        run(*git, *command)
+    run(*PIP, "install", "--no-deps", "--target", site, f"git+{source.as_uri()}")
+    assert str(site) in run(sys.executable, MAIN_JOB, env=os.environ | {"PYTHONPATH": str(site)})
+
+
+def test_the_main_job_writes_nothing(tmp_path):
+    before = files_in(ROOT / "lossreg")
+    places = dict.fromkeys(["HOME", "TMPDIR", "XDG_CACHE_HOME"], str(tmp_path))
+    environment = os.environ | places | {"PYTHONPATH": str(ROOT)}
+    run(sys.executable, "-B", MAIN_JOB, env=environment, cwd=tmp_path)
+    # Other tests may import modules meanwhile, for which Python caches the bytecode.
+    changed = files_in(ROOT / "lossreg").items() - before.items()
+    assert not [file for file, _ in changed if file.suffix != ".pyc"] and not files_in(tmp_path)
+
+
+def test_a_first_path_loads_no_heavy_library():
+    script = (
+        "from lossreg import L1, Squared, lam; (Squared() + lam * L1()).path([[1], [2]], [1, 3]).at(1); "
+        "import sys; print(*sys.modules)"
+    )
+    loaded = set(run(sys.executable, "-c", script, cwd=ROOT).split())
+    assert not loaded & {"cvxpy", "sklearn", "numba", "pandas", "matplotlib", "dask", "scipy.stats"}
+
+
+@pytest.mark.parametrize(
+    ("compiler", "has_headers", "message"),
+    [("no-such-cc", True, "a C compiler"), (sys.executable, False, "Python's headers")],
+    ids=["compiler", "headers"],
+)
+def test_a_build_says_what_to_install(compiler, has_headers, message, tmp_path):
+    """The package is left empty, so that there is no Cython to translate first."""
+    shutil.copy(ROOT / "setup.py", tmp_path)
+    (tmp_path / "lossreg" / "solvers").mkdir(parents=True)
+    script = "import runpy, sys, sysconfig; sys.argv = ['setup.py', 'build_ext']; "
+    if not has_headers:
+        script += "sysconfig.get_path = lambda *_, **__: 'nowhere'; "
+    script += "runpy.run_path('setup.py', run_name='__main__')"
+    done = subprocess.run(
+        [sys.executable, "-c", script],
+        capture_output=True,
+        text=True,
+        cwd=tmp_path,
+        env=os.environ | {"CC": compiler},
+    )
+    assert done.returncode and message in done.stderr and "apt install gcc" in done.stderr

@@ -1,11 +1,7 @@
 """The README, the docs, the problems, the benchmarks and the packaging all work as they say."""
 
 import ast
-import os
 import re
-import shutil
-import subprocess
-import sys
 from dataclasses import replace
 from graphlib import TopologicalSorter
 from pathlib import Path
@@ -38,12 +34,6 @@ def code_in(page):
     return re.findall(r"```python\n(.*?)```", page.read_text(), flags=re.DOTALL)
 
 
-def run(*command, **options):
-    done = subprocess.run(command, capture_output=True, text=True, **options)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
-
-
 @pytest.mark.parametrize(
     "page",
     [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if code_in(page)],
@@ -53,48 +43,6 @@ def test_the_examples_run(page):
     exec("\n".join(code_in(page)), {"__name__": "example"})
 
 
-# Compiling the README's solver afresh is slow, so the quick case loads every module instead.
-EVERY_MODULE = """
-import importlib, pkgutil, lossreg
-for module in pkgutil.walk_packages(lossreg.__path__, "lossreg."):
-    importlib.import_module(module.name)
-print(lossreg.Huber().fit([[0], [1], [3]], [0, 2, 1], solver="OSQP").cross_check())
-"""
-
-
-@pytest.mark.parametrize(
-    ("source", "script"),
-    [
-        pytest.param("wheel", EVERY_MODULE, id="modules"),
-        *(
-            pytest.param(source, code_in(ROOT / "README.md")[0], id=source, marks=pytest.mark.long)
-            for source in ["wheel", "git"]
-        ),
-    ],
-)
-def test_it_runs_when_installed_elsewhere(source, script, tmp_path):
-    copy, site, pip = tmp_path / "copy", tmp_path / "site", [sys.executable, "-m", "pip"]
-    shutil.copytree(
-        ROOT / "lossreg", copy / "lossreg", ignore=shutil.ignore_patterns("__pycache__")
-    )
-    for name in ["pyproject.toml", "README.md"]:
-        shutil.copy(ROOT / name, copy)
-    if source == "wheel":
-        run(*pip, "wheel", "--no-deps", "--wheel-dir", tmp_path, copy)
-        (package,) = tmp_path.glob("*.whl")
-    else:
-        git = ["git", "-C", copy, "-c", "user.name=test", "-c", "user.email=test@example.com"]
-        for command in [["init"], ["add", "."], ["commit", "-m", "Copy"]]:
-            run(*git, *command)
-        package = f"git+{copy.as_uri()}"
-    run(*pip, "install", "--no-deps", "--target", site, package)
-    script += "import lossreg; print(lossreg.__file__)"
-    output = run(
-        sys.executable, "-c", script, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(site)}
-    )
-    assert ": ok" in output and str(site) in output and (site / "lossreg" / "py.typed").exists()
-
-
 def test_the_problems_are_all_listed(capsys):
     assert demo.main([]) == 0
     listed = [line.split()[0] for line in capsys.readouterr().out.splitlines()]
@@ -102,7 +50,6 @@ def test_the_problems_are_all_listed(capsys):
     assert re.findall(r"^\| `(\w+)`", (ROOT / "docs/problems.md").read_text(), re.M) == listed
 
 
-@pytest.mark.one_in(2)
 @pytest.mark.parametrize("name", demo.NAMES)
 def test_each_problem_proves_its_claims_and_saves_its_figure(name, capsys, tmp_path):
     assert demo.main([name, "--out", str(tmp_path)]) == 0
@@ -177,14 +124,6 @@ def test_imports_run_one_way():
         for other in graph[module]
         if layer(other) > layer(module)
     ]
-
-
-def test_an_exact_path_does_not_load_cvxpy():
-    script = (
-        "from lossreg import *; (Squared() + lam * L1()).path([[1], [2]], [1, 3]).at(1); "
-        "import sys; print('cvxpy' in sys.modules)"
-    )
-    assert run(sys.executable, "-c", script).strip() == "False"
 
 
 def test_the_readme_shows_lars_path_wrong_and_lossreg_right(capsys):
