@@ -1,5 +1,6 @@
 """Criteria on paths. Degrees of freedom are checked against their definition."""
 
+import warnings
 from itertools import product
 
 import dask.array as da
@@ -119,16 +120,37 @@ def test_what_a_criterion_cannot_do_is_said():
     assert 0 in wide.select("aicc").selected
 
 
-def test_weights_that_are_not_counts_are_reported():
-    (X, y), survey = draw(), np.random.default_rng(1).uniform(500, 1500, 30)
-    calls = [
-        lambda X, w: lr.stepwise(X, y, sample_weight=w),
-        lambda X, w: LASSO.path(X, y, sample_weight=w).select("aic"),
-        lambda X, w: lr.best_subset(X, y, sample_weight=w).to_frame(),
-        lambda X, w: repr(lr.forward_stepwise(X, y, sample_weight=w)),
-    ]
-    for call, form in product(calls, [np.asarray, da.from_array]):
-        with pytest.warns(AccuracyWarning, match=r"weights as counts.*pass sample_weight \* 30 /"):
-            call(form(X), survey)
-        for quiet in [survey.round(), survey / survey.mean(), None]:
-            call(form(X), quiet)
+@pytest.mark.parametrize("criterion", ["aic", "aicc", "bic", "ebic", "cp", "adjusted_r2"])
+def test_relative_weights_are_scaled_to_sum_to_the_rows(criterion):
+    (X, y), survey = draw(60, 10), np.random.default_rng(1).integers(500, 1500, 60)
+    survey[:3] = 0
+    scaled = LASSO.path(X, y, sample_weight=57 * survey / survey.sum()).select(criterion)
+    for form, unit in product([np.asarray, da.from_array], [1, 1e-6]):
+        path = LASSO.path(form(X), y, sample_weight=unit * survey)
+        chosen = path.select(criterion, weights="relative")
+        np.testing.assert_allclose(chosen.coef, scaled.coef, atol=1e-9)
+
+
+@pytest.mark.parametrize("loss", [lr.Logistic(), lr.Cox("breslow")], ids=repr)
+def test_counts_are_repeated_rows_and_a_choice_that_hangs_on_the_reading_warns(loss):
+    (X, y), counts = draw(60, 8), np.random.default_rng(1).integers(20, 40, 60)
+    y = y > 1 if loss.classification else np.c_[np.exp(-y / 2), np.arange(60) % 4 > 0]
+    objective, lambdas = loss.mean() + lam * L1(), np.geomspace(0.5, 1e-3, 12)
+    path = objective.path(X, y, sample_weight=counts, lambdas=lambdas)
+    repeated = objective.path(X.repeat(counts, 0), y.repeat(counts, 0), lambdas=lambdas)
+    scaled = objective.path(X, y, sample_weight=counts / counts.mean(), lambdas=lambdas)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*still falls")
+        as_counts, as_relative = (path.select("bic", weights=x).lam for x in ("counts", "relative"))
+        assert repeated.select("bic").lam == as_counts < as_relative == scaled.select("bic").lam
+    with pytest.warns(AccuracyWarning) as caught:
+        assert path.select("bic").lam == as_counts
+    assert any("weights='relative'" in str(each.message) for each in caught)
+
+
+def test_weights_that_change_no_choice_are_not_warned_of():
+    X, y = draw(60, 3)
+    path = LASSO.path(X, y, sample_weight=np.linspace(500, 1500, 60))
+    assert path.select("bic").selected == [0, 1, 2]
+    with pytest.raises(ValueError, match="'counts' or 'relative'"):
+        path.select("bic", weights=np.ones(60))

@@ -1,18 +1,20 @@
 """The columns of X: their names, their encoding, and values given per column."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
-from lossreg.arrays import EPS, Indices, Matrix, Vector
+from lossreg.arrays import EPS, Indices, Mask, Matrix, Vector
+from lossreg.data.spelling import warn_of_look_alikes
 from lossreg.errors import warn
 
-# For float64 this covers a long sum, or 15 printed digits. float32 has fewer digits to spare.
-_ROUNDING = np.array([64 * EPS, 2 * np.finfo(np.float32).eps])
+_FLOAT64_ROUNDING = 64 * EPS  # This covers a long sum, or 15 printed digits.
+_FLOAT32_ROUNDING = float(np.finfo(np.float32).eps)  # It has fewer digits to spare.
+_MOST_NAMED = 12
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,7 @@ class Levels:
 
     declared: tuple[Hashable, ...]
     seen: frozenset[Hashable]
+    is_ordered: bool = field(default=True, compare=False)  # If not, they follow the alphabet.
 
 
 @dataclass(frozen=True)
@@ -33,13 +36,30 @@ class Columns:
     sources: Sequence[Hashable]
     levels: Mapping[Hashable, Levels] = field(default_factory=dict)
     frame_library: str | None = None
-    is_float32: bool | tuple[bool, ...] = False  # For all columns, or for each source.
+    is_float32: Mask | None = field(default=None, compare=False)  # For each encoded column.
+    # What ``standardize=True`` multiplies each coefficient by, before a penalty is applied.
+    penalty_scale: Vector | None = field(default=None, compare=False)
 
     @cached_property
     def names(self) -> Sequence[Hashable]:
         if not self.levels:
             return self.sources
         return [name for source in self.sources for name in self._encoded(source)]
+
+    @cached_property
+    def position(self) -> dict[Hashable, int]:
+        """That of each encoded column, by name."""
+        return {name: j for j, name in enumerate(self.names)}
+
+    @cached_property
+    def widths(self) -> Indices:
+        """The number of encoded columns of each source."""
+        return np.array([len(self._encoded(source)) for source in self.sources], np.intp)
+
+    @cached_property
+    def is_indicator(self) -> Mask:
+        """For each encoded column, whether it belongs to a categorical."""
+        return np.repeat([source in self.levels for source in self.sources], self.widths)
 
     def __len__(self) -> int:
         return len(self.names)
@@ -62,6 +82,9 @@ class Columns:
         """From a map of one output's coefficients to the map of all, one output at a time."""
         return sp.kron(matrix, sp.eye_array(len(self.outputs)), "csr") if self.outputs else matrix
 
+    def with_float32(self, is_float32: Mask) -> "Columns":
+        return replace(self, is_float32=is_float32)
+
     def take(self, index: Indices) -> "Columns":
         """Some of the encoded columns, under the same names."""
         if isinstance(self.names, range):
@@ -70,14 +93,16 @@ class Columns:
 
     def behind(self, index: Indices) -> "Columns":
         """The sources that these encoded columns come from, with all their indicators."""
-        widths = self._widths()
-        numbers = np.unique(np.repeat(np.arange(len(widths)), widths)[index])
+        numbers = np.unique(np.repeat(np.arange(len(self.sources)), self.widths)[index])
         sources = [self.sources[k] for k in numbers.tolist()]
         levels = {name: self.levels[name] for name in sources if name in self.levels}
         return Columns(sources, levels, self.frame_library)
 
-    def warn_of_empty_baselines(self) -> None:
+    def warn_of_levels(self) -> None:
+        """Warn of levels that are probably one, and of a first level without rows."""
         for name, each in self.levels.items():
+            seen = [level for level in each.declared if level in each.seen]
+            warn_of_look_alikes(seen, f"Column {name!r} of X")
             if each.declared[0] not in each.seen:
                 warn(
                     f"No row has {each.declared[0]!r}, the first level of column {name!r}. So "
@@ -85,34 +110,36 @@ class Columns:
                     "make one of them the baseline, remove the unused levels."
                 )
 
+    warn_of_empty_baselines = warn_of_levels
+
     def describe(self, j: int) -> str:
         return f"Column {self.names[j]!r} of X"
 
     def rounding(self) -> Vector:
         """For each column, the largest relative standard deviation that rounding can explain."""
-        if isinstance(self.is_float32, bool):
-            return np.full(len(self), _ROUNDING[int(self.is_float32)])
-        widths = self._widths()
-        return _ROUNDING[np.repeat(self.is_float32, widths).astype(np.intp)]
+        if self.is_float32 is None:
+            return np.full(len(self), _FLOAT64_ROUNDING)
+        return np.where(self.is_float32, _FLOAT32_ROUNDING, _FLOAT64_ROUNDING)
 
     def positions(self, name: Hashable, what: str) -> list[int]:
         """The encoded columns that a name stands for."""
         if name in self.levels:
-            return [self._position[indicator] for indicator in self._encoded(name)]
-        if name in self._position:
-            return [self._position[name]]
+            return [self.position[indicator] for indicator in self._encoded(name)]
+        if name in self.position:
+            return [self.position[name]]
         if self.frame_library is None:
             raise ValueError(
                 f"Unknown column {name!r} in {what}: X has no column names, "
                 f"only the positions 0 to {len(self) - 1}."
             )
-        shown = ", ".join(map(repr, self.names[:12])) + (", ..." if len(self) > 12 else "")
+        shown = ", ".join(map(repr, self.names[:_MOST_NAMED]))
+        if len(self) > _MOST_NAMED:
+            shown += ", ..."
         raise ValueError(f"Unknown column {name!r} in {what}. The columns are {shown}.")
 
     def source_numbers(self) -> Indices:
         """For each encoded column, a number that it shares only with its fellow indicators."""
-        widths = self._widths()
-        return np.repeat(np.cumsum(np.sign(widths)) - 1, widths)
+        return np.repeat(np.cumsum(self.widths > 0) - 1, self.widths)
 
     def locate(self, values: Sequence[Any] | Mapping[Hashable, Any], what: str) -> Indices:
         """For each encoded column, which entry of ``values`` applies to it, or -1 for none.
@@ -144,10 +171,3 @@ class Columns:
         if source not in self.levels:
             return [source]
         return [f"{source}[{level}]" for level in self.levels[source].declared[1:]]
-
-    def _widths(self) -> list[int]:
-        return [len(self._encoded(source)) for source in self.sources]
-
-    @cached_property
-    def _position(self) -> dict[Hashable, int]:
-        return {name: j for j, name in enumerate(self.names)}

@@ -1,18 +1,19 @@
 """The data as solvers see them."""
 
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
-from lossreg.arrays import Indices, Table, Vector
+from lossreg.arrays import Indices, Matrix, Table, Vector
 from lossreg.data.columns import Columns
 from lossreg.data.design import Design, build_design
 from lossreg.data.outputs import OutputColumns, OutputDesign
 from lossreg.data.sample import NO_DASK, Sample, Tally, require_weight
+from lossreg.data.target_kinds import ROW_BY_ROW, TargetKind, TimesToEvent
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,30 +31,73 @@ class Dataset:
     tally: Tally | None  # As in a sample.
     row_count: int  # Of the user's X.
     offset: Table | None
-    is_survival: bool
+    kind: TargetKind
+    # The loss ignores a shift, so no intercept is fitted. One is reported that centres the fit.
+    has_implied_intercept: bool
     inflation: float  # As in a sample.
+
+    @property
+    def is_survival(self) -> bool:
+        return self.kind.couples_rows
+
+    @property
+    def observed_rows(self) -> int:
+        """The number of the user's rows that have a positive weight."""
+        return (self.tally or Tally.of(self.weight)).rows
+
+    @property
+    def has_whole_weights(self) -> bool:
+        return bool((self.tally or Tally.of(self.weight)).are_counts)
+
+    @property
+    def is_weighted(self) -> bool:
+        """Whether some row has a weight other than 0 or 1."""
+        return not self.has_whole_weights or round(self.weight.sum()) != self.observed_rows
+
+    @cached_property
+    def column_means(self) -> Vector:
+        """Weighted, in the user's units, for one output."""
+        design = self.design
+        means = (self.weight / self.weight.sum()) @ design
+        return design.centre + design.scale * means[: len(design.scale)]
 
     def sample(self) -> Sample:
         """The rows again, up to rounding. Those of weight zero repeat the first."""
         if self.tally is not None:
             raise ValueError(NO_DASK)
-        design, count, outputs = self.design, self.row_count, self.columns.outputs
-        if isinstance(design, OutputDesign):
-            own = (each[:: len(outputs)] for each in (design.centre, design.scale, design.rms))
-            design = Design(design.X, *own, self.weight)  # type: ignore[call-arg]
-        matrix = design.columns(slice(len(design.scale)))
-        if design.is_sparse:
-            centres = sp.csc_array(np.ones((len(self.y), 1))) @ sp.csc_array(design.centre[None, :])
-            matrix = sp.csc_array(matrix @ sp.diags_array(design.scale) + centres)
-        else:
-            matrix = matrix * design.scale
-            matrix += design.centre
-        place = np.zeros(count, np.intp)
+        whole = Sample(
+            self._user_matrix(),
+            self.columns.base,
+            y=self.y,
+            weight=self.weight,
+            classes=self.classes,
+            offset=self.offset,
+            outputs=self.columns.outputs,
+            **(
+                {"kind": self.kind}
+                if hasattr(Sample, "kind")
+                else {"is_survival": self.is_survival}
+            ),
+        )
+        if self.row_count == len(self.rows):
+            return whole
+        place = np.zeros(self.row_count, np.intp)
         place[self.rows] = np.arange(len(self.rows))
-        weight = np.bincount(self.rows, self.weight, count).astype(np.float64)
-        whole = Sample(matrix, self.columns.base, self.y, self.weight, self.classes)
-        whole = replace(whole, offset=self.offset, outputs=outputs, is_survival=self.is_survival)
-        return whole if count == len(self.rows) else replace(whole.take(place), weight=weight)
+        weight = np.bincount(self.rows, self.weight, self.row_count).astype(np.float64)
+        return replace(whole.take(place), weight=weight)
+
+    def _user_matrix(self) -> Matrix:
+        design = self.design
+        centre = design.centre[:: design.outputs]
+        scale = design.scale[:: design.outputs]
+        matrix = design.X if isinstance(design, OutputDesign) else design.matrix
+        matrix = matrix[:, : len(scale)]
+        if design.is_sparse:
+            centres = sp.csc_array(np.ones((len(self.y), 1))) @ sp.csc_array(centre[None, :])
+            return sp.csc_array(matrix @ sp.diags_array(scale) + centres)
+        matrix = matrix * scale
+        matrix += centre
+        return matrix
 
 
 @dataclass(frozen=True)
@@ -69,35 +113,36 @@ class Preparation:
                 raise TypeError(f"{name} must be True or False, not {flag!r}.")
 
     def __call__(self, sample: Sample) -> Dataset:
-        kept, origin, y_origin = sample.weight.nonzero()[0], sample.origin, 0.0
+        kind = getattr(sample, "kind", None) or (
+            TimesToEvent() if sample.is_survival else ROW_BY_ROW
+        )
+        kept = sample.weight.nonzero()[0]
         if len(kept) < len(sample.y):
             _require_rows_left(sample, kept)
-        matrix, y, weight = sample.matrix, sample.y[kept], sample.weight[kept]
-        build = partial(build_design, weight=sample.weight, columns=sample.columns)
-        centred = partial(
-            build, matrix, intercept=True, origin=None if origin is None else origin[:-1]
-        )
-        if origin is not None and not self.fit_intercept:
-            matrix, y = matrix + origin[:-1], y + origin[-1]
-        is_centred = self.fit_intercept or sample.is_survival
-        design = centred() if is_centred else build(matrix, intercept=False)
-        scale = np.ones(len(sample.columns))
+        is_centred = self.fit_intercept or kind.ignores_shift
+        design = _centred_design(sample) if is_centred else _uncentred_design(sample)
+        columns = sample.columns
+        scale = np.ones(len(columns))
         if self.standardize:
-            about_mean = design if is_centred else centred()
-            deviations = about_mean.scale * about_mean.deviations()
-            scale = np.where(deviations > 0, deviations, 1.0)
-        if origin is not None and self.fit_intercept:
-            design = replace(design, centre=design.centre + origin[:-1])
-            y_origin = float(origin[-1])
-        if sample.is_survival:
+            scale = _deviations(design if is_centred else _centred_design(sample))
+        if columns.levels:
+            columns = replace(columns, penalty_scale=scale)
+        if kind.ignores_shift:
             design = design.without_intercept()
-        if count := len(sample.outputs):
-            design, scale = OutputDesign.of(design, count), np.repeat(scale, count)
+        if sample.outputs:
+            design = OutputDesign.of(design, len(sample.outputs))
+            scale = np.repeat(scale, len(sample.outputs))
+        y = sample.y[kept]
+        y_origin = 0.0
+        if sample.origin is not None and is_centred:
+            y_origin = float(sample.origin[-1])
+        elif sample.origin is not None:
+            y = y + sample.origin[-1]
         return Dataset(
             design=design,
-            columns=OutputColumns.of(sample.columns, sample.outputs),
+            columns=OutputColumns.of(columns, sample.outputs),
             y=y,
-            weight=weight,
+            weight=sample.weight[kept],
             rows=kept,
             classes=sample.classes,
             penalty_scale=scale,
@@ -105,15 +150,34 @@ class Preparation:
             tally=sample.tally,
             row_count=len(sample.y),
             offset=None if sample.offset is None else sample.offset[kept],
-            is_survival=sample.is_survival,
+            kind=kind,
+            has_implied_intercept=bool(self.fit_intercept and kind.ignores_shift),
             inflation=sample.inflation,
         )
+
+
+def _centred_design(sample: Sample) -> Design:
+    origin = None if sample.origin is None else sample.origin[:-1]
+    design = build_design(sample.matrix, sample.weight, True, sample.columns, origin)
+    return design if origin is None else replace(design, centre=design.centre + origin)
+
+
+def _uncentred_design(sample: Sample) -> Design:
+    matrix = sample.matrix if sample.origin is None else sample.matrix + sample.origin[:-1]
+    return build_design(matrix, sample.weight, False, sample.columns)
+
+
+def _deviations(centred: Design) -> Vector:
+    """The columns' standard deviations in the user's units, and 1 for a constant column."""
+    deviations = centred.scale * centred.deviations()
+    return np.where(deviations > 0, deviations, 1.0)
 
 
 def _require_rows_left(sample: Sample, kept: Indices) -> None:
     require_weight(sample.weight)
     if absent := sample.absent_class(kept):
+        lack = "lack a" if sample.outputs else "hold only one"
         raise ValueError(
-            f"The rows of positive sample_weight {'lack a' if sample.outputs else 'hold only one'} "
-            f"class of y: the class {absent} has no weight."
+            f"The rows of positive sample_weight {lack} class of y: the class {absent} has no "
+            "weight."
         )

@@ -1,53 +1,73 @@
 """X as a matrix of numbers: for fitting, and again in the same form for prediction."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable
+from collections.abc import Container, Hashable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
 import scipy.sparse as sp
 
-from lossreg.arrays import Indices, Matrix
-from lossreg.data.columns import Columns, Levels
-from lossreg.data.levels import read_levels, tidy
+from lossreg.arrays import Indices, Mask, Matrix, Table
+from lossreg.data.columns import Columns
+from lossreg.data.frames import Frame, as_frame, sparse_storage
+from lossreg.data.levels import read_levels
+from lossreg.data.matching import level_codes
 from lossreg.data.numbers import as_matrix, as_reals, reject_non_finite
+from lossreg.data.spelling import is_blank
 
-Named = dict[Hashable, Any]  # Narwhals series.
+# From here on float32 holds whole numbers only. Those are dates or counts, and no rounding error.
+_WHOLE_IN_FLOAT32 = 2.0**23
+
+
+@dataclass(frozen=True, eq=False)
+class _Values:
+    """Some columns of a frame, with no value missing."""
+
+    block: Table  # The columns of plain numbers, which are read at once.
+    block_names: Sequence[Hashable]
+    series: dict[Hashable, nw.Series[Any]]  # The others.
 
 
 def read_features(X: Any) -> tuple[Matrix, Columns]:
     """X as a matrix, which may share its memory, and the columns that it has."""
-    frame = _as_frame(X)
+    frame = as_frame(X)
     if frame is None:
         matrix = as_matrix(X, "X")
-        columns = Columns(range(matrix.shape[1]), is_float32=bool(matrix.dtype == np.float32))
+        columns = Columns(range(matrix.shape[1]))
+        is_float32 = np.full(len(columns), matrix.dtype == np.float32)
     else:
-        series = _complete(frame, frame.columns)
-        columns = _describe(frame, series)
-        matrix = _encode(series, columns, len(frame), "error")
+        values = _read_values(frame, frame.names, ())
+        columns = _describe(frame, values)
+        matrix = _encode(values, columns, "error")
+        is_float32 = np.repeat(frame.is_float32(), columns.widths)
     if len(columns) == 0:
         raise ValueError("X has no columns.")
+    if is_float32.any():
+        columns = columns.with_float32(is_float32 & _has_fractions(matrix))
     return matrix, columns
 
 
 def read_features_like(X: Any, columns: Columns, wanted: Indices, unseen: str) -> Matrix:
     """Some encoded columns of new rows. A frame is matched by name if the fitted rows had names."""
     require_unseen(unseen)
-    frame = _as_frame(X)
+    frame = as_frame(X)
     if frame is not None and columns.frame_library is not None:
         found = columns.behind(wanted)
-        matrix = _encode(_complete(frame, found.sources), found, len(frame), unseen)
-        places = np.array([found.positions(columns.names[j], "X")[0] for j in wanted], np.intp)
+        matrix = _encode(_read_values(frame, found.sources, found.levels), found, unseen)
+        places = np.array([found.position[columns.names[j]] for j in wanted.tolist()], np.intp)
     else:
-        (matrix, found), places = read_features(X), wanted
+        matrix, found = read_features(X)
+        places = wanted
         if matrix.shape[1] != len(columns):
             hint = " Pass a frame, so that categoricals can be encoded." if columns.levels else ""
             raise ValueError(
                 f"X has {matrix.shape[1]} columns, but the model was fitted on {len(columns)}."
                 + hint
             )
-    matrix = matrix if len(places) == matrix.shape[1] else matrix[:, places]
+    if len(places) < matrix.shape[1]:
+        matrix = matrix[:, places]
     reject_non_finite(matrix, lambda k: found.describe(places[k]))
     return matrix
 
@@ -57,129 +77,113 @@ def require_unseen(unseen: str) -> None:
         raise ValueError(f"unseen must be 'error' or 'baseline', not {unseen!r}.")
 
 
-def _as_frame(X: Any) -> nw.DataFrame[Any] | None:
-    if isinstance(X, np.ndarray) or sp.issparse(X):
-        return None
-    if nw.dependencies.is_into_dataframe(X):
-        names = X.column_names if nw.dependencies.is_pyarrow_table(X) else X.columns
-        for name in [name for name, count in Counter(names).items() if count > 1][:1]:
-            raise ValueError(f"X has more than one column named {name!r}. Rename or drop one.")
-    frame = nw.from_native(X, pass_through=True)
-    if isinstance(frame, nw.LazyFrame):
-        raise ValueError("X is a lazy frame. Load it into memory first, with collect().")
-    return frame if isinstance(frame, nw.DataFrame) else None
+def _has_fractions(matrix: Matrix) -> Mask:
+    first_row = matrix[[0]].toarray()[0] if sp.issparse(matrix) else matrix[0]
+    return np.abs(first_row) < _WHOLE_IN_FLOAT32
 
 
-def _complete(frame: nw.DataFrame[Any], names: Iterable[Hashable]) -> Named:
-    """These columns, if they are all there and no value is missing."""
+def _read_values(
+    frame: Frame, names: Sequence[Hashable], categorical: Container[Hashable]
+) -> _Values:
     if len(frame) == 0:
         raise ValueError("X has no rows.")
-    present: Named = {series.name: series for series in frame.iter_columns()}
-    for name in [name for name in names if name not in present][:1]:
-        alike = [each for each in present if str(each).strip() == str(name).strip()]
-        hint = f" It has {alike[0]!r}, which is not the same name." if alike else ""
-        raise ValueError(f"X is missing column {name!r}, which the model uses.{hint}")
-    series = {name: present[name] for name in names}
-    gaps = {name: row for name in series if (row := _first_missing(series[name])) is not None}
-    for name, row in list(gaps.items())[:1]:
-        others = ", ".join(map(repr, list(gaps)[1:]))
-        raise ValueError(
-            f"Column {name!r} of X has a missing value (NaN or null) in row {row}."
-            + f" Values are also missing in {others}." * bool(others)
-            + " Impute them, or drop those rows."
-        )
-    return series
+    frame.require(names)
+    block_names = frame.plain_numbers([name for name in names if name not in categorical])
+    block = frame.block(block_names)
+    is_complete = ~np.isnan(block).any(axis=0)
+    complete = {name for name, whole in zip(block_names, is_complete, strict=True) if whole}
+    series = {name: frame.series(name) for name in names if name not in complete}
+    _reject_missing(series)
+    _reject_blank(series)
+    return _Values(block, block_names, series)
 
 
-def _first_missing(series: nw.Series[Any]) -> int | None:
-    """A blank cell of text is missing too."""
-    if (stored := _sparse_array(series)) is not None and stored.fill_value == 0:
-        rows = stored.sp_index.indices[stored.sp_values != stored.sp_values]
-        return int(rows[0]) if len(rows) else None
-    dtype = series.dtype
-    if dtype.is_float():  # As an array, it has NaN for a null too.
-        missing = np.isnan(series.to_numpy().astype(np.float64, copy=False))
-    else:
-        missing = np.array(series.is_null().to_numpy(), bool)
-    if dtype == nw.String and not missing.any():
-        values = series.to_list()
-        if blanks := {each for each in set(map(str, values)) if not tidy(each)}:
-            missing = np.array([str(each) in blanks for each in values])
-    return int(np.argmax(missing)) if missing.any() else None
+def _reject_missing(series: dict[Hashable, nw.Series[Any]]) -> None:
+    rows = {name: _missing_rows(each) for name, each in series.items()}
+    names = [name for name in rows if len(rows[name])]
+    if not names:
+        return
+    first, *others = names
+    more = f" Values are also missing in {', '.join(map(repr, others))}." if others else ""
+    raise ValueError(
+        f"Column {first!r} of X has a missing value (NaN or null) in row {rows[first][0]}.{more} "
+        "Impute them, or drop those rows."
+    )
 
 
-def _sparse_array(series: nw.Series[Any]) -> Any:
-    """The storage of a sparse pandas column, or None for any other."""
-    array = series.to_native().array if series.implementation.is_pandas() else None
-    return array if hasattr(array, "sp_index") else None
+def _missing_rows(series: nw.Series[Any]) -> Indices:
+    stored = sparse_storage(series)
+    if stored is not None and stored.fill_value == 0:
+        return stored.sp_index.indices[stored.sp_values != stored.sp_values]
+    if series.dtype.is_float():  # As an array, it has NaN for a null too.
+        return np.flatnonzero(np.isnan(series.to_numpy().astype(np.float64, copy=False)))
+    return np.flatnonzero(np.array(series.is_null().to_numpy(), bool))
 
 
-def _describe(frame: nw.DataFrame[Any], series: Named) -> Columns:
-    levels = {name: found for name, each in series.items() if (found := read_levels(each))}
-    is_float32 = tuple(each.dtype == nw.Float32 for each in series.values())
-    columns = Columns(tuple(series), levels, frame.implementation.value, is_float32)
-    for name, count in Counter([*columns.names, *levels]).items():
+def _reject_blank(series: dict[Hashable, nw.Series[Any]]) -> None:
+    for name, each in series.items():
+        values = each.to_list() if each.dtype in (nw.String, nw.Object) else []
+        texts = {value for value in values if isinstance(value, str)}
+        if any(map(is_blank, texts)):
+            row = next(k for k, value in enumerate(values) if is_blank(value))
+            raise ValueError(
+                f"Column {name!r} of X has a missing value (a blank cell) in row {row}. That is "
+                f"the text {values[row]!r} and not NaN, so dropna() keeps it. Replace such cells "
+                "by NaN, and then impute them or drop those rows."
+            )
+
+
+def _describe(frame: Frame, values: _Values) -> Columns:
+    found = {name: read_levels(each, name) for name, each in values.series.items()}
+    levels = {name: each for name, each in found.items() if each is not None}
+    columns = Columns(frame.names, levels, frame.library)
+    if levels:
+        name, count = Counter([*columns.names, *levels]).most_common(1)[0]
         if count > 1:
             raise ValueError(f"With its categoricals as indicators, X has two columns {name!r}.")
     return columns
 
 
-def _encode(series: Named, columns: Columns, n: int, unseen: str) -> Matrix:
+def _encode(values: _Values, columns: Columns, unseen: str) -> Matrix:
     """A frame with a sparse column gives a sparse matrix."""
-    is_sparse = any(_sparse_array(each) is not None for each in series.values())
-    matrix = np.zeros((n, 0 if is_sparse else len(columns)), order="F")
-    entries = []
-    for source, each in series.items():
-        what, places = f"Column {source!r} of X", np.array(columns.positions(source, "X"), np.intp)
-        values: Any = 1.0
-        if source in columns.levels:
-            codes = _codes(each, columns.levels[source], what, unseen)
-            rows, at = codes.nonzero()[0], places[codes[codes > 0] - 1]
-        else:
-            (rows, values), at = _numeric(each, what), places[0]
-        if is_sparse:
-            rows = np.arange(n) if isinstance(rows, slice) else rows
-            entries.append(np.broadcast_arrays(values, rows, at))
-        else:
-            matrix[rows, at] = values
-    if not is_sparse:
+    if not values.series:
+        return values.block
+    n = len(values.block)
+    block_places = np.array([columns.position[name] for name in values.block_names], np.intp)
+    entries = (_entries(name, each, columns, unseen) for name, each in values.series.items())
+    if all(sparse_storage(each) is None for each in values.series.values()):
+        matrix = np.zeros((n, len(columns)), order="F")
+        matrix[:, block_places] = values.block
+        for numbers, rows, places in entries:
+            matrix[rows, places] = numbers
         return matrix
-    values, rows, at = map(np.concatenate, zip(*entries, strict=True))
-    stored = sp.csc_array((values.astype(np.float64), (rows, at)), shape=(n, len(columns)))
+    block = sp.coo_array(values.block)
+    parts = [(block.data, block.row, block_places[block.col])]
+    parts += [np.broadcast_arrays(*each) for each in entries]  # type: ignore[misc]
+    numbers, rows, places = map(np.concatenate, zip(*parts, strict=True))
+    stored = sp.csc_array((numbers.astype(np.float64), (rows, places)), shape=(n, len(columns)))
     stored.eliminate_zeros()
     return stored
 
 
-def _numeric(series: nw.Series[Any], what: str) -> tuple[Any, Any]:
-    """Some rows, or a slice of all, and the values there. The others are zero."""
-    if (stored := _sparse_array(series)) is not None and stored.fill_value == 0:
-        return stored.sp_index.indices, as_reals(stored.sp_values, what)
-    if (dtype := series.dtype).is_nested() or dtype.is_temporal() or dtype == nw.Binary:
+def _entries(
+    name: Hashable, series: nw.Series[Any], columns: Columns, unseen: str
+) -> tuple[Any, Indices, Any]:
+    """The values of one column of a frame, with their rows and encoded columns. The rest are 0."""
+    what = f"Column {name!r} of X"
+    places = np.array(columns.positions(name, "X"), np.intp)
+    if name in columns.levels:
+        codes = level_codes(series.to_list(), columns.levels[name], what, unseen)
+        rows = np.flatnonzero(codes)
+        return 1.0, rows, places[codes[rows] - 1]
+    stored = sparse_storage(series)
+    if stored is not None and stored.fill_value == 0:
+        return as_reals(stored.sp_values, what), stored.sp_index.indices, places[0]
+    dtype = series.dtype
+    if dtype.is_nested() or dtype.is_temporal() or dtype == nw.Binary:
         raise ValueError(
             f"{what} has dtype {type(dtype).__name__.lower()}, which does not hold real "
             "numbers. Derive numbers from it, or drop it."
         )
-    values = np.asarray(series.to_numpy())
-    return slice(None), as_reals(values, what, " Make it all numbers, or all text.")
-
-
-def _codes(series: nw.Series[Any], levels: Levels, what: str, unseen: str) -> Indices:
-    """The place of each row's level. Padding around text is ignored."""
-    known = {level: k for k, level in enumerate(levels.declared) if level in levels.seen}
-    values, are_text = series.to_list(), {isinstance(level, str) for level in known}
-    code = {}
-    for value in dict.fromkeys(values):
-        is_text = isinstance(value, str)
-        level = tidy(value) if is_text and value not in known else value
-        if level not in known and is_text not in are_text:
-            raise ValueError(
-                f"{what} has the unseen level {value!r}, of another type than the fitted levels, "
-                f"such as {next(iter(known))!r}."
-            )
-        if level not in known and unseen == "error":
-            raise ValueError(
-                f"{what} has the unseen level {value!r}: no fitted row had it. With "
-                "unseen='baseline', it is predicted as the first level."
-            )
-        code[value] = known.get(level, 0)
-    return np.array([code[value] for value in values], np.intp)
+    numbers = as_reals(np.asarray(series.to_numpy()), what, " Make it all numbers, or all text.")
+    return numbers, np.arange(len(numbers)), places[0]

@@ -2,12 +2,15 @@
 
 from typing import Any
 
-import narwhals.stable.v2 as nw
 import numpy as np
 from numpy.typing import NDArray
 
 from lossreg.arrays import Indices, Vector
+from lossreg.data.levels import declared_order
 from lossreg.data.numbers import as_column, as_series, is_number, reject_non_finite
+from lossreg.data.spelling import is_blank, warn_of_look_alikes
+
+_MOST_NAMED = 5
 
 
 def read_labels(y: Any) -> tuple[Vector, NDArray[Any]]:
@@ -15,23 +18,13 @@ def read_labels(y: Any) -> tuple[Vector, NDArray[Any]]:
 
     The class that sorts last, or comes last in an ordered categorical, is +1.
     """
-    labels = as_column(y, "y")
-    classes, places = sorted_labels(labels, "y")
+    classes, places = sorted_labels(as_column(y, "y"), "y")
     if len(classes) != 2:
-        shown = ", ".join(map(repr, classes[:5].tolist())) + (", ..." if len(classes) > 5 else "")
-        count = "one class" if len(classes) == 1 else f"{len(classes)} classes"
-        is_share = (
-            classes.dtype.kind == "f"
-            and np.any(classes % 1)
-            and classes[0] >= 0
-            and classes[-1] <= 1
-        )
-        advice = " For shares, use Binomial()." if is_share else " For more, use Multinomial()."
-        raise ValueError(
-            f"A classification loss needs two classes, but y has {count}: {shown}."
-            + advice * bool(len(classes) > 2 or is_share)
-        )
-    signs, order = 2.0 * places - 1, _declared_order(y)
+        raise ValueError(_not_two_classes(classes))
+    warn_of_look_alikes(classes.tolist(), "y")
+    signs = 2.0 * places - 1
+    series = as_series(y)
+    order = declared_order(y if series is None else series)
     if order and order.index(classes[0]) > order.index(classes[1]):
         return -signs, classes[::-1].copy()
     return signs, classes
@@ -45,13 +38,27 @@ def sorted_labels(labels: NDArray[Any], what: str) -> tuple[NDArray[Any], Indice
     except TypeError as error:
         kinds = " and ".join(sorted({type(label).__name__ for label in labels}))
         raise ValueError(f"{what} mixes labels of type {kinds}, which cannot be sorted.") from error
-    return distinct, np.searchsorted(distinct, labels)
+    places = np.searchsorted(distinct, labels)
+    if distinct.dtype.kind in "OUT":
+        for place, label in enumerate(distinct.tolist()):
+            if is_blank(label):
+                row = np.argmax(places == place)
+                raise ValueError(f"{what} has a missing value (a blank cell) in row {row}.")
+    return distinct, places
 
 
-def _declared_order(y: Any) -> list[Any]:
-    if (series := as_series(y)) is not None:
-        return list(series.dtype.categories) if isinstance(series.dtype, nw.Enum) else []
-    return list(y.categories) if getattr(y, "ordered", False) else []  # A pandas Categorical.
+def _not_two_classes(classes: NDArray[Any]) -> str:
+    shown = ", ".join(map(repr, classes[:_MOST_NAMED].tolist()))
+    if len(classes) > _MOST_NAMED:
+        shown += ", ..."
+    count = "one class" if len(classes) == 1 else f"{len(classes)} classes"
+    message = f"A classification loss needs two classes, but y has {count}: {shown}."
+    has_fractions = classes.dtype.kind == "f" and np.any(classes % 1)
+    if has_fractions and classes[0] >= 0 and classes[-1] <= 1:
+        return f"{message} For shares, use Binomial()."
+    if len(classes) > 2:
+        return f"{message} For more, use Multinomial()."
+    return message
 
 
 def _reject_missing(labels: NDArray[Any], what: str) -> None:

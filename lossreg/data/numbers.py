@@ -12,6 +12,7 @@ import scipy.sparse as sp
 from numpy.typing import NDArray
 
 from lossreg.arrays import Matrix, Vector
+from lossreg.data.spelling import is_blank
 
 _NUMBERS = (Real, Decimal, np.bool_)
 _MOST_NAMED = 200
@@ -78,6 +79,8 @@ def as_reals(array: NDArray[Any], what: str, advice: str = "") -> NDArray[Any]:
     row, value = (strays or others)[0]
     if not isinstance(value, str | bytes):
         raise ValueError(f"{what} has a missing or non-numeric value ({value!r}) in row {row}.")
+    if is_blank(value):
+        raise ValueError(f"{what} has a missing value (a blank cell) in row {row}.")
     if 2 * len(strays) < len(array):
         advice = " Convert it to a numeric dtype."
     raise ValueError(f"{what} holds text ({value!r} in row {row}), not numbers.{advice}")
@@ -123,18 +126,17 @@ def as_matrix(values: Any, what: str) -> Matrix:
 def reject_non_finite(matrix: Matrix, name: Callable[[int], str]) -> None:
     """Raise at a NaN or an infinity. ``name`` says what to call a column."""
     with np.errstate(over="ignore", invalid="ignore"):
-        suspects = ~np.isfinite(np.ones(matrix.shape[0], matrix.dtype) @ matrix)
-    for j in np.flatnonzero(suspects).tolist():
+        sums = np.ones(matrix.shape[0], matrix.dtype) @ matrix
+    suspects = np.flatnonzero(~np.isfinite(sums)).tolist()
+    for place, j in enumerate(suspects):
         column = matrix[:, [j]].toarray()[:, 0] if sp.issparse(matrix) else matrix[:, j]
-        for row in np.flatnonzero(~np.isfinite(column))[:1]:
-            kind = "a missing value (NaN)" if np.isnan(column[row]) else "an infinite value"
-            others = [
-                name(k).removesuffix(" of X")
-                for k in np.flatnonzero(suspects)[:_MOST_NAMED].tolist()
-                if k > j
-            ]
-            more = f" Others that are not finite: {', '.join(others)}." * bool(others)
-            raise ValueError(f"{name(j)} has {kind} in row {row}.{more}")
+        if np.isfinite(column).all():  # Only its sum has overflowed.
+            continue
+        row = int(np.argmin(np.isfinite(column)))
+        kind = "a missing value (NaN)" if np.isnan(column[row]) else "an infinite value"
+        others = [name(k).removesuffix(" of X") for k in suspects[place + 1 : _MOST_NAMED]]
+        more = f" Others that are not finite: {', '.join(others)}." if others else ""
+        raise ValueError(f"{name(j)} has {kind} in row {row}.{more}")
 
 
 def is_number(value: Any) -> bool:

@@ -26,11 +26,9 @@ class OutputColumns(Columns):
 
     @classmethod
     def of(cls, base: Columns, labels: tuple[Hashable, ...]) -> Columns:
-        return (
-            cls(base.sources, base.levels, base.frame_library, own=base, labels=labels)
-            if labels
-            else base
-        )
+        if not labels:
+            return base
+        return cls(base.sources, base.levels, base.frame_library, own=base, labels=labels)
 
     @property
     def base(self) -> Columns:
@@ -77,7 +75,9 @@ class OutputDesign(Design):
     def of(cls, design: Design, count: int) -> "OutputDesign":
         source, output = np.divmod(np.arange(len(design.rms) * count), count)
         facts = {
-            name: np.repeat(getattr(design, name), count) for name in ("centre", "scale", "rms")
+            "centre": np.repeat(design.centre, count),
+            "scale": np.repeat(design.scale, count),
+            "rms": np.repeat(design.rms, count),
         }
         weight = np.tile(design.weight, count) / count
         return cls(design.matrix, source, output, count, weight=weight, **facts)
@@ -96,9 +96,8 @@ class OutputDesign(Design):
         return (table @ self.X.T).ravel()
 
     def __rmatmul__(self, u: Table) -> Table:
-        products = (u.reshape(-1, self.X.shape[0]) @ self.X).reshape(
-            *u.shape[:-1], self.outputs, -1
-        )
+        products = u.reshape(-1, self.X.shape[0]) @ self.X
+        products = products.reshape(*u.shape[:-1], self.outputs, -1)
         return products[..., self.output, self.source]
 
     def accurate_adjoint(self, u: Vector) -> Vector:
@@ -138,18 +137,17 @@ class OutputDesign(Design):
         source, output = self.source[index], self.output[index]
         products = np.zeros((len(source),) * 2)
         for k, own in enumerate(weights.reshape(self.outputs, -1)):
-            if len(places := np.flatnonzero(output == k)):
+            places = np.flatnonzero(output == k)
+            if len(places):
                 products[np.ix_(places, places)] = gram(self.X[:, source[places]], own)
         return products
 
     def deviations(self) -> Vector:
-        rms, share = (
-            self.rms[: self.layout.width],
-            self.weight.reshape(self.outputs, -1).sum(axis=0),
-        )
-        means = (
-            dense(share / share.sum() @ self.X)[self.source[: len(rms)]] * self.layout.has_intercept
-        )
+        rms = self.rms[: self.layout.width]
+        if not self.layout.has_intercept:
+            return rms.copy()
+        weight = self.weight.reshape(self.outputs, -1).sum(axis=0)
+        means = dense(weight / weight.sum() @ self.X)[self.source[: len(rms)]]
         return np.sqrt(np.maximum(rms**2 - means**2, 0.0))
 
 

@@ -51,7 +51,7 @@ class Regularizer:
 
     @classmethod
     def zero(cls, size: int) -> "Regularizer":
-        return cls(Separable(*[np.zeros(size)] * 2))
+        return cls(Separable(np.zeros(size), np.zeros(size)))
 
     @classmethod
     def mapped(cls, function: Mapped, matrix: Matrix) -> "Regularizer":
@@ -69,12 +69,13 @@ class Regularizer:
 
     def times(self, factor: float) -> "Regularizer":
         def scaled(parts: tuple[Any, ...]) -> tuple[Any, ...]:
-            return tuple(Composite(x.function.times(factor), x.map) for x in parts if factor > 0)
+            return tuple(Composite(each.function.times(factor), each.map) for each in parts)
 
+        separable = self.separable.times(factor)
         norms = tuple(norm.times(factor) for norm in self.norms)
-        return Regularizer(
-            self.separable.times(factor), norms, scaled(self.composites), scaled(self.written)
-        )
+        if factor > 0:
+            return Regularizer(separable, norms, scaled(self.composites), scaled(self.written))
+        return Regularizer(separable, norms)
 
     def in_units(self, units: Vector) -> "Regularizer":
         """The same function of ``theta``, where ``coef = units * theta``."""
@@ -89,20 +90,24 @@ class Regularizer:
         """The function of ``matrix @ theta``. A row with one entry stays separable."""
         matrix = sp.csr_array(matrix)
         matrix.eliminate_zeros()
-        counts, l1, l2 = np.diff(matrix.indptr), self.separable.l1, self.separable.l2
+
+        def composed(parts: tuple[Any, ...]) -> tuple[Any, ...]:
+            return tuple(Composite(x.function, LinearMap(x.matrix @ matrix)) for x in parts)
+
+        counts = np.diff(matrix.indptr)
+        l1, l2 = self.separable.l1, self.separable.l2
         single = abs(matrix[counts == 1])
-        parts = [Regularizer(Separable(l1[counts == 1] @ single, l2[counts == 1] @ single**2))]
+        separable = Separable(l1[counts == 1] @ single, l2[counts == 1] @ single**2)
+        total = Regularizer(separable, (), composed(self.composites), composed(self.written))
         for node, weight in [(ABSOLUTE, l1), (SQUARE, l2)]:
-            if len(rows := np.flatnonzero((counts > 1) & (weight > 0))):
-                parts.append(self.mapped(Piecewise.of(node, weight[rows]), matrix[rows]))
+            rows = np.flatnonzero((counts > 1) & (weight > 0))
+            if len(rows):
+                total += self.mapped(Piecewise.of(node, weight[rows]), matrix[rows])
         for norm in self.norms:
-            if len(rows := np.flatnonzero(norm.covered & (counts > 0))):
-                parts.append(_norm_of(norm.take(rows), matrix[rows]))
-        composites, written = (
-            tuple[Any, ...](Composite(x.function, LinearMap(x.matrix @ matrix)) for x in terms)
-            for terms in (self.composites, self.written)
-        )
-        return sum(parts[1:], Regularizer(parts[0].separable, (), composites, written))
+            rows = np.flatnonzero(norm.covered & (counts > 0))
+            if len(rows):
+                total += _norm_of(norm.take(rows), matrix[rows])
+        return total
 
     def take(self, index: Indices) -> "Regularizer":
         """The known parts as a function of some entries, with the others at zero."""
@@ -186,11 +191,15 @@ class PenaltyAt:
     """``fixed + lam * varying``. It remembers the last sum, which a solver asks for many times."""
 
     def __init__(self, fixed: Regularizer, varying: Regularizer) -> None:
-        self.fixed, self.varying, self.last = fixed, varying, (np.nan, fixed)
+        self.fixed = fixed
+        self.varying = varying
+        self._last = (np.nan, fixed)  # One tuple, so that threads never see half of a change.
 
     def __call__(self, lam: float) -> Regularizer:
-        last = self.last
-        if last[0] != lam:
-            varying = self.varying.times(lam)
-            last = self.last = lam, varying if self.fixed.is_nothing else self.fixed + varying
-        return last[1]
+        last_lam, penalty = self._last
+        if last_lam != lam:
+            penalty = self.varying.times(lam)
+            if not self.fixed.is_nothing:
+                penalty = self.fixed + penalty
+            self._last = (lam, penalty)
+        return penalty

@@ -3,7 +3,7 @@
 import numpy as np
 import scipy.sparse as sp
 
-from lossreg.arrays import EPS, Mask, Matrix, Table, Vector
+from lossreg.arrays import EPS, Indices, Mask, Matrix, Table, Vector
 from lossreg.model.pieces import ON_KINK
 from lossreg.model.problem import Problem
 from lossreg.model.regularizer import Regularizer
@@ -33,30 +33,51 @@ def kinks_at_zero(problem: Problem) -> Matrix:
 def with_ties(problem: Problem, thetas: Table, rows: Matrix, holds: Mask) -> Table:
     """Impose ``rows[i] @ thetas[k] = 0`` where ``holds[k, i]``, if that is a zero or a tie.
 
-    A tie makes two penalized coefficients equal in size. Each set of tied ones takes the size of a
-    member that is at zero or at a bound, or else of its first.
+    A tie makes two coefficients equal in size: as they are penalized, or in the user's units, as
+    for the levels of a categorical.
     """
-    from scipy.sparse.csgraph import connected_components
-
-    region, (count, size) = problem.region, thetas.shape
-    scale = problem.layout.padded(region.units * problem.data.penalty_scale, 1.0)
     rows = sp.csr_array(rows)
     rows.eliminate_zeros()
-    simple = np.flatnonzero(np.isin(np.diff(rows.indptr), [1, 2]))
-    ends = np.array([rows.indptr[simple], rows.indptr[simple + 1] - 1])
-    (first, second), sizes = rows.indices[ends], np.abs(rows.data[ends]) / scale[rows.indices[ends]]
-    point, row = np.nonzero(holds[:, simple] & (np.abs(sizes[0] - sizes[1]) <= 8 * EPS * sizes[0]))
-    if not len(row):
+    units, scale = problem.region.units, problem.data.penalty_scale
+    thetas = _with_equal_sizes(problem, units * scale, thetas, rows, holds)
+    if np.any(scale != 1):
+        thetas = _with_equal_sizes(problem, units, thetas, rows, holds)
+    return thetas
+
+
+def _with_equal_sizes(
+    problem: Problem, units: Vector, thetas: Table, rows: Matrix, holds: Mask
+) -> Table:
+    """Each tied set takes the size of a member at zero or at a bound, or else of its first."""
+    from scipy.sparse.csgraph import connected_components
+
+    region = problem.region
+    scale = problem.layout.padded(units, 1.0)
+    first, second = _tied_pairs(rows, holds, scale)
+    if not len(first):
         return thetas
-    first, second = point * size + first[row], point * size + second[row]
-    graph = sp.coo_array((np.ones(len(row)), (first, second)), shape=(count * size,) * 2)
-    label = connected_components(graph, directed=False)[1]
+    graph = sp.coo_array((np.ones(len(first)), (first, second)), shape=(thetas.size, thetas.size))
+    count, component = connected_components(graph, directed=False)
     magnitudes = np.abs(thetas * scale).ravel()
     magnitudes[first[first == second]] = 0.0
-    is_held = (magnitudes == 0) | ((thetas == region.lower) | (thetas == region.upper)).ravel()
-    leader = np.empty(label.max() + 1, np.intp)
-    for members in (np.arange(len(label))[::-1], np.flatnonzero(is_held)):
-        leader[label[members]] = members
-    shared = np.copysign(magnitudes[leader[label]].reshape(thetas.shape) / scale, thetas) + 0.0
-    is_kept = ((leader[label] == np.arange(len(label))) & (magnitudes > 0)).reshape(thetas.shape)
+    is_at_bound = ((thetas == region.lower) | (thetas == region.upper)).ravel()
+    is_held = (magnitudes == 0) | is_at_bound
+    entries = np.arange(thetas.size)
+    leader = np.empty(count, np.intp)
+    leader[component[::-1]] = entries[::-1]
+    leader[component[is_held]] = entries[is_held]
+    sizes = magnitudes[leader[component]].reshape(thetas.shape) / scale
+    shared = np.copysign(sizes, thetas) + 0.0
+    is_kept = ((leader[component] == entries) & (magnitudes > 0)).reshape(thetas.shape)
     return np.clip(np.where(is_kept, thetas, shared), region.lower, region.upper)
+
+
+def _tied_pairs(rows: Matrix, holds: Mask, scale: Vector) -> tuple[Indices, Indices]:
+    """Places in the flattened table of points. An entry that is held at zero pairs with itself."""
+    simple = np.flatnonzero(np.isin(np.diff(rows.indptr), [1, 2]))
+    ends = np.array([rows.indptr[simple], rows.indptr[simple + 1] - 1])
+    columns = rows.indices[ends]
+    sizes = np.abs(rows.data[ends]) / scale[columns]
+    is_tie = np.abs(sizes[0] - sizes[1]) <= 8 * EPS * sizes[0]
+    point, row = np.nonzero(holds[:, simple] & is_tie)
+    return point * len(scale) + columns[0, row], point * len(scale) + columns[1, row]

@@ -14,6 +14,7 @@ from lossreg.results.vertices import Vertices
 from lossreg.roots import with_minima
 
 FLAT_CRITERION = 0.1  # A fall of this much in the deviance decides nothing.
+_AIC_CHARGE = 2.0
 
 
 class Choice(NamedTuple):
@@ -36,7 +37,7 @@ class Choice(NamedTuple):
     @property
     def is_cut_off(self) -> bool:
         """Whether the last point wins by more than the AIC's charge for one coefficient."""
-        return recent_fall(self._deviances(), 1) > 2
+        return recent_fall(self._deviances(), 1) > _AIC_CHARGE
 
     def _deviances(self) -> Vector:
         """The scores. AIC stands in for the two criteria that are on another scale."""
@@ -44,11 +45,12 @@ class Choice(NamedTuple):
         return np.nan_to_num(self.criteria.scores(name, self.losses, self.freedoms))
 
 
-def choose(problem: Problem, curve: Curve, criterion: str) -> Choice:
+def choose(problem: Problem, curve: Curve, criterion: str, weights: str | None) -> Choice:
     """Choose among the knots or the grid. Ridge has neither, and is searched over every ``lam``."""
-    criteria = Criteria(problem)
+    criteria = Criteria(problem, weights)
     criteria.require(criterion)
-    freedom, points = DegreesOfFreedom(problem, curve.vertices.support), curve.points
+    freedom = DegreesOfFreedom(problem, curve.vertices.support)
+    points = curve.points
 
     def measure(points: Vertices) -> Table:
         thetas = map(points.theta, range(len(points.lambdas)))

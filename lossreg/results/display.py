@@ -46,31 +46,39 @@ class Displayed(ABC):
         """The classes keep a notebook from reading dollar signs in a name as mathematics."""
         summary = self._summary()
         sides = ["left" if is_text else "right" for is_text in summary.is_text()]
-        rows = [
-            "".join(
-                f'<{tag} style="text-align: {side}">{escape(cell)}</{tag}>'
-                for side, cell in zip(sides, row, strict=True)
-            )
-            for k, row in enumerate(summary.cells())
-            for tag in ["td" if k else "th"]
-        ]
+        header, *body = summary.cells()
+        rows = [_html_row("th", header, sides), *(_html_row("td", row, sides) for row in body)]
         return (
             f'<div class="tex2jax_ignore mathjax_ignore"><p>{escape(printable(summary.title))}</p>'
-            f"<table>{''.join(f'<tr>{row}</tr>' for row in rows)}</table>"
-            f"<p>{escape(summary.footnote)}</p></div>"
+            f"<table>{''.join(rows)}</table>"
+            f"<p>{'<br>'.join(map(escape, summary.footnote.splitlines()))}</p></div>"
         )
 
 
 def spread(count: int, needed: int | None = None) -> tuple[list[int], str]:
     """Which of so many rows to show, with row ``needed``, and a footnote if that is not all."""
     shown = np.linspace(0, count - 1, min(count, MOST_ROWS)).round().astype(int).tolist()
-    shown = sorted({*shown, needed} - {None})
-    return shown, f"{len(shown)} of {count:,} rows. to_frame() has them all." * (len(shown) < count)
+    if needed is not None:
+        shown = sorted({*shown, needed})
+    if len(shown) == count:
+        return shown, ""
+    return shown, f"{len(shown)} of {count:,} rows. to_frame() has them all."
 
 
 def listed(items: Sequence[str]) -> str:
+    text = ", ".join(items[:_MOST_LISTED])
     more = len(items) - _MOST_LISTED
-    return ", ".join(items[:_MOST_LISTED]) + f" and {more:,} more" * (more > 0)
+    return f"{text} and {more:,} more" if more > 0 else text
+
+
+def counted(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def _html_row(tag: str, cells: list[str], sides: list[str]) -> str:
+    pairs = zip(cells, sides, strict=True)
+    inner = (f'<{tag} style="text-align: {side}">{escape(cell)}</{tag}>' for cell, side in pairs)
+    return f"<tr>{''.join(inner)}</tr>"
 
 
 def _cell(value: Any) -> str:

@@ -1,6 +1,6 @@
 """The solutions of an objective for a range of ``lam``."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, final
@@ -17,7 +17,7 @@ from lossreg.plotting.paths import draw_path
 from lossreg.results.by_criterion import FLAT_CRITERION, choose
 from lossreg.results.cross_check import CheckedPoint, CrossCheck, cross_check
 from lossreg.results.curves import Curve, PiecewiseLinear
-from lossreg.results.display import Displayed, Summary, listed, spread
+from lossreg.results.display import Displayed, Summary, counted, listed, spread
 from lossreg.results.events import Event, describe, read_events
 from lossreg.results.extension import continuation, hides_columns
 from lossreg.results.fit import Fit, report
@@ -41,6 +41,10 @@ class Path(Displayed):
     _limit: str | None = None  # The user's argument that set its end, if any did.
     _attempts: tuple[Attempt, ...] = ()  # The solvers that were tried before that one.
     _validate: Callable[..., Any] | None = field(default=None, repr=False)  # It does ``cv``.
+    # For each point of a grid, the solver that found it and the attempts that led there.
+    _origins: Mapping[float, tuple[str, tuple[Attempt, ...]]] = field(
+        default_factory=dict, kw_only=True
+    )
 
     @property
     def exact(self) -> bool:
@@ -65,11 +69,9 @@ class Path(Displayed):
     @cached_property
     def events(self) -> tuple[Event, ...]:
         """What happens at the knots, in order. A path without knots has none."""
-        return (
-            read_events(self._problem, self._curve)
-            if isinstance(self._curve, PiecewiseLinear)
-            else ()
-        )
+        if isinstance(self._curve, PiecewiseLinear):
+            return read_events(self._problem, self._curve)
+        return ()
 
     def at(self, lam: float | None = None, *, norm: float | None = None) -> Fit:
         """The fit at ``lam``, or where the penalty that ``lam`` multiplies has the value ``norm``.
@@ -102,17 +104,23 @@ class Path(Displayed):
             coefs[k] = self.at(lambdas[k]).coef
         return coefs
 
-    def select(self, criterion: str) -> Fit:
+    def select(self, criterion: str, *, weights: str | None = None) -> Fit:
         """The best fit by a criterion: aic, aicc, bic, ebic, cp or adjusted_r2.
 
         The degrees of freedom are the rank of the selected columns, or the trace of the smoother
         where the penalty is curved. A default grid is carried on while the criterion still falls.
+
+        ``weights`` reads the sample weights as ``"counts"`` of rows, or as ``"relative"``: scaled
+        to sum to the rows. With neither they are counts, and it warns if that matters.
         """
-        path, choice = self, choose(self._problem, self._curve, criterion)
+        path = self
+        choice = choose(path._problem, path._curve, criterion, weights)
         while self._limit is None and not self.exact and path._may_improve(choice.fall):
-            if (longer := path._extended(continuation(path._problem, path.lambdas))) is path:
+            longer = path._extended(continuation(path._problem, path.lambdas))
+            if longer is path:
                 break
-            path, choice = longer, choose(longer._problem, longer._curve, criterion)
+            path = longer
+            choice = choose(path._problem, path._curve, criterion, weights)
         if self._limit and choice.is_cut_off and self._curve.end > 0:
             warn(
                 f"{criterion!r} still falls where {self._limit} ends the path of "
@@ -151,38 +159,33 @@ class Path(Displayed):
         """One row for each of ``lambdas``: ``lam``, ``intercept``, then the coefficients."""
         columns = self._problem.data.columns
         names = [label(name) for name in columns.names]
-        table, count = {unused("lam", names): self.lambdas}, len(self.lambdas)
-        levels = [unused(f"intercept:{name}", names) for name in columns.outputs]
-        table.update(
-            zip(
-                levels or [unused("intercept", names)],
-                self.intercepts.reshape(count, -1).T,
-                strict=True,
-            )
-        )
+        count = len(self.lambdas)
+        levels = [f"intercept:{name}" for name in columns.outputs] or ["intercept"]
+        table = {unused("lam", names): self.lambdas}
+        for level, values in zip(levels, self.intercepts.reshape(count, -1).T, strict=True):
+            table[unused(level, names)] = values
         table.update(zip(names, self.coefs.reshape(count, -1).T, strict=True))
         return to_frame({name: values.copy() for name, values in table.items()}, columns)
 
     def _summary(self) -> Summary:
         problem, points = self._problem, self._curve.points
-        has_knots, (shown, footnote) = (
-            isinstance(self._curve, PiecewiseLinear),
-            spread(len(self.lambdas)),
-        )
+        has_knots = isinstance(self._curve, PiecewiseLinear)
+        shown, footnote = spread(len(self.lambdas))
         rows: list[list[Any]] = []
         for k in shown:
             theta = points.theta(k)
             norm = problem.objective_unit * problem.varying_value(theta)
-            events = listed([describe(event) for event in self.events if event.knot == k])
-            count = np.count_nonzero(
-                theta[: problem.width].reshape(-1, problem.design.outputs).any(axis=1)
-            )
-            rows.append([k, points.lambdas[k], norm, count, *[events] * has_knots])
+            is_used = theta[: problem.width].reshape(-1, problem.design.outputs).any(axis=1)
+            rows.append([k, points.lambdas[k], norm, np.count_nonzero(is_used)])
+            if has_knots:
+                rows[-1].append(listed([describe(each) for each in self.events if each.knot == k]))
+        header = ["", "lam", "norm", "columns"]
+        if has_knots:
+            header.append("events")
         kind = "exact" if self.exact else "a grid"
-        size = f"{len(self.lambdas):,} {'knot' if has_knots else 'value'}"
+        size = counted(len(self.lambdas), "knot" if has_knots else "value")
         title = f"Path of {problem.label} by {self._source}: {kind}, with {size}"
-        header = ["", "lam", "norm", "columns", *["events"] * has_knots]
-        return Summary(title + "s" * (len(self.lambdas) > 1), header, rows, footnote)
+        return Summary(title, header, rows, footnote)
 
     @cached_property
     def _coefs(self) -> Table:
@@ -202,7 +205,7 @@ class Path(Displayed):
         is_tall = problem.size < problem.n and type(self._curve) is Curve
         return is_tall and (fall > FLAT_CRITERION or hides_columns(problem, self.lambdas))
 
-    def _extended(self, lambdas: Vector) -> "Path":
+    def _extended(self, lambdas: Vector, spent: float = 0.0) -> "Path":
         """The grid with further values at its end, as many as can be solved."""
         if not len(lambdas) or self.exact:
             return self
@@ -210,11 +213,14 @@ class Path(Displayed):
         if more._problem is not self._problem:  # At those values the fit follows an outlier.
             return self._solver.along(self._problem, np.append(self.lambdas, lambdas))
         patches = [self._curve.vertices.patch, more._curve.vertices.patch]
-        return replace(self, _curve=Curve(Vertices.join(patches, self._problem.size)))
+        curve = Curve(Vertices.join(patches, self._problem.size))
+        return replace(self, _curve=curve, _origins={**self._origins, **more._origins})
 
     def _proven(self, point: Vertices) -> Solution:
         lam = float(point.lambdas[0])
-        proven = self._solver.prove(Solution(self._problem, lam, point.theta(0), self._source))
+        solver, earlier = self._origins.get(lam, (self._source, ()))
+        stored = Solution(self._problem, lam, point.theta(0), solver, attempts=earlier)
+        proven = self._solver.prove(stored)
         attempts = proven.attempts or (proven.attempt(self._solver.tol),)
         return replace(proven, attempts=self._attempts + attempts) if self._attempts else proven
 

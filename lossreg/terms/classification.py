@@ -47,7 +47,8 @@ class Hinge(MarginLoss, PiecewiseLoss):
         return cp.pos(1 - cp.multiply(y, f))
 
     def pieces(self, y: Vector) -> Pieces:
-        return Pieces(breaks=[y], slopes=[-1.0 * (y > 0), 1.0 * (y < 0)], curvatures=[0.0, 0.0])
+        slopes = [np.minimum(-y, 0.0), np.maximum(-y, 0.0)]
+        return Pieces(breaks=[y], slopes=slopes, curvatures=[0.0, 0.0])
 
 
 @final
@@ -67,7 +68,7 @@ class SquaredHinge(MarginLoss, PiecewiseLoss):
         return cp.square(cp.pos(1 - cp.multiply(y, f)))
 
     def pieces(self, y: Vector) -> Pieces:
-        below, above = 2.0 * (y > 0), 2.0 * (y < 0)
+        below, above = np.where(y > 0, 2.0, 0.0), np.where(y < 0, 2.0, 0.0)
         return Pieces(breaks=[y], slopes=[-below, above], curvatures=[below, above])
 
 
@@ -123,7 +124,7 @@ class LogLoss(MarginLoss, SigmoidLoss):
 
     def conjugate(self, y: Vector, u: Vector) -> Vector:
         wrong = np.abs(u) / self.steepness
-        return x_log_x(wrong) + (1 - wrong) * np.log1p(-wrong * (wrong < 1))
+        return x_log_x(wrong) + x_log_x_of_complement(wrong)
 
     def recession(self, y: Vector) -> Vector:
         return y
@@ -154,3 +155,8 @@ class BinomialDeviance(LogLoss):
     """
 
     steepness = log_odds_factor = 2.0
+
+
+def x_log_x_of_complement(x: Vector) -> Vector:
+    """``(1 - x) * log(1 - x)``, with all its digits where x is small."""
+    return (1 - x) * np.log1p(-np.where(x < 1, x, 0.0))

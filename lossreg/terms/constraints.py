@@ -9,12 +9,12 @@ import narwhals.stable.v2 as nw
 import numpy as np
 
 from lossreg.arrays import dense
-from lossreg.data.numbers import as_array, as_matrix, reject_non_finite
 from lossreg.errors import InfeasibleError
 from lossreg.model.arguments import BoundsArgument, LinearArgument
 from lossreg.model.problem import Problem
 from lossreg.terms.algebra import Constraint
-from lossreg.terms.frozen import ByName, entries_of, freeze_numbers, named_entries
+from lossreg.terms.frozen import ByName, entries_of, freeze_numbers
+from lossreg.terms.matrices import read_matrix
 
 
 def _freeze_limits(lower: Any, upper: Any) -> dict[str, Any]:
@@ -71,25 +71,20 @@ class Linear(Constraint):
     upper: Any = None
 
     def __post_init__(self) -> None:
-        frame = nw.from_native(self.A, pass_through=True)
-        entries: Any = frame.to_dict(as_series=False) if isinstance(frame, nw.DataFrame) else None
-        entries = entries or named_entries(self.A)
-        given = self.A if entries is None else as_array(list(entries.values()), "A").T
-        if not hasattr(given, "toarray"):
-            given = np.atleast_2d(as_array(given, "A"))
-        matrix = dense(as_matrix(given, "A")).astype(np.float64)
-        reject_non_finite(matrix, lambda j: f"Column {j} of A")
-        if entries is None:
+        given, names = read_matrix(self.A, "A")
+        matrix = dense(given)
+        if names is None:
             self._set(A=tuple(map(tuple, matrix.tolist())))
         else:
-            self._set(A=ByName(dict(zip(entries, map(tuple, matrix.T.tolist()), strict=True))))
-        limits = _freeze_limits(*(_by_position(limit) for limit in (self.lower, self.upper)))
+            self._set(A=ByName(dict(zip(names, map(tuple, matrix.T.tolist()), strict=True))))
+        limits = _freeze_limits(_by_position(self.lower), _by_position(self.upper))
         for name, limit in limits.items():
             if isinstance(limit, Mapping) or np.shape(limit) not in [(), (len(matrix),)]:
                 raise ValueError(f"A has {len(matrix)} rows, so {name} needs as many numbers.")
         self._set(**limits)
         lower, upper = self._limits(len(matrix))
-        for row in np.flatnonzero(lower > upper)[:1]:
+        if np.any(lower > upper):
+            row = np.argmax(lower > upper)
             raise InfeasibleError(f"Linear is infeasible: lower is above upper in row {row}.")
 
     def apply(self, problem: Problem) -> Problem:
@@ -99,7 +94,7 @@ class Linear(Constraint):
         if not by_name and len(by_column) != len(columns):
             raise ValueError(f"Linear's A has {len(by_column)} columns, but X has {len(columns)}.")
         entry = columns.locate(self.A if by_name else range(len(columns)), "Linear's A")
-        matrix = by_column[entry].T * (entry >= 0)
+        matrix = np.where(entry >= 0, by_column[entry].T, 0.0)
         limits = (np.repeat(each, problem.design.outputs) for each in self._limits(len(matrix)))
         region = problem.region.with_rows(
             dense(problem.data.columns.for_each_output(matrix)), *limits

@@ -15,6 +15,7 @@ from lossreg.model.formula.conjugate import conjugate
 from lossreg.model.formula.nodes import Sum
 from lossreg.model.losses import Likelihood, Normalized, Scaling, SigmoidLoss, SmoothLoss, x_log_x
 from lossreg.model.sigmoid import LARGEST_EXPONENT, Sigmoid
+from lossreg.terms.classification import x_log_x_of_complement
 from lossreg.terms.loss import Loss
 
 
@@ -28,10 +29,21 @@ class LogLinkLoss(Loss, SmoothLoss):
         return self.formula(self.read_target(y, False).y, opaque(f))
 
     def read_target(self, y: Any, classification: bool) -> Target:
-        target, sign = read_numbers(y), ">" if self.power == 2 else ">="
-        is_valid = target.y > 0 if self.power == 2 else target.y >= 0
-        require_range(is_valid, target.y, f"{type(self).__name__}() needs y {sign} 0")
+        target = read_numbers(y)
+        if self.power == 2:
+            require_range(target.y > 0, target.y, f"{type(self).__name__}() needs y > 0")
+        else:
+            require_range(target.y >= 0, target.y, f"{type(self).__name__}() needs y >= 0")
         return target
+
+    def usual_fit(self, y: Vector, weight: Vector) -> float:
+        return float(np.log(weight @ y / weight.sum())) if y.any() else 0.0
+
+    def offset_centre(self, y: Vector, weight: Vector, offset: Vector) -> float:
+        """Minus the best intercept, at which ``sum(weight * mu**(1 - power) * (mu - y))`` is 0."""
+        expected = _log_weighted_sum(weight, (2 - self.power) * offset)
+        observed = _log_weighted_sum(weight * y, (1 - self.power) * offset)
+        return expected - observed
 
     def recession(self, y: Vector) -> Vector:
         return np.where(y == 0, -1.0, 0.0)
@@ -42,7 +54,8 @@ class LogLinkLoss(Loss, SmoothLoss):
     def normalized(self, y: Vector, weight: Vector, scaling: Scaling) -> Normalized:
         if not scaling.intercept:
             return Normalized(self, y)
-        if (mean := float(weight @ y / weight.sum())) == 0:
+        mean = float(weight @ y / weight.sum())
+        if mean == 0:
             raise NoMinimizerError(
                 f"{self!r} has no minimizer when y is 0 in every row: the intercept falls for ever."
             )
@@ -79,7 +92,7 @@ class Poisson(LogLinkLoss, SigmoidLoss):
     def conjugate(self, y: Vector, u: Vector) -> Vector:
         near = np.abs(u) < y / 2
         size = np.where(near, y, 1.0)
-        if_near = u * np.log(size) + (y + u) * np.log1p(near * u / size)
+        if_near = u * np.log(size) + (y + u) * np.log1p(np.where(near, u, 0.0) / size)
         return np.where(near, if_near, x_log_x(y + u) - x_log_x(y)) - u
 
     def likelihood(self) -> Likelihood:
@@ -98,8 +111,9 @@ class Gamma(LogLinkLoss, SigmoidLoss):
     power = 2.0
 
     def row_values(self, y: Vector, f: Vector) -> Vector:
+        excess = np.log(y) - f
         with np.errstate(over="ignore"):
-            return np.expm1(excess := np.log(y) - f) - excess
+            return np.expm1(excess) - excess
 
     def formula(self, y: Vector, f: Expression) -> Expression:
         return cp.exp(np.log(y) - f) + f - np.log(y) - 1
@@ -112,7 +126,7 @@ class Gamma(LogLinkLoss, SigmoidLoss):
         return np.full_like(y, -np.inf), np.ones_like(y)
 
     def conjugate(self, y: Vector, u: Vector) -> Vector:
-        return u * np.log(y) + (1 - u) * np.log1p(-u * (u < 1)) + u
+        return u * np.log(y) + x_log_x_of_complement(u) + u
 
 
 @final
@@ -147,11 +161,8 @@ class Tweedie(LogLinkLoss):
         return self._node(y).expr(f)
 
     def derivatives(self, y: Vector, f: Vector) -> tuple[Vector, Vector]:
-        f, fall, rise = (
-            np.clip(f, -LARGEST_EXPONENT, LARGEST_EXPONENT),
-            self.power - 1,
-            2 - self.power,
-        )
+        f = np.clip(f, -LARGEST_EXPONENT, LARGEST_EXPONENT)
+        fall, rise = self.power - 1, 2 - self.power
         up, down = np.exp(rise * f), y * np.exp(-fall * f)
         return up - down, rise * up + fall * down
 
@@ -166,7 +177,7 @@ class Tweedie(LogLinkLoss):
 
     def _node(self, y: Vector) -> Sum:
         fall, rise = self.power - 1, 2 - self.power
-        atoms = Exp((Sum(-fall * (y > 0)),)), Exp((Sum(rise),))
+        atoms = Exp((Sum(np.where(y > 0, -fall, 0.0)),)), Exp((Sum(rise),))
         return Sum(0.0, -(y**rise) / (fall * rise), (y / fall, 1 / rise), atoms)
 
 
@@ -187,9 +198,9 @@ class Binomial(Loss, SigmoidLoss):
         return self.formula(self.read_target(y, False).y, opaque(f))
 
     def read_target(self, y: Any, classification: bool) -> Target:
-        shares = (target := read_numbers(y)).y
+        target = read_numbers(y)
         need = "Binomial() needs shares from 0 to 1, with the trials as sample_weight"
-        require_range((shares >= 0) & (shares <= 1), shares, need)
+        require_range((target.y >= 0) & (target.y <= 1), target.y, need)
         return target
 
     def row_values(self, y: Vector, f: Vector) -> Vector:
@@ -211,7 +222,7 @@ class Binomial(Loss, SigmoidLoss):
         return _entropy(y) - _entropy(np.maximum(np.minimum(y + u, (1 - y) - u), 0.0))
 
     def recession(self, y: Vector) -> Vector:
-        return 1.0 * (y == 1) - (y == 0)
+        return np.select([y == 1, y == 0], [1.0, -1.0], 0.0)
 
     def likelihood(self) -> Likelihood:
         return Likelihood(2.0)
@@ -223,4 +234,11 @@ class Binomial(Loss, SigmoidLoss):
 
 
 def _entropy(share: Vector) -> Vector:
-    return -x_log_x(share) - (1 - share) * np.log1p(-share * (share < 1))
+    return -x_log_x(share) - x_log_x_of_complement(share)
+
+
+def _log_weighted_sum(factors: Vector, exponents: Vector) -> float:
+    """The log of ``factors @ exp(exponents)``, for factors that are not negative."""
+    counted = factors > 0
+    top = exponents[counted].max()
+    return float(top + np.log(factors[counted] @ np.exp(exponents[counted] - top)))

@@ -10,6 +10,7 @@ from lossreg.cvx import Expression, opaque
 from lossreg.data.dataset import Dataset
 from lossreg.data.targets import Target, read_classes, read_survival
 from lossreg.model.bound_loss import BoundLoss
+from lossreg.model.hazards import RiskSets
 from lossreg.model.joint import JointLoss
 from lossreg.model.losses import Likelihood, Normalized, Scaling
 from lossreg.model.risk_sets import PartialLikelihood
@@ -34,7 +35,8 @@ class Multinomial(Loss, JointLoss):
     def expr(self, y: Any, f: Expression) -> Expression:
         """The loss of each row. ``f`` has a column for each of the sorted labels."""
         labels = read_classes(y)
-        if f.shape != (shape := (len(labels.y), len(labels.outputs))):
+        shape = (len(labels.y), len(labels.outputs))
+        if f.shape != shape:
             raise ValueError(f"f needs the shape {shape} of the rows and classes, not {f.shape}.")
         return self.formula(labels.y, opaque(f))
 
@@ -52,7 +54,7 @@ class Multinomial(Loss, JointLoss):
 
     def normalized_on(self, data: Dataset, scaling: Scaling) -> Normalized:
         totals = np.log(np.bincount(data.y.astype(np.intp), data.weight))
-        shift: Any = (totals - totals.mean()) * scaling.intercept
+        shift = totals - totals.mean() if scaling.intercept else np.zeros(len(totals))
         offset = np.zeros((len(data.y), len(totals))) if data.offset is None else data.offset
         return Normalized(self, data.y, shift, offset=(offset + shift).T.ravel())
 
@@ -63,10 +65,11 @@ class Multinomial(Loss, JointLoss):
 @final
 @dataclass(frozen=True, eq=False, repr=False)
 class Cox(Loss, JointLoss):
-    """Minus the log partial likelihood of proportional hazards. It has no intercept.
+    """Minus the log partial likelihood of proportional hazards.
 
     y has two columns: the time, and whether the event was seen. ``ties`` is ``"efron"`` or
-    ``"breslow"``. ``predict`` gives the relative risk ``exp(f)``, and ``survival`` the curves.
+    ``"breslow"``. The intercept is minus the mean of ``X @ coef``, so ``predict`` gives the risk
+    ``exp(f)`` relative to the average row. ``survival`` gives the curves.
 
     >>> y = [[1, 1], [2, 1], [3, 1], [4, 0]]
     >>> Cox().fit([[1], [0], [1], [0]], y).coef.round(4)
@@ -98,12 +101,21 @@ class Cox(Loss, JointLoss):
         return Likelihood(2.0)
 
     def normalized_on(self, data: Dataset, scaling: Scaling) -> Normalized:
-        return Normalized(
-            self,
-            data.y,
-            offset=data.offset,
-            constant=self.bound(data.y, data.weight, None).saturated,
-        )
+        saturated = self.bound(data.y, data.weight, None).saturated
+        return Normalized(self, data.y, offset=data.offset, constant=saturated)
+
+    def baseline(self, data: Dataset, coef: Table, intercept: Any) -> tuple[Vector, Vector]:
+        design = data.design
+        risk_sets = self._risk_sets(data, design @ (design.scale * coef))
+        return risk_sets.times, risk_sets.log_hazards() - (design.centre @ coef + intercept)
+
+    def _row_scores(self, data: Dataset, f: Vector, X: Table) -> Table:
+        return self._risk_sets(data, f).row_scores(X)
+
+    def _risk_sets(self, data: Dataset, f: Vector) -> RiskSets:
+        if data.offset is not None:
+            f = f + data.offset
+        return RiskSets(data.y, data.weight, f, self.ties == "efron")
 
     def bound(self, y: Table, weight: Vector, offset: Vector | None) -> PartialLikelihood:
         if not y[:, 1].any():

@@ -1,6 +1,5 @@
 """The matrix D of a penalty of ``D @ coef``: given entry by entry, or as differences."""
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -12,7 +11,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from lossreg.arrays import Matrix
-from lossreg.data.columns import Columns
+from lossreg.data.columns import Columns, Levels
 from lossreg.data.numbers import as_array, as_matrix, reject_non_finite
 from lossreg.terms.frozen import Value, code, named_entries, plain
 
@@ -34,8 +33,9 @@ class ColumnMap(Value, ABC):
 class Differences(ColumnMap):
     """The differences of neighbouring coefficients, for ``penalty.of``.
 
-    ``order=2`` takes differences of differences. ``over`` lists the columns in their order, or
-    names a categorical, whose first level counts as 0. By default it is every column.
+    ``order=2`` takes differences of differences. ``over`` lists the columns in their order, and
+    by default is every column. Each categorical among them is a chain of its own, in which its
+    first level counts as 0. The differences of levels are never standardized.
 
     >>> from lossreg import L1, Squared
     >>> fused = Squared() + 2 * L1().of(Differences())
@@ -56,28 +56,58 @@ class Differences(ColumnMap):
             self._set(over=tuple(map(plain, self.over)))
 
     def matrix(self, columns: Columns) -> Matrix:
-        places, p = self._places(columns), len(columns)
-        if len(places) <= self.order and self.over is not None:
+        chains = self._chains(columns)
+        shortest = min(map(len, chains), default=0)
+        if shortest <= self.order and self.over is not None:
             raise ValueError(
-                f"{self!r} needs more than {self.order} columns or levels, but has {len(places)}."
+                f"{self!r} needs more than {self.order} columns or levels, but has {shortest}."
             )
-        chosen = sp.eye_array(p + 1, p, format="csr")[places]
-        count, offsets = max(len(places) - self.order, 0), range(self.order + 1)
-        steps = [(-1.0) ** (self.order - k) * math.comb(self.order, k) for k in offsets]
-        return sum(step * chosen[k : k + count] for k, step in enumerate(steps))
+        factors = np.ones(len(columns))
+        if columns.penalty_scale is not None:
+            factors[columns.is_indicator] = 1 / columns.penalty_scale[columns.is_indicator]
+        entries = sp.diags_array(factors, shape=(len(columns) + 1, len(columns)), format="csr")
+        return sp.vstack([self._differences(entries[chain]) for chain in chains], format="csr")
 
     def named_columns(self) -> Sequence[Hashable]:
         return self.over if isinstance(self.over, tuple) else range(self.order + 1)
 
-    def _places(self, columns: Columns) -> list[int]:
-        """The position of each coefficient in the chain. A first level has one past the last."""
+    def _differences(self, rows: Matrix) -> Matrix:
+        for _ in range(self.order):
+            rows = rows[1:] - rows[:-1]
+        return rows
+
+    def _chains(self, columns: Columns) -> list[list[int]]:
+        """The positions of the coefficients in each chain. A first level has one past the last.
+
+        The columns that are not categorical form one chain, which comes first.
+        """
         if self.over is None:
-            return list(range(len(columns)))
-        names = self.over if isinstance(self.over, tuple) else (self.over,)
-        places = [j for name in names for j in columns.positions(name, "Differences' over")]
-        if len(set(places)) < len(places):
+            names = columns.sources
+        else:
+            names = self.over if isinstance(self.over, tuple) else (self.over,)
+        numeric: list[int] = []
+        chains = []
+        for name in names:
+            places = columns.positions(name, "Differences' over")
+            if name in columns.levels:
+                self._require_order(name, columns.levels[name])
+                chains.append([len(columns), *places])
+            else:
+                numeric += places
+        every = numeric + [j for chain in chains for j in chain[1:]]
+        if len(set(every)) < len(every):
             raise ValueError(f"{self!r} lists a column twice.")
-        return [len(columns)] * (len(names) == 1 and names[0] in columns.levels) + places
+        return [numeric, *chains] if numeric else chains
+
+    def _require_order(self, name: Hashable, levels: Levels) -> None:
+        if not levels.is_ordered:
+            first = ", ".join(map(repr, levels.declared[:3]))
+            raise ValueError(
+                f"{self!r} needs the order of the levels of column {name!r}, and none is declared: "
+                f"they would be taken as {first} and so on. Declare it with "
+                "pandas.Categorical(values, categories, ordered=True) or polars.Enum(categories), "
+                "or list only other columns in over."
+            )
 
 
 @final
@@ -85,17 +115,10 @@ class GivenMatrix(ColumnMap):
     """A copy of a user's matrix. One with names is matched by name, with zeros for the others."""
 
     def __init__(self, given: Any, what: str) -> None:
-        frame = nw.from_native(given, pass_through=True)
-        entries: Any = frame.to_dict(as_series=False) if isinstance(frame, nw.DataFrame) else None
-        entries = entries or named_entries(given)
-        given = given if entries is None else as_array(list(entries.values()), what).T
-        if not sp.issparse(given):
-            given = np.atleast_2d(as_array(given, what))
-        self._entries = sp.csr_array(as_matrix(given, what).astype(np.float64), copy=True)
+        matrix, self._names = read_matrix(given, what)
+        self._entries = sp.csr_array(matrix, copy=True)
         self._entries.sum_duplicates()
         self._entries.eliminate_zeros()
-        reject_non_finite(self._entries, lambda j: f"Column {j} of {what}")
-        self._names = None if entries is None else tuple(map(plain, entries))
         self._what = what
 
     def __len__(self) -> int:
@@ -117,9 +140,9 @@ class GivenMatrix(ColumnMap):
         if not isinstance(other, GivenMatrix):
             return NotImplemented
         ours, theirs = self._entries, other._entries
-        return (self._names, ours.shape) == (other._names, theirs.shape) and not (
-            ours != theirs
-        ).nnz
+        if self._names != other._names or ours.shape != theirs.shape:
+            return False
+        return (ours != theirs).nnz == 0
 
     __hash__ = Value.__hash__
 
@@ -132,6 +155,20 @@ class GivenMatrix(ColumnMap):
             return code(tuple(map(tuple, table.tolist())))
         pairs = zip(self._names, map(tuple, table.T.tolist()), strict=True)
         return "{" + ", ".join(f"{name!r}: {code(column)}" for name, column in pairs) + "}"
+
+
+def read_matrix(given: Any, what: str) -> tuple[Matrix, tuple[Hashable, ...] | None]:
+    """A matrix or a single row, and the names of its columns if it is a frame or a mapping."""
+    frame = nw.from_native(given, pass_through=True)
+    entries: Any = frame.to_dict(as_series=False) if isinstance(frame, nw.DataFrame) else None
+    entries = entries or named_entries(given)
+    if entries is not None:
+        given = as_array(list(entries.values()), what).T
+    if not sp.issparse(given):
+        given = np.atleast_2d(as_array(given, what))
+    matrix = as_matrix(given, what).astype(np.float64)
+    reject_non_finite(matrix, lambda j: f"Column {j} of {what}")
+    return matrix, None if entries is None else tuple(map(plain, entries))
 
 
 def read_map(D: Any) -> ColumnMap:
