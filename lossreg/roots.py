@@ -39,7 +39,9 @@ def with_minima(function: Callable[[Vector], Vector], scan: Vector) -> Vector:
 
     values = function(scan)
     dips = np.flatnonzero((values[1:-1] < values[:-2]) & (values[1:-1] <= values[2:])) + 1
-    lowest = [min(max(int(np.argmin(values)), 1), len(scan) - 2)] * (len(scan) > 2)
+    starts = set(dips[np.argsort(values[dips])[:_DIPS]])
+    if len(scan) > 2:
+        starts.add(np.clip(np.argmin(values), 1, len(scan) - 2))
     bottoms = [
         minimize_scalar(
             lambda x: min(function(np.array([x]))[0], 1e150),  # Its arithmetic fails on infinity.
@@ -47,6 +49,6 @@ def with_minima(function: Callable[[Vector], Vector], scan: Vector) -> Vector:
             method="bounded",
             options={"xatol": 1e-9 * scan[k]},
         ).x
-        for k in {*dips[np.argsort(values[dips])[:_DIPS]], *lowest}
+        for k in starts
     ]
     return np.unique([*scan, *bottoms])[::-1]

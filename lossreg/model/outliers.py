@@ -41,7 +41,8 @@ class Outliers:
         cls, loss: Callable[[Vector], Vector], y: Vector, weight: Vector, least_limit: float
     ) -> "Outliers | None":
         """``y`` is centred, and ``loss`` gives each row's loss at given residuals."""
-        spread, farthest = robust_spread(y), np.abs(y).max()
+        spread = robust_spread(y)
+        farthest = np.abs(y).max()
         if farthest <= _OUTLYING * spread:
             return None
         limit = max(_CLIPPED * spread, least_limit)
@@ -57,7 +58,8 @@ class Outliers:
 
     def require_unreached(self, f: Vector) -> None:
         """``f`` holds the fitted values of the clipped rows."""
-        if (reached := np.sign(self.targets) * f > self.limit / 2).any():
+        reached = np.sign(self.targets) * f > self.limit / 2
+        if reached.any():
             raise LimitReachedError(_CLIPPED * float(np.abs(self.targets[reached]).min()))
 
     def moderated(self, y: Vector, f: Vector, unit: float) -> Vector:
@@ -78,7 +80,8 @@ def robust_spread(y: Vector) -> float:
 
 def _has_linear_tails(loss: Callable[[Vector], Vector], y: Vector, limit: float) -> bool:
     """A convex function is linear between two points if a shorter chord has the same slope."""
-    start, far = np.sign(y) * limit / 2, np.abs(y) > limit
+    start = np.sign(y) * limit / 2
+    far = np.abs(y) > limit
     at_start = loss(start)
     short = (loss(2 * start) - at_start)[far] / start[far]
     return np.allclose((loss(y) - at_start)[far] / (y - start)[far], short, 1e-12, 0.0)

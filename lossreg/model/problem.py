@@ -70,7 +70,8 @@ class Problem(ABC):
         new = ConvexProblem.unpenalized(
             self.label, self.data, self.user_loss, self.loss_factor, scaling
         )
-        growth, ratio = new.fit_unit / self.fit_unit, self.value_unit / new.value_unit
+        growth = new.fit_unit / self.fit_unit
+        ratio = self.value_unit / new.value_unit
         units = np.full(self.size, growth)
         terms: dict[str, Any] = {
             "fixed": self.fixed.in_units(units).times(ratio),
@@ -207,7 +208,8 @@ class Problem(ABC):
         """The part of ``value`` that is due to outliers, and is the same for all nearby fits."""
         if self.outliers is None:
             return 0.0
-        loss, f = self.loss, self.fitted(theta)
+        loss = self.loss
+        f = self.fitted(theta)
         assert isinstance(loss, RowSum)
         moderated = replace(loss, y=self.outliers.moderated(loss.y, f, self.fit_unit))
         return loss.value(f) - moderated.value(f)
@@ -288,7 +290,8 @@ class Problem(ABC):
         return values.reshape(*self.outputs, -1).T
 
     def coefs(self, thetas: Table, support: Indices) -> Table:
-        columns, coefs = self.layout.coefficients(support), np.zeros((len(thetas), self.width))
+        columns = self.layout.coefficients(support)
+        coefs = np.zeros((len(thetas), self.width))
         units = self.region.units[columns]
         height = max(1, _BLOCK_ENTRIES // (len(columns) + 1))
         for start in range(0, len(thetas), height):
@@ -302,7 +305,8 @@ class Problem(ABC):
         return np.abs(thetas[:, : len(columns)]) * self.design.deviations()[columns]
 
     def intercepts(self, thetas: Table, support: Indices) -> Table:
-        columns, count = self.layout.coefficients(support), self.design.outputs
+        columns = self.layout.coefficients(support)
+        count = self.design.outputs
         if not self.layout.has_intercept:
             return np.zeros((len(thetas), *self.outputs))
         shifts = -self.region.units[columns] * self.design.centre[columns]
@@ -346,7 +350,8 @@ class ConvexProblem(Problem):
         )
         bound = bind(normal.y, weight / value_unit, normal.offset)
         if isinstance(design, LazyDesign):
-            bound, normal = _lazy(label, bound, design, normal), normal._replace(outliers=None)
+            bound = _lazy(label, bound, design, normal)
+            normal = normal._replace(outliers=None)
         region = Region.everywhere(normal.unit / design.scale, len(design.rms))
         if normal.limits is not None:
             region = region.with_fitted_limits(design, normal.limits)

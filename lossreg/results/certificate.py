@@ -40,7 +40,8 @@ from lossreg.results.multipliers import Multipliers, read_multipliers, with_budg
 from lossreg.results.solution import Solution
 
 _PRODUCT_ROUNDING = 8 * EPS  # The error in an inner product, relative to its factors' lengths.
-_PROJECTION_ROUNDS, _PROPORTIONAL_ROUNDS = 12, 4
+_PROJECTION_ROUNDS = 12
+_PROPORTIONAL_ROUNDS = 4
 _DAMPING = 1e-11  # It keeps a Newton step short along directions that the loss cannot see.
 _LONGEST_STEP = 2.0  # In the fitted values.
 _PROJECTION_LIMIT = 4000  # With more rows and unpenalized columns, multipliers are not projected.
@@ -64,17 +65,21 @@ def dual_point(
 ) -> tuple[float, Multipliers]:
     """A lower bound that holds whatever ``theta`` is, and the multipliers that give it."""
     penalty, limit_terms = with_budgets(problem, lam, guess.budget_duals)
-    region, mapped = problem.region, _Mapped(problem, problem.mapped_terms(penalty), theta)
-    boxed, l1 = penalty.separable.within(region.lower, region.upper), penalty.separable.l1
+    region = problem.region
+    mapped = _Mapped(problem, problem.mapped_terms(penalty), theta)
+    boxed = penalty.separable.within(region.lower, region.upper)
+    l1 = penalty.separable.l1
     low, high = boxed.dual_bounds
     unpenalized = ~penalty.covered
-    can_fall, can_rise = unpenalized & (theta > region.lower), unpenalized & (theta < region.upper)
+    can_fall = unpenalized & (theta > region.lower)
+    can_rise = unpenalized & (theta < region.upper)
     u, rest, rounding = mapped.feasible(guess, can_fall, can_rise)
 
     # Split the negative gradient: the norms take their guess, and the separable part the rest.
     shares = [norm.covered * v for norm, v in zip(penalty.norms, guess.norms, strict=True)]
     for share in shares:
-        rest, rounding = rest - share, rounding + _PRODUCT_ROUNDING * np.abs(share)
+        rest = rest - share
+        rounding = rounding + _PRODUCT_ROUNDING * np.abs(share)
     within_l1 = clip(rest, -l1, l1)
     noise = clip(rest - within_l1, -rounding, rounding)
     rest = np.where(np.abs(rest) <= l1 + rounding, within_l1, rest - noise)
@@ -87,9 +92,7 @@ def dual_point(
         term.function.conjugate(part, mapped.near(term)) for term, part in mapped.split(u)
     ]
     conjugates += [boxed.conjugate(clip(shrink * rest, low, high), theta), limit_terms]
-    if shrink < 1 and np.any(
-        np.abs(clip(u, mapped.low, mapped.high) - u) > _PRODUCT_ROUNDING * np.abs(u)
-    ):
+    if shrink < 1 and mapped.is_outside_dual_bounds(u):
         conjugates.append(np.inf)  # Zero is outside the dual bounds of a term that has no floor.
     conjugates.append(float(np.abs(noise) @ np.abs(theta)))
     bound = -sum(conjugates) - _PRODUCT_ROUNDING * sum(map(abs, conjugates))
@@ -101,14 +104,22 @@ class _Mapped:
     """The terms ``g_k(A_k theta)``, with their multipliers stacked into one vector ``u``."""
 
     def __init__(self, problem: Problem, terms: list[Composite[Any]], theta: Vector) -> None:
-        self.problem, self.terms, self.theta, self.loss = problem, terms, theta, problem.loss
+        self.problem = problem
+        self.terms = terms
+        self.theta = theta
+        self.loss = problem.loss
         lows, highs = zip(*[term.function.dual_bounds for term in self.terms], strict=True)
-        self.low, self.high = reduce(np.append, lows), reduce(np.append, highs)
+        self.low = reduce(np.append, lows)
+        self.high = reduce(np.append, highs)
 
     def split(self, u: Vector) -> Iterator[tuple[Composite[Any], Vector]]:
         for term in self.terms:
             yield term, u[: len(term)]
             u = u[len(term) :]
+
+    def is_outside_dual_bounds(self, u: Vector) -> bool:
+        excess = np.abs(clip(u, self.low, self.high) - u)
+        return bool(np.any(excess > _PRODUCT_ROUNDING * np.abs(u)))
 
     def near(self, term: Composite[Any]) -> Vector:
         """Where the term's multipliers are nearly its gradient, and a coupled loss's exactly."""
@@ -167,7 +178,8 @@ class _Mapped:
         index = slice(None) if 2 * len(index) > len(can_fall) else index  # Dense X is not copied.
         A = stack_rows([term.map.columns(index) for term in self.terms])
         A = dense(A) if 2 * A.size > A.shape[0] * A.shape[1] else A  # As for the intercept alone.
-        can_fall, can_rise = can_fall[index], can_rise[index]
+        can_fall = can_fall[index]
+        can_rise = can_rise[index]
         zeroed = can_fall & can_rise
         neg_gradient = -accurate_product(u, A)
         for count in range(_PROJECTION_ROUNDS + _PROPORTIONAL_ROUNDS):
@@ -188,11 +200,15 @@ class _Mapped:
         self, u: Vector, can_fall: Mask, can_rise: Mask
     ) -> tuple[Vector, Any, Vector]:
         """The same, where the loss's multipliers stay its gradient at fitted values that move."""
-        design, n, free = self.terms[0].map, len(self.fitted), np.flatnonzero(can_fall | can_rise)
+        design = self.terms[0].map
+        n = len(self.fitted)
+        free = np.flatnonzero(can_fall | can_rise)
         others = [sp.csr_array(term.map.columns(free)) for term in self.terms[1:]]
         A = sp.vstack([sp.csr_array((0, len(free))), *others], format="csr")
         weight = np.concatenate([term.function.weight for term in self.terms])[n:]
-        columns, zeroed, u = design.part(free), (can_fall & can_rise)[free], u.copy()
+        columns = design.part(free)
+        zeroed = (can_fall & can_rise)[free]
+        u = u.copy()
         u[:n] = self.loss.gradient(self.fitted)
         neg_gradient = -(columns.accurate_adjoint(u[:n]) + u[n:] @ A)
         for _ in range(_PROJECTION_ROUNDS):
@@ -202,11 +218,11 @@ class _Mapped:
             zeroed |= violating
             if not violating.any() or zeroed.sum() > _PROJECTION_LIMIT:
                 break
-            index, move = np.flatnonzero(zeroed), np.zeros(len(free))
+            index = np.flatnonzero(zeroed)
+            move = np.zeros(len(free))
             room = n * np.minimum(np.minimum(u - self.low, self.high - u)[n:], weight)
-            products = self.loss.hessian(columns, self.fitted, index, _DAMPING) + gram(
-                A[:, index], room
-            )
+            products = self.loss.hessian(columns, self.fitted, index, _DAMPING)
+            products = products + gram(A[:, index], room)
             move[index] = _solve(products, neg_gradient[index], len(index))
             change = columns @ move
             length = 1 / max(np.abs(change).max() / _LONGEST_STEP, 1.0)
@@ -225,7 +241,8 @@ def _least_move(columns: Matrix, room: Vector, target: Vector) -> Vector:
     """The move with ``columns' move = target`` that has the least ``sum(move**2 / room)``."""
     if len(target) <= len(room):
         return room * (columns @ _solve(gram(columns, room), target, len(target)))
-    scaled = scale_rows(root := np.sqrt(room), columns)
+    root = np.sqrt(room)
+    scaled = scale_rows(root, columns)
     return root * _solve(dense(scaled @ scaled.T), scaled @ target, len(target))
 
 

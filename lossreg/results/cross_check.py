@@ -83,14 +83,16 @@ class CrossCheck:
     def to_frame(self) -> Any:
         """One row for each point that was checked."""
         columns = map(list, zip(*self._rows, strict=True))
-        table = dict(zip(_Row._fields[: None if self._is_exact else -1], columns, strict=False))
+        table = dict(zip(_Row._fields, columns, strict=True))
+        if not self._is_exact:
+            del table["kkt_violation"]
         return to_frame(table, self._problem.data.columns)
 
     def __bool__(self) -> bool:
         return self.ok
 
     def __repr__(self) -> str:
-        count = f"{len(self._rows)} point" + "s" * (len(self._rows) != 1)
+        count = "1 point" if len(self._rows) == 1 else f"{len(self._rows)} points"
         lines = [
             f"Cross-check of {self._problem.label} against {self._backend} at {count}: "
             + ("ok" if self.ok else "FAILED"),
@@ -98,7 +100,8 @@ class CrossCheck:
             f"  max violation        {self.max_violation:.1e}",
             f"  max coef error       {self.max_coef_error:.1e}",
         ]
-        lines += [f"  max KKT violation    {self.max_kkt_violation:.1e}"] * self._is_exact
+        if self._is_exact:
+            lines.append(f"  max KKT violation    {self.max_kkt_violation:.1e}")
         for verdict in dict.fromkeys(row.verdict for row in self._rows if row.verdict != _AGREES):
             where = [row.lam for row in self._rows if row.verdict == verdict]
             more = f" and {len(where) - 1} more" if len(where) > 1 else ""
@@ -135,7 +138,8 @@ def cross_check(
 def _judge(
     problem: Problem, lam: float, theta: Vector, reference_solver: ReferenceSolver, tol: float
 ) -> _Row:
-    value, violation = problem.value(theta, lam), problem.violation(theta, lam)
+    value = problem.value(theta, lam)
+    violation = problem.violation(theta, lam)
     budget_duals: tuple[float, ...] = ()
     blame = f"the backend is at fault: {reference_solver.name}"
     try:
@@ -173,10 +177,13 @@ def along_edges(
 
     Those are the middle of each edge, and each knot of the ``exact`` path that is not among them.
     """
-    given = list(points[:: 1 if points[0].lam >= points[-1].lam else -1])
+    given = list(points)
+    if given[0].lam < given[-1].lam:
+        given.reverse()  # The two sides of a jump share a lam, so sorting would not turn them.
     given.sort(key=lambda point: -point.lam)
     vertices = Vertices.of_points([point[:2] for point in given])
-    claimed, lambdas = PiecewiseLinear(vertices, bool(exact and exact.reciprocal)), vertices.lambdas
+    claimed = PiecewiseLinear(vertices, bool(exact and exact.reciprocal))
+    lambdas = vertices.lambdas
     knots, counts = np.unique(exact.points.lambdas if exact else [], return_counts=True)
     is_missing = ~np.isclose(knots[:, None], lambdas, _SAME_KNOT, 0.0).any(axis=1)
     knots = np.where(counts > 1, _BELOW_JUMP * knots, knots)[is_missing]

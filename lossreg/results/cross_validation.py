@@ -28,7 +28,8 @@ class Estimate(NamedTuple):
         """The table has a row for each fold."""
         count = len(table)
         with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-            squares = np.square(table - (mean := table.mean(axis=0))).sum(axis=0)
+            mean = table.mean(axis=0)
+            squares = np.square(table - mean).sum(axis=0)
             return cls(mean, np.sqrt(squares / (count * (count - 1))), count)
 
 
@@ -117,9 +118,12 @@ class CrossValidation(Displayed):
             [name, self.lambdas[k], self.mean[k], self.se[k], len(getattr(self, name).selected)]
             for name, k in self._choices.items()
         ]
-        folds = f"{self._folds} fold" + "s" * (self._folds > 1)
-        subject = "the refits of " * self._is_relaxed + self.path._problem.label
+        folds = "1 fold" if self._folds == 1 else f"{self._folds} folds"
+        subject = self.path._problem.label
+        if self._is_relaxed:
+            subject = f"the refits of {subject}"
         title = f"Cross-validation of {subject} in {folds}"
         header = ["choice", self._subject, self._score, "se", "columns"]
         is_cut = bool(self.best.lam) and self._choices["best"] == len(self.lambdas) - 1
-        return Summary(title, header, rows, "The best is the last. Try a smaller lam_min." * is_cut)
+        footnote = "The best is the last. Try a smaller lam_min." if is_cut else ""
+        return Summary(title, header, rows, footnote)

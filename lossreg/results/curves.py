@@ -16,8 +16,9 @@ Norm = Callable[[Vector], float]
 
 _BRACKET_STEPS = 40
 # A scan starts this far above the first point shown, and has so many points to a decade.
-_SCAN_HEADROOM, _SCAN_DENSITY = 1e5, 8
-_SETTLED = 1e-6  # A scan ends where the fit has this share of its total change left.
+_SCAN_HEADROOM = 1e5
+_SCAN_DENSITY = 8
+_CHANGE_LEFT = 1e-6  # A scan ends where the fit has this share of its total change left.
 
 
 @dataclass(frozen=True, eq=False)
@@ -148,7 +149,8 @@ class PiecewiseConstant(PiecewiseLinear):
         return Curve.at_norm(self, norm, limit)
 
     def sample(self, count: int) -> Vertices:
-        points, lambdas = super().sample(count), self.vertices.lambdas
+        points = super().sample(count)
+        lambdas = self.vertices.lambdas
         stored = {row.tobytes() for row in self.vertices.values}
         on_a_side = [row.tobytes() in stored for row in points.values]
         return points.take(np.flatnonzero(on_a_side | ~np.isin(points.lambdas, lambdas)))
@@ -170,7 +172,8 @@ class ClosedForm(Curve):
         """Values of ``lam`` over the whole range in which the fit moves, down to the end."""
         top = _SCAN_HEADROOM * (self.vertices.lambdas[0] or 1.0)
         first, last = (fitted(self.at(np.array([lam])).theta(0)) for lam in (top, self.end))
-        lam, near = top, _SETTLED * np.abs(first - last).max()
+        lam = top
+        near = _CHANGE_LEFT * np.abs(first - last).max()
         for _ in range(_BRACKET_STEPS):
             lam = max(lam / 10, self.end)
             if np.abs(fitted(self.at(np.array([lam])).theta(0)) - last).max() <= near:
@@ -196,7 +199,8 @@ class ClosedForm(Curve):
             high = lam, excess(lam)
             if high[1] <= 0:
                 return self.at(np.array([root(excess, low, high)]))
-            low, lam = high, 10 * lam
+            low = high
+            lam = 10 * lam
         return None
 
 

@@ -54,9 +54,11 @@ def _scale_ratio(problem: Problem) -> float:
         kinks += each.function.weight @ abs(each.matrix)
     units = problem.layout.padded(problem.region.units * problem.data.penalty_scale)
     if kinks.any():
-        weighted, unweighted = kinks / size, units / size
+        weighted = kinks / size
+        unweighted = units / size
     else:
-        weighted, unweighted = varying.separable.l2 / size**2, (units / size) ** 2
+        weighted = varying.separable.l2 / size**2
+        unweighted = (units / size) ** 2
     is_penalized = (weighted > 0) & (unweighted > 0)
     if not is_penalized.any():
         return 1.0

@@ -24,20 +24,25 @@ def stationarity(problem: Problem, lam: float, theta: Vector, guess: Multipliers
 
     With several parts, each in turn takes what it can of the rest.
     """
-    region, penalty = problem.region, with_budgets(problem, lam, guess.budget_duals)[0]
+    region = problem.region
+    penalty = with_budgets(problem, lam, guess.budget_duals)[0]
     rest = neg_gradient_of(problem, penalty, guess.rows)
     step = _RESOLUTION * region.extent.min() / (np.abs(rest).max() + _RESOLUTION * problem.n)
     boxed = penalty.separable.within(region.lower, region.upper)
     shares = [np.zeros(problem.size)] * len(penalty.norms)
-    shares, own = list(guess.norms or shares), np.zeros(problem.size)
+    shares = list(guess.norms or shares)
+    own = np.zeros(problem.size)
     rest = rest - sum(shares)
     for _ in range(_ROUNDS if penalty.norms else 1):
-        own, before = np.clip(rest + own, *boxed.subdifferential(theta)), own
-        rest, change = rest + before - own, np.abs(own - before).max()
+        before = own
+        own = np.clip(rest + own, *boxed.subdifferential(theta))
+        rest = rest + before - own
+        change = np.abs(own - before).max()
         for k, norm in enumerate(penalty.norms):
             share = norm.envelope(theta, rest + shares[k], step * norm.metric).slope
             change = max(change, np.abs(share - shares[k]).max())
-            rest, shares[k] = rest + shares[k] - share, share
+            rest = rest + shares[k] - share
+            shares[k] = share
         if change <= _RESOLUTION * np.abs(rest).max() or (len(shares) == 1 and not own.any()):
             break
     unbounded = penalty.separable.within(np.full(len(own), -np.inf), np.full(len(own), np.inf))
@@ -51,7 +56,8 @@ def kkt_violation(
 
     Near zero, ``lam`` counts as a small share of the largest gradient at the origin.
     """
-    region, near = problem.region, _ROUGH_KINK * min(np.abs(theta).max(), 1.0)
+    region = problem.region
+    near = _ROUGH_KINK * min(np.abs(theta).max(), 1.0)
     for special in (np.zeros(len(theta)), region.lower, region.upper):
         theta = np.where(np.abs(theta - special) <= near, special, theta)
     guess = read_multipliers(problem, lam, theta, budget_duals, _ROUGH_KINK)

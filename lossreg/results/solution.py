@@ -78,9 +78,11 @@ class Solution:
         return not self.is_within(tol), not self.is_feasible, self.value
 
     def status(self, tol: float) -> str:
-        if self.is_within(tol):
-            return "local" if self.is_local else "unverified" if self.bound is None else "optimal"
-        return "time_limit" if self.timed_out else "inaccurate"
+        if not self.is_within(tol):
+            return "time_limit" if self.timed_out else "inaccurate"
+        if self.is_local:
+            return "local"
+        return "unverified" if self.bound is None else "optimal"
 
     def shortfall(self) -> str:
         """Why it is not accepted, in the user's units."""

@@ -29,14 +29,16 @@ _WIDENINGS = 60
 
 
 def read_points(problem: Problem, lambdas: Any, coefs: Any, intercepts: Any) -> list[CheckedPoint]:
-    lambdas, columns = as_lambdas(lambdas), problem.data.columns
+    lambdas = as_lambdas(lambdas)
+    columns = problem.data.columns
     if problem.outputs:
         return _with_outputs(problem, lambdas, coefs, intercepts)
     frame = nw.from_native(coefs, pass_through=True)
     if isinstance(frame, nw.DataFrame) and columns.frame_library is not None:
         given = {label(series.name): series for series in frame.iter_columns()}
-        for name in [name for name in columns.names if label(name) not in given][:1]:
-            raise ValueError(f"coefs is missing column {name!r}.")
+        missing = [name for name in columns.names if label(name) not in given]
+        if missing:
+            raise ValueError(f"coefs is missing column {missing[0]!r}.")
         coefs = np.column_stack([given[label(name)].to_numpy() for name in columns.names])
     table = dense(as_matrix(coefs, "coefs")).astype(np.float64)
     if table.shape != (len(lambdas), len(columns)):
@@ -78,7 +80,8 @@ def _with_outputs(
 
 
 def _of_shape(values: Any, shape: tuple[int, ...], what: str) -> Table:
-    if (array := as_array(values, what)).shape != shape:
+    array = as_array(values, what)
+    if array.shape != shape:
         raise ValueError(f"{what} has shape {array.shape}, but needs the shape {shape}.")
     return as_vector(array.ravel(), what).reshape(shape)
 
@@ -87,7 +90,8 @@ def read_start(problem: Problem, start: Any, lam: float) -> Vector | None:
     """The point to start from. One that is no better than zero would only cost time."""
     if start is None:
         return None
-    model, region = start.model if isinstance(start, Fit) else start, problem.region
+    model = start.model if isinstance(start, Fit) else start
+    region = problem.region
     if problem.outputs:
         shape = len(problem.data.columns.base), *problem.outputs
         coef = _of_shape(model.coef if isinstance(model, LinearModel) else model, shape, "start")
@@ -114,7 +118,8 @@ def _read_coef(start: Any, columns: Columns) -> Vector:
         start = start.to_dict() if start.index.inferred_type != "integer" else start
     if isinstance(start, Mapping):
         return as_vector([*start.values(), 0.0], "start")[columns.locate(start, "start")]
-    if len(coef := as_vector(start, "start")) != len(columns):
+    coef = as_vector(start, "start")
+    if len(coef) != len(columns):
         raise ValueError(f"start has {len(coef)} coefficients, but X has {len(columns)} columns.")
     return coef
 
@@ -125,7 +130,8 @@ def _best_intercept(problem: Problem, f: Vector) -> float:
     def loss(intercept: float) -> float:
         return problem.loss.value(f + intercept)
 
-    reach, at_zero = 1.0, loss(0.0)
+    reach = 1.0
+    at_zero = loss(0.0)
     for _ in range(_WIDENINGS):
         if min(loss(-reach), loss(reach)) >= at_zero:
             break

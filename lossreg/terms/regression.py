@@ -87,7 +87,10 @@ class Squared(ResidualLoss):
 
     def expr(self, y: Any, f: Expression) -> Expression:
         """The loss of each row, summed over the columns of y if it has several."""
-        if isinstance(y, cp.Expression) or not (target := read_responses(y)).outputs:
+        if isinstance(y, cp.Expression):
+            return super().expr(y, f)
+        target = read_responses(y)
+        if not target.outputs:
             return super().expr(y, f)
         return SeveralSquared().formula(target.y, opaque(f))
 
@@ -107,7 +110,7 @@ class SeveralSquared(RowLoss):
 
     def normalized_on(self, data: Dataset, scaling: Scaling) -> Normalized:
         y = data.y.T if data.offset is None else (data.y - data.offset).T
-        shift = np.array(list(map(centre_of, y))) * scaling.intercept
+        shift = np.array([centre_of(each) if scaling.intercept else 0.0 for each in y])
         y, weight = (y - shift[:, None]).ravel(), np.tile(data.weight, len(y))
         return (
             Squared().normalized(y, weight, scaling._replace(intercept=False))._replace(shift=shift)
@@ -183,7 +186,8 @@ class Quantile(ResidualLoss):
         self._set(tau=float(self.tau))
 
     def row_values(self, y: Vector, f: Vector) -> Vector:
-        return (residuals := y - f) * (self.tau - (residuals < 0))
+        residuals = y - f
+        return residuals * (self.tau - (residuals < 0))
 
     def formula(self, y: Vector, f: Expression) -> Expression:
         return cp.maximum(self.tau * (y - f), (self.tau - 1) * (y - f))

@@ -16,7 +16,7 @@ Errors = Callable[[Vector], Vector]  # One fold's errors at any values of lam.
 Estimator = Callable[[Vector], Estimate]
 
 _ROUNDING = 1e-12
-_SETTLED = 1e8  # A path that is linear in 1 / lam has stopped moving this far above its first knot.
+_FAR_ABOVE = 1e8  # A path that is linear in 1 / lam is constant this far above its first knot.
 _AT_KNOT = 1e-9  # A choice this near a knot, as a share of its edge, is that knot.
 _PARTS, _SECTIONS = 180, 4  # An edge is cut into so many parts so many times, which gives _AT_KNOT.
 
@@ -58,9 +58,11 @@ def turning_points(folds: Sequence[Parabolas], end: float) -> Vector:
     Between the knots of all folds, the mean is one parabola. Three points inside give its vertex.
     """
     knots = np.concatenate([fold.edges.points.lambdas for fold in folds])
-    knots, power = np.unique(np.append(knots[knots > end], end)), 1.0
+    knots = np.unique(np.append(knots[knots > end], end))
+    power = 1.0
     if folds[0].edges.reciprocal:
-        knots, power = np.append(knots[knots > 0], _SETTLED * (knots[-1] or 1.0)), -1.0
+        knots = np.append(knots[knots > 0], _FAR_ABOVE * (knots[-1] or 1.0))
+        power = -1.0
 
     def inside(share: Vector | float) -> Vector:
         low, high = knots[:-1] ** power, knots[1:] ** power
@@ -88,7 +90,9 @@ def choices(estimate: Estimator, candidates: Vector) -> tuple[float, float]:
     limit = (mean[best] + np.nan_to_num(se[best])) * (1 - _ROUNDING)
     k = int(np.argmax(mean <= max(limit, mean[best])))
     low, high = candidates[k], candidates[max(k - 1, 0)]
-    for _ in range(_SECTIONS if mean[k] < limit and k > 0 else 0):
+    if k == 0 or not mean[k] < limit:
+        return float(candidates[best]), float(low)
+    for _ in range(_SECTIONS):
         inside = np.linspace(high, low, _PARTS + 1)
         is_within = np.append(estimate(inside[1:-1]).mean <= limit, True)
         high, low = inside[int(np.argmax(is_within)) :][:2]

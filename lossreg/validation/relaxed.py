@@ -15,7 +15,8 @@ from lossreg.results.vertices import Vertices
 def refits(problem: Problem, points: Vertices, solver: Resolver) -> tuple[Vertices, Mask]:
     """The refits, and which of them exist. One without a minimizer is left as the point itself."""
     known: dict[bytes, Vector | None] = {}
-    found, exists = [], np.ones(len(points.lambdas), bool)
+    found = []
+    exists = np.ones(len(points.lambdas), bool)
     for k, lam in enumerate(points.lambdas.tolist()):
         theta = points.theta(k)
         if (key := np.flatnonzero(theta[: problem.width]).tobytes()) not in known:

@@ -25,7 +25,7 @@ class FoldErrors:
     values: Vector
     projection: Vector
     residuals: Vector  # Of the held-out rows, at infinite ``lam``.
-    images: Table  # The change in their predictions along each singular vector.
+    changes: Table  # The change in their predictions along each singular vector.
     share: Vector
 
     @classmethod
@@ -37,12 +37,12 @@ class FoldErrors:
             return predictions(problem, points, test)
 
         residuals = test.y - predicted(problem, spectrum.start[None, :])[0]
-        images = predicted(replace(problem, fit_shift=0.0), spectrum.directions)
+        changes = predicted(replace(problem, fit_shift=0.0), spectrum.directions)
         share = test.weight / test.weight.sum()
-        return cls(spectrum.values, spectrum.projection, residuals, images, share)
+        return cls(spectrum.values, spectrum.projection, residuals, changes, share)
 
     def __call__(self, lambdas: Vector) -> Vector:
-        change = shrunk(self.values, self.projection, lambdas) @ self.images
+        change = shrunk(self.values, self.projection, lambdas) @ self.changes
         return (self.residuals - change) ** 2 @ self.share
 
 
@@ -57,8 +57,10 @@ class LeaveOneOut:
         assert problem.loss.least_squares is not None
         weight, target = problem.loss.least_squares
         free, self.left = ridge.hat_factors(problem, spectrum)
-        root_weight, self.squares = np.sqrt(weight / 2), self.left**2
-        self.spectrum, self.units = spectrum, problem.fit_unit / root_weight
+        root_weight = np.sqrt(weight / 2)
+        self.squares = self.left**2
+        self.spectrum = spectrum
+        self.units = problem.fit_unit / root_weight
         residuals = root_weight * (target - problem.fitted(spectrum.start))
         self.residuals = residuals - self.left @ spectrum.projection
         leverage = np.vecdot(free, free)

@@ -15,11 +15,13 @@ from lossreg.results.vertices import Vertices
 from lossreg.validation.folds import Folds
 from lossreg.validation.survival import concordance, partial_likelihoods
 
-_MISCLASSIFICATION, _CONCORDANCE = "misclassification", "concordance"
+_MISCLASSIFICATION = "misclassification"
+_CONCORDANCE = "concordance"
 _OWN = None, _MISCLASSIFICATION, _CONCORDANCE
 _RANKINGS = "roc_auc", "average_precision"
 # Predictions are scored in chunks that stay in the cache.
-_CHUNK_ENTRIES, _FEWEST_ROWS = 2**14, 128
+_CHUNK_ENTRIES = 2**14
+_FEWEST_ROWS = 128
 _COEFS_AT_ONCE = 2**17  # Scoring copies the coefficients, so wide paths are scored in parts.
 
 
@@ -48,7 +50,8 @@ class Score:
                 "scoring must be None, 'misclassification', a scikit-learn scorer or one of "
                 f"sklearn.metrics.get_scorer_names(), not {scoring!r}."
             )
-        is_weighted, outliers = bool(np.ptp(sample.weight[sample.weight > 0])), problem.outliers
+        is_weighted = bool(np.ptp(sample.weight[sample.weight > 0]))
+        outliers = problem.outliers
         if scoring is not None and outliers and len(outliers.rows):
             warn(
                 f"Outliers in y, as in row {problem.data.rows[outliers.rows[0]]}, may dominate "
@@ -107,7 +110,8 @@ class Score:
         if test.classes is not None and not test.outputs and isinstance(self.scoring, str):
             if term := _row_errors(self.loss.log_odds_factor).get(self.scoring):
                 return sum_over_rows(term, problem, points, test)
-            if self.scoring.startswith(_RANKINGS) and (absent := test.absent_class()):
+            absent = test.absent_class() if self.scoring.startswith(_RANKINGS) else None
+            if absent:
                 raise UndefinedScoreError(
                     f"scoring={self.scoring!r} is undefined (NaN) on held-out rows without the "
                     f"class {absent}. Use fewer folds, or another score."
@@ -134,7 +138,8 @@ class Score:
             with np.errstate(over="ignore"):
                 return self.loss.row_values(y, f)
 
-        if self.limit == np.inf or not (is_far := np.abs(y - self.centre) > self.limit).any():
+        is_far = np.abs(y - self.centre) > self.limit if self.limit < np.inf else np.False_
+        if not is_far.any():
             return values(y, f)
         reach = self.limit + np.abs(f - self.centre).max(axis=0)
         near = np.where(is_far, np.clip(y, self.centre - reach, self.centre + reach), y)
@@ -183,7 +188,8 @@ def _areas_under_roc(f: Table, test: Sample) -> Vector:
 
 def _predictions(problem: Problem, points: Vertices, test: Sample) -> Iterator[tuple[slice, Table]]:
     """The tables have an axis for the points, one for the rows, and any outputs last."""
-    entries, count = problem.layout.coefficients(points.support), problem.design.outputs
+    entries = problem.layout.coefficients(points.support)
+    count = problem.design.outputs
     columns, place = np.unique(entries // count, return_inverse=True)
     table = np.zeros((len(points.lambdas), count, len(columns)))
     table[:, entries % count, place] = points.values[:, : len(entries)]

@@ -109,7 +109,7 @@ class GeneralSearch:
         # Column k holds the least that k free features add to the cost, and then to each cap.
         cheapest = np.sort(np.vstack([candidates.costs[free], candidates.cap_weights[:, free]]))
         least = np.cumsum(np.pad(cheapest, ((0, 0), (1, 0))), axis=1)[:, : len(cutoffs)]
-        fits = np.all(least[1:].T <= candidates.caps_left(fixed), axis=1)
+        fits = np.all(candidates.caps_left(fixed) >= least[1:].T, axis=1)
         may_win = fits & (bound + candidates.cost(fixed) + least[0] < cutoffs)
         return int(np.flatnonzero(may_win).max(initial=-1))
 
