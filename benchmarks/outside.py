@@ -24,9 +24,9 @@ from lossreg.arrays import Matrix, Vector
 
 _HERE = Path(__file__).parent
 _PEERS = Path(os.environ.get("LOSSREG_PEERS", _HERE.parent / ".peers"))
-_RSCRIPT = shutil.which("Rscript", path=_PEERS / "r" / "bin") or "Rscript"
+RSCRIPT = shutil.which("Rscript", path=_PEERS / "r" / "bin") or "Rscript"
 _ADELIE_PYTHON = str(_PEERS / "adelie" / "bin" / "python")
-_IN_R = _RSCRIPT, str(_HERE / "outside.R")
+_IN_R = RSCRIPT, str(_HERE / "outside.R")
 _IN_ADELIE = _ADELIE_PYTHON, str(_HERE / "outside_adelie.py")
 
 
@@ -68,7 +68,7 @@ def _succeeds(*command: str) -> bool:
 
 def _in_r(package: str, task: str, tolerances: tuple[float, ...]) -> Contestant:
     solve = partial(_run, [*_IN_R, f"{package}_{task}"])
-    check = partial(_succeeds, _RSCRIPT, "-e", f"library({package})")
+    check = partial(_succeeds, RSCRIPT, "-e", f"library({package})")
     return Contestant(package, solve, tolerances, check)
 
 
