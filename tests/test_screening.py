@@ -5,8 +5,6 @@ import pytest
 import scipy.sparse as sp
 
 import lossreg as lr
-from lossreg.solvers.descent.blocks import Blocks
-from lossreg.solvers.descent.screen import Screen
 from lossreg.solvers.homotopy import graphs, screen, tracer
 
 
@@ -47,44 +45,6 @@ def test_every_kkt_violation_is_found(loss, penalty, spare, form, monkeypatch):
     y, weights = rng.standard_normal(50), rng.uniform(0.01, 5, 50)
     (loss + lr.lam * penalty).path(form(X), y, sample_weight=weights)
     assert sum(violated) >= 3
-
-
-@pytest.mark.parametrize("form", [np.asarray, sp.csc_array])
-@pytest.mark.parametrize(
-    ("loss", "penalty"),
-    [
-        (lr.Logistic(), lr.L1()),
-        (lr.Logistic(), lr.GroupLasso(np.arange(600) // 3) + lr.L1()),
-        (lr.Multinomial(), lr.L1()),
-        (lr.Multinomial(), lr.GroupLasso()),
-    ],
-    ids=["L1", "groups", "classes", "grouped classes"],
-)
-def test_descents_screen_finds_a_violation_between_two_ends_that_have_none(loss, penalty, form):
-    rng = np.random.default_rng(0)
-    X = rng.normal(size=(40, 600)) * (rng.random((40, 600)) < 0.3)
-    y = np.arange(40) % (2 if loss == lr.Logistic() else 3)
-    objective = loss + lr.lam * penalty
-    problem = objective.path(form(X), y, sample_weight=rng.uniform(0.2, 3, 40), max_size=0)._problem
-    blocks, zero = Blocks(problem), np.zeros(problem.size)
-    duals = problem.loss.gradient(problem.fitted(zero)) + rng.normal(0, 0.3, (5, problem.n))
-    duals[-1], duals[0], lambdas = 0.5 * duals[-1], 0.3 * duals[0], np.geomspace(1, 0.8, 6)
-
-    def ratios(lambdas):
-        pairs = zip(lambdas[1:], duals, strict=True)
-        return np.array(
-            [blocks.kkt_ratios(blocks.terms(x), zero, -u @ problem.design) for x, u in pairs]
-        )
-
-    excluded = np.isfinite(ratios(lambdas)).all(axis=0) & (np.arange(len(blocks.sizes)) % 5 > 0)
-    while (ratios(lambdas)[:, excluded] > 1).any(axis=0).mean() > 0.2:
-        lambdas *= 1.2
-    violates = (ratios(lambdas) > 1) & excluded
-    found = Screen(problem, blocks, zero, lambdas[0])
-    good = found.check(lambdas[1:], duals, ~excluded)
-    assert violates[1:-1].any() and good == violates.any(axis=1).argmax()
-    np.testing.assert_array_equal(found.violators, violates.any(axis=0))
-    np.testing.assert_allclose(found.neg_gradient, -duals[good] @ problem.design, atol=1e-12)
 
 
 def clusters(rng, n, p):

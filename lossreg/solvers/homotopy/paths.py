@@ -23,23 +23,24 @@ from lossreg.solvers.proof import prove
 from lossreg.solvers.settings import Extent
 
 
-def exact_path(problem: Problem, extent: Extent, context: Context) -> Curve:
-    """Trace the path. Raises ``PathError`` if not even the first knot can be proven."""
+def exact_path(problem: Problem, extent: Extent, context: Context) -> tuple[Curve, str | None]:
+    """The path, and what ended it early. Raises ``PathError`` if no knot can be proven."""
     if (kind := kind_of(problem)) is Kind.RIDGE:
-        return _ridge_path(problem, extent, context)
+        return _ridge_path(problem, extent, context), None
     wanted, clock = extent.lambdas, context.clock
     goal = Goal(extent if wanted is None else replace(extent, lam_min=float(wanted[-1])))
     traced = trace_path(problem, kind, goal, context)
     if traced.curve is None:
         if traced.timed_out:
-            return _out_of_time(problem, extent)
+            return _out_of_time(problem, extent), None
         if traced.trouble is None:
             raise InfeasibleError.of(problem.label)
         raise PathError(traced.trouble)
-    if traced.trouble and (wanted is None or traced.timed_out):
+    is_for_user = wanted is None and extent.exact_paths is None
+    if traced.trouble and (is_for_user or traced.timed_out):
         warn(f"{traced.trouble} Below that, at() solves by other means.")
     if wanted is None:
-        return traced.curve
+        return traced.curve, "rounding" if traced.trouble else None
     covered = traced.curve.covers(wanted)
     points, rest = traced.curve.at(wanted[covered]), wanted[~covered]
     if traced.timed_out or (extent.max_size < np.inf and not traced.trouble):
@@ -49,7 +50,7 @@ def exact_path(problem: Problem, extent: Extent, context: Context) -> Curve:
         beyond = replace(extent, lambdas=rest)
         more = grid.grid_path(problem, along, beyond, context.settings.tol, clock)
         points = Vertices.join([points.patch, more.patch], problem.size)
-    return Curve(grid.within_size(problem, points, extent))
+    return Curve(grid.within_size(problem, points, extent)), None
 
 
 def end_point(problem: Problem, context: Context, lam: float) -> Solution:

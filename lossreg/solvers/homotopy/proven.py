@@ -36,6 +36,7 @@ _PARAMETRIZATIONS = {
     Kind.DANTZIG: DantzigParametrization,
 }
 _JUST_BELOW = 0.999
+_FEW_COLUMNS = 20  # With more, polishing every doubtful edge takes too long.
 # How far LAR's correlations may be above lam, relative to their usual size.
 _PROCEDURE_ERROR = 1e-9
 
@@ -90,6 +91,8 @@ def _certified(
     """The point if it is optimal, or else its polish with the same zeros and bounds, if that is."""
     if certify(Solution(problem, lam, theta, NAME)).is_within(tol):
         return theta
+    if lam > 0 and problem.size > _FEW_COLUMNS:
+        return None
     region = problem.region
     held = (theta == 0) | (theta == region.lower) | (theta == region.upper)
     held[len(region.units) :] = False

@@ -31,8 +31,8 @@ class Homotopy(Solver):
         return _paths().end_point(self.problem, self.context, lam)
 
     def path(self, extent: Extent, points: Points) -> Path:
-        curve = _paths().exact_path(self.problem, extent, self.context)
-        return Path(curve, self.problem, NAME, self.context.resolver)
+        curve, limit = _paths().exact_path(self.problem, extent, self.context)
+        return Path(curve, self.problem, NAME, self.context.resolver, limit)
 
 
 @cache
