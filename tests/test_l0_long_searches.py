@@ -1,24 +1,19 @@
 """L0 searches that run out of time, are hopeless, or are interrupted."""
 
 import io
+import itertools
 import time
 import warnings
 
 import numpy as np
 import pytest
-from formulas import (
-    ABSOLUTE,
-    HUBER,
-    SQUARED,
-    loss_value,
-    noisy_data,
-)
+from formulas import ABSOLUTE, HUBER, SQUARED, loss_value
 
 import lossreg as lr
 from lossreg import L0, lam
+from lossreg.clock import Clock
 
 NATIVE = "branch_and_bound"
-X6, Y6 = noisy_data(2, n=30, p=6)
 
 
 def noise(n, p):
@@ -47,22 +42,21 @@ def test_a_time_limit_gives_the_best_model_and_its_gap(loss, solver, shape, seco
 
 
 def test_bounds_at_any_moment_are_true(monkeypatch):
-    from lossreg import clock
-    from lossreg.solvers.subsets import triangular
-
-    X, y = noise(40, 22)
-    best = [lr.best_subset(X, y).at(size).objective for size in range(23)]
-    monkeypatch.setattr(triangular, "WORK_PER_CALL", 1e3)
-    for steps in [1, 5, 25, 100]:
-        ticks = iter(range(10**9))
-        monkeypatch.setattr(
-            clock.Clock, "expired", property(lambda _, t=ticks, s=steps: next(t) >= s)
-        )
+    """The time runs out at ever later readings of the clock, until the search ends first."""
+    X, y = noise(30, 24)
+    best = [fit.objective for fit in map(lr.best_subset(X, y).at, range(25))]
+    total_gaps = set()
+    for last in itertools.count(0, 4):
+        readings = itertools.chain([False] * last, itertools.repeat(True))
+        monkeypatch.setattr(Clock, "expired", property(lambda _, each=readings: next(each)))
         with warnings.catch_warnings(action="ignore"):
-            fits = list(map(lr.best_subset(X, y, time_limit=1).at, range(23)))
-        assert any(fit.status == "time_limit" for fit in fits)
+            fits = list(map(lr.best_subset(X, y, time_limit=1).at, range(25)))
         for fit, optimum in zip(fits, best, strict=True):
             assert fit.objective - fit.gap <= optimum <= fit.objective * (1 + 1e-9)
+        if all(fit.status == "optimal" for fit in fits):
+            break
+        total_gaps.add(sum(fit.gap for fit in fits))
+    assert len(total_gaps) > 5
 
 
 @pytest.mark.parametrize(
@@ -89,7 +83,6 @@ def test_a_wide_path_says_that_it_leaves_out_larger_models():
 
 
 def test_ctrl_c_stops_a_search(press_ctrl_c):
-    lr.best_subset(X6, Y6)  # Compiled by now.
     press_ctrl_c(0.5)
     start = time.monotonic()
     with pytest.raises(KeyboardInterrupt):
