@@ -1,11 +1,13 @@
 """The data arguments of a call, checked against each other."""
 
+import math
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import narwhals.stable.v2 as nw
 import numpy as np
+import scipy.sparse as sp
 from numpy.typing import NDArray
 
 from lossreg.arrays import Indices, Matrix, Table, Vector
@@ -13,6 +15,8 @@ from lossreg.data.columns import Columns
 from lossreg.data.features import read_features
 from lossreg.data.numbers import as_vector, reject_non_finite
 from lossreg.data.targets import Target, read_offset
+
+_BYTES_PER_ENTRY = 32  # A fit holds its design, and at most about three more copies of X.
 
 NO_DASK = (
     "This cross-validation needs the rows, which a result of a Dask input does not keep. Use the "
@@ -104,6 +108,12 @@ def read_sample(
         reject_non_finite(matrix, columns.describe)
     offset = None if offset is None else read_offset(offset, n, target.outputs)
     return Sample(matrix, columns, weight=weight, offset=offset, **target._asdict())
+
+
+def fit_bytes(X: Any) -> float:
+    """About the memory that one fit to this array or frame needs."""
+    entries = X.nnz if sp.issparse(X) else math.prod(X.shape)
+    return _BYTES_PER_ENTRY * entries
 
 
 def read_weight(sample_weight: Any, n: int) -> Vector:

@@ -1,22 +1,22 @@
-"""Splitting a sample into folds, and running them through joblib."""
+"""Splitting a sample into folds, and running them."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
 from numbers import Integral
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
-from threadpoolctl import ThreadpoolController
 
 from lossreg.arrays import Indices, Mask
 from lossreg.data.reduction import condense
-from lossreg.data.sample import NO_DASK, Sample
+from lossreg.data.sample import NO_DASK, Sample, fit_bytes
 from lossreg.errors import NoMinimizerError, UndefinedScoreError, collecting_warnings, warn
+from lossreg.parallel import run_jobs
+from lossreg.results.tables import to_frame
 from lossreg.solvers.settings import Extent
-from lossreg.validation.splits import FOLDS, Split, split_rows
+from lossreg.validation.splits import FOLDS, Split, reads_data, split_by, split_rows
 
 Result = TypeVar("Result")
 Counts = NDArray[np.unsignedinteger]
@@ -66,6 +66,9 @@ class Folds:
     ) -> "Folds":
         if sample.origin is not None:
             raise ValueError(NO_DASK)
+        if reads_data(cv):
+            cv = split_by(cv, _as_table(sample), sample.labels(), groups)
+            groups = None
         if groups is None and _leaves_one_out(sample, cv):
             return cls(sample, EachRow(np.flatnonzero(sample.weight), len(sample.y)), n_jobs)
         labels = sample.y[:, 1] if sample.is_survival else sample.labels()
@@ -83,15 +86,20 @@ class Folds:
 
     def condensed(self, also_held_out: bool) -> "Folds":
         """For least squares: rows that share all their folds become p + 2 equivalent rows."""
-        sample, (n, p) = self.sample, self.sample.matrix.shape
-        most = n / (_LEAST_SAVING * (p + 2))
-        if sp.issparse(sample.matrix) or (parts := self.parts(most)) is None:
+        if sp.issparse(self.sample.matrix):
             return self
-        reduced, owner = condense(sample, parts)
-        like = np.array([rows[0] for rows in parts])[owner]
-        splits = [Fold(split.train[like], split.test[like]) for split in self.splits]
-        smaller = Folds(reduced, splits, self.n_jobs)
+        n, p = self.sample.matrix.shape
+        parts = self.parts(n / (_LEAST_SAVING * (p + 2)))
+        if parts is None:
+            return self
+        smaller = self.on_equivalent_rows(parts, *condense(self.sample, parts))
         return smaller if also_held_out else replace(self, training=smaller)
+
+    def on_equivalent_rows(self, parts: list[Indices], rows: Sample, owner: Indices) -> "Folds":
+        """The same folds on other rows, of which row i stands in for ``parts[owner[i]]``."""
+        like = np.array([part[0] for part in parts])[owner]
+        splits = [Fold(split.train[like], split.test[like]) for split in self.splits]
+        return Folds(rows, splits, self.n_jobs)
 
     def parts(self, most: float) -> list[Indices] | None:
         """The sets of rows that every fold treats alike. None if there are more than ``most``."""
@@ -101,7 +109,8 @@ class Folds:
         for train, test in self.splits:
             label = (label * (int(train.max()) + 1) + train) * (int(test.max()) + 1) + test
             numbers = np.cumsum(np.bincount(label[rows], minlength=label.max() + 1) > 0)
-            label, count = (numbers - 1).clip(0)[label], int(numbers[-1])
+            label = (numbers - 1).clip(0)[label]
+            count = int(numbers[-1])
             if count > most:
                 return None
         return [rows[label[rows] == k] for k in range(count)]
@@ -109,47 +118,98 @@ class Folds:
     def map(
         self, assess: Callable[[Sample, Sample], Result], progress: bool | None
     ) -> list[Result]:
-        """``assess(train, test)`` for each fold. Its warnings are issued again here.
+        """``assess(train, test)`` for each fold that is not left out."""
+        every_fold = dict.fromkeys(range(len(self.splits)), assess)
+        return list(self.map_each(every_fold, progress).values())
+
+    def map_each(
+        self, assessors: Mapping[int, Callable[[Sample, Sample], Result]], progress: bool | None
+    ) -> dict[int, Result]:
+        """``assessors[k](train, test)`` for each fold k. Its warnings are issued again here.
 
         A fold without a minimizer or a score is left out with a warning, if two others remain.
         """
-        from joblib import Parallel, delayed
-
         count = len(self.splits)
-        bar = Extent(progress=progress).bar(total=count, desc="cv", unit="fold")
+        source = self.training or self
 
-        def jobs() -> Iterator[Any]:
-            source = self.training or self
-            for k, (fitted, held) in enumerate(zip(source.splits, self.splits, strict=True)):
-                name = f"fold {k + 1} of {count}"
-                train, test = (source.sample, fitted.train), (self.sample, held.test)
-                yield delayed(_Job(assess, train, test, name).run)()
-                bar.update()
+        def job(k: int) -> _Job:
+            bar.update()
+            train = source.sample, source.splits[k].train
+            test = self.sample, self.splits[k].test
+            return _Job(assessors[k], train, test, f"fold {k + 1} of {count}")
 
-        # Folds on threads may restore the limit out of order, so it is also set around them all.
-        with bar, _thread_pools().limit(limits=1):
-            done = Parallel(n_jobs=self.n_jobs)(jobs())
-        failed = [(k, result) for k, (result, _) in enumerate(done) if isinstance(result, _EXCUSED)]
-        for _, error in failed[:1]:
-            if count - len(failed) < 2:
-                raise error
-            numbers = ", ".join(str(k + 1) for k, _ in failed)
-            subject = (
-                f"Folds {numbers} of {count} are" if failed[1:] else f"Fold {numbers} of {count} is"
-            )
-            warn(f"{subject} left out. {error}")
-        troubled = [(k, messages) for k, (_, messages) in enumerate(done) if messages]
-        for k, messages in troubled[:1]:
-            others = f" (and {len(troubled) - 1} more had warnings)" * (len(troubled) > 1)
-            warn(f"In fold {k + 1} of {count}{others}: {' '.join(messages)}")
-        return [result for result, _ in done if not isinstance(result, _EXCUSED)]
+        with Extent(progress=progress).bar(total=len(assessors), desc="cv", unit="fold") as bar:
+            size = fit_bytes(source.sample.matrix)
+            done = run_jobs(map(job, assessors), self.n_jobs, size)
+        outcomes = dict(zip(assessors, done, strict=True))
+        _report(outcomes, count)
+        return {k: each.result for k, each in outcomes.items() if each.excuse is None}
+
+
+class _Outcome(NamedTuple):
+    result: Any
+    warnings: list[str]
+    excuse: Exception | None = None  # Why the fold is left out.
+
+
+@dataclass(frozen=True, eq=False)
+class _Job:
+    assess: Callable[[Sample, Sample], Any]
+    train: tuple[Sample, Counts]
+    test: tuple[Sample, Counts]
+    name: str
+
+    def __call__(self) -> _Outcome:
+        sample, counts = self.train
+        held, times = self.test
+        # The training weights keep the total of all rows, so that lam keeps its meaning.
+        weight = sample.weight * counts
+        inflation = sample.weight.sum() / weight.sum()
+        train = replace(sample, weight=inflation * weight, inflation=inflation)
+        with collecting_warnings() as messages:
+            try:
+                return _Outcome(self.assess(train, held.weighted(held.weight * times)), messages)
+            except Exception as error:
+                error.add_note(f"This happened in {self.name}.")
+                if not isinstance(error, _EXCUSED):
+                    raise
+                return _Outcome(None, [], error.with_traceback(None))  # Its frames hold the data.
+
+
+def _report(outcomes: dict[int, _Outcome], count: int) -> None:
+    """Warn of the folds that are left out or had warnings. Raise if fewer than two remain."""
+    excuses = {k + 1: each.excuse for k, each in outcomes.items() if each.excuse is not None}
+    if excuses:
+        first = next(iter(excuses.values()))
+        if len(outcomes) - len(excuses) < 2:
+            raise first
+        numbers = ", ".join(map(str, excuses))
+        if len(excuses) == 1:
+            warn(f"Fold {numbers} of {count} is left out. {first}")
+        else:
+            warn(f"Folds {numbers} of {count} are left out. {first}")
+    troubled = [k for k, each in outcomes.items() if each.warnings]
+    if troubled:
+        k = troubled[0]
+        others = f" (and {len(troubled) - 1} more had warnings)" if len(troubled) > 1 else ""
+        warn(f"In fold {k + 1} of {count}{others}: {' '.join(outcomes[k].warnings)}")
+
+
+def _as_table(sample: Sample) -> Any:
+    """X for a splitter, where a result holds only its numbers. Categoricals are indicators."""
+    columns = sample.columns
+    if columns.frame_library is None or sp.issparse(sample.matrix):
+        return sample.matrix.copy()
+    return to_frame(dict(zip(columns.names, sample.matrix.T.copy(), strict=True)), columns)
 
 
 def _leaves_one_out(sample: Sample, cv: Any) -> bool:
     from sklearn.model_selection import LeaveOneOut
 
-    count = len(sample.y) if type(cv) is LeaveOneOut else cv if isinstance(cv, Integral) else 0
-    return sample.classes is None and 2 <= int(count) == np.count_nonzero(sample.weight)
+    count = len(sample.y) if type(cv) is LeaveOneOut else cv
+    if sample.classes is not None or not isinstance(count, Integral):
+        return False
+    return 2 <= int(count) == np.count_nonzero(sample.weight)
 
 
 def _is_stratified(sample: Sample, cv: Any) -> bool:
@@ -161,44 +221,14 @@ def _is_stratified(sample: Sample, cv: Any) -> bool:
 
 
 def _objection(sample: Sample, train: Mask, test: Mask) -> str | None:
-    if not train.any() or not test.any():
-        return f"has no rows of positive weight to {'hold out' if train.any() else 'train on'}"
+    if not train.any():
+        return "has no rows of positive weight to train on"
+    if not test.any():
+        return "has no rows of positive weight to hold out"
     if absent := sample.absent_class(train):
+        fault = "lacks a" if sample.outputs else "trains on only one"
         return (
-            f"{'lacks a' if sample.outputs else 'trains on only one'} class of y: it has no row of "
-            f"the class {absent}. Each class "
-            "needs rows in at least two folds"
+            f"{fault} class of y: it has no row of the class {absent}. Each class needs rows in at "
+            "least two folds"
         )
     return "trains on no events" if sample.is_survival and not sample.y[train, 1].any() else None
-
-
-@dataclass(frozen=True, eq=False)
-class _Job:
-    """It holds its data, since Dask would scatter an argument to a worker, and lose it with it."""
-
-    assess: Callable[[Sample, Sample], Any]
-    train: tuple[Sample, Counts]
-    test: tuple[Sample, Counts]
-    name: str
-
-    def run(self) -> tuple[Any, list[str]]:
-        """One BLAS thread leaves the other cores to other folds, and makes sums reproducible."""
-        (sample, counts), (held, times) = self.train, self.test
-        # The training weights keep the total of all rows, so that lam keeps its meaning.
-        weight = sample.weight * counts
-        inflation = sample.weight.sum() / weight.sum()
-        train = replace(sample, weight=inflation * weight, inflation=inflation)
-        with _thread_pools().limit(limits=1), collecting_warnings() as messages:
-            try:
-                return self.assess(train, held.weighted(held.weight * times)), messages
-            except Exception as error:
-                error.add_note(f"This happened in {self.name}.")
-                if isinstance(error, _EXCUSED):
-                    return error.with_traceback(None), []  # Its frames would hold the fold's data.
-                raise
-
-
-@cache
-def _thread_pools() -> ThreadpoolController:
-    """Finding the loaded libraries takes longer than a small fold."""
-    return ThreadpoolController()

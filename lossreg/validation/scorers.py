@@ -13,6 +13,7 @@ from lossreg.arrays import Table, Vector
 from lossreg.data.sample import Sample
 from lossreg.errors import UndefinedScoreError
 from lossreg.model.problem import Problem
+from lossreg.parallel import one_at_a_time
 from lossreg.results.linear_model import LinearModel, model_of
 from lossreg.results.vertices import Vertices
 
@@ -20,14 +21,16 @@ from lossreg.results.vertices import Vertices
 def negated_scores(
     scoring: Any, problem: Problem, points: Vertices, test: Sample, is_weighted: bool
 ) -> Vector:
-    scorer, labels = get_scorer(scoring), test.labels()
+    scorer = get_scorer(scoring)
+    labels = test.labels()
     weights = {"sample_weight": test.weight} if is_weighted else {}
     kind = _Regressor if test.classes is None else _Classifier
     scores = []
     for theta in points.values:
         model = kind(model_of(problem, *problem.point_to_user(theta, points.support)), test.offset)
         try:
-            scores.append(scorer(model, test.matrix, labels, **weights))
+            with one_at_a_time():
+                scores.append(scorer(model, test.matrix, labels, **weights))
         except ValueError as error:
             if not test.absent_class():
                 raise
@@ -50,8 +53,10 @@ def takes_weights(scoring: Any) -> bool:
 
 class _Fitted(BaseEstimator):
     def __init__(self, model: LinearModel, offset: Any) -> None:
+        self.model = model
         self.offset = offset
-        self.model, self.coef_, self.intercept_ = model, model.coef, model.intercept
+        self.coef_ = model.coef
+        self.intercept_ = model.intercept
 
     def predict(self, X: Any) -> NDArray[Any]:
         return self.model.predict(X, offset=self.offset)

@@ -16,6 +16,25 @@ Split = tuple[Indices, Indices]
 FOLDS = 10
 
 
+def is_splitter(cv: Any) -> bool:
+    return hasattr(cv, "split") and not isinstance(cv, str) and not are_labels(cv)
+
+
+def reads_data(cv: Any) -> bool:
+    """Whether it is a splitter that needs X and y. scikit-learn's own need only the classes."""
+    return is_splitter(cv) and not type(cv).__module__.startswith("sklearn.")
+
+
+def split_by(splitter: Any, X: Any, y: Any, groups: Any) -> list[Split]:
+    if groups is not None:
+        groups = as_column(groups, "groups")
+        require_rows(len(y), {"groups": len(groups)})
+    splits = list(splitter.split(X, y, groups))
+    if not splits:
+        raise ValueError(f"cv={splitter!r} gave no folds.")
+    return splits
+
+
 def split_rows(
     labels: Any, weight: Vector, stratified: bool, cv: Any, groups: Any, random_state: Any
 ) -> Iterable[Split]:
@@ -24,31 +43,26 @@ def split_rows(
         groups = as_column(groups, "groups")
         require_rows(len(labels), {"groups": len(groups)})
     if cv is None or isinstance(cv, Integral):
-        rows = np.flatnonzero(weight)
-        classes, strata = sorted_labels(labels[rows], "y") if stratified else (None, None)
-        owners = None if groups is None else sorted_labels(groups[rows], "groups")[1]
-        count = _default_count(len(rows), strata, owners) if cv is None else int(cv)
-        if classes is not None and strata is not None:
-            _require_class_rows(classes.tolist(), np.bincount(strata), count)
-        splits = _deal(count, len(rows), strata, owners, random_state)
-        return [(rows[train], rows[test]) for train, test in splits]
-    if isinstance(cv, str) or not (hasattr(cv, "split") or isinstance(cv, Iterable)):
+        return _shuffled_folds(labels, weight, stratified, cv, groups, random_state)
+    if is_splitter(cv):
+        return cv.split(np.zeros((len(labels), 1)), labels, groups)
+    if isinstance(cv, str) or not isinstance(cv, Iterable):
         raise TypeError(
             "cv must be a number of folds, a scikit-learn splitter, one fold label per row or a "
             f"list of (train, test) indices, not {cv!r}."
         )
-    if not _are_labels(cv) and hasattr(cv, "split"):
-        return cv.split(np.empty((len(labels), 1)), labels, groups)
     if groups is not None:
         raise ValueError("cv already lists the folds, so groups would have no effect.")
-    return _by_label(as_column(cv, "cv"), len(labels)) if _are_labels(cv) else cv
+    return _by_label(as_column(cv, "cv"), len(labels)) if are_labels(cv) else cv
 
 
 def halves(strata: Indices, weight: Vector, count: int, random_state: Any) -> list[Split]:
     """Random halves of the rows of positive weight, with half of each stratum in each."""
     from sklearn.utils import check_random_state
 
-    rng, rows, splits = check_random_state(random_state), np.flatnonzero(weight), []
+    rng = check_random_state(random_state)
+    rows = np.flatnonzero(weight)
+    splits = []
     for _ in range(count):
         shuffled = rng.permutation(rows)
         in_order = shuffled[np.argsort(strata[shuffled], kind="stable")]
@@ -56,11 +70,25 @@ def halves(strata: Indices, weight: Vector, count: int, random_state: Any) -> li
     return splits
 
 
+def _shuffled_folds(
+    labels: Any, weight: Vector, stratified: bool, cv: Any, groups: Any, random_state: Any
+) -> list[Split]:
+    rows = np.flatnonzero(weight)
+    classes, strata = sorted_labels(labels[rows], "y") if stratified else (None, None)
+    owners = None if groups is None else sorted_labels(groups[rows], "groups")[1]
+    count = _default_count(len(rows), strata, owners) if cv is None else int(cv)
+    if classes is not None and strata is not None:
+        _require_class_rows(classes.tolist(), np.bincount(strata), count)
+    splits = _deal(count, len(rows), strata, owners, random_state)
+    return [(rows[train], rows[test]) for train, test in splits]
+
+
 def _default_count(n: int, strata: Indices | None, owners: Indices | None) -> int:
     """Ten, or as many as can each hold out a row or group of every class."""
     units = np.arange(n) if owners is None else owners
     classes = [units] if strata is None else [units[strata == k] for k in range(strata.max() + 1)]
-    return max(min(FOLDS, *(int(np.count_nonzero(np.bincount(each))) for each in classes)), 2)
+    fewest = min(int(np.count_nonzero(np.bincount(each))) for each in classes)
+    return max(min(FOLDS, fewest), 2)
 
 
 def _require_class_rows(classes: list[Any], sizes: Indices, count: int) -> None:
@@ -79,21 +107,26 @@ def _require_class_rows(classes: list[Any], sizes: Indices, count: int) -> None:
 def _deal(
     count: int, n: int, strata: Indices | None, owners: Indices | None, random_state: Any
 ) -> Iterable[Split]:
-    from sklearn import model_selection
+    from sklearn.model_selection import GroupKFold, KFold, StratifiedGroupKFold, StratifiedKFold
 
-    most, unit = (n, "rows") if owners is None else (owners.max() + 1, "groups")
+    if owners is None:
+        most, unit = n, "rows"
+        kind = KFold if strata is None else StratifiedKFold
+    else:
+        most, unit = owners.max() + 1, "groups"
+        kind = GroupKFold if strata is None else StratifiedGroupKFold
     if not 2 <= count <= most:
         raise ValueError(f"cv must be from 2 to the number of {unit} ({most}), not {count}.")
-    name = "Stratified" * (strata is not None) + "Group" * (owners is not None) + "KFold"
-    splitter = getattr(model_selection, name)(count, shuffle=True, random_state=random_state)
-    return splitter.split(np.empty(n), strata, owners)
+    return kind(count, shuffle=True, random_state=random_state).split(np.zeros(n), strata, owners)
 
 
-def _are_labels(cv: Any) -> bool:
+def are_labels(cv: Any) -> bool:
     """Whether it holds single values, and not pairs."""
     if as_series(cv) is not None:
         return True
-    first = next(iter(cv), ()) if isinstance(cv, Sized) and isinstance(cv, Iterable) else ()
+    if isinstance(cv, str) or not (isinstance(cv, Sized) and isinstance(cv, Iterable)):
+        return False
+    first = next(iter(cv), ())
     return isinstance(first, str) or not isinstance(first, Iterable)
 
 

@@ -42,9 +42,8 @@ def select_stably(
         )
     problem = bind(sample)
     competing = problem.selectable()
-    p = int(
-        np.count_nonzero(competing & (problem.region.lower < problem.region.upper)[: problem.width])
-    )
+    can_move = (problem.region.lower < problem.region.upper)[: problem.width]
+    p = int(np.count_nonzero(competing & can_move))
     if not p:
         raise ValueError(
             f"lam selects no columns in {problem.label}. Multiply it by a penalty that sets "
@@ -66,9 +65,10 @@ def _first_to_enter(bind: Bind, competing: Mask, size: int, train: Sample, test:
     """The columns that the path has used before more than ``size`` competing ones have entered."""
     problem = bind(train)
     path = Chooser().path(problem, Extent(max_size=size + int(np.count_nonzero(~competing))))
-    points, chosen = path._curve.vertices, np.zeros(problem.width, bool)
+    points = path._curve.vertices
     columns = problem.layout.coefficients(points.support)
     so_far = np.logical_or.accumulate(points.values[:, : len(columns)] != 0, axis=0)
     within = np.count_nonzero(so_far[:, competing[columns]], axis=1) <= size
+    chosen = np.zeros(problem.width, bool)
     chosen[columns] = so_far[within].any(axis=0)
     return chosen
