@@ -5,13 +5,10 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-from lossreg.data.blocks import is_dask
 from lossreg.data.dataset import Dataset, Preparation
-from lossreg.data.lazy import read_lazily, read_rows
+from lossreg.data.inputs import AnySample, Demands, read_input
 from lossreg.data.numbers import non_negative
-from lossreg.data.reduction import summarize_parts
-from lossreg.data.sample import Sample, read_sample, reject_shuffled_index
-from lossreg.data.targets import Target
+from lossreg.data.sample import Sample
 from lossreg.model.losses import RowLoss
 from lossreg.model.problem import Problem, following_outliers
 from lossreg.results.cross_check import CrossCheck, along_edges, cross_check
@@ -24,10 +21,9 @@ from lossreg.results.supplied import read_points, read_start
 from lossreg.solvers.choice import Chooser
 from lossreg.solvers.conic.compiled import Compiled
 from lossreg.solvers.settings import AUTO, Extent, Settings
-from lossreg.validation.folds import Folds
-from lossreg.validation.lazy import LazyValidation, deal, require_mean_score, squared_folds
-from lossreg.validation.paths import PathValidation, Recipe
-from lossreg.validation.scores import Score
+from lossreg.validation.dispatch import cross_validate
+from lossreg.validation.paths import Recipe
+from lossreg.validation.splits import Splitting
 from lossreg.validation.stability import select_stably
 
 
@@ -84,8 +80,8 @@ class Solvable(ABC):
             solver_options: Passed to the CVXPY backend. Descent takes ``max_iter``.
         """
         chooser = Chooser(Settings.read(solver, tol, time_limit, solver_options))
-        self._require_in_memory(X, chooser.settings.name != AUTO, f"solver={solver!r}")
-        problem = self._problem(X, y, sample_weight, fit_intercept, standardize, offset)
+        sample = self._read(X, y, sample_weight, offset, _named_solver(chooser))
+        problem = self._bind_sample(Preparation(fit_intercept, standardize), sample)
         value = _read_lam(problem, lam)
         if problem.has_lam and value is None:
             raise ValueError(
@@ -128,11 +124,11 @@ class Solvable(ABC):
         """
         chooser = Chooser(Settings.read(solver, tol, time_limit, solver_options))
         extent = Extent.read(lambdas, lam_min, max_size, progress)
-        self._require_in_memory(X, chooser.settings.name != AUTO, f"solver={solver!r}")
-        problem = self._problem(X, y, sample_weight, fit_intercept, standardize, offset)
-        _require_lam(problem)
-        preparation = Preparation(fit_intercept, standardize)
-        return Recipe(self._bind, preparation, chooser, extent).path(problem)
+        recipe = Recipe(
+            self._bind_varying, Preparation(fit_intercept, standardize), chooser, extent
+        )
+        sample = self._read(X, y, sample_weight, offset, _named_solver(chooser))
+        return recipe.path(recipe.bind(sample.prepared(recipe.preparation)))
 
     def cv(
         self,
@@ -166,32 +162,20 @@ class Solvable(ABC):
             groups: One label per row. Rows that share a label stay in one fold.
             scoring: None for the held-out loss, ``"misclassification"``, or a scikit-learn scorer.
             relaxed: Score, and return, the unpenalized refit on each point's selected columns.
-            n_jobs: How many folds joblib runs at once.
+            n_jobs: How many folds joblib runs at once. None runs them on threads, within the limits
+                of threadpoolctl, joblib and the memory. The result is the same for any value.
             random_state: Seeds the shuffle, if ``cv`` is a number.
 
         The other arguments are those of ``path``. ``time_limit`` holds for each path.
         """
         chooser = Chooser(Settings.read(solver, tol, time_limit, solver_options))
         extent = Extent.read(lambdas, lam_min, max_size, progress)
-        self._require_in_memory(X, chooser.settings.name != AUTO, f"solver={solver!r}")
-        preparation = Preparation(fit_intercept, standardize)
-        if is_dask(X):
-            recipe, how = (
-                Recipe(self._bind, preparation, chooser, extent),
-                (cv, groups, n_jobs, random_state),
-            )
-            return self._cv_on_blocks(
-                recipe, scoring, bool(relaxed), how, X, y, sample_weight, offset
-            )
-        problem = self._bind_sample(
-            preparation, sample := self._sample(X, y, sample_weight, offset)
+        recipe = Recipe(
+            self._bind_varying, Preparation(fit_intercept, standardize), chooser, extent
         )
-        _require_lam(problem)
-        reject_shuffled_index({"X": X, "y": y, "groups": groups, "cv": cv})
-        score = Score.read(scoring, problem, sample)
-        folds = Folds.read(sample, cv, groups, n_jobs, random_state)
-        recipe = Recipe(self._bind, preparation, chooser, extent)
-        return PathValidation(recipe, score, bool(relaxed)).run(problem, folds)
+        sample = self._read(X, y, sample_weight, offset, _named_solver(chooser))
+        splitting = Splitting(cv, groups, n_jobs, random_state, X, y)
+        return cross_validate(recipe, sample, splitting, scoring, bool(relaxed))
 
     def stability(
         self,
@@ -216,12 +200,8 @@ class Solvable(ABC):
             subsamples: How many halves are drawn.
             threshold: The frequency that a column needs, above 0.5.
         """
-        if is_dask(X):
-            raise ValueError(
-                "stability needs the rows, which a Dask input does not keep. Pass X.compute()."
-            )
         bind = partial(self._bind_sample, Preparation(fit_intercept, standardize))
-        sample = self._sample(X, y, sample_weight, offset)
+        sample = self._read(X, y, sample_weight, offset).with_own_rows("stability")
         return select_stably(bind, sample, max_size, subsamples, threshold, random_state, n_jobs)
 
     def compile(
@@ -236,8 +216,8 @@ class Solvable(ABC):
         standardize: bool = False,
     ) -> Compiled:
         """The CVXPY problem. ``lam`` is the first value of its parameter."""
-        self._require_in_memory(X, True, "compile")
-        problem = self._problem(X, y, sample_weight, fit_intercept, standardize, offset)
+        sample = self._read(X, y, sample_weight, offset, "compile")
+        problem = self._bind_sample(Preparation(fit_intercept, standardize), sample)
         return following_outliers(partial(Chooser().compile, lam=_read_lam(problem, lam)), problem)
 
     def cross_check(
@@ -262,9 +242,8 @@ class Solvable(ABC):
         intercept that suits it best. With ``exact=True``, the path claims to be linear between its
         points. It must then meet the KKT conditions at them, between them and at every true knot.
         """
-        self._require_in_memory(X, True, "cross_check")
-        problem = self._problem(X, y, sample_weight, fit_intercept, standardize, offset)
-        _require_lam(problem)
+        sample = self._read(X, y, sample_weight, offset, "cross_check")
+        problem = self._bind_varying(sample.prepared(Preparation(fit_intercept, standardize)))
         points = read_points(problem, lambdas, coefs, intercepts)
         if exact:
             points = along_edges(points, Chooser().knots(problem, min(x.lam for x in points)))
@@ -279,66 +258,40 @@ class Solvable(ABC):
         standardize: bool,
         offset: Any = None,
     ) -> Problem:
-        preparation = Preparation(fit_intercept, standardize)
-        if not self._is_lazy(X):
-            return self._bind_sample(preparation, self._sample(X, y, sample_weight, offset))
-        return self._bind(read_lazily(X, self._rows(y, sample_weight, offset)).dataset(preparation))
+        sample = self._read(X, y, sample_weight, offset)
+        return self._bind_sample(Preparation(fit_intercept, standardize), sample)
 
-    def _is_lazy(self, X: Any) -> bool:
-        return is_dask(X) and not self._row_loss().is_squared_error
-
-    def _require_in_memory(self, X: Any, is_asked: bool, what: str) -> None:
-        if is_asked and self._is_lazy(X):
-            raise ValueError(
-                f"{what} needs all rows of {self!r} in memory, but X is a Dask collection. Pass "
-                "X.compute(), or leave it out."
-            )
-
-    def _rows(self, y: Any, sample_weight: Any, offset: Any) -> Sample:
-        """For a smooth loss on a Dask input. What cannot be done is refused before X is read."""
-        if reason := self._needs_all_rows():
-            raise ValueError(
-                f"X is a Dask collection, which {self!r} cannot take: {reason}. If the data fit in "
-                "memory, pass X.compute()."
-            )
-        return read_rows(y, sample_weight, offset, self._read_target)
-
-    def _cv_on_blocks(
-        self, recipe: Recipe, scoring: Any, relaxed: bool, how: Any, X: Any, *given: Any
-    ) -> CrossValidation:
-        require_mean_score(scoring, self._is_classifier(), not self._is_lazy(X))
-        self._require_in_memory(X, relaxed, "relaxed=True")
-        if not self._is_lazy(X):
-            whole, folds = squared_folds(X, *given, *how)
-            _require_lam(problem := self._bind_sample(recipe.preparation, whole))
-            return PathValidation(recipe, Score.read(scoring, problem, whole), relaxed).run(
-                problem, folds
-            )
-        folds, labels = deal(rows := self._rows(*given), *how)
-        sample = read_lazily(X, rows, labels)
-        _require_lam(problem := self._bind(sample.dataset(recipe.preparation)))
-        return LazyValidation(recipe, Score.read(scoring, problem, rows), False, sample).run(
-            problem, folds
+    def _read(
+        self, X: Any, y: Any, sample_weight: Any, offset: Any, in_memory_for: str | None = None
+    ) -> AnySample:
+        """``in_memory_for`` names an argument or a call that needs the rows in memory."""
+        loss = self._row_loss()
+        is_classifier = self._is_classifier()
+        read_target = partial(loss.read_target, classification=is_classifier)
+        demands = Demands(
+            self, read_target, is_classifier, loss.is_squared_error, self._needs_all_rows
         )
-
-    def _bind_sample(self, preparation: Preparation, sample: Sample) -> Problem:
-        return self._bind(preparation(sample))
-
-    def _read_target(self, y: Any) -> Target:
-        return self._row_loss().read_target(y, self._is_classifier())
+        sample = read_input(X, y, sample_weight, offset, demands)
+        if in_memory_for is not None:
+            sample.require_in_memory(in_memory_for)
+        return sample
 
     def _sample(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> Sample:
-        if not is_dask(X):
-            sample = read_sample(X, y, sample_weight, offset, self._read_target)
-        elif self._row_loss().is_squared_error:
-            sample = summarize_parts(X, y, sample_weight, offset).merged()
-        else:
-            raise ValueError(
-                f"X is a Dask collection, on which a subset search takes only Squared(), not "
-                f"{self!r}. If the data fit in memory, pass X.compute()."
-            )
-        sample.columns.warn_of_empty_baselines()
-        return sample
+        return self._read(X, y, sample_weight, offset).in_memory()
+
+    def _bind_sample(self, preparation: Preparation, sample: AnySample) -> Problem:
+        return self._bind(sample.prepared(preparation))
+
+    def _bind_varying(self, data: Dataset) -> Problem:
+        """The problem, for a call that varies ``lam``."""
+        problem = self._bind(data)
+        _require_lam(problem)
+        return problem
+
+
+def _named_solver(chooser: Chooser) -> str | None:
+    settings = chooser.settings
+    return None if settings.name == AUTO else f"solver={settings.spelling!r}"
 
 
 def _read_lam(problem: Problem, lam: float | None) -> float | None:

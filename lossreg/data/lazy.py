@@ -1,22 +1,67 @@
-"""A Dask input whose X is read anew in each pass. Its y, weights and offsets are held in memory."""
+"""A Dask input whose X is read anew in each pass. Its y, weights and offsets are held in memory.
+
+They are read again with each block too, which tells which of the held rows each of its rows is.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
 
 from lossreg.arrays import Indices, Matrix, Vector, dense
-from lossreg.data.blocks import compute, is_dask, row_blocks
-from lossreg.data.columns import Columns
+from lossreg.data.blocks import Blocks, row_ranges
 from lossreg.data.dataset import Dataset, Preparation
 from lossreg.data.design import Design
 from lossreg.data.features import read_features
-from lossreg.data.reduction import Parts, summarize_parts
-from lossreg.data.sample import Sample, read_weight, require_rows
-from lossreg.data.targets import Target, read_offset
+from lossreg.data.reduction import Parts
+from lossreg.data.row_order import RowOrder, row_keys
+from lossreg.data.sample import Sample
 
+Result = TypeVar("Result")
+
+FITTED_COLUMNS = "y", "sample_weight", "offset"
 _SUM_ROUNDING = 16.0  # A sum over millions of rows has more rounding error than a short one.
+_GRAPH_WARNING = "distributed.admin.large-graph-warning-threshold"
+
+
+@dataclass(frozen=True, eq=False)
+class OrderedBlocks:
+    """The blocks of X, with their rows always in the order of the held rows."""
+
+    blocks: Blocks
+    orders: list[RowOrder]
+
+    def reduce(
+        self,
+        function: Callable[[Matrix, Any], Result],
+        arguments: Callable[[slice], Any],
+        combine: Callable[[list[Result]], Result],
+    ) -> Result:
+        """One pass: ``function(block as a matrix, arguments(its rows))``, combined over blocks."""
+        from dask import config
+
+        ranges = row_ranges([order.height for order in self.orders])
+        tasks = [
+            partial(_in_order, function, arguments(rows), order) if order.height else None
+            for order, rows in zip(self.orders, ranges, strict=True)
+        ]
+        with config.set({_GRAPH_WARNING: "1 PB"}):  # The held rows go with every pass by design.
+            return self.blocks.reduce(tasks, combine)
+
+
+def _in_order(
+    function: Callable[[Matrix, Any], Result],
+    arguments: Any,
+    order: RowOrder,
+    block: Any,
+    columns: dict[str, Any],
+) -> Result:
+    order.require_height(block.shape[0])
+    matrix = read_features(block)[0]
+    places = order.restoring(row_keys(order.height, list(columns.values()), matrix))
+    return function(matrix if places is None else matrix[places], arguments)
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,8 +69,7 @@ class LazyDesign(Design):
     """``matrix`` is the identity, since the loss is a function of ``theta`` itself."""
 
     reduced: Design  # A few rows with the same cross products.
-    X: Any
-    heights: tuple[int, ...]  # Of the blocks.
+    blocks: OrderedBlocks
 
     def deviations(self) -> Vector:
         return self.reduced.deviations()
@@ -38,85 +82,50 @@ class LazyDesign(Design):
         """The gradient is a sum over the rows, whose weights add up to about ``len(u)``."""
         return _SUM_ROUNDING * len(u) * self.rms
 
-    def map_blocks(
-        self, function: Callable[..., Any], arguments: Callable[[slice], Any]
-    ) -> list[Any]:
-        """One pass: ``function(block as a matrix, arguments(its rows))``, delayed, by block."""
-        from dask import delayed
-
-        ends = np.cumsum(self.heights).tolist()
-        return [
-            delayed(_Task(function, arguments(slice(end - height, end))).run)(block)
-            for block, height, end in zip(row_blocks(self.X), self.heights, ends, strict=True)
-            if height
-        ]
+    def without_blocks(self) -> "LazyDesign":
+        """What a task needs of it."""
+        return replace(self, blocks=OrderedBlocks(Blocks([], {}, {}, (), False), []))
 
     def scaled(self, block: Matrix) -> Matrix:
         """A block of X as the columns of the design."""
+        width = len(self.centre)
         matrix = np.ones((block.shape[0], len(self.rms)), order="F")
-        np.subtract(dense(block), self.centre, out=matrix[:, : len(self.centre)])
-        matrix[:, : len(self.centre)] *= (self.rms[: len(self.centre)] > 0) / self.scale
+        np.subtract(dense(block), self.centre, out=matrix[:, :width])
+        matrix[:, :width] *= np.where(self.rms[:width] > 0, 1 / self.scale, 0.0)
         return matrix
 
 
 @dataclass(frozen=True, eq=False)
-class _Task:
-    """It holds its arguments, so that Dask does not search them for tasks."""
-
-    function: Callable[..., Any]
-    arguments: Any
-
-    def run(self, block: Any) -> Any:
-        return self.function(read_features(block)[0], self.arguments)
-
-
-@dataclass(frozen=True, eq=False)
 class LazySample:
-    """``rows`` has no columns. ``parts`` has the cross products of X, for each set of rows."""
-
-    X: Any
-    rows: Sample
-    parts: Parts
+    blocks: OrderedBlocks
+    rows: Sample  # Its matrix has no columns.
+    parts: Parts  # The cross products of X, for each set of rows that all folds treat alike.
+    examples: Indices  # One row of each such set.
 
     def dataset(self, preparation: Preparation, counts: Any = None) -> Dataset:
         """``counts`` says how often a fold trains on each row. Its weights keep their total."""
-        rows, times = self.rows, None if counts is None else counts[self.parts.examples]
-        weight = rows.weight if counts is None else rows.weight * counts
-        weight = weight * (rows.weight.sum() / weight.sum())
-        reduced = self.parts.merged(times)
+        rows = self.rows
+        if counts is None:
+            weight = rows.weight
+            reduced = self.parts.merged()
+        else:
+            weight = rows.weight * counts
+            weight *= rows.weight.sum() / weight.sum()
+            reduced = self.parts.merged(counts[self.examples])
         if absent := rows.absent_class(weight > 0):
             raise ValueError(f"The class {absent} has no weight in the rows that are fitted.")
         data = preparation(reduced)
-        own, size = data.design, len(data.design.rms)
-        facts = own.centre, own.scale, own.rms, np.ones(size), own
-        design = LazyDesign(np.eye(size), *facts, self.X, self.parts.heights)
-        given = {"y": rows.y, "weight": weight, "classes": rows.classes, "offset": rows.offset}
-        return replace(data, design=design, y_origin=0.0, rows=np.arange(len(weight)), **given)
-
-
-def read_rows(
-    y: Any, sample_weight: Any, offset: Any, read_target: Callable[[Any], Target]
-) -> Sample:
-    """Everything but X, in memory."""
-    y, sample_weight, offset = (
-        compute(y, sample_weight, offset)
-        if any(map(is_dask, [y, sample_weight, offset]))
-        else (y, sample_weight, offset)
-    )
-    target = read_target(y)
-    n = len(target.y)
-    offset = None if offset is None else read_offset(offset, n, target.outputs)
-    return Sample(
-        np.empty((n, 0)),
-        Columns(()),
-        weight=read_weight(sample_weight, n),
-        offset=offset,
-        **target._asdict(),
-    )
-
-
-def read_lazily(X: Any, rows: Sample, labels: Indices | None = None) -> LazySample:
-    """The first pass. Rows with the same label are summed together."""
-    parts = summarize_parts(X, np.zeros(len(rows.y)), rows.weight, None, labels)
-    require_rows(sum(parts.heights), {"y": len(rows.y)})
-    return LazySample(X, replace(rows, columns=parts.columns), parts)
+        own = data.design
+        size = len(own.rms)
+        return replace(
+            data,
+            design=LazyDesign(
+                np.eye(size), own.centre, own.scale, own.rms, np.ones(size), own, self.blocks
+            ),
+            y=rows.y,
+            y_origin=0.0,
+            weight=weight,
+            classes=rows.classes,
+            offset=rows.offset,
+            rows=np.arange(len(weight)),
+        )

@@ -22,14 +22,9 @@ from lossreg.arrays import (
     row_chunks,
     triangle,
 )
-from lossreg.data.blocks import compute, map_blocks, require_known_categories
-from lossreg.data.columns import Columns, Levels
-from lossreg.data.numbers import reject_non_finite
-from lossreg.data.sample import Sample, Tally, read_sample, require_rows, require_weight
-from lossreg.data.targets import read_numbers
-from lossreg.memory import require_memory
+from lossreg.data.columns import Columns
+from lossreg.data.sample import Sample, Tally, require_weight
 
-_FAN_IN = 8
 _CHUNK_ROWS = 4096
 
 
@@ -49,12 +44,26 @@ class _Summary:
 
 @dataclass(frozen=True, eq=False)
 class Parts:
-    """The cross products of each set of rows of a Dask input."""
+    """The cross products of each set of rows of a Dask input. The sets are numbered from 0."""
 
-    summaries: dict[int, _Summary]  # By label.
-    heights: tuple[int, ...]  # Of the blocks.
-    examples: Indices  # One row of each set.
-    has_offset: bool
+    summaries: dict[int, _Summary]
+    has_offset: bool = False
+
+    @classmethod
+    def of(cls, sample: Sample, labels: Indices | None = None) -> "Parts":
+        """Rows with the same label are summed together."""
+        if labels is None:
+            return cls({0: _of_rows(sample, np.flatnonzero(sample.weight))})
+        is_kept = sample.weight > 0
+        present = np.unique(labels[is_kept]).tolist() or [0]
+        return cls({k: _of_rows(sample, np.flatnonzero(is_kept & (labels == k))) for k in present})
+
+    @classmethod
+    def union(cls, blocks: list["Parts"]) -> "Parts":
+        summaries = {}
+        for k in sorted({label for block in blocks for label in block.summaries}):
+            summaries[k] = _merge(*(each.summaries[k] for each in blocks if k in each.summaries))
+        return cls(summaries)
 
     @property
     def columns(self) -> Columns:
@@ -64,61 +73,19 @@ class Parts:
         """Rows with the same total weight, means and cross products. ``counts`` repeat the sets."""
         parts = list(self.summaries.values())
         if counts is not None:
-            parts = [
-                part
-                for part, count in zip(parts, counts.tolist(), strict=True)
-                for _ in range(count)
-            ]
-        require_weight((summary := _merge(*parts)).factor)
+            parts = [parts[k] for k in np.repeat(np.arange(len(parts)), counts)]
+        summary = _merge(*parts)
+        require_weight(summary.factor)
         sample = _equivalent_rows(summary)
-        return replace(sample, offset=0 * sample.y) if self.has_offset else sample
+        return replace(sample, offset=np.zeros_like(sample.y)) if self.has_offset else sample
 
     def stacked(self) -> tuple[Sample, Indices]:
-        """Equivalent rows for each set, one below the other, and for each an example of its set."""
-        rows = [_equivalent_rows(each) for each in self.summaries.values()]
-        origins = [each.origin for each in self.summaries.values()]
-        table = np.vstack(
-            [
-                np.column_stack([x.matrix, x.y]) + origin
-                for x, origin in zip(rows, origins, strict=True)
-            ]
-        )
-        weight = np.concatenate([each.weight for each in rows])
-        sample = Sample(table[:, :-1], self.columns, table[:, -1].copy(), weight)
-        return sample, np.repeat(self.examples, [len(each.y) for each in rows])
-
-
-def summarize_parts(
-    X: Any, y: Any, sample_weight: Any, offset: Any, labels: Indices | None = None
-) -> Parts:
-    """One pass over the Dask collection X. Rows with the same label are summed together."""
-    from dask import delayed
-
-    require_known_categories(X)
-    others = {"sample_weight": sample_weight, "offset": offset, "labels": labels}
-    parts = map_blocks(
-        _summarize, X, y=y, **{name: x for name, x in others.items() if x is not None}
-    )
-    require_memory(
-        8.0 * (_FAN_IN + 1) * X.shape[1] ** 2 * (1 if labels is None else labels.max() + 1),
-        f"Reducing a Dask input of {X.shape[1]:,} columns",
-        "Dask suits tall data. Pass wide data as an array or a sparse matrix.",
-    )
-    while len(parts) > 1:
-        batches = (parts[k : k + _FAN_IN] for k in range(0, len(parts), _FAN_IN))
-        parts = list(map(delayed(_merge_blocks), batches))
-    (whole,) = compute(*parts)
-    if not whole.summaries:
-        raise ValueError("X has no rows.")
-    examples = np.zeros(1, np.intp)
-    if labels is not None:
-        weighted = np.flatnonzero(
-            np.ones(len(labels)) if sample_weight is None else np.ravel(sample_weight)
-        )
-        examples = weighted[np.unique(labels[weighted], return_index=True)[1]][
-            list(whole.summaries)
-        ]
-    return replace(whole, examples=examples, has_offset=offset is not None)
+        """Equivalent rows for each set, one below the other, and the set of each such row."""
+        samples = [_equivalent_rows(each) for each in self.summaries.values()]
+        table = np.vstack([np.column_stack([x.matrix, x.y]) + x.origin for x in samples])
+        weight = np.concatenate([each.weight for each in samples])
+        owner = np.repeat(np.arange(len(samples)), [len(each.y) for each in samples])
+        return Sample(table[:, :-1], self.columns, table[:, -1].copy(), weight), owner
 
 
 def condense(sample: Sample, parts: list[Indices]) -> tuple[Sample, Indices]:
@@ -126,21 +93,22 @@ def condense(sample: Sample, parts: list[Indices]) -> tuple[Sample, Indices]:
 
     They depend on their own part alone, so any union of parts can be trained on or held out.
     """
-    rows, ends = np.concatenate(parts), np.cumsum([len(part) for part in parts])[:-1]
+    rows = np.concatenate(parts)
+    ends = np.cumsum([len(part) for part in parts])[:-1]
     whole = np.empty((len(rows), len(sample.columns) + 1), order="F")
     copy_rows(sample.matrix, rows, whole[:, :-1])
     whole[:, -1] = sample.net().y[rows]
     found = list(map(_condensed, np.split(whole, ends), np.split(sample.weight[rows], ends)))
     table, weight = map(np.concatenate, zip(*found, strict=True))
     owner = np.repeat(np.arange(len(parts)), [len(each) for each, _ in found])
-    return replace(
-        sample, matrix=table[:, :-1], y=table[:, -1].copy(), weight=weight, offset=None
-    ), owner
+    X, y = table[:, :-1], table[:, -1].copy()
+    return replace(sample, matrix=X, y=y, weight=weight, offset=None), owner
 
 
 def _condensed(table: Table, weight: Vector) -> tuple[Table, Vector]:
     """The table ``[X, y]`` and its weights, in at most p + 2 rows. It overwrites the table."""
-    count, total = table.shape[1] + 1, weight.sum()
+    count = table.shape[1] + 1
+    total = weight.sum()
     if len(table) <= count:
         return table, weight
     mean = _centre(table, weight)
@@ -155,27 +123,13 @@ def _centre(table: Table, weight: Vector) -> Vector:
     """Subtract the means in place, and return them. A constant column becomes exactly zero."""
     first = table[0].copy()
     table -= first
-    table -= (rest := weight @ table / weight.sum())
+    rest = weight @ table / weight.sum()
+    table -= rest
     return first + rest
 
 
-def _summarize(
-    X: Any, y: Any, sample_weight: Any = None, offset: Any = None, labels: Any = None
-) -> Parts:
-    summaries = {}
-    if X.shape[0] == 0:
-        require_rows(0, {"y": len(y)})
-    else:
-        sample = read_sample(X, y, sample_weight, offset, read_numbers).net()
-        reject_non_finite(sample.matrix, sample.columns.describe)
-        for label in [0] if labels is None else np.unique(labels[sample.weight > 0]).tolist():
-            weight = sample.weight if labels is None else sample.weight * (labels == label)
-            summaries[label] = _of_sample(replace(sample, weight=weight))
-    return Parts(summaries, (X.shape[0],), np.zeros(0, np.intp), False)
-
-
-def _of_sample(sample: Sample) -> _Summary:
-    kept, width = np.flatnonzero(sample.weight), len(sample.columns) + 1
+def _of_rows(sample: Sample, kept: Indices) -> _Summary:
+    width = len(sample.columns) + 1
     summary = _Summary(
         sample.columns, 0.0, np.zeros(width), np.empty((0, width + 1)), Tally(0, True)
     )
@@ -187,19 +141,14 @@ def _of_sample(sample: Sample) -> _Summary:
 
 def _of_chunk(chunk: Sample) -> _Summary:
     table = np.column_stack([np.ones(len(chunk.y)), dense(chunk.matrix), chunk.y])
-    values, first = table[:, 1:], table[0, 1:].copy()
+    values = table[:, 1:]
+    first = values[0].copy()
     origin = first + chunk.weight @ (values - first) / chunk.weight.sum()  # Exact for a constant.
     values -= origin
     table *= np.sqrt(chunk.weight)[:, None]
     return _Summary(
         chunk.columns, chunk.weight.sum(), origin, triangle([table]), Tally.of(chunk.weight)
     )
-
-
-def _merge_blocks(parts: list[Parts]) -> Parts:
-    labels = sorted({label for part in parts for label in part.summaries})
-    summaries = {k: _merge(*(x.summaries[k] for x in parts if k in x.summaries)) for k in labels}
-    return replace(parts[0], summaries=summaries, heights=sum((part.heights for part in parts), ()))
 
 
 def _merge(*parts: _Summary) -> _Summary:
@@ -219,7 +168,7 @@ def _common_columns(parts: list[Columns]) -> Columns:
             "call categorize() first."
         )
     levels = {
-        name: Levels(each.declared, frozenset().union(*(part.levels[name].seen for part in parts)))
+        name: replace(each, seen=frozenset().union(*(part.levels[name].seen for part in parts)))
         for name, each in first.levels.items()
     }
     return replace(first, levels=levels)
@@ -231,7 +180,8 @@ def _layout(columns: Columns) -> tuple[Any, ...]:
 
 def _equivalent_rows(summary: _Summary) -> Sample:
     """A rotation turns the factor's first column into ones, so that its rows read as data."""
-    factor, count = summary.factor, len(summary.factor)
+    factor = summary.factor
+    count = len(factor)
     rows = helmert(count, full=True).T @ factor * (np.sqrt(count) / factor[0, 0])
     weight = np.full(count, summary.weight / count)
     return Sample(
@@ -239,7 +189,6 @@ def _equivalent_rows(summary: _Summary) -> Sample:
         summary.columns,
         rows[:, -1].copy(),
         weight,
-        None,
-        summary.origin,
-        summary.tally,
+        origin=summary.origin,
+        tally=summary.tally,
     )

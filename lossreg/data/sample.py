@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import narwhals.stable.v2 as nw
 import numpy as np
@@ -15,6 +15,8 @@ from lossreg.data.columns import Columns
 from lossreg.data.features import read_features
 from lossreg.data.numbers import as_vector, reject_non_finite
 from lossreg.data.targets import Target, read_offset
+
+Prepared = TypeVar("Prepared")
 
 _BYTES_PER_ENTRY = 32  # A fit holds its design, and at most about three more copies of X.
 
@@ -43,6 +45,8 @@ class Sample:
 
     With an ``origin``, the rows only stand in for data that were too tall to hold, and are
     measured from that point, whose last entry belongs to y.
+
+    A ``DaskSample`` is the other kind of sample. Both have the first four methods.
     """
 
     matrix: Matrix
@@ -57,6 +61,20 @@ class Sample:
     is_survival: bool = False
     inflation: float = 1.0  # A fold's training weights are this many times the user's.
 
+    def prepared(self, preparation: Callable[["Sample"], Prepared]) -> Prepared:
+        return preparation(self)
+
+    def require_in_memory(self, what: str) -> None:
+        """Raise unless ``in_memory`` can give the rows that ``what`` needs."""
+
+    def in_memory(self) -> "Sample":
+        """These rows, or some that are equivalent for the loss."""
+        return self
+
+    def with_own_rows(self, what: str) -> "Sample":
+        """These rows, where equivalent ones will not do."""
+        return self
+
     @property
     def strata(self) -> Indices | None:
         """Each row's place among the classes, or whether it has an event."""
@@ -66,11 +84,9 @@ class Sample:
 
     def net(self) -> "Sample":
         """With the offset taken from y, for a loss of the residual."""
-        return (
-            self
-            if self.offset is None
-            else replace(self, y=self.y - self.offset, offset=0 * self.y)
-        )
+        if self.offset is None:
+            return self
+        return replace(self, y=self.y - self.offset, offset=np.zeros_like(self.y))
 
     def labels(self) -> NDArray[Any]:
         """y as the user gave it."""
@@ -85,8 +101,10 @@ class Sample:
 
     def take(self, rows: Indices) -> "Sample":
         X = self.matrix
-        is_by_columns = isinstance(X, np.ndarray) and X.flags.f_contiguous
-        X = X.T.take(rows, axis=1).T if is_by_columns else X[rows]
+        if isinstance(X, np.ndarray) and X.flags.f_contiguous:
+            X = X.T.take(rows, axis=1).T
+        else:
+            X = X[rows]
         offset = None if self.offset is None else self.offset[rows]
         return replace(self, matrix=X, y=self.y[rows], weight=self.weight[rows], offset=offset)
 
@@ -99,13 +117,20 @@ def read_sample(
     X: Any, y: Any, sample_weight: Any, offset: Any, read_target: Callable[[Any], Target]
 ) -> Sample:
     matrix, columns = read_features(X)
-    n, target = matrix.shape[0], read_target(y)
-    require_rows(n, {"y": len(target.y)})
-    weight = read_weight(sample_weight, n)
+    sample = read_rows(matrix, columns, read_target(y), sample_weight, offset)
     reject_shuffled_index({"X": X, "y": y, "sample_weight": sample_weight, "offset": offset})
     # Nothing else reads the rows of weight zero.
-    if sample_weight is not None and not weight.all():
+    if sample_weight is not None and not sample.weight.all():
         reject_non_finite(matrix, columns.describe)
+    return sample
+
+
+def read_rows(
+    matrix: Matrix, columns: Columns, target: Target, sample_weight: Any, offset: Any
+) -> Sample:
+    n = matrix.shape[0]
+    require_rows(n, {"y": len(target.y)})
+    weight = read_weight(sample_weight, n)
     offset = None if offset is None else read_offset(offset, n, target.outputs)
     return Sample(matrix, columns, weight=weight, offset=offset, **target._asdict())
 
@@ -119,7 +144,8 @@ def fit_bytes(X: Any) -> float:
 def read_weight(sample_weight: Any, n: int) -> Vector:
     weight = np.ones(n) if sample_weight is None else as_vector(sample_weight, "sample_weight")
     require_rows(n, {"sample_weight": len(weight)})
-    for row in (weight < 0).nonzero()[0][:1]:
+    if (weight < 0).any():
+        row = np.argmax(weight < 0)
         raise ValueError(f"sample_weight is negative ({weight[row]:g}) in row {row}.")
     return weight
 
@@ -135,13 +161,16 @@ def require_rows(n: int, lengths: dict[str, int]) -> None:
             raise ValueError(f"X has {n} rows, but {name} has length {length}.")
 
 
-def reject_shuffled_index(arguments: dict[str, Any]) -> None:
-    """Rows pair up by position. If pandas labels would pair them otherwise, either may be meant."""
+def pandas_indexes(arguments: dict[str, Any]) -> dict[str, Any]:
+    """The index of each argument that has one."""
     pandas = nw.dependencies.get_pandas()
     labelled = (pandas.DataFrame, pandas.Series) if pandas else ()
-    indexes = {
-        name: value.index for name, value in arguments.items() if isinstance(value, labelled)
-    }
+    return {name: value.index for name, value in arguments.items() if isinstance(value, labelled)}
+
+
+def reject_shuffled_index(arguments: dict[str, Any]) -> None:
+    """Rows pair up by position. If pandas labels would pair them otherwise, either may be meant."""
+    indexes = pandas_indexes(arguments)
     names = list(indexes)
     for name in names[1:]:
         first, index = indexes[names[0]], indexes[name]

@@ -4,22 +4,26 @@ So one pass serves many points, of several problems, and what it finds is rememb
 not kept, so the certificate treats the loss as it treats any coupled one.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
 from functools import partial, reduce
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from lossreg.arrays import EPS, Indices, Matrix, Table, Vector, gram, row_chunks
 from lossreg.cvx import Expression
-from lossreg.data.blocks import compute
 from lossreg.data.lazy import LazyDesign
 from lossreg.model.bound_loss import RowSum
 from lossreg.model.joint import CoupledLoss
 
-_FAN_IN = 8
-_GRAPH_WARNING = "distributed.admin.large-graph-warning-threshold"
+Sums = tuple[Any, ...]
+
+NO_BACKEND = (
+    "A CVXPY backend needs all rows in memory, and X is a Dask collection. Every fit has its gap "
+    "over all rows. To compile or cross-check, pass X.compute() or a sample of it."
+)
 _CHUNK_COLUMNS = 8  # A chunk of rows has as many entries in this many columns as fit the cache.
 
 
@@ -48,18 +52,15 @@ class LazyLoss(CoupledLoss):
 
     def derivatives(self, f: Vector) -> tuple[Vector, Vector]:
         """The diagonal is left to ``hessian``."""
-        return self.at(f).gradient.copy(), 0 * f
+        return self.at(f).gradient.copy(), np.zeros_like(f)
 
     def hessian(self, design: Any, f: Vector, index: Any, damping: float = 0.0) -> Table:
         matrix = design.columns(index)
         wanted = np.flatnonzero(matrix.any(axis=1))
         self.at(f, wanted)
         columns, found = self.known[_key(f)]
-        return (
-            matrix[columns].T
-            @ (found.products + damping * len(f) * np.eye(len(columns)))
-            @ matrix[columns]
-        )
+        damped = found.products + damping * len(f) * np.eye(len(columns))
+        return matrix[columns].T @ damped @ matrix[columns]
 
     def expr(self, f: Expression) -> Expression:
         raise ValueError(NO_BACKEND)
@@ -79,72 +80,78 @@ class LazyLoss(CoupledLoss):
     def remember(self, request: Request, found: Evaluation) -> None:
         self.known[_key(request.theta)] = request.columns, found
 
+    def sum_over_rows(self, function: Callable[[Table, RowSum], Sums]) -> Sums:
+        """One pass: the sums of what it gives for each chunk of the design and the loss there."""
+        design = self.design.without_blocks()
+
+        def arguments(rows: slice) -> list[_Summand]:
+            return [_Summand(function, design, self.rows.take(rows))]
+
+        return self.design.blocks.reduce(_on_block, arguments, _total)
+
 
 def _key(theta: Vector) -> bytes:
     return (theta + 0.0).tobytes()  # No negative zeros.
 
 
-NO_BACKEND = (
-    "A CVXPY backend needs all rows in memory, and X is a Dask collection. Every fit has its gap "
-    "over all rows. To compile or cross-check, pass X.compute() or a sample of it."
-)
-
-
 def evaluate(requests: Sequence[Request]) -> list[Evaluation]:
     """One pass. All the losses must be on the same Dask input."""
-    from dask import config, delayed
+    by_loss: dict[LazyLoss, dict[bytes, Request]] = {}
+    for request in requests:
+        by_loss.setdefault(request.loss, {})[_identity(request)] = request
 
-    losses = list({id(each.loss): each.loss for each in requests}.values())
-    distinct = {(id(x.loss), x.theta.tobytes(), x.columns.tobytes()): x for x in requests}
-    points = [
-        [(key, x.theta, x.columns) for key, x in distinct.items() if x.loss is loss]
-        for loss in losses
-    ]
-    designs = [replace(loss.design, X=None) for loss in losses]
+    def arguments(rows: slice) -> list[_Summand]:
+        summands = []
+        for loss, distinct in by_loss.items():
+            points = [(each.theta, each.columns) for each in distinct.values()]
+            function = partial(_at_points, points)
+            summands.append(_Summand(function, loss.design.without_blocks(), loss.rows.take(rows)))
+        return summands
 
-    def arguments(rows: slice) -> Any:
-        return list(zip(designs, [loss.rows.take(rows) for loss in losses], points, strict=True))
-
-    parts = losses[0].design.map_blocks(_on_block, arguments)
-    while len(parts) > 1:
-        parts = [delayed(_total)(*parts[k : k + _FAN_IN]) for k in range(0, len(parts), _FAN_IN)]
-    with config.set({_GRAPH_WARNING: "1 PB"}):  # The first pass has warned of a large y already.
-        found = compute(*parts)[0].sums
-    return [found[id(x.loss), x.theta.tobytes(), x.columns.tobytes()] for x in requests]
-
-
-@dataclass(frozen=True)
-class _Sums:
-    sums: dict[Any, Evaluation]
+    sums = iter(requests[0].loss.design.blocks.reduce(_on_block, arguments, _total))
+    found = {
+        (loss, identity): Evaluation(next(sums), next(sums), next(sums))
+        for loss, distinct in by_loss.items()
+        for identity in distinct
+    }
+    return [found[each.loss, _identity(each)] for each in requests]
 
 
-def _on_block(block: Matrix, problems: Any) -> _Sums:
-    return _total(
-        *(_on_chunk(block[rows], rows, problems) for rows in row_chunks(block, _CHUNK_COLUMNS))
-    )
+def _identity(request: Request) -> bytes:
+    return request.theta.tobytes() + request.columns.tobytes()
 
 
-def _on_chunk(chunk: Matrix, rows: slice, problems: Any) -> _Sums:
-    sums = {}
-    for design, whole, points in problems:
-        X, loss = design.scaled(chunk), whole.take(rows)
-        fitted = np.array([theta for _, theta, _ in points]) @ X.T
-        slopes, found = np.empty(fitted.shape), []
-        for k, (_, _, columns) in enumerate(points):
-            slopes[k], curvatures = loss.derivatives(fitted[k])
-            used = X if len(columns) == X.shape[1] else X[:, columns]
-            with np.errstate(invalid="ignore"):
-                found.append((np.fmin(loss.value(fitted[k]), np.inf), gram(used, curvatures)))
-        for (key, *_), (value, products), gradient in zip(points, found, slopes @ X, strict=True):
-            sums[key] = Evaluation(value, gradient, products)
-    return _Sums(sums)
+class _Summand(NamedTuple):
+    function: Callable[[Table, RowSum], Sums]
+    design: LazyDesign
+    loss: RowSum  # On the rows of one block.
 
 
-def _total(*parts: _Sums) -> _Sums:
-    keys, add = parts[0].sums, partial(reduce, np.add)
-    return _Sums(
-        {
-            key: Evaluation(*map(add, zip(*(x.sums[key] for x in parts), strict=True)))
-            for key in keys
-        }
-    )
+def _on_block(block: Matrix, summands: list[_Summand]) -> Sums:
+    """The sums of all the summands, one after the other."""
+
+    def on_chunk(rows: slice) -> Sums:
+        sums: list[Any] = []
+        for function, design, loss in summands:
+            sums += function(design.scaled(block[rows]), loss.take(rows))
+        return tuple(sums)
+
+    return _total(map(on_chunk, row_chunks(block, _CHUNK_COLUMNS)))
+
+
+def _at_points(points: list[tuple[Vector, Indices]], X: Table, loss: RowSum) -> Sums:
+    """The entries of an ``Evaluation`` for each point, one after the other."""
+    fitted = np.array([theta for theta, _ in points]) @ X.T
+    slopes = np.empty(fitted.shape)
+    values, products = [], []
+    for k, (_, columns) in enumerate(points):
+        slopes[k], curvatures = loss.derivatives(fitted[k])
+        used = X if len(columns) == X.shape[1] else X[:, columns]
+        with np.errstate(invalid="ignore"):
+            values.append(np.fmin(loss.value(fitted[k]), np.inf))
+            products.append(gram(used, curvatures))
+    return tuple(chain.from_iterable(zip(values, slopes @ X, products, strict=True)))
+
+
+def _total(parts: Iterable[Sums]) -> Sums:
+    return reduce(lambda total, part: tuple(map(np.add, total, part)), parts)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lossreg.arrays import Table, dense
-from lossreg.data.blocks import compute, is_dask, map_blocks
+from lossreg.data.blocks import in_memory, is_dask, map_rows
 from lossreg.data.columns import Columns
 from lossreg.data.features import read_features_like
 from lossreg.data.numbers import as_vector, is_number
@@ -72,13 +72,12 @@ class LinearModel:
             )
         if is_dask(X):
             offsets = {} if offset is None else {"offset": offset}
-            return np.concatenate(
-                compute(*map_blocks(partial(self._of_block, unseen), X, **offsets))
-            )
+            return map_rows(partial(self._of_block, unseen), X, offsets)[0]
         products = read_features_like(X, self._columns, self._used, unseen) @ self.coef[self._used]
         f = np.asarray(products, dtype=np.float64) + self.intercept
         if offset is None:
             return f
+        (offset,) = in_memory(offset=offset)
         reject_shuffled_index({"X": X, "offset": offset})
         return f + read_offset(offset, len(f), self._response.outputs)
 
@@ -141,10 +140,8 @@ class LinearModel:
     def _used(self) -> Any:
         return np.flatnonzero(self.coef.reshape(len(self.coef), -1).any(axis=1))
 
-    def _of_block(self, unseen: str, block: Any, offset: Any = None) -> Table:
-        if not block.shape[0]:
-            return np.empty((0, *self.coef.shape[1:]))
-        return self.decision_function(block, offset=offset, unseen=unseen)
+    def _of_block(self, unseen: str, block: Any, columns: dict[str, Any]) -> list[Table]:
+        return [self.decision_function(block, unseen=unseen, **columns)]
 
 
 def load(file: Any) -> LinearModel:

@@ -47,8 +47,9 @@ class Passes(Solver):
         start = self._null_model if start is None else start
         return solve_together([(self.problem, lam, start)], self.context)[0]
 
-    def along(self, lambdas: Vector) -> Iterator[Patch | Solution]:
-        wanted = [(self.problem, lam, self._null_model) for lam in lambdas.tolist()]
+    def along(self, lambdas: Vector, start: Vector | None = None) -> Iterator[Patch | Solution]:
+        start = self._null_model if start is None else start
+        wanted = [(self.problem, lam, start) for lam in lambdas.tolist()]
         yield from solve_together(wanted, self.context)
 
     @property

@@ -10,13 +10,14 @@ import scipy.sparse as sp
 from numpy.typing import NDArray
 
 from lossreg.arrays import Indices, Mask
+from lossreg.data.blocks import in_memory
 from lossreg.data.reduction import condense
 from lossreg.data.sample import NO_DASK, Sample, fit_bytes
 from lossreg.errors import NoMinimizerError, UndefinedScoreError, collecting_warnings, warn
 from lossreg.parallel import run_jobs
 from lossreg.results.tables import to_frame
 from lossreg.solvers.settings import Extent
-from lossreg.validation.splits import FOLDS, Split, reads_data, split_by, split_rows
+from lossreg.validation.splits import FOLDS, Split, Splitting, reads_data, split_by, split_rows
 
 Result = TypeVar("Result")
 Counts = NDArray[np.unsignedinteger]
@@ -64,10 +65,18 @@ class Folds:
     def read(
         cls, sample: Sample, cv: Any, groups: Any, n_jobs: int | None, random_state: Any
     ) -> "Folds":
+        """The folds of a result's own rows."""
         if sample.origin is not None:
             raise ValueError(NO_DASK)
+        cv, groups = in_memory(cv=cv, groups=groups)
+        X = _as_table(sample) if reads_data(cv) else None
+        return cls.of(sample, Splitting(cv, groups, n_jobs, random_state, X, sample.labels()))
+
+    @classmethod
+    def of(cls, sample: Sample, splitting: Splitting) -> "Folds":
+        cv, groups, n_jobs, random_state, X, y = splitting
         if reads_data(cv):
-            cv = split_by(cv, _as_table(sample), sample.labels(), groups)
+            cv = split_by(cv, X, y, groups, len(sample.y))
             groups = None
         if groups is None and _leaves_one_out(sample, cv):
             return cls(sample, EachRow(np.flatnonzero(sample.weight), len(sample.y)), n_jobs)

@@ -1,5 +1,6 @@
 """Cross-validation on a Dask input. The folds are those of the same rows in memory."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -7,61 +8,87 @@ import numpy as np
 
 from lossreg.arrays import Indices, Matrix, Vector
 from lossreg.clock import Clock
-from lossreg.data.blocks import compute, count_rows
-from lossreg.data.columns import Columns
+from lossreg.data.blocks import is_dask
+from lossreg.data.dask_sample import DaskSample, Demands, HeldRows
 from lossreg.data.lazy import LazyDesign, LazySample
-from lossreg.data.reduction import summarize_parts
-from lossreg.data.sample import Sample, read_weight
+from lossreg.data.sample import Sample
 from lossreg.model.problem import Problem
+from lossreg.results.cross_validation import CrossValidation
 from lossreg.results.path import Path
 from lossreg.results.vertices import Vertices
 from lossreg.solvers.choice import Chooser
 from lossreg.solvers.grid import warn_of_shortfalls
 from lossreg.solvers.passes import solve_together
-from lossreg.validation.folds import Fold, Folds
-from lossreg.validation.paths import PathValidation
+from lossreg.validation.folds import Folds
+from lossreg.validation.paths import PathValidation, Recipe
 from lossreg.validation.scores import Score
+from lossreg.validation.splits import Splitting, are_labels, is_splitter, reads_data
 
 _MOST_PARTS = 1000
-_OF_CLASSES = None, "misclassification", "accuracy", "neg_log_loss", "neg_brier_score"
+_CLASS_SCORES = None, "misclassification", "accuracy", "neg_log_loss", "neg_brier_score"
+_SQUARED_SCORES = None, "neg_mean_squared_error"
 
 
-def require_mean_score(scoring: Any, is_classifier: bool, is_squared: bool) -> None:
-    known = _OF_CLASSES if is_classifier else (None, "neg_mean_squared_error")[: 1 + is_squared]
+def validate_on_blocks(
+    recipe: Recipe, sample: DaskSample, splitting: Splitting, scoring: Any, relaxed: bool
+) -> CrossValidation:
+    """Least squares reads X once, for the cross products of each set of rows that share folds."""
+    is_least_squares = sample.demands.is_least_squares
+    _require_mean_score(scoring, sample.demands)
+    if relaxed:
+        sample.require_in_memory("relaxed=True")
+    has_labels = is_dask(splitting.cv) or are_labels(splitting.cv)
+    sample = sample.with_columns(groups=splitting.groups, cv=splitting.cv if has_labels else None)
+    if sample.blocks.is_shuffled and not has_labels:
+        _require_no_positions(splitting.cv)
+    held = sample.hold_rows(needs_y=not is_least_squares or is_splitter(splitting.cv))
+    folds, parts = _deal(held, splitting)
+    if is_least_squares:
+        reduced = sample.reduced(held, parts)
+        whole = reduced.merged()
+        problem = recipe.bind(recipe.preparation(whole))
+        validation = PathValidation(recipe, Score.read(scoring, problem, whole), relaxed)
+        return validation.run(problem, folds.on_equivalent_rows(parts, *reduced.stacked()))
+    lazy = sample.lazily(held, parts)
+    problem = recipe.bind(lazy.dataset(recipe.preparation))
+    score = Score.read(scoring, problem, held.sample)
+    return LazyValidation(recipe, score, sample=lazy).run(problem, folds)
+
+
+def _require_no_positions(cv: Any) -> None:
+    from sklearn.model_selection import PredefinedSplit
+
+    if isinstance(cv, list | tuple | Iterator | PredefinedSplit) or reads_data(cv):
+        raise ValueError(
+            "cv names rows by their positions, but X comes from a Dask shuffle, which does not fix "
+            "the order of its rows. Pass a column of the same frame as cv, with each row's fold, "
+            "or as groups. Or call persist() on the frame first."
+        )
+
+
+def _require_mean_score(scoring: Any, demands: Demands) -> None:
+    known: tuple[str | None, ...] = (None,)
+    if demands.is_classifier:
+        known = _CLASS_SCORES
+    elif demands.is_least_squares:
+        known = _SQUARED_SCORES
     if scoring not in known:
         raise ValueError(
-            f"On a Dask input, scoring must be a mean over rows that each block can add to: one of "
+            "On a Dask input, scoring must be a mean over rows that each block can add to: one of "
             f"{', '.join(map(repr, known))}, not {scoring!r}."
         )
 
 
-def deal(
-    rows: Sample, cv: Any, groups: Any, n_jobs: int | None, random_state: Any
-) -> tuple[Folds, Indices]:
-    """The folds, and a label that is shared by the rows that every fold treats alike."""
-    cv, groups = (compute(each)[0] if hasattr(each, "dask") else each for each in (cv, groups))
-    folds = Folds.read(rows, cv, groups, n_jobs, random_state)
-    if (parts := folds.parts(_MOST_PARTS)) is None:
+def _deal(held: HeldRows, splitting: Splitting) -> tuple[Folds, list[Indices]]:
+    """The folds, and the sets of rows that every fold treats alike."""
+    cv = held.columns.get("cv", splitting.cv)
+    folds = Folds.of(held.sample, splitting._replace(cv=cv, groups=held.columns.get("groups")))
+    parts = folds.parts(_MOST_PARTS)
+    if parts is None:
         raise ValueError(
             f"On a Dask input, cv can divide the rows into at most {_MOST_PARTS:,} parts."
         )
-    labels = np.zeros(len(rows.y), np.intp)
-    for k, part in enumerate(parts):
-        labels[part] = k
-    return folds, labels
-
-
-def squared_folds(
-    X: Any, y: Any, sample_weight: Any, offset: Any, *how: Any
-) -> tuple[Sample, Folds]:
-    """In one pass: equivalent rows for all the data, and folds on equivalent rows for each part."""
-    n, (sample_weight,) = count_rows(X), compute(sample_weight)
-    weight = read_weight(sample_weight, n)
-    folds, labels = deal(Sample(np.empty((n, 0)), Columns(()), np.zeros(n), weight), *how)
-    parts = summarize_parts(X, y, sample_weight, offset, labels)
-    stacked, like = parts.stacked()
-    splits = [Fold(split.train[like], split.test[like]) for split in folds.splits]
-    return parts.merged(), Folds(stacked, splits, folds.n_jobs)
+    return folds, parts
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,56 +98,49 @@ class LazyValidation(PathValidation):
     sample: LazySample | None = None
 
     def _fold_errors(self, path: Path, grid: Vector, folds: Folds) -> list[Vector]:
-        recipe, chooser, whole = self.recipe, self.recipe.tracer, path._problem
+        assert self.sample is not None
+        rows = self.sample.rows
+        fitted = self._fit_folds(path, grid, folds)
+
+        def arguments(block: slice) -> Any:
+            own = rows.take(np.arange(block.start, block.stop))
+            return self.score, fitted, own, [fold.test[block] for fold in folds.splits]
+
+        totals = self.sample.blocks.reduce(_summed_errors, arguments, sum)
+        weights = [rows.weight @ fold.test for fold in folds.splits]
+        return [total / weight for total, weight in zip(totals, weights, strict=True)]
+
+    def _fit_folds(self, path: Path, grid: Vector, folds: Folds) -> list[tuple[Problem, Vertices]]:
+        """Each point starts from the solution on all the rows."""
+        recipe = self.recipe
+        chooser = recipe.tracer
         assert self.sample is not None and isinstance(chooser, Chooser)
-        assert isinstance(whole.design, LazyDesign)
         problems = [
-            recipe.bind(self.sample.dataset(recipe.preparation, k.train)) for k in folds.splits
+            recipe.bind(self.sample.dataset(recipe.preparation, fold.train))
+            for fold in folds.splits
         ]
         points = path._curve.at(np.maximum(grid, path.lambdas[-1]))
-        starts = list(zip(*whole.to_user(points.values, points.support), strict=True))
+        starts = list(zip(*path._problem.to_user(points.values, points.support), strict=True))
         wanted = [
-            (x, lam, x.from_user(*start))
-            for x in problems
+            (problem, lam, problem.from_user(*start))
+            for problem in problems
             for lam, start in zip(grid.tolist(), starts, strict=True)
         ]
         found = solve_together(wanted, chooser.context(Clock(chooser.settings.time_limit)))
         warn_of_shortfalls([each for each in found if not each.is_within(chooser.tol)], len(found))
-        fitted = [
-            (
-                _without_rows(x),
-                Vertices.of_points([(k.lam, k.theta) for k in found if k.problem is x]),
-            )
-            for x in problems
-        ]
-        rows = self.sample.rows
-
-        def arguments(block: slice) -> Any:
-            return (
-                self.score,
-                fitted,
-                rows.take(np.arange(block.start, block.stop)),
-                [k.test[block] for k in folds.splits],
-            )
-
-        totals = np.sum(compute(*whole.design.map_blocks(_summed_errors, arguments)), axis=0)
-        return [
-            total / (rows.weight @ k.test) for total, k in zip(totals, folds.splits, strict=True)
-        ]
+        fitted = []
+        for problem in problems:
+            own = [(each.lam, each.theta) for each in found if each.problem is problem]
+            fitted.append((_without_rows(problem), Vertices.of_points(own)))
+        return fitted
 
 
 def _without_rows(problem: Problem) -> Problem:
     """What it takes to turn ``theta`` into predictions."""
     assert isinstance(problem.design, LazyDesign)
     none: Any = np.zeros(0)
-    data = replace(
-        problem.data,
-        design=replace(problem.design, X=None),
-        y=none,
-        weight=none,
-        rows=none,
-        offset=None,
-    )
+    design = problem.design.without_blocks()
+    data = replace(problem.data, design=design, y=none, weight=none, rows=none, offset=None)
     return replace(problem, data=data, loss=None)  # type: ignore[arg-type]
 
 
@@ -128,6 +148,7 @@ def _summed_errors(block: Matrix, arguments: tuple[Score, Any, Sample, list[Indi
     score, fitted, rows, held_out = arguments
     totals = np.zeros((len(fitted), len(fitted[0][1].lambdas)))
     for k, ((problem, points), counts) in enumerate(zip(fitted, held_out, strict=True)):
-        if len((test := replace(rows, matrix=block).weighted(rows.weight * counts)).y):
+        test = replace(rows, matrix=block).weighted(rows.weight * counts)
+        if len(test.y):
             totals[k] = test.weight.sum() * score(problem, points, test)
     return totals

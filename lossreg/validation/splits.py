@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sized
 from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,6 +16,17 @@ Split = tuple[Indices, Indices]
 FOLDS = 10
 
 
+class Splitting(NamedTuple):
+    """The arguments of a call that make its folds. X and y are the user's, for a splitter."""
+
+    cv: Any
+    groups: Any
+    n_jobs: int | None
+    random_state: Any
+    X: Any
+    y: Any
+
+
 def is_splitter(cv: Any) -> bool:
     return hasattr(cv, "split") and not isinstance(cv, str) and not are_labels(cv)
 
@@ -25,10 +36,10 @@ def reads_data(cv: Any) -> bool:
     return is_splitter(cv) and not type(cv).__module__.startswith("sklearn.")
 
 
-def split_by(splitter: Any, X: Any, y: Any, groups: Any) -> list[Split]:
+def split_by(splitter: Any, X: Any, y: Any, groups: Any, n: int) -> list[Split]:
     if groups is not None:
         groups = as_column(groups, "groups")
-        require_rows(len(y), {"groups": len(groups)})
+        require_rows(n, {"groups": len(groups)})
     splits = list(splitter.split(X, y, groups))
     if not splits:
         raise ValueError(f"cv={splitter!r} gave no folds.")

@@ -1,0 +1,27 @@
+"""From the arguments of ``cv`` to the folds, and to the validation that suits the sample."""
+
+from typing import Any
+
+from lossreg.data.blocks import in_memory
+from lossreg.data.dask_sample import DaskSample
+from lossreg.data.inputs import AnySample
+from lossreg.data.sample import reject_shuffled_index
+from lossreg.results.cross_validation import CrossValidation
+from lossreg.validation.folds import Folds
+from lossreg.validation.lazy import validate_on_blocks
+from lossreg.validation.paths import PathValidation, Recipe
+from lossreg.validation.scores import Score
+from lossreg.validation.splits import Splitting
+
+
+def cross_validate(
+    recipe: Recipe, sample: AnySample, splitting: Splitting, scoring: Any, relaxed: bool
+) -> CrossValidation:
+    if isinstance(sample, DaskSample):
+        return validate_on_blocks(recipe, sample, splitting, scoring, relaxed)
+    problem = recipe.bind(recipe.preparation(sample))
+    cv, groups = in_memory(cv=splitting.cv, groups=splitting.groups)
+    reject_shuffled_index({"X": splitting.X, "y": splitting.y, "groups": groups, "cv": cv})
+    score = Score.read(scoring, problem, sample)
+    folds = Folds.of(sample, splitting._replace(cv=cv, groups=groups))
+    return PathValidation(recipe, score, relaxed).run(problem, folds)
