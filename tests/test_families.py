@@ -87,7 +87,7 @@ def test_fits_and_summaries_match_statsmodels(loss):
     family, y = GLMS[loss]
     theirs = sm.GLM(y, sm.add_constant(X), family, OFFSET, freq_weights=WEIGHT).fit(tol=1e-13)
     fit = loss.fit(X, y, offset=OFFSET, sample_weight=WEIGHT)
-    table = fit.summary().to_frame()
+    table = fit.summary(errors="counts").to_frame()
     assert_proven(fit, theirs.deviance / 2)
     for column, values in {
         "coef": theirs.params,

@@ -43,9 +43,9 @@ def test_standard_errors_are_those_of_statsmodels(loss, target, peer, rtol, inte
     (X, y), counts = draw(), 1 + np.arange(120) % 3 // 2
     y, rows = target(y), np.repeat(np.arange(120), counts)
     fit = loss.fit(X, y, sample_weight=counts, fit_intercept=intercept)
-    table = fit.summary().to_frame()
+    table = fit.summary(errors="counts").to_frame()
     right = peer(y[rows], sm.add_constant(X[rows]) if intercept else X[rows])
-    assert list(table) == ["term", "coef", "standardized", "refit", "std_error", "p_value"]
+    assert list(table)[:6] == ["term", "coef", "standardized", "refit", "std_error", "p_value"]
     np.testing.assert_allclose(table["refit"], right.params, rtol=min(rtol, 1e-4))
     np.testing.assert_allclose(table["std_error"], right.bse, rtol=rtol)
     np.testing.assert_allclose(np.log(table["p_value"]), np.log(right.pvalues), rtol=3 * rtol)

@@ -1,7 +1,7 @@
 """One fitted model."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, final
 
@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 
 from lossreg.arrays import Table, Vector
 from lossreg.errors import warn
+from lossreg.model.face import Face
 from lossreg.model.problem import Problem, following_outliers
-from lossreg.model.restriction import relaxed
 from lossreg.results.cross_check import CheckedPoint, CrossCheck, cross_check
 from lossreg.results.display import MOST_ROWS, Displayed, Summary
 from lossreg.results.duals import Duals
-from lossreg.results.inference import Point
+from lossreg.results.inference import Point, Request
 from lossreg.results.linear_model import LinearModel, model_of
 from lossreg.results.solution import Attempt, Resolver, Solution
 from lossreg.results.summary import FitSummary, summarize
@@ -29,7 +29,8 @@ class Fit(Displayed):
 
     Attributes:
         coef: One coefficient per column, with exact zeros. With K outputs it is p x K.
-        intercept: 0.0 with ``fit_intercept=False``. With K outputs, one for each.
+        intercept: 0.0 with ``fit_intercept=False``. With K outputs, one for each. For Cox, minus
+            the weighted mean of ``X @ coef``.
         lam: The value of ``lam``, or None if the objective has none.
         objective: The objective's value.
         gap: A proven upper bound on ``objective - optimum``, or None where nothing is proven.
@@ -91,23 +92,32 @@ class Fit(Displayed):
         return self.model.survival(X, times, offset=offset, unseen=unseen)
 
     def refit(self) -> "Fit":
-        """The loss alone on the selected columns, keeping ``Bounds`` and ``Linear``."""
-        alone = relaxed(self._problem, self.coef.ravel() != 0)
-        return report(following_outliers(partial(self._solver.solve, lam=0.0), alone), self._solver)
+        """The loss alone on the selected columns, keeping ``Bounds`` and ``Linear``.
 
-    def summary(self) -> FitSummary:
-        """Every selected term with its effect, and for a likelihood loss its standard error."""
-        problem, lam = self._problem, self.lam or 0.0
-        penalty = problem.penalty(lam)
-        is_penalized = bool(penalty.covered.any() or penalty.is_mapped)
-        is_plain = problem.region.is_everywhere and not (is_penalized or problem.is_combinatorial)
-        point = Point(problem, self.coef, self.intercept)
+        Coefficients that the penalty has fused or clustered stay so.
+        """
+        face = self._face
+        solution = following_outliers(partial(self._solver.solve, lam=0.0), face.refit_problem())
+        if face.has_equations:
+            solution = replace(solution, theta=face.with_exact_ties(solution.theta))
+        return report(solution, self._solver)
 
-        def refitted() -> Point:
-            fit = self if is_plain else self.refit()
-            return Point(fit._problem, fit.coef, fit.intercept)
+    def summary(
+        self, *, errors: str = "auto", clusters: Any = None, level: float = 0.95
+    ) -> FitSummary:
+        """Every selected term with its effect, and for a likelihood loss its standard error.
 
-        return summarize(self._title(), point, refitted, is_plain and self.status != "local")
+        Args:
+            errors: ``"model"`` gives the likelihood's own errors, with weights as precisions, and
+                ``"counts"`` the same with weights as repeated rows. ``"robust"`` gives the
+                sandwich. ``"auto"`` is robust if there are clusters, weights other than trials,
+                or overdispersed counts, and is ``"model"`` otherwise.
+            clusters: One label for each row of X. Rows that share one may be dependent.
+            level: That of the confidence intervals.
+        """
+        request = Request.read(self._problem, errors, clusters, level)
+        refit = None if self._is_plain else lambda: self.refit()._point
+        return summarize(self._title(), self._point, self._face, refit, request)
 
     def save(self, file: Any) -> None:
         """Write ``model`` as JSON, to a path or an open text file, for ``lossreg.load``."""
@@ -123,22 +133,38 @@ class Fit(Displayed):
         """The intercept and the coefficients, in the columns ``name`` and ``coef``."""
         return self.model.to_frame()
 
+    @property
+    def _point(self) -> Point:
+        return Point(self._problem, self.coef, self.intercept)
+
+    @property
+    def _face(self) -> Face:
+        return Face.at(self._problem, self._solution.theta, self._solution.lam)
+
+    @property
+    def _is_plain(self) -> bool:
+        """Whether nothing was selected, penalized or constrained."""
+        problem = self._problem
+        penalty = problem.penalty(self.lam or 0.0)
+        is_penalized = penalty.covered.any() or penalty.is_mapped
+        is_selected = problem.is_combinatorial or self.status == "local"
+        return problem.region.is_everywhere and not (is_penalized or is_selected)
+
     def _summary(self) -> Summary:
         """The table to display. Of many columns, it shows those that move the fit most."""
-        problem, coef, used = self._problem, self.coef.ravel(), np.flatnonzero(self.coef)
-        design, names = problem.design, problem.data.columns.names
+        problem, columns = self._problem, self._problem.data.columns
+        coef = self.coef.ravel()
+        used = np.flatnonzero(coef)
         effects = problem.effects((coef / problem.region.units)[None, used], used)[0]
         shown = np.sort(used[np.argsort(-effects)[:MOST_ROWS]]).tolist()
-        rows: list[list[Any]] = [
-            [f"(intercept){f':{name}' if problem.outputs else ''}", float(level)]
-            for name, level in zip(
-                problem.data.columns.outputs or [""], np.ravel(self.intercept), strict=True
-            )
-            if design.layout.has_intercept
-        ]
-        rows += [[label(names[j]), coef[j]] for j in shown]
+        rows: list[tuple[str, float]] = []
+        if problem.layout.has_intercept or problem.data.has_implied_intercept:
+            names = [f"(intercept):{name}" for name in columns.outputs] or ["(intercept)"]
+            rows += zip(names, np.ravel(self.intercept).tolist(), strict=True)
+        rows += [(label(columns.names[j]), coef[j]) for j in shown]
         footnote = f"{len(self.selected):,} of {len(self.coef):,} columns selected."
-        footnote += f" These {len(shown)} matter most." * (len(shown) < len(used))
+        if len(shown) < len(used):
+            footnote += f" These {len(shown)} matter most."
         return Summary(self._title(), ["name", "coef"], rows, footnote)
 
     def _title(self) -> str:
@@ -152,7 +178,7 @@ class Fit(Displayed):
 
 def report(solution: Solution, solver: Resolver) -> Fit:
     """The solution in the user's units, with a warning if it falls short."""
-    problem, status = solution.problem, solution.status(solver.tol)
+    problem = solution.problem
     if not solution.is_within(solver.tol):
         cause = "reached its time limit" if solution.timed_out else "gave an inaccurate answer"
         warn(f"{solution.solver} {cause} for {problem.label}: {solution.shortfall()}.")
@@ -163,7 +189,7 @@ def report(solution: Solution, solver: Resolver) -> Fit:
         lam=solution.lam if problem.has_lam else None,
         objective=problem.objective_unit * solution.value + problem.constant,
         gap=None if solution.gap is None else problem.objective_unit * solution.gap,
-        status=status,
+        status=solution.status(solver.tol),
         solver=solution.solver,
         attempts=solution.attempts or (solution.attempt(solver.tol),),
         _problem=problem,

@@ -1,24 +1,31 @@
-"""Standard errors of an unpenalized fit. Sample weights count as repeated rows.
+"""The covariance of an unpenalized fit, and the tests and intervals that follow from it.
 
-With W the weights, the covariance is ``s**2 (X'WX)^-1`` for least squares, and the inverse of the
-Hessian for the logistic, Poisson, multinomial and Cox losses. Gamma and Tweedie use the expected
-Hessian, and Pearson's estimate of the dispersion. For a quantile it is a sandwich, with the density
-of the residuals at zero from an Epanechnikov kernel of Hall and Sheather's (1988) bandwidth.
+With n rows and k degrees of freedom, the errors are one of these:
+
+- ``"model"``: the likelihood's own. Weights are precisions, so a scale has n - k to be estimated.
+- ``"counts"``: the same, where n is the total weight.
+- ``"robust"``: the sandwich, times n / (n - k), or for G clusters G (n - 1) / ((G - 1) (n - k)).
+  A loss that couples the rows has no such factor.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.linalg import null_space
 
-from lossreg.arrays import Indices, Table, Vector, reduce_tall
+from lossreg.arrays import Indices, Mask, Table, Vector
+from lossreg.data.labels import sorted_labels
+from lossreg.data.numbers import as_column, is_number
+from lossreg.data.sample import require_rows
 from lossreg.model.problem import Problem
-from lossreg.results.freedom import square_root
+from lossreg.results.expansions import Expansion, expand
 
+_ERRORS = ("auto", "model", "counts", "robust")
+_OVERDISPERSED = 0.001  # The level of Pearson's test.
 _DEPENDENT = 1e-10  # A singular value that is zero, relative to the largest.
 _ESTIMABLE = 1e-6  # The share of a coefficient that may lie along the dependent directions.
-_NORMAL_IQR = 1.34
-_CONFIDENCE = 0.975  # The level for which Hall and Sheather's bandwidth is best.
+_NO_ROWS = "a least-squares fit to a Dask input keeps no rows"
 
 
 class Point(NamedTuple):
@@ -33,126 +40,217 @@ class Point(NamedTuple):
         return self.problem.from_user(self.coef, self.intercept)
 
 
-def standard_errors(point: Point, used: Indices) -> tuple[Vector, Any]:
-    """Those of the columns ``used`` and then of any intercept, and the degrees of freedom of their
-    t distribution. An error is NaN where the data do not determine the coefficient.
-    """
-    problem, weight = point.problem, point.problem.data.weight
-    f, likelihood = problem.fitted(point.theta), problem.user_loss.likelihood()
-    assert likelihood is not None
-    index, to_user = problem.layout.with_intercept(used), _jacobian(problem, used)
-    if problem.outputs and problem.loss.least_squares:
-        return _of_responses(problem, f, index, to_user)
-    factor = problem.value_unit / problem.loss_factor * likelihood.weight / 2
+class Request(NamedTuple):
+    """The arguments of ``summary``, checked."""
 
-    def root(weights: Vector) -> Table:
-        return reduce_tall(problem.design.columns(index), np.sqrt(weights), np.zeros(len(f)))[
-            :, :-1
-        ]
+    errors: str
+    clusters: Indices | None  # The number of each row's cluster.
+    level: float
 
-    if problem.loss.is_lazy and likelihood.has_scale:  # The dispersion needs the rows.
-        return np.full(len(to_user), np.nan), np.nan
-    if problem.loss.is_coupled:
-        information = square_root(factor * problem.loss.hessian(problem.design, f, index))
-    elif (power := likelihood.variance_power) is not None:
-        mean = np.exp(
-            problem.fit_shift + f + (0.0 if problem.data.offset is None else problem.data.offset)
-        )
-        information = root(weight * mean ** (2 - power))
+    @classmethod
+    def read(cls, problem: Problem, errors: Any, clusters: Any, level: Any) -> "Request":
+        if not (isinstance(errors, str) and errors in _ERRORS):
+            raise ValueError(
+                f"errors must be one of {', '.join(map(repr, _ERRORS))}, not {errors!r}."
+            )
+        if not (is_number(level) and 0 < level < 1):
+            raise ValueError(f"level must be strictly between 0 and 1, as 0.95 is, not {level!r}.")
+        if problem.user_loss.likelihood() is None and (errors != "auto" or clusters is not None):
+            raise ValueError(
+                f"{problem.label} has no standard errors, since its loss is not a likelihood. "
+                "Leave out errors and clusters, or use a loss such as Squared() or Quantile()."
+            )
+        if errors == "robust" and not _has_rows(problem):
+            raise ValueError(
+                f"Robust errors need each row's residual, but {_NO_ROWS}. Pass X.compute(), or use "
+                "errors='model'."
+            )
+        if clusters is None:
+            return cls(errors, None, float(level))
+        if errors not in ("auto", "robust"):
+            raise ValueError(f"errors={errors!r} takes no clusters. Only errors='robust' does.")
+        return cls("robust", _read_clusters(problem, clusters), float(level))
+
+
+@dataclass(frozen=True, eq=False)
+class Covariance:
+    """That of any intercepts, and then of the coefficients. It is NaN for one left undetermined."""
+
+    matrix: Table
+    freedoms: Vector  # Those of each term's t distribution, which may be infinite.
+    description: str
+
+    @classmethod
+    def unknown(cls, count: int, description: str) -> "Covariance":
+        return cls(np.full((count, count), np.nan), np.full(count, np.nan), description)
+
+    @property
+    def errors(self) -> Vector:
+        return np.sqrt(np.maximum(self.matrix.diagonal(), 0.0))
+
+    def p_values(self, estimates: Vector) -> Vector:
+        """Two-sided, for the hypothesis that a term is zero."""
+        from scipy.special import stdtr  # Slow to import.
+
+        with np.errstate(divide="ignore", invalid="ignore"):
+            statistics = np.abs(estimates / self.errors)
+        return 2 * stdtr(self.freedoms, -statistics)
+
+    def intervals(self, estimates: Vector, level: float) -> tuple[Vector, Vector]:
+        from scipy.special import stdtrit
+
+        reach = -stdtrit(self.freedoms, (1 - level) / 2) * self.errors
+        return estimates - reach, estimates + reach
+
+
+class _Inverse(NamedTuple):
+    half: Table  # ``half @ half.T`` inverts the curvature, in the directions that the fit is free.
+    dependent: Table  # The free directions in which the loss is flat, as columns.
+
+
+def covariance(point: Point, used: Indices, request: Request) -> Covariance:
+    """For the coefficients ``used`` of an unpenalized fit, within its equality constraints."""
+    problem = point.problem
+    index = problem.layout.with_intercept(used)
+    expansion = expand(problem, point.theta, index)
+    errors, reason = _first_choice(expansion, request)
+    root = expansion.root(errors)
+    if not np.isfinite(root).all():
+        return Covariance.unknown(len(index), "There are no errors: most residuals are equal.")
+    inverse = _invert(root, _free_directions(problem, index))
+    n = problem.data.weight.sum() if errors == "counts" else problem.data.observed_rows
+    freedoms = n - expansion.ranks(inverse.half)
+    may_change = request.errors == "auto" and errors == "model"
+    if may_change and (dispersion := _overdispersion(expansion, freedoms[0])):
+        errors = "robust"
+        reason = f", since Pearson's test finds {dispersion:.3g} times the expected variance"
+    # A scale and a sandwich are estimated from residuals, which an exact fit does not have.
+    has_residuals = freedoms > 0
+    is_estimated = errors == "robust" or expansion.likelihood.has_scale
+    freedoms = np.where(has_residuals, freedoms, 1.0)
+    if errors == "robust":
+        middle = expansion.observed_variance(inverse.half, request.clusters)
+        factors = _sandwich_factors(problem, freedoms, request.clusters)
     else:
-        information = root(
-            weight if likelihood.has_scale else factor * problem.loss.derivatives(f)[1]
+        middle = expansion.predicted_variance(inverse.half, errors, freedoms)
+        factors = np.ones(len(freedoms))
+    to_user, output = _jacobian(problem, used)
+    spread = np.sqrt(factors[output, None]) * (to_user @ inverse.half)
+    matrix = spread @ middle @ spread.T
+    is_known = _is_estimable(to_user, inverse.dependent)
+    if is_estimated:
+        is_known &= has_residuals[output]
+    matrix = np.where(np.outer(is_known, is_known), (matrix + matrix.T) / 2, np.nan)
+    test_freedoms = _test_freedoms(expansion, freedoms, request.clusters)[output]
+    return Covariance(matrix, test_freedoms, _description(problem, errors, reason, request))
+
+
+def _first_choice(expansion: Expansion, request: Request) -> tuple[str, str]:
+    """The errors, unless a test of the fit changes them, and the reason if they were chosen."""
+    data = expansion.problem.data
+    if request.errors != "auto":
+        return request.errors, ""
+    are_trials = expansion.likelihood.has_trials and data.has_whole_weights
+    if are_trials or not data.is_weighted:
+        return "model", ""
+    if not _has_rows(expansion.problem):
+        return "model", f", since {_NO_ROWS}. For survey weights, pass X.compute()"
+    return "robust", ", since the rows have weights"
+
+
+def _overdispersion(expansion: Expansion, freedom: float) -> float | None:
+    """The variance of y over that which its mean implies, if Pearson's test finds it too great."""
+    from scipy.special import chdtrc
+
+    if not expansion.likelihood.may_overdisperse or freedom <= 0:
+        return None
+    statistic = expansion.log_likelihood_unit * expansion.pearson()
+    return statistic / freedom if chdtrc(freedom, statistic) < _OVERDISPERSED else None
+
+
+def _sandwich_factors(problem: Problem, freedoms: Vector, clusters: Indices | None) -> Vector:
+    if problem.data.kind.couples_rows:
+        return np.ones(len(freedoms))
+    n = problem.data.observed_rows
+    count = n if clusters is None else clusters.max() + 1
+    return count / max(count - 1, 1) * (n - 1) / freedoms
+
+
+def _test_freedoms(expansion: Expansion, freedoms: Vector, clusters: Indices | None) -> Vector:
+    """A loss of the residual has t tests, and any other has normal ones."""
+    likelihood = expansion.likelihood
+    if not likelihood.has_scale or likelihood.variance_power is not None:
+        return np.full(len(freedoms), np.inf)
+    return freedoms if clusters is None else np.full(len(freedoms), float(clusters.max()))
+
+
+def _description(problem: Problem, errors: str, reason: str, request: Request) -> str:
+    data = problem.data
+    if request.clusters is not None:
+        return (
+            f"The errors are 'robust': the sandwich, for {request.clusters.max() + 1:,} clusters."
         )
-    _, values, right = np.linalg.svd(information)
-    rank = int(np.count_nonzero(values > _DEPENDENT * values[0]))
-    half = right[:rank].T / values[:rank]
-    spread, freedom = to_user @ half, weight.sum() - rank if likelihood.has_scale else np.inf
-    if freedom <= 0:
-        return np.full(len(to_user), np.nan), np.nan
-    if problem.loss.least_squares:
-        spread *= np.sqrt(weight @ (problem.loss.least_squares.target - f) ** 2 / freedom)
-    elif likelihood.variance_power is not None:
-        spread *= np.sqrt(weight @ ((problem.data.y - mean) ** 2 / mean**power) / freedom)
-        freedom = np.inf
-    elif likelihood.has_scale:
-        spread = spread @ half.T @ root(weight * _quantile_variances(problem, f)).T
+    if errors == "robust":
+        return f"The errors are 'robust': the sandwich{reason}."
+    if errors == "counts":
+        return f"The errors are 'counts': the likelihood's own, for {data.weight.sum():,.6g} rows."
+    return f"The errors are 'model': the likelihood's own{reason}."
+
+
+def _free_directions(problem: Problem, index: Indices) -> Table:
+    """A basis of the moves of these entries that keep the equality constraints."""
+    region = problem.region
+    limits = region.rows.function
+    rows = region.rows.matrix[limits.lower == limits.upper][:, index]
+    fixed = np.eye(len(index))[region.lower[index] == region.upper[index]]
+    equations = np.vstack([rows, fixed])
+    return null_space(equations, _DEPENDENT) if len(equations) else np.eye(len(index))
+
+
+def _invert(root: Table, directions: Table) -> _Inverse:
+    _, values, right = np.linalg.svd(root @ directions)
+    rank = np.count_nonzero(values > _DEPENDENT * values.max(initial=0.0))
+    vectors = directions @ right.T
+    return _Inverse(vectors[:, :rank] / values[:rank], vectors[:, rank:])
+
+
+def _is_estimable(to_user: Table, dependent: Table) -> Mask:
     lengths = np.linalg.norm(to_user, axis=1)
-    is_estimable = np.linalg.norm(to_user @ right[rank:].T, axis=1) <= _ESTIMABLE * lengths
-    return np.where(is_estimable, np.linalg.norm(spread, axis=1), np.nan), float(freedom)
+    return np.linalg.norm(to_user @ dependent, axis=1) <= _ESTIMABLE * lengths
 
 
-def p_values(coef: Vector, errors: Vector, freedom: Any) -> Vector:
-    """Two-sided, for the hypothesis that a coefficient is zero."""
-    from scipy.special import stdtr
-
-    with np.errstate(divide="ignore", invalid="ignore"):
-        statistic = -np.abs(coef / errors)
-    return 2 * stdtr(freedom, statistic)
-
-
-def _jacobian(problem: Problem, used: Indices) -> Table:
-    """Of the user's coefficients and intercepts, in those entries of ``theta``."""
-    index, count = problem.layout.with_intercept(used), problem.design.outputs
-    units = np.diag(problem.region.units[used])
-    jacobian = np.pad(units, ((0, 0), (0, len(index) - len(used))))
+def _jacobian(problem: Problem, used: Indices) -> tuple[Table, Indices]:
+    """Of the user's intercepts and coefficients in ``theta``, and the output of each."""
+    index = problem.layout.with_intercept(used)
+    count = problem.design.outputs
+    jacobian = np.eye(len(used), len(index))
     if problem.user_loss.link == "softmax":  # A column that has every class sums to zero over them.
-        is_fellow = used[:, None] // count == index // count
-        jacobian -= (
-            is_fellow
-            @ np.diag(problem.layout.padded(problem.region.units)[index])
-            / count
-            * (is_fellow.sum(axis=1) == count)[:, None]
-        )
+        is_same_column = used[:, None] // count == index // count
+        has_every_class = is_same_column.sum(axis=1) == count
+        jacobian[has_every_class] -= is_same_column[has_every_class] / count
+    jacobian *= problem.layout.padded(problem.region.units)[index]
     if not problem.layout.has_intercept:
-        return jacobian
-    levels = replace(problem, fit_shift=0.0).intercepts(np.eye(len(index)), index)
-    return np.vstack([jacobian, levels.reshape(len(index), count).T])
+        return jacobian, used % count
+    intercepts = replace(problem, fit_shift=0.0).intercepts(np.eye(len(index)), index)
+    jacobian = np.vstack([intercepts.reshape(len(index), count).T, jacobian])
+    return jacobian, np.append(np.arange(count), used % count)
 
 
-def _of_responses(
-    problem: Problem, f: Vector, index: Indices, to_user: Table
-) -> tuple[Vector, Any]:
-    """Each of several responses has a variance of its own."""
-    assert problem.loss.least_squares is not None
-    weight, count = problem.data.weight, problem.design.outputs
-    products = problem.design.gram(np.tile(weight, count), index)
-    inverse = np.linalg.pinv(products, _DEPENDENT, hermitian=True)
-    output, shares = index % count, np.diag(inverse @ products)
-    freedoms = weight.sum() - np.bincount(output, shares, count).round()
-    squares = weight @ problem.by_row(problem.loss.least_squares.target - f) ** 2
-    variances = (
-        np.vecdot(to_user @ inverse, to_user)
-        * (squares / np.where(freedoms > 0, freedoms, np.nan))[output]
-    )
-    is_estimable = np.abs(to_user) @ (1 - shares) <= _ESTIMABLE * np.abs(to_user).sum(axis=1)
-    return np.where(is_estimable, np.sqrt(variances), np.nan), np.roll(
-        freedoms[output], problem.size - problem.width
-    )
+def _read_clusters(problem: Problem, clusters: Any) -> Indices:
+    data = problem.data
+    if data.tally is not None:
+        raise ValueError(
+            "clusters must be paired with the rows, which a fit to a Dask input does not keep. "
+            "Pass X.compute()."
+        )
+    labels = as_column(clusters, "clusters")
+    require_rows(data.row_count, {"clusters, which holds a label for each row,": len(labels)})
+    numbers = sorted_labels(labels, "clusters")[1]
+    distinct, numbers = np.unique(numbers[data.rows], return_inverse=True)
+    if len(distinct) < 2:
+        raise ValueError("clusters puts every row in one cluster, and errors need at least two.")
+    return numbers
 
 
-def _quantile_variances(problem: Problem, f: Vector) -> Vector:
-    """Each row's squared slope of the check loss, over the squared density. NaN without one."""
-    from scipy.special import ndtri
-
-    pieces, weight = problem.loss.pieces, problem.data.weight
-    assert pieces is not None
-    y, (low, high), n = pieces.breaks[0], (np.sum(each) for each in pieces.slopes), weight.sum()
-    tau, residuals = low / (low - high), y - f
-    z = ndtri(tau)
-    shape = 1.5 * np.exp(-(z**2)) / (2 * np.pi) / (2 * z**2 + 1)
-    step = min((ndtri(_CONFIDENCE) ** 2 * shape / n) ** (1 / 3), 0.99 * min(tau, 1 - tau))
-    deviation = np.sqrt(np.average((y - np.average(y, weights=weight)) ** 2, weights=weight))
-    first, third = (_quantile(residuals, weight, share) for share in (0.25, 0.75))
-    width = min(deviation, (third - first) / _NORMAL_IQR) * (ndtri(tau + step) - ndtri(tau - step))
-    if not width > _DEPENDENT:  # Most residuals are equal, so they have no density.
-        return np.full(len(f), np.nan)
-    density = weight @ np.maximum(1 - (residuals / width) ** 2, 0.0) * 0.75 / (n * width)
-    return (np.where(residuals > _DEPENDENT, tau, 1 - tau) / density) ** 2
-
-
-def _quantile(values: Vector, counts: Vector, share: float) -> float:
-    """The usual interpolated quantile, of the values repeated so many times."""
-    order, place = np.argsort(values), share * max(counts.sum() - 1, 0.0)
-    ranks = np.searchsorted(np.cumsum(counts[order]), np.floor(place) + np.arange(2), "right")
-    below, above = values[order[np.minimum(ranks, len(values) - 1)]]
-    return float(below + place % 1 * (above - below))
+def _has_rows(problem: Problem) -> bool:
+    return problem.data.tally is None or problem.loss.is_lazy

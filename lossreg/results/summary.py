@@ -6,136 +6,198 @@ from typing import Any, final
 
 import numpy as np
 
-from lossreg.arrays import Indices, Vector
+from lossreg.arrays import Indices, Table, Vector, read_only
 from lossreg.data.columns import Columns
-from lossreg.data.sample import Tally
 from lossreg.errors import NoMinimizerError
+from lossreg.model.face import Face
+from lossreg.model.problem import Problem
+from lossreg.plotting.axes import Axes
+from lossreg.plotting.intervals import draw_intervals
 from lossreg.results.display import Displayed, Summary
-from lossreg.results.inference import Point, p_values, standard_errors
+from lossreg.results.inference import Covariance, Point, Request, covariance
 from lossreg.results.tables import label, to_frame, unused
 
 _MOST_TERMS = 2000  # The most for which a refit and its covariance are computed.
+_MOST_DRAWN = 30
 
 
 @final
 @dataclass(frozen=True, eq=False, repr=False)
 class FitSummary(Displayed):
-    """The intercept and every selected term. It prints as a table, and shows as HTML."""
+    """The intercept and every selected term. It prints as a table, and shows as HTML.
 
+    Attributes:
+        cov: The covariance of ``refit``, in the order of the table. None if the loss has no errors.
+    """
+
+    cov: Table | None
     _title: str
     _table: dict[str, Any]
     _notes: list[str]
     _columns: Columns
+    _level: float
 
     def to_frame(self) -> Any:
         """The columns ``term``, ``coef`` and ``standardized``.
 
-        It also has those of ``output``, ``refit``, ``std_error`` and ``p_value`` that apply.
+        It also has those that apply of ``output``, ``refit``, ``std_error``, ``p_value``,
+        ``lower``, ``upper``, ``ratio``, ``ratio_lower`` and ``ratio_upper``.
         """
         return to_frame({name: each.copy() for name, each in self._table.items()}, self._columns)
+
+    def plot(self, ax: Axes | None = None) -> Axes:
+        """Each coefficient with its interval, as a ratio if it has one.
+
+        Of many terms it shows those that move the fit most, and an intercept only if it is alone.
+        """
+        table = self._table
+        effects = np.abs(table["standardized"])  # An intercept has none.
+        terms = np.flatnonzero(~np.isnan(effects))
+        if len(terms) == 0:
+            terms = np.arange(len(effects))
+        shown = np.sort(terms[np.argsort(-effects[terms], kind="stable")[:_MOST_DRAWN]])
+        names = [table["term"][k] for k in shown]
+        if "output" in table:
+            names = [f"{table['term'][k]}:{table['output'][k]}" for k in shown]
+        is_ratio = "ratio" in table
+        if is_ratio:
+            columns = ["ratio", "ratio_lower", "ratio_upper"]
+        else:
+            columns = ["coef", "lower", "upper"]
+        blank = np.full(len(effects), np.nan)
+        estimates, lower, upper = (table.get(name, blank)[shown] for name in columns)
+        if "lower" in table:
+            caption = f"{columns[0]}, with its {100 * self._level:g}% interval"
+        else:
+            caption = "coef (this fit has no intervals)"
+        if len(shown) < len(terms):
+            caption += f"\nThese {len(shown)} of {len(terms):,} terms matter most."
+        return draw_intervals(ax, names, estimates, lower, upper, caption, is_ratio)
 
     def _summary(self) -> Summary:
         rows = list(zip(*self._table.values(), strict=True))
         return Summary(self._title, list(self._table), rows, "\n".join(self._notes))
 
 
-def summarize(title: str, point: Point, refit: Callable[[], Point], is_plain: bool) -> FitSummary:
-    """``is_plain`` says that nothing was selected, penalized or constrained."""
-    problem, used = point.problem, np.flatnonzero(point.coef)
-    columns, lead, count = (
-        problem.data.columns.base,
-        problem.size - problem.width,
-        problem.design.outputs,
-    )
-    names = [label(columns.names[j]) for j in (used // count).tolist()]
-    outputs = [
-        str(problem.data.columns.outputs[k]) for k in [*range(lead), *used % count] if count > 1
-    ]
-    table: dict[str, Any] = {
-        "term": [unused("intercept", list(map(label, columns.names)))] * lead + names,
-        **({"output": outputs} if problem.outputs else {}),
-        "coef": _estimates(point, used),
-        "standardized": np.append(
-            [np.nan] * lead, point.coef.ravel()[used] * _deviations(point, used)
-        ),
-    }
-    notes = [
-        _statistics(point, len(set(names))),
-        "standardized is the effect of one standard deviation.",
-    ]
-    if problem.user_loss.likelihood() is not None:
-        inference, remarks = _inference(point, used, refit, is_plain)
-        table, notes = table | inference, notes + remarks
-    return FitSummary(title, table, notes, columns)
-
-
-def _inference(
-    point: Point, used: Indices, refit: Callable[[], Point], is_plain: bool
-) -> tuple[dict[str, Vector], list[str]]:
-    problem, data = point.problem, point.problem.data
-    count = len(problem.layout.with_intercept(used))
-    table = {
-        name: np.full(count, np.nan) for name in ["refit", "std_error", *["p_value"] * is_plain]
-    }
-    if not 0 < count <= min(problem.n, _MOST_TERMS):
-        return table, [f"A refit needs from 1 to {min(problem.n, _MOST_TERMS):,} terms."]
-    try:
-        refitted = refit()
-    except NoMinimizerError:
-        return table, ["There is no refit: without the penalty, these terms have no minimizer."]
-    errors, freedom = standard_errors(refitted, used)
-    table["refit"] = _estimates(refitted, used)
-    table["std_error"] = np.roll(errors, count - len(used))
-    notes = []
-    if is_plain:
-        table["p_value"] = p_values(table["refit"], table["std_error"], freedom)
-    else:
-        notes.append(
-            "refit is the unpenalized fit on these terms, and std_error is its standard error."
-        )
-        notes.append(
-            "The errors ignore the selection and any constraints, so there are no p-values."
-        )
-    if np.isnan(errors).any():
+def summarize(
+    title: str, point: Point, face: Face, refit: Callable[[], Point] | None, request: Request
+) -> FitSummary:
+    """``refit`` is None where nothing was selected, penalized or constrained."""
+    problem = point.problem
+    used = np.flatnonzero(point.coef)
+    table = _terms(point, used)
+    notes = [_statistics(point), "standardized is the effect of one standard deviation."]
+    columns = problem.data.columns.base
+    if problem.user_loss.likelihood() is None:
+        return FitSummary(None, title, table, notes, columns, request.level)
+    estimates, found = _refit_and_covariance(point, face, refit, request)
+    table |= {"refit": estimates, "std_error": found.errors}
+    notes.append(found.description)
+    if np.isnan(found.errors).any() and not np.isnan(estimates).all():
         notes.append(
             "An error is blank where the data do not determine it, as for dependent terms."
         )
-    if not (data.tally or Tally.of(data.weight)).are_counts:
-        notes.append(f"The errors read the weights as counts of {data.weight.sum():.6g} rows.")
-    return table, notes
+    if refit is None:
+        table |= _tests(problem, estimates, found, request.level)
+        notes.append(f"lower and upper bound a {100 * request.level:g}% confidence interval.")
+    else:
+        ties = ", with their ties" if face.has_equations else ""
+        notes.append(
+            f"refit is the unpenalized fit on these terms{ties}, and std_error is its error."
+        )
+        notes.append(
+            "The errors ignore the selection and any inequalities, so there are no p-values."
+        )
+    return FitSummary(read_only(found.matrix), title, table, notes, columns, request.level)
+
+
+def _terms(point: Point, used: Indices) -> dict[str, Any]:
+    problem = point.problem
+    columns = problem.data.columns
+    intercepts = problem.size - problem.width
+    column, output = np.divmod(used, problem.design.outputs)
+    names = list(map(label, columns.base.names))
+    table: dict[str, Any] = {
+        "term": [unused("intercept", names)] * intercepts + [names[j] for j in column]
+    }
+    if problem.outputs:
+        table["output"] = [str(columns.outputs[k]) for k in [*range(intercepts), *output]]
+    table["coef"] = _estimates(point, used)
+    effects = point.coef.ravel()[used] * _deviations(problem, used)
+    table["standardized"] = np.append(np.full(intercepts, np.nan), effects)
+    return table
+
+
+def _refit_and_covariance(
+    point: Point, face: Face, refit: Callable[[], Point] | None, request: Request
+) -> tuple[Vector, Covariance]:
+    problem = point.problem
+    used = np.flatnonzero(point.coef)
+    count = len(problem.layout.with_intercept(used))
+    blank = np.full(count, np.nan)
+    if not 0 < count <= _MOST_TERMS or count - len(face.levels) > problem.n:
+        reason = f"A refit needs from 1 to {min(problem.n, _MOST_TERMS):,} terms."
+        return blank, Covariance.unknown(count, reason)
+    try:
+        refitted = point if refit is None else refit()
+    except NoMinimizerError:
+        reason = "There is no refit: without the penalty, these terms have no minimizer."
+        return blank, Covariance.unknown(count, reason)
+    return _estimates(refitted, used), covariance(refitted, used, request)
+
+
+def _tests(problem: Problem, estimates: Vector, found: Covariance, level: float) -> dict[str, Any]:
+    lower, upper = found.intervals(estimates, level)
+    table = {"p_value": found.p_values(estimates), "lower": lower, "upper": upper}
+    loss = problem.user_loss
+    factor = 1.0 if loss.link in ("log", "logit") else loss.log_odds_factor
+    if factor is not None:
+        with np.errstate(over="ignore"):
+            table["ratio"] = np.exp(factor * estimates)
+            table["ratio_lower"] = np.exp(factor * lower)
+            table["ratio_upper"] = np.exp(factor * upper)
+    return table
 
 
 def _estimates(point: Point, used: Indices) -> Vector:
-    levels = np.ravel(point.intercept)[: point.problem.size - point.problem.width]
-    return np.append(levels, point.coef.ravel()[used])
+    coef = point.coef.ravel()[used]
+    return np.append(point.intercept, coef) if point.problem.layout.has_intercept else coef
 
 
-def _deviations(point: Point, used: Indices) -> Vector:
+def _deviations(problem: Problem, used: Indices) -> Vector:
     """About the mean, also where the model has no intercept."""
-    design, weight = point.problem.design, point.problem.data.weight
-    if point.problem.loss.is_lazy:
+    design, weight = problem.design, problem.data.weight
+    if problem.loss.is_lazy:
         return (design.scale * design.deviations())[used]
     means = np.tile(weight / weight.sum(), design.outputs) @ design.part(used)
     return design.scale[used] * np.sqrt(np.maximum(design.rms[used] ** 2 - means**2, 0.0))
 
 
-def _statistics(point: Point, selected: int) -> str:
-    problem, weight = point.problem, point.problem.data.weight
-    rows, value = (problem.data.tally or Tally.of(weight)).rows, problem.loss_value(point.theta)
+def _statistics(point: Point) -> str:
+    problem, data = point.problem, point.problem.data
+    value = problem.loss_value(point.theta)
     loss = (problem.value_unit * value + problem.constant) / problem.loss_factor
+    selected = np.count_nonzero(point.coef.reshape(len(point.coef), -1).any(axis=1))
     parts = [
-        f"{rows:,} rows",
-        f"{selected:,} of {len(problem.data.columns.base):,} columns",
+        f"{data.observed_rows:,} rows",
+        f"{selected:,} of {len(point.coef):,} columns",
         f"loss {loss:.6g}",
     ]
     likelihood = problem.user_loss.likelihood()
     if problem.loss.least_squares:
-        weights, y = problem.loss.least_squares
-        centres = np.average(problem.by_row(y), 0, weight) * problem.layout.has_intercept
-        if total := weights @ (y - np.repeat(centres, len(weight))) ** 2 / 2:
+        if total := _loss_without_columns(problem):
             parts.append(f"R-squared {1 - value / total:.4f}")
-    elif problem.data.is_survival:
-        parts.append(f"{weight @ problem.data.y[:, 1]:,.6g} events")
+    elif data.kind.observation_name is not None:
+        parts.append(f"{data.kind.size(data.y, data.weight):,.6g} {data.kind.observation_name}")
     elif likelihood is not None and (likelihood.variance_power or not likelihood.has_scale):
         parts.append(f"deviance {2 * loss:.6g}")
     return ", ".join(parts) + "."
+
+
+def _loss_without_columns(problem: Problem) -> float:
+    assert problem.loss.least_squares is not None
+    weight, y = problem.loss.least_squares
+    if problem.layout.has_intercept:
+        means = np.average(problem.by_row(y), 0, problem.data.weight)
+        y = y - np.repeat(means, len(problem.data.weight))
+    return float(weight @ y**2 / 2)

@@ -96,7 +96,7 @@ class Poisson(LogLinkLoss, SigmoidLoss):
         return np.where(near, if_near, x_log_x(y + u) - x_log_x(y)) - u
 
     def likelihood(self) -> Likelihood:
-        return Likelihood(2.0)
+        return Likelihood(2.0, may_overdisperse=True)
 
 
 @final
@@ -225,7 +225,7 @@ class Binomial(Loss, SigmoidLoss):
         return np.select([y == 1, y == 0], [1.0, -1.0], 0.0)
 
     def likelihood(self) -> Likelihood:
-        return Likelihood(2.0)
+        return Likelihood(2.0, may_overdisperse=True, has_trials=True)
 
     def normalized(self, y: Vector, weight: Vector, scaling: Scaling) -> Normalized:
         if scaling.intercept and abs(self.recession(y).sum()) == len(y):

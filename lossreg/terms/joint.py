@@ -98,7 +98,7 @@ class Cox(Loss, JointLoss):
         return loss.expr(f) + loss.saturated
 
     def likelihood(self) -> Likelihood:
-        return Likelihood(2.0)
+        return Likelihood(2.0, row_scores=self._row_scores)
 
     def normalized_on(self, data: Dataset, scaling: Scaling) -> Normalized:
         saturated = self.bound(data.y, data.weight, None).saturated
