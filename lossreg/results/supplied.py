@@ -57,7 +57,7 @@ def read_points(problem: Problem, lambdas: Any, coefs: Any, intercepts: Any) -> 
             f"intercepts has length {len(levels)}, but there are {len(lambdas)} lambdas."
         )
     has_intercept = problem.layout.has_intercept
-    if levels.any() and not has_intercept:
+    if levels.any() and not (has_intercept or problem.data.kind.ignores_shift):
         raise ValueError("intercepts are not all zero, but fit_intercept is False.")
     thetas = [problem.from_user(coef, level) for coef, level in zip(table, levels, strict=True)]
     if intercepts is None and has_intercept:

@@ -13,11 +13,9 @@ from lossreg.model.losses import RowLoss
 from lossreg.model.problem import Problem
 from lossreg.results.vertices import Vertices
 from lossreg.validation.folds import Folds
-from lossreg.validation.survival import concordance, partial_likelihoods
+from lossreg.validation.survival import partial_likelihoods
 
 _MISCLASSIFICATION = "misclassification"
-_CONCORDANCE = "concordance"
-_OWN = None, _MISCLASSIFICATION, _CONCORDANCE
 _RANKINGS = "roc_auc", "average_precision"
 # Predictions are scored in chunks that stay in the cache.
 _CHUNK_ENTRIES = 2**14
@@ -37,15 +35,11 @@ class Score:
 
     @classmethod
     def read(cls, scoring: Any, problem: Problem, sample: Sample) -> "Score":
-        from sklearn.metrics import get_scorer_names
-
         if scoring == _MISCLASSIFICATION and sample.classes is None:
             raise ValueError("scoring='misclassification' needs a classification loss.")
-        if sample.is_survival and scoring not in (None, _CONCORDANCE):
-            raise ValueError(f"For Cox(), scoring must be None or 'concordance', not {scoring!r}.")
-        if scoring == _CONCORDANCE and not sample.is_survival:
-            raise ValueError("scoring='concordance' needs the loss Cox().")
-        if not (scoring in (*_OWN, *get_scorer_names()) or callable(scoring)):
+        problem.data.kind.require_scoring(scoring)
+        is_own = scoring in (None, _MISCLASSIFICATION, *problem.data.kind.scores)
+        if not (is_own or callable(scoring) or _is_scorer_name(scoring)):
             raise ValueError(
                 "scoring must be None, 'misclassification', a scikit-learn scorer or one of "
                 f"sklearn.metrics.get_scorer_names(), not {scoring!r}."
@@ -57,10 +51,11 @@ class Score:
                 f"Outliers in y, as in row {problem.data.rows[outliers.rows[0]]}, may dominate "
                 f"scoring={scoring!r}. The default, the held-out loss, allows for them."
             )
-        if is_weighted and scoring not in _OWN:
+        if is_weighted and not is_own:
             from lossreg.validation.scorers import takes_weights
 
-            if not (is_weighted := takes_weights(scoring)):
+            is_weighted = takes_weights(scoring)
+            if not is_weighted:
                 warn(
                     f"scoring={scoring!r} takes no sample_weight, so it counts the held-out rows "
                     "equally. The fits still use the weights."
@@ -92,10 +87,12 @@ class Score:
     def _errors(self, problem: Problem, points: Vertices, test: Sample) -> Vector:
         if self.is_squared_error:
             return sum_over_rows(lambda y, f: (y - f) ** 2, problem, points, test)
-        if test.is_survival and self.scoring is None:
+        kind = problem.data.kind
+        if self.scoring is None and kind.couples_rows:
             return partial_likelihoods(problem, points, test, predictions(problem, points, test))
-        if test.is_survival:
-            return -concordance(test.y, test.weight, predictions(problem, points, test))
+        if isinstance(self.scoring, str) and self.scoring in kind.scores:
+            score = kind.scores[self.scoring]
+            return -score(test.y, test.weight, predictions(problem, points, test))
         if self.scoring is None:
             return sum_over_rows(
                 self._losses, problem, points, test.net() if self.limit < np.inf else test
@@ -144,6 +141,12 @@ class Score:
         reach = self.limit + np.abs(f - self.centre).max(axis=0)
         near = np.where(is_far, np.clip(y, self.centre - reach, self.centre + reach), y)
         return values(near, f) - is_far * values(near, np.full((1, len(y)), self.centre))
+
+
+def _is_scorer_name(scoring: Any) -> bool:
+    from sklearn.metrics import get_scorer_names
+
+    return scoring in get_scorer_names()
 
 
 def _row_errors(factor: float | None) -> dict[str, Callable[[Vector, Table], Any]]:
