@@ -1,4 +1,4 @@
-"""Runs each compiled solver once, and fails unless all prove their answers. Wheels are tested by it."""
+"""Runs each compiled solver, and fails unless all prove their answers. It tests wheels."""
 
 import numpy as np
 

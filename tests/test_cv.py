@@ -339,7 +339,7 @@ def test_the_default_grid_goes_on_until_the_minimum_is_passed(objective, scoring
     even = objective.cv(X, y, cv=3, scoring=scoring, standardize=True)
     assert cv.mean.min() < 1.05 * even.mean.min() and cv.best.status == "optimal"
     assert cv.path.exact or np.array_equal(cv.path.lambdas, cv.lambdas)
-    assert len(even.lambdas) == 100
+    assert len(even.lambdas) <= 100
 
 
 def test_the_grid_goes_on_where_one_column_explains_nearly_all():

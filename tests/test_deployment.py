@@ -78,8 +78,8 @@ def test_the_main_job_writes_nothing(tmp_path):
 
 def test_a_first_path_loads_no_heavy_library():
     script = (
-        "from lossreg import L1, Squared, lam; (Squared() + lam * L1()).path([[1], [2]], [1, 3]).at(1); "
-        "import sys; print(*sys.modules)"
+        "import sys; from lossreg import L1, Squared, lam; "
+        "(Squared() + lam * L1()).path([[1], [2]], [1, 3]).at(1); print(*sys.modules)"
     )
     loaded = set(run(sys.executable, "-c", script, cwd=ROOT).split())
     assert not loaded & {"cvxpy", "sklearn", "numba", "pandas", "matplotlib", "dask", "scipy.stats"}

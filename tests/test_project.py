@@ -4,10 +4,12 @@ import ast
 import re
 from dataclasses import replace
 from graphlib import TopologicalSorter
+from itertools import product
 from pathlib import Path
 
 import pytest
 from matplotlib.image import imread
+from sampling import sample_cases
 
 import benchmarks.__main__ as benchmark
 import lossreg
@@ -130,3 +132,11 @@ def test_the_readme_shows_lars_path_wrong_and_lossreg_right(capsys):
     exec(code_in(ROOT / "README.md")[0], {})
     theirs, ours = capsys.readouterr().out.split("Cross-check")[1:]
     assert "6 points: FAILED" in theirs and "and 4 more: not optimal" in theirs and ": ok" in ours
+
+
+@pytest.mark.parametrize("one_in", [2, 5, 30])
+def test_a_sample_of_a_sweep_has_every_value(one_in):
+    cases = list(product("abcde", range(4), ["HIGHS", "SCIP", "auto"]))
+    chosen = [cases[k] for k in sample_cases(cases, one_in)]
+    assert len(chosen) == max(len(cases) // one_in, 5)
+    assert set().union(*chosen) == set().union(*cases)

@@ -20,7 +20,7 @@ from lossreg.solvers.choice import Chooser
 from lossreg.solvers.grid import warn_of_shortfalls
 from lossreg.solvers.passes import solve_together
 from lossreg.validation.folds import Folds
-from lossreg.validation.paths import PathValidation, Recipe
+from lossreg.validation.paths import FoldPath, PathValidation, Recipe
 from lossreg.validation.scores import Score
 from lossreg.validation.splits import Splitting, are_labels, is_splitter, reads_data
 
@@ -97,7 +97,11 @@ class LazyValidation(PathValidation):
 
     sample: LazySample | None = None
 
-    def _fold_errors(self, path: Path, grid: Vector, folds: Folds) -> list[Vector]:
+    stops_early = False
+
+    def _stretch(
+        self, path: Path, grid: Vector, folds: Folds, earlier: dict[int, FoldPath] | None
+    ) -> dict[int, FoldPath]:
         assert self.sample is not None
         rows = self.sample.rows
         fitted = self._fit_folds(path, grid, folds)
@@ -108,7 +112,7 @@ class LazyValidation(PathValidation):
 
         totals = self.sample.blocks.reduce(_summed_errors, arguments, sum)
         weights = [rows.weight @ fold.test for fold in folds.splits]
-        return [total / weight for total, weight in zip(totals, weights, strict=True)]
+        return {k: FoldPath(totals[k] / weight) for k, weight in enumerate(weights)}
 
     def _fit_folds(self, path: Path, grid: Vector, folds: Folds) -> list[tuple[Problem, Vertices]]:
         """Each point starts from the solution on all the rows."""

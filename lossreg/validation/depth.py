@@ -1,0 +1,109 @@
+"""How far down a default grid cross-validation goes. The points at its end cost the most.
+
+The grid is solved in stretches. It ends early once the minimum of the error is clearly passed, and
+goes on past its usual end while the error still falls.
+"""
+
+import numpy as np
+
+from lossreg.arrays import EPS, Vector
+from lossreg.results.certificate import with_bound
+from lossreg.results.cross_validation import CrossValidation
+from lossreg.results.curves import Curve, Iterates, PiecewiseLinear
+from lossreg.results.extension import continuation, hides_columns, recent_fall
+from lossreg.results.path import Path
+from lossreg.results.solution import Solution
+from lossreg.solvers.grid import GRID_SIZE, default_grid
+
+FIRST_STRETCH = GRID_SIZE // 2
+MARGIN = 10.0  # The curve reaches at least this factor below its best lam, if the grid does.
+_SHORTEST_STRETCH = 10
+_DEEPEST = 1e-8  # A grid goes no further below its first value to reach the last knot.
+_FLAT = 1e-3  # A relative fall in the error that is not worth a longer grid.
+
+
+def usual_grid(path: Path) -> Vector:
+    """The grid that the path stands for. Its knots, if it has any, may lengthen the default one."""
+    lambdas, curve = path.lambdas, path._curve
+    if type(curve) is Curve:
+        if path._limit:
+            return np.array(lambdas)
+        rest = default_grid(path._problem, lambdas[0], None)[len(lambdas) :]
+        return np.append(lambdas, rest)
+    if lambdas[0] <= curve.end:
+        return np.array(lambdas[:1])
+    if not isinstance(curve, PiecewiseLinear | Iterates):
+        return np.array(lambdas)
+    first = lambdas[0]
+    last_knot = lambdas[lambdas > 0][-1]
+    usual_end = default_grid(path._problem, first, None)[-1]
+    if curve.end > 0 and not is_open_ended(path):
+        return default_grid(path._problem, first, curve.end)
+    end = max(min(usual_end, last_knot), _DEEPEST * first, curve.end)
+    return default_grid(path._problem, first, end)
+
+
+def is_open_ended(path: Path) -> bool:
+    """Whether the user has left it to lossreg where the path ends."""
+    return path._limit in (None, "rounding")
+
+
+def next_stretch(result: CrossValidation, usual: Vector) -> Vector:
+    """The values of ``lam`` to solve next. There are none once the choice needs no more."""
+    grid, problem = result.lambdas, result.path._problem
+    rest = usual[len(grid) :]
+    if len(rest):
+        best = int(np.argmin(result._changeable))
+        if best == len(grid) - 1:
+            return rest
+        if _only_overfits_below(result, best):
+            return np.empty(0)
+        to_margin = np.count_nonzero(rest > grid[best] / MARGIN) + 1
+        return (
+            rest if grid[-1] <= grid[best] / MARGIN else rest[: max(to_margin, _SHORTEST_STRETCH)]
+        )
+    is_hidden = hides_columns(problem, grid) and not _is_passed(result)
+    if is_hidden or still_falls(result):
+        return continuation(problem, grid)
+    return np.empty(0)
+
+
+def still_falls(result: CrossValidation, *recent: int) -> bool:
+    """Whether the error still falls. On separable classes it falls for ever, but by tiny shares."""
+    errors = result._changeable
+    has_classes = result.path._problem.data.classes is not None
+    floor = abs(errors[0]) * (_FLAT if has_classes else EPS)
+    return recent_fall(errors, *recent) > max(_FLAT * abs(errors.min()), floor)
+
+
+def _only_overfits_below(result: CrossValidation, best: int) -> bool:
+    """Whether no smaller ``lam`` is likely to beat the best one.
+
+    The error must have risen over a whole margin below it. That alone can mislead: two correlated
+    columns may help only through their difference, and so enter very late. So the fit on all the
+    data must also have less loss left to shed, down to ``lam = 0``, than it shed over that margin.
+    """
+    grid, errors, path = result.lambdas, result._changeable, result.path
+    if grid[-1] > grid[best] / MARGIN or errors[-1] < errors[best:].max():
+        return False
+    ends = np.array([grid[best], grid[-1]])
+    if not path._curve.covers(ends).all():
+        return False
+    problem = path._problem.without_lam()
+    points = path._curve.at(ends)
+    at_best = problem.value(points.theta(0), 0.0)
+    last = Solution(problem, 0.0, points.theta(1), "")
+    enough = last.value - (at_best - last.value)
+    if problem.floor >= enough:
+        return True
+    if problem.size >= problem.n:  # The loss can then fall to its floor.
+        return False
+    bound = with_bound(last).bound
+    return bound is not None and bound >= enough
+
+
+def _is_passed(result: CrossValidation) -> bool:
+    """Whether the error is clearly higher at both ends of the grid than at its minimum."""
+    errors = result._changeable
+    best = int(np.argmin(errors))
+    return bool(min(errors[0], errors[-1]) > errors[best] + np.nan_to_num(result.se[best]))

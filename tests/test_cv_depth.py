@@ -1,0 +1,80 @@
+"""cv goes as far down its grid as its choice needs, and no further."""
+
+import numpy as np
+import pytest
+
+import lossreg as lr
+from lossreg import L1, ElasticNet, Logistic, Squared, lam
+
+NET, LOGIT = Squared() + lam * ElasticNet(1, 0.01), Logistic() + lam * L1()
+
+
+def mostly_noise(seed, n=200, p=40):
+    rng = np.random.default_rng(seed)
+    X = rng.standard_normal((n, p))
+    return X, X[:, :3] @ [1.0, -1.0, 0.5] + rng.standard_normal(n)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("scoring", [None, "misclassification"])
+def test_an_early_end_changes_no_error_and_no_choice(seed, scoring):
+    X, y = mostly_noise(seed)
+    cv = LOGIT.cv(X, y > 0, cv=4, scoring=scoring)
+    whole = LOGIT.cv(X, y > 0, cv=4, scoring=scoring, lambdas=LOGIT.path(X, y > 0).lambdas)
+    count = len(cv.lambdas)
+    assert len(whole.lambdas) == 100 and cv.lambdas[-1] <= cv.best.lam / 10
+    assert count <= 60 or scoring  # A count of errors need not be at its highest anywhere.
+    np.testing.assert_array_equal(cv.path.lambdas, cv.lambdas)
+    np.testing.assert_allclose(cv.mean, whole.mean[:count], rtol=1e-4)
+    assert (cv.best.lam, cv.one_se.lam) == (whole.best.lam, whole.one_se.lam)
+    for criterion in ["aic", "bic"]:
+        assert cv.path.select(criterion).lam == pytest.approx(whole.path.select(criterion).lam)
+
+
+def test_later_stretches_give_the_errors_of_one_whole_grid():
+    X, _ = mostly_noise(0, 300, 8)
+    y = X @ np.geomspace(100, 0.3, 8) + np.random.default_rng(1).standard_normal(300)
+    cv = NET.cv(X, y, cv=4)
+    whole = NET.cv(X, y, cv=4, lambdas=cv.lambdas)
+    assert len(cv.lambdas) > 75
+    np.testing.assert_allclose([cv.mean, cv.se], [whole.mean, whole.se], rtol=1e-4)
+
+
+@pytest.mark.parametrize("objective", [LOGIT, lr.Huber() + lam * L1()], ids=repr)
+def test_columns_that_help_only_through_their_difference_are_found(objective):
+    """The error first has a clear minimum, and rises for more than a decade below it."""
+    rng = np.random.default_rng(0)
+    X, hidden = rng.standard_normal((400, 30)), rng.standard_normal(400)
+    X[:, 1] = X[:, 2] + 2e-3 * hidden
+    y = 2 * X[:, 0] + 2 * hidden + 0.5 * rng.standard_normal(400)
+    cv = objective.cv(X, y > 0 if objective is LOGIT else y, cv=4, solver="descent")
+    assert {1, 2} <= set(cv.best.selected) and cv.mean.min() < 0.7 * cv.mean[:50].min()
+
+
+@pytest.mark.parametrize("options", [{"lam_min": 1e-3}, {"lambdas": np.geomspace(50, 1e-3, 100)}])
+def test_the_users_own_range_is_solved_in_full(options):
+    X, y = mostly_noise(0)
+    cv = LOGIT.cv(X, y > 0, cv=3, **options)
+    assert len(cv.lambdas) == 100 and cv.lambdas[-1] == pytest.approx(1e-3)
+
+
+@pytest.mark.parametrize("objective", [Squared() + lam * L1(), LOGIT], ids=repr)
+def test_shares_that_sum_to_a_hundred_cause_no_warning(objective):
+    rng = np.random.default_rng(0)
+    shares = 100 * rng.dirichlet(np.ones(6), 300)
+    X = np.c_[shares.round(6), shares[:, :2].sum(axis=1).round(7), rng.standard_normal((300, 8))]
+    y = 0.1 * X[:, 0] - 0.05 * X[:, 3] + rng.standard_normal(300)
+    cv = objective.cv(X, y > np.median(y) if objective is LOGIT else y, standardize=True)
+    assert cv.best.status == "optimal" and 3 in cv.best.selected
+
+
+@pytest.mark.parametrize("solver", ["auto", "descent"])
+@pytest.mark.parametrize("loss", [Squared(), lr.Huber(1)], ids=repr)
+def test_columns_that_the_weights_leave_out_do_not_deepen_the_grid(loss, solver):
+    """Adaptive weights that are floored at machine epsilon mean "leave out"."""
+    X, y = mostly_noise(0, 80, 8)
+    weights = [0.3, 0.5, 1]
+    cv = (loss + lam * L1(weights=[*weights, *[4.5e15] * 5])).cv(X, y, cv=5, solver=solver)
+    alone = (loss + lam * L1(weights=weights)).cv(X[:, :3], y, cv=5, solver=solver)
+    assert cv.best.selected == [0, 1, 2] and cv.lambdas[cv.lambdas > 0][-1] > 1e-9 * cv.lambdas[0]
+    assert cv.mean.min() == pytest.approx(alone.mean.min(), rel=1e-3)
