@@ -135,7 +135,7 @@ class DaskSample:
         found = blocks.reduce(tasks, _merged)
         if not found.parts.summaries:
             raise ValueError("X has no rows.")
-        found.parts.columns.warn_of_empty_baselines()
+        found.parts.columns.warn_of_levels()
         return found
 
     def _labelled_tasks(self, held: HeldRows, parts: list[Indices]) -> list[Any]:

@@ -15,5 +15,5 @@ def read_input(X: Any, y: Any, sample_weight: Any, offset: Any, demands: Demands
         return unread.with_columns(sample_weight=sample_weight, offset=offset)
     y, sample_weight, offset = in_memory(y=y, sample_weight=sample_weight, offset=offset)
     sample = read_sample(X, y, sample_weight, offset, demands.read_target)
-    sample.columns.warn_of_empty_baselines()
+    sample.columns.warn_of_levels()
     return sample

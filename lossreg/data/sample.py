@@ -14,6 +14,7 @@ from lossreg.arrays import Indices, Matrix, Table, Vector
 from lossreg.data.columns import Columns
 from lossreg.data.features import read_features
 from lossreg.data.numbers import as_vector, reject_non_finite
+from lossreg.data.target_kinds import ROW_BY_ROW, TargetKind
 from lossreg.data.targets import Target, read_offset
 
 Prepared = TypeVar("Prepared")
@@ -58,7 +59,7 @@ class Sample:
     tally: Tally | None = None  # Of the original rows, if these only stand in for them.
     offset: Table | None = None
     outputs: tuple[Hashable, ...] = ()
-    is_survival: bool = False
+    kind: TargetKind = ROW_BY_ROW
     inflation: float = 1.0  # A fold's training weights are this many times the user's.
 
     def prepared(self, preparation: Callable[["Sample"], Prepared]) -> Prepared:
@@ -76,10 +77,14 @@ class Sample:
         return self
 
     @property
+    def is_survival(self) -> bool:
+        return self.kind.couples_rows
+
+    @property
     def strata(self) -> Indices | None:
         """Each row's place among the classes, or whether it has an event."""
         if self.classes is None:
-            return self.y[:, 1].astype(np.intp) if self.is_survival else None
+            return self.kind.strata(self.y)
         return (self.y if self.outputs else self.y > 0).astype(np.intp)
 
     def net(self) -> "Sample":
@@ -94,7 +99,8 @@ class Sample:
 
     def absent_class(self, rows: Any = slice(None)) -> str | None:
         """A label that none of these rows has, as a message shows it. None if they have all."""
-        if self.classes is None or (strata := self.strata) is None:
+        strata = self.strata
+        if self.classes is None or strata is None:
             return None
         counts = np.bincount(strata[rows], minlength=len(self.classes))
         return None if counts.all() else repr(self.classes.tolist()[counts.argmin()])
@@ -132,7 +138,16 @@ def read_rows(
     require_rows(n, {"y": len(target.y)})
     weight = read_weight(sample_weight, n)
     offset = None if offset is None else read_offset(offset, n, target.outputs)
-    return Sample(matrix, columns, weight=weight, offset=offset, **target._asdict())
+    return Sample(
+        matrix,
+        columns,
+        target.y,
+        weight,
+        target.classes,
+        offset=offset,
+        outputs=target.outputs,
+        kind=target.kind,
+    )
 
 
 def fit_bytes(X: Any) -> float:

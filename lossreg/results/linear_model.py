@@ -12,11 +12,10 @@ from lossreg.arrays import Table, dense
 from lossreg.data.blocks import in_memory, is_dask, map_rows
 from lossreg.data.columns import Columns
 from lossreg.data.features import read_features_like
-from lossreg.data.numbers import as_vector, is_number
 from lossreg.data.sample import reject_shuffled_index
 from lossreg.data.targets import read_offset
+from lossreg.data.times import count_reached, read_times
 from lossreg.model.problem import Problem
-from lossreg.model.risk_sets import PartialLikelihood
 from lossreg.results.storage import Baseline, Origin, Response, Stored, read_model, write_model
 from lossreg.results.tables import label, to_frame, unused
 from lossreg.text import printable
@@ -102,18 +101,16 @@ class LinearModel:
 
     def survival(self, X: Any, times: Any, *, offset: Any = None, unseen: str = "error") -> Table:
         """For Cox: the chance of no event up to each time, a row for each row of X."""
-        if (baseline := self._response.baseline) is None:
+        baseline = self._response.baseline
+        if baseline is None:
             raise ValueError(
                 f"{printable(self._origin.objective, 200)} has no survival curves. Cox() does."
             )
-        times = as_vector([times] if is_number(times) else times, "times")
-        logs = np.append(-np.inf, baseline.log_hazards)[
-            np.searchsorted(baseline.times, times, "right")
-        ]
+        reached = count_reached(baseline.times, read_times(times, "times"))
+        log_hazards = np.append(-np.inf, baseline.log_hazards)[reached]
+        f = self.decision_function(X, offset=offset, unseen=unseen)
         with np.errstate(over="ignore"):
-            return np.exp(
-                -np.exp(self.decision_function(X, offset=offset, unseen=unseen)[:, None] + logs)
-            )
+            return np.exp(-np.exp(f[:, None] + log_hazards))
 
     def design_matrix(self, X: Any, *, unseen: str = "error") -> Any:
         """X as a frame with one column per coefficient, and categoricals as indicators."""
@@ -151,10 +148,10 @@ def load(file: Any) -> LinearModel:
 
 def model_of(problem: Problem, coef: Table, intercept: Any, *outcome: Any) -> LinearModel:
     """``outcome`` is the fit's ``lam``, status and gap."""
-    data, loss, baseline = problem.data, problem.user_loss, None
-    if isinstance(problem.loss, PartialLikelihood):
-        centred = problem.loss.log_hazards(problem.fitted(problem.from_user(coef, 0.0)))
-        baseline = Baseline(problem.loss.times, centred - coef @ problem.design.centre)
+    data = problem.data
+    loss = problem.user_loss
+    curve = loss.baseline(data, coef, intercept)
+    baseline = None if curve is None else Baseline(*curve)
     link = loss.link if data.classes is None or data.columns.outputs else "identity"
     response = Response(
         link, loss.log_odds_factor, data.offset is not None, data.columns.outputs, baseline

@@ -80,7 +80,7 @@ class Folds:
             groups = None
         if groups is None and _leaves_one_out(sample, cv):
             return cls(sample, EachRow(np.flatnonzero(sample.weight), len(sample.y)), n_jobs)
-        labels = sample.y[:, 1] if sample.is_survival else sample.labels()
+        labels = sample.kind.fold_labels(sample.labels())
         given = split_rows(
             labels, sample.weight, _is_stratified(sample, cv), cv, groups, random_state
         )
@@ -222,11 +222,10 @@ def _leaves_one_out(sample: Sample, cv: Any) -> bool:
 
 
 def _is_stratified(sample: Sample, cv: Any) -> bool:
-    """Events are spread over the folds as a class is, unless they or the rest are too few."""
-    if not sample.is_survival:
-        return sample.classes is not None
-    counts = np.bincount(sample.y[sample.weight > 0, 1].astype(np.intp), minlength=2)
-    return bool(counts.min() >= (cv if isinstance(cv, Integral) else FOLDS))
+    count = cv if isinstance(cv, Integral) else FOLDS
+    return sample.classes is not None or sample.kind.can_stratify(
+        sample.y[sample.weight > 0], count
+    )
 
 
 def _objection(sample: Sample, train: Mask, test: Mask) -> str | None:
@@ -240,4 +239,5 @@ def _objection(sample: Sample, train: Mask, test: Mask) -> str | None:
             f"{fault} class of y: it has no row of the class {absent}. Each class needs rows in at "
             "least two folds"
         )
-    return "trains on no events" if sample.is_survival and not sample.y[train, 1].any() else None
+    lack = sample.kind.lack(sample.y[train])
+    return None if lack is None else f"trains on {lack}"
