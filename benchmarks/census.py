@@ -1,4 +1,4 @@
-"""Time the default ``cv`` on many real tables, beside ``cv.glmnet``, in CPU seconds on one thread."""
+"""Time the default ``cv`` on many real tables beside ``cv.glmnet``, in CPU seconds on one core."""
 
 import argparse
 import os

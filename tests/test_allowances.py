@@ -1,4 +1,4 @@
-"""Nothing but rounding at the returned point may excuse a gap, however badly the data are scaled."""
+"""Nothing but rounding at the returned point may excuse a gap, however the data are scaled."""
 
 import cvxpy as cp
 import numpy as np

@@ -307,6 +307,8 @@ class Problem(ABC):
     def intercepts(self, thetas: Table, support: Indices) -> Table:
         columns = self.layout.coefficients(support)
         count = self.design.outputs
+        if self.data.has_implied_intercept:
+            return thetas @ (-self.region.units * self.data.column_means)[columns] + 0.0
         if not self.layout.has_intercept:
             return np.zeros((len(thetas), *self.outputs))
         shifts = -self.region.units[columns] * self.design.centre[columns]
