@@ -15,9 +15,9 @@ from lossreg.results.path import Path
 from lossreg.results.solution import Solution
 from lossreg.solvers.grid import GRID_SIZE, default_grid
 
-FIRST_STRETCH = GRID_SIZE // 2
+FIRST_STRETCH = GRID_SIZE // 2 + 1  # Half of the range of a default grid.
 MARGIN = 10.0  # The curve reaches at least this factor below its best lam, if the grid does.
-_SHORTEST_STRETCH = 10
+_SHORTEST_STRETCH = 5
 _DEEPEST = 1e-8  # A grid goes no further below its first value to reach the last knot.
 _FLAT = 1e-3  # A relative fall in the error that is not worth a longer grid.
 
