@@ -100,6 +100,13 @@ def test_ridge_is_searched_over_every_lam_with_the_trace_of_its_smoother():
     assert RIDGE.path(X, y, lam_min=2 * chosen).select("bic").lam == 2 * chosen
 
 
+def test_the_path_of_a_cross_validation_gives_the_choice_of_a_whole_path():
+    (X, y), objective = draw(60, 25), lr.Poisson() + lam * L1()
+    y = np.random.default_rng(0).poisson(20 * np.exp(np.sin(9 * y)))  # The columns explain nothing.
+    chosen = objective.cv(X, y, cv=3).path.select("aic")
+    assert chosen.lam == pytest.approx(objective.path(X, y).select("aic").lam)
+
+
 def test_the_l0_path_agrees_with_best_subset(diabetes):
     by_path = (Squared() + lam * lr.L0()).path(*diabetes).select("bic")
     assert by_path.selected == lr.best_subset(*diabetes).select("bic").selected

@@ -79,7 +79,7 @@ def test_the_cox_models_of_survival_and_glmnet(lung, r_figures):
     )
     path = (Cox("breslow") + lam * L1()).path(*lung, lambdas=theirs["lambdas"])
     np.testing.assert_allclose(path.coefs, theirs["coefs"], atol=1e-5)
-    assert not path.intercepts.any()
+    np.testing.assert_allclose(path.intercepts, 0, atol=1e-12)  # The columns are centred.
 
 
 @pytest.mark.parametrize("loss", GLMS, ids=repr)
@@ -109,7 +109,7 @@ def test_cox_errors_and_curves_match_statsmodels(lung):
         sum(1 / risks[y["time"] >= t].sum() for t in y["time"][y["died"]] if t <= end)
         for end in times
     ]
-    np.testing.assert_allclose(fit.predict(X), risks)
+    np.testing.assert_allclose(fit.predict(X), risks / np.exp(np.log(risks).mean()))
     np.testing.assert_allclose(fit.survival(X, times), np.exp(-np.outer(risks, hazards)))
 
 
@@ -221,10 +221,13 @@ def test_subsets_criteria_and_saving(loss):
     assert_proven(subsets.at(2), min(pairs))
     assert_proven(loss.subject_to(L0() <= 2).fit(X, y, solver="HIGHS", **data), min(pairs))
     assert lr.forward_stepwise(X, y, loss=loss, **data).cv(3).best.status == "local"
-    fit, file = (loss + lam * L1()).path(X, y, **data).select("bic"), io.StringIO()
+    fit, file = (
+        (loss + lam * L1()).path(X, y, **data).select("bic", weights="counts"),
+        io.StringIO(),
+    )
     assert (
         0 in fit.selected
-        and 0 in subsets.select("bic").selected
+        and 0 in subsets.select("bic", weights="counts").selected
         and "std_error" in repr(fit.summary())
     )
     fit.save(file)

@@ -110,8 +110,6 @@ class Columns:
                     "make one of them the baseline, remove the unused levels."
                 )
 
-    warn_of_empty_baselines = warn_of_levels
-
     def describe(self, j: int) -> str:
         return f"Column {self.names[j]!r} of X"
 

@@ -13,7 +13,7 @@ from lossreg.data.columns import Columns
 from lossreg.data.design import Design, build_design
 from lossreg.data.outputs import OutputColumns, OutputDesign
 from lossreg.data.sample import NO_DASK, Sample, Tally, require_weight
-from lossreg.data.target_kinds import ROW_BY_ROW, TargetKind, TimesToEvent
+from lossreg.data.target_kinds import TargetKind
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,10 +35,6 @@ class Dataset:
     # The loss ignores a shift, so no intercept is fitted. One is reported that centres the fit.
     has_implied_intercept: bool
     inflation: float  # As in a sample.
-
-    @property
-    def is_survival(self) -> bool:
-        return self.kind.couples_rows
 
     @property
     def observed_rows(self) -> int:
@@ -73,11 +69,7 @@ class Dataset:
             classes=self.classes,
             offset=self.offset,
             outputs=self.columns.outputs,
-            **(
-                {"kind": self.kind}
-                if hasattr(Sample, "kind")
-                else {"is_survival": self.is_survival}
-            ),
+            kind=self.kind,
         )
         if self.row_count == len(self.rows):
             return whole
@@ -113,9 +105,7 @@ class Preparation:
                 raise TypeError(f"{name} must be True or False, not {flag!r}.")
 
     def __call__(self, sample: Sample) -> Dataset:
-        kind = getattr(sample, "kind", None) or (
-            TimesToEvent() if sample.is_survival else ROW_BY_ROW
-        )
+        kind = sample.kind
         kept = sample.weight.nonzero()[0]
         if len(kept) < len(sample.y):
             _require_rows_left(sample, kept)

@@ -20,11 +20,7 @@ class Target(NamedTuple):
     y: Table  # Numbers; -1 and +1; each row's place among K classes; or several columns.
     classes: NDArray[Any] | None = None
     outputs: tuple[Hashable, ...] = ()  # Their names, if a row has several fitted values.
-    is_survival: bool = False
-
-    @property
-    def kind(self) -> TargetKind:
-        return TimesToEvent() if self.is_survival else ROW_BY_ROW
+    kind: TargetKind = ROW_BY_ROW
 
 
 def read_numbers(y: Any) -> Target:
@@ -77,7 +73,7 @@ def read_survival(y: Any) -> Target:
             f"in row {wrong[0]}."
         )
     require_range(time >= 0, time, "Cox() needs times >= 0")
-    return Target(np.column_stack([time, event]), is_survival=True)
+    return Target(np.column_stack([time, event]), kind=TimesToEvent())
 
 
 def require_range(is_valid: Any, y: Vector, need: str) -> None:

@@ -20,7 +20,8 @@ def draw_scores(
     labels: tuple[str, str],
 ) -> Axes:
     """``choices`` are positions in ``x``. On a logarithmic axis, 0 stands at the right edge."""
-    from_lam, ax = labels[0] == "lam", axes_or_new(ax)
+    ax = axes_or_new(ax)
+    from_lam = labels[0] == "lam"
     is_log = from_lam and np.count_nonzero(x) > 1
     place = np.where(x > 0, x, x[x > 0].min() / 2) if is_log else x
     scores = np.where(np.isfinite(scores), scores, np.nan)
@@ -45,7 +46,8 @@ def draw_frequencies(
     ax: Axes | None, names: list[str], frequency: Vector, threshold: float
 ) -> Axes:
     """One bar for each name, from the top down. Those below the threshold are grey."""
-    ax, places = axes_or_new(ax), np.arange(len(names))
+    ax = axes_or_new(ax)
+    places = np.arange(len(names))
     ax.barh(places, frequency, color=["C0" if each >= threshold else GREY for each in frequency])
     ax.axvline(threshold, color="C0", linestyle="--")
     ax.set_yticks(places, [literal(name, 30) for name in names])
@@ -57,5 +59,6 @@ def _zoom(ax: Axes, scores: Vector, se: Vector) -> None:
     """The error of a saturated model can be so large that the minimum would not show."""
     best = int(np.nanargmin(scores))
     gain = scores[0] + se[0] - scores[best] + se[best]
-    if gain > 0 and np.nanmax(scores) > (top := scores[best] + _BLOWN_UP * gain):
+    top = scores[best] + _BLOWN_UP * gain
+    if gain > 0 and np.nanmax(scores) > top:
         ax.set_ylim(scores[best] - se[best] - gain / 5, top)

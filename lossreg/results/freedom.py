@@ -21,6 +21,7 @@ from lossreg.model.regularizer import Regularizer
 _DEPENDENT = 1e-12
 # A kink or a constraint is active within this distance. Fitted values are of order 1.
 _TOUCHING = 1e-8
+_ROUNDING = 1e-14  # In a curvature, relative to the largest.
 _SHARED_LIMIT = 4000  # Up to this many columns, all the points share one factor or Gram matrix.
 _SURELY_EXACT = 10  # With this many columns to a row, a fit with all of them is taken to be exact.
 
@@ -38,7 +39,7 @@ class DegreesOfFreedom:
         if problem.fixed.composites or problem.varying.composites:  # Zeros may be free to move.
             support = np.arange(problem.size)
         self.support = np.unique(problem.layout.with_intercept(support))
-        self._last: tuple[Indices, Vector, int, Vector] | None = None
+        self._last: tuple[Indices, Vector, tuple[int, Vector]] | None = None
 
     def __call__(self, theta: Vector, lam: float) -> float:
         problem, region = self.problem, self.problem.region
@@ -57,31 +58,25 @@ class DegreesOfFreedom:
             held = dense(problem.design.columns(moving)[self._rows_at_kinks(theta)])
             return _rank_of_gram(gram(_turned(held, basis), np.ones(len(held))))
         if basis is None and problem.loss.least_squares:
-            rank, values = self._remembered_spectrum(
-                moving, penalty_curvatures / penalty_curvatures.max(), theta
-            )
-            return rank + float(np.sum(values**2 / (values**2 + penalty_curvatures.max())))
+            largest = penalty_curvatures.max()
+            rank, values = self._remembered_spectrum(moving, penalty_curvatures / largest, theta)
+            return rank + float(np.sum(values**2 / (values**2 + largest)))
         rank, values = _spectrum(_turned(self._weighted(moving, theta), basis), penalty_curvatures)
         return rank + float(np.sum(values**2 / (values**2 + 1)))
 
     def _remembered_spectrum(
         self, moving: Indices, penalty_curvatures: Vector, theta: Vector
     ) -> tuple[int, Vector]:
-        """Reuse the spectrum along a ridge path, where the penalty's curvature only changes in
-        scale.
-        """
-        last = self._last
-        if not (
-            last
-            and np.array_equal(last[0], moving)
-            and np.allclose(last[1], penalty_curvatures, 1e-14, 0)
-        ):
-            last = self._last = (
-                moving,
-                penalty_curvatures,
-                *_spectrum(self._weighted(moving, theta), penalty_curvatures),
-            )
-        return last[2:]
+        """Along a ridge path the penalty's curvature changes only in scale, so this is reused."""
+        if self._last is not None:
+            last_moving, last_curvatures, spectrum = self._last
+            if np.array_equal(last_moving, moving) and np.allclose(
+                last_curvatures, penalty_curvatures, _ROUNDING, 0
+            ):
+                return spectrum
+        spectrum = _spectrum(self._weighted(moving, theta), penalty_curvatures)
+        self._last = (moving, penalty_curvatures, spectrum)
+        return spectrum
 
     def _weighted(self, moving: Indices, theta: Vector) -> Table:
         problem = self.problem
@@ -145,7 +140,7 @@ def saturated_fit(problem: Problem) -> tuple[float, float]:
 def square_root(products: Table) -> Table:
     """Z with ``Z'Z = products``, without the eigenvalues that are rounding error."""
     values, vectors = np.linalg.eigh(products)
-    return (vectors * np.sqrt(values * (values > _DEPENDENT * values[-1]))).T
+    return (vectors * np.sqrt(np.where(values > _DEPENDENT * values[-1], values, 0.0))).T
 
 
 def _plain_products(problem: Problem, index: Indices) -> Table:
@@ -178,7 +173,7 @@ def _directions(
     if not hessian.any():
         return basis, np.zeros(basis.shape[1])
     values, vectors = np.linalg.eigh(basis.T @ hessian @ basis)
-    return basis @ vectors, np.where(values > 1e-14 * np.abs(hessian).max(), values, 0.0)
+    return basis @ vectors, np.where(values > _ROUNDING * np.abs(hessian).max(), values, 0.0)
 
 
 def _spectrum(Z: Table, penalty_curvatures: Vector) -> tuple[int, Vector]:

@@ -120,10 +120,11 @@ def covariance(point: Point, used: Indices, request: Request) -> Covariance:
     inverse = _invert(root, _free_directions(problem, index))
     n = problem.data.weight.sum() if errors == "counts" else problem.data.observed_rows
     freedoms = n - expansion.ranks(inverse.half)
-    may_change = request.errors == "auto" and errors == "model"
-    if may_change and (dispersion := _overdispersion(expansion, freedoms[0])):
-        errors = "robust"
-        reason = f", since Pearson's test finds {dispersion:.3g} times the expected variance"
+    if request.errors == "auto" and errors == "model":
+        dispersion = _overdispersion(expansion, freedoms[0])
+        if dispersion is not None:
+            errors = "robust"
+            reason = f", since Pearson's test finds {dispersion:.3g} times the expected variance"
     # A scale and a sandwich are estimated from residuals, which an exact fit does not have.
     has_residuals = freedoms > 0
     is_estimated = errors == "robust" or expansion.likelihood.has_scale

@@ -19,7 +19,7 @@ from lossreg.results.cross_check import CheckedPoint, CrossCheck, cross_check
 from lossreg.results.curves import Curve, PiecewiseLinear
 from lossreg.results.display import Displayed, Summary, counted, listed, spread
 from lossreg.results.events import Event, describe, read_events
-from lossreg.results.extension import continuation, hides_columns
+from lossreg.results.extension import continuation, default_ratio, hides_columns
 from lossreg.results.fit import Fit, report
 from lossreg.results.outline import outline
 from lossreg.results.solution import Attempt, Resolver, Solution
@@ -113,7 +113,7 @@ class Path(Displayed):
         ``weights`` reads the sample weights as ``"counts"`` of rows, or as ``"relative"``: scaled
         to sum to the rows. With neither they are counts, and it warns if that matters.
         """
-        path = self
+        path = self._completed()
         choice = choose(path._problem, path._curve, criterion, weights)
         while self._limit is None and not self.exact and path._may_improve(choice.fall):
             longer = path._extended(continuation(path._problem, path.lambdas))
@@ -199,6 +199,15 @@ class Path(Displayed):
         )
         return self._problem.coefs(points.values, points.support)
 
+    def _completed(self) -> "Path":
+        """A default grid down to its usual end, above which cross-validation may have left it."""
+        lambdas = self.lambdas
+        if self._limit or type(self._curve) is not Curve or len(lambdas) < 2:
+            return self
+        step = lambdas[1] / lambdas[0]
+        count = round(np.log(default_ratio(self._problem)) / np.log(step)) + 1
+        return self._extended(lambdas[0] * step ** np.arange(len(lambdas), count))
+
     def _may_improve(self, fall: float) -> bool:
         """Whether to extend the grid. On wide data a criterion falls until the fit is exact."""
         problem = self._problem
@@ -209,7 +218,7 @@ class Path(Displayed):
         """The grid with further values at its end, as many as can be solved."""
         if not len(lambdas) or self.exact:
             return self
-        more = self._solver.along(self._problem, lambdas)
+        more = self._solver.along(self._problem, lambdas, self._curve.vertices.theta(-1), spent)
         if more._problem is not self._problem:  # At those values the fit follows an outlier.
             return self._solver.along(self._problem, np.append(self.lambdas, lambdas))
         patches = [self._curve.vertices.patch, more._curve.vertices.patch]
@@ -228,7 +237,6 @@ class Path(Displayed):
         def search(problem: Problem) -> Solution:
             return self._solver.at_norm(problem, norm / problem.objective_unit)
 
-        point = self._curve.at_norm(
-            self._problem.varying_value, norm / self._problem.objective_unit
-        )
+        limit = norm / self._problem.objective_unit
+        point = self._curve.at_norm(self._problem.varying_value, limit)
         return following_outliers(search, self._problem) if point is None else self._proven(point)

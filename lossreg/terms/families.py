@@ -151,7 +151,7 @@ class Tweedie(LogLinkLoss):
         self._set(power=float(self.power))
 
     def row_values(self, y: Vector, f: Vector) -> Vector:
-        fall, rise = self.power - 1, 2 - self.power
+        fall, rise = self._rates
         excess = f - np.log(np.where(y > 0, y, 1.0))  # This form does not cancel near the minimum.
         with np.errstate(over="ignore", invalid="ignore"):
             near = y**rise * (np.expm1(rise * excess) / rise + np.expm1(-fall * excess) / fall)
@@ -162,8 +162,9 @@ class Tweedie(LogLinkLoss):
 
     def derivatives(self, y: Vector, f: Vector) -> tuple[Vector, Vector]:
         f = np.clip(f, -LARGEST_EXPONENT, LARGEST_EXPONENT)
-        fall, rise = self.power - 1, 2 - self.power
-        up, down = np.exp(rise * f), y * np.exp(-fall * f)
+        fall, rise = self._rates
+        up = np.exp(rise * f)
+        down = y * np.exp(-fall * f)
         return up - down, rise * up + fall * down
 
     def slope_range(self, y: Vector) -> tuple[Vector, Vector]:
@@ -175,8 +176,13 @@ class Tweedie(LogLinkLoss):
     def conjugate_near(self, y: Vector, u: Vector, near: Vector) -> Vector:
         return conjugate(self._node(y), u, np.clip(near, -LARGEST_EXPONENT, LARGEST_EXPONENT))[0]
 
+    @property
+    def _rates(self) -> tuple[float, float]:
+        """Those in f of the loss's falling and rising exponentials."""
+        return self.power - 1, 2 - self.power
+
     def _node(self, y: Vector) -> Sum:
-        fall, rise = self.power - 1, 2 - self.power
+        fall, rise = self._rates
         atoms = Exp((Sum(np.where(y > 0, -fall, 0.0)),)), Exp((Sum(rise),))
         return Sum(0.0, -(y**rise) / (fall * rise), (y / fall, 1 / rise), atoms)
 

@@ -26,6 +26,8 @@ from lossreg.terms.frozen import ByName, entries_of, freeze_numbers, named_entri
 from lossreg.terms.multiplier import Multiplier
 from lossreg.terms.penalty import Penalty
 
+_MOST_NAMED = 12
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class WeightedPenalty(Penalty):
@@ -41,7 +43,8 @@ class WeightedPenalty(Penalty):
         weights = freeze_numbers(self.weights, "weights")
         for name, weight in entries_of(weights):
             if weight < 0:
-                non_negative(weight, "The penalty weight" + f" of {name!r}" * (name is not None))
+                owner = "" if name is None else f" of {name!r}"
+                non_negative(weight, f"The penalty weight{owner}")
         self._set(weights=weights)
 
     def expr(self, coef: Expression) -> Expression:
@@ -218,9 +221,8 @@ class GroupLasso(WeightedPenalty):
 
     def _regularizer(self, columns: Columns) -> Regularizer:
         labels, group = self._groups(columns)
-        weights = self._finite(self._group_weights(labels)) * np.sqrt(
-            np.bincount(group, minlength=len(labels))
-        )
+        sizes = np.bincount(group, minlength=len(labels))
+        weights = self._finite(self._group_weights(labels)) * np.sqrt(sizes)
         return replace(Regularizer.zero(len(columns)), norms=(GroupNorm(weights[group], group),))
 
     def _given_weights(self, columns: Columns) -> Vector:
@@ -232,8 +234,8 @@ class GroupLasso(WeightedPenalty):
         if self.groups is None:
             return list(columns.sources), columns.locate(dict.fromkeys(columns.sources), "groups")
         entry = columns.locate(self.groups, "groups")
-        for j in np.flatnonzero(entry < 0)[:1].tolist():
-            raise ValueError(f"{columns.describe(j)} has no label in groups.")
+        if np.any(entry < 0):
+            raise ValueError(f"{columns.describe(int(entry.argmin()))} has no label in groups.")
         given = list(self.groups.values() if isinstance(self.groups, Mapping) else self.groups)
         labels = [given[k] for k in entry.tolist()]
         number = {label: g for g, label in enumerate(dict.fromkeys(labels))}
@@ -254,8 +256,11 @@ class GroupLasso(WeightedPenalty):
                 )
             in_order = sorted(labels, key=lambda label: (isinstance(label, str), label))
             weights = dict(zip(labels if self.groups is None else in_order, weights, strict=True))
-        for label in weights.keys() - set(labels):
-            raise ValueError(f"Unknown group {label!r} in GroupLasso's weights: {labels[:12]}.")
+        unknown = weights.keys() - set(labels)
+        if unknown:
+            raise ValueError(
+                f"Unknown group {unknown.pop()!r} in GroupLasso's weights: {labels[:_MOST_NAMED]}."
+            )
         return np.array([weights.get(label, 1.0) for label in labels])
 
 
@@ -282,7 +287,9 @@ class SortedL1(Penalty):
         if self.sequence is None:
             return
         sequence = as_vector(self.sequence, "SortedL1's sequence")
-        for j in np.flatnonzero(np.diff(sequence) > 0)[:1]:
+        rises = np.flatnonzero(np.diff(sequence) > 0)
+        if len(rises):
+            j = rises[0]
             raise ValueError(
                 f"SortedL1's sequence must be non-increasing, but it rises from {sequence[j]:g} to "
                 f"{sequence[j + 1]:g} at position {j + 1}. The penalty would not be convex."
@@ -296,14 +303,16 @@ class SortedL1(Penalty):
     def _regularizer(self, columns: Columns) -> Regularizer:
         from scipy.special import ndtri  # Slow to import.
 
-        p, nothing = len(columns), Regularizer.zero(len(columns))
+        p = len(columns)
+        nothing = Regularizer.zero(p)
         default = -ndtri(self.q * np.arange(1, p + 1) / (2 * p))
         sequence = default if self.sequence is None else np.array(self.sequence)
         if len(sequence) != p:
             raise ValueError(
                 f"SortedL1's sequence has length {len(sequence)}, but there are {p} coefficients."
             )
-        if not (first := sequence[0]):
+        first = sequence[0]
+        if first == 0:
             return nothing
         return replace(nothing, norms=(SortedNorm(np.full(p, first), sequence / first),))
 
@@ -346,5 +355,7 @@ class Dantzig(WeightedPenalty):
 def _columns_in(values: Any) -> Sequence[Hashable]:
     """At least two columns, with those that the values per column are for."""
     if isinstance(values, Mapping):
-        return [*values, *["another column"] * (len(values) == 1)] or range(2)
+        if len(values) == 1:
+            return [*values, "another column"]
+        return list(values) or range(2)
     return range(len(values) if isinstance(values, tuple) else 2)
