@@ -227,7 +227,7 @@ def test_subsets_criteria_and_saving(loss):
     )
     assert (
         0 in fit.selected
-        and 0 in subsets.select("bic", weights="counts").selected
+        and 0 in subsets.select("bic").selected
         and "std_error" in repr(fit.summary())
     )
     fit.save(file)
