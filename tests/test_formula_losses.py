@@ -2,8 +2,10 @@
 
 import io
 import pickle
+from functools import reduce
 
 import cvxpy as cp
+import dask.array as da
 import numpy as np
 import pytest
 from direct import assert_proven, optimum
@@ -268,3 +270,122 @@ def test_an_atom_without_weight_still_limits_the_fitted_values(family, margin):
     assert fit.objective == pytest.approx(program.solution.opt_val, 1e-7)
     assert (abs(edge(fit.decision_function(X, offset=offset))) < 1e-9) == (margin == 0)
     assert abs(fit.duals.rows.sum()) < 1e-6 and np.abs(fit.duals.rows @ X).max() < 1 + 1e-6
+
+
+def weighted_squares(weight_of):
+    return derived(lambda y, f: times(weight_of(y), cp.square(y - f)))
+
+
+def test_weights_from_y_count_in_every_call():
+    """They are 1 at any target but a few of the real ones."""
+    y = np.round(Y) + 0.25
+    weight = np.where(y == 2.25, 10.0, 1.0)
+    ours = weighted_squares(lambda y: np.where(y == 2.25, 10, 1)) + lam * L1()
+    plain = lr.Squared() + lam * L1()
+    expected = plain.fit(X, y, lam=5, sample_weight=weight).coef
+    for table in [X, da.from_array(X, chunks=(25, -1))]:
+        np.testing.assert_allclose(ours.fit(table, y, lam=5).coef, expected, atol=1e-4)
+    train, test = np.arange(60) >= 20, np.arange(60) < 20
+    folds = [(np.flatnonzero(train), np.flatnonzero(test))] * 2
+    fit = plain.fit(X[train], y[train], lam=5, sample_weight=1.5 * weight[train])
+    held_out = np.mean(weight[test] * (y[test] - fit.predict(X[test])) ** 2)
+    assert ours.cv(X, y, cv=folds, lambdas=[5]).mean == pytest.approx([held_out])
+    with pytest.raises(ValueError, match="not a likelihood"):
+        ours.path(X, y).select("bic")
+
+
+def test_a_formula_is_never_read_at_targets_that_stand_in_for_the_real_ones():
+    """On these targets it is least squares, whose rows cv could replace by fewer, larger ones."""
+    X, y = noisy_data(0, 300, 2)
+    ours = weighted_squares(lambda y: np.where(np.abs(y) > 8, 50, 1)) + lam * L1()
+    assert np.abs(y).max() < 8
+    found, built = (each.cv(X, y, cv=3, lambdas=[50, 5]) for each in (ours, lr.Squared() + lam * L1()))
+    np.testing.assert_allclose(found.mean, built.mean)
+
+
+def test_a_subclass_is_never_read_at_shifted_targets():
+    class Odd(Loss):
+        def expr(self, y, f):
+            return times(np.where((y > 0.3) & (y < 0.7), 50, 1), cp.square(y - f))
+
+    np.testing.assert_allclose(Odd().fit(X, Y + 100).coef, lr.Squared().fit(X, Y).coef, atol=1e-6)
+
+
+def test_a_fill_value_does_not_hide_what_the_formula_does_to_other_targets():
+    y = np.where(np.arange(60) == 7, 1e17, Y)
+    loss = derived(lambda y, f: times(y < 1e6, cp.square(np.round(y) * (y < 1e6) - f)))
+    expected = lr.Squared().fit(np.delete(X, 7, 0), np.round(np.delete(Y, 7)))
+    np.testing.assert_allclose(loss.fit(X, y).coef, expected.coef)
+
+
+def frequencies(y):
+    _, place, counts = np.unique(y, return_inverse=True, return_counts=True)
+    return counts[place]
+
+
+@pytest.mark.parametrize(
+    "weight_of",
+    [
+        lambda y: 1 / y.max(),
+        lambda y: 1 / y.std(),
+        lambda y: 1 / len(y),
+        lambda y: 1 + np.any(y == 9),
+        lambda y: 1 + (y == np.median(y)),
+        lambda y: 1 + (np.arange(len(y)) == 3),
+        lambda y: np.roll(y, 1),
+        lambda y: np.arange(1, 8),
+        frequencies,
+    ],
+)
+def test_mixing_rows_is_refused_in_any_order_of_the_rows(weight_of):
+    for turn in range(7):
+        with pytest.raises(ValueError, match="other rows"):
+            weighted_squares(weight_of).fit(X[:7, :2], np.roll([9, 1, 2, 4, 4, 12, 6], turn))
+
+
+@pytest.mark.parametrize("scale", [1e-9, 1e-3, 1, 200, 1e9])
+@pytest.mark.parametrize("level", [0, 1e6])
+def test_the_insensitive_loss_is_accepted_at_any_scale(scale, level):
+    def tube(width):
+        return derived(lambda y, f: cp.pos(cp.abs(y - f) - width))
+
+    expected = tube(0.1).fit(X, Y).objective
+    fit = tube(0.1 * scale).fit(X, scale * (Y + level))
+    assert fit.status == "optimal" and fit.objective / scale == pytest.approx(expected, rel=1e-7)
+    for seed in range(5):  # Rounded targets put the values that are checked on the kinks.
+        y = scale * (np.round(noisy_data(seed, 9)[1]) + level)
+        assert tube(0.1).fit(X[:9, :1], y).status == "optimal"
+
+
+@pytest.mark.parametrize("spread", [1, 200])
+def test_a_loss_that_overflows_far_from_its_minimum_is_accepted(spread):
+    linex = derived(lambda y, f: cp.exp(f - y) - (f - y) - 1)
+    fit = linex.fit(X, Y + spread * X[:, 0])
+    assert_proven(fit, optimum(X, lambda f: cp.exp(f - Y) - (f - Y) - 1))
+
+
+def nested(step, depth):
+    return derived(lambda y, f: reduce(lambda e, _: step(e), range(depth), cp.abs(y - f)))
+
+
+@pytest.mark.parametrize(
+    ("loss", "message"),
+    [
+        (derived(lambda y, f: cp.abs(y - f) / 0), "divides by zero"),
+        (derived(lambda y, f: cp.abs(y - f) / y), "divides by zero"),
+        (derived(lambda y, f: times(1 / y, cp.abs(y - f))), "division by zero"),
+        (nested(cp.abs, 100), "nested too deeply"),
+        (nested(lambda e: 0.5 * e, 3000), "nested too deeply"),
+        (nested(lambda e: cp.maximum(e, e - 1), 40), "nested too deeply"),
+    ],
+)
+def test_a_formula_that_cannot_be_read_says_why(loss, message):
+    with pytest.raises(ValueError, match=message):
+        loss.fit(X, COUNTS)
+
+
+@pytest.mark.parametrize(("step", "depth"), [(cp.abs, 60), (cp.pos, 150), (lambda e: e / 1, 150)])
+def test_a_deep_formula_within_the_limits_is_solved_and_checked(step, depth):
+    fit = nested(step, depth).fit(X, Y)
+    assert_proven(fit, lr.Absolute().fit(X, Y).objective)
+    assert fit.cross_check().ok

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from lossreg.arrays import Vector, power_of_two
+from lossreg.arrays import Table, Vector, power_of_two
 from lossreg.cvx import Expression, cp, opaque
 from lossreg.data.dataset import Dataset
 from lossreg.model.losses import (
@@ -21,14 +21,19 @@ from lossreg.model.losses import (
 from lossreg.model.outliers import robust_spread
 
 _PROBES = np.outer([-1, 1], 2.0 ** np.arange(-30, 31, 10)).ravel()  # Residuals, in spreads of y.
-_SAME = 1e-12
+_SAME = 1e-12  # Values with this relative difference are equal.
 
 
 @dataclass(frozen=True)
 class UserLoss(RowLoss):
     term: Any
+    # Whether it is a function of ``f - y`` on the targets that it has met. If so, y may be shifted
+    # and scaled, and the user's expression is given a y of zeros in place of such made-up targets.
+    is_residual: bool = False
 
     def formula(self, y: Vector, f: Expression) -> Expression:
+        if self.is_residual:
+            y, f = np.zeros(y.shape), f - y
         return require_convex(self.term.expr(y.copy(), opaque(f)), y.shape, self.term)
 
     def row_values(self, y: Vector, f: Vector) -> Vector:
@@ -44,48 +49,47 @@ class UserLoss(RowLoss):
     def log_odds_factor(self) -> float | None:  # type: ignore[override]
         return 1.0 if self.term.classification and self.link == "logit" else None
 
-    def normalized(self, y: Vector, weight: Vector, scaling: Scaling) -> Normalized:
-        """Backends fail on a y near 1e9, so y is centred and scaled if the loss allows that."""
-        shift = centre_of(y) if scaling.intercept else 0.0
-        spread = float(power_of_two(robust_spread(y - shift)))
-        if self.term.classification or not self._depends_on_residual(y, spread):
-            return Normalized(self, y)
-        y, unit, outliers = clip_outliers(self, y - shift, weight, scaling)
-        factor = self._homogeneity(len(y), spread, unit)
-        if factor is None:
-            unit = factor = 1.0
-        return Normalized(self, y / unit, shift, unit, factor, outliers)
-
-    def normalized_on(self, data: Dataset, scaling: Scaling) -> Normalized:
-        if data.offset is None:
-            return self.normalized(data.y, data.weight, scaling)
-        spread = float(power_of_two(robust_spread(data.y - centre_of(data.y))))
-        if not self.term.classification and self._depends_on_residual(data.y, spread):
-            return self.normalized(data.y - data.offset, data.weight, scaling)
-        return Normalized(self, data.y, offset=data.offset)
-
-    def _depends_on_residual(self, y: Vector, spread: float) -> bool:
-        """Whether the loss of y at f is that of ``y - f`` at 0."""
-        zeros = np.zeros(len(y))
+    def on_targets(self, y: Vector) -> "UserLoss":
+        general = UserLoss(self.term)
+        if self.term.classification:
+            return general
+        residual = UserLoss(self.term, is_residual=True)
         try:
             with np.errstate(all="ignore"):
-                pairs = ((y, y - residual) for residual in spread * _PROBES)
-                return all(
-                    np.allclose(self.row_values(y, f), self.row_values(y - f, zeros), _SAME, 0.0)
-                    for y, f in pairs
+                agree = all(
+                    np.allclose(general.row_values(y, f), residual.row_values(y, f), _SAME, 0.0)
+                    for f in (y - r for r in _spread(y - centre_of(y)) * _PROBES)
                 )
-        except ValueError:  # The expression takes no negative y, so it depends on y itself.
-            return False
+        except (ValueError, ArithmeticError):  # The expression need not take y = 0.
+            return general
+        return residual if agree else general
+
+    def normalized_on(self, data: Dataset, scaling: Scaling) -> Normalized:
+        """Backends fail on a y near 1e9, so y is centred and scaled if the loss allows that."""
+        if not self.is_residual:
+            return Normalized(self, data.y, offset=data.offset)
+        y = data.y if data.offset is None else data.y - data.offset
+        shift = centre_of(y) if scaling.intercept else 0.0
+        centred, unit, outliers = clip_outliers(self, y - shift, data.weight, scaling)
+        factor = self._homogeneity(len(y), _spread(y - shift), unit)
+        if factor is None:
+            unit = factor = 1.0
+        return Normalized(self, centred / unit, shift, unit, factor, outliers)
 
     def _homogeneity(self, n: int, spread: float, unit: float) -> float | None:
         """The factor by which the loss grows when every residual does by ``unit``, if any."""
+
+        def losses(size: float) -> Table:
+            return np.array([self.row_values(np.full(n, r), np.zeros(n)) for r in size * _PROBES])
+
         with np.errstate(all="ignore"):
-            scaled, original = (
-                np.array([self.row_values(np.full(n, r), np.zeros(n)) for r in size * _PROBES])
-                for size in (spread / unit, spread)
-            )
+            scaled, original = losses(spread / unit), losses(spread)
             factor = float(original.max() / scaled.max())
             return factor if np.allclose(factor * scaled, original, _SAME, 0.0) else None
+
+
+def _spread(centred: Vector) -> float:
+    return float(power_of_two(robust_spread(centred)))
 
 
 def read_link(term: Any) -> str:

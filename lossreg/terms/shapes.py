@@ -24,7 +24,10 @@ def plot_loss(ax: Axes | None, loss: RowLoss, factor: float, is_margin: bool, na
         raise ValueError(
             f"{name} depends on several fitted values at once, so it has no one shape."
         )
-    y, is_residual, reach = np.ones(_STEPS), loss.in_unit(1.0) is not None, 3.0
+    y = np.ones(_STEPS)
+    loss = loss.on_targets(y)
+    is_residual = loss.in_unit(1.0) is not None
+    reach = 3.0
     if is_residual and isinstance(loss, PiecewiseLoss):
         reach *= np.abs(loss.pieces(np.zeros(1)).breaks).max(initial=0.0) or 1.0
     x = np.linspace(-reach, reach, _STEPS)

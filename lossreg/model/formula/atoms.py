@@ -7,9 +7,9 @@ from typing import Any, final
 
 import numpy as np
 
-from lossreg.arrays import Vector
+from lossreg.arrays import EPS, Vector
 from lossreg.cvx import Expression, cp
-from lossreg.model.formula.nodes import Node, Sum, Tail, combination
+from lossreg.model.formula.nodes import Node, Sum, Tail, combination, in_pairs
 from lossreg.model.formula.quadratics import Quadratics
 
 
@@ -21,6 +21,9 @@ class Abs(Node):
 
     def value(self, z: Vector) -> Any:
         return np.abs(self.args[0].value(z))
+
+    def magnitude(self, z: Vector, size: Any) -> Any:
+        return self.args[0].magnitude(z, size)
 
     def expr(self, z: Expression) -> Expression:
         return cp.abs(self.args[0].expr(z))
@@ -47,12 +50,24 @@ class Extremum(Node):
     sign: float = 1.0
     is_smooth = False
 
+    @classmethod
+    def flattened(cls, args: tuple[Node, ...], sign: float) -> "Extremum":
+        """A maximum of maxima is one maximum."""
+        flat: list[Node] = []
+        for arg in args:
+            flat += arg.args if isinstance(arg, Extremum) and arg.sign == sign else [arg]
+        return cls(tuple(flat), sign)
+
     def value(self, z: Vector) -> Any:
         choose = np.maximum if self.sign > 0 else np.minimum
         return reduce(choose, [arg.value(z) for arg in self.args])
 
+    def magnitude(self, z: Vector, size: Any) -> Any:
+        return reduce(np.maximum, [arg.magnitude(z, size) for arg in self.args])
+
     def expr(self, z: Expression) -> Expression:
-        return (cp.maximum if self.sign > 0 else cp.minimum)(*(arg.expr(z) for arg in self.args))
+        choose = cp.maximum if self.sign > 0 else cp.minimum
+        return choose(*(arg.expr(z) for arg in self.args))
 
     def in_unit(self, unit: Any) -> tuple[Node, Any]:
         scaled = [arg.in_unit(unit) for arg in self.args]
@@ -60,12 +75,16 @@ class Extremum(Node):
         return self.of([combination([arg], [own / factor]) for arg, own in scaled]), factor
 
     def quadratics(self) -> Quadratics:
-        signed = (arg.quadratics().times(self.sign) for arg in self.args)
-        return reduce(Quadratics.maximum, signed).times(self.sign)
+        signed = [arg.quadratics().times(self.sign) for arg in self.args]
+        return in_pairs(Quadratics.maximum, signed).times(self.sign)
 
     @property
     def degree(self) -> float:
         return max(arg.degree for arg in self.args)
+
+    @property
+    def numbers(self) -> tuple[Any, ...]:
+        return (self.sign,)
 
 
 @final
@@ -79,6 +98,11 @@ class Huber(Node):
         size = np.abs(self.args[0].value(z))
         inner = np.minimum(size, self.width)
         return inner * (2 * size - inner)
+
+    def magnitude(self, z: Vector, size: Any) -> Any:
+        inner = self.args[0].magnitude(z, size)
+        slope = 2 * np.minimum(np.abs(self.args[0].value(z)) + EPS * inner, self.width)
+        return slope * inner
 
     def expr(self, z: Expression) -> Expression:
         """CVXPY takes one width for all rows."""
@@ -124,15 +148,24 @@ class Smooth(Node):
     def value(self, z: Vector) -> Any:
         return self.at(self.args[0].value(z))
 
+    def magnitude(self, z: Vector, size: Any) -> Any:
+        x = self.args[0].value(z)
+        inner = self.args[0].magnitude(z, size)
+        value = self.at(x)
+        slope, curvature = self.slopes_at(x, value)
+        return np.abs(value) + (np.abs(slope) + EPS * np.abs(curvature) * inner) * inner
+
     def derivatives(self, z: Vector) -> tuple[Any, Any, Any]:
         x, first, second = self.args[0].derivatives(z)
-        slope, curvature = self.slopes_at(x, value := self.at(x))
+        value = self.at(x)
+        slope, curvature = self.slopes_at(x, value)
         return value, slope * first, curvature * first**2 + slope * second
 
     def tail(self, sign: float) -> Tail:
         inner = self.args[0].tail(sign)
-        cases, settled = [inner.slope < 0, inner.slope > 0], Tail(0.0, self.at(inner.level))
-        parts = zip(*self.tails(inner), settled, strict=True)
+        cases = [inner.slope < 0, inner.slope > 0]
+        at_limit = Tail(0.0, self.at(inner.level))
+        parts = zip(*self.tails(inner), at_limit, strict=True)
         return Tail(*(np.select(cases, [falls, rises], stays) for falls, rises, stays in parts))
 
     def in_unit(self, unit: Any) -> tuple[Node, Any]:
@@ -231,4 +264,5 @@ class Power(Smooth):
 
 
 IDENTITY = Sum(slope=1.0)
-ABSOLUTE, SQUARE = Abs((IDENTITY,)), Power((IDENTITY,), 2.0)
+ABSOLUTE = Abs((IDENTITY,))
+SQUARE = Power((IDENTITY,), 2.0)

@@ -11,9 +11,11 @@ import numpy as np
 from lossreg.arrays import EPS, Table, Vector
 from lossreg.model.formula.nodes import Node
 
-_STEPS = 120
+_MOST_STEPS = 120
 _OVERSHOOT = 1.001  # Newton's method alone would approach the maximizer from one side only.
-_LEAST_STEP, _GROWTH = 1e-9, 4.0
+# Until the maximizer is bracketed, steps are at least this long, and that limit grows.
+_LEAST_STEP = 1e-9
+_GROWTH = 4.0
 _BISECT_FROM = 12  # From this step on, every second one bisects.
 
 
@@ -28,30 +30,37 @@ def tails(node: Node, n: int) -> tuple[Table, Table]:
 
 def conjugate(node: Node, u: Vector, z: Vector) -> tuple[Vector, Vector]:
     """The bound, and a point near the maximizer. The start ``z`` must be in the domain."""
-    (slopes, values), rows = tails(node, len(u)), np.arange(len(u))
-    ends, inside = np.full((2, len(u)), [[-np.inf], [np.inf]]), z
+    slopes, values = tails(node, len(u))
+    rows = np.arange(len(u))
+    ends = np.full((2, len(u)), [[-np.inf], [np.inf]])  # They bracket the maximizer.
+    inside = z
     is_done = (u <= slopes[0]) | (u >= slopes[1])
     with np.errstate(all="ignore"):
-        for count in range(_STEPS):
+        for count in range(_MOST_STEPS):
             value, first, second = node.derivatives(z)
             is_inside = np.isfinite(value + first)
-            side = np.where(is_inside, first > u, z > inside).astype(np.intp)
-            inside, new = np.where(is_inside, z, inside), is_inside & ~is_done
+            is_above = np.where(is_inside, first > u, z > inside)
+            side = is_above.astype(np.intp)
+            inside = np.where(is_inside, z, inside)
+            new = is_inside & ~is_done
             ends[side, rows] = z
-            slopes[side[new], rows[new]] = (first + 0 * z)[new]
+            slopes[side[new], rows[new]] = np.broadcast_to(first, z.shape)[new]
             values[side[new], rows[new]] = (first * z - value)[new]
             bound = _bound(u, ends, slopes, values)
             is_done |= bound - (u * z - value) <= 8 * EPS * (np.abs(u * z) + np.abs(value))
             is_done |= ends[1] - ends[0] <= 4 * EPS * np.abs(z)
             if is_done.all():
                 break
-            size, growth = 1 + np.abs(z), _GROWTH**count
-            least = _LEAST_STEP * growth * size * np.isinf(ends).any(axis=0)
+            is_open = np.isinf(ends).any(axis=0)
+            size = 1 + np.abs(z)
+            least = np.where(is_open, _LEAST_STEP * _GROWTH**count * size, 0.0)
             length = np.fmin(np.fmax(_OVERSHOOT * np.abs((u - first) / second), least), 4 * size)
-            ahead = z + (1 - 2 * side) * length
-            is_good = is_inside & (ahead > ends[0]) & (ahead < ends[1])
-            is_good &= np.isinf(ends).any(axis=0) | (count < _BISECT_FROM or count % 2 == 0)
-            z = np.where(is_done, inside, np.where(is_good, ahead, ends.mean(axis=0)))
+            ahead = np.where(is_above, z - length, z + length)
+            takes_step = is_inside & (ahead > ends[0]) & (ahead < ends[1])
+            if count >= _BISECT_FROM and count % 2:
+                takes_step &= is_open
+            z = np.where(takes_step, ahead, ends.mean(axis=0))
+            z = np.where(is_done, inside, z)
     return np.where((u < slopes[0]) | (u > slopes[1]), np.inf, bound), inside
 
 

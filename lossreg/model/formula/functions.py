@@ -7,7 +7,7 @@ from typing import Any, final
 
 import numpy as np
 
-from lossreg.arrays import EPS, Vector
+from lossreg.arrays import EPS, Indices, Vector
 from lossreg.cvx import Expression
 from lossreg.model.formula.atoms import Exp, Logistic
 from lossreg.model.formula.conjugate import conjugate, tails
@@ -16,7 +16,7 @@ from lossreg.model.losses import KnownLoss, PiecewiseLoss, SigmoidLoss, SmoothLo
 from lossreg.model.pieces import Pieces
 from lossreg.model.sigmoid import Sigmoid
 
-_STEEP = 1e30  # The slope that stands for a step out of the domain, which a line search undoes.
+STEEP = 1e30  # The slope that stands for a step out of the domain, which a line search undoes.
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +36,7 @@ class Formula(KnownLoss):
         node, factor = self.node.in_unit(unit)
         return replace(self, node=node, floor=float(np.min(self.floor / factor))), factor
 
-    def take(self, rows: slice) -> "Formula":
+    def take(self, rows: slice | Indices) -> "Formula":
         return replace(self, node=self.node.take(rows))
 
     def measured_from(self, point: Vector, infimum: Vector) -> "Formula":
@@ -69,7 +69,7 @@ class PiecewiseFormula(Formula, PiecewiseLoss):
     def slope_range(self, y: Vector) -> tuple[Vector, Vector]:
         return self.at_zero.slope_range()
 
-    def take(self, rows: slice) -> Formula:
+    def take(self, rows: slice | Indices) -> Formula:
         return replace(self, node=self.node.take(rows), at_zero=self.at_zero.take(rows))
 
     def in_unit(self, unit: Any) -> tuple[Formula, Any]:
@@ -82,19 +82,28 @@ class PiecewiseFormula(Formula, PiecewiseLoss):
         assert isinstance(moved, PiecewiseFormula)
         return replace(moved, at_zero=self.pieces(-point)) if point.any() else moved
 
+    def conjugate(self, y: Vector, u: Vector) -> Vector:
+        z = self._where_slope_is(u)
+        return u * (y + z) - values(self.node, z)
+
     def lowest(self, start: Vector) -> tuple[Vector, Vector]:
-        points = np.array([*self.at_zero.stationary_points(0 * start), start])
-        heights, (low, high) = values(self.node, points), self.at_zero.slope_range()
-        infimum = np.where((low <= 0) & (high >= 0), heights.min(axis=0), -np.inf)
-        return infimum, points[heights.argmin(axis=0), np.arange(len(start))]
+        low, high = self.at_zero.slope_range()
+        point = self._where_slope_is(np.zeros(len(start)))
+        return np.where((low <= 0) & (high >= 0), values(self.node, point), -np.inf), point
+
+    def _where_slope_is(self, u: Vector) -> Vector:
+        """The point nearest to zero at which ``u``, or the slope nearest to it, is a subgradient."""
+        u = np.clip(u, *self.at_zero.slope_range())
+        tilted = replace(self.at_zero, slopes=[slope - u for slope in self.at_zero.slopes])
+        return np.clip(0.0, *tilted.minimizers())
 
 
 class SmoothFormula(Formula, SmoothLoss):
     def derivatives(self, y: Vector, f: Vector) -> tuple[Vector, Vector]:
         with np.errstate(all="ignore"):
             value, first, second = self.node.derivatives(f - y)
-            is_inside = np.isfinite(value + second) & (np.abs(first) < _STEEP)
-        return np.where(is_inside, first, _STEEP * np.sign(f - y)), np.where(is_inside, second, 0.0)
+            is_inside = np.isfinite(value + second) & (np.abs(first) < STEEP)
+        return np.where(is_inside, first, STEEP * np.sign(f - y)), np.where(is_inside, second, 0.0)
 
     def conjugate(self, y: Vector, u: Vector) -> Vector:
         return self.conjugate_near(y, u, y)
@@ -109,7 +118,7 @@ class SmoothFormula(Formula, SmoothLoss):
 
     def recession(self, y: Vector) -> Vector:
         low, high = self.slope_range(y)
-        return 1.0 * (high == 0) - (low == 0)
+        return np.where(high == 0, 1.0, 0.0) - np.where(low == 0, 1.0, 0.0)
 
     def lowest(self, start: Vector) -> tuple[Vector, Vector]:
         bound, point = conjugate(self.node, np.zeros(len(start)), start)
@@ -121,10 +130,12 @@ class SigmoidFormula(SmoothFormula, SigmoidLoss):
     """An affine function, plus a multiple of ``exp`` or ``logistic`` of another."""
 
     def sigmoid(self, y: Vector) -> Sigmoid:
-        (weight,), (atom,), zeros = self.node.weights, self.node.args, np.zeros(len(y))
-        rate, level = self._inner.slope + zeros, self._inner.level
-        saturation = float(isinstance(atom, Logistic))
-        return Sigmoid(rate, level - rate * y, weight * rate, self.node.slope + zeros, saturation)
+        zeros = np.zeros(len(y))
+        rate = self._inner.slope + zeros
+        shift = self._inner.level - rate * y
+        height = self.node.weights[0] * rate
+        saturation = 1.0 if isinstance(self.node.args[0], Logistic) else 0.0
+        return Sigmoid(rate, shift, height, self.node.slope + zeros, saturation)
 
     @cached_property
     def _inner(self) -> Sum:

@@ -4,17 +4,20 @@ Outside a function's domain, its values are NaN.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
-from typing import Any, NamedTuple
+from operator import add
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from lossreg.arrays import Vector
+from lossreg.arrays import Indices, Vector
 from lossreg.cvx import Expression, cp
 from lossreg.model.formula.quadratics import Quadratics
 from lossreg.model.pieces import Pieces
+
+Item = TypeVar("Item")
 
 
 class Tail(NamedTuple):
@@ -31,6 +34,13 @@ class Node(ABC):
 
     @abstractmethod
     def value(self, z: Vector) -> Any: ...
+
+    @abstractmethod
+    def magnitude(self, z: Vector, size: Any) -> Any:
+        """The size of the terms in its value, where z is made of terms of this ``size``.
+
+        The rounding error of the value is a small multiple of EPS times that.
+        """
 
     @abstractmethod
     def expr(self, z: Expression) -> Expression: ...
@@ -56,6 +66,10 @@ class Node(ABC):
         """Of its pieces as polynomials; infinite if they are none."""
 
     @property
+    def levels(self) -> int:
+        return 1 + max((arg.levels for arg in self.args), default=0)
+
+    @property
     def is_smooth(self) -> bool:
         return all(arg.is_smooth for arg in self.args)
 
@@ -71,7 +85,7 @@ class Node(ABC):
         """The function ``z -> self(z + shift)``."""
         return self.of([arg.moved(shift) for arg in self.args])
 
-    def take(self, rows: slice) -> "Node":
+    def take(self, rows: slice | Indices) -> "Node":
         return self.of([arg.take(rows) for arg in self.args])
 
     def without_idle_atoms(self, counts: Any = True) -> "Node":
@@ -103,13 +117,20 @@ class Sum(Node):
             total = total + weight * arg.value(z)
         return total
 
+    def magnitude(self, z: Vector, size: Any) -> Any:
+        total = np.abs(self.slope) * size + np.abs(self.level)
+        for weight, arg in zip(self.weights, self.args, strict=True):
+            total = total + np.abs(weight) * arg.magnitude(z, size)
+        return total
+
     def expr(self, z: Expression) -> Expression:
         """Terms that are zero are left out, so that CVXPY still knows the sign of the others."""
         terms = [
             cp.multiply(w, arg.expr(z)) for w, arg in zip(self.weights, self.args, strict=True)
         ]
-        terms += [cp.multiply(self.slope, z)] if np.any(self.slope) else []
-        return sum(terms, cp.Constant(self.level + np.zeros(z.shape)))
+        if np.any(self.slope):
+            terms.append(cp.multiply(self.slope, z))
+        return in_pairs(add, [cp.Constant(self.level + np.zeros(z.shape)), *terms])
 
     def in_unit(self, unit: Any) -> tuple["Sum", Any]:
         scaled = [arg.in_unit(unit) for arg in self.args]
@@ -119,10 +140,10 @@ class Sum(Node):
         return Sum(self.slope * (unit / factor), self.level / factor, weights, args), factor
 
     def quadratics(self) -> Quadratics:
-        terms = (arg.quadratics().times(w) for w, arg in zip(self.weights, self.args, strict=True))
         if not self.args:
             return Quadratics.affine(self.slope, self.level)
-        return reduce(Quadratics.__add__, terms).plus(self.slope, self.level)
+        terms = [arg.quadratics().times(w) for w, arg in zip(self.weights, self.args, strict=True)]
+        return in_pairs(add, terms).plus(self.slope, self.level)
 
     def derivatives(self, z: Vector) -> tuple[Any, Any, Any]:
         value, first, second = self.slope * z + self.level, self.slope, 0.0
@@ -155,7 +176,7 @@ class Sum(Node):
         args = tuple(arg.without_idle_atoms(counts & (weight != 0)) for weight, arg in pairs)
         return replace(self, slope=self.slope * counts, args=args)
 
-    def take(self, rows: slice) -> "Sum":
+    def take(self, rows: slice | Indices) -> "Sum":
         slope, level, *weights = (x[rows] if np.size(x) > 1 else x for x in self.numbers)
         return Sum(slope, level, tuple(weights), tuple(arg.take(rows) for arg in self.args))
 
@@ -172,14 +193,23 @@ def combination(nodes: Sequence[Node], factors: Sequence[Any]) -> Sum:
     )
 
 
-def is_same(a: Node, b: Node, rtol: float) -> bool:
-    """Whether two trees have the same atoms, and numbers that agree in every row."""
-    ours, theirs = list(a.walk()), list(b.walk())
-    if [(type(x), len(x.args)) for x in ours] != [(type(x), len(x.args)) for x in theirs]:
+def in_pairs(join: Callable[[Item, Item], Item], items: Sequence[Item]) -> Item:
+    """Join the items two halves at a time. One by one, the work would grow with their square."""
+    if len(items) == 1:
+        return items[0]
+    middle = len(items) // 2
+    return join(in_pairs(join, items[:middle]), in_pairs(join, items[middle:]))
+
+
+def is_same(a: Node, b: Node, scale: Node, rtol: float) -> bool:
+    """Whether two trees have the same atoms, and numbers that agree in every row.
+
+    The numbers may differ by ``rtol`` of themselves, and of those of ``scale``, which is like them.
+    """
+    if [(type(x), len(x.args)) for x in a.walk()] != [(type(x), len(x.args)) for x in b.walk()]:
         return False
-    pairs = (
-        pair
-        for x, y in zip(ours, theirs, strict=True)
-        for pair in zip(x.numbers, y.numbers, strict=True)
+    numbers = ([number for each in tree.walk() for number in each.numbers] for tree in (a, b, scale))
+    return all(
+        np.all(np.abs(ours - theirs) <= rtol * (np.abs(ours) + np.abs(size)))
+        for ours, theirs, size in zip(*numbers, strict=True)
     )
-    return all(np.all(np.abs(x - y) <= rtol * np.abs(x).max()) for x, y in pairs)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from lossreg.arrays import EPS, Table
+from lossreg.arrays import EPS, Indices, Table
 from lossreg.model.pieces import Pieces
 
 _ROUNDING = 32 * EPS
@@ -29,18 +29,15 @@ class Quadratics:
         return cls(np.empty((0, terms.shape[1])), terms[:, None])
 
     def times(self, factor: Any) -> "Quadratics":
-        terms = self.terms * factor
-        return Quadratics(self.breaks + np.zeros(terms.shape[2]), terms)
+        return self._with_terms(self.terms * factor)
 
     def plus(self, slope: Any, level: Any) -> "Quadratics":
         """The sum with an affine function."""
-        return Quadratics(
-            self.breaks, _sum(self.terms, Quadratics.affine(slope, level).terms)
-        ).times(1)
+        return self + Quadratics.affine(slope, level)
 
     def __add__(self, other: "Quadratics") -> "Quadratics":
         if not len(other.breaks):
-            return Quadratics(self.breaks, _sum(self.terms, other.terms)).times(1)
+            return self._with_terms(_sum(self.terms, other.terms))
         breaks = _union(self.breaks, other.breaks)
         return Quadratics(breaks, _sum(self._on(breaks), other._on(breaks)))._merged()
 
@@ -64,11 +61,15 @@ class Quadratics:
     def pieces(self) -> Pieces:
         return Pieces(list(self.breaks), list(self.terms[1]), list(2 * self.terms[2]))
 
+    def _with_terms(self, terms: Table) -> "Quadratics":
+        """The new terms may have a column for each row, where the breaks had one for all."""
+        return Quadratics(self.breaks + np.zeros(terms.shape[2]), terms)
+
     def _on(self, breaks: Table) -> Table:
         """The terms on the pieces of a finer division."""
         if not len(self.breaks):
             return self.terms + np.zeros((len(breaks) + 1, breaks.shape[1]))
-        piece = (_inside(breaks, 0.5)[:, None] > self.breaks).sum(axis=1)
+        piece = _count_below(self.breaks, _inside(breaks, 0.5))
         return self.terms[:, piece, np.arange(self.terms.shape[2])]
 
     def _roots(self) -> Table:
@@ -105,6 +106,15 @@ def _union(*tables: Table) -> Table:
         breaks[1:][np.diff(breaks, axis=0) <= _ROUNDING * np.abs(breaks[:-1])] = np.inf
     breaks.sort(axis=0)
     return breaks[np.isfinite(breaks).any(axis=1)]
+
+
+def _count_below(breaks: Table, points: Table) -> Indices:
+    """For each point, how many breaks of its column are below it."""
+    both = np.concatenate([points, np.broadcast_to(breaks, (len(breaks), points.shape[1]))])
+    order = np.argsort(both, axis=0, kind="stable")
+    counts = np.empty_like(order)
+    np.put_along_axis(counts, order, np.cumsum(order >= len(points), axis=0), axis=0)
+    return counts[: len(points)]
 
 
 def _ends(breaks: Table) -> tuple[Table, Table]:
