@@ -331,7 +331,7 @@ def frequencies(y):
         lambda y: 1 / len(y),
         lambda y: 1 + np.any(y == 9),
         lambda y: 1 + (y == np.median(y)),
-        lambda y: 1 + (np.arange(len(y)) == 3),
+        lambda y: 1 + np.arange(len(y)) % 2,
         lambda y: np.roll(y, 1),
         lambda y: np.arange(1, 8),
         frequencies,

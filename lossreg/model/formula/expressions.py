@@ -61,6 +61,8 @@ def linear_factors(expression: Expression) -> list[tuple[Expression, Any]] | Non
     name = atom_name(expression)
     if name == "addexpression":
         return [(arg, 1.0) for arg in args]
+    if name == "power" and expression.p.value == 1:
+        return [(args[0], 1.0)]
     if name == "negexpression":
         return [(args[0], -1.0)]
     if name == "division":

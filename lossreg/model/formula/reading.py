@@ -96,8 +96,6 @@ class Reader:
 
     def _power(self, expression: Expression, args: tuple[Node]) -> Node:
         exponent = float(expression.p.value)
-        if exponent == 1:
-            return args[0]
         if exponent > 1 and np.log2(exponent) % 1 and not expression.args[0].is_nonneg():
             raise refusal(
                 self.term,
