@@ -28,7 +28,8 @@ class Program(cvxpy.Problem):
     def unpack_results(self, result: Any, chain: Any, inverse_data: Any) -> None:
         if self.was_interrupted and self.was_interrupted(result):
             raise KeyboardInterrupt
-        self.result, solution = result, chain.invert(result, inverse_data)
+        self.result = result
+        solution = chain.invert(result, inverse_data)
         if solution.status not in cvxpy.settings.SOLUTION_PRESENT + cvxpy.settings.INF_OR_UNB:
             raise cvxpy.SolverError(f"its status is {solution.status}")
         self.unpack(solution)

@@ -299,7 +299,9 @@ def test_a_formula_is_never_read_at_targets_that_stand_in_for_the_real_ones():
     X, y = noisy_data(0, 300, 2)
     ours = weighted_squares(lambda y: np.where(np.abs(y) > 8, 50, 1)) + lam * L1()
     assert np.abs(y).max() < 8
-    found, built = (each.cv(X, y, cv=3, lambdas=[50, 5]) for each in (ours, lr.Squared() + lam * L1()))
+    found, built = (
+        each.cv(X, y, cv=3, lambdas=[50, 5]) for each in (ours, lr.Squared() + lam * L1())
+    )
     np.testing.assert_allclose(found.mean, built.mean)
 
 

@@ -166,6 +166,18 @@ def test_the_compiled_search_on_random_designs(seed):
         assert fit.objective == pytest.approx(best, rel=1e-8, abs=1e-18)
 
 
+def test_a_cap_of_zero_leaves_the_columns_without_weight_to_the_search():
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((40, 5))
+    X[:, 2] = X[:, 1] + 0.05 * X[:, 2]  # Forward selection takes neither, but together they fit.
+    y = 20 * (X[:, 1] - X[:, 2]) + 0.1 * rng.standard_normal(40)
+    X[:, 3] += 2 * y
+    objective = (SQUARED + 4 * L0()).subject_to(L0(weights=[1, 0, 0, 0, 0]) <= 0)
+    subsets = subsets_of(4)
+    best = np.min(ridge_losses(X[:, 1:], y, subsets, 0.0) + [4 * len(s) for s in subsets])
+    assert objective.fit(X, y).objective == pytest.approx(best)
+
+
 def test_many_more_columns_than_rows():
     rng = np.random.default_rng(0)
     X = rng.standard_normal((50, 300))
@@ -227,11 +239,17 @@ def test_the_squared_path_is_exact(weights):
     assert path.exact and path.lambdas[-1] == 0 and path.coefs[-1].all()
     assert np.array_equal(path.lambdas[:-1:2], path.lambdas[1::2])
     assert not path.coefs[0][counts > 0].any() and str(path.events[0]).endswith("enters")
-    for value in [*path.lambdas, *np.geomspace(1e-4, 1e3, 40)]:
+
+    def objective_of(coef, intercept, value):
+        return loss_value(SQUARED, X6, Y6, coef, intercept) + value * counts @ (coef != 0)
+
+    for value, coef, intercept in zip(path.lambdas, path.coefs, path.intercepts, strict=True):
+        best = np.min(losses + value * sizes)
+        assert objective_of(coef, intercept, value) == pytest.approx(best, rel=1e-7)
+    for value in np.geomspace(1e-4, 1e3, 40):
         fit = path.at(value)
-        own = loss_value(SQUARED, X6, Y6, fit.coef, fit.intercept) + value * counts @ (
-            fit.coef != 0
-        )
+        assert np.array_equal(fit.coef, path.coefs[np.count_nonzero(path.lambdas > value)])
+        own = objective_of(fit.coef, fit.intercept, value)
         assert_best(fit, own, np.min(losses + value * sizes))
     assert np.array_equal(path.at(path.lambdas[2]).coef, path.coefs[2])
     for size in [1, 2, 3, 4]:
@@ -261,9 +279,11 @@ def test_other_paths_are_grids(objective, options):
     path = objective.path(X, y, **options)
     assert not path.exact and len(path.lambdas) == len(options.get("lambdas", range(100)))
     assert path.coefs[-1].any() and ("L2" in repr(objective) or not path.coefs[0].any())
-    for value in [*path.lambdas[::19], 1.01 * path.lambdas[2]]:
-        fit, fresh = path.at(value), objective.fit(X, y, lam=value)
-        assert fit.status == "optimal" and fit.objective == pytest.approx(fresh.objective, rel=1e-8)
+    for value, coef in zip(path.lambdas[1::19], path.coefs[1::19], strict=True):
+        np.testing.assert_allclose(coef, objective.fit(X, y, lam=value).coef, atol=1e-4)
+    between = 1.01 * path.lambdas[2]
+    fit, fresh = path.at(between), objective.fit(X, y, lam=between)
+    assert fit.status == "optimal" and fit.objective == pytest.approx(fresh.objective, rel=1e-8)
 
 
 def test_separable_classes():

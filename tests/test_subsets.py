@@ -1,6 +1,7 @@
 """Best subsets, stepwise searches and criteria, against leaps, statsmodels and plain refits."""
 
 import pickle
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,8 @@ import scipy.sparse as sp
 import statsmodels.api as sm
 from enumeration import least_losses, subsets_of
 from formulas import HUBER, LOSSES, POISSON, SQUARED, loss_value, noisy_data, target_for
+from sklearn import metrics
+from sklearn.model_selection import KFold
 
 import lossreg as lr
 from lossreg.solvers.subsets.factor import Squares
@@ -166,6 +169,44 @@ def test_dependent_and_constant_columns_add_nothing(search):
     assert found.sizes[-1] == 8
     assert [found.at(size).objective for size in range(5, 9)] == pytest.approx([least] * 4)
     assert search(X, Y5, max_size=2).sizes.tolist() == [0, 1, 2]
+
+
+def test_survey_weights_are_read_as_the_user_says():
+    X, y = noisy_data(1, n=70, p=8)
+    weight = np.random.default_rng(1).integers(900, 1100, 70)
+    found = lr.best_subset(X, y, sample_weight=weight)
+    scaled = lr.best_subset(X, y, sample_weight=weight / weight.mean())
+    assert found.select("bic", weights="relative").selected == scaled.select("bic").selected
+    assert len(found.select("bic", weights="counts").selected) > len(scaled.select("bic").selected)
+    for choose in [partial(found.select, "bic"), partial(lr.stepwise, X, y, sample_weight=weight)]:
+        with pytest.warns(UserWarning, match="relative weights"):
+            choose()
+    with pytest.warns(UserWarning, match="relative weights"):
+        table = found.to_frame()
+    small, large = (
+        sm.WLS(y, sm.add_constant(X[:, found.at(k).selected]), weight).fit() for k in (1, 2)
+    )
+    assert table["p_value"][2] == pytest.approx(large.compare_f_test(small)[1])
+
+
+@pytest.mark.parametrize("search", SEARCHES)
+@pytest.mark.parametrize(
+    ("loss", "scoring", "error"),
+    [
+        (SQUARED, "neg_mean_absolute_error", metrics.mean_absolute_error),
+        (POISSON, "neg_mean_poisson_deviance", metrics.mean_poisson_deviance),
+        (POISSON, "neg_mean_squared_error", metrics.mean_squared_error),
+    ],
+    ids=lambda each: each if isinstance(each, str) else "",
+)
+def test_a_score_of_held_out_rows_counts_their_offset(search, loss, scoring, error):
+    X, y, offset = X5[:, :3], target_for(loss, Y5), np.cos(np.arange(50))
+    folds, expected = list(KFold(2).split(X)), []
+    for train, test in folds:
+        fits = map(search(X[train], y[train], loss=loss, offset=offset[train]).at, range(4))
+        expected.append([error(y[test], fit.predict(X[test], offset=offset[test])) for fit in fits])
+    found = search(X, y, loss=loss, offset=offset).cv(folds, scoring=scoring)
+    np.testing.assert_allclose(found.mean, np.mean(expected, axis=0), rtol=1e-4)
 
 
 def test_forward_selection_costs_one_pass_a_step(monkeypatch):

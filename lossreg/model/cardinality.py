@@ -1,7 +1,7 @@
 """A problem with L0 terms."""
 
-from dataclasses import dataclass, fields, replace
-from typing import Any, final
+from dataclasses import dataclass, replace
+from typing import final
 
 import numpy as np
 
@@ -9,6 +9,8 @@ from lossreg.arrays import Indices, Mask, Table, Vector
 from lossreg.model.losses import Scaling
 from lossreg.model.problem import Problem
 from lossreg.model.region import Violation
+
+_LEAST_CAP = 1e-9  # An excess over a cap of zero is measured relative to this.
 
 
 @final
@@ -36,11 +38,19 @@ class CardinalityProblem(Problem):
                 f"{problem.label} has several outputs, and L0() and the subset searches need one. "
                 "GroupLasso() selects each column for all outputs at once."
             )
-        feature = np.arange(problem.width) if feature is None else feature
-        zeros = np.zeros(feature.max() + 1)
-        none: dict[str, Any] = {"feature": feature, "fixed_cost": zeros, "varying_cost": zeros}
-        none |= {"cap_weights": np.empty((0, len(zeros))), "caps": np.empty(0)}
-        return cls(**none | {each.name: getattr(problem, each.name) for each in fields(problem)})
+        if isinstance(problem, cls):
+            return problem
+        if feature is None:
+            feature = np.arange(problem.width)
+        count = feature.max() + 1
+        return cls(
+            **problem.parts(),
+            feature=feature,
+            fixed_cost=np.zeros(count),
+            varying_cost=np.zeros(count),
+            cap_weights=np.empty((0, count)),
+            caps=np.empty(0),
+        )
 
     def with_cost(self, cost: Vector, varies: bool) -> "CardinalityProblem":
         cost = cost / self.value_unit
@@ -60,7 +70,6 @@ class CardinalityProblem(Problem):
 
     def rescaled(self, scaling: Scaling) -> "CardinalityProblem":
         new = super().rescaled(scaling)
-
         ratio = self.value_unit / new.value_unit
         return replace(
             new, fixed_cost=ratio * self.fixed_cost, varying_cost=ratio * self.varying_cost
@@ -80,5 +89,6 @@ class CardinalityProblem(Problem):
 
     def violation(self, theta: Vector, lam: float) -> Violation:
         excess = self.cap_weights @ self.used(theta) - self.caps
-        own = [each.max(initial=0.0) for each in (excess, excess / np.maximum(self.caps, 1e-9))]
+        relative = excess / np.maximum(self.caps, _LEAST_CAP)
+        own = [excess.max(initial=0.0), relative.max(initial=0.0)]
         return Violation(*np.maximum(self.region.violation(theta), own).tolist())

@@ -54,8 +54,11 @@ def restrict(problem: Problem, used: Mask) -> Restriction:
     if len(columns) == problem.width:
         return Restriction.whole(problem)
     if not len(columns):  # A problem has at least one column.
-        problem, columns = pinned(problem, used), np.zeros(1, np.intp)
-    index, data, region = problem.layout.with_intercept(columns), problem.data, problem.region
+        problem = pinned(problem, used)
+        columns = np.zeros(1, np.intp)
+    index = problem.layout.with_intercept(columns)
+    data = problem.data
+    region = problem.region
     data = replace(
         data,
         design=data.design.take(columns),
@@ -70,6 +73,7 @@ def restrict(problem: Problem, used: Mask) -> Restriction:
         rows=region.rows.take(index),
         budgets=tuple(replace(each, penalty=each.penalty.take(index)) for each in region.budgets),
     )
-    fixed, varying = problem.fixed.take(index), problem.varying.take(index)
+    fixed = problem.fixed.take(index)
+    varying = problem.varying.take(index)
     smaller = replace(problem, data=data, region=region, fixed=fixed, varying=varying)
     return Restriction(smaller, index, problem.size)

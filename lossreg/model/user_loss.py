@@ -33,7 +33,8 @@ class UserLoss(RowLoss):
 
     def formula(self, y: Vector, f: Expression) -> Expression:
         if self.is_residual:
-            y, f = np.zeros(y.shape), f - y
+            f = f - y
+            y = np.zeros(y.shape)
         return require_convex(self.term.expr(y.copy(), opaque(f)), y.shape, self.term)
 
     def row_values(self, y: Vector, f: Vector) -> Vector:
@@ -83,7 +84,8 @@ class UserLoss(RowLoss):
             return np.array([self.row_values(np.full(n, r), np.zeros(n)) for r in size * _PROBES])
 
         with np.errstate(all="ignore"):
-            scaled, original = losses(spread / unit), losses(spread)
+            scaled = losses(spread / unit)
+            original = losses(spread)
             factor = float(original.max() / scaled.max())
             return factor if np.allclose(factor * scaled, original, _SAME, 0.0) else None
 

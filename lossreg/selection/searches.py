@@ -148,16 +148,10 @@ class _Search:
             except SeparatingError as error:
                 own = error.columns
             (name,) = sample.columns.behind(np.flatnonzero(own)).sources
-            separated = (
-                "the classes"
-                if sample.classes is not None
-                else "some rows"
-                if sample.y.ndim > 1 or sample.y.all()
-                else "rows where y is 0"
-            )
             warn(
-                f"The search leaves out column {name!r}. It separates {separated} by itself, so no "
-                f"model with it minimizes {problem.label}. To use it, fit with a penalty."
+                f"The search leaves out column {name!r}. It separates {_separated(sample)} by "
+                f"itself, so no model with it minimizes {problem.label}. To use it, fit with a "
+                "penalty."
             )
             cardinality = pinned(cardinality, ~own)
 
@@ -169,3 +163,10 @@ class _Search:
         found = self.run(method, sample)
         own = replace(sample, matrix=sample.matrix.copy())
         return replace(found, _recipe=Recipe(own, partial(self.run, method)))
+
+
+def _separated(sample: Sample) -> str:
+    """The rows that a column must set apart to leave the loss without a minimizer."""
+    if sample.classes is not None:
+        return "the classes"
+    return "some rows" if sample.y.ndim > 1 or sample.y.all() else "rows where y is 0"

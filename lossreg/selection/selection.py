@@ -27,6 +27,7 @@ from lossreg.solvers.subsets.scope import NAME
 from lossreg.solvers.subsets.search import Searcher
 
 _TOL = Settings().tol
+_MOST_TO_REDUCE = 200  # With more features, reducing X costs more than a short walk saves.
 
 
 class SeparatingError(Exception):
@@ -55,7 +56,8 @@ class Selection:
         cap_weight = np.ones(len(problem.fixed_cost))
         for name in keep:
             cap_weight[problem.feature[problem.data.columns.positions(name, "keep")]] = 0.0
-        kept, most = int(np.sum(cap_weight == 0)), Extent.read(None, None, max_size, None).max_size
+        kept = int(np.sum(cap_weight == 0))
+        most = Extent.read(None, None, max_size, None).max_size
         if most < kept:
             raise ValueError(f"max_size is {max_size}, but keep names {kept} columns.")
         if max_size is None and problem.loss.least_squares:  # Then the fit is exact.
@@ -77,7 +79,8 @@ class Selection:
 
         def models() -> Iterator[Found]:
             for size, bound in enumerate(searcher.incumbents.bounds().tolist()):
-                theta, incumbent = searcher.theta(size), searcher.incumbents.best[size]
+                theta = searcher.theta(size)
+                incumbent = searcher.incumbents.best[size]
                 freedom = searcher.freedom(size)
                 yield Found.of(self.kept + size, theta, incumbent.value, freedom, bound)
 
@@ -115,10 +118,16 @@ class Selection:
         return Subsets(problem, self._padded(wanted), self.criteria, "backward_stepwise")
 
     def both_ways(self, criterion: str) -> Fit:
-        model = self._smallest(tall=len(self.candidates) <= 200)
-        self.criteria.best(criterion, np.array([model.value]), np.array([model.rank]))
-        walk = steps.both_ways(model, partial(self.criteria.scores, criterion))
+        smallest = self._smallest(tall=len(self.candidates) <= _MOST_TO_REDUCE)
+        # This raises if the criterion cannot score the problem.
+        self.criteria.best(criterion, np.array([smallest.value]), np.array([smallest.rank]))
+        walk = steps.both_ways(smallest, partial(self.criteria.scores, criterion))
         last = self._while_defined(self._watched(walk, None, "stepwise"), "stepwise")[-1]
+        other = self.criteria.other_reading
+        if other is not None and other.objection(criterion) is None:
+            *_, rival = steps.both_ways(smallest, partial(other.scores, criterion))
+            if not np.array_equal(np.flatnonzero(rival.theta), last.support):
+                self.criteria.warn_of_weights(criterion)
         return Subsets(self.problem, [last], self.criteria, "stepwise").at(last.size)
 
     def _smallest(self, tall: bool) -> SubsetFit:
@@ -155,24 +164,27 @@ class Selection:
 
         def has_minimizer(used: Mask) -> bool:
             try:
-                require_minimizer(restrict(candidates.problem, used).problem, 0.0)
+                require_minimizer(restrict(candidates.problem, used).problem, 0.0, None, self.clock)
             except NoMinimizerError:
                 return False
             return True
 
         places = [columns.positions(name, "X")[0] for name in error.columns]
         suspects = set(candidates.feature[places].tolist()) - {-1}
-        for feature in sorted(suspects) if has_minimizer(candidates.always) else []:
-            if not has_minimizer(candidates.always | (own := candidates.feature == feature)):
+        if not has_minimizer(candidates.always):
+            return
+        for feature in sorted(suspects):
+            own = candidates.feature == feature
+            if not has_minimizer(candidates.always | own):
                 raise SeparatingError(own)
 
     def _padded(self, found: list[Found]) -> list[Found]:
         """Add constant columns to reach the size. They do not change the fit."""
-        last, most = found[-1], self.kept + int(self.problem.caps[0])
-        complete = last.size == self.kept + len(self.candidates)
-        return found + [
-            last._replace(size=size) for size in range(last.size + 1, most + 1) if complete
-        ]
+        last = found[-1]
+        if last.size != self.kept + len(self.candidates):
+            return found
+        most = self.kept + int(self.problem.caps[0])
+        return found + [last._replace(size=size) for size in range(last.size + 1, most + 1)]
 
 
 def read_keep(keep: Any) -> tuple[Hashable, ...]:

@@ -83,11 +83,14 @@ class Subsets(Displayed):
             )
         return report(self._solution(self._found[size - sizes[0]]), Chooser())
 
-    def select(self, criterion: str) -> Fit:
-        """The best model by a criterion: aic, aicc, bic, ebic, cp or adjusted_r2."""
-        return self.at(
-            self._found[self._criteria.best(criterion, *self._losses_and_freedoms())].size
-        )
+    def select(self, criterion: str, *, weights: str | None = None) -> Fit:
+        """The best model by a criterion: aic, aicc, bic, ebic, cp or adjusted_r2.
+
+        ``weights`` reads the sample weights as ``"counts"`` of rows, or as ``"relative"``. With
+        neither, it warns where the two choose different models.
+        """
+        criteria = self._criteria if weights is None else Criteria(self._criteria.problem, weights)
+        return self.at(self._found[criteria.best(criterion, *self._losses_and_freedoms())].size)
 
     def cv(
         self,
@@ -126,44 +129,51 @@ class Subsets(Displayed):
         for criterion in CRITERIA:
             if self._criteria.objection(criterion) is None:
                 table[criterion] = self._scores(criterion)
-        if len(table) > 2:
-            self._criteria.warn_of_misreading()
+        if "bic" in table:
+            self._criteria.warn_of_doubts("bic", *self._losses_and_freedoms())
         table |= self._steps()
         table["selected"] = [", ".join(self._names(each)) for each in self._found]
         return to_frame(table, self._problem.data.columns)
 
     def _summary(self) -> Summary:
         """Each row says how its columns differ from those of the row above."""
-        criteria = ["bic"] * (self._criteria.objection("bic") is None)
-        numbers = [self.sizes, self._losses(), *map(self._scores, criteria)]
-        best = int(np.argmin(numbers[-1])) if criteria else None
-        (shown, footnote), before, rows = spread(len(self._found), best), set[str](), []
-        if best is not None:
-            footnote = f"bic is least at size {self.sizes[best]}. {footnote}".rstrip()
-            self._criteria.warn_of_misreading()
-        steps = self._steps()
+        table: dict[str, Any] = {"size": self.sizes, "loss": self._losses()}
+        best = None
+        notes = []
+        if self._criteria.objection("bic") is None:
+            table["bic"] = self._scores("bic")
+            best = int(np.argmin(table["bic"]))
+            notes.append(f"bic is least at size {self.sizes[best]}.")
+            self._criteria.warn_of_doubts("bic", *self._losses_and_freedoms())
+        shown, left_out = spread(len(self._found), best)
+        if left_out:
+            notes.append(left_out)
+        table |= self._steps()
+        if "p_value" in table:
+            notes.append("The p-values ignore the selection.")
+        rows = []
+        before: set[str] = set()
         for k in shown:
             names = self._names(self._found[k])
             changes = [f"+{name}" for name in names if name not in before]
             changes += [f"-{name}" for name in sorted(before.difference(names))]
-            rows.append([*(column[k] for column in [*numbers, *steps.values()]), listed(changes)])
+            rows.append([*(column[k] for column in table.values()), listed(changes)])
             before = set(names)
         title = f"Subsets for {self._problem.label} by {self._method}"
-        footnote += " The p-values ignore the selection." * bool(steps)
-        return Summary(
-            title, ["size", "loss", *criteria, *steps, "columns"], rows, footnote.strip()
-        )
+        return Summary(title, [*table, "columns"], rows, " ".join(notes))
 
     def _steps(self) -> dict[str, Vector]:
         """The F statistic of each step, on the residual variance of its larger model."""
         from scipy.special import fdtrc  # Slow to import.
 
-        problem, (losses, freedoms) = self._problem, self._losses_and_freedoms()
+        problem = self._problem
+        losses, freedoms = self._losses_and_freedoms()
         if not problem.user_loss.is_squared_error:
             return {}
         used = [set(problem.feature[problem.layout.coefficients(x.support)]) for x in self._found]
         is_nested = np.array([False, *(a <= b for a, b in pairwise(used))])
-        added, left = np.diff(freedoms, prepend=np.nan), problem.data.weight.sum() - freedoms
+        added = np.diff(freedoms, prepend=np.nan)
+        left = problem.data.observed_rows - freedoms
         is_defined = is_nested & (added > 0) & (left > 0) & (losses > EXACT_FIT * problem.n)
         with np.errstate(divide="ignore", invalid="ignore"):
             falls = np.maximum(-np.diff(losses, prepend=np.nan), 0.0)
@@ -187,12 +197,14 @@ class Subsets(Displayed):
 
     def _solution(self, found: Found) -> Solution:
         """The loss is minimized on the model's columns, with a proof, whatever chose them."""
-        problem, theta = self._problem, np.zeros(self._problem.size)
+        problem = self._problem
+        theta = np.zeros(self._problem.size)
         theta[found.support] = found.values
         used = problem.used(theta)[problem.feature]
         part = restrict(problem.convex(), used)
         proven = Chooser().prove(Solution(part.problem, 0.0, theta[part.places], self._method))
-        theta, fitted = part.lift(proven.theta), proven.is_within(Chooser().tol)
+        theta = part.lift(proven.theta)
+        fitted = proven.is_within(Chooser().tol)
         if not self._is_exhaustive:
             alone = pinned(problem.convex(), used)
             return Solution(alone, 0.0, theta, self._method, converged=fitted, is_local=True)

@@ -48,7 +48,8 @@ def freeze_numbers(values: Any, what: str, missing: float | None = None) -> Any:
     """None, a float, a tuple of floats or a ``ByName`` of floats. ``missing`` replaces None."""
     if values is None:
         return None
-    if (entries := named_entries(values)) is not None:
+    entries = named_entries(values)
+    if entries is not None:
         numbers = freeze_numbers(list(entries.values()), what, missing)
         return ByName(dict(zip(entries, numbers, strict=True)))
     if is_number(values):
@@ -95,7 +96,8 @@ class Value:
     def __eq__(self, other: object) -> bool:
         if type(other) is not type(self):
             return NotImplemented
-        ours, theirs = vars(self), vars(other)
+        ours = vars(self)
+        theirs = vars(other)
         return ours.keys() == theirs.keys() and all(_same(ours[k], theirs[k]) for k in ours)
 
     def __hash__(self) -> int:
@@ -103,7 +105,8 @@ class Value:
 
     def __repr__(self) -> str:
         kind: Any = type(self)
-        if (declared := _declared(kind)) is None:
+        declared = _declared(kind)
+        if declared is None:
             shown = {name: value for name, value in vars(self).items() if not name.startswith("_")}
         else:
             given = ((name, getattr(self, name), is_required) for name, is_required in declared)

@@ -17,7 +17,9 @@ def parameters(objective: Model) -> dict[str, Any]:
 
 def with_parameters(objective: Model, changes: dict[str, Any]) -> Model:
     known = parameters(objective)
-    for name in sorted(changes.keys() - known.keys()):
+    unknown = changes.keys() - known.keys()
+    if unknown:
+        name = min(unknown)
         is_shared = any(name in _arguments(term) for term in _terms(objective))
         raise ValueError(
             f"{'More than one term' if is_shared else 'No term'} of {objective!r} has the "
@@ -32,19 +34,19 @@ def with_parameters(objective: Model, changes: dict[str, Any]) -> Model:
 
     ours = objective._as_objective()
     loss = ours._loss and replace(ours._loss, loss=changed(ours._loss.loss))
-    return replace(ours, _loss=loss, _penalties=tuple((m, changed(t)) for m, t in ours._penalties))
+    penalties = tuple((multiplier, changed(term)) for multiplier, term in ours._penalties)
+    return replace(ours, _loss=loss, _penalties=penalties)
 
 
 def _terms(objective: Model) -> list[Term]:
     ours = objective._as_objective()
-    return [*([ours._loss.loss] if ours._loss else []), *(term for _, term in ours._penalties)]
+    penalties = [term for _, term in ours._penalties]
+    return [ours._loss.loss, *penalties] if ours._loss else penalties
 
 
 def _arguments(term: Term) -> dict[str, Any]:
     """A term can be made again only if it keeps each argument under the argument's name."""
     names = inspect.signature(type(term)).parameters
-    return (
-        {name: getattr(term, name) for name in names}
-        if all(hasattr(term, name) for name in names)
-        else {}
-    )
+    if not all(hasattr(term, name) for name in names):
+        return {}
+    return {name: getattr(term, name) for name in names}

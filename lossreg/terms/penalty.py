@@ -75,8 +75,9 @@ class Penalty(Term):
     def _built_expr(self, coef: Expression) -> Expression:
         """The ``expr`` of a penalty that has a ``_regularizer`` of its own."""
         is_table = coef.ndim == 2 and min(coef.shape) > 1 and self._acts_by_row(coef.shape[0])
-        columns = OutputColumns.of(Columns(range(coef.shape[0])), tuple(range(coef.shape[-1])))
-        if not is_table:
+        if is_table:
+            columns = OutputColumns.of(Columns(range(coef.shape[0])), tuple(range(coef.shape[1])))
+        else:
             columns = Columns(range(coef.size))
         return self._regularizer(columns).expr(opaque(cp.vec(coef, order="C" if is_table else "F")))
 

@@ -14,7 +14,8 @@ from lossreg.roots import root
 _STEPS = 601
 _REFERENCE = "reference"
 _ANGLES = 240  # A multiple of 8, so that the axes and the diagonals are among them.
-_FARTHEST = 1e12
+_FARTHEST = 1e12  # A ball that reaches this far has no end.
+_RADIUS_ACCURACY = 1e-10
 _OPEN = 3.0  # A side on which the ball has no end is cut off at this many of its least radii.
 
 
@@ -31,14 +32,14 @@ def plot_loss(ax: Axes | None, loss: RowLoss, factor: float, is_margin: bool, na
     if is_residual and isinstance(loss, PiecewiseLoss):
         reach *= np.abs(loss.pieces(np.zeros(1)).breaks).max(initial=0.0) or 1.0
     x = np.linspace(-reach, reach, _STEPS)
-    values = loss.row_values(0 * y, -x) if is_residual else loss.row_values(y, x)
+    values = loss.row_values(np.zeros(_STEPS), -x) if is_residual else loss.row_values(y, x)
     ax = axes_or_new(ax)
     ax.plot(x, factor * values, label=literal(name))
     other = "residual y - f" if is_residual else "fitted value f, where y = 1"
     ax.set(xlabel="margin y f" if is_margin else other, ylabel="loss")
     if is_margin and all(line.get_gid() != _REFERENCE for line in ax.lines):
         style = {"color": GREY, "linewidth": 1, "gid": _REFERENCE, "zorder": 1}
-        ax.plot(x, 1.0 * (x < 0), label="0-1 loss", **style)
+        ax.plot(x, np.where(x < 0, 1.0, 0.0), label="0-1 loss", **style)
         ax.plot(x, (1 - x) ** 2, ":", label="squared error", **style)
     if is_margin:  # The exponential loss would flatten all others.
         ax.set_ylim(-0.1 * factor, 4 * factor)
@@ -78,14 +79,16 @@ def plot_penalty(
 
 def _radius(penalty: Regularizer, ray: Vector) -> float:
     """How far along the ray the penalty is 1 more than at zero."""
-    level = penalty.value(0 * ray) + 1
+    level = penalty.value(np.zeros(len(ray))) + 1
 
     def excess(radius: float) -> float:
         return penalty.value(radius * ray) - level
 
-    low, radius = (0.0, -1.0), 1.0
-    while (high := (radius, excess(radius)))[1] < 0:
-        if radius > _FARTHEST:
+    inner = 0.0
+    outer = 1.0
+    while excess(outer) < 0:
+        if outer > _FARTHEST:
             return np.inf
-        low, radius = high, 10 * radius
-    return root(excess, low, high, 1e-10)
+        inner = outer
+        outer *= 10
+    return root(excess, (inner, excess(inner)), (outer, excess(outer)), _RADIUS_ACCURACY)

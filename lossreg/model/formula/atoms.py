@@ -115,7 +115,8 @@ class Huber(Node):
         return Huber((arg,), self.width / factor), factor**2
 
     def quadratics(self) -> Quadratics:
-        size, width = Abs(self.args).quadratics(), self.width
+        size = Abs(self.args).quadratics()
+        width = self.width
         linear = size.times(2 * width).plus(0.0, -(width**2))
         return size.plus(0.0, -width).where_positive(linear, size.square())
 

@@ -13,7 +13,7 @@ from lossreg.model.formula.functions import values
 from lossreg.model.formula.nodes import Node, Sum
 
 _FAR = 2.0**40  # In units of the fit, an edge beyond this is none.
-_HALVINGS = 40 + 60
+_HALVINGS = 100  # They narrow that distance to 2**-60.
 
 
 def hidden_limits(node: Sum, n: int) -> Table | None:
@@ -22,7 +22,8 @@ def hidden_limits(node: Sum, n: int) -> Table | None:
     has_domain = any(isinstance(x, Log) or (isinstance(x, Power) and x.exponent < 1) for x in parts)
     if not has_domain or all(np.all(w) for x in parts if isinstance(x, Sum) for w in x.weights):
         return None
-    relaxed, limits = node.without_idle_atoms(), np.empty((2, n))
+    relaxed = node.without_idle_atoms()
+    limits = np.empty((2, n))
     for side, sign in enumerate([-1.0, 1.0]):
         inside, outside = _edge(node, np.full(n, sign * _FAR))
         is_hidden = np.isfinite(values(relaxed, outside)) & ~np.isfinite(values(node, outside))
@@ -36,5 +37,6 @@ def _edge(node: Node, outside: Vector) -> tuple[Vector, Vector]:
     for _ in range(_HALVINGS):
         middle = (inside + outside) / 2
         is_inside = np.isfinite(values(node, middle))
-        inside, outside = np.where(is_inside, middle, inside), np.where(is_inside, outside, middle)
+        inside = np.where(is_inside, middle, inside)
+        outside = np.where(is_inside, outside, middle)
     return inside, outside

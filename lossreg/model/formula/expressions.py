@@ -24,9 +24,11 @@ class FormulaError(ValueError):
 
 def refusal(term: object, reason: str) -> FormulaError:
     if hasattr(term, "classification"):
-        base, others = "Loss", f"else with {_SMOOTH}"
+        base = "Loss"
+        others = f"else with {_SMOOTH}"
     else:
-        base, others = "Penalty", "norms"
+        base = "Penalty"
+        others = "norms"
     return FormulaError(
         f"lossreg cannot derive {term!r}: {reason}. Rewrite it with {_PIECEWISE}, or {others}. Any "
         f"other convex term can be a subclass of {base} with an expr, which a CVXPY backend solves."
@@ -74,7 +76,7 @@ def linear_factors(expression: Expression) -> list[tuple[Expression, Any]] | Non
 
 
 def convex_expression(term: object, formula: Callable[..., Any], *arguments: Any) -> Expression:
-    """``formula(*arguments)``, if it is convex in the one variable and all its numbers are finite."""
+    """``formula(*arguments)``, if it is convex in its one variable and its numbers are finite."""
     try:
         with np.errstate(all="ignore"):
             expression = formula(*arguments)

@@ -92,7 +92,7 @@ class PiecewiseFormula(Formula, PiecewiseLoss):
         return np.where((low <= 0) & (high >= 0), values(self.node, point), -np.inf), point
 
     def _where_slope_is(self, u: Vector) -> Vector:
-        """The point nearest to zero at which ``u``, or the slope nearest to it, is a subgradient."""
+        """The point nearest to zero where ``u``, or the slope nearest to it, is a subgradient."""
         u = np.clip(u, *self.at_zero.slope_range())
         tilted = replace(self.at_zero, slopes=[slope - u for slope in self.at_zero.slopes])
         return np.clip(0.0, *tilted.minimizers())

@@ -177,7 +177,9 @@ class DerivedLoss(FormulaLoss):
         rows = slice(None, None, 1 + len(y) // _CHECKED_ROWS)
         least = np.broadcast_to(least, y.shape)[rows]
         loss = loss.take(rows)
-        y, targets, f = y[rows], targets[rows], f[:, rows]
+        y = y[rows]
+        targets = targets[rows]
+        f = f[:, rows]
         with np.errstate(all="ignore"):
             expression = self.term.formula(np.tile(y, len(f)), cp.Constant(f.ravel()))
             theirs = value_of(expression).reshape(f.shape)

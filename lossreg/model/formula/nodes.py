@@ -146,17 +146,23 @@ class Sum(Node):
         return in_pairs(add, terms).plus(self.slope, self.level)
 
     def derivatives(self, z: Vector) -> tuple[Any, Any, Any]:
-        value, first, second = self.slope * z + self.level, self.slope, 0.0
+        value = self.slope * z + self.level
+        first = self.slope
+        second = 0.0
         for weight, arg in zip(self.weights, self.args, strict=True):
-            own = [weight * each for each in arg.derivatives(z)]
-            value, first, second = value + own[0], first + own[1], second + own[2]
+            own_value, own_first, own_second = arg.derivatives(z)
+            value = value + weight * own_value
+            first = first + weight * own_first
+            second = second + weight * own_second
         return value, first, second
 
     def tail(self, sign: float) -> Tail:
-        slope, level = sign * self.slope, self.level
+        slope = sign * self.slope
+        level = self.level
         for weight, arg in zip(self.weights, self.args, strict=True):
-            own = [weight * np.where(weight == 0, 0.0, each) for each in arg.tail(sign)]
-            slope, level = slope + own[0], level + own[1]
+            own = arg.tail(sign)
+            slope = slope + weight * np.where(weight == 0, 0.0, own.slope)
+            level = level + weight * np.where(weight == 0, 0.0, own.level)
         return Tail(slope, level)
 
     @property
@@ -208,7 +214,9 @@ def is_same(a: Node, b: Node, scale: Node, rtol: float) -> bool:
     """
     if [(type(x), len(x.args)) for x in a.walk()] != [(type(x), len(x.args)) for x in b.walk()]:
         return False
-    numbers = ([number for each in tree.walk() for number in each.numbers] for tree in (a, b, scale))
+    numbers = (
+        [number for each in tree.walk() for number in each.numbers] for tree in (a, b, scale)
+    )
     return all(
         np.all(np.abs(ours - theirs) <= rtol * (np.abs(ours) + np.abs(size)))
         for ours, theirs, size in zip(*numbers, strict=True)

@@ -22,13 +22,15 @@ from lossreg.solvers.subsets.search import Searcher
 
 def compile_cardinality(problem: CardinalityProblem, lam: float | None, auto: Auto) -> Compiled:
     """M holds for every ``lam`` if that can be proven. If not, other values are infeasible."""
-    candidates, is_tied = Candidates.of(problem, 1.0), False
+    candidates = Candidates.of(problem, 1.0)
+    is_tied = False
     try:
         ranges = _for_every_lam(problem, candidates, auto)
     except UnboundedError:
         if problem.has_lam and lam is None:
             raise
-        candidates, is_tied = Candidates.of(problem, lam or 0.0), problem.has_lam
+        candidates = Candidates.of(problem, lam or 0.0)
+        is_tied = problem.has_lam
         searcher = Searcher(Incumbents(candidates, False, Settings().tol), auto, NO_LIMIT)
         ceiling = searcher.first_model(problem).value - candidates.base_cost
         ranges = proven_ranges(candidates, searcher.refitter, ceiling, searcher.clock)
@@ -37,8 +39,9 @@ def compile_cardinality(problem: CardinalityProblem, lam: float | None, auto: Au
     switches = cp.Variable(problem.width, boolean=True, name="selected")
     own = switches[candidates.firsts] if len(candidates) else None
     form = formulate(problem, candidates, ranges, np.zeros(problem.size), np.inf, own).form
-    if len(decided := np.flatnonzero(candidates.feature < 0)):
-        fixed = switches[decided] == 1.0 * candidates.always[decided]
+    decided = np.flatnonzero(candidates.feature < 0)
+    if len(decided):
+        fixed = switches[decided] == candidates.always[decided].astype(float)
         form = replace(form, constraints=[*form.constraints, fixed])
     compiled = in_user_units(problem, only_at(form, lam) if is_tied else form, lam)
     return replace(compiled, switches=switches)

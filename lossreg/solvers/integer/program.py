@@ -17,7 +17,7 @@ from lossreg.solvers.conic.formulation import (
 )
 from lossreg.solvers.subsets.candidates import Candidates
 
-_FINEST = 1e-9  # The least unit for residuals, relative to y.
+_LEAST_UNIT = 1e-9  # The least unit for residuals, relative to y.
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,26 +35,28 @@ def formulate(
     size: float,
     switches: Expression = None,
 ) -> Program:
-    """Build the program. ``size`` is the objective's near ``centre``, which may be tiny relative to
-    y.
-    """
-    problem = pinned(candidates.problem, candidates.columns(np.arange(len(candidates))))
+    """``size`` is that of the objective near ``centre``, which may be tiny relative to y."""
+    problem = pinned(candidates.problem, candidates.all_columns)
     per_row = max(size / problem.n, 0.0)
-    unit = float(
-        power_of_two(np.clip(per_row ** (0.5 if problem.loss.is_curved else 1), _FINEST, 1))
-    )
+    residual = np.sqrt(per_row) if problem.loss.is_curved else per_row
+    unit = float(power_of_two(np.clip(residual, _LEAST_UNIT, 1)))
     loss = problem.loss
-    factor, origin = 1.0, np.zeros(problem.n)
-    if isinstance(loss, RowSum) and (rescaled := loss.term.in_unit(unit)) is not None:
-        origin, factor = problem.fitted(centre), rescaled[1]
-        loss = RowSum(rescaled[0], (loss.y - origin) / unit, loss.weight)
+    rescaled = loss.term.in_unit(unit) if isinstance(loss, RowSum) else None
+    if rescaled is None:
+        unit = factor = 1.0
+        centre = np.zeros(problem.size)
+        origin = np.zeros(problem.n)
     else:
-        unit, centre = 1.0, np.zeros(problem.size)
+        assert isinstance(loss, RowSum)
+        term, factor = rescaled
+        origin = problem.fitted(centre)
+        loss = RowSum(term, (loss.y - origin) / unit, loss.weight)
     frame, (X, variable, offset) = variables_and_constraints(
         problem, np.full(problem.size, unit), centre
     )
     near = replace(problem, loss=loss)
-    X, offset = X / unit, (offset - origin) / unit
+    X = X / unit
+    offset = (offset - origin) / unit
     if switches is None:
         switches = cp.Variable(max(len(candidates), 1), boolean=True, name="selected")
     cost = _cost(cardinality.fixed_cost, cardinality, candidates, switches)
@@ -62,12 +64,12 @@ def formulate(
     if frame.lam is not None:
         cost += frame.lam * _cost(cardinality.varying_cost, cardinality, candidates, switches)
         penalty += frame.lam * problem.varying.expr(frame.theta)
+    links = _links(candidates, ranges / unit, frame.theta / unit, switches)
     form = replace(
         frame,
         loss=factor * loss_expression(near, X, variable, offset),
         penalty=penalty + cost,
-        constraints=frame.constraints
-        + _links(candidates, ranges / unit, frame.theta / unit, switches),
+        constraints=frame.constraints + links,
     )
     return Program(form, switches, cost)
 
@@ -75,17 +77,17 @@ def formulate(
 def excluding(candidates: Candidates, switches: Expression, features: Indices) -> Any:
     """A constraint against one subset, and against those of its subsets that cost the same."""
     chosen = np.isin(np.arange(len(candidates)), features)
-    signs = np.where(chosen, -1.0 * (candidates.costs > 0), 1.0)
+    signs = np.where(chosen, -np.sign(candidates.costs), 1.0)
     return opaque(signs @ switches) >= 1 + signs[chosen].sum()
 
 
 def _cost(
     costs: Vector, cardinality: CardinalityProblem, candidates: Candidates, switches: Expression
 ) -> Expression:
-    forced = costs @ cardinality.used(cardinality.region.projected_zero)
-    return cp.Constant(forced) + (
-        costs[cardinality.feature[candidates.firsts]] @ switches if len(candidates) else 0
-    )
+    forced = cp.Constant(costs @ cardinality.used(cardinality.region.projected_zero))
+    if not len(candidates):
+        return forced
+    return forced + costs[cardinality.feature[candidates.firsts]] @ switches
 
 
 def _links(
@@ -95,16 +97,17 @@ def _links(
     columns = np.flatnonzero(candidates.feature >= 0)
     if not len(columns):
         return [switches == 0]
-    (low, high), own = ranges[:, columns], candidates.feature[columns]
-    links = (
-        [opaque(candidates.cap_weights @ switches) <= candidates.caps]
-        if len(candidates.caps)
-        else []
-    )
+    low, high = ranges[:, columns]
+    own = candidates.feature[columns]
+    links = []
+    if len(candidates.caps):
+        links.append(opaque(candidates.cap_weights @ switches) <= candidates.caps)
     forced = (low > 0) | (high < 0)
     if forced.any():
         links.append(switches[own[forced]] == 1)
-    if len(free := np.flatnonzero(~forced)):
-        coef, on = theta[columns[free]], switches[own[free]]
+    free = np.flatnonzero(~forced)
+    if len(free):
+        coef = theta[columns[free]]
+        on = switches[own[free]]
         links += [coef >= cp.multiply(low[free], on), coef <= cp.multiply(high[free], on)]
     return links

@@ -17,11 +17,12 @@ from lossreg.solvers.subsets.refit import Refitter, Trial
 
 # The largest M, relative to y. A backend's integers are too inexact for a greater one.
 _LARGEST_M = 1e6
-_GROWTH = 5.0
-_ENOUGH = 0.4  # A line is drawn once ``v`` has risen by this share of the way.
-_FLAT = 1e-5
-_ROUGH = 1e-2  # The accuracy of ``v``, relative to its rise.
-_MARGIN = 1e-6
+_STEP_GROWTH = 5.0
+_ENOUGH_RISE = 0.4  # A line is drawn once ``v`` has risen by this share of the way.
+_FLAT_RISE = 1e-5  # Where it has risen by less than this share, the step grows faster.
+_ACCURACY = 1e-2  # The accuracy of ``v``, relative to its rise.
+_MARGIN = 1e-6  # Limits are widened by this share, for the inexactness of the fits.
+_LEAST_RISE = 1e-20
 
 
 class UnboundedError(ValueError):
@@ -37,12 +38,13 @@ def proven_ranges(
     """
     problem, region = candidates.problem, candidates.problem.region
     ranges = np.array([region.lower, region.upper])
-    relaxed = refitter.fit(candidates.columns(np.arange(len(candidates))))
+    relaxed = refitter.fit(candidates.all_columns)
     if relaxed.bound == np.inf:
         raise InfeasibleError.of(problem.label)
-    rise = max(ceiling - relaxed.value, 0.0) + _MARGIN * abs(relaxed.value) + 1e-20
+    rise = max(ceiling - relaxed.value, 0.0) + _MARGIN * abs(relaxed.value) + _LEAST_RISE
     step = min(2 * np.sqrt(rise / problem.n), 1.0)
-    refitter = replace(refitter, tol=max(refitter.tol, _ROUGH * rise / (rise + abs(relaxed.value))))
+    tol = _ACCURACY * rise / (rise + abs(relaxed.value))
+    refitter = replace(refitter, tol=max(refitter.tol, tol))
     for j in np.flatnonzero(candidates.feature >= 0).tolist():
         if clock.expired:
             break
@@ -57,7 +59,8 @@ def proven_ranges(
                     "classes are separable. Add Bounds or an L2 term, or use "
                     "solver='branch_and_bound', which needs no limit."
                 )
-            ranges[side, j] = ranges[side, j] if reach == room else relaxed.theta[j] + sign * reach
+            if reach < room:
+                ranges[side, j] = relaxed.theta[j] + sign * reach
     return ranges
 
 
@@ -71,17 +74,19 @@ def _reach(
     room: float,
 ) -> float:
     """How far coefficient ``j`` can go in the direction of ``step`` while ``v`` rises this much."""
-    problem, used = candidates.problem, candidates.columns(np.arange(len(candidates)))
-    found, start = room, relaxed.theta
-    while abs(step) < min(found, _LARGEST_M):
+    problem = candidates.problem
+    start = relaxed.theta
+    while abs(step) < min(room, _LARGEST_M):
         lower, upper = problem.region.lower.copy(), problem.region.upper.copy()
         lower[j] = upper[j] = relaxed.theta[j] + step
         held = problem.within(replace(problem.region, lower=lower, upper=upper))
-        trial = replace(refitter, problem=held).fit(used, start)
+        trial = replace(refitter, problem=held).fit(candidates.all_columns, start)
         risen = trial.bound - relaxed.value
-        if risen == np.inf or risen >= _ENOUGH * rise:
-            return min(found, abs(step) * (1.0 if risen >= rise else rise / risen) * (1 + _MARGIN))
-        is_flat = trial.value - relaxed.value < _FLAT * rise
-        growth = _GROWTH**3 if is_flat else _GROWTH
-        step, start = growth * step, relaxed.theta + growth * (trial.theta - relaxed.theta)
-    return found
+        if risen >= _ENOUGH_RISE * rise:
+            stretch = 1.0 if risen >= rise else rise / risen
+            return min(room, abs(step) * stretch * (1 + _MARGIN))
+        is_flat = trial.value - relaxed.value < _FLAT_RISE * rise
+        growth = _STEP_GROWTH**3 if is_flat else _STEP_GROWTH
+        step *= growth
+        start = relaxed.theta + growth * (trial.theta - relaxed.theta)
+    return room

@@ -71,8 +71,9 @@ class IntegerSolver(BackendSolver):
         ranges = proven_ranges(
             candidates, searcher.refitter, known.value - candidates.base_cost, self.clock
         )
-        relaxed = searcher.refitter.fit(candidates.columns(np.arange(len(candidates))))
-        searcher.incumbents.unexplored[:], bound = np.inf, relaxed.bound + candidates.base_cost
+        relaxed = searcher.refitter.fit(candidates.all_columns)
+        searcher.incumbents.unexplored[:] = np.inf
+        bound = relaxed.bound + candidates.base_cost
         if len(candidates) and not self.clock.expired:
             bound = self._search(searcher, ranges, known, relaxed.theta, bound)
         searcher.incumbents.record_bound(0, bound)
@@ -95,9 +96,8 @@ class IntegerSolver(BackendSolver):
         program = formulate(self.problem, candidates, ranges, known.theta, size)
         form, tangents = self._approximated(program, name, lam, size)
         is_outer = form.loss is not program.form.loss
-        if (
-            is_outer
-        ):  # The cuts bound the convex part from below, so it needs a variable of its own.
+        if is_outer:
+            # The cuts bound the convex part from below, so it needs a variable of its own.
             convex_part = size * cp.Variable(name="convex")
             above = (form.loss + form.penalty - program.cost - convex_part) / size <= 0
             form = replace(
@@ -108,7 +108,8 @@ class IntegerSolver(BackendSolver):
         cuts: list[Any] = []
         points = [known.theta, relaxed, self.problem.region.projected_zero]
         supersets = Supersets(searcher)
-        points += supersets.leave_each_out() if is_outer else []
+        if is_outer:
+            points += supersets.leave_each_out()
         while not cuts or bound < incumbents.cutoffs[-1]:
             for each in tangents:
                 for point in points:
@@ -123,13 +124,13 @@ class IntegerSolver(BackendSolver):
             if theta is not None:
                 features = np.flatnonzero(program.switches.value > 0.5)
                 points = [theta, try_subset(incumbents, searcher.refitter, features, theta).theta]
-                points += supersets.grow(features, points[-1]) if is_outer else []
+                if is_outer:
+                    points += supersets.grow(features, points[-1])
                 cuts.append(excluding(candidates, program.switches, features))
             # Under a looser tolerance of the user's, more cuts would only enumerate subsets.
-            is_loose = (
-                self.context.settings.options
-                and least + incumbents.tol * size < value >= incumbents.cutoffs[-1]
-            )
+            left_a_gap = least + incumbents.tol * size < value
+            found_no_better = value >= incumbents.cutoffs[-1]
+            is_loose = self.context.settings.options and left_a_gap and found_no_better
             if theta is None or is_loose or self.clock.expired:
                 break
         return bound
@@ -147,7 +148,9 @@ class IntegerSolver(BackendSolver):
             form = replace(form, loss=tangents[-1].value)
         ridge = problem.penalty(lam).separable
         if not takes(Cone.QUADRATIC) and (problem.fixed + problem.varying).separable.l2.any():
-            rest = replace(problem.penalty(lam), separable=replace(ridge, l2=0 * ridge.l2))
+            rest = replace(
+                problem.penalty(lam), separable=replace(ridge, l2=np.zeros_like(ridge.l2))
+            )
             penalty = rest.expr(form.theta) + program.cost
             if ridge.l2.any():
                 tangents.append(RidgeTangents(ridge, form.theta, size / problem.n))
@@ -159,7 +162,9 @@ class IntegerSolver(BackendSolver):
         self, form: Formulation, cuts: list[Any], size: float
     ) -> tuple[float, float, Vector | None]:
         """Among the subsets that are not cut off: the best value, a bound, and the best point."""
-        name, scale, chosen = self.name, self.problem.n / size, self.context.settings.options
+        name = self.name
+        scale = self.problem.n / size
+        chosen = self.context.settings.options
         backend = backends.described(name)
         program = backends.program(scale * (form.loss + form.penalty), form.constraints + cuts)
         tries = [chosen]

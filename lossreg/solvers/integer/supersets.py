@@ -15,12 +15,14 @@ from lossreg.cvx import Expression, opaque
 from lossreg.solvers.subsets.refit import Trial
 from lossreg.solvers.subsets.search import Searcher
 
-_HIGHEST = 10.0  # A bound this many objectives above the least rules out as much as any higher one.
+# A bound this many objectives above the least rules out as much as any higher one.
+_HIGHEST_RISE = 10.0
 
 
 class Supersets:
     def __init__(self, searcher: Searcher) -> None:
-        self.searcher, self.trials = searcher, dict[bytes, Trial]()
+        self.searcher = searcher
+        self.trials: dict[bytes, Trial] = {}
         self.everything = np.ones(len(searcher.candidates), bool)
         self.whole = self._fit(self.everything, None)
 
@@ -32,7 +34,9 @@ class Supersets:
 
     def grow(self, features: Indices, theta: Vector) -> list[Vector]:
         """Add features, the least useful first, while the set still cannot beat the best model."""
-        searcher, candidates, points = self.searcher, self.searcher.candidates, []
+        searcher = self.searcher
+        candidates = self.searcher.candidates
+        points = []
         chosen = np.isin(np.arange(len(candidates)), features)
         needed = searcher.incumbents.cutoffs[-1] - candidates.cost(features)
         problem = candidates.problem
@@ -51,12 +55,13 @@ class Supersets:
             return []
         outside = ~np.array([np.frombuffer(key, bool) for key in self.trials])
         bounds = np.array([trial.bound for trial in self.trials.values()])
-        rises = np.clip((bounds - self.whole.bound) / size, 0.0, _HIGHEST)
+        rises = np.clip((bounds - self.whole.bound) / size, 0.0, _HIGHEST_RISE)
         height = (convex_part - self.whole.bound) / size
         return [height >= rises - opaque(rises[:, None] * outside @ switches)]
 
     def _fit(self, chosen: Mask, start: Vector | None) -> Trial:
-        if (key := chosen.tobytes()) not in self.trials:
+        key = chosen.tobytes()
+        if key not in self.trials:
             used = self.searcher.candidates.columns(np.flatnonzero(chosen))
             self.trials[key] = self.searcher.refitter.fit(used, start)
         return self.trials[key]

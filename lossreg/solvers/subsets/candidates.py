@@ -79,6 +79,11 @@ class Candidates:
         intercept = np.arange(self.problem.width, self.problem.size)
         return np.append(intercept, np.flatnonzero(self.always))
 
+    @property
+    def all_columns(self) -> Mask:
+        """The columns that some subset may have."""
+        return self.always | (self.feature >= 0)
+
     def members(self, features: Indices) -> Indices:
         """The columns of the features, in their order."""
         return ranges(self.firsts[features], self.widths[features])
@@ -129,15 +134,25 @@ class Incumbents:
 
     def offer(self, incumbent: Incumbent) -> None:
         count = len(incumbent.features)
-        if not (self.candidates.allows(incumbent.features) and incumbent.value < self.cutoffs[count]):
+        if not (
+            self.candidates.allows(incumbent.features) and incumbent.value < self.cutoffs[count]
+        ):
             return
         problem = self.candidates.problem
         magnitude = problem.magnitude(incumbent.value, incumbent.theta)
-        slack = _LEAST_GAIN * (self.tol * magnitude + EXACT_FIT * problem.n)
+        slack = _LEAST_GAIN * (self.tol * magnitude + self._rounding(incumbent))
         for size in range(count if self.by_size else 0, len(self.best)):
             if incumbent.value < self.cutoffs[size]:
                 self.best[size] = incumbent
                 self.cutoffs[size] = incumbent.value - slack
+
+    def _rounding(self, incumbent: Incumbent) -> float:
+        """The compiled search keeps no point, but its loss has the same curvature everywhere."""
+        problem = self.candidates.problem
+        if incumbent.theta is not None:
+            return problem.rounding(incumbent.theta)
+        assert problem.loss.least_squares is not None
+        return EXACT_FIT * float(problem.loss.least_squares.weight.sum()) / 2
 
     def record_bound(self, size: int, bound: float) -> None:
         """Note subsets of this size or more, of which only a lower bound is known."""

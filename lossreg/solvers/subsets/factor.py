@@ -46,7 +46,9 @@ class Squares:
         theta = np.zeros(len(used))
         if used.any():
             X = self.X[:, used] / self.lengths[used]
-            found = lstsq(X, self.target, _RANK_TOLERANCE, check_finite=False, lapack_driver="gelsy")
+            found = lstsq(
+                X, self.target, _RANK_TOLERANCE, check_finite=False, lapack_driver="gelsy"
+            )
             theta[used] = found[0] / self.lengths[used]
         return theta
 
@@ -165,6 +167,7 @@ class Factor:
         dual = np.delete(self.dual, k, axis=0)
         self.dual = dual[:, :-1] - np.outer(dual @ mirror, mirror[:-1])
         self.pivots = self.pivots[:k] + self.pivots[k + 1 :]
-        self.basis, self.along = basis[:-1], along[:-1]
+        self.basis = basis[:-1]
+        self.along = along[:-1]
         self.residual = self.residual + along[-1] * basis[-1]
         self._pending = [*self._pending, (-1.0, basis[-1].copy(), float(along[-1]))]

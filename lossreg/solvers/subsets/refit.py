@@ -58,7 +58,7 @@ class Refitter:
 
     def require_minimizer(self, used: Mask, theta: Vector) -> None:
         part = restrict(self.problem, used)
-        require_minimizer(part.problem, self.lam, theta[part.places])
+        require_minimizer(part.problem, self.lam, theta[part.places], self.clock)
 
 
 def _is_plainly_infeasible(problem: Problem) -> bool:

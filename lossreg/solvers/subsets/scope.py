@@ -27,8 +27,7 @@ def has_bounds(candidates: Candidates) -> bool:
     """False if the columns can fit any target, so that a relaxation says nothing."""
     problem = candidates.problem
     unpenalized = ~problem.penalty(candidates.lam).covered[: problem.width]
-    may_be_used = candidates.always | (candidates.feature >= 0)
-    return int(np.count_nonzero(unpenalized & may_be_used)) + 1 < problem.n
+    return int(np.count_nonzero(unpenalized & candidates.all_columns)) + 1 < problem.n
 
 
 def require_hope(candidates: Candidates, most: int) -> None:
