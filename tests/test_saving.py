@@ -117,7 +117,7 @@ print(model.predict_proba(X[:1]).round(6), {{"cvxpy", "numba"}} & set(sys.module
         (lambda text: "", "truncated"),
         (lambda text: "[1]", "not a saved lossreg model"),
         (lambda text: '{"format": 1}', "not a saved lossreg model"),
-        (lambda text: text.replace('"format": 1', '"format": 3'), "format 3.*Upgrade"),
+        (lambda text: text.replace('"format": 1', '"format": 4'), "format 4.*Upgrade"),
         (lambda text: text.replace('"intercept"', '"level"'), "lacks the entry 'intercept'"),
         (lambda text: text.replace("0.75,", "NaN,"), "is no number"),
         (lambda text: text.replace("0.75,", ""), "5 columns have 4 coefficients"),

@@ -36,13 +36,17 @@ def is_dask(value: Any) -> bool:
     return type(value).__module__.partition(".")[0] == "dask"
 
 
+def is_shuffled(value: Any) -> bool:
+    return is_dask(value) and bool(shuffles(_row_blocks(value)[0].dask))
+
+
 def in_memory(**arguments: Any) -> list[Any]:
     """The arguments that go with an X in memory. Those that are Dask collections are computed."""
     lazy = {name: value for name, value in arguments.items() if is_dask(value)}
     if not lazy:
         return list(arguments.values())
     for name, value in lazy.items():
-        if shuffles(_row_blocks(value)[0].dask):
+        if is_shuffled(value):
             raise cannot_pair(name)
     (computed,) = _compute(lazy)
     return list((arguments | computed).values())
@@ -149,7 +153,7 @@ def map_rows(function: Task[list[Any]], X: Any, columns: dict[str, Any]) -> list
 
 def concatenate(parts: list[Any]) -> Any:
     """Arrays, or pandas objects with their index, one below the other."""
-    if isinstance(parts[0], np.ndarray):
+    if not hasattr(parts[0], "iloc"):
         return np.concatenate(parts)
     return nw.dependencies.get_pandas().concat([part for part in parts if len(part)] or parts[:1])
 

@@ -10,17 +10,14 @@ from sklearn.utils.validation import validate_data
 
 from lossreg.arrays import Vector
 from lossreg.data.blocks import is_dask
-from lossreg.data.numbers import as_column
-from lossreg.data.sample import read_weight, reject_shuffled_index, require_weight
+from lossreg.data.sample import reject_shuffled_index
 from lossreg.data.targets import columns_of
+from lossreg.estimators.rows import Rows, with_index
 from lossreg.results.criteria import CRITERIA
 from lossreg.results.cross_validation import CrossValidation
 from lossreg.results.fit import Fit
 from lossreg.terms.algebra import Model
-from lossreg.terms.joint import Cox
 from lossreg.terms.parameters import parameters, with_parameters
-from lossreg.terms.regression import Squared
-from lossreg.validation.splits import split_rows
 
 BY_FOLDS = ("cv", "one_se")
 _WITH_ROWS = ("fit_", "cv_", "subsets_")  # The fitted attributes that hold the training data.
@@ -58,7 +55,8 @@ class Estimator(BaseEstimator):
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """With ``deep``, also the arguments of the terms, as in ``objective__delta``."""
         params = super().get_params(deep)
-        if deep and isinstance(objective := params[self._objective_name], Model):
+        objective = params[self._objective_name]
+        if deep and isinstance(objective, Model):
             nested = parameters(objective).items()
             params |= {f"{self._objective_name}__{name}": value for name, value in nested}
         return params
@@ -76,7 +74,8 @@ class Estimator(BaseEstimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse, tags.target_tags.required = True, True
+        tags.input_tags.sparse = True
+        tags.target_tags.required = True
         return tags
 
     def _read_features(self, X: Any, reset: bool = False, least_rows: int = 1) -> Any:
@@ -90,35 +89,21 @@ class Estimator(BaseEstimator):
             self, X, reset=reset, accept_sparse=formats, ensure_min_samples=least_rows
         )
 
-    def _read_data(self, X: Any, y: Any, rule: Any, **others: Any) -> tuple[Any, Any]:
-        reject_shuffled_index({"X": X, "y": y, **others})
-        if not (is_dask(y) or nw.dependencies.is_into_series(y)):
-            y = (
-                y
-                if len(columns_of(y, "y")) > 1 and self._takes_columns()
-                else validate_data(self, y=y)
-            )
-        return self._read_features(X, True, 1 + isinstance(rule, str)), y
+    def _read_rows(self, rows: Rows, rule: Any) -> Rows:
+        """A y of several columns reaches the loss as it is, which knows whether it takes one."""
+        if is_dask(rows.X):
+            reject_shuffled_index(rows._asdict())
+        else:
+            rows = rows.computed()
+        y = rows.y
+        if not (is_dask(y) or nw.dependencies.is_into_series(y) or len(columns_of(y, "y")) > 1):
+            y = with_index(validate_data(self, y=y), y, rows.X)
+        X = self._read_features(rows.X, reset=True, least_rows=2 if isinstance(rule, str) else 1)
+        return rows._replace(X=X, y=y)
 
-    def _takes_columns(self) -> bool:
-        """Whether y may have several columns, as for ``Squared`` and ``Cox``."""
-        objective = getattr(self, self._objective_name) or self._default
-        return isinstance(objective, Model) and isinstance(objective._row_loss(), Squared | Cox)
-
-    def _fold_arguments(self, y: Any, weight: Any, groups: Any, stratified: bool) -> dict[str, Any]:
-        """The folds are dealt once, so that all classes share them."""
-        if is_dask(y) or len(columns_of(y, "y")) > 1:
-            return {
-                "cv": self.cv,
-                "groups": groups,
-                "random_state": self.random_state,
-                "scoring": self.scoring,
-                "n_jobs": self.n_jobs,
-            }
-        labels = as_column(y, "y")
-        require_weight(weight := read_weight(weight, len(labels)))
-        splits = list(split_rows(labels, weight, stratified, self.cv, groups, self.random_state))
-        return {"cv": splits, "scoring": self.scoring, "n_jobs": self.n_jobs}
+    def _fold_arguments(self, groups: Any) -> dict[str, Any]:
+        names = "cv", "scoring", "n_jobs", "random_state"
+        return {"groups": groups, **{name: getattr(self, name) for name in names}}
 
     def _keep(self, fits: list[Fit], **with_rows: Any) -> None:
         """Set ``importances_``, and those attributes that hold the data if ``keep_data`` allows."""
@@ -130,7 +115,8 @@ class Estimator(BaseEstimator):
 
 
 def require_rule(rule: Any, name: str) -> None:
-    if isinstance(rule, str) and rule not in (rules := (*BY_FOLDS, *CRITERIA)):
+    rules = *BY_FOLDS, *CRITERIA
+    if isinstance(rule, str) and rule not in rules:
         raise ValueError(
             f"{name} must be a number or one of {', '.join(map(repr, rules))}, not {rule!r}."
         )
@@ -141,34 +127,24 @@ def _importances(fit: Fit) -> Vector:
 
     With several outputs it is the root of the sum of their variances.
     """
-    problem, columns, count = (
-        fit._problem,
-        fit._problem.data.columns.base,
-        fit._problem.design.outputs,
-    )
-    theta, share = (
-        fit.coef.ravel() / problem.region.units,
-        problem.data.weight / problem.data.weight.sum(),
-    )
+    problem = fit._problem
+    columns = problem.data.columns.base
+    count = problem.design.outputs
+    theta = fit.coef.ravel() / problem.region.units
     effects = problem.effects(theta[None, :], np.arange(problem.width)).reshape(-1, count)
     effects = np.sqrt(np.vecdot(effects, effects))
-    if problem.loss.is_lazy:  # Indicators count as if they were uncorrelated.
-        return problem.fit_unit * np.array(
-            [
-                np.hypot.reduce(effects[columns.positions(k, "X")], initial=0.0)
-                for k in columns.sources
-            ]
-        )
     if not columns.levels:
         return problem.fit_unit * effects
+    share = problem.data.weight / problem.data.weight.sum()
 
     def effect(places: list[int]) -> float:
-        if len(places) < 2 or not effects[places].any():
-            return float(effects[places].sum())
+        """On a Dask input, indicators count as if they were uncorrelated."""
+        if len(places) < 2 or not effects[places].any() or problem.loss.is_lazy:
+            return float(np.hypot.reduce(effects[places], initial=0.0))
         entries = np.add.outer(count * np.array(places), np.arange(count)).ravel()
         part = problem.by_row(problem.design.part(entries) @ theta[entries])
-        return float(
-            np.sqrt(np.sum(share @ (part - problem.layout.has_intercept * (share @ part)) ** 2))
-        )
+        if problem.layout.has_intercept:
+            part = part - share @ part
+        return float(np.sqrt(np.sum(share @ part**2)))
 
     return problem.fit_unit * np.array([effect(columns.positions(k, "X")) for k in columns.sources])

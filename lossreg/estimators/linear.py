@@ -1,28 +1,40 @@
 """Any objective as a scikit-learn regressor or classifier."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import softmax
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
-from lossreg.arrays import Table
+from lossreg.arrays import Table, Vector
+from lossreg.data.blocks import in_memory, is_dask, is_shuffled
+from lossreg.data.concordance import concordance
 from lossreg.data.features import require_unseen
-from lossreg.data.numbers import as_column, non_negative
-from lossreg.data.sample import read_weight, reject_shuffled_index, require_rows
+from lossreg.data.numbers import non_negative
+from lossreg.data.sample import (
+    fit_bytes,
+    read_weight,
+    reject_shuffled_index,
+    require_rows,
+    require_weight,
+)
 from lossreg.data.targets import read_survival
+from lossreg.errors import collecting_warnings, warn
 from lossreg.estimators.base import BY_FOLDS, Chosen, Estimator, require_rule
+from lossreg.estimators.rows import LabelledRows, Rows, predictions
+from lossreg.parallel import run_jobs
+from lossreg.results.linear_model import one_vs_rest
 from lossreg.terms import algebra, multiplier
 from lossreg.terms.classification import Logistic
 from lossreg.terms.penalties import L1
 from lossreg.terms.regression import Squared
-from lossreg.validation.survival import concordance
+from lossreg.validation.splits import reads_data, split_by, split_rows
 
 
 class _LossEstimator(Estimator):
@@ -49,13 +61,23 @@ class _LossEstimator(Estimator):
         unseen: str = "error",
         keep_data: bool = True,
     ) -> None:
-        self.objective, self.lam = objective, lam
-        self.cv, self.scoring, self.n_jobs, self.random_state = cv, scoring, n_jobs, random_state
-        self.lambdas, self.lam_min, self.max_size = lambdas, lam_min, max_size
-        self.solver, self.tol = solver, tol
-        self.time_limit, self.solver_options = time_limit, solver_options
-        self.fit_intercept, self.standardize = fit_intercept, standardize
-        self.unseen, self.keep_data = unseen, keep_data
+        self.objective = objective
+        self.lam = lam
+        self.cv = cv
+        self.scoring = scoring
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.lambdas = lambdas
+        self.lam_min = lam_min
+        self.max_size = max_size
+        self.solver = solver
+        self.tol = tol
+        self.time_limit = time_limit
+        self.solver_options = solver_options
+        self.fit_intercept = fit_intercept
+        self.standardize = standardize
+        self.unseen = unseen
+        self.keep_data = keep_data
 
     def _objective(self) -> algebra.Model:
         objective = self._default if self.objective is None else self.objective
@@ -73,25 +95,26 @@ class _LossEstimator(Estimator):
         require_rule(self.lam, "lam")
         return self.lam
 
-    def _chooser(
-        self, X: Any, y: Any, weight: Any, groups: Any, offset: Any
-    ) -> Callable[[Any], Chosen]:
-        """From a target to its chosen fit."""
+    def _choose(self, rows: Rows, fold_arguments: dict[str, Any]) -> Chosen:
         require_unseen(self.unseen)
-        objective, rule = self._objective(), self._rule()
+        objective = self._objective()
+        rule = self._rule()
         names = ["solver", "tol", "time_limit", "solver_options", "fit_intercept", "standardize"]
-        names += ["lambdas", "lam_min", "max_size"] * isinstance(rule, str)
-        options = {
-            "sample_weight": weight,
-            "offset": offset,
-            **{name: getattr(self, name) for name in names},
-        }
+        if isinstance(rule, str):
+            names += ["lambdas", "lam_min", "max_size"]
+        options = {name: getattr(self, name) for name in names}
+        options |= {"sample_weight": rows.sample_weight, "offset": rows.offset}
         if not isinstance(rule, str):
-            return lambda target: Chosen(objective.fit(X, target, lam=rule, **options))
+            return Chosen(objective.fit(rows.X, rows.y, lam=rule, **options))
         if rule not in BY_FOLDS:
-            return lambda target: Chosen(objective.path(X, target, **options).select(rule))
-        options |= self._fold_arguments(y, weight, groups, objective._is_classifier())
-        return lambda target: Chosen.by_folds(objective.cv(X, target, **options), rule)
+            return Chosen(objective.path(rows.X, rows.y, **options).select(rule))
+        return Chosen.by_folds(objective.cv(rows.X, rows.y, **options, **fold_arguments), rule)
+
+    def _predictions(self, predict: Callable[..., Any], rows: Rows) -> tuple[Any, Any, Any]:
+        """By a method of ``model_``. They come with y and the weights, in one order."""
+        reject_shuffled_index(rows._asdict())
+        rows = rows._replace(X=self._read_features(rows.X))
+        return predictions(partial(predict, unseen=self.unseen), rows)
 
 
 class LossRegressor(RegressorMixin, _LossEstimator):
@@ -122,16 +145,12 @@ class LossRegressor(RegressorMixin, _LossEstimator):
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, offset: Any = None
     ) -> Self:
-        X, y = self._read_data(
-            X, y, self._rule(), sample_weight=sample_weight, groups=groups, offset=offset
-        )
-        fit, cv = self._chooser(X, y, sample_weight, groups, offset)(y)
-        self.model_, self.coef_, self.intercept_, self.lam_ = (
-            fit.model,
-            fit.coef.T,
-            fit.intercept,
-            fit.lam,
-        )
+        rows = self._read_rows(Rows(X, y, sample_weight, offset, groups), self._rule())
+        fit, cv = self._choose(rows, self._fold_arguments(rows.groups))
+        self.model_ = fit.model
+        self.coef_ = fit.coef.T
+        self.intercept_ = fit.intercept
+        self.lam_ = fit.lam
         self._keep([fit], fit_=fit, cv_=cv)
         return self
 
@@ -141,13 +160,15 @@ class LossRegressor(RegressorMixin, _LossEstimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
         """R-squared, or for ``Cox`` the concordance."""
-        reject_shuffled_index({"X": X, "y": y, "sample_weight": sample_weight})
-        predicted = self.predict(X, offset)
+        check_is_fitted(self, "model_")
+        rows = Rows(X, y, sample_weight, offset)
         if self.model_._response.baseline is None:
-            return r2_score(y, predicted, sample_weight=sample_weight)
-        weight = read_weight(sample_weight, len(predicted))
-        require_rows(len(predicted), {"y": len(times := read_survival(y).y)})
-        return float(concordance(times, weight, predicted[None, :])[0])
+            predicted, y, weight = self._predictions(self.model_.predict, rows)
+            return r2_score(y, predicted, sample_weight=weight)
+        f, y, weight = self._predictions(self.model_.decision_function, rows)
+        times = read_survival(y).y
+        require_rows(len(f), {"y": len(times)})
+        return float(concordance(times, read_weight(weight, len(f)), f[None, :])[0])
 
 
 class LossClassifier(ClassifierMixin, _LossEstimator):
@@ -161,8 +182,9 @@ class LossClassifier(ClassifierMixin, _LossEstimator):
 
     Attributes:
         classes_: The labels, sorted.
-        coef_, intercept_, lam_, fit_, cv_, model_: One entry for each model. With
-            ``Multinomial()``, ``coef_`` and ``intercept_`` have one for each class.
+        coef_, intercept_, lam_, fit_, cv_: One entry for each fit. With ``Multinomial()``,
+            ``coef_`` and ``intercept_`` have one for each class.
+        model_: One ``LinearModel`` for all classes, which can be saved.
         importances_: As for ``LossRegressor``, summed over the classes.
 
     >>> LossClassifier(lam=0.1).fit([[0], [1], [2], [3]], ["a", "a", "b", "b"]).predict([[5]])
@@ -217,90 +239,112 @@ class LossClassifier(ClassifierMixin, _LossEstimator):
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, offset: Any = None
     ) -> Self:
-        X, y = self._read_data(
-            X, y, self._rule(), sample_weight=sample_weight, groups=groups, offset=offset
-        )
-        check_classification_targets(y := as_column(y, "y"))
-        classes = np.unique(y)
-        choose = self._chooser(X, y, self._weights(y, classes, sample_weight), groups, offset)
+        given = self._read_rows(Rows(X, y, sample_weight, offset, groups), self._rule())
+        labelled = LabelledRows.read(given)
+        check_classification_targets(labelled.labels)
+        classes = np.unique(labelled.labels)
+        if self.class_weight is not None:
+            labelled = labelled.weighted(classes, self._class_factors(labelled, classes))
         if len(classes) <= 2 or self._is_multinomial():
-            chosen = [choose(y)]
+            chosen = [self._choose(labelled.rows, self._fold_arguments(labelled.rows.groups))]
+            self.model_ = chosen[0].fit.model
         else:
-            chosen = [_against_the_rest(choose, y, label) for label in classes.tolist()]
-        fits, cvs = map(list, zip(*chosen, strict=True))
-        self.classes_, self.model_ = classes, [each.fit.model for each in chosen]
-        self._keep(fits, fit_=fits, cv_=cvs)
-        self.coef_, self.intercept_, self.lam_ = (
-            np.array([getattr(each.fit, name) for each in chosen])
-            for name in ("coef", "intercept", "lam")
-        )
-        if self._is_multinomial():
-            self.coef_, self.intercept_ = self.coef_[0].T, self.intercept_[0]
+            chosen = self._each_against_the_rest(labelled, classes)
+            self.model_ = one_vs_rest([each.fit.model for each in chosen], classes)
+        fits = [each.fit for each in chosen]
+        self.classes_ = classes
+        self.coef_ = np.atleast_2d(self.model_.coef.T).copy()
+        self.intercept_ = np.atleast_1d(self.model_.intercept).copy()
+        self.lam_ = np.array([fit.lam for fit in fits])
+        self._keep(fits, fit_=fits, cv_=[each.cv for each in chosen])
         return self
 
     def decision_function(self, X: Any, offset: Any = None) -> Table:
         """A vector for two classes, and else a column for each."""
         check_is_fitted(self, "model_")
-        X = self._read_features(X)
-        f = np.column_stack(
-            [each.decision_function(X, offset=offset, unseen=self.unseen) for each in self.model_]
-        )
-        return f[:, 1] - f[:, 0] if f.shape[1] == 2 else f[:, 0] if f.shape[1] == 1 else f
+        f = self.model_.decision_function(self._read_features(X), offset=offset, unseen=self.unseen)
+        return f[:, 1] - f[:, 0] if f.shape[1:] == (2,) else f
 
     def predict(self, X: Any, offset: Any = None) -> NDArray[Any]:
-        f = self.decision_function(X, offset)
-        return self.classes_[(f > 0).astype(np.intp) if f.ndim == 1 else f.argmax(axis=1)]
+        check_is_fitted(self, "model_")
+        return self.model_.predict(self._read_features(X), offset=offset, unseen=self.unseen)
 
-    @available_if(
-        lambda self: (
-            self._is_multinomial() or self._objective()._row_loss().log_odds_factor is not None
-        )
-    )
+    def _has_probabilities(self) -> bool:
+        return self._is_multinomial() or self._objective()._row_loss().log_odds_factor is not None
+
+    @available_if(_has_probabilities)
     def predict_proba(self, X: Any, offset: Any = None) -> Table:
         """Where each class is fitted against the rest, those probabilities scaled to sum to 1."""
-        f = self.decision_function(X, offset)
-        if self._is_multinomial() and f.ndim == 2:
-            return softmax(f, axis=1)
-        factor = self.model_[0]._response.log_odds_factor or 1.0
-        log_odds = factor * (f if f.ndim == 2 else np.outer(f, [-1, 1]))
-        return softmax(-np.logaddexp(0.0, -log_odds), axis=1)
+        check_is_fitted(self, "model_")
+        return self.model_.predict_proba(self._read_features(X), offset=offset, unseen=self.unseen)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
-        reject_shuffled_index({"X": X, "y": y, "sample_weight": sample_weight})
-        return accuracy_score(y, self.predict(X, offset), sample_weight=sample_weight)
+        check_is_fitted(self, "model_")
+        rows = Rows(X, y, sample_weight, offset)
+        predicted, y, weight = self._predictions(self.model_.predict, rows)
+        return accuracy_score(y, predicted, sample_weight=weight)
 
     def _is_multinomial(self) -> bool:
         return self._objective()._row_loss().link == "softmax"
 
-    def _weights(self, y: NDArray[Any], classes: NDArray[Any], sample_weight: Any) -> Any:
-        if self.class_weight is None:
-            return sample_weight
-        weight, places = read_weight(sample_weight, len(y)), np.searchsorted(classes, y)
+    def _class_factors(self, labelled: LabelledRows, classes: NDArray[Any]) -> Vector:
+        labels = classes.tolist()
+        weight = read_weight(labelled.weight, len(labelled.labels))
         if isinstance(self.class_weight, Mapping):
-            for label in self.class_weight.keys() - set(classes.tolist()):
-                raise ValueError(f"class_weight has {label!r}, but y has {classes.tolist()}.")
-            factors = np.array(
-                [
-                    non_negative(
-                        self.class_weight.get(label, 1.0), f"The class_weight of {label!r}"
-                    )
-                    for label in classes.tolist()
-                ]
-            )
-        elif self.class_weight == "balanced":
-            totals = np.bincount(places, weight)
-            factors = weight.sum() / len(classes) / np.where(totals > 0, totals, np.inf)
-        else:
+            unknown = [label for label in self.class_weight if label not in labels]
+            if unknown:
+                raise ValueError(f"class_weight has {unknown[0]!r}, but y has {labels}.")
+            given = {label: self.class_weight.get(label, 1.0) for label in labels}
+            return np.array([non_negative(given[k], f"The class_weight of {k!r}") for k in labels])
+        if self.class_weight != "balanced":
             raise ValueError(
                 f"class_weight must be None, 'balanced' or a dict, not {self.class_weight!r}."
             )
-        return weight * factors[places]
+        totals = np.bincount(np.searchsorted(classes, labelled.labels), weight)
+        return weight.sum() / len(classes) / np.where(totals > 0, totals, np.inf)
 
+    def _each_against_the_rest(self, labelled: LabelledRows, classes: NDArray[Any]) -> list[Chosen]:
+        """An ``n_jobs`` that is given goes to the folds, if there are any."""
+        rows = labelled.rows
+        has_folds = self._rule() in BY_FOLDS
+        fold_arguments = self._shared_folds(labelled) if has_folds else {}
+        jobs = [
+            partial(self._against_the_rest, rows._replace(y=rows.y == label), label, fold_arguments)
+            for label in classes
+        ]
+        if is_dask(rows.X) or (has_folds and self.n_jobs is not None):
+            done = run_jobs(jobs, 1, 0.0)
+        else:
+            done = run_jobs(jobs, self.n_jobs, fit_bytes(rows.X))
+        for _, messages in done:
+            for message in messages:
+                warn(message)
+        return [chosen for chosen, _ in done]
 
-def _against_the_rest(choose: Callable[[Any], Chosen], y: NDArray[Any], label: Any) -> Chosen:
-    try:
-        return choose(y == label)
-    except ValueError as error:
-        raise type(error)(
-            f"With the class {label!r} as True, and the rest as False: {error}"
-        ) from error
+    def _against_the_rest(
+        self, rows: Rows, label: Any, fold_arguments: dict[str, Any]
+    ) -> tuple[Chosen, list[str]]:
+        """The chosen fit, and its warnings."""
+        shown = label.item() if isinstance(label, np.generic) else label
+        context = f"With the class {shown!r} as True, and the rest as False"
+        try:
+            with collecting_warnings() as messages:
+                chosen = self._choose(rows, fold_arguments)
+        except ValueError as error:
+            raise type(error)(f"{context}: {error}") from error
+        return chosen, [f"{context}: {message}" for message in messages]
+
+    def _shared_folds(self, labelled: LabelledRows) -> dict[str, Any]:
+        """They are dealt once, for all classes. After a Dask shuffle, each class has its own."""
+        rows, labels, weight = labelled
+        if is_shuffled(rows.X):
+            return self._fold_arguments(rows.groups)
+        (cv,) = in_memory(cv=self.cv)
+        reject_shuffled_index({"X": rows.X, "cv": cv})
+        weight = read_weight(weight, len(labels))
+        require_weight(weight)
+        if reads_data(cv):
+            splits = split_by(cv, rows.X, rows.y, rows.groups, len(labels))
+        else:
+            splits = list(split_rows(labels, weight, True, cv, rows.groups, self.random_state))
+        return self._fold_arguments(None) | {"cv": splits}

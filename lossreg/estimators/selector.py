@@ -10,10 +10,12 @@ from sklearn.utils.validation import check_is_fitted
 
 from lossreg.arrays import Mask
 from lossreg.estimators.base import BY_FOLDS, Chosen, Estimator, require_rule
+from lossreg.estimators.rows import Rows
 from lossreg.selection.searches import backward_stepwise, best_subset, forward_stepwise
 from lossreg.selection.selection import read_keep
 from lossreg.terms.algebra import Model
 from lossreg.terms.regression import Squared
+from lossreg.validation.splits import reads_data, split_by
 
 _SEARCHES = {"forward": forward_stepwise, "backward": backward_stepwise, "best": best_subset}
 
@@ -39,7 +41,8 @@ class SubsetSelector(SelectorMixin, Estimator):
     array([ True, False])
     """
 
-    _objective_name, _default = "loss", Squared()
+    _objective_name = "loss"
+    _default = Squared()
 
     def __init__(
         self,
@@ -57,42 +60,53 @@ class SubsetSelector(SelectorMixin, Estimator):
         fit_intercept: bool = True,
         keep_data: bool = True,
     ) -> None:
-        self.size, self.search, self.loss = size, search, loss
-        self.max_size, self.keep, self.time_limit = max_size, keep, time_limit
-        self.cv, self.scoring, self.n_jobs, self.random_state = cv, scoring, n_jobs, random_state
-        self.fit_intercept, self.keep_data = fit_intercept, keep_data
+        self.size = size
+        self.search = search
+        self.loss = loss
+        self.max_size = max_size
+        self.keep = keep
+        self.time_limit = time_limit
+        self.cv = cv
+        self.scoring = scoring
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.fit_intercept = fit_intercept
+        self.keep_data = keep_data
 
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, offset: Any = None
     ) -> Self:
-        size, loss, keep = self.size, self.loss or self._default, read_keep(self.keep)
+        size = self.size
+        keep = read_keep(self.keep)
         require_rule(size, "size")
         if not (isinstance(size, str) or (isinstance(size, Integral) and size >= 0)):
             raise ValueError(f"size must be a non-negative integer or a rule's name, not {size!r}.")
         if self.search not in _SEARCHES:
             raise ValueError(f"search must be one of {list(_SEARCHES)}, not {self.search!r}.")
-        X, y = self._read_data(
-            X, y, size, sample_weight=sample_weight, groups=groups, offset=offset
-        )
+        rows = self._read_rows(Rows(X, y, sample_weight, offset, groups), size)
         subsets = _SEARCHES[self.search](
-            X,
-            y,
-            loss=loss,
+            rows.X,
+            rows.y,
+            loss=self.loss or self._default,
             max_size=self.max_size if isinstance(size, str) else size,
             keep=keep,
             time_limit=self.time_limit,
-            sample_weight=sample_weight,
-            offset=offset,
+            sample_weight=rows.sample_weight,
+            offset=rows.offset,
             fit_intercept=self.fit_intercept,
         )
         if not isinstance(size, str):
             chosen = Chosen(subsets.at(subsets.sizes[-1]))
         elif size in BY_FOLDS:
-            folds = self._fold_arguments(y, sample_weight, groups, loss._is_classifier())
+            folds = self._fold_arguments(rows.groups)
+            if reads_data(self.cv):  # The search holds only the numbers of X.
+                splits = split_by(self.cv, rows.X, rows.y, rows.groups, len(rows.y))
+                folds |= {"cv": splits, "groups": None}
             chosen = Chosen.by_folds(subsets.cv(**folds), size)
         else:
             chosen = Chosen(subsets.select(size))
-        columns, used = subsets._problem.data.columns, chosen.fit.coef != 0
+        columns = subsets._problem.data.columns
+        used = chosen.fit.coef != 0
         for name in keep:
             used[columns.positions(name, "keep")] = True
         self.support_ = np.array(
@@ -104,7 +118,8 @@ class SubsetSelector(SelectorMixin, Estimator):
 
     def transform(self, X: Any) -> Any:
         """A Dask frame stays one. So does a frame with categoricals, which an array would lose."""
-        mask, is_lazy = self._get_support_mask(), nw.dependencies.is_dask_dataframe(X)
+        mask = self._get_support_mask()
+        is_lazy = nw.dependencies.is_dask_dataframe(X)
         frame = None if is_lazy else nw.from_native(X, pass_through=True)
         has_levels = isinstance(frame, nw.DataFrame) and self.model_._columns.levels
         if not (has_levels or is_lazy):

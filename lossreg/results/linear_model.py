@@ -16,7 +16,8 @@ from lossreg.data.sample import reject_shuffled_index
 from lossreg.data.targets import read_offset
 from lossreg.data.times import count_reached, read_times
 from lossreg.model.problem import Problem
-from lossreg.results.storage import Baseline, Origin, Response, Stored, read_model, write_model
+from lossreg.results.loading import read_model
+from lossreg.results.storage import ONE_VS_REST, Baseline, Origin, Response, Stored, write_model
 from lossreg.results.tables import label, to_frame, unused
 from lossreg.text import printable
 
@@ -78,6 +79,8 @@ class LinearModel:
             return f
         (offset,) = in_memory(offset=offset)
         reject_shuffled_index({"X": X, "offset": offset})
+        if self._response.link == ONE_VS_REST:  # Every class was fitted with the one offset.
+            return f + read_offset(offset, len(f), ())[:, None]
         return f + read_offset(offset, len(f), self._response.outputs)
 
     def predict(self, X: Any, *, offset: Any = None, unseen: str = "error") -> NDArray[Any]:
@@ -88,16 +91,22 @@ class LinearModel:
         return self.classes[f.argmax(axis=1) if f.ndim == 2 else (f > 0).astype(np.intp)]
 
     def predict_proba(self, X: Any, *, offset: Any = None, unseen: str = "error") -> Table:
-        """The probabilities of the ``classes``, a column each."""
+        """The probabilities of the ``classes``, a column each.
+
+        Where each class was fitted against the rest, their probabilities are scaled to sum to 1.
+        """
         if not self._response.has_probabilities:
             raise ValueError(
                 f"The loss of {printable(self._origin.objective, 200)} estimates no probabilities. "
                 "Logistic(), BinomialDeviance(), Exponential() and Multinomial() do."
             )
         f = self.decision_function(X, offset=offset, unseen=unseen)
-        if (factor := self._response.log_odds_factor) is not None:
-            return np.exp(-np.logaddexp(0.0, np.column_stack([factor * f, -factor * f])))
-        return np.exp(f - np.logaddexp.reduce(f, axis=1, keepdims=True))
+        factor = self._response.log_odds_factor
+        if factor is None:
+            return _normalized(f)
+        if self._response.link == ONE_VS_REST:
+            return _normalized(-np.logaddexp(0.0, -factor * f))
+        return np.exp(-np.logaddexp(0.0, np.column_stack([factor * f, -factor * f])))
 
     def survival(self, X: Any, times: Any, *, offset: Any = None, unseen: str = "error") -> Table:
         """For Cox: the chance of no event up to each time, a row for each row of X."""
@@ -123,7 +132,8 @@ class LinearModel:
 
         With K outputs, each has a column under its own name in place of ``coef``.
         """
-        names, outputs = list(map(label, self.columns)), list(map(str, self._response.outputs))
+        names = list(map(label, self.columns))
+        outputs = list(map(str, self._response.outputs))
         table = np.vstack([self.intercept, self.coef.reshape(len(names), -1)]).T
         first = {unused("name", outputs): [unused("intercept", names), *names]}
         return to_frame(first | dict(zip(outputs or ["coef"], table, strict=True)), self._columns)
@@ -158,3 +168,22 @@ def model_of(problem: Problem, coef: Table, intercept: Any, *outcome: Any) -> Li
     )
     origin = Origin(problem.full_label or problem.label, *outcome)
     return LinearModel(coef, intercept, data.classes, data.columns.base, origin, response)
+
+
+def one_vs_rest(models: list[LinearModel], classes: NDArray[Any]) -> LinearModel:
+    """One model from those of each class against the rest."""
+    first = models[0]
+    objectives, lams, statuses, gaps = zip(*(model._origin for model in models), strict=True)
+    return LinearModel(
+        np.column_stack([model.coef for model in models]),
+        np.array([model.intercept for model in models]),
+        classes,
+        first._columns,
+        Origin(objectives[0], lams, statuses, gaps),
+        first._response._replace(link=ONE_VS_REST, outputs=tuple(classes.tolist())),
+    )
+
+
+def _normalized(logs: Table) -> Table:
+    """The exponentials, scaled so that each row sums to 1."""
+    return np.exp(logs - np.logaddexp.reduce(logs, axis=1, keepdims=True))

@@ -1,0 +1,243 @@
+"""Reading a saved model, of any format that has ever been written.
+
+Each entry is checked by itself and then against the others, before anything of its size is built.
+"""
+
+import json
+import math
+import reprlib
+from collections.abc import Callable, Hashable
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from numpy.typing import NDArray
+
+from lossreg.arrays import Table, Vector
+from lossreg.data.columns import Columns, Levels
+from lossreg.results.json_values import array_from_json, from_json
+from lossreg.results.storage import (
+    KIND,
+    LINK_FORMATS,
+    ONE_VS_REST,
+    Baseline,
+    Origin,
+    Response,
+    Stored,
+)
+from lossreg.text import printable
+
+Value = TypeVar("Value")
+
+FORMAT = 3
+_SINCE_FORMAT_2: dict[str, Any] = {"offset": False, "outputs": [], "baseline": None}
+_STATUSES = None, "optimal", "inaccurate", "time_limit", "local", "unverified"
+_LINKS_OF_CLASSES = "softmax", ONE_VS_REST  # With these, each class is an output.
+_FAULTS = LookupError, TypeError, ValueError, ArithmeticError, AttributeError, RecursionError
+_LONGEST_CAUSE = 300
+
+
+def read_model(file: Any) -> Stored:
+    is_open = hasattr(file, "read")
+    name = "The file" if is_open else str(file)
+    text = file.read() if is_open else Path(file).read_bytes()
+    try:
+        document = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise ValueError(
+            f"{name} is not a saved lossreg model, or it is truncated: it is not whole JSON."
+        ) from error
+    if not (isinstance(document, dict) and document.get("kind") == KIND):
+        raise ValueError(f"{name} is JSON, but not a saved lossreg model.")
+    version = document.get("format")
+    if type(version) is int and version > FORMAT:
+        raise ValueError(
+            f"{name} has format {version}, which is newer than this lossreg's format {FORMAT}. "
+            "Upgrade lossreg."
+        )
+    try:
+        return _from_document(document)
+    except ValueError as error:
+        cause = printable(str(error), _LONGEST_CAUSE)
+        raise ValueError(f"{name} is a damaged lossreg model: {cause}.") from error
+
+
+def _from_document(document: dict[str, Any]) -> Stored:
+    version = _entry(document, "format", partial(_one_of, range(1, FORMAT + 1)))
+    if version == 1:
+        _require(document.keys().isdisjoint(_SINCE_FORMAT_2), "it has entries that format 1 lacks")
+        document = document | _SINCE_FORMAT_2
+    links = [link for link, first in LINK_FORMATS.items() if first <= version]
+    response = Response(
+        _entry(document, "link", partial(_one_of, links)),
+        _entry(document, "log_odds_factor", _factor),
+        _entry(document, "offset", partial(_one_of, (False, True))),
+        _entry(document, "outputs", _distinct),
+        _entry(document, "baseline", _baseline),
+    )
+    count = len(response.outputs)
+    coef = _entry(document, "coef", partial(_coefficients, count))
+    intercept = _entry(document, "intercept", partial(_by_output, count))
+    library = _entry(document, "frame_library", _library)
+    columns = _entry(document, "columns", partial(_columns, library, len(coef)))
+    classes = _entry(document, "classes", _classes)
+    _require_consistent(response, classes)
+    fits = count if response.link == ONE_VS_REST else None
+    origin = Origin(
+        _entry(document, "objective", partial(_of_type, str)),
+        _entry(document, "lam", partial(_by_fit, fits, _size)),
+        _entry(document, "status", partial(_by_fit, fits, partial(_one_of, _STATUSES))),
+        _entry(document, "gap", partial(_by_fit, fits, _size)),
+    )
+    return Stored(coef, intercept, classes, columns, origin, response)
+
+
+def _entry(document: dict[str, Any], key: str, read: Callable[[Any], Value]) -> Value:
+    _require(key in document, f"it lacks the entry {key!r}")
+    try:
+        return read(document[key])
+    except _FAULTS as error:
+        cause = f"the entry {error} is missing" if isinstance(error, KeyError) else error
+        raise ValueError(f"in its entry {key!r}, {cause}") from error
+
+
+def _require_consistent(response: Response, classes: NDArray[Any] | None) -> None:
+    link, factor, _, outputs, baseline = response
+    _require(len(outputs) != 1, "it lists a single output")
+    if link in _LINKS_OF_CLASSES:
+        _require(classes is not None, f"its link is {link!r}, but it has no classes")
+        assert classes is not None
+        _require(tuple(classes.tolist()) == outputs, "its classes are not its outputs")
+    elif classes is not None:
+        _require(len(classes) == 2 and not outputs, "it does not have two classes and one output")
+        _require(link == "identity", f"it has classes, but its link is {link!r}")
+    elif outputs:
+        _require(link == "identity", f"it has several responses, but its link is {link!r}")
+    if factor is not None:
+        _require(classes is not None, "it has a log_odds_factor, but no classes")
+        _require(link != "softmax", "it has a log_odds_factor, but its link is 'softmax'")
+    if baseline is not None:
+        _require(link == "log", f"it has a baseline hazard, but its link is {link!r}")
+
+
+def _columns(library: str | None, count: int, entries: Any) -> Columns:
+    """``count`` is the number of coefficients."""
+    if library is None:
+        width = _of_type(int, entries)
+        _require(width == count, f"{reprlib.repr(width)} columns have {count} coefficients")
+        return Columns(range(count))
+    names = _distinct([_of_type(dict, entry)["name"] for entry in _of_type(list, entries)])
+    levels = {
+        name: _levels(entry)
+        for name, entry in zip(names, entries, strict=True)
+        if entry.keys() & {"levels", "seen"}
+    }
+    width = sum(len(levels[name].declared) - 1 if name in levels else 1 for name in names)
+    _require(width == count, f"{width} columns have {count} coefficients")
+    columns = Columns(names, levels, library)
+    _require(len(set(columns.names)) == count, "two columns or indicators have one name")
+    return columns
+
+
+def _levels(entry: dict[str, Any]) -> Levels:
+    declared = _distinct(entry["levels"])
+    is_seen = [_of_type(bool, each) for each in _of_type(list, entry["seen"])]
+    _require(len(is_seen) == len(declared), "levels and seen differ in length")
+    _require(any(is_seen) and None not in declared, "a column has no seen level, or a null one")
+    seen = frozenset(level for level, has_rows in zip(declared, is_seen, strict=True) if has_rows)
+    return Levels(declared, seen)
+
+
+def _library(entry: Any) -> str | None:
+    known = [each.value for each in nw.Implementation if each is not nw.Implementation.UNKNOWN]
+    return _one_of([None, *known], entry)
+
+
+def _classes(entry: Any) -> NDArray[Any] | None:
+    if entry is None:
+        return None
+    classes = array_from_json(_of_type(dict, entry))
+    labels = _distinct(entry["values"])
+    _require(len(labels) >= 2 and None not in labels, "there are fewer than two labels")
+    return classes
+
+
+def _baseline(entry: Any) -> Baseline | None:
+    if entry is None:
+        return None
+    times, log_hazards = (_numbers(_of_type(dict, entry)[name]) for name in Baseline._fields)
+    _require(len(times) == len(log_hazards) > 0, "times and log_hazards do not pair up")
+    is_rising = np.all(times[1:] > times[:-1]) and np.all(log_hazards[1:] >= log_hazards[:-1])
+    _require(is_rising and times[0] >= 0, "the hazard does not rise with time from 0")
+    return Baseline(times, log_hazards)
+
+
+def _coefficients(outputs: int, entry: Any) -> Table:
+    _require(_of_type(list, entry), "there are no coefficients")
+    return np.array([_by_output(outputs, row) for row in entry])
+
+
+def _by_output(outputs: int, entry: Any) -> Any:
+    """A number, or with several outputs one for each."""
+    if not outputs:
+        return _number(entry)
+    values = _numbers(entry)
+    _require(len(values) == outputs, f"{outputs} outputs have {len(values)} numbers")
+    return values
+
+
+def _by_fit(fits: int | None, read: Callable[[Any], Any], entry: Any) -> Any:
+    """A fact of the fit, or of each of so many fits."""
+    if fits is None:
+        return read(entry)
+    _require(len(_of_type(list, entry)) == fits, f"{fits} classes have {len(entry)} values")
+    return tuple(map(read, entry))
+
+
+def _factor(entry: Any) -> float | None:
+    _require(entry is None or _number(entry) > 0, f"{reprlib.repr(entry)} is not positive")
+    return entry
+
+
+def _size(entry: Any) -> float | None:
+    """It may be infinite or NaN, which is written as an object."""
+    value = from_json(entry)
+    is_size = value is None or (type(value) in (int, float) and not value < 0)
+    _require(is_size, f"{reprlib.repr(value)} is no number of at least 0")
+    return value
+
+
+def _numbers(entry: Any) -> Vector:
+    return np.array([_number(each) for each in _of_type(list, entry)])
+
+
+def _number(entry: Any) -> float:
+    if type(entry) not in (int, float) or not math.isfinite(entry):
+        raise ValueError(f"{reprlib.repr(entry)} is no number")
+    return float(entry)
+
+
+def _distinct(entry: Any) -> tuple[Hashable, ...]:
+    values = tuple(map(from_json, _of_type(list, entry)))
+    _require(len(set(values)) == len(values), "a name, level or label is repeated")
+    return values
+
+
+def _one_of(choices: Any, entry: Any) -> Any:
+    """Unlike Python, it tells 1 from true."""
+    is_known = any(type(entry) is type(choice) and entry == choice for choice in choices)
+    _require(is_known, f"{reprlib.repr(entry)} is unknown")
+    return entry
+
+
+def _of_type(kind: type[Value], entry: Any) -> Value:
+    if type(entry) is not kind:
+        raise ValueError(f"{reprlib.repr(entry)} is no {kind.__name__}")
+    return entry
+
+
+def _require(holds: Any, otherwise: str) -> None:
+    if not holds:
+        raise ValueError(otherwise)
