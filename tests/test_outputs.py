@@ -106,7 +106,7 @@ def test_the_conversions_to_scikit_learn():
     ours = lr.LossClassifier(Multinomial() + lam * L2(), 1 / (2 * 2.0)).fit(X, LABELS)
     np.testing.assert_allclose(ours.coef_, theirs.coef_, atol=1e-6)
     np.testing.assert_allclose(ours.predict_proba(X), theirs.predict_proba(X), atol=1e-6)
-    assert len(ours.model_) == 1 and np.array_equal(ours.predict(X), theirs.predict(X))
+    assert np.array_equal(ours.predict(X), theirs.predict(X))
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -60,7 +60,8 @@ class Design(LinearMap):
 
     def deviations(self) -> Vector:
         """The standard deviation of each column; without an intercept, its root mean square."""
-        rms, share = self.rms[: self.layout.width].copy(), self.weight / self.weight.sum()
+        rms = self.rms[: self.layout.width].copy()
+        share = self.weight / self.weight.sum()
         if self.layout.has_intercept:
             # A dense column is centred, but rounding leaves a trace of a large mean.
             is_off = self.is_sparse | (self.scale * rms < _MAYBE_CONSTANT * np.abs(self.centre))
@@ -103,20 +104,30 @@ def build_design(
     X: Matrix, weight: Vector, intercept: bool, columns: Columns, origin: Vector | None = None
 ) -> Design:
     """Copy the rows of positive weight into a design. The user's columns are ``origin + X``."""
-    weight = weight[rows := weight.nonzero()[0]]
-    build, name = _from_sparse if sp.issparse(X) else _from_dense, columns.describe
+    rows = weight.nonzero()[0]
+    weight = weight[rows]
+    build = _from_sparse if sp.issparse(X) else _from_dense
     constancy = _Constancy(columns.rounding(), origin)
     with np.errstate(all="ignore"):
         matrix, centre, scale, size = build(X, rows, weight / weight.sum(), intercept, constancy)
     if not np.isfinite(size).all():
-        reject_non_finite(X, name)
+        reject_non_finite(X, columns.describe)
+    _require_in_range(matrix, size, columns)
+    rms = np.append(size / scale, 1.0) if intercept else size / scale
+    return Design(matrix, centre, scale, rms, weight)
+
+
+def _require_in_range(matrix: Matrix, size: Vector, columns: Columns) -> None:
+    """A size of 0 is that of a column of zeros, or of one whose squares underflow."""
     is_suspect = ~((size > 1 / SIZE_LIMIT) & (size < SIZE_LIMIT))
     if sp.issparse(matrix):
         is_suspect &= np.diff(matrix.indptr)[: len(size)] > 0
-    if len(suspects := is_suspect.nonzero()[0]):
-        for j in suspects[(matrix[:, suspects] != 0).sum(axis=0) > 0][:1].tolist():
-            raise ValueError(out_of_range(name(j)))
-    return Design(matrix, centre, scale, np.concatenate([size / scale, [1.0] * intercept]), weight)
+    suspects = is_suspect.nonzero()[0]
+    if len(suspects) == 0:
+        return
+    nonzero = suspects[(matrix[:, suspects] != 0).sum(axis=0) > 0]
+    if len(nonzero):
+        raise ValueError(out_of_range(columns.describe(int(nonzero[0]))))
 
 
 def out_of_range(what: str) -> str:
@@ -126,11 +137,15 @@ def out_of_range(what: str) -> str:
 def _from_dense(
     X: Matrix, rows: Indices, share: Vector, intercept: bool, constancy: _Constancy
 ) -> tuple[Matrix, Vector, Vector, Vector]:
-    n, p = len(rows), X.shape[1]
+    n = len(rows)
+    p = X.shape[1]
     matrix = np.empty((n, p + intercept), order="F")
     matrix[:, p:] = 1.0
-    centre, scale, size = np.zeros(p), np.ones(p), np.empty(p)
-    uniform, by_columns = share.min() == share.max(), X.flags.f_contiguous and X.dtype == np.float64
+    centre = np.zeros(p)
+    scale = np.ones(p)
+    size = np.empty(p)
+    uniform = share.min() == share.max()
+    by_columns = X.flags.f_contiguous and X.dtype == np.float64
     if not by_columns:
         copy_rows(X, rows if n < len(X) else None, matrix[:, :p])
     width = max(1, _BLOCK_ENTRIES // n)
@@ -151,7 +166,10 @@ def _from_dense(
             block *= 1 / scale[part]
     for j in (size < _MAYBE_CONSTANT * constancy.level(centre)).nonzero()[0].tolist():
         if constancy.holds(X[rows, j, None], np.array([j])):
-            matrix[:, j], centre[j], scale[j], size[j] = 0.0, X[rows[0], j], 1.0, 0.0
+            matrix[:, j] = 0.0
+            centre[j] = X[rows[0], j]
+            scale[j] = 1.0
+            size[j] = 0.0
     return matrix, centre, scale, size
 
 
@@ -159,19 +177,26 @@ def _from_sparse(
     X: Matrix, rows: Indices, share: Vector, intercept: bool, constancy: _Constancy
 ) -> tuple[Matrix, Vector, Vector, Vector]:
     """Columns are prepared in blocks, so that the design is the only whole copy."""
-    n, p, X = len(rows), X.shape[1], sp.csc_array(X)
+    n = len(rows)
+    p = X.shape[1]
+    X = sp.csc_array(X)
     counts = np.diff(X.indptr)
-    room = n * intercept + int(np.where(intercept & (counts > n / 2), n, counts).sum())
-    data, indices = np.empty(room), np.empty(room, sp.get_index_dtype(maxval=max(room, n)))
-    starts, (centre, scale, size) = np.zeros(p + 1 + intercept, indices.dtype), np.zeros((3, p))
+    room = n + int(np.where(counts > n / 2, n, counts).sum()) if intercept else X.nnz
+    data = np.empty(room)
+    indices = np.empty(room, sp.get_index_dtype(maxval=max(room, n)))
+    starts = np.zeros(p + 1 + intercept, indices.dtype)
+    centre, scale, size = np.zeros((3, p))
     cuts = np.searchsorted(X.indptr, np.arange(0, X.nnz, max(_SPARSE_ENTRIES, n)))
     for first, last in pairwise(np.unique([0, *cuts, p]).tolist()):
-        part, block = slice(first, last), _copied_columns(X, first, last)
+        part = slice(first, last)
+        block = _copied_columns(X, first, last)
         block = block[rows] if n < X.shape[0] else block
         block.sum_duplicates()
-        if intercept and (full := np.diff(block.indptr) > n / 2).any():
+        full = np.diff(block.indptr) > n / 2
+        if intercept and full.any():
             filled = block[:, full].toarray()
-            centre[part][full], varies = share @ filled, np.ones(last - first)
+            centre[part][full] = share @ filled
+            varies = np.ones(last - first)
             varies[full] = ~constancy.holds(filled, first + full.nonzero()[0])
             block -= sp.csc_array(np.ones((n, 1))) @ sp.csc_array(centre[None, part])
             block.data *= np.repeat(varies, np.diff(block.indptr))
@@ -186,13 +211,15 @@ def _from_sparse(
         indices[held] = block.indices
     if intercept:
         starts[-1] = starts[p] + n
-        data[starts[p] : starts[-1]], indices[starts[p] : starts[-1]] = 1.0, np.arange(n)
+        data[starts[p] : starts[-1]] = 1.0
+        indices[starts[p] : starts[-1]] = np.arange(n)
     return sp.csc_array((data, indices, starts), shape=(n, p + intercept)), centre, scale, size
 
 
 def _copied_columns(X: Matrix, first: int, last: int) -> Matrix:
     """``X[:, first:last]`` in float64. SciPy's slice would test and copy each entry twice."""
-    held, starts = slice(X.indptr[first], X.indptr[last]), X.indptr[first : last + 1]
+    held = slice(X.indptr[first], X.indptr[last])
+    starts = X.indptr[first : last + 1]
     parts = X.data[held].astype(np.float64), X.indices[held].copy(), starts - starts[0]
     return sp.csc_array(parts, (X.shape[0], last - first))
 

@@ -8,6 +8,8 @@ import scipy.sparse as sp
 
 from lossreg.arrays import Indices, Matrix, Table, Vector, accurate_product, gram
 
+_SPARSE_SHARE = 0.25  # With fewer nonzero entries in theta, their columns are worth copying out.
+
 
 class Layout(NamedTuple):
     """``theta`` has ``size`` entries: ``width`` coefficients, and then any intercept."""
@@ -46,9 +48,9 @@ class LinearMap:
 
     def __matmul__(self, theta: Vector) -> Vector:
         used = theta.nonzero()[0]
-        return (
-            self.columns(used) @ theta[used] if 4 * len(used) < len(theta) else self.matrix @ theta
-        )
+        if len(used) < _SPARSE_SHARE * len(theta):
+            return self.columns(used) @ theta[used]
+        return self.matrix @ theta
 
     def __rmatmul__(self, u: Table) -> Table:
         return u @ self.matrix

@@ -153,7 +153,7 @@ def read_rows(
 def fit_bytes(X: Any) -> float:
     """About the memory that one fit to this array or frame needs."""
     entries = X.nnz if sp.issparse(X) else math.prod(X.shape)
-    return _BYTES_PER_ENTRY * entries
+    return _BYTES_PER_ENTRY * max(entries, X.shape[0], 1)
 
 
 def read_weight(sample_weight: Any, n: int) -> Vector:

@@ -304,7 +304,7 @@ class LossClassifier(ClassifierMixin, _LossEstimator):
         return weight.sum() / len(classes) / np.where(totals > 0, totals, np.inf)
 
     def _each_against_the_rest(self, labelled: LabelledRows, classes: NDArray[Any]) -> list[Chosen]:
-        """An ``n_jobs`` that is given goes to the folds, if there are any."""
+        """The classes run side by side, unless their folds or their Dask blocks do."""
         rows = labelled.rows
         has_folds = self._rule() in BY_FOLDS
         fold_arguments = self._shared_folds(labelled) if has_folds else {}
@@ -312,8 +312,8 @@ class LossClassifier(ClassifierMixin, _LossEstimator):
             partial(self._against_the_rest, rows._replace(y=rows.y == label), label, fold_arguments)
             for label in classes
         ]
-        if is_dask(rows.X) or (has_folds and self.n_jobs is not None):
-            done = run_jobs(jobs, 1, 0.0)
+        if is_dask(rows.X) or has_folds:
+            done = [job() for job in jobs]
         else:
             done = run_jobs(jobs, self.n_jobs, fit_bytes(rows.X))
         for _, messages in done:

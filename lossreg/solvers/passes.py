@@ -27,11 +27,16 @@ from lossreg.results.vertices import Patch
 from lossreg.solvers.grid import SolveAny
 from lossreg.solvers.interface import Context, Solver
 
-_MOST_PASSES, _MOST_PROOFS = 300, 3
+_MOST_PASSES = 300
+_MOST_PROOFS = 3
 _NEARLY_ACTIVE = 0.8  # The working set has the columns whose gradient is this share of lam.
-_LEAST_DAMPING, _FIRST_DAMPING, _DAMPING_FACTOR = 1e-13, 1e-3, 10.0
-_SETTLED = 1e-7  # After a step that moves the fitted values so little, a point is worth proving.
-_FLAT = 1e-11  # A curvature so small, where it is usually 1, is that of rows that are separated.
+_LEAST_DAMPING = 1e-13
+_FIRST_DAMPING = 1e-3
+_DAMPING_FACTOR = 10.0
+_SMALL_STEP = 1e-7  # After a step that moves the fitted values so little, a point is worth proving.
+_FEASIBILITY = 1e-7
+_SEPARATED_CURVATURE = 1e-11  # It is usually 1, and vanishes along a direction that separates.
+_MOST_NAMED = 8
 _MODEL_TOL = 1e-2  # Of the small problems, relative to the user's.
 _SQUARES = formula_of(SQUARE)
 
@@ -91,11 +96,16 @@ class _Newton:
         self, problem: Problem, lam: float, start: Vector | None, context: Context
     ) -> None:
         assert isinstance(problem.loss, LazyLoss)
-        self.problem, self.loss, self.lam, self.context = problem, problem.loss, lam, context
+        self.problem = problem
+        self.loss = problem.loss
+        self.lam = lam
+        self.context = context
         region = problem.region
         theta = np.clip(0.0 if start is None else start, region.lower, region.upper)
         self.request = Request(self.loss, theta, np.arange(problem.size))
-        self.damping, self.proofs, self.is_feasible = _LEAST_DAMPING, 0, False
+        self.damping = _LEAST_DAMPING
+        self.proofs = 0
+        self.is_feasible = False
         self.bound = problem.floor
 
     def solution(self) -> Solution:
@@ -109,13 +119,14 @@ class _Newton:
         new = _Iterate(self.request, loss, loss.value + self.problem.penalty(self.lam).value(theta))
         if not self.is_feasible:
             self.best = new
-            self.is_feasible = self.problem.violation(theta, self.lam).relative <= _SETTLED
+            self.is_feasible = self.problem.violation(theta, self.lam).relative <= _FEASIBILITY
         elif new.objective <= self.best.objective * (1 + 64 * EPS):
-            old, self.best = self.best, new
+            old = self.best
+            self.best = new
             self.damping = max(self.damping / _DAMPING_FACTOR, _LEAST_DAMPING)
-            if self._has_settled(old) and self._is_last_proof():
+            if self._has_converged(old) and self._is_last_proof():
                 return False
-        elif self.loss.design.movement(theta - self.best.request.theta) <= _SETTLED:
+        elif self.loss.design.movement(theta - self.best.request.theta) <= _SMALL_STEP:
             return not self._is_last_proof()  # The rise is rounding error.
         else:
             self.damping = max(_DAMPING_FACTOR * self.damping, _FIRST_DAMPING)
@@ -123,54 +134,66 @@ class _Newton:
         self.request = Request(self.loss, theta, self._working_set(theta, _NEARLY_ACTIVE))
         return True
 
-    def _has_settled(self, old: _Iterate) -> bool:
+    def _has_converged(self, old: _Iterate) -> bool:
         (_, theta, columns), loss, objective = self.best
         step = theta - old.request.theta
         movement = self.loss.design.movement(step)
         if not np.isin(self._working_set(theta, 1.0), old.request.columns).all():
             return False
-        if movement <= _SETTLED:
+        if movement <= _SMALL_STEP:
             return True
         if self.loss.rows.recession is None:  # The minimizer need not be unique.
             return objective >= old.objective
         curvature = step[columns] @ loss.products @ step[columns] / self.problem.n
-        is_free = ~self.problem.penalty(self.lam).covered
-        if curvature < _FLAT * movement**2 and self.loss.design.movement(step * is_free) > _SETTLED:
-            growing = np.abs(step * is_free)[: self.problem.width] > _SETTLED
-            names = [self.problem.data.columns.names[j] for j in np.flatnonzero(growing)[:8]]
-            raise NoMinimizerError(
-                f"{self.problem.label} has no minimizer: the loss keeps falling as the "
-                f"coefficients of {names} grow, since they separate some rows. Penalize or bound "
-                "them."
-            )
+        if curvature < _SEPARATED_CURVATURE * movement**2:
+            self._require_penalized(step)
         return False
+
+    def _require_penalized(self, step: Vector) -> None:
+        """The loss falls for ever along the step, so only a penalty can end it."""
+        problem = self.problem
+        free_step = np.where(problem.penalty(self.lam).covered, 0.0, step)
+        if self.loss.design.movement(free_step) > _SMALL_STEP:
+            growing = np.flatnonzero(np.abs(free_step[: problem.width]) > _SMALL_STEP)
+            names = [problem.data.columns.names[j] for j in growing[:_MOST_NAMED]]
+            raise NoMinimizerError(
+                f"{problem.label} has no minimizer: the loss keeps falling as the coefficients of "
+                f"{names} grow, since they separate some rows. Penalize or bound them."
+            )
 
     def _is_last_proof(self) -> bool:
         """Compute the gap, and say whether the work at this ``lam`` is over."""
         proven = with_bound(self.solution())
         assert proven.bound is not None
-        self.bound, self.proofs = max(self.bound, proven.bound), self.proofs + 1
+        self.bound = max(self.bound, proven.bound)
+        self.proofs += 1
         return proven.is_within(self.context.settings.tol) or self.proofs == _MOST_PROOFS
 
     def _working_set(self, theta: Vector, share: float) -> Indices:
         penalty = self.problem.penalty(self.lam)
-        kinks = penalty.separable.l1 * (self.problem.region.is_box and not penalty.composites)
+        if penalty.composites or not self.problem.region.is_box:
+            return np.arange(len(theta))
+        kinks = penalty.separable.l1
         return np.flatnonzero((theta != 0) | (np.abs(self.best.loss.gradient) >= share * kinks))
 
     def _step(self) -> Vector:
         """The minimizer of the quadratic model and the penalty, on the working set."""
-        problem, ((_, theta, columns), loss, _) = self.problem, self.best
+        problem = self.problem
+        (_, theta, columns), loss, _ = self.best
         hessian = loss.products + self.damping * problem.n * np.eye(len(columns))
-        gradient, index = loss.gradient[columns], problem.layout.coefficients(columns)
+        gradient = loss.gradient[columns]
+        index = problem.layout.coefficients(columns)
         # The intercept is minimized out, by the Schur complement, which centres the columns.
-        own, rest = slice(len(index)), slice(len(index), None)
-        means, level = (x / hessian.diagonal()[rest, None] for x in (hessian[rest, own], gradient))
+        own = slice(len(index))
+        rest = slice(len(index), None)
+        means = hessian[rest, own] / hessian.diagonal()[rest, None]
+        level = gradient[rest] / hessian.diagonal()[rest]
         hessian = hessian[own, own] - hessian[own, rest] @ means
         new = theta.copy()
         if len(index):
             new = self._model_minimizer(hessian, gradient[own] - gradient[rest] @ means, index)
         step = (new - theta)[index]
-        new[problem.width :] = theta[problem.width :] - level[:, -1] - means @ step
+        new[problem.width :] = theta[problem.width :] - level - means @ step
         return new
 
     def _model_minimizer(self, hessian: Table, gradient: Vector, index: Indices) -> Vector:
@@ -178,15 +201,20 @@ class _Newton:
 
         Each row of R appears with both signs, so that the columns have a mean of zero.
         """
-        problem, theta, upper = self.problem, self.best.request.theta, cholesky(hessian)
+        problem = self.problem
+        theta = self.best.request.theta
+        upper = cholesky(hessian)
         target = upper @ theta[index] - solve_triangle(upper, gradient, transposed=True)
         rows = np.zeros((2 * len(index), problem.size), order="F")
-        rows[:, index], rows[:, problem.width :] = np.vstack([upper, -upper]), 1.0
-        rms, weight = np.sqrt(np.mean(rows**2, axis=0)), np.ones(len(rows))
+        rows[:, index] = np.vstack([upper, -upper])
+        rows[:, problem.width :] = 1.0
+        rms = np.sqrt(np.mean(rows**2, axis=0))
+        weight = np.ones(len(rows))
         design = Design(rows, problem.design.centre, problem.design.scale, rms, weight)
         squares = RowSum(_SQUARES, np.append(target, -target), weight / 4)
         model = replace(problem, data=replace(problem.data, design=design), loss=squares)
         part = restrict(model, np.isin(np.arange(problem.size), index))
         start = np.where(part.places < problem.width, theta[part.places], 0.0)
-        tol, clock = _MODEL_TOL * self.context.settings.tol, self.context.clock
+        tol = _MODEL_TOL * self.context.settings.tol
+        clock = self.context.clock
         return part.lift(self.context.auto.refit(part.problem, self.lam, start, tol, clock).theta)

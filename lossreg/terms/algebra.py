@@ -20,7 +20,7 @@ from lossreg.terms.multiplier import Multiplier, is_expression, refuse_expressio
 from lossreg.terms.shapes import plot_loss, plot_penalty
 from lossreg.text import printable
 
-_OUTSIZED = 100.0
+_LARGEST_FORCED_SIZE = 100.0  # Beyond this multiple of y's, constraints set the unit of the fit.
 _LONGEST_LABEL = 200
 
 
@@ -179,9 +179,11 @@ class Model(Term, Solvable):
         return scaled
 
     def _bind(self, data: Dataset) -> Problem:
-        ours, scaled = self._as_objective(), self._scaled_loss()
+        ours = self._as_objective()
+        scaled = self._scaled_loss()
         factor = scaled.multiplier.number / (data.weight.sum() if scaled.is_mean else 1.0)
-        label = printable(written := repr(self), _LONGEST_LABEL)
+        written = repr(self)
+        label = printable(written, _LONGEST_LABEL)
         loss = self._row_loss().for_outputs() if data.columns.outputs else self._row_loss()
         problem: Problem = ConvexProblem.unpenalized(label, data, loss, factor)
         problem = problem if written == label else replace(problem, full_label=written)
@@ -192,7 +194,8 @@ class Model(Term, Solvable):
                 problem = constraint.apply(problem)
             else:
                 problem = problem.within(problem.region.with_function(constraint, problem.outputs))
-        if (forced := problem.region.forced_size) > _OUTSIZED:  # Constraints set the fit's size.
+        forced = problem.region.forced_size
+        if forced > _LARGEST_FORCED_SIZE:
             problem = problem.rescaled(problem.scaling._replace(stretch=forced))
         for _, penalty in ours._penalties:
             problem = penalty._finish(problem)
@@ -206,7 +209,7 @@ class ScaledLoss:
     is_mean: bool = False
 
     def __repr__(self) -> str:
-        return self.multiplier.before(repr(self.loss) + ".mean()" * self.is_mean)
+        return self.multiplier.before(f"{self.loss!r}.mean()" if self.is_mean else repr(self.loss))
 
 
 @final
@@ -238,13 +241,13 @@ class Objective(Model):
 
     def _penalty_expr(self, coef: Expression, lam: Any = None) -> Expression:
         has_lam = any(multiplier.has_lam for multiplier, _ in self._penalties)
-        if has_lam == (lam is None):
+        if has_lam and lam is None:
             raise ValueError(
                 f"{self!r} needs a value for lam: call expr(coef, lam=...) with a number or a "
                 "cvxpy.Parameter(nonneg=True)."
-                if has_lam
-                else f"{self!r} has no lam to set. Multiply a penalty by the symbol lam."
             )
+        if not has_lam and lam is not None:
+            raise ValueError(f"{self!r} has no lam to set. Multiply a penalty by the symbol lam.")
         if is_expression(lam) and not (lam.is_constant() and lam.is_nonneg() and lam.size == 1):
             raise ValueError("lam must be a number, or a scalar cvxpy.Parameter(nonneg=True).")
         lam = lam if lam is None or is_expression(lam) else non_negative(lam, "lam")
