@@ -89,7 +89,7 @@ def assert_same_cv(found, expected):
     assert_allclose(found.best.coef, expected.best.coef, atol=1e-7)
 
 
-@pytest.mark.parametrize("how", ["merge", "drop_duplicates"])
+@pytest.mark.parametrize("how", ["merge", pytest.param("drop_duplicates", marks=pytest.mark.long)])
 def test_fits_after_a_shuffle(how):
     frame = SHUFFLES[how](FRAME)
     for loss, y in [(Squared(), "y"), (Logistic(), "label")]:
@@ -103,7 +103,12 @@ UNEVEN = lr.Loss.from_formula(lambda y, f: cp.multiply(np.where(y == 1, 9, 1), c
 
 @pytest.mark.parametrize(
     ("loss", "y"),
-    [(Squared(), "y"), (Logistic(), "label"), (lr.Poisson(), "claims"), (UNEVEN, "claims")],
+    [
+        (Squared(), "y"),
+        (Logistic(), "label"),
+        pytest.param(lr.Poisson(), "claims", marks=pytest.mark.long),
+        pytest.param(UNEVEN, "claims", marks=pytest.mark.long),
+    ],
 )
 def test_folds_hold_though_the_order_changes_in_every_pass(loss, y):
     objective = loss + lam * L1()
@@ -113,7 +118,9 @@ def test_folds_hold_though_the_order_changes_in_every_pass(loss, y):
     assert_same_cv(found, expected)
 
 
-@pytest.mark.parametrize(("objective", "y"), [(LASSO, "y"), (LOGIT, "label")])
+@pytest.mark.parametrize(
+    ("objective", "y"), [(LASSO, "y"), pytest.param(LOGIT, "label", marks=pytest.mark.long)]
+)
 def test_groups_stay_together_in_any_order(objective, y):
     """With a fold for each group, the folds do not depend on the order."""
     found, expected = (
@@ -123,12 +130,14 @@ def test_groups_stay_together_in_any_order(objective, y):
     assert_same_cv(found, expected)
 
 
+@pytest.mark.long
 def test_dealt_folds_stay_the_same_in_every_pass():
     """If they did not, the folds' fits would not be proven, which warns."""
     found = LOGIT.cv(MOVING[NAMES], MOVING.label, cv=3, lambdas=GRID)
     assert_allclose(found.mean, LOGIT.cv(TABLE[NAMES], TABLE.label, lambdas=GRID).mean, rtol=0.1)
 
 
+@pytest.mark.long
 def test_searches_and_estimators_in_a_changing_order():
     calls = [
         lambda x: lr.best_subset(x[NAMES], x.y, **extras(x)).at(2).coef,

@@ -77,10 +77,6 @@ class Sample:
         return self
 
     @property
-    def is_survival(self) -> bool:
-        return self.kind.couples_rows
-
-    @property
     def strata(self) -> Indices | None:
         """Each row's place among the classes, or whether it has an event."""
         if self.classes is None:

@@ -68,7 +68,8 @@ class LinearModel:
         if offset is None and self._response.has_offset:
             raise ValueError(
                 "The model was fitted with an offset, so it needs offset= to predict. Pass zeros "
-                "to predict without one, as for a unit of exposure."
+                "to predict without one, as for a unit of exposure. scikit-learn's scorers pass no "
+                "offset, so in its searches use the estimator's score method, and not scoring=."
             )
         if is_dask(X):
             offsets = {} if offset is None else {"offset": offset}

@@ -145,7 +145,7 @@ def _levels(entry: dict[str, Any]) -> Levels:
     declared = _distinct(entry["levels"])
     is_seen = [_of_type(bool, each) for each in _of_type(list, entry["seen"])]
     _require(len(is_seen) == len(declared), "levels and seen differ in length")
-    _require(any(is_seen) and None not in declared, "a column has no seen level, or a null one")
+    _require(any(is_seen), "a column has no seen level")
     seen = frozenset(level for level, has_rows in zip(declared, is_seen, strict=True) if has_rows)
     return Levels(declared, seen)
 
