@@ -60,6 +60,7 @@ class Folds:
     splits: Sequence[Fold]
     n_jobs: int | None
     training: "Folds | None" = None  # The same folds in fewer rows, which are trained on instead.
+    splitting: Splitting | None = None  # The arguments that made them, without X and y.
 
     @classmethod
     def read(
@@ -75,11 +76,13 @@ class Folds:
     @classmethod
     def of(cls, sample: Sample, splitting: Splitting) -> "Folds":
         cv, groups, n_jobs, random_state, X, y = splitting
+        arguments = splitting._replace(X=None, y=None)
         if reads_data(cv):
             cv = split_by(cv, X, y, groups, len(sample.y))
             groups = None
         if groups is None and _leaves_one_out(sample, cv):
-            return cls(sample, EachRow(np.flatnonzero(sample.weight), len(sample.y)), n_jobs)
+            each_row = EachRow(np.flatnonzero(sample.weight), len(sample.y))
+            return cls(sample, each_row, n_jobs, splitting=arguments)
         labels = sample.kind.fold_labels(sample.labels())
         given = split_rows(
             labels, sample.weight, _is_stratified(sample, cv), cv, groups, random_state
@@ -91,7 +94,7 @@ class Folds:
         for k, split in enumerate(splits):
             if reason := _objection(sample, *((each > 0) & is_present for each in split)):
                 raise ValueError(f"Fold {k + 1} of {len(splits)} {reason}.")
-        return cls(sample, splits, n_jobs)
+        return cls(sample, splits, n_jobs, splitting=arguments)
 
     def condensed(self, also_held_out: bool) -> "Folds":
         """For least squares: rows that share all their folds become p + 2 equivalent rows."""
