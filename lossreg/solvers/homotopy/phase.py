@@ -7,12 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lossreg.arrays import Indices, Mask, Table, Vector
-from lossreg.solvers.homotopy.engine.walk import NOBODY
 
 
 @dataclass(frozen=True, eq=False)
 class Phase:
-    """One monotone run of ``t``: up from ``start``, or else down from the first event."""
+    """One monotone run of the parameter ``t``: up from ``start``, or else down from the first
+    event.
+    """
 
     graphs: Table
     end: float
@@ -21,54 +22,41 @@ class Phase:
     scales_loss: bool = False  # Whether the multipliers grow with ``t``.
     falls_from: float = 0.0  # If it is positive, ``t`` falls from there.
 
-    @property
-    def heading(self) -> int:
-        return -1 if self.start is None else 1
-
-
-class Driver(NamedTuple):
-    """The element whose change of segment began an edge."""
-
-    element: int = NOBODY
-    heading: int = 0
-    former_segment: int = 0
-
 
 @dataclass(eq=False)
 class Position:
-    """A vertex, from which a walk can start: every element's input and segment."""
+    """A vertex, from which the loop can start: every element's input and segment."""
 
     inputs: Vector
     segments: NDArray[np.int16]
     t: float = 0.0
-    driver: Driver = Driver()
+    drive: Vector | None = (
+        None  # As in the kernels, but with the driving element numbered among all elements.
+    )
 
 
 class Batch(NamedTuple):
-    """Consecutive vertices, each with the edge that led to it. The first ended the last batch."""
+    """The coefficients at consecutive vertices. The first is where the last batch ended."""
 
     t: Vector
-    columns: Indices  # The working set. The next three have an entry for each of these.
     coefs: Table
     neg_gradients: Table
     segments: NDArray[np.int16]
-    multipliers: Table | None  # Of the problem's own rows, if they are elements.
-    excess: Vector  # What the KKT check could not rule out. See ``Log.audit``.
+    columns: Indices
     graphs: Table
-    is_careful: bool  # Whether each vertex has been refined.
-    ends_in_ray: bool  # Whether the solution stays at the last vertex for ever.
 
-
-class Verdict(NamedTuple):
-    """How many of a batch's vertices are kept, and whether any more are wanted."""
-
-    kept: int
-    is_enough: bool = False
+    def first(self, count: int) -> "Batch":
+        parts = (
+            self.t[:count],
+            self.coefs[:count],
+            self.neg_gradients[:count],
+            self.segments[:count],
+        )
+        return Batch(*parts, self.columns, self.graphs)
 
 
 class BreakdownError(Exception):
     """Rounding error, or size, has stopped the path. ``columns`` were active."""
 
     def __init__(self, columns: Indices, too_large: bool = False) -> None:
-        self.columns = columns
-        self.too_large = too_large
+        self.columns, self.too_large = columns, too_large
