@@ -18,7 +18,7 @@ from sklearn.model_selection import KFold, cross_val_score
 
 import lossreg as lr
 from lossreg import L0, L1, L2, Binomial, Cox, Gamma, Poisson, Squared, Tweedie, lam
-from lossreg.validation.survival import concordance
+from lossreg.results.partial_likelihoods import concordance
 
 X, Y = noisy_data(4, 60, 5)
 RNG = np.random.default_rng(0)

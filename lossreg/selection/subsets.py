@@ -20,12 +20,12 @@ from lossreg.results.criteria import CRITERIA, Criteria
 from lossreg.results.cross_validation import CrossValidation
 from lossreg.results.display import Displayed, Summary, listed, spread
 from lossreg.results.fit import Fit, report
+from lossreg.results.scores import Score
 from lossreg.results.solution import Solution
 from lossreg.results.tables import label, to_frame
 from lossreg.results.vertices import Patch, Vertices
 from lossreg.solvers.choice import Chooser
 from lossreg.validation.folds import Folds
-from lossreg.validation.scores import Score
 
 
 class Found(NamedTuple):
@@ -110,7 +110,9 @@ class Subsets(Displayed):
         folds = Folds.read(sample, cv, groups, n_jobs, random_state)
         score = Score.read(scoring, self._problem, sample)
         errors = folds.map(partial(_assess, search, score, len(self._found)), None)
-        return CrossValidation.on_grid(self.sizes, errors, self, score.name, score.constant(folds))
+        return CrossValidation.on_grid(
+            self.sizes, errors, self, score.name, score.constant(folds.sample, folds.splits)
+        )
 
     def plot(self, ax: Axes | None = None, *, criterion: str | None = None) -> Axes:
         """The loss against the size; or a criterion, with its choice."""

@@ -10,7 +10,7 @@ from lossreg.data.sample import Sample
 from lossreg.model.problem import Problem
 from lossreg.results.cross_validation import Estimate
 from lossreg.results.curves import PiecewiseLinear
-from lossreg.validation.scores import sum_over_rows
+from lossreg.results.scores import sum_over_rows
 
 Errors = Callable[[Vector], Vector]  # One fold's errors at any values of lam.
 Estimator = Callable[[Vector], Estimate]

@@ -7,10 +7,10 @@ from lossreg.data.dask_sample import DaskSample
 from lossreg.data.inputs import AnySample
 from lossreg.data.sample import reject_shuffled_index
 from lossreg.results.cross_validation import CrossValidation
+from lossreg.results.scores import Score
 from lossreg.validation.folds import Folds
 from lossreg.validation.lazy import validate_on_blocks
 from lossreg.validation.paths import PathValidation, Recipe
-from lossreg.validation.scores import Score
 from lossreg.validation.splits import Splitting
 
 

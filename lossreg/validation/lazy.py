@@ -15,13 +15,13 @@ from lossreg.data.sample import Sample
 from lossreg.model.problem import Problem
 from lossreg.results.cross_validation import CrossValidation
 from lossreg.results.path import Path
+from lossreg.results.scores import Score
 from lossreg.results.vertices import Vertices
 from lossreg.solvers.choice import Chooser
 from lossreg.solvers.grid import warn_of_shortfalls
 from lossreg.solvers.passes import solve_together
 from lossreg.validation.folds import Folds
 from lossreg.validation.paths import FoldPath, PathValidation, Recipe
-from lossreg.validation.scores import Score
 from lossreg.validation.splits import Splitting, are_labels, is_splitter, reads_data
 
 _MOST_PARTS = 1000

@@ -18,6 +18,7 @@ from lossreg.model.problem import Problem
 from lossreg.results.cross_validation import CrossValidation
 from lossreg.results.curves import ClosedForm, PiecewiseLinear
 from lossreg.results.path import Path
+from lossreg.results.scores import Score
 from lossreg.roots import with_minima
 from lossreg.solvers.grid import GRID_SIZE
 from lossreg.solvers.ridge import is_accurate
@@ -41,7 +42,6 @@ from lossreg.validation.depth import (
 from lossreg.validation.folds import EachRow, Folds
 from lossreg.validation.relaxed import refits
 from lossreg.validation.ridge import FoldErrors, LeaveOneOut
-from lossreg.validation.scores import Score
 
 _BELOW_KNOTS = 1e-3  # The folds first end at this share of the last knot on all the data.
 
@@ -164,7 +164,7 @@ class PathValidation:
         usual = usual_grid(path)
         is_open = is_open_ended(path)
         stretch = usual[:FIRST_STRETCH] if is_open and self.stops_early else usual
-        constant = self.score.constant(folds)
+        constant = self.score.constant(folds.sample, folds.splits)
         grid = np.empty(0)
         errors: dict[int, Vector] = {}
         found = None

@@ -8,10 +8,10 @@ from lossreg.arrays import Table, Vector
 from lossreg.data.sample import Sample
 from lossreg.model.problem import Problem
 from lossreg.results.cross_validation import Estimate
+from lossreg.results.scores import predictions
 from lossreg.results.spectrum import Spectrum, shrunk
 from lossreg.results.vertices import Vertices
 from lossreg.solvers import ridge
-from lossreg.validation.scores import predictions
 
 _FITTED_EXACTLY = 1e-11  # A leverage this near to 1 is 1.
 _ORTHONORMAL = 1e-7  # The largest error in the singular vectors that leaves accurate leverages.

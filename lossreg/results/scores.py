@@ -1,6 +1,6 @@
 """The error of fitted models on held-out rows. Lower is better."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,9 +11,8 @@ from lossreg.data.sample import Sample
 from lossreg.errors import UndefinedScoreError, warn
 from lossreg.model.losses import RowLoss
 from lossreg.model.problem import Problem
+from lossreg.results.partial_likelihoods import partial_likelihoods
 from lossreg.results.vertices import Vertices
-from lossreg.validation.folds import Folds
-from lossreg.validation.survival import partial_likelihoods
 
 _MISCLASSIFICATION = "misclassification"
 _RANKINGS = "roc_auc", "average_precision"
@@ -52,7 +51,7 @@ class Score:
                 f"scoring={scoring!r}. The default, the held-out loss, allows for them."
             )
         if is_weighted and not is_own:
-            from lossreg.validation.scorers import takes_weights
+            from lossreg.results.scorers import takes_weights
 
             is_weighted = takes_weights(scoring)
             if not is_weighted:
@@ -115,18 +114,18 @@ class Score:
                 )
             if self.scoring == "roc_auc":
                 return -_areas_under_roc(predictions(problem, points, test), test)
-        from lossreg.validation.scorers import negated_scores
+        from lossreg.results.scorers import negated_scores
 
         return negated_scores(self.scoring, problem, points, test, self.is_weighted)
 
-    def constant(self, folds: Folds) -> float:
+    def constant(self, sample: Sample, splits: Iterable[Any]) -> float:
         """What the errors leave out: the mean loss of the held-out outliers at the centre of y."""
         if self.limit == np.inf:
             return 0.0
-        y, weight = folds.sample.net().y, folds.sample.weight
+        y, weight = sample.net().y, sample.weight
         losses = self.loss.row_values(y, np.full(len(y), self.centre))
         losses = np.where(np.abs(y - self.centre) > self.limit, losses, 0.0)
-        return float(np.mean([np.average(losses, weights=weight * k.test) for k in folds.splits]))
+        return float(np.mean([np.average(losses, weights=weight * k.test) for k in splits]))
 
     def _losses(self, y: Vector, f: Table) -> Table:
         """An outlier's loss is measured from that at the centre, with its target moved nearer."""
