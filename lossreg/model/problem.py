@@ -32,8 +32,7 @@ _FIT_ROUNDING = 32 * EPS  # The error in a fitted value, relative to the sum of 
 # However large the coefficients, rounding excuses at most this share of the loss's rise when every
 # fitted value moves by 1.
 _ROUNDING_CAP = 1e-11
-_EXACT_RESIDUAL = 1e-12  # A fitted value this near to its target is exact for all purposes.
-EXACT_FIT = _EXACT_RESIDUAL**2  # The loss of such a row, if the row is of the usual size.
+EXACT_FIT = 1e-24  # A loss per unit weight that is zero for all purposes: (1e-12) ** 2.
 
 
 @dataclass(frozen=True, eq=False)
@@ -264,7 +263,7 @@ class Problem(ABC):
         change = abs(self.loss.sensitivity(f, error))
         if error > _ROUNDING_CAP:
             change = min(change, _ROUNDING_CAP * self.loss.sensitivity(f, 1.0))
-        return change + _EXACT_RESIDUAL**2 * self.curvature(theta) / 2
+        return change + EXACT_FIT * float(self.loss.weight.sum())
 
     def curvature(self, theta: Vector) -> float:
         """The sum of the loss's second derivatives, where it has them."""

@@ -1,11 +1,12 @@
 """A solver's answer in the problem's own units, and the verdict on it."""
 
 import math
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
-from lossreg.arrays import Vector
+from lossreg.arrays import Mask, Vector
 from lossreg.clock import Clock
 from lossreg.model.problem import Problem
 from lossreg.results.multipliers import Multipliers
@@ -116,6 +117,13 @@ class Resolver(Protocol):
         self, problem: Problem, lambdas: Vector, start: Vector | None = None, spent: float = 0.0
     ) -> Any:
         """The ``Path`` on a grid. It may go on from a solution that took ``spent`` seconds."""
+
+    def along_directions(
+        self, solution: Solution, directions: Iterable[Vector]
+    ) -> Iterator[tuple[Vector, Mask]]:
+        """For least squares, as the target moves by t >= 0 times each direction: the knots in t,
+        and whether each edge between them selects the solution's own columns.
+        """
 
     def prove(self, solution: Solution) -> Solution:
         """The solution with a lower bound, and refined first if that is not tight as it is."""
