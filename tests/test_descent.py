@@ -10,6 +10,7 @@ import pytest
 import scipy.sparse as sp
 from by_hand import PENALTY_FORMS, minimize
 from formulas import KINKED, LOSSES, PENALTIES, POISSON, SQUARED, loss_value, noisy_data, target_for
+from grids import assert_by_descent_alone, assert_descent_proves
 from hard_cases import cases
 from sklearn.datasets import load_breast_cancer
 
@@ -18,8 +19,6 @@ from benchmarks.workloads import Workload
 from lossreg import L1, L2, Bounds, GroupLasso, lam
 from lossreg.clock import Clock
 from lossreg.results.solution import Solution
-from lossreg.solvers.descent.blocks import Blocks
-from lossreg.solvers.descent.screen import Screen
 from lossreg.solvers.lagrangian import augmented, polish
 
 LOGISTIC, EXPONENTIAL = lr.Logistic(), lr.Exponential()
@@ -32,20 +31,10 @@ def term(names, weights):
     return sum(PENALTIES[name][0](weights) for name in names.split())
 
 
-def assert_proven(path, every=1):
-    """A path that falls short warns, which fails a test. Here its points are proven afresh."""
-    assert not path.exact
-    for value, coef in zip(path.lambdas[::every], path.coefs[::every], strict=True):
-        fit = path.at(value)
-        assert fit.status == "optimal" and fit.solver == "descent"
-        np.testing.assert_allclose(fit.coef, coef, rtol=1e-3, atol=1e-3 * np.abs(coef).max())
-
-
 @pytest.mark.parametrize("options", [False, True], ids=["plain", "options"])
 @pytest.mark.parametrize("names", ["", *SUMS])
 @pytest.mark.parametrize("loss", SMOOTH, ids=repr)
-def test_every_pair_equals_a_program_written_by_hand(loss, names, options, monkeypatch):
-    monkeypatch.setattr("lossreg.solvers.descent.pathwise.polish", None)  # It would hide a fault.
+def test_every_pair_equals_a_program_written_by_hand(loss, names, options):
     X, y = noisy_data(len(names), n=60, p=7)
     X, y, w = X * (np.abs(X) > 1), target_for(loss, y), np.ones(7)
     weight, lower, upper, intercept = np.ones(60), np.full(7, -9.0), np.full(7, 9.0), True
@@ -69,7 +58,7 @@ def test_every_pair_equals_a_program_written_by_hand(loss, names, options, monke
         fit = objective.fit(
             data, y, solver="descent", sample_weight=weight, fit_intercept=intercept
         )
-        assert fit.status == "optimal" and fit.solver == "descent"
+        assert_by_descent_alone(fit)
         assert fit.objective == pytest.approx(best, rel=1e-7)
         np.testing.assert_allclose(fit.coef, coef, atol=3e-4)
         assert np.array_equal(fit.coef == 0, np.abs(coef) < 1e-6)
@@ -97,9 +86,10 @@ def test_hard_cases(loss, k, hard_seed):
         objective = loss + lam * term(names, np.ones(X.shape[1]))
         first = objective.path(X, y, solver="descent", max_size=0).lambdas[0]
         path = objective.path(X, y, solver="descent", lambdas=first * np.logspace(0, -4, 9))
-        assert_proven(path, every=2)
+        assert_descent_proves(path, every=2)
         if (turn + k + hard_seed) % 4 == 0:
-            assert path.at(path.lambdas[4]).cross_check().ok
+            picked = path.lambdas[4:5], path.coefs[4:5], path.intercepts[4:5]
+            assert objective.cross_check(X, y, *picked).ok
 
 
 def wide_data(loss, density):
@@ -121,7 +111,7 @@ def test_screened_paths_are_the_same_for_sparse_and_dense_data(loss, names):
     dense, sparse = (objective.path(data, y, **options) for data in [X, sp.csc_matrix(X)])
     np.testing.assert_allclose(sparse.lambdas, dense.lambdas, rtol=1e-6)
     np.testing.assert_allclose(sparse.coefs, dense.coefs, atol=1e-4 * np.abs(dense.coefs).max())
-    assert_proven(sparse, every=33)
+    assert_descent_proves(sparse, every=33)
     cold = objective.fit(sp.coo_array(X), y, lam=dense.lambdas[-1], **options)
     assert cold.status == "optimal"
     assert cold.objective == pytest.approx(dense.at(cold.lam).objective, rel=1e-8)
@@ -191,7 +181,9 @@ def test_separable_classes_and_large_margins(loss):
         loss.fit(X, y, solver="descent")
     for penalty in [L1(), L2()]:
         path = (loss + lam * penalty).path(X, y, solver="descent", lam_min=1e-7)
-        assert len(path.lambdas) == 100 and np.array_equal(path.at(1e-7).predict(X), y)
+        assert len(path.lambdas) == 100
+        assert np.array_equal(X @ path.coefs[-1] + path.intercepts[-1] > 0, y)
+        assert_descent_proves(path, every=33)
         cold = (loss + lam * penalty).fit(X, y, lam=1e-7, solver="descent")
         assert cold.objective == pytest.approx(path.at(1e-7).objective, rel=1e-7)
     with pytest.raises(ValueError, match="no minimizer"):
@@ -218,7 +210,7 @@ def test_one_positive_in_a_thousand(loss, n):
     X[y == 1, :2] += 2
     path = (loss + lam * L1()).path(X, y, solver="descent")
     assert len(path.lambdas) == 100 and not path.coefs[0].any() and path.coefs[1].any()
-    assert_proven(path, every=11)
+    assert_descent_proves(path, every=11)
 
 
 def test_running_out_of_iterations_or_time_warns_with_a_true_gap():
@@ -239,29 +231,13 @@ def test_running_out_of_iterations_or_time_warns_with_a_true_gap():
         objective.path(*wide_data(LOGISTIC, 1.0), time_limit=1e-9)
 
 
-def test_a_distant_solution_on_sparse_data_with_flat_rows_needs_no_polish(monkeypatch):
-    monkeypatch.setattr("lossreg.solvers.descent.pathwise.polish", None)
+def test_a_distant_solution_on_sparse_data_with_flat_rows_needs_no_other_solver():
     X, y = Workload(1000, 10_000, 0.0, 10, 0.0, density=0.005).draw(0)
     objective = lr.Huber() + lam * L1()
     first = objective.path(X, y, max_size=0, solver="descent").lambdas[0]
     fit = objective.fit(X, y, lam=0.03 * first, solver="descent")
-    assert fit.status == "optimal" and len(fit.selected) > 300
-
-
-@pytest.mark.parametrize("seed", range(5))
-def test_the_screen_finds_just_the_columns_that_a_full_product_finds(seed):
-    rng = np.random.default_rng(seed)
-    X, weight = rng.standard_normal((40, 300)), rng.uniform(0.1, 3, 40)
-    problem = (SQUARED + lam * L1())._problem(X, rng.standard_normal(40), weight, False, False)
-    blocks, zero = Blocks(problem), np.zeros(300)
-    dual = Screen(problem, blocks, zero, 0.0).dual
-    top = np.max(np.abs(dual @ problem.design) / problem.varying.separable.l1)
-    screen, lambdas = Screen(problem, blocks, zero, 1.1 * top), top * np.linspace(1.09, 1.01, 5)
-    duals = dual + np.outer([0, 0.05, 0.5, 0.05, 0], dual.std() * rng.standard_normal(40))
-    moving = np.abs(duals @ problem.design) > np.outer(lambdas, problem.varying.separable.l1)
-    good = screen.check(lambdas, duals, np.zeros(300, bool))
-    assert np.array_equal(screen.violators, moving.any(axis=0))
-    assert good == np.argmax(np.append(moving.any(axis=1), True))
+    assert_by_descent_alone(fit)
+    assert len(fit.selected) > 300
 
 
 def test_the_polish_takes_one_step_once_time_is_up(monkeypatch):
@@ -290,7 +266,6 @@ def huge_and_sparse(n, p):
 def test_sparse_data_is_never_made_dense(objective):
     X, y = huge_and_sparse(20_000, 30_000)
     y = y > 0 if "Logistic" in repr(objective) else y
-    objective.fit(X[:50, :][:, :30_000], y[:50], lam=1e3, solver="descent")  # Compiled by now.
     tracemalloc.start()
     first = objective.path(X, y, solver="descent", standardize=True, max_size=0).lambdas[0]
     fit = objective.path(X, y, lambdas=[0.7 * first], solver="descent", standardize=True).at(

@@ -11,6 +11,7 @@ import scipy.sparse as sp
 import statsmodels.api as sm
 from direct import assert_proven, optimum
 from formulas import noisy_data
+from grids import assert_descent_proves
 from matplotlib.text import Text
 from sklearn.datasets import load_wine
 from sklearn.linear_model import LogisticRegression, MultiTaskLasso
@@ -20,8 +21,6 @@ from sklearn.model_selection import KFold
 import lossreg as lr
 from lossreg import L1, L2, GroupLasso, Multinomial, Squared, lam
 from lossreg.data.outputs import OutputDesign
-from lossreg.solvers.descent.newton import Newton
-from lossreg.solvers.descent.quadratic import Quadratic
 
 X, Y = noisy_data(5, 90, 4)
 RNG = np.random.default_rng(0)
@@ -157,13 +156,9 @@ def test_the_lasso_of_an_even_number_of_classes_has_its_lower_medians_at_zero(n,
         assert np.allclose(fit.coef, path.coefs[k], 0, 1e-4)
 
 
-def test_nearly_separated_classes_go_back_to_the_gram_matrix(spy):
+def test_nearly_separated_classes():
     X, y = classes(160, 80, 4)
-    without_gram = spy(Quadratic, "_reconsider_gram")
-    path = (Multinomial() + lam * L1()).path(X, y)
-    assert any(model.gram is not None for (model, _), _ in without_gram)
-    last = path.at(path.lambdas[-1])
-    assert last.status == "optimal" and np.allclose(last.coef, path.coefs[-1], 0, 1e-9)
+    assert_descent_proves((Multinomial() + lam * L1()).path(X, y), every=33)
 
 
 def test_bounded_coefficients_are_not_shifted():
@@ -181,17 +176,14 @@ def test_wide_paths_are_proven_without_the_kronecker_product(penalty, form, monk
     path = (Multinomial() + lam * penalty).path(
         form(X), np.digitize(y, [-1, 1, 2]), standardize=True
     )
-    for k in [1, 50, 99]:
-        fit = path.at(path.lambdas[k])
-        assert fit.status == "optimal" and np.allclose(fit.coef, path.coefs[k], 0, 1e-9)
+    assert_descent_proves(path, every=33)
 
 
 @pytest.mark.parametrize("tol", [1e-3, 1e-8])
 @pytest.mark.parametrize("loss", BY_HAND, ids=str)
-def test_the_kkt_error_proves_the_points_of_a_grid(loss, tol, spy):
-    (y, formula), gaps = BY_HAND[loss], spy(Newton, "_certified")
+def test_the_points_of_a_grid_are_within_tol(loss, tol):
+    y, formula = BY_HAND[loss]
     path = (loss + lam * L1()).path(X, y, lambdas=np.geomspace(20, 0.2, 40), tol=tol)
-    assert len(gaps) <= 4
     for k in [5, 20, 39]:
         coef, levels = cp.Variable((4, 3)), cp.Variable((1, 3))
         value = cp.sum(formula(X @ coef + levels)) + path.lambdas[k] * cp.sum(cp.abs(coef))

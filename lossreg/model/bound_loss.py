@@ -133,11 +133,6 @@ class BoundLoss(ABC):
         return self.is_known and (self.pieces is None or not self.pieces.has_kink)
 
     @cached_property
-    def ramps(self) -> Table:
-        """The gradient as ``Pieces.ramps`` gives it. It has no columns unless it has that form."""
-        return np.empty((4, 0)) if self.pieces is None else self.pieces.ramps(len(self.weight))
-
-    @cached_property
     def least_squares(self) -> LeastSquares | None:
         """The loss as weighted least squares, if it is a single quadratic piece."""
         if self.pieces is None or self.pieces.breaks or not np.all(self.pieces.curvatures[0]):

@@ -86,66 +86,60 @@ class PartialLikelihood(CoupledLoss):
     @cached_property
     def times(self) -> Vector:
         """Those with an event, in order."""
-        return np.unique(self.y[self._is_event, 0])
+        return np.unique(self.y[self.is_event, 0])
 
     @cached_property
     def saturated(self) -> float:
-        draws = self._draws
+        draws = self.draws
         return float(draws.weight @ np.log(self._event_weights[draws.time] * (1 - draws.removed)))
 
     def value(self, f: Vector) -> float:
         f = f + self.offset
         return (
-            float(self._draws.weight @ self._log_denominators(f) - self._events @ f)
-            - self.saturated
+            float(self.draws.weight @ self._log_denominators(f) - self.events @ f) - self.saturated
         )
 
     def derivatives(self, f: Vector) -> tuple[Vector, Vector]:
         risks, denominators, scales = self._risks(f + self.offset)
-        diagonal = risks * self._by_row(self._draws.weight / denominators, scales)
+        diagonal = risks * self._by_row(self.draws.weight / denominators, scales)
         # Both totals are equal, but for the rounding error of long sums that all rows share.
-        diagonal *= self._events.sum() / diagonal.sum()
-        return diagonal - self._events, diagonal
+        diagonal *= self.events.sum() / diagonal.sum()
+        return diagonal - self.events, diagonal
 
     def coupling(self, f: Vector) -> "WithinRiskSets":
         return WithinRiskSets(self, *self._risks(f + self.offset))
 
-    def log_hazards(self, f: Vector) -> Vector:
-        """The log of Breslow's cumulative hazard at each of ``times``, for a row with f = 0."""
-        log_totals = self._log_denominators(f + self.offset)[self._first_draws]
-        return np.logaddexp.accumulate(np.log(self._event_weights) - log_totals)
-
     def expr(self, f: Expression) -> Expression:
         """Variables bound the logs of the totals, so that the program is linear in the rows."""
-        f, draws, count = f + self.offset, self._draws, len(self.times)
         if not f.variables():
-            return cp.Constant(self.value(f.value - self.offset))
-        logs, of_events, of_others = (
-            cp.Variable(len(draws.time)),
-            cp.Variable(count),
-            cp.Variable(count),
-        )
-        events, censored = (
-            np.flatnonzero((self._block >= 0) & (self._is_event == k)) for k in (True, False)
-        )
+            return cp.Constant(self.value(f.value))
+        f = f + self.offset
+        draws = self.draws
+        count = len(self.times)
+        logs = cp.Variable(len(draws.time))
+        of_events = cp.Variable(count)
+        of_others = cp.Variable(count)
+        events = np.flatnonzero(self.is_event)
+        censored = np.flatnonzero((self.last_time >= 0) & ~self.is_event)
 
         def totals(rows: Indices, log_total: Expression) -> Expression:
-            terms = cp.exp(f[rows] + np.log(self.weight[rows]) - log_total[self._block[rows]])
-            return sp.eye_array(count, format="csc")[:, self._block[rows]] @ terms
+            terms = cp.exp(f[rows] + np.log(self.weight[rows]) - log_total[self.last_time[rows]])
+            return sp.eye_array(count, format="csc")[:, self.last_time[rows]] @ terms
 
         others = totals(censored, of_others) if len(censored) else cp.Constant(np.zeros(count))
         if count > 1:
-            later = cp.exp(logs[self._first_draws[1:]] - of_others[:-1])
+            later = cp.exp(logs[self.first_draws[1:]] - of_others[:-1])
             others = others + sp.eye_array(count, count - 1, format="csc") @ later
-        has_others = (draws.time < count - 1) | np.any(self._block[censored] == count - 1)
+        has_others = (draws.time < count - 1) | np.any(self.last_time[censored] == count - 1)
         shares = cp.exp(of_events[draws.time] + np.log1p(-draws.removed) - logs)
-        if len(used := np.flatnonzero(has_others)):
+        used = np.flatnonzero(has_others)
+        if len(used):
             spread = sp.eye_array(len(has_others), format="csc")[:, used]
             shares = shares + spread @ cp.exp(of_others[draws.time[used]] - logs[used])
         limits = [totals(events, of_events) <= 1, others <= 1, shares <= 1]
         return (
             draws.weight @ logs
-            - self._events @ f
+            - self.events @ f
             - self.saturated
             + cp.transforms.indicator(limits, err_tol=np.inf)
         )
@@ -157,86 +151,84 @@ class PartialLikelihood(CoupledLoss):
         It is enough to compare each row with one event of its own time, and that with the next.
         """
         leader = np.empty(len(self.times), np.intp)
-        leader[self._block[self._is_event]] = np.flatnonzero(self._is_event)
-        rows = np.flatnonzero(self._block >= 0)
+        leader[self.last_time[self.is_event]] = np.flatnonzero(self.is_event)
+        rows = np.flatnonzero(self.last_time >= 0)
         identity = sp.eye_array(len(self.y), format="csr")
         gains = (
-            identity[np.append(leader[self._block[rows]], leader[:-1])]
+            identity[np.append(leader[self.last_time[rows]], leader[:-1])]
             - identity[np.append(rows, leader[1:])]
         )
-        strict = np.append(~self._is_event[rows], np.ones(len(leader) - 1, bool))
+        strict = np.append(~self.is_event[rows], np.ones(len(leader) - 1, bool))
         return Recession(gains, strict, _MONOTONE)
 
     def by_draw(self, values: Table, scales: Scales) -> Table:
         """The denominators, with these values, or each row of them, in place of the risks."""
-        at_risk = scales.total_to_come(self._at_time(values)).take(self._draws.time, axis=-1)
-        if not self._draws.removed.any():
+        at_risk = scales.total_to_come(self._at_time(values)).take(self.draws.time, axis=-1)
+        if not self.draws.removed.any():
             return at_risk
-        of_events = self._events_at_time(values).take(self._draws.time, axis=-1)
-        return at_risk - self._draws.removed * of_events
+        of_events = self._events_at_time(values).take(self.draws.time, axis=-1)
+        return at_risk - self.draws.removed * of_events
 
     def _by_row(self, values: Vector, scales: Scales) -> Vector:
         """The adjoint of ``by_draw``."""
-        so_far = np.append(scales.total_so_far(np.add.reduceat(values, self._first_draws)), 0.0)
-        removed = np.add.reduceat(self._draws.removed * values, self._first_draws)
-        return so_far[self._block] - self._is_event * removed[self._block]
+        so_far = np.append(scales.total_so_far(np.add.reduceat(values, self.first_draws)), 0.0)
+        removed = np.add.reduceat(self.draws.removed * values, self.first_draws)
+        return so_far[self.last_time] - np.where(self.is_event, removed[self.last_time], 0.0)
 
     def _risks(self, f: Vector) -> tuple[Vector, Vector, Scales]:
         """The rows' risks and the draws' denominators. ``f`` includes the offset."""
         top = f.max()
         if top - f.min() < _WIDEST:
-            scales, own = Scales(np.full(len(self.times), top), _NO_STEPS), top
+            scales = Scales(np.full(len(self.times), top), _NO_STEPS)
+            own = top
         else:
             tops = np.maximum.reduceat(f[self._at_time.rows], self._at_time.starts)
             tops = np.maximum.accumulate(tops[::-1])[::-1]
             levels = tops[0] - _WIDEST * np.floor((tops[0] - tops) / _WIDEST)
             levels = np.maximum(levels, tops)  # Rounding matters where f is huge.
             scales = Scales(levels, 1 + np.flatnonzero(np.diff(levels)))
-            own = np.append(levels, np.inf)[self._block]
+            own = np.append(levels, np.inf)[self.last_time]
         risks = self.weight * np.exp(f - own)
         return risks, self.by_draw(risks, scales), scales
 
     def _log_denominators(self, f: Vector) -> Vector:
         _, denominators, scales = self._risks(f)
-        return scales.levels[self._draws.time] + np.log(denominators)
+        return scales.levels[self.draws.time] + np.log(denominators)
 
     @cached_property
-    def _is_event(self) -> Any:
+    def is_event(self) -> Any:
         return self.y[:, 1] > 0
 
     @cached_property
-    def _events(self) -> Vector:
-        return self.weight * self._is_event
+    def events(self) -> Vector:
+        return self.weight * self.is_event
 
     @cached_property
-    def _block(self) -> Indices:
+    def last_time(self) -> Indices:
         """The last event time at which each row is at risk, or -1."""
         return np.searchsorted(self.times, self.y[:, 0], side="right") - 1
 
     @cached_property
-    def _ranks(self) -> Indices:
-        """Counted from the row that stays at risk the longest."""
-        return np.argsort(np.lexsort((self._is_event, -self._block)))
-
-    @cached_property
-    def _first_draws(self) -> Indices:
-        return np.flatnonzero(self._draws.removed == 0)
+    def first_draws(self) -> Indices:
+        return np.flatnonzero(self.draws.removed == 0)
 
     @cached_property
     def _at_time(self) -> TotalsByTime:
-        return TotalsByTime.of(self._block, self._block >= 0)
+        return TotalsByTime.of(self.last_time, self.last_time >= 0)
 
     @cached_property
     def _events_at_time(self) -> TotalsByTime:
-        return TotalsByTime.of(self._block, self._is_event)
+        return TotalsByTime.of(self.last_time, self.is_event)
 
     @cached_property
     def _event_weights(self) -> Vector:
         return self._events_at_time(self.weight)
 
     @cached_property
-    def _draws(self) -> Draws:
-        counts = np.bincount(self._block[self._is_event]) ** self.is_efron
+    def draws(self) -> Draws:
+        counts = np.bincount(self.last_time[self.is_event])
+        if not self.is_efron:  # Tied events share one denominator.
+            counts = np.ones_like(counts)
         time = np.repeat(np.arange(len(counts)), counts)
         earlier = np.arange(len(time)) - (np.cumsum(counts) - counts)[time]
         return Draws(time, earlier / counts[time], (self._event_weights / counts)[time])
@@ -253,23 +245,8 @@ class WithinRiskSets(Coupling):
 
     def times(self, direction: Vector) -> Vector:
         means = self.loss.by_draw(self.risks * direction, self.scales) / self.denominators
-        shares = self.loss._draws.weight * means / self.denominators
+        shares = self.loss.draws.weight * means / self.denominators
         return self.risks * self.loss._by_row(shares, self.scales)
-
-    def recurrence(self, diagonal: Vector) -> tuple[Indices, Table]:
-        """Each row's rank from the last time to the first, and factors r, a and b by rank.
-
-        The Hessian is a sum of covariances over nested risk sets. By Welford's update of a
-        covariance it is Z'Z, where row i of Z is ``a[i] * x[i] - b[i] * sum(r[:i] * x[:i])``. That
-        is exact for Breslow's method. For Efron's, it takes tied events in the order of their rows.
-        All times must share one scale.
-        """
-        ranks, (risks, own, earlier) = self.loss._ranks, (factors := np.zeros((3, len(diagonal))))
-        risks[ranks], own[ranks] = self.risks, diagonal
-        totals = np.maximum(np.cumsum(risks), np.finfo(float).tiny)
-        own[0], own[1:] = 0.0, np.sqrt(own[1:] * (totals[:-1] / totals[1:]))
-        earlier[1:] = own[1:] / totals[:-1]
-        return ranks, factors
 
     def products(self, design: Any, index: Any) -> Table:
         entries = np.arange(design.shape[1])[index]
@@ -277,5 +254,5 @@ class WithinRiskSets(Coupling):
         for part in slices(len(entries), _COLUMNS_AT_ONCE):
             columns = dense(design.columns(entries[part])).T
             means[part] = self.loss.by_draw(self.risks * columns, self.scales)
-        means *= np.sqrt(self.loss._draws.weight) / self.denominators
+        means *= np.sqrt(self.loss.draws.weight) / self.denominators
         return means @ means.T

@@ -21,7 +21,11 @@ def padded(values: Vector, length: int) -> Vector:
 
 def _sum(a: Vector, b: Vector) -> Vector:
     """Add two vectors. If one is zero the other is shared, which saves memory on wide data."""
-    return a if not np.count_nonzero(b) else b if not np.count_nonzero(a) else a + b
+    if not np.count_nonzero(b):
+        return a
+    if not np.count_nonzero(a):
+        return b
+    return a + b
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,9 +66,11 @@ class Separable:
 
     def expr(self, coef: Expression) -> Expression:
         total = cp.Constant(0.0)
-        if len(used := np.flatnonzero(self.l1)):
+        used = np.flatnonzero(self.l1)
+        if len(used):
             total += self.l1[used] @ cp.abs(coef[used])
-        if len(used := np.flatnonzero(self.l2)):
+        used = np.flatnonzero(self.l2)
+        if len(used):
             size = self.l2.max()  # Kept outside the cone, where it would spoil the scaling.
             total += size * cp.sum_squares(cp.multiply(np.sqrt(self.l2[used] / size), coef[used]))
         return total
@@ -86,7 +92,7 @@ class Boxed:
 
     @classmethod
     def indicator(cls, lower: Vector, upper: Vector) -> "Boxed":
-        return cls(lower, upper, Separable(*[np.zeros(len(lower))] * 2))
+        return cls(lower, upper, Separable(np.zeros(len(lower)), np.zeros(len(lower))))
 
     @property
     def weight(self) -> Vector:
@@ -100,14 +106,16 @@ class Boxed:
     @property
     def dual_bounds(self) -> tuple[Vector, Vector]:
         """The box outside which the conjugate is infinite."""
-        l1, curved = self.separable.l1, self.separable.l2 > 0
+        l1 = self.separable.l1
+        curved = self.separable.l2 > 0
         low = np.where(curved | np.isfinite(self.lower), -np.inf, -l1)
         return low, np.where(curved | np.isfinite(self.upper), np.inf, l1)
 
     @cached_property
     def pieces(self) -> Pieces:
         """The function as pieces. The middle break is the feasible value nearest to zero."""
-        lower, upper, l1 = self.lower, self.upper, self.separable.l1
+        lower, upper = self.lower, self.upper
+        l1 = self.separable.l1
         below = np.where(lower < np.minimum(upper, 0), -l1, -np.inf)
         above = np.where(upper > np.maximum(lower, 0), l1, np.inf)
         breaks = [lower, clip(0.0, lower, upper), upper]
@@ -115,13 +123,15 @@ class Boxed:
 
     def subdifferential(self, z: Vector, reach: Any = 0.0) -> tuple[Vector, Vector]:
         """The least and the greatest subgradient. A bound counts if it is within ``reach``."""
-        l1, ridge = self.separable.l1, 2 * self.separable.l2 * z
+        l1 = self.separable.l1
+        ridge = 2 * self.separable.l2 * z
         low = np.where(z <= self.lower + reach, -np.inf, ridge + np.where(z > 0, l1, -l1))
         return low, np.where(z >= self.upper - reach, np.inf, ridge + np.where(z < 0, -l1, l1))
 
     def conjugate(self, v: Vector, near: Vector) -> float:
         """The greatest ``v @ z`` minus the function, for ``v`` within ``dual_bounds``."""
-        lower, upper, l1, l2 = self.lower, self.upper, self.separable.l1, self.separable.l2
+        lower, upper = self.lower, self.upper
+        l1, l2 = self.separable.l1, self.separable.l2
         excess = v - clip(v, -l1, l1)
         if not np.count_nonzero(excess) and not np.count_nonzero(clip(0.0, lower, upper)):
             return 0.0

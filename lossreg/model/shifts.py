@@ -31,7 +31,8 @@ def l1_shifts(problem: Problem, lam: float) -> Indices:
     """
     if not has_shifts(problem):
         return np.empty((0, 1), np.intp)
-    design, penalty = problem.design, problem.penalty(lam)
+    design = problem.design
+    penalty = problem.penalty(lam)
     assert isinstance(design, OutputDesign)
     l1 = penalty.separable.l1
     others = replace(penalty, separable=replace(penalty.separable, l1=0 * l1))
@@ -48,7 +49,8 @@ def has_shifts(problem: Problem) -> bool:
 def _constrained(problem: Problem) -> Mask:
     region = problem.region
     is_held = np.isfinite(region.lower) | np.isfinite(region.upper) | region.rows.matrix.any(axis=0)
-    is_held[: problem.width] |= bool(region.functions)
+    if region.functions:
+        is_held[: problem.width] = True
     for budget in region.budgets:
         is_held |= budget.penalty.involved
     return is_held
@@ -56,7 +58,8 @@ def _constrained(problem: Problem) -> Mask:
 
 def subtract_medians(thetas: Table, entries: Indices) -> None:
     """Shift a point, or each row of a table, in place. ``entries`` is as ``l1_shifts`` gives it."""
-    values, middle = thetas[..., entries], (entries.shape[1] - 1) // 2
+    values = thetas[..., entries]
+    middle = (entries.shape[1] - 1) // 2
     thetas[..., entries] = values - np.sort(values)[..., middle, None]
 
 
@@ -64,20 +67,22 @@ def identified(problem: Problem, lam: float, thetas: Table) -> Table:
     """The minimizer that is reported, for a point or for each row of a table."""
     is_free = free_shifts(problem, lam)
     table = thetas.reshape(*thetas.shape[:-1], len(is_free), -1)
-    thetas = (table - (is_free * table.mean(axis=-1))[..., None]).reshape(thetas.shape)
-    entries, is_used = l1_shifts(problem, lam), np.count_nonzero(np.atleast_2d(thetas), axis=0) > 0
+    thetas = (table - np.where(is_free, table.mean(axis=-1), 0.0)[..., None]).reshape(thetas.shape)
+    entries = l1_shifts(problem, lam)
+    is_used = np.atleast_2d(thetas).any(axis=0)
     subtract_medians(thetas, entries[is_used[entries].any(axis=1)])
     return thetas
 
 
 def first_at_zero(theta: Vector, is_free: Mask) -> Vector:
     table = theta.reshape(len(is_free), -1)
-    return (table - (is_free * table[:, 0])[:, None]).ravel()
+    return (table - np.where(is_free, table[:, 0], 0.0)[:, None]).ravel()
 
 
 def with_first_held(problem: Problem, is_free: Mask) -> Problem:
     """It has the same optimum."""
-    region, held = problem.region, problem.design.outputs * np.flatnonzero(is_free)
+    region = problem.region
+    held = problem.design.outputs * np.flatnonzero(is_free)
     lower, upper = region.lower.copy(), region.upper.copy()
     lower[held] = upper[held] = 0.0
     return problem.within(replace(region, lower=lower, upper=upper))

@@ -74,10 +74,6 @@ class BetweenClasses(Coupling):
         terms = self.roots * direction.reshape(self.roots.shape)
         return (self.roots * (terms.sum(axis=0) - terms)).ravel()
 
-    def totals(self) -> Table:
-        """The sum over the rows, for each pair of classes."""
-        return self.roots @ self.roots.T * (1 - np.eye(len(self.roots)))
-
     def products(self, design: Any, index: Any) -> Table:
         assert isinstance(design, OutputDesign)
         source = design.source[index]

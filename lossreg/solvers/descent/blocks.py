@@ -1,80 +1,91 @@
-"""A penalty as blocks of coefficients that can move independently."""
+"""A problem as the engine takes it: blocks of coefficients that can move independently."""
 
 import numpy as np
 
-from lossreg.arrays import Indices, Mask, Table, Vector, ranges
+from lossreg.arrays import Indices, Mask, Table, Vector
+from lossreg.data.outputs import columns_of as columns_and_outputs
 from lossreg.model.norms import GroupNorm
 from lossreg.model.problem import Problem
 from lossreg.model.regularizer import Regularizer
-from lossreg.solvers.descent.kernels.terms import Terms, kkt_ratios
+from lossreg.solvers.deadline import Deadline
+from lossreg.solvers.descent import engine
+from lossreg.solvers.linalg.columns import columns_of
 
-_PROPORTIONAL = 1e-12
+_PROPORTIONAL = 1e-12  # Weights whose ratios differ by less are multiples of each other.
 
 
 class Blocks:
-    """Each group is a block, as is each other coefficient. A single intercept is in none.
+    """Each group is a block, as is each other coefficient and each intercept.
 
-    Groups that overlap in part form no blocks. Then ``overlap`` is set, and they are left out.
+    ``entries`` lists the entries of ``theta`` block by block, and the engine's vectors are in that
+    order. Groups that overlap in part form no blocks. Then ``overlap`` is set, and the blocks only
+    approximate the penalty.
     """
 
-    def __init__(self, problem: Problem) -> None:
-        p = problem.size if problem.outputs else problem.width
-        self.region, self.overlap = problem.region, False
-        label, shape = np.arange(p), np.zeros(p)
-        for norm in (*problem.fixed.norms, *problem.varying.norms):
-            if isinstance(norm, GroupNorm):
-                used = np.flatnonzero(norm.covered)
-                _, first, group = np.unique(norm.group[used], True, True)
-                leader, weights = used[first][group], norm.weights[used]
-                self.overlap |= not _nested(label, shape, used, leader, weights)
-                label[used], shape[used] = leader, weights
-        self.fixed, self.varying = _table(problem.fixed), _table(problem.varying)
-        self.members = np.argsort(label, kind="stable")
-        self.starts = np.append(np.flatnonzero(np.diff(label[self.members], prepend=-1)), p)
-        self.sizes = np.diff(self.starts)
-        self.of_entry = np.empty(p, np.intp)
-        self.of_entry[self.members] = np.repeat(np.arange(len(self.sizes)), self.sizes)
+    def __init__(self, problem: Problem, deadline: Deadline) -> None:
+        self.problem = problem
+        self.deadline = deadline
+        matrix, (self._columns, starts) = columns_and_outputs(problem.design)
+        self._X = columns_of(matrix)
+        self._outputs = starts // matrix.shape[0]
+        leaders, self.overlap = _leaders(problem)
+        self.entries = np.argsort(leaders, kind="stable")
+        self.sizes = np.bincount(leaders)
+        self.sizes = self.sizes[self.sizes > 0]
 
-    def terms(self, lam: float) -> Terms:
-        l1, l2, norm = table = lam * self.varying
-        table += self.fixed
-        return Terms(l1, l2, norm, self.region.lower, self.region.upper, self.members, self.starts)
+    def entries_of(self, chosen: Mask) -> Indices:
+        return self.entries[np.repeat(chosen, self.sizes)]
 
-    def kkt_ratios(self, terms: Terms, theta: Vector, neg_gradient: Vector) -> Vector:
-        """Each block's KKT ratio. It is above 1 if the block should be nonzero."""
-        ratios = np.empty(len(self.members))
-        kkt_ratios(terms, theta, neg_gradient, ratios)
-        return ratios[: len(self.sizes)]
+    def design(self, entries: Indices) -> engine.Design:
+        columns, outputs = self._columns[entries], self._outputs[entries]
+        count = self.problem.design.outputs
+        return engine.design_of(self._X, columns, outputs, count, self.deadline)
 
-    def entries(self, blocks: Indices) -> Indices:
-        """The indices of the coefficients in these blocks, in their order."""
-        return self.members[ranges(self.starts[blocks], self.sizes[blocks])]
-
-    def spread(self, chosen: Mask) -> Mask:
-        return chosen[self.of_entry]
+    def penalty(self, entries: Indices, sizes: Indices) -> engine.GridPenalty:
+        """The penalty on some whole blocks, which have these entries and sizes."""
+        problem = self.problem
+        return engine.GridPenalty(
+            _weights(problem.fixed, entries),
+            _weights(problem.varying, entries),
+            problem.region.lower[entries],
+            problem.region.upper[entries],
+            np.append(0, np.cumsum(sizes)),
+        )
 
 
-def most_violating(ratios: Vector, least: float, count: int) -> Mask:
-    """All nonzero blocks, and up to ``count`` others whose KKT ratio is above ``least``."""
-    chosen = ratios == np.inf
-    others = np.flatnonzero((ratios > least) & ~chosen)
-    if len(others) > count:
-        others = others[np.argpartition(-ratios[others], count)[:count]]
-    chosen[others] = True
-    return chosen
+def _leaders(problem: Problem) -> tuple[Indices, bool]:
+    """For each entry, the first of its block. And whether some groups overlap in part."""
+    leaders = np.arange(problem.size)
+    shape = np.zeros(problem.size)
+    overlap = False
+    for norm in (*problem.fixed.norms, *problem.varying.norms):
+        if isinstance(norm, GroupNorm):
+            used = np.flatnonzero(norm.covered)
+            _, first, group = np.unique(norm.group[used], return_index=True, return_inverse=True)
+            own = used[first][group]
+            overlap |= not _agree(leaders, shape, used, own, norm.weights[used])
+            leaders[used] = own
+            shape[used] = norm.weights[used]
+    return leaders, overlap
 
 
-def _nested(label: Indices, shape: Vector, used: Indices, leader: Indices, weights: Vector) -> bool:
+def _agree(leaders: Indices, shape: Vector, used: Indices, own: Indices, weights: Vector) -> bool:
     """Whether each new group is apart from all earlier ones, or a multiple of one of them."""
-    ratio = np.zeros(len(label))
-    ratio[used] = shape[used] / weights
-    known = shape[used] > 0
-    same = np.array_equal(label[used[known]], leader[known])
-    whole = np.count_nonzero(np.isin(label, leader[known])) == np.count_nonzero(known)
-    return same and whole and np.allclose(ratio[used], ratio[leader], _PROPORTIONAL, 0.0)
+    is_known = shape[used] > 0
+    if not is_known.any():
+        return True
+    ratios = np.zeros(len(leaders))
+    ratios[used] = shape[used] / weights
+    is_same = np.array_equal(leaders[used[is_known]], own[is_known])
+    is_whole = np.count_nonzero(np.isin(leaders, own[is_known])) == np.count_nonzero(is_known)
+    return is_same and is_whole and np.allclose(ratios[used], ratios[own], _PROPORTIONAL, 0.0)
 
 
-def _table(penalty: Regularizer) -> Table:
+def _weights(penalty: Regularizer, entries: Indices) -> Table:
     """The weights of the L1, L2 and group terms, a row each."""
-    l1, l2 = penalty.separable.l1, penalty.separable.l2
-    return np.array([l1, l2, sum((each.weights for each in penalty.norms), 0 * l1)])
+    table = np.zeros((3, len(entries)))
+    table[0] = penalty.separable.l1[entries]
+    table[1] = penalty.separable.l2[entries]
+    for norm in penalty.norms:
+        table[2] += norm.weights[entries]
+    return table

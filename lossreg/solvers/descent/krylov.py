@@ -8,16 +8,20 @@ data it runs on ``Z Z'``, whose vectors are shorter. Every point is then checked
 
 import math
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import eigh_tridiagonal
 
-from lossreg.arrays import Table, Vector, dense, scale_rows
+from lossreg.arrays import Table, Vector, dense, scale_rows, slices
 from lossreg.clock import Clock
 from lossreg.model.problem import Problem
+from lossreg.results.certificate import with_bound
+from lossreg.results.solution import Solution
 from lossreg.results.vertices import Patch
 from lossreg.solvers import ridge
 from lossreg.solvers.homotopy.scope import Kind, kind_of
+from lossreg.solvers.interface import Solver
 
 _MOST_FREE = 50  # Unpenalized columns, which are held as a dense table.
 _MOST_ENTRIES, _MOST_STEPS = 2**24, 2000  # Of the basis.
@@ -25,69 +29,121 @@ _RESIDUAL = 1e-7  # Times the root of lam over the largest eigenvalue, it gives 
 _ENTRIES_AT_ONCE = 2**17  # Of the points that are formed and checked together.
 
 
-def applies(problem: Problem, tol: float) -> bool:
-    if not (problem.design.is_sparse and problem.region.is_everywhere and tol >= ridge.QUICK_GAP):
-        return False
-    return kind_of(problem) is Kind.RIDGE and int(ridge.roles(problem)[0].sum()) <= _MOST_FREE
+class Krylov(Solver):
+    name = "krylov"
 
+    def declines(self, lam: float | None) -> str | None:
+        problem = self.problem
+        if not problem.design.is_sparse:
+            return "X is not sparse"
+        if not (problem.region.is_everywhere and kind_of(problem) is Kind.RIDGE):
+            return "it is not Squared() + lam * L2() for one response and without constraints"
+        if lam == 0:
+            return "lam is 0"
+        if np.count_nonzero(ridge.roles(problem)[0]) > _MOST_FREE:
+            return f"more than {_MOST_FREE} columns are unpenalized"
+        if self.tol < ridge.QUICK_GAP:
+            return f"it proves no gap below {ridge.QUICK_GAP:g}"
+        return None
 
-def along(problem: Problem, lambdas: Vector, clock: Clock) -> Iterator[Patch]:
-    """The solutions at as many of the first values, which are positive, as it can prove."""
-    (is_free, is_shrunk), rows = ridge.roles(problem), ridge.rows_of(problem)
-    free = dense(scale_rows(rows.root_weight, rows.matrix[:, is_free]))
-    solve_free, root_weight = np.linalg.pinv(free), rows.root_weight
-    scale = is_shrunk / np.sqrt(np.where(is_shrunk, problem.varying.separable.l2, 1.0))
+    def solve(self, lam: float, start: Vector | None = None) -> Solution:
+        equations = _NormalEquations(self.problem)
+        (theta,) = equations.solutions(equations.space(lam, self.clock), np.array([lam]))
+        timed_out = self.clock.expired
+        return with_bound(Solution(self.problem, lam, theta, self.name, timed_out=timed_out))
 
-    def projected(u: Table) -> Table:
-        return u - u @ solve_free.T @ free.T
-
-    def fitted(x: Table) -> Table:
-        return root_weight * (rows.matrix @ (scale * x).T).T
-
-    def adjoint(u: Table) -> Table:
-        return scale * (rows.matrix.T @ (root_weight * projected(u)).T).T
-
-    if is_wide := problem.n < problem.size:
-        found = _lanczos(
-            lambda u: projected(fitted(adjoint(u))), projected(rows.target), lambdas[-1], clock
-        )
-    else:
-        found = _lanczos(lambda x: adjoint(fitted(x)), adjoint(rows.target), lambdas[-1], clock)
-    basis, values, vectors = found
-    at_once = 1 + _ENTRIES_AT_ONCE // max(problem.design.shape)
-    for part in np.split(lambdas, range(at_once, len(lambdas), at_once)):
-        x = (vectors[0] / (np.maximum(values, 0.0) + part[:, None])) @ vectors.T @ basis
-        x = adjoint(x) if is_wide else x
-        thetas = scale * x
-        thetas[:, is_free] = (rows.target - fitted(x)) @ solve_free.T
-        is_proven = ridge.evidently_optimal(problem, rows, part, thetas)
-        if count := int(np.argmin(np.append(is_proven, False))):
-            yield Patch(part[:count], np.arange(problem.size), thetas[:count])
-        if count < len(part):
+    def along(self, lambdas: Vector, start: Vector | None = None) -> Iterator[Patch]:
+        """The solutions at as many of the first values as it can prove."""
+        problem = self.problem
+        lambdas = lambdas[lambdas > 0]
+        if len(lambdas) == 0:
             return
+        equations = _NormalEquations(problem)
+        space = equations.space(lambdas[-1], self.clock)
+        for part in slices(len(lambdas), 1 + _ENTRIES_AT_ONCE // max(problem.design.shape)):
+            thetas = equations.solutions(space, lambdas[part])
+            is_proven = ridge.evidently_optimal(problem, equations.rows, lambdas[part], thetas)
+            count = int(np.argmin(np.append(is_proven, False)))
+            if count:
+                yield Patch(lambdas[part][:count], np.arange(problem.size), thetas[:count])
+            if count < len(thetas):
+                return
 
 
-def _lanczos(
-    apply: Callable[[Vector], Vector], start: Vector, lam: float, clock: Clock
-) -> tuple[Table, Vector, Table]:
-    """The basis, with each vector as long as ``start``, and the eigenvalues and vectors of T.
+class _Space(NamedTuple):
+    """A Krylov space: its basis, and the eigenvalues and eigenvectors of T."""
 
-    It stops once the residual of conjugate gradients at ``lam`` is small. That residual follows
-    from the pivots of ``T + lam``.
+    basis: Table  # Each row is as long as the first, which is the right-hand side.
+    values: Vector
+    vectors: Table
+
+    def solve(self, lambdas: Vector) -> Table:
+        weights = self.vectors[0] / (np.maximum(self.values, 0.0) + lambdas[:, None])
+        return weights @ self.vectors.T @ self.basis
+
+
+class _NormalEquations:
+    """Products with Z and its transpose, of a vector or of each row of a table."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.rows = ridge.rows_of(problem)
+        self.is_wide = problem.n < problem.size
+        self.is_free, is_shrunk = ridge.roles(problem)
+        self.free = dense(scale_rows(self.rows.root_weight, self.rows.matrix[:, self.is_free]))
+        self.free_inverse = np.linalg.pinv(self.free)
+        self.scale = np.zeros(problem.size)
+        self.scale[is_shrunk] = 1 / np.sqrt(problem.varying.separable.l2[is_shrunk])
+
+    def space(self, lam: float, clock: Clock) -> _Space:
+        """One that is large enough for this ``lam``, and so for all above it."""
+        if self.is_wide:
+            start = self._projected(self.rows.target)
+            return _lanczos(
+                lambda u: self._projected(self._fit(self._adjoint(u))), start, lam, clock
+            )
+        start = self._adjoint(self.rows.target)
+        return _lanczos(lambda x: self._adjoint(self._fit(x)), start, lam, clock)
+
+    def solutions(self, space: _Space, lambdas: Vector) -> Table:
+        x = space.solve(lambdas)
+        if self.is_wide:
+            x = self._adjoint(x)
+        thetas = self.scale * x
+        thetas[:, self.is_free] = (self.rows.target - self._fit(x)) @ self.free_inverse.T
+        return thetas
+
+    def _projected(self, u: Table) -> Table:
+        return u - u @ self.free_inverse.T @ self.free.T
+
+    def _fit(self, x: Table) -> Table:
+        return self.rows.root_weight * (self.rows.matrix @ (self.scale * x).T).T
+
+    def _adjoint(self, u: Table) -> Table:
+        return self.scale * (self.rows.matrix.T @ (self.rows.root_weight * self._projected(u)).T).T
+
+
+def _lanczos(apply: Callable[[Vector], Vector], start: Vector, lam: float, clock: Clock) -> _Space:
+    """It stops once the residual of conjugate gradients at ``lam`` is small.
+
+    That residual follows from the pivots of ``T + lam``.
     """
-    basis, square = [start], float(start @ start) or 1.0
+    basis = [start]
+    square = float(start @ start) or 1.0
+    most = min(_MOST_STEPS, _MOST_ENTRIES // len(start))
     diagonal: list[float] = []
-    beside, pivot, residual = [0.0], 1.0, 1.0
+    off_diagonal = [0.0]
+    pivot = residual = 1.0
     while True:
-        image = apply(basis[-1]) - beside[-1] * basis[max(len(basis) - 2, 0)]
-        diagonal.append(float(image @ basis[-1]) / square)
-        image -= diagonal[-1] * basis[-1]
-        pivot = diagonal[-1] + lam - beside[-1] ** 2 / pivot
-        length = math.sqrt(float(image @ image) / square)
+        product = apply(basis[-1])
+        if len(basis) > 1:
+            product -= off_diagonal[-1] * basis[-2]
+        diagonal.append(float(product @ basis[-1]) / square)
+        product -= diagonal[-1] * basis[-1]
+        pivot = diagonal[-1] + lam - off_diagonal[-1] ** 2 / pivot
+        length = math.sqrt(float(product @ product) / square)
         residual *= length / abs(pivot)
-        is_full = len(basis) >= min(_MOST_STEPS, _MOST_ENTRIES // len(start))
-        if residual <= _RESIDUAL * np.sqrt(lam / (max(diagonal) + lam)) or is_full or clock.expired:
-            values, vectors = eigh_tridiagonal(diagonal, beside[1:])
-            return np.array(basis), values, vectors
-        basis.append(image / length)
-        beside.append(length)
+        is_solved = residual <= _RESIDUAL * math.sqrt(lam / (max(diagonal) + lam))
+        if is_solved or len(basis) >= most or clock.expired:
+            return _Space(np.array(basis), *eigh_tridiagonal(diagonal, off_diagonal[1:]))
+        basis.append(product / length)
+        off_diagonal.append(length)

@@ -9,25 +9,23 @@ stops when the duality gap is within the tolerance. See docs/descent.md.
 from collections.abc import Iterator
 from dataclasses import replace
 from numbers import Integral
-from typing import Any
 
 import numpy as np
 
-from lossreg.arrays import Vector
-from lossreg.clock import paused
+from lossreg.arrays import Mask, Vector
 from lossreg.model.norms import GroupNorm
 from lossreg.model.shifts import first_at_zero, free_shifts, with_first_held
 from lossreg.results.solution import Solution
 from lossreg.results.vertices import Patch
-from lossreg.solvers.descent import krylov
+from lossreg.solvers.descent.pathwise import NAME, Pathwise, starting_point
 from lossreg.solvers.interface import Solver
 
 
 class Descent(Solver):
-    name = "descent"
+    name = NAME
     options = ("max_iter",)
-    _pathwise: Any = None  # It holds the last solution, from which the next one starts.
-    _is_free: Any = None
+    _pathwise: Pathwise | None = None  # It holds the last solution, from which the next starts.
+    _is_free: Mask = np.zeros(0, bool)  # The shifts that it holds.
 
     def declines(self, lam: float | None) -> str | None:
         problem = self.problem
@@ -50,40 +48,34 @@ class Descent(Solver):
         return self._own(self._from(start, lam).solve(lam))
 
     def along(self, lambdas: Vector, start: Vector | None = None) -> Iterator[Patch | Solution]:
-        positive = lambdas[lambdas > 0]
-        if (
-            len(positive) > 1
-            and self._max_iter() is None
-            and krylov.applies(self.problem, self.tol)
-        ):
-            for patch in krylov.along(self.problem, positive, self.clock):
-                yield patch
-                start, lambdas = patch.values[-1], lambdas[len(patch.lambdas) :]
-        for part in np.split(lambdas, [np.count_nonzero(lambdas)] * bool(self.problem.outputs)):
-            for found in self._from(start, part[0]).along(part) if len(part) else []:
+        """Values of zero go apart, since they leave more coefficients unpenalized."""
+        for part in np.split(lambdas, [np.count_nonzero(lambdas)]):
+            if len(part) == 0:
+                continue
+            for found in self._from(start, float(part[0])).along(part):
                 yield self._own(found) if isinstance(found, Solution) else found
+            start = None
 
     def _own(self, solution: Solution) -> Solution:
-        return (
-            solution
-            if solution.problem is self.problem
-            else replace(solution, problem=self.problem)
-        )
+        if solution.problem is self.problem:
+            return solution
+        return replace(solution, problem=self.problem)
 
-    def _from(self, start: Vector | None, lam: float) -> Any:
-        """Newton's equations need a multinomial's shifts held. There are more at ``lam = 0``."""
-        problem, is_free = self.problem, free_shifts(self.problem, lam)
+    def _from(self, start: Vector | None, lam: float) -> Pathwise:
+        """Newton's equations need any shift held that changes nothing, as a multinomial has."""
+        problem = self.problem
+        is_free = free_shifts(problem, lam)
         if self._pathwise is not None and start is None:
             if np.array_equal(is_free, self._is_free):
                 return self._pathwise
-            start = self._pathwise.theta
-        with paused():  # Importing the kernels loads Numba.
-            from lossreg.solvers.descent.pathwise import Pathwise
+            start = self._pathwise.newton.theta
         if is_free.any():
             problem = with_first_held(problem, is_free)
             start = None if start is None else first_at_zero(start, is_free)
-        limits = self.tol, self.clock, self._max_iter(), self.existence
-        self._pathwise, self._is_free = Pathwise(problem, *limits, start), is_free
+        theta = starting_point(problem, lam, start)
+        max_iter = self._max_iter()
+        self._pathwise = Pathwise(problem, self.tol, self.clock, max_iter, self.existence, theta)
+        self._is_free = is_free
         return self._pathwise
 
     def _max_iter(self) -> int | None:

@@ -1,0 +1,101 @@
+from collections.abc import Callable
+from enum import IntEnum
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lossreg.arrays import Indices, Mask, Table, Vector
+from lossreg.model.sigmoid import Sigmoid
+from lossreg.solvers.deadline import Deadline
+from lossreg.solvers.linalg.columns import Columns
+
+MEMORY: int
+
+class Outcome(IntEnum):
+    PROVEN = 0
+    CONVERGED = 1
+    STALLED = 2
+    EXHAUSTED = 3
+
+class Design: ...
+
+def design_of(
+    X: Columns, columns: Indices, outputs: Indices, output_count: int, deadline: Deadline
+) -> Design: ...
+def holds_gram(count: int, stored: float) -> bool: ...
+
+class GridPenalty:
+    def __init__(
+        self, fixed: Table, varying: Table, lower: Vector, upper: Vector, starts: Indices
+    ) -> None: ...
+
+class Loss: ...
+
+class PiecewiseLoss(Loss):
+    def __init__(
+        self,
+        weight: Vector,
+        rate: Vector,
+        shift: Vector,
+        low: Vector,
+        high: Vector,
+        is_quadratic: bool,
+    ) -> None: ...
+
+class SigmoidLoss(Loss):
+    def __init__(self, weight: Vector, sigmoid: Sigmoid, largest_exponent: float) -> None: ...
+
+class NumPyLoss(Loss):
+    def __init__(
+        self,
+        weight: Vector,
+        derivatives: Callable[[Vector], tuple[Vector, Vector]],
+        deadline: Deadline,
+    ) -> None: ...
+
+class SoftmaxLoss(Loss):
+    def __init__(self, weight: Vector, labels: Indices, offset: Vector) -> None: ...
+
+class CoxLoss(Loss):
+    def __init__(
+        self,
+        weight: Vector,
+        offset: Vector,
+        events: Vector,
+        cohorts: Indices,
+        order: Indices,
+        first_draws: Indices,
+        kept: Vector,
+        draw_weights: Vector,
+    ) -> None: ...
+
+class Newton:
+    def __init__(
+        self,
+        design: Design,
+        loss: Loss,
+        penalty: GridPenalty,
+        has_intercept: bool,
+        shifts: Indices,
+        start: Vector,
+        max_steps: int,
+    ) -> None: ...
+    def hold_all(self) -> None: ...
+    def remember(self, lam: float, theta: Vector, dual: Vector) -> None: ...
+    def dual(self) -> Vector: ...
+    def solve(
+        self,
+        lambdas: Vector,
+        aim: float,
+        trusts_kkt: bool,
+        budget: float,
+        thetas: Table,
+        duals: Table | None,
+    ) -> tuple[int, Outcome]: ...
+
+class Screen:
+    def __init__(self, design: Design, penalty: GridPenalty, lam: float, dual: Vector) -> None: ...
+    def ratios(self, theta: Vector, lam: float) -> Vector: ...
+    def check(
+        self, lambdas: Vector, duals: Table, is_strong: NDArray[np.uint8]
+    ) -> tuple[int, Mask]: ...

@@ -1,0 +1,41 @@
+# cython: infer_types=True
+"""The compiled part of descent: proximal Newton along a grid, without the GIL.
+
+Each included file has one job, and uses only those above it, except that a loss chooses among the
+Hessians. To follow the algorithm, start with newton.pxi. docs/descent.md has the mathematics.
+"""
+
+import numpy as np
+
+cimport cython
+from cpython.mem cimport PyMem_RawCalloc, PyMem_RawFree
+from libc.float cimport DBL_EPSILON
+from libc.math cimport INFINITY, fabs, isfinite, log, sqrt
+from libc.stdlib cimport qsort
+from libc.string cimport memcpy, memset
+from scipy.linalg.cython_blas cimport dgemm, dsyrk
+
+from lossreg.solvers.deadline cimport Deadline
+from lossreg.solvers.descent cimport rows
+from lossreg.solvers.linalg cimport vectors
+from lossreg.solvers.linalg.cholesky cimport Cholesky
+from lossreg.solvers.linalg.columns cimport Columns, DenseColumns, SparseColumns
+
+cdef double LEAST_PIVOT = 1e-13  # The least curvature of a coefficient, as a share of its column's.
+cdef double TINY = 1e-200  # The curvature of a column of zeros.
+
+include "storage.pxi"
+include "design.pxi"
+include "penalty.pxi"
+include "loss.pxi"
+include "hessian.pxi"
+include "softmax.pxi"
+include "cox.pxi"
+include "active_set.pxi"
+include "working_set.pxi"
+include "model.pxi"
+include "unpenalized.pxi"
+include "history.pxi"
+include "line_search.pxi"
+include "newton.pxi"
+include "screen.pxi"

@@ -1,0 +1,448 @@
+# Proximal Newton along a grid: minimize a quadratic model with the penalty, and search along that
+# move. The Hessian is kept for as long as it gives good steps.
+
+cdef double GRADIENT_ROUNDING = 4 * DBL_EPSILON  # Relative to the sum of its terms' sizes.
+cdef double GOAL_MARGIN = 0.2  # The model is minimized to this share of the error that suffices.
+# The share of the error that the model's minimizer may leave, with a matrix and without.
+cdef double MATRIX_INEXACTNESS = 1e-2, COLUMN_INEXACTNESS = 4e-2
+cdef double NEARLY_FREE = 10.0  # Free entries are optimized within this multiple of the aim.
+cdef double LONG_STEP = 1e3  # The columns and the fitted values are scaled to a size near 1.
+cdef double STEEP_GRADIENT = 1e6  # A gradient this far above its usual size is an exponential's.
+# The fixed costs of a step and of a new Hessian, in operations.
+cdef double STEP_OVERHEAD = 1e4, RENEWAL_OVERHEAD = 2e4
+cdef double SECANT_GAIN = 20.0  # How much longer a Hessian lasts when BFGS updates it.
+cdef double USUAL_STEPS = 2  # That a point takes with a new Hessian.
+cdef double SHORT_STEP = 0.05  # A step that the line search cuts below this calls for damping.
+cdef double LEAST_DAMPING = 1e-12, FIRST_DAMPING = 3e-2, MOST_DAMPING = 1e3, DAMPING_DECAY = 8.0
+cdef int MOST_SEARCHES = 32  # Each finds curvature for one direction. Beyond these, all are damped.
+cdef Py_ssize_t FEW_CHANGES = 4  # Up to one row in so many, an update is quicker than a new matrix.
+# It gives up after so many steps that neither halve the error nor lower the value by this share.
+cdef int MOST_STALLS = 2
+cdef double LEAST_FALL = 1e-6
+
+
+cpdef enum Outcome:
+    PROVEN  # The KKT error bounds the gap, and is within the aim.
+    CONVERGED  # The KKT error is within the aim, but only the duality gap can prove the point.
+    STALLED
+    EXHAUSTED  # The steps or the time ran out.
+
+
+@cython.final
+cdef class Newton(Storage):
+    """Solves one problem at any lam, each from the points before it."""
+
+    cdef Design design
+    cdef Loss loss
+    cdef GridPenalty penalty
+    cdef Model model
+    cdef LineSearch line  # Its start is the point from which the last step was taken.
+    cdef FreeEntries free
+    cdef Shifts shifts
+    cdef History history
+    cdef Py_ssize_t size
+
+    # The present point.
+    cdef double* theta
+    cdef double* f
+    cdef double* neg_gradient
+    cdef double* ratios
+    cdef double gradient_size
+    cdef KKT kkt
+    cdef bint has_derivatives
+    # The model is expanded at the anchor. That is the line's start, unless it is a prediction.
+    cdef double* anchor
+    cdef double* at_start  # The negative gradient at the line's start.
+    cdef double start_gradient_size
+    cdef bint is_anchor_predicted
+    cdef Py_ssize_t* changed_rows
+
+    # The progress at the present lam.
+    cdef double aim  # For the relative gap.
+    cdef bint trusts_kkt  # Whether a small KKT error may prove a point.
+    cdef double share  # At the last point, the relative gap was at most this share of the error.
+    cdef double goal  # The KKT error to which the model is minimized next.
+    cdef double start_error, least_error, least_at_search
+    cdef double predicted_error  # The error that was left after the last point's first step.
+    cdef Py_ssize_t steps, max_steps
+    cdef int stalls, searches_left
+
+    # The state of the Hessian.
+    cdef bint is_stale
+    cdef bint is_current  # Whether it is known to be exact at the present point.
+    cdef bint is_loss_itself  # Whether the model is the loss, on all the entries.
+    cdef double patience  # The further steps that it may cost, before a new one is cheaper.
+    cdef double damping  # For the next Hessian, as a share of the mean curvature.
+    cdef double added_curvature  # What the present one has, for each unit of a row's weight.
+    cdef bint is_damped
+
+    def __init__(
+        self, Design design, Loss loss, GridPenalty penalty, bint has_intercept, shifts, start,
+        Py_ssize_t max_steps,
+    ):
+        """A single intercept is the last entry. ``shifts`` is the table that ``Shifts`` takes."""
+        if design.size != penalty.size or design.length != loss.length:
+            raise ValueError("The design does not match the penalty and the loss.")
+        self.design = design
+        self.loss = loss
+        self.penalty = penalty
+        self.size = penalty.size
+        self.model = Model(design, loss, penalty, has_intercept)
+        self.line = LineSearch(loss, penalty)
+        self.free = FreeEntries(design, loss, penalty)
+        self.shifts = Shifts(shifts, self.size)
+        self.history = History(self.size)
+        self.theta = self.keep_doubles(np.array(start), self.size)
+        self.f = self.new_doubles(loss.length)
+        self.neg_gradient = self.new_doubles(self.size)
+        self.ratios = self.new_doubles(penalty.block_count)
+        self.anchor = self.new_doubles(self.size)
+        self.at_start = self.new_doubles(self.size)
+        if loss.is_piecewise and not loss.is_quadratic:
+            self.changed_rows = self.new_indices(loss.length // FEW_CHANGES + 1)
+        self.max_steps = max_steps
+        self.share = 1.0
+        self.predicted_error = INFINITY
+        self.is_stale = True
+
+    def hold_all(self):
+        """For least squares, form X'X once if it fits, after which no point reads X."""
+        if self.loss.is_quadratic and self.loss.prefers_matrix(self.design, False):
+            self.model.add_all()
+            self.is_loss_itself = True
+
+    def remember(self, double lam, theta, dual):
+        """Add an earlier solution, with the rows' gradient there. The last must be the start."""
+        u = doubles_of(dual, self.loss.length)
+        self.design.dot_each(self.size, self.design.every, u, -1.0, self.neg_gradient)
+        self.history.add(lam, doubles_of(theta, self.size), self.neg_gradient)
+
+    def dual(self):
+        """The rows' gradient at the last point, unless that was proven."""
+        u = np.empty(self.loss.length)
+        copy(self.loss.length, self.loss.gradient, doubles_of(u, self.loss.length))
+        return u
+
+    def solve(self, const double[:] lambdas, double aim, bint trusts_kkt, double budget, thetas, duals):
+        """Solve at each lam in turn, and fill a row of ``thetas``, and of ``duals`` unless None.
+
+        It stops after a point that is not proven, or once it has spent ``budget`` operations.
+        Returns the number of points and the outcome of the last.
+        """
+        cdef Py_ssize_t count = 0, length = self.loss.length
+        cdef Outcome outcome = PROVEN
+        cdef double* theta_rows = doubles_of(thetas, len(lambdas) * self.size)
+        cdef double* dual_rows = NULL
+        if duals is not None:
+            dual_rows = doubles_of(duals, len(lambdas) * length)
+        self.aim = aim
+        self.trusts_kkt = trusts_kkt
+        self.design.deadline.check()
+        budget += self.model.spent
+        with nogil:
+            while count < lambdas.shape[0] and outcome == PROVEN and self.model.spent <= budget:
+                outcome = <Outcome> self.solve_at(lambdas[count])
+                self.history.add(lambdas[count], self.theta, self.neg_gradient)
+                copy(self.size, self.theta, theta_rows + count * self.size)
+                if dual_rows != NULL:
+                    copy(length, self.loss.gradient, dual_rows + count * length)
+                count += 1
+        return count, outcome
+
+    cdef int solve_at(self, double lam) except -1 nogil:
+        """Proximal Newton at one lam. Returns an ``Outcome``."""
+        self.penalty.set_lam(lam)
+        self.stalls = 0
+        self.start_error = self.least_error = self.least_at_search = INFINITY
+        if self.history.count > 0 and not self.history.ends_at(lam):
+            self.predict(lam)
+        else:
+            self.searches_left = 0  # A distant start lacks curvature in too many directions.
+            self.fit()
+            self.evaluate()
+            if self.has_converged():
+                return self.verdict()
+            if self.is_exhausted():
+                return EXHAUSTED
+            self.expand_here()
+
+        while True:
+            self.update_model()
+            self.minimize_model()
+            if self.is_loss_itself and self.is_proven_by_model():
+                return PROVEN
+            self.fit()
+            has_searched = self.may_follow_pieces()
+            if has_searched and self.follow_pieces():
+                continue
+            self.evaluate()
+            self.update_by_secant()
+            if self.has_converged():
+                return self.verdict()
+
+            if not self.does_step_stand():
+                if not (has_searched or self.loss.is_quadratic):
+                    self.search()
+                    self.evaluate()
+                    if self.has_converged():
+                        return self.verdict()
+                self.is_stale = not self.is_current
+                if self.has_stalled():
+                    return STALLED
+            if self.is_exhausted():
+                return EXHAUSTED
+            self.expand_here()
+
+    # Where a step starts.
+
+    cdef int predict(self, double lam) except -1 nogil:
+        """Start from the polynomial in lam through the last few solutions.
+
+        The same polynomial predicts the gradient there, so the first step needs no pass over X. A
+        model that is exact between the rows' changes of piece stays at the last solution instead.
+        """
+        cdef bint has_kink
+        if not self.has_derivatives:
+            self.fit()
+            self.differentiate()
+        self.steps = 0
+        self.searches_left = MOST_SEARCHES
+        self.start_step()
+        self.check(self.theta, 0.0)
+        self.start_error = self.least_error = 2 * self.kkt.error
+        self.goal = self.inexactness() * min(self.predicted_error, self.start_error)
+        self.history.extrapolate(lam, self.history.thetas, self.theta)
+        if not (self.has_piecewise_matrix() or self.is_loss_itself):
+            self.is_anchor_predicted = True
+            copy(self.size, self.theta, self.anchor)
+            self.history.extrapolate(lam, self.history.neg_gradients, self.neg_gradient)
+            self.check(self.anchor, 0.0)
+        for j in range(self.size):
+            before = self.line.start[j]
+            has_kink = self.penalty.l1[j] > 0 or self.penalty.norm[j] > 0
+            if before == 0 or (has_kink and self.theta[j] * before < 0):
+                self.theta[j] = 0.0
+            self.theta[j] = self.penalty.clipped(j, self.theta[j])
+        return 0
+
+    cdef void start_step(self) noexcept nogil:
+        self.line.start_at(self.theta, self.f)
+        copy(self.size, self.theta, self.anchor)
+        copy(self.size, self.neg_gradient, self.at_start)
+        self.start_gradient_size = self.gradient_size
+        self.is_anchor_predicted = False
+
+    cdef void expand_here(self) noexcept nogil:
+        """Prepare a step from the present point, and decide whether it needs a new Hessian."""
+        error = self.kkt.error
+        rate = min(error / self.start_error, 0.5)
+        steps_left = log(self.aim / (self.share * error)) / log(rate)
+        if self.steps > 1:
+            self.patience -= 1
+        if not self.is_current and self.patience < max(steps_left - USUAL_STEPS, 0.0):
+            self.is_stale = True
+        self.start_error = error
+        self.least_error = min(error, self.least_error)
+        self.goal = self.inexactness() * error
+        if self.loss.is_piecewise:  # Its model is exact once no row changes its piece.
+            self.goal = min(self.goal, error * error)
+        self.start_step()
+
+    cdef double inexactness(self) noexcept nogil:
+        if self.loss.is_quadratic:
+            return 0.0
+        return COLUMN_INEXACTNESS if self.model.matrix is None else MATRIX_INEXACTNESS
+
+    # The step.
+
+    cdef int update_model(self) except -1 nogil:
+        """Let the violators join the working set, and renew the Hessian if that is due."""
+        self.model.add_violators(self.ratios)
+        if not (self.is_stale or self.model.design.size > self.model.hessian.size):
+            return 0
+        added = 0.0
+        if not self.loss.is_quadratic:
+            mean = vectors.sum_of(self.loss.length, self.loss.curvatures) / self.loss.total_weight
+            added = max(self.damping, LEAST_DAMPING) * (mean if mean > 0 else 1.0)
+        if not self.model.update_hessian(self.is_stale, added):
+            return 0
+        self.is_stale = False
+        self.added_curvature = added
+        self.is_damped = self.damping > 0
+        self.damping = self.damping / DAMPING_DECAY if self.damping >= FIRST_DAMPING else 0.0
+        self.patience = (RENEWAL_OVERHEAD + self.model.hessian.renewal_cost) / self.step_cost()
+        if self.uses_secants():
+            self.patience *= SECANT_GAIN
+        return 0
+
+    cdef double step_cost(self) noexcept nogil:
+        return STEP_OVERHEAD + self.design.stored + self.model.design.stored + self.loss.cost
+
+    cdef int minimize_model(self) except -1 nogil:
+        goal = max(self.goal, GOAL_MARGIN * self.aim / self.share)
+        self.model.minimize(self.anchor, self.neg_gradient, self.theta, self.usual_size(), goal)
+        self.shifts.subtract_medians(self.theta)
+        self.steps += 1
+        self.is_current = self.loss.is_quadratic
+        return self.model.spend(STEP_OVERHEAD)
+
+    cdef bint is_proven_by_model(self) noexcept nogil:
+        """For least squares, the model's gradient is the true one, and needs no pass over X."""
+        if self.design.deadline.expired:  # The matrix may be incomplete.
+            return False
+        self.model.optimize_free_entries(self.theta)
+        for j in range(self.size):
+            self.neg_gradient[self.model.entries[j]] = self.model.neg_gradient[j]
+        self.check(self.theta, 0.0)
+        return self.kkt.is_bound and self.kkt.error <= self.aim
+
+    cdef inline bint uses_secants(self) noexcept nogil:
+        return self.model.matrix is not None and not self.loss.is_piecewise
+
+    cdef void update_by_secant(self) noexcept nogil:
+        if self.steps == 1:
+            self.predicted_error = self.kkt.error
+        if self.uses_secants():
+            self.model.update_by_secant(
+                self.line.start, self.theta, self.at_start, self.neg_gradient
+            )
+
+    # The derivatives, and the KKT conditions.
+
+    cdef void fit(self) noexcept nogil:
+        self.design.combine(self.size, self.design.every, self.theta, self.f)
+
+    cdef int differentiate(self) except -1 nogil:
+        self.loss.differentiate(self.f)
+        self.gradient_size = self.loss.gradient_size()
+        self.has_derivatives = True
+        return 0
+
+    cdef int evaluate(self) except -1 nogil:
+        """Find the gradient from the fitted values, and its KKT error."""
+        self.differentiate()
+        small = NEARLY_FREE * self.loss.length * self.aim / self.share
+        correction = self.free.optimize(self.theta, self.f, small)
+        self.design.dot_each(
+            self.size, self.design.every, self.loss.gradient, -1.0, self.neg_gradient
+        )
+        self.check(self.theta, GRADIENT_ROUNDING * self.gradient_size)
+        self.kkt.error += correction
+        return self.model.spend(self.step_cost())
+
+    cdef inline double usual_size(self) noexcept nogil:
+        """That of the objective, on the scale of the KKT error. It sets only the accuracy."""
+        return self.share * self.loss.length
+
+    cdef void check(self, const double* theta, double rounding) noexcept nogil:
+        self.kkt = self.penalty.check(
+            theta, self.neg_gradient, rounding, self.usual_size(), self.ratios
+        )
+        self.kkt.is_bound &= self.trusts_kkt and self.loss.is_accurate
+        if not isfinite(vectors.sum_of(self.size, self.neg_gradient) + self.kkt.value + rounding):
+            self.kkt.error = INFINITY
+
+    cdef bint has_converged(self) noexcept nogil:
+        """The last point's share says when to look, and this point's share decides."""
+        if not self.share * self.kkt.error <= self.aim:
+            return False
+        self.share = 1.0
+        if self.kkt.is_bound:
+            self.share = self.loss.gap_share(self.kkt.error, self.kkt.value)
+        return self.share * self.kkt.error <= self.aim
+
+    cdef inline Outcome verdict(self) noexcept nogil:
+        return PROVEN if self.kkt.is_bound else CONVERGED
+
+    cdef inline bint is_exhausted(self) noexcept nogil:
+        return self.steps >= self.max_steps or self.design.deadline.expired
+
+    # The safeguards.
+
+    cdef inline bint is_steep(self) noexcept nogil:
+        return self.gradient_size > STEEP_GRADIENT * self.loss.total_weight
+
+    cdef bint does_step_stand(self) noexcept nogil:
+        """A full step stands if it halves the least error so far. Any other needs a line search.
+
+        So does a very long one: where the gradient is bounded, the error can fall as the loss soars.
+        """
+        for j in range(self.size):
+            if not fabs(self.theta[j] - self.line.start[j]) < LONG_STEP:
+                return False
+        return self.kkt.error < self.least_error / 2 and not self.is_steep()
+
+    cdef double search(self) except -1 nogil:
+        """Search along the step, and damp the next Hessian if the step was far too long."""
+        # Each fitted value is off by rounding, relative to its own size or to the usual one.
+        start_size = 1 + rows.largest_size(self.loss.length, self.line.start_f)
+        noise = GRADIENT_ROUNDING * self.start_gradient_size * start_size
+        length = self.line.search(self.theta, self.f, noise, self.is_steep())
+        self.model.spend(self.line.trials * self.loss.cost)
+        if length >= SHORT_STEP or self.is_anchor_predicted:
+            return length
+        if self.searches_left > 0 and self.has_piecewise_matrix():
+            self.searches_left -= 1
+            return length
+        present = max(DAMPING_DECAY * self.damping, LEAST_DAMPING)
+        wanted = max(4 * present / max(length, DBL_EPSILON), FIRST_DAMPING)
+        self.damping = min(wanted, max(30 * present, 1.0), MOST_DAMPING)
+        self.is_damped = self.is_stale = True
+        return length
+
+    cdef bint has_stalled(self) noexcept nogil:
+        """Count a step that did not stand. The trapezoid rule gives the objective's fall."""
+        fall = -self.penalty.rise(self.line.start, self.theta)
+        for j in range(self.size):
+            move = self.theta[j] - self.line.start[j]
+            fall += move * (self.at_start[j] + self.neg_gradient[j]) / 2
+        size = self.kkt.value + vectors.l1_norm(self.loss.length, self.loss.gradient)
+        cdef bint has_halved = self.least_error < self.least_at_search / 2
+        self.least_at_search = self.least_error
+        if has_halved or fall > min(self.aim, LEAST_FALL) * size:
+            self.stalls = 0
+        else:
+            self.stalls += 1
+        return self.stalls >= MOST_STALLS
+
+    # A loss of quadratic pieces, whose model is exact but for the rows that change their piece.
+
+    cdef inline bint has_piecewise_matrix(self) noexcept nogil:
+        return self.loss.is_piecewise and self.model.matrix is not None and not self.is_damped
+
+    cdef inline bint may_follow_pieces(self) noexcept nogil:
+        if self.loss.is_quadratic or self.is_anchor_predicted or self.is_exhausted():
+            return False
+        return self.has_piecewise_matrix()
+
+    cdef int follow_pieces(self) except -1 nogil:
+        """Search along the step, and correct the model by the rows that changed their piece.
+
+        The next step then needs no gradient from X. Returns False if no rows or too many changed.
+        """
+        cdef Py_ssize_t count = 0
+        length = self.search()
+        if self.is_damped:
+            return False
+        errors = self.loss.room
+        self.loss.find_model_errors(self.model.matrix.weights, self.line.start_f, self.f, errors)
+        for i in range(self.loss.length):
+            if errors[i] != 0:
+                self.changed_rows[count] = i
+                count += 1
+                if FEW_CHANGES * count >= self.loss.length:
+                    return False
+        self.is_current = True
+        if count == 0:
+            return False
+        entries = self.model.entries
+        of_model = self.model.neg_gradient
+        for j in range(self.model.design.size):
+            of_model[j] = between(self.neg_gradient[entries[j]], of_model[j], length)
+        self.model.update_by_rows(count, self.changed_rows, errors, self.f, self.added_curvature)
+        for j in range(self.model.design.size):
+            self.neg_gradient[entries[j]] = of_model[j]
+        self.model.spend(self.model.design.stored)
+        self.goal = 0.0
+        self.start_step()
+        return True

@@ -1,0 +1,272 @@
+/* The loops over the rows that only descent needs. The classes that call them give the formulas. */
+#ifndef LOSSREG_DESCENT_ROWS_H
+#define LOSSREG_DESCENT_ROWS_H
+
+#include <stdint.h>
+#include <string.h>
+
+#include "lossreg/solvers/linalg/simd.h"
+
+#define CLIP(x, low, high) ((x) < (low) ? (low) : (x) > (high) ? (high) : (x))
+#define CHUNK 256 /* So many rows stay in the first cache between two loops. */
+
+/* out = a * b */
+SIMD void multiply_entries(Py_ssize_t n, const double *a, const double *b, double *__restrict out) {
+    for (Py_ssize_t i = 0; i < n; i++) out[i] = a[i] * b[i];
+}
+
+/* x *= factors */
+SIMD void scale_entries(Py_ssize_t n, const double *factors, double *__restrict x) {
+    for (Py_ssize_t i = 0; i < n; i++) x[i] *= factors[i];
+}
+
+/* out = sqrt(x) */
+SIMD void square_roots(Py_ssize_t n, const double *x, double *__restrict out) {
+    for (Py_ssize_t i = 0; i < n; i++) out[i] = sqrt(x[i]);
+}
+
+/* max(|x|). Sizes are ordered as their bits are, and a maximum of integers is vectorized. */
+SIMD double largest_size(Py_ssize_t n, const double *x) {
+    int64_t most = 0;
+    for (Py_ssize_t i = 0; i < n; i++) {
+        int64_t bits;
+        memcpy(&bits, x + i, sizeof bits);
+        bits &= INT64_MAX;
+        most = bits > most ? bits : most;
+    }
+    double size;
+    memcpy(&size, &most, sizeof size);
+    return size;
+}
+
+/* x = exp(x), for x clipped to [-700, 700].
+ *
+ * With x = k log(2) + r, it is 2^k exp(r). Taylor's series of exp(r) is exact to rounding at the
+ * 13th power. Its odd and even terms are summed apart, so that neither sum waits for the other.
+ */
+SIMD void exponentiate(Py_ssize_t n, double *x) {
+    const double rounder = 6755399441055744.0; /* Adding 1.5 * 2^52 leaves k in the last bits. */
+    for (Py_ssize_t i = 0; i < n; i++) {
+        double z = CLIP(x[i], -700.0, 700.0);
+        double shifted = z * 1.4426950408889634 + rounder;
+        double k = shifted - rounder;
+        double r = (z - k * 6.93147180369123816490e-01) - k * 1.90821492927058770002e-10;
+        double s = r * r;
+        double even = 1.0 / 40320 + s * (1.0 / 3628800 + s * (1.0 / 479001600));
+        double odd = 1.0 / 362880 + s * (1.0 / 39916800 + s * (1.0 / 6227020800));
+        even = 1 + s * (1.0 / 2 + s * (1.0 / 24 + s * (1.0 / 720 + s * even)));
+        odd = 1 + s * (1.0 / 6 + s * (1.0 / 120 + s * (1.0 / 5040 + s * odd)));
+        uint64_t bits;
+        double power;
+        memcpy(&bits, &shifted, sizeof bits);
+        bits = (bits + 1023) << 52;
+        memcpy(&power, &bits, sizeof power);
+        x[i] = (even + r * odd) * power;
+    }
+}
+
+typedef struct {
+    const double *rate, *shift, *scale, *offset;
+    double saturation, largest_exponent;
+} SigmoidTerm;
+
+/* Add a sigmoid to the gradient, and its derivative to the curvatures.
+ *
+ * Returns how many exponents were cut to the largest.
+ */
+SIMD Py_ssize_t add_sigmoid(
+    Py_ssize_t n, SigmoidTerm term, const double *f, double *__restrict gradient,
+    double *__restrict curvatures
+) {
+    double e[CHUNK];
+    double largest = term.largest_exponent;
+    Py_ssize_t cut = 0;
+    for (Py_ssize_t first = 0; first < n; first += CHUNK) {
+        Py_ssize_t count = n - first < CHUNK ? n - first : CHUNK;
+        for (Py_ssize_t k = 0; k < count; k++) {
+            double z = term.rate[first + k] * f[first + k] + term.shift[first + k];
+            cut += z > largest;
+            e[k] = CLIP(z, -largest, largest);
+        }
+        exponentiate(count, e);
+        for (Py_ssize_t k = 0; k < count; k++) {
+            double inverse = 1 / (1 + term.saturation * e[k]);
+            double value = term.scale[first + k] * e[k] * inverse;
+            gradient[first + k] += term.offset[first + k] + value;
+            curvatures[first + k] += term.rate[first + k] * value * inverse;
+        }
+    }
+    return cut;
+}
+
+/* Pearson's sum(u^2 / h), and the lower bound sum(u^2 / (h + |rate * u|)) / 2 on the loss. */
+SIMD_SUM void pearson_sums(
+    Py_ssize_t n, const double *rate, const double *u, const double *h, double *pearson,
+    double *least_loss
+) {
+    double first = 0, second = 0;
+    ANY_ORDER
+    for (Py_ssize_t i = 0; i < n; i++) {
+        first += u[i] * u[i] / h[i];
+        second += u[i] * u[i] / (h[i] + fabs(rate[i] * u[i]));
+    }
+    *pearson = first;
+    *least_loss = second / 2;
+}
+
+typedef struct {
+    const double *rate, *shift, *low, *high;
+} ClippedLine;
+
+SIMD void clipped_derivatives(
+    Py_ssize_t n, ClippedLine line, const double *f, double *__restrict gradient,
+    double *__restrict curvatures
+) {
+    for (Py_ssize_t i = 0; i < n; i++) {
+        double rate = line.rate[i], low = line.low[i], high = line.high[i];
+        double z = rate * f[i] + line.shift[i];
+        double value = CLIP(z, low, high);
+        gradient[i] = value;
+        curvatures[i] = value == z ? rate : 0;
+    }
+}
+
+/* The derivative in t of the loss at start + t * (end - start). */
+SIMD_SUM double clipped_slope(
+    Py_ssize_t n, ClippedLine line, const double *start, const double *end, double t
+) {
+    double total = 0;
+    ANY_ORDER
+    for (Py_ssize_t i = 0; i < n; i++) {
+        double move = end[i] - start[i], low = line.low[i], high = line.high[i];
+        double z = line.rate[i] * (start[i] + t * move) + line.shift[i];
+        total += move * CLIP(z, low, high);
+    }
+    return total;
+}
+
+/* What a quadratic model with these weights lacks of each row's gradient, after a move from start
+ * to end. It is exactly zero for a row that stays on the piece that the model has for it.
+ */
+SIMD void clipped_errors(
+    Py_ssize_t n, ClippedLine line, const double *weights, const double *start, const double *end,
+    double *__restrict errors
+) {
+    for (Py_ssize_t i = 0; i < n; i++) {
+        double rate = line.rate[i], low = line.low[i], high = line.high[i];
+        double z_before = rate * start[i] + line.shift[i], z = rate * end[i] + line.shift[i];
+        double before = CLIP(z_before, low, high), after = CLIP(z, low, high);
+        double error = after - before - weights[i] * (end[i] - start[i]);
+        double if_curved = 2 * weights[i] > rate ? 0 : error;
+        double if_linear = (2 * weights[i] > rate) | (after != before) ? error : 0;
+        errors[i] = after == z ? if_curved : if_linear;
+    }
+}
+
+/* The multinomial's derivatives. All vectors but the labels and the rows' weights have n entries
+ * for each class. A chance near 1 is written as 1 less the others, which keeps its digits.
+ */
+SIMD void softmax_derivatives(
+    Py_ssize_t n, Py_ssize_t classes, const Py_ssize_t *labels, const double *weight,
+    const double *root_weight, const double *offset, const double *f, double *__restrict gradient,
+    double *__restrict curvatures, double *__restrict roots
+) {
+    double top[CHUNK], total[CHUNK], others[CHUNK];
+    for (Py_ssize_t first = 0; first < n; first += CHUNK) {
+        Py_ssize_t count = n - first < CHUNK ? n - first : CHUNK;
+        for (Py_ssize_t i = 0; i < count; i++) {
+            top[i] = -INFINITY;
+            total[i] = others[i] = 0;
+        }
+        for (Py_ssize_t k = 0; k < classes; k++) {
+            Py_ssize_t at = k * n + first;
+            for (Py_ssize_t i = 0; i < count; i++) {
+                double z = f[at + i] + offset[at + i];
+                roots[at + i] = z;
+                top[i] = z > top[i] ? z : top[i];
+            }
+        }
+        for (Py_ssize_t k = 0; k < classes; k++) {
+            double *e = roots + k * n + first;
+            for (Py_ssize_t i = 0; i < count; i++) e[i] = CLIP(e[i] - top[i], -300.0, 0.0);
+            exponentiate(count, e);
+            for (Py_ssize_t i = 0; i < count; i++) {
+                total[i] += e[i];
+                others[i] += labels[first + i] == k ? 0 : e[i];
+            }
+        }
+        for (Py_ssize_t i = 0; i < count; i++) {
+            total[i] = 1 / total[i];
+            others[i] *= total[i];
+        }
+        for (Py_ssize_t k = 0; k < classes; k++) {
+            Py_ssize_t at = k * n + first;
+            for (Py_ssize_t i = 0; i < count; i++) {
+                double chance = roots[at + i] * total[i], wrong = others[i];
+                int is_label = labels[first + i] == k;
+                gradient[at + i] = weight[first + i] * (is_label ? -wrong : chance);
+                curvatures[at + i] = weight[first + i] * chance * (is_label ? wrong : 1 - chance);
+                roots[at + i] = root_weight[first + i] * chance;
+            }
+        }
+    }
+}
+
+/* Multiply x by the multinomial's Hessian, which has these weights on its diagonal. */
+SIMD void softmax_multiply(
+    Py_ssize_t n, Py_ssize_t classes, const double *weights, const double *roots,
+    double *__restrict x
+) {
+    double shared[CHUNK];
+    for (Py_ssize_t first = 0; first < n; first += CHUNK) {
+        Py_ssize_t count = n - first < CHUNK ? n - first : CHUNK;
+        for (Py_ssize_t i = 0; i < count; i++) shared[i] = 0;
+        for (Py_ssize_t k = 0; k < classes; k++) {
+            Py_ssize_t at = k * n + first;
+            for (Py_ssize_t i = 0; i < count; i++) shared[i] += roots[at + i] * x[at + i];
+        }
+        for (Py_ssize_t k = 0; k < classes; k++) {
+            Py_ssize_t at = k * n + first;
+            for (Py_ssize_t i = 0; i < count; i++) {
+                double others = shared[i] - roots[at + i] * x[at + i];
+                x[at + i] = weights[at + i] * x[at + i] - roots[at + i] * others;
+            }
+        }
+    }
+}
+
+/* Welford's update: deviation = root * (x - mean), and then mean += share * (x - mean). */
+SIMD void update_mean(
+    Py_ssize_t n, double share, double root, const double *x, double *__restrict mean,
+    double *__restrict deviation
+) {
+    for (Py_ssize_t j = 0; j < n; j++) {
+        double difference = x[j] - mean[j];
+        deviation[j] = root * difference;
+        mean[j] += share * difference;
+    }
+}
+
+/* matrix += p * outer(a, a) + q * outer(b, b) */
+SIMD void add_two_outer_products(
+    Py_ssize_t n, double p, const double *a, double q, const double *b, double *__restrict matrix,
+    Py_ssize_t stride
+) {
+    for (Py_ssize_t j = 0; j < n; j++) {
+        double of_a = p * a[j], of_b = q * b[j];
+        for (Py_ssize_t k = 0; k < n; k++) matrix[j * stride + k] += of_a * a[k] + of_b * b[k];
+    }
+}
+
+/* distances = max(distances, |u - end - share * (start - end)|) */
+SIMD void widen_distances(
+    Py_ssize_t n, const double *u, double share, const double *start, const double *end,
+    double *__restrict distances
+) {
+    for (Py_ssize_t i = 0; i < n; i++) {
+        double distance = fabs(u[i] - end[i] - share * (start[i] - end[i]));
+        distances[i] = distance > distances[i] ? distance : distances[i];
+    }
+}
+
+#endif

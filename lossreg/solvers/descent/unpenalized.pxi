@@ -1,0 +1,109 @@
+# What the penalty leaves to the loss alone: intercepts, unpenalized columns and idle directions.
+
+cdef Py_ssize_t MOST_FREE_ENTRIES = 64  # With more, the duality gap has to decide.
+cdef double LONGEST_CORRECTION = 1e-3  # In the fitted values. Its square is its relative error.
+
+
+@cython.final
+cdef class FreeEntries(Storage):
+    """The entries that are unpenalized and at no bound.
+
+    The KKT error bounds the gap only if their gradient is zero. So once it is small, they take an
+    exact Newton step, and the rows' gradient follows it to first order. That makes it a dual point.
+    """
+
+    cdef Design design
+    cdef Loss loss
+    cdef Penalty penalty
+    cdef Py_ssize_t count
+    cdef Py_ssize_t* entries
+    cdef double* move
+    cdef double* column
+    cdef Cholesky factor
+
+    def __init__(self, Design design, Loss loss, Penalty penalty):
+        self.design = design
+        self.loss = loss
+        self.penalty = penalty
+        capacity = min(penalty.size, MOST_FREE_ENTRIES)
+        self.entries = self.new_indices(capacity)
+        self.move = self.new_doubles(capacity)
+        self.column = self.new_doubles(capacity)
+        self.factor = Cholesky(capacity)
+
+    cdef double optimize(self, double* theta, double* f, double small) noexcept nogil:
+        """Take the step if no gradient is above ``small``. Returns how far it moves any row."""
+        if not self.find(theta):
+            return 0.0
+        self.design.dot_each(self.count, self.entries, self.loss.gradient, -1.0, self.move)
+        if not rows.largest_size(self.count, self.move) <= small:
+            return 0.0
+        self.factorize()
+        self.factor.solve(self.move)
+        for k in range(self.count):
+            if not self.penalty.is_free(self.entries[k], theta[self.entries[k]] + self.move[k]):
+                return 0.0
+        change = self.loss.room
+        self.design.combine(self.count, self.entries, self.move, change)
+        distance = rows.largest_size(self.loss.length, change)
+        if not distance < LONGEST_CORRECTION:
+            return 0.0
+        for k in range(self.count):
+            theta[self.entries[k]] += self.move[k]
+        vectors.axpy(self.loss.length, 1.0, change, f)
+        self.loss.multiply(change)
+        vectors.axpy(self.loss.length, 1.0, change, self.loss.gradient)
+        return distance
+
+    cdef bint find(self, const double* theta) noexcept nogil:
+        """List the free entries. Returns False if there are none, or too many."""
+        self.count = 0
+        for j in range(self.penalty.size):
+            if self.penalty.is_free(j, theta[j]):
+                if self.count == MOST_FREE_ENTRIES:
+                    return False
+                self.entries[self.count] = j
+                self.count += 1
+        return self.count > 0
+
+    cdef void factorize(self) noexcept nogil:
+        cdef double one = 1.0
+        self.factor.size = 0
+        for k in range(self.count):
+            self.design.combine(1, self.entries + k, &one, self.loss.room)
+            self.loss.multiply(self.loss.room)
+            self.design.dot_each(k + 1, self.entries, self.loss.room, 1.0, self.column)
+            least = LEAST_PIVOT * fabs(self.column[k]) + TINY
+            remainder = self.factor.project(self.column, self.column[k])
+            self.factor.append(self.column, max(remainder, least))
+
+
+@cython.final
+cdef class Shifts(Storage):
+    """Sets of entries that can all shift by one amount, with no effect but on an L1 term.
+
+    A Newton step would drift along them. The best shift puts a median at zero.
+    """
+
+    cdef Py_ssize_t count, width
+    cdef Py_ssize_t* entries
+    cdef double* values
+
+    def __init__(self, table, Py_ssize_t size):
+        self.count, self.width = table.shape
+        self.entries = self.keep_indices(table, self.count * self.width, size)
+        self.values = self.new_doubles(self.width)
+
+    cdef void subtract_medians(self, double* theta) noexcept nogil:
+        cdef Py_ssize_t below, above, middle = (self.width - 1) // 2
+        for s in range(self.count):
+            entries = self.entries + s * self.width
+            below = above = 0
+            for k in range(self.width):
+                self.values[k] = theta[entries[k]]
+                below += self.values[k] < 0
+                above += self.values[k] > 0
+            if below > middle or above >= self.width - middle:
+                sort(self.width, self.values)
+                for k in range(self.width):
+                    theta[entries[k]] -= self.values[middle]

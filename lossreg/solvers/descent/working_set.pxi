@@ -1,0 +1,128 @@
+# The working set: the blocks that the quadratic model covers, with their Hessian.
+
+# Blocks join in batches, since each batch costs a pass over the working set. Beside the violators,
+# a batch has some blocks that may soon violate: a number, plus a share of the working set.
+cdef double SOON_NEEDED = 0.1  # The least KKT ratio of such a block.
+cdef double EARLY_COUNT = 30, EARLY_SHARE = 0.15
+cdef double SMALL_BATCH = 30  # A batch is at most this large, or as large as the working set.
+cdef double LAST_BATCHES = 1.5  # If no more than so many batches are left, they all join.
+
+
+cdef class WorkingSet(Storage):
+    """It has a design and a penalty of its own, on its entries in the order in which they joined."""
+
+    cdef Design all_columns
+    cdef Penalty all_terms
+    cdef Loss loss
+    cdef Design design
+    cdef Penalty penalty
+    cdef Py_ssize_t* entries  # The place of each among all entries.
+    cdef Py_ssize_t* is_held  # For each of all blocks.
+    cdef Py_ssize_t intercept  # Its entry, if there is a single one, or else -1.
+    cdef Hessian hessian
+    cdef MatrixHessian matrix  # The same Hessian, or None if that is no matrix.
+    cdef ActiveSet active
+    cdef double* partial  # The Hessian's partial product with the move from the anchor.
+    cdef double* room
+    cdef double spent, spent_at_renewal  # In operations.
+    cdef bint are_products_slow
+
+    def __init__(self, Design design, Loss loss, Penalty penalty, bint has_intercept):
+        """A single intercept is the last block."""
+        self.all_columns = design
+        self.all_terms = penalty
+        self.loss = loss
+        self.design = design.empty()
+        self.penalty = Penalty(penalty.size)
+        self.entries = self.new_indices(penalty.size)
+        self.is_held = self.new_indices(penalty.block_count)
+        self.room = self.new_doubles(penalty.size)
+        self.intercept = -1
+        if has_intercept:
+            self.intercept = 0
+            self.add_block(penalty.block_count - 1)
+
+    cdef int spend(self, double operations) except -1 nogil:
+        """Count some work, and return whether the time is up."""
+        self.spent += operations
+        return self.design.deadline.spend(operations)
+
+    cdef void add_block(self, Py_ssize_t b) noexcept nogil:
+        self.is_held[b] = True
+        for j in range(self.all_terms.starts[b], self.all_terms.starts[b + 1]):
+            self.entries[self.design.size] = j
+            self.design.append(self.all_columns, j)
+        self.penalty.append(self.all_terms, b)
+
+    cdef void add_all(self) noexcept nogil:
+        for b in range(self.all_terms.block_count):
+            if not self.is_held[b]:
+                self.add_block(b)
+
+    cdef void add_violators(self, const double* ratios) noexcept nogil:
+        """Add the blocks that violate their KKT conditions most, and some that soon will."""
+        cdef Py_ssize_t nonzero = 0, violating = 0, candidates = 0, count
+        block_count = self.all_terms.block_count
+        for b in range(block_count):
+            if ratios[b] > 1 and not self.is_held[b]:
+                violating += 1
+                nonzero += ratios[b] == INFINITY
+        if violating == 0:
+            return
+        held = self.penalty.block_count + nonzero
+        wanted = violating - nonzero + EARLY_COUNT + EARLY_SHARE * held
+        count = <Py_ssize_t> min(wanted, max(SMALL_BATCH, held))
+        if held + LAST_BATCHES * count >= block_count:
+            self.add_all()
+            return
+        for b in range(block_count):
+            if SOON_NEEDED < ratios[b] < INFINITY and not self.is_held[b]:
+                self.room[candidates] = ratios[b]
+                candidates += 1
+        least = SOON_NEEDED
+        if candidates > count:
+            sort(candidates, self.room)
+            least = self.room[candidates - count]
+        for b in range(block_count):
+            if ratios[b] >= least and not self.is_held[b]:
+                self.add_block(b)
+
+    cdef int update_hessian(self, bint is_stale, double damping) except -1 nogil:
+        """Make the Hessian cover the working set. Returns whether it was computed anew."""
+        size = self.design.size
+        if not is_stale and size == self.hessian.size:
+            return False
+        if self.hessian is not None and self.matrix is None:
+            matrix_cost = size * (self.design.stored + <double> size * size) / (2 * BLAS_GAIN)
+            self.are_products_slow |= self.spent - self.spent_at_renewal > matrix_cost
+        wants_matrix = self.loss.prefers_matrix(self.design, self.are_products_slow)
+        if self.hessian is None or wants_matrix != (self.matrix is not None):
+            self.replace_hessian(wants_matrix)
+            is_stale = True
+        elif wants_matrix and size > self.matrix.matrix.stride:
+            self.enlarge_matrix()
+        if not is_stale and self.hessian.can_extend():
+            self.hessian.extend()
+            return False
+        self.hessian.renew(damping)
+        self.spend(self.hessian.renewal_cost)
+        self.spent_at_renewal = self.spent
+        return True
+
+    cdef int replace_hessian(self, bint wants_matrix) except -1 with gil:
+        capacity = self.all_terms.size
+        self.hessian = self.matrix = self.active = None  # Their memory is released first.
+        if wants_matrix:
+            self.hessian = self.matrix = MatrixHessian(self.design, self.loss, capacity)
+        else:
+            self.hessian = self.loss.hessian_by_columns(self.design, capacity, self.intercept)
+        self.active = ActiveSet(self.hessian, self.matrix, capacity)
+        self.partial = self.active.new_doubles(max(capacity, self.hessian.partial_length))
+        return 0
+
+    cdef int enlarge_matrix(self) except -1 with gil:
+        if not self.matrix.can_extend():
+            self.matrix.size = 0
+        self.matrix.reserve(self.design.size)
+        self.active.factor.reserve(self.design.size)
+        return 0

@@ -1,0 +1,25 @@
+"""Checks of the coefficients that a path on a grid holds."""
+
+import numpy as np
+
+
+def assert_descent_proves(path, every=1, tol=1e-8):
+    """Descent alone found the path, and its own coefficients are within ``tol`` of a lower bound.
+
+    ``path.at`` would repair a wrong point, so it supplies only the bound.
+    """
+    assert not path.exact and path._source == "descent"
+    problem = path._problem
+    for k in range(0, len(path.lambdas), every):
+        lam = path.lambdas[k]
+        theta = problem.from_user(path.coefs[k], path.intercepts[k])
+        value = problem.objective_unit * problem.value(theta, lam) + problem.constant
+        rounding = problem.objective_unit * problem.rounding(theta)
+        fit = path.at(lam)
+        assert fit.status == "optimal"
+        assert np.abs(value - fit.objective) <= tol * abs(fit.objective) + rounding
+
+
+def assert_by_descent_alone(fit):
+    assert fit.status == "optimal"
+    assert [attempt.solver for attempt in fit.attempts] == ["descent"]
