@@ -1,6 +1,7 @@
 """A loss that is bound to its data: a convex function L(f) of the vector of fitted values."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -27,12 +28,17 @@ class LeastSquares(NamedTuple):
 class Recession(NamedTuple):
     """The loss falls for ever along d if ``gains @ d`` is nowhere negative, and not all zero.
 
-    It must be zero in the entries that are not ``strict``.
+    It must be zero in the entries that are not ``strict``. Where that would take a row for each
+    pair of fitted values, ``gains`` has further columns, for free variables that follow d.
     """
 
     gains: Matrix
     strict: Mask
     cause: str  # Why the loss keeps falling, to be followed by "by unpenalized columns".
+    further: Callable[[Vector], Vector] | None = None  # The best of those variables for a given d.
+
+    def along(self, d: Vector) -> Vector:
+        return self.gains @ (d if self.further is None else np.append(d, self.further(d)))
 
 
 class Coupling(ABC):

@@ -4,6 +4,8 @@
 # preconditioner. It follows the active set, but not the Hessian or lam: it is computed again once
 # the further iterations have cost as much as that would.
 
+cdef Py_ssize_t USUAL_ITERATIONS = 8  # Without a factor.
+
 
 @cython.final
 cdef class ActiveSet(Storage):
@@ -68,8 +70,8 @@ cdef class ActiveSet(Storage):
             changes += self.is_active[j] != self.is_listed[j]
             wanted += self.is_active[j]
         self.is_unchanged = changes == 0
-        updates = changes if self.is_factored else 0
-        saving = self.waste + self.hessian.product_cost * (1 + updates)
+        products = changes if self.is_factored else USUAL_ITERATIONS
+        saving = self.waste + self.hessian.product_cost * (1 + products)
         cdef bint is_due = self.matrix is not None and saving > <double> wanted ** 3 / 6
         if is_due:
             self.is_factored = False

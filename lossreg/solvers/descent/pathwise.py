@@ -136,7 +136,7 @@ class Pathwise:
         return has_vanished or solution.is_within(self.tol)
 
     def _with_bound(self, lam: float) -> Solution:
-        """The engine's gradient is only a guess at the multipliers, which the certificate checks."""
+        """The engine's gradient is only a guess, which the certificate makes dual feasible."""
         problem, theta = self.problem, self.newton.theta
         dual = self.newton.dual()
         neg_gradient = -(dual @ problem.design)
