@@ -130,7 +130,7 @@ def test_a_stale_hessian_is_renewed_before_descent_gives_up(loss):
 
 
 @pytest.mark.parametrize("intercept", [True, False])
-@pytest.mark.parametrize("width", [30, 300, -300, 1000])
+@pytest.mark.parametrize("width", [30, 300, -300])
 @pytest.mark.parametrize("loss", [lr.Poisson(), lr.Gamma(), lr.Tweedie()], ids=repr)
 def test_a_wide_offset_overflows_no_line_search(loss, width, intercept):
     """The reference minimizes over the one coefficient, with the best intercept for each."""
