@@ -21,10 +21,12 @@ from lossreg.terms.classification import (
     SquaredHinge,
 )
 from lossreg.terms.constraints import Bounds, Linear
+from lossreg.terms.expansions import Bands, Impute, Interaction, Spline
 from lossreg.terms.families import Binomial, Gamma, Poisson, Tweedie
 from lossreg.terms.joint import Cox, Multinomial
 from lossreg.terms.loss import Loss
 from lossreg.terms.matrices import Differences
+from lossreg.terms.monotone import Monotone
 from lossreg.terms.multiplier import lam
 from lossreg.terms.penalties import L0, L1, L2, Dantzig, ElasticNet, GroupLasso, Linf, SortedL1
 from lossreg.terms.penalty import Penalty
@@ -41,6 +43,7 @@ __all__ = [
     "L1",
     "L2",
     "Absolute",
+    "Bands",
     "Binomial",
     "BinomialDeviance",
     "Bounds",
@@ -57,6 +60,8 @@ __all__ = [
     "GroupLasso",
     "Hinge",
     "Huber",
+    "Impute",
+    "Interaction",
     "Linear",
     "LinearModel",
     "Linf",
@@ -64,12 +69,14 @@ __all__ = [
     "Loss",
     "LossClassifier",
     "LossRegressor",
+    "Monotone",
     "Multinomial",
     "Path",
     "Penalty",
     "Poisson",
     "Quantile",
     "SortedL1",
+    "Spline",
     "Squared",
     "SquaredHinge",
     "Stability",

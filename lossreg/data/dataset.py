@@ -1,5 +1,6 @@
 """The data as solvers see them."""
 
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -8,7 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
-from lossreg.arrays import Indices, Matrix, Table, Vector
+from lossreg.arrays import Indices, Matrix, Table, Vector, dense
 from lossreg.data.columns import Columns
 from lossreg.data.design import Design, build_design
 from lossreg.data.outputs import OutputColumns, OutputDesign
@@ -56,6 +57,19 @@ class Dataset:
         design = self.design
         means = (self.weight / self.weight.sum()) @ design
         return design.centre + design.scale * means[: len(design.scale)]
+
+    def ranges(self, names: Iterable[Hashable]) -> dict[Hashable, tuple[float, float]]:
+        """The least and greatest value of each of these encoded columns, if the rows are kept."""
+        if self.tally is not None:
+            return {}
+        design, position = self.design, self.columns.base.position
+        ranges = {}
+        for name in position.keys() & set(names):
+            j = position[name] * design.outputs
+            scaled = dense(design.columns([j]))[: len(self.weight)]
+            values = design.centre[j] + design.scale[j] * scaled
+            ranges[name] = float(values.min()), float(values.max())
+        return ranges
 
     def sample(self) -> Sample:
         """The rows again, up to rounding. Those of weight zero repeat the first."""
@@ -115,7 +129,10 @@ class Preparation:
         scale = np.ones(len(columns))
         if self.standardize:
             scale = _deviations(design if is_centred else _centred_design(sample))
-        if columns.levels:
+            for places in columns.splines():
+                scale[places] = np.sqrt(np.mean(scale[places] ** 2))
+            scale[scale == 0] = 1.0
+        if columns.groups:
             columns = replace(columns, penalty_scale=scale)
         if kind.ignores_shift:
             design = design.without_intercept()
@@ -158,9 +175,8 @@ def _uncentred_design(sample: Sample) -> Design:
 
 
 def _deviations(centred: Design) -> Vector:
-    """The columns' standard deviations in the user's units, and 1 for a constant column."""
-    deviations = centred.scale * centred.deviations()
-    return np.where(deviations > 0, deviations, 1.0)
+    """The columns' standard deviations, in the user's units."""
+    return centred.scale * centred.deviations()
 
 
 def _require_rows_left(sample: Sample, kept: Indices) -> None:

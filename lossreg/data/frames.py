@@ -1,27 +1,33 @@
-"""A data frame's columns: the plain numbers as one block, and the others one by one."""
+"""A table's columns: the plain numbers as one block, and the others one by one.
 
+Columns are found by position, since a library may read a name as a pattern or as a row.
+"""
+
+from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Hashable, Sequence
-from typing import Any, final
+from functools import cached_property
+from typing import Any, Self, final
 
 import narwhals.stable.v2 as nw
 import numpy as np
 import scipy.sparse as sp
 
-from lossreg.arrays import Table
+from lossreg.arrays import Matrix
+from lossreg.data.numbers import as_array, as_matrix
 
 
-class Frame:
-    """Columns are found by position, since a library may read a name as a pattern or a row."""
-
-    def __init__(self, frame: nw.DataFrame[Any], names: Sequence[Hashable]) -> None:
+class Frame(ABC):
+    def __init__(self, table: Any, names: Sequence[Hashable]) -> None:
         self.names = tuple(names)
-        self.library: str = frame.implementation.value
-        self._frame = frame
+        self._table = table
         self._position = {name: j for j, name in enumerate(names)}
 
     def __len__(self) -> int:
-        return len(self._frame)
+        return self._table.shape[0]
+
+    def renamed(self, names: Sequence[Hashable]) -> Self:
+        return type(self)(self._table, names)
 
     def require(self, names: Sequence[Hashable]) -> None:
         for name in names:
@@ -30,87 +36,177 @@ class Frame:
                 hint = f" It has {alike[0]!r}, which is not the same name." if alike else ""
                 raise ValueError(f"X is missing column {name!r}, which the model uses.{hint}")
 
-    def is_float32(self) -> list[bool]:
-        return [dtype == nw.Float32 for dtype in self._frame.schema.values()]
-
     def plain_numbers(self, names: Sequence[Hashable]) -> list[Hashable]:
         """Those of these columns that ``block`` can read."""
-        dtypes = list(self._frame.schema.values())
-        is_plain = [dtype.is_float() or dtype.is_integer() for dtype in dtypes]
+        is_plain = self._is_plain()
         return [name for name in names if is_plain[self._position[name]]]
 
-    def block(self, names: Sequence[Hashable]) -> Table:
-        """A missing value is NaN. The table may share the frame's memory."""
+    def block(self, names: Sequence[Hashable]) -> Matrix:
+        """As float64, with NaN for a missing value. It may share the table's memory."""
         if not names:
             return np.empty((len(self), 0))
-        return np.asfortranarray(self._numbers([self._position[x] for x in names]), np.float64)
+        matrix = self._numbers([self._position[name] for name in names])
+        if sp.issparse(matrix):
+            return sp.csc_array(matrix, dtype=np.float64)
+        return np.asfortranarray(matrix, np.float64)
 
     def series(self, name: Hashable) -> nw.Series[Any]:
-        return self._frame.get_column(name)  # type: ignore[arg-type]
+        return self._series(self._position[name])
 
-    def _numbers(self, places: list[int]) -> Table:
-        return self._frame[:, places].to_numpy()
+    @property
+    @abstractmethod
+    def library(self) -> str | None: ...
+
+    @abstractmethod
+    def is_float32(self) -> list[bool]: ...
+
+    @abstractmethod
+    def _is_plain(self) -> list[bool]: ...
+
+    @abstractmethod
+    def _numbers(self, places: list[int]) -> Matrix: ...
+
+    @abstractmethod
+    def _series(self, place: int) -> nw.Series[Any]: ...
+
+
+@final
+class _NarwhalsFrame(Frame):
+    @property
+    def library(self) -> str:
+        return self._table.implementation.value
+
+    def is_float32(self) -> list[bool]:
+        return [isinstance(dtype, nw.Float32) for dtype in self._schema.values()]
+
+    def _is_plain(self) -> list[bool]:
+        return [dtype.is_float() or dtype.is_integer() for dtype in self._schema.values()]
+
+    def _numbers(self, places: list[int]) -> Matrix:
+        is_whole = places == list(range(len(self.names)))
+        return (self._table if is_whole else self._table[:, places]).to_numpy()
+
+    def _series(self, place: int) -> nw.Series[Any]:
+        return self._table.get_column(self._own_names[place])
+
+    @cached_property
+    def _schema(self) -> Any:
+        return self._table.schema
+
+    @cached_property
+    def _own_names(self) -> list[str]:
+        return self._table.columns
 
 
 @final
 class _PandasFrame(Frame):
     """It asks pandas directly, since Narwhals would make a series of each column."""
 
+    library = "pandas"
+
     def is_float32(self) -> list[bool]:
-        return [dtype.kind == "f" and _item_size(dtype) == 4 for dtype in self._dtypes()]
+        return self._by_dtype(_is_float32)
 
-    def plain_numbers(self, names: Sequence[Hashable]) -> list[Hashable]:
-        is_plain = [isinstance(each, np.dtype) and each.kind in "biuf" for each in self._dtypes()]
-        return [name for name in names if is_plain[self._position[name]]]
+    def _is_plain(self) -> list[bool]:
+        return self._by_dtype(_is_plain)
 
-    def series(self, name: Hashable) -> nw.Series[Any]:
-        column = self._frame.to_native().iloc[:, self._position[name]]
-        return nw.from_native(column, series_only=True)
+    def _numbers(self, places: list[int]) -> Matrix:
+        table = self._table.iloc[:, places]
+        if not any(self._by_dtype(_is_sparse)):
+            return table.to_numpy(np.float64)
+        rows, values = zip(*(_stored(column.array) for _, column in table.items()), strict=True)
+        starts = np.cumsum([0, *map(len, rows)])
+        return sp.csc_array((np.concatenate(values), np.concatenate(rows), starts), table.shape)
 
-    def _numbers(self, places: list[int]) -> Table:
-        return self._frame.to_native().iloc[:, places].to_numpy(np.float64)
+    def _series(self, place: int) -> nw.Series[Any]:
+        return nw.from_native(self._table.iloc[:, place], series_only=True)
 
+    def _by_dtype(self, test: Any) -> list[bool]:
+        """A wide frame has few distinct dtypes."""
+        distinct = {id(dtype): dtype for dtype in self._dtypes}
+        answers = {key: test(dtype) for key, dtype in distinct.items()}
+        return [answers[id(dtype)] for dtype in self._dtypes]
+
+    @cached_property
     def _dtypes(self) -> list[Any]:
-        return self._frame.to_native().dtypes.tolist()
+        return self._table.dtypes.tolist()
+
+
+@final
+class _ArrayFrame(Frame):
+    library = None
+
+    def is_float32(self) -> list[bool]:
+        return [self._table.dtype == np.float32] * len(self.names)
+
+    def _is_plain(self) -> list[bool]:
+        return [True] * len(self.names)
+
+    def _numbers(self, places: list[int]) -> Matrix:
+        return self._table[:, places]
+
+    def _series(self, place: int) -> nw.Series[Any]:
+        raise NotImplementedError("Every column of an array is in its block.")
 
 
 def as_frame(X: Any) -> Frame | None:
-    """None for anything but a frame."""
+    """None for anything but a data frame."""
     if isinstance(X, np.ndarray) or sp.issparse(X):
         return None
     if nw.dependencies.is_pandas_dataframe(X):
-        names = _distinct(list(map(_findable, X.columns.tolist())))
-        return _PandasFrame(nw.from_native(X, eager_only=True), names)
+        names = X.columns.tolist()
+        if X.columns.nlevels > 1 or X.columns.hasnans:
+            names = list(map(_findable, names))
+        return _PandasFrame(X, _distinct(names))
     if nw.dependencies.is_pyarrow_table(X):
         _distinct(X.column_names)
     frame = nw.from_native(X, pass_through=True)
     if isinstance(frame, nw.LazyFrame):
         raise ValueError("X is a lazy frame. Load it into memory first, with collect().")
-    return Frame(frame, frame.columns) if isinstance(frame, nw.DataFrame) else None
+    return _NarwhalsFrame(frame, frame.columns) if isinstance(frame, nw.DataFrame) else None
 
 
-def sparse_storage(series: nw.Series[Any]) -> Any:
-    """That of a sparse pandas column, or None for any other."""
-    array = series.to_native().array if series.implementation.is_pandas() else None
-    return array if hasattr(array, "sp_index") else None
+def array_as_frame(X: Any) -> Frame:
+    """Its columns are named by position. None and a masked entry are missing values."""
+    if not sp.issparse(X):
+        X = X.astype(np.float64).filled(np.nan) if np.ma.is_masked(X) else as_array(X, "X")
+        if X.dtype == object:
+            X = np.where(np.equal(X, None), np.nan, X)  # type: ignore[call-overload]
+    matrix = as_matrix(X, "X")
+    return _ArrayFrame(matrix, range(matrix.shape[1]))
 
 
 def _findable(name: Hashable) -> Hashable:
     """NaN equals nothing, so a column of that name, as ``get_dummies`` makes, goes by its text."""
     if isinstance(name, tuple):
         return tuple(map(_findable, name))
-    if name is None or isinstance(name, str):
-        return name
-    return str(name) if nw.dependencies.get_pandas().isna(name) else name
+    return str(name) if name is not None and nw.dependencies.get_pandas().isna(name) else name
 
 
 def _distinct(names: list[Hashable]) -> list[Hashable]:
-    for name, count in Counter(names).items():
-        if count > 1:
-            raise ValueError(f"X has more than one column named {name!r}. Rename or drop one.")
+    if len(set(names)) < len(names):
+        name, _ = Counter(names).most_common(1)[0]
+        raise ValueError(f"X has more than one column named {name!r}. Rename or drop one.")
     return names
 
 
-def _item_size(dtype: Any) -> int:
-    """A sparse dtype keeps it in its subtype."""
-    return getattr(dtype, "subtype", dtype).itemsize
+def _is_sparse(dtype: Any) -> bool:
+    return isinstance(dtype, nw.dependencies.get_pandas().SparseDtype)
+
+
+def _is_plain(dtype: Any) -> bool:
+    return (isinstance(dtype, np.dtype) or _is_sparse(dtype)) and dtype.kind in "biuf"
+
+
+def _is_float32(dtype: Any) -> bool:
+    stored = dtype.subtype if _is_sparse(dtype) else dtype
+    return stored.kind == "f" and stored.itemsize == 4
+
+
+def _stored(array: Any) -> tuple[Any, Any]:
+    """The rows of a pandas column that may not be zero, and its values there."""
+    if _is_sparse(array.dtype) and array.fill_value == 0:
+        return array.sp_index.indices, array.sp_values.astype(np.float64)
+    values = np.asarray(array, np.float64)
+    rows = np.flatnonzero(values)
+    return rows, values[rows]

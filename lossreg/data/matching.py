@@ -19,6 +19,7 @@ from lossreg.data.numbers import is_number
 from lossreg.data.spelling import folded, tidy
 from lossreg.errors import warn
 
+MISSING = -1  # The code of a missing level.
 _INTERVAL = re.compile(r"([(\[])([^,]+),([^,]+)([)\]])")
 
 
@@ -34,15 +35,15 @@ class _Interval(NamedTuple):
         return bool(is_above and is_below)
 
 
-def level_codes(values: Sequence[Any], levels: Levels, what: str, unseen: str) -> Indices:
-    """The place of each value's level among the declared ones."""
+def level_codes(values: Sequence[Any], levels: Levels, what: str, unseen: str | None) -> Indices:
+    """The place of each value's level. ``unseen`` is None where the user cannot set it."""
     matcher = _Matcher(levels, what, unseen)
     code = {value: matcher.code(value) for value in dict.fromkeys(values)}
     return np.array([code[value] for value in values], np.intp)
 
 
 class _Matcher:
-    def __init__(self, levels: Levels, what: str, unseen: str) -> None:
+    def __init__(self, levels: Levels, what: str, unseen: str | None) -> None:
         self.levels = levels
         self.what = what
         self.unseen = unseen
@@ -101,6 +102,8 @@ class _Matcher:
         alike = self._by_spelling.get(folded(value)) if isinstance(value, str) else None
         if alike is not None:
             message += f" If it means the level {alike!r}, spell it so."
+        if self.unseen is None:
+            raise ValueError(message)
         if self.unseen == "error":
             raise ValueError(
                 f"{message} With unseen='baseline', it is predicted as the first level."

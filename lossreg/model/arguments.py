@@ -11,8 +11,16 @@ class BoundsArgument(NamedTuple):
     upper: Vector
 
 
+class Chain(NamedTuple):
+    """Columns whose coefficients, times ``sign``, never fall from 0 on."""
+
+    places: tuple[int, ...]
+    sign: float
+
+
 class LinearArgument(NamedTuple):
     rows: slice
+    chain: Chain | None = None  # For ``Monotone``.
 
 
 class LimitArgument(NamedTuple):

@@ -3,7 +3,7 @@
 import numpy as np
 
 from lossreg.arrays import Vector
-from lossreg.plotting.axes import GREY, Axes, axes_or_new, literal
+from lossreg.plotting.axes import GREY, Axes, axes_or_new, label_ratios, literal
 
 _WIDEST_RATIO = 1e30  # A logarithmic axis fails near the ends of the floating-point range.
 
@@ -32,18 +32,5 @@ def draw_intervals(
     ax.set_yticks(places, [literal(name, 30) for name in names])
     ax.set(ylim=(len(names) - 0.4, -0.6), xlabel=caption)
     if is_ratio:
-        _label_ratios(ax)
+        label_ratios(ax.xaxis)
     return ax
-
-
-def _label_ratios(ax: Axes) -> None:
-    """As plain numbers. Within a decade, powers of ten would leave hardly any labels."""
-    from matplotlib import ticker
-
-    low, high = ax.get_xlim()
-    if high / low < 5:
-        ax.xaxis.set_major_locator(ticker.AutoLocator())
-    elif high / low < 1000:
-        ax.xaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
-    ax.xaxis.set_major_formatter("{x:g}")
-    ax.xaxis.set_minor_locator(ticker.NullLocator())

@@ -22,13 +22,15 @@ class Outline(NamedTuple):
     knots: Vector
     against: str
     title: str
+    is_standardized: bool
 
 
 def draw_path(ax: Axes | None, path: Outline) -> Axes:
     """The columns that move the fit most have a colour and a name. The others are grey."""
     ax = axes_or_new(ax)
     order = np.argsort(-path.importances, kind="stable")
-    named, others = np.sort(order[:_NAMED]), order[_NAMED:]
+    named = np.sort(order[:_NAMED])
+    others = order[_NAMED:]
     if len(others):
         _draw_crowd(ax, path, path.coefs[:, others])
     ax.axhline(0.0, color="black", linewidth=0.6, zorder=1.5)
@@ -40,7 +42,8 @@ def draw_path(ax: Axes | None, path: Outline) -> Axes:
         ax.set_xlabel("norm")
     else:
         lam_axis(ax, path.against == "log_lam")
-    ax.set(ylabel="coefficient", title=literal(path.title))
+    ylabel = "standardized coefficient" if path.is_standardized else "coefficient"
+    ax.set(ylabel=ylabel, title=literal(path.title))
     ax.margins(x=0.02)
     _name_curves(ax, lines, path.x[-1], path.coefs[-1, named])
     return ax
@@ -53,7 +56,8 @@ def _solid(path: Outline, coefs: Table) -> tuple[Vector, Table]:
 
 
 def _draw_curve(ax: Axes, path: Outline, j: int) -> object:
-    coef, before = path.coefs[:, j], np.flatnonzero(path.jumps)
+    coef = path.coefs[:, j]
+    before = np.flatnonzero(path.jumps)
     marker = "o" if len(path.x) == 1 or (path.against == "norm" and len(before)) else None
     name = literal(path.names[j], _LONGEST_NAME)
     (line,) = ax.plot(*_solid(path, coef), label=name, marker=marker, markersize=3)
@@ -80,7 +84,8 @@ def _name_curves(ax: Axes, lines: list[Axes], x: float, ends: Vector) -> None:
 
     if not lines:
         return
-    (low, high), order = ax.get_ylim(), np.argsort(ends)
+    low, high = ax.get_ylim()
+    order = np.argsort(ends)
     spacing = min(_LINE_HEIGHT / (ax.bbox.height * 72 / ax.figure.dpi), 1 / len(lines))
     stack = spacing * np.arange(len(lines))
     base = isotonic_regression((ends[order] - low) / (high - low) - stack).x

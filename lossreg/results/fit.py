@@ -11,10 +11,12 @@ from numpy.typing import NDArray
 from lossreg.arrays import Table, Vector
 from lossreg.errors import warn
 from lossreg.model.face import Face
+from lossreg.model.monotone import exactly_monotone
 from lossreg.model.problem import Problem, following_outliers
 from lossreg.results.cross_check import CheckedPoint, CrossCheck, cross_check
 from lossreg.results.display import MOST_ROWS, Displayed, Summary
 from lossreg.results.duals import Duals
+from lossreg.results.effects import Effects
 from lossreg.results.inference import Point, Request
 from lossreg.results.linear_model import LinearModel, model_of
 from lossreg.results.solution import Attempt, Resolver, Solution
@@ -119,6 +121,18 @@ class Fit(Displayed):
         refit = None if self._is_plain else lambda: self.refit()._point
         return summarize(self._title(), self._point, self._face, refit, request)
 
+    def effect(self, column: Hashable, values: Any = None) -> Any:
+        """A column's part of f, as a frame of ``value`` and ``effect``.
+
+        With a log or logit link it also has ``ratio``, a tariff's relativity. By default the values
+        are the column's levels, its bands, or a grid over its range.
+        """
+        return self._effects(column).frame(column, values)
+
+    def plot(self, column: Hashable | None = None, ax: Any = None) -> Any:
+        """A column's effect on one Axes, or a panel for each selected column on several."""
+        return self._effects(column).plot(column, ax)
+
     def save(self, file: Any) -> None:
         """Write ``model`` as JSON, to a path or an open text file, for ``lossreg.load``."""
         self.model.save(file)
@@ -132,6 +146,13 @@ class Fit(Displayed):
     def to_frame(self) -> Any:
         """The intercept and the coefficients, in the columns ``name`` and ``coef``."""
         return self.model.to_frame()
+
+    def _effects(self, column: Hashable | None) -> Effects:
+        """A model keeps no range for a column unless it is expanded, but a fit has the rows."""
+        model = self.model
+        names = model.selected if column is None else [column]
+        ranges = {} if model._columns.expansion else self._problem.data.ranges(names)
+        return Effects(self.coef, model._columns, model._response, ranges)
 
     @property
     def _point(self) -> Point:
@@ -183,6 +204,7 @@ def report(solution: Solution, solver: Resolver) -> Fit:
         cause = "reached its time limit" if solution.timed_out else "gave an inaccurate answer"
         warn(f"{solution.solver} {cause} for {problem.label}: {solution.shortfall()}.")
     coef, intercept = problem.point_to_user(solution.theta, np.arange(problem.size))
+    (coef,) = exactly_monotone(problem, coef[None])
     return Fit(
         coef=coef,
         intercept=intercept,

@@ -25,15 +25,18 @@ def outline(problem: Problem, curve: Curve, against: str) -> Outline:
         points = _filled(curve, against)
     if against == "log_lam":
         points = points.take(np.flatnonzero(points.lambdas > 0))
-    x, is_knot = points.lambdas, np.isin(points.lambdas, curve.points.lambdas)
+    x = points.lambdas
+    is_knot = np.isin(x, curve.points.lambdas)
     jumps = (np.diff(x) == 0) & isinstance(curve, PiecewiseLinear)
     if against == "norm":  # A convex path passes through every norm in a jump.
         norms = [problem.varying_value(points.theta(k)) for k in range(len(x))]
         x = problem.objective_unit * np.array(norms)
         jumps = jumps & isinstance(curve, PiecewiseConstant)
     columns = problem.layout.coefficients(points.support)
-    coefs = points.values[:, : len(columns)] * problem.region.units[columns]
-    moved, names = coefs.any(axis=0), problem.data.columns.names
+    scale = problem.data.penalty_scale
+    coefs = points.values[:, : len(columns)] * (problem.region.units * scale)[columns]
+    moved = coefs.any(axis=0)
+    names = problem.data.columns.names
     effects = problem.effects(points.values, points.support)
     shares = effects / np.maximum(effects.sum(axis=1, keepdims=True), np.finfo(float).tiny)
     return Outline(
@@ -45,12 +48,14 @@ def outline(problem: Problem, curve: Curve, against: str) -> Outline:
         knots=np.unique(x[is_knot & isinstance(curve, PiecewiseLinear)]),
         against=against,
         title=problem.label,
+        is_standardized=bool(np.any(scale != 1)),
     )
 
 
 def _filled(curve: PiecewiseLinear, against: str) -> Vertices:
     knots = curve.points
-    first, last = knots.lambdas[0], curve.end or knots.lambdas[knots.lambdas > 0][-1] / _TAIL
+    first = knots.lambdas[0]
+    last = curve.end or knots.lambdas[knots.lambdas > 0][-1] / _TAIL
     extra: Vector = np.geomspace(_LEAD.get(against, 1.0) * first, last, _FILL)
     if against != "log_lam" and not curve.reciprocal and len(knots.lambdas) > 1:
         extra = extra[:1]

@@ -11,6 +11,7 @@ from lossreg.arrays import Table, Vector, read_only
 from lossreg.data.numbers import as_lambdas, non_negative
 from lossreg.errors import warn
 from lossreg.memory import require_memory
+from lossreg.model.monotone import exactly_monotone
 from lossreg.model.problem import Problem, following_outliers
 from lossreg.plotting.axes import Axes
 from lossreg.plotting.paths import draw_path
@@ -197,7 +198,7 @@ class Path(Displayed):
             f"A dense table of {len(points.lambdas):,} by {self._problem.width:,} coefficients",
             "Use at(lam), or coefs_at(lambdas) with fewer values.",
         )
-        return self._problem.coefs(points.values, points.support)
+        return exactly_monotone(self._problem, self._problem.coefs(points.values, points.support))
 
     def _completed(self) -> "Path":
         """A default grid down to its usual end, above which cross-validation may have left it."""

@@ -11,7 +11,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from lossreg.arrays import Matrix
-from lossreg.data.columns import Columns, Levels
+from lossreg.data.columns import Columns
 from lossreg.data.numbers import as_array, as_matrix, reject_non_finite
 from lossreg.terms.frozen import Value, code, named_entries, plain
 
@@ -34,8 +34,8 @@ class Differences(ColumnMap):
     """The differences of neighbouring coefficients, for ``penalty.of``.
 
     ``order=2`` takes differences of differences. ``over`` lists the columns in their order, and
-    by default is every column. Each categorical among them is a chain of its own, in which its
-    first level counts as 0. The differences of levels are never standardized.
+    by default is every column. Each categorical, ``Bands`` or ``Spline`` among them is a chain of
+    its own, whose first member counts as 0. Differences of levels are never standardized.
 
     >>> from lossreg import L1, Squared
     >>> fused = Squared() + 2 * L1().of(Differences())
@@ -79,7 +79,7 @@ class Differences(ColumnMap):
     def _chains(self, columns: Columns) -> list[list[int]]:
         """The positions of the coefficients in each chain. A first level has one past the last.
 
-        The columns that are not categorical form one chain, which comes first.
+        The plain numeric columns form one chain, which comes first.
         """
         if self.over is None:
             names = columns.sources
@@ -88,26 +88,16 @@ class Differences(ColumnMap):
         numeric: list[int] = []
         chains = []
         for name in names:
-            places = columns.positions(name, "Differences' over")
-            if name in columns.levels:
-                self._require_order(name, columns.levels[name])
-                chains.append([len(columns), *places])
+            if name not in columns.groups:
+                numeric += columns.positions(name, "Differences' over")
+            elif name in columns.levels or name in columns.expansion.bases:
+                chains.append([len(columns), *columns.in_order(name, repr(self))])
             else:
-                numeric += places
+                numeric += columns.in_order(name, repr(self))
         every = numeric + [j for chain in chains for j in chain[1:]]
         if len(set(every)) < len(every):
             raise ValueError(f"{self!r} lists a column twice.")
         return [numeric, *chains] if numeric else chains
-
-    def _require_order(self, name: Hashable, levels: Levels) -> None:
-        if not levels.is_ordered:
-            first = ", ".join(map(repr, levels.declared[:3]))
-            raise ValueError(
-                f"{self!r} needs the order of the levels of column {name!r}, and none is declared: "
-                f"they would be taken as {first} and so on. Declare it with "
-                "pandas.Categorical(values, categories, ordered=True) or polars.Enum(categories), "
-                "or list only other columns in over."
-            )
 
 
 @final
