@@ -29,16 +29,23 @@ _turn: ContextVar[AbstractContextManager[Any] | None] = ContextVar("turn", defau
 
 
 def run_jobs(
-    jobs: Iterable[Callable[[], Result]], n_jobs: int | None, job_bytes: float
+    jobs: Iterable[Callable[[], Result]],
+    n_jobs: int | None,
+    job_bytes: float,
+    stays_here: bool = False,
 ) -> list[Result]:
-    """The results, in order. ``job_bytes`` is about the memory that one job needs."""
+    """The results, in order. ``job_bytes`` is about the memory that one job needs.
+
+    ``stays_here`` is for jobs that are quicker to do than to send. Joblib never gets them.
+    """
     with _one_blas_thread() as thread_limit:
-        if n_jobs is not None or _is_joblib_in_charge():
+        is_for_joblib = n_jobs is not None or _is_joblib_in_charge()
+        if is_for_joblib and not stays_here:
             from joblib import Parallel, delayed
 
             # The job is no argument, which Dask would scatter to a worker, and lose with it.
             return Parallel(n_jobs)(delayed(partial(_run, job))() for job in jobs)
-        threads = _thread_count(thread_limit, job_bytes)
+        threads = 1 if is_for_joblib else _thread_count(thread_limit, job_bytes)
         return _on_threads(iter(jobs), threads) if threads > 1 else [job() for job in jobs]
 
 

@@ -11,13 +11,14 @@ import joblib
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.model_selection import StratifiedKFold
+from sklearn.model_selection import KFold, StratifiedKFold
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import lossreg as lr
 from lossreg import L1, Logistic, Squared, lam, parallel
 from lossreg.clock import NO_LIMIT
 from lossreg.errors import AccuracyWarning
+from lossreg.validation.splits import split_rows
 
 LASSO = Squared() + lam * L1()
 RNG = np.random.default_rng(0)
@@ -66,6 +67,17 @@ def test_scikit_learns_splitters_stratify_by_the_events():
         for cv in (StratifiedKFold(3), StratifiedKFold(3).split(TABLE, Y < 1))
     )
     assert found.mean == expected.mean
+
+
+@pytest.mark.parametrize("count", [2, 7, 10])
+@pytest.mark.parametrize(("splitter", "stratified"), [(KFold, False), (StratifiedKFold, True)])
+def test_a_number_of_folds_is_dealt_as_scikit_learn_deals_it(splitter, stratified, count):
+    weight = np.arange(90) % 11
+    rows = np.flatnonzero(weight)
+    found = split_rows(KINDS.to_numpy(), weight, stratified, count, None, 3)
+    expected = splitter(count, shuffle=True, random_state=3).split(rows, KINDS[rows])
+    for ours, theirs in zip(found, expected, strict=True):
+        assert [each.tolist() for each in ours] == [rows[each].tolist() for each in theirs]
 
 
 def limits():

@@ -7,6 +7,7 @@ squares, where that is safe: its rows serve the folds of cross-validation, and n
 """
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,8 @@ from lossreg.arrays import (
     triangle,
 )
 from lossreg.data.columns import Columns
-from lossreg.data.sample import Sample, Tally, require_weight
+from lossreg.data.sample import Sample, Tally, fit_bytes, require_weight
+from lossreg.parallel import run_jobs
 
 _CHUNK_ROWS = 4096
 
@@ -88,25 +90,29 @@ class Parts:
         return Sample(table[:, :-1], self.columns, table[:, -1].copy(), weight), owner
 
 
-def condense(sample: Sample, parts: list[Indices]) -> tuple[Sample, Indices]:
+def condense(
+    sample: Sample, parts: list[Indices], n_jobs: int | None = 1
+) -> tuple[Sample, Indices]:
     """Equivalent rows for each of these parts of a dense sample, and the part of each such row.
 
     They depend on their own part alone, so any union of parts can be trained on or held out.
     """
-    rows = np.concatenate(parts)
-    ends = np.cumsum([len(part) for part in parts])[:-1]
-    whole = np.empty((len(rows), len(sample.columns) + 1), order="F")
-    copy_rows(sample.matrix, rows, whole[:, :-1])
-    whole[:, -1] = sample.net().y[rows]
-    found = list(map(_condensed, np.split(whole, ends), np.split(sample.weight[rows], ends)))
+    net = sample.net()
+    jobs = [partial(_condensed, net, rows) for rows in parts]
+    size = fit_bytes(sample.matrix) / len(parts)
+    found = run_jobs(jobs, n_jobs, size, stays_here=True)
     table, weight = map(np.concatenate, zip(*found, strict=True))
     owner = np.repeat(np.arange(len(parts)), [len(each) for each, _ in found])
     X, y = table[:, :-1], table[:, -1].copy()
     return replace(sample, matrix=X, y=y, weight=weight, offset=None), owner
 
 
-def _condensed(table: Table, weight: Vector) -> tuple[Table, Vector]:
-    """The table ``[X, y]`` and its weights, in at most p + 2 rows. It overwrites the table."""
+def _condensed(sample: Sample, rows: Indices) -> tuple[Table, Vector]:
+    """The table ``[X, y]`` of these rows and its weights, in at most p + 2 rows."""
+    table = np.empty((len(rows), len(sample.columns) + 1), order="F")
+    copy_rows(sample.matrix, rows, table[:, :-1])
+    table[:, -1] = sample.y[rows]
+    weight = sample.weight[rows]
     count = table.shape[1] + 1
     total = weight.sum()
     if len(table) <= count:

@@ -17,7 +17,15 @@ from lossreg.errors import NoMinimizerError, UndefinedScoreError, collecting_war
 from lossreg.parallel import run_jobs
 from lossreg.results.tables import to_frame
 from lossreg.solvers.settings import Extent
-from lossreg.validation.splits import FOLDS, Split, Splitting, reads_data, split_by, split_rows
+from lossreg.validation.splits import (
+    FOLDS,
+    Partition,
+    Split,
+    Splitting,
+    reads_data,
+    split_by,
+    split_rows,
+)
 
 Result = TypeVar("Result")
 Counts = NDArray[np.unsignedinteger]
@@ -36,6 +44,10 @@ class Fold(NamedTuple):
     def of(cls, split: Split, n: int) -> "Fold":
         counts = (np.bincount(np.arange(n)[rows], minlength=n) for rows in split)
         return cls(*(each.astype(np.min_scalar_type(each.max())) for each in counts))
+
+    @classmethod
+    def of_masks(cls, train: Mask, test: Mask) -> "Fold":
+        return cls(train.view(np.uint8), test.view(np.uint8))
 
 
 @dataclass(frozen=True)
@@ -87,7 +99,10 @@ class Folds:
         given = split_rows(
             labels, sample.weight, _is_stratified(sample, cv), cv, groups, random_state
         )
-        splits = [Fold.of(split, len(labels)) for split in given]
+        if isinstance(given, Partition):
+            splits = [Fold.of_masks(*given.masks(k)) for k in range(len(given))]
+        else:
+            splits = [Fold.of(split, len(labels)) for split in given]
         if not splits:
             raise ValueError(f"cv={cv!r} gave no folds. A generator can be used only once.")
         is_present = sample.weight > 0
@@ -104,7 +119,7 @@ class Folds:
         parts = self.parts(n / (_LEAST_SAVING * (p + 2)))
         if parts is None:
             return self
-        smaller = self.on_equivalent_rows(parts, *condense(self.sample, parts))
+        smaller = self.on_equivalent_rows(parts, *condense(self.sample, parts, self.n_jobs))
         return smaller if also_held_out else replace(self, training=smaller)
 
     def on_equivalent_rows(self, parts: list[Indices], rows: Sample, owner: Indices) -> "Folds":
@@ -115,17 +130,13 @@ class Folds:
 
     def parts(self, most: float) -> list[Indices] | None:
         """The sets of rows that every fold treats alike. None if there are more than ``most``."""
-        rows = np.flatnonzero(self.sample.weight)
-        label: Any = np.zeros(len(self.sample.y), np.intp)
-        count = 1
-        for train, test in self.splits:
-            label = (label * (int(train.max()) + 1) + train) * (int(test.max()) + 1) + test
-            numbers = np.cumsum(np.bincount(label[rows], minlength=label.max() + 1) > 0)
-            label = (numbers - 1).clip(0)[label]
-            count = int(numbers[-1])
-            if count > most:
+        parts = [np.flatnonzero(self.sample.weight)]
+        for fold in self.splits:
+            for counts in fold:
+                parts = [each for part in parts for each in _divided(part, counts[part])]
+            if len(parts) > most:
                 return None
-        return [rows[label[rows] == k] for k in range(count)]
+        return parts
 
     def map(
         self, assess: Callable[[Sample, Sample], Result], progress: bool | None
@@ -207,6 +218,13 @@ def _report(outcomes: dict[int, _Outcome], count: int) -> None:
         warn(f"In fold {k + 1} of {count}{others}: {' '.join(outcomes[k].warnings)}")
 
 
+def _divided(rows: Indices, counts: Counts) -> list[Indices]:
+    """The rows that have each count."""
+    if counts.min() == counts.max():
+        return [rows]
+    return [rows[counts == count] for count in np.flatnonzero(np.bincount(counts))]
+
+
 def _as_table(sample: Sample) -> Any:
     """X for a splitter, where a result holds only its numbers. Categoricals are indicators."""
     columns = sample.columns
@@ -216,9 +234,8 @@ def _as_table(sample: Sample) -> Any:
 
 
 def _leaves_one_out(sample: Sample, cv: Any) -> bool:
-    from sklearn.model_selection import LeaveOneOut
-
-    count = len(sample.y) if type(cv) is LeaveOneOut else cv
+    is_splitter_of_rows = type(cv).__name__ == "LeaveOneOut" and not reads_data(cv)
+    count = len(sample.y) if is_splitter_of_rows else cv
     if sample.classes is not None or not isinstance(count, Integral):
         return False
     return 2 <= int(count) == np.count_nonzero(sample.weight)

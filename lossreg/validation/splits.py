@@ -1,15 +1,17 @@
 """The ``cv`` argument as pairs of training and held-out rows."""
 
-from collections.abc import Iterable, Sized
+from collections.abc import Iterable, Sequence, Sized
+from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from lossreg.arrays import Indices, Vector
+from lossreg.arrays import Indices, Mask, Vector
 from lossreg.data.labels import sorted_labels
 from lossreg.data.numbers import as_column, as_series
 from lossreg.data.sample import require_rows
+from lossreg.errors import warn
 
 Split = tuple[Indices, Indices]
 
@@ -25,6 +27,24 @@ class Splitting(NamedTuple):
     random_state: Any
     X: Any
     y: Any
+
+
+@dataclass(frozen=True, eq=False)
+class Partition(Sequence[Split]):
+    """Folds that each hold out their own rows, and train on those of all the others."""
+
+    fold: Indices  # Of each row. It is -1 for a row that takes no part.
+    size: int
+
+    def __len__(self) -> int:
+        return self.size
+
+    def __getitem__(self, k: Any) -> Any:
+        train, test = self.masks(range(self.size)[k])
+        return np.flatnonzero(train), np.flatnonzero(test)
+
+    def masks(self, k: int) -> tuple[Mask, Mask]:
+        return (self.fold != k) & (self.fold >= 0), self.fold == k
 
 
 def is_splitter(cv: Any) -> bool:
@@ -69,9 +89,7 @@ def split_rows(
 
 def halves(strata: Indices, weight: Vector, count: int, random_state: Any) -> list[Split]:
     """Random halves of the rows of positive weight, with half of each stratum in each."""
-    from sklearn.utils import check_random_state
-
-    rng = check_random_state(random_state)
+    rng = _generator(random_state)
     rows = np.flatnonzero(weight)
     splits = []
     for _ in range(count):
@@ -83,15 +101,26 @@ def halves(strata: Indices, weight: Vector, count: int, random_state: Any) -> li
 
 def _shuffled_folds(
     labels: Any, weight: Vector, stratified: bool, cv: Any, groups: Any, random_state: Any
-) -> list[Split]:
+) -> Partition:
     rows = np.flatnonzero(weight)
     classes, strata = sorted_labels(labels[rows], "y") if stratified else (None, None)
     owners = None if groups is None else sorted_labels(groups[rows], "groups")[1]
     count = _default_count(len(rows), strata, owners) if cv is None else int(cv)
     if classes is not None and strata is not None:
         _require_class_rows(classes.tolist(), np.bincount(strata), count)
-    splits = _deal(count, len(rows), strata, owners, random_state)
-    return [(rows[train], rows[test]) for train, test in splits]
+    most = len(rows) if owners is None else owners.max() + 1
+    if not 2 <= count <= most:
+        unit = "rows" if owners is None else "groups"
+        raise ValueError(f"cv must be from 2 to the number of {unit} ({most}), not {count}.")
+    fold = np.full(len(weight), -1, np.min_scalar_type(-count))
+    if owners is not None:
+        fold[rows] = _deal_groups(count, strata, owners, random_state)
+    elif strata is not None:
+        fold[rows] = _deal_strata(count, strata, _generator(random_state))
+    else:
+        shuffled = rows[_generator(random_state).permutation(len(rows))]
+        fold[shuffled] = _fold_numbers(count, 0, len(rows))
+    return Partition(fold, count)
 
 
 def _default_count(n: int, strata: Indices | None, owners: Indices | None) -> int:
@@ -113,22 +142,50 @@ def _require_class_rows(classes: list[Any], sizes: Indices, count: int) -> None:
             f"cv={count} is more folds than any class has rows. The largest, "
             f"{classes[int(sizes.argmax())]!r}, has {sizes.max()}. Use fewer folds."
         )
+    if sizes.min() < count:
+        warn(
+            f"The least populated class, {classes[int(sizes.argmin())]!r}, has only {sizes.min()} "
+            f"rows, so some of the {count} folds hold out none of it."
+        )
 
 
-def _deal(
-    count: int, n: int, strata: Indices | None, owners: Indices | None, random_state: Any
-) -> Iterable[Split]:
-    from sklearn.model_selection import GroupKFold, KFold, StratifiedGroupKFold, StratifiedKFold
+def _deal_strata(count: int, strata: Indices, rng: np.random.RandomState) -> Indices:
+    """The folds of scikit-learn's ``StratifiedKFold``, which is slow to import.
 
-    if owners is None:
-        most, unit = n, "rows"
-        kind = KFold if strata is None else StratifiedKFold
-    else:
-        most, unit = owners.max() + 1, "groups"
-        kind = GroupKFold if strata is None else StratifiedGroupKFold
-    if not 2 <= count <= most:
-        raise ValueError(f"cv must be from 2 to the number of {unit} ({most}), not {count}.")
-    return kind(count, shuffle=True, random_state=random_state).split(np.zeros(n), strata, owners)
+    The strata are dealt round like cards, in the order of their first rows, and each is shuffled.
+    """
+    members = [np.flatnonzero(strata == k) for k in range(strata.max() + 1)]
+    fold = np.empty(len(strata), np.intp)
+    dealt = 0
+    for rows in sorted(members, key=lambda rows: rows[0]):
+        fold[rows] = rng.permutation(_fold_numbers(count, dealt, len(rows)))
+        dealt += len(rows)
+    return fold
+
+
+def _fold_numbers(count: int, dealt: int, size: int) -> Indices:
+    """In increasing order, the folds that get the next ``size`` rows after those ``dealt``."""
+    turn = (np.arange(count) - dealt) % count
+    return np.repeat(np.arange(count), size // count + (turn < size % count))
+
+
+def _deal_groups(count: int, strata: Indices | None, owners: Indices, random_state: Any) -> Indices:
+    from sklearn.model_selection import GroupKFold, StratifiedGroupKFold
+
+    kind = GroupKFold if strata is None else StratifiedGroupKFold
+    splitter = kind(count, shuffle=True, random_state=random_state)
+    fold = np.empty(len(owners), np.intp)
+    for k, (_, test) in enumerate(splitter.split(owners, strata, owners)):
+        fold[test] = k
+    return fold
+
+
+def _generator(random_state: Any) -> np.random.RandomState:
+    if isinstance(random_state, Integral):
+        return np.random.RandomState(int(random_state))
+    from sklearn.utils import check_random_state
+
+    return check_random_state(random_state)
 
 
 def are_labels(cv: Any) -> bool:
@@ -141,9 +198,9 @@ def are_labels(cv: Any) -> bool:
     return isinstance(first, str) or not isinstance(first, Iterable)
 
 
-def _by_label(labels: Any, n: int) -> list[Split]:
+def _by_label(labels: Any, n: int) -> Partition:
     require_rows(n, {"cv, which holds a fold label for each row,": len(labels)})
     distinct, fold = sorted_labels(labels, "cv")
     if len(distinct) < 2:
         raise ValueError("cv gives every row the same fold label, which leaves none to train on.")
-    return [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in range(len(distinct))]
+    return Partition(fold, len(distinct))
