@@ -8,6 +8,7 @@ from typing import Any
 from lossreg.data.dataset import Dataset, Preparation
 from lossreg.data.inputs import AnySample, Demands, read_input
 from lossreg.data.numbers import non_negative
+from lossreg.data.planning import Plan
 from lossreg.data.sample import Sample
 from lossreg.model.losses import RowLoss
 from lossreg.model.problem import Problem, following_outliers
@@ -47,6 +48,10 @@ class Solvable(ABC):
     @abstractmethod
     def _needs_all_rows(self) -> str | None:
         """Why passes over blocks of rows cannot solve it, or None if they can."""
+
+    @abstractmethod
+    def _plan(self) -> Plan | None:
+        """How the columns of X are expanded, or None if they are not."""
 
     @abstractmethod
     def _bind(self, data: Dataset) -> Problem: ...
@@ -271,7 +276,7 @@ class Solvable(ABC):
         demands = Demands(
             self, read_target, is_classifier, loss.is_squared_error, self._needs_all_rows
         )
-        sample = read_input(X, y, sample_weight, offset, demands)
+        sample = read_input(X, y, sample_weight, offset, demands, self._plan())
         if in_memory_for is not None:
             sample.require_in_memory(in_memory_for)
         return sample

@@ -201,6 +201,14 @@ def test_format_3_loads_for_good():
     assert model.columns == [f"when[{seasons.when[1]}]"]
 
 
+def test_format_3_takes_the_raw_table_of_an_expanded_model():
+    model = lr.load(SAVED / "format_3_expanded.json")
+    raw = pd.DataFrame({"age": [30, 80, None], "power": [3, 4, 9], "sex": ["f", "m", None]})
+    f = [0.5, 3 + 8 + 16 + 64, 1 + 4 + 8 + 32 + 128]
+    np.testing.assert_allclose(model.predict(raw), np.exp(np.divide(f, 64)))
+    assert document_of(model) == json.loads((SAVED / "format_3_expanded.json").read_text())
+
+
 def test_format_1_loads_intervals_whose_zone_has_no_name():
     seasons = pd.DataFrame({"when": pd.IntervalIndex.from_breaks(SEASONS)})
     assert lr.load(SAVED / "format_1_zones.json").predict(seasons).tolist() == [1, 3]

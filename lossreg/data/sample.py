@@ -14,6 +14,7 @@ from lossreg.arrays import Indices, Matrix, Table, Vector
 from lossreg.data.columns import Columns
 from lossreg.data.features import read_features
 from lossreg.data.numbers import as_vector, reject_non_finite
+from lossreg.data.planning import Plan
 from lossreg.data.target_kinds import ROW_BY_ROW, TargetKind
 from lossreg.data.targets import Target, read_offset
 
@@ -116,9 +117,14 @@ class Sample:
 
 
 def read_sample(
-    X: Any, y: Any, sample_weight: Any, offset: Any, read_target: Callable[[Any], Target]
+    X: Any,
+    y: Any,
+    sample_weight: Any,
+    offset: Any,
+    read_target: Callable[[Any], Target],
+    plan: Plan | None = None,
 ) -> Sample:
-    matrix, columns = read_features(X)
+    matrix, columns = read_features(X, plan)
     sample = read_rows(matrix, columns, read_target(y), sample_weight, offset)
     reject_shuffled_index({"X": X, "y": y, "sample_weight": sample_weight, "offset": offset})
     # Nothing else reads the rows of weight zero.

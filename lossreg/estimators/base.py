@@ -75,8 +75,14 @@ class Estimator(BaseEstimator):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
+        tags.input_tags.allow_nan = self._imputes()
         tags.target_tags.required = True
         return tags
+
+    def _imputes(self) -> bool:
+        objective = getattr(self, self._objective_name)
+        plan = objective._plan() if isinstance(objective, Model) else None
+        return plan is not None and plan.imputes_any
 
     def _read_features(self, X: Any, reset: bool = False, least_rows: int = 1) -> Any:
         if is_dask(X) or nw.dependencies.is_into_dataframe(X):
@@ -84,9 +90,13 @@ class Estimator(BaseEstimator):
             named = X._meta if nw.dependencies.is_dask_dataframe(X) else X
             validate_data(self, named, reset=reset, skip_check_array=True)
             return X
-        formats = ["csc", "csr"]
         return validate_data(
-            self, X, reset=reset, accept_sparse=formats, ensure_min_samples=least_rows
+            self,
+            X,
+            reset=reset,
+            accept_sparse=["csc", "csr"],
+            ensure_min_samples=least_rows,
+            ensure_all_finite="allow-nan" if self._imputes() else True,
         )
 
     def _read_rows(self, rows: Rows, rule: Any) -> Rows:
@@ -125,7 +135,8 @@ def require_rule(rule: Any, name: str) -> None:
 def _importances(fit: Fit) -> Vector:
     """For each column of the user's X, the standard deviation of its part of the fitted values.
 
-    With several outputs it is the root of the sum of their variances.
+    Its part includes its interactions. With several outputs it is the root of the sum of their
+    variances.
     """
     problem = fit._problem
     columns = problem.data.columns.base
@@ -133,7 +144,7 @@ def _importances(fit: Fit) -> Vector:
     theta = fit.coef.ravel() / problem.region.units
     effects = problem.effects(theta[None, :], np.arange(problem.width)).reshape(-1, count)
     effects = np.sqrt(np.vecdot(effects, effects))
-    if not columns.levels:
+    if not columns.groups:
         return problem.fit_unit * effects
     share = problem.data.weight / problem.data.weight.sum()
 
@@ -147,4 +158,4 @@ def _importances(fit: Fit) -> Vector:
             part = part - share @ part
         return float(np.sqrt(np.sum(share @ part**2)))
 
-    return problem.fit_unit * np.array([effect(columns.positions(k, "X")) for k in columns.sources])
+    return problem.fit_unit * np.array([effect(columns.involving(name)) for name in columns.inputs])

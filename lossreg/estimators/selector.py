@@ -109,9 +109,7 @@ class SubsetSelector(SelectorMixin, Estimator):
         used = chosen.fit.coef != 0
         for name in keep:
             used[columns.positions(name, "keep")] = True
-        self.support_ = np.array(
-            [used[columns.positions(name, "X")].any() for name in columns.sources]
-        )
+        self.support_ = np.array([used[columns.involving(name)].any() for name in columns.inputs])
         self.model_ = chosen.fit.model
         self._keep([chosen.fit], subsets_=subsets, fit_=chosen.fit, cv_=chosen.cv)
         return self

@@ -105,8 +105,8 @@ def to_json(value: Any) -> Any:
 
 
 def from_json(entry: Any) -> Any:
-    if isinstance(entry, list):
-        raise ValueError(f"{reprlib.repr(entry)} is not a single value")
+    if isinstance(entry, list) or (isinstance(entry, float) and not math.isfinite(entry)):
+        raise ValueError(f"{reprlib.repr(entry)} is not a single value of JSON")
     if not isinstance(entry, dict):
         return entry
     name, written = entry["type"], entry["value"]

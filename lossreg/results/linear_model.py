@@ -16,6 +16,7 @@ from lossreg.data.sample import reject_shuffled_index
 from lossreg.data.targets import read_offset
 from lossreg.data.times import count_reached, read_times
 from lossreg.model.problem import Problem
+from lossreg.results.effects import Effects
 from lossreg.results.loading import read_model
 from lossreg.results.storage import ONE_VS_REST, Baseline, Origin, Response, Stored, write_model
 from lossreg.results.tables import label, to_frame, unused
@@ -127,6 +128,17 @@ class LinearModel:
         every = np.arange(len(self.coef))
         matrix = dense(read_features_like(X, self._columns, every, unseen)).astype(np.float64)
         return to_frame(dict(zip(self.columns, matrix.T, strict=True)), self._columns)
+
+    def effect(self, column: Hashable, values: Any = None) -> Any:
+        """A column's part of f, as a frame of ``value`` and ``effect``.
+
+        With a log or logit link, it also has ``ratio``.
+        """
+        return Effects(self.coef, self._columns, self._response).frame(column, values)
+
+    def plot(self, column: Hashable | None = None, ax: Any = None) -> Any:
+        """A column's effect on one Axes, or a panel for each selected column on several."""
+        return Effects(self.coef, self._columns, self._response).plot(column, ax)
 
     def to_frame(self) -> Any:
         """The intercept and the coefficients, in the columns ``name`` and ``coef``.

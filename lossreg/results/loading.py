@@ -6,7 +6,7 @@ Each entry is checked by itself and then against the others, before anything of 
 import json
 import math
 import reprlib
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 
 from lossreg.arrays import Table, Vector
 from lossreg.data.columns import Columns, Levels
+from lossreg.data.expansion import BandEdges, Basis, Expansion, Fill, SplineBasis
 from lossreg.results.json_values import array_from_json, from_json
 from lossreg.results.storage import (
     KIND,
@@ -33,6 +34,7 @@ Value = TypeVar("Value")
 
 FORMAT = 3
 _SINCE_FORMAT_2: dict[str, Any] = {"offset": False, "outputs": [], "baseline": None}
+_SINCE_FORMAT_3: dict[str, Any] = {"expansion": None}  # These are written only where needed.
 _STATUSES = None, "optimal", "inaccurate", "time_limit", "local", "unverified"
 _LINKS_OF_CLASSES = "softmax", ONE_VS_REST  # With these, each class is an output.
 _FAULTS = LookupError, TypeError, ValueError, ArithmeticError, AttributeError, RecursionError
@@ -67,8 +69,15 @@ def read_model(file: Any) -> Stored:
 def _from_document(document: dict[str, Any]) -> Stored:
     version = _entry(document, "format", partial(_one_of, range(1, FORMAT + 1)))
     if version == 1:
-        _require(document.keys().isdisjoint(_SINCE_FORMAT_2), "it has entries that format 1 lacks")
+        _require(
+            document.keys().isdisjoint(_SINCE_FORMAT_2), "it has entries that its format lacks"
+        )
         document = document | _SINCE_FORMAT_2
+    if version < 3:
+        _require(
+            document.keys().isdisjoint(_SINCE_FORMAT_3), "it has entries that its format lacks"
+        )
+    document = _SINCE_FORMAT_3 | document
     links = [link for link, first in LINK_FORMATS.items() if first <= version]
     response = Response(
         _entry(document, "link", partial(_one_of, links)),
@@ -81,7 +90,8 @@ def _from_document(document: dict[str, Any]) -> Stored:
     coef = _entry(document, "coef", partial(_coefficients, count))
     intercept = _entry(document, "intercept", partial(_by_output, count))
     library = _entry(document, "frame_library", _library)
-    columns = _entry(document, "columns", partial(_columns, library, len(coef)))
+    expansion = _entry(document, "expansion", _expansion)
+    columns = _entry(document, "columns", partial(_columns, library, expansion, len(coef)))
     classes = _entry(document, "classes", _classes)
     _require_consistent(response, classes)
     fits = count if response.link == ONE_VS_REST else None
@@ -122,23 +132,85 @@ def _require_consistent(response: Response, classes: NDArray[Any] | None) -> Non
         _require(link == "log", f"it has a baseline hazard, but its link is {link!r}")
 
 
-def _columns(library: str | None, count: int, entries: Any) -> Columns:
+def _columns(library: str | None, expansion: Expansion, count: int, entries: Any) -> Columns:
     """``count`` is the number of coefficients."""
+    names: Sequence[Hashable]
+    levels = {}
     if library is None:
         width = _of_type(int, entries)
-        _require(width == count, f"{reprlib.repr(width)} columns have {count} coefficients")
-        return Columns(range(count))
-    names = _distinct([_of_type(dict, entry)["name"] for entry in _of_type(list, entries)])
-    levels = {
-        name: _levels(entry)
-        for name, entry in zip(names, entries, strict=True)
-        if entry.keys() & {"levels", "seen"}
-    }
-    width = sum(len(levels[name].declared) - 1 if name in levels else 1 for name in names)
-    _require(width == count, f"{width} columns have {count} coefficients")
-    columns = Columns(names, levels, library)
+        _require(0 < width <= count, f"{reprlib.repr(width)} columns have {count} coefficients")
+        names = range(width)
+    else:
+        names = _distinct([_of_type(dict, entry)["name"] for entry in _of_type(list, entries)])
+        for name, entry in zip(names, entries, strict=True):
+            if entry.keys() & {"levels", "seen"}:
+                levels[name] = _levels(entry)
+    if expansion:
+        _require_expandable(expansion, set(names), levels)
+        names = *names, *expansion.products
+    columns = Columns(names, levels, library, expansion)
+    width = sum(map(columns.width_of, names)) if columns.groups else len(names)
+    _require(width == count, f"{reprlib.repr(width)} columns have {count} coefficients")
     _require(len(set(columns.names)) == count, "two columns or indicators have one name")
     return columns
+
+
+def _require_expandable(
+    expansion: Expansion, names: set[Hashable], levels: dict[Hashable, Levels]
+) -> None:
+    parents = {name for each in expansion.products.values() for name in each}
+    _require(names >= {*expansion.fills, *parents}, "the expansion names an unknown column")
+    _require(names.isdisjoint(expansion.products), "an interaction has the name of a column")
+    numeric = names - levels.keys()
+    _require(numeric >= expansion.bases.keys(), "a spline or bands lack their numeric column")
+    _require(numeric == expansion.ranges.keys(), "the ranges are not those of the numeric columns")
+    for name, fill in expansion.fills.items():
+        _require((fill.value is None) == (name in levels), "a fill does not suit its column")
+
+
+def _expansion(entry: Any) -> Expansion:
+    if entry is None:
+        return Expansion()
+    splines = _by_key(entry["splines"], "column", _spline)
+    bands = _by_key(entry["bands"], "column", _bands)
+    _require(splines.keys().isdisjoint(bands), "a column has both a spline and bands")
+    return Expansion(
+        splines | bands,
+        _by_key(entry["fills"], "column", _fill),
+        _by_key(entry["interactions"], "name", _parents),
+        _by_key(entry["ranges"], "column", _range),
+    )
+
+
+def _by_key(entries: Any, key: str, read: Callable[[Any], Value]) -> dict[Hashable, Value]:
+    keys = _distinct([_of_type(dict, entry)[key] for entry in _of_type(list, entries)])
+    return dict(zip(keys, map(read, entries), strict=True))
+
+
+def _spline(entry: dict[str, Any]) -> Basis:
+    return SplineBasis(tuple(_numbers(entry["knots"]).tolist()), _of_type(int, entry["degree"]))
+
+
+def _bands(entry: dict[str, Any]) -> Basis:
+    return BandEdges(tuple(_numbers(entry["edges"]).tolist()))
+
+
+def _fill(entry: dict[str, Any]) -> Fill:
+    value = None if entry["value"] is None else _number(entry["value"])
+    return Fill(value, _of_type(bool, entry["indicator"]))
+
+
+def _parents(entry: dict[str, Any]) -> tuple[Hashable, ...]:
+    _of_type(str, entry["name"])
+    parents = _distinct(entry["columns"])
+    _require(len(parents) >= 2, "an interaction has fewer than two columns")
+    return parents
+
+
+def _range(entry: dict[str, Any]) -> tuple[float, float]:
+    low, high = _number(entry["low"]), _number(entry["high"])
+    _require(low <= high, "a range ends before it starts")
+    return low, high
 
 
 def _levels(entry: dict[str, Any]) -> Levels:

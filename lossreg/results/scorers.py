@@ -1,6 +1,7 @@
 """Fitted points, wrapped as estimators for scikit-learn's scorers."""
 
 import inspect
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -25,9 +26,11 @@ def negated_scores(
     labels = test.labels()
     weights = {"sample_weight": test.weight} if is_weighted else {}
     kind = _Regressor if test.classes is None else _Classifier
+    columns = test.columns.as_encoded()
     scores = []
     for theta in points.values:
-        model = kind(model_of(problem, *problem.point_to_user(theta, points.support)), test.offset)
+        fitted = model_of(problem, *problem.point_to_user(theta, points.support))
+        model = kind(replace(fitted, _columns=columns), test.offset)
         try:
             with one_at_a_time():
                 scores.append(scorer(model, test.matrix, labels, **weights))

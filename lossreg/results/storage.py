@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from lossreg.arrays import Vector
 from lossreg.data.columns import Columns
+from lossreg.data.expansion import BandEdges, Expansion, SplineBasis
 from lossreg.results.files import write_file
 from lossreg.results.json_values import array_to_json, names_a_zone, to_json
 
@@ -88,13 +89,17 @@ def _to_document(model: Stored) -> dict[str, Any]:
         "outputs": [to_json(output) for output in outputs],
         "baseline": None if baseline is None else _baseline_to_json(baseline),
     }
+    since_format_3 = {}
+    if model.columns.expansion:
+        since_format_3["expansion"] = _expansion_to_json(model.columns.expansion)
     version = LINK_FORMATS[link]
     if any(since_format_2.values()):
         version = max(version, 2)
-    if names_a_zone([content["classes"], content["columns"], since_format_2["outputs"]]):
+    values = [content["classes"], content["columns"], since_format_2["outputs"]]
+    if since_format_3 or names_a_zone(values):
         version = 3
     if version > 1:
-        content |= since_format_2
+        content |= since_format_2 | since_format_3
     return {"format": version, "kind": KIND, **content}
 
 
@@ -108,12 +113,40 @@ def _baseline_to_json(baseline: Baseline) -> dict[str, list[float]]:
 
 def _columns_to_json(columns: Columns) -> list[dict[str, Any]] | int:
     if columns.frame_library is None:
-        return len(columns)
+        return len(columns.inputs)
     entries = []
-    for name in columns.sources:
+    for name in columns.inputs:
         entry = {"name": to_json(name)}
         if levels := columns.levels.get(name):
             entry["levels"] = [to_json(level) for level in levels.declared]
             entry["seen"] = [level in levels.seen for level in levels.declared]
         entries.append(entry)
     return entries
+
+
+def _expansion_to_json(expansion: Expansion) -> dict[str, Any]:
+    bases = expansion.bases.items()
+    return {
+        "splines": [
+            {"column": to_json(name), "knots": list(basis.knots), "degree": basis.degree}
+            for name, basis in bases
+            if isinstance(basis, SplineBasis)
+        ],
+        "bands": [
+            {"column": to_json(name), "edges": list(basis.edges)}
+            for name, basis in bases
+            if isinstance(basis, BandEdges)
+        ],
+        "fills": [
+            {"column": to_json(name), "value": fill.value, "indicator": fill.has_indicator}
+            for name, fill in expansion.fills.items()
+        ],
+        "interactions": [
+            {"name": name, "columns": [to_json(parent) for parent in parents]}
+            for name, parents in expansion.products.items()
+        ],
+        "ranges": [
+            {"column": to_json(name), "low": low, "high": high}
+            for name, (low, high) in expansion.ranges.items()
+        ],
+    }

@@ -11,9 +11,11 @@ from lossreg.cvx import Expression
 from lossreg.data.columns import Columns
 from lossreg.data.dataset import Dataset
 from lossreg.data.numbers import is_number, non_negative
+from lossreg.data.planning import Plan
 from lossreg.model.losses import RowLoss
 from lossreg.model.problem import ConvexProblem, Problem
 from lossreg.plotting.axes import Axes
+from lossreg.terms.expansions import Expander, plan_of
 from lossreg.terms.frozen import Value, code
 from lossreg.terms.matrices import read_map
 from lossreg.terms.multiplier import Multiplier, is_expression, refuse_expression
@@ -78,9 +80,9 @@ class Term(Value, ABC):
         for _, penalty in penalties:
             if penalty._stands_alone and len(penalties) > 1:
                 raise ValueError(f"{penalty!r} combines with no other penalty.")
-        return Objective(
-            ours._loss or theirs._loss, penalties, ours._constraints + theirs._constraints
-        )
+        constraints = ours._constraints + theirs._constraints
+        total = Objective(ours._loss or theirs._loss, penalties, constraints)
+        return total.expand(*ours._expansions, *theirs._expansions)
 
     __radd__ = __add__
 
@@ -108,7 +110,7 @@ class Term(Value, ABC):
 
     def __le__(self, limit: float) -> "Limit":
         ours = self._as_objective()
-        if ours._loss or ours._constraints or any(m.has_lam for m, _ in ours._penalties):
+        if not ours._is_penalty or any(m.has_lam for m, _ in ours._penalties):
             raise ValueError(f"Only penalties, without lam, can be limited, not {self!r}.")
         if any(penalty._stands_alone for _, penalty in ours._penalties):
             raise ValueError(f"{self!r} has no value of its own to limit. Limit L1() instead.")
@@ -122,7 +124,7 @@ class Term(Value, ABC):
         if loss and loss.multiplier.has_lam:
             raise ValueError(f"lam multiplies penalties, never the loss {ours._loss!r}.")
         penalties = tuple((change(multiplier), penalty) for multiplier, penalty in ours._penalties)
-        return Objective(loss, penalties, ours._constraints)
+        return replace(ours, _loss=loss, _penalties=penalties)
 
 
 class Model(Term, Solvable):
@@ -149,6 +151,19 @@ class Model(Term, Solvable):
                 )
         ours = self._as_objective()
         return replace(ours, _constraints=ours._constraints + constraints)
+
+    def expand(self, *expansions: Expander) -> "Objective":
+        """The objective on columns that are made from those of X.
+
+        It takes ``Spline``, ``Bands``, ``Interaction`` and ``Impute``.
+        """
+        ours = self._as_objective()
+        expanded = replace(ours, _expansions=ours._expansions + expansions)
+        expanded._plan()  # It raises for anything else, and for a conflict.
+        return expanded
+
+    def _plan(self) -> Plan | None:
+        return plan_of(self._as_objective()._expansions)
 
     def _is_classifier(self) -> bool:
         return bool(self._scaled_loss().loss.classification)
@@ -220,16 +235,22 @@ class Objective(Model):
     _loss: ScaledLoss | None
     _penalties: tuple[tuple[Multiplier, Any], ...] = ()
     _constraints: tuple[Constraint | Callable[[Expression], Any], ...] = ()
+    _expansions: tuple[Expander, ...] = ()
 
     def _as_objective(self) -> "Objective":
         return self
+
+    @property
+    def _is_penalty(self) -> bool:
+        """Whether it is a sum of penalties, and nothing else."""
+        return not (self._loss or self._constraints or self._expansions)
 
     def expr(self, *arguments: Any, **named: Any) -> Expression:
         """For penalties, ``expr(coef, lam=None)`` is their sum, and ``lam`` may be a Parameter.
 
         For a scaled or averaged loss, ``expr(y, f)`` has one entry per row, and sums to the loss.
         """
-        if self._constraints or (self._loss and self._penalties):
+        if self._constraints or self._expansions or (self._loss and self._penalties):
             raise ValueError(
                 f"expr is for a loss alone, or for penalties alone, not for {self!r}. Add the "
                 "expressions of its parts, or use compile(X, y)."
@@ -255,7 +276,7 @@ class Objective(Model):
 
     def of(self, D: Any) -> "Objective":
         """For a sum of penalties: each of them, of ``D @ coef``."""
-        if self._loss or self._constraints:
+        if not self._is_penalty:
             raise ValueError(f"of(D) applies to penalties alone, not to {self!r}.")
         matrix = read_map(D)
         return Objective(None, tuple((m, penalty._of(matrix)) for m, penalty in self._penalties))
@@ -268,13 +289,14 @@ class Objective(Model):
     def __repr__(self) -> str:
         parts = [repr(self._loss)] if self._loss else []
         text = " + ".join(parts + [m.before(repr(penalty)) for m, penalty in self._penalties])
-        if not self._constraints:
-            return text
-        listed = ", ".join(
-            getattr(each, "__name__", None) or repr(each) for each in self._constraints
-        )
-        bare = not self._penalties and self._loss and self._loss.multiplier == Multiplier()
-        return f"{text if bare else f'({text})'}.subject_to({listed})"
+        calls = ""
+        if self._expansions:
+            calls += f".expand({', '.join(map(repr, self._expansions))})"
+        if self._constraints:
+            names = [getattr(each, "__name__", None) or repr(each) for each in self._constraints]
+            calls += f".subject_to({', '.join(names)})"
+        is_bare = not self._penalties and self._loss and self._loss.multiplier == Multiplier()
+        return f"({text}){calls}" if calls and not is_bare else text + calls
 
 
 @final
