@@ -20,10 +20,10 @@ _SPARSE_SHARE = 1 / 8
 def encode(values: Values, columns: Columns, unseen: str) -> Matrix:
     """It is sparse if X is, or if an expansion leaves it mostly empty."""
     expansion = columns.expansion
+    if not (expansion or columns.levels) and len(values.place) == len(columns):
+        return values.block
     changed = {*expansion.bases, *values.gaps, *columns.groups}
     copied = [name for name in columns.sources if name in values.place and name not in changed]
-    if len(copied) == len(columns.sources) == len(values.place):
-        return values.block
     block = values.block
     if len(copied) < len(values.place) or expansion.products:
         block = block[:, [values.place[name] for name in copied]]

@@ -21,7 +21,8 @@ class Frame(ABC):
     def __init__(self, table: Any, names: Sequence[Hashable]) -> None:
         self.names = tuple(names)
         self._table = table
-        self._position = {name: j for j, name in enumerate(names)}
+        self._position = dict(zip(names, range(len(names)), strict=True))
+        self._dtypes = self._read_dtypes()
 
     def __len__(self) -> int:
         return self._table.shape[0]
@@ -38,8 +39,8 @@ class Frame(ABC):
 
     def plain_numbers(self, names: Sequence[Hashable]) -> list[Hashable]:
         """Those of these columns that ``block`` can read."""
-        is_plain = self._is_plain()
-        return [name for name in names if is_plain[self._position[name]]]
+        dtypes, position = self._dtypes, self._position
+        return [name for name in names if self._is_plain(dtypes[position[name]])]
 
     def block(self, names: Sequence[Hashable]) -> Matrix:
         """As float64, with NaN for a missing value. It may share the table's memory."""
@@ -50,6 +51,10 @@ class Frame(ABC):
             return sp.csc_array(matrix, dtype=np.float64)
         return np.asfortranarray(matrix, np.float64)
 
+    def is_float32(self) -> list[bool]:
+        """For each column."""
+        return list(map(self._is_float32, self._dtypes))
+
     def series(self, name: Hashable) -> nw.Series[Any]:
         return self._series(self._position[name])
 
@@ -58,10 +63,13 @@ class Frame(ABC):
     def library(self) -> str | None: ...
 
     @abstractmethod
-    def is_float32(self) -> list[bool]: ...
+    def _read_dtypes(self) -> list[Any]: ...
 
-    @abstractmethod
-    def _is_plain(self) -> list[bool]: ...
+    def _is_plain(self, dtype: Any) -> bool:
+        return isinstance(dtype, np.dtype) and dtype.kind in "biuf"
+
+    def _is_float32(self, dtype: Any) -> bool:
+        return dtype.type is np.float32
 
     @abstractmethod
     def _numbers(self, places: list[int]) -> Matrix: ...
@@ -76,11 +84,14 @@ class _NarwhalsFrame(Frame):
     def library(self) -> str:
         return self._table.implementation.value
 
-    def is_float32(self) -> list[bool]:
-        return [isinstance(dtype, nw.Float32) for dtype in self._schema.values()]
+    def _read_dtypes(self) -> list[Any]:
+        return self._table.schema.dtypes()
 
-    def _is_plain(self) -> list[bool]:
-        return [dtype.is_float() or dtype.is_integer() for dtype in self._schema.values()]
+    def _is_plain(self, dtype: Any) -> bool:
+        return dtype.is_float() or dtype.is_integer()
+
+    def _is_float32(self, dtype: Any) -> bool:
+        return isinstance(dtype, nw.Float32)
 
     def _numbers(self, places: list[int]) -> Matrix:
         is_whole = places == list(range(len(self.names)))
@@ -88,10 +99,6 @@ class _NarwhalsFrame(Frame):
 
     def _series(self, place: int) -> nw.Series[Any]:
         return self._table.get_column(self._own_names[place])
-
-    @cached_property
-    def _schema(self) -> Any:
-        return self._table.schema
 
     @cached_property
     def _own_names(self) -> list[str]:
@@ -104,15 +111,19 @@ class _PandasFrame(Frame):
 
     library = "pandas"
 
-    def is_float32(self) -> list[bool]:
-        return self._by_dtype(_is_float32)
+    def _read_dtypes(self) -> list[Any]:
+        return self._table.dtypes.tolist()
 
-    def _is_plain(self) -> list[bool]:
-        return self._by_dtype(_is_plain)
+    def _is_plain(self, dtype: Any) -> bool:
+        return dtype.kind in "biuf" and (isinstance(dtype, np.dtype) or _is_sparse(dtype))
+
+    def _is_float32(self, dtype: Any) -> bool:
+        """Also of a nullable or an Arrow column."""
+        return getattr(dtype, "numpy_dtype", dtype).type is np.float32
 
     def _numbers(self, places: list[int]) -> Matrix:
         table = self._table.iloc[:, places]
-        if not any(self._by_dtype(_is_sparse)):
+        if all(isinstance(self._dtypes[j], np.dtype) for j in places):
             return table.to_numpy(np.float64)
         rows, values = zip(*(_stored(column.array) for _, column in table.items()), strict=True)
         starts = np.cumsum([0, *map(len, rows)])
@@ -121,26 +132,13 @@ class _PandasFrame(Frame):
     def _series(self, place: int) -> nw.Series[Any]:
         return nw.from_native(self._table.iloc[:, place], series_only=True)
 
-    def _by_dtype(self, test: Any) -> list[bool]:
-        """A wide frame has few distinct dtypes."""
-        distinct = {id(dtype): dtype for dtype in self._dtypes}
-        answers = {key: test(dtype) for key, dtype in distinct.items()}
-        return [answers[id(dtype)] for dtype in self._dtypes]
-
-    @cached_property
-    def _dtypes(self) -> list[Any]:
-        return self._table.dtypes.tolist()
-
 
 @final
 class _ArrayFrame(Frame):
     library = None
 
-    def is_float32(self) -> list[bool]:
-        return [self._table.dtype == np.float32] * len(self.names)
-
-    def _is_plain(self) -> list[bool]:
-        return [True] * len(self.names)
+    def _read_dtypes(self) -> list[Any]:
+        return [self._table.dtype] * len(self.names)
 
     def _numbers(self, places: list[int]) -> Matrix:
         return self._table[:, places]
@@ -192,15 +190,6 @@ def _distinct(names: list[Hashable]) -> list[Hashable]:
 
 def _is_sparse(dtype: Any) -> bool:
     return isinstance(dtype, nw.dependencies.get_pandas().SparseDtype)
-
-
-def _is_plain(dtype: Any) -> bool:
-    return (isinstance(dtype, np.dtype) or _is_sparse(dtype)) and dtype.kind in "biuf"
-
-
-def _is_float32(dtype: Any) -> bool:
-    stored = dtype.subtype if _is_sparse(dtype) else dtype
-    return stored.kind == "f" and stored.itemsize == 4
 
 
 def _stored(array: Any) -> tuple[Any, Any]:

@@ -23,7 +23,7 @@ MISSING = -1  # The code of a missing level.
 _INTERVAL = re.compile(r"([(\[])([^,]+),([^,]+)([)\]])")
 
 
-class _Interval(NamedTuple):
+class Interval(NamedTuple):
     left: Any
     right: Any
     closed_left: bool
@@ -83,7 +83,7 @@ class _Matcher:
         """The first level cannot stand in for a value that is no level at all."""
         declared = self.levels.declared
         is_text = isinstance(value, str)
-        if self._intervals and not is_text and _as_interval(value) is None:
+        if self._intervals and not is_text and as_interval(value) is None:
             raise ValueError(
                 f"{self.what} has the value {value!r}, which is in none of the fitted intervals, "
                 f"from {declared[0]} to {declared[-1]}."
@@ -112,8 +112,8 @@ class _Matcher:
             warn(f"{message} It is predicted as the first level.")
 
     @cached_property
-    def _intervals(self) -> dict[Hashable, _Interval]:
-        found = {level: _as_interval(level) for level in self.levels.declared}
+    def _intervals(self) -> dict[Hashable, Interval]:
+        found = {level: as_interval(level) for level in self.levels.declared}
         return {level: interval for level, interval in found.items() if interval is not None}
 
     @cached_property
@@ -139,15 +139,15 @@ def _meaning(value: Any) -> Hashable:
     return text
 
 
-def _as_interval(level: Any) -> _Interval | None:
+def as_interval(level: Any) -> Interval | None:
     """An interval of pandas, or its text, which is also what Polars' ``cut`` gives."""
     if hasattr(level, "closed_left"):
-        return _Interval(level.left, level.right, level.closed_left, level.closed_right)
+        return Interval(level.left, level.right, level.closed_left, level.closed_right)
     found = _INTERVAL.fullmatch(level) if isinstance(level, str) else None
     if found is None:
         return None
     opening, left, right, closing = found.groups()
     try:
-        return _Interval(float(left), float(right), opening == "[", closing == "]")
+        return Interval(float(left), float(right), opening == "[", closing == "]")
     except ValueError:
         return None

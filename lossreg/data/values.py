@@ -34,14 +34,14 @@ class Values:
         frame.require(names)
         plain = frame.plain_numbers([name for name in names if name not in categorical])
         self.block = frame.block(plain)
-        self.place = {name: j for j, name in enumerate(plain)}
+        self.place = dict(zip(plain, range(len(plain)), strict=True))
         self._series = {name: frame.series(name) for name in names if name not in self.place}
         gaps = {name: _gaps_in(series) for name, series in self._series.items()}
         with np.errstate(invalid="ignore", over="ignore"):
             suspects = np.flatnonzero(np.isnan(np.ones(self.n) @ self.block))
         for j in suspects.tolist():
             gaps[plain[j]] = np.flatnonzero(np.isnan(self._of_block(j)))
-        self.gaps = {name: gaps[name] for name in names if len(gaps.get(name, ()))}
+        self.gaps = {name: gaps[name] for name in names if name in gaps and len(gaps[name])}
 
     def reject_gaps(self, filled: Container[Hashable]) -> None:
         """Raise if a value is missing in a column other than these."""
