@@ -62,7 +62,7 @@ $(READY): $(COMPILED) | $(INSTALLED)
 # The other solvers, for the benchmarks. R comes from conda-forge, so this needs micromamba.
 peers: $(READY)
 	$(BIN)/python -m pip install --quiet numba
-	$(BIN)/python -m pip install --quiet --no-deps skglm celer pyprimal sortedl1
+	$(BIN)/python -m pip install --quiet --no-deps skglm l0bnb celer pyprimal sortedl1
 	$(BIN)/python -m pip install --quiet glum
 	$(PYTHON) -m venv .peers/adelie
 	.peers/adelie/bin/python -m pip install --quiet adelie

@@ -60,8 +60,7 @@ class Candidates:
     @cached_property
     def most(self) -> int:
         """The greatest number of features that the caps allow."""
-        fitting = np.cumsum(np.sort(self.cap_weights), axis=1) <= self.caps[:, None]
-        return int(fitting.all(axis=0).sum())
+        return self.room(np.empty(0, np.intp), np.arange(len(self)))
 
     @cached_property
     def widths(self) -> Indices:
@@ -108,6 +107,17 @@ class Candidates:
         """Which of the other features may join the chosen ones within the caps."""
         return np.all(self.cap_weights[:, others] <= self.caps_left(chosen)[:, None], axis=0)
 
+    def room(self, chosen: Indices, others: Indices) -> int:
+        """The greatest number of the other features that may join the chosen ones."""
+        lightest = np.cumsum(np.sort(self.cap_weights[:, others]), axis=1)
+        return int(np.all(lightest <= self.caps_left(chosen)[:, None], axis=0).sum())
+
+    def ranked(self, features: Indices, importance: Vector) -> Indices:
+        """The features by the falling total importance of their columns."""
+        columns = np.flatnonzero(self.feature >= 0)
+        totals = np.bincount(self.feature[columns], importance[columns], len(self))
+        return features[np.argsort(-totals[features], kind="stable")]
+
     def cost(self, features: Indices) -> float:
         return self.base_cost + float(self.costs[features].sum())
 
@@ -131,6 +141,7 @@ class Incumbents:
         self.cutoffs = np.full(candidates.most + 1, np.inf)
         # Lower bounds on the subsets that were not ruled out.
         self.unexplored = np.full(candidates.most + 1, np.inf)
+        self.floor = -math.inf  # A second search's lower bound on all that it has not ruled out.
 
     def offer(self, incumbent: Incumbent) -> None:
         count = len(incumbent.features)
@@ -159,8 +170,12 @@ class Incumbents:
         size = min(size, len(self.unexplored) - 1)
         self.unexplored[size] = min(self.unexplored[size], bound)
 
+    def record_floor(self, bound: float) -> None:
+        self.floor = max(self.floor, bound)
+
     def bounds(self) -> Vector:
-        bounds = np.minimum.accumulate(np.minimum(self.cutoffs, self.unexplored))
+        unexplored = np.maximum(self.unexplored, self.floor)
+        bounds = np.minimum.accumulate(np.minimum(self.cutoffs, unexplored))
         return bounds if self.by_size else np.full(len(bounds), bounds[-1])
 
     @property

@@ -11,12 +11,9 @@ import numpy as np
 
 from lossreg.arrays import Indices, Vector
 from lossreg.solvers.subsets.candidates import Incumbent, Incumbents
-from lossreg.solvers.subsets.refit import Refitter, Trial
+from lossreg.solvers.subsets.moves import QuadraticModel
+from lossreg.solvers.subsets.refit import FITS_PER_SECOND, Refitter, Trial
 from lossreg.solvers.subsets.watch import Watch
-
-_NODES_PER_SECOND = 300
-_REGULARIZATION = 1e-8
-_MOST_TO_INVERT = 500  # Beyond this many nonzero coefficients, they are ranked by size alone.
 
 
 class _Node(NamedTuple):
@@ -50,12 +47,14 @@ class GeneralSearch:
         self.is_plain = problem.region.is_everywhere and not is_penalized
         none = np.empty(0, np.intp)
         smallest = self._fit(none, None).theta
-        order = self._ranked(np.arange(len(self.candidates)), self._first_importance(smallest))
+        order = self.candidates.ranked(
+            np.arange(len(self.candidates)), self._first_importance(smallest)
+        )
         self.stack = [_Node(none, order, problem.floor, smallest)]
 
     @property
     def effort(self) -> float:
-        return self.nodes / _NODES_PER_SECOND
+        return self.nodes / FITS_PER_SECOND
 
     @property
     def has_start(self) -> bool:
@@ -90,7 +89,7 @@ class GeneralSearch:
                 return
             start = trial.theta
             if len(free) > 1:
-                free = self._ranked(free, self._wald_statistics(start))
+                free = self.candidates.ranked(free, self._dropping_costs(start))
         for j in range(min(extra + 1, len(free))):
             self.stack.append(_Node(np.append(fixed, free[:j]), free[j + 1 :], bound, start))
         # The root's leading subsets come first, since they are good incumbents.
@@ -117,26 +116,8 @@ class GeneralSearch:
         """At the smallest model, the columns are told apart by the loss's gradient."""
         problem = self.candidates.problem
         if not problem.loss.is_known:
-            return self._wald_statistics(theta)
+            return self._dropping_costs(theta)
         return (problem.loss.gradient(problem.fitted(theta)) @ problem.design) ** 2
 
-    def _wald_statistics(self, theta: Vector) -> Vector:
-        """An estimate of what dropping each column costs."""
-        problem = self.candidates.problem
-        statistics = theta**2
-        used = np.flatnonzero(theta)
-        if 0 < len(used) <= _MOST_TO_INVERT:
-            curvatures = problem.loss.weight
-            if problem.loss.is_differentiable:
-                curvatures = problem.loss.derivatives(problem.fitted(theta))[1]
-            hessian = problem.design.gram(curvatures, used)
-            hessian[np.diag_indices(len(used))] += _REGULARIZATION * (hessian.max() or 1.0)
-            statistics[used] /= np.diag(np.linalg.inv(hessian))
-        return statistics
-
-    def _ranked(self, features: Indices, importance: Vector) -> Indices:
-        """The features by the falling total importance of their columns."""
-        owner = self.candidates.feature
-        columns = np.flatnonzero(owner >= 0)
-        totals = np.bincount(owner[columns], importance[columns], len(self.candidates))
-        return features[np.argsort(-totals[features], kind="stable")]
+    def _dropping_costs(self, theta: Vector) -> Vector:
+        return QuadraticModel(self.candidates, theta).dropping_costs()

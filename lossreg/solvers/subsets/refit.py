@@ -14,6 +14,7 @@ from lossreg.results.solution import FEASIBILITY
 from lossreg.solvers.existence import require_minimizer
 from lossreg.solvers.interface import Auto
 
+FITS_PER_SECOND = 300  # Roughly. It puts the effort of different searches on one scale.
 _TOLERANCE_SHARE = 0.05  # The share of the search's tolerance that a refit may use.
 
 

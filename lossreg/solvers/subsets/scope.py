@@ -30,17 +30,30 @@ def has_bounds(candidates: Candidates) -> bool:
     return int(np.count_nonzero(unpenalized & candidates.all_columns)) + 1 < problem.n
 
 
-def require_hope(candidates: Candidates, most: int) -> None:
-    """Refuse a search that would not end. A subset may have up to ``most`` features."""
-    count = len(candidates)
-    limit = SUBSET_LIMITS[is_compiled(candidates), has_bounds(candidates)]
+def count_subsets(candidates: Candidates, most: int) -> float:
+    """Of up to ``most`` features. The count stops once it is beyond every limit."""
     total = 0
     for size in range(most + 1):
-        total += math.comb(count, size)
-        if total > limit:
-            raise HopelessError(
-                f"An exact search for {candidates.problem.label} is hopeless as posed: there are "
-                f"more than {limit:.0e} subsets of up to {most} of its {count} columns. Choose at "
-                f"most {size - 1} (with max_size, or L0() <= k), set time_limit to get the best "
-                "model found and its gap, or use forward_stepwise."
-            )
+        total += math.comb(len(candidates), size)
+        if total > max(SUBSET_LIMITS.values()):
+            break
+    return float(total)
+
+
+def can_enumerate(candidates: Candidates, most: int) -> bool:
+    """Whether a search would end even if no bound ruled anything out."""
+    return count_subsets(candidates, most) <= SUBSET_LIMITS[is_compiled(candidates), False]
+
+
+def require_hope(candidates: Candidates, most: int) -> None:
+    """Refuse a search that would not end. A subset may have up to ``most`` features."""
+    limit = SUBSET_LIMITS[is_compiled(candidates), has_bounds(candidates)]
+    if count_subsets(candidates, most) <= limit:
+        return
+    size = next(size for size in range(most + 1) if count_subsets(candidates, size) > limit)
+    raise HopelessError(
+        f"An exact search for {candidates.problem.label} is hopeless as posed: there are more "
+        f"than {limit:.0e} subsets of up to {most} of its {len(candidates)} columns. Choose at "
+        f"most {size - 1} (with max_size, or L0() <= k), set time_limit to get the best model "
+        "found and its gap, or use forward_stepwise."
+    )

@@ -19,6 +19,12 @@ _EQUATION_WEIGHT = 1e3
 _ADVICE = "Set max_size, or use forward_stepwise."
 
 
+def set_up_effort(candidates: Candidates) -> float:
+    """The effort of the decomposition with which the compiled search begins."""
+    problem = candidates.problem
+    return problem.size**2 * (problem.n + problem.size) / _OPERATIONS_PER_SECOND
+
+
 def relaxation(candidates: Candidates) -> Squares:
     """The loss, with rows for the L2 term and for equations. It is at most the objective."""
     problem = candidates.problem
