@@ -230,6 +230,36 @@ def test_an_option_need_not_be_copyable(monkeypatch):
     assert seen == [lock]
 
 
+@pytest.mark.parametrize(
+    ("solver", "chosen", "expected"),
+    [
+        ("HIGHS", {"highs_options": {"mip_rel_gap": 1e-9}}, {"mip_rel_gap": 1e-9}),
+        ("HIGHS", {"highs_options": {"time_limit": 50.0}}, {"time_limit": 50.0}),
+        ("HIGHS", {"time_limit": 50.0}, {"time_limit": 50.0}),
+        ("HIGHS", {"highs_options": {"time_limit": 1e9}}, {"time_limit": pytest.approx(1e3, 0.1)}),
+        ("HIGHS", {"highs_options": {"random_seed": 3}, "random_seed": 1}, {"random_seed": 3}),
+        ("SCIP", {"limits/time": 50.0}, {"limits/time": 50.0}),
+        ("SCIP", {"scip_params": {"limits/time": 50.0}}, {"limits/time": 50.0}),
+        ("SCIPY", {"scipy_options": {"mip_rel_gap": 1e-9}}, {"mip_rel_gap": 1e-9}),
+    ],
+)
+def test_each_option_is_given_once_and_the_users_wins(solver, chosen, expected, monkeypatch):
+    given, solve = [], cp.Problem.solve
+
+    def watched(program, **options):
+        if options["solver"] == solver:
+            groups = [each for each in options.values() if isinstance(each, dict)]
+            given.append([pair for group in [options, *groups] for pair in group.items()])
+        return solve(program, **options)
+
+    monkeypatch.setattr(cp.Problem, "solve", watched)
+    objective, A = lr.Absolute() + lr.L0(), X[:, :3]
+    fit = objective.fit(A, NUMERIC, solver=solver, solver_options=chosen, time_limit=1e3)
+    assert given and fit.objective == pytest.approx(objective.fit(A, NUMERIC).objective)
+    for pairs in given:
+        assert [pair for pair in pairs if pair[0] in expected] == list(expected.items())
+
+
 def test_a_status_that_cvxpy_cannot_unpack_is_a_backend_error(monkeypatch):
     from cvxpy.reductions.solvers.conic_solvers.highs_conif import HIGHS
 

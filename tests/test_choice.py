@@ -21,7 +21,10 @@ def pairs_in(page, heading):
     head, _, *rows = [line.split("|")[1:-1] for line in section.split("\n") if line[:1] == "|"]
     losses = {type(loss).__name__: loss for loss in LOSSES}
     names = [re.findall(r"(\w+)`", cell)[0] for cell in head[1:]]
-    terms = [getattr(lr, name)(*[[0, 0, 1, 1]] * (name == "GroupLasso")) for name in names]
+    terms = [
+        lr.GroupLasso([0, 0, 1, 1]) if name == "GroupLasso" else getattr(lr, name)()
+        for name in names
+    ]
     found = [
         (losses[name], term, cell.strip())
         for first, *cells in rows
@@ -39,7 +42,10 @@ def test_the_table_of_native_solvers(loss, penalty, cell):
     objective, y = loss + lam * penalty, target_for(loss, Y)
     for letter, solver in NATIVE.items():
         if letter in cell:
-            assert objective.path(X, y, solver=solver, max_size=1).at(1).status == "optimal"
+            path = objective.path(X, y, solver=solver, max_size=2)
+            fit = path.at(path.lambdas[-1])
+            stored = path.coefs[path.lambdas == fit.lam]
+            assert fit.status == "optimal" and np.abs(stored - fit.coef).max(axis=1).min() < 1e-9
         else:
             with pytest.raises(ValueError, match=f"{solver} cannot solve"):
                 objective.path(X, y, solver=solver)
@@ -66,7 +72,8 @@ def test_the_table_of_exact_paths(loss, penalty, cell):
         (lr.Logistic() + lam * L1(), (30, 60), "descent", "descent"),
         (lr.Absolute() + lam * L1(), (60, 30), "homotopy", "homotopy"),
         (lr.Absolute() + lam * L1(), (1100, 2), "lagrangian", "homotopy"),
-        (lr.Absolute() + lam * L1(), (12_000, 2), "lagrangian", "lagrangian"),
+        (lr.Absolute() + lam * L1(), (12_000, 2), "row_screening", "row_screening"),
+        (lr.Logistic() + lam * lr.SortedL1(), (30, 4), "slope", "slope"),
         (lr.Logistic() + lam * lr.Linf(), (30, 4), "lagrangian", "lagrangian"),
     ],
     ids=str,

@@ -14,9 +14,9 @@ from sklearn.svm import LinearSVC
 import lossreg as lr
 from benchmarks.workloads import Workload, documents
 from lossreg import L1, L2, Absolute, Hinge, Quantile, lam
-from lossreg.solvers.lagrangian.kernels.ascent import scaled_rows
 
 ROWS = 4000
+NATIVE = "row_screening", "lagrangian"
 
 
 def continuous(rng):
@@ -56,7 +56,7 @@ def test_a_quantile_fit_solves_the_linear_program(draw, tau, value, form, hard_s
     X, y = draw(np.random.default_rng(hard_seed))
     weight = 1.0 + np.arange(ROWS) % 3
     fit = (Quantile(tau) + value * L1()).fit(form(X), y, sample_weight=weight)
-    assert [each.solver for each in fit.attempts] == ["lagrangian"]
+    assert fit.attempts[0].solver == "row_screening" and fit.solver in NATIVE
     assert_proven(fit, quantile_optimum(X, y, weight, tau, value))
 
 
@@ -94,7 +94,7 @@ def test_any_penalty_and_constraint(name):
     objective, loss, penalty, constraints = CASES[name]
     X, y = Workload(ROWS, 6, 0.5, 3, 0, "heavy").draw(0)
     fit = objective.fit(X, y)
-    assert [each.solver for each in fit.attempts] == ["lagrangian"]
+    assert fit.attempts[0].solver == "row_screening" and fit.solver in NATIVE
     assert_proven(fit, optimum(X, lambda f: loss(y, f), penalty, constraints))
 
 
@@ -137,7 +137,7 @@ def test_the_svm_on_sparse_text(fit_intercept):
     X, y = documents(np.random.default_rng(0), 2100, 3000, 40)
     y = np.where(y > 0.3, 1.0, -1.0)
     fit = (Hinge() + 0.5 * L2()).fit(X, y, fit_intercept=fit_intercept)
-    assert fit.status == "optimal" and [each.solver for each in fit.attempts] == ["lagrangian"]
+    assert fit.status == "optimal" and [each.solver for each in fit.attempts] == ["dual_ascent"]
     options = {"loss": "hinge", "tol": 1e-7, "max_iter": 10**6, "intercept_scaling": 10}
     peer = LinearSVC(fit_intercept=fit_intercept, random_state=0, **options).fit(X, y)
     value = np.maximum(1 - y * peer.decision_function(X), 0).sum() + np.sum(peer.coef_**2) / 2
@@ -154,15 +154,47 @@ def test_the_svms_intercept_reaches_the_margin_under_a_heavy_penalty(penalty):
 
 
 @pytest.mark.parametrize("form", [np.asarray, sp.csc_array])
-def test_scaled_rows_are_those_of_the_matrix(form):
+@pytest.mark.parametrize(("l1", "bound"), [(0.0, np.inf), (0.3, np.inf), (0.3, 0.2)])
+def test_dual_ascent_takes_weights_l1_and_bounds(l1, bound, form):
     rng = np.random.default_rng(0)
-    X, scales = rng.normal(size=(30, 20)) * (rng.random((30, 20)) < 0.1), rng.uniform(1, 2, 20)
+    X = rng.normal(size=(31, 50)) * (rng.random((31, 50)) < 0.2) * np.logspace(-1, 0.5, 50)
     X[[0, -1]] = X[:, [0, -1]] = 0
-    rows, squares = scaled_rows(form(X), scales)
-    parts = rows.values, rows.places, rows.starts
-    found = sp.csr_array(parts, X.shape).toarray() if len(rows.starts) else rows.dense
-    np.testing.assert_array_equal(found, X * scales)
-    np.testing.assert_allclose(squares, np.square(X * scales).sum(axis=1))
+    y, weight = X[:, -2] + rng.normal(size=31), rng.uniform(0.5, 2, 31)
+    objective = (Quantile(0.3) + L2() + l1 * L1()).subject_to(lr.Bounds(-bound, bound))
+    fit = objective.fit(form(X), y, sample_weight=weight, solver="dual_ascent")
+    assert fit.attempts == (("dual_ascent", None),)
+    best = optimum(
+        X,
+        lambda f: cp.multiply(weight, cp.maximum(0.3 * (y - f), -0.7 * (y - f))),
+        lambda b: cp.sum_squares(b) + l1 * cp.norm1(b),
+        lambda b: [cp.abs(b) <= min(bound, 100)],
+    )
+    assert_proven(fit, best)
+
+
+def test_a_grid_of_dual_ascent_is_finished_at_zero_by_the_method_of_multipliers():
+    X, y = Workload(40, 5, 0.5, 3, 0, "heavy").draw(0)
+    path = (Absolute() + lam * L2()).path(X, y, lambdas=[9, 7, 5, 0], solver="dual_ascent")
+    for value, coef in zip(path.lambdas, path.coefs, strict=True):
+        exact = (Absolute() + value * L2()).fit(X, y, solver="CLARABEL")
+        np.testing.assert_allclose(coef, exact.coef, atol=1e-3)
+    assert path.at(7).attempts[0].solver == "dual_ascent"
+    left, *_ = path.at(0).attempts
+    assert "needs an L2 term" in left.reason and path.at(0).solver == "lagrangian"
+
+
+@pytest.mark.parametrize("shape", [(60, 12), (20, 301)])
+@pytest.mark.parametrize("loss", [lr.Squared(), lr.Logistic()], ids=repr)
+def test_slope_agrees_with_a_backend(loss, shape):
+    X, y = Workload(*shape, 0.5, 3, 0).draw(0)
+    y = y > 0 if loss.classification else y
+    objective = loss + lam * lr.SortedL1() + 0.1 * L2()
+    path = objective.path(X, y, lambdas=[8, 6, 5, 0])
+    assert "by slope" in repr(path)
+    exact = objective.fit(X, y, lam=5, solver="CLARABEL")
+    np.testing.assert_allclose(path.coefs[2], exact.coef, atol=1e-5)
+    ridge = (loss + 0.1 * L2()).fit(X, y)
+    np.testing.assert_allclose(path.coefs[3], ridge.coef, atol=1e-3)
 
 
 def test_it_needs_under_three_times_the_memory_of_x():

@@ -102,8 +102,11 @@ def test_a_ridge_decomposition_can_be_left(endless_decomposition, press_ctrl_c):
 
 def test_a_large_sparse_ridge_path_needs_no_decomposition():
     text = sp.random_array((2100, 4000), density=1e-3, rng=0)
-    path = RIDGE.path(text, noise(2100, 1)[1], lambdas=[10, 1])
-    assert "by descent" in repr(path) and path.at(1).status == "optimal"
+    y = noise(2100, 1)[1]
+    path = RIDGE.path(text, y, lambdas=[10, 1])
+    assert "by homotopy" not in repr(path)
+    residuals = y - path.intercepts[1] - text @ path.coefs[1]
+    np.testing.assert_allclose(residuals @ text, path.coefs[1], atol=1e-3)
 
 
 def test_a_ridge_path_under_bounds_keeps_to_its_time_limit():
@@ -142,6 +145,68 @@ def test_a_local_dantzig_fit_says_that_it_ran_out_of_time():
     with pytest.warns(UserWarning, match="reached its time limit"):
         fit = (lr.Huber() + lr.Dantzig()).fit(X, Y, time_limit=1e-9)
     assert fit.status == "time_limit"
+
+
+@pytest.fixture
+def endless():
+    """A step that, like a library call, returns only once the test is over."""
+    done, started = threading.Event(), []
+
+    def step(*arguments, **options):
+        started.append(True)
+        assert done.wait(20), "The step was waited for."
+        raise clock.CancelledError
+
+    yield step
+    done.set()
+    assert started
+
+
+@pytest.mark.parametrize(
+    ("step", "solver"),
+    [
+        ("lossreg.model.bound_loss.BoundLoss.hessian", "lagrangian"),
+        ("lossreg.results.certificate.read_multipliers", "CLARABEL"),
+        ("lossreg.solvers.existence._recession_direction", "CLARABEL"),
+        ("cvxpy.Problem.get_problem_data", "SCS"),
+    ],
+)
+def test_a_long_step_is_left_at_the_time_limit(step, solver, endless, monkeypatch):
+    objective = lr.Multinomial() + lr.Linf().of(lr.Differences())
+    labels = np.digitize(Y, [0, 2])
+    best = objective.fit(X, labels, solver=solver).objective
+    monkeypatch.setattr(step, endless)
+    monkeypatch.setattr(clock, "_LONG_CALL", 0)
+    seconds = 1e-9 if step.endswith("multipliers") else 0.1
+    with pytest.warns(UserWarning, match="time limit"):
+        fit = objective.fit(X, labels, solver=solver, time_limit=seconds)
+    assert fit.status == "time_limit" and fit.objective - fit.gap <= best <= fit.objective
+
+
+def test_work_that_is_left_behind_is_cancelled():
+    ended = threading.Event()
+
+    def work():
+        try:
+            while not clock.NO_LIMIT.expired:
+                time.sleep(0.01)
+        finally:
+            ended.set()
+
+    with pytest.raises(clock.OutOfTimeError):
+        clock.Clock(0.05).call(work, np.inf, daemon=True)
+    assert ended.wait(20)
+
+
+@pytest.mark.parametrize(
+    ("objective", "solver"),
+    [(lr.Hinge() + 1e-3 * L2(), "dual_ascent"), (Squared() + 1e-3 * lr.SortedL1(), "slope")],
+)
+def test_a_compiled_loop_keeps_to_the_time_limit(objective, solver, ticking_clock):
+    A, y = noise(400, 280)
+    with pytest.warns(UserWarning, match="time limit"):
+        fit = objective.fit(A + 30 * A[:, :1], y > 0, solver=solver, time_limit=0.5)
+    assert fit.attempts == ((solver, "the time limit was reached"),) and fit.gap > 0
 
 
 def test_paused_time_is_not_counted():

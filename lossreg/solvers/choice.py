@@ -23,6 +23,7 @@ from lossreg.solvers.fallback import Fallback
 from lossreg.solvers.families import FAMILIES, NATIVE
 from lossreg.solvers.homotopy.solver import Homotopy
 from lossreg.solvers.interface import Context, Solver
+from lossreg.solvers.lagrangian.slope import Slope
 from lossreg.solvers.lagrangian.solver import Lagrangian
 from lossreg.solvers.passes import Passes
 from lossreg.solvers.proof import certify
@@ -68,7 +69,7 @@ class Chooser:
         def solvers() -> Iterator[Solver]:
             tried = []
             if problem.loss.is_differentiable:
-                for kind in (Descent, Lagrangian):
+                for kind in (Descent, Slope, Lagrangian):
                     solver = kind(problem, chooser.context(clock))
                     if not solver.declines(lam):
                         tried.append(solver.name)

@@ -84,7 +84,7 @@ class Fallback:
         except PathError as failure:
             attempt = Attempt(self.first.name, str(failure))
         else:
-            return path
+            return path if path.exact else replace(path, _origins=self._origins)
         path = Fallback(self._solvers(1)).path(extent)
         warn(f"{attempt.reason} It was solved on a grid instead.")
         return replace(path, _attempts=(attempt, *path._attempts))

@@ -16,6 +16,9 @@ from lossreg.solvers.homotopy.solver import Homotopy
 from lossreg.solvers.integer.compiled import compile_cardinality
 from lossreg.solvers.integer.solver import IntegerSolver
 from lossreg.solvers.interface import Auto, Solver
+from lossreg.solvers.lagrangian.dual_ascent import DualAscent
+from lossreg.solvers.lagrangian.row_screening import RowScreening
+from lossreg.solvers.lagrangian.slope import Slope
 from lossreg.solvers.lagrangian.solver import Lagrangian
 from lossreg.solvers.subsets.solver import BranchAndBound
 
@@ -32,25 +35,22 @@ def _compile_convex(problem: Problem, lam: float | None, auto: Auto) -> Compiled
     return compile_convex(problem, lam)
 
 
+_CONVEX = (Homotopy, Descent, Slope, DualAscent, RowScreening, Lagrangian)
+_CONVEX_NAMES = [solver.name for solver in _CONVEX]
 _NO_L0 = {BranchAndBound.name: "it has no L0 term to branch on"}
 
 FAMILIES = {
-    ConvexProblem: Family(
-        (Homotopy, Descent, Lagrangian), _NO_L0, ConicSolver, _compile_convex, by_norm.of_convex
-    ),
+    ConvexProblem: Family(_CONVEX, _NO_L0, ConicSolver, _compile_convex, by_norm.of_convex),
     CardinalityProblem: Family(
         (BranchAndBound,),
-        dict.fromkeys([Homotopy.name, Descent.name, Lagrangian.name], "L0 is not convex"),
+        dict.fromkeys(_CONVEX_NAMES, "L0 is not convex"),
         IntegerSolver,
         compile_cardinality,
         by_norm.of_cardinality,
     ),
     DantzigProblem: Family(
         (Homotopy,),
-        _NO_L0
-        | dict.fromkeys(
-            [Descent.name, Lagrangian.name], "the Dantzig selector does not minimize the loss"
-        ),
+        _NO_L0 | dict.fromkeys(_CONVEX_NAMES, "the Dantzig selector does not minimize the loss"),
         DantzigSolver,
         compile_dantzig,
         by_norm.of_dantzig,

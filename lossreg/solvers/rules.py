@@ -6,20 +6,31 @@ from lossreg.model.problem import Problem
 from lossreg.solvers.descent.solver import Descent
 from lossreg.solvers.homotopy.scope import Kind, as_path, kind_of
 from lossreg.solvers.homotopy.solver import Homotopy
+from lossreg.solvers.lagrangian.dual_ascent import DualAscent
+from lossreg.solvers.lagrangian.row_screening import RowScreening
+from lossreg.solvers.lagrangian.slope import Slope
 from lossreg.solvers.lagrangian.solver import Lagrangian
 from lossreg.solvers.settings import Extent
 
-_FEW_ROWS, _ROWS_PER_COLUMN, _FEW_COLUMNS = 1000, 50, 200
-_SMALL_RIDGE, _SMALL_LASSO = 300, 1000
+# With a loss of several pieces, a fit is traced up to this many rows, or this many for each column.
+_FEW_ROWS = 1000
+_ROWS_PER_COLUMN = 2
+_FEW_UNPENALIZED = 200  # Each takes an event before the path begins.
+_SMALL_RIDGE = 300  # Up to so many rows or columns, the homotopy beats descent,
+_SMALL_LASSO = 1000  # and up to so many with an L1 term.
+_SMALL_NEWTON = 1000  # Up to so many rows or columns, Newton's equations beat dual ascent.
 _MANY_KNOTS = 10_000
 _LARGE_SPARSE = 2000  # A larger dense factor takes far longer than a grid on the sparse columns.
 _AFFORDABLE = 1.5e8  # The most operations that cv spends on knots: about 0.1 s.
 _SMALL = 5000  # With fewer entries, all the knots take no longer than a grid.
 _BACKEND_ENTRIES = 2_000_000
+# The name "lagrangian" includes the solvers of its special cases, which go first.
+_OF_MULTIPLIERS = Slope.name, DualAscent.name, RowScreening.name, Lagrangian.name
 
 
 def for_fit(problem: Problem, able: list[str], lam: float) -> list[str]:
     """The fastest of the ``able`` solvers first, and then those that are worth a second try."""
+    able = _worth_trying(problem, able)
     if Homotopy.name not in able:
         return able
     traced = as_path(problem, lam)[0]
@@ -33,20 +44,10 @@ def for_fit(problem: Problem, able: list[str], lam: float) -> list[str]:
 
 def for_path(problem: Problem, able: list[str], extent: Extent) -> list[str]:
     """An exact path is worth more than a grid, unless it takes far longer."""
+    able = _worth_trying(problem, able)
     if Homotopy.name not in able or len(able) == 1:
         return able
-    (n, p), is_sparse = problem.design.shape, problem.design.is_sparse
-    columns = min(n, p, 2 * extent.max_size)
-    knots = columns + n * (problem.loss.least_squares is None)
-    is_slow = knots >= _MANY_KNOTS or (is_sparse and columns > _LARGE_SPARSE and not extent.limit)
-    work = knots * knots * columns * (extent.exact_paths or 0)
-    if Descent.name in able and (
-        work > _AFFORDABLE or (extent.lambdas is not None and n * p > _SMALL)
-    ):
-        is_slow |= extent.max_size == np.inf and not _beats_descent(problem)
-    if (is_slow or min(n, p) > _LARGE_SPARSE) and kind_of(problem) is Kind.RIDGE:
-        is_slow = min(n, p) > (_LARGE_SPARSE if is_sparse else _MANY_KNOTS)
-    return able[1:] if is_slow else able
+    return able[1:] if _is_slow_to_trace(problem, extent, Descent.name in able) else able
 
 
 def for_name(
@@ -54,8 +55,12 @@ def for_name(
 ) -> list[str]:
     """A named solver, and what finishes its work unless the user has limited its steps."""
     if name == Homotopy.name and lam is None:
-        return able  # An exact path that cannot start becomes a grid.
+        return _worth_trying(problem, able)  # An exact path that cannot start becomes a grid.
     if name == Descent.name and not has_options:
+        return [name, Lagrangian.name]
+    if name == Lagrangian.name:
+        return [each for each in _worth_trying(problem, able) if each in _OF_MULTIPLIERS]
+    if name in _OF_MULTIPLIERS:
         return [name, Lagrangian.name]
     return [name]
 
@@ -66,6 +71,27 @@ def suits_backend(problem: Problem) -> bool:
     return is_plain and problem.design.stored <= _BACKEND_ENTRIES
 
 
+def _worth_trying(problem: Problem, able: list[str]) -> list[str]:
+    if min(problem.n, problem.size) > _SMALL_NEWTON:
+        return able
+    return [name for name in able if name != DualAscent.name]
+
+
+def _is_slow_to_trace(problem: Problem, extent: Extent, has_descent: bool) -> bool:
+    n, p = problem.design.shape
+    is_sparse = problem.design.is_sparse
+    columns = min(n, p, 2 * extent.max_size)
+    knots = columns if problem.loss.least_squares is not None else columns + n
+    is_slow = knots >= _MANY_KNOTS or (is_sparse and columns > _LARGE_SPARSE and not extent.limit)
+    is_dear_for_cv = knots * knots * columns * (extent.exact_paths or 0) > _AFFORDABLE
+    grid_will_do = is_dear_for_cv or (extent.lambdas is not None and n * p > _SMALL)
+    if has_descent and grid_will_do and extent.max_size == np.inf and not _beats_descent(problem):
+        is_slow = True
+    if (is_slow or min(n, p) > _LARGE_SPARSE) and kind_of(problem) is Kind.RIDGE:
+        return min(n, p) > (_LARGE_SPARSE if is_sparse else _MANY_KNOTS)
+    return is_slow
+
+
 def _has_few_events(problem: Problem) -> bool:
     n, p = problem.design.shape
     if problem.loss.least_squares is None and n > max(_FEW_ROWS, _ROWS_PER_COLUMN * p):
@@ -73,7 +99,7 @@ def _has_few_events(problem: Problem) -> bool:
     if min(n, p) > _LARGE_SPARSE and not problem.loss.is_differentiable:
         return False
     unpenalized = ~problem.varying.involved & (problem.region.lower < problem.region.upper)
-    return kind_of(problem) is Kind.RIDGE or int(np.sum(unpenalized)) <= max(_FEW_COLUMNS, n)
+    return kind_of(problem) is Kind.RIDGE or int(np.sum(unpenalized)) <= max(_FEW_UNPENALIZED, n)
 
 
 def _beats_descent(problem: Problem) -> bool:

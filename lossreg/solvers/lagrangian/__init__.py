@@ -1,1 +1,1 @@
-"""From an approximate answer to exact zeros and the multipliers that prove it."""
+"""The method of multipliers, which is also the polish, and three solvers for special cases."""

@@ -1,7 +1,6 @@
 """The terms of the augmented Lagrangian. Each keeps its own multipliers."""
 
 from collections.abc import Iterator
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,26 +12,29 @@ from lossreg.model.bound_loss import BoundLoss
 from lossreg.model.envelope import MoreauEnvelope
 from lossreg.model.pieces import Pieces
 from lossreg.model.region import Budget
-from lossreg.solvers.lagrangian.line_search import Corners
 
-_DUAL_STEPS = 100
+_DUAL_STEPS = 100  # Of the search for a budget's multiplier.
+_DUAL_GROWTH = 100  # The most by which one of them multiplies or divides it.
 
 
 class TooLargeError(Exception):
-    pass
+    """Newton's equations are too large to factorize."""
 
 
 class Rows:
     """The matrix ``A' diag(weights) A``, which is kept while the weights stay the same."""
 
     def __init__(self, matrix: Matrix) -> None:
-        self.matrix, self.weights = matrix, np.ones(matrix.shape[0])
+        self.matrix = matrix
+        self.weights = np.ones(matrix.shape[0])
         self._products: Matrix | None = None
-        self.stored, self.is_sparse = matrix.size, sp.issparse(matrix)
+        self.stored = matrix.size
+        self.is_sparse = sp.issparse(matrix)
 
     def weighted(self, weights: Vector) -> "Rows":
         if not np.array_equal(weights, self.weights):
-            self.weights, self._products = weights, None
+            self.weights = weights
+            self._products = None
         return self
 
     def __len__(self) -> int:
@@ -50,7 +52,8 @@ class Rows:
             elif 2 * len(self) > len(self.weights):
                 self._products = gram(self.matrix, self.weights)
             else:
-                self._products = (roots := self.roots()).T @ roots
+                roots = self.roots()
+                self._products = roots.T @ roots
         return self._products
 
 
@@ -69,31 +72,28 @@ class Block:
     """
 
     def __init__(self, function: Any, matrix: Matrix | None, jump: Any, size: int) -> None:
-        self.function, self.matrix, self.jump = function, matrix, jump
+        self.function = function
+        self.matrix = matrix
+        self.jump = jump
         self.metric = getattr(function, "metric", 1.0)
         self.multipliers = np.zeros(size if matrix is None else matrix.shape[0])
         self.step: Any = None
         self.smoothed: MoreauEnvelope
         if matrix is not None:
-            self.adjoint, self.rows = matrix.T, Rows(matrix)
+            self.adjoint = matrix.T
+            self.rows = Rows(matrix)
             is_diagonal = sp.issparse(matrix) and matrix.count_nonzero(axis=1).max() <= 1
             self.squares = self.adjoint.power(2) if is_diagonal else None
 
     def smooth(self, width: float, least_step: float) -> None:
         self.step = np.maximum(width / self.jump, least_step) * self.metric
-        vars(self).pop("corners", None)
 
     @property
     def pieces(self) -> Pieces | None:
         function = self.function
         return function if isinstance(function, Pieces) else getattr(function, "pieces", None)
 
-    @cached_property
-    def corners(self) -> Corners:
-        assert self.pieces is not None
-        return Corners(self.pieces, self.step + np.zeros(len(self.multipliers)))
-
-    def image(self, theta: Vector) -> Vector:
+    def argument(self, theta: Vector) -> Vector:
         return theta if self.matrix is None else self.matrix @ theta
 
     def slope(self, z: Vector) -> Vector:
@@ -105,10 +105,13 @@ class Block:
         return slope if self.matrix is None else self.adjoint @ slope
 
     def curvature(self) -> Curvature:
-        curvature, coupling = self.smoothed.curvature, self.smoothed.coupling_rows()
+        curvature = self.smoothed.curvature
+        coupling = self.smoothed.coupling_rows()
+        minus = []
+        if len(coupling):
+            minus.append(Rows(coupling if self.matrix is None else coupling @ self.matrix))
         if self.matrix is None:
-            return Curvature(curvature, [], [Rows(coupling)] * bool(len(coupling)))
-        minus = [Rows(coupling @ self.matrix)] if len(coupling) else []
+            return Curvature(curvature, [], minus)
         if self.squares is not None:
             return Curvature(self.squares @ curvature, [], minus)
         return Curvature(0.0, [self.rows.weighted(curvature)], minus)
@@ -123,7 +126,8 @@ class Block:
 
     def update(self, move: Vector) -> float:
         """Returns how far ``z`` is from its proximal point, which is zero at the solution."""
-        before, self.multipliers = self.multipliers, self.predicted(move)
+        before = self.multipliers
+        self.multipliers = self.predicted(move)
         return float(np.abs(self.step * (self.multipliers - before)).max())
 
     def pins(self) -> list[Vector]:
@@ -134,7 +138,10 @@ class OperatorRows(Rows):
     """A loss's Hessian on a design that is never written out."""
 
     def __init__(self, loss: BoundLoss, design: LinearMap, f: Vector) -> None:
-        self.loss, self.design, self.f, self.stored = loss, design, f, design.stored
+        self.loss = loss
+        self.design = design
+        self.f = f
+        self.stored = design.stored
         self.is_sparse = False
 
     def __len__(self) -> int:
@@ -154,11 +161,12 @@ class OperatorBlock(Block):
         super().__init__(loss, None, 1.0, design.shape[0])
         self.design = design
 
-    def image(self, theta: Vector) -> Vector:
+    def argument(self, theta: Vector) -> Vector:
         return self.design @ theta
 
     def slope(self, z: Vector) -> Vector:
-        self.f, self.gradient = z, self.function.gradient(z)
+        self.f = z
+        self.gradient = self.function.gradient(z)
         return self.gradient
 
     def pull_back(self, slope: Vector) -> Vector:
@@ -181,8 +189,11 @@ class BudgetBlock:
     """
 
     def __init__(self, budget: Budget, jump: float) -> None:
-        penalty, size = budget.penalty, len(budget.penalty.separable.l1)
-        self.limit, self.jump, self.dual = budget.limit, jump, 0.0
+        penalty = budget.penalty
+        size = len(penalty.separable.l1)
+        self.limit = budget.limit
+        self.jump = jump
+        self.dual = 0.0
         self.separable = Block(penalty.separable, None, jump, size)
         self.norms = [Block(norm, None, jump, size) for norm in penalty.norms]
         self.mapped = [Block(each.function, each.matrix, jump, size) for each in penalty.composites]
@@ -194,22 +205,14 @@ class BudgetBlock:
         for block in self.blocks:
             block.smooth(width, least_step)
 
-    def image(self, theta: Vector) -> Vector:
-        return np.concatenate([block.image(theta) for block in self.blocks])
+    def argument(self, theta: Vector) -> Vector:
+        return np.concatenate([block.argument(theta) for block in self.blocks])
 
     def slope(self, z: Vector) -> Vector:
-        """The gradient, at the multiplier that a bracketed Newton iteration finds."""
-        low, high, dual = 0.0, np.inf, self.dual
+        """The gradient, at the multiplier for which the proximal points keep to the limit."""
+        last = self.dual
         if self._excess(0.0, z) > 0:
-            dual = dual or self.jump
-            for _ in range(_DUAL_STEPS):
-                excess = self._excess(dual, z)
-                low, high = (dual, high) if excess > 0 else (low, dual)
-                if abs(excess) <= 4 * EPS * self.limit or high - low <= 4 * EPS * dual:
-                    break
-                dual += excess / self._dual_rates()[1]
-                if not low < dual < min(high, 100 * self.dual):
-                    dual = min(100 * low, np.sqrt(low * high)) if low else high / 100
+            self._find_dual(last or self.jump, z)
         return np.concatenate([block.smoothed.slope for block in self.blocks])
 
     def pull_back(self, slope: Vector) -> Vector:
@@ -227,12 +230,14 @@ class BudgetBlock:
     def update(self, move: Vector) -> float:
         if self.dual == 0:
             for block in self.blocks:
-                block.multipliers = 0 * block.multipliers
+                block.multipliers = np.zeros(len(block.multipliers))
             return 0.0
         rates, stiffness = self._dual_rates()
-        change, distances = float(rates @ move) / stiffness, []
+        change = float(rates @ move) / stiffness
+        distances = []
         for (block, own), rate in zip(self._split(move), np.split(rates, self.ends), strict=True):
-            before, block.multipliers = block.multipliers, block.predicted(own) + change * rate
+            before = block.multipliers
+            block.multipliers = block.predicted(own) + change * rate
             distances.append(np.abs(block.step * (block.multipliers - before)).max())
         self.dual = max(self.dual + change, 0.0)
         return float(max(distances))
@@ -243,9 +248,29 @@ class BudgetBlock:
     def _split(self, z: Vector) -> Iterator[tuple[Block, Vector]]:
         return zip(self.blocks, np.split(z, self.ends), strict=True)
 
+    def _find_dual(self, dual: float, z: Vector) -> None:
+        """The root of the excess, by Newton's method within a bracket."""
+        low, high = 0.0, np.inf
+        for _ in range(_DUAL_STEPS):
+            excess = self._excess(dual, z)
+            if excess > 0:
+                low = dual
+            else:
+                high = dual
+            if abs(excess) <= 4 * EPS * self.limit or high - low <= 4 * EPS * dual:
+                return
+            newton = dual + excess / self._dual_rates()[1]
+            if low < newton < min(high, _DUAL_GROWTH * dual):
+                dual = newton
+            elif low > 0:
+                dual = min(_DUAL_GROWTH * low, np.sqrt(low * high))
+            else:
+                dual = high / _DUAL_GROWTH
+
     def _excess(self, dual: float, z: Vector) -> float:
         """The penalty at the proximal points, less the limit. It falls as the multiplier rises."""
-        total, self.dual = -self.limit, dual
+        self.dual = dual
+        total = -self.limit
         for part, (block, own) in zip(self.parts, self._split(z), strict=True):
             block.function = part.times(dual)
             total += part.value(own + block.step * (block.multipliers - block.slope(own)))
@@ -253,7 +278,8 @@ class BudgetBlock:
 
     def _dual_rates(self) -> tuple[Vector, float]:
         """How fast each slope rises with the multiplier, and how fast the excess falls."""
-        rates, stiffness = [], 0.0
+        rates = []
+        stiffness = 0.0
         for block in self.blocks:
             gradient = block.smoothed.slope / self.dual
             rates.append(gradient - block.smoothed.hessian_times(block.step * gradient))

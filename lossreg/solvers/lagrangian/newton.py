@@ -31,10 +31,15 @@ def newton_move(
     parts: list[Curvature], gradient: Vector, damping: float, movable: Mask, clock: Clock
 ) -> Vector:
     """Solve ``(sum(parts) + damping) @ move = -gradient`` for the movable entries."""
-    plus, minus = ([rows for part in parts for rows in part[side]] for side in (1, 2))
+    plus = [rows for part in parts for rows in part.plus]
+    minus = [rows for part in parts for rows in part.minus]
     diagonal = sum((part.diagonal for part in parts), np.zeros(len(gradient)))
-    size, count = int(np.count_nonzero(movable)), sum(map(len, plus + minus))
-    move, right = np.zeros(len(gradient)), -gradient[movable]
+    size = int(np.count_nonzero(movable))
+    count = sum(map(len, plus + minus))
+    move = np.zeros(len(gradient))
+    if size == 0:
+        return move
+    right = -gradient[movable]
     stored = sum(rows.stored for rows in plus + minus)
     is_banded = all(rows.is_sparse for rows in plus + minus) and stored <= _THIN * size
     if size > _SMALL and is_banded:
@@ -51,11 +56,12 @@ def newton_move(
         soft = diagonal > _ELIMINABLE * own
         # Where far more columns than rows have a small diagonal, only the smallest are kept.
         soft[np.argsort(own / diagonal)[: max(size - 2 * count, 0)]] = True
-        if (reduced := count + int(np.count_nonzero(~soft))) > SIZE_LIMIT:
+        reduced = count + int(np.count_nonzero(~soft))
+        if reduced > SIZE_LIMIT:
             raise TooLargeError
         solve = partial(_solve_reduced, rows, signs, diagonal, right, soft)
         operations = reduced**3 + 2.0 * reduced * rows.size
-    move[movable] = clock.call(solve, operations) if size else 0.0
+    move[movable] = clock.call(solve, operations)
     return move
 
 
@@ -90,7 +96,8 @@ def _solve_reduced(
     rows: Matrix, signs: Vector, diagonal: Vector, right: Vector, soft: Mask
 ) -> Vector:
     # With v = signs * (rows @ move), the soft entries of the move follow from v.
-    hard, eased = dense(rows[:, ~soft]), scale_rows(1 / diagonal[soft], rows[:, soft].T)
+    hard = dense(rows[:, ~soft])
+    eased = scale_rows(1 / diagonal[soft], rows[:, soft].T)
     corner = -np.diag(signs) - dense(rows[:, soft] @ eased)
     system = np.block([[np.diag(diagonal[~soft]), hard.T], [hard, corner]])
     solved = _solve_symmetric(system, np.append(right[~soft], -right[soft] @ eased))

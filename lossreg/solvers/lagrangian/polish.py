@@ -24,83 +24,109 @@ from lossreg.model.ties import tied
 from lossreg.results.certificate import dual_point, with_bound
 from lossreg.results.multipliers import Multipliers, with_budgets
 from lossreg.results.solution import FEASIBILITY, Solution
+from lossreg.solvers.gap import in_time
 from lossreg.solvers.lagrangian.augmented import FINEST, Augmented
 from lossreg.solvers.lagrangian.blocks import TooLargeError
 from lossreg.solvers.lagrangian.piecewise import approach
 
-_TINY = 1e-8
+_TINY = 1e-8  # A smaller coefficient, relative to the usual size, may be meant as zero.
+_BOUND_SHARE = 0.01  # A new bound for the same point aims at this share of the tolerance.
+# What ends the Newton steps early, and leaves the best point so far.
+STOPS = TooLargeError, OutOfTimeError, np.linalg.LinAlgError
 
 
 class Schedule(NamedTuple):
     widths: Sequence[float]  # Of the smoothed kinks, in the problem's units.
     gap: float  # The relative gap at which to stop.
-    settled: float  # The gap is computed once every term is this near to its proximal point.
+    distance: float  # The gap is computed once every term is this near to its proximal point.
 
 
 NARROW = [1e-5, 1e-6, 1e-7, 1e-8, 1e-9, 1e-10, 1e-11, 1e-12, 1e-12, 1e-14, 1e-16, 1e-16, 1e-16]
 _POLISH = Schedule(NARROW, 1e-13, np.inf)
 
 
+def polish(solution: Solution, clock: Clock = NO_LIMIT) -> Solution:
+    """The best point and lower bound that are found from a point near the solution."""
+    return minimize(solution, None, _POLISH, clock)
+
+
 def refine(solution: Solution, tol: float, clock: Clock = NO_LIMIT) -> Solution:
-    """Improve a certified point that is not within ``tol``: its bound if possible, or else the
-    point.
-    """
-    polished = polish(
-        solution, clock, lambda bound: replace(solution, bound=bound).is_within(tol / 100)
-    )
+    """Improve the bound of a point that is not within ``tol``, or if that fails, the point."""
+
+    def proves_it(bound: float | None) -> bool:
+        return replace(solution, bound=bound).is_within(_BOUND_SHARE * tol)
+
+    polished = minimize(solution, None, _POLISH, clock, proves_it)
     kept = replace(solution, bound=polished.bound, multipliers=polished.multipliers)
     return kept if kept.is_within(tol) else replace(polished, timed_out=clock.expired)
 
 
-def polish(
-    solution: Solution,
-    clock: Clock = NO_LIMIT,
-    enough: Callable[[float], bool] = lambda bound: False,
-    schedule: Schedule = _POLISH,
-    guess: Multipliers | None = None,
+def minimize(
+    start: Solution,
+    guess: Multipliers | None,
+    schedule: Schedule,
+    clock: Clock,
+    is_enough: Callable[[float | None], bool] = lambda bound: False,
 ) -> Solution:
-    """The best point and lower bound found from this one. Stops at a bound that is ``enough``."""
-    lagrangian, found = Augmented(solution.problem, solution.lam, solution.theta), []
-    lagrangian.resume(guess, schedule.widths[0])
-    with suppress(TooLargeError, OutOfTimeError, np.linalg.LinAlgError), np.errstate(over="ignore"):
-        is_cold = schedule is not _POLISH  # The polish starts so near that it needs few steps.
-        for width in approach(lagrangian, schedule.widths, clock) if is_cold else schedule.widths:
-            distance = lagrangian.minimize(width, clock)
-            if distance > schedule.settled and width > FINEST and not clock.expired:
-                continue
-            found.append(certified(solution, lagrangian.snapped(), lagrangian.multipliers()))
-            if found[-1].is_within(schedule.gap) or enough(found[-1].bound or 0.0):
-                return found[-1]
-            if clock.expired:
-                break
-    if not (found and clock.expired):
-        found.append(with_bound(solution))
-    # A value below the bound can only come from breaking a constraint.
-    proven = max(found, key=lambda each: each.bound or 0.0)
-    best = min(
-        found, key=lambda each: (not each.is_feasible, abs(each.value - (proven.bound or 0.0)))
-    )
-    return replace(best, bound=proven.bound, multipliers=proven.multipliers)
+    """The method of multipliers. It also stops at a lower bound that ``is_enough``."""
+    augmented = Augmented(start.problem, start.lam, start.theta)
+    widths = schedule.widths
+    augmented.resume(guess, widths[0])
+    found = []
+    with np.errstate(over="ignore"):
+        if schedule is not _POLISH:  # The polish starts so near that it needs few steps.
+            widths = approach(augmented, widths, clock)
+        with suppress(*STOPS):
+            for width in widths:
+                distance = augmented.minimize(width, clock)
+                if distance > schedule.distance and width > FINEST and not clock.expired:
+                    continue
+                point = replace(start, theta=augmented.snapped())
+                found.append(certified(point, augmented.multipliers(), clock))
+                if found[-1].is_within(schedule.gap) or is_enough(found[-1].bound):
+                    return found[-1]
+                if clock.expired:
+                    return _best(found)
+    if clock.expired:  # It ran out within a step, so the steps before that are all that it has.
+        region = start.problem.region
+        reached = replace(start, theta=np.clip(augmented.theta, region.lower, region.upper))
+        start = min(start, reached, key=lambda each: (not each.is_feasible, each.value))
+    return _best([*found, in_time(with_bound, start, clock)])
 
 
-def certified(solution: Solution, theta: Vector, guess: Multipliers) -> Solution:
-    """The solution at ``theta``, with its ties exact, and with the bound of these multipliers."""
+def certified(solution: Solution, guess: Multipliers, clock: Clock) -> Solution:
+    """The solution with its ties exact, and with the bound of these multipliers."""
     problem, lam = solution.problem, solution.lam
-    theta = tied(problem, with_budgets(problem, lam, guess.budget_duals)[0], theta)
+    theta = tied(problem, with_budgets(problem, lam, guess.budget_duals)[0], solution.theta)
     theta = _without_tiny_entries(problem, lam, theta)
-    bound, proof = dual_point(problem, lam, theta, guess)
-    return replace(
-        solution, theta=theta, bound=bound, budget_duals=guess.budget_duals, multipliers=proof
-    )
+    point = replace(solution, theta=theta, budget_duals=guess.budget_duals)
+    return with_bound_of(point, guess, clock)
+
+
+def with_bound_of(solution: Solution, guess: Multipliers, clock: Clock) -> Solution:
+    """The same point, with the bound that these multipliers give once they are dual feasible."""
+
+    def certify(point: Solution) -> Solution:
+        bound, multipliers = dual_point(point.problem, point.lam, point.theta, guess)
+        return replace(point, bound=bound, multipliers=multipliers)
+
+    return in_time(certify, solution, clock)
+
+
+def _best(found: list[Solution]) -> Solution:
+    """The point nearest to the highest bound. Only a broken constraint gives a value below it."""
+    proven = max(found, key=lambda each: each.bound or 0.0)
+    bound = proven.bound or 0.0
+    best = min(found, key=lambda each: (not each.is_feasible, abs(each.value - bound)))
+    return replace(best, bound=proven.bound, multipliers=proven.multipliers)
 
 
 def _without_tiny_entries(problem: Problem, lam: float, theta: Vector) -> Vector:
     """Zero the tiny entries that remain where two kinks at zero share a subgradient."""
-    tiny = (theta != 0) & (np.abs(theta) < _TINY * problem.region.extent.min())
-    if not (tiny.any() and problem.penalty(lam).norms):
+    region = problem.region
+    is_tiny = (theta != 0) & (np.abs(theta) < _TINY * region.extent.min())
+    if not (is_tiny.any() and problem.penalty(lam).norms):
         return theta
-    swept = Solution(
-        problem, lam, np.where(tiny & (problem.region.projected_zero == 0), 0.0, theta), ""
-    )
+    swept = Solution(problem, lam, np.where(is_tiny & (region.projected_zero == 0), 0.0, theta), "")
     is_no_worse = swept.value - 4 * EPS * abs(swept.value) <= problem.value(theta, lam)
     return swept.theta if is_no_worse and swept.violation <= FEASIBILITY else theta

@@ -1,0 +1,93 @@
+"""Solving wide data on a working set: the columns in the model, and those nearest to entering it.
+
+More are added until the multipliers of the working set close the gap on all columns.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from lossreg.arrays import Mask, Vector
+from lossreg.clock import Clock
+from lossreg.model.problem import Problem
+from lossreg.model.restriction import Restriction, restrict
+from lossreg.results.certificate import with_bound
+from lossreg.results.multipliers import (
+    Multipliers,
+    neg_gradient_of,
+    norm_subgradients,
+    with_budgets,
+)
+from lossreg.results.solution import Solution
+from lossreg.solvers.gap import in_time
+from lossreg.solvers.lagrangian.polish import with_bound_of
+from lossreg.solvers.lagrangian.warm_start import Start
+
+_UNSCREENED = 300  # Up to this many columns, all are in the working set.
+_FEWEST_NEW = 50  # Columns that join the working set at a time,
+_NEW_SHARE = 0.3  # or this share of its size if that is more.
+
+
+def fewest_columns(problem: Problem) -> int:
+    """The least size of a working set."""
+    return problem.size if problem.width <= _UNSCREENED else _FEWEST_NEW
+
+
+def on_working_columns(
+    solve: Callable[[Start], Solution], start: Start, tol: float, clock: Clock
+) -> Solution:
+    problem = start.problem
+    if problem.width <= _UNSCREENED:
+        return solve(start)
+    used = (start.theta != 0) | (problem.region.projected_zero != 0)
+    while True:
+        used = _widened(used, start)
+        if used.all():
+            return solve(start)
+        part = restrict(problem, used)
+        inner = solve(_restricted(start, part))
+        found = _on_all_columns(inner, problem, part.lift(inner.theta), clock)
+        is_stuck = inner.is_feasible and not inner.is_within(tol)
+        if found.is_within(tol) or is_stuck or clock.expired:
+            return found
+        start = Start(problem, start.lam, found.theta, found.multipliers, True)
+
+
+def _widened(used: Mask, start: Start) -> Mask:
+    """With the columns whose gradients are largest, relative to their kinks at zero."""
+    problem, guess = start.problem, start.guess
+    penalty = problem.penalty(start.lam)
+    kinks = penalty.separable.l1 + sum(norm.sparsifies * norm.weights for norm in penalty.norms)
+    used = used | (kinks == 0)
+    count = max(_FEWEST_NEW, int(_NEW_SHARE * np.count_nonzero(used)))
+    if 2 * (np.count_nonzero(used) + count) > problem.size:
+        return np.ones(problem.size, bool)
+    if guess is None or guess.neg_gradient is None:
+        gradient = problem.loss.gradient(problem.fitted(start.theta)) @ problem.design
+    else:
+        gradient = guess.neg_gradient
+    ratios = np.divide(np.abs(gradient), kinks, out=np.full(problem.size, -1.0), where=~used)
+    used[np.argpartition(-ratios, count)[:count]] = True
+    return used
+
+
+def _restricted(start: Start, part: Restriction) -> Start:
+    guess = start.guess
+    if guess is not None:
+        guess = Multipliers(guess.rows, (), tuple(share[part.places] for share in guess.norms))
+    return start._replace(problem=part.problem, theta=start.theta[part.places], guess=guess)
+
+
+def _on_all_columns(inner: Solution, problem: Problem, theta: Vector, clock: Clock) -> Solution:
+    """A working set's solution, with the bound that its multipliers give the whole problem."""
+    point = replace(inner, problem=problem, theta=theta)
+    guess = inner.multipliers
+    if guess is None:
+        return in_time(with_bound, point, clock)
+    penalty = with_budgets(problem, inner.lam, guess.budget_duals)[0]
+    neg_gradient = neg_gradient_of(problem, penalty, guess.rows)
+    norms = norm_subgradients(problem, penalty, theta, neg_gradient)
+    guess = replace(guess, norms=norms, neg_gradient=neg_gradient)
+    # The multipliers stay those of the working set, since they show which columns it lacks.
+    return replace(with_bound_of(point, guess, clock), multipliers=guess)

@@ -1,0 +1,49 @@
+cimport cython
+
+
+cdef struct Piece:
+    # The derivative is curvature * z + slope, from the end of the piece before up to this end.
+    double end
+    double slope
+    double curvature
+
+
+cdef struct Envelope:
+    double slope
+    double curvature
+    Py_ssize_t place  # The proximal point is on piece k for 2k, and on its end for 2k + 1.
+
+
+@cython.final
+cdef class Envelopes:
+    cdef readonly Py_ssize_t count
+    cdef readonly object steps, multipliers
+    cdef object table
+    cdef Py_ssize_t length  # The pieces of each function.
+    cdef const Piece* pieces
+    cdef double* step
+    cdef double* u
+
+
+cdef inline Envelope envelope(Envelopes functions, Py_ssize_t i, double z) noexcept nogil:
+    """The derivatives of envelope i at z.
+
+    The slope is where the line ``u + (z - x) / step`` meets the graph of the subdifferential.
+    """
+    cdef const Piece* pieces = functions.pieces + i * functions.length
+    cdef double u = functions.u[i], step = functions.step[i]
+    cdef double slope = 0, curvature = 0, at_end = 0, damping
+    cdef Py_ssize_t k = 0
+    for k in range(functions.length):
+        slope = pieces[k].slope
+        curvature = pieces[k].curvature
+        if curvature != 0:
+            damping = 1 + curvature * step
+            slope = (curvature * (z + step * u) + slope) / damping
+            curvature /= damping
+        if k > 0 and at_end <= slope:
+            return Envelope(at_end, 1 / step, 2 * k - 1)
+        at_end = u + (z - pieces[k].end) / step
+        if not at_end > slope:
+            break
+    return Envelope(slope, curvature, 2 * k)

@@ -1,0 +1,89 @@
+"""Solvers that keep multipliers, and start each point of a grid from the last two."""
+
+from abc import abstractmethod
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from lossreg.arrays import Vector, clip
+from lossreg.model.problem import Problem
+from lossreg.results.multipliers import Multipliers
+from lossreg.results.solution import Solution
+from lossreg.solvers.existence import require_feasible
+from lossreg.solvers.interface import Solver
+
+_NEAR = 0.5  # The last solution is a warm start if the ratio of the values of lam is above this.
+
+
+class Start(NamedTuple):
+    problem: Problem
+    lam: float
+    theta: Vector
+    guess: Multipliers | None
+    is_warm: bool  # Whether ``theta`` is thought to be near the solution.
+
+
+class WarmStarted(Solver):
+    _history: tuple[Solution, ...] = ()  # The last two solutions.
+
+    def declines(self, lam: float | None) -> str | None:
+        if not self.problem.is_known:
+            return "it has a user-written term"
+        if not self.problem.is_finite_at_zero:
+            return "the loss is infinite at its starting point"
+        return None
+
+    def solve(self, lam: float, start: Vector | None = None) -> Solution:
+        if start is None:
+            return self._solve(self._predicted(lam))
+        return self._solve(Start(self.problem, lam, self._within_bounds(start), None, True))
+
+    def resume(self, best: Solution) -> Solution:
+        theta = self._within_bounds(best.theta)
+        return self._solve(Start(self.problem, best.lam, theta, best.multipliers, True))
+
+    @abstractmethod
+    def _solve_from(self, start: Start) -> Solution: ...
+
+    def _solve(self, start: Start) -> Solution:
+        problem, lam = self.problem, start.lam
+        may_be_infeasible = len(problem.region.rows) > 0 and not self._history
+        if may_be_infeasible and problem.violation(start.theta, lam).relative > 0:
+            require_feasible(problem, self.clock)
+        found = self._solve_from(start)
+        self._history = (*self._history[-1:], found) if found.is_within(self.tol) else ()
+        if self.clock.expired:
+            return replace(found, timed_out=True)
+        self.existence.require(problem, lam, found.theta)
+        return found
+
+    def _predicted(self, lam: float) -> Start:
+        """The point and the multipliers, from the line through the last two solutions."""
+        problem = self.problem
+        near = [x for x in self._history if _NEAR * max(x.lam, lam) <= min(x.lam, lam)]
+        if not near:
+            theta = self._history[-1].theta if self._history else problem.region.projected_zero
+            return Start(problem, lam, theta, None, False)
+        earlier, last = near[0], near[-1]
+        guess = last.multipliers
+        if guess is None or earlier.multipliers is None or not earlier.lam > last.lam > lam:
+            return Start(problem, lam, last.theta, guess, guess is not None)
+        share = (lam - last.lam) / (last.lam - earlier.lam)
+
+        def ahead(now: Vector, before: Vector) -> Vector:
+            return now + share * (now - before) if len(now) == len(before) else now
+
+        guess = replace(
+            guess,
+            rows=ahead(guess.rows, earlier.multipliers.rows),
+            norms=tuple(map(ahead, guess.norms, earlier.multipliers.norms)),
+        )
+        theta = self._within_bounds(
+            np.where(last.theta == 0, 0.0, ahead(last.theta, earlier.theta))
+        )
+        is_finite = problem.loss.is_finite or np.isfinite(problem.loss_value(theta))
+        return Start(problem, lam, theta if is_finite else last.theta, guess, True)
+
+    def _within_bounds(self, theta: Vector) -> Vector:
+        return clip(theta, self.problem.region.lower, self.problem.region.upper)
