@@ -9,6 +9,7 @@ import pytest
 import scipy.sparse as sp
 from direct import assert_proven, optimum
 from scipy.optimize import linprog
+from scipy.special import expit
 from sklearn.svm import LinearSVC
 
 import lossreg as lr
@@ -185,14 +186,20 @@ def test_a_grid_of_dual_ascent_is_finished_at_zero_by_the_method_of_multipliers(
 
 @pytest.mark.parametrize("shape", [(60, 12), (20, 301)])
 @pytest.mark.parametrize("loss", [lr.Squared(), lr.Logistic()], ids=repr)
-def test_slope_agrees_with_a_backend(loss, shape):
+def test_slope_meets_the_kkt_conditions(loss, shape):
     X, y = Workload(*shape, 0.5, 3, 0).draw(0)
     y = y > 0 if loss.classification else y
-    objective = loss + lam * lr.SortedL1() + 0.1 * L2()
-    path = objective.path(X, y, lambdas=[8, 6, 5, 0])
+    sequence = np.linspace(1, 0.5, shape[1])
+    objective = loss + lam * lr.SortedL1(sequence) + 0.1 * L2()
+    path = objective.path(X, y, lambdas=[8, 6, 3, 0])
     assert "by slope" in repr(path)
-    exact = objective.fit(X, y, lam=5, solver="CLARABEL")
-    np.testing.assert_allclose(path.coefs[2], exact.coef, atol=1e-5)
+    coef = path.coefs[2]
+    f = X @ coef + path.intercepts[2]
+    slopes = expit(f) - y if loss.classification else 2 * (f - y)
+    subgradient = -(slopes @ X + 0.2 * coef) / 3
+    greatest = np.cumsum(np.sort(np.abs(subgradient))[::-1])
+    assert coef.any() and np.all(greatest <= (1 + 1e-5) * np.cumsum(sequence))
+    assert subgradient @ coef == pytest.approx(np.sort(np.abs(coef))[::-1] @ sequence, rel=1e-5)
     ridge = (loss + 0.1 * L2()).fit(X, y)
     np.testing.assert_allclose(path.coefs[3], ridge.coef, atol=1e-3)
 

@@ -64,7 +64,8 @@ class Norm(ABC):
         signed = self.weights * np.sign(coef)
         size = np.maximum(self.weights[first], self.weights[second])
         values = np.column_stack([signed[first] / size, -signed[second] / size]).ravel()
-        places, starts = np.column_stack([first, second]).ravel(), 2 * np.arange(len(first) + 1)
+        places = np.column_stack([first, second]).ravel()
+        starts = 2 * np.arange(len(first) + 1)
         return sp.csr_array((values, places, starts), shape=(len(first), len(coef)))
 
     @abstractmethod
@@ -118,7 +119,8 @@ class MaxNorm(Norm):
         return -reach * (coef <= 0), reach * (coef >= 0)
 
     def expr(self, coef: Expression) -> Expression:
-        used, size = np.flatnonzero(self.weights), self.weights.max()
+        used = np.flatnonzero(self.weights)
+        size = self.weights.max()
         if size == 0:
             return cp.Constant(0.0)
         return size * cp.norm_inf(cp.multiply(self.weights[used] / size, coef[used]))
@@ -135,7 +137,8 @@ class MaxNorm(Norm):
         height = self.weights * np.abs(x)
         order = np.argsort(-height)[: np.count_nonzero(height)]
         # Entries are measured from the maximum, so the slope's dual norm is 1 for any step.
-        depth, mass = height[order] - height[order[0]], inverse[order] ** 2
+        depth = height[order] - height[order[0]]
+        mass = inverse[order] ** 2
         levels = (np.cumsum(depth * mass) - step) / np.cumsum(mass)
         count = np.count_nonzero(depth > levels)
         top = order[:count]
@@ -202,18 +205,23 @@ class GroupNorm(Norm):
         x = z + step * u
         live = (self._lengths(self._over_weights(x)) > step)[self.group] & self.covered
         dead = self.covered & ~live
-        slope, curvature, coupling = dead * x / step, dead / step, np.zeros(len(x))
+        slope = dead * x / step
+        curvature = dead / step
+        coupling = np.zeros(len(x))
         _, group = np.unique(self.group[live], return_inverse=True)
-        weights, weighted = self.weights[live], (self.weights * x)[live]
+        weights = self.weights[live]
+        weighted = (self.weights * x)[live]
         radius = np.zeros(group.max(initial=-1) + 1)
         for _ in range(_SECULAR_STEPS):
             spread = radius[group] + step * weights**2
             reach = weighted / spread
-            square, rate = np.bincount(group, reach**2), np.bincount(group, reach**2 / spread)
+            square = np.bincount(group, reach**2)
+            rate = np.bincount(group, reach**2 / spread)
             if np.all(square < 1 + 8 * EPS):
                 break
             radius = radius + square * (np.sqrt(square) - 1) / rate
-        slope[live], curvature[live] = weights * reach, weights**2 / spread
+        slope[live] = weights * reach
+        curvature[live] = weights**2 / spread
         coupling[live] = weights * reach / (spread * np.sqrt(rate)[group])
         return MoreauEnvelope(slope, curvature, np.where(dead, 0.0, np.nan), coupling, self.group)
 

@@ -71,7 +71,8 @@ class Region:
     def with_rows(self, matrix: Table, lower: Vector, upper: Vector) -> "Region":
         scaled = np.zeros((len(matrix), len(self.lower)))
         scaled[:, : len(self.units)] = matrix * self.units
-        size, old = power_of_two(np.abs(scaled).max(axis=1)), self.rows
+        size = power_of_two(np.abs(scaled).max(axis=1))
+        old = self.rows
         rows = linear_constraints(
             np.vstack([old.matrix, scaled / size[:, None]]),
             np.append(old.function.lower, lower / size),
@@ -111,7 +112,8 @@ class Region:
 
     def in_unit(self, unit: float) -> "Region":
         """The same region for ``theta / unit``."""
-        rows, units = self.rows, np.full(len(self.lower), unit)
+        rows = self.rows
+        units = np.full(len(self.lower), unit)
         return Region(
             unit * self.units,
             self.lower / unit,
@@ -194,7 +196,8 @@ class Region:
 
     def _excesses(self, theta: Vector) -> Iterator[tuple[Any, Any, Any]]:
         """For each kind of constraint, yield the violation, its scale, and its unit."""
-        p, rows = len(self.units), self.rows
+        p = len(self.units)
+        rows = self.rows
         coef = theta[:p]
         floor = _SHARE_OF_LARGEST * np.abs(coef).max() + _SIZE_FLOOR
         inside = np.clip(coef, self.lower[:p], self.upper[:p])

@@ -31,7 +31,8 @@ class SortedNorm(Norm):
         """An entry may have any value of the sequence at the ranks of its cluster."""
         order, heights = self._sorted(coef)
         is_first = np.diff(heights, prepend=np.inf) < -LEVEL * heights
-        starts, cluster = np.flatnonzero(is_first), np.cumsum(is_first) - 1
+        starts = np.flatnonzero(is_first)
+        cluster = np.cumsum(is_first) - 1
         most, least = np.zeros((2, len(coef)))
         most[order] = self.sequence[starts][cluster]
         least[order] = self.sequence[np.append(starts[1:], len(order))[cluster] - 1]
@@ -50,7 +51,8 @@ class SortedNorm(Norm):
         return sp.vstack(rows, format="csr")
 
     def expr(self, coef: Expression) -> Expression:
-        used, size = np.flatnonzero(self.weights), self.weights.max()
+        used = np.flatnonzero(self.weights)
+        size = self.weights.max()
         if size == 0:
             return cp.Constant(0.0)
         heights = cp.abs(cp.multiply(self.weights[used] / size, coef[used]))
@@ -67,14 +69,19 @@ class SortedNorm(Norm):
         from scipy.optimize import isotonic_regression
 
         slope, curvature, coupling = np.zeros((3, len(z)))
-        group, pinned_at = np.zeros(len(z), np.intp), np.full(len(z), np.nan)
-        order, heights = self._sorted(x := z + step * u)
+        group = np.zeros(len(z), np.intp)
+        pinned_at = np.full(len(z), np.nan)
+        x = z + step * u
+        order, heights = self._sorted(x)
         if not len(order):
             return MoreauEnvelope(slope, curvature, pinned_at)
-        weights, sequence = self.weights[order], self.sequence[: len(order)]
+        weights = self.weights[order]
+        sequence = self.sequence[: len(order)]
         width = (step * self.weights**2)[order[0]]
         found = isotonic_regression(heights - width * sequence, increasing=False)
-        starts, sizes, is_zero = found.blocks[:-1], np.diff(found.blocks), found.x <= 0
+        starts = found.blocks[:-1]
+        sizes = np.diff(found.blocks)
+        is_zero = found.x <= 0
 
         def mean(values: Vector) -> Vector:
             return np.repeat(np.add.reduceat(values, starts) / sizes, sizes)
@@ -84,11 +91,14 @@ class SortedNorm(Norm):
         within = np.where(
             is_zero, heights / width, mean(sequence) + (depths - mean(depths)) / width
         )
-        signed, counts = np.sign(x[order]) * weights, np.repeat(sizes, sizes)
+        signed = np.sign(x[order]) * weights
+        counts = np.repeat(sizes, sizes)
         is_tied = ~is_zero & (counts > 1)
-        slope[order], curvature[order] = signed * within, (is_zero | is_tied) * weights**2 / width
+        slope[order] = signed * within
+        curvature[order] = (is_zero | is_tied) * weights**2 / width
         coupling[order] = is_tied * signed / np.sqrt(width * counts)
-        group[order], pinned_at[order[is_zero]] = np.repeat(np.arange(len(sizes)), sizes), 0.0
+        group[order] = np.repeat(np.arange(len(sizes)), sizes)
+        pinned_at[order[is_zero]] = 0.0
         return MoreauEnvelope(slope, curvature, pinned_at, coupling, group)
 
     def _sorted(self, coef: Vector) -> tuple[Indices, Vector]:

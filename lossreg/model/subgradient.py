@@ -3,11 +3,12 @@
 import numpy as np
 
 from lossreg.arrays import EPS, Matrix, Vector, dense
+from lossreg.clock import stop_if_cancelled
 from lossreg.model.pieces import ON_KINK
 from lossreg.model.problem import Problem
 
-_ROUNDS = 30
-_UNKNOWNS_LIMIT = 3000
+_MOST_ROUNDS = 30
+_MOST_UNKNOWNS = 3000  # Of the dense least-squares problem.
 
 
 def loss_subdifferential(
@@ -26,14 +27,18 @@ def choose_subgradient(
 
     The method is bounded least squares, on a growing set of the violated columns.
     """
-    slopes, on_kink = np.clip(0.0, *intervals), intervals[0] < intervals[1]
-    if not 0 < np.count_nonzero(on_kink) <= _UNKNOWNS_LIMIT:
+    slopes = np.clip(0.0, *intervals)
+    on_kink = intervals[0] < intervals[1]
+    if not 0 < np.count_nonzero(on_kink) <= _MOST_UNKNOWNS:
         return slopes
     from scipy.optimize import lsq_linear
 
-    rows, settled = X[on_kink], np.where(on_kink, 0.0, slopes) @ X
-    watched, exact = low == high, low == high
-    for _ in range(_ROUNDS):
+    rows = X[on_kink]
+    of_others = np.where(on_kink, 0.0, slopes) @ X
+    watched = low == high
+    exact = low == high
+    for _ in range(_MOST_ROUNDS):
+        stop_if_cancelled()
         if watched.any():
             loose = watched & ~exact
             slacks = np.equal.outer(watched.nonzero()[0], loose.nonzero()[0])
@@ -42,14 +47,14 @@ def choose_subgradient(
                 np.append(ends[on_kink], sides[loose])
                 for ends, sides in zip(intervals, (low, high), strict=True)
             ]
-            target = (np.where(exact, low, 0.0) - settled)[watched]
+            target = (np.where(exact, low, 0.0) - of_others)[watched]
             # SciPy divides by zero on equal rows.
             with np.errstate(divide="ignore", invalid="ignore"):
                 found = lsq_linear(matrix, target, box, "bvls", EPS, max_iter=5 * matrix.shape[1])
             slopes[on_kink] = found.x[: rows.shape[0]]
-        gradient = settled + slopes[on_kink] @ rows
+        gradient = of_others + slopes[on_kink] @ rows
         outside = ((gradient < low) | (gradient > high)) & ~watched
         watched = watched | outside
-        if not outside.any() or np.count_nonzero(watched) > _UNKNOWNS_LIMIT:
+        if not outside.any() or np.count_nonzero(watched) > _MOST_UNKNOWNS:
             break
     return slopes

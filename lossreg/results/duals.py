@@ -61,10 +61,12 @@ def of_solution(solution: Solution) -> Duals:
 
 
 def in_user_units(problem: Problem, scaled: ScaledDuals) -> Duals:
-    data, rows = problem.data, None
+    data = problem.data
+    rows = None
     if data.tally is None:
         rows = np.zeros((data.row_count, *problem.outputs))
-        slopes, limited = scaled.rows.copy(), list(problem.region.limited)
+        slopes = scaled.rows.copy()
+        limited = list(problem.region.limited)
         slopes[limited] += scaled.linear[: len(limited)]  # They are on the edge of their domain.
         rows[data.rows] = problem.value_unit / problem.fit_unit * problem.by_row(slopes) + 0.0
     return Duals(rows, list(_by_argument(problem, scaled)))
@@ -81,21 +83,32 @@ def _by_argument(problem: Problem, scaled: ScaledDuals) -> Iterator[Any]:
             yield np.where(binds, left, 0.0).reshape(-1, *problem.outputs)
             left = np.where(binds, 0.0, left)
         elif isinstance(argument, LinearArgument):
-            yield (unit * scaled.linear / region.row_units)[argument.rows].reshape(
-                -1, *problem.outputs
-            ) + 0.0
-        elif not isinstance(argument, LimitArgument):
-            yield (scaled.functions[argument.number :] or [[]])[0]
-        elif isinstance(k := argument.budget, int):
-            yield unit * scaled.budgets[k] / region.budgets[k].unit if scaled.budgets[k:] else 0.0
+            linear = unit * scaled.linear / region.row_units
+            yield linear[argument.rows].reshape(-1, *problem.outputs) + 0.0
+        elif isinstance(argument, LimitArgument):
+            yield _of_limit(problem, argument, scaled, left)
+        elif argument.number < len(scaled.functions):
+            yield scaled.functions[argument.number]
         else:
-            yield np.nan if k is None else _at_zero_limit(k, left / problem.data.penalty_scale)
+            yield []
+
+
+def _of_limit(problem: Problem, limit: LimitArgument, scaled: ScaledDuals, bounds: Vector) -> float:
+    """A limit of zero became bounds, so its multiplier follows from those of the ``bounds``."""
+    budget = limit.budget
+    if budget is None:
+        return np.nan
+    if not isinstance(budget, int):
+        return _at_zero_limit(budget, bounds / problem.data.penalty_scale)
+    if budget >= len(scaled.budgets):
+        return 0.0
+    return problem.value_unit * scaled.budgets[budget] / problem.region.budgets[budget].unit
 
 
 def _at_zero_limit(penalty: Regularizer, neg_gradient: Vector) -> float:
     """The least multiplier that holds the coefficients at zero. NaN for a sum of several kinds."""
     l1, covered = penalty.separable.l1, penalty.covered
-    if penalty.composites or len(penalty.norms) + l1.any() > 1:
+    if penalty.composites or len(penalty.norms) + int(l1.any()) > 1:
         return np.nan
     if penalty.norms:
         return penalty.norms[0].gauge(neg_gradient)

@@ -23,7 +23,8 @@ def with_budgets(
     problem: Problem, lam: float, budget_duals: tuple[float, ...]
 ) -> tuple[Regularizer, float]:
     """The Lagrangian of the budgets: the penalty plus ``dual * budget``, and ``dual @ limits``."""
-    penalty, limit_terms = problem.penalty(lam), 0.0
+    penalty = problem.penalty(lam)
+    limit_terms = 0.0
     for budget, dual in zip(problem.region.budgets, budget_duals, strict=False):
         penalty += budget.penalty.times(max(dual, 0.0))
         limit_terms += max(dual, 0.0) * budget.limit
@@ -34,7 +35,8 @@ def neg_gradient_of(problem: Problem, penalty: Regularizer, u: Vector) -> Vector
     """From the multipliers of the rows of all the mapped terms."""
     total = np.zeros(problem.size)
     for term in problem.mapped_terms(penalty):
-        total, u = total - u[: len(term)] @ term.map, u[len(term) :]
+        total = total - u[: len(term)] @ term.map
+        u = u[len(term) :]
     return total
 
 
@@ -50,7 +52,8 @@ def read_multipliers(
     A row on a kink and an active linear constraint have an interval of multipliers. They are chosen
     so that the negative gradient lies in the subdifferential of the penalty and the bounds.
     """
-    region, penalty = problem.region, with_budgets(problem, lam, budget_duals)[0]
+    region = problem.region
+    penalty = with_budgets(problem, lam, budget_duals)[0]
     terms = problem.mapped_terms(penalty)
     # The gradient is the only subgradient.
     if problem.loss.is_differentiable and len(terms) == 1:
@@ -68,7 +71,9 @@ def read_multipliers(
     low, high = own + sum(boxes)
     known = np.zeros(0)
     if problem.loss.is_differentiable:  # Only the other terms have multipliers to choose.
-        known, intervals, terms = intervals[0, : problem.n], intervals[:, problem.n :], terms[1:]
+        known = intervals[0, : problem.n]
+        intervals = intervals[:, problem.n :]
+        terms = terms[1:]
         low, high = np.array([low, high]) + known @ problem.design
     A = extended = stack_rows([term.matrix for term in terms])
     if len(boxes) == 1 and np.any(intervals[0] < intervals[1]):
@@ -89,7 +94,8 @@ def norm_subgradients(
     problem: Problem, penalty: Regularizer, theta: Vector, neg_gradient: Vector
 ) -> tuple[Vector, ...]:
     """A subgradient of each norm, to match what the separable part leaves of ``neg_gradient``."""
-    shares, region = [], problem.region
+    shares = []
+    region = problem.region
     if penalty.norms:
         boxed = penalty.separable.within(region.lower, region.upper)
         neg_gradient = neg_gradient - np.clip(neg_gradient, *boxed.subdifferential(theta))

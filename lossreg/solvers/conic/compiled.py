@@ -57,6 +57,8 @@ def in_user_units(problem: Problem, form: Formulation, lam: float | None) -> Com
         level = form.theta[len(units) :] if problem.outputs else form.theta[len(units)]
         centre = design.centre[:: design.outputs] @ coef
         intercept = opaque(problem.fit_shift + problem.fit_unit * level - centre)
+    elif problem.data.has_implied_intercept:
+        intercept = opaque(-problem.data.column_means @ coef)
     objective = cp.Minimize(problem.objective_unit * (form.loss + form.penalty) + problem.constant)
     return Compiled(cp.Problem(objective, form.constraints), coef, intercept, form.lam)
 
@@ -73,16 +75,17 @@ def _read_duals(problem: Problem, form: Formulation) -> Duals:
             "The program has no duals yet. Solve it first, without integer variables, as in "
             "compiled.problem.solve()."
         )
-    f, region = problem.fitted(theta), problem.region
+    f = problem.fitted(theta)
+    region = problem.region
     rows = problem.loss.gradient(f) if form.fit is None else form.fit.dual_value / unit
     bounds, linear = (back @ each.duals() / unit for each, back in (handles.bounds, handles.linear))
     budgets = tuple(float(np.sum(each.dual_value)) / unit for each in form.budgets)
-    if (is_fixed := region.lower == region.upper).any():  # These have no variable.
+    is_fixed = region.lower == region.upper
+    if is_fixed.any():  # These have no variable.
         lam = 0.0 if form.lam is None else float(form.lam.value)
         guess = read_multipliers(problem, lam, theta, budgets)
-        guess = replace(
-            guess, rows=np.concatenate([rows, linear, guess.rows[len(f) + len(linear) :]])
-        )
+        of_penalties = guess.rows[len(f) + len(linear) :]
+        guess = replace(guess, rows=np.concatenate([rows, linear, of_penalties]))
         bounds = np.where(is_fixed, stationarity(problem, lam, theta, guess).bounds, bounds)
     functions = [[each.dual_value for each in own] for own in handles.functions]
     return duals.in_user_units(problem, ScaledDuals(rows, linear, bounds, budgets, functions))

@@ -157,7 +157,8 @@ def _rows(
 
 def _reach(problem: Problem, lam: float) -> Vector:
     """The size of each coefficient: 1, unless a heavy penalty keeps it far smaller."""
-    penalty, n = problem.penalty(lam), problem.n
+    penalty = problem.penalty(lam)
+    n = problem.n
     slopes = [penalty.separable.l1, *(norm.weights for norm in penalty.norms)]
     heaviness = np.maximum(np.max(slopes, axis=0) / n, np.sqrt(penalty.separable.l2 / n))
     return 1 / np.maximum(heaviness, 1.0)
@@ -172,6 +173,7 @@ def loss_expression(problem: Problem, X: Any, variable: Expression, offset: Vect
     target = root * (squares.target - offset)
     if not sp.issparse(X) and X.shape[0] > _TALL * X.shape[1]:
         triangle: Any = np.linalg.qr(np.column_stack([X, target]), mode="r")
-        X, target = triangle[:, :-1], triangle[:, -1]
+        X = triangle[:, :-1]
+        target = triangle[:, -1]
     least = problem.loss.value(squares.target)
     return cp.sum_squares(opaque(X @ variable) - target) + least

@@ -85,7 +85,8 @@ class Augmented:
         for block in (self.rows, *self.mapped):
             count = len(block.multipliers)
             if len(u) >= count:
-                block.multipliers, u = u[:count], u[count:]
+                block.multipliers = u[:count]
+                u = u[count:]
             rest -= block.pull_back(block.multipliers)
         for block, share in zip(self.norms, guess.norms, strict=False):
             block.multipliers = share

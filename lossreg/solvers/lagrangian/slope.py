@@ -20,6 +20,7 @@ from lossreg.results.solution import Solution
 from lossreg.solvers.deadline import Deadline
 from lossreg.solvers.gap import in_time
 from lossreg.solvers.lagrangian.backtracking import backtrack
+from lossreg.solvers.lagrangian.blocks import TooLargeError
 from lossreg.solvers.lagrangian.column_screening import on_working_columns
 from lossreg.solvers.lagrangian.proximal import ProximalGradient
 from lossreg.solvers.lagrangian.warm_start import Start, WarmStarted
@@ -60,8 +61,8 @@ class Slope(WarmStarted):
         is_quadratic = problem.loss.least_squares is not None
         goal = last_goal if is_quadratic else _INEXACTNESS
         value = problem.value(theta, lam)
-        with suppress(OutOfTimeError):
-            for _ in range(_MOST_NEWTON_STEPS if problem.size <= _MOST_COLUMNS else 0):
+        with suppress(OutOfTimeError, TooLargeError):
+            for _ in range(_MOST_NEWTON_STEPS):
                 target, steps, is_solved = self._model_minimizer(problem, lam, theta, goal)
                 ceiling = value + problem.fit_rounding(theta) * abs(value)
                 theta, value = backtrack(problem, lam, theta, target, ceiling)
@@ -79,6 +80,8 @@ class Slope(WarmStarted):
 
         The steps are on the weighted coefficients, with those that the norm covers first.
         """
+        if problem.size > _MOST_COLUMNS:
+            raise TooLargeError
         penalty = problem.penalty(lam)
         (norm,) = penalty.norms
         assert isinstance(norm, SortedNorm)

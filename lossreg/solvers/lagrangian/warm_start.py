@@ -65,7 +65,8 @@ class WarmStarted(Solver):
         if not near:
             theta = self._history[-1].theta if self._history else problem.region.projected_zero
             return Start(problem, lam, theta, None, False)
-        earlier, last = near[0], near[-1]
+        earlier = near[0]
+        last = near[-1]
         guess = last.multipliers
         if guess is None or earlier.multipliers is None or not earlier.lam > last.lam > lam:
             return Start(problem, lam, last.theta, guess, guess is not None)
