@@ -62,7 +62,7 @@ class Fallback:
             solver = self._solver(position)
             if solver is None:
                 raise BackendError(f"{left[-1].solver} failed on {problem.label} (its grid ends).")
-            points = solver.along(lambdas) if start is None else solver.along(lambdas, start)
+            points = solver.along(lambdas, start)
             if points is None:
                 yield from self._one_by_one(lambdas, start, solver, left)
                 return

@@ -1,0 +1,318 @@
+"""Scan every family of objective for cliffs: ``python -m benchmarks.cliffs [WORD ...]``.
+
+A ``fit`` is a cliff if it is slower than the same objective typed into CVXPY. A ``cv`` is one if it
+takes over ten times the lasso's ``cv`` with the same loss. Each runs at a usual size, and with ten
+times the rows or the columns. Times are CPU seconds on one thread, and a run is stopped at the cap,
+by a signal that only Unix has.
+"""
+
+import argparse
+import signal
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+import cvxpy as cp
+import numpy as np
+import scipy.sparse as sp
+from threadpoolctl import threadpool_limits
+
+import lossreg as lr
+from lossreg import L1, L2, Differences, lam
+from lossreg.arrays import Matrix, Table
+from lossreg.errors import AccuracyWarning
+
+SIZES = {"usual": (1, 1), "rows": (10, 1), "columns": (1, 10)}
+_NOTICED = 0.2  # Nobody waits for a run of fewer seconds.
+_CV_RATIO = 10
+
+Draw = Callable[[int, int], tuple[Matrix, Table]]
+
+
+def regression(n: int, p: int) -> tuple[Matrix, Table]:
+    """The coefficients are constant over ten runs of columns, half of which are zero."""
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((n, p))
+    coef = np.array([0, 1, 0, -1, 0, 0.5, 0, 2, 0, -0.5])[10 * np.arange(p) // p]
+    return X, X @ coef * 2 / np.sqrt(p) + rng.standard_normal(n)
+
+
+def labels(n: int, p: int) -> tuple[Matrix, Table]:
+    X, y = regression(n, p)
+    return X, np.sign(y)
+
+
+def counts(n: int, p: int) -> tuple[Matrix, Table]:
+    X, y = regression(n, p)
+    return X, 1.0 * np.random.default_rng(1).poisson(np.maximum(y + 6, 0.5))
+
+
+def claims(n: int, p: int) -> tuple[Matrix, Table]:
+    """Indicators of the levels of ten ordered factors, and costs that are mostly zero."""
+    rng = np.random.default_rng(0)
+    levels = rng.integers(0, p // 10 + 1, (n, 10))
+    X = np.hstack([each[:, None] == np.arange(1, p // 10 + 1) for each in levels.T])
+    rate = np.exp(-2 + (levels > p // 20) @ np.linspace(0, 0.4, 10))
+    return 1.0 * X, rng.gamma(2 * rng.poisson(rate) + 1e-9, 1.0)
+
+
+def responses(n: int, p: int) -> tuple[Matrix, Table]:
+    X, y = regression(n, p)
+    return X, y[:, None] + np.random.default_rng(1).standard_normal((n, 4))
+
+
+def series(n: int, p: int) -> tuple[Matrix, Table]:
+    """One coefficient for each of ``max(n, p)`` points."""
+    t = np.linspace(0, 1, max(n, p))
+    noise = 0.3 * np.random.default_rng(0).standard_normal(len(t))
+    return sp.eye_array(len(t), format="csc"), np.sin(8 * t) + np.abs(t - 0.4) + noise
+
+
+def image(n: int, p: int) -> tuple[Matrix, Table]:
+    side = int(np.sqrt(max(n, p)))
+    t = np.linspace(-1, 1, side)
+    disc = (np.hypot(t[:, None], t) < 0.6).ravel()
+    noise = 0.5 * np.random.default_rng(0).standard_normal(side**2)
+    return sp.eye_array(side**2, format="csc"), disc + noise
+
+
+def differences(p: int, order: int = 1) -> Matrix:
+    D = sp.eye_array(p, format="csr")
+    for _ in range(order):
+        D = D[1:] - D[:-1]
+    return D
+
+
+def lattice(p: int) -> Matrix:
+    side = round(np.sqrt(p))
+    identity = sp.eye_array(side)
+    return sp.vstack([sp.kron(identity, differences(side)), sp.kron(differences(side), identity)])
+
+
+def within_factors(p: int) -> Matrix:
+    """The differences of neighbouring levels of ten factors, whose first levels count as 0."""
+    return sp.block_diag([differences(p // 10 + 1)[:, 1:]] * 10, format="csr")
+
+
+def squares(y: Table, f: Any) -> Any:
+    return cp.sum_squares(y - f)
+
+
+def logistic(y: Table, f: Any) -> Any:
+    return cp.sum(cp.logistic(-cp.multiply(y, f)))
+
+
+def absolute(y: Table, f: Any) -> Any:
+    return cp.norm1(y - f)
+
+
+class Fit(NamedTuple):
+    draw: Draw
+    shape: tuple[int, int]
+    objective: Callable[[int], Any]  # Of the number of columns.
+    loss: Callable[[Table, Any], Any]
+    penalty: Callable[[Any], Any]
+
+
+def _trend(order: int, weight: float, loss: Any = None, typed: Any = squares) -> Fit:
+    return Fit(
+        series,
+        (2000, 2000),
+        lambda p: (loss or lr.Squared()) + weight * p * L1().of(Differences(order)),
+        typed,
+        lambda b: weight * b.size * cp.norm1(differences(b.size, order) @ b),
+    )
+
+
+FITS = {
+    "fused signal": _trend(1, 0.005),
+    "trend": _trend(2, 0.25),
+    "quadratic trend": _trend(3, 2.5),
+    "median trend": _trend(2, 0.25, lr.Absolute(), absolute),
+    "image": Fit(
+        image,
+        (2500, 2500),
+        lambda p: lr.Squared() + L1().of(lattice(p)),
+        squares,
+        lambda b: cp.norm1(lattice(b.size) @ b),
+    ),
+    "fused": Fit(
+        regression,
+        (500, 200),
+        lambda p: lr.Squared() + 200 * L1().of(Differences()),
+        squares,
+        lambda b: 200 * cp.tv(b),
+    ),
+    "sparse fused": Fit(
+        regression,
+        (500, 200),
+        lambda p: lr.Squared() + 200 * L1().of(Differences()) + 20 * L1(),
+        squares,
+        lambda b: 200 * cp.tv(b) + 20 * cp.norm1(b),
+    ),
+    "logistic fused": Fit(
+        labels,
+        (500, 200),
+        lambda p: lr.Logistic() + 20 * L1().of(Differences()),
+        logistic,
+        lambda b: 20 * cp.tv(b),
+    ),
+    "greatest difference": Fit(
+        responses,
+        (15, 25),
+        lambda p: lr.Squared() + lr.Linf().of(Differences()),
+        squares,
+        lambda b: cp.max(cp.abs(cp.diff(b, axis=0))),
+    ),
+    "median lasso": Fit(
+        regression,
+        (500, 100),
+        lambda p: lr.Absolute() + 5 * L1(),
+        absolute,
+        lambda b: 5 * cp.norm1(b),
+    ),
+    "median groups": Fit(
+        regression,
+        (500, 100),
+        lambda p: lr.Absolute() + 5 * lr.GroupLasso(np.arange(p) // 4),
+        absolute,
+        lambda b: 10 * cp.sum(cp.norm(cp.reshape(b, (-1, 4), order="C"), axis=1)),
+    ),
+}
+
+
+class Cv(NamedTuple):
+    draw: Draw
+    shape: tuple[int, int]
+    loss: Any
+    objective: Callable[[Any, int], Any]  # Of the loss and the number of columns.
+
+
+def _with(penalty: Any, *constraints: Any) -> Callable[[Any, int], Any]:
+    return lambda loss, p: (loss + lam * penalty).subject_to(*constraints)
+
+
+def _tariff(loss: Any, p: int) -> Any:
+    D = within_factors(p)
+    return (loss + lam * L1().of(D)).subject_to(lr.Linear(D[: p // 2].toarray(), lower=0))
+
+
+def _contrast(loss: Any, p: int) -> Any:
+    return (loss + lam * L1()).subject_to(lr.Linear(np.ones(p), 0, 0))
+
+
+def _groups(loss: Any, p: int) -> Any:
+    return loss + lam * lr.GroupLasso(np.arange(p) // 4)
+
+
+_BERHU = lr.Penalty.from_formula(lambda b: cp.sum(cp.abs(b) + cp.pos(cp.abs(b) - 0.5) ** 2))
+_INSENSITIVE = lr.Loss.from_formula(lambda y, f: cp.pos(cp.abs(y - f) - 0.5))
+_IDENTITY_POISSON = lr.Loss.from_formula(lambda y, f: f - cp.multiply(y, cp.log(f)))
+_FUSION = L1().of(Differences())
+_SMALL = 500, 20
+
+CVS = {
+    "bounds": Cv(regression, _SMALL, lr.Squared(), _with(L1(), lr.Bounds(0))),
+    "ridge with bounds": Cv(regression, _SMALL, lr.Squared(), _with(L2(), lr.Bounds(0))),
+    "fused": Cv(regression, _SMALL, lr.Squared(), _with(_FUSION)),
+    "smooth": Cv(regression, _SMALL, lr.Squared(), _with(L2().of(Differences(2)))),
+    "logistic fused": Cv(labels, _SMALL, lr.Logistic(), _with(_FUSION)),
+    "logistic sparse fused": Cv(labels, _SMALL, lr.Logistic(), _with(_FUSION + L1())),
+    "tariff": Cv(claims, (2000, 30), lr.Tweedie(), _tariff),
+    "contrast": Cv(regression, _SMALL, lr.Squared(), _contrast),
+    "logistic contrast": Cv(labels, _SMALL, lr.Logistic(), _contrast),
+    "limit": Cv(regression, _SMALL, lr.Squared(), _with(L2(), L1() <= 3)),
+    "linf": Cv(labels, _SMALL, lr.Logistic(), _with(lr.Linf())),
+    "slope": Cv(regression, _SMALL, lr.Squared(), _with(lr.SortedL1())),
+    "logistic slope": Cv(labels, _SMALL, lr.Logistic(), _with(lr.SortedL1())),
+    "berhu": Cv(regression, _SMALL, lr.Squared(), _with(_BERHU)),
+    "groups": Cv(labels, _SMALL, lr.Logistic(), _groups),
+    "median groups": Cv(regression, _SMALL, lr.Absolute(), _groups),
+    "hinge net": Cv(labels, _SMALL, lr.Hinge(), _with(lr.ElasticNet())),
+    # A formula's own lasso is compared with that of the nearest built-in loss.
+    "insensitive": Cv(regression, _SMALL, lr.Absolute(), lambda _, p: _INSENSITIVE + lam * L1()),
+    "identity poisson": Cv(
+        counts, _SMALL, lr.Poisson(), lambda _, p: _IDENTITY_POISSON + lam * L1()
+    ),
+}
+
+
+class CapError(BaseException):
+    """A run has used its CPU time."""
+
+
+def timed(run: Callable[[], Any], cap: float) -> float:
+    """The CPU seconds, or infinity if it reaches the cap or warns."""
+
+    def stop(*_: Any) -> None:
+        raise CapError
+
+    signal.signal(signal.SIGPROF, stop)
+    start = time.process_time()
+    try:
+        signal.setitimer(signal.ITIMER_PROF, cap)
+        with warnings.catch_warnings():
+            warnings.simplefilter("error", AccuracyWarning)
+            run()
+    except CapError:
+        return np.inf
+    except AccuracyWarning as warning:
+        print(f"    {warning}")
+        return np.inf
+    finally:
+        signal.setitimer(signal.ITIMER_PROF, 0)
+    return time.process_time() - start
+
+
+def in_cvxpy(case: Fit, X: Matrix, y: Table) -> float:
+    coef = cp.Variable((X.shape[1], *y.shape[1:]))
+    f = X @ coef
+    if not sp.issparse(X):
+        f += cp.Variable((1, *y.shape[1:]))
+    return cp.Problem(cp.Minimize(case.loss(y, f) + case.penalty(coef))).solve("CLARABEL")
+
+
+def runs(case: Fit | Cv, size: str) -> tuple[Callable[[], Any], Callable[[], Any]]:
+    """Ours, and the run that it is compared with."""
+    X, y = case.draw(*np.multiply(case.shape, SIZES[size]))
+    if isinstance(case, Fit):
+        objective = case.objective(X.shape[1])
+        ours = partial(objective.fit, X, y, fit_intercept=not sp.issparse(X))
+        return ours, partial(in_cvxpy, case, X, y)
+    objectives = case.objective(case.loss, X.shape[1]), case.loss + lam * L1()
+    return partial(objectives[0].cv, X, y, n_jobs=1), partial(objectives[1].cv, X, y, n_jobs=1)
+
+
+def scan(
+    words: list[str], sizes: list[str], cap: float
+) -> Iterator[tuple[str, float, float, bool]]:
+    """Each run's name, our time, the other time, and whether that is a cliff."""
+    cases: dict[str, Fit | Cv] = {f"fit {name}": case for name, case in FITS.items()}
+    cases |= {f"cv {name}": case for name, case in CVS.items()}
+    for name, case in cases.items():
+        if words and not any(word in name for word in words):
+            continue
+        for size in sizes:
+            ours, other = (timed(run, cap) for run in runs(case, size))
+            allowed = other if isinstance(case, Fit) else _CV_RATIO * other
+            yield f"{name}, {size}", ours, other, ours > max(allowed, _NOTICED) or ours == np.inf
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("words", nargs="*", help="run the cases whose names contain one of these")
+    parser.add_argument("--sizes", nargs="+", choices=SIZES, default=list(SIZES))
+    parser.add_argument("--cap", type=float, default=20.0, help="CPU seconds for one run")
+    arguments = parser.parse_args()
+    print(f"{'':38}{'lossreg':>9}{'other':>9}")
+    with threadpool_limits(1):
+        for run in runs(FITS["greatest difference"]._replace(shape=(20, 10)), "usual"):
+            run()  # Imports are not timed.
+        for name, ours, other, is_cliff in scan(arguments.words, arguments.sizes, arguments.cap):
+            print(f"{name:38}{ours:9.2f}{other:9.2f}{'  cliff' if is_cliff else ''}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
