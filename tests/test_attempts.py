@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import cvxpy as cp
 import numpy as np
 import pytest
 from formulas import noisy_data
@@ -100,6 +101,15 @@ def test_the_method_of_multipliers_goes_on_from_where_descent_stalls(solver, mon
         ["descent", "lagrangian"],
         ["descent"],
     ]
+
+
+def test_an_infeasible_limit_is_found_without_another_solver():
+    held = np.array([0.4, 0, 0, 0, 0])
+    turnover = lr.Penalty.from_formula(lambda w: cp.norm1(w - held))
+    simplex = lr.Squared().subject_to(lr.Bounds(0), lr.Linear(np.ones(5), 1, 1))
+    assert simplex.subject_to(turnover <= 0.61).fit(X, Y, solver="lagrangian").status == "optimal"
+    with pytest.raises(ValueError, match="infeasible"):
+        simplex.subject_to(turnover <= 0.59).fit(X, Y, solver="lagrangian")
 
 
 def test_the_next_solver_takes_the_rest_of_a_grid_that_one_leaves(monkeypatch):

@@ -18,6 +18,7 @@ from lossreg.results.solution import ReferenceSolver, Solution
 from lossreg.solvers import rules
 from lossreg.solvers.conic import backends
 from lossreg.solvers.conic.compiled import Compiled
+from lossreg.solvers.descent.krylov import Krylov
 from lossreg.solvers.descent.solver import Descent
 from lossreg.solvers.fallback import Fallback
 from lossreg.solvers.families import FAMILIES, NATIVE
@@ -86,7 +87,7 @@ class Chooser:
             return _unreached(Fallback(self._solvers(problem, clock, extent)).path(extent))
 
         path = following_outliers(trace, problem)
-        if path._source.startswith(Descent.name) and self.settings.name == AUTO:
+        if path._source.startswith((Descent.name, Krylov.name)) and self.settings.name == AUTO:
             # Descent can start from the grid.
             path = replace(path, _solver=self._named(Descent.name).for_results())
         limit = "time_limit" if clock.expired else path._limit or extent.limit
@@ -250,7 +251,7 @@ _AUTO = Chooser()
 def _refusal(name: str, problem: Problem, reason: str, able: list[str]) -> RefusedError:
     return RefusedError(
         f"{name} cannot solve {problem.label}: {reason}.\n"
-        f"Installed solvers that can: {', '.join(able)}."
+        f"Installed solvers that can: {', '.join(rules.to_recommend(able))}."
     )
 
 

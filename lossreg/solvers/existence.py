@@ -13,6 +13,8 @@ from lossreg.data.linear_map import LinearMap
 from lossreg.errors import InfeasibleError, NoMinimizerError, warn
 from lossreg.model.bound_loss import Recession
 from lossreg.model.problem import Problem
+from lossreg.solvers.conic import backends
+from lossreg.solvers.conic.formulation import variables_and_constraints
 from lossreg.solvers.conic.unbounded import require_bounded
 from lossreg.solvers.gap import most_operations
 
@@ -200,4 +202,11 @@ def require_feasible(problem: Problem, clock: Clock = NO_LIMIT) -> None:
         np.zeros(problem.size), constraints, (region.lower, region.upper), clock
     )
     if found.status == _INFEASIBLE:
+        raise InfeasibleError.of(problem.label)
+
+
+def require_feasible_budgets(problem: Problem, clock: Clock) -> None:
+    """The same with the limits on penalties too, which takes a cone program."""
+    frame = variables_and_constraints(problem, np.ones(problem.size), np.zeros(problem.size))[0]
+    if backends.is_infeasible(frame.constraints, clock):
         raise InfeasibleError.of(problem.label)

@@ -11,6 +11,7 @@ from lossreg.solvers import by_norm
 from lossreg.solvers.conic.compiled import Compiled, compile_convex
 from lossreg.solvers.conic.solver import BackendSolver, ConicSolver
 from lossreg.solvers.dantzig.solver import DantzigSolver, compile_dantzig
+from lossreg.solvers.descent.krylov import Krylov
 from lossreg.solvers.descent.solver import Descent
 from lossreg.solvers.homotopy.solver import Homotopy
 from lossreg.solvers.integer.compiled import compile_cardinality
@@ -35,7 +36,7 @@ def _compile_convex(problem: Problem, lam: float | None, auto: Auto) -> Compiled
     return compile_convex(problem, lam)
 
 
-_CONVEX = (Homotopy, Descent, Slope, DualAscent, RowScreening, Lagrangian)
+_CONVEX = (Homotopy, Krylov, Descent, Slope, DualAscent, RowScreening, Lagrangian)
 _CONVEX_NAMES = [solver.name for solver in _CONVEX]
 _NO_L0 = {BranchAndBound.name: "it has no L0 term to branch on"}
 

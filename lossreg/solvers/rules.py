@@ -3,6 +3,7 @@
 import numpy as np
 
 from lossreg.model.problem import Problem
+from lossreg.solvers.descent.krylov import Krylov
 from lossreg.solvers.descent.solver import Descent
 from lossreg.solvers.homotopy.scope import Kind, as_path, kind_of
 from lossreg.solvers.homotopy.solver import Homotopy
@@ -26,11 +27,12 @@ _SMALL = 5000  # With fewer entries, all the knots take no longer than a grid.
 _BACKEND_ENTRIES = 2_000_000
 # The name "lagrangian" includes the solvers of its special cases, which go first.
 _OF_MULTIPLIERS = Slope.name, DualAscent.name, RowScreening.name, Lagrangian.name
+_SPECIAL_CASES = Krylov.name, *_OF_MULTIPLIERS[:-1]
 
 
 def for_fit(problem: Problem, able: list[str], lam: float) -> list[str]:
     """The fastest of the ``able`` solvers first, and then those that are worth a second try."""
-    able = _worth_trying(problem, able)
+    able = [name for name in _worth_trying(problem, able) if name != Krylov.name]
     if Homotopy.name not in able:
         return able
     traced = as_path(problem, lam)[0]
@@ -45,6 +47,8 @@ def for_fit(problem: Problem, able: list[str], lam: float) -> list[str]:
 def for_path(problem: Problem, able: list[str], extent: Extent) -> list[str]:
     """An exact path is worth more than a grid, unless it takes far longer."""
     able = _worth_trying(problem, able)
+    if Krylov.name in able and extent.lambdas is not None and np.count_nonzero(extent.lambdas) < 2:
+        able = [name for name in able if name != Krylov.name]  # It gains by sharing its steps.
     if Homotopy.name not in able or len(able) == 1:
         return able
     return able[1:] if _is_slow_to_trace(problem, extent, Descent.name in able) else able
@@ -56,6 +60,8 @@ def for_name(
     """A named solver, and what finishes its work unless the user has limited its steps."""
     if name == Homotopy.name and lam is None:
         return _worth_trying(problem, able)  # An exact path that cannot start becomes a grid.
+    if name == Krylov.name:
+        return [name, Descent.name, Lagrangian.name]
     if name == Descent.name and not has_options:
         return [name, Lagrangian.name]
     if name == Lagrangian.name:
@@ -63,6 +69,11 @@ def for_name(
     if name in _OF_MULTIPLIERS:
         return [name, Lagrangian.name]
     return [name]
+
+
+def to_recommend(able: list[str]) -> list[str]:
+    """The general solvers. Those for special cases are tried without being named."""
+    return [name for name in able if name not in _SPECIAL_CASES]
 
 
 def suits_backend(problem: Problem) -> bool:

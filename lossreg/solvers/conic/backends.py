@@ -165,6 +165,12 @@ def run(name: str, program: Any, chosen: Mapping[str, Any], clock: Clock) -> Out
     return Outcome(program.status, program.status in cp.settings.SOLUTION_PRESENT, program.result)
 
 
+def is_infeasible(constraints: list[Any], clock: Clock) -> bool:
+    """Decide it from the constraints alone, since a hard objective can mislead a backend."""
+    outcome = run("CLARABEL", program(0, constraints), {}, clock)
+    return outcome.status in (cp.INFEASIBLE, cp.INFEASIBLE_INACCURATE)
+
+
 def _options(
     backend: Backend, is_integer: bool, chosen: Mapping[str, Any], clock: Clock
 ) -> dict[str, Any]:

@@ -71,13 +71,9 @@ class ConicSolver(BackendSolver):
         return self._finished(answer) if _needs_polish(answer) else answer
 
     def is_infeasible(self, lam: float) -> bool:
-        """Decide it from the constraints alone, since a hard objective can mislead a backend."""
         if self.form.lam is not None:
             self.form.lam.value = lam
-        outcome = backends.run(
-            "CLARABEL", backends.program(0, self.form.constraints), {}, self.clock
-        )
-        return outcome.status in (cp.INFEASIBLE, cp.INFEASIBLE_INACCURATE)
+        return backends.is_infeasible(self.form.constraints, self.clock)
 
     def _formulated(self, typical_lam: float) -> Formulation:
         return formulate(self.problem, typical_lam)

@@ -30,6 +30,7 @@ from lossreg.solvers.lagrangian.blocks import TooLargeError
 from lossreg.solvers.lagrangian.piecewise import approach
 
 _TINY = 1e-8  # A smaller coefficient, relative to the usual size, may be meant as zero.
+_STALLED = 0.9  # The share of the distance from the proximal points that a width leaves.
 _BOUND_SHARE = 0.01  # A new bound for the same point aims at this share of the tolerance.
 # What ends the Newton steps early, and leaves the best point so far.
 STOPS = TooLargeError, OutOfTimeError, np.linalg.LinAlgError
@@ -67,8 +68,13 @@ def minimize(
     schedule: Schedule,
     clock: Clock,
     is_enough: Callable[[float | None], bool] = lambda bound: False,
+    if_stalled: Callable[[], None] = lambda: None,
 ) -> Solution:
-    """The method of multipliers. It also stops at a lower bound that ``is_enough``."""
+    """The method of multipliers. It also stops at a lower bound that ``is_enough``.
+
+    It calls ``if_stalled`` where a narrower width has not brought the terms nearer to their
+    proximal points, as happens if the constraints contradict each other.
+    """
     augmented = Augmented(start.problem, start.lam, start.theta)
     widths = schedule.widths
     augmented.resume(guess, widths[0])
@@ -77,8 +83,12 @@ def minimize(
         if schedule is not _POLISH:  # The polish starts so near that it needs few steps.
             widths = approach(augmented, widths, clock)
         with suppress(*STOPS):
+            distance = np.inf
             for width in widths:
+                before = distance
                 distance = augmented.minimize(width, clock)
+                if distance > max(_STALLED * before, _TINY):
+                    if_stalled()
                 if distance > schedule.distance and width > FINEST and not clock.expired:
                     continue
                 point = replace(start, theta=augmented.snapped())

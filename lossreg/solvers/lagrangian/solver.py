@@ -4,6 +4,7 @@ It is the polish, started with wide zones of smoothing. See docs/multipliers.md.
 """
 
 from lossreg.results.solution import Solution
+from lossreg.solvers.existence import require_feasible_budgets
 from lossreg.solvers.lagrangian.column_screening import on_working_columns
 from lossreg.solvers.lagrangian.polish import NARROW, Schedule, minimize
 from lossreg.solvers.lagrangian.warm_start import Start, WarmStarted
@@ -16,6 +17,7 @@ CONVERGED = 1e-11  # The distance from the proximal points at which the gap is w
 
 class Lagrangian(WarmStarted):
     name = "lagrangian"
+    _has_checked_budgets = False
 
     def _solve_from(self, start: Start) -> Solution:
         return on_working_columns(self._on_columns, start, self.tol, self.clock)
@@ -23,4 +25,9 @@ class Lagrangian(WarmStarted):
     def _on_columns(self, start: Start) -> Solution:
         point = Solution(start.problem, start.lam, start.theta, self.name)
         schedule = Schedule(_WARM if start.is_warm else _COLD, _GAP_SHARE * self.tol, CONVERGED)
-        return minimize(point, start.guess, schedule, self.clock)
+        return minimize(point, start.guess, schedule, self.clock, if_stalled=self._check_budgets)
+
+    def _check_budgets(self) -> None:
+        if self.problem.region.budgets and not self._has_checked_budgets:
+            self._has_checked_budgets = True
+            require_feasible_budgets(self.problem, self.clock)
