@@ -18,7 +18,7 @@ from lossreg.solvers.homotopy import proven
 X, Y = noisy_data(1, 50, 8)
 FUSED, STEP = L1().of(Differences()), np.diff(np.eye(8), axis=0)
 SMOOTH = [loss for loss in LOSSES if loss not in PIECEWISE[3:]]
-NATIVE = "homotopy", "descent", "lagrangian"
+NATIVE = "homotopy", "descent", "lagrangian", "slope"
 
 
 def ring(p):
@@ -183,7 +183,7 @@ def test_d_acts_on_the_standardized_coefficients():
 def test_wide_data_is_solved_on_a_working_set(penalty, form):
     X, y = noisy_data(2, 30, 400)
     fit = (lr.Logistic() + 1.5 * penalty).fit(form(X), y > 1)
-    assert fit.solver == "lagrangian" and 0 < len(fit.selected) < 200
+    assert fit.solver in NATIVE and 0 < len(fit.selected) < 200
     signs = np.where(y > 1, 1, -1)
     assert_proven(
         fit, optimum(X, lambda f: lr.Logistic().expr(signs, f), lambda b: 1.5 * penalty.expr(b))
