@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from functools import partial
+from importlib.util import find_spec
 from typing import Any, final
 
 import numpy as np
@@ -153,8 +154,25 @@ class LinearModel:
 
     def save(self, file: Any) -> None:
         """Write it as JSON, to a path or an open text file. ``lossreg.load`` reads it back."""
+        write_model(self._stored, file)
+
+    def to_sql(self, dialect: str = "duckdb", *, offset: Any = None) -> str | list[str]:
+        """The prediction as a SQL expression of the columns of X, in a dialect of sqlglot.
+
+        Two classes give the probability of the second, and K outputs a list of K expressions. A
+        classifier without probabilities gives its label. What ``predict`` would refuse gives NULL.
+        ``offset`` names the column that holds the offset, or lists one for each output.
+        """
+        if find_spec("sqlglot") is None:
+            raise ImportError("to_sql() needs sqlglot. Install it: pip install sqlglot")
+        from lossreg.results.sql.prediction import to_sql
+
+        return to_sql(self._stored, dialect, offset)
+
+    @property
+    def _stored(self) -> Stored:
         parts = self._columns, self._origin, self._response
-        write_model(Stored(self.coef, self.intercept, self.classes, *parts), file)
+        return Stored(self.coef, self.intercept, self.classes, *parts)
 
     @property
     def _used(self) -> Any:

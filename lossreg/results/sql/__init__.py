@@ -1,0 +1,1 @@
+"""A model as SQL. It is built with sqlglot, which quotes all names and levels."""
