@@ -23,7 +23,8 @@ from lossreg.model.problem import Problem
 from lossreg.model.ties import tied
 from lossreg.results.certificate import dual_point, with_bound
 from lossreg.results.multipliers import Multipliers, with_budgets
-from lossreg.results.solution import FEASIBILITY, Solution
+from lossreg.results.solution import FEASIBILITY, UNVERIFIED_FEASIBILITY, Solution
+from lossreg.solvers.existence import require_feasible_budgets
 from lossreg.solvers.gap import in_time
 from lossreg.solvers.lagrangian.augmented import FINEST, Augmented
 from lossreg.solvers.lagrangian.blocks import TooLargeError
@@ -57,6 +58,8 @@ def refine(solution: Solution, tol: float, clock: Clock = NO_LIMIT) -> Solution:
     def proves_it(bound: float | None) -> bool:
         return replace(solution, bound=bound).is_within(_BOUND_SHARE * tol)
 
+    if solution.problem.region.budgets and solution.violation > UNVERIFIED_FEASIBILITY:
+        require_feasible_budgets(solution.problem, clock)  # Far more than rounding breaks one.
     polished = minimize(solution, None, _POLISH, clock, proves_it)
     kept = replace(solution, bound=polished.bound, multipliers=polished.multipliers)
     return kept if kept.is_within(tol) else replace(polished, timed_out=clock.expired)
