@@ -1,4 +1,4 @@
-"""The base class of the penalties, a penalty from a formula, and one of ``D @ coef``."""
+"""The base class of the penalties, and those of a formula, a linear map or a center."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Hashable, Sequence
@@ -13,11 +13,13 @@ from lossreg.data.columns import Columns
 from lossreg.data.linear_map import LinearMap
 from lossreg.data.outputs import OutputColumns
 from lossreg.model.arguments import LimitArgument
+from lossreg.model.centred import around
 from lossreg.model.composite import Composite
 from lossreg.model.formula.penalty import read_penalty
 from lossreg.model.problem import Problem
 from lossreg.model.regularizer import Regularizer, UserFunction
 from lossreg.terms.algebra import Limit, Objective, Term
+from lossreg.terms.center import Center
 from lossreg.terms.frozen import formula_label, require_formula
 from lossreg.terms.matrices import ColumnMap, read_map
 from lossreg.terms.multiplier import Multiplier
@@ -52,9 +54,7 @@ class Penalty(Term):
         return PenaltyFromFormula(formula, name)
 
     def _of(self, D: ColumnMap) -> "Penalty":
-        if self._is_count or self._stands_alone:
-            raise ValueError(f"of(D) needs a convex function of the coefficients, not {self!r}.")
-        self._require_finite("of(D)")
+        self._require_convex("of(D)")
         return MappedPenalty(self, D)
 
     def of(self, D: Any) -> "Penalty":
@@ -66,6 +66,24 @@ class Penalty(Term):
         array([2.5, 2.5])
         """
         return self._of(read_map(D))
+
+    def around(self, center: Any) -> "Penalty":
+        """The penalty of ``coef - center``, which shrinks towards that point.
+
+        ``center`` is a sequence, a mapping by name (others 0), or a fitted model.
+
+        >>> from lossreg import L1, Squared
+        >>> objective = Squared() + 2 * L1().around([1, 1])
+        >>> objective.fit([[1, 0], [0, 1]], [3, 0.5], fit_intercept=False).coef
+        array([2., 1.])
+        """
+        self._require_convex("around(center)")
+        return CentredPenalty(self, Center(center))
+
+    def _require_convex(self, use: str) -> None:
+        if self._is_count or self._stands_alone:
+            raise ValueError(f"{use} needs a convex function of the coefficients, not {self!r}.")
+        self._require_finite(use)
 
     def _regularizer(self, columns: Columns) -> Regularizer:
         identity = LinearMap(sp.eye_array(len(columns), format="csr"))
@@ -173,6 +191,29 @@ class MappedPenalty(Penalty):
 
     def __repr__(self) -> str:
         return f"{self.penalty!r}.of({self.D!r})"
+
+
+@final
+@dataclass(frozen=True, eq=False, repr=False)
+class CentredPenalty(Penalty):
+    penalty: Penalty
+    center: Center
+
+    def expr(self, coef: Expression) -> Expression:
+        return self._built_expr(coef)
+
+    def _regularizer(self, columns: Columns) -> Regularizer:
+        return around(self.penalty._regularizer(columns), self.center.penalized(columns))
+
+    def _named_columns(self) -> Sequence[Hashable]:
+        return max(self.penalty._named_columns(), self.center.named_columns(), key=len)
+
+    @property
+    def _is_known(self) -> bool:
+        return self.penalty._is_known
+
+    def __repr__(self) -> str:
+        return f"{self.penalty!r}.around({self.center!r})"
 
 
 def _shaped(
