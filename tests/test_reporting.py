@@ -151,7 +151,9 @@ def test_stability_with_a_classifier_unpenalized_columns_and_bad_arguments():
     X, y = draw(3, 200, 8)
     objective = Logistic() + lam * L1(weights={7: 0})
     found = objective.stability(X, y > 0, max_size=2, subsamples=6, standardize=True)
-    assert found.selected == [0, 1, 7] and list(found.to_frame()["selected"]).count(True) == 3
+    assert found.selected == [0, 1] and list(found.to_frame()["selected"]).count(True) == 2
+    assert list(np.flatnonzero(found.to_frame()["unpenalized"])) == [7]
+    assert "no finding: x7" in repr(found)
     assert (Squared() + lam * lr.L0()).stability(X, y, max_size=2, subsamples=3).selected == [0, 1]
     for options in [{"threshold": 0.5}, {"subsamples": 1}, {"max_size": 0}]:
         with pytest.raises(ValueError, match=next(iter(options))):
