@@ -1,17 +1,22 @@
 """Held-out errors along a path, and the models that they choose."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple, final
+from typing import Any, NamedTuple, Protocol, final
 
 import numpy as np
+from numpy.typing import NDArray
 
 from lossreg.arrays import Table, Vector, read_only
+from lossreg.data.blocks import is_dask
+from lossreg.data.sample import Sample
 from lossreg.plotting.axes import Axes
 from lossreg.plotting.scores import draw_scores
 from lossreg.results.display import Displayed, Summary
 from lossreg.results.fit import Fit
+from lossreg.results.held_out import HeldOut
+from lossreg.results.inference import read_level
 from lossreg.results.path import Path
 from lossreg.results.tables import to_frame
 
@@ -31,6 +36,26 @@ class Estimate(NamedTuple):
             mean = table.mean(axis=0)
             squares = np.square(table - mean).sum(axis=0)
             return cls(mean, np.sqrt(squares / (count * (count - 1))), count)
+
+
+class NestedError(NamedTuple):
+    """What one outer fold finds."""
+
+    inner: float  # The least mean error of the inner folds, by which a choice is made.
+    outer: float  # The chosen model's error on the rows that had no part in that.
+
+
+class Repeater(Protocol):
+    """What a cross-validation is handed, so that it can run its folds again."""
+
+    def held_out(self, sample: Sample, choice: float) -> HeldOut: ...
+
+    def nesting(self, sample: Sample, cv: Any) -> Any:
+        """The outer folds, and the inner folds of each."""
+
+    def nested_errors(
+        self, sample: Sample, nesting: Any, scoring: Any
+    ) -> dict[int, NestedError]: ...
 
 
 @final
@@ -53,6 +78,7 @@ class CrossValidation(Displayed):
     _folds: int = field(repr=False)
     _changeable: Vector = field(repr=False)  # ``mean`` without the constant that outliers add.
     _is_relaxed: bool = field(default=False, repr=False)
+    _repeater: Repeater | None = field(default=None, repr=False)  # None for a Dask input.
 
     @classmethod
     def on_grid(
@@ -77,14 +103,53 @@ class CrossValidation(Displayed):
     @cached_property
     def best(self) -> Fit:
         """The fit on all the data where ``mean`` is least. Of those that tie, the simplest."""
-        return self._fit("best")
+        return self._fit_at(self._choices["best"])
 
     @cached_property
     def one_se(self) -> Fit:
         """The simplest fit whose ``mean`` is within one standard error of the least."""
         if "one_se" not in self._choices:
             raise ValueError("one_se needs a standard error, and so at least two folds.")
-        return self._fit("one_se")
+        return self._fit_at(self._choices["one_se"])
+
+    @cached_property
+    def held_out(self) -> NDArray[Any]:
+        """Each row's ``predict`` at the ``lam`` of ``best``, from the fold that left it out.
+
+        The folds are fitted when this is first read. A row that none left out has NaN, or None.
+        """
+        return self._fold_models.predictions()
+
+    def predict_interval(
+        self, X: Any, level: float = 0.9, *, offset: Any = None, unseen: str = "error"
+    ) -> Table:
+        """CV+ intervals for y in new rows, as an n x 2 array. With K responses, n x K x 2.
+
+        They assume only that a new row is drawn as the fitted ones were, and hold on average over
+        rows, not for each.
+        """
+        problem = self.path._problem
+        if problem.data.classes is not None or problem.data.kind.couples_rows:
+            raise ValueError(
+                f"predict_interval needs a loss that predicts y as a number, which that of "
+                f"{problem.label} does not. Use predict_proba for classes, or survival for times."
+            )
+        if is_dask(X):
+            raise ValueError("predict_interval needs X in memory. Pass X.compute().")
+        level = read_level(level)
+        return self._fold_models.intervals(X, level, offset, unseen)
+
+    def assess(self, cv: Any = 5, scoring: Any = None) -> Vector:
+        """Nested cross-validation: the error of ``best`` in each outer fold.
+
+        The least of ``mean`` is optimistic, since it chose the model. Here the whole choice is
+        repeated on each outer fold's training rows, and judged on rows that it never saw.
+
+        Args:
+            cv: The outer folds, in any form that ``cv`` takes. Any ``groups`` hold for them too.
+            scoring: What measures the outer errors. None is the score that chose ``lam``.
+        """
+        return assess([self], cv, scoring)
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """The mean error, its band of one standard error, and both choices."""
@@ -97,8 +162,21 @@ class CrossValidation(Displayed):
         table = {self._subject: self.lambdas.copy(), "mean": self.mean.copy(), "se": self.se.copy()}
         return to_frame(table, self.path._problem.data.columns)
 
-    def _fit(self, choice: str) -> Fit:
-        fit: Fit = self.path.at(self.lambdas[self._choices[choice]])
+    @cached_property
+    def _fold_models(self) -> HeldOut:
+        repeater, sample = self._repeatable()
+        return repeater.held_out(sample, self.lambdas[self._choices["best"]])
+
+    def _repeatable(self) -> tuple[Repeater, Sample]:
+        if self._repeater is None:
+            raise ValueError(
+                "held_out, predict_interval and assess fit the folds again, but a result of a Dask "
+                "input keeps no rows. Pass X.compute()."
+            )
+        return self._repeater, self.path._problem.data.sample()
+
+    def _fit_at(self, place: int) -> Fit:
+        fit: Fit = self.path.at(self.lambdas[place])
         return replace(fit.refit(), lam=fit.lam) if self._is_relaxed else fit
 
     @property
@@ -127,3 +205,17 @@ class CrossValidation(Displayed):
         is_cut = bool(self.best.lam) and self._choices["best"] == len(self.lambdas) - 1
         footnote = "The best is the last. Try a smaller lam_min." if is_cut else ""
         return Summary(title, header, rows, footnote)
+
+
+def assess(candidates: Sequence[CrossValidation], cv: Any, scoring: Any) -> Vector:
+    """In each outer fold, the error of the candidate that its inner folds prefer."""
+    nesting = None
+    by_fold: dict[int, list[NestedError]] = {}
+    for candidate in candidates:
+        repeater, sample = candidate._repeatable()
+        if nesting is None:
+            nesting = repeater.nesting(sample, cv)
+        for k, error in repeater.nested_errors(sample, nesting, scoring).items():
+            by_fold.setdefault(k, []).append(error)
+    chosen = [min(by_fold[k], key=lambda error: error.inner) for k in sorted(by_fold)]
+    return np.array([error.outer for error in chosen])

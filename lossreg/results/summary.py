@@ -13,12 +13,23 @@ from lossreg.model.face import Face
 from lossreg.model.problem import Problem
 from lossreg.plotting.axes import Axes
 from lossreg.plotting.intervals import draw_intervals
-from lossreg.results.display import Displayed, Summary
-from lossreg.results.inference import Covariance, Point, Request, covariance
+from lossreg.results.conditional import NoConditioningError, Selection, conditional_tests
+from lossreg.results.display import Displayed, Summary, listed
+from lossreg.results.inference import (
+    Covariance,
+    Point,
+    Request,
+    Tests,
+    covariance,
+    shrunken,
+    student_tests,
+)
+from lossreg.results.solution import Solution
 from lossreg.results.tables import label, to_frame, unused
 
-_MOST_TERMS = 2000  # The most for which a refit and its covariance are computed.
+MOST_TERMS = 2000  # The most for which a refit and its covariance are computed.
 _MOST_DRAWN = 30
+_SPLIT = "For intervals, call refit(X, y) on rows that had no part in the selection."
 
 
 @final
@@ -28,6 +39,7 @@ class FitSummary(Displayed):
 
     Attributes:
         cov: The covariance of ``refit``, in the order of the table. None if the loss has no errors.
+            From ``debiased`` it is that of ``coef``, for up to 2,000 terms.
     """
 
     cov: Table | None
@@ -38,10 +50,11 @@ class FitSummary(Displayed):
     _level: float
 
     def to_frame(self) -> Any:
-        """The columns ``term``, ``coef`` and ``standardized``.
+        """The columns ``term`` and ``coef``.
 
-        It also has those that apply of ``output``, ``refit``, ``std_error``, ``p_value``,
-        ``lower``, ``upper``, ``ratio``, ``ratio_lower`` and ``ratio_upper``.
+        It also has those that apply of ``output``, ``standardized``, ``refit``, ``std_error``,
+        ``p_value``, ``adjusted_p``, ``lower``, ``upper``, ``ratio``, ``ratio_lower`` and
+        ``ratio_upper``.
         """
         return to_frame({name: each.copy() for name, each in self._table.items()}, self._columns)
 
@@ -51,7 +64,11 @@ class FitSummary(Displayed):
         Of many terms it shows those that move the fit most, and an intercept only if it is alone.
         """
         table = self._table
-        effects = np.abs(table["standardized"])  # An intercept has none.
+        if "standardized" in table:
+            effects = np.abs(table["standardized"])  # An intercept has none.
+        else:
+            with np.errstate(divide="ignore", invalid="ignore"):
+                effects = np.abs(table["coef"] / table["std_error"])
         terms = np.flatnonzero(~np.isnan(effects))
         if len(terms) == 0:
             terms = np.arange(len(effects))
@@ -62,6 +79,8 @@ class FitSummary(Displayed):
         is_ratio = "ratio" in table
         if is_ratio:
             columns = ["ratio", "ratio_lower", "ratio_upper"]
+        elif "refit" in table and "lower" in table and not _is_own_refit(table):
+            columns = ["refit", "lower", "upper"]
         else:
             columns = ["coef", "lower", "upper"]
         blank = np.full(len(effects), np.nan)
@@ -80,13 +99,20 @@ class FitSummary(Displayed):
 
 
 def summarize(
-    title: str, point: Point, face: Face, refit: Callable[[], Point] | None, request: Request
+    title: str,
+    point: Point,
+    face: Face,
+    refit: Callable[[], Point] | None,
+    request: Request,
+    selection: Selection | None = None,
 ) -> FitSummary:
-    """``refit`` is None where nothing was selected, penalized or constrained."""
+    """``refit`` is None where nothing was selected, penalized or constrained on these rows."""
     problem = point.problem
     used = np.flatnonzero(point.coef)
     table = _terms(point, used)
     notes = [_statistics(point), "standardized is the effect of one standard deviation."]
+    if selection is not None:
+        notes += _bias_notes(selection.solution, used)
     columns = problem.data.columns.base
     if problem.user_loss.likelihood() is None:
         return FitSummary(None, title, table, notes, columns, request.level)
@@ -97,18 +123,91 @@ def summarize(
         notes.append(
             "An error is blank where the data do not determine it, as for dependent terms."
         )
+    tests: Tests | None
     if refit is None:
-        table |= _tests(problem, estimates, found, request.level)
+        tests = student_tests(estimates, found.errors, found.freedoms, request.level)
         notes.append(f"lower and upper bound a {100 * request.level:g}% confidence interval.")
+        if not problem.region.is_everywhere:
+            notes.append("Other rows selected these terms. The errors ignore any inequalities.")
     else:
         ties = ", with their ties" if face.has_equations else ""
         notes.append(
             f"refit is the unpenalized fit on these terms{ties}, and std_error is its error."
         )
-        notes.append(
-            "The errors ignore the selection and any inequalities, so there are no p-values."
-        )
+        tests, more = _after_selection(selection, table["term"], found, request)
+        notes += more
+    if tests is not None:
+        table |= {"p_value": tests.p_values, "lower": tests.lower, "upper": tests.upper}
+        table |= ratios(problem, estimates, tests)
     return FitSummary(read_only(found.matrix), title, table, notes, columns, request.level)
+
+
+def ratios(problem: Problem, estimates: Vector, tests: Tests) -> dict[str, Vector]:
+    """The columns of a summary that a log or logit link adds."""
+    loss = problem.user_loss
+    factor = 1.0 if loss.link in ("log", "logit") else loss.log_odds_factor
+    if factor is None:
+        return {}
+    with np.errstate(over="ignore"):
+        return {
+            "ratio": np.exp(factor * estimates),
+            "ratio_lower": np.exp(factor * tests.lower),
+            "ratio_upper": np.exp(factor * tests.upper),
+        }
+
+
+def _after_selection(
+    selection: Selection | None, terms: list[str], found: Covariance, request: Request
+) -> tuple[Tests | None, list[str]]:
+    """The tests, if there are any, and the notes on them. Giving ``sigma`` insists on them."""
+    ignored = "The errors ignore the selection and any inequalities, so there are no p-values."
+    if selection is None or not selection.is_by_lasso:
+        return None, [ignored, _SPLIT]
+    try:
+        if found.kind is None:
+            raise NoConditioningError("they are those of the refit")
+        tests, noise = conditional_tests(selection, found.kind, request)
+    except NoConditioningError as error:
+        reason = f"There are no conditional intervals: {error}."
+        if request.sigma is not None:
+            raise ValueError(f"{reason} {found.description}") from None
+        return None, [ignored, reason, _SPLIT]
+    notes = [
+        f"The errors ignore the selection. p_value and the {100 * request.level:g}% interval from "
+        "lower to upper do not:",
+        "they are for refit, given that these terms were selected. The choice of lam is not "
+        "accounted for.",
+    ]
+    if noise:
+        notes.append(f"They take the size of the noise from the residuals of {noise}.")
+    unbounded = np.flatnonzero(np.isinf(tests.lower) | np.isinf(tests.upper))
+    if len(unbounded):
+        notes.append(
+            f"The interval of {listed([terms[k] for k in unbounded])} is unbounded, since the "
+            "least change in y would change the selection. Try another lam."
+        )
+    if np.isnan(tests.p_values).any():
+        notes.append("An interval is blank where nearly dependent columns stopped the homotopy.")
+    return tests, notes
+
+
+def _bias_notes(solution: Solution, used: Indices) -> list[str]:
+    """What a penalty takes from other columns goes to a free one that is correlated with them."""
+    problem = solution.problem
+    is_shrunken = shrunken(problem, solution.lam)
+    free = used[~is_shrunken[used]]
+    if not (len(free) and is_shrunken.any()):
+        return []
+    columns = np.unique(free // problem.design.outputs)
+    names = listed([label(problem.data.columns.base.names[j]) for j in columns])
+    return [
+        f"An unpenalized coefficient ({names}) is biased: it takes up what is shrunk or left out.",
+        "For a smooth likelihood, objective.debiased(X, y, of=...) estimates such an effect.",
+    ]
+
+
+def _is_own_refit(table: dict[str, Any]) -> bool:
+    return np.array_equal(table["coef"], table["refit"])
 
 
 def _terms(point: Point, used: Indices) -> dict[str, Any]:
@@ -135,8 +234,8 @@ def _refit_and_covariance(
     used = np.flatnonzero(point.coef)
     count = len(problem.layout.with_intercept(used))
     blank = np.full(count, np.nan)
-    if not 0 < count <= _MOST_TERMS or count - len(face.levels) > problem.n:
-        reason = f"A refit needs from 1 to {min(problem.n, _MOST_TERMS):,} terms."
+    if not 0 < count <= MOST_TERMS or count - len(face.levels) > problem.n:
+        reason = f"A refit needs from 1 to {min(problem.n, MOST_TERMS):,} terms."
         return blank, Covariance.unknown(count, reason)
     try:
         refitted = point if refit is None else refit()
@@ -144,19 +243,6 @@ def _refit_and_covariance(
         reason = "There is no refit: without the penalty, these terms have no minimizer."
         return blank, Covariance.unknown(count, reason)
     return _estimates(refitted, used), covariance(refitted, used, request)
-
-
-def _tests(problem: Problem, estimates: Vector, found: Covariance, level: float) -> dict[str, Any]:
-    lower, upper = found.intervals(estimates, level)
-    table = {"p_value": found.p_values(estimates), "lower": lower, "upper": upper}
-    loss = problem.user_loss
-    factor = 1.0 if loss.link in ("log", "logit") else loss.log_odds_factor
-    if factor is not None:
-        with np.errstate(over="ignore"):
-            table["ratio"] = np.exp(factor * estimates)
-            table["ratio_lower"] = np.exp(factor * lower)
-            table["ratio_upper"] = np.exp(factor * upper)
-    return table
 
 
 def _estimates(point: Point, used: Indices) -> Vector:

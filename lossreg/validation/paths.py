@@ -17,6 +17,7 @@ from lossreg.errors import warn
 from lossreg.model.problem import Problem
 from lossreg.results.cross_validation import CrossValidation
 from lossreg.results.curves import ClosedForm, PiecewiseLinear
+from lossreg.results.fit import Fit
 from lossreg.results.path import Path
 from lossreg.results.scores import Score
 from lossreg.roots import with_minima
@@ -41,6 +42,7 @@ from lossreg.validation.depth import (
 )
 from lossreg.validation.folds import EachRow, Folds
 from lossreg.validation.relaxed import refits
+from lossreg.validation.repetition import Repetition
 from lossreg.validation.ridge import FoldErrors, LeaveOneOut
 
 _BELOW_KNOTS = 1e-3  # The folds first end at this share of the last knot on all the data.
@@ -109,7 +111,12 @@ class PathValidation:
         if self.is_relaxed:
             result = _choosing_refits(result)
         _warn_if_cut_off(result)
-        return result
+        if path._problem.data.tally is not None:
+            return result
+        method = _PathMethod(
+            self.recipe, self._in_folds(path).recipe.extent, self.score.scoring, self.is_relaxed
+        )
+        return replace(result, _repeater=Repetition.of(method, folds))
 
     @property
     def _is_continuous(self) -> bool:
@@ -235,6 +242,28 @@ class PathValidation:
 
     def _along_formula(self, path: Path, test: Sample, lambdas: Vector) -> Vector:
         return self.score(path._problem, path._curve.at(lambdas), test)
+
+
+@dataclass(frozen=True, eq=False)
+class _PathMethod:
+    """What it takes to repeat the cross-validation of a path."""
+
+    recipe: Recipe
+    fold_extent: Extent
+    scoring: Any
+    is_relaxed: bool
+
+    def fit(self, choice: float, train: Sample) -> Fit:
+        problem = self.recipe.bind(self.recipe.preparation(train))
+        extent = replace(self.fold_extent, lambdas=np.array([choice]))
+        fit = self.recipe.tracer.path(problem, extent).at(choice)
+        return fit.refit() if self.is_relaxed else fit
+
+    def validate(self, folds: Folds) -> CrossValidation:
+        recipe = replace(self.recipe, extent=replace(self.recipe.extent, progress=False))
+        problem = recipe.bind(recipe.preparation(folds.sample))
+        score = Score.read(self.scoring, problem, folds.sample)
+        return PathValidation(recipe, score, self.is_relaxed).run(problem, folds)
 
 
 def _warn_if_cut_off(result: CrossValidation) -> None:

@@ -1,4 +1,4 @@
-"""A likelihood near its unpenalized minimizer: its curvature, and the variance of its gradient.
+"""A likelihood near a fit: its curvature, and the variance of its gradient.
 
 Every covariance is ``H^-1 V H^-1``. H is the curvature, and V is the variance of the gradient, as
 the likelihood predicts it or as the rows' own gradients, their scores, show it. All is in the
@@ -7,7 +7,7 @@ problem's units, and on the entries ``index`` of ``theta``.
 
 from abc import ABC, abstractmethod
 from functools import cached_property, partial
-from typing import Any, final
+from typing import Any, NamedTuple, final
 
 import numpy as np
 import scipy.sparse as sp
@@ -31,9 +31,19 @@ from lossreg.results.density import ON_FIT, kernel_at_zero
 from lossreg.results.freedom import square_root
 
 _ROWS_AT_ONCE = 4096
+_LEAST_CURVATURE = 1e-10  # Relative to the mean. It keeps a working residual finite.
+_NULL = 1e-9  # A singular value of a root of H that is zero, relative to the largest.
 
 
-class Expansion(ABC):
+class WorkingRows(NamedTuple):
+    """The quadratic expansion at the fit: half of ``weight @ (residuals - matrix @ step)**2``."""
+
+    matrix: Matrix
+    weight: Vector
+    residuals: Vector
+
+
+class Information(ABC):
     """``errors`` is ``"model"``, ``"counts"`` or ``"robust"``.
 
     A variance is returned as ``half' V half``, where ``half @ half.T`` is the inverse of H.
@@ -55,6 +65,21 @@ class Expansion(ABC):
         """The sum over the rows of the squared gradient over the expected curvature."""
         raise NotImplementedError
 
+    def working_rows(self, errors: str) -> WorkingRows:
+        """For a smooth loss of one output, in memory."""
+        raise NotImplementedError
+
+    def known_variance(self, sigma: float | None) -> float:
+        """V over H, where the likelihood has no scale, or the user gives it as ``sigma``."""
+        if sigma is None:
+            return 1 / self.log_likelihood_unit
+        return sigma**2 / self.log_likelihood_unit
+
+    def score_root(self, rows: WorkingRows, clusters: Indices | None) -> Table:
+        """For working rows of weight 1: residuals that give each score as their gradient."""
+        scores = self.scores() if clusters is None else summed(clusters, self.scores())
+        return np.linalg.pinv(rows.matrix.T, _NULL) @ dense(scores).T
+
     @property
     def log_likelihood_unit(self) -> float:
         """Minus the log-likelihood is this many times the loss, where the noise has no scale."""
@@ -69,26 +94,26 @@ class Expansion(ABC):
         identity = np.eye(half.shape[1])
         if self.likelihood.has_scale:
             return self.pearson() / freedoms[0] * identity
-        return identity / self.log_likelihood_unit
+        return self.known_variance(None) * identity
 
     def observed_variance(self, half: Table, clusters: Indices | None) -> Table:
         """From the rows' scores, which are first summed within any clusters."""
-        scores = self._scores()
+        scores = self.scores()
         if clusters is not None:
-            scores = _summed(clusters, scores)
+            scores = summed(clusters, scores)
         total = np.zeros((half.shape[1],) * 2)
         for rows in slices(scores.shape[0], _ROWS_AT_ONCE):
             influences = scores[rows] @ half
             total += influences.T @ influences
         return total
 
-    def _scores(self) -> Matrix:
+    def scores(self) -> Matrix:
         """A row for each row of the data, whose outputs are summed."""
         scores = scale_rows(self._gradient(), self._columns)
         outputs = self.problem.design.outputs
         if outputs == 1:
             return scores
-        return _summed(np.tile(np.arange(len(self.f) // outputs), outputs), scores)
+        return summed(np.tile(np.arange(len(self.f) // outputs), outputs), scores)
 
     def _gradient(self) -> Vector:
         return self.problem.loss.gradient(self.f)
@@ -98,7 +123,7 @@ class Expansion(ABC):
         return self.problem.design.columns(self.index)
 
 
-def expand(problem: Problem, theta: Vector, index: Indices) -> Expansion:
+def information_at(problem: Problem, theta: Vector, index: Indices) -> Information:
     loss = problem.loss
     if loss.is_lazy:
         return _OverBlocks(problem, theta, index)
@@ -112,11 +137,16 @@ def expand(problem: Problem, theta: Vector, index: Indices) -> Expansion:
 
 
 @final
-class _LeastSquares(Expansion):
+class _LeastSquares(Information):
     """Each of several responses has a variance of its own, and so the errors that it has alone."""
 
     def root(self, errors: str) -> Table:
         return self._blocks.reshape(-1, len(self.index))
+
+    def working_rows(self, errors: str) -> WorkingRows:
+        assert self.problem.loss.least_squares is not None
+        weight, target = self.problem.loss.least_squares
+        return WorkingRows(self._columns, weight, target - self.f)
 
     def ranks(self, half: Table) -> Vector:
         return np.square(self._blocks @ half).sum(axis=(1, 2)).round(6)
@@ -144,7 +174,7 @@ class _LeastSquares(Expansion):
 
 
 @final
-class _Smooth(Expansion):
+class _Smooth(Information):
     """A generalized linear model. The likelihood's own errors use the expected curvature."""
 
     def root(self, errors: str) -> Table:
@@ -155,6 +185,12 @@ class _Smooth(Expansion):
         gradient, _, expected = self._derivatives
         return _pearson(gradient, expected)
 
+    def working_rows(self, errors: str) -> WorkingRows:
+        gradient, observed, expected = self._derivatives
+        weight = observed if errors == "robust" else expected
+        weight = np.maximum(weight, _LEAST_CURVATURE * weight.mean())
+        return WorkingRows(self._columns, weight, -gradient / weight)
+
     @cached_property
     def _derivatives(self) -> tuple[Vector, Vector, Vector]:
         assert isinstance(self.problem.loss, RowSum)
@@ -162,7 +198,7 @@ class _Smooth(Expansion):
 
 
 @final
-class _OverBlocks(Expansion):
+class _OverBlocks(Information):
     """The same, from one pass over a Dask input. Its fitted values are ``theta`` itself."""
 
     def root(self, errors: str) -> Table:
@@ -184,21 +220,33 @@ class _OverBlocks(Expansion):
 
 
 @final
-class _Coupled(Expansion):
+class _Coupled(Information):
     """The loss supplies its Hessian, and also its scores if it couples the rows."""
 
     def root(self, errors: str) -> Table:
         return square_root(self.problem.loss.hessian(self.problem.design, self.f, self.index))
 
-    def _scores(self) -> Matrix:
+    def working_rows(self, errors: str) -> WorkingRows:
+        """They are the rows of a root of H, and not those of the data."""
+        loss = self.problem.loss
+        if len(self.index) <= len(self.f):
+            root = self.root(errors)
+        else:
+            hessian = np.array([loss.hessian_times(self.f, unit) for unit in np.eye(len(self.f))])
+            root = square_root(hessian) @ self._columns
+        root = root[root.any(axis=1)]
+        residuals = np.linalg.lstsq(root.T, -self._gradient() @ self._columns, _NULL)[0]
+        return WorkingRows(root, np.ones(len(root)), residuals)
+
+    def scores(self) -> Matrix:
         problem, row_scores = self.problem, self.likelihood.row_scores
         if row_scores is None:
-            return super()._scores()
+            return super().scores()
         return row_scores(problem.data, self.f, dense(self._columns)) / self.log_likelihood_unit
 
 
 @final
-class _Kinked(Expansion):
+class _Kinked(Information):
     """A quantile's expected curvature is the density of the residuals at zero.
 
     The likelihood's own errors take one density for all rows. The robust ones are Powell's
@@ -272,6 +320,6 @@ def _root(X: Matrix, weight: Vector) -> Table:
     return reduce_tall(X, np.sqrt(weight), np.zeros(len(weight)))[:, :-1]
 
 
-def _summed(groups: Indices, rows: Matrix) -> Matrix:
+def summed(groups: Indices, rows: Matrix) -> Matrix:
     """The sum of the rows of each group."""
     return sp.csr_array((np.ones(len(groups)), (groups, np.arange(len(groups))))) @ rows
