@@ -84,7 +84,9 @@ class Parts:
     def stacked(self) -> tuple[Sample, Indices]:
         """Equivalent rows for each set, one below the other, and the set of each such row."""
         samples = [_equivalent_rows(each) for each in self.summaries.values()]
-        table = np.vstack([np.column_stack([x.matrix, x.y]) + x.origin for x in samples])
+        origins = [each.origin for each in self.summaries.values()]
+        pairs = zip(samples, origins, strict=True)
+        table = np.vstack([np.column_stack([x.matrix, x.y]) + origin for x, origin in pairs])
         weight = np.concatenate([each.weight for each in samples])
         owner = np.repeat(np.arange(len(samples)), [len(each.y) for each in samples])
         return Sample(table[:, :-1], self.columns, table[:, -1].copy(), weight), owner

@@ -109,7 +109,7 @@ class RowOrder(NamedTuple):
         now = RowOrder.of(keys, may_move=self.by_key is not None)
         if np.any(np.abs(now.checksums - self.checksums) > _ROUNDING * np.abs(keys).sum(axis=1)):
             raise ValueError(CHANGED_ROWS)
-        if self.by_key is None:
+        if self.by_key is None or now.by_key is None:
             return None
         places = np.empty(self.height, np.intp)
         places[self.by_key] = now.by_key

@@ -109,11 +109,12 @@ def from_json(entry: Any) -> Any:
         raise ValueError(f"{reprlib.repr(entry)} is not a single value of JSON")
     if not isinstance(entry, dict):
         return entry
-    name, written = entry["type"], entry["value"]
+    name = entry["type"]
+    written: Any = entry["value"]
     codec = _CODECS.get(name)
     if codec is None or type(written) is not codec.written_as:
         raise ValueError(f"{reprlib.repr(entry)} is no value of a known type")
-    if codec.written_as is list:
+    if isinstance(written, list):
         written = [from_json(part) for part in written]
     kind = getattr(import_module(codec.module), name)
     value = codec.read(kind, written)

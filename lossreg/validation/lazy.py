@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -110,7 +111,7 @@ class LazyValidation(PathValidation):
             own = rows.take(np.arange(block.start, block.stop))
             return self.score, fitted, own, [fold.test[block] for fold in folds.splits]
 
-        totals = self.sample.blocks.reduce(_summed_errors, arguments, sum)
+        totals = self.sample.blocks.reduce(_summed_errors, arguments, partial(np.sum, axis=0))
         weights = [rows.weight @ fold.test for fold in folds.splits]
         return {k: FoldPath(totals[k] / weight) for k, weight in enumerate(weights)}
 

@@ -48,7 +48,8 @@ class _Writer:
         return case([(all_of(conditions), prediction)]) if conditions else prediction
 
     def predictions(self) -> list[Sql]:
-        link, factor = self.model.response[:2]
+        link = self.model.response.link
+        factor = self.model.response.log_odds_factor or 1.0
         outputs = np.eye(len(self.intercept))
         if self.model.classes is not None and not self.model.response.has_probabilities:
             return [self._label([self._fitted(each) for each in outputs])]
@@ -56,8 +57,8 @@ class _Writer:
             return [self._share([self._fitted(row) for row in _less(outputs, k)]) for k in outputs]
         if link == ONE_VS_REST:
             return self._scaled_probabilities([self._fitted(factor * each) for each in outputs])
-        if link == "logit" or factor is not None:
-            return [self._share([self._fitted(-(factor or 1.0) * each)]) for each in outputs]
+        if link == "logit" or self.model.classes is not None:
+            return [self._share([self._fitted(-factor * each)]) for each in outputs]
         fitted = [self._fitted(each) for each in outputs]
         return [exp.Exp(this=f) for f in fitted] if link == "log" else fitted
 

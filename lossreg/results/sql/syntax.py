@@ -89,7 +89,7 @@ class Syntax:
 
     def _extreme(self, function: Any, values: Sequence[Sql]) -> Sql:
         """No value is NULL, so the dialect's own rule for those will do, and needs no code."""
-        ignores_nulls = self.dialect.LEAST_GREATEST_IGNORES_NULLS
+        ignores_nulls = self.dialect.LEAST_GREATEST_IGNORES_NULLS and not self.is_untyped
         return function(this=values[0], expressions=list(values[1:]), ignore_nulls=ignores_nulls)
 
 
