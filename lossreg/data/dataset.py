@@ -132,7 +132,6 @@ class Preparation:
             for places in columns.splines():
                 scale[places] = np.sqrt(np.mean(scale[places] ** 2))
             scale[scale == 0] = 1.0
-        if columns.groups:
             columns = replace(columns, penalty_scale=scale)
         if kind.ignores_shift:
             design = design.without_intercept()

@@ -2,19 +2,20 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, final
 
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from lossreg.arrays import dense
+from lossreg.arrays import Table, Vector, dense
+from lossreg.data.columns import Columns
 from lossreg.errors import InfeasibleError
 from lossreg.model.arguments import BoundsArgument, LinearArgument
 from lossreg.model.problem import Problem
 from lossreg.terms.algebra import Constraint
 from lossreg.terms.frozen import ByName, entries_of, freeze_numbers
-from lossreg.terms.matrices import read_matrix
+from lossreg.terms.matrices import Differences, read_matrix
 
 
 def _freeze_limits(lower: Any, upper: Any) -> dict[str, Any]:
@@ -56,9 +57,9 @@ class Bounds(Constraint):
 class Linear(Constraint):
     """``lower <= A @ coef <= upper``.
 
-    ``A`` is a matrix or a single row. A frame or a mapping is matched with the columns by name,
-    with zeros for those it leaves out. ``lower`` and ``upper`` are numbers, or one for each row.
-    With several outputs, it holds for each of them.
+    ``A`` is a matrix, a single row, or ``Differences``. A frame or a mapping is matched with the
+    columns by name, with zeros for those it leaves out. ``lower`` and ``upper`` are numbers, or one
+    for each row. With several outputs, it holds for each of them.
 
     >>> from lossreg import Squared
     >>> sum_to_one = Squared().subject_to(Linear([1, 1], lower=1, upper=1))
@@ -71,40 +72,46 @@ class Linear(Constraint):
     upper: Any = None
 
     def __post_init__(self) -> None:
+        self._set(**_freeze_limits(_by_position(self.lower), _by_position(self.upper)))
+        if isinstance(self.A, Differences):
+            return
         given, names = read_matrix(self.A, "A")
         matrix = dense(given)
         if names is None:
             self._set(A=tuple(map(tuple, matrix.tolist())))
         else:
             self._set(A=ByName(dict(zip(names, map(tuple, matrix.T.tolist()), strict=True))))
-        limits = _freeze_limits(_by_position(self.lower), _by_position(self.upper))
-        for name, limit in limits.items():
-            if isinstance(limit, Mapping) or np.shape(limit) not in [(), (len(matrix),)]:
-                raise ValueError(f"A has {len(matrix)} rows, so {name} needs as many numbers.")
-        self._set(**limits)
-        lower, upper = self._limits(len(matrix))
-        if np.any(lower > upper):
-            row = np.argmax(lower > upper)
-            raise InfeasibleError(f"Linear is infeasible: lower is above upper in row {row}.")
+        self._limits(len(matrix))
 
     def apply(self, problem: Problem) -> Problem:
-        by_name = isinstance(self.A, Mapping)
-        by_column = np.array(list(self.A.values())) if by_name else np.array(self.A).T
-        columns = problem.data.columns.base
-        if not by_name and len(by_column) != len(columns):
-            raise ValueError(f"Linear's A has {len(by_column)} columns, but X has {len(columns)}.")
-        entry = columns.locate(self.A if by_name else range(len(columns)), "Linear's A")
-        matrix = np.where(entry >= 0, by_column[entry].T, 0.0)
+        columns = problem.data.columns
+        matrix = self._matrix(columns.base)
         limits = (np.repeat(each, problem.design.outputs) for each in self._limits(len(matrix)))
-        region = problem.region.with_rows(
-            dense(problem.data.columns.for_each_output(matrix)), *limits
-        )
+        region = problem.region.with_rows(dense(columns.for_each_output(matrix)), *limits)
         rows = slice(len(problem.region.rows), len(region.rows))
         return problem.within(region.with_argument(LinearArgument(rows)))
 
-    def _limits(self, rows: int) -> tuple[Any, Any]:
+    def _matrix(self, columns: Columns) -> Table:
+        if isinstance(self.A, Differences):  # A constraint is never standardized.
+            return dense(self.A.matrix(replace(columns, penalty_scale=None)))
+        by_name = isinstance(self.A, Mapping)
+        by_column = np.array(list(self.A.values())) if by_name else np.array(self.A).T
+        if not by_name and len(by_column) != len(columns):
+            raise ValueError(f"Linear's A has {len(by_column)} columns, but X has {len(columns)}.")
+        entry = columns.locate(self.A if by_name else range(len(columns)), "Linear's A")
+        return np.where(entry >= 0, by_column[entry].T, 0.0)
+
+    def _limits(self, rows: int) -> tuple[Vector, Vector]:
+        """One of each for so many rows. It raises if they do not fit."""
+        for name, limit in [("lower", self.lower), ("upper", self.upper)]:
+            if isinstance(limit, Mapping) or np.shape(limit) not in [(), (rows,)]:
+                raise ValueError(f"A has {rows} rows, so {name} needs as many numbers.")
         lower = np.full(rows, -np.inf if self.lower is None else self.lower)
-        return lower, np.full(rows, np.inf if self.upper is None else self.upper)
+        upper = np.full(rows, np.inf if self.upper is None else self.upper)
+        if np.any(lower > upper):
+            row = np.argmax(lower > upper)
+            raise InfeasibleError(f"Linear is infeasible: lower is above upper in row {row}.")
+        return lower, upper
 
 
 def _by_position(limit: Any) -> Any:
