@@ -48,6 +48,8 @@ class Selection(NamedTuple):
     def is_by_lasso(self) -> bool:
         """Whether ``L1`` or ``ElasticNet`` selected, with no constraint but columns left out."""
         problem = self.solution.problem
+        if not hasattr(self.solver, "along_directions"):
+            return False
         if not (isinstance(problem, ConvexProblem) and problem.region.is_box):
             return False
         lower, upper = problem.region.lower, problem.region.upper
