@@ -344,11 +344,8 @@ class ConvexProblem(Problem):
         weight = np.tile(factor * normal.factor * data.weight, design.outputs)
         value_unit = float(power_of_two(_usual_loss(normal, weight) / design.shape[0]))
         nothing = Regularizer.zero(len(design.rms))
-        bind = (
-            normal.loss.bound
-            if isinstance(normal.loss, JointLoss)
-            else partial(RowSum, normal.loss)
-        )
+        # A loss that is more than a sum of smooth or piecewise rows binds itself to the data.
+        bind = getattr(normal.loss, "bound", partial(RowSum, normal.loss))
         bound = bind(normal.y, weight / value_unit, normal.offset)
         if isinstance(design, LazyDesign):
             bound = _lazy(label, bound, design, normal)
