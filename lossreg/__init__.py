@@ -9,9 +9,11 @@ from lossreg.results.fit import Fit
 from lossreg.results.linear_model import LinearModel, load
 from lossreg.results.path import Path
 from lossreg.results.stability import Stability
+from lossreg.results.tuning import Tuning
 from lossreg.selection.least_angle import lar, stagewise
 from lossreg.selection.searches import backward_stepwise, best_subset, forward_stepwise, stepwise
 from lossreg.selection.subsets import Subsets
+from lossreg.selection.tuning import tune
 from lossreg.solvers.conic.compiled import Compiled
 from lossreg.terms.classification import (
     BinomialDeviance,
@@ -82,6 +84,7 @@ __all__ = [
     "Stability",
     "SubsetSelector",
     "Subsets",
+    "Tuning",
     "Tweedie",
     "backward_stepwise",
     "best_subset",
@@ -91,6 +94,7 @@ __all__ = [
     "load",
     "stagewise",
     "stepwise",
+    "tune",
 ]
 
 

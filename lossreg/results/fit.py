@@ -13,12 +13,14 @@ from lossreg.errors import warn
 from lossreg.model.face import Face
 from lossreg.model.monotone import exactly_monotone
 from lossreg.model.problem import Problem, following_outliers
+from lossreg.results.conditional import Selection
 from lossreg.results.cross_check import CheckedPoint, CrossCheck, cross_check
 from lossreg.results.display import MOST_ROWS, Displayed, Summary
 from lossreg.results.duals import Duals
 from lossreg.results.effects import Effects
 from lossreg.results.inference import Point, Request
 from lossreg.results.linear_model import LinearModel, model_of
+from lossreg.results.new_rows import are_fitted_rows, error_on, on_new_rows, read_new_rows
 from lossreg.results.solution import Attempt, Resolver, Solution
 from lossreg.results.summary import FitSummary, summarize
 from lossreg.results.tables import label
@@ -53,6 +55,7 @@ class Fit(Displayed):
     _problem: Problem = field(repr=False)
     _solver: Resolver = field(repr=False)
     _solution: Solution = field(repr=False)
+    _selection: Selection | None = field(repr=False)  # None if other rows selected the terms.
 
     @cached_property
     def duals(self) -> Duals:
@@ -93,21 +96,57 @@ class Fit(Displayed):
         """For Cox: the chance of no event up to each time, a row for each row of X."""
         return self.model.survival(X, times, offset=offset, unseen=unseen)
 
-    def refit(self) -> "Fit":
+    def score(
+        self,
+        X: Any,
+        y: Any,
+        scoring: Any = None,
+        *,
+        sample_weight: Any = None,
+        offset: Any = None,
+        unseen: str = "error",
+    ) -> float:
+        """The error that ``cv`` would report for these rows, by ``scoring``. Lower is better."""
+        sample = read_new_rows(self._point, X, y, sample_weight, offset, unseen)
+        return error_on(self._point, sample, scoring)
+
+    def refit(
+        self,
+        X: Any = None,
+        y: Any = None,
+        *,
+        sample_weight: Any = None,
+        offset: Any = None,
+        unseen: str = "error",
+    ) -> "Fit":
         """The loss alone on the selected columns, keeping ``Bounds`` and ``Linear``.
 
-        Coefficients that the penalty has fused or clustered stay so.
+        Coefficients that the penalty has fused or clustered stay so. With X and y, it is fitted to
+        those rows. If they had no part in the selection, its summary's intervals hold.
         """
         face = self._face
+        selection = self._selection
+        if any(each is not None for each in (X, y, sample_weight, offset)):
+            sample = read_new_rows(self._point, X, y, sample_weight, offset, unseen)
+            if not are_fitted_rows(self._point, sample):
+                face = on_new_rows(face, sample)
+                selection = None
         solution = following_outliers(partial(self._solver.solve, lam=0.0), face.refit_problem())
         if face.has_equations:
             solution = replace(solution, theta=face.with_exact_ties(solution.theta))
-        return report(solution, self._solver)
+        return replace(report(solution, self._solver), _selection=selection)
 
     def summary(
-        self, *, errors: str = "auto", clusters: Any = None, level: float = 0.95
+        self,
+        *,
+        errors: str = "auto",
+        clusters: Any = None,
+        level: float = 0.95,
+        sigma: float | None = None,
     ) -> FitSummary:
         """Every selected term with its effect, and for a likelihood loss its standard error.
+
+        After a selection by ``L1`` or ``ElasticNet``, the intervals are conditional on it.
 
         Args:
             errors: ``"model"`` gives the likelihood's own errors, with weights as precisions, and
@@ -116,10 +155,12 @@ class Fit(Displayed):
                 or overdispersed counts, and is ``"model"`` otherwise.
             clusters: One label for each row of X. Rows that share one may be dependent.
             level: That of the confidence intervals.
+            sigma: For squared loss, the noise's standard deviation in a row of weight 1, if known.
         """
-        request = Request.read(self._problem, errors, clusters, level)
-        refit = None if self._is_plain else lambda: self.refit()._point
-        return summarize(self._title(), self._point, self._face, refit, request)
+        request = Request.read(self._problem, errors, clusters, level, sigma)
+        is_own_refit = self._is_plain or self._selection is None
+        refit = None if is_own_refit else lambda: self.refit()._point
+        return summarize(self._title(), self._point, self._face, refit, request, self._selection)
 
     def effect(self, column: Hashable, values: Any = None) -> Any:
         """A column's part of f, as a frame of ``value`` and ``effect``.
@@ -217,4 +258,5 @@ def report(solution: Solution, solver: Resolver) -> Fit:
         _problem=problem,
         _solver=solver,
         _solution=solution,
+        _selection=Selection(solution, solver),
     )
