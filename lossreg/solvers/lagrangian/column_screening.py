@@ -11,6 +11,7 @@ import numpy as np
 from lossreg.arrays import Mask, Vector
 from lossreg.clock import Clock
 from lossreg.model.problem import Problem
+from lossreg.model.regularizer import Regularizer
 from lossreg.model.restriction import Restriction, restrict
 from lossreg.results.certificate import with_bound
 from lossreg.results.multipliers import (
@@ -29,9 +30,16 @@ _FEWEST_NEW = 50  # Columns that join the working set at a time,
 _NEW_SHARE = 0.3  # or this share of its size if that is more.
 
 
+def is_screened(problem: Problem) -> bool:
+    """Whether the working set can leave out most columns."""
+    if problem.width <= _UNSCREENED:
+        return False
+    return 2 * np.count_nonzero(_kinks(problem.penalty(1.0))) > problem.size
+
+
 def fewest_columns(problem: Problem) -> int:
     """The least size of a working set."""
-    return problem.size if problem.width <= _UNSCREENED else _FEWEST_NEW
+    return _FEWEST_NEW if is_screened(problem) else problem.size
 
 
 def on_working_columns(
@@ -57,8 +65,7 @@ def on_working_columns(
 def _widened(used: Mask, start: Start) -> Mask:
     """With the columns whose gradients are largest, relative to their kinks at zero."""
     problem, guess = start.problem, start.guess
-    penalty = problem.penalty(start.lam)
-    kinks = penalty.separable.l1 + sum(norm.sparsifies * norm.weights for norm in penalty.norms)
+    kinks = _kinks(problem.penalty(start.lam))
     used = used | (kinks == 0)
     count = max(_FEWEST_NEW, int(_NEW_SHARE * np.count_nonzero(used)))
     if 2 * (np.count_nonzero(used) + count) > problem.size:
@@ -70,6 +77,11 @@ def _widened(used: Mask, start: Start) -> Mask:
     ratios = np.divide(np.abs(gradient), kinks, out=np.full(problem.size, -1.0), where=~used)
     used[np.argpartition(-ratios, count)[:count]] = True
     return used
+
+
+def _kinks(penalty: Regularizer) -> Vector:
+    """The slope that holds each coefficient at zero."""
+    return penalty.separable.l1 + sum(norm.sparsifies * norm.weights for norm in penalty.norms)
 
 
 def _restricted(start: Start, part: Restriction) -> Start:

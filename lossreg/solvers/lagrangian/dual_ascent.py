@@ -37,8 +37,8 @@ class DualAscent(WarmStarted):
         problem = self.problem
         if reason := super().declines(lam):
             return reason
-        if problem.loss.is_differentiable:
-            return "it is for a loss with a kink"
+        if problem.loss.is_differentiable or problem.loss.pieces is None:
+            return "it is for a piecewise quadratic loss with a kink"
         if not problem.region.is_box:
             return "it has a constraint other than Bounds"
         penalty = problem.penalty(1.0 if lam is None else lam)

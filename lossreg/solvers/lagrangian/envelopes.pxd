@@ -17,8 +17,7 @@ cdef struct Envelope:
 @cython.final
 cdef class Envelopes:
     cdef readonly Py_ssize_t count
-    cdef readonly object steps, multipliers
-    cdef object table
+    cdef readonly object table, steps, multipliers
     cdef Py_ssize_t length  # The pieces of each function.
     cdef const Piece* pieces
     cdef double* step

@@ -11,7 +11,7 @@ import numpy as np
 cdef class Envelopes:
     """``terms`` holds pairs of a ``Pieces`` and its number of functions, which follow one another.
 
-    The caller writes into ``steps`` and ``multipliers``.
+    The caller writes into ``steps`` and ``multipliers``, and may change the ``table`` of pieces.
     """
 
     def __init__(self, terms):

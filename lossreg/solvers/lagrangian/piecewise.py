@@ -22,10 +22,15 @@ _NARROWEST = 1e-7  # Narrower widths need the more accurate update of ``Augmente
 _NEAR = 1e-9  # The distance from the proximal points at which the wide stages are done.
 
 
+def suits_dense_loop(rows: int, columns: int) -> bool:
+    return columns <= min(_MOST_COLUMNS, max(_FEW_COLUMNS, 2 * rows))
+
+
 def approach(augmented: Augmented, widths: Sequence[float], clock: Clock) -> Sequence[float]:
     """Minimize at the first widths, if every term is piecewise quadratic. Returns the others."""
-    most_columns = min(_MOST_COLUMNS, max(_FEW_COLUMNS, 2 * len(augmented.rows.multipliers)))
-    if augmented.problem.loss.is_differentiable or len(augmented.theta) > most_columns:
+    if augmented.problem.loss.is_differentiable:
+        return widths
+    if not suits_dense_loop(len(augmented.rows.multipliers), len(augmented.theta)):
         return widths
     mapped = [augmented.rows, *augmented.mapped]
     blocks = [*mapped, augmented.separable]
@@ -37,9 +42,9 @@ def approach(augmented: Augmented, widths: Sequence[float], clock: Clock) -> Seq
     ends = np.cumsum([len(block.multipliers) for block in mapped])
     np.concatenate([block.multipliers for block in blocks], out=functions.multipliers)
     columns = columns_of(stack_rows([block.matrix for block in mapped]))
-    newton = SemismoothNewton(
-        columns, functions, augmented.linear, augmented.movable, augmented.theta, Deadline(clock)
-    )
+    newton = SemismoothNewton(columns, functions, augmented.movable, Deadline(clock))
+    newton.linear[:] = augmented.linear
+    newton.move_to(augmented.theta)
     limit = min(augmented.limit, augmented.longest_move)
     while widths and widths[0] >= _NARROWEST and not augmented.has_run_away:
         damping = augmented.smooth(widths[0])

@@ -4,7 +4,6 @@ from lossreg.solvers.linalg.columns import Columns
 
 class ProximalGradient:
     point: Vector
-    steps: int
     def __init__(
         self,
         hessian: Columns,

@@ -85,7 +85,7 @@ cdef class ProximalGradient:
     """``point`` is the current x. Each step starts from a point ahead of it, by the momentum."""
 
     cdef readonly object point
-    cdef readonly Py_ssize_t steps
+    cdef Py_ssize_t steps
     cdef Columns hessian
     cdef SortedShrinkage shrinkage
     cdef Deadline deadline

@@ -45,11 +45,14 @@ class RowScreening(Lagrangian):
         problem = self.problem
         if reason := super().declines(lam):
             return reason
-        if problem.loss.is_differentiable:
-            return "it is for a loss with a kink"
+        if problem.loss.is_differentiable or problem.loss.pieces is None:
+            return "it is for a piecewise quadratic loss with a kink"
         if not _has_spare_rows(problem.n, fewest_columns(problem)):
             return "there are too few rows for each column to leave any out"
         return None
+
+    def _model_solver(self, highest: float, lowest: float) -> None:
+        """Each point of a grid has its own working set of rows."""
 
     def _on_columns(self, start: Start) -> Solution:
         problem = start.problem

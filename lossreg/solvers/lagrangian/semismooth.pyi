@@ -1,17 +1,18 @@
-from lossreg.arrays import Mask, Vector
+from lossreg.arrays import Mask, Table, Vector
 from lossreg.solvers.deadline import Deadline
 from lossreg.solvers.lagrangian.envelopes import Envelopes
 from lossreg.solvers.linalg.columns import Columns
 
 class SemismoothNewton:
     point: Vector
+    linear: Vector
     def __init__(
-        self,
-        columns: Columns,
-        functions: Envelopes,
-        linear: Vector,
-        movable: Mask,
-        theta: Vector,
-        deadline: Deadline,
+        self, columns: Columns, functions: Envelopes, movable: Mask, deadline: Deadline
     ) -> None: ...
+    def move_to(self, theta: Vector) -> None: ...
+    def set_hessian(self, hessian: Table) -> None: ...
+    def converge(
+        self, width: float, scale: float, goal: float, near: float
+    ) -> tuple[bool, float]: ...
+    def snapped(self) -> Vector: ...
     def minimize(self, width: float, damping: float, limit: float, most_steps: int) -> float: ...

@@ -1,4 +1,4 @@
-"""Semismooth Newton steps for ``minimize linear @ theta + sum of e_i(z_i)``.
+"""Semismooth Newton steps for ``minimize theta' H theta / 2 + linear @ theta + sum of e_i(z_i)``.
 
 Here z is ``A @ theta`` followed by ``theta`` itself, and each e_i is the Moreau envelope of a
 piecewise quadratic function. The sum is piecewise quadratic, so a full step that leaves every
@@ -8,13 +8,14 @@ element on its piece ends at the minimum.
 import numpy as np
 
 cimport cython
-from libc.math cimport fabs, sqrt
+from libc.math cimport INFINITY, fabs, sqrt
+from libc.string cimport memcmp, memcpy
 
 from lossreg.solvers.deadline cimport Deadline
 from lossreg.solvers.lagrangian.envelopes cimport Envelope, Envelopes, envelope
 from lossreg.solvers.linalg.cholesky cimport Cholesky
-from lossreg.solvers.linalg.columns cimport Columns
-from lossreg.solvers.linalg.vectors cimport axpy, dot, dot4
+from lossreg.solvers.linalg.columns cimport Columns, DenseColumns
+from lossreg.solvers.linalg.vectors cimport dot, dot4, scale_by
 
 cdef Py_ssize_t PANEL_ROWS = 256  # Rows of A are gathered in panels that stay in the cache.
 cdef double RELATIVE_DAMPING = 1e-14
@@ -22,6 +23,14 @@ cdef double FIRST_REACH = 30  # The first trial moves no element by more than so
 cdef double EXTENSION = 8  # The factor by which a trial grows until the minimum is bracketed.
 cdef double FLAT = 1e-4  # A length is exact if it leaves this share of the slope.
 cdef int MOST_TRIALS = 100
+# The method of multipliers.
+cdef int MOST_UPDATES = 25
+cdef Py_ssize_t MOST_STEPS = 100  # For each update, and two more for each column.
+cdef double SLOW = 1e-3  # If an update leaves more of the distance, the zones are narrowed.
+cdef double NARROWING = 0.03
+cdef double NARROWEST = 1e-9
+cdef double DAMPING = 1e-4  # Times the width and the objective's scale.
+cdef double FARTHEST = 1e3  # Relative to the largest entry at the start, plus 1.
 cdef double ELEMENT_OPERATIONS = 100  # About what one element costs in one step.
 
 
@@ -50,19 +59,17 @@ cdef class LineSearch:
         self.curvatures = np.empty(functions.count)
 
     cdef double minimum(
-        self, const double* z, const double* move, double rate, double flat, double trial,
-        double high,
+        self, const double* z, const double* move, double flat, double trial, double high
     ) noexcept nogil:
         """The best length up to ``high``. The caller has set ``low_places`` to those of z.
 
-        ``rate`` is the slope of the linear term. A slope within ``flat`` counts as zero.
+        It has also set ``rate`` and ``bend`` to those of the other terms. A slope within ``flat``
+        counts as zero.
         """
         cdef double low = 0, root
         cdef bint is_bracketed = False
         cdef Envelope total
         cdef Py_ssize_t i
-        self.rate = rate
-        self.bend = 0
         self.open_count = self.functions.count
         for i in range(self.open_count):
             self.open_elements[i] = i
@@ -123,74 +130,140 @@ cdef class LineSearch:
 
 @cython.final
 cdef class SemismoothNewton:
-    """Only the entries ``movable`` of ``theta`` change. ``point`` is the current ``theta``."""
+    """Only the entries ``movable`` of ``theta`` change. The caller writes into ``linear``."""
 
-    cdef readonly object point
+    cdef readonly object point  # The current theta.
+    cdef readonly object linear
     cdef Columns columns
+    cdef Columns hessian  # H, or None if it is zero.
     cdef Envelopes functions
     cdef Deadline deadline
     cdef LineSearch search
-    cdef Cholesky factor
     cdef Py_ssize_t n_rows, size, n_movable
-    cdef const Py_ssize_t[::1] movable
-    cdef const double[::1] linear
+    cdef const Py_ssize_t[::1] movable  # Their indices, followed by those of the others.
+    cdef const double[::1] linear_view
     cdef double[::1] z, move, slopes, curvatures  # One entry for each element.
-    cdef double[::1] gradient, solved, least_pivots
+    cdef double[::1] gradient, smooth_gradient, solved, least_pivots
+    cdef Cholesky factor
+    cdef double[::1] factored_curvatures  # Those that the factor holds.
+    cdef double factored_damping  # The same. It is negative if there is no factor.
     cdef double[::1] panel, roots
     cdef Py_ssize_t[::1] panel_rows
 
     def __init__(
-        self, Columns columns not None, Envelopes functions not None, linear, movable, theta,
+        self, Columns columns not None, Envelopes functions not None, movable,
         Deadline deadline not None,
     ):
         self.n_rows = columns.n_rows
         self.size = columns.n_columns
-        if not len(linear) == len(movable) == len(theta) == self.size > 0:
-            raise ValueError("Each vector needs one entry for each column.")
-        if functions.count != self.n_rows + self.size:
+        if not len(movable) == self.size > 0 or functions.count != self.n_rows + self.size:
             raise ValueError("Each row and each column needs one function.")
         self.columns = columns
         self.functions = functions
         self.deadline = deadline
         self.search = LineSearch(functions)
-        self.factor = Cholesky(self.size)
-        self.linear = np.ascontiguousarray(linear, np.float64)
         self.n_movable = np.count_nonzero(movable)
         self.movable = np.argsort(np.logical_not(movable), kind="stable")
-        z = np.append(np.zeros(self.n_rows), theta)
+        self.linear = np.zeros(self.size)
+        self.linear_view = self.linear
+        z = np.zeros(functions.count)
         self.z = z
         self.point = z[self.n_rows :]
         self.move = np.zeros(functions.count)
         self.slopes = np.empty(functions.count)
         self.curvatures = np.empty(functions.count)
         self.gradient = np.zeros(self.size)
+        self.smooth_gradient = np.empty(self.size)
         self.solved = np.empty(self.size)
         self.least_pivots = np.empty(self.size)
+        self.factor = Cholesky(self.size)
+        self.factored_curvatures = np.empty(functions.count)
+        self.factored_damping = -1
         self.panel = np.empty(self.size * PANEL_ROWS)
         self.roots = np.empty(PANEL_ROWS)
         self.panel_rows = np.empty(PANEL_ROWS, np.intp)
-        columns.add_each(self.size, &self.movable[0], &self.z[self.n_rows], 1.0, &self.z[0])
+
+    def move_to(self, theta):
+        self.z[:] = 0
+        self.point[:] = theta
+        self.columns.add_each(self.size, &self.movable[0], &self.z[self.n_rows], 1.0, &self.z[0])
+
+    def set_hessian(self, hessian):
+        if hessian.shape != (self.size, self.size):
+            raise ValueError("The Hessian does not match the columns.")
+        self.hessian = DenseColumns(hessian.T)
+        self.factored_damping = -1
 
     def minimize(self, double width, double damping, double limit, Py_ssize_t most_steps):
         """Minimize at fixed multipliers, and update them. It stops if ``theta`` passes ``limit``.
 
         Returns the greatest distance of an element from its proximal point.
         """
-        cdef double decrease, length, distance
+        cdef double distance
         with nogil:
-            for _ in range(most_steps):
-                self.differentiate()
-                if not self.factorize(damping):
-                    break
-                decrease = self.solve()
-                if not decrease > 0:
-                    break
-                length = self.step_length(decrease, width, limit)
-                axpy(self.functions.count, length, &self.move[0], &self.z[0])
-                if length == 1 or largest(self.size, &self.z[self.n_rows]) > limit:
-                    break
+            self.descend(width, damping, limit, most_steps, 0)
             distance = self.update_multipliers()
         return distance
+
+    def converge(self, double width, double scale, double goal, double near):
+        """Repeat that, and narrow the zones while the updates converge slowly.
+
+        Returns whether the gradient is within ``goal`` and each element ``near`` its proximal
+        point, and the last width. ``scale`` is the usual size of the objective.
+        """
+        cdef double before, distance = INFINITY
+        cdef double limit = FARTHEST * (1 + largest(self.size, &self.z[self.n_rows]))
+        cdef Py_ssize_t most_steps = MOST_STEPS + 2 * self.size
+        cdef bint is_solved = False
+        with nogil:
+            for _ in range(MOST_UPDATES):
+                if not self.descend(width, DAMPING * width * scale, limit, most_steps, goal):
+                    break
+                before = distance
+                distance = self.update_multipliers()
+                is_solved = distance <= near and largest(self.size, &self.gradient[0]) <= goal
+                if is_solved:
+                    break
+                if distance > max(near, SLOW * before) and width > NARROWEST:
+                    width *= NARROWING
+                    scale_by(self.functions.count, NARROWING, self.functions.step)
+        return is_solved, width
+
+    def snapped(self):
+        """The point, with each entry that is within the zone of a kink put exactly there."""
+        point = self.point.copy()
+        cdef double[::1] entries = point
+        cdef Py_ssize_t i, j, place
+        for j in range(self.size):
+            i = self.n_rows + j
+            place = self.search.low_places[i]
+            if place % 2 == 1:
+                entries[j] = self.functions.pieces[i * self.functions.length + place // 2].end
+        return point
+
+    cdef bint descend(
+        self, double width, double damping, double limit, Py_ssize_t most_steps, double goal
+    ) except -1 nogil:
+        """Newton steps, which leave the derivatives of the last point.
+
+        Returns False if the time or the ``limit`` ended them.
+        """
+        cdef double decrease, length
+        self.differentiate()
+        for _ in range(most_steps):
+            if not self.factorize(damping):
+                return False
+            decrease = self.solve()
+            if not decrease > 0:
+                break
+            length = self.step_length(decrease, width, limit)
+            self.advance(length)
+            self.differentiate()
+            if largest(self.size, &self.z[self.n_rows]) > limit:
+                return False
+            if length == 1 or largest(self.size, &self.gradient[0]) <= goal:
+                break
+        return True
 
     cdef void differentiate(self) noexcept nogil:
         """Each element's derivatives, and the gradient in the movable entries."""
@@ -201,23 +274,51 @@ cdef class SemismoothNewton:
             self.slopes[i] = found.slope
             self.curvatures[i] = found.curvature
             self.search.low_places[i] = found.place
+        for j in range(self.size):
+            self.smooth_gradient[j] = self.linear_view[j]
+        self.add_hessian_times(&self.z[self.n_rows], &self.smooth_gradient[0])
         self.columns.dot_each(
             self.n_movable, &self.movable[0], &self.slopes[0], 1.0, &self.gradient[0]
         )
         for k in range(self.n_movable):
             j = self.movable[k]
-            self.gradient[j] += self.linear[j] + self.slopes[self.n_rows + j]
+            self.gradient[j] += self.smooth_gradient[j] + self.slopes[self.n_rows + j]
 
     cdef bint factorize(self, double damping) except -1 nogil:
-        """Form the damped Hessian and factorize it. Returns False if that fails or time is up."""
+        """Factorize the damped Hessian, if it has changed. False if that fails or time is up."""
+        cdef size_t curvature_bytes = self.functions.count * sizeof(double)
+        cdef Py_ssize_t k
+        cdef double* row
+        if self.deadline.spend(self.step_operations()):
+            return False
+        if damping == self.factored_damping:
+            if memcmp(&self.curvatures[0], &self.factored_curvatures[0], curvature_bytes) == 0:
+                return True
+        self.factored_damping = -1
+        if not self.form_hessian():
+            return False
+        for k in range(self.n_movable):
+            row = self.hessian_row(k)
+            self.least_pivots[k] = damping + RELATIVE_DAMPING * row[k]
+            row[k] += self.least_pivots[k]
+        if not self.factor.factorize(self.n_movable, &self.least_pivots[0]):
+            return False
+        memcpy(&self.factored_curvatures[0], &self.curvatures[0], curvature_bytes)
+        self.factored_damping = damping
+        return True
+
+    cdef bint form_hessian(self) except -1 nogil:
+        """Write its upper triangle into the factor's table. Returns False if the time is up."""
         cdef Py_ssize_t i, k, count = 0
         cdef double* row
         for k in range(self.n_movable):
             row = self.hessian_row(k)
-            row[k] = self.curvatures[self.n_rows + self.movable[k]]
-            for i in range(k + 1, self.n_movable):
-                row[i] = 0
-
+            if self.hessian is None:
+                for i in range(k, self.n_movable):
+                    row[i] = 0
+            else:
+                self.hessian.take(self.movable[k], self.n_movable - k, &self.movable[k], row + k)
+            row[k] += self.curvatures[self.n_rows + self.movable[k]]
         for i in range(self.n_rows):
             if self.curvatures[i] > 0:
                 self.panel_rows[count] = i
@@ -228,14 +329,7 @@ cdef class SemismoothNewton:
                 if self.deadline.spend(<double> count * self.size * self.size):
                     return False
                 count = 0
-
-        for k in range(self.n_movable):
-            row = self.hessian_row(k)
-            self.least_pivots[k] = damping + RELATIVE_DAMPING * row[k]
-            row[k] += self.least_pivots[k]
-        if self.deadline.spend(self.step_operations()):
-            return False
-        return self.factor.factorize(self.n_movable, &self.least_pivots[0])
+        return True
 
     cdef void add_panel(self, Py_ssize_t count) noexcept nogil:
         """Add the outer products of the rows in ``panel_rows``, times their curvatures."""
@@ -274,21 +368,45 @@ cdef class SemismoothNewton:
         return -dot(self.size, &self.gradient[0], theta_move)
 
     cdef double step_length(self, double decrease, double width, double limit) noexcept nogil:
+        cdef const double* theta_move = &self.move[self.n_rows]
         cdef double speed = largest(self.functions.count, &self.move[0])
-        cdef double rate = dot(self.size, &self.linear[0], &self.move[self.n_rows])
-        cdef double first = min(1.0, FIRST_REACH * width / speed)
-        return self.search.minimum(
-            &self.z[0], &self.move[0], rate, FLAT * decrease, first, limit / speed
-        )
+        cdef double first = 1
+        cdef Py_ssize_t j
+        if self.hessian is None:  # Beyond the zones, the step has seen no curvature.
+            first = min(1.0, FIRST_REACH * width / speed)
+        for j in range(self.size):
+            self.solved[j] = 0
+        self.add_hessian_times(theta_move, &self.solved[0])
+        self.search.bend = dot(self.size, &self.solved[0], theta_move)
+        self.search.rate = dot(self.size, &self.smooth_gradient[0], theta_move)
+        return self.search.minimum(&self.z[0], &self.move[0], FLAT * decrease, first, limit / speed)
 
-    cdef double update_multipliers(self) noexcept nogil:
-        cdef double slope, distance = 0
+    cdef void advance(self, double length) noexcept nogil:
+        """The envelopes depend on ``z + step * u``, so u takes up what rounding drops from z.
+
+        Within a zone, that error would otherwise come back in the slope, divided by the step.
+        """
+        cdef double* u = self.functions.u
+        cdef double change, moved
         cdef Py_ssize_t i
         for i in range(self.functions.count):
-            slope = envelope(self.functions, i, self.z[i]).slope
-            distance = max(distance, self.functions.step[i] * fabs(slope - self.functions.u[i]))
-            self.functions.u[i] = slope
+            change = length * self.move[i]
+            moved = self.z[i] + change
+            u[i] += (change - (moved - self.z[i])) / self.functions.step[i]
+            self.z[i] = moved
+
+    cdef double update_multipliers(self) noexcept nogil:
+        cdef double change, distance = 0
+        cdef Py_ssize_t i
+        for i in range(self.functions.count):
+            change = self.slopes[i] - self.functions.u[i]
+            distance = max(distance, self.functions.step[i] * fabs(change))
+            self.functions.u[i] = self.slopes[i]
         return distance
+
+    cdef void add_hessian_times(self, const double* vector, double* target) noexcept nogil:
+        if self.hessian is not None:
+            self.hessian.add_each(self.size, &self.movable[0], vector, 1.0, target)
 
     cdef inline double* hessian_row(self, Py_ssize_t k) noexcept nogil:
         return self.factor.upper + k * self.factor.capacity
@@ -300,8 +418,11 @@ cdef class SemismoothNewton:
 
 
 cdef double largest(Py_ssize_t count, const double* values) noexcept nogil:
+    """The greatest size, or infinity if there is a NaN."""
     cdef double size = 0
     cdef Py_ssize_t i
     for i in range(count):
+        if values[i] != values[i]:
+            return INFINITY
         size = max(size, fabs(values[i]))
     return size

@@ -5,13 +5,10 @@ has a slight kink wherever two coefficients have the same size. A line search wo
 them, whereas a proximal gradient step on the quadratic model passes any number.
 """
 
-from contextlib import suppress
-from functools import partial
-
 import numpy as np
 
-from lossreg.arrays import Vector
-from lossreg.clock import OutOfTimeError
+from lossreg.arrays import Table, Vector
+from lossreg.clock import Clock
 from lossreg.model.problem import Problem
 from lossreg.model.sorted_norm import SortedNorm
 from lossreg.model.ties import tied
@@ -19,18 +16,14 @@ from lossreg.results.certificate import with_bound
 from lossreg.results.solution import Solution
 from lossreg.solvers.deadline import Deadline
 from lossreg.solvers.gap import in_time
-from lossreg.solvers.lagrangian.backtracking import backtrack
-from lossreg.solvers.lagrangian.blocks import TooLargeError
-from lossreg.solvers.lagrangian.column_screening import on_working_columns
+from lossreg.solvers.lagrangian.column_screening import is_screened, on_working_columns
 from lossreg.solvers.lagrangian.proximal import ProximalGradient
+from lossreg.solvers.lagrangian.proximal_newton import ModelSolver, ProximalNewton
 from lossreg.solvers.lagrangian.warm_start import Start, WarmStarted
 from lossreg.solvers.linalg.columns import columns_of
 
 _MOST_COLUMNS = 4000  # Of a working set, whose Hessian is dense.
-_MOST_NEWTON_STEPS = 30
 _MOST_GRADIENT_STEPS = 5000  # On one quadratic model.
-_INEXACTNESS = 1e-2  # The goal for the first model, and the factor on it for each later one.
-_GOAL_SHARE = 0.25  # The last goal for the proximal gradient, as a share of the tolerance.
 
 
 class Slope(WarmStarted):
@@ -55,56 +48,61 @@ class Slope(WarmStarted):
     def _solve_from(self, start: Start) -> Solution:
         return on_working_columns(self._on_columns, start, self.tol, self.clock)
 
+    def _model_solver(self, highest: float, lowest: float) -> ModelSolver | None:
+        if is_screened(self.problem) or self.problem.size > _MOST_COLUMNS:
+            return None
+        return _SortedModels(self.problem, self.clock)
+
     def _on_columns(self, start: Start) -> Solution:
-        problem, lam, theta = start.problem, start.lam, start.theta
-        last_goal = _GOAL_SHARE * self.tol
-        is_quadratic = problem.loss.least_squares is not None
-        goal = last_goal if is_quadratic else _INEXACTNESS
-        value = problem.value(theta, lam)
-        with suppress(OutOfTimeError, TooLargeError):
-            for _ in range(_MOST_NEWTON_STEPS):
-                target, steps, is_solved = self._model_minimizer(problem, lam, theta, goal)
-                ceiling = value + problem.fit_rounding(theta) * abs(value)
-                theta, value = backtrack(problem, lam, theta, target, ceiling)
-                is_last = goal == last_goal and (is_quadratic or steps == 1)
-                if is_last or not is_solved or self.clock.expired:
-                    break
-                goal = max(goal * _INEXACTNESS, last_goal)
+        problem, lam, theta, *_ = start
+        if problem.size <= _MOST_COLUMNS:
+            models = _SortedModels(problem, self.clock)
+            theta = ProximalNewton(problem, models, self.tol, self.clock).solve(lam, theta, theta)[
+                0
+            ]
         point = Solution(problem, lam, tied(problem, problem.penalty(lam), theta), self.name)
         return in_time(with_bound, point, self.clock)
 
-    def _model_minimizer(
-        self, problem: Problem, lam: float, theta: Vector, goal: float
-    ) -> tuple[Vector, int, bool]:
-        """The minimizer of the quadratic model at ``theta``, its steps, and whether they sufficed.
 
-        The steps are on the weighted coefficients, with those that the norm covers first.
-        """
-        if problem.size > _MOST_COLUMNS:
-            raise TooLargeError
-        penalty = problem.penalty(lam)
-        (norm,) = penalty.norms
+class _SortedModels(ModelSolver):
+    """Proximal gradient steps on the weighted coefficients, with the penalized ones first."""
+
+    def __init__(self, problem: Problem, clock: Clock) -> None:
+        (norm,) = problem.fixed.norms + problem.varying.norms
         assert isinstance(norm, SortedNorm)
-        order = np.argsort(~norm.covered, kind="stable")
-        count = np.count_nonzero(norm.covered)
-        usual_weight = np.median(norm.weights[norm.covered]) if count else float(problem.n)
-        scale = np.where(norm.covered, norm.weights, usual_weight)[order]
-        ridge = 2 * penalty.separable.l2
+        self._problem = problem
+        self._deadline = Deadline(clock)
+        self._order = np.argsort(~norm.covered, kind="stable")
+        self._sequence = norm.sequence[: np.count_nonzero(norm.covered)]
+        usual_weight = np.median(norm.weights[norm.covered]) if len(self._sequence) else 1.0
+        self._scale = np.where(norm.covered, norm.weights, usual_weight)[self._order]
 
-        f = problem.fitted(theta)
-        gradient = problem.loss.gradient(f) @ problem.design + ridge * theta
-        products = partial(problem.loss.hessian, problem.design, f, order, _GOAL_SHARE * self.tol)
-        hessian = self.clock.call(products, float(problem.design.stored) * problem.size)
-        hessian[np.diag_indices(problem.size)] += ridge[order]
-        hessian /= np.outer(scale, scale)
-        x = scale * theta[order]
-        linear = gradient[order] / scale - hessian @ x
+    def start(self, lam: float, theta: Vector) -> None:
+        fixed, varying = self._problem.fixed, self._problem.varying
+        self._factor = lam if varying.norms else 1.0
+        ridge = 2 * (fixed.separable.l2 + lam * varying.separable.l2)
+        self._ridge = ridge[self._order] / self._scale**2
+        self._x = self._scale * theta[self._order]
 
-        curvature = hessian.diagonal().max() or 1.0
+    def set_hessian(self, hessian: Table) -> None:
+        self._hessian = hessian[np.ix_(self._order, self._order)]
+        self._hessian /= np.outer(self._scale, self._scale)
+        self._diagonal = self._hessian.diagonal().copy()
+        self._columns = columns_of(self._hessian.T)  # They share its memory.
+
+    def minimize(self, linear: Vector, goal: float) -> tuple[Vector, bool]:
+        diagonal = self._diagonal + self._ridge
+        np.fill_diagonal(self._hessian, diagonal)
         descent = ProximalGradient(
-            columns_of(hessian.T), curvature, linear, norm.sequence[:count], x, Deadline(self.clock)
+            self._columns,
+            diagonal.max() or 1.0,
+            linear[self._order] / self._scale,
+            self._factor * self._sequence,
+            self._x,
+            self._deadline,
         )
-        is_solved = descent.minimize(goal, _MOST_GRADIENT_STEPS)
-        target = np.empty(problem.size)
-        target[order] = descent.point / scale
-        return target, descent.steps, is_solved
+        is_solved = descent.minimize(goal / self._scale.max(), _MOST_GRADIENT_STEPS)
+        self._x = descent.point
+        theta = np.empty(len(linear))
+        theta[self._order] = self._x / self._scale
+        return theta, is_solved

@@ -5,8 +5,12 @@ It is the polish, started with wide zones of smoothing. See docs/multipliers.md.
 
 from lossreg.results.solution import Solution
 from lossreg.solvers.existence import require_feasible_budgets
-from lossreg.solvers.lagrangian.column_screening import on_working_columns
+from lossreg.solvers.lagrangian.column_screening import is_screened, on_working_columns
+from lossreg.solvers.lagrangian.piecewise import suits_dense_loop
+from lossreg.solvers.lagrangian.piecewise_form import is_piecewise
+from lossreg.solvers.lagrangian.piecewise_models import PiecewiseModels
 from lossreg.solvers.lagrangian.polish import NARROW, Schedule, minimize
+from lossreg.solvers.lagrangian.proximal_newton import ModelSolver
 from lossreg.solvers.lagrangian.warm_start import Start, WarmStarted
 
 _COLD = [1e-1, 1e-2, 1e-3, 1e-4, *NARROW]
@@ -21,6 +25,15 @@ class Lagrangian(WarmStarted):
 
     def _solve_from(self, start: Start) -> Solution:
         return on_working_columns(self._on_columns, start, self.tol, self.clock)
+
+    def _model_solver(self, highest: float, lowest: float) -> ModelSolver | None:
+        problem = self.problem
+        if is_screened(problem) or not suits_dense_loop(problem.n, problem.size):
+            return None
+        has_model = problem.loss.is_differentiable or problem.loss.pieces is not None
+        if not (has_model and is_piecewise(problem)):
+            return None
+        return PiecewiseModels(problem, highest, lowest, self.clock)
 
     def _on_columns(self, start: Start) -> Solution:
         point = Solution(start.problem, start.lam, start.theta, self.name)

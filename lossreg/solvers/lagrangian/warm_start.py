@@ -1,6 +1,7 @@
 """Solvers that keep multipliers, and start each point of a grid from the last two."""
 
 from abc import abstractmethod
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -10,10 +11,16 @@ from lossreg.arrays import Vector, clip
 from lossreg.model.problem import Problem
 from lossreg.results.multipliers import Multipliers
 from lossreg.results.solution import Solution
+from lossreg.results.vertices import Patch
 from lossreg.solvers.existence import require_feasible
 from lossreg.solvers.interface import Solver
+from lossreg.solvers.lagrangian.piecewise_form import on_kinks
+from lossreg.solvers.lagrangian.proximal_newton import ModelSolver, ProximalNewton
 
 _NEAR = 0.5  # The last solution is a warm start if the ratio of the values of lam is above this.
+_FINEST_KKT = 1e-10  # A smaller tolerance needs the gap, since rounding hides such KKT errors.
+_POINTS_AT_ONCE = 32
+_MOST_FAILURES = 3  # In a row. All the later points of the grid then get their gap.
 
 
 class Start(NamedTuple):
@@ -43,8 +50,69 @@ class WarmStarted(Solver):
         theta = self._within_bounds(best.theta)
         return self._solve(Start(self.problem, best.lam, theta, best.multipliers, True))
 
+    def along(
+        self, lambdas: Vector, start: Vector | None = None
+    ) -> Iterator[Patch | Solution] | None:
+        positive = lambdas[lambdas > 0].tolist()
+        if len(positive) < 2 or self.tol < _FINEST_KKT:
+            return None
+        models = self._model_solver(positive[0], positive[-1])
+        return None if models is None else self._by_kkt_errors(models, lambdas, start)
+
     @abstractmethod
     def _solve_from(self, start: Start) -> Solution: ...
+
+    def _model_solver(self, highest: float, lowest: float) -> ModelSolver | None:
+        """What solves a grid between these values without a certificate at each point."""
+        return None
+
+    def _by_kkt_errors(
+        self, models: ModelSolver, lambdas: Vector, start: Vector | None
+    ) -> Iterator[Patch | Solution]:
+        """Where the KKT error does not prove a point, it is solved on its own, with its gap."""
+        newton = ProximalNewton(self.problem, models, self.tol, self.clock)
+        theta = self._within_bounds(np.zeros(self.problem.size) if start is None else start)
+        is_warm = start is not None
+        last_two: list[tuple[float, Vector]] = []
+        accepted: list[tuple[float, Vector]] = []
+        failures = 0
+        for lam in lambdas.tolist():
+            is_proven = False
+            if lam > 0 and failures < _MOST_FAILURES and not self.clock.expired:
+                found, is_proven = newton.solve(lam, theta, self._ahead(last_two, lam, theta))
+            if accepted and (not is_proven or len(accepted) == _POINTS_AT_ONCE):
+                yield self._patch(accepted)
+                accepted = []
+            if is_proven:
+                theta = found
+                accepted.append((lam, theta))
+                failures = 0
+            else:
+                remembers = failures > 0 and bool(self._history)
+                solution = self.solve(lam, theta if is_warm and not remembers else None)
+                yield solution
+                theta = solution.theta
+                failures += 1
+            last_two = [*last_two[-1:], (lam, theta)]
+            is_warm = True
+        if accepted:
+            yield self._patch(accepted)
+
+    def _ahead(self, last_two: list[tuple[float, Vector]], lam: float, theta: Vector) -> Vector:
+        """The point at ``lam`` on the line through the last two, or else ``theta``."""
+        if len(last_two) < 2 or not self.problem.loss.is_finite:
+            return theta
+        (earlier_lam, earlier), (last_lam, last) = last_two
+        if not earlier_lam > last_lam > lam > _NEAR * earlier_lam:
+            return theta
+        return last + (lam - last_lam) / (last_lam - earlier_lam) * (last - earlier)
+
+    def _patch(self, points: list[tuple[float, Vector]]) -> Patch:
+        lambdas = np.array([lam for lam, _ in points])
+        thetas = on_kinks(self.problem, np.array([theta for _, theta in points]))
+        self.existence.require(self.problem, lambdas[-1], thetas[-1])
+        support = np.flatnonzero(thetas.any(axis=0))
+        return Patch(lambdas, support, thetas[:, support])
 
     def _solve(self, start: Start) -> Solution:
         problem, lam = self.problem, start.lam

@@ -1,0 +1,144 @@
+"""Penalties and constraints as a sum of piecewise quadratic functions of single rows.
+
+The variable x is ``theta``, followed by some levels. A max norm is the least level that the size of
+no entry exceeds. A limit on an L1 norm is a limit on the sum of one level for each coefficient.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from lossreg.arrays import Mask, Matrix, Table, Vector, clip, scale_rows
+from lossreg.model.mapped import ShiftedNorm
+from lossreg.model.norms import MaxNorm
+from lossreg.model.pieces import Pieces, box_indicator
+from lossreg.model.problem import Problem
+from lossreg.model.region import Budget
+from lossreg.model.regularizer import Regularizer
+from lossreg.model.separable import Separable, padded
+from lossreg.model.ties import kinks_at_zero, with_ties
+
+_ON_KINK = 1e-11  # Relative to the usual size of a coefficient.
+
+
+class Term(NamedTuple):
+    """The sum over i of function i of ``pieces``, at ``matrix[i] @ x``."""
+
+    pieces: Pieces
+    matrix: Matrix
+
+
+class PiecewiseForm(NamedTuple):
+    """``linear @ x``, plus the terms, plus the ``separable`` functions of the entries of x."""
+
+    terms: list[Term]  # Those of ``Problem.mapped_terms`` come first, but for the max norms.
+    separable: Pieces
+    linear: Vector
+    movable: Mask
+
+
+def is_piecewise(problem: Problem) -> bool:
+    """Whether the penalties and the constraints have this form."""
+    for penalty in (problem.fixed, problem.varying):
+        others = [x.function for x in penalty.composites if x.function.pieces is None]
+        norms = [x.norm if isinstance(x, ShiftedNorm) else x for x in (*penalty.norms, *others)]
+        if not all(isinstance(norm, MaxNorm) for norm in norms):
+            return False
+    return problem.is_known and all(map(_is_l1, problem.region.budgets))
+
+
+def piecewise_form(problem: Problem, lam: float) -> PiecewiseForm:
+    region = problem.region
+    penalty = problem.penalty(lam)
+    norms = _max_norms(problem, penalty)
+    levels = len(norms) + sum(np.count_nonzero(x.penalty.separable.l1) for x in region.budgets)
+    size = problem.size + levels
+    identity = sp.eye_array(size, format="csr") if levels else None
+    terms = [
+        Term(term.function.pieces, widened(term.matrix, size))
+        for term in problem.mapped_terms(penalty)[1:]
+        if term.function.pieces is not None
+    ]
+    linear = np.zeros(size)
+    level = problem.size
+    for weights, matrix, shift in norms:
+        assert identity is not None
+        shares = weights / weights.max()
+        entries = widened(scale_rows(shares, matrix), size)
+        terms += _at_most(entries, shares * shift, identity[np.full(len(shares), level)])
+        linear[level] = weights.max()
+        level += 1
+    for budget in region.budgets:
+        assert identity is not None
+        l1 = budget.penalty.separable.l1
+        used = np.flatnonzero(l1)
+        own = identity[level : level + len(used)]
+        terms += _at_most(identity[used], np.zeros(len(used)), own)
+        total = sp.csr_array(l1[None, used] / l1.max()) @ own
+        terms.append(Term(box_indicator(-np.inf, budget.limit / l1.max()), total))
+        level += len(used)
+    separable = Separable(padded(penalty.separable.l1, size), padded(penalty.separable.l2, size))
+    unbounded = np.full(levels, np.inf)
+    boxed = separable.within(
+        np.append(region.lower, -unbounded), np.append(region.upper, unbounded)
+    )
+    movable = np.append((region.lower < region.upper) & ~problem.idle, np.ones(levels, bool))
+    return PiecewiseForm(terms, boxed.pieces, linear, movable)
+
+
+def widened(matrix: Matrix, size: int) -> Matrix:
+    """With columns of zeros for the levels."""
+    count, width = matrix.shape
+    if width == size:
+        return matrix
+    if sp.issparse(matrix):
+        return sp.hstack([matrix, sp.csr_array((count, size - width))], format="csr")
+    return np.hstack([matrix, np.zeros((count, size - width))])
+
+
+def on_kinks(problem: Problem, thetas: Table) -> Table:
+    """The points, with what is zero or tied up to rounding error made exactly so."""
+    region = problem.region
+    reach = _ON_KINK * region.extent.min()
+    penalty = problem.fixed + problem.varying
+    for budget in region.budgets:
+        thetas = np.where(budget.penalty.covered & (np.abs(thetas) <= reach), 0.0, thetas)
+    for norm in penalty.norms:
+        if isinstance(norm, MaxNorm):
+            top = np.max(norm.weights * np.abs(thetas), axis=1, keepdims=True)
+            sizes = top / np.where(norm.covered, norm.weights, 1.0)
+            thetas = np.where(norm.at_top(thetas), np.copysign(sizes, thetas), thetas)
+    thetas = clip(thetas, region.lower, region.upper)
+    if not (penalty.composites or penalty.norms):
+        return thetas
+    rows = kinks_at_zero(problem)
+    return with_ties(problem, thetas, rows, np.abs(thetas @ rows.T) <= reach)
+
+
+def _is_l1(budget: Budget) -> bool:
+    penalty = budget.penalty
+    return penalty.is_separable and penalty.separable.l1.any() and not penalty.separable.is_curved
+
+
+def _mapped_norms(penalty: Regularizer) -> list[Any]:
+    return [term for term in penalty.composites if isinstance(term.function, ShiftedNorm)]
+
+
+def _max_norms(problem: Problem, penalty: Regularizer) -> list[tuple[Vector, Matrix, Vector]]:
+    """Each as its weights, A and b, where it is a norm of ``A @ theta + b``."""
+    found = [(x.function.weight, x.matrix, x.function.shift) for x in _mapped_norms(penalty)]
+    for norm in penalty.norms:
+        used = np.flatnonzero(norm.weights)
+        if len(used):
+            entries = sp.eye_array(problem.size, format="csr")[used]
+            found.append((norm.weights[used], entries, np.zeros(len(used))))
+    return found
+
+
+def _at_most(entries: Matrix, shift: Vector, levels: Matrix) -> list[Term]:
+    """``|entries @ x + shift| <= levels @ x``."""
+    return [
+        Term(box_indicator(-np.inf, -shift), entries - levels),
+        Term(box_indicator(-shift, np.inf), entries + levels),
+    ]
