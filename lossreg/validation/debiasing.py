@@ -5,8 +5,8 @@ h-weighted lasso of column j on the others. The estimate is ``coef[j] - z'g / z'
 variance is the sum of ``(z g)**2`` over the square of that denominator. It is one Newton step along
 a direction in which errors in the other coefficients hardly change the gradient.
 
-A coupled loss has no weights h. Its inner lasso is on the rows' scores, whose cross products
-estimate the Hessian, and the Hessian itself gives the denominator.
+The Hessian H of a coupled loss is diag(h) less a coupling. Its inner lasso is on columns that are
+transformed so that their h-weighted products are nearly those under H, and H gives the denominator.
 """
 
 from collections.abc import Hashable, Sequence
@@ -26,6 +26,7 @@ from lossreg.data.numbers import non_negative
 from lossreg.data.outputs import columns_of
 from lossreg.data.sample import Sample, fit_bytes, reject_shuffled_index
 from lossreg.errors import collecting_warnings, warn
+from lossreg.memory import require_memory
 from lossreg.model.least_squares import penalized_least_squares
 from lossreg.model.problem import Problem
 from lossreg.model.separable import Separable
@@ -43,6 +44,7 @@ from lossreg.validation.paths import PathValidation, Recipe
 from lossreg.validation.splits import Splitting, is_splitter
 
 _DEPENDENT = 1e-12  # A share of a column's sum of squares that is only rounding error.
+_SERIES_TERMS = 4
 
 
 class Question(NamedTuple):
@@ -150,7 +152,9 @@ class _Corrector:
         if size == 0:
             return None
         sample = Sample(X, Columns(range(count)), target / size, weight)
-        best = _cross_validated_lasso(sample, has_intercept, is_penalized[:count], self.splits)
+        copies = len(weight) // len(problem.data.weight)  # A row has one for each class.
+        splits = [Fold(np.tile(train, copies), np.tile(test, copies)) for train, test in self.splits]
+        best = _cross_validated_lasso(sample, has_intercept, is_penalized[:count], splits)
         if _is_spanned(best):
             return None
         return size * np.append(best.coef, best.intercept)[: nuisance.shape[1]]
@@ -194,11 +198,35 @@ class _Corrector:
     @cached_property
     def _regressors(self) -> tuple[Matrix, Vector]:
         """The rows of the inner lasso, and their weights."""
-        n = len(self.problem.data.weight)
-        if self.problem.loss.is_coupled:
-            scores = self._scores
-            return scores if self.problem.design.is_sparse else dense(scores), np.ones(n)
-        return columns_of(self.problem.design)[0], self._curvatures[:n]
+        problem = self.problem
+        if not problem.loss.is_coupled:
+            return columns_of(problem.design)[0], self._curvatures[: len(problem.data.weight)]
+        require_memory(
+            8.0 * problem.n * problem.size,
+            f"Debiasing {problem.label}, which takes a dense copy of X,",
+            "Use fewer columns.",
+        )
+        matrix = np.empty((problem.n, problem.size), order="F")
+        for j in range(problem.size):
+            matrix[:, j] = self._uncoupled(dense(problem.design.columns([j])).ravel())
+        return matrix, self._curvatures
+
+    def _uncoupled(self, column: Vector) -> Vector:
+        """The root of A = H / h times it, as A times the start of the series of ``A**-0.5``.
+
+        That is exact for classes, where A is a projection.
+        """
+        curvatures = np.where(self._curvatures > 0, self._curvatures, np.inf)
+
+        def times_a(values: Vector) -> Vector:
+            return self.problem.loss.hessian_times(self._fitted, values) / curvatures
+
+        term = times_a(column)
+        total = term
+        for k in range(1, _SERIES_TERMS):
+            term = (term - times_a(term)) * (1 - 0.5 / k)
+            total = total + term
+        return total
 
 
 def _cross_validated_lasso(
@@ -283,9 +311,9 @@ def _wanted_entries(problem: Problem, of: Any) -> Indices:
 def _require_smooth_likelihood(problem: Problem) -> None:
     if problem.user_loss.likelihood() is None or not problem.loss.is_differentiable:
         raise ValueError(
-            f"debiased takes a Newton step on a likelihood, which the loss of {problem.label} is "
-            "not, or not smooth. Use a loss such as Squared(), Logistic(), Poisson() or Cox(). Or "
-            "select on some rows, and call refit(X, y) on the others."
+            f"debiased needs a smooth likelihood, which the loss of {problem.label} is not. Use a "
+            "loss such as Squared(), Logistic(), Poisson() or Cox(). Or select on some rows, and "
+            "call refit(X, y) on the others."
         )
 
 
