@@ -263,6 +263,14 @@ def test_a_monotone_effect_is_so_at_each_level_that_it_interacts_with():
     assert np.diff(fit.predict(grid).reshape(6, 12)).min() > -1e-9
 
 
+def test_a_monotone_effect_is_so_where_its_partner_is_missing():
+    terms = Impute(), Bands("age", 5), Bands("power", 3), Interaction("power", "age")
+    fit = RIDGE.expand(*terms).subject_to(Monotone("age")).fit(GAPS[["age", "power"]], Y)
+    for power in [4, 9, 15, np.nan]:
+        predicted = fit.predict(pd.DataFrame({"age": range(20, 80), "power": power}))
+        assert np.diff(predicted).min() > -1e-9
+
+
 @pytest.mark.parametrize("frame", [pd.DataFrame, pl.from_pandas])
 def test_the_effects_add_up_to_the_fitted_values(frame):
     table = frame(GAPS)

@@ -168,15 +168,15 @@ class Columns:
             factors = (map(label, self.names_of(parent)) for parent in self.parents(source))
             return [":".join(each) for each in product(*factors)]
         stem = label(source)
-        names: list[Hashable] = [source]
+        every: list[Hashable] = [source]  # With the first level, which has no column.
         if source in self.levels:
             stem = str(source)
-            names = [f"{stem}[{level}]" for level in self.levels[source].declared[1:]]
+            every = [f"{stem}[{level}]" for level in self.levels[source].declared]
         elif source in expansion.bases:
-            names = [f"{stem}[{each}]" for each in expansion.bases[source].labels()[1:]]
+            every = [f"{stem}[{each}]" for each in expansion.bases[source].labels()]
         if expansion.has_indicator(source):
-            names.append(unused(f"{stem}[missing]", names))
-        return names
+            every.append(unused(f"{stem}[missing]", every))
+        return every[len(every) - self.width_of(source) :]
 
     def warn_of_levels(self) -> None:
         """Warn of levels that are probably one, and of a first level without rows."""
@@ -265,12 +265,12 @@ class Columns:
             return np.arange(len(self))
         if len(values) == len(self.sources):
             return self.locate(dict.fromkeys(self.sources), what)
-        encoded = f" ({len(self)} with its categoricals as indicators)" if self.levels else ""
-        if self.expansion:
-            encoded = f" ({len(self)} once they are expanded)"
-        raise ValueError(
-            f"{what} has length {len(values)}, but X has {len(self.sources)} columns{encoded}."
-        )
+        has = f"{len(self.inputs)} columns"
+        if self.expansion.products:
+            has = f"{len(self.sources)} terms with its interactions"
+        if self.groups:
+            has += f" ({len(self)} columns once they are encoded)"
+        raise ValueError(f"{what} has length {len(values)}, but X has {has}.")
 
     def numbers(self, values: Any, default: float, what: str) -> Vector:
         """One number per encoded column, from None, a number, a sequence or a mapping by name."""

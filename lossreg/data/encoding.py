@@ -41,7 +41,7 @@ def encode(values: Values, columns: Columns, unseen: str) -> Matrix:
         return column_entries(columns, name, values.codes(name, columns.levels[name], unseen))
 
     if expansion.products:
-        own_entries = cache(own_entries)  # type: ignore[assignment]
+        own_entries = cache(own_entries)
     is_copied = set(copied)
     starts = (np.cumsum(columns.widths) - columns.widths).tolist()
     terms = (

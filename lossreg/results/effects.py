@@ -186,7 +186,7 @@ class Effects:
     def _given_together(self, name: Hashable, values: Any) -> list[_Points]:
         parents = self.columns.parents(name)
         frame = nw.from_native(values, pass_through=True)
-        given = frame.to_dict() if isinstance(frame, nw.DataFrame) else values
+        given: Any = frame.to_dict() if isinstance(frame, nw.DataFrame) else values
         if isinstance(given, Mapping) and all(parent in given for parent in parents):
             points = [self._given(parent, given[parent]) for parent in parents]
             if len({len(each.x) for each in points}) == 1:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Hashable
 from dataclasses import dataclass
+from functools import reduce
 from itertools import product
 from typing import final
 
@@ -10,6 +11,7 @@ import numpy as np
 
 from lossreg.arrays import Table, dense
 from lossreg.data.columns import Columns
+from lossreg.data.expansion import BandEdges
 from lossreg.model.arguments import BoundsArgument, Chain, LinearArgument
 from lossreg.model.problem import Problem
 from lossreg.terms.algebra import Constraint
@@ -81,18 +83,15 @@ class Monotone(Constraint):
         partners = list(dict.fromkeys(x for parents in products.values() for x in parents))
         partners = [name for name in partners if name != self.column]
         self._require_levels(columns, partners)
-        cells = list(product(*(range(columns.width_of(name) + 1) for name in partners)))
+        cells = list(product(*(_encoded_levels(columns, name) for name in partners)))
+        own = np.eye(len(places), columns.width_of(self.column))
         maps = np.zeros((len(cells), len(places), len(columns)))
-        chain = np.arange(len(places))
-        maps[:, chain, places] = 1.0
-        for name, parents in products.items():
-            table = np.reshape(columns.positions(name, "X"), list(map(columns.width_of, parents)))
-            for k, cell in enumerate(cells):
-                code = dict(zip(partners, cell, strict=True))
-                if all(code[x] > 0 for x in parents if x in code):
-                    maps[
-                        k, chain, table[tuple(code[x] - 1 if x in code else chain for x in parents)]
-                    ] = 1.0
+        maps[:, :, columns.positions(self.column, "X")] = own
+        for cell, cell_map in zip(cells, maps, strict=True):
+            factors = dict(zip(partners, cell, strict=True)) | {self.column: own}
+            for name, parents in products.items():
+                block = reduce(np.kron, [factors[parent] for parent in parents])
+                cell_map[:, columns.positions(name, "X")] = block
         return maps
 
     def _require_levels(self, columns: Columns, partners: list[Hashable]) -> None:
@@ -108,3 +107,14 @@ class Monotone(Constraint):
                 f"{self!r} would have to hold in {count:,} combinations of the levels that it "
                 f"interacts with, and {_MOST_CELLS:,} is the most. Name fewer interactions."
             )
+
+
+def _encoded_levels(columns: Columns, name: Hashable) -> Table:
+    """A row of indicators for each level or band, and for a missing value."""
+    expansion = columns.expansion
+    width = columns.width_of(name)
+    rows = np.eye(width + 1, width, k=-1)
+    bands = expansion.bases.get(name)
+    if isinstance(bands, BandEdges) and expansion.has_indicator(name):
+        rows[-1] += rows[bands.band(np.array(expansion.fills[name].value))]
+    return rows
