@@ -24,6 +24,7 @@ _QUEUED_PER_THREAD = 2
 _NO_THREADS = "disabled", "sequential"
 
 _limits_lock = threading.Lock()
+_user_limit: ContextVar[int | None] = ContextVar("user_limit", default=None)
 # On a thread that runs jobs, the lock that it shares with the others of its call.
 _turn: ContextVar[AbstractContextManager[Any] | None] = ContextVar("turn", default=None)
 
@@ -38,7 +39,7 @@ def run_jobs(
 
     ``stays_here`` is for jobs that are quicker to do than to send. Joblib never gets them.
     """
-    with _one_blas_thread() as thread_limit:
+    with one_blas_thread() as thread_limit:
         is_for_joblib = n_jobs is not None or _is_joblib_in_charge()
         if is_for_joblib and not stays_here:
             from joblib import Parallel, delayed
@@ -81,13 +82,13 @@ def _on_threads(jobs: Iterator[Callable[[], Result]], threads: int) -> list[Resu
 
 
 def _run(job: Callable[[], Result]) -> Result:
-    with _one_blas_thread():
+    with one_blas_thread():
         return job()
 
 
 @contextmanager
-def _one_blas_thread() -> Iterator[int | None]:
-    """It gives the least limit that there was before, or None if no library has one.
+def one_blas_thread() -> Iterator[int | None]:
+    """It gives the least limit that the user had set, or None if no library has one.
 
     A limit may be one for the whole process. So a thread restores only what it has lowered itself,
     and never a 1 that it found there.
@@ -100,7 +101,9 @@ def _one_blas_thread() -> Iterator[int | None]:
             above_one = [path for path, limit in before.items() if limit > 1]
             if above_one:
                 restoring.enter_context(pools.select(filepath=above_one).limit(limits=1))
-        yield min(before.values(), default=None)
+        user_limit = _user_limit.get() or min(before.values(), default=None)
+        restoring.callback(_user_limit.reset, _user_limit.set(user_limit))
+        yield user_limit
     finally:
         with _limits_lock:
             restoring.close()

@@ -214,6 +214,11 @@ class Model(Term, Solvable):
             problem = problem.rescaled(problem.scaling._replace(stretch=forced))
         for _, penalty in ours._penalties:
             problem = penalty._finish(problem)
+        if problem.loss.is_lazy and not problem.is_known:
+            raise ValueError(
+                f"X is a Dask collection, which {self!r} cannot take: it is solved by a CVXPY "
+                "backend. If the data fit in memory, pass X.compute()."
+            )
         return problem
 
 
@@ -280,6 +285,12 @@ class Objective(Model):
             raise ValueError(f"of(D) applies to penalties alone, not to {self!r}.")
         matrix = read_map(D)
         return Objective(None, tuple((m, penalty._of(matrix)) for m, penalty in self._penalties))
+
+    def around(self, center: Any) -> "Objective":
+        """For a sum of penalties: each of them, of ``coef - center``."""
+        if not self._is_penalty:
+            raise ValueError(f"around(center) applies to penalties alone, not to {self!r}.")
+        return Objective(None, tuple((m, penalty.around(center)) for m, penalty in self._penalties))
 
     def __eq__(self, other: object) -> bool:
         return vars(self) == vars(other._as_objective()) if isinstance(other, Term) else False

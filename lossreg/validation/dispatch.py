@@ -6,6 +6,7 @@ from lossreg.data.blocks import in_memory
 from lossreg.data.dask_sample import DaskSample
 from lossreg.data.inputs import AnySample
 from lossreg.data.sample import reject_shuffled_index
+from lossreg.parallel import one_blas_thread
 from lossreg.results.cross_validation import CrossValidation
 from lossreg.results.scores import Score
 from lossreg.validation.folds import Folds
@@ -14,9 +15,11 @@ from lossreg.validation.paths import PathValidation, Recipe
 from lossreg.validation.splits import Splitting
 
 
+@one_blas_thread()
 def cross_validate(
     recipe: Recipe, sample: AnySample, splitting: Splitting, scoring: Any, relaxed: bool
 ) -> CrossValidation:
+    """The path on all the data has one BLAS thread too, so no result depends on their number."""
     if isinstance(sample, DaskSample):
         return validate_on_blocks(recipe, sample, splitting, scoring, relaxed)
     problem = recipe.bind(recipe.preparation(sample))
