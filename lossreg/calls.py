@@ -18,10 +18,12 @@ from lossreg.results.fit import Fit, report
 from lossreg.results.path import Path
 from lossreg.results.solution import Solution
 from lossreg.results.stability import Stability
+from lossreg.results.summary import FitSummary
 from lossreg.results.supplied import read_points, read_start
 from lossreg.solvers.choice import Chooser
 from lossreg.solvers.conic.compiled import Compiled
 from lossreg.solvers.settings import AUTO, Extent, Settings
+from lossreg.validation.debiasing import Question, debias
 from lossreg.validation.dispatch import cross_validate
 from lossreg.validation.paths import Recipe
 from lossreg.validation.splits import Splitting
@@ -182,12 +184,57 @@ class Solvable(ABC):
         splitting = Splitting(cv, groups, n_jobs, random_state, X, y)
         return cross_validate(recipe, sample, splitting, scoring, bool(relaxed))
 
+    def debiased(
+        self,
+        X: Any,
+        y: Any,
+        of: Any = None,
+        *,
+        clusters: Any = None,
+        level: float = 0.95,
+        lam: float | None = None,
+        cv: Any = None,
+        groups: Any = None,
+        n_jobs: int | None = None,
+        random_state: Any = 0,
+        progress: bool | None = None,
+        solver: str = "auto",
+        tol: float = 1e-8,
+        time_limit: float | None = None,
+        solver_options: Mapping[str, Any] | None = None,
+        sample_weight: Any = None,
+        offset: Any = None,
+        fit_intercept: bool = True,
+        standardize: bool = False,
+    ) -> FitSummary:
+        """Intervals for coefficients of the model with all columns, by the debiased lasso.
+
+        It needs a smooth likelihood, and assumes that few columns matter. They may outnumber rows.
+
+        Args:
+            of: The name of a column, or a list of names. None is all of them. Each costs one
+                cross-validated lasso on the other columns.
+            clusters: One label for each row. Rows that share one may be dependent, and stay in
+                one fold.
+            level: That of the confidence intervals.
+            lam: That of the first fit. By default it is ``cv(X, y).best``.
+
+        The other arguments are those of ``cv``. The solver's apply to the first fit.
+        """
+        chooser = Chooser(Settings.read(solver, tol, time_limit, solver_options))
+        extent = Extent(progress=progress)
+        recipe = Recipe(self._bind, Preparation(fit_intercept, standardize), chooser, extent)
+        sample = self._read(X, y, sample_weight, offset).with_own_rows("debiased")
+        splitting = Splitting(cv, groups, n_jobs, random_state, X, y)
+        return debias(recipe, sample, splitting, Question(of, clusters, level, lam))
+
     def stability(
         self,
         X: Any,
         y: Any,
         *,
         max_size: int | None = None,
+        expected_false: float = 1.0,
         subsamples: int = 100,
         threshold: float = 0.6,
         random_state: Any = 0,
@@ -200,14 +247,17 @@ class Solvable(ABC):
         """Select the columns that enter the path early on most random halves of the rows.
 
         Args:
-            max_size: How many penalized columns each half may select. The default is the root of
-                0.8 times their number.
+            max_size: How many penalized columns each half may select, or with ``GroupLasso`` groups.
+            expected_false: Without ``max_size``, that is the most, and at least 1, for which the
+                bound on the expected number of false selections is within this.
             subsamples: How many halves are drawn.
             threshold: The frequency that a column needs, above 0.5.
         """
         bind = partial(self._bind_sample, Preparation(fit_intercept, standardize))
         sample = self._read(X, y, sample_weight, offset).with_own_rows("stability")
-        return select_stably(bind, sample, max_size, subsamples, threshold, random_state, n_jobs)
+        return select_stably(
+            bind, sample, max_size, subsamples, threshold, random_state, n_jobs, expected_false
+        )
 
     def compile(
         self,
