@@ -247,7 +247,7 @@ class Solvable(ABC):
         """Select the columns that enter the path early on most random halves of the rows.
 
         Args:
-            max_size: How many penalized columns each half may select, or with ``GroupLasso`` groups.
+            max_size: How many penalized columns each half may select, or how many groups.
             expected_false: Without ``max_size``, that is the most, and at least 1, for which the
                 bound on the expected number of false selections is within this.
             subsamples: How many halves are drawn.

@@ -89,7 +89,8 @@ def assert_same_cv(found, expected):
     assert_allclose(found.best.coef, expected.best.coef, atol=1e-7)
 
 
-@pytest.mark.parametrize("how", ["merge", pytest.param("drop_duplicates", marks=pytest.mark.long)])
+@pytest.mark.parametrize("how", SHUFFLES)
+@pytest.mark.long
 def test_fits_after_a_shuffle(how):
     frame = SHUFFLES[how](FRAME)
     for loss, y in [(Squared(), "y"), (Logistic(), "label")]:
@@ -167,7 +168,9 @@ def test_predictions_and_scores_keep_their_offsets():
 
 
 @pytest.mark.parametrize("cv", [3, TimeSeriesSplit(2), np.arange(N) % 3], ids=type)
-@pytest.mark.parametrize(("objective", "y"), [(LASSO, "y"), (LOGIT, "label")])
+@pytest.mark.parametrize(
+    ("objective", "y"), [(LASSO, "y"), pytest.param(LOGIT, "label", marks=pytest.mark.long)]
+)
 def test_cv_on_plain_parquet(objective, y, cv, parquet):
     assert not parquet.known_divisions
     found, expected = (
@@ -177,6 +180,7 @@ def test_cv_on_plain_parquet(objective, y, cv, parquet):
     assert_same_cv(found, expected)
 
 
+@pytest.mark.long
 def test_in_a_fixed_order_any_argument_may_be_in_memory(parquet):
     options = {"lambdas": GRID, "cv": StratifiedKFold(2)}
     expected = LASSO.cv(TABLE[NAMES], TABLE.kind, **options)
@@ -189,6 +193,12 @@ def test_in_a_fixed_order_any_argument_may_be_in_memory(parquet):
 
 
 @pytest.mark.parametrize("how", SHUFFLES)
+def test_each_kind_of_shuffle_is_recognized(how):
+    with pytest.raises(ValueError, match="cannot be paired"):
+        Squared().fit(SHUFFLES[how](FRAME)[NAMES], TABLE.y)
+
+
+@pytest.mark.parametrize("how", ["drop_duplicates", pytest.param("merge", marks=pytest.mark.long)])
 def test_what_did_not_come_through_the_shuffle_is_refused(how):
     frame = SHUFFLES[how](FRAME)
     X, held = frame[["a", "b"]], frame.compute()
@@ -239,6 +249,7 @@ def test_rows_that_change_between_passes_are_refused():
             Logistic().fit(X[NAMES], y)
 
 
+@pytest.mark.long
 def test_rounding_that_changes_between_passes_is_not():
     def centre(part):
         return part.assign(a=part.a + 1e-15 * (next(SEEDS) % 3))

@@ -153,6 +153,7 @@ def test_what_cannot_be_done_is_refused_before_any_pass():
         (lambda: smooth.cross_check(blocks, y, [1.0], np.zeros((1, 8))), "in memory"),
         (lambda: smooth.cv(blocks, y, scoring="roc_auc"), "mean over rows"),
         (lambda: smooth.cv(blocks, y, relaxed=True), "in memory"),
+        (lambda: smooth.expand(lr.Spline(0)).cv(blocks, y), "expand finds its knots"),
         (lambda: smooth.stability(blocks, y), "Dask"),
         (lambda: smooth.path(blocks, y[1:]), "399"),
     ]:
