@@ -41,6 +41,7 @@ class Columns:
     levels: Mapping[Hashable, Levels] = field(default_factory=dict)
     frame_library: str | None = None
     expansion: Expansion = field(default_factory=Expansion)
+    left_out: tuple[Hashable, ...] = ()  # The columns of X that the loss reads, as Cox's strata.
     is_float32: Mask | None = field(default=None, compare=False)  # For each encoded column.
     # What ``standardize=True`` multiplies each coefficient by, before a penalty is applied.
     penalty_scale: Vector | None = field(default=None, compare=False)

@@ -20,16 +20,22 @@ from lossreg.data.values import Values
 _WHOLE_IN_FLOAT32 = 2.0**23
 
 
-def read_features(X: Any, plan: Plan | None = None) -> tuple[Matrix, Columns]:
+def read_features(
+    X: Any, plan: Plan | None = None, left_out: tuple[Hashable, ...] = ()
+) -> tuple[Matrix, Columns]:
     """X as a matrix, which may share its memory, and the columns that it has."""
     frame = as_frame(X)
-    if frame is None and plan is None:
+    if frame is None and plan is None and not left_out:
         matrix = as_matrix(X, "X")
         columns = Columns(range(matrix.shape[1]))
         is_float32 = np.full(len(columns), matrix.dtype == np.float32)
     else:
         frame = array_as_frame(X) if frame is None else frame
+        if left_out and len(left_out) == len(frame.names):
+            raise ValueError("X has no columns beside its strata.")
+        frame = frame.without(left_out) if left_out else frame
         matrix, columns = _read_frame(frame, plan)
+        columns = replace(columns, left_out=left_out)
         by_source = np.zeros(len(columns.sources), bool)
         by_source[: len(frame.names)] = frame.is_float32()
         is_float32 = np.repeat(by_source, columns.widths)
@@ -44,7 +50,11 @@ def read_features_like(X: Any, columns: Columns, wanted: Indices, unseen: str) -
     """Some encoded columns of new rows. A frame is matched by name if the fitted rows had names."""
     require_unseen(unseen)
     frame = as_frame(X)
-    if columns.expansion and (frame is None or columns.frame_library is None):
+    if columns.left_out and columns.frame_library is None:
+        frame = array_as_frame(X) if frame is None else frame
+        _require_width(len(frame.names), len(columns.inputs) + len(columns.left_out), columns)
+        frame = frame.renamed(range(len(frame.names)))
+    elif columns.expansion and (frame is None or columns.frame_library is None):
         frame = _by_position(array_as_frame(X) if frame is None else frame, columns)
     elif columns.frame_library is None:
         frame = None

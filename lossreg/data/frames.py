@@ -30,6 +30,10 @@ class Frame(ABC):
     def renamed(self, names: Sequence[Hashable]) -> Self:
         return type(self)(self._table, names)
 
+    def without(self, names: Sequence[Hashable]) -> Self:
+        kept = [j for j, name in enumerate(self.names) if name not in names]
+        return type(self)(self._columns(kept), [self.names[j] for j in kept])
+
     def require(self, names: Sequence[Hashable]) -> None:
         for name in names:
             if name not in self._position:
@@ -64,6 +68,9 @@ class Frame(ABC):
 
     @abstractmethod
     def _read_dtypes(self) -> list[Any]: ...
+
+    def _columns(self, places: list[int]) -> Any:
+        return self._table[:, places]
 
     def _is_plain(self, dtype: Any) -> bool:
         return isinstance(dtype, np.dtype) and dtype.kind in "biuf"
@@ -113,6 +120,9 @@ class _PandasFrame(Frame):
 
     def _read_dtypes(self) -> list[Any]:
         return self._table.dtypes.tolist()
+
+    def _columns(self, places: list[int]) -> Any:
+        return self._table.iloc[:, places]
 
     def _is_plain(self, dtype: Any) -> bool:
         return dtype.kind in "biuf" and (isinstance(dtype, np.dtype) or _is_sparse(dtype))
