@@ -15,7 +15,7 @@ from lossreg.data.lazy import FITTED_COLUMNS, LazySample, OrderedBlocks
 from lossreg.data.numbers import reject_non_finite
 from lossreg.data.reduction import Parts
 from lossreg.data.row_order import RowOrder, row_keys
-from lossreg.data.sample import Sample, read_rows, read_sample
+from lossreg.data.sample import Sample, read_rows, read_sample, require_weight
 from lossreg.data.targets import Target, read_numbers
 from lossreg.memory import require_memory
 
@@ -106,6 +106,7 @@ class DaskSample:
             columns.get("sample_weight"),
             columns.get("offset"),
         )
+        require_weight(sample.weight)
         return HeldRows(sample, columns, orders, list(gathered))
 
     def reduced(self, held: HeldRows | None = None, parts: list[Indices] | None = None) -> Parts:
