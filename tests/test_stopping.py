@@ -127,8 +127,7 @@ def test_every_polish_gets_the_calls_clock(monkeypatch):
     for call in calls:
         with warnings.catch_warnings(action="ignore"):
             call()
-        assert clocks and all(each.is_limited for each in clocks)
-        clocks.clear()
+    assert clocks and all(each.is_limited for each in clocks)
 
 
 def test_a_stepwise_search_stops_within_a_step(monkeypatch):

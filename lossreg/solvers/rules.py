@@ -98,6 +98,10 @@ def _is_slow_to_trace(problem: Problem, extent: Extent, has_descent: bool) -> bo
     grid_will_do = is_dear_for_cv or (extent.lambdas is not None and n * p > _SMALL)
     if has_descent and grid_will_do and extent.max_size == np.inf and not _beats_descent(problem):
         is_slow = True
+    if has_descent and problem.region.is_box and not problem.region.is_everywhere:
+        wants_grid = extent.exact_paths is not None or extent.lambdas is not None
+        if wants_grid and kind_of(problem) is Kind.RIDGE:
+            return True  # Under bounds, ridge has no formula, and each point is traced.
     if (is_slow or min(n, p) > _LARGE_SPARSE) and kind_of(problem) is Kind.RIDGE:
         return min(n, p) > (_LARGE_SPARSE if is_sparse else _MANY_KNOTS)
     return is_slow

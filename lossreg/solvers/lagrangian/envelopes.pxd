@@ -24,6 +24,21 @@ cdef class Envelopes:
     cdef double* u
 
 
+@cython.final
+cdef class GroupEnvelopes:
+    cdef readonly Py_ssize_t count
+    cdef readonly object weights
+    cdef Envelopes elements
+    cdef const Py_ssize_t[::1] starts
+    cdef const double* weight
+
+    cdef void differentiate(
+        self, const double* z, double* slopes, double* curvatures
+    ) noexcept nogil
+    cdef bint is_on_kink(self, Py_ssize_t group, const double* curvatures) noexcept nogil
+    cdef Envelope along(self, const double* z, const double* move, double length) noexcept nogil
+
+
 cdef inline Envelope envelope(Envelopes functions, Py_ssize_t i, double z) noexcept nogil:
     """The derivatives of envelope i at z.
 

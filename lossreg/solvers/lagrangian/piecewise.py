@@ -12,7 +12,7 @@ from lossreg.arrays import stack_rows
 from lossreg.clock import Clock
 from lossreg.solvers.deadline import Deadline
 from lossreg.solvers.lagrangian.augmented import Augmented
-from lossreg.solvers.lagrangian.envelopes import Envelopes
+from lossreg.solvers.lagrangian.envelopes import Envelopes, GroupEnvelopes
 from lossreg.solvers.lagrangian.semismooth import SemismoothNewton
 from lossreg.solvers.linalg.columns import columns_of
 
@@ -42,7 +42,8 @@ def approach(augmented: Augmented, widths: Sequence[float], clock: Clock) -> Seq
     ends = np.cumsum([len(block.multipliers) for block in mapped])
     np.concatenate([block.multipliers for block in blocks], out=functions.multipliers)
     columns = columns_of(stack_rows([block.matrix for block in mapped]))
-    newton = SemismoothNewton(columns, functions, augmented.movable, Deadline(clock))
+    no_groups = GroupEnvelopes(functions, [0])
+    newton = SemismoothNewton(columns, no_groups, augmented.movable, Deadline(clock))
     newton.linear[:] = augmented.linear
     newton.move_to(augmented.theta)
     limit = min(augmented.limit, augmented.longest_move)

@@ -1,4 +1,4 @@
-"""Penalties and constraints as a sum of piecewise quadratic functions of single rows.
+"""Penalties and constraints as piecewise quadratic functions of single rows, and group norms.
 
 The variable x is ``theta``, followed by some levels. A max norm is the least level that the size of
 no entry exceeds. A limit on an L1 norm is a limit on the sum of one level for each coefficient.
@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from lossreg.arrays import Mask, Matrix, Table, Vector, clip, scale_rows
+from lossreg.arrays import Indices, Mask, Matrix, Table, Vector, clip, scale_rows
 from lossreg.model.mapped import ShiftedNorm
-from lossreg.model.norms import MaxNorm
+from lossreg.model.norms import GroupNorm, MaxNorm
 from lossreg.model.pieces import Pieces, box_indicator
 from lossreg.model.problem import Problem
 from lossreg.model.region import Budget
@@ -29,10 +29,19 @@ class Term(NamedTuple):
     matrix: Matrix
 
 
+class Groups(NamedTuple):
+    """The sum of ``weights`` times the lengths of consecutive parts of ``matrix @ x``."""
+
+    weights: Vector
+    sizes: Indices
+    matrix: Matrix
+
+
 class PiecewiseForm(NamedTuple):
-    """``linear @ x``, plus the terms, plus the ``separable`` functions of the entries of x."""
+    """``linear @ x``, the terms, the groups, and a ``separable`` function of x."""
 
     terms: list[Term]  # Those of ``Problem.mapped_terms`` come first, but for the max norms.
+    groups: list[Groups]
     separable: Pieces
     linear: Vector
     movable: Mask
@@ -42,8 +51,9 @@ def is_piecewise(problem: Problem) -> bool:
     """Whether the penalties and the constraints have this form."""
     for penalty in (problem.fixed, problem.varying):
         others = [x.function for x in penalty.composites if x.function.pieces is None]
-        norms = [x.norm if isinstance(x, ShiftedNorm) else x for x in (*penalty.norms, *others)]
-        if not all(isinstance(norm, MaxNorm) for norm in norms):
+        if not all(isinstance(x, ShiftedNorm) and isinstance(x.norm, MaxNorm) for x in others):
+            return False
+        if not all(isinstance(norm, MaxNorm | GroupNorm) for norm in penalty.norms):
             return False
     return problem.is_known and all(map(_is_l1, problem.region.budgets))
 
@@ -84,7 +94,10 @@ def piecewise_form(problem: Problem, lam: float) -> PiecewiseForm:
         np.append(region.lower, -unbounded), np.append(region.upper, unbounded)
     )
     movable = np.append((region.lower < region.upper) & ~problem.idle, np.ones(levels, bool))
-    return PiecewiseForm(terms, boxed.pieces, linear, movable)
+    groups = [
+        _groups(x, size) for x in penalty.norms if isinstance(x, GroupNorm) and x.weights.any()
+    ]
+    return PiecewiseForm(terms, groups, boxed.pieces, linear, movable)
 
 
 def widened(matrix: Matrix, size: int) -> Matrix:
@@ -130,10 +143,20 @@ def _max_norms(problem: Problem, penalty: Regularizer) -> list[tuple[Vector, Mat
     found = [(x.function.weight, x.matrix, x.function.shift) for x in _mapped_norms(penalty)]
     for norm in penalty.norms:
         used = np.flatnonzero(norm.weights)
-        if len(used):
+        if isinstance(norm, MaxNorm) and len(used):
             entries = sp.eye_array(problem.size, format="csr")[used]
             found.append((norm.weights[used], entries, np.zeros(len(used))))
     return found
+
+
+def _groups(norm: GroupNorm, size: int) -> Groups:
+    used = np.flatnonzero(norm.weights)
+    used = used[np.argsort(norm.group[used], kind="stable")]
+    _, starts, sizes = np.unique(norm.group[used], return_index=True, return_counts=True)
+    weights = np.maximum.reduceat(norm.weights[used], starts)
+    shares = norm.weights[used] / np.repeat(weights, sizes)
+    matrix = sp.csr_array((shares, used, np.arange(len(used) + 1)), (len(used), size))
+    return Groups(weights, sizes, matrix)
 
 
 def _at_most(entries: Matrix, shift: Vector, levels: Matrix) -> list[Term]:

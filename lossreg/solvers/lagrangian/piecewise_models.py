@@ -1,29 +1,32 @@
-"""The method of multipliers in a compiled loop, for piecewise quadratic penalties along a grid."""
+"""The method of multipliers in a compiled loop, for piecewise quadratic terms and group norms."""
 
 import numpy as np
 
 from lossreg.arrays import Table, Vector, dense, stack_rows
 from lossreg.clock import Clock
+from lossreg.model.pieces import Pieces
 from lossreg.model.problem import Problem
 from lossreg.solvers.deadline import Deadline
-from lossreg.solvers.lagrangian.envelopes import Envelopes
+from lossreg.solvers.lagrangian.envelopes import Envelopes, GroupEnvelopes
 from lossreg.solvers.lagrangian.piecewise_form import PiecewiseForm, Term, piecewise_form, widened
 from lossreg.solvers.lagrangian.proximal_newton import ModelSolver
 from lossreg.solvers.lagrangian.semismooth import SemismoothNewton
 from lossreg.solvers.linalg.columns import columns_of
 
-# The first width at each lam. Many rows cross their kinks from one to the next, and few others.
+# The first width at each lam. From one to the next, many rows cross their kinks, and few others.
+_COLD_WIDTH = 1e-2
 _ROWS_WIDTH = 1e-3
 _PENALTY_WIDTH = 1e-6
 _NEAR = 1e-14  # The distance from the proximal points that counts as none.
 _SMALL_MATRIX = 10_000  # So few entries are quicker to use in a dense table.
+_ZERO = Pieces([], [0.0], [0.0])
 
 
 class PiecewiseModels(ModelSolver):
-    """For positive values of ``lam``, from ``highest`` down to ``lowest``.
+    """For one value of ``lam``, or for positive ones from ``highest`` down to ``lowest``.
 
-    A loss of several pieces is one of the terms. The pieces are affine in ``lam``, so those at the
-    two ends give all the others.
+    A loss of several pieces is one of the terms. The terms' slopes and curvatures are affine in
+    ``lam``, so those at the two ends give all the others.
     """
 
     def __init__(self, problem: Problem, highest: float, lowest: float, clock: Clock) -> None:
@@ -32,52 +35,64 @@ class PiecewiseModels(ModelSolver):
         self._problem = problem
         self._lowest = lowest
         self._span = highest - lowest or 1.0
-        low, high = self._form(lowest), self._form(highest)
+        low = self._form(lowest)
+        high = low if highest == lowest else self._form(highest)
         self._functions = _envelopes(low)
-        self._low_table = self._functions.table.copy()
-        self._low_linear = self._linear = low.linear
-        self._linear_rise = high.linear - low.linear
+        self._low = [self._functions.table.copy(), low.linear, _group_weights(low)]
+        ends = [_envelopes(high).table, high.linear, _group_weights(high)]
         with np.errstate(invalid="ignore"):  # An infinite entry stays so.
-            self._table_rise = np.nan_to_num(_envelopes(high).table - self._low_table)
+            self._rises = [np.nan_to_num(b - a) for a, b in zip(self._low, ends, strict=True)]
 
         size = len(low.linear)
-        matrix = stack_rows([term.matrix for term in low.terms] or [np.empty((0, size))])
+        blocks = [each.matrix for each in (*low.terms, *low.groups)]
+        matrix = stack_rows(blocks or [np.empty((0, size))])
         if matrix.shape[0] * size <= _SMALL_MATRIX:
             matrix = dense(matrix)
+        first = sum(term.matrix.shape[0] for term in low.terms)
+        starts = np.cumsum(np.concatenate([[first], *(each.sizes for each in low.groups)]))
+        self._groups = GroupEnvelopes(self._functions, starts)
         self._newton = SemismoothNewton(
-            columns_of(matrix), self._functions, low.movable, Deadline(clock)
+            columns_of(matrix), self._groups, low.movable, Deadline(clock)
         )
+
         # A zone's width is its step times the jump in slope, which is taken to be n for a penalty.
         self._room = float(problem.region.extent.min())
         self._steps = np.full(self._functions.count, self._room / problem.n)
         if self.includes_loss:
             self._steps[: problem.n] = loss.weight.mean() / loss.weight
+        self._first_width = _COLD_WIDTH
         self._x = np.zeros(size)
         # A heavy ridge term makes tiny values real.
         self._stiffness = 1 + problem.penalty(highest).separable.l2 / problem.n
 
     def start(self, lam: float, theta: Vector) -> None:
         share = (lam - self._lowest) / self._span
-        np.add(self._low_table, share * self._table_rise, out=self._functions.table)
-        self._linear = self._low_linear + share * self._linear_rise
+        table, linear, weights = (
+            low + share * rise for low, rise in zip(self._low, self._rises, strict=True)
+        )
+        self._functions.table[:] = table
+        self._groups.weights[:] = weights
+        self._linear = linear
         self._x[: len(theta)] = theta
         self._newton.move_to(self._x)
-        self._width = _ROWS_WIDTH if self.includes_loss else _PENALTY_WIDTH
-        np.multiply(self._width, self._steps, out=self._functions.steps)
+        self._width = self._first_width
+        self._functions.steps[:] = self._width * self._steps
+        self._first_width = _ROWS_WIDTH if self.includes_loss else _PENALTY_WIDTH
 
     def set_hessian(self, hessian: Table) -> None:
-        self._newton.set_hessian(np.pad(hessian, (0, len(self._x) - len(hessian))))
+        padded = np.zeros((len(self._x), len(self._x)))
+        padded[: len(hessian), : len(hessian)] = hessian
+        self._newton.set_hessian(padded)
 
     def minimize(self, linear: Vector, goal: float) -> tuple[Vector, bool]:
         size = len(linear)
+        near = _NEAR * self._room
         self._newton.linear[:] = self._linear
         self._newton.linear[:size] += linear
-        is_solved, self._width = self._newton.converge(
-            self._width, self._problem.n, goal, _NEAR * self._room
-        )
+        is_solved, self._width = self._newton.converge(self._width, self._problem.n, goal, near)
         self._x = self._newton.snapped()
         theta = self._x[:size].copy()
-        theta[np.abs(theta) * self._stiffness <= _NEAR * self._room] = 0.0
+        theta[np.abs(theta) * self._stiffness <= near] = 0.0
         return theta, is_solved
 
     def _form(self, lam: float) -> PiecewiseForm:
@@ -92,4 +107,9 @@ class PiecewiseModels(ModelSolver):
 
 def _envelopes(form: PiecewiseForm) -> Envelopes:
     terms = [(term.pieces, term.matrix.shape[0]) for term in form.terms]
+    terms += [(_ZERO, groups.matrix.shape[0]) for groups in form.groups]
     return Envelopes([*terms, (form.separable, len(form.linear))])
+
+
+def _group_weights(form: PiecewiseForm) -> Vector:
+    return np.concatenate([[], *(groups.weights for groups in form.groups)])

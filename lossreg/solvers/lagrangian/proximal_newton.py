@@ -16,6 +16,7 @@ from lossreg.model.problem import Problem
 from lossreg.results.solution import FEASIBILITY
 from lossreg.solvers.lagrangian.backtracking import backtrack
 
+FINEST_KKT = 1e-10  # A smaller tolerance needs the gap, since rounding hides such KKT errors.
 _MOST_STEPS = 30
 _GAP_SHARE = 0.1  # It aims at this share of the tolerance.
 _INEXACTNESS = 1e-3  # A model is solved to this share of the last KKT error.

@@ -1,13 +1,13 @@
 from lossreg.arrays import Mask, Table, Vector
 from lossreg.solvers.deadline import Deadline
-from lossreg.solvers.lagrangian.envelopes import Envelopes
+from lossreg.solvers.lagrangian.envelopes import GroupEnvelopes
 from lossreg.solvers.linalg.columns import Columns
 
 class SemismoothNewton:
     point: Vector
     linear: Vector
     def __init__(
-        self, columns: Columns, functions: Envelopes, movable: Mask, deadline: Deadline
+        self, columns: Columns, groups: GroupEnvelopes, movable: Mask, deadline: Deadline
     ) -> None: ...
     def move_to(self, theta: Vector) -> None: ...
     def set_hessian(self, hessian: Table) -> None: ...

@@ -2,7 +2,7 @@
 
 Here z is ``A @ theta`` followed by ``theta`` itself, and each e_i is the Moreau envelope of a
 piecewise quadratic function. The sum is piecewise quadratic, so a full step that leaves every
-element on its piece ends at the minimum.
+element on its piece ends at the minimum. Some runs of the rows may be under group norms instead.
 """
 
 import numpy as np
@@ -12,17 +12,16 @@ from libc.math cimport INFINITY, fabs, sqrt
 from libc.string cimport memcmp, memcpy
 
 from lossreg.solvers.deadline cimport Deadline
-from lossreg.solvers.lagrangian.envelopes cimport Envelope, Envelopes, envelope
+from lossreg.solvers.lagrangian.envelopes cimport Envelope, Envelopes, GroupEnvelopes, envelope
+from lossreg.solvers.lagrangian.line_search cimport LineSearch
 from lossreg.solvers.linalg.cholesky cimport Cholesky
 from lossreg.solvers.linalg.columns cimport Columns, DenseColumns
-from lossreg.solvers.linalg.vectors cimport dot, dot4, scale_by
+from lossreg.solvers.linalg.vectors cimport axpy, dot, dot4, scale_by
 
 cdef Py_ssize_t PANEL_ROWS = 256  # Rows of A are gathered in panels that stay in the cache.
 cdef double RELATIVE_DAMPING = 1e-14
 cdef double FIRST_REACH = 30  # The first trial moves no element by more than so many widths.
-cdef double EXTENSION = 8  # The factor by which a trial grows until the minimum is bracketed.
 cdef double FLAT = 1e-4  # A length is exact if it leaves this share of the slope.
-cdef int MOST_TRIALS = 100
 # The method of multipliers.
 cdef int MOST_UPDATES = 25
 cdef Py_ssize_t MOST_STEPS = 100  # For each update, and two more for each column.
@@ -35,100 +34,6 @@ cdef double ELEMENT_OPERATIONS = 100  # About what one element costs in one step
 
 
 @cython.final
-cdef class LineSearch:
-    """The root of the slope along a line, by Newton's method within a bracket.
-
-    An element that is on the same piece at both ends of the bracket is quadratic within it. It is
-    then summed into ``rate + bend * length``, and not evaluated again.
-    """
-
-    cdef Envelopes functions
-    cdef double rate, bend
-    cdef Py_ssize_t open_count
-    cdef Py_ssize_t[::1] open_elements  # Those that are not summed.
-    cdef Py_ssize_t[::1] low_places, high_places, trial_places
-    cdef double[::1] slopes, curvatures  # Each element's part of those at the trial.
-
-    def __init__(self, Envelopes functions):
-        self.functions = functions
-        self.open_elements = np.empty(functions.count, np.intp)
-        self.low_places = np.empty(functions.count, np.intp)
-        self.high_places = np.empty(functions.count, np.intp)
-        self.trial_places = np.empty(functions.count, np.intp)
-        self.slopes = np.empty(functions.count)
-        self.curvatures = np.empty(functions.count)
-
-    cdef double minimum(
-        self, const double* z, const double* move, double flat, double trial, double high
-    ) noexcept nogil:
-        """The best length up to ``high``. The caller has set ``low_places`` to those of z.
-
-        It has also set ``rate`` and ``bend`` to those of the other terms. A slope within ``flat``
-        counts as zero.
-        """
-        cdef double low = 0, root
-        cdef bint is_bracketed = False
-        cdef Envelope total
-        cdef Py_ssize_t i
-        self.open_count = self.functions.count
-        for i in range(self.open_count):
-            self.open_elements[i] = i
-            self.high_places[i] = -1
-
-        for _ in range(MOST_TRIALS):
-            total = self.evaluate(z, move, trial)
-            if fabs(total.slope) <= flat or (total.slope < 0 and trial >= high):
-                break
-            if total.slope > 0:
-                high = trial
-                is_bracketed = True
-                self.narrow(trial, &self.high_places[0])
-            else:
-                low = trial
-                self.narrow(trial, &self.low_places[0])
-            if is_bracketed:
-                root = trial - total.slope / total.curvature
-                trial = root if low < root < high else (low + high) / 2
-            elif trial < 1:
-                trial = min(EXTENSION * trial, 1.0, high)
-            else:
-                trial = min(EXTENSION * trial, high)
-        return trial
-
-    cdef Envelope evaluate(self, const double* z, const double* move, double length) noexcept nogil:
-        """The first two derivatives along the line."""
-        cdef double slope = self.rate + self.bend * length, curvature = self.bend
-        cdef Envelope found
-        cdef Py_ssize_t i, k
-        for k in range(self.open_count):
-            i = self.open_elements[k]
-            found = envelope(self.functions, i, z[i] + length * move[i])
-            self.slopes[i] = found.slope * move[i]
-            self.curvatures[i] = found.curvature * move[i] * move[i]
-            self.trial_places[i] = found.place
-            slope += self.slopes[i]
-            curvature += self.curvatures[i]
-        return Envelope(slope, curvature, 0)
-
-    cdef void narrow(self, double length, Py_ssize_t* end_places) noexcept nogil:
-        """Move one end of the bracket to the trial."""
-        cdef double rate = self.rate, bend = self.bend
-        cdef Py_ssize_t i, k, kept = 0
-        for k in range(self.open_count):
-            i = self.open_elements[k]
-            end_places[i] = self.trial_places[i]
-            if self.low_places[i] == self.high_places[i]:
-                rate += self.slopes[i] - length * self.curvatures[i]
-                bend += self.curvatures[i]
-            else:
-                self.open_elements[kept] = i
-                kept += 1
-        self.rate = rate
-        self.bend = bend
-        self.open_count = kept
-
-
-@cython.final
 cdef class SemismoothNewton:
     """Only the entries ``movable`` of ``theta`` change. The caller writes into ``linear``."""
 
@@ -137,6 +42,7 @@ cdef class SemismoothNewton:
     cdef Columns columns
     cdef Columns hessian  # H, or None if it is zero.
     cdef Envelopes functions
+    cdef GroupEnvelopes groups
     cdef Deadline deadline
     cdef LineSearch search
     cdef Py_ssize_t n_rows, size, n_movable
@@ -147,21 +53,25 @@ cdef class SemismoothNewton:
     cdef Cholesky factor
     cdef double[::1] factored_curvatures  # Those that the factor holds.
     cdef double factored_damping  # The same. It is negative if there is no factor.
-    cdef double[::1] panel, roots
-    cdef Py_ssize_t[::1] panel_rows
+    cdef double[::1] panel, roots, group_entries
+    cdef Py_ssize_t[::1] panel_rows, all_rows
 
     def __init__(
-        self, Columns columns not None, Envelopes functions not None, movable,
+        self, Columns columns not None, GroupEnvelopes groups not None, movable,
         Deadline deadline not None,
     ):
+        cdef Envelopes functions = groups.elements
         self.n_rows = columns.n_rows
         self.size = columns.n_columns
         if not len(movable) == self.size > 0 or functions.count != self.n_rows + self.size:
             raise ValueError("Each row and each column needs one function.")
+        if groups.starts[groups.count] > self.n_rows:
+            raise ValueError("The groups must consist of rows.")
         self.columns = columns
+        self.groups = groups
         self.functions = functions
         self.deadline = deadline
-        self.search = LineSearch(functions)
+        self.search = LineSearch(functions, groups)
         self.n_movable = np.count_nonzero(movable)
         self.movable = np.argsort(np.logical_not(movable), kind="stable")
         self.linear = np.zeros(self.size)
@@ -182,6 +92,8 @@ cdef class SemismoothNewton:
         self.panel = np.empty(self.size * PANEL_ROWS)
         self.roots = np.empty(PANEL_ROWS)
         self.panel_rows = np.empty(PANEL_ROWS, np.intp)
+        self.group_entries = np.empty(groups.starts[groups.count])
+        self.all_rows = np.arange(groups.starts[groups.count], dtype=np.intp)
 
     def move_to(self, theta):
         self.z[:] = 0
@@ -249,6 +161,7 @@ cdef class SemismoothNewton:
         Returns False if the time or the ``limit`` ended them.
         """
         cdef double decrease, length
+        cdef bint is_exact
         self.differentiate()
         for _ in range(most_steps):
             if not self.factorize(damping):
@@ -261,7 +174,8 @@ cdef class SemismoothNewton:
             self.differentiate()
             if largest(self.size, &self.z[self.n_rows]) > limit:
                 return False
-            if length == 1 or largest(self.size, &self.gradient[0]) <= goal:
+            is_exact = length == 1 and self.groups.count == 0
+            if is_exact or largest(self.size, &self.gradient[0]) <= goal:
                 break
         return True
 
@@ -274,6 +188,7 @@ cdef class SemismoothNewton:
             self.slopes[i] = found.slope
             self.curvatures[i] = found.curvature
             self.search.low_places[i] = found.place
+        self.groups.differentiate(&self.z[0], &self.slopes[0], &self.curvatures[0])
         for j in range(self.size):
             self.smooth_gradient[j] = self.linear_view[j]
         self.add_hessian_times(&self.z[self.n_rows], &self.smooth_gradient[0])
@@ -329,7 +244,27 @@ cdef class SemismoothNewton:
                 if self.deadline.spend(<double> count * self.size * self.size):
                     return False
                 count = 0
+        for k in range(self.groups.count):
+            if not self.groups.is_on_kink(k, &self.curvatures[0]):
+                self.flatten_along_slopes(k)
         return True
+
+    cdef void flatten_along_slopes(self, Py_ssize_t group) noexcept nogil:
+        """Take out the curvature that the panels gave a group along its own direction."""
+        cdef Py_ssize_t first = self.groups.starts[group], end = self.groups.starts[group + 1]
+        cdef double weight = self.groups.weight[group]
+        cdef double factor = -self.curvatures[first] / (weight * weight)
+        cdef double* direction = &self.solved[0]
+        cdef double* entries = &self.group_entries[0]
+        cdef double* row
+        cdef Py_ssize_t k
+        for k in range(self.n_movable):
+            self.columns.take(self.movable[k], end - first, &self.all_rows[first], entries)
+            direction[k] = dot(end - first, entries, &self.slopes[first])
+        for k in range(self.n_movable):
+            if direction[k] != 0:
+                row = self.hessian_row(k)
+                axpy(self.n_movable - k, factor * direction[k], direction + k, row + k)
 
     cdef void add_panel(self, Py_ssize_t count) noexcept nogil:
         """Add the outer products of the rows in ``panel_rows``, times their curvatures."""

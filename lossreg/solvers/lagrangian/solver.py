@@ -3,14 +3,19 @@
 It is the polish, started with wide zones of smoothing. See docs/multipliers.md.
 """
 
+from dataclasses import replace
+
+from lossreg.model.problem import Problem
+from lossreg.results.certificate import with_bound
 from lossreg.results.solution import Solution
 from lossreg.solvers.existence import require_feasible_budgets
+from lossreg.solvers.gap import in_time
 from lossreg.solvers.lagrangian.column_screening import is_screened, on_working_columns
 from lossreg.solvers.lagrangian.piecewise import suits_dense_loop
-from lossreg.solvers.lagrangian.piecewise_form import is_piecewise
+from lossreg.solvers.lagrangian.piecewise_form import is_piecewise, on_kinks
 from lossreg.solvers.lagrangian.piecewise_models import PiecewiseModels
 from lossreg.solvers.lagrangian.polish import NARROW, Schedule, minimize
-from lossreg.solvers.lagrangian.proximal_newton import ModelSolver
+from lossreg.solvers.lagrangian.proximal_newton import FINEST_KKT, ModelSolver, ProximalNewton
 from lossreg.solvers.lagrangian.warm_start import Start, WarmStarted
 
 _COLD = [1e-1, 1e-2, 1e-3, 1e-4, *NARROW]
@@ -27,20 +32,35 @@ class Lagrangian(WarmStarted):
         return on_working_columns(self._on_columns, start, self.tol, self.clock)
 
     def _model_solver(self, highest: float, lowest: float) -> ModelSolver | None:
-        problem = self.problem
-        if is_screened(problem) or not suits_dense_loop(problem.n, problem.size):
+        if is_screened(self.problem) or not _has_compiled_loop(self.problem):
             return None
-        has_model = problem.loss.is_differentiable or problem.loss.pieces is not None
-        if not (has_model and is_piecewise(problem)):
-            return None
-        return PiecewiseModels(problem, highest, lowest, self.clock)
+        return PiecewiseModels(self.problem, highest, lowest, self.clock)
 
     def _on_columns(self, start: Start) -> Solution:
-        point = Solution(start.problem, start.lam, start.theta, self.name)
-        schedule = Schedule(_WARM if start.is_warm else _COLD, _GAP_SHARE * self.tol, CONVERGED)
-        return minimize(point, start.guess, schedule, self.clock, if_stalled=self._check_budgets)
+        problem, lam, theta, guess, is_warm = start
+        point = Solution(problem, lam, theta, self.name)
+        # The point alone does not give the certificate a budget's multiplier.
+        is_smooth = problem.loss.is_differentiable and not problem.region.budgets
+        if is_smooth and self.tol >= FINEST_KKT and _has_compiled_loop(problem):
+            models = PiecewiseModels(problem, lam, lam, self.clock)
+            newton = ProximalNewton(problem, models, self.tol, self.clock)
+            theta, is_solved = newton.solve(lam, theta, theta)
+            if is_solved:
+                point = replace(point, theta=on_kinks(problem, theta[None, :])[0])
+                point = in_time(with_bound, point, self.clock)
+                if point.is_within(self.tol):
+                    return point
+                guess = point.multipliers
+                is_warm = True
+        schedule = Schedule(_WARM if is_warm else _COLD, _GAP_SHARE * self.tol, CONVERGED)
+        return minimize(point, guess, schedule, self.clock, if_stalled=self._check_budgets)
 
     def _check_budgets(self) -> None:
         if self.problem.region.budgets and not self._has_checked_budgets:
             self._has_checked_budgets = True
             require_feasible_budgets(self.problem, self.clock)
+
+
+def _has_compiled_loop(problem: Problem) -> bool:
+    has_model = problem.loss.is_differentiable or problem.loss.pieces is not None
+    return has_model and suits_dense_loop(problem.n, problem.size) and is_piecewise(problem)

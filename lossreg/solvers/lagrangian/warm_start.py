@@ -15,10 +15,9 @@ from lossreg.results.vertices import Patch
 from lossreg.solvers.existence import require_feasible
 from lossreg.solvers.interface import Solver
 from lossreg.solvers.lagrangian.piecewise_form import on_kinks
-from lossreg.solvers.lagrangian.proximal_newton import ModelSolver, ProximalNewton
+from lossreg.solvers.lagrangian.proximal_newton import FINEST_KKT, ModelSolver, ProximalNewton
 
 _NEAR = 0.5  # The last solution is a warm start if the ratio of the values of lam is above this.
-_FINEST_KKT = 1e-10  # A smaller tolerance needs the gap, since rounding hides such KKT errors.
 _POINTS_AT_ONCE = 32
 _MOST_FAILURES = 3  # In a row. All the later points of the grid then get their gap.
 
@@ -54,7 +53,7 @@ class WarmStarted(Solver):
         self, lambdas: Vector, start: Vector | None = None
     ) -> Iterator[Patch | Solution] | None:
         positive = lambdas[lambdas > 0].tolist()
-        if len(positive) < 2 or self.tol < _FINEST_KKT:
+        if len(positive) < 2 or self.tol < FINEST_KKT:
             return None
         models = self._model_solver(positive[0], positive[-1])
         return None if models is None else self._by_kkt_errors(models, lambdas, start)

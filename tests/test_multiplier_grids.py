@@ -1,0 +1,131 @@
+"""Grids whose points are accepted by their KKT errors, against CVXPY and the certificate."""
+
+import cvxpy as cp
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from direct import optimum
+from formulas import LOSSES, noisy_data, target_for
+
+import lossreg as lr
+from lossreg import L1, L2, Differences, lam
+
+P = 6
+GROUPS = [0, 0, 1, 1, 1, 2]
+GRID = np.geomspace(40, 0.05, 30)
+RISING = lr.Linear(np.diff(np.eye(P), axis=0)[:3], lower=0)
+SEQUENCE = np.linspace(1, 0.5, P)
+EXPRESSIONS = {
+    lr.Squared(): lambda y, f: cp.square(y - f),
+    lr.Huber(0.7): lambda y, f: cp.huber(y - f, 0.7),
+    lr.Quantile(0.3): lambda y, f: cp.maximum(0.3 * (y - f), -0.7 * (y - f)),
+    lr.Hinge(): lambda y, f: cp.pos(1 - cp.multiply(y, f)),
+    lr.Logistic(): lambda y, f: cp.logistic(-cp.multiply(y, f)),
+    lr.Exponential(): lambda y, f: cp.exp(-cp.multiply(y, f)),
+}
+
+
+def groups(b):
+    return np.sqrt(2) * cp.norm(b[:2]) + np.sqrt(3) * cp.norm(b[2:5]) + cp.abs(b[5])
+
+
+def berhu(b):
+    return cp.sum(cp.abs(b) + cp.pos(cp.abs(b) - 0.2) ** 2)
+
+
+def none(b):
+    return []
+
+
+# The terms, the constraints, and the same by hand at a value of lam.
+CASES = {
+    "sparse fusion": (
+        lam * L1().of(Differences()) + 0.5 * L1(),
+        [],
+        lambda b, at: at * cp.tv(b) + 0.5 * cp.norm1(b),
+        none,
+    ),
+    "monotone fusion": (
+        lam * L1().of(Differences()),
+        [RISING],
+        lambda b, at: at * cp.tv(b),
+        lambda b: [cp.diff(b)[:3] >= 0],
+    ),
+    "monotone groups": (
+        lam * lr.GroupLasso(GROUPS),
+        [RISING],
+        lambda b, at: at * groups(b),
+        lambda b: [cp.diff(b)[:3] >= 0],
+    ),
+    "simplex": (
+        lam * L2(),
+        [lr.Linear(np.ones(P), 1, 1), lr.Bounds(0.01, 0.5)],
+        lambda b, at: at * cp.sum_squares(b),
+        lambda b: [cp.sum(b) == 1, b >= 0.01, b <= 0.5],
+    ),
+    "limit": (
+        lam * L2().of(Differences(2)),
+        [L1() <= 0.4],
+        lambda b, at: at * cp.sum_squares(cp.diff(b, 2)),
+        lambda b: [cp.norm1(b) <= 0.4],
+    ),
+    "max norms": (
+        lam * lr.Linf() + lr.Linf().of(Differences()),
+        [],
+        lambda b, at: at * cp.norm_inf(b) + cp.norm_inf(cp.diff(b)),
+        none,
+    ),
+    "berhu": (lam * lr.Penalty.from_formula(berhu), [], lambda b, at: at * berhu(b), none),
+    "slope": (
+        lam * (lr.SortedL1(SEQUENCE) + 0.1 * L2()),
+        [],
+        lambda b, at: at * (cp.dotsort(cp.abs(b), SEQUENCE) + 0.1 * cp.sum_squares(b)),
+        none,
+    ),
+}
+
+
+@pytest.mark.one_in(3)
+@pytest.mark.parametrize("form", [np.asarray, sp.csr_array])
+@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("loss", EXPRESSIONS, ids=repr)
+def test_the_stored_points_are_optimal(loss, name, form):
+    terms, constraints, penalty, by_hand = CASES[name]
+    X, y = noisy_data(3, n=60, p=P)
+    y, weight = target_for(loss, y), 1.0 + np.arange(60) % 3
+    objective = (loss + terms).subject_to(*constraints)
+    path = objective.path(form(X), y, lambdas=GRID, sample_weight=weight, solver="lagrangian")
+    for k in [0, 14, 29]:
+        coef, at = path.coefs[k], GRID[k]
+        value = weight @ LOSSES[loss](y, X @ coef + path.intercepts[k])
+        value += penalty(cp.Constant(coef), at).value
+        best = optimum(
+            X,
+            lambda f: cp.multiply(weight, EXPRESSIONS[loss](y, f)),
+            lambda b, at=at: penalty(b, at),
+            by_hand,
+        )
+        assert value == pytest.approx(best, rel=2e-8)
+        assert all(np.max(each.violation()) < 1e-10 for each in by_hand(cp.Constant(coef)))
+        fit = path.at(at)
+        assert fit.status == "optimal" and np.array_equal(fit.coef, coef)
+
+
+@pytest.mark.parametrize("name", ["sparse fusion", "monotone groups", "limit", "slope"])
+def test_zeros_and_ties_are_exact(name):
+    terms, constraints, *_ = CASES[name]
+    X, y = noisy_data(3, n=60, p=P)
+    coefs = (lr.Logistic() + terms).subject_to(*constraints).path(X, y > 1, lambdas=GRID).coefs
+    assert (coefs == 0).any() and not np.any((coefs != 0) & (np.abs(coefs) < 1e-9))
+    if name == "sparse fusion":
+        steps = np.abs(np.diff(coefs))
+        assert (steps == 0).any() and not np.any((steps != 0) & (steps < 1e-9))
+
+
+def test_a_grid_reports_that_there_is_no_minimizer_or_no_feasible_point():
+    X, y = noisy_data(3, n=60, p=P)
+    fused = lr.Logistic() + lam * L1().of(Differences())
+    with pytest.raises(ValueError, match="no minimizer"):
+        fused.path(X, X.sum(axis=1) > 0, lambdas=GRID)
+    with pytest.raises(ValueError, match="infeasible"):
+        fused.subject_to(lr.Linear(np.ones(P), 1), lr.Bounds(upper=0)).path(X, y > 1, lambdas=GRID)
