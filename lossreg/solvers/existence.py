@@ -110,7 +110,7 @@ def _falling_direction(
         if _is_stationary(problem, columns, free, rising, near):
             return None
         is_unrestricted = problem.region.is_everywhere and not rising and recession.strict.all()
-        if is_unrestricted and np.all(recession.gains @ (columns @ near[free]) > 0):
+        if is_unrestricted and np.all(recession.along(columns @ near[free]) > 0):
             return near[free]
     return _recession_direction(problem, free, recession, rising, clock)
 
@@ -132,17 +132,21 @@ def _recession_direction(
 ) -> Vector | None:
     """By a linear program, whose optimum is 0 if there is none, and otherwise at least 1."""
     region, rows = problem.region, problem.region.rows
-    gains = sp.csr_array(recession.gains @ problem.design.columns(free))
+    further = recession.gains.shape[1] - problem.n  # Free variables, which follow the direction.
+    moves = sp.block_diag([sp.csr_array(problem.design.columns(free)), sp.eye_array(further)])
+    gains = sp.csr_array(recession.gains @ moves)
+    widen = sp.eye_array(len(free), len(free) + further)
     gaining = recession.strict.astype(float)
     constraints: list[Limits] = [(gains, np.zeros(len(gaining)), gaining)]
-    constraints += [(matrix[:, free], low, high) for matrix, low, high in rising]
+    constraints += [(matrix[:, free] @ widen, low, high) for matrix, low, high in rising]
     if len(rows):
         low, high = _far_limit(rows.function.lower), _far_limit(rows.function.upper)
-        constraints.append((rows.matrix[:, free], low, high))
-    bounds = _far_limit(region.lower[free]), _far_limit(region.upper[free])
-    found = _linear_program(-gaining @ gains, constraints, bounds, clock)
+        constraints.append((rows.matrix[:, free] @ widen, low, high))
+    lower = np.append(_far_limit(region.lower[free]), np.full(further, -np.inf))
+    upper = np.append(_far_limit(region.upper[free]), np.full(further, np.inf))
+    found = _linear_program(-gaining @ gains, constraints, (lower, upper), clock)
     if found.x is not None and found.fun <= -0.5:
-        return found.x
+        return found.x[: len(free)]
     if found.status == _TIME_LIMIT and clock.is_limited:
         raise OutOfTimeError
     return None
@@ -180,7 +184,7 @@ def _is_stationary(
     values, vectors = eigh(basis.T @ plain @ basis)
     kept = values > _NULL * values.max(initial=0.0)
     for direction in (basis @ vectors[:, ~kept]).T:
-        if np.abs(loss.recession.gains @ (X @ direction)).max() > _NULL:
+        if np.abs(loss.recession.along(X @ direction)).max() > _NULL:
             return False
     basis = basis @ vectors[:, kept] / np.sqrt(values[kept])
     first, second = loss.derivatives(f)

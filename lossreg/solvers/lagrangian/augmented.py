@@ -198,7 +198,7 @@ def _jump(slopes: Any, n: int) -> Vector:
 
 
 def _loss_block(problem: Problem, loss: Composite[Any]) -> Block:
-    if problem.outputs or problem.loss.is_coupled:
+    if problem.loss.is_differentiable and (problem.outputs or problem.loss.is_coupled):
         return OperatorBlock(loss.function, loss.map)
     weight = problem.loss.weight
     return Block(loss.function, loss.matrix, weight / weight.mean(), problem.size)
