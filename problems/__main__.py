@@ -22,6 +22,8 @@ NAMES = [
     "trend",
     "claims",
     "survival",
+    "effect",
+    "tracking",
     "all_pairs",
 ]
 

@@ -75,13 +75,13 @@ def test_the_deviance_loss_has_half_the_logistic_errors_and_r_squared_is_right()
 @pytest.mark.parametrize(
     "make",
     [
-        lambda X, y: LASSO.fit(X, y, lam=60, standardize=True),
-        lambda X, y: LASSO.fit(X, y, lam=60, standardize=True).refit(),
+        lambda X, y: (Squared() + 60 * lr.GroupLasso()).fit(X, y, standardize=True),
+        lambda X, y: (Squared() + 60 * lr.GroupLasso()).fit(X, y, standardize=True).refit(),
         lambda X, y: lr.best_subset(X, y).at(2),
         lr.stepwise,
     ],
 )
-def test_after_a_selection_there_are_no_p_values(make):
+def test_after_a_selection_by_other_than_the_lasso_there_are_no_p_values(make):
     X, y = draw()
     summary = make(X, y).summary()
     table, right = summary.to_frame(), sm.OLS(y, sm.add_constant(X[:, :2])).fit()
@@ -155,8 +155,35 @@ def test_stability_with_a_classifier_unpenalized_columns_and_bad_arguments():
     assert list(np.flatnonzero(found.to_frame()["unpenalized"])) == [7]
     assert "no finding: x7" in repr(found)
     assert (Squared() + lam * lr.L0()).stability(X, y, max_size=2, subsamples=3).selected == [0, 1]
-    for options in [{"threshold": 0.5}, {"subsamples": 1}, {"max_size": 0}]:
+    for options in [{"threshold": 0.5}, {"expected_false": 0}, {"subsamples": 1}, {"max_size": 0}]:
         with pytest.raises(ValueError, match=next(iter(options))):
             LASSO.stability(X, y, **options)
     with pytest.raises(ValueError, match="selects no columns"):
         (Squared() + lam * lr.L2()).stability(X, y)
+
+
+@pytest.mark.parametrize(("expected_false", "size"), [(1, 3), (4, 6), (0.01, 1)])
+def test_the_bound_on_false_selections_sets_the_size(expected_false, size):
+    X, y = draw(4, 80, 45)
+    found = LASSO.stability(X, y, expected_false=expected_false, subsamples=4, standardize=True)
+    assert found.frequency.sum() == pytest.approx(size)
+    assert found.expected_false == pytest.approx(size**2 / (0.2 * 45))
+
+
+def test_stability_counts_a_group_once_with_all_its_levels_and_outputs():
+    X, y = draw(5, 200, 10)
+    level = np.arange(200) % 5
+    table = pd.DataFrame(X).add_prefix("c").assign(kind=pd.Categorical(level))
+    targets = [
+        (Squared(), np.c_[y + level, y - 2 * level]),
+        (lr.Multinomial(), np.digitize(y, [-1, 1])),
+    ]
+    found = [
+        (loss + lam * lr.GroupLasso()).stability(
+            table, target, max_size=size, subsamples=4, standardize=True
+        )
+        for (loss, target), size in zip(targets, [3, 2], strict=True)
+    ]
+    assert found[0].selected == ["c0", "c1", *(f"kind[{k}]" for k in range(1, 5))]
+    assert found[0].expected_false == pytest.approx(9 / (0.2 * 11))
+    assert found[1].selected == ["c0", "c1"] and len(found[1].to_frame()) == 14
