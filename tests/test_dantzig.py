@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from exact import stored_fit
 from formulas import KINKED, LOSSES, SQUARED, noisy_data, target_for
 from hard_cases import cases
 from scipy.optimize import linprog
@@ -30,6 +31,8 @@ def test_least_squares_is_one_linear_program(solver, bound):
     assert fit.status == "optimal" and fit.solver == solver
     assert fit.objective == pytest.approx(least_norm(bound), abs=1e-9) == WEIGHTS @ np.abs(fit.coef)
     assert np.all((fit.coef == 0) | (np.abs(fit.coef) > 1e-6))
+    polish = [] if solver == "homotopy" else ["polish"]
+    assert [attempt.solver for attempt in fit.attempts] == [solver, *polish]
 
 
 def test_the_whole_multiplier_is_the_bound():
@@ -47,6 +50,8 @@ def test_the_whole_multiplier_is_the_bound():
 
 def test_paths_norms_and_checks():
     path, grid = SELECTOR.path(X, Y), SELECTOR.path(X, Y, solver="HIGHS")
+    norms = np.abs(path.coefs) @ WEIGHTS
+    np.testing.assert_allclose(norms, [least_norm(bound) for bound in path.lambdas], atol=1e-9)
     assert path.exact and grid.lambdas[0] == pytest.approx(path.lambdas[0])
     np.testing.assert_allclose(grid.coefs, path.coefs_at(grid.lambdas), atol=1e-8)
     assert grid.at(norm=0.3).lam == pytest.approx(path.at(norm=0.3).lam)
@@ -88,6 +93,7 @@ def test_any_other_loss_gives_a_verified_local_point(loss, solver):
         fit = objective.fit(X, y, lam=bound, solver=solver)
         lasso = (loss + bound * L1(weights=WEIGHTS)).fit(X, y, tol=1e-13)
         assert (fit.status, fit.gap) == ("local", None) and fit.cross_check().ok
+        assert fit.attempts[-1].solver == "polish"
         assert smallest_bound(loss, y, fit) <= bound * (1 + 1e-7)
         assert fit.objective == pytest.approx(WEIGHTS @ np.abs(fit.coef))
         assert fit.objective <= WEIGHTS @ np.abs(lasso.coef) + 1e-9
@@ -108,7 +114,7 @@ def test_the_local_search_improves_on_the_l1_solution(loss):
     norms = np.abs(path.coefs).sum(axis=1) / np.abs(
         (loss + lam * L1()).path(A, y, lambdas=path.lambdas).coefs
     ).sum(axis=1)
-    assert norms.max() <= 1 + 1e-9 and norms.min() < 0.999 and path.at(4).status == "local"
+    assert norms.max() <= 1 + 1e-9 and norms.min() < 0.999 and stored_fit(path, 1).status == "local"
 
 
 def test_a_backend_gives_exact_zeros_at_the_first_knot():
@@ -125,7 +131,7 @@ def test_the_polish_prefers_a_feasible_point_to_a_lower_one():
     knot = path.lambdas[np.argmin(np.abs(path.lambdas - 0.667872))]
     fit = selector.fit(X, y, lam=knot, solver="CLARABEL")
     assert fit.status == "optimal"
-    assert fit.objective == pytest.approx(path.at(knot).objective, rel=1e-9)
+    assert fit.objective == pytest.approx(np.abs(path.coefs_at([knot])).sum(), rel=1e-9)
 
 
 @pytest.mark.parametrize("loss", [list(LOSSES)[k] for k in (1, 2, 9)], ids=repr)

@@ -15,8 +15,6 @@ from hypothesis.extra.numpy import arrays
 from scipy.optimize import linprog
 
 import lossreg as lr
-from lossreg.solvers.homotopy import spaces, systems, tracer
-from lossreg.solvers.homotopy.screen import Screen
 
 every_pair = pytest.mark.parametrize(("loss", "penalty"), PAIRS, ids=str)
 NAMES = [name for name, _, _ in cases()]
@@ -63,7 +61,7 @@ def test_equal_rows_on_a_kink_are_proven_without_a_warning():
 def test_the_three_way_tie():
     _, X, y = next(cases())
     path = (lr.Squared() + lr.lam * lr.L1()).path(X, y)
-    np.testing.assert_allclose(path.at(1.6).coef, [0.9, 0.9, 0.9], rtol=1e-14)
+    np.testing.assert_allclose(path.coefs, [[0, 0, 0], [1, 1, 1]], rtol=1e-14)
     assert path.lambdas.tolist() == [16, 0]
     assert [str(event) for event in path.events] == [f"lam = 16: x{j} enters" for j in range(3)]
 
@@ -89,45 +87,6 @@ def test_small_integer_matrices(loss, penalty, data, fit_intercept, bounds):
     bounds = None if penalty == "L2" and loss == SQUARED else bounds
     case = Case(loss, penalty, *data, bounds=bounds, data={"fit_intercept": fit_intercept})
     assert_optimal(case, case.path())
-
-
-@pytest.mark.parametrize(
-    ("loss", "penalty"), [pair for pair in PAIRS if pair[1][:2] in ("L1", "Da")], ids=str
-)
-@pytest.mark.parametrize("sparse", [False, True])
-def test_screening_changes_nothing(loss, penalty, sparse, monkeypatch, spy):
-    rng = np.random.default_rng(5)
-    X = (rng.standard_normal((20, 90)) + rng.standard_normal((20, 1))) * (
-        rng.random((20, 90)) < 0.45
-    )
-    weights, bounds = (
-        np.append(0.0, rng.uniform(0.5, 2, 89)),
-        (np.where(np.arange(90) % 3, -np.inf, 0), np.inf),
-    )
-    data = {"sample_weight": rng.uniform(0.2, 3, 20)}
-    case = Case(
-        loss,
-        penalty,
-        X,
-        X[:, :4].sum(axis=1) + rng.standard_normal(20),
-        weights,
-        bounds,
-        sparse,
-        data,
-    )
-    whole = case.path()
-    checks = spy(Screen, "check")
-    # With so few spare columns, others violate the KKT conditions.
-    monkeypatch.setattr(tracer, "_UNSCREENED", 10)
-    monkeypatch.setattr(
-        tracer, "_SPARE_COLUMNS", -36 if (loss == SQUARED) > (penalty == "Dantzig") else -76
-    )
-    screened = case.path()
-    assert any(len(violators) for _, (_, violators) in checks)
-    lambdas = np.geomspace(whole.lambdas[0], 1e-4 * whole.lambdas[0], 50)[1:]
-    lambdas = lambdas[lambdas >= whole.lambdas[-1]]
-    assert screened.lambdas[-1] == pytest.approx(whole.lambdas[-1])
-    np.testing.assert_allclose(screened.coefs_at(lambdas), whole.coefs_at(lambdas), atol=1e-8)
 
 
 @pytest.mark.parametrize(
@@ -186,14 +145,13 @@ def test_extreme_column_scales(loss, penalty, scales, hard_seed):
 
 def test_a_path_that_rounding_defeats_names_the_columns_and_solves_below_by_other_means(diabetes):
     X, y = diabetes
-    X = X.assign(twin=X["bmi"] + 1e-10 * np.random.default_rng(0).standard_normal(len(y)))
-    with pytest.warns(
-        UserWarning, match="last proven knot: the columns 'bmi', 'twin' are too close"
-    ):
+    X = X.assign(twin=X["bmi"] + 1e-13 * np.random.default_rng(0).standard_normal(len(y)))
+    match = "last proven knot: the columns 'bmi', 'twin' are too close"
+    with pytest.warns(UserWarning, match=match) as caught:
         path = (lr.Squared() + lr.lam * lr.L1()).path(X, y)
-    assert path.exact and 0 < path.lambdas[-1] < 3
-    assert path.at(path.lambdas[-1] / 2).status == "optimal"
-    apart = X.assign(twin=1e10 * (X["twin"] - X["bmi"]))  # The same span, well conditioned.
+    assert len(caught) == 1 and path.exact and 0 < path.lambdas[-1] < 1e-6
+    assert_optimal(Case(SQUARED, "L1", X.to_numpy(), y.to_numpy()), path, with_rival=False)
+    apart = X.assign(twin=1e13 * (X["twin"] - X["bmi"]))  # The same span, well conditioned.
     with warnings.catch_warnings(action="ignore"):
         end = path.at(0)
     assert end.objective - end.gap <= (1 + 1e-8) * lr.Squared().fit(apart, y).objective
@@ -266,66 +224,43 @@ def test_drift_along_a_long_path_does_not_hide_its_exact_fit(seed, form):
     least = linprog(np.ones(1600), A_eq=np.hstack([rows, -rows]), b_eq=target).fun
     assert path.lambdas[-1] == 0
     assert np.abs(path.coefs[-1]).sum() == pytest.approx(least, rel=1e-8)
-    np.testing.assert_allclose(path.at(0).predict(X), y, atol=1e-9)
-
-
-def test_a_screen_keeps_an_intercept_that_starts_at_zero():
-    rng = np.random.default_rng(0)
-    X = sp.random_array((21, 700), density=0.3, rng=rng).toarray()
-    case = Case(SQUARED, "L1", X, np.repeat([-1.0, 0.0, 1.0], 7), sparse=True)
-    assert_optimal(case, case.path())
+    np.testing.assert_allclose(path.intercepts[-1] + X @ path.coefs[-1], y, atol=1e-9)
 
 
 @pytest.mark.parametrize(
     ("loss", "penalty", "shape"),
-    [(SQUARED, "L1", (40, 30)), (HUBER, "L1", (40, 30)), (HINGE, "L2", (30, 40))],
+    [(SQUARED, "L1", (100, 90)), (HUBER, "L1", (70, 60)), (HINGE, "L2", (60, 50))],
     ids=str,
 )
-def test_a_factorization_that_outgrows_its_table_carries_on(loss, penalty, shape, monkeypatch, spy):
-    monkeypatch.setattr(systems, "_SPARE_SLOTS", 2)
-    tables = spy(systems, "_with_room")
+def test_a_path_with_many_active_columns(loss, penalty, shape):
     rng = np.random.default_rng(1)
     X = rng.standard_normal(shape)
     case = Case(loss, penalty, X, X[:, 0] + rng.standard_normal(len(X)))
-    assert_optimal(case, case.path())
-    assert sum(len(new) > len(old) > count for (old, count, _), new in tables) > 1
+    path = case.path()
+    assert path.lambdas[-1] == 0 and path.coefs[-1].all()
+    assert_optimal(case, path)
 
 
 @pytest.mark.parametrize(
     ("loss", "penalty"), [(ABSOLUTE, "L1"), (HINGE, "L1"), (HINGE, "L2")], ids=str
 )
-def test_more_rows_can_move_than_there_is_room_to_copy(loss, penalty, monkeypatch, spy):
-    monkeypatch.setattr(systems, "_FEW_ROWS", 30)
-    couplings = spy(spaces, "coupling_of")
+def test_more_than_a_third_of_the_rows_on_kinks(loss, penalty):
     rng = np.random.default_rng(2)
-    X = rng.standard_normal((90, 7))
-    case = Case(loss, penalty, X, X[:, 0] + rng.standard_normal(90))
-    assert_optimal(case, path := case.path())
-    on_kinks = np.isclose(path.intercepts[-1] + X @ path.coefs[-1], case.y).sum()
-    assert on_kinks > max(coupling.few for _, coupling in couplings) > 0
-
-
-@pytest.mark.parametrize("penalty", ["L1", "Dantzig"])
-@pytest.mark.parametrize("foreseen", [0, 2000])
-def test_a_path_on_tall_data_outgrows_its_screen(penalty, foreseen, monkeypatch, spy):
-    monkeypatch.setattr(tracer, "_FORESEEN", foreseen)
-    rng = np.random.default_rng(3)
-    X = rng.standard_normal((200, 150))
-    case = Case(SQUARED, penalty, X, X[:, 0] + rng.standard_normal(200))
-    whole = case.path()
-    monkeypatch.setattr(tracer, "_UNSCREENED", 10)
-    monkeypatch.setattr(tracer, "_SPARE_COLUMNS", -20 if penalty == "L1" else -60)
-    outgrown, checks = spy(tracer.Tracer, "_has_outgrown_screen"), spy(Screen, "check")
-    np.testing.assert_allclose(case.path().coefs, whole.coefs, atol=1e-9)
-    assert outgrown[-1][1] and (checks or foreseen)
+    X = rng.standard_normal((30, 14))
+    case = Case(loss, penalty, X, X[:, 0] + 3 * rng.standard_normal(30))
+    path = case.path()
+    assert_optimal(case, path)
+    assert np.isclose(path.intercepts[-1] + X @ path.coefs[-1], case.y).sum() > 10
 
 
 @every_pair
 def test_the_check_of_a_path_can_fail_without_the_librarys_bound(loss, penalty):
     case = Case(loss, penalty, *noisy_data(0))
     path = case.path()
-    lam = path.lambdas[len(path.lambdas) // 2]
-    assert case.rival(lam) == pytest.approx(path.at(lam).objective, rel=1e-5)
+    middle = len(path.lambdas) // 2
+    lam = path.lambdas[middle]
+    value = case.value(lam, path.coefs[middle], path.intercepts[middle])
+    assert case.rival(lam) == pytest.approx(value, rel=1e-5)
     # The points of a larger lam, with a library that calls them all optimal.
     order = np.maximum(np.arange(len(path.lambdas)) - len(path.lambdas) // 3, 0)
     wrong = SimpleNamespace(
@@ -333,7 +268,7 @@ def test_the_check_of_a_path_can_fail_without_the_librarys_bound(loss, penalty):
         lambdas=path.lambdas,
         coefs=path.coefs[order],
         intercepts=path.intercepts[order],
-        at=lambda lam: SimpleNamespace(objective=1e300, gap=0.0),
+        at=lambda lam: SimpleNamespace(objective=1e300, gap=0.0, attempts=()),
     )
     with pytest.raises(AssertionError):
         assert_optimal(case, wrong)

@@ -77,7 +77,9 @@ def test_finite_steps(diabetes):
         path.lambdas, np.minimum.accumulate(np.abs(pulls).max(axis=1)), atol=1e-8
     )
     assert np.abs(pulls[-1]).max() <= 0.5 < np.abs(pulls[-2]).max()  # The columns have length 1.
-    np.testing.assert_allclose(path.at(50).coef, stagewise(X, y).at(50).coef, atol=3)
+    first = np.argmax(path.lambdas <= 50)
+    np.testing.assert_array_equal(path.at(50).coef, path.coefs[first])
+    np.testing.assert_allclose(path.coefs[first], stagewise(X, y).coefs_at([50])[0], atol=3)
     assert np.abs(path.at(norm=1000).coef).sum() == pytest.approx(1000)
     with pytest.raises(ValueError, match="step=None"):
         stagewise(X, y, step=1e-9)

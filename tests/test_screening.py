@@ -1,50 +1,64 @@
-"""A screen finds what a look at every column and vertex finds, in a small set."""
+"""With many columns a path is traced on a few at a time, and is optimal for all of them."""
 
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from exact import PAIRS, Case, assert_optimal
+from formulas import SQUARED
 
 import lossreg as lr
-from lossreg.solvers.homotopy import graphs, screen, tracer
 
 
-@pytest.mark.parametrize("form", [np.asarray, sp.csc_array])
+def assert_meets_kkt_conditions(path, X, y, cap=np.inf):
+    """At every knot, for the lasso, or with residuals capped for Huber's loss."""
+    residuals = y - path.intercepts[:, None] - path.coefs @ X.T
+    pulls = 2 * np.clip(residuals, -cap, cap) @ X
+    np.testing.assert_allclose(np.abs(pulls).max(axis=1), path.lambdas, atol=1e-9)
+    signed = path.lambdas[:, None] * np.sign(path.coefs)
+    np.testing.assert_allclose(pulls[path.coefs != 0], signed[path.coefs != 0], atol=1e-9)
+
+
 @pytest.mark.parametrize(
-    ("loss", "penalty", "spare"),
-    [
-        (lr.Squared(), lr.L1(), -30),
-        (lr.Huber(0.5), lr.L1(), -60),
-        (lr.Absolute(), lr.L1(), -60),
-        (lr.Squared(), lr.Dantzig(), -60),
-    ],
-    ids=repr,
+    ("loss", "penalty"), [pair for pair in PAIRS if pair[1][:2] in ("L1", "Da")], ids=str
 )
-def test_every_kkt_violation_is_found(loss, penalty, spare, form, monkeypatch):
-    check, violated = screen.Screen.check, []
+@pytest.mark.parametrize("sparse", [False, True])
+@pytest.mark.one_in(2)
+def test_columns_that_never_enter_change_nothing(loss, penalty, sparse):
+    rng = np.random.default_rng(5)
+    X = rng.standard_normal((20, 900)).cumsum(axis=1) * (rng.random((20, 900)) < 0.45)
+    y = X[:, ::300].sum(axis=1) + rng.standard_normal(20)
+    weights = np.append(0.0, rng.uniform(0.5, 2, 899))
+    lower = np.where(np.arange(900) % 3, -np.inf, 0)
+    data = {"sample_weight": rng.uniform(0.2, 3, 20)}
+    case = Case(loss, penalty, X, y, weights, (lower, np.inf), sparse, data)
+    end = 1e-2 * case.path(max_size=1).lambdas[0]
+    path = case.path(lam_min=end)
+    assert_optimal(case, path, with_rival=False)
+    if penalty == "Dantzig":  # Its other columns still bound the gradient.
+        return
+    used = path.coefs.any(axis=0)
+    few = Case(loss, penalty, X[:, used], y, weights[used], (lower[used], np.inf), sparse, data)
+    lambdas = np.geomspace(path.lambdas[0], end, 50)[1:-1]
+    expected = few.path(lam_min=end).coefs_at(lambdas)
+    np.testing.assert_allclose(path.coefs_at(lambdas)[:, used], expected, atol=1e-8)
 
-    def compared(self, t, inputs):
-        pairs = zip(self.dual_bounds, self.space.residuals(inputs), strict=True)
-        room = np.min([graphs.slack(bounds, r @ self.X, t[:, None]) for bounds, r in pairs], axis=0)
-        room[0], room[:, self.space.columns] = np.inf, np.inf
-        good, violators = check(self, t, inputs)
-        assert room[:good].min() > -1e-9
-        assert good == len(t) or room[good].min() < 0
-        past = np.vstack([room < -1e-9, np.ones(room.shape[1], bool)]).argmax(axis=0)
-        first_few = len(violators) == screen._MOST_VIOLATORS
-        latest = (room[:, violators[-1]] < 0).argmax() if first_few else len(t)
-        assert set(np.flatnonzero(past < latest)) <= set(violators)
-        for anchor, outputs in zip(self.anchors, self.outputs, strict=True):
-            np.testing.assert_allclose(outputs, anchor @ self.X, atol=1e-9)
-        violated.append(good < len(t))
-        return good, violators
 
-    monkeypatch.setattr(screen.Screen, "check", compared)
-    monkeypatch.setattr(tracer, "_SPARE_COLUMNS", spare)  # So few that many stretches are violated.
+def test_an_intercept_that_starts_at_zero_is_kept():
     rng = np.random.default_rng(0)
-    X = rng.standard_normal((50, 800)).cumsum(axis=1) * (rng.random((50, 800)) < 0.4)
-    y, weights = rng.standard_normal(50), rng.uniform(0.01, 5, 50)
-    (loss + lr.lam * penalty).path(form(X), y, sample_weight=weights)
-    assert sum(violated) >= 3
+    X = sp.random_array((21, 700), density=0.3, rng=rng).toarray()
+    case = Case(SQUARED, "L1", X, np.repeat([-1.0, 0.0, 1.0], 7), sparse=True)
+    assert_optimal(case, case.path())
+
+
+@pytest.mark.parametrize("share", [0.0, 0.02, 0.3])
+def test_tall_data_on_which_few_or_most_columns_enter(share):
+    rng = np.random.default_rng(3)
+    X = rng.standard_normal((750, 650))
+    y = X[:, :5].sum(axis=1) + 3 * rng.standard_normal(750)
+    first = np.abs(2 * (y - y.mean()) @ X).max()
+    path = (SQUARED + lr.lam * lr.L1()).path(X, y, lam_min=share * first)
+    assert path.lambdas[-1] == share * first
+    assert_meets_kkt_conditions(path, X, y)
 
 
 def clusters(rng, n, p):
@@ -63,14 +77,10 @@ def low_rank(rng, n, p):
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("draw", [clusters, random_walk, low_rank])
 @pytest.mark.parametrize(("loss", "cap"), [(lr.Squared(), np.inf), (lr.Huber(0.5), 0.5)], ids=str)
-def test_a_path_among_crowds_of_like_columns_reaches_zero(loss, cap, draw, seed, monkeypatch):
-    monkeypatch.setattr(tracer, "COLUMN_LIMIT", 600)
+@pytest.mark.one_in(2)
+def test_a_path_among_crowds_of_like_columns_reaches_zero(loss, cap, draw, seed):
     rng = np.random.default_rng(seed)
     X, y = draw(rng, 60, 20_000), rng.standard_normal(60)
     path = (loss + lr.lam * lr.L1()).path(X, y)
     assert path.lambdas[-1] == 0
-    residuals = y - path.intercepts[:, None] - path.coefs @ X.T
-    pulls = 2 * np.clip(residuals, -cap, cap) @ X
-    np.testing.assert_allclose(np.abs(pulls).max(axis=1), path.lambdas, atol=1e-9)
-    signed = path.lambdas[:, None] * np.sign(path.coefs)
-    np.testing.assert_allclose(pulls[path.coefs != 0], signed[path.coefs != 0], atol=1e-9)
+    assert_meets_kkt_conditions(path, X, y, cap)

@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 import scipy.sparse as sp
 from direct import assert_proven, optimum
+from exact import stored_fit
 from formulas import LOSSES, PIECEWISE, noisy_data, target_for
 from hard_cases import cases
 from scipy.stats import norm
@@ -13,7 +14,6 @@ from scipy.stats import norm
 import lossreg as lr
 from lossreg import L1, L2, Bounds, Differences, Linear, Penalty, SortedL1, Squared, lam
 from lossreg.results.freedom import DegreesOfFreedom
-from lossreg.solvers.homotopy import proven
 
 X, Y = noisy_data(1, 50, 8)
 FUSED, STEP = L1().of(Differences()), np.diff(np.eye(8), axis=0)
@@ -62,13 +62,18 @@ def test_exact_paths_on_degenerate_inputs(loss, structure, case, hard_seed):
     weight = 1 + np.arange(len(y)) % 3 * (case % 2)
     path = (loss + penalty).subject_to(*constraints).path(X, y, sample_weight=weight)
     assert path.exact and path.lambdas[-1] == 0
-    knots = np.unique(path.lambdas)
-    values = [3 * knots[-1] + 1, *knots[:: 1 + len(knots) // 4], *(knots[1:] + knots[:-1])[::5] / 2]
-    for at in values:
-        fit, stored = path.at(at), path.coefs_at([at])[0]
+    lambdas, coefs = path.lambdas, path.coefs
+    points = [(3 * lambdas[0] + 1, coefs[0])]
+    # The first vertex at each knot, and the middles of some edges that are no jumps.
+    knots = np.unique(lambdas, return_index=True)[1]
+    points += [(lambdas[k], coefs[k]) for k in knots[:: 1 + len(knots) // 4]]
+    edges = np.flatnonzero(np.diff(lambdas) < 0)[::5]
+    points += [(lambdas[k : k + 2].mean(), coefs[k : k + 2].mean(axis=0)) for k in edges]
+    for at, stored in points:
+        fit = path.at(at)
         assert fit.status == "optimal"
         np.testing.assert_allclose(fit.coef, stored, atol=1e-7 * np.abs(stored).max())
-    check = path.at(values[len(values) // 2]).cross_check()
+    check = path.at(points[len(points) // 2][0]).cross_check()
     assert check.ok, check
 
 
@@ -127,7 +132,7 @@ def test_a_smooth_loss_gets_a_native_grid_and_limits(name):
     def loss(f):
         return cp.logistic(-cp.multiply(y, f))
 
-    fit = path.at(path.lambdas[30])
+    fit = stored_fit(path, 30)
     assert_proven(fit, optimum(X, loss, lambda b: fit.lam * formula(b)))
     if (limit := float(formula(cp.Constant(fit.coef)).value)) > 0:
         limited = lr.Logistic().subject_to(penalty <= limit).fit(X, y)
@@ -148,7 +153,7 @@ def test_events_name_the_columns_and_the_path_is_exactly_fused(diabetes):
     path = (Squared() + lam * FUSED).path(*diabetes)
     assert str(path.events[0]) == "lam = 1183.1: s3 and s4 split"
     assert [len(set(coef)) for coef in path.coefs] == list(range(1, 11))
-    assert len(set(path.at(700).coef)) == 3
+    assert len(set(path.coefs_at([700])[0])) == 3
     assert np.array_equal(
         path.coefs, (Squared() + lam * Penalty.from_formula(cp.tv)).path(*diabetes).coefs
     )
@@ -244,15 +249,6 @@ def test_criteria_and_cross_validation_choose_along_a_fused_path():
             "at most 2,000",
         ),
         ("(lr.Logistic() + FUSED).fit(X, X.sum(axis=1) > 0)", "no minimizer"),
-        (
-            "(Squared() + Penalty.from_formula(lambda b: cp.norm(b, 3))).fit(X, Y)",
-            "pnorm.*subclass of Penalty",
-        ),
-        ("(Squared() + Penalty.from_formula(lambda b: cp.sum(cp.exp(b)))).fit(X, Y)", "atom exp"),
-        (
-            "(Squared() + Penalty.from_formula(lambda b: cp.maximum(b[0], b[1]))).fit(X, Y)",
-            "atom maximum",
-        ),
         ("(Squared() + Penalty.from_formula(cp.abs)).fit(X, Y)", "Use cp.sum"),
     ],
 )
@@ -262,11 +258,17 @@ def test_errors_name_their_cause(code, message):
 
 
 @pytest.mark.parametrize("order", [1, 2, 3])
-def test_a_trend_filter_stays_on_its_kkt_conditions_as_lam_falls(order, spy):
+def test_a_trend_filter_stays_on_its_kkt_conditions_as_lam_falls(order):
     """Its multipliers shrink a millionfold, so early rounding error must not be carried along."""
     y = np.sin(np.arange(200) / 22) + 0.3 * np.random.default_rng(0).standard_normal(200)
-    gaps, objective = spy(proven, "_certified"), Squared() + lam * L1().of(Differences(order))
-    path = objective.path(np.eye(200), y, fit_intercept=False)
-    assert path.lambdas[-1] == 0 and len(gaps) <= 2
+    path = (Squared() + lam * L1().of(Differences(order))).path(np.eye(200), y, fit_intercept=False)
+    assert path.lambdas[-1] == 0
     assert order > 1 or len(path.lambdas) == 200  # Each pair splits once.
-    assert path.at(path.lambdas[-5]).cross_check().ok
+    D = np.diff(np.eye(200), order, axis=0)
+    for k in range(-20, -1):
+        multipliers = np.linalg.lstsq(D.T, 2 * (y - path.coefs[k]))[0]
+        steps = D @ path.coefs[k]
+        is_split = np.abs(steps) > 1e-9
+        assert np.abs(multipliers).max() <= path.lambdas[k] * (1 + 1e-5)
+        expected = path.lambdas[k] * np.sign(steps[is_split])
+        np.testing.assert_allclose(multipliers[is_split], expected, rtol=1e-5)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from lossreg.arrays import EPS, Indices, Table, Vector
+from lossreg.arrays import EPS, Indices, Vector
 from lossreg.model.envelope import MoreauEnvelope
 
 ON_KINK = 1e-10  # A fitted value, which is of order 1, is on a kink if it is this close.
@@ -113,19 +113,6 @@ class Pieces:
             if self.is_curved:
                 curvature = np.where(is_above, self.curvatures[k], curvature)
         return slope + (curvature * z if self.is_curved else curvature), curvature
-
-    def ramps(self, count: int) -> Table:
-        """The derivative as ``clip(a * z + b, low, high)``: those four as rows, for each element.
-
-        It has no columns if there is a kink, or if some element has several curved pieces.
-        """
-        table, curved = np.zeros((4, count)), 0
-        for slope, curvature in zip(self.slopes, self.curvatures, strict=True):
-            table[0] += curvature
-            table[1] += np.where(is_curved := np.greater(curvature, 0), slope, 0.0)
-            curved = curved + is_curved
-        table[2], table[3] = self.slope_range()
-        return np.empty((4, 0)) if self.has_kink or np.max(curved) > 1 else table
 
     @cached_property
     def is_curved(self) -> bool:

@@ -17,6 +17,7 @@ from lossreg.results.path import Path
 from lossreg.results.solution import ReferenceSolver, Solution
 from lossreg.results.vertices import Vertices
 from lossreg.solvers.choice import Chooser
+from lossreg.solvers.homotopy.proven import trace_procedure
 from lossreg.solvers.settings import Extent, Settings
 from lossreg.terms.multiplier import lam
 from lossreg.terms.penalties import L1
@@ -150,8 +151,6 @@ class _Method:
 
 
 def _traced(problem: Problem, never_leave: bool) -> Curve:
-    from lossreg.solvers.homotopy.proven import trace_procedure
-
     traced = trace_procedure(problem, never_leave)
     if traced.trouble:
         warn(traced.trouble)

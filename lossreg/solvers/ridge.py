@@ -5,16 +5,20 @@ unpenalized columns projected out and ``X D**-0.5 = U S V'``, the solution is ``
 + lam)) U'y``. So one singular value decomposition gives every ``lam``.
 """
 
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
 import numpy as np
 import scipy.sparse as sp
 
 from lossreg.arrays import EPS, Mask, Matrix, Table, Vector, dense, reduce_tall, scale_rows, slices
 from lossreg.model.problem import Problem
-from lossreg.results.solution import Solution
+from lossreg.results.solution import Attempt, Resolver, Solution
 from lossreg.results.spectrum import Rows, Spectrum, shrunk
 from lossreg.results.vertices import Vertices
+from lossreg.solvers.grid import warn_of_shortfalls
 from lossreg.solvers.homotopy.scope import NAME
-from lossreg.solvers.proof import certify, prove
+from lossreg.solvers.proof import certify
 
 SPARSE_LIMIT = 6000  # The most rows or columns, whichever are fewer, of a sparse X.
 QUICK_GAP = 1e-11  # A point whose gradient shows this relative gap needs no further proof.
@@ -86,30 +90,52 @@ def hat_factors(problem: Problem, spectrum: Spectrum) -> tuple[Table, Table]:
     return _svd(free)[0], left
 
 
-def solutions(
-    problem: Problem, spectrum: Spectrum, tol: float, lambdas: Vector
-) -> tuple[Vertices, list[Solution]]:
-    """The solutions, and the verdicts on those that needed a closer look."""
-    thetas, doubtful = _thetas(spectrum, lambdas), []
-    # Columns of very different scales can defeat the decomposition, so every point is checked.
-    for k in np.flatnonzero(~evidently_optimal(problem, spectrum.rows, lambdas, thetas)):
-        doubtful.append(prove(Solution(problem, lambdas[k], thetas[k].copy(), NAME), tol))
-        thetas[k] = doubtful[-1].theta
-    return Vertices(lambdas, np.arange(problem.size), thetas, problem.size), doubtful
+def solutions(spectrum: Spectrum, lambdas: Vector) -> Vertices:
+    thetas = shrunk(spectrum.values, spectrum.projection, lambdas) @ spectrum.directions
+    thetas += spectrum.start
+    size = len(spectrum.start)
+    return Vertices(lambdas, np.arange(size), thetas, size)
+
+
+@dataclass(frozen=True, eq=False)
+class Checked:
+    """Ridge at any values of ``lam``, with a check of every point that ``evaluate`` gives.
+
+    Columns of very different scales can defeat the decomposition. Such a point goes to the
+    ``resolver``, and ``origins`` records the attempts, for the fits of the path to report.
+    """
+
+    problem: Problem
+    evaluate: Callable[[Vector], Vertices]  # On all the entries of ``theta``.
+    resolver: Resolver
+    rows: Rows | None = None  # Without bounds, they allow a quick check.
+    origins: dict[float, tuple[str, tuple[Attempt, ...]]] = field(default_factory=dict)
+
+    def __call__(self, lambdas: Vector) -> Vertices:
+        points = self.evaluate(lambdas)
+        is_proven = np.zeros(len(lambdas), bool)
+        if self.rows is not None:
+            is_proven = evidently_optimal(self.problem, self.rows, lambdas, points.values)
+        short = []
+        for k in np.flatnonzero(~is_proven):
+            lam = float(lambdas[k])
+            found = self.resolver.prove(Solution(self.problem, lam, points.theta(k), NAME))
+            points.values[k] = found.theta
+            if found.attempts:
+                self.origins[lam] = found.solver, found.attempts
+            if not found.is_within(self.resolver.tol):
+                short.append(found)
+        warn_of_shortfalls(short, len(lambdas))
+        return points
 
 
 def is_accurate(problem: Problem, spectrum: Spectrum, tol: float, lambdas: Vector) -> bool:
     """Whether the decomposition, without any refinement, is proven optimal at all these values."""
-    thetas = _thetas(spectrum, lambdas)
+    thetas = solutions(spectrum, lambdas).values
     return all(
         certify(Solution(problem, lambdas[k], thetas[k], NAME)).is_within(tol)
         for k in np.flatnonzero(~evidently_optimal(problem, spectrum.rows, lambdas, thetas))
     )
-
-
-def _thetas(spectrum: Spectrum, lambdas: Vector) -> Table:
-    thetas = shrunk(spectrum.values, spectrum.projection, lambdas) @ spectrum.directions
-    return np.add(thetas, spectrum.start, out=thetas)
 
 
 def roles(problem: Problem) -> tuple[Mask, Mask]:

@@ -67,6 +67,10 @@ class DantzigSolver(ProgramSolver):
     def solve(self, lam: float, start: Vector | None = None) -> Solution:
         return super().solve(lam) if self.problem.loss.least_squares else self._solve_locally(lam)
 
+    def polish(self, answer: Solution) -> Solution | None:
+        """Each step of a local search was polished on the way, which ``Fallback`` now records."""
+        return answer if answer.is_local else super().polish(answer)
+
     def first_point(self, solve: grid.Solve) -> Solution:
         return first_point(self.problem, solve, self.solve_related)
 

@@ -1,31 +1,21 @@
-"""The table of subdifferential graphs that the kernels read."""
+"""The table of subdifferential graphs that the event loop reads. See engine/graphs.pxi."""
 
 from typing import Any
 
 import numpy as np
 
-from lossreg.arrays import Indices, Table, Vector
+from lossreg.arrays import Table, Vector
 from lossreg.model.pieces import Pieces
-from lossreg.solvers.homotopy.kernels.elements import (
-    BREAK,
-    CURVATURE,
-    HIGH,
-    HIGH_RATE,
-    LOW,
-    LOW_RATE,
-    SLOPE,
-    SLOPE_RATE,
-    Elements,
-    place_all,
-)
+from lossreg.solvers.homotopy.engine.walk import BREAK, CURVATURE, SLOPE, SLOPE_RATE
 
 # A coefficient's segments: at its lower bound, negative, zero, positive, at its upper bound.
 AT_LOWER, BELOW, AT_ZERO, ABOVE, AT_UPPER = range(1, 6)
+_COEFFICIENT_PIECES = 4
 
 
 def blank(elements: int, *functions: Pieces) -> Table:
     """A table with room for the pieces of a coefficient, and for those of these functions."""
-    pieces = max([AT_UPPER // 2 + 2, *(len(each.slopes) for each in functions)])
+    pieces = max([_COEFFICIENT_PIECES, *(len(each.slopes) for each in functions)])
     return np.zeros((CURVATURE + 1, pieces, elements))
 
 
@@ -44,33 +34,15 @@ def widen(graphs: Table, rate: Vector) -> None:
     graphs[SLOPE_RATE, 2] += rate
 
 
-def placed(
-    graphs: Table, index: Indices, coefs: int, rule: int, u_scale: Vector, segment: Any
-) -> Elements:
-    """The elements ``index``, of which the first ``coefs`` are coefficients, on their segments."""
-    size = len(index)
-    elements = Elements(
-        graphs,
-        index,
-        coefs,
-        rule,
-        u_scale[index],
-        segment[index],
-        np.empty((8, size)),
-        np.empty(size, np.int8),
-    )
-    place_all(elements)
-    return elements
-
-
-def slack(shape: Table, values: Table, t: Any) -> Table:
+def slack(ends: Table, values: Table, t: Any) -> Table:
     """The distance from values to the nearer end of their segments; negative outside."""
-    low, high = shape[LOW] + shape[LOW_RATE] * t, shape[HIGH] + shape[HIGH_RATE] * t
-    return np.minimum(values - low, high - values)
+    low, low_rate, high, high_rate = ends
+    return np.minimum(values - (low + low_rate * t), high + high_rate * t - values)
 
 
-def first_contact(shape: Table, values: Vector) -> float:
+def first_contact(ends: Table, values: Vector) -> float:
     """The first ``t``, falling from infinity, at which a segment's end reaches a fixed value."""
-    closing = shape[HIGH_RATE] > 0
-    outside = np.maximum(shape[LOW] - values, values - shape[HIGH])[closing]
-    return float((outside / shape[HIGH_RATE][closing]).max(initial=0.0))
+    low, _, high, high_rate = ends
+    closing = high_rate > 0
+    outside = np.maximum(low - values, values - high)[closing]
+    return float((outside / high_rate[closing]).max(initial=0.0))

@@ -10,12 +10,11 @@ from functools import cached_property
 
 import numpy as np
 
-from lossreg.arrays import Indices, Table, Vector
+from lossreg.arrays import Indices, Table, Vector, clip
 from lossreg.model.dantzig import DantzigProblem
 from lossreg.model.pieces import Pieces, box_indicator
 from lossreg.model.problem import Problem
-from lossreg.solvers.homotopy.graphs import ABOVE, AT_LOWER, AT_UPPER, AT_ZERO, blank, fill, widen
-from lossreg.solvers.homotopy.kernels.elements import (
+from lossreg.solvers.homotopy.engine.walk import (
     BREAK,
     BREAK_RATE,
     CURVATURE,
@@ -23,6 +22,7 @@ from lossreg.solvers.homotopy.kernels.elements import (
     SLOPE,
     SLOPE_RATE,
 )
+from lossreg.solvers.homotopy.graphs import ABOVE, AT_LOWER, AT_UPPER, AT_ZERO, blank, fill, widen
 from lossreg.solvers.homotopy.phase import Batch, Phase, Position
 from lossreg.solvers.homotopy.spaces import DantzigSpace, GramSpace, RowSpace, Space
 
@@ -30,15 +30,15 @@ _ZERO_MULTIPLIER = 1e-13  # A multiplier this small, relative to its scale, is z
 
 
 class Parametrization:
-    """``lam * L1``: ``t`` is ``lam``, and each coefficient's subdifferential at zero is ``[-t,
-    t]``.
-    """
+    """``lam * L1``: ``t`` is ``lam``, and the subdifferential at zero is ``[-t, t]``."""
 
     reciprocal = False  # Whether the path is linear in 1 / lam rather than in lam.
     noise = 0.0  # How far, relatively, rounding moves a penalized coefficient that is held.
 
     def __init__(self, problem: Problem, rule: int = MINIMIZE) -> None:
-        self.problem, self.rule, self.size = problem, rule, problem.size
+        self.problem = problem
+        self.rule = rule
+        self.size = problem.size
         self.penalized = problem.varying.covered
         self.movable = problem.region.lower < problem.region.upper
         self.space = self._space()
@@ -49,20 +49,20 @@ class Parametrization:
         segments = np.full(len(self.space.u_scale), AT_ZERO, np.int16)
         if self._starts_at_mean:
             assert isinstance(self.space, GramSpace)
-            weight, residual = self.space.weight, self.space.target - self.problem.fitted(origin)
-            origin[-1], segments[-1] = weight @ residual / weight.sum(), ABOVE
+            weight = self.space.weight
+            origin[-1] += weight @ (self.space.target - self.problem.fitted(origin)) / weight.sum()
+            segments[-1] = ABOVE
         if len(segments) == self.size:
             return Position(origin, segments)
-        pieces, f = self._rows(), self.problem.fitted(origin)
-        piece = pieces.piece_at(f)
-        segments[self.size :] = 2 * piece
-        lines = [a * f + c for a, c in zip(pieces.curvatures, pieces.slopes, strict=True)]
-        return Position(np.append(origin, np.array(lines)[piece, np.arange(len(f))]), segments)
+        f = self.problem.fitted(origin)
+        segments[self.size :] = 2 * self._rows().piece_at(f)
+        return Position(np.append(origin, self._rows().derivatives(f)[0]), segments)
 
     def first_phases(self, position: Position) -> Iterator[Phase]:
         if self._starts_at_mean:
             return
-        region, reach = self.problem.region, self._reach_at_start()
+        region = self.problem.region
+        reach = self._reach_at_start()
         lower = np.clip(-reach, region.lower, region.projected_zero)
         upper = np.clip(reach, region.projected_zero, region.upper)
         graphs = self._graphs(lower, upper)
@@ -77,6 +77,21 @@ class Parametrization:
 
     def lambdas(self, batch: Batch) -> Vector:
         return batch.t
+
+    def objective_factor(self, t: float) -> float:
+        """The graphs describe this multiple of the problem's objective."""
+        return 1.0
+
+    def own_multipliers(self, u: Vector) -> Vector | None:
+        """The multipliers of the problem's mapped terms, from those of the space's rows."""
+        return u
+
+    def theta(self, support: Indices, values: Vector) -> Vector:
+        """The point of a vertex, as the path will hold it."""
+        region = self.problem.region
+        theta = np.zeros(self.size)
+        theta[support] = self.exactly_tied(support, values[None, :])[0]
+        return theta if region.is_everywhere else clip(theta, region.lower, region.upper)
 
     def exactly_tied(self, support: Indices, values: Table) -> Table:
         """The vertices, with coefficients that rows hold together made equal."""
@@ -94,11 +109,9 @@ class Parametrization:
         return np.where(self.penalized, 0.0, np.inf)
 
     def _space(self) -> Space:
-        return (
-            RowSpace(self.problem)
-            if self.problem.loss.least_squares is None
-            else GramSpace(self.problem)
-        )
+        if self.problem.loss.least_squares is None:
+            return RowSpace(self.problem)
+        return GramSpace(self.problem)
 
     def _rows(self) -> Pieces:
         assert self.problem.loss.pieces is not None
@@ -127,20 +140,23 @@ class RidgeParametrization(Parametrization):
     reciprocal = True
 
     def phases(self, position: Position, lam_min: float) -> Iterator[Phase]:
-        l2, region = self.problem.varying.separable.l2, self.problem.region
+        l2 = self.problem.varying.separable.l2
+        region = self.problem.region
         self.unit = self.problem.n / (2 * l2[l2 > 0].min())  # The fit moves by about t.
         graphs = self._graphs(region.lower, region.upper, SLOPE_RATE)
         graphs[CURVATURE, :, : self.size] = 2 * self.unit * l2
         position.inputs[self.size :] = 0.0
         inside = (region.lower < 0) & (region.upper > 0) & (self.problem.fixed.separable.l1 == 0)
         position.segments[: self.size][self.penalized & inside] = ABOVE
-        yield Phase(
-            graphs, self.unit / lam_min if lam_min else np.inf, self.movable, 0.0, scales_loss=True
-        )
+        end = self.unit / lam_min if lam_min else np.inf
+        yield Phase(graphs, end, self.movable, 0.0, scales_loss=True)
 
     def lambdas(self, batch: Batch) -> Vector:
         with np.errstate(divide="ignore"):
             return self.unit / batch.t
+
+    def objective_factor(self, t: float) -> float:
+        return t
 
 
 class MaxNormParametrization(Parametrization):
@@ -157,16 +173,17 @@ class MaxNormParametrization(Parametrization):
         self.least = float(self.heights.max())  # The least norm that the user's bounds allow.
 
     def phases(self, position: Position, lam_min: float) -> Iterator[Phase]:
-        region, used, start = self.problem.region, np.flatnonzero(self.penalized), self.least
+        problem = self.problem
+        region = problem.region
+        used = np.flatnonzero(self.penalized)
         weights = self.weights[used]
         meetings = np.stack([-region.lower[used], region.upper[used]]) * weights
         theta = position.inputs[: self.size]
-        if self.problem.loss.is_curved and self.problem.value(theta, 0.0) <= self.problem.rounding(
-            theta
-        ):
+        if problem.loss.is_curved and problem.value(theta, 0.0) <= problem.rounding(theta):
             # The fit is exact already, so any multiplier is rounding error.
             position.inputs[self.size :] = 0.0
         self._activate_bounds(position)
+        start = self.least
         for end in np.unique(np.append(meetings[meetings > start], np.inf)).tolist():
             graphs = self._graphs(region.lower, region.upper)
             for k, sign, moving in [(0, -1, meetings[0] > start), (2, 1, meetings[1] > start)]:
@@ -183,30 +200,26 @@ class MaxNormParametrization(Parametrization):
 
     def _activate_bounds(self, position: Position) -> None:
         """Put each coefficient whose bounds coincide at the one that blocks its descent."""
-        region, fixed = self.problem.region, self.problem.fixed.separable
-        neg_gradient = (
-            -(position.inputs[self.size :] @ self.problem.design)
-            - 2 * fixed.l2 * region.projected_zero
-        )
-        at_zero, segments = self._reach_at_start() == 0, position.segments[: self.size]
-        segments[at_zero & (neg_gradient > fixed.l1) & (region.upper > region.projected_zero)] = (
-            AT_UPPER
-        )
-        segments[at_zero & (neg_gradient < -fixed.l1) & (region.lower < region.projected_zero)] = (
-            AT_LOWER
-        )
+        region = self.problem.region
+        fixed = self.problem.fixed.separable
+        origin = region.projected_zero
+        neg_gradient = -(position.inputs[self.size :] @ self.problem.design) - 2 * fixed.l2 * origin
+        at_zero = self._reach_at_start() == 0
+        segments = position.segments[: self.size]
+        segments[at_zero & (neg_gradient > fixed.l1) & (region.upper > origin)] = AT_UPPER
+        segments[at_zero & (neg_gradient < -fixed.l1) & (region.lower < origin)] = AT_LOWER
 
     def lambdas(self, batch: Batch) -> Vector:
-        graphs, multiplier = batch.graphs[..., batch.columns], np.zeros(len(batch.t))
+        graphs = batch.graphs[..., batch.columns]
+        lambdas = np.zeros(len(batch.t))
         for segment, k, piece, sign in [(AT_LOWER, 0, 1, -1), (AT_UPPER, 2, 2, 1)]:
-            moving = graphs[BREAK_RATE, k] != 0
-            own = graphs[CURVATURE, piece] * batch.coefs + np.where(
-                moving, graphs[SLOPE, piece], 0.0
-            )
-            push = sign * (batch.neg_gradients - own) * (batch.segments == segment)
-            push[push < _ZERO_MULTIPLIER * self.space.u_scale[0]] = 0.0
-            multiplier += push @ np.abs(graphs[BREAK_RATE, k])
-        return multiplier
+            slopes = np.where(graphs[BREAK_RATE, k] != 0, graphs[SLOPE, piece], 0.0)
+            fixed_gradients = graphs[CURVATURE, piece] * batch.coefs + slopes
+            multipliers = sign * (batch.neg_gradients - fixed_gradients)
+            is_zero = multipliers < _ZERO_MULTIPLIER * self.space.u_scale[0]
+            multipliers[is_zero | (batch.segments != segment)] = 0.0
+            lambdas += multipliers @ np.abs(graphs[BREAK_RATE, k])
+        return lambdas
 
     def _space(self) -> Space:
         return RowSpace(self.problem)
@@ -223,33 +236,35 @@ class DantzigParametrization(Parametrization):
 
     def start(self) -> Position:
         segments = np.repeat(np.array([AT_ZERO, 2], dtype=np.int16), self.size)
-        return Position(
-            np.append(self.problem.region.projected_zero, np.zeros(self.size)), segments
-        )
+        inputs = np.append(self.problem.region.projected_zero, np.zeros(self.size))
+        return Position(inputs, segments)
 
     def first_phases(self, position: Position) -> Iterator[Phase]:
         graphs = self._gradient_bounds((~self.penalized).astype(float))
         open_rows = self.size + np.flatnonzero(self.penalized)
-        graphs[BREAK, 0, open_rows], graphs[BREAK, 1, open_rows] = -np.inf, np.inf
+        graphs[BREAK, 0, open_rows] = -np.inf
+        graphs[BREAK, 1, open_rows] = np.inf
         yield Phase(graphs, 0.0, np.ones(self.size, bool))
 
     def phases(self, position: Position, lam_min: float) -> Iterator[Phase]:
         rate = self.problem.varying.separable.l1 / self.space.mass
         yield Phase(self._gradient_bounds(rate), lam_min, np.ones(self.size, bool))
 
+    def objective_factor(self, t: float) -> float:
+        costs = self.problem.cost.l1[self.problem.cost.covered]
+        return 1 / costs.min() if len(costs) else 1.0
+
     def _space(self) -> Space:
         return DantzigSpace(self.problem)
 
     def _gradient_bounds(self, rate: Vector) -> Table:
-        problem, space = self.problem, self.space
-
-        costs = problem.cost.l1[problem.cost.covered]
-        cost = problem.cost.times(1 / costs.min() if len(costs) else 1.0)
+        problem = self.problem
+        cost = problem.cost.times(self.objective_factor(0.0))
+        boxed = cost.within(problem.region.lower, problem.region.upper)
+        centre = (self.space.weight * self.space.target) @ problem.design
         graphs = blank(2 * self.size)
-        fill(
-            graphs[..., : self.size], cost.within(problem.region.lower, problem.region.upper).pieces
-        )
-        centre = (space.weight * space.target) @ problem.design
+        fill(graphs[..., : self.size], boxed.pieces)
         fill(graphs[..., self.size :], box_indicator(centre, centre))
-        graphs[BREAK_RATE, 0, self.size :], graphs[BREAK_RATE, 1, self.size :] = -rate, rate
+        graphs[BREAK_RATE, 0, self.size :] = -rate
+        graphs[BREAK_RATE, 1, self.size :] = rate
         return graphs

@@ -7,13 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lossreg.arrays import Indices, Mask, Table, Vector
+from lossreg.solvers.homotopy.engine.walk import NOBODY
 
 
 @dataclass(frozen=True, eq=False)
 class Phase:
-    """One monotone run of the parameter ``t``: up from ``start``, or else down from the first
-    event.
-    """
+    """One monotone run of ``t``: up from ``start``, or else down from the first event."""
 
     graphs: Table
     end: float
@@ -22,41 +21,57 @@ class Phase:
     scales_loss: bool = False  # Whether the multipliers grow with ``t``.
     falls_from: float = 0.0  # If it is positive, ``t`` falls from there.
 
+    @property
+    def heading(self) -> int:
+        return -1 if self.start is None else 1
+
+
+class Driver(NamedTuple):
+    """The element whose change of segment began an edge."""
+
+    element: int = NOBODY
+    heading: int = 0
+    former_segment: int = 0
+
+
+NO_DRIVER = Driver()
+
 
 @dataclass(eq=False)
 class Position:
-    """A vertex, from which the loop can start: every element's input and segment."""
+    """A vertex, from which a walk can start: every element's input and segment."""
 
     inputs: Vector
     segments: NDArray[np.int16]
     t: float = 0.0
-    drive: Vector | None = (
-        None  # As in the kernels, but with the driving element numbered among all elements.
-    )
+    driver: Driver = NO_DRIVER
 
 
 class Batch(NamedTuple):
-    """The coefficients at consecutive vertices. The first is where the last batch ended."""
+    """Consecutive vertices, each with the edge that led to it. The first ended the last batch."""
 
     t: Vector
+    columns: Indices  # The working set. The next three have an entry for each of these.
     coefs: Table
     neg_gradients: Table
     segments: NDArray[np.int16]
-    columns: Indices
+    multipliers: Table | None  # Of the problem's own rows, if they are elements.
+    excess: Vector  # What the KKT check could not rule out. See ``Log.audit``.
     graphs: Table
+    is_careful: bool  # Whether each vertex has been refined.
+    ends_in_ray: bool  # Whether the solution stays at the last vertex for ever.
 
-    def first(self, count: int) -> "Batch":
-        parts = (
-            self.t[:count],
-            self.coefs[:count],
-            self.neg_gradients[:count],
-            self.segments[:count],
-        )
-        return Batch(*parts, self.columns, self.graphs)
+
+class Verdict(NamedTuple):
+    """How many of a batch's vertices are kept, and whether any more are wanted."""
+
+    kept: int
+    is_enough: bool = False
 
 
 class BreakdownError(Exception):
     """Rounding error, or size, has stopped the path. ``columns`` were active."""
 
     def __init__(self, columns: Indices, too_large: bool = False) -> None:
-        self.columns, self.too_large = columns, too_large
+        self.columns = columns
+        self.too_large = too_large

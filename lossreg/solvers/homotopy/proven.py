@@ -1,20 +1,22 @@
-"""Tracing a path, with the duality gap to decide any point that fails the KKT check."""
+"""Tracing a path of each kind, with the certificate that decides what the KKT check cannot."""
 
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from lossreg.arrays import Mask, Vector, clip, gram
+from lossreg.arrays import Vector
 from lossreg.clock import NO_LIMIT, Clock
 from lossreg.errors import NoMinimizerError
 from lossreg.model.problem import Problem
+from lossreg.results.certificate import dual_point
+from lossreg.results.multipliers import Multipliers, neg_gradient_of, norm_subgradients
 from lossreg.results.solution import Solution
 from lossreg.solvers.conic.unbounded import require_bounded
 from lossreg.solvers.dantzig.solver import DantzigSolver
 from lossreg.solvers.existence import require_feasible
-from lossreg.solvers.homotopy.kernels.elements import NEVER_LEAVE, RATCHET
+from lossreg.solvers.homotopy.edges import Checks
+from lossreg.solvers.homotopy.engine.walk import NEVER_LEAVE, RATCHET
 from lossreg.solvers.homotopy.parametrizations import (
     DantzigParametrization,
     MaxNormParametrization,
@@ -23,9 +25,9 @@ from lossreg.solvers.homotopy.parametrizations import (
 )
 from lossreg.solvers.homotopy.scope import NAME, Kind
 from lossreg.solvers.homotopy.stacked import StackedParametrization
-from lossreg.solvers.homotopy.trace import Goal, Traced, has_only_drifted, trace
+from lossreg.solvers.homotopy.trace import Goal, Traced, trace
 from lossreg.solvers.interface import Context
-from lossreg.solvers.proof import certify, prove
+from lossreg.solvers.proof import certify
 from lossreg.solvers.settings import Extent, Settings
 
 _PARAMETRIZATIONS = {
@@ -35,89 +37,73 @@ _PARAMETRIZATIONS = {
     Kind.KINKED_RIDGE: RidgeParametrization,
     Kind.DANTZIG: DantzigParametrization,
 }
+_DEFAULT_TOL = Settings().tol
 _JUST_BELOW = 0.999
-_FEW_COLUMNS = 20  # With more, polishing every doubtful edge takes too long.
 # How far LAR's correlations may be above lam, relative to their usual size.
 _PROCEDURE_ERROR = 1e-9
 
 
 def trace_path(problem: Problem, kind: Kind | str, goal: Goal, context: Context) -> Traced:
-    tol, clock = context.settings.tol, context.clock
+    """Raises ``InfeasibleError`` or ``NoMinimizerError`` if that is why there is no path."""
     assert isinstance(kind, Kind)
-    certified = partial(_certified, problem, max(tol, Settings().tol), clock)
-    traced = trace(_PARAMETRIZATIONS[kind](problem), goal, certified, clock)
+    clock = context.clock
+    tol = max(context.settings.tol, _DEFAULT_TOL)
+    checks = Checks(partial(_is_optimal, problem, tol, clock), tol, clock)
+    traced = trace(_PARAMETRIZATIONS[kind](problem), goal, checks)
     if traced.curve is None and len(problem.region.rows) and not traced.timed_out:
-        require_feasible(problem)
-    if traced.blocked and problem.floor == -np.inf:
-        reached = traced.curve.end if traced.curve else goal.extent.lam_min or 0.0
+        require_feasible(problem, clock)
+    if not traced.blocked:
+        return traced
+    reached = traced.curve.end if traced.curve else goal.extent.lam_min or 0.0
+    if problem.floor == -np.inf:
         try:
-            require_bounded(problem, _JUST_BELOW * reached)
+            require_bounded(problem, _JUST_BELOW * reached, clock)
         except NoMinimizerError:
             if traced.curve is None or not goal.whole:
                 raise
-            trouble = (
-                f"The path of {problem.label} ends at lam = {reached:.6g}, below which it is "
-                "unbounded."
-            )
-            return traced._replace(trouble=trouble)
-    if traced.blocked and kind is Kind.DANTZIG and not problem.region.is_everywhere:
-        # Bounds can make the Dantzig selector infeasible. Rounding error can look the same.
-        reached = traced.curve.vertices.lambdas[-1] if traced.curve else goal.extent.lam_min or 0.0
-        if DantzigSolver(problem, context).is_infeasible(_JUST_BELOW * reached):
-            return traced._replace(trouble=None)
+            where = f"at lam = {reached:.6g}, below which it is unbounded"
+            return traced._replace(trouble=f"The path of {problem.label} ends {where}.")
+    # Bounds can make the Dantzig selector infeasible. Rounding error can look the same.
+    may_be_infeasible = kind is Kind.DANTZIG and not problem.region.is_everywhere
+    if may_be_infeasible and DantzigSolver(problem, context).is_infeasible(_JUST_BELOW * reached):
+        return traced._replace(trouble=None)
     return traced
 
 
 def trace_procedure(problem: Problem, never_leave: bool) -> Traced:
     """LAR or forward stagewise: the lasso's loop under another rule."""
-    assert problem.loss.least_squares is not None
-    weight, target = problem.loss.least_squares
 
-    def certified(lam: float, theta: Vector) -> Vector | None:
+    def is_on_path(lam: float, theta: Vector, multipliers: Vector | None) -> bool:
         if lam == 0:
-            return _certified(problem.convex(), Settings().tol, NO_LIMIT, 0.0, theta)
-        neg_gradient = np.abs((weight * (target - problem.fitted(theta))) @ problem.design)
-        excess = neg_gradient - lam * problem.varying.separable.l1
-        worst = max(excess.max(), np.abs(excess[theta != 0]).max(initial=0.0) * never_leave)
-        return theta if worst <= _PROCEDURE_ERROR * weight.sum() else None
+            return _is_optimal(problem.convex(), _DEFAULT_TOL, NO_LIMIT, 0.0, theta, multipliers)
+        gradient = problem.loss.gradient(problem.fitted(theta)) @ problem.design
+        excess = np.abs(gradient) - lam * problem.varying.separable.l1
+        if never_leave:
+            excess[theta != 0] = np.abs(excess[theta != 0])
+        return bool(excess.max() <= _PROCEDURE_ERROR * problem.curvature(theta))
 
     parametrization = Parametrization(problem, NEVER_LEAVE if never_leave else RATCHET)
-    return trace(parametrization, Goal(Extent(progress=None)), certified, NO_LIMIT)
+    checks = Checks(is_on_path, _DEFAULT_TOL, NO_LIMIT)
+    return trace(parametrization, Goal(Extent(progress=None)), checks)
 
 
-def _certified(
-    problem: Problem, tol: float, clock: Clock, lam: float, theta: Vector
-) -> Vector | None:
-    """The point if it is optimal, or else its polish with the same zeros and bounds, if that is."""
-    if certify(Solution(problem, lam, theta, NAME)).is_within(tol):
-        return theta
-    if lam > 0 and problem.size > _FEW_COLUMNS:
-        return None
-    region = problem.region
-    held = (theta == 0) | (theta == region.lower) | (theta == region.upper)
-    held[len(region.units) :] = False
-    if lam == 0 and np.count_nonzero(~held) <= problem.n:
-        with suppress(np.linalg.LinAlgError):
-            theta = _refitted(problem.convex(), theta, ~held)
-    proven = prove(Solution(problem, lam, theta, NAME), tol, clock)
-    if proven.is_within(tol) and np.any(proven.theta[held] != theta[held]):
-        lower, upper = (np.where(held, theta, side) for side in (region.lower, region.upper))
-        narrowed = problem.within(replace(region, lower=lower, upper=upper))
-        proven = replace(
-            proven, theta=prove(Solution(narrowed, lam, theta, NAME), tol, clock).theta
-        )
-    return proven.theta if proven.is_within(tol) else None
-
-
-def _refitted(problem: Problem, theta: Vector, free: Mask) -> Vector:
-    """Least squares on the active columns, if that is near and better.
-
-    An exact fit needs more digits than the polish gives.
-    """
-    columns, refitted = problem.design.columns(free), theta.copy()
-    weight = problem.loss.derivatives(problem.fitted(theta))[1]
-    neg_gradient = -problem.loss.gradient(problem.fitted(theta)) @ columns
-    refitted[free] += np.linalg.solve(gram(columns, weight), neg_gradient)
-    refitted = clip(refitted, problem.region.lower, problem.region.upper)
-    is_better = problem.value(refitted, 0.0) < problem.value(theta, 0.0)
-    return refitted if is_better and has_only_drifted(theta, refitted) else theta
+def _is_optimal(
+    problem: Problem, tol: float, clock: Clock, lam: float, theta: Vector, u: Vector | None
+) -> bool:
+    """By the duality gap, with the tracer's multipliers ``u`` or those that ``theta`` implies."""
+    solution = Solution(problem, lam, theta, NAME)
+    if lam == 0 and replace(solution, bound=problem.floor).is_within(tol):
+        return True
+    if u is not None:
+        penalty = problem.penalty(lam)
+        u = u[: sum(map(len, problem.mapped_terms(penalty)))]  # At 0, the last terms are gone.
+        shares: tuple[Vector, ...] = ()
+        if penalty.norms:
+            neg_gradient = neg_gradient_of(problem, penalty, u)
+            shares = norm_subgradients(problem, penalty, theta, neg_gradient)
+        bound, _ = dual_point(problem, lam, theta, Multipliers(u, (), shares))
+        if replace(solution, bound=bound).is_within(tol):
+            return True
+        if lam > 0:
+            return False
+    return certify(solution, clock).is_within(tol)

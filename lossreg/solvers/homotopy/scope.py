@@ -1,4 +1,4 @@
-"""Which problems the homotopy takes. Needs no Numba."""
+"""Which problems the homotopy takes."""
 
 from dataclasses import replace
 from enum import Enum, auto
@@ -27,7 +27,9 @@ class Kind(Enum):
 
 def kind_of(problem: Problem) -> Kind | str:
     """The kind of exact path that the problem has, or the reason why it has none."""
-    loss, fixed, varying = problem.loss, problem.fixed, problem.varying
+    loss = problem.loss
+    fixed = problem.fixed
+    varying = problem.varying
     if not problem.is_known:
         return "it has a user-written term"
     if problem.outputs:
@@ -39,12 +41,11 @@ def kind_of(problem: Problem) -> Kind | str:
     if len(problem.region.rows) or fixed.composites or varying.composites:
         return _stacked_kind(problem)
     if problem.bounds_gradient:
-        return (
-            Kind.DANTZIG
-            if problem.loss.least_squares
-            else "the selector is linear for least squares only"
-        )
-    l1, l2 = np.count_nonzero(varying.separable.l1) > 0, varying.separable.is_curved
+        if not loss.least_squares:
+            return "the selector is linear for least squares only"
+        return Kind.DANTZIG
+    l1 = np.count_nonzero(varying.separable.l1) > 0
+    l2 = varying.separable.is_curved
     norms = [norm for norm in varying.norms if norm.covered.any()]
     if not all(isinstance(norm, MaxNorm) for norm in (*fixed.norms, *norms) if norm.covered.any()):
         return "a group penalty has a curved path, and SortedL1 has too many knots"
@@ -60,7 +61,8 @@ def kind_of(problem: Problem) -> Kind | str:
 
 
 def _stacked_kind(problem: Problem) -> Kind | str:
-    fixed, varying = problem.fixed, problem.varying
+    fixed = problem.fixed
+    varying = problem.varying
     terms = (*fixed.composites, *varying.composites)
     has_norm = any(norm.covered.any() for norm in (*fixed.norms, *varying.norms))
     if problem.bounds_gradient or has_norm or any(x.function.pieces is None for x in terms):
@@ -69,7 +71,8 @@ def _stacked_kind(problem: Problem) -> Kind | str:
         isinstance(x.function, Piecewise) and x.function.is_curved for x in varying.composites
     ):
         return "with lam on a quadratic term, this path is curved"
-    if (count := len(problem.region.rows) + sum(map(len, terms))) > ROW_LIMIT:
+    count = len(problem.region.rows) + sum(map(len, terms))
+    if count > ROW_LIMIT:
         return f"D and Linear have {count:,} rows, and an exact path takes at most {ROW_LIMIT:,}"
     return Kind.STACKED
 
@@ -79,13 +82,18 @@ def as_path(problem: Problem, lam: float) -> tuple[Problem, float | None]:
 
     That is at ``lam = 1``, or else where the varying penalty reaches the limit that is returned.
     """
-    penalty, region, nothing = problem.penalty(lam), problem.region, Regularizer.zero(problem.size)
+    penalty = problem.penalty(lam)
+    region = problem.region
+    nothing = Regularizer.zero(problem.size)
     if problem.bounds_gradient:
         return replace(problem, fixed=nothing, varying=penalty), None
     if len(region.budgets) == 1:
-        budget, region = region.budgets[0], replace(region, budgets=())
+        (budget,) = region.budgets
+        region = replace(region, budgets=())
         return replace(problem, fixed=penalty, varying=budget.penalty, region=region), budget.limit
-    l1, l2, zeros = penalty.separable.l1, penalty.separable.l2, np.zeros(problem.size)
+    l1 = penalty.separable.l1
+    l2 = penalty.separable.l2
+    zeros = np.zeros(problem.size)
     if len(region.rows) or penalty.composites:
         curved = tuple(
             x for x in penalty.composites if isinstance(x.function, RowSum) and x.function.is_curved
@@ -97,7 +105,9 @@ def as_path(problem: Problem, lam: float) -> tuple[Problem, float | None]:
         varying = replace(penalty, separable=nothing.separable)
         fixed = Regularizer(penalty.separable)
     elif l1.any() or (problem.loss.is_curved and not problem.loss.least_squares):
-        varying, fixed = Regularizer(Separable(l1, zeros)), Regularizer(Separable(zeros, l2))
+        varying = Regularizer(Separable(l1, zeros))
+        fixed = Regularizer(Separable(zeros, l2))
     else:
-        varying, fixed = penalty, nothing
+        varying = penalty
+        fixed = nothing
     return replace(problem, fixed=fixed, varying=varying), None

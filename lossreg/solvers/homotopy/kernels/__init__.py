@@ -1,1 +1,0 @@
-"""The compiled event loop and its linear algebra."""

@@ -1,0 +1,122 @@
+"""Exact paths on nearly dependent columns, checked in exact arithmetic where that is needed."""
+
+import warnings
+from fractions import Fraction
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from exact import PAIRS, Case, assert_optimal
+from formulas import SQUARED, noisy_data
+
+from lossreg import L1, Huber, Squared, lam, lar
+
+LASSO = Squared() + lam * L1()
+
+
+def spectra(n=60, p=24):
+    """Smooth curves, whose condition number is about a million."""
+    rng = np.random.default_rng(0)
+    distances = np.subtract.outer(np.linspace(0, 1, 8), np.linspace(0, 1, p))
+    amounts = rng.standard_normal((n, 8))
+    X = amounts @ np.exp(-(distances**2) / 0.3) + 2e-5 * rng.standard_normal((n, p))
+    return X, amounts[:, 2] + 0.1 * rng.standard_normal(n)
+
+
+def shares(digits, n=40):
+    """Percentages that sum to 100 but for their rounding."""
+    rng = np.random.default_rng(1)
+    X = np.round(100 * rng.dirichlet(np.ones(5), n), digits)
+    return X, X[:, 0] - X[:, 1] / 2 + 5 * rng.standard_normal(n)
+
+
+def solved(matrix, right):
+    """Gaussian elimination on fractions, for a positive definite matrix."""
+    table = np.column_stack([matrix, right])
+    for k in range(len(table)):
+        table[k] = table[k] / table[k, k]
+        others = np.arange(len(table)) != k
+        table[others] -= np.outer(table[others, k], table[k])
+    return table[:, -1]
+
+
+def relative_excess(X, y, lam_value, coef, intercept):
+    """A bound on how far a lasso point is above the optimum, with no rounding at all."""
+    X, y, coef = (np.vectorize(Fraction)(each) for each in (X, y, coef))
+    lam_value = Fraction(lam_value)
+    residuals = y - X @ coef - Fraction(intercept)
+    value = residuals @ residuals + lam_value * np.abs(coef).sum()
+    X, y = X - X.mean(axis=0), y - y.mean()
+    active = X[:, coef != 0]
+    signs = np.sign(coef[coef != 0])
+    u = 2 * (y - active @ solved(active.T @ active, y @ active - lam_value * signs / 2))
+    largest = np.abs(u @ X).max()
+    if largest > lam_value:
+        u = u * lam_value / largest
+    return float((value - (u @ y - u @ u / 4)) / value)
+
+
+@pytest.mark.parametrize("form", [np.asarray, sp.csc_array])
+def test_the_path_on_spectra_is_whole_and_right_on_its_last_edges(form):
+    X, y = spectra(40, 12)
+    path = LASSO.path(form(X), y)
+    assert path.lambdas[-1] == 0
+    for k in range(-6, -1):
+        ends = slice(k - 1, k + 1)
+        middle = path.lambdas[ends].mean(), path.coefs[ends].mean(axis=0)
+        assert relative_excess(X, y, *middle, path.intercepts[ends].mean()) < 1e-8
+    least_squares = np.linalg.lstsq(X - X.mean(axis=0), y)[0]
+    np.testing.assert_allclose(path.coefs[-1], least_squares, atol=1e-7 * abs(least_squares).max())
+
+
+def test_the_exact_check_can_fail():
+    X, y = spectra(40, 12)
+    path = LASSO.path(X, y)
+    assert relative_excess(X, y, path.lambdas[-4], path.coefs[-5], path.intercepts[-5]) > 1e-8
+
+
+@pytest.mark.parametrize(
+    "trace", [LASSO.path, (Huber(0.1) + lam * L1()).path, lar], ids=["lasso", "huber", "lar"]
+)
+def test_paths_on_spectra_end_in_the_unpenalized_fit(trace):
+    X, y = spectra()
+    path = trace(X, y)
+    loss = path._problem.user_loss
+    basis = np.linalg.qr(X - X.mean(axis=0))[0]  # The same span, well conditioned.
+    value = loss.row_values(y, path.intercepts[-1] + X @ path.coefs[-1]).sum()
+    assert path.lambdas[-1] == 0 and value == pytest.approx(loss.fit(basis, y).objective, rel=1e-8)
+
+
+@pytest.mark.parametrize(("loss", "penalty"), [x for x in PAIRS if x != (SQUARED, "L2")], ids=str)
+@pytest.mark.parametrize("digits", [4, 7, 10])
+@pytest.mark.one_in(3)
+def test_shares_give_a_long_path_with_at_most_one_warning(loss, penalty, digits):
+    case = Case(loss, penalty, *shares(digits))
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        path = case.path()
+        assert len(caught) == (path.lambdas[-1] > 0)
+        assert all("last proven knot" in str(each.message) for each in caught)
+        # A ridge path may end at a knot below which it is constant to many digits.
+        assert penalty == "L2" or path.lambdas[-1] < 1e-4 * path.lambdas[0]
+        assert_optimal(case, path, unless_warned=caught)
+
+
+def test_cv_does_not_warn_of_an_end_far_below_its_choice():
+    X, y = shares(10)
+    with pytest.warns(UserWarning, match="last proven knot"):
+        LASSO.path(X, y)
+    with warnings.catch_warnings(action="error"):
+        assert LASSO.cv(X, y, cv=4).best.status == "optimal"
+
+
+@pytest.mark.parametrize("loss", [Squared(), Huber(1)], ids=repr)
+def test_huge_weights_leave_the_path_of_the_other_columns_as_it_is(loss):
+    X, y = noisy_data(0, n=50, p=8)
+    weights = [0.3, 0.5, 1]
+    path = (loss + lam * L1(weights=[*weights, *[4.5e15] * 5])).path(X, y)
+    alone = (loss + lam * L1(weights=weights)).path(X[:, :3], y)
+    count = len(alone.lambdas) - 1
+    assert path.lambdas[-1] == 0 and not path.coefs[:count, 3:].any()
+    np.testing.assert_allclose(path.lambdas[:count], alone.lambdas[:count], rtol=1e-10)
+    np.testing.assert_allclose(path.coefs[:count, :3], alone.coefs[:count], atol=1e-10)
+    np.testing.assert_allclose(path.coefs[-1], loss.fit(X, y).coef, atol=1e-7)
