@@ -45,7 +45,7 @@ def label_ratios(axis: Any) -> None:
     from matplotlib import ticker
 
     low, high = axis.get_view_interval()
-    if high / low < 5:
+    if high / low < 10:
         axis.set_major_locator(ticker.MaxNLocator("auto", steps=[1, 2, 5, 10]))
     elif high / low < 1000:
         axis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
