@@ -18,7 +18,8 @@ from sklearn.model_selection import KFold, cross_val_score
 
 import lossreg as lr
 from lossreg import L0, L1, L2, Binomial, Cox, Gamma, Poisson, Squared, Tweedie, lam
-from lossreg.results.partial_likelihoods import concordance
+from lossreg.data.concordance import concordance
+from lossreg.data.targets import read_survival
 
 X, Y = noisy_data(4, 60, 5)
 RNG = np.random.default_rng(0)
@@ -227,7 +228,7 @@ def test_subsets_criteria_and_saving(loss):
     )
     assert (
         0 in fit.selected
-        and 0 in subsets.select("bic").selected
+        and 0 in subsets.select("bic", weights="counts").selected
         and "std_error" in repr(fit.summary())
     )
     fit.save(file)
@@ -254,7 +255,7 @@ def test_cox_is_cross_validated_by_its_partial_likelihood_or_concordance():
             cox_by_hand(TIMES[rows], f[rows], WEIGHT[rows]) for rows in (slice(None), train)
         )
         added.append((whole - part) / WEIGHT[test].sum())
-        shares.append(concordance(TIMES[test], WEIGHT[test], f[None, test])[0])
+        shares.append(concordance(read_survival(TIMES[test]).y, WEIGHT[test], f[None, test])[0])
     assert objective.cv(X, TIMES, **options).mean == pytest.approx([np.mean(added)])
     assert objective.cv(X, TIMES, scoring="concordance", **options).mean == pytest.approx(
         [-np.mean(shares)]
@@ -266,7 +267,7 @@ def test_concordance_counts_every_pair():
     is_pair = event[:, None] * ((time[:, None] < time) | ((time[:, None] == time) & (event == 0)))
     pairs = is_pair * np.outer(WEIGHT, WEIGHT)
     expected = np.sum(pairs * (1 + np.sign(f[:, None] - f)) / 2) / pairs.sum()
-    assert concordance(TIMES, WEIGHT, f[None, :]) == pytest.approx([expected])
+    assert concordance(read_survival(TIMES).y, WEIGHT, f[None, :]) == pytest.approx([expected])
 
 
 def test_estimators_route_an_offset_and_take_cox():

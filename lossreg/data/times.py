@@ -8,6 +8,9 @@ import numpy as np
 from lossreg.arrays import EPS, Indices, Vector
 from lossreg.data.numbers import as_column, as_vector, is_number
 
+# The columns of y as Cox's loss holds it. A row is at risk where ``start < t <= stop``.
+STOP, EVENT, START, STRATUM = range(4)
+
 # A time is often a difference of much larger ages or dates, and so has lost half its digits.
 _TIED = EPS**0.5
 _ZERO = 1e-12  # Relative to the median time.
@@ -30,7 +33,7 @@ def with_exact_ties(times: Vector) -> Vector:
     if len(times) == 0:
         return times
     if times.min() <= 0:
-        times = np.where(np.abs(times) <= _ZERO * np.median(times), 0.0, times)
+        times = np.where(np.abs(times) <= _ZERO * np.median(np.abs(times)), 0.0, times)
     distinct, place = np.unique(times, return_inverse=True)
     starts_run = np.diff(distinct, prepend=-np.inf) > _rounding(distinct)
     return distinct[starts_run][np.cumsum(starts_run) - 1][place]

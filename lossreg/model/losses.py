@@ -1,7 +1,7 @@
 """The facts that a loss can state about itself. Solvers read these, never a class name."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -10,11 +10,13 @@ from lossreg.arrays import Table, Vector, power_of_two
 from lossreg.cvx import Expression, cp
 from lossreg.data.dataset import Dataset
 from lossreg.data.targets import Target, read_numbers, read_two_classes
+from lossreg.model.hazards import Baseline
 from lossreg.model.outliers import Outliers
 from lossreg.model.pieces import Pieces
 from lossreg.model.sigmoid import Sigmoid
 
 LINKS = "identity", "log", "logit"
+SORTED = "sorted"  # The link of several quantiles: each row's fitted values are put in order.
 _DIFFERENCE_STEP = 1e-6
 
 
@@ -66,6 +68,9 @@ class RowLoss(ABC):
     floor: float = -np.inf  # No row's loss is below it.
     link: ClassVar[str] = "identity"  # One of LINKS. A regression predicts its inverse at ``f``.
     log_odds_factor: float | None = None  # The log odds are this multiple of ``f``.
+    is_deviance: ClassVar[bool] = False  # Half that of a count, an amount or a share.
+    theta: float | None = None  # A negative binomial's.
+    is_estimated: ClassVar[bool] = False  # Whether ``theta`` is estimated with the coefficients.
 
     @abstractmethod
     def row_values(self, y: Vector, f: Vector) -> Vector: ...
@@ -140,9 +145,41 @@ class RowLoss(ABC):
         """How the loss is minus a log-likelihood, if it is one."""
         return None
 
-    def baseline(self, data: Dataset, coef: Table, intercept: Any) -> tuple[Vector, Vector] | None:
-        """For a model of hazards: the event times, and the log cumulative hazard where f is 0."""
+    def expected_share(self, y: Vector, f: Vector) -> Any:
+        """Each row's expected curvature over its own, unless a ``variance_power`` gives that."""
+        return 1.0
+
+    def further_parameters(self, y: Vector) -> int:
+        """How many it estimates beside the coefficients and intercepts, and any scale."""
+        return 0
+
+    def caveat(self) -> str | None:
+        """What a user must be told of a fit that ends at this loss."""
         return None
+
+    @property
+    def strata_columns(self) -> tuple[Hashable, ...]:
+        """The columns of X that it reads itself, and that get no coefficients."""
+        return ()
+
+    def baseline(self, data: Dataset, coef: Table, intercept: Any) -> Baseline | None:
+        """For a model of hazards."""
+        return None
+
+    def thresholds(self, data: Dataset, coef: Table) -> Vector | None:
+        """For ordered levels: the best ones for these coefficients."""
+        return None
+
+    def estimated_at(self, y: Vector, weight: Vector, f: Vector) -> "RowLoss":
+        """If it ``is_estimated``, the loss with the likeliest ``theta`` for these fitted values."""
+        return self
+
+    def with_theta(self, theta: float, is_estimated: bool) -> "RowLoss":
+        return self
+
+    def saturated(self, y: Vector) -> Any:
+        """What minus each row's log-likelihood has beyond its loss, if that varies between fits."""
+        return 0.0
 
 
 class KnownLoss(RowLoss):

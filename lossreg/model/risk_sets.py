@@ -1,9 +1,12 @@
 """Minus the log of Cox's partial likelihood, with case weights as R's ``coxph`` takes them.
 
-Each event is a draw from the rows at risk. With S the total of ``weight * exp(f)`` over those rows,
-and E the total over the d events at that time, draw l of them has the denominator ``S - l / d * E``
-by Efron's method, and S by Breslow's. It counts with the mean weight of those events. After one
-sort, all totals are cumulative sums.
+Each event is a draw from the rows at risk: those of its stratum with ``start < time <= stop``. With
+E the total of ``weight * exp(f)`` over the d events at that time, and O that over the other rows,
+draw l of them has the denominator ``O + (1 - l / d) * E`` by Efron's method, and ``O + E`` by
+Breslow's. It counts with the mean weight of those events.
+
+The event times are numbered stratum by stratum, so each row is at risk over one range of them.
+risk_sums.pxi sums over such ranges.
 """
 
 from dataclasses import dataclass
@@ -15,11 +18,12 @@ import scipy.sparse as sp
 
 from lossreg.arrays import Indices, Mask, Table, Vector, dense, slices
 from lossreg.cvx import Expression, cp
+from lossreg.data.times import EVENT, START, STOP, STRATUM
 from lossreg.model.bound_loss import Coupling, Recession
+from lossreg.model.coupled import RiskSums
 from lossreg.model.joint import CoupledLoss
+from lossreg.model.ranges import Ranges
 
-_WIDEST = 300.0  # The range of f that shares one scale. The totals then cannot underflow.
-_NO_STEPS = np.empty(0, np.intp)
 _COLUMNS_AT_ONCE = 32  # Their copies stay in the cache.
 _MONOTONE = (
     "the partial likelihood is monotone, since the events are separable from the rows at risk"
@@ -32,51 +36,32 @@ class Draws(NamedTuple):
     weight: Vector
 
 
-class TotalsByTime(NamedTuple):
-    """Sums over some rows at each event time. NumPy adds pairwise, so ties cost no digits."""
+class EventTimes(NamedTuple):
+    """The distinct times with an event in each stratum, and each row's range among them."""
 
-    rows: Indices
-    starts: Indices
+    times: Vector
+    strata: Indices
+    first: Indices
+    last: Indices  # It is -1 for a row that is never at risk.
 
     @classmethod
-    def of(cls, time: Indices, is_counted: Mask) -> "TotalsByTime":
-        rows = np.flatnonzero(is_counted)
-        rows = rows[np.argsort(time[rows], kind="stable")]
-        return cls(rows, np.flatnonzero(np.diff(time[rows], prepend=-1)))
-
-    def __call__(self, values: Table) -> Table:
-        return np.add.reduceat(values.take(self.rows, axis=-1), self.starts, axis=-1)
-
-
-class Scales(NamedTuple):
-    """At each event time, risks are divided by ``exp(levels)``.
-
-    The level falls with the greatest f that is still at risk, in steps that are nearly always none.
-    """
-
-    levels: Vector
-    steps: Indices  # The times whose level is below the one before.
-
-    def total_so_far(self, values: Table) -> Table:
-        """At each time, the sum of the values up to it, converted as reciprocals of risks are."""
-        totals = np.cumsum(values, axis=-1)
-        for step in self.steps.tolist():
-            earlier = totals[..., step - 1, None] * self._ratio(step)
-            totals[..., step:] = earlier + np.cumsum(values[..., step:], axis=-1)
-        return totals
-
-    def total_to_come(self, values: Table) -> Table:
-        """At each time, the sum of the risks from it on."""
-        backwards = Scales(self.levels[::-1], len(self.levels) - self.steps[::-1])
-        return backwards.total_so_far(values[..., ::-1])[..., ::-1]
-
-    def _ratio(self, step: int) -> float:
-        return float(np.exp(-abs(self.levels[step] - self.levels[step - 1])))
+    def of(cls, y: Table) -> "EventTimes":
+        is_event = y[:, EVENT] > 0
+        distinct = np.unique(y[is_event, STOP])
+        stride = len(distinct) + 1
+        origins = stride * y[:, STRATUM].astype(np.intp)
+        starts = origins + np.searchsorted(distinct, y[:, START], "right")
+        stops = origins + np.searchsorted(distinct, y[:, STOP], "right")
+        keys = np.unique(stops[is_event])
+        first = np.searchsorted(keys, starts, "right")
+        last = np.searchsorted(keys, stops, "right") - 1
+        last[last < first] = -1
+        return cls(distinct[keys % stride - 1], keys // stride, first, last)
 
 
 @dataclass(frozen=True, eq=False)
 class PartialLikelihood(CoupledLoss):
-    """Measured from ``saturated``, its infimum over all f."""
+    """Measured from ``saturated``, the loss if each event had all the risk of its time."""
 
     y: Table
     weight: Vector
@@ -84,145 +69,29 @@ class PartialLikelihood(CoupledLoss):
     is_efron: bool
 
     @cached_property
+    def event_times(self) -> EventTimes:
+        return EventTimes.of(self.y)
+
+    @property
     def times(self) -> Vector:
-        """Those with an event, in order."""
-        return np.unique(self.y[self.is_event, 0])
+        return self.event_times.times
+
+    @property
+    def last_time(self) -> Indices:
+        return self.event_times.last
 
     @cached_property
-    def saturated(self) -> float:
-        draws = self.draws
-        return float(draws.weight @ np.log(self._event_weights[draws.time] * (1 - draws.removed)))
-
-    def value(self, f: Vector) -> float:
-        f = f + self.offset
-        return (
-            float(self.draws.weight @ self._log_denominators(f) - self.events @ f) - self.saturated
-        )
-
-    def derivatives(self, f: Vector) -> tuple[Vector, Vector]:
-        risks, denominators, scales = self._risks(f + self.offset)
-        diagonal = risks * self._by_row(self.draws.weight / denominators, scales)
-        # Both totals are equal, but for the rounding error of long sums that all rows share.
-        diagonal *= self.events.sum() / diagonal.sum()
-        return diagonal - self.events, diagonal
-
-    def coupling(self, f: Vector) -> "WithinRiskSets":
-        return WithinRiskSets(self, *self._risks(f + self.offset))
-
-    def expr(self, f: Expression) -> Expression:
-        """Variables bound the logs of the totals, so that the program is linear in the rows."""
-        if not f.variables():
-            return cp.Constant(self.value(f.value))
-        f = f + self.offset
-        draws = self.draws
-        count = len(self.times)
-        logs = cp.Variable(len(draws.time))
-        of_events = cp.Variable(count)
-        of_others = cp.Variable(count)
-        events = np.flatnonzero(self.is_event)
-        censored = np.flatnonzero((self.last_time >= 0) & ~self.is_event)
-
-        def totals(rows: Indices, log_total: Expression) -> Expression:
-            terms = cp.exp(f[rows] + np.log(self.weight[rows]) - log_total[self.last_time[rows]])
-            return sp.eye_array(count, format="csc")[:, self.last_time[rows]] @ terms
-
-        others = totals(censored, of_others) if len(censored) else cp.Constant(np.zeros(count))
-        if count > 1:
-            later = cp.exp(logs[self.first_draws[1:]] - of_others[:-1])
-            others = others + sp.eye_array(count, count - 1, format="csc") @ later
-        has_others = (draws.time < count - 1) | np.any(self.last_time[censored] == count - 1)
-        shares = cp.exp(of_events[draws.time] + np.log1p(-draws.removed) - logs)
-        used = np.flatnonzero(has_others)
-        if len(used):
-            spread = sp.eye_array(len(has_others), format="csc")[:, used]
-            shares = shares + spread @ cp.exp(of_others[draws.time[used]] - logs[used])
-        limits = [totals(events, of_events) <= 1, others <= 1, shares <= 1]
-        return (
-            draws.weight @ logs
-            - self.events @ f
-            - self.saturated
-            + cp.transforms.indicator(limits, err_tol=np.inf)
-        )
+    def is_nested(self) -> bool:
+        """Whether each risk set holds all later ones."""
+        return not self.event_times.first[self.last_time >= 0].any()
 
     @cached_property
-    def recession(self) -> Recession:
-        """The loss falls for ever where no row at risk gains on an event, and some row loses.
-
-        It is enough to compare each row with one event of its own time, and that with the next.
-        """
-        leader = np.empty(len(self.times), np.intp)
-        leader[self.last_time[self.is_event]] = np.flatnonzero(self.is_event)
-        rows = np.flatnonzero(self.last_time >= 0)
-        identity = sp.eye_array(len(self.y), format="csr")
-        gains = (
-            identity[np.append(leader[self.last_time[rows]], leader[:-1])]
-            - identity[np.append(rows, leader[1:])]
-        )
-        strict = np.append(~self.is_event[rows], np.ones(len(leader) - 1, bool))
-        return Recession(gains, strict, _MONOTONE)
-
-    def by_draw(self, values: Table, scales: Scales) -> Table:
-        """The denominators, with these values, or each row of them, in place of the risks."""
-        at_risk = scales.total_to_come(self._at_time(values)).take(self.draws.time, axis=-1)
-        if not self.draws.removed.any():
-            return at_risk
-        of_events = self._events_at_time(values).take(self.draws.time, axis=-1)
-        return at_risk - self.draws.removed * of_events
-
-    def _by_row(self, values: Vector, scales: Scales) -> Vector:
-        """The adjoint of ``by_draw``."""
-        so_far = np.append(scales.total_so_far(np.add.reduceat(values, self.first_draws)), 0.0)
-        removed = np.add.reduceat(self.draws.removed * values, self.first_draws)
-        return so_far[self.last_time] - np.where(self.is_event, removed[self.last_time], 0.0)
-
-    def _risks(self, f: Vector) -> tuple[Vector, Vector, Scales]:
-        """The rows' risks and the draws' denominators. ``f`` includes the offset."""
-        top = f.max()
-        if top - f.min() < _WIDEST:
-            scales = Scales(np.full(len(self.times), top), _NO_STEPS)
-            own = top
-        else:
-            tops = np.maximum.reduceat(f[self._at_time.rows], self._at_time.starts)
-            tops = np.maximum.accumulate(tops[::-1])[::-1]
-            levels = tops[0] - _WIDEST * np.floor((tops[0] - tops) / _WIDEST)
-            levels = np.maximum(levels, tops)  # Rounding matters where f is huge.
-            scales = Scales(levels, 1 + np.flatnonzero(np.diff(levels)))
-            own = np.append(levels, np.inf)[self.last_time]
-        risks = self.weight * np.exp(f - own)
-        return risks, self.by_draw(risks, scales), scales
-
-    def _log_denominators(self, f: Vector) -> Vector:
-        _, denominators, scales = self._risks(f)
-        return scales.levels[self.draws.time] + np.log(denominators)
-
-    @cached_property
-    def is_event(self) -> Any:
-        return self.y[:, 1] > 0
+    def is_event(self) -> Mask:
+        return self.y[:, EVENT] > 0
 
     @cached_property
     def events(self) -> Vector:
         return self.weight * self.is_event
-
-    @cached_property
-    def last_time(self) -> Indices:
-        """The last event time at which each row is at risk, or -1."""
-        return np.searchsorted(self.times, self.y[:, 0], side="right") - 1
-
-    @cached_property
-    def first_draws(self) -> Indices:
-        return np.flatnonzero(self.draws.removed == 0)
-
-    @cached_property
-    def _at_time(self) -> TotalsByTime:
-        return TotalsByTime.of(self.last_time, self.last_time >= 0)
-
-    @cached_property
-    def _events_at_time(self) -> TotalsByTime:
-        return TotalsByTime.of(self.last_time, self.is_event)
-
-    @cached_property
-    def _event_weights(self) -> Vector:
-        return self._events_at_time(self.weight)
 
     @cached_property
     def draws(self) -> Draws:
@@ -233,26 +102,136 @@ class PartialLikelihood(CoupledLoss):
         earlier = np.arange(len(time)) - (np.cumsum(counts) - counts)[time]
         return Draws(time, earlier / counts[time], (self._event_weights / counts)[time])
 
+    @cached_property
+    def first_draws(self) -> Indices:
+        return np.flatnonzero(self.draws.removed == 0)
+
+    @cached_property
+    def saturated(self) -> float:
+        draws = self.draws
+        return float(draws.weight @ np.log(self._event_weights[draws.time] * (1 - draws.removed)))
+
+    def sums(self) -> RiskSums:
+        """A new object each time, since it holds the risks of one point."""
+        first_draws = np.append(self.first_draws, len(self.draws.time))
+        offset = np.broadcast_to(self.offset, self.weight.shape)
+        nodes, left, right, _ = self._ranges
+        kept = 1 - self.draws.removed
+        return RiskSums(nodes, left, right, first_draws, kept, self.weight, offset)
+
+    def value(self, f: Vector) -> float:
+        return float(self.values(f[None, :])[0])
+
+    def values(self, fits: Table) -> Vector:
+        """For each row of fitted values."""
+        sums = self.sums()
+        totals = np.empty(len(fits))
+        for k, f in enumerate(fits):
+            denominators, levels = sums.evaluate(f)
+            totals[k] = self.draws.weight @ np.log(denominators) + self._event_weights @ levels
+        return totals - (fits + self.offset) @ self.events - self.saturated
+
+    def derivatives(self, f: Vector) -> tuple[Vector, Vector]:
+        expected = self.coupling(f).expected_events()
+        # A stratum's totals are equal, but for the rounding error of long sums that its rows share.
+        strata = self.y[:, STRATUM].astype(np.intp)
+        totals = np.bincount(strata, self.events)
+        errors = np.bincount(strata, expected - self.events) / np.where(totals > 0, totals, 1.0)
+        expected -= expected * errors[strata]
+        return expected - self.events, expected
+
+    def coupling(self, f: Vector) -> "WithinRiskSets":
+        sums = self.sums()
+        return WithinRiskSets(sums, self.draws.weight, sums.evaluate(f)[0])
+
+    def log_hazards(self, f: Vector) -> Vector:
+        """The log of its stratum's cumulative hazard at each of ``times``, where f is 0."""
+        denominators, levels = self.sums().evaluate(f)
+        logs = np.log(np.add.reduceat(self.draws.weight / denominators, self.first_draws)) - levels
+        by_stratum = np.split(logs, 1 + np.flatnonzero(np.diff(self.event_times.strata)))
+        return np.concatenate([np.logaddexp.accumulate(each) for each in by_stratum])
+
+    def row_scores(self, f: Vector, X: Table) -> Table:
+        """Minus each row's weighted score residuals. They sum to the gradient of the loss."""
+        risk_sets = self.coupling(f)
+        means = risk_sets.means(X.T)
+        ties = np.bincount(self.draws.time)
+        at_own_time = (np.add.reduceat(means, self.first_draws, axis=1) / ties)[:, self.last_time]
+        expected = np.array([risk_sets.expected_events(each) for each in means])
+        observed = self.events * (X.T - at_own_time)
+        return (risk_sets.expected_events() * X.T - expected - observed).T
+
+    def expr(self, f: Expression) -> Expression:
+        """Variables bound the logs of the totals, so that the program is linear in the rows."""
+        if not f.variables():
+            return cp.Constant(self.value(f.value))
+        f = f + self.offset
+        draws = self.draws
+        totals, place, limits = self._ranges.log_totals(f + np.log(self.weight))
+        logs = cp.Variable(len(draws.time))
+        of_events = totals[place[len(self.times) + draws.time]]
+        shares = cp.exp(of_events + np.log1p(-draws.removed) - logs)
+        used = np.flatnonzero(place[draws.time] >= 0)
+        if len(used):
+            spread = sp.eye_array(len(draws.time), format="csc")[:, used]
+            shares = shares + spread @ cp.exp(totals[place[draws.time[used]]] - logs[used])
+        bounds = cp.transforms.indicator([*limits, shares <= 1], err_tol=np.inf)
+        return draws.weight @ logs - self.events @ f - self.saturated + bounds
+
+    @cached_property
+    def recession(self) -> Recession:
+        """The loss falls for ever where no row at risk gains on an event, and some row loses.
+
+        The events of one time must move alike, so one of them leads. Each range has a variable
+        that is at most the moves of its times' leaders, and at least those of its rows.
+        """
+        events = np.flatnonzero(self.is_event)
+        leaders = np.empty(len(self.times), np.intp)
+        leaders[self.last_time[events]] = events
+        greater, lesser, further = self._ranges.below_leaves(np.tile(leaders, 2))
+        identity = sp.eye_array(len(self.y) + len(self._ranges.left), format="csr")
+        gains = (
+            identity[np.append(greater, leaders[self.last_time[events]])]
+            - identity[np.append(lesser, events)]
+        )
+        return Recession(gains, np.arange(gains.shape[0]) < len(greater), _MONOTONE, further)
+
+    @cached_property
+    def _ranges(self) -> Ranges:
+        return Ranges.of(self.event_times.first, self.last_time, self.is_event, len(self.times))
+
+    @cached_property
+    def _event_weights(self) -> Vector:
+        """At each time. NumPy adds them pairwise, so that ties cost no digits."""
+        events = np.flatnonzero(self.is_event)
+        events = events[np.argsort(self.last_time[events], kind="stable")]
+        starts = np.flatnonzero(np.diff(self.last_time[events], prepend=-1))
+        return np.add.reduceat(self.weight[events], starts)
+
 
 @dataclass(frozen=True, eq=False)
 class WithinRiskSets(Coupling):
     """The weighted sum, over the draws, of the outer products of the rows' chances."""
 
-    loss: PartialLikelihood
-    risks: Vector
+    sums: RiskSums
+    draw_weights: Vector
     denominators: Vector
-    scales: Scales
+
+    def means(self, values: Table) -> Table:
+        """For each row of the table, its mean in each draw, weighted by the rows' chances."""
+        return self.sums.by_draw(values) / self.denominators
+
+    def expected_events(self, factors: Any = 1.0) -> Vector:
+        """For each row, the weighted sum of its chances, each times the factor of its draw."""
+        return self.sums.by_row(factors * self.draw_weights / self.denominators)
 
     def times(self, direction: Vector) -> Vector:
-        means = self.loss.by_draw(self.risks * direction, self.scales) / self.denominators
-        shares = self.loss.draws.weight * means / self.denominators
-        return self.risks * self.loss._by_row(shares, self.scales)
+        return self.expected_events(self.means(direction[None, :])[0])
 
     def products(self, design: Any, index: Any) -> Table:
         entries = np.arange(design.shape[1])[index]
         means = np.empty((len(entries), len(self.denominators)))
         for part in slices(len(entries), _COLUMNS_AT_ONCE):
-            columns = dense(design.columns(entries[part])).T
-            means[part] = self.loss.by_draw(self.risks * columns, self.scales)
-        means *= np.sqrt(self.loss.draws.weight) / self.denominators
+            means[part] = self.means(dense(design.columns(entries[part])).T)
+        means *= np.sqrt(self.draw_weights)
         return means @ means.T

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lossreg.arrays import Table, Vector
+from lossreg.model.estimation import estimated_at
 from lossreg.model.problem import Problem
 from lossreg.results.criteria import Criteria
 from lossreg.results.curves import ClosedForm, Curve
@@ -55,7 +56,7 @@ def choose(problem: Problem, curve: Curve, criterion: str, weights: str | None) 
     def measure(points: Vertices) -> Table:
         thetas = map(points.theta, range(len(points.lambdas)))
         pairs = zip(thetas, points.lambdas.tolist(), strict=True)
-        return np.array([(problem.loss_value(at), freedom(at, lam)) for at, lam in pairs]).T
+        return np.array([_loss_and_freedom(freedom, *each) for each in pairs]).T
 
     def scores(lambdas: Vector) -> Vector:
         return criteria.scores(criterion, *measure(curve.at(lambdas)))
@@ -64,3 +65,14 @@ def choose(problem: Problem, curve: Curve, criterion: str, weights: str | None) 
         freedom = DegreesOfFreedom(problem, np.arange(problem.size))
         points = curve.at(with_minima(scores, curve.scan(problem.fitted)))
     return Choice(criteria, criterion, points, *measure(points))
+
+
+def _loss_and_freedom(freedom: DegreesOfFreedom, theta: Vector, lam: float) -> tuple[float, float]:
+    """Where each point has its own estimate of a parameter, the loss is the full likelihood's."""
+    problem = freedom.problem
+    if not problem.user_loss.is_estimated:
+        return problem.loss_value(theta), freedom(theta, lam)
+    problem = estimated_at(problem, theta)
+    saturated = problem.data.weight @ problem.user_loss.saturated(problem.data.y)
+    loss = problem.loss_value(theta) + problem.loss_factor * saturated / problem.value_unit
+    return loss, DegreesOfFreedom(problem, np.flatnonzero(theta))(theta, lam)

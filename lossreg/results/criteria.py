@@ -33,6 +33,7 @@ class Criteria:
         self.weights = weights
         self.likelihood = problem.user_loss.likelihood()
         self._mean_weight = float(data.weight.sum()) / data.observed_rows
+        self._further = problem.user_loss.further_parameters(data.y)
         self._weight_unit = self._mean_weight if weights == "relative" else 1.0
         self.n = data.kind.size(data.y, data.weight) / self._weight_unit
         if data.classes is None:
@@ -72,7 +73,8 @@ class Criteria:
         ``losses`` are in the problem's units, and ``freedoms`` count the intercept.
         """
         self.require(criterion)
-        n, k = self.n, freedoms
+        n = self.n
+        k = freedoms + self._further
         losses = np.maximum(losses, EXACT_FIT * self.problem.n)
         with np.errstate(divide="ignore", invalid="ignore"):
             if criterion == "cp":
@@ -123,10 +125,6 @@ class Criteria:
                     "cross-validation."
                 )
 
-    def warn_of_misreading(self) -> None:
-        if not self.problem.data.has_whole_weights and self.other_reading:
-            self.warn_of_weights("bic")
-
     def warn_of_weights(self, criterion: str) -> None:
         data = self.problem.data
         rows = data.observed_rows
@@ -161,7 +159,7 @@ class Criteria:
             return np.where(counted + 1 < n, 2 * k + correction, np.inf)
         if criterion == "bic":
             return k * np.log(n)
-        chosen = np.clip(k - self._intercepts, 0, p)
+        chosen = np.clip(k - self._intercepts - self._further, 0, p)
         log_subsets = gammaln(p + 1) - gammaln(chosen + 1) - gammaln(p - chosen + 1)
         return k * np.log(n) + 2 * log_subsets
 

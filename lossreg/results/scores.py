@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from lossreg.arrays import Table, Vector, slices
+from lossreg.arrays import Mask, Table, Vector, slices
 from lossreg.data.sample import Sample
+from lossreg.data.target_kinds import TargetKind
 from lossreg.errors import UndefinedScoreError, warn
-from lossreg.model.losses import RowLoss
+from lossreg.model.losses import SORTED, RowLoss
 from lossreg.model.problem import Problem
-from lossreg.results.partial_likelihoods import partial_likelihoods
+from lossreg.results import joint_scores
 from lossreg.results.vertices import Vertices
 
 _MISCLASSIFICATION = "misclassification"
@@ -29,7 +30,7 @@ class Score:
     loss: RowLoss
     scoring: Any
     is_weighted: bool
-    centre: float  # The centre of y.
+    centre: Any  # The centre of y. With several outputs, one for each.
     limit: float  # Targets that are farther from the centre are outliers.
 
     @classmethod
@@ -46,8 +47,9 @@ class Score:
         is_weighted = bool(np.ptp(sample.weight[sample.weight > 0]))
         outliers = problem.outliers
         if scoring is not None and outliers and len(outliers.rows):
+            rows = problem.data.rows
             warn(
-                f"Outliers in y, as in row {problem.data.rows[outliers.rows[0]]}, may dominate "
+                f"Outliers in y, as in row {rows[outliers.rows[0] % len(rows)]}, may dominate "
                 f"scoring={scoring!r}. The default, the held-out loss, allows for them."
             )
         if is_weighted and not is_own:
@@ -87,23 +89,21 @@ class Score:
         if self.is_squared_error:
             return sum_over_rows(lambda y, f: (y - f) ** 2, problem, points, test)
         kind = problem.data.kind
-        if self.scoring is None and kind.couples_rows:
-            return partial_likelihoods(problem, points, test, predictions(problem, points, test))
+        if joint_score := self._joint_score(kind):
+            errors = joint_score(problem, points, test, predictions(problem, points, test))
+            return errors - (self.scoring == "accuracy")
         if isinstance(self.scoring, str) and self.scoring in kind.scores:
             score = kind.scores[self.scoring]
             return -score(test.y, test.weight, predictions(problem, points, test))
         if self.scoring is None:
-            return sum_over_rows(
-                self._losses, problem, points, test.net() if self.limit < np.inf else test
-            )
-        if (
-            test.outputs
-            and test.classes is not None
-            and self.scoring in (_MISCLASSIFICATION, "accuracy")
-        ):
+            net = test.net() if self.limit < np.inf else test
+            return sum_over_rows(self._losses, problem, points, net)
+        has_class_outputs = test.outputs and test.classes is not None
+        if has_class_outputs and self.scoring in (_MISCLASSIFICATION, "accuracy"):
             wrong = sum_over_rows(lambda y, f: f.argmax(axis=-1) != y, problem, points, test)
             return wrong - (self.scoring == "accuracy")
-        if test.classes is not None and not test.outputs and isinstance(self.scoring, str):
+        is_signed = test.classes is not None and not (test.outputs or kind.has_thresholds)
+        if is_signed and isinstance(self.scoring, str):
             if term := _row_errors(self.loss.log_odds_factor).get(self.scoring):
                 return sum_over_rows(term, problem, points, test)
             absent = test.absent_class() if self.scoring.startswith(_RANKINGS) else None
@@ -118,28 +118,45 @@ class Score:
 
         return negated_scores(self.scoring, problem, points, test, self.is_weighted)
 
+    def _joint_score(self, kind: TargetKind) -> Callable[..., Vector] | None:
+        """The function for a score that needs the training rows too."""
+        if kind.has_thresholds and self.scoring in (_MISCLASSIFICATION, "accuracy"):
+            return joint_scores.ordinal_mistakes
+        if kind.has_thresholds and self.scoring in (None, "neg_log_loss"):
+            return joint_scores.ordinal_losses
+        if self.scoring is None and kind.couples_rows:
+            return joint_scores.partial_likelihoods
+        if self.scoring is None and self.loss.is_estimated:
+            return joint_scores.full_likelihoods
+        return None
+
     def constant(self, sample: Sample, splits: Iterable[Any]) -> float:
         """What the errors leave out: the mean loss of the held-out outliers at the centre of y."""
         if self.limit == np.inf:
             return 0.0
         y, weight = sample.net().y, sample.weight
-        losses = self.loss.row_values(y, np.full(len(y), self.centre))
-        losses = np.where(np.abs(y - self.centre) > self.limit, losses, 0.0)
+        losses = self._at_centre(y, np.abs(y - self.centre) > self.limit)
         return float(np.mean([np.average(losses, weights=weight * k.test) for k in splits]))
 
     def _losses(self, y: Vector, f: Table) -> Table:
         """An outlier's loss is measured from that at the centre, with its target moved nearer."""
-
-        def values(y: Vector, f: Table) -> Table:
-            with np.errstate(over="ignore"):
-                return self.loss.row_values(y, f)
-
+        if self.loss.link == SORTED:
+            f = np.sort(f, axis=-1)
         is_far = np.abs(y - self.centre) > self.limit if self.limit < np.inf else np.False_
         if not is_far.any():
-            return values(y, f)
+            return self._values(y, f)
         reach = self.limit + np.abs(f - self.centre).max(axis=0)
         near = np.where(is_far, np.clip(y, self.centre - reach, self.centre + reach), y)
-        return values(near, f) - is_far * values(near, np.full((1, len(y)), self.centre))
+        return self._values(near, f) - self._at_centre(near, is_far)
+
+    def _at_centre(self, y: Table, is_far: Mask) -> Vector:
+        """Each row's loss in its far entries, where the fit is the centre of y."""
+        losses = self._values(y, np.where(is_far, self.centre, y))
+        return np.where(is_far.reshape(len(y), -1).any(axis=1), losses, 0.0)
+
+    def _values(self, y: Table, f: Table) -> Table:
+        with np.errstate(over="ignore"):
+            return self.loss.row_values(y, f)
 
 
 def _is_scorer_name(scoring: Any) -> bool:

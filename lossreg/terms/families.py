@@ -8,8 +8,9 @@ import numpy as np
 from lossreg.arrays import Vector
 from lossreg.cvx import Expression, cp, opaque
 from lossreg.data.numbers import is_number
-from lossreg.data.targets import Target, read_numbers, require_range
+from lossreg.data.targets import Target, read_numbers, read_shares, require_range
 from lossreg.errors import NoMinimizerError
+from lossreg.model.dispersion import half_deviances
 from lossreg.model.formula.atoms import Exp
 from lossreg.model.formula.conjugate import conjugate
 from lossreg.model.formula.nodes import Sum
@@ -23,6 +24,7 @@ class LogLinkLoss(Loss, SmoothLoss):
     """The mean is ``exp(f)``, and the variance is proportional to its ``power``."""
 
     link = "log"
+    is_deviance = True
     power: float
 
     def expr(self, y: Any, f: Expression) -> Expression:
@@ -74,9 +76,7 @@ class Poisson(LogLinkLoss, SigmoidLoss):
     power = 1.0
 
     def row_values(self, y: Vector, f: Vector) -> Vector:
-        excess = f - np.log(np.where(y > 0, y, 1.0))  # This form does not cancel near the minimum.
-        with np.errstate(over="ignore", invalid="ignore"):
-            return np.where(y > 0, y * (np.expm1(excess) - excess), np.exp(f))
+        return half_deviances(y, f, theta=np.inf)
 
     def formula(self, y: Vector, f: Expression) -> Expression:
         return cp.exp(f) - cp.multiply(y, f) + x_log_x(y) - y
@@ -131,7 +131,7 @@ class Gamma(LogLinkLoss, SigmoidLoss):
 
 @final
 @dataclass(frozen=True, eq=False, repr=False)
-class Tweedie(LogLinkLoss):
+class Tweedie(LogLinkLoss, SigmoidLoss):
     """Half the Tweedie deviance, for amounts that are often zero. With p for ``power``, a row has
     ``y**(2-p) / ((1-p) * (2-p)) - y * mu**(1-p) / (1-p) + mu**(2-p) / (2-p)``,
     where ``mu = exp(f)``.
@@ -160,12 +160,11 @@ class Tweedie(LogLinkLoss):
     def formula(self, y: Vector, f: Expression) -> Expression:
         return self._node(y).expr(f)
 
-    def derivatives(self, y: Vector, f: Vector) -> tuple[Vector, Vector]:
-        f = np.clip(f, -LARGEST_EXPONENT, LARGEST_EXPONENT)
-        fall, rise = self._rates
-        up = np.exp(rise * f)
-        down = y * np.exp(-fall * f)
-        return up - down, rise * up + fall * down
+    def sigmoid(self, y: Vector) -> Sigmoid:
+        """The derivative is a sum of two exponentials."""
+        ones, zeros = np.ones(len(y)), np.zeros((2, len(y)))
+        rate = np.array([(2 - self.power) * ones, np.where(y > 0, 1 - self.power, 0.0)])
+        return Sigmoid(rate, shift=zeros, scale=np.array([ones, -y]), offset=zeros, saturation=0.0)
 
     def slope_range(self, y: Vector) -> tuple[Vector, Vector]:
         return np.where(y > 0, -np.inf, 0.0), np.full_like(y, np.inf)
@@ -192,22 +191,25 @@ class Tweedie(LogLinkLoss):
 class Binomial(Loss, SigmoidLoss):
     """Half the binomial deviance of a share y, with the numbers of trials as ``sample_weight``.
 
-    A row has ``log(1 + exp(f)) - y * f + y * log(y) + (1 - y) * log(1 - y)``.
+    A row has ``log(1 + exp(f)) - y * f + y * log(y) + (1 - y) * log(1 - y)``. y may also have two
+    columns, the successes and the failures. Their sum then multiplies the row's weight.
 
     >>> Binomial().fit([[0], [0]], [0.1, 0.5], sample_weight=[10, 30]).predict([[0]]).round(6)
+    array([0.4])
+    >>> Binomial().fit([[0], [0]], [[1, 9], [15, 15]]).predict([[0]]).round(6)
     array([0.4])
     """
 
     link = "logit"
+    is_deviance = True
 
     def expr(self, y: Any, f: Expression) -> Expression:
-        return self.formula(self.read_target(y, False).y, opaque(f))
+        target = read_shares(y)
+        rows = self.formula(target.y, opaque(f))
+        return rows if target.trials is None else cp.multiply(target.trials, rows)
 
     def read_target(self, y: Any, classification: bool) -> Target:
-        target = read_numbers(y)
-        need = "Binomial() needs shares from 0 to 1, with the trials as sample_weight"
-        require_range((target.y >= 0) & (target.y <= 1), target.y, need)
-        return target
+        return read_shares(y)
 
     def row_values(self, y: Vector, f: Vector) -> Vector:
         linear = np.where(f > 0, (1 - y) * f, -y * f)

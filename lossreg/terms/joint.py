@@ -1,5 +1,6 @@
 """Losses in which one term depends on several fitted values."""
 
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from typing import Any, final
 
@@ -9,12 +10,14 @@ from lossreg.arrays import Table, Vector
 from lossreg.cvx import Expression, opaque
 from lossreg.data.dataset import Dataset
 from lossreg.data.targets import Target, read_classes, read_survival
+from lossreg.data.times import EVENT, STRATUM
 from lossreg.model.bound_loss import BoundLoss
-from lossreg.model.hazards import RiskSets
+from lossreg.model.hazards import Baseline
 from lossreg.model.joint import JointLoss
 from lossreg.model.losses import Likelihood, Normalized, Scaling
 from lossreg.model.risk_sets import PartialLikelihood
 from lossreg.model.softmax import Softmax, row_formula, row_losses
+from lossreg.terms.frozen import plain
 from lossreg.terms.loss import Loss
 
 
@@ -67,9 +70,16 @@ class Multinomial(Loss, JointLoss):
 class Cox(Loss, JointLoss):
     """Minus the log partial likelihood of proportional hazards.
 
-    y has two columns: the time, and whether the event was seen. ``ties`` is ``"efron"`` or
-    ``"breslow"``. The intercept is minus the mean of ``X @ coef``, so ``predict`` gives the risk
-    ``exp(f)`` relative to the average row. ``survival`` gives the curves.
+    y has two columns: the time, and whether the event was seen. Or it has three: start, stop and
+    event, and a row is at risk where ``start < t <= stop``.
+
+    The intercept is minus the mean of ``X @ coef``, so ``predict`` gives the risk ``exp(f)``
+    relative to the average row. ``survival`` gives the curves.
+
+    Args:
+        ties: ``"efron"`` or ``"breslow"``.
+        strata: A column of X, or a list of them. They get no coefficients. The rows that agree in
+            them form a stratum, which has its own risk sets and baseline hazard.
 
     >>> y = [[1, 1], [2, 1], [3, 1], [4, 0]]
     >>> Cox().fit([[1], [0], [1], [0]], y).coef.round(4)
@@ -77,14 +87,34 @@ class Cox(Loss, JointLoss):
     """
 
     ties: str = "efron"
+    strata: Any = None
     link = "log"
 
     def __post_init__(self) -> None:
         if self.ties not in ("efron", "breslow"):
             raise ValueError(f"Cox's ties must be 'efron' or 'breslow', not {self.ties!r}.")
+        if self.strata is None:
+            return
+        is_list = isinstance(self.strata, Iterable) and not isinstance(self.strata, str)
+        names = tuple(map(plain, self.strata if is_list else [self.strata]))
+        if not all(isinstance(name, Hashable) for name in names) or len(set(names)) < len(names):
+            raise ValueError(
+                "Cox's strata must name columns of X, each once. To stratify by a label for each "
+                "row, add those labels to X as a column, and name that."
+            )
+        self._set(strata=names or None)
+
+    @property
+    def strata_columns(self) -> tuple[Hashable, ...]:
+        return self.strata or ()
 
     def expr(self, y: Any, f: Expression) -> Expression:
         """The whole loss, as a scalar. It has variables of its own, so it must be minimized."""
+        if self.strata is not None:
+            raise ValueError(
+                f"{self!r} reads its strata from X, which expr is not given. Use compile(X, y), or "
+                "add the expr of Cox() on the rows of each stratum."
+            )
         return self.formula(read_survival(y).y, opaque(f))
 
     def read_target(self, y: Any, classification: bool) -> Target:
@@ -104,21 +134,24 @@ class Cox(Loss, JointLoss):
         saturated = self.bound(data.y, data.weight, None).saturated
         return Normalized(self, data.y, offset=data.offset, constant=saturated)
 
-    def baseline(self, data: Dataset, coef: Table, intercept: Any) -> tuple[Vector, Vector]:
+    def baseline(self, data: Dataset, coef: Table, intercept: Any) -> Baseline:
         design = data.design
-        risk_sets = self._risk_sets(data, design @ (design.scale * coef))
-        return risk_sets.times, risk_sets.log_hazards() - (design.centre @ coef + intercept)
+        loss = self.bound(data.y, data.weight, data.offset)
+        log_hazards = loss.log_hazards(design @ (design.scale * coef))
+        log_hazards -= design.centre @ coef + intercept
+        strata = data.kind.baselines
+        if strata is None:
+            return Baseline(loss.times, log_hazards)
+        seen = np.unique(data.y[:, STRATUM].astype(np.intp))
+        counts = np.bincount(loss.event_times.strata, minlength=len(strata.labels))[seen]
+        strata = strata._replace(labels=tuple(strata.labels[k] for k in seen.tolist()))
+        return Baseline(loss.times, log_hazards, strata, tuple(counts.tolist()))
 
     def _row_scores(self, data: Dataset, f: Vector, X: Table) -> Table:
-        return self._risk_sets(data, f).row_scores(X)
-
-    def _risk_sets(self, data: Dataset, f: Vector) -> RiskSets:
-        if data.offset is not None:
-            f = f + data.offset
-        return RiskSets(data.y, data.weight, f, self.ties == "efron")
+        return self.bound(data.y, data.weight, data.offset).row_scores(f, X)
 
     def bound(self, y: Table, weight: Vector, offset: Vector | None) -> PartialLikelihood:
-        if not y[:, 1].any():
+        if not y[:, EVENT].any():
             raise ValueError(
                 "y has no events in its rows of positive weight, so Cox() has nothing to fit."
             )

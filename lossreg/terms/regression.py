@@ -1,5 +1,6 @@
 """Losses for a numeric target. ``r`` is the residual ``y - f``."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, final
 
@@ -9,8 +10,10 @@ from lossreg.arrays import Table, Vector
 from lossreg.cvx import Expression, cp, opaque
 from lossreg.data.dataset import Dataset
 from lossreg.data.numbers import as_vector, is_number, positive
-from lossreg.data.targets import Target, read_responses
+from lossreg.data.target_kinds import RepeatedNumbers
+from lossreg.data.targets import Target, read_numbers, read_responses
 from lossreg.model.losses import (
+    SORTED,
     Likelihood,
     Normalized,
     PiecewiseLoss,
@@ -20,6 +23,7 @@ from lossreg.model.losses import (
     clip_outliers,
 )
 from lossreg.model.pieces import Pieces
+from lossreg.terms.frozen import plain
 from lossreg.terms.loss import Loss
 
 
@@ -111,10 +115,10 @@ class SeveralSquared(RowLoss):
     def normalized_on(self, data: Dataset, scaling: Scaling) -> Normalized:
         y = data.y.T if data.offset is None else (data.y - data.offset).T
         shift = np.array([centre_of(each) if scaling.intercept else 0.0 for each in y])
-        y, weight = (y - shift[:, None]).ravel(), np.tile(data.weight, len(y))
-        return (
-            Squared().normalized(y, weight, scaling._replace(intercept=False))._replace(shift=shift)
-        )
+        weight = np.tile(data.weight, len(y))
+        centred = (y - shift[:, None]).ravel()
+        normal = Squared().normalized(centred, weight, scaling._replace(intercept=False))
+        return normal._replace(shift=shift)
 
 
 @final
@@ -169,35 +173,123 @@ class Huber(ResidualLoss):
         return Huber(self.delta / unit), unit**2
 
 
-@final
-@dataclass(frozen=True, eq=False, repr=False)
-class Quantile(ResidualLoss):
-    """Quantile regression: the sum of ``max(tau * r, (tau - 1) * r)``.
+class _Pinball(PiecewiseLoss):
+    """``max(tau * r, (tau - 1) * r)``, with one tau or with one for each row."""
 
-    >>> Quantile(tau=0.9).fit([[0]] * 5, [1, 2, 3, 4, 5]).predict([[0]]).round(9)
-    array([5.])
-    """
-
-    tau: float = 0.5
-
-    def __post_init__(self) -> None:
-        if not (is_number(self.tau) and 0 < self.tau < 1):
-            raise ValueError(f"Quantile's tau must be strictly between 0 and 1, not {self.tau!r}.")
-        self._set(tau=float(self.tau))
+    tau: Any
 
     def row_values(self, y: Vector, f: Vector) -> Vector:
         residuals = y - f
-        return residuals * (self.tau - (residuals < 0))
+        return residuals * (self._tau - (residuals < 0))
 
     def formula(self, y: Vector, f: Expression) -> Expression:
-        return cp.maximum(self.tau * (y - f), (self.tau - 1) * (y - f))
+        return cp.maximum(cp.multiply(self._tau, y - f), cp.multiply(self._tau - 1, y - f))
 
     def pieces(self, y: Vector) -> Pieces:
-        return Pieces(breaks=[y], slopes=[-self.tau, 1 - self.tau], curvatures=[0.0, 0.0])
+        return Pieces(breaks=[y], slopes=[-self._tau, 1 - self._tau], curvatures=[0.0, 0.0])
 
     def likelihood(self) -> Likelihood:
         return Likelihood(2.0, has_scale=True)
 
     @property
-    def _quantile(self) -> float:
+    def _tau(self) -> Any:
+        if isinstance(self.tau, tuple):
+            raise ValueError(f"{self!r} has several outputs, so it has no one shape.")
         return self.tau
+
+
+@final
+@dataclass(frozen=True, eq=False, repr=False)
+class Quantile(_Pinball, ResidualLoss):
+    """Quantile regression: the sum of ``max(tau * r, (tau - 1) * r)``.
+
+    With an increasing list of quantiles, there is an output for each, and their losses are added.
+    ``predict`` then sorts each row's values, so that they never cross.
+
+    >>> Quantile(tau=0.9).fit([[0]] * 5, [1, 2, 3, 4, 5]).predict([[0]]).round(9)
+    array([5.])
+    >>> Quantile([0.1, 0.5, 0.9]).fit([[0]] * 5, [1, 2, 3, 4, 5]).predict([[0]]).round(9)
+    array([[1., 3., 5.]])
+    """
+
+    tau: Any = 0.5
+
+    def __post_init__(self) -> None:
+        is_list = isinstance(self.tau, Iterable) and not isinstance(self.tau, str)
+        taus = list(self.tau) if is_list else [self.tau]
+        for k, tau in enumerate(taus):
+            if not (is_number(tau) and 0 < tau < 1):
+                place = f", as entry {k} is" if is_list else ""
+                raise ValueError(
+                    f"Quantile's tau must be strictly between 0 and 1, not {plain(tau)!r}{place}."
+                )
+        taus = [float(tau) for tau in taus]
+        if not taus or taus != sorted(set(taus)):
+            raise ValueError(f"Quantile's tau must be a number or an increasing list, not {taus}.")
+        self._set(tau=taus[0] if len(taus) == 1 else tuple(taus))
+
+    def read_target(self, y: Any, classification: bool) -> Target:
+        target = read_numbers(y)
+        if not isinstance(self.tau, tuple):
+            return target
+        return Target(np.tile(target.y[:, None], len(self.tau)), None, self.tau, RepeatedNumbers())
+
+    def for_outputs(self) -> RowLoss:
+        return SeveralQuantiles(np.array(self.tau))
+
+    def why_not_smooth(self) -> str:
+        return "its loss has a kink"
+
+    def expr(self, y: Any, f: Expression) -> Expression:
+        """The loss of each row. With several quantiles, ``f`` has a column for each."""
+        if not isinstance(self.tau, tuple):
+            return super().expr(y, f)
+        table = self.read_target(y, False).y
+        if f.shape != table.shape:
+            raise ValueError(
+                f"f needs the shape {table.shape} of the rows and quantiles, not {f.shape}."
+            )
+        return self.for_outputs().formula(table, opaque(f))
+
+    @property
+    def _quantile(self) -> float:
+        return self._tau
+
+
+@final
+@dataclass(frozen=True, eq=False)
+class _PinballByRow(_Pinball):
+    tau: Vector
+
+    def take(self, rows: slice) -> RowLoss:
+        return _PinballByRow(self.tau[rows])
+
+
+@final
+@dataclass(frozen=True, eq=False)
+class SeveralQuantiles(RowLoss):
+    """``Quantile`` with a list. It is bound as one sum over the entries of all its outputs."""
+
+    taus: Vector
+
+    link = SORTED
+
+    def row_values(self, y: Table, f: Table) -> Vector:
+        return _PinballByRow(self.taus).row_values(y, f).sum(axis=-1)
+
+    def formula(self, y: Table, f: Expression) -> Expression:
+        taus = np.tile(self.taus, (len(y), 1))
+        return cp.sum(_PinballByRow(taus).formula(y, f), axis=1)
+
+    def likelihood(self) -> Likelihood:
+        return Likelihood(2.0, has_scale=True)
+
+    def normalized_on(self, data: Dataset, scaling: Scaling) -> Normalized:
+        y = data.y.T if data.offset is None else (data.y - data.offset).T
+        shift = np.zeros(len(y))
+        if scaling.intercept:
+            shift = np.array([centre_of(*each) for each in zip(y, self.taus, strict=True)])
+        loss = _PinballByRow(np.repeat(self.taus, y.shape[1]))
+        weight = np.tile(data.weight, len(y))
+        y, unit, outliers = clip_outliers(loss, (y - shift[:, None]).ravel(), weight, scaling)
+        return Normalized(loss, y / unit, shift, unit, unit, outliers)

@@ -5,6 +5,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lossreg.arrays import Indices, Mask, Table, Vector
+from lossreg.model.coupled import RiskSums, Thresholds
 from lossreg.model.sigmoid import Sigmoid
 from lossreg.solvers.deadline import Deadline
 from lossreg.solvers.linalg.columns import Columns
@@ -55,6 +56,12 @@ class NumPyLoss(Loss):
 
 class SoftmaxLoss(Loss):
     def __init__(self, weight: Vector, labels: Indices, offset: Vector) -> None: ...
+
+class RangeCoxLoss(Loss):
+    def __init__(self, sums: RiskSums, events: Vector, draw_weights: Vector) -> None: ...
+
+class OrdinalLoss(Loss):
+    def __init__(self, weight: Vector, thresholds: Thresholds) -> None: ...
 
 class CoxLoss(Loss):
     def __init__(

@@ -15,6 +15,7 @@ from libc.stdlib cimport qsort
 from libc.string cimport memcpy, memset
 from scipy.linalg.cython_blas cimport dgemm, dsyrk
 
+from lossreg.model.coupled cimport RiskSums, Thresholds
 from lossreg.solvers.deadline cimport Deadline
 from lossreg.solvers.descent cimport rows
 from lossreg.solvers.linalg cimport vectors
@@ -31,6 +32,7 @@ include "loss.pxi"
 include "hessian.pxi"
 include "softmax.pxi"
 include "cox.pxi"
+include "low_rank.pxi"
 include "active_set.pxi"
 include "working_set.pxi"
 include "model.pxi"

@@ -6,6 +6,7 @@ import numpy as np
 
 from lossreg.arrays import Table
 from lossreg.model.bound_loss import BoundLoss
+from lossreg.model.cumulative import CumulativeLogit
 from lossreg.model.pieces import Pieces
 from lossreg.model.risk_sets import PartialLikelihood
 from lossreg.model.sigmoid import LARGEST_EXPONENT
@@ -34,7 +35,14 @@ def _multinomial(loss: Softmax, deadline: Deadline) -> engine.Loss:
 
 
 @compiled.register
+def _ordinal(loss: CumulativeLogit, deadline: Deadline) -> engine.Loss:
+    return engine.OrdinalLoss(loss.weight, loss.solver(np.zeros(len(loss.weight))))
+
+
+@compiled.register
 def _cox(loss: PartialLikelihood, deadline: Deadline) -> engine.Loss:
+    if not loss.is_nested:
+        return engine.RangeCoxLoss(loss.sums(), loss.events, loss.draws.weight)
     is_at_risk = loss.last_time >= 0
     cohorts = np.where(is_at_risk, 2 * loss.last_time + loss.is_event, 2 * len(loss.times))
     order = np.argsort(loss.is_event - 2 * loss.last_time, kind="stable")

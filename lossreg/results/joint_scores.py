@@ -1,0 +1,80 @@
+"""Held-out losses that need the training rows too: for a baseline, thresholds or a theta.
+
+``f`` holds the held-out fitted values, with a row for each point.
+"""
+
+import numpy as np
+
+from lossreg.arrays import Table, Vector
+from lossreg.data.sample import Sample
+from lossreg.model.cumulative import CumulativeLogit, log_probabilities, losses_between, padded
+from lossreg.model.joint import JointLoss
+from lossreg.model.problem import Problem
+from lossreg.model.risk_sets import PartialLikelihood
+from lossreg.results.vertices import Vertices
+
+
+def partial_likelihoods(problem: Problem, points: Vertices, test: Sample, f: Table) -> Vector:
+    """What the held-out rows add to the loss of the training rows, over their total weight.
+
+    This is the score of Verweij and van Houwelingen (1993).
+    """
+    data, loss = problem.data, problem.user_loss
+    assert isinstance(loss, JointLoss)
+    weight = data.weight / data.inflation
+    train = loss.bound(data.y, weight, None)
+    both = loss.bound(np.vstack([data.y, test.y]), np.append(weight, test.weight), None)
+    assert isinstance(train, PartialLikelihood) and isinstance(both, PartialLikelihood)
+    fitted = _fitted_values(problem, points)
+    added = both.values(np.hstack([fitted, f])) - train.values(fitted)
+    return (added + both.saturated - train.saturated) / test.weight.sum()
+
+
+def full_likelihoods(problem: Problem, points: Vertices, test: Sample, f: Table) -> Vector:
+    """Minus the mean log-likelihood, each point at its own estimate of the loss's parameter."""
+    data, loss = problem.data, problem.user_loss
+    errors = []
+    for fitted, held_out in zip(_fitted_values(problem, points), f, strict=True):
+        loss = loss.estimated_at(data.y, data.weight, fitted)
+        errors.append(test.weight @ (loss.row_values(test.y, held_out) + loss.saturated(test.y)))
+    return np.array(errors) / test.weight.sum()
+
+
+def ordinal_losses(problem: Problem, points: Vertices, test: Sample, f: Table) -> Vector:
+    """A level that no training row has would have an infinite loss, whatever the coefficients.
+
+    Such a row counts as being of either of the nearest levels that have rows.
+    """
+    loss, thresholds = _thresholds(problem, points)
+    last = len(loss.present) - 1
+    lowest = np.clip(np.searchsorted(loss.present, test.y, "right") - 1, 0, last)
+    highest = np.clip(np.searchsorted(loss.present, test.y), 0, last)
+    cuts = padded(thresholds)
+    losses = losses_between(cuts[:, lowest], cuts[:, highest + 1], f)
+    return losses @ test.weight / test.weight.sum()
+
+
+def ordinal_mistakes(problem: Problem, points: Vertices, test: Sample, f: Table) -> Vector:
+    """The share of the rows whose level is not the likeliest."""
+    loss, thresholds = _thresholds(problem, points)
+    pairs = zip(thresholds, f, strict=True)
+    likeliest = [log_probabilities(*each).argmax(axis=1) for each in pairs]
+    return (loss.present[likeliest] != test.y) @ test.weight / test.weight.sum()
+
+
+def _thresholds(problem: Problem, points: Vertices) -> tuple[CumulativeLogit, Table]:
+    data = problem.data
+    loss = CumulativeLogit(data.y.astype(np.intp), data.weight, np.zeros(len(data.y)))
+    fitted = _fitted_values(problem, points)
+    return loss, loss.solver(fitted[0]).best(fitted)[0]
+
+
+def _fitted_values(problem: Problem, points: Vertices) -> Table:
+    """Of the training rows, as ``decision_function`` gives them. It has a row for each point."""
+    design = problem.design
+    columns = problem.layout.coefficients(points.support)
+    values = problem.fit_unit * points.values[:, : len(columns)]
+    at_centre = values @ (design.centre / design.scale)[columns]
+    at_centre += problem.intercepts(points.values, points.support)
+    fitted = values @ design.columns(columns).T + at_centre[:, None]
+    return fitted if problem.data.offset is None else fitted + problem.data.offset

@@ -1,0 +1,106 @@
+"""Maximum likelihood for the negative binomial's theta, together with the coefficients.
+
+It alternates: any solver finds the coefficients at a fixed theta, and theta is then estimated at
+those. Each round raises the penalized likelihood. The secant method on the dispersion shortens the
+way to the fixed point. The answer's gap is that of the convex problem at its theta.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from lossreg.arrays import Vector
+from lossreg.clock import Clock
+from lossreg.errors import warn
+from lossreg.model.estimation import estimated_at, with_loss
+from lossreg.model.problem import Problem
+from lossreg.results.curves import Curve
+from lossreg.results.path import Path
+from lossreg.results.solution import Resolver, Solution
+from lossreg.solvers import grid
+from lossreg.solvers.settings import Extent
+
+_MOST_ROUNDS = 200
+_SECANT_ROUNDS = 12  # After so many, the plain steps follow, which cannot overshoot.
+_MOST_GAIN = 5.0  # A secant step is at most so many plain ones.
+# Changes in the dispersion, relative to it: one that ends the rounds, and one that may be noise.
+_CONVERGED, _NOISE = 1e-7, 1e-4
+
+
+class Alternation:
+    """``solver`` solves the problems at a fixed theta."""
+
+    def __init__(self, problem: Problem, solver: Resolver, clock: Clock) -> None:
+        self.problem = problem
+        self.solver = solver
+        self.clock = clock
+        self._mean = float(np.average(problem.data.y, weights=problem.data.weight)) or 1.0
+        self._gain = 1.0  # The secant's step over the plain one, as last measured.
+        self._names: dict[str, None] = {}
+
+    def solve(self, lam: float, start: Vector | None = None) -> Solution:
+        problem = self.problem if start is None else estimated_at(self.problem, start)
+        return self._from(self._dispersion(problem), lam, start)
+
+    def path(self, extent: Extent, resolver: Resolver) -> Path:
+        """Always a grid. Each of its points has the theta that is likeliest there."""
+        first = None if extent.lambdas is not None else self._first_point()
+        start = extent.start if first is None else first.theta
+        along = partial(self._along, start=start)
+        vertices = grid.grid_path(self.problem, along, extent, self.solver.tol, self.clock, first)
+        return Path(Curve(vertices), self.problem, " and ".join(self._names), resolver)
+
+    def _first_point(self) -> Solution:
+        solve = partial(self.solver.solve, clock=self.clock)
+        problem = self.problem
+        for _ in range(2):  # The first null model may be that of the starting theta alone.
+            problem = estimated_at(problem, grid.null_model(problem, solve))
+        fixed = self._at(self._dispersion(problem), is_estimated=False)
+        return grid.first_point(fixed, self.solve, solve)
+
+    def _along(self, lambdas: Vector, start: Vector | None) -> Iterator[Solution]:
+        """Each dispersion is first guessed from the last two."""
+        found: list[float] = []
+        for lam in lambdas.tolist():
+            if len(found) < 2:
+                solution = self.solve(lam, start)
+            else:
+                solution = self._from(max(2 * found[-1] - found[-2], found[-1] / 2), lam, start)
+            found.append(self._dispersion(solution.problem))
+            start = solution.theta
+            yield solution
+
+    def _from(self, dispersion: float, lam: float, start: Vector | None) -> Solution:
+        last_dispersion, last_change = np.nan, np.inf
+        for count in range(_MOST_ROUNDS):
+            solution = self.solver.solve(self._at(dispersion, False), lam, start, self.clock)
+            start = solution.theta
+            problem = self._at(dispersion, True)
+            change = self._dispersion(estimated_at(problem, start)) - dispersion
+            is_noise = abs(last_change) <= abs(change) <= _NOISE * dispersion
+            if abs(change) <= _CONVERGED * dispersion or is_noise:
+                break
+            if self.clock.expired:
+                warn(f"The time limit ended the search for the theta of {problem.label}.")
+                break
+            if count > 0 and change != last_change:
+                gain = (dispersion - last_dispersion) / (last_change - change)
+                self._gain = min(gain, _MOST_GAIN) if gain > 0 else 1.0
+            last_dispersion, last_change = dispersion, change
+            is_plain = count >= _SECANT_ROUNDS or dispersion + change == 0
+            dispersion = max(dispersion + (change if is_plain else self._gain * change), 0.0)
+        else:
+            warn(f"The theta of {problem.label} still changes after {_MOST_ROUNDS} rounds.")
+        self._names[solution.solver] = None
+        return replace(solution, problem=problem)
+
+    def _dispersion(self, problem: Problem) -> float:
+        """The log of the variance over the mean, for a count of the usual size. Poisson's is 0."""
+        assert problem.user_loss.theta is not None
+        return float(np.log1p(self._mean / problem.user_loss.theta))
+
+    def _at(self, dispersion: float, is_estimated: bool) -> Problem:
+        theta = self._mean / float(np.expm1(dispersion)) if dispersion > 0 else np.inf
+        return with_loss(self.problem, self.problem.user_loss.with_theta(theta, is_estimated))
