@@ -21,6 +21,7 @@ NAMES = [
     "ames",
     "trend",
     "claims",
+    "tariff",
     "survival",
     "effect",
     "tracking",

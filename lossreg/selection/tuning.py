@@ -11,9 +11,8 @@ import numpy as np
 
 from lossreg.data.blocks import in_memory, is_dask
 from lossreg.data.dataset import Dataset, Preparation
-from lossreg.data.sample import Sample, fit_bytes, reject_shuffled_index
+from lossreg.data.sample import Sample, reject_shuffled_index
 from lossreg.errors import collecting_warnings, warn
-from lossreg.parallel import run_jobs
 from lossreg.results.cross_validation import CrossValidation
 from lossreg.results.scores import Score
 from lossreg.results.tuning import Tuning, described
@@ -79,13 +78,13 @@ def tune(
     quiet = replace(extent, progress=False)
     recipes = [Recipe(each._bind_varying, preparation, chooser, quiet) for each in objectives]
     search = _Search(objectives, recipes, splitting, sample_weight, offset, scoring, bool(relaxed))
-    plan = search.on_blocks() if is_dask(X) else search.in_memory()
-    return Tuning(combinations, _run(plan, combinations, extent))
-
-
-class _Plan(NamedTuple):
-    validations: list[Validation]
-    job_bytes: float | None  # None where they run in turn, and Dask or joblib spreads each.
+    validations = search.on_blocks() if is_dask(X) else search.in_memory()
+    results = []
+    with extent.bar(total=len(objectives), desc="tune", unit="objective") as bar:
+        for params, validation in zip(combinations, validations, strict=True):
+            results.append(_run(validation, described(params)))
+            bar.update()
+    return Tuning(combinations, results)
 
 
 class _Reading(NamedTuple):
@@ -106,8 +105,8 @@ class _Search:
     scoring: Any
     is_relaxed: bool
 
-    def in_memory(self) -> _Plan:
-        X, n_jobs = self.splitting.X, self.splitting.n_jobs
+    def in_memory(self) -> list[Validation]:
+        X = self.splitting.X
         cv, groups, y = in_memory(
             cv=self.splitting.cv, groups=self.splitting.groups, y=self.splitting.y
         )
@@ -120,14 +119,12 @@ class _Search:
                 reading = _Reading(objective, sample, recipe.preparation(sample))
             readings.append(reading)
         folds = Folds.of(readings[0].sample, self.splitting._replace(cv=cv, groups=groups))
-        validations: list[Validation] = [
+        return [
             partial(self._validate, recipe, reading.data, replace(folds, sample=reading.sample))
             for recipe, reading in zip(self.recipes, readings, strict=True)
         ]
-        size = max(fit_bytes(reading.sample.matrix) for reading in readings)
-        return _Plan(validations, size if n_jobs is None and len(validations) > 1 else None)
 
-    def on_blocks(self) -> _Plan:
+    def on_blocks(self) -> list[Validation]:
         """Each objective makes its own passes. One seed deals them all the same folds."""
         splitting = self.splitting
         if not isinstance(splitting.random_state, Integral):
@@ -140,7 +137,7 @@ class _Search:
             sample = objective._read(splitting.X, splitting.y, self.sample_weight, self.offset)
             arguments = recipe, sample, splitting, self.scoring, self.is_relaxed
             validations.append(partial(cross_validate, *arguments))
-        return _Plan(validations, None)
+        return validations
 
     def _validate(self, recipe: Recipe, data: Dataset, folds: Folds) -> CrossValidation:
         problem = recipe.bind(data)
@@ -148,33 +145,17 @@ class _Search:
         return PathValidation(recipe, score, self.is_relaxed).run(problem, folds)
 
 
-def _run(plan: _Plan, combinations: list[dict[str, Any]], extent: Extent) -> list[CrossValidation]:
-    """Errors and warnings name the combination that caused them."""
-
-    def job(name: str, validation: Validation) -> Callable[[], tuple[CrossValidation, list[str]]]:
-        bar.update()
-        return partial(_with_warnings, name, validation)
-
-    names = list(map(described, combinations))
-    with extent.bar(total=len(names), desc="tune", unit="objective") as bar:
-        jobs = map(job, names, plan.validations)
-        if plan.job_bytes is None:
-            outcomes = [each() for each in jobs]
-        else:
-            outcomes = run_jobs(jobs, None, plan.job_bytes)
-    for name, (_, messages) in zip(names, outcomes, strict=True):
-        for message in messages:
-            warn(f"With {name}: {message}")
-    return [result for result, _ in outcomes]
-
-
-def _with_warnings(name: str, validation: Validation) -> tuple[CrossValidation, list[str]]:
+def _run(validation: Validation, name: str) -> CrossValidation:
+    """Its folds take the threads. Errors and warnings name the combination that caused them."""
     with collecting_warnings() as messages:
         try:
-            return validation(), messages
+            result = validation()
         except Exception as error:
             error.add_note(f"This happened with {name}.")
             raise
+    for message in messages:
+        warn(f"With {name}: {message}")
+    return result
 
 
 def _reads_alike(objective: Model, reading: _Reading, y: Any) -> bool:
