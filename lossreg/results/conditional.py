@@ -138,7 +138,7 @@ def _noise(
     if errors != "robust" and (request.sigma is not None or not likelihood.has_scale):
         variance = information.known_variance(request.sigma)
         return _Noise(sp.diags_array(np.sqrt(variance / rows.weight)), np.inf, "")
-    if problem.data.kind.couples_rows:
+    if problem.loss.is_coupled:
         return _Noise(information.score_root(rows, request.clusters), np.inf, "")
     n = problem.data.weight.sum() if errors == "counts" else problem.data.observed_rows
     residuals, rank, source = _residuals(rows, active, n)

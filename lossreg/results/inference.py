@@ -20,6 +20,7 @@ from lossreg.data.numbers import as_column, is_number, positive
 from lossreg.data.sample import require_rows
 from lossreg.model.problem import Problem
 from lossreg.results.information import Information, information_at
+from lossreg.results.thresholds import with_thresholds
 
 _ERRORS = ("auto", "model", "counts", "robust")
 _OVERDISPERSED = 0.001  # The level of Pearson's test.
@@ -87,6 +88,7 @@ class Covariance:
     freedoms: Vector  # Those of each term's t distribution, which may be infinite.
     description: str
     kind: str | None = None  # Which ``errors`` these are. None if there are none.
+    with_thresholds: Table | None = None  # The matrix, with an ordinal fit's thresholds first.
 
     @classmethod
     def unknown(cls, count: int, description: str) -> "Covariance":
@@ -170,7 +172,12 @@ def covariance(point: Point, used: Indices, request: Request) -> Covariance:
         is_known &= has_residuals[output]
     matrix = np.where(np.outer(is_known, is_known), (matrix + matrix.T) / 2, np.nan)
     test_freedoms = _test_freedoms(information, freedoms, request)[output]
-    return Covariance(matrix, test_freedoms, _description(problem, errors, reason, request), errors)
+    whole = None
+    if problem.data.kind.has_thresholds:
+        factor = factors[0] if errors == "robust" else None
+        whole = with_thresholds(information, inverse.half, matrix, factor, request.clusters)
+    description = _description(problem, errors, reason, request)
+    return Covariance(matrix, test_freedoms, description, errors, whole)
 
 
 def _first_choice(information: Information, request: Request) -> tuple[str, str]:
@@ -179,6 +186,7 @@ def _first_choice(information: Information, request: Request) -> tuple[str, str]
     if request.errors != "auto":
         return request.errors, ""
     are_trials = information.likelihood.has_trials and data.has_whole_weights
+    are_trials = are_trials and data.kind.weights_may_be_trials
     if are_trials or not data.is_weighted:
         return "model", ""
     if not _has_rows(information.problem):

@@ -238,6 +238,10 @@ class _Coupled(Information):
         residuals = np.linalg.lstsq(root.T, -self._gradient() @ self._columns, _NULL)[0]
         return WorkingRows(root, np.ones(len(root)), residuals)
 
+    def ranks(self, half: Table) -> Vector:
+        problem = self.problem
+        return super().ranks(half) + problem.user_loss.further_parameters(problem.data.y)
+
     def scores(self) -> Matrix:
         problem, row_scores = self.problem, self.likelihood.row_scores
         if row_scores is None:
@@ -257,48 +261,53 @@ class _Kinked(Information):
         super().__init__(problem, theta, index)
         pieces = problem.loss.pieces
         assert pieces is not None
-        falling, rising = (np.sum(each) for each in pieces.slopes)
-        self._tau = falling / (falling - rising)
+        outputs = problem.design.outputs
+        falling, rising = (each.reshape(outputs, -1).sum(axis=1) for each in pieces.slopes)
+        self._taus = falling / (falling - rising)
         self._weight = problem.data.weight
-        self._y = pieces.breaks[0] - np.average(pieces.breaks[0], weights=self._weight)
-        self._residuals = pieces.breaks[0] - self.f
-        self._slopes = np.where(self._residuals > ON_FIT, -self._tau, 1 - self._tau)
+        # These have a row for each quantile.
+        y = pieces.breaks[0].reshape(outputs, -1)
+        self._y = y - np.average(y, 1, self._weight, keepdims=True)
+        self._residuals = y - self.f.reshape(outputs, -1)
+        self._slopes = (self._residuals <= ON_FIT) - self._taus[:, None]
 
     def root(self, errors: str) -> Table:
-        return _root(self._columns, self._curvatures(errors))
+        quantiles = zip(self._residuals, self._y, self._taus, strict=True)
+        curvatures = [self._curvatures(errors, *each) for each in quantiles]
+        return _root(self._columns, np.concatenate(curvatures))
+
+    def ranks(self, half: Table) -> Vector:
+        counts = np.bincount(self.index % len(self._taus), minlength=len(self._taus))
+        return half.shape[1] * counts / len(self.index)
 
     def predicted_variance(self, half: Table, errors: str, freedoms: Vector) -> Table:
-        root = _root(self._columns, self._variance_weights(errors) * self._slopes**2) @ half
+        weight = 1 / self._weight if errors == "counts" else np.ones(len(self._weight))
+        root = _root(self.scores(), weight) @ half
         return root.T @ root
 
     def _gradient(self) -> Vector:
-        return self._weight * self._slopes
+        return (self._weight * self._slopes).ravel()
 
-    def _curvatures(self, errors: str) -> Vector:
-        weight, y, residuals = self._weight, self._y, self._residuals
+    def _curvatures(self, errors: str, residuals: Vector, y: Vector, tau: float) -> Vector:
+        weight = self._weight
         if errors == "counts":
-            kernel = kernel_at_zero(residuals, y, weight, self._tau)
+            kernel = kernel_at_zero(residuals, y, weight, tau)
             return weight * np.average(kernel, weights=weight)
         if errors == "model":  # A precision divides the scale of its row's noise.
             precision = weight / weight.mean()
-            kernel = kernel_at_zero(
-                precision * residuals, precision * y, np.ones(len(y)), self._tau
-            )
+            kernel = kernel_at_zero(precision * residuals, precision * y, np.ones(len(y)), tau)
             return weight * precision * kernel.mean()
         effective_counts = weight * weight.sum() / (weight @ weight)
-        return weight * kernel_at_zero(residuals, y, effective_counts, self._tau)
-
-    def _variance_weights(self, errors: str) -> Vector:
-        return self._weight if errors == "counts" else self._weight**2
+        return weight * kernel_at_zero(residuals, y, effective_counts, tau)
 
 
 def _row_derivatives(loss: RowSum, f: Vector, power: float | None) -> tuple[Vector, Vector, Vector]:
     """Each row's gradient, curvature and expected curvature. ``power`` is that of the variance."""
     gradient, curvature = loss.derivatives(f)
+    f = f if loss.offset is None else f + loss.offset
     if power is None:
-        return gradient, curvature, curvature
-    log_mean = f if loss.offset is None else f + loss.offset
-    return gradient, curvature, loss.weight * np.exp((2 - power) * log_mean)
+        return gradient, curvature, curvature * loss.term.expected_share(loss.y, f)
+    return gradient, curvature, loss.weight * np.exp((2 - power) * f)
 
 
 def _chunk_sums(

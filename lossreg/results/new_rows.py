@@ -40,7 +40,10 @@ def read_new_rows(
     columns = data.columns.base
     used = np.flatnonzero(point.coef.reshape(len(columns), -1).any(axis=1))
     matrix = _spread(read_features_like(X, columns, used, unseen), used, len(columns))
-    sample = read_rows(matrix, columns, _read_target(point.problem, y), sample_weight, offset)
+    target = _read_target(point.problem, y)
+    if data.kind.baselines is not None:
+        target = target.within(*data.kind.baselines.extended(X))
+    sample = read_rows(matrix, columns, target, sample_weight, offset)
     require_weight(sample.weight)
     return sample
 
@@ -133,6 +136,8 @@ def _spread(matrix: Matrix, places: Indices, width: int) -> Matrix:
 
 def _read_target(problem: Problem, y: Any) -> Target:
     data = problem.data
+    if data.classes is not None and data.kind.has_thresholds:
+        return Target(_places(y, data.classes).astype(np.float64), data.classes, kind=data.kind)
     if data.classes is not None:
         return Target(
             np.unique(data.y)[_places(y, data.classes)], data.classes, data.columns.outputs

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, final
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from lossreg.arrays import Indices, Table, Vector, read_only
 from lossreg.data.columns import Columns
 from lossreg.errors import NoMinimizerError
+from lossreg.model.cumulative import threshold_names
 from lossreg.model.face import Face
 from lossreg.model.problem import Problem
 from lossreg.plotting.axes import Axes
@@ -139,7 +141,35 @@ def summarize(
     if tests is not None:
         table |= {"p_value": tests.p_values, "lower": tests.lower, "upper": tests.upper}
         table |= ratios(problem, estimates, tests)
-    return FitSummary(read_only(found.matrix), title, table, notes, columns, request.level)
+    cov = found.matrix
+    if problem.data.kind.has_thresholds:
+        table, cov = _with_thresholds(point, table, found, request.level if refit is None else None)
+    return FitSummary(read_only(cov), title, table, notes, columns, request.level)
+
+
+def _with_thresholds(
+    point: Point, table: dict[str, Any], found: Covariance, level: float | None
+) -> tuple[dict[str, Any], Table]:
+    """The table and the covariance, with the thresholds first. With a level, they are tested."""
+    problem = point.problem
+    thresholds = partial(problem.user_loss.thresholds, problem.data)
+    names = threshold_names(problem.data.classes)
+    blank = np.full(len(names), np.nan)
+    own: dict[str, Any] = {"coef": thresholds(point.coef)}
+    cov = found.with_thresholds
+    if cov is None:
+        cov = np.pad(found.matrix, (len(names), 0), constant_values=np.nan)
+    else:
+        refitted = np.zeros(len(point.coef))
+        refitted[point.coef != 0] = table["refit"]
+        own |= {"refit": thresholds(refitted), "std_error": np.sqrt(cov.diagonal()[: len(names)])}
+        if level is not None:
+            tests = student_tests(own["coef"], own["std_error"], np.inf, level)
+            own |= {"p_value": tests.p_values, "lower": tests.lower, "upper": tests.upper}
+            own |= ratios(problem, own["coef"], tests)
+    terms = [*(unused(name, table["term"]) for name in names), *table["term"]]
+    numbers = {k: np.append(own.get(k, blank), each) for k, each in table.items() if k != "term"}
+    return {"term": terms, **numbers}, cov
 
 
 def ratios(problem: Problem, estimates: Vector, tests: Tests) -> dict[str, Vector]:
