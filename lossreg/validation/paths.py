@@ -17,6 +17,7 @@ from lossreg.errors import warn
 from lossreg.model.problem import Problem
 from lossreg.results.cross_validation import CrossValidation
 from lossreg.results.curves import ClosedForm, PiecewiseLinear
+from lossreg.results.extension import continuation
 from lossreg.results.fit import Fit
 from lossreg.results.path import Path
 from lossreg.results.scores import Score
@@ -147,8 +148,8 @@ class PathValidation:
         if path.exact and self._is_continuous:
             end = _short_of_zero(path)
             result = self._continuous(path, folds, end)
-            if result and result.lambdas[np.argmin(result.mean)] == end > path._curve.end:
-                result = self._continuous(path, folds, path._curve.end)
+            if result and result.lambdas[np.argmin(result.mean)] == end > _deepest(path):
+                result = self._continuous(path, folds, _deepest(path))
         return result or self._discrete(path, folds, seconds)
 
     def _continuous(self, path: Path, folds: Folds, end: float) -> CrossValidation | None:
@@ -302,6 +303,21 @@ def _short_of_zero(path: Path) -> float:
     if knots[-1] < end:
         return end
     return max(min(_BELOW_KNOTS * float(knots[-1]), end), curve.end)
+
+
+def _deepest(path: Path) -> float:
+    """Where the folds end at last: above any knot that is deeper than a default grid ever goes.
+
+    Such a knot is that of a column which the user's penalty weights all but leave out.
+    """
+    curve = path._curve
+    knots = path.lambdas[path.lambdas > 0]
+    if type(curve) is not PiecewiseLinear or curve.reciprocal or not is_open_ended(path):
+        return curve.end
+    count = len(knots)
+    while count > 1 and not len(continuation(path._problem, knots[[0, count - 1]])):
+        count -= 1
+    return curve.end if count == len(knots) else _BELOW_KNOTS * float(knots[count - 1])
 
 
 def _scan(path: Path) -> Vector:
