@@ -13,8 +13,8 @@ from lossreg.data.expansion import Entries
 from lossreg.data.matching import MISSING
 from lossreg.data.values import Values
 
-# An expansion is sparse if at most this share of it is filled. It then needs a fifth of the memory.
-_SPARSE_SHARE = 1 / 8
+# An expansion is sparse if at most this share is filled. Above it, least squares is faster dense.
+_SPARSE_SHARE = 1 / 16
 
 
 def encode(values: Values, columns: Columns, unseen: str) -> Matrix:
@@ -92,7 +92,9 @@ def _as_sparse(
     terms: Iterable[tuple[int, Entries]],
 ) -> Matrix:
     copied = sp.coo_array(block)
-    numbers, rows, columns = [copied.data], [copied.row], [places[copied.col]]
+    numbers = [copied.data]
+    rows = [copied.row]
+    columns = [places[copied.col]]
     for start, entries in terms:
         stored = np.nonzero(entries.values)
         numbers.append(entries.values[stored])
