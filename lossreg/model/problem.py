@@ -16,7 +16,6 @@ from lossreg.data.linear_map import Layout
 from lossreg.errors import InfeasibleError, warn
 from lossreg.model.bound_loss import BoundLoss, RowSum
 from lossreg.model.composite import Composite
-from lossreg.model.joint import JointLoss
 from lossreg.model.lazy_loss import LazyLoss
 from lossreg.model.losses import KnownLoss, Normalized, RowLoss, Scaling, centre_of
 from lossreg.model.outliers import LimitReachedError, Outliers
@@ -408,10 +407,12 @@ def following_outliers(solve: Callable[[Any], Result], problem: Problem) -> Resu
         except LimitReachedError as reached:
             limit, outliers = reached.limit, problem.outliers
         assert outliers is not None
+        rows = problem.data.rows
+        farthest = outliers.rows[np.abs(outliers.targets).argmax()] % len(rows)  # Of any output.
         if not outliers.is_resolvable(limit):
             warn(
                 f"The fit of {problem.label} follows the outlying y in row "
-                f"{problem.data.rows[outliers.rows[np.abs(outliers.targets).argmax()]]}, which "
+                f"{rows[farthest]}, which "
                 "is so large that rounding hides the ordinary rows. If it stands for a missing "
                 "value, drop such rows."
             )

@@ -8,6 +8,7 @@ import numpy as np
 
 from lossreg.arrays import Vector
 from lossreg.errors import BackendError
+from lossreg.model.estimation import estimated_at
 from lossreg.model.problem import ConvexProblem, Problem, following_outliers
 from lossreg.results.curves import PiecewiseLinear
 from lossreg.results.kkt import kkt_violation
@@ -124,7 +125,10 @@ def cross_check(
         ratio = problem.fit_unit / judged.fit_unit
         rows = []
         for lam, theta, fault in points:
-            row = _judge(judged, float(lam), ratio * theta, reference_solver, tol)
+            own = estimated_at(judged, ratio * theta)
+            if own is not judged:
+                reference_solver = solver.reference_solver(own, name, tol)
+            row = _judge(own, float(lam), ratio * theta, reference_solver, tol)
             is_off = row.kkt_violation > tol or row.verdict.startswith(
                 ("not optimal", "infeasible")
             )
