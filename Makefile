@@ -63,7 +63,7 @@ $(READY): $(COMPILED) | $(INSTALLED)
 peers: $(READY)
 	$(BIN)/python -m pip install --quiet numba
 	$(BIN)/python -m pip install --quiet --no-deps skglm l0bnb celer pyprimal sortedl1
-	$(BIN)/python -m pip install --quiet glum
+	$(BIN)/python -m pip install --quiet glum pygam
 	$(PYTHON) -m venv .peers/adelie
 	.peers/adelie/bin/python -m pip install --quiet adelie
 	micromamba create --yes --quiet --prefix "$(CURDIR)/.peers/r" --channel conda-forge \

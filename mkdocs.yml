@@ -26,6 +26,7 @@ nav:
       - index.md
       - problems.md
       - tables.md
+      - curves.md
       - conversions.md
   - Use:
       - terms.md
@@ -40,6 +41,7 @@ nav:
       - subsets.md
       - reporting.md
       - saving.md
+      - sql.md
       - plots.md
       - estimators.md
       - cvxpy.md

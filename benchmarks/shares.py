@@ -9,11 +9,14 @@ from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 
+import lossreg
+
 _SECONDS = 3.0
+_COMPILED = [file.name for file in Path(lossreg.__file__).parent.rglob("*.so")]
 _PARTS = {  # By a part of the name of the library that was running.
     "blas": "BLAS",
     "sparsetools": "BLAS",
-    "[JIT]": "compiled loops",
+    **dict.fromkeys(_COMPILED, "compiled loops"),
     "[kernel": "system",
 }
 

@@ -4,7 +4,6 @@ import argparse
 import os
 import subprocess
 import sys
-import tempfile
 import timeit
 from collections.abc import Callable
 from functools import partial
@@ -22,24 +21,19 @@ from lossreg.arrays import Table, Vector
 _LASSO = Squared() + lam * L1()
 _BACKENDS = ("CLARABEL", "ECOS", "HIGHS", "OSQP", "SCS")
 _FIRST_PATH = """
-import time
-start = time.perf_counter()
 from lossreg import L1, Squared, lam
 (Squared() + lam * L1()).path([[1, 0], [0, 2], [3, 1], [2, 2]], [1, 2, 4, 3])
-print(time.perf_counter() - start)
 """
 
 
-def start_up() -> str:
-    with tempfile.TemporaryDirectory() as empty:
-        command = [sys.executable, "-c", _FIRST_PATH]
-        settings = {"NUMBA_CACHE_DIR": empty, "PYTHONDONTWRITEBYTECODE": ""}  # As once installed.
-        first, *later = (
-            float(subprocess.check_output(command, env=os.environ | settings)) for _ in range(4)
-        )
-    return (
-        f"import and one small path: {first:.1f} s at first, {min(later):.1f} s in a later process"
+def start_up(rounds: int) -> str:
+    """Each is a new process. Python's bytecode is cached, as it is once pip has installed."""
+    environment = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
+    own, peer = (
+        partial(subprocess.run, [sys.executable, "-c", script], check=True, env=environment)
+        for script in (_FIRST_PATH, "import sklearn")
     )
+    return "import and a first path: " + _compared(own, peer, "import sklearn", rounds)
 
 
 def diabetes(rounds: int) -> str:
@@ -79,7 +73,7 @@ def main(arguments: list[str] | None = None) -> None:
         for backend in _BACKENDS:
             print(through_cvxpy(backend, options.rounds))
     if not options.warm:
-        print(start_up())
+        print(start_up(options.rounds))
 
 
 if __name__ == "__main__":
