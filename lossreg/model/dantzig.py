@@ -6,6 +6,7 @@ from typing import final
 import numpy as np
 
 from lossreg.arrays import EPS, Vector, power_of_two
+from lossreg.model.estimation import require_given
 from lossreg.model.losses import Scaling
 from lossreg.model.problem import Problem
 from lossreg.model.region import Violation
@@ -36,6 +37,7 @@ class DantzigProblem(Problem):
                 f"{lasso.label} cannot be solved: Dantzig() bounds the gradient of the loss, which "
                 "is not known for a user-written loss."
             )
+        require_given(lasso, "Dantzig() needs")
         if lasso.outputs or lasso.loss.is_coupled:
             raise ValueError(
                 f"{lasso.label} cannot be solved: Dantzig() needs a loss that is a sum over rows "
