@@ -30,6 +30,8 @@ from lossreg.terms.loss import Loss
 from lossreg.terms.matrices import Differences
 from lossreg.terms.monotone import Monotone
 from lossreg.terms.multiplier import lam
+from lossreg.terms.negative_binomial import NegativeBinomial
+from lossreg.terms.ordinal import Ordinal
 from lossreg.terms.penalties import L0, L1, L2, Dantzig, ElasticNet, GroupLasso, Linf, SortedL1
 from lossreg.terms.penalty import Penalty
 from lossreg.terms.regression import Absolute, Huber, Quantile, Squared
@@ -73,6 +75,8 @@ __all__ = [
     "LossRegressor",
     "Monotone",
     "Multinomial",
+    "NegativeBinomial",
+    "Ordinal",
     "Path",
     "Penalty",
     "Poisson",

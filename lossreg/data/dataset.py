@@ -144,6 +144,7 @@ class Preparation:
             y_origin = float(sample.origin[-1])
         elif sample.origin is not None:
             y = y + sample.origin[-1]
+        implies_intercept = kind.ignores_shift and not kind.has_thresholds
         return Dataset(
             design=design,
             columns=OutputColumns.of(columns, sample.outputs),
@@ -157,7 +158,7 @@ class Preparation:
             row_count=len(sample.y),
             offset=None if sample.offset is None else sample.offset[kept],
             kind=kind,
-            has_implied_intercept=bool(self.fit_intercept and kind.ignores_shift),
+            has_implied_intercept=bool(self.fit_intercept and implies_intercept),
             inflation=sample.inflation,
         )
 
@@ -180,7 +181,8 @@ def _deviations(centred: Design) -> Vector:
 
 def _require_rows_left(sample: Sample, kept: Indices) -> None:
     require_weight(sample.weight)
-    if absent := sample.absent_class(kept):
+    absent = sample.absent_class(kept)
+    if absent and sample.kind.needs_every_class:
         lack = "lack a" if sample.outputs else "hold only one"
         raise ValueError(
             f"The rows of positive sample_weight {lack} class of y: the class {absent} has no "

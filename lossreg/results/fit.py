@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from lossreg.arrays import Table, Vector
 from lossreg.errors import warn
+from lossreg.model.cumulative import threshold_names
 from lossreg.model.face import Face
 from lossreg.model.monotone import exactly_monotone
 from lossreg.model.problem import Problem, following_outliers
@@ -76,6 +77,16 @@ class Fit(Displayed):
     def classes(self) -> NDArray[Any] | None:
         """A classifier's labels. Of two, the first is that of y = -1."""
         return self.model.classes
+
+    @property
+    def thresholds(self) -> Vector | None:
+        """For ``Ordinal``: level k or a lower one has the chance ``sigmoid(thresholds[k] - f)``."""
+        return self._problem.user_loss.thresholds(self._problem.data, self.coef)
+
+    @property
+    def theta(self) -> float | None:
+        """For ``NegativeBinomial``: as given or estimated. It is infinite for the Poisson fit."""
+        return self._problem.user_loss.theta
 
     def decision_function(self, X: Any, *, offset: Any = None, unseen: str = "error") -> Vector:
         """``offset + intercept + X @ coef``. A frame needs only the selected columns, by name.
@@ -223,6 +234,9 @@ class Fit(Displayed):
         if problem.layout.has_intercept or problem.data.has_implied_intercept:
             names = [f"(intercept):{name}" for name in columns.outputs] or ["(intercept)"]
             rows += zip(names, np.ravel(self.intercept).tolist(), strict=True)
+        if self.thresholds is not None:
+            names = [f"(threshold):{name}" for name in threshold_names(problem.data.classes)]
+            rows += zip(names, self.thresholds.tolist(), strict=True)
         rows += [(label(columns.names[j]), coef[j]) for j in shown]
         footnote = f"{len(self.selected):,} of {len(self.coef):,} columns selected."
         if len(shown) < len(used):
@@ -231,9 +245,10 @@ class Fit(Displayed):
 
     def _title(self) -> str:
         lam = "" if self.lam is None else f" at lam={self.lam:.6g}"
+        theta = f" with theta={self.theta:.6g}" if self._problem.user_loss.is_estimated else ""
         gap = "" if self.gap is None else f", gap {self.gap:.2g}"
         return (
-            f"Fit of {self._problem.label}{lam} by {self.solver}: {self.status}, "
+            f"Fit of {self._problem.label}{lam}{theta} by {self.solver}: {self.status}, "
             f"objective {self.objective:.10g}{gap}"
         )
 
@@ -244,6 +259,8 @@ def report(solution: Solution, solver: Resolver) -> Fit:
     if not solution.is_within(solver.tol):
         cause = "reached its time limit" if solution.timed_out else "gave an inaccurate answer"
         warn(f"{solution.solver} {cause} for {problem.label}: {solution.shortfall()}.")
+    if caveat := problem.user_loss.caveat():
+        warn(f"For {problem.label}, {caveat}.")
     coef, intercept = problem.point_to_user(solution.theta, np.arange(problem.size))
     (coef,) = exactly_monotone(problem, coef[None])
     return Fit(
