@@ -1,6 +1,6 @@
 """A loss that a user wrote as a CVXPY expression. Only its values tell anything about it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -30,6 +30,7 @@ class UserLoss(RowLoss):
     # Whether it is a function of ``f - y`` on the targets that it has met. If so, y may be shifted
     # and scaled, and the user's expression is given a y of zeros in place of such made-up targets.
     is_residual: bool = False
+    obstacle: str | None = None  # For a formula, why no facts were derived from it.
 
     def formula(self, y: Vector, f: Expression) -> Expression:
         if self.is_residual:
@@ -51,10 +52,10 @@ class UserLoss(RowLoss):
         return 1.0 if self.term.classification and self.link == "logit" else None
 
     def on_targets(self, y: Vector) -> "UserLoss":
-        general = UserLoss(self.term)
+        general = replace(self, is_residual=False)
         if self.term.classification:
             return general
-        residual = UserLoss(self.term, is_residual=True)
+        residual = replace(self, is_residual=True)
         try:
             with np.errstate(all="ignore"):
                 agree = all(

@@ -18,8 +18,8 @@ from lossreg.terms.frozen import formula_label, require_formula
 class Loss(Model):
     """The sum over rows of ``sample_weight`` times a convex function of the fitted value.
 
-    To write your own, use ``from_formula``. For what that refuses, subclass this and define
-    ``expr``. A subclass may set ``classification`` and ``link``, as ``from_formula`` takes them.
+    To write your own, use ``from_formula``. A subclass that defines ``expr`` is solved by a CVXPY
+    backend. It may set ``classification`` and ``link``, as ``from_formula`` takes them.
 
     >>> import cvxpy as cp
     >>> class Tube(Loss):

@@ -15,6 +15,8 @@ from lossreg.data.outputs import OutputColumns
 from lossreg.model.arguments import LimitArgument
 from lossreg.model.centred import around
 from lossreg.model.composite import Composite
+from lossreg.model.formula.expressions import UnderivedError
+from lossreg.model.formula.obstacles import UnderivedFunction
 from lossreg.model.formula.penalty import read_penalty
 from lossreg.model.problem import Problem
 from lossreg.model.regularizer import Regularizer, UserFunction
@@ -28,8 +30,8 @@ from lossreg.terms.multiplier import Multiplier
 class Penalty(Term):
     """A convex function of the coefficients.
 
-    To write your own, use ``from_formula``. For what that refuses, subclass this and define
-    ``expr``.
+    To write your own, use ``from_formula``. A subclass that defines ``expr`` is solved by a CVXPY
+    backend.
     """
 
     _stands_alone: ClassVar[bool] = False
@@ -43,7 +45,9 @@ class Penalty(Term):
     def from_formula(
         formula: Callable[[Expression], Expression], *, name: str | None = None
     ) -> "Penalty":
-        """A penalty with native solvers and a proof, derived from its CVXPY formula of ``coef``.
+        """A penalty from any convex CVXPY formula of ``coef``.
+
+        Sums of norms and of functions of one linear combination get native solvers and a proof.
 
         >>> import cvxpy as cp
         >>> from lossreg import Squared
@@ -86,9 +90,7 @@ class Penalty(Term):
         self._require_finite(use)
 
     def _regularizer(self, columns: Columns) -> Regularizer:
-        identity = LinearMap(sp.eye_array(len(columns), format="csr"))
-        part = Composite(UserFunction(self, _shaped(self.expr, columns)), identity)
-        return replace(Regularizer.zero(len(columns)), written=(part,))
+        return _written(UserFunction(self, _shaped(self.expr, columns)), len(columns))
 
     def _built_expr(self, coef: Expression) -> Expression:
         """The ``expr`` of a penalty that has a ``_regularizer`` of its own."""
@@ -153,7 +155,11 @@ class PenaltyFromFormula(Penalty):
         return self.formula(opaque(coef))
 
     def _regularizer(self, columns: Columns) -> Regularizer:
-        return read_penalty(self, _shaped(self.formula, columns), len(columns))
+        try:
+            return read_penalty(self, _shaped(self.formula, columns), len(columns))
+        except UnderivedError as error:
+            formula = _shaped(self.expr, columns)
+            return _written(UnderivedFunction(self, formula, obstacle=str(error)), len(columns))
 
     def __repr__(self) -> str:
         return formula_label("Penalty", self.formula, self.name)
@@ -214,6 +220,9 @@ class CentredPenalty(Penalty):
 
     def __repr__(self) -> str:
         return f"{self.penalty!r}.around({self.center!r})"
+def _written(function: UserFunction, size: int) -> Regularizer:
+    identity = LinearMap(sp.eye_array(size, format="csr"))
+    return replace(Regularizer.zero(size), written=(Composite(function, identity),))
 
 
 def _shaped(

@@ -1,32 +1,99 @@
 """The atoms that a formula may have. Each is the CVXPY atom of the same name."""
 
 from abc import abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any, final
+from typing import Any, ClassVar, final
 
 import numpy as np
 
-from lossreg.arrays import EPS, Vector
+from lossreg.arrays import Vector
 from lossreg.cvx import Expression, cp
-from lossreg.model.formula.nodes import Node, Sum, Tail, combination, in_pairs
+from lossreg.model.formula.nodes import Instruction, Node, Sum, Tail, combination, in_pairs
 from lossreg.model.formula.quadratics import Quadratics
+from lossreg.model.formula.univariate import Operation
+
+_NUDGE = 1e-9  # An argument is moved by this share of its terms, to see how the value responds.
+
+
+@dataclass(frozen=True, eq=False)
+class Atom(Node):
+    args: tuple[Node, ...]
+    operation: ClassVar[Operation]
+    # Whether scaling all its arguments scales its value alike.
+    is_homogeneous: ClassVar[bool] = False
+
+    @abstractmethod
+    def at(self, *values: Any) -> Any: ...
+
+    @abstractmethod
+    def of_expressions(self, *args: Expression) -> Expression: ...
+
+    @abstractmethod
+    def moving_tail(self, *inner: Tail) -> Tail:
+        """The tail, in the rows where the tail of some argument has a slope."""
+
+    def value(self, z: Vector) -> Any:
+        return self.at(*(arg.value(z) for arg in self.args))
+
+    def magnitude(self, z: Vector, size: Any) -> Any:
+        sizes = [arg.magnitude(z, size) for arg in self.args]
+        if self.is_homogeneous:
+            return reduce(np.maximum, sizes)
+        inner = [arg.value(z) for arg in self.args]
+        value = self.at(*inner)
+        total = np.abs(value)
+        for k, own in enumerate(sizes):
+            nudged = (inner[k] + _NUDGE * own, inner[k] - _NUDGE * own)
+            changes = [np.abs(self.at(*inner[:k], x, *inner[k + 1 :]) - value) for x in nudged]
+            total = total + np.fmax(*changes) / _NUDGE
+        return total
+
+    def expr(self, z: Expression) -> Expression:
+        return self.of_expressions(*(arg.expr(z) for arg in self.args))
+
+    def instructions(self) -> Iterator[Instruction]:
+        """An operation on two arguments is repeated for each further one."""
+        first, *others = self.args
+        yield from first.instructions()
+        if not others:
+            yield Instruction(self.operation, *self.numbers)
+        for arg in others:
+            yield from arg.instructions()
+            yield Instruction(self.operation)
+
+    def tail(self, sign: float) -> Tail:
+        inner = [arg.tail(sign) for arg in self.args]
+        is_moving = reduce(np.logical_or, [each.slope != 0 for each in inner])
+        is_reached = reduce(np.logical_and, [each.is_reached for each in inner])
+        flat = Tail(0.0, self.at(*(each.level for each in inner)), is_reached)
+        return Tail.where(is_moving, self.moving_tail(*inner), flat)
+
+    def in_unit(self, unit: Any) -> tuple[Node, Any]:
+        scaled = [arg.in_unit(unit) for arg in self.args]
+        factor = reduce(np.maximum, [own for _, own in scaled]) if self.is_homogeneous else 1.0
+        return self.of([combination([arg], [own / factor]) for arg, own in scaled]), factor
+
+    @property
+    def degree(self) -> float:
+        return np.inf
 
 
 @final
-@dataclass(frozen=True, eq=False)
-class Abs(Node):
-    args: tuple[Node]
+class Abs(Atom):
+    operation = Operation.ABS
+    is_homogeneous = True
     is_smooth = False
 
-    def value(self, z: Vector) -> Any:
-        return np.abs(self.args[0].value(z))
+    def at(self, *values: Any) -> Any:
+        return np.abs(*values)
 
-    def magnitude(self, z: Vector, size: Any) -> Any:
-        return self.args[0].magnitude(z, size)
+    def of_expressions(self, *args: Expression) -> Expression:
+        return cp.abs(*args)
 
-    def expr(self, z: Expression) -> Expression:
-        return cp.abs(self.args[0].expr(z))
+    def moving_tail(self, *inner: Tail) -> Tail:
+        return inner[0].times(np.sign(inner[0].slope))
 
     def in_unit(self, unit: Any) -> tuple[Node, Any]:
         arg, factor = self.args[0].in_unit(unit)
@@ -41,38 +108,27 @@ class Abs(Node):
         return self.args[0].degree
 
 
-@final
-@dataclass(frozen=True, eq=False)
-class Extremum(Node):
-    """The maximum of its arguments, or with ``sign=-1`` their minimum."""
-
-    args: tuple[Node, ...]
-    sign: float = 1.0
+class Extremum(Atom):
+    sign: ClassVar[float]  # 1 for the maximum, and -1 for the minimum.
+    is_homogeneous = True
     is_smooth = False
 
     @classmethod
-    def flattened(cls, args: tuple[Node, ...], sign: float) -> "Extremum":
+    def flattened(cls, args: tuple[Node, ...]) -> Node:
         """A maximum of maxima is one maximum."""
         flat: list[Node] = []
         for arg in args:
-            flat += arg.args if isinstance(arg, Extremum) and arg.sign == sign else [arg]
-        return cls(tuple(flat), sign)
+            flat += arg.args if isinstance(arg, cls) else [arg]
+        return cls(tuple(flat)) if flat[1:] else flat[0]
 
-    def value(self, z: Vector) -> Any:
-        choose = np.maximum if self.sign > 0 else np.minimum
-        return reduce(choose, [arg.value(z) for arg in self.args])
+    def at(self, *values: Any) -> Any:
+        return reduce(np.maximum if self.sign > 0 else np.minimum, values)
 
-    def magnitude(self, z: Vector, size: Any) -> Any:
-        return reduce(np.maximum, [arg.magnitude(z, size) for arg in self.args])
+    def of_expressions(self, *args: Expression) -> Expression:
+        return cp.maximum(*args) if self.sign > 0 else cp.minimum(*args)
 
-    def expr(self, z: Expression) -> Expression:
-        choose = cp.maximum if self.sign > 0 else cp.minimum
-        return choose(*(arg.expr(z) for arg in self.args))
-
-    def in_unit(self, unit: Any) -> tuple[Node, Any]:
-        scaled = [arg.in_unit(unit) for arg in self.args]
-        factor = reduce(np.maximum, [factor for _, factor in scaled])
-        return self.of([combination([arg], [own / factor]) for arg, own in scaled]), factor
+    def moving_tail(self, *inner: Tail) -> Tail:
+        return reduce(Tail.maximum, [each.times(self.sign) for each in inner]).times(self.sign)
 
     def quadratics(self) -> Quadratics:
         signed = [arg.quadratics().times(self.sign) for arg in self.args]
@@ -82,43 +138,52 @@ class Extremum(Node):
     def degree(self) -> float:
         return max(arg.degree for arg in self.args)
 
-    @property
-    def numbers(self) -> tuple[Any, ...]:
-        return (self.sign,)
+
+@final
+class Maximum(Extremum):
+    operation = Operation.MAXIMUM
+    sign = 1.0
+
+
+@final
+class Minimum(Extremum):
+    operation = Operation.MINIMUM
+    sign = -1.0
 
 
 @final
 @dataclass(frozen=True, eq=False)
-class Huber(Node):
-    args: tuple[Node]
+class Huber(Atom):
     width: Any
-    is_smooth = False
+    operation = Operation.HUBER
 
-    def value(self, z: Vector) -> Any:
-        size = np.abs(self.args[0].value(z))
+    def at(self, *values: Any) -> Any:
+        size = np.abs(*values)
         inner = np.minimum(size, self.width)
         return inner * (2 * size - inner)
 
-    def magnitude(self, z: Vector, size: Any) -> Any:
-        inner = self.args[0].magnitude(z, size)
-        slope = 2 * np.minimum(np.abs(self.args[0].value(z)) + EPS * inner, self.width)
-        return slope * inner
-
-    def expr(self, z: Expression) -> Expression:
+    def of_expressions(self, *args: Expression) -> Expression:
         """CVXPY takes one width for all rows."""
         width = np.max(self.width)
         ratio = self.width / width if width else 1.0
-        return cp.multiply(ratio**2, cp.huber(cp.multiply(1 / ratio, self.args[0].expr(z)), width))
+        return cp.multiply(ratio**2, cp.huber(cp.multiply(1 / ratio, args[0]), width))
+
+    def moving_tail(self, *inner: Tail) -> Tail:
+        linear = inner[0].times(2 * self.width * np.sign(inner[0].slope))
+        return linear._replace(level=linear.level - self.width**2)
 
     def in_unit(self, unit: Any) -> tuple[Node, Any]:
         arg, factor = self.args[0].in_unit(unit)
         return Huber((arg,), self.width / factor), factor**2
 
+    def take(self, rows: Any) -> Node:
+        width = self.width[rows] if np.size(self.width) > 1 else self.width
+        return Huber((self.args[0].take(rows),), width)
+
     def quadratics(self) -> Quadratics:
         size = Abs(self.args).quadratics()
-        width = self.width
-        linear = size.times(2 * width).plus(0.0, -(width**2))
-        return size.plus(0.0, -width).where_positive(linear, size.square())
+        linear = size.times(2 * self.width).plus(0.0, -(self.width**2))
+        return size.plus(0.0, -self.width).where_positive(linear, size.square())
 
     @property
     def degree(self) -> float:
@@ -129,124 +194,46 @@ class Huber(Node):
         return (self.width,)
 
 
-@dataclass(frozen=True, eq=False)
-class Smooth(Node):
-    """A function h of its one argument, with two derivatives inside its domain."""
-
-    args: tuple[Node]
-
-    @abstractmethod
-    def at(self, x: Any) -> Any: ...
-
-    @abstractmethod
-    def slopes_at(self, x: Any, value: Any) -> tuple[Any, Any]:
-        """The first and second derivatives of h."""
-
-    @abstractmethod
-    def tails(self, inner: Tail) -> tuple[Tail, Tail]:
-        """The tail where the argument falls for ever, and where it rises for ever."""
-
-    def value(self, z: Vector) -> Any:
-        return self.at(self.args[0].value(z))
-
-    def magnitude(self, z: Vector, size: Any) -> Any:
-        x = self.args[0].value(z)
-        inner = self.args[0].magnitude(z, size)
-        value = self.at(x)
-        slope, curvature = self.slopes_at(x, value)
-        return np.abs(value) + (np.abs(slope) + EPS * np.abs(curvature) * inner) * inner
-
-    def derivatives(self, z: Vector) -> tuple[Any, Any, Any]:
-        x, first, second = self.args[0].derivatives(z)
-        value = self.at(x)
-        slope, curvature = self.slopes_at(x, value)
-        return value, slope * first, curvature * first**2 + slope * second
-
-    def tail(self, sign: float) -> Tail:
-        inner = self.args[0].tail(sign)
-        cases = [inner.slope < 0, inner.slope > 0]
-        at_limit = Tail(0.0, self.at(inner.level))
-        parts = zip(*self.tails(inner), at_limit, strict=True)
-        return Tail(*(np.select(cases, [falls, rises], stays) for falls, rises, stays in parts))
-
-    def in_unit(self, unit: Any) -> tuple[Node, Any]:
-        arg, factor = self.args[0].in_unit(unit)
-        return self.of([combination([arg], [factor])]), 1.0
-
-    @property
-    def degree(self) -> float:
-        return np.inf
-
-
-@final
-class Exp(Smooth):
-    def at(self, x: Any) -> Any:
-        return np.exp(x)
-
-    def slopes_at(self, x: Any, value: Any) -> tuple[Any, Any]:
-        return value, value
-
-    def tails(self, inner: Tail) -> tuple[Tail, Tail]:
-        return Tail(0.0, 0.0), Tail(np.inf, 0.0)
-
-    def expr(self, z: Expression) -> Expression:
-        return cp.exp(self.args[0].expr(z))
-
-
-@final
-class Logistic(Smooth):
-    def at(self, x: Any) -> Any:
-        return np.log1p(np.exp(-np.abs(x))) + np.maximum(x, 0.0)
-
-    def slopes_at(self, x: Any, value: Any) -> tuple[Any, Any]:
-        slope = -np.expm1(-value)
-        return slope, slope * np.exp(-value)
-
-    def tails(self, inner: Tail) -> tuple[Tail, Tail]:
-        return Tail(0.0, 0.0), inner
-
-    def expr(self, z: Expression) -> Expression:
-        return cp.logistic(self.args[0].expr(z))
-
-
-@final
-class Log(Smooth):
-    def at(self, x: Any) -> Any:
-        return np.log(x)
-
-    def slopes_at(self, x: Any, value: Any) -> tuple[Any, Any]:
-        return 1 / x, -1 / x**2
-
-    def tails(self, inner: Tail) -> tuple[Tail, Tail]:
-        return Tail(-np.inf, 0.0), Tail(0.0, np.inf)
-
-    def expr(self, z: Expression) -> Expression:
-        return cp.log(self.args[0].expr(z))
-
-
 @final
 @dataclass(frozen=True, eq=False)
-class Power(Smooth):
-    """An exponent below 1 needs a positive argument. A square also keeps pieces."""
+class Power(Atom):
+    """As in CVXPY, only the exponents 2, 4, 8 and so on take a negative argument."""
 
     exponent: float
+    is_nonnegative: bool = False  # Whether its argument is known to be.
+    operation = Operation.POWER
 
-    def at(self, x: Any) -> Any:
-        return (x if self.exponent > 1 else np.where(x >= 0, x, np.nan)) ** self.exponent
+    @property
+    def takes_negatives(self) -> bool:
+        return bool(self.exponent > 1 and np.log2(self.exponent) % 1 == 0)
 
-    def slopes_at(self, x: Any, value: Any) -> tuple[Any, Any]:
-        power = self.exponent
-        return power * x ** (power - 1), power * (power - 1) * x ** (power - 2)
+    @property
+    def limits_domain(self) -> bool:
+        return not (self.takes_negatives or (self.exponent > 1 and self.is_nonnegative))
 
-    def tails(self, inner: Tail) -> tuple[Tail, Tail]:
+    @property
+    def is_smooth(self) -> bool:
+        """Above 1, the slope stays finite at the edge of the domain, which is then like a kink."""
+        (arg,) = self.args
+        if self.exponent > 1 and self.limits_domain:
+            return False
+        if self.exponent >= 2 and isinstance(arg, Abs):
+            return arg.args[0].is_smooth
+        return arg.is_smooth
+
+    def at(self, *values: Any) -> Any:
+        (x,) = values
+        return (x if self.takes_negatives else np.where(x >= 0, x, np.nan)) ** self.exponent
+
+    def of_expressions(self, *args: Expression) -> Expression:
+        return cp.power(*args, self.exponent)
+
+    def moving_tail(self, *inner: Tail) -> Tail:
         if self.exponent > 1:
-            return Tail(np.inf, 0.0), Tail(np.inf, 0.0)
+            return Tail(np.inf, 0.0)
         if self.exponent > 0:
-            return Tail(-np.inf, 0.0), Tail(0.0, np.inf)
-        return Tail(np.inf, 0.0), Tail(0.0, 0.0)
-
-    def expr(self, z: Expression) -> Expression:
-        return cp.power(self.args[0].expr(z), self.exponent)
+            return Tail.where(inner[0].slope > 0, Tail(0.0, np.inf), Tail(-np.inf, 0.0))
+        return Tail.where(inner[0].slope > 0, Tail(0.0, 0.0), Tail(np.inf, 0.0))
 
     def in_unit(self, unit: Any) -> tuple[Node, Any]:
         arg, factor = self.args[0].in_unit(unit)
@@ -261,7 +248,7 @@ class Power(Smooth):
 
     @property
     def numbers(self) -> tuple[Any, ...]:
-        return (self.exponent,)
+        return self.exponent, float(self.takes_negatives)
 
 
 IDENTITY = Sum(slope=1.0)

@@ -1,17 +1,14 @@
-"""Calling a user's formula, and refusing an expression that cannot be read."""
+"""Calling a user's formula, and refusing an expression that is no convex term."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from lossreg.arrays import dense
 from lossreg.cvx import Expression, cp
 
-DISAGREEMENT = "what it derives disagrees with the values of CVXPY, which may have changed an atom"
-TOO_DEEP = "its atoms are nested too deeply. Use one sum or one maximum of many terms, not a chain"
-_PIECEWISE = "abs, pos, neg, maximum, minimum, square and huber"
-_SMOOTH = "exp, log, logistic and power"
+_TOO_DEEP = "its atoms are nested too deeply. Use one sum or one maximum of many terms, not a chain"
 # CVXPY takes a few of Python's 1,000 frames for each level of an expression.
 _MOST_LEVELS = 200
 # A part that is used twice is evaluated twice, so a chain of such parts grows exponentially.
@@ -19,20 +16,23 @@ _MOST_REPEATS = 1000
 
 
 class FormulaError(ValueError):
-    """No facts can be derived from a formula."""
+    """A formula is no term."""
+
+
+class UnderivedError(Exception):
+    """No facts follow from a convex formula, so a backend must solve it. The message says why."""
+
+    @classmethod
+    def at_atom(cls, atom: Expression, fault: str = "is not among those it knows") -> Self:
+        return cls(f"the atom {atom_name(atom)} {fault}")
+
+    @classmethod
+    def by_disagreement(cls) -> Self:
+        return cls("what it derives disagrees with the values of CVXPY")
 
 
 def refusal(term: object, reason: str) -> FormulaError:
-    if hasattr(term, "classification"):
-        base = "Loss"
-        others = f"else with {_SMOOTH}"
-    else:
-        base = "Penalty"
-        others = "norms"
-    return FormulaError(
-        f"lossreg cannot derive {term!r}: {reason}. Rewrite it with {_PIECEWISE}, or {others}. Any "
-        f"other convex term can be a subclass of {base} with an expr, which a CVXPY backend solves."
-    )
+    return FormulaError(f"lossreg cannot take {term!r}: {reason}.")
 
 
 def atom_name(expression: Expression) -> str:
@@ -81,7 +81,7 @@ def convex_expression(term: object, formula: Callable[..., Any], *arguments: Any
         with np.errstate(all="ignore"):
             expression = formula(*arguments)
     except RecursionError:
-        raise refusal(term, TOO_DEEP) from None
+        raise refusal(term, _TOO_DEEP) from None
     except ZeroDivisionError as error:
         raise _division_by_zero(term) from error
     if not isinstance(expression, cp.Expression):
@@ -119,7 +119,7 @@ def _require_shallow(parts: list[Expression], term: object) -> None:
         levels[id(part)] = 1 + max((levels[id(arg)] for arg in part.args), default=0)
         sizes[id(part)] = 1 + sum(sizes[id(arg)] for arg in part.args)
         if levels[id(part)] > _MOST_LEVELS or sizes[id(part)] > _MOST_REPEATS * len(parts):
-            raise refusal(term, TOO_DEEP)
+            raise refusal(term, _TOO_DEEP)
 
 
 def _require_finite(part: Expression, term: object) -> None:

@@ -1,4 +1,4 @@
-"""The facts of a row's term ``node(f - y)``, for each of the two kinds of formula."""
+"""The facts of a row's term ``node(f - y)``, where it is piecewise quadratic or smooth."""
 
 from abc import abstractmethod
 from dataclasses import dataclass, field, replace
@@ -9,9 +9,9 @@ import numpy as np
 
 from lossreg.arrays import EPS, Indices, Vector
 from lossreg.cvx import Expression
-from lossreg.model.formula.atoms import Exp, Logistic
+from lossreg.model.formula.curved_atoms import Exp, Logistic
 from lossreg.model.formula.conjugate import conjugate, tails
-from lossreg.model.formula.nodes import Node, Sum, combination
+from lossreg.model.formula.nodes import Node, Sum, combination, values
 from lossreg.model.losses import KnownLoss, PiecewiseLoss, SigmoidLoss, SmoothLoss
 from lossreg.model.pieces import Pieces
 from lossreg.model.sigmoid import Sigmoid
@@ -21,7 +21,7 @@ STEEP = 1e30  # The slope that stands for a step out of the domain, which a line
 
 @dataclass(frozen=True, eq=False)
 class Formula(KnownLoss):
-    """Zero is in the node's domain."""
+    """Unless a subclass says otherwise, zero is in the node's domain."""
 
     node: Sum
     floor: float = 0.0
@@ -100,25 +100,26 @@ class PiecewiseFormula(Formula, PiecewiseLoss):
 
 class SmoothFormula(Formula, SmoothLoss):
     def derivatives(self, y: Vector, f: Vector) -> tuple[Vector, Vector]:
-        with np.errstate(all="ignore"):
-            value, first, second = self.node.derivatives(f - y)
-            is_inside = np.isfinite(value + second) & (np.abs(first) < STEEP)
-        return np.where(is_inside, first, STEEP * np.sign(f - y)), np.where(is_inside, second, 0.0)
+        _, first, second = self.node.compiled.slopes(f - y, 0.0)
+        is_inside = (np.abs(first) < STEEP) & (second < np.inf)
+        return np.clip(first, -STEEP, STEEP), np.where(is_inside, second, 0.0)
 
     def conjugate(self, y: Vector, u: Vector) -> Vector:
         return self.conjugate_near(y, u, y)
 
     def conjugate_near(self, y: Vector, u: Vector, near: Vector) -> Vector:
-        start = np.where(np.isfinite(values(self.node, near - y)), near - y, 0.0)
-        return u * y + conjugate(self.node, u, start)[0]
+        return u * y + self.node.compiled.conjugate(u, near - y, 0.0, *tails(self.node, len(u)))[0]
 
     def slope_range(self, y: Vector) -> tuple[Vector, Vector]:
         low, high = tails(self.node, len(y))[0]
         return low, high
 
     def recession(self, y: Vector) -> Vector:
-        low, high = self.slope_range(y)
-        return np.where(high == 0, 1.0, 0.0) - np.where(low == 0, 1.0, 0.0)
+        return falling_direction(self.node, *self.slope_range(y))
+
+    def usual_fit(self, y: Vector, weight: Vector) -> Any:
+        """Each row is least at its target, and may overflow at those of other rows."""
+        return y
 
     def lowest(self, start: Vector) -> tuple[Vector, Vector]:
         bound, point = conjugate(self.node, np.zeros(len(start)), start)
@@ -139,12 +140,12 @@ class SigmoidFormula(SmoothFormula, SigmoidLoss):
 
     @cached_property
     def _inner(self) -> Sum:
-        return combination(self.node.args[0].args, [1.0])
+        return self.node.args[0].args[0].as_sum()
 
 
 def formula_of(node: Node) -> Formula:
     """The node must be piecewise linear-quadratic, or smooth."""
-    whole = combination([node], [1.0])
+    whole = node.as_sum()
     if whole.degree <= 2:
         return PiecewiseFormula(whole, at_zero=node.pieces)
     atom = whole.args[0]
@@ -152,7 +153,9 @@ def formula_of(node: Node) -> Formula:
     return (SigmoidFormula if is_sigmoid else SmoothFormula)(whole)
 
 
-def values(node: Node, z: Vector) -> Vector:
-    """Infinite outside the domain."""
-    with np.errstate(all="ignore"):
-        return np.fmin(node.value(z), np.inf)
+def falling_direction(node: Node, low: Vector, high: Vector) -> Vector:
+    """The side on which each row's slope approaches zero and never reaches it, or 0 for neither."""
+    left, right = node.tails
+    falls_left = (low == 0) & np.logical_not(left.is_reached)
+    falls_right = (high == 0) & np.logical_not(right.is_reached)
+    return falls_right.astype(float) - falls_left

@@ -1,37 +1,38 @@
 """A loss whose facts are derived from its CVXPY formula, at the targets that it meets."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, final
 
 import numpy as np
 
-from lossreg.arrays import EPS, Table, Vector, power_of_two
-from lossreg.cvx import cp
+from lossreg.arrays import EPS, Indices, Vector, power_of_two
+from lossreg.cvx import Expression, cp
 from lossreg.data.dataset import Dataset
 from lossreg.errors import NoMinimizerError
 from lossreg.model.formula.atoms import IDENTITY
-from lossreg.model.formula.domain import hidden_limits
-from lossreg.model.formula.expressions import (
-    DISAGREEMENT,
-    FormulaError,
-    convex_expression,
-    refusal,
-    value_of,
+from lossreg.model.formula.checks import (
+    mixes_fitted_values,
+    require_agreement,
+    require_separate_targets,
 )
-from lossreg.model.formula.functions import STEEP, Formula, formula_of, values
-from lossreg.model.formula.nodes import Node, is_same
-from lossreg.model.formula.reading import Reader
+from lossreg.model.formula.curved_atoms import Exp, XExp
+from lossreg.model.formula.expressions import UnderivedError, convex_expression, refusal
+from lossreg.model.formula.functions import Formula, formula_of
+from lossreg.model.formula.general import GeneralFormula
+from lossreg.model.formula.nodes import Node, have_same_atoms, have_same_numbers, values
+from lossreg.model.formula.reading import (
+    OtherEntriesError,
+    point_inside,
+    read,
+    warn_of_even_powers,
+)
 from lossreg.model.losses import Likelihood, Normalized, Scaling, centre_of, clip_outliers
 from lossreg.model.user_loss import UserLoss
+from lossreg.roots import root
 
-_STARTS = [0.0, *(sign * 2.0**k for k in sorted(range(-30, 31), key=abs) for sign in (1, -1))]
-_CHECKED_ROWS = 200
-_PROBES = np.array([[-2.7], [-0.6], [0.0], [0.4], [3.1]])  # Fitted values, in the problem's units.
-# Two ways of computing a number may differ by this share of the terms that it is made of.
-_AGREEMENT = 1e-11
-_UNDERFLOW = 1e-300
-_MIXES_ROWS = "a row's value depends on other rows of y, as it does with y.mean()"
+_LARGEST_RATE = 4.0  # An exponential's argument changes by at most this over one unit of the fit.
+_SHIFT_ACCURACY = 1e-3
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,39 +47,60 @@ class FormulaLoss(UserLoss):
     def why_not_smooth(self) -> str | None:
         return None
 
-    def on_targets(self, y: Vector) -> "DerivedLoss":
-        tree = self._tree(y)
-        self._require_separate_rows(y, tree)
-        residual = self._of_residual(y, tree)
-        return DerivedLoss(self.term, residual is not None, whole=formula_of(residual or tree))
+    def on_targets(self, y: Vector) -> UserLoss:
+        try:
+            return self._derived(y)
+        except UnderivedError as error:
+            obstacle = str(error)
+        if mixes_fitted_values(self._expression, y):
+            raise refusal(self.term, f"a row's value depends on other rows of f, and {obstacle}")
+        require_separate_targets(self.term, self._expression, y)
+        return UserLoss(self.term, obstacle=obstacle).on_targets(y)
 
-    def _tree(self, y: Vector) -> Node:
+    def _derived(self, y: Vector) -> "DerivedLoss":
+        tree = self._tree(y)
+        warn_of_even_powers(tree)
+        require_separate_targets(self.term, self._expression, y, self._tree, tree)
+        residual = self._of_residual(y, tree)
+        node = residual or tree
+        own = y[:1] if residual else y
+        start = np.zeros(len(own))
+        if node.degree > 2:
+            start = point_inside(node, [start, own])
+        is_plain = node.degree <= 2 or node.is_smooth
+        whole = formula_of(node) if is_plain else GeneralFormula(node.as_sum(), inside=start)
+        infimum, minimizer = whole.lowest(start)
+        derived = DerivedLoss(
+            self.term,
+            is_residual=residual is not None,
+            whole=whole,
+            centred=whole.measured_from(minimizer, infimum),
+            targets=y + minimizer if residual else minimizer,
+            least=np.where(np.isfinite(infimum), infimum, 0.0),
+        )
+        require_agreement(self.term.formula, y, derived.centred, derived.targets, derived.least)
+        return derived
+
+    def _expression(self, y: Vector) -> tuple[Expression, Expression]:
+        """The formula, and the variable f in it."""
         f = cp.Variable(len(y))
         expression = convex_expression(self.term, self.term.formula, y.copy(), f)
-        reader = Reader(self.term, y.shape, lambda part: IDENTITY if part is f else None)
-        node = reader.read(expression)
         if expression.shape != y.shape or expression.is_constant():
             raise refusal(self.term, "it must give one value for each row, which depends on f")
-        return node
+        return expression, f
 
-    def _require_separate_rows(self, y: Vector, tree: Node) -> None:
-        """Raise unless each row's term is the same among other rows, and in another place.
+    def _tree(self, y: Vector) -> Node:
+        expression, f = self._expression(y)
+        rows = np.arange(len(y))
 
-        The distinct targets are read again in three sets: the least, the greatest, and the rest.
-        """
-        targets, place = np.unique(y, return_inverse=True)
-        for part in np.split(np.arange(len(targets)), sorted({1, max(len(targets) - 1, 1)})):
-            if not len(part):
-                continue
-            try:
-                alone = self._tree(targets[part])
-            except (ValueError, IndexError, ArithmeticError) as error:
-                reason = f"{_MIXES_ROWS}, so it fails on some of the rows alone"
-                raise refusal(self.term, reason) from error
-            rows = np.flatnonzero((part[0] <= place) & (place <= part[-1]))
-            among_all = tree.take(rows)
-            if not is_same(among_all, alone.take(place[rows] - part[0]), among_all, _AGREEMENT):
-                raise refusal(self.term, _MIXES_ROWS)
+        def leaf(part: Expression, entries: Indices) -> Node | None:
+            if part is not f:
+                return None
+            if not np.array_equal(entries, rows):
+                raise OtherEntriesError
+            return IDENTITY
+
+        return read(expression, rows, leaf)
 
     def _of_residual(self, y: Vector, tree: Node) -> Node | None:
         """One function of ``f - y`` that is the term of every row, if there is one."""
@@ -86,20 +108,25 @@ class FormulaLoss(UserLoss):
             return None
         try:
             at_zero = self._tree(np.zeros(1))
-        except (ValueError, ArithmeticError):  # The formula need not take y = 0.
+        except (ValueError, ArithmeticError, UnderivedError):  # It need not take y = 0.
             return None
-        return at_zero if is_same(tree, at_zero.moved(-y), at_zero, 16 * EPS) else None
+        if not have_same_atoms(tree, at_zero):
+            return None
+        return at_zero if have_same_numbers(tree, at_zero.moved(-y), at_zero, 16 * EPS) else None
 
 
 @final
 @dataclass(frozen=True, eq=False)
 class DerivedLoss(FormulaLoss):
-    """A formula's facts on given targets.
+    """A formula's facts on given targets. Each row's loss is ``least + centred(f - targets)``.
 
     A loss of the residual is from then on that one function, so y may be shifted and scaled.
     """
 
     whole: Formula = field(kw_only=True)  # A function of the residual, or else of f in each row.
+    centred: Formula = field(kw_only=True)
+    targets: Vector = field(kw_only=True)  # The minimizers, where the rows have any.
+    least: Vector = field(kw_only=True)
 
     def row_values(self, y: Vector, f: Vector) -> Vector:
         return self.whole.row_values(y, f) if self.is_residual else super().row_values(y, f)
@@ -120,80 +147,50 @@ class DerivedLoss(FormulaLoss):
         return self.whole.in_unit(unit) if self.is_residual else None
 
     def normalized_on(self, data: Dataset, scaling: Scaling) -> Normalized:
-        """Each row's term is measured from its infimum, as a function of ``f`` less its target.
-
-        The target is the row's minimizer, which for a loss of the residual is y plus a constant.
-        """
-        y, weight = data.y, data.weight
+        loss = self.centred
+        weight = data.weight
         offset = 0.0 if data.offset is None else data.offset
-        start = self._start(y[:1] if self.is_residual else y)
-        infimum, minimizer = self.whole.lowest(start)
-        targets = y + minimizer if self.is_residual else minimizer
-        least = np.where(np.isfinite(infimum), infimum, 0.0)
-        loss = self.whole.measured_from(minimizer, infimum)
-        if scaling.intercept and abs(loss.recession(y).sum()) == len(y):
+        if scaling.intercept and abs(loss.recession(data.y).sum()) == len(data.y):
             raise NoMinimizerError(
                 f"{self.term!r} has no minimizer: it falls for ever as the intercept moves."
             )
-        shift = 0.0
-        if scaling.intercept:
-            shift = centre_of((np.zeros(len(y)) if self.term.classification else targets) - offset)
-        centred = targets - offset - shift
-        if self.is_residual and np.isfinite(loss.slope_range(y[:1])).any():
-            centred, unit, outliers = clip_outliers(loss, centred, weight, scaling)
+        targets = self.targets - offset
+        shift = self._shift(targets, weight, offset) if scaling.intercept else 0.0
+        targets = targets - shift
+        if self.is_residual and np.isfinite(loss.slope_range(targets[:1])).any():
+            targets, unit, outliers = clip_outliers(loss, targets, weight, scaling)
         else:
-            unit = power_of_two(weight @ np.abs(centred) / weight.sum())
+            unit = power_of_two(weight @ np.abs(targets) / weight.sum())
             unit = float(unit * power_of_two(scaling.stretch))
             outliers = None
-        self._check(y, loss, targets, least, offset + shift + unit * _PROBES + np.zeros(len(y)))
+        unit = min(unit, _largest_unit(loss.node))
         scaled, factor = loss.in_unit(unit)
-        constant = float(np.sum(weight * least))
-        normal = Normalized(scaled, centred / unit, shift, unit, float(factor), outliers, constant)
-        limits = hidden_limits(scaled.node, len(y))
-        if limits is None:
-            return normal
-        relaxed = replace(scaled, node=scaled.node.without_idle_atoms())
-        return normal._replace(loss=relaxed, limits=limits + normal.y)
+        constant = float(np.sum(weight * self.least))
+        return Normalized(scaled, targets / unit, shift, unit, float(factor), outliers, constant)
 
-    def _start(self, y: Vector) -> Vector:
-        """A point inside the domain of each row's term."""
-        node = self.whole.node
-        if node.degree <= 2:
-            return np.zeros(len(y))
-        start = np.full(len(y), np.nan)
-        for trial in (origin + step for step in _STARTS for origin in (np.zeros(len(y)), y)):
-            margin = np.sqrt(EPS) * np.array([[-1.0], [1.0]]) * (np.abs(trial) + EPS)
-            is_inside = np.isfinite(values(node, trial + margin)).all(axis=0)
-            start = np.where(np.isnan(start) & is_inside, trial, start)
-            if not np.isnan(start).any():
-                return start
-        raise FormulaError(
-            f"{self.term!r} is infinite at every fitted value that was tried, for y = "
-            f"{y[np.isnan(start)][0]:g}."
-        )
+    def _shift(self, targets: Vector, weight: Vector, offset: Any) -> float:
+        """Where solvers start the intercept. Without pieces, the loss may be vast elsewhere."""
+        if self.term.classification:
+            return centre_of(np.zeros(len(targets)) - offset)
+        centre = centre_of(targets)
+        if self.centred.node.degree <= 2:
+            return centre
+        targets = targets - centre
 
-    def _check(self, y: Vector, loss: Formula, targets: Vector, least: Any, f: Table) -> None:
-        """Compare the derived values and slopes with CVXPY's values, on some of the rows."""
-        rows = slice(None, None, 1 + len(y) // _CHECKED_ROWS)
-        least = np.broadcast_to(least, y.shape)[rows]
-        loss = loss.take(rows)
-        y = y[rows]
-        targets = targets[rows]
-        f = f[:, rows]
-        with np.errstate(all="ignore"):
-            expression = self.term.formula(np.tile(y, len(f)), cp.Constant(f.ravel()))
-            theirs = value_of(expression).reshape(f.shape)
-            ours = loss.row_values(targets, f) + least
-            slopes = loss.derivative(targets, f)
-            slopes = np.where(np.abs(slopes) < STEEP, slopes, np.nan)
-            sizes = np.abs(f) + np.abs(targets) + np.abs(y)
-            room = _AGREEMENT * (loss.node.magnitude(f - targets, sizes) + np.abs(least))
-            room += _UNDERFLOW
-            differs = np.isfinite(ours + room) & ~(np.abs(ours - theirs) <= room)
-            # A convex function's chord has a slope between those at its ends.
-            rise = np.diff(ours, axis=0)
-            run = np.diff(f, axis=0)
-            slack = room[1:] + room[:-1]
-            is_off = (rise < slopes[:-1] * run - slack) | (rise > slopes[1:] * run + slack)
-        if differs.any() or is_off.any():
-            raise refusal(self.term, DISAGREEMENT)
+        def slope(shift: float) -> float:
+            slopes = self.centred.derivative(targets, np.full(len(targets), shift))
+            return float(np.arcsinh(weight @ slopes))
+
+        low, high = ((end, slope(end)) for end in (targets.min(), targets.max()))
+        return centre + root(slope, low, high, _SHIFT_ACCURACY) if low[1] < 0 < high[1] else centre
+
+
+def _largest_unit(node: Node) -> float:
+    """An exponential has a scale of its own, however widely the targets are spread."""
+    rate = 0.0
+    for each in node.walk():
+        if isinstance(each, Exp | XExp):
+            with np.errstate(all="ignore"):
+                sizes = [each.args[0].magnitude(np.zeros(1), size) for size in (0.0, 1.0)]
+                rate = np.fmax(rate, np.median(sizes[1] - sizes[0]))
+    return float(power_of_two(_LARGEST_RATE / rate)) if 0 < rate < np.inf else np.inf

@@ -15,6 +15,7 @@ import numpy as np
 from lossreg.arrays import Indices, Vector
 from lossreg.cvx import Expression, cp
 from lossreg.model.formula.quadratics import Quadratics
+from lossreg.model.formula.univariate import Operation, Univariate
 from lossreg.model.pieces import Pieces
 
 Item = TypeVar("Item")
@@ -25,10 +26,34 @@ class Tail(NamedTuple):
 
     slope: Any
     level: Any
+    is_reached: Any = False  # Whether the function is that line from some point on.
+
+    @classmethod
+    def where(cls, condition: Any, if_true: "Tail", if_false: "Tail") -> "Tail":
+        return cls(*(np.where(condition, *pair) for pair in zip(if_true, if_false, strict=True)))
+
+    def times(self, factor: Any) -> "Tail":
+        """A factor of zero leaves nothing, even of an infinite tail."""
+        scaled = Tail(factor * self.slope, factor * self.level, self.is_reached)
+        return Tail.where(factor == 0, Tail(0.0, 0.0, True), scaled)
+
+    def maximum(self, other: "Tail") -> "Tail":
+        # A convex function stays above a line that it only approaches.
+        is_higher = np.where(self.level == other.level, other.is_reached, self.level > other.level)
+        is_above = np.where(self.slope == other.slope, is_higher, self.slope > other.slope)
+        return Tail.where(is_above, self, other)
+
+
+class Instruction(NamedTuple):
+    """One step of a formula in postfix order, with up to two numbers."""
+
+    operation: Operation
+    first: Any = 0.0
+    second: Any = 0.0
 
 
 class Node(ABC):
-    """A piecewise linear-quadratic node has ``quadratics``, and a smooth one has ``tail``."""
+    """One of ``degree`` up to 2 has ``quadratics``. Any other is known through ``compiled``."""
 
     args: tuple["Node", ...]
 
@@ -49,15 +74,14 @@ class Node(ABC):
     def in_unit(self, unit: Any) -> tuple["Node", Any]:
         """A node and a factor, whose product at z is this node at ``unit * z``."""
 
-    def quadratics(self) -> Quadratics:
-        raise NotImplementedError
+    @abstractmethod
+    def instructions(self) -> Iterator[Instruction]: ...
 
-    def derivatives(self, z: Vector) -> tuple[Any, Any, Any]:
-        """The value, and the first and second derivatives."""
-        raise NotImplementedError
-
+    @abstractmethod
     def tail(self, sign: float) -> Tail:
         """At ``z = sign * t``."""
+
+    def quadratics(self) -> Quadratics:
         raise NotImplementedError
 
     @property
@@ -71,7 +95,22 @@ class Node(ABC):
 
     @property
     def is_smooth(self) -> bool:
+        """Whether it is known to have a bounded curvature wherever a minimizer can be."""
         return all(arg.is_smooth for arg in self.args)
+
+    @property
+    def limits_domain(self) -> bool:
+        """Whether this atom itself takes no negative argument."""
+        return False
+
+    @property
+    def is_nonzero_constant(self) -> bool:
+        return False
+
+    @property
+    def rows(self) -> int:
+        """It is 1 if all rows share its numbers."""
+        return max(np.size(number) for each in self.walk() for number in each.numbers)
 
     @property
     def numbers(self) -> tuple[Any, ...]:
@@ -81,6 +120,21 @@ class Node(ABC):
     def pieces(self) -> Pieces:
         return self.quadratics().pieces()
 
+    @cached_property
+    def tails(self) -> tuple[Tail, Tail]:
+        """Where z falls for ever, and where it rises."""
+        with np.errstate(all="ignore"):
+            return self.tail(-1.0), self.tail(1.0)
+
+    @cached_property
+    def compiled(self) -> Univariate:
+        instructions = list(self.instructions())
+        numbers = np.empty((self.rows, len(instructions), 2))
+        for k, (_, first, second) in enumerate(instructions):
+            numbers[:, k, 0] = first
+            numbers[:, k, 1] = second
+        return Univariate(np.array([each.operation for each in instructions], np.intc), numbers)
+
     def moved(self, shift: Any) -> "Node":
         """The function ``z -> self(z + shift)``."""
         return self.of([arg.moved(shift) for arg in self.args])
@@ -88,9 +142,15 @@ class Node(ABC):
     def take(self, rows: slice | Indices) -> "Node":
         return self.of([arg.take(rows) for arg in self.args])
 
-    def without_idle_atoms(self, counts: Any = True) -> "Node":
-        """In rows where an atom has no weight, it is held at ``z = 0``, and limits no domain."""
-        return self.of([arg.without_idle_atoms(counts) for arg in self.args])
+    def as_sum(self) -> "Sum":
+        return combination([self], [1.0])
+
+    def is_in_domain(self, z: Vector) -> Any:
+        """Whether each atom is defined there, though its value may overflow."""
+        limiting = (each for each in self.walk() if each.limits_domain)
+        with np.errstate(all="ignore"):
+            inner = [arg.value(z) >= 0 for each in limiting for arg in each.args]
+        return reduce(np.logical_and, inner, np.ones(len(z), bool))
 
     def of(self: Any, args: Sequence["Node"]) -> "Node":
         """The same atom, of other arguments."""
@@ -145,25 +205,34 @@ class Sum(Node):
         terms = [arg.quadratics().times(w) for w, arg in zip(self.weights, self.args, strict=True)]
         return in_pairs(add, terms).plus(self.slope, self.level)
 
-    def derivatives(self, z: Vector) -> tuple[Any, Any, Any]:
-        value = self.slope * z + self.level
-        first = self.slope
-        second = 0.0
+    def instructions(self) -> Iterator[Instruction]:
+        yield Instruction(Operation.AFFINE, self.slope, self.level)
         for weight, arg in zip(self.weights, self.args, strict=True):
-            own_value, own_first, own_second = arg.derivatives(z)
-            value = value + weight * own_value
-            first = first + weight * own_first
-            second = second + weight * own_second
-        return value, first, second
+            yield from arg.instructions()
+            yield Instruction(Operation.ADD, weight)
 
     def tail(self, sign: float) -> Tail:
         slope = sign * self.slope
         level = self.level
+        is_reached = True
         for weight, arg in zip(self.weights, self.args, strict=True):
-            own = arg.tail(sign)
-            slope = slope + weight * np.where(weight == 0, 0.0, own.slope)
-            level = level + weight * np.where(weight == 0, 0.0, own.level)
-        return Tail(slope, level)
+            own = arg.tail(sign).times(weight)
+            slope = slope + own.slope
+            level = level + own.level
+            is_reached = is_reached & own.is_reached
+        return Tail(slope, level, is_reached)
+
+    @property
+    def is_smooth(self) -> bool:
+        """An atom without weight keeps its domain, whose edge is then like a kink."""
+        pairs = zip(self.weights, self.args, strict=True)
+        idle = (arg for weight, arg in pairs if not np.all(weight))
+        has_edge = any(each.limits_domain for arg in idle for each in arg.walk())
+        return super().is_smooth and not has_edge
+
+    @property
+    def is_nonzero_constant(self) -> bool:
+        return not self.args and not np.any(self.slope) and bool(np.all(self.level))
 
     @property
     def degree(self) -> float:
@@ -176,11 +245,6 @@ class Sum(Node):
     def moved(self, shift: Any) -> "Sum":
         args = tuple(arg.moved(shift) for arg in self.args)
         return replace(self, level=self.level + self.slope * shift, args=args)
-
-    def without_idle_atoms(self, counts: Any = True) -> "Sum":
-        pairs = zip(self.weights, self.args, strict=True)
-        args = tuple(arg.without_idle_atoms(counts & (weight != 0)) for weight, arg in pairs)
-        return replace(self, slope=self.slope * counts, args=args)
 
     def take(self, rows: slice | Indices) -> "Sum":
         slope, level, *weights = (x[rows] if np.size(x) > 1 else x for x in self.numbers)
@@ -207,16 +271,22 @@ def in_pairs(join: Callable[[Item, Item], Item], items: Sequence[Item]) -> Item:
     return join(in_pairs(join, items[:middle]), in_pairs(join, items[middle:]))
 
 
-def is_same(a: Node, b: Node, scale: Node, rtol: float) -> bool:
-    """Whether two trees have the same atoms, and numbers that agree in every row.
+def values(node: Node, z: Vector) -> Vector:
+    """Infinite outside the domain."""
+    with np.errstate(all="ignore"):
+        return np.fmin(node.value(z), np.inf)
 
-    The numbers may differ by ``rtol`` of themselves, and of those of ``scale``, which is like them.
+
+def have_same_atoms(a: Node, b: Node) -> bool:
+    return [(type(x), len(x.args)) for x in a.walk()] == [(type(x), len(x.args)) for x in b.walk()]
+
+
+def have_same_numbers(a: Node, b: Node, scale: Node, rtol: float) -> bool:
+    """For three trees of the same atoms: whether the numbers of two agree in every row.
+
+    They may differ by ``rtol`` of themselves, and of those of ``scale``.
     """
-    if [(type(x), len(x.args)) for x in a.walk()] != [(type(x), len(x.args)) for x in b.walk()]:
-        return False
-    numbers = (
-        [number for each in tree.walk() for number in each.numbers] for tree in (a, b, scale)
-    )
+    numbers = ([x for each in tree.walk() for x in each.numbers] for tree in (a, b, scale))
     return all(
         np.all(np.abs(ours - theirs) <= rtol * (np.abs(ours) + np.abs(size)))
         for ours, theirs, size in zip(*numbers, strict=True)

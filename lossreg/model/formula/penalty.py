@@ -1,23 +1,22 @@
 """A penalty whose parts are derived from its CVXPY formula.
 
 The formula is a weighted sum of terms. The weights are carried down through the affine atoms, to
-each norm and each elementwise atom, whose arguments are affine functions of the coefficients. Terms
-of one form are then joined, so that a Python sum of many costs a solver as much as one vector.
+each norm of an affine function of the coefficients. Any other term must be separable: each of its
+entries a function of one linear combination of them. Terms of one form are then joined, so that a
+Python sum of many costs a solver as much as one vector.
 """
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
-from lossreg.arrays import EPS, Indices, Mask, Matrix, Vector, scale_rows
+from lossreg.arrays import EPS, Indices, Mask, Matrix, Vector, eigh, scale_rows
 from lossreg.cvx import Expression, cp
-from lossreg.model.formula.affine import Combinations, affine_map, through_atom
+from lossreg.model.formula.affine import Combinations, affine_map, groups, through_atom
 from lossreg.model.formula.expressions import (
-    DISAGREEMENT,
+    UnderivedError,
     atom_name,
     convex_expression,
     is_affine_atom,
@@ -25,10 +24,11 @@ from lossreg.model.formula.expressions import (
     refusal,
     value_of,
 )
+from lossreg.model.formula.general import GeneralSum
 from lossreg.model.formula.nodes import Node, Sum, combination
-from lossreg.model.formula.reading import Reader, curved_atom
-from lossreg.model.mapped import Piecewise, ShiftedNorm
-from lossreg.model.norms import GroupNorm, MaxNorm, Norm
+from lossreg.model.formula.norm_terms import Norms, joined
+from lossreg.model.formula.reading import point_inside, read, warn_of_even_powers
+from lossreg.model.mapped import Piecewise
 from lossreg.model.regularizer import Regularizer
 from lossreg.model.separable import Separable
 
@@ -38,61 +38,40 @@ _ENTRYWISE_AFFINE = "addexpression", "negexpression", "multiply", "division"
 
 
 def read_penalty(term: object, formula: Callable[[Expression], Expression], p: int) -> Regularizer:
+    """Raises ``UnderivedError`` if it is convex, but of no kind that the solvers know."""
     coef = cp.Variable(p)
     expression = convex_expression(term, formula, coef)
     if expression.size != 1:
         raise refusal(term, f"it has the shape {expression.shape}, not one value. Use cp.sum")
-    terms = _Terms(term, coef)
+    terms = _Terms(coef)
     terms.add(expression, np.ones(1))
     penalty = sum(terms.parts(), Regularizer.zero(p))
     rng = np.random.default_rng(0)
     for size in _PROBE_SIZES:
-        coef.value = point = size * rng.standard_normal(p)
+        point = size * rng.standard_normal(p)
+        if not np.isfinite(penalty.value(point)):  # Most domains hold the positive coefficients.
+            point = np.abs(point)
+        coef.value = point
         ours = penalty.value(point)
         magnitude = abs(ours) + abs(terms.level) + np.abs(terms.slope) @ np.abs(point)
-        if not abs(ours - value_of(expression).sum()) <= _AGREEMENT * magnitude:
-            raise refusal(term, DISAGREEMENT)
+        if ours < np.inf and not abs(ours - value_of(expression).sum()) <= _AGREEMENT * magnitude:
+            raise UnderivedError.by_disagreement()
     return penalty
-
-
-class _Norms(NamedTuple):
-    """A weighted sum of norms of ``matrix @ coef + shift``, each of one group of its entries."""
-
-    matrix: Matrix
-    shift: Vector
-    group: Indices
-    weights: Vector  # One for each group.
-
-    @property
-    def is_of_coefficients(self) -> bool:
-        """Whether each entry is a multiple of a coefficient of its own."""
-        is_single = np.all(np.diff(self.matrix.indptr) <= 1)
-        are_distinct = len(np.unique(self.matrix.indices)) == self.matrix.nnz
-        return bool(is_single and are_distinct and not self.shift.any())
-
-    def penalty(self, norm: Norm) -> Regularizer:
-        if not self.shift.any():
-            return replace(Regularizer.zero(len(self.group)), norms=(norm,)).of(self.matrix)
-        rows = np.flatnonzero(norm.covered)
-        return Regularizer.mapped(ShiftedNorm(norm.take(rows), self.shift[rows]), self.matrix[rows])
 
 
 class _Terms:
     """The terms of a formula, sorted by their kind."""
 
-    def __init__(self, term: object, coef: Expression) -> None:
-        self.term = term
+    def __init__(self, coef: Expression) -> None:
         self.coef = coef
         self.slope = np.zeros(coef.size)
         self.level = 0.0
-        self.euclidean: list[_Norms] = []
-        self.maxima: list[_Norms] = []
-        self.elementwise: dict[Hashable, list[tuple[Expression, Vector]]] = defaultdict(list)
+        self.euclidean: list[Norms] = []
+        self.sorted: list[tuple[Norms, Vector]] = []  # With the sequence of each.
+        self.separable: dict[Hashable, list[tuple[Expression, Vector]]] = defaultdict(list)
 
     def add(self, expression: Expression, weights: Vector) -> None:
         """Add ``weights @ vec(expression)``."""
-        name = atom_name(expression)
-        args = expression.args
         if not weights.any():
             return
         if expression.is_constant():
@@ -102,51 +81,53 @@ class _Terms:
         elif is_affine_atom(expression) or expression.is_affine():
             for arg, own in through_atom(expression, Combinations.weighted_sum(weights)):
                 self.add(arg, np.bincount(own.columns, own.values, arg.size))
-        elif name == "norm1" or (name == "pnorm" and expression.p == 1):
-            self.add(cp.abs(args[0]), weights[_groups(expression)])
-        elif name == "quad_over_lin" and args[1].is_constant():
-            self.add(cp.square(args[0]), weights[_groups(expression)] / value_of(args[1]))
-        elif name == "power" and expression.p.value == 2 and _is_euclidean(args[0]):
-            self.add(cp.square(args[0].args[0]), weights[_groups(args[0])])
-        elif name == "max" and atom_name(args[0]) == "abs":
-            self.maxima.append(self._norms(expression, args[0].args[0], weights))
-        elif name == "norm_inf":
-            self.maxima.append(self._norms(expression, args[0], weights))
-        elif _is_euclidean(expression):
-            self.euclidean.append(self._norms(expression, args[0], weights))
-        elif is_elementwise_atom(expression):
-            self.elementwise[_form(expression)].append((expression, weights))
-        else:
-            raise refusal(self.term, f"the atom {name} is not among those it knows")
+        elif (simpler := _as_sum(expression, weights)) is not None:
+            self.add(*simpler)
+        elif not self._add_norm(expression, weights):
+            self.separable[_form(expression)].append((expression, weights))
 
     def parts(self) -> Iterator[Regularizer]:
-        for alike in self.elementwise.values():
+        for alike in self.separable.values():
             atoms, weights = zip(*alike, strict=True)
-            joined = _joined(atoms, [atom.shape for atom in atoms]) if atoms[1:] else atoms[0]
-            yield from self._elementwise_parts(joined, np.concatenate(weights))
-        for norms in map(_joined_norms, _joinable(self.euclidean, self.coef.size)):
-            yield norms.penalty(GroupNorm(norms.weights[norms.group], norms.group))
-        for norms in self.maxima:
-            for k in np.flatnonzero(norms.weights):
-                yield norms.penalty(MaxNorm(np.where(norms.group == k, norms.weights[k], 0.0)))
+            whole = _joined(atoms, [atom.shape for atom in atoms]) if atoms[1:] else atoms[0]
+            yield from self._separable_parts(whole, np.concatenate(weights))
+        for norms in joined(self.euclidean):
+            yield norms.euclidean()
+        for norms, sequence in self.sorted:
+            yield from norms.largest(sequence)
         if self.slope.any() or self.level:
             linear = Sum(slope=1.0 if self.slope.any() else 0.0, level=self.level)
             yield Regularizer.mapped(Piecewise.of(linear, np.ones(1)), self.slope[None, :])
 
-    def _norms(self, atom: Expression, arg: Expression, weights: Vector) -> _Norms:
+    def _add_norm(self, atom: Expression, weights: Vector) -> bool:
+        """Add it if it is a norm of an affine function, and say whether it was."""
+        sequence = _sequence(atom)
+        if sequence is None and _order(atom) != 2:
+            return False
+        arg = atom.args[0]
+        # A norm does not see signs. Of several norms like itself, it is the norm of all entries.
+        while atom_name(arg) == "abs" or (atom.size == 1 and _order(arg) == _order(atom) > 0):
+            arg = arg.args[0]
         if not arg.is_affine():
-            reason = f"the atom {atom_name(atom)} holds {atom_name(arg)}, which is not affine"
-            raise refusal(self.term, reason)
-        return _Norms(*affine_map(arg, self.coef), _groups(atom), weights)
+            return False
+        group = groups(atom) if atom.size > 1 else np.zeros(arg.size, np.intp)
+        norms = Norms(*affine_map(arg, self.coef), group, weights)
+        if sequence is None:
+            self.euclidean.append(norms)
+        else:
+            self.sorted.append((norms, sequence))
+        return True
 
-    def _elementwise_parts(self, atom: Expression, weights: Vector) -> Iterator[Regularizer]:
+    def _separable_parts(self, atom: Expression, weights: Vector) -> Iterator[Regularizer]:
         rows = np.flatnonzero(weights)
         node, matrix = self._of_one_combination(atom, rows)
-        if node.degree > 2:
-            reason = f"with the atom {curved_atom(node)}, it is not piecewise linear-quadratic"
-            raise refusal(self.term, reason)
         signed = combination([node], [np.sign(weights[rows])])
         sizes = np.abs(weights[rows])
+        if node.degree > 2:
+            warn_of_even_powers(node)
+            inside = point_inside(signed, [np.zeros(len(rows))])
+            yield Regularizer.mapped(GeneralSum.of(signed, inside, sizes), matrix)
+            return
         l1, l2, is_net = _as_elastic_net(signed)
         if is_net.any():
             net = Separable(np.where(is_net, sizes * l1, 0.0), np.where(is_net, sizes * l2, 0.0))
@@ -159,24 +140,68 @@ class _Terms:
         """A node and a matrix, where those entries of the atom are ``node(matrix @ coef)``."""
         base = sp.csr_array((len(rows), self.coef.size))
 
-        def leaf(expression: Expression) -> Node | None:
+        def leaf(expression: Expression, entries: Indices) -> Node | None:
             nonlocal base
             if not expression.is_affine():
                 return None
-            matrix, shift = affine_map(expression + np.zeros(atom.shape), self.coef)
-            matrix = matrix[rows]
+            matrix, shift = affine_map(expression, self.coef, entries)
             is_unset = np.diff(base.indptr) == 0
             base = sp.csr_array(base + scale_rows(is_unset.astype(float), matrix))
             squares = (base * base).sum(axis=1)
             ratio = (matrix * base).sum(axis=1) / np.where(squares > 0, squares, 1.0)
             if (abs(matrix - scale_rows(ratio, base)) > 16 * EPS * abs(matrix)).nnz:
-                name = atom_name(atom)
-                reason = f"the atom {name} combines different linear functions of the coefficients"
-                raise refusal(self.term, reason)
-            return Sum(ratio, shift[rows])
+                fault = "combines different linear functions of the coefficients"
+                raise UnderivedError.at_atom(atom, fault)
+            return Sum(ratio, shift)
 
-        node = Reader(self.term, atom.shape, leaf, rows).read(atom)
+        node = read(atom, rows, leaf)
         return node, base
+
+
+def _as_sum(atom: Expression, weights: Vector) -> tuple[Expression, Vector] | None:
+    """The weighted atom as a weighted sum of simpler terms, if it is one."""
+    name = atom_name(atom)
+    arg = atom.args[0]
+    if name == "abs" and arg.is_nonneg():
+        return arg, weights
+    if _order(atom) == 1:
+        return cp.abs(arg), weights[groups(atom)]
+    if name == "quad_over_lin" and atom.args[1].is_constant():
+        return cp.square(arg), weights[groups(atom)] / value_of(atom.args[1])
+    if name == "power" and atom.p.value == _order(arg) >= 1:
+        return cp.power(cp.abs(arg.args[0]), atom.p.value), weights[groups(arg)]
+    if name == "quadform":
+        matrix = weights[0] * value_of(atom.args[1])
+        if np.count_nonzero(matrix) == np.count_nonzero(np.diag(matrix)):
+            return cp.square(arg), np.diag(matrix)
+        values, vectors = eigh((matrix + matrix.T) / 2)
+        kept = values > len(values) * EPS * values[-1]
+        return cp.square(vectors[:, kept].T @ cp.vec(arg, order="F")), values[kept]
+    return None
+
+
+def _order(expression: Expression) -> float:
+    """The p of a p-norm. It is 0 for any other atom."""
+    name = atom_name(expression)
+    if name == "pnorm":
+        return float(expression.original_p)
+    return {"norm1": 1.0, "norm_inf": np.inf}.get(name, 0.0)
+
+
+def _sequence(atom: Expression) -> Vector | None:
+    """If the atom weighs the sorted sizes of its argument's entries, its falling weights."""
+    name = atom_name(atom)
+    if name == "norm_inf":
+        return np.ones(1)
+    if atom_name(atom.args[0]) != "abs":
+        return None
+    if name == "max":
+        return np.ones(1)
+    if name == "sum_largest":
+        return np.clip(atom.k - np.arange(atom.args[0].size), 0.0, 1.0)
+    if name == "dotsort" and atom.args[1].is_nonneg():
+        return np.sort(value_of(atom.args[1]), axis=None)[::-1]
+    return None
 
 
 def _form(expression: Expression) -> Hashable:
@@ -208,35 +233,6 @@ def _joined(alike: Sequence[Expression], shapes: Sequence[tuple[int, ...]]) -> E
     return first.copy([_joined([each.args[k] for each in alike], shapes) for k in places])
 
 
-def _joinable(terms: list[_Norms], p: int) -> Iterator[list[_Norms]]:
-    """Sets of terms that make one norm. Those of distinct coefficients then still need no map."""
-    mapped = []
-    disjoint: list[tuple[Mask, list[_Norms]]] = []
-    for term in terms:
-        if not term.is_of_coefficients:
-            mapped.append(term)
-            continue
-        columns = term.matrix.indices
-        place = next((each for each in disjoint if not each[0][columns].any()), None)
-        if place is None:
-            place = np.zeros(p, bool), []
-            disjoint.append(place)
-        taken, members = place
-        taken[columns] = True
-        members.append(term)
-    yield from (members for _, members in disjoint)
-    if mapped:
-        yield mapped
-
-
-def _joined_norms(terms: list[_Norms]) -> _Norms:
-    matrices, shifts, groups, weights = zip(*terms, strict=True)
-    firsts = np.cumsum([0, *map(len, weights[:-1])])
-    group = np.concatenate([first + each for first, each in zip(firsts, groups, strict=True)])
-    matrix = sp.vstack(matrices, format="csr")
-    return _Norms(matrix, np.concatenate(shifts), group, np.concatenate(weights))
-
-
 def _as_elastic_net(node: Node) -> tuple[Vector, Vector, Mask]:
     """For each row l1 and l2, and whether its function is ``l1 * |z| + l2 * z**2``."""
     quadratics = node.quadratics()
@@ -245,17 +241,3 @@ def _as_elastic_net(node: Node) -> tuple[Vector, Vector, Mask]:
     is_even = (slope[0] == -slope[-1]) & (square[0] == square[-1])
     breaks_at_zero = np.all((breaks == 0) | np.isinf(breaks), axis=0)
     return slope[-1], square[-1], is_even & breaks_at_zero & ~level.any(axis=0)
-
-
-def _is_euclidean(expression: Expression) -> bool:
-    return atom_name(expression) == "pnorm" and expression.p == 2
-
-
-def _groups(atom: Expression) -> Indices:
-    """For each entry of the argument of a reduction, the entry of the result that it goes into."""
-    shape = atom.args[0].shape
-    axis = getattr(atom, "axis", None)
-    if axis is None:
-        return np.zeros(atom.args[0].size, np.intp)
-    kept = np.zeros(shape).sum(axis=axis, keepdims=True).shape
-    return np.broadcast_to(np.arange(atom.size).reshape(kept, order="F"), shape).ravel("F")

@@ -1,0 +1,287 @@
+"""Convex functions h of one variable, one for each row, known by values and one-sided slopes.
+
+The conjugate, the proximal point and the place of a kink all come from one search: for the z at
+which ``u - stiffness * (z - centre)`` is a subgradient. Subgradients rise with z, so each point that
+is tried ends up below or above that z. Newton's method picks the points, and bisection takes over
+where it makes no progress, as at a kink or at the edge of the domain.
+"""
+
+cimport cython
+from libc.float cimport DBL_EPSILON
+from libc.math cimport (
+    INFINITY, NAN, copysign, exp, fabs, fmax, fmin, hypot, isfinite, isnan, log, log1p, pow
+)
+
+import numpy as np
+
+include "jets.pxi"
+
+cdef enum:
+    MOST_LEVELS = 256  # Of the stack on which a formula is evaluated.
+    MOST_STEPS = 200
+
+# The conjugate needs points on both sides, and Newton's method alone would stay on one.
+cdef double OVERSHOOT = 1.001
+# Until there is a point on each side, steps are at least this share of 1 + |z|, a limit that grows
+# with each step, and at most that multiple of it.
+cdef double SHORTEST_STEP = 1e-16, STEP_GROWTH = 8, LONGEST_STEP = 4
+
+
+cdef struct Point:
+    double z
+    double value
+    double left  # The least subgradient. Outside the domain both are infinite.
+    double right
+    double curvature
+
+
+cdef struct End:
+    # One end of a bracket. The last two belong to the nearest point inside the domain.
+    double z
+    double slope
+    double conjugate  # h*(slope)
+
+
+cdef struct Bracket:
+    End low
+    End high
+    Point last  # The last point that was inside the domain.
+    bint is_smooth  # Whether the search ended at a point with just the slope that it wanted.
+
+
+@cython.final
+cdef class Univariate:
+    """A formula in postfix order. Each operation has two numbers, for each row or for all.
+
+    Every method takes ``inside``, a point of each row's domain. A vector has an entry for each row.
+    """
+
+    cdef const int[::1] operations
+    cdef const double[:, :, ::1] numbers  # By row, operation and place.
+
+    def __init__(self, operations, numbers):
+        self.operations = operations
+        self.numbers = numbers
+        if numbers.shape[1:] != (len(operations), 2):
+            raise ValueError("Each operation needs two numbers.")
+        joins = (operations == ADD) | (operations >= MAXIMUM)
+        heights = np.cumsum(operations == AFFINE) - np.cumsum(joins)
+        if heights.min() < 1 or heights.max() > MOST_LEVELS or heights[len(heights) - 1] != 1:
+            raise ValueError("The operations do not make one formula.")
+
+    def __reduce__(self):
+        return Univariate, (np.asarray(self.operations), np.asarray(self.numbers))
+
+    def slopes(self, z, inside):
+        """A table of the least subgradients, the greatest ones, and the curvatures."""
+        cdef const double[:, ::1] given = self.table(z, inside)
+        cdef double[:, ::1] found = np.empty((3, len(z)))
+        cdef Py_ssize_t i
+        cdef Point point
+        with nogil:
+            for i in range(given.shape[1]):
+                point = self.at(i, given[0, i], given[1, i])
+                found[0, i], found[1, i], found[2, i] = point.left, point.right, point.curvature
+        return np.asarray(found)
+
+    def proximal(self, z, u, step, inside):
+        """The proximal points of ``z + step * u``, and the Moreau envelope's two derivatives."""
+        cdef const double[:, ::1] given = self.table(z, u, step, inside)
+        cdef double[:, ::1] found = np.empty((3, len(z)))
+        cdef Py_ssize_t i
+        cdef double centre, slope, stiffness
+        cdef Bracket bracket
+        with nogil:
+            for i in range(given.shape[1]):
+                centre, stiffness = given[0, i], 1 / given[2, i]
+                bracket = unbounded()
+                self.search(i, &bracket, given[1, i], stiffness, centre, given[3, i], False)
+                found[0, i] = bracket.last.z
+                slope = given[1, i] - stiffness * (bracket.last.z - centre)
+                found[2, i] = stiffness
+                if bracket.is_smooth:
+                    found[2, i] = 1 / (1 / bracket.last.curvature + 1 / stiffness)
+                    if bracket.last.curvature < stiffness:  # Then this has less rounding error.
+                        slope = bracket.last.right
+                found[1, i] = slope
+        return np.asarray(found)
+
+    def with_slope(self, u, start, inside):
+        """A point of each row at which ``u`` is a subgradient. It must have one."""
+        cdef const double[:, ::1] given = self.table(u, start, inside)
+        cdef double[::1] found = np.empty(len(u))
+        cdef Py_ssize_t i
+        cdef Bracket bracket
+        with nogil:
+            for i in range(given.shape[1]):
+                bracket = unbounded()
+                self.search(i, &bracket, given[0, i], 0, given[1, i], given[2, i], False)
+                found[i] = bracket.last.z
+        return np.asarray(found)
+
+    def conjugate(self, u, start, inside, slopes, conjugates):
+        """An upper bound on ``h*(u) = sup(u * z - h(z))``, and a point near the maximizer.
+
+        ``slopes`` holds the least and the greatest slope, and ``conjugates`` bounds h* at those.
+        """
+        cdef const double[:, ::1] given = self.table(u, start, inside, *slopes, *conjugates)
+        cdef double[:, ::1] found = np.empty((2, len(u)))
+        cdef Py_ssize_t i
+        cdef Bracket bracket
+        with nogil:
+            for i in range(given.shape[1]):
+                bracket = unbounded()
+                bracket.low.slope, bracket.high.slope = given[3, i], given[4, i]
+                bracket.low.conjugate, bracket.high.conjugate = given[5, i], given[6, i]
+                self.search(i, &bracket, given[0, i], 0, given[1, i], given[2, i], True)
+                found[0, i] = conjugate_bound(&bracket, given[0, i])
+                if not given[3, i] <= given[0, i] <= given[4, i]:
+                    found[0, i] = INFINITY
+                found[1, i] = bracket.last.z
+        return np.asarray(found)
+
+    def table(self, *vectors):
+        """The vectors as the rows of a table. All but the first may be numbers."""
+        table = np.empty((len(vectors), len(vectors[0])))
+        if self.numbers.shape[0] not in (1, table.shape[1]):
+            raise ValueError("The formula has numbers for another count of rows.")
+        for k, vector in enumerate(vectors):
+            table[k] = vector
+        return table
+
+    cdef void search(
+        self,
+        Py_ssize_t row,
+        Bracket* bracket,
+        double u,
+        double stiffness,
+        double centre,
+        double inside,
+        bint wants_conjugate,
+    ) noexcept nogil:
+        """Narrow the bracket around the z where the subgradient is as wanted, from ``centre``."""
+        cdef double z = centre, wanted, excess, step, least_step = SHORTEST_STEP
+        cdef double allowed_step = INFINITY, last_step = INFINITY, resolution = 0
+        cdef bint is_at_limit = u <= bracket.low.slope or u >= bracket.high.slope
+        cdef Point point
+        cdef int _
+        if stiffness > 0:
+            resolution = DBL_EPSILON * (fabs(centre) + fabs(u) / stiffness)
+        for _ in range(MOST_STEPS):
+            point = self.at(row, z, inside)
+            wanted = u - stiffness * (z - centre)
+            excess = narrow(bracket, point, wanted)
+            if not isfinite(point.value) and isnan(bracket.last.z):
+                z = inside
+                continue
+            if wants_conjugate:
+                if excess == 0 or is_at_limit or is_conjugate_tight(bracket, u):
+                    return
+            elif fabs(excess) <= 4 * DBL_EPSILON * (fabs(wanted) + stiffness * fabs(z)):
+                bracket.is_smooth = point.left == point.right
+                return
+            if bracket.high.z - bracket.low.z <= resolution + 2 * DBL_EPSILON * fabs(z):
+                return
+            step = -excess / (point.curvature + stiffness)
+            if wants_conjugate:
+                step *= OVERSHOOT
+            if not isfinite(bracket.high.z - bracket.low.z):
+                step = fmin(fmax(fabs(step) / (1 + fabs(z)), least_step), LONGEST_STEP)
+                z -= copysign(step * (1 + fabs(z)), excess)
+                least_step *= STEP_GROWTH
+                continue
+            if not (bracket.low.z < z + step < bracket.high.z and fabs(step) <= allowed_step):
+                step = middle(bracket) - z
+            z += step
+            # Newton's method must halve its step in every two.
+            allowed_step, last_step = last_step / 2, fabs(step)
+
+    cdef Point at(self, Py_ssize_t row, double z, double inside) noexcept nogil:
+        cdef bint is_tied = False
+        cdef Jet above = self.along(row, z, 1, &is_tied)
+        cdef Point point = Point(z, above.value, above.first, above.first, above.second)
+        if not isfinite(above.value) or isnan(above.first):
+            point.value = INFINITY
+            point.left = point.right = copysign(INFINITY, z - inside)
+        elif is_tied:
+            point.left = -self.along(row, z, -1, &is_tied).first
+        if not point.curvature >= 0:
+            point.curvature = 0
+        return point
+
+    cdef Jet along(self, Py_ssize_t row, double z, double sign, bint* is_tied) noexcept nogil:
+        """The jet of ``t -> h(z + sign * t)``. ``is_tied`` is set if z may be on a kink."""
+        cdef Jet[MOST_LEVELS] stack
+        cdef Jet* top = &stack[0]  # The first free place.
+        cdef const double* numbers = &self.numbers[row if self.numbers.shape[0] > 1 else 0, 0, 0]
+        cdef Operation operation
+        cdef Py_ssize_t k
+        cdef double a, b
+        for k in range(self.operations.shape[0]):
+            operation = <Operation>self.operations[k]
+            a, b = numbers[2 * k], numbers[2 * k + 1]
+            if operation == AFFINE:
+                top[0] = Jet(a * z + b, a * sign, 0)
+                top += 1
+            elif operation == ADD:
+                top -= 1
+                top[-1] = add(top[-1], a, top[0])
+            elif operation < MAXIMUM:
+                is_tied[0] |= top[-1].value == 0
+                top[-1] = unary(operation, top[-1], a, b)
+            else:
+                top -= 1
+                is_tied[0] |= top[-1].value == top[0].value
+                top[-1] = binary(operation, top[-1], top[0])
+        return stack[0]
+
+
+cdef inline Bracket unbounded() noexcept nogil:
+    cdef End low = End(-INFINITY, -INFINITY, INFINITY), high = End(INFINITY, INFINITY, INFINITY)
+    return Bracket(low, high, Point(NAN, INFINITY, 0, 0, 0), False)
+
+
+cdef inline double narrow(Bracket* bracket, Point point, double wanted) noexcept nogil:
+    """Make the point an end. Returns its subgradient that is nearest the wanted one, less that."""
+    cdef double slope = fmin(fmax(wanted, point.left), point.right)
+    if isfinite(point.value):
+        bracket.last = point
+    if slope <= wanted:
+        move_end(&bracket.low, point, slope)
+    if slope >= wanted:
+        move_end(&bracket.high, point, slope)
+    return slope - wanted
+
+
+cdef inline void move_end(End* end, Point point, double slope) noexcept nogil:
+    end.z = point.z
+    if isfinite(slope):
+        end.slope = slope
+        end.conjugate = slope * point.z - point.value
+
+
+cdef inline double middle(Bracket* bracket) noexcept nogil:
+    """Zero goes first, since most kinks are there, and must be met exactly."""
+    if bracket.low.z < 0 < bracket.high.z:
+        return 0
+    return (bracket.low.z + bracket.high.z) / 2
+
+
+cdef inline double conjugate_bound(Bracket* bracket, double u) noexcept nogil:
+    """It holds whether or not the search has converged.
+
+    The conjugate is convex, so it is below the chord between the ends. Its slope is the maximizer,
+    which the ends bracket.
+    """
+    cdef End low = bracket.low, high = bracket.high
+    cdef double rise = u - low.slope, fall = high.slope - u
+    cdef double chord = (high.conjugate * rise + low.conjugate * fall) / (rise + fall)
+    cdef double from_low = low.conjugate + times(rise, high.z)
+    cdef double from_high = high.conjugate - times(fall, low.z)
+    return fmin(fmin(chord, fmin(from_low, from_high)), INFINITY)
+
+
+cdef inline bint is_conjugate_tight(Bracket* bracket, double u) noexcept nogil:
+    cdef double product = u * bracket.last.z, value = bracket.last.value
+    cdef double rounding = 8 * DBL_EPSILON * (fabs(product) + fabs(value))
+    return conjugate_bound(bracket, u) - (product - value) <= rounding
