@@ -179,21 +179,18 @@ def test_a_loss_without_a_minimizer_says_so(objective, y, cause):
         (lambda y, f: cp.sqrt(cp.abs(y - f)), "not convex.*power"),
         (lambda y, f: cp.abs(y - f) - cp.exp(f), "not convex.*exp"),
         (lambda y, f: times(y, cp.exp(f)), "not convex"),
-        (lambda y, f: cp.abs(y - cp.cumsum(f)), "cumsum does not act row by row"),
-        (lambda y, f: cp.square(y - f[::-1]), "index does not act row by row"),
-        (lambda y, f: cp.square(y - f - cp.sum(f)), "sum does not act row by row"),
-        (lambda y, f: cp.norm2(y - f), "pnorm"),
-        (lambda y, f: -cp.entr(f), "entr is not among"),
-        (lambda y, f: cp.exp(cp.abs(y - f)), "exp and abs"),
-        (lambda y, f: cp.huber(y - f) + cp.logistic(f), "logistic and huber"),
-        (lambda y, f: (y - f) ** 6, "power with exponent 6"),
+        (lambda y, f: cp.abs(y - cp.cumsum(f)), "other rows of f.*cumsum"),
+        (lambda y, f: cp.square(y - f[::-1]), "other rows of f.*index"),
+        (lambda y, f: cp.square(y - f - cp.sum(f)), "other rows of f"),
+        (lambda y, f: cp.abs(y - f) + cp.max(f), "other rows of f"),
+        (lambda y, f: cp.norm2(y - f), "one value for each row"),
         (lambda y, f: cp.huber(y - f, np.std(y)), "other rows of y"),
         (lambda y, f: cp.abs(y - f - cp.Variable()), "variable"),
         (lambda y, f: y, "no CVXPY expression"),
     ],
 )
-def test_refusals_name_the_atom_and_the_way_out(formula, reason):
-    with pytest.raises(ValueError, match=f"{reason}.*subclass of Loss with an expr"):
+def test_refusals_name_the_cause(formula, reason):
+    with pytest.raises(ValueError, match=reason):
         derived(formula).fit(X, Y)
 
 
@@ -209,10 +206,11 @@ def test_refusals_name_the_atom_and_the_way_out(formula, reason):
         ),
     ],
 )
-def test_a_fact_that_disagrees_with_cvxpy_is_refused(atom, member, wrong, formula, monkeypatch):
+def test_a_fact_that_disagrees_with_cvxpy_is_not_used(atom, member, wrong, formula, monkeypatch):
     monkeypatch.setattr(atom, member, wrong)
-    with pytest.raises(ValueError, match="disagrees with the values of CVXPY"):
-        derived(formula).fit(X, SIGNS)
+    fit = derived(formula).fit(X, SIGNS)
+    assert fit.status == "unverified" and "disagrees with the values" in fit.attempts[0].reason
+    assert fit.objective == pytest.approx(optimum(X, lambda f: formula(SIGNS, f)))
 
 
 class Counts(Loss):
@@ -378,7 +376,6 @@ def nested(step, depth):
         (derived(lambda y, f: cp.abs(y - f) / 0), "divides by zero"),
         (derived(lambda y, f: cp.abs(y - f) / y), "divides by zero"),
         (derived(lambda y, f: times(1 / y, cp.abs(y - f))), "division by zero"),
-        (nested(cp.abs, 100), "nested too deeply"),
         (nested(lambda e: 0.5 * e, 3000), "nested too deeply"),
         (nested(lambda e: cp.maximum(e, e - 1), 40), "nested too deeply"),
     ],

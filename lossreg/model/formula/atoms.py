@@ -1,4 +1,4 @@
-"""The atoms that a formula may have. Each is the CVXPY atom of the same name."""
+"""What an atom of a formula states, and the atoms that built-in terms are made of too."""
 
 from abc import abstractmethod
 from collections.abc import Iterator
@@ -249,6 +249,20 @@ class Power(Atom):
     @property
     def numbers(self) -> tuple[Any, ...]:
         return self.exponent, float(self.takes_negatives)
+
+
+@final
+class Exp(Atom):
+    operation = Operation.EXP
+
+    def at(self, *values: Any) -> Any:
+        return np.exp(*values)
+
+    def of_expressions(self, *args: Expression) -> Expression:
+        return cp.exp(*args)
+
+    def moving_tail(self, *inner: Tail) -> Tail:
+        return Tail(np.where(inner[0].slope > 0, np.inf, 0.0), 0.0)
 
 
 IDENTITY = Sum(slope=1.0)

@@ -1,4 +1,4 @@
-"""The atoms that have no linear or quadratic pieces."""
+"""Further atoms without linear or quadratic pieces. Each is the CVXPY atom of that meaning."""
 
 from typing import Any, final
 
@@ -8,20 +8,6 @@ from lossreg.cvx import Expression, cp
 from lossreg.model.formula.atoms import Atom
 from lossreg.model.formula.nodes import Tail
 from lossreg.model.formula.univariate import Operation
-
-
-@final
-class Exp(Atom):
-    operation = Operation.EXP
-
-    def at(self, *values: Any) -> Any:
-        return np.exp(*values)
-
-    def of_expressions(self, *args: Expression) -> Expression:
-        return cp.exp(*args)
-
-    def moving_tail(self, *inner: Tail) -> Tail:
-        return Tail(np.where(inner[0].slope > 0, np.inf, 0.0), 0.0)
 
 
 @final

@@ -10,13 +10,13 @@ from lossreg.arrays import EPS, Indices, Vector, power_of_two
 from lossreg.cvx import Expression, cp
 from lossreg.data.dataset import Dataset
 from lossreg.errors import NoMinimizerError
-from lossreg.model.formula.atoms import IDENTITY
+from lossreg.model.formula.atoms import IDENTITY, Exp
 from lossreg.model.formula.checks import (
     mixes_fitted_values,
     require_agreement,
     require_separate_targets,
 )
-from lossreg.model.formula.curved_atoms import Exp, XExp
+from lossreg.model.formula.curved_atoms import XExp
 from lossreg.model.formula.expressions import UnderivedError, convex_expression, refusal
 from lossreg.model.formula.functions import Formula, formula_of
 from lossreg.model.formula.general import GeneralFormula

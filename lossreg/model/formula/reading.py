@@ -19,9 +19,8 @@ from lossreg.model.formula.affine import (
     sources,
     through_atom,
 )
-from lossreg.model.formula.atoms import Abs, Huber, Maximum, Minimum, Power
+from lossreg.model.formula.atoms import Abs, Exp, Huber, Maximum, Minimum, Power
 from lossreg.model.formula.curved_atoms import (
-    Exp,
     Hypot,
     Log,
     LogAddExp,
