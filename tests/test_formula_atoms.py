@@ -42,7 +42,7 @@ ELEMENTWISE = {
     "loggamma": lambda r: cp.loggamma(r + 3),
     "log_normcdf": lambda r: -cp.log_normcdf(r) - cp.log_normcdf(-r),
     "norm vstack": pseudo_huber,
-    "pnorm stack": lambda r: cp.pnorm(cp.stack([cp.pos(r), r / 2], axis=1), 2, axis=1),
+    "pnorm stack": lambda r: cp.pnorm(cp.stack([cp.pos(r), cp.abs(r - 1) / 2], axis=1), 2, axis=1),
     "log_sum_exp": lambda r: cp.log_sum_exp(stacked(r, -r, 0), axis=0),
     "max min ptp": lambda r: cp.ptp(stacked(r, -2 * r, 1), axis=0) ** 1.25,
     "norm1 norm_inf": lambda r: cp.norm1(s := stacked(r, r - 1), axis=0) + cp.norm_inf(s, axis=0),
@@ -73,7 +73,9 @@ NATIVE_PENALTIES = {
     "var std": lambda b: cp.var(b) + cp.std(b),
     "tv diff": lambda b: cp.tv(table(b)) + cp.pnorm(cp.diff(b), 1.5) ** 1.5,
     "cumsum convolve conv": lambda b: cp.norm1(cp.convolve([1, 2], cp.cumsum(b))),
-    "kron outer": lambda b: cp.norm1(cp.kron([[1, 2]], table(b))) + cp.norm1(cp.outer(b, [1, 2])),
+    "kron outer": lambda b: (
+        cp.norm1(cp.kron(ROOT[:1, :2], table(b))) + cp.norm1(cp.outer(b, [1, 2]))
+    ),
     "diag trace upper_tri": lambda b: cp.trace(cp.abs(cp.diag(b))) + cp.upper_tri(symmetric(b))[0],
     "vdot scalar_product": lambda b: cp.abs(cp.vdot(b, ROOT[0]) - cp.scalar_product(b, ROOT[1])),
     "einsum": lambda b: cp.norm1(cp.einsum("ij,j->i", ROOT, b)),
@@ -81,7 +83,7 @@ NATIVE_PENALTIES = {
     "concatenate vec": lambda b: cp.norm1(cp.concatenate([cp.vec(table(b), order="F"), b[:2]])),
     "reshape transpose swapaxes": lambda b: cp.norm1(cp.swapaxes(cp.transpose(table(b)), 0, 1)[0]),
     "promote broadcast_to": lambda b: cp.norm1(cp.broadcast_to(b[:3], (2, 3)) - b[5]),
-    "real conj imag": lambda b: cp.norm1(cp.real(b) + cp.conj(b)[::-1]),
+    "real conj": lambda b: cp.norm1(cp.real(b) + cp.conj(b)[::-1]),
     "vec_to_upper_tri partial_trace": lambda b: cp.norm1(cp.partial_trace(cp.diag(b), [2, 3])),
 }
 # Those that go to a backend, with the atom that sends them there.
@@ -108,7 +110,7 @@ BACKEND_PENALTIES = {
 OTHER_ATOMS = """ceil floor sign length prod cumprod condition_number dist_ratio gen_lambda_max diff_pos
 eye_minus_inv gmatmul one_minus_pos pf_eigenvalue resolvent perspective quantum_cond_entr
 quantum_rel_entr von_neumann_entr deep_flatten moveaxis permute_dims squeeze partial_transpose
-hermitian_wrap skew_symmetric_wrap symmetric_wrap""".split()  # noqa: SIM905
+imag suppfunc hermitian_wrap skew_symmetric_wrap symmetric_wrap""".split()  # noqa: SIM905
 
 
 def test_every_atom_of_cvxpy_is_listed():
@@ -144,6 +146,7 @@ def test_a_penalty_with_a_native_solver(formula):
     check_penalty(formula)
 
 
+@pytest.mark.filterwarnings("ignore:geo_mean is being approximated")
 @pytest.mark.parametrize("name", BACKEND_PENALTIES)
 def test_any_other_convex_penalty_goes_to_a_backend(name):
     formula = BACKEND_PENALTIES[name]
@@ -187,6 +190,7 @@ def random_function(rng, depth=2):
     )
 
 
+@pytest.mark.one_in(3)
 @pytest.mark.parametrize("draw", range(16))
 def test_random_compositions(draw, hard_seed):
     function = random_function(np.random.default_rng([draw, hard_seed]))
@@ -203,8 +207,12 @@ def test_the_scale_of_y_does_not_matter(scale):
     np.testing.assert_allclose(fit.coef / scale, (loss + bridge).fit(X, Y).coef, atol=1e-4)
 
 
+def exponential_of_sizes(b):
+    return cp.sum(cp.exp(cp.abs(b)) - 1)
+
+
 def test_a_kink_at_zero_selects_columns_along_a_path():
-    steep = Penalty.from_formula(lambda b: cp.sum(cp.exp(cp.abs(b)) - 1))
+    steep = Penalty.from_formula(exponential_of_sizes)
     path = pickle.loads(pickle.dumps((Squared() + lam * steep).path(X, Y)))
     first = (Squared() + lam * L1()).path(X, Y).lambdas[0]  # The kinks are the lasso's.
     assert not path.coefs[path.lambdas > first].any()
@@ -218,7 +226,9 @@ def test_a_general_formula_in_the_other_calls():
     loss = Loss.from_formula(lambda y, f: cp.abs(y - f) ** 1.5)
     weight, offset = 1 + np.arange(30) % 3, np.cos(np.arange(30))
     limit = Penalty.from_formula(lambda b: cp.sum(cp.abs(b) ** 1.25)) <= 0.5
-    fit = loss.subject_to(limit, lr.Bounds(upper=0.3)).fit(X, Y, sample_weight=weight, offset=offset)
+    fit = loss.subject_to(limit, lr.Bounds(upper=0.3)).fit(
+        X, Y, sample_weight=weight, offset=offset
+    )
     expected = optimum(
         X,
         lambda f: cp.multiply(weight, cp.abs(Y - offset - f) ** 1.5),

@@ -220,6 +220,8 @@ class CentredPenalty(Penalty):
 
     def __repr__(self) -> str:
         return f"{self.penalty!r}.around({self.center!r})"
+
+
 def _written(function: UserFunction, size: int) -> Regularizer:
     identity = LinearMap(sp.eye_array(size, format="csr"))
     return replace(Regularizer.zero(size), written=(Composite(function, identity),))

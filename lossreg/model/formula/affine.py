@@ -12,12 +12,12 @@ import scipy.sparse as sp
 
 from lossreg.arrays import Indices, Matrix, Vector
 from lossreg.cvx import Expression, cp
-from lossreg.model.formula.expressions import atom_name, linear_factors, value_of
+from lossreg.model.formula.expressions import UnderivedError, atom_name, linear_factors, value_of
 
 # Each entry of these atoms is a copy of one entry of an argument.
 _COPYING = {
     *("index", "special_index", "reshape", "transpose"),
-    *("promote", "broadcast_to", "hstack", "vstack", "concatenate"),
+    *("promote", "broadcast_to", "hstack", "vstack", "concatenate", "real", "conj"),
 }
 
 
@@ -128,7 +128,10 @@ def _through_gradient(
         for arg in atom.args
     ]
     at_zero = atom.copy(stand_ins)
-    gradients = at_zero.grad
+    try:
+        gradients = at_zero.grad
+    except NotImplementedError:
+        raise UnderivedError.at_atom(atom) from None
     for arg, stand_in in zip(atom.args, stand_ins, strict=True):
         if stand_in is not arg:
             gradient = gradients[stand_in]

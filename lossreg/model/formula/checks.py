@@ -40,6 +40,8 @@ def require_separate_targets(
     def is_alike(part: Indices) -> bool:
         rows = np.flatnonzero((part[0] <= place) & (place <= part[-1]))
         within = place[rows] - part[0]
+        if len(part) == 1:  # CVXPY would broadcast a single row as it does a scalar.
+            part = np.repeat(part, 2)
         if read is not None and tree is not None:
             among_all, alone = tree.take(rows), read(targets[part]).take(within)
             if have_same_atoms(among_all, alone):

@@ -51,10 +51,17 @@ def is_elementwise_atom(expression: Expression) -> bool:
 
 
 def value_of(expression: Expression) -> Any:
-    """As a dense array."""
+    """As a dense array of real numbers."""
+    value = _dense_value(expression)
+    if np.iscomplexobj(value):
+        raise UnderivedError("it has complex numbers")
+    return value.astype(np.float64, copy=False)
+
+
+def _dense_value(expression: Expression) -> Any:
     with np.errstate(all="ignore"):
         value = expression.value
-    return np.asarray(dense(value) if hasattr(value, "toarray") else value, np.float64)
+    return np.asarray(dense(value) if hasattr(value, "toarray") else value)
 
 
 def linear_factors(expression: Expression) -> list[tuple[Expression, Any]] | None:
@@ -127,14 +134,14 @@ def _require_finite(part: Expression, term: object) -> None:
     if part.args and part.is_constant():
         return
     for arg in part.args:
-        if arg.is_constant() and not np.isfinite(value_of(arg)).all():
+        if arg.is_constant() and not np.isfinite(_dense_value(arg)).all():
             raise FormulaError(
                 f"{term!r} has a constant that is infinite or NaN on this data. Look for a "
                 "division by zero, or a function outside its domain."
             )
     if atom_name(part) in ("division", "quad_over_lin") and part.args[1].is_constant():
         with np.errstate(all="ignore"):
-            if not np.isfinite(1 / value_of(part.args[1])).all():
+            if not np.isfinite(1 / _dense_value(part.args[1])).all():
                 raise _division_by_zero(term)
 
 

@@ -10,8 +10,8 @@ import numpy as np
 from lossreg.arrays import EPS, Indices, Vector
 from lossreg.cvx import Expression
 from lossreg.model.formula.atoms import Exp
-from lossreg.model.formula.curved_atoms import Logistic
 from lossreg.model.formula.conjugate import conjugate, tails
+from lossreg.model.formula.curved_atoms import Logistic
 from lossreg.model.formula.nodes import Node, Sum, combination, values
 from lossreg.model.losses import KnownLoss, PiecewiseLoss, SigmoidLoss, SmoothLoss
 from lossreg.model.pieces import Pieces

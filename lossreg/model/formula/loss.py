@@ -107,7 +107,7 @@ class FormulaLoss(UserLoss):
         if self.term.classification:
             return None
         try:
-            at_zero = self._tree(np.zeros(1))
+            at_zero = self._tree(np.zeros(2))
         except (ValueError, ArithmeticError, UnderivedError):  # It need not take y = 0.
             return None
         if not have_same_atoms(tree, at_zero):
