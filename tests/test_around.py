@@ -6,6 +6,7 @@ import cvxpy as cp
 import numpy as np
 import pandas as pd
 import pytest
+from direct import assert_proven, optimum
 from formulas import noisy_data
 
 import lossreg as lr
@@ -34,7 +35,7 @@ PENALTIES = [
 ]
 
 
-@pytest.mark.parametrize("standardize", [False])
+@pytest.mark.parametrize("standardize", [False, True])
 @pytest.mark.parametrize("penalty", PENALTIES, ids=repr)
 def test_it_is_the_fit_of_the_change(penalty, standardize):
     for loss, y in [(Squared(), Y), (lr.Logistic(), Y > 1)]:
@@ -52,6 +53,20 @@ def test_an_exact_path_stays_exact(loss, penalty):
     change = (loss + lam * penalty).path(X, Y, offset=X @ CENTER)
     assert path.exact
     np.testing.assert_allclose(path.coefs, CENTER + change.coefs_at(path.lambdas), atol=1e-9)
+
+
+def test_a_limit_on_turnover():
+    fit = Squared().subject_to(L1().around(CENTER) <= 0.5, lr.Bounds(lower=-0.3)).fit(X, Y)
+    expected = optimum(
+        X,
+        lambda f: cp.square(Y - f),
+        constraints=lambda b: [cp.norm1(b - CENTER) <= 0.5, b >= -0.3],
+    )
+    assert_proven(fit, expected)
+    with pytest.raises(ValueError, match="infeasible"):
+        Squared().subject_to(L1().around(CENTER) <= 0.5, lr.Bounds(upper=0)).fit(X, Y)
+    held = Squared().subject_to(L1().around(CENTER) <= 0).fit(X, Y)
+    np.testing.assert_allclose(held.coef, CENTER, atol=1e-12)
 
 
 def test_the_center_may_be_named_or_a_model():

@@ -107,8 +107,8 @@ BACKEND_PENALTIES = {
     "tr_inv": lambda b: cp.tr_inv(symmetric(b)),
 }
 # They are not convex, or only rearrange or label entries, or need a variable of their own.
-OTHER_ATOMS = """ceil floor sign length prod cumprod condition_number dist_ratio gen_lambda_max diff_pos
-eye_minus_inv gmatmul one_minus_pos pf_eigenvalue resolvent perspective quantum_cond_entr
+OTHER_ATOMS = """ceil floor sign length prod cumprod condition_number dist_ratio gen_lambda_max
+diff_pos eye_minus_inv gmatmul one_minus_pos pf_eigenvalue resolvent perspective quantum_cond_entr
 quantum_rel_entr von_neumann_entr deep_flatten moveaxis permute_dims squeeze partial_transpose
 imag suppfunc hermitian_wrap skew_symmetric_wrap symmetric_wrap""".split()  # noqa: SIM905
 

@@ -1,9 +1,9 @@
 """Convex functions h of one variable, one for each row, known by values and one-sided slopes.
 
 The conjugate, the proximal point and the place of a kink all come from one search: for the z at
-which ``u - stiffness * (z - centre)`` is a subgradient. Subgradients rise with z, so each point that
-is tried ends up below or above that z. Newton's method picks the points, and bisection takes over
-where it makes no progress, as at a kink or at the edge of the domain.
+which ``u - stiffness * (z - centre)`` is a subgradient. Subgradients rise with z, so each point is
+seen to be below or above that z. Newton's method picks the points, and bisection takes over where
+it makes no progress, as at a kink or at the edge of the domain.
 """
 
 cimport cython
@@ -212,33 +212,36 @@ cdef class Univariate:
     cdef Jet along(self, Py_ssize_t row, double z, double sign, bint* is_tied) noexcept nogil:
         """The jet of ``t -> h(z + sign * t)``. ``is_tied`` is set if z may be on a kink."""
         cdef Jet[MOST_LEVELS] stack
-        cdef Jet* top = &stack[0]  # The first free place.
         cdef const double* numbers = &self.numbers[row if self.numbers.shape[0] > 1 else 0, 0, 0]
         cdef Operation operation
-        cdef Py_ssize_t k
+        cdef Py_ssize_t k, top = -1
         cdef double a, b
         for k in range(self.operations.shape[0]):
             operation = <Operation>self.operations[k]
             a, b = numbers[2 * k], numbers[2 * k + 1]
             if operation == AFFINE:
-                top[0] = Jet(a * z + b, a * sign, 0)
                 top += 1
+                stack[top] = Jet(a * z + b, a * sign, 0)
             elif operation == ADD:
                 top -= 1
-                top[-1] = add(top[-1], a, top[0])
+                stack[top] = add(stack[top], a, stack[top + 1])
             elif operation < MAXIMUM:
-                is_tied[0] |= top[-1].value == 0
-                top[-1] = unary(operation, top[-1], a, b)
+                is_tied[0] |= stack[top].value == 0
+                stack[top] = unary(operation, stack[top], a, b)
             else:
                 top -= 1
-                is_tied[0] |= top[-1].value == top[0].value
-                top[-1] = binary(operation, top[-1], top[0])
+                is_tied[0] |= stack[top].value == stack[top + 1].value
+                stack[top] = binary(operation, stack[top], stack[top + 1])
         return stack[0]
 
 
 cdef inline Bracket unbounded() noexcept nogil:
-    cdef End low = End(-INFINITY, -INFINITY, INFINITY), high = End(INFINITY, INFINITY, INFINITY)
-    return Bracket(low, high, Point(NAN, INFINITY, 0, 0, 0), False)
+    cdef Bracket bracket
+    bracket.low = End(-INFINITY, -INFINITY, INFINITY)
+    bracket.high = End(INFINITY, INFINITY, INFINITY)
+    bracket.last = Point(NAN, INFINITY, 0, 0, 0)
+    bracket.is_smooth = False
+    return bracket
 
 
 cdef inline double narrow(Bracket* bracket, Point point, double wanted) noexcept nogil:
