@@ -26,11 +26,13 @@ PENALTIES = [
     L2(),
     lr.ElasticNet(1, 2),
     lr.Linf(),
+    L1() + 2 * lr.Linf(),
     lr.GroupLasso([0, 0, 1, 1, 2]),
     lr.SortedL1(),
     L1().of(lr.Differences()),
     lr.Linf().of(lr.Differences()),
     lr.Penalty.from_formula(lambda b: cp.sum(cp.huber(b, 0.1))),
+    lr.Penalty.from_formula(lambda b: cp.sum(cp.exp(cp.abs(b)))),
     Cubic(),
 ]
 
@@ -67,6 +69,15 @@ def test_a_limit_on_turnover():
         Squared().subject_to(L1().around(CENTER) <= 0.5, lr.Bounds(upper=0)).fit(X, Y)
     held = Squared().subject_to(L1().around(CENTER) <= 0).fit(X, Y)
     np.testing.assert_allclose(held.coef, CENTER, atol=1e-12)
+
+
+def test_linear_takes_differences():
+    rising = lr.Linear(lr.Differences(), lower=0, upper=0.2)
+    expected = optimum(
+        X, lambda f: cp.square(Y - f), constraints=lambda b: [cp.diff(b) >= 0, cp.diff(b) <= 0.2]
+    )
+    for standardize in [False, True]:
+        assert_proven(Squared().subject_to(rising).fit(X, Y, standardize=standardize), expected)
 
 
 def test_the_center_may_be_named_or_a_model():

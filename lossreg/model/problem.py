@@ -350,8 +350,6 @@ class ConvexProblem(Problem):
             bound = _lazy(label, bound, design, normal)
             normal = normal._replace(outliers=None)
         region = Region.everywhere(normal.unit / design.scale, len(design.rms))
-        if normal.limits is not None:
-            region = region.with_fitted_limits(design, normal.limits)
         return cls(
             label=label,
             data=data,

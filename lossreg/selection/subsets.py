@@ -26,6 +26,7 @@ from lossreg.results.tables import label, to_frame
 from lossreg.results.vertices import Patch, Vertices
 from lossreg.solvers.choice import Chooser
 from lossreg.validation.folds import Folds
+from lossreg.validation.repetition import Repetition
 
 
 class Found(NamedTuple):
@@ -108,11 +109,7 @@ class Subsets(Displayed):
         assert self._recipe is not None
         sample, search = self._recipe
         folds = Folds.read(sample, cv, groups, n_jobs, random_state)
-        score = Score.read(scoring, self._problem, sample)
-        errors = folds.map(partial(_assess, search, score, len(self._found)), None)
-        return CrossValidation.on_grid(
-            self.sizes, errors, self, score.name, score.constant(folds.sample, folds.splits)
-        )
+        return _SearchMethod(search, scoring).of_result(self, folds)
 
     def plot(self, ax: Axes | None = None, *, criterion: str | None = None) -> Axes:
         """The loss against the size; or a criterion, with its choice."""
@@ -215,6 +212,26 @@ class Subsets(Displayed):
         closed = found.bound >= found.loss - Chooser().tol * proven.magnitude - proven.rounding
         bound = max(found.bound, problem.floor) if problem.is_known else None
         return Solution(capped, 0.0, theta, self._method, bound, (), closed, self._timed_out)
+
+
+class _SearchMethod(NamedTuple):
+    """What it takes to cross-validate a search, and to repeat that."""
+
+    search: Callable[[Sample], Subsets]
+    scoring: Any
+
+    def fit(self, choice: float, train: Sample) -> Fit:
+        return self.search(train).at(int(choice))
+
+    def validate(self, folds: Folds) -> CrossValidation:
+        return self.of_result(self.search(folds.sample), folds)
+
+    def of_result(self, found: Subsets, folds: Folds) -> CrossValidation:
+        score = Score.read(self.scoring, found._problem, folds.sample)
+        errors = folds.map(partial(_assess, self.search, score, len(found._found)), None)
+        constant = score.constant(folds.sample, folds.splits)
+        result = CrossValidation.on_grid(found.sizes, errors, found, score.name, constant)
+        return replace(result, _repeater=Repetition.of(self, folds))
 
 
 def _assess(

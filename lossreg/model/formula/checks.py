@@ -7,7 +7,7 @@ import numpy as np
 
 from lossreg.arrays import Indices, Table, Vector
 from lossreg.cvx import Expression, cp
-from lossreg.model.formula.expressions import UnderivedError, refusal, value_of
+from lossreg.model.formula.expressions import LARGEST_VALUE, UnderivedError, refusal, value_of
 from lossreg.model.formula.functions import STEEP, Formula
 from lossreg.model.formula.nodes import Node, have_same_atoms, have_same_numbers
 from lossreg.model.losses import centre_of
@@ -89,7 +89,7 @@ def require_agreement(formula: Any, y: Vector, loss: Formula, targets: Vector, l
         slopes = np.where(np.abs(slopes) < STEEP, slopes, np.nan)
         sizes = np.abs(f) + np.abs(targets) + np.abs(y)
         room = _AGREEMENT * (loss.node.magnitude(f - targets, sizes) + np.abs(least)) + _UNDERFLOW
-        differs = np.isfinite(ours + room) & ~(np.abs(ours - theirs) <= room)
+        differs = (ours + room < LARGEST_VALUE) & ~(np.abs(ours - theirs) <= room)
         # A convex function's chord has a slope between those at its ends.
         rise = np.diff(ours, axis=0)
         run = np.diff(f, axis=0)

@@ -9,6 +9,7 @@ from lossreg.arrays import dense
 from lossreg.cvx import Expression, cp
 
 _TOO_DEEP = "its atoms are nested too deeply. Use one sum or one maximum of many terms, not a chain"
+LARGEST_VALUE = 1e150  # Above this, CVXPY's own values may overflow, as in a norm.
 # CVXPY takes a few of Python's 1,000 frames for each level of an expression.
 _MOST_LEVELS = 200
 # A part that is used twice is evaluated twice, so a chain of such parts grows exponentially.

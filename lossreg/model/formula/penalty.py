@@ -16,6 +16,7 @@ from lossreg.arrays import EPS, Indices, Mask, Matrix, Vector, eigh, scale_rows
 from lossreg.cvx import Expression, cp
 from lossreg.model.formula.affine import Combinations, affine_map, groups, through_atom
 from lossreg.model.formula.expressions import (
+    LARGEST_VALUE,
     UnderivedError,
     atom_name,
     convex_expression,
@@ -54,7 +55,8 @@ def read_penalty(term: object, formula: Callable[[Expression], Expression], p: i
         coef.value = point
         ours = penalty.value(point)
         magnitude = abs(ours) + abs(terms.level) + np.abs(terms.slope) @ np.abs(point)
-        if ours < np.inf and not abs(ours - value_of(expression).sum()) <= _AGREEMENT * magnitude:
+        difference = abs(ours - float(value_of(expression).sum()))
+        if ours < LARGEST_VALUE and not difference <= _AGREEMENT * magnitude:
             raise UnderivedError.by_disagreement()
     return penalty
 
