@@ -347,7 +347,7 @@ class ConvexProblem(Problem):
         bind = getattr(normal.loss, "bound", partial(RowSum, normal.loss))
         bound = bind(normal.y, weight / value_unit, normal.offset)
         if isinstance(design, LazyDesign):
-            bound = _lazy(label, bound, design, normal)
+            bound = _lazy(label, bound, design)
             normal = normal._replace(outliers=None)
         region = Region.everywhere(normal.unit / design.scale, len(design.rms))
         return cls(
@@ -390,9 +390,8 @@ def _usual_loss(normal: Normalized, weight: Vector) -> float:
     return float(weight @ values)
 
 
-def _lazy(label: str, rows: BoundLoss, design: LazyDesign, normal: Normalized) -> LazyLoss:
-    is_smooth = rows.is_differentiable and normal.limits is None
-    if not (isinstance(rows, RowSum) and is_smooth and rows.floor == 0):
+def _lazy(label: str, rows: BoundLoss, design: LazyDesign) -> LazyLoss:
+    if not (isinstance(rows, RowSum) and rows.is_differentiable and rows.floor == 0):
         raise ValueError(f"On a Dask input, the loss of {label} must be smooth and bounded below.")
     return LazyLoss(rows, design, np.ones(len(design.rms)))
 
