@@ -12,6 +12,7 @@ from lossreg.cvx import Expression
 from lossreg.model.bound_loss import RowSum
 from lossreg.model.envelope import MoreauEnvelope
 from lossreg.model.formula.functions import PiecewiseFormula
+from lossreg.model.formula.general import GeneralSum
 from lossreg.model.formula.nodes import Node, combination
 from lossreg.model.norms import Norm
 from lossreg.model.pieces import ON_KINK, Pieces
@@ -123,4 +124,4 @@ class ShiftedNorm:
         return self.norm.hessian(np.where(np.abs(z) <= ON_KINK, 0.0, z)) + np.zeros((len(z),) * 2)
 
 
-Mapped = Piecewise | ShiftedNorm
+Mapped = Piecewise | GeneralSum | ShiftedNorm

@@ -12,6 +12,7 @@ import numpy as np
 
 from lossreg.arrays import Vector
 from lossreg.errors import BackendError, PathError, warn
+from lossreg.model.formula.obstacles import obstacles
 from lossreg.model.problem import Problem
 from lossreg.model.shifts import has_shifts, identified
 from lossreg.results.path import Path
@@ -108,7 +109,8 @@ class Fallback:
     ) -> Solution:
         """Try the solvers from this position on. The first may have ``given`` its answer."""
         tol, clock = self.first.tol, self.first.clock
-        attempts = list(earlier)
+        attempts = [Attempt("lagrangian", each) for each in obstacles(self.first.problem)]
+        attempts += earlier
         failures: list[BackendError] = []
         best = None
         for solver in self._solvers(position):

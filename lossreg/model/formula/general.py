@@ -120,7 +120,7 @@ class GeneralSum(RowSum):
         z = np.clip(f - self.y, *self.term.domain)
         near = np.clip(z + np.array([[-error], [0.0], [error]]), *self.term.domain)
         below, here, above = values(self.term.node, near)
-        rise = np.maximum(below, above) - here + self.term.value_rounding(0.0, z)
+        rise = np.maximum(below, above) - here + self.term.value_rounding(self.y, self.y + z)
         return float(self.weight @ rise)
 
     def derivatives(self, f: Vector) -> tuple[Vector, Vector]:
@@ -162,7 +162,7 @@ class GeneralSum(RowSum):
         return 0.0
 
     @cached_property
-    def has_kink(self) -> bool:  # type: ignore[override]
+    def has_kink(self) -> bool:
         """Whether each row has one where it is least, so that a large weight holds it there."""
         ends = np.array(self.minimizers()) - self.y
         is_finite = np.isfinite(ends)

@@ -82,7 +82,7 @@ class _Terms:
             self.slope += weights
         elif is_affine_atom(expression) or expression.is_affine():
             for arg, own in through_atom(expression, Combinations.weighted_sum(weights)):
-                self.add(arg, np.bincount(own.columns, own.values, arg.size))
+                self.add(arg, np.bincount(own.columns, own.values, arg.size).astype(float))
         elif (simpler := _as_sum(expression, weights)) is not None:
             self.add(*simpler)
         elif not self._add_norm(expression, weights):
