@@ -12,7 +12,7 @@ import lossreg as lr
 from lossreg import L1, Loss, Penalty, Squared, lam
 
 X, Y = noisy_data(0, 30, 6)
-NATIVE = "homotopy", "descent", "lagrangian"
+BACKENDS = cp.installed_solvers()
 ROOT = np.random.default_rng(0).standard_normal((4, 6))
 
 
@@ -83,7 +83,6 @@ NATIVE_PENALTIES = {
     "concatenate vec": lambda b: cp.norm1(cp.concatenate([cp.vec(table(b), order="F"), b[:2]])),
     "reshape transpose swapaxes": lambda b: cp.norm1(cp.swapaxes(cp.transpose(table(b)), 0, 1)[0]),
     "promote broadcast_to": lambda b: cp.norm1(cp.broadcast_to(b[:3], (2, 3)) - b[5]),
-    "real conj": lambda b: cp.norm1(cp.real(b) + cp.conj(b)[::-1]),
     "vec_to_upper_tri partial_trace": lambda b: cp.norm1(cp.partial_trace(cp.diag(b), [2, 3])),
 }
 # Those that go to a backend, with the atom that sends them there.
@@ -106,11 +105,11 @@ BACKEND_PENALTIES = {
     "log_det": lambda b: -cp.log_det(symmetric(b)),
     "tr_inv": lambda b: cp.tr_inv(symmetric(b)),
 }
-# They are not convex, or only rearrange or label entries, or need a variable of their own.
+# They are not convex, only move or label entries, or need complex numbers or a variable more.
 OTHER_ATOMS = """ceil floor sign length prod cumprod condition_number dist_ratio gen_lambda_max
 diff_pos eye_minus_inv gmatmul one_minus_pos pf_eigenvalue resolvent perspective quantum_cond_entr
 quantum_rel_entr von_neumann_entr deep_flatten moveaxis permute_dims squeeze partial_transpose
-imag suppfunc hermitian_wrap skew_symmetric_wrap symmetric_wrap""".split()  # noqa: SIM905
+real conj imag suppfunc hermitian_wrap skew_symmetric_wrap symmetric_wrap""".split()  # noqa: SIM905
 
 
 def test_every_atom_of_cvxpy_is_listed():
@@ -124,14 +123,14 @@ def test_every_atom_of_cvxpy_is_listed():
 def check_loss(function):
     fit = (Loss.from_formula(lambda y, f: function(f - y)) + 2 * L1()).fit(X, Y)
     assert_proven(fit, optimum(X, lambda f: function(f - Y), lambda b: 2 * cp.norm1(b)))
-    assert fit.solver in NATIVE
+    assert fit.solver not in BACKENDS
     return fit
 
 
 def check_penalty(formula):
     fit = (Squared() + 20 * Penalty.from_formula(formula)).fit(X, Y)
     assert_proven(fit, optimum(X, lambda f: cp.square(Y - f), lambda b: 20 * formula(b)))
-    assert fit.solver in NATIVE
+    assert fit.solver not in BACKENDS
     return fit
 
 

@@ -17,7 +17,7 @@ from lossreg.model.formula.expressions import UnderivedError, atom_name, linear_
 # Each entry of these atoms is a copy of one entry of an argument.
 _COPYING = {
     *("index", "special_index", "reshape", "transpose"),
-    *("promote", "broadcast_to", "hstack", "vstack", "concatenate", "real", "conj"),
+    *("promote", "broadcast_to", "hstack", "vstack", "concatenate"),
 }
 
 
