@@ -66,6 +66,8 @@ NATIVE_PENALTIES = {
     "quad_form psd_wrap": lambda b: cp.quad_form(b - 1, cp.psd_wrap(ROOT.T @ ROOT)),
     "matrix_frac": lambda b: cp.matrix_frac(b, ROOT.T @ ROOT + np.eye(6)),
     "mixed_norm": lambda b: cp.mixed_norm(table(b), 2, 1) + cp.mixed_norm(table(b).T, "inf", 1),
+    "barriers": lambda b: cp.sum(cp.inv_pos(b[:3]) - cp.log(-b[3:])),
+    "entropy": lambda b: -cp.sum(cp.entr(b)) + cp.sum(b**1.5),
     "norm2": lambda b: cp.norm2(cp.abs(b)) + cp.mixed_norm(table(b), 2, 2),
     "sum_largest": lambda b: cp.sum_largest(cp.abs(b), 2.5),
     "dotsort": lambda b: cp.dotsort(cp.abs(ROOT @ b - 1), [1, 3]),

@@ -21,7 +21,8 @@ from lossreg.model.pieces import ON_KINK
 
 _FAR = 2.0**40  # An edge of the domain that is this many times ``1 + |inside|`` away is none.
 _HALVINGS = 100  # They narrow that distance to 2**-60.
-_TINY_SLOPE = 1e-300
+_CONTINUITY = 1e-4  # A square root rises by less than this from its edge to ON_KINK.
+_TINY_SLOPE = 1e-300  # A row is least between the points with this slope and its negative.
 # A rise in the slope is a kink if it exceeds this share of the slope, and this multiple of what the
 # curvature explains.
 _LEAST_JUMP = 1e-9
@@ -85,6 +86,16 @@ class GeneralFormula(Formula):
             return np.array([[-np.inf], [np.inf]])
         inside = self.inside + np.zeros(self.node.rows)
         return np.array([_edge(self.node, inside, sign) for sign in (-1.0, 1.0)])
+
+    @cached_property
+    def closed_edges(self) -> Table:
+        """The ``domain``, without the edges towards which the function rises for ever."""
+        outwards = np.array([[-1.0], [1.0]])
+        at_edge = values(self.node, self.domain)
+        within = values(self.node, self.domain - ON_KINK * outwards)
+        with np.errstate(invalid="ignore"):
+            is_closed = np.abs(at_edge - within) <= _CONTINUITY * (1 + np.abs(within))
+        return np.where(is_closed, self.domain, np.inf * outwards)
 
     def _tails(self, n: int) -> tuple[Table, Table]:
         """At an edge of the domain, every steeper slope is a subgradient."""
@@ -194,7 +205,7 @@ class GeneralSum(RowSum):
         return sp.diags_array(self.derivatives(z)[1])
 
     def _onto_domain(self, z: Vector) -> Vector:
-        nearest = np.clip(z, *self.term.domain)
+        nearest = np.clip(z, *self.term.closed_edges)
         return np.where(np.abs(nearest - z) <= ON_KINK, nearest, z)
 
     def _slopes_around(self, z: Vector, reach: Any) -> tuple[Vector, Vector, Any]:
