@@ -43,7 +43,8 @@ def require_separate_targets(
         if len(part) == 1:  # CVXPY would broadcast a single row as it does a scalar.
             part = np.repeat(part, 2)
         if read is not None and tree is not None:
-            among_all, alone = tree.take(rows), read(targets[part]).take(within)
+            among_all = tree.take(rows)
+            alone = read(targets[part]).take(within)
             if have_same_atoms(among_all, alone):
                 return have_same_numbers(among_all, alone, among_all, _AGREEMENT)
         f = _fitted_probes(targets)
