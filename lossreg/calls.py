@@ -324,7 +324,12 @@ class Solvable(ABC):
         is_classifier = self._is_classifier()
         read_target = partial(loss.read_target, classification=is_classifier)
         demands = Demands(
-            self, read_target, is_classifier, loss.is_squared_error, self._needs_all_rows
+            self,
+            read_target,
+            is_classifier,
+            loss.is_squared_error,
+            self._needs_all_rows,
+            loss.strata_columns,
         )
         sample = read_input(X, y, sample_weight, offset, demands, self._plan())
         if in_memory_for is not None:

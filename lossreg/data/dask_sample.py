@@ -1,6 +1,6 @@
 """A sample whose X is a Dask collection, and the first passes over it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -28,6 +28,7 @@ class Demands(NamedTuple):
     is_classifier: bool
     is_least_squares: bool
     why_all_rows: Callable[[], str | None]  # Why passes over blocks of rows cannot solve it.
+    strata_columns: tuple[Hashable, ...] = ()
 
 
 class HeldRows(NamedTuple):

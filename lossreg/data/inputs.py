@@ -23,6 +23,8 @@ def read_input(
         unread = DaskSample(X, {"y": y}, demands)
         return unread.with_columns(sample_weight=sample_weight, offset=offset)
     y, sample_weight, offset = in_memory(y=y, sample_weight=sample_weight, offset=offset)
-    sample = read_sample(X, y, sample_weight, offset, demands.read_target, plan)
+    sample = read_sample(
+        X, y, sample_weight, offset, demands.read_target, plan, demands.strata_columns
+    )
     sample.columns.warn_of_levels()
     return sample

@@ -15,6 +15,7 @@ from lossreg.data.columns import Columns
 from lossreg.data.features import read_features
 from lossreg.data.numbers import as_vector, reject_non_finite
 from lossreg.data.planning import Plan
+from lossreg.data.strata import Strata
 from lossreg.data.target_kinds import ROW_BY_ROW, TargetKind
 from lossreg.data.targets import Target, read_offset
 
@@ -82,7 +83,7 @@ class Sample:
         """Each row's place among the classes, or whether it has an event."""
         if self.classes is None:
             return self.kind.strata(self.y)
-        return (self.y if self.outputs else self.y > 0).astype(np.intp)
+        return (self.y if len(self.classes) > 2 else self.y > 0).astype(np.intp)
 
     def net(self) -> "Sample":
         """With the offset taken from y, for a loss of the residual."""
@@ -123,12 +124,19 @@ def read_sample(
     offset: Any,
     read_target: Callable[[Any], Target],
     plan: Plan | None = None,
+    strata_columns: tuple[Hashable, ...] = (),
 ) -> Sample:
-    matrix, columns = read_features(X, plan)
-    sample = read_rows(matrix, columns, read_target(y), sample_weight, offset)
+    strata, numbers = Strata.read(X, strata_columns) if strata_columns else (None, None)
+    matrix, columns = read_features(X, plan, strata_columns)
+    target = read_target(y)
+    if strata is not None and numbers is not None:
+        target = target.within(strata, numbers)
+    sample = read_rows(matrix, columns, target, sample_weight, offset)
+    if strata is not None and numbers is not None:
+        strata.require_variation(matrix, columns, numbers, sample.weight)
     reject_shuffled_index({"X": X, "y": y, "sample_weight": sample_weight, "offset": offset})
     # Nothing else reads the rows of weight zero.
-    if sample_weight is not None and not sample.weight.all():
+    if not sample.weight.all():
         reject_non_finite(matrix, columns.describe)
     return sample
 
@@ -138,8 +146,9 @@ def read_rows(
 ) -> Sample:
     n = matrix.shape[0]
     require_rows(n, {"y": len(target.y)})
-    weight = read_weight(sample_weight, n)
-    offset = None if offset is None else read_offset(offset, n, target.outputs)
+    weight, kind = target.weighted(read_weight(sample_weight, n))
+    if offset is not None:
+        offset = read_offset(offset, n, target.outputs, kind.shares_offset)
     return Sample(
         matrix,
         columns,
@@ -148,7 +157,7 @@ def read_rows(
         target.classes,
         offset=offset,
         outputs=target.outputs,
-        kind=target.kind,
+        kind=kind,
     )
 
 

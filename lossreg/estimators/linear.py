@@ -14,24 +14,25 @@ from sklearn.utils.validation import check_is_fitted
 
 from lossreg.arrays import Table, Vector
 from lossreg.data.blocks import in_memory, is_dask, is_shuffled
-from lossreg.data.concordance import concordance
 from lossreg.data.features import require_unseen
 from lossreg.data.numbers import non_negative
 from lossreg.data.sample import (
     fit_bytes,
     read_weight,
     reject_shuffled_index,
-    require_rows,
     require_weight,
 )
-from lossreg.data.targets import read_survival
 from lossreg.errors import collecting_warnings, warn
+from lossreg.estimators import scores
 from lossreg.estimators.base import BY_FOLDS, Chosen, Estimator, require_rule
 from lossreg.estimators.rows import LabelledRows, Rows, predictions
+from lossreg.model.cumulative import log_probabilities
+from lossreg.model.losses import SORTED
 from lossreg.parallel import run_jobs
 from lossreg.results.linear_model import one_vs_rest
 from lossreg.terms import algebra, multiplier
 from lossreg.terms.classification import Logistic
+from lossreg.terms.ordinal import Ordinal
 from lossreg.terms.penalties import L1
 from lossreg.terms.regression import Squared
 from lossreg.validation.splits import reads_data, split_by, split_rows
@@ -151,6 +152,8 @@ class LossRegressor(RegressorMixin, _LossEstimator):
         self.coef_ = fit.coef.T
         self.intercept_ = fit.intercept
         self.lam_ = fit.lam
+        loss = fit._problem.user_loss
+        self._deviance = loss if loss.is_deviance else None
         self._keep([fit], fit_=fit, cv_=cv)
         return self
 
@@ -159,23 +162,38 @@ class LossRegressor(RegressorMixin, _LossEstimator):
         return self.model_.predict(self._read_features(X), offset=offset, unseen=self.unseen)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
-        """R-squared, or for ``Cox`` the concordance."""
+        """R-squared, or what suits the loss.
+
+        Counts, amounts and shares get the share of the deviance that is explained, several
+        quantiles that of their losses, and ``Cox`` the concordance.
+        """
         check_is_fitted(self, "model_")
         rows = Rows(X, y, sample_weight, offset)
-        if self.model_._response.baseline is None:
-            predicted, y, weight = self._predictions(self.model_.predict, rows)
-            return r2_score(y, predicted, sample_weight=weight)
-        f, y, weight = self._predictions(self.model_.decision_function, rows)
-        times = read_survival(y).y
-        require_rows(len(f), {"y": len(times)})
-        return float(concordance(times, read_weight(weight, len(f)), f[None, :])[0])
+        response = self.model_._response
+        if response.baseline is not None:
+            found = self._predictions(self.model_.decision_function, rows)
+            return scores.concordance_of(response.baseline.strata, X, *found)
+        if self._deviance is not None:
+            found = self._predictions(self.model_.decision_function, rows)
+            return scores.deviance_explained(self._deviance, *found)
+        predicted, y, weight = self._predictions(self.model_.predict, rows)
+        if response.link == SORTED:
+            return scores.pinball_explained(response.outputs, predicted, y, weight)
+        return r2_score(y, predicted, sample_weight=weight)
+
+    def survival(self, X: Any, times: Any, offset: Any = None) -> Table:
+        """For ``Cox``: the chance of no event up to each time, a row for each row of X."""
+        check_is_fitted(self, "model_")
+        return self.model_.survival(
+            self._read_features(X), times, offset=offset, unseen=self.unseen
+        )
 
 
 class LossClassifier(ClassifierMixin, _LossEstimator):
     """An objective with a classification loss. The default is ``Logistic() + lam * L1()``.
 
-    ``Multinomial()`` fits one model for all classes. With any other loss, each of three or more
-    classes is fitted against the rest, with its own choice of ``lam``.
+    ``Multinomial()`` and ``Ordinal()`` fit one model for all classes. With any other loss, each of
+    three or more classes is fitted against the rest, with its own choice of ``lam``.
 
     The arguments are those of ``LossRegressor``, and ``class_weight``: a weight for each label, or
     ``"balanced"``. It multiplies ``sample_weight``.
@@ -245,7 +263,9 @@ class LossClassifier(ClassifierMixin, _LossEstimator):
         classes = np.unique(labelled.labels)
         if self.class_weight is not None:
             labelled = labelled.weighted(classes, self._class_factors(labelled, classes))
-        if len(classes) <= 2 or self._is_multinomial():
+        if self._is_ordinal():  # Its y keeps the declared order.
+            labelled = labelled._replace(rows=labelled.rows._replace(y=y))
+        if len(classes) <= 2 or self._is_multinomial() or self._is_ordinal():
             chosen = [self._choose(labelled.rows, self._fold_arguments(labelled.rows.groups))]
             self.model_ = chosen[0].fit.model
         else:
@@ -263,6 +283,8 @@ class LossClassifier(ClassifierMixin, _LossEstimator):
         """A vector for two classes, and else a column for each."""
         check_is_fitted(self, "model_")
         f = self.model_.decision_function(self._read_features(X), offset=offset, unseen=self.unseen)
+        if self.model_.thresholds is not None:
+            f = log_probabilities(self.model_.thresholds, f)[:, np.argsort(self.model_.classes)]
         return f[:, 1] - f[:, 0] if f.shape[1:] == (2,) else f
 
     def predict(self, X: Any, offset: Any = None) -> NDArray[Any]:
@@ -276,7 +298,8 @@ class LossClassifier(ClassifierMixin, _LossEstimator):
     def predict_proba(self, X: Any, offset: Any = None) -> Table:
         """Where each class is fitted against the rest, those probabilities scaled to sum to 1."""
         check_is_fitted(self, "model_")
-        return self.model_.predict_proba(self._read_features(X), offset=offset, unseen=self.unseen)
+        table = self.model_.predict_proba(self._read_features(X), offset=offset, unseen=self.unseen)
+        return table[:, np.argsort(self.model_.classes)]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
         check_is_fitted(self, "model_")
@@ -286,6 +309,9 @@ class LossClassifier(ClassifierMixin, _LossEstimator):
 
     def _is_multinomial(self) -> bool:
         return self._objective()._row_loss().link == "softmax"
+
+    def _is_ordinal(self) -> bool:
+        return isinstance(self._objective()._row_loss(), Ordinal)
 
     def _class_factors(self, labelled: LabelledRows, classes: NDArray[Any]) -> Vector:
         labels = classes.tolist()

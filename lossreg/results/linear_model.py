@@ -15,11 +15,12 @@ from lossreg.data.columns import Columns
 from lossreg.data.features import read_features_like
 from lossreg.data.sample import reject_shuffled_index
 from lossreg.data.targets import read_offset
-from lossreg.data.times import count_reached, read_times
+from lossreg.model.cumulative import log_probabilities, threshold_names
+from lossreg.model.losses import SORTED
 from lossreg.model.problem import Problem
 from lossreg.results.effects import Effects
 from lossreg.results.loading import read_model
-from lossreg.results.storage import ONE_VS_REST, Baseline, Origin, Response, Stored, write_model
+from lossreg.results.storage import ONE_VS_REST, Origin, Response, Stored, write_model
 from lossreg.results.tables import label, to_frame, unused
 from lossreg.text import printable
 
@@ -27,6 +28,7 @@ _INVERSE_LINKS: dict[str, Callable[[Any], Any]] = {
     "identity": np.asarray,
     "log": np.exp,
     "logit": lambda f: np.exp(-np.logaddexp(0.0, -f)),
+    SORTED: np.sort,
 }
 
 
@@ -62,6 +64,11 @@ class LinearModel:
         """Those of ``columns`` that have a nonzero coefficient."""
         return [self._columns.names[j] for j in self._used.tolist()]
 
+    @property
+    def thresholds(self) -> Table | None:
+        """For ``Ordinal``: level k or a lower one has the chance ``sigmoid(thresholds[k] - f)``."""
+        return self._response.thresholds
+
     def decision_function(self, X: Any, *, offset: Any = None, unseen: str = "error") -> Table:
         """``offset + intercept + X @ coef``. A frame needs only the selected columns, by name.
 
@@ -82,15 +89,15 @@ class LinearModel:
             return f
         (offset,) = in_memory(offset=offset)
         reject_shuffled_index({"X": X, "offset": offset})
-        if self._response.link == ONE_VS_REST:  # Every class was fitted with the one offset.
-            return f + read_offset(offset, len(f), ())[:, None]
-        return f + read_offset(offset, len(f), self._response.outputs)
+        return f + read_offset(offset, len(f), self._response.outputs, self._response.shares_offset)
 
     def predict(self, X: Any, *, offset: Any = None, unseen: str = "error") -> NDArray[Any]:
         """Labels for a classifier, and otherwise the inverse link of the fitted values."""
         f = self.decision_function(X, offset=offset, unseen=unseen)
         if self.classes is None:
             return _INVERSE_LINKS[self._response.link](f)
+        if self.thresholds is not None:
+            f = log_probabilities(self.thresholds, f)
         return self.classes[f.argmax(axis=1) if f.ndim == 2 else (f > 0).astype(np.intp)]
 
     def predict_proba(self, X: Any, *, offset: Any = None, unseen: str = "error") -> Table:
@@ -101,9 +108,11 @@ class LinearModel:
         if not self._response.has_probabilities:
             raise ValueError(
                 f"The loss of {printable(self._origin.objective, 200)} estimates no probabilities. "
-                "Logistic(), BinomialDeviance(), Exponential() and Multinomial() do."
+                "Logistic(), BinomialDeviance(), Exponential(), Multinomial() and Ordinal() do."
             )
         f = self.decision_function(X, offset=offset, unseen=unseen)
+        if self.thresholds is not None:
+            return np.exp(log_probabilities(self.thresholds, f))
         factor = self._response.log_odds_factor
         if factor is None:
             return _normalized(f)
@@ -118,11 +127,7 @@ class LinearModel:
             raise ValueError(
                 f"{printable(self._origin.objective, 200)} has no survival curves. Cox() does."
             )
-        reached = count_reached(baseline.times, read_times(times, "times"))
-        log_hazards = np.append(-np.inf, baseline.log_hazards)[reached]
-        f = self.decision_function(X, offset=offset, unseen=unseen)
-        with np.errstate(over="ignore"):
-            return np.exp(-np.exp(f[:, None] + log_hazards))
+        return baseline.survival(X, self.decision_function(X, offset=offset, unseen=unseen), times)
 
     def design_matrix(self, X: Any, *, unseen: str = "error") -> Any:
         """X as a frame with one column per coefficient, and categoricals as indicators."""
@@ -144,12 +149,17 @@ class LinearModel:
     def to_frame(self) -> Any:
         """The intercept and the coefficients, in the columns ``name`` and ``coef``.
 
-        With K outputs, each has a column under its own name in place of ``coef``.
+        With K outputs, each has a column under its own name in place of ``coef``. An ordinal
+        model has its thresholds in place of the intercept.
         """
         names = list(map(label, self.columns))
         outputs = list(map(str, self._response.outputs))
         table = np.vstack([self.intercept, self.coef.reshape(len(names), -1)]).T
         first = {unused("name", outputs): [unused("intercept", names), *names]}
+        if self.thresholds is not None:
+            between = [unused(name, names) for name in threshold_names(self.classes)]
+            first = {"name": [*between, *names]}
+            table = np.append(self.thresholds, self.coef)[None, :]
         return to_frame(first | dict(zip(outputs or ["coef"], table, strict=True)), self._columns)
 
     def save(self, file: Any) -> None:
@@ -191,11 +201,14 @@ def model_of(problem: Problem, coef: Table, intercept: Any, *outcome: Any) -> Li
     """``outcome`` is the fit's ``lam``, status and gap."""
     data = problem.data
     loss = problem.user_loss
-    curve = loss.baseline(data, coef, intercept)
-    baseline = None if curve is None else Baseline(*curve)
     link = loss.link if data.classes is None or data.columns.outputs else "identity"
     response = Response(
-        link, loss.log_odds_factor, data.offset is not None, data.columns.outputs, baseline
+        link,
+        loss.log_odds_factor,
+        data.offset is not None,
+        data.columns.outputs,
+        loss.baseline(data, coef, intercept),
+        loss.thresholds(data, coef),
     )
     origin = Origin(problem.full_label or problem.label, *outcome)
     return LinearModel(coef, intercept, data.classes, data.columns.base, origin, response)

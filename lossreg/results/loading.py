@@ -18,12 +18,14 @@ from numpy.typing import NDArray
 from lossreg.arrays import Table, Vector
 from lossreg.data.columns import Columns, Levels
 from lossreg.data.expansion import BandEdges, Basis, Expansion, Fill, SplineBasis
+from lossreg.data.strata import Strata
+from lossreg.model.hazards import Baseline
+from lossreg.model.losses import SORTED
 from lossreg.results.json_values import array_from_json, from_json
 from lossreg.results.storage import (
     KIND,
     LINK_FORMATS,
     ONE_VS_REST,
-    Baseline,
     Origin,
     Response,
     Stored,
@@ -34,7 +36,8 @@ Value = TypeVar("Value")
 
 FORMAT = 3
 _SINCE_FORMAT_2: dict[str, Any] = {"offset": False, "outputs": [], "baseline": None}
-_SINCE_FORMAT_3: dict[str, Any] = {"expansion": None}  # These are written only where needed.
+# These are written only where needed.
+_SINCE_FORMAT_3: dict[str, Any] = {"expansion": None, "strata": None, "thresholds": None}
 _STATUSES = None, "optimal", "inaccurate", "time_limit", "local", "unverified"
 _LINKS_OF_CLASSES = "softmax", ONE_VS_REST  # With these, each class is an output.
 _FAULTS = LookupError, TypeError, ValueError, ArithmeticError, AttributeError, RecursionError
@@ -79,19 +82,24 @@ def _from_document(document: dict[str, Any]) -> Stored:
         )
     document = _SINCE_FORMAT_3 | document
     links = [link for link, first in LINK_FORMATS.items() if first <= version]
+    strata, counts = _entry(document, "strata", partial(_strata, document.get("columns")))
     response = Response(
         _entry(document, "link", partial(_one_of, links)),
         _entry(document, "log_odds_factor", _factor),
         _entry(document, "offset", partial(_one_of, (False, True))),
         _entry(document, "outputs", _distinct),
-        _entry(document, "baseline", _baseline),
+        _entry(document, "baseline", partial(_baseline, strata, counts)),
+        _entry(document, "thresholds", _thresholds),
     )
     count = len(response.outputs)
     coef = _entry(document, "coef", partial(_coefficients, count))
     intercept = _entry(document, "intercept", partial(_by_output, count))
     library = _entry(document, "frame_library", _library)
     expansion = _entry(document, "expansion", _expansion)
-    columns = _entry(document, "columns", partial(_columns, library, expansion, len(coef)))
+    left_out = () if strata is None else strata.columns
+    columns = _entry(
+        document, "columns", partial(_columns, library, expansion, left_out, len(coef))
+    )
     classes = _entry(document, "classes", _classes)
     _require_consistent(response, classes)
     fits = count if response.link == ONE_VS_REST else None
@@ -114,9 +122,14 @@ def _entry(document: dict[str, Any], key: str, read: Callable[[Any], Value]) -> 
 
 
 def _require_consistent(response: Response, classes: NDArray[Any] | None) -> None:
-    link, factor, _, outputs, baseline = response
+    link, factor, _, outputs, baseline, thresholds = response
     _require(len(outputs) != 1, "it lists a single output")
-    if link in _LINKS_OF_CLASSES:
+    _require(link != SORTED or outputs, f"its link is {link!r}, but it has one output")
+    if thresholds is not None:
+        has_levels = classes is not None and len(classes) == len(thresholds) + 1
+        _require(has_levels and not outputs, "its thresholds do not lie between its classes")
+        _require(link == "identity" and factor == 1, "it has thresholds, but f is no log odds")
+    elif link in _LINKS_OF_CLASSES:
         _require(classes is not None, f"its link is {link!r}, but it has no classes")
         assert classes is not None
         _require(tuple(classes.tolist()) == outputs, "its classes are not its outputs")
@@ -124,7 +137,9 @@ def _require_consistent(response: Response, classes: NDArray[Any] | None) -> Non
         _require(len(classes) == 2 and not outputs, "it does not have two classes and one output")
         _require(link == "identity", f"it has classes, but its link is {link!r}")
     elif outputs:
-        _require(link == "identity", f"it has several responses, but its link is {link!r}")
+        _require(
+            link in ("identity", SORTED), f"it has several responses, but its link is {link!r}"
+        )
     if factor is not None:
         _require(classes is not None, "it has a log_odds_factor, but no classes")
         _require(link != "softmax", "it has a log_odds_factor, but its link is 'softmax'")
@@ -132,7 +147,13 @@ def _require_consistent(response: Response, classes: NDArray[Any] | None) -> Non
         _require(link == "log", f"it has a baseline hazard, but its link is {link!r}")
 
 
-def _columns(library: str | None, expansion: Expansion, count: int, entries: Any) -> Columns:
+def _columns(
+    library: str | None,
+    expansion: Expansion,
+    left_out: tuple[Hashable, ...],
+    count: int,
+    entries: Any,
+) -> Columns:
     """``count`` is the number of coefficients."""
     names: Sequence[Hashable]
     levels = {}
@@ -140,15 +161,18 @@ def _columns(library: str | None, expansion: Expansion, count: int, entries: Any
         width = _of_type(int, entries)
         _require(0 < width <= count, f"{reprlib.repr(width)} columns have {count} coefficients")
         names = range(width)
+        if left_out:
+            names = tuple(j for j in range(width + len(left_out)) if j not in left_out)
     else:
         names = _distinct([_of_type(dict, entry)["name"] for entry in _of_type(list, entries)])
         for name, entry in zip(names, entries, strict=True):
             if entry.keys() & {"levels", "seen"}:
                 levels[name] = _levels(entry)
+    _require(not any(name in names for name in left_out), "a column is also among the strata")
     if expansion:
         _require_expandable(expansion, set(names), levels)
         names = *names, *expansion.products
-    columns = Columns(names, levels, library, expansion)
+    columns = Columns(names, levels, library, expansion, left_out)
     width = sum(map(columns.width_of, names)) if columns.groups else len(names)
     _require(width == count, f"{reprlib.repr(width)} columns have {count} coefficients")
     _require(len(set(columns.names)) == count, "two columns or indicators have one name")
@@ -236,14 +260,45 @@ def _classes(entry: Any) -> NDArray[Any] | None:
     return classes
 
 
-def _baseline(entry: Any) -> Baseline | None:
+def _baseline(strata: Strata | None, counts: tuple[int, ...], entry: Any) -> Baseline | None:
+    if entry is None:
+        _require(strata is None, "there is none for the strata")
+        return None
+    times, log_hazards = (_numbers(_of_type(dict, entry)[k]) for k in ("times", "log_hazards"))
+    _require(len(times) == len(log_hazards) > 0, "times and log_hazards do not pair up")
+    _require(strata is None or sum(counts) == len(times), "the strata count other times")
+    baseline = Baseline(times, log_hazards, strata, counts)
+    for steps, logs in baseline.curves():
+        is_rising = np.all(steps[1:] > steps[:-1]) and np.all(logs[1:] >= logs[:-1])
+        _require(is_rising, "the hazard does not rise with time")
+    return baseline
+
+
+def _strata(columns: Any, entry: Any) -> tuple[Strata | None, tuple[int, ...]]:
+    """They come with the number of each one's times. ``columns`` is the entry of that name."""
+    if entry is None:
+        return None, ()
+    names = _distinct(_of_type(dict, entry)["columns"])
+    rows = _of_type(list, entry["labels"])
+    labels = tuple(tuple(map(from_json, _of_type(list, row))) for row in rows)
+    counts = tuple(_of_type(int, count) for count in _of_type(list, entry["counts"]))
+    _require(names and {len(label) for label in labels} == {len(names)}, "a label lacks a column")
+    _require(len(set(labels)) == len(labels) == len(counts), "labels and counts do not pair up")
+    _require(min(counts) >= 0, "a count is negative")
+    width = columns + len(names) if type(columns) is int else None
+    if width is not None:
+        _require(all(0 <= _of_type(int, j) < width for j in names), "a position is out of range")
+    return Strata(names, labels, width), counts
+
+
+def _thresholds(entry: Any) -> Vector | None:
+    """A level that had no weight makes one infinite, or two equal."""
     if entry is None:
         return None
-    times, log_hazards = (_numbers(_of_type(dict, entry)[name]) for name in Baseline._fields)
-    _require(len(times) == len(log_hazards) > 0, "times and log_hazards do not pair up")
-    is_rising = np.all(times[1:] > times[:-1]) and np.all(log_hazards[1:] >= log_hazards[:-1])
-    _require(is_rising and times[0] >= 0, "the hazard does not rise with time from 0")
-    return Baseline(times, log_hazards)
+    values = [from_json(each) for each in _of_type(list, entry)]
+    values = np.array([each if each in (-np.inf, np.inf) else _number(each) for each in values])
+    _require(np.isfinite(values).any() and np.all(values[1:] >= values[:-1]), "they do not rise")
+    return values
 
 
 def _coefficients(outputs: int, entry: Any) -> Table:

@@ -10,9 +10,10 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.metrics import get_scorer
 from sklearn.utils.metaestimators import available_if
 
-from lossreg.arrays import Table, Vector
+from lossreg.arrays import Indices, Table, Vector
 from lossreg.data.sample import Sample
 from lossreg.errors import UndefinedScoreError
+from lossreg.model.cumulative import log_probabilities
 from lossreg.model.problem import Problem
 from lossreg.parallel import one_at_a_time
 from lossreg.results.linear_model import LinearModel, model_of
@@ -77,19 +78,24 @@ class _Classifier(ClassifierMixin, _Fitted):
         return np.sort(np.asarray(self.model.classes))
 
     def decision_function(self, X: Any) -> Vector:
-        f = self._order * self.model.decision_function(X, offset=self.offset)
-        return f[:, 1] - f[:, 0] if f.shape[1:] == (2,) else f
+        f = self.model.decision_function(X, offset=self.offset)
+        if self.model.thresholds is not None:
+            f = log_probabilities(self.model.thresholds, f)
+        if f.ndim == 1:
+            return f if self._order[0] == 0 else -f
+        f = f[:, self._order]
+        return f[:, 1] - f[:, 0] if f.shape[1] == 2 else f
 
     @available_if(lambda self: self.model._response.has_probabilities)
     def predict_proba(self, X: Any) -> Table:
-        return self.model.predict_proba(X, offset=self.offset)[:, :: self._order]
+        return self.model.predict_proba(X, offset=self.offset)[:, self._order]
 
     @property
-    def _order(self) -> int:
-        return 1 if np.array_equal(self.classes_, np.asarray(self.model.classes)) else -1
+    def _order(self) -> Indices:
+        return np.argsort(np.asarray(self.model.classes))
 
 
 def _lacking(test: Sample) -> str:
-    if test.outputs:
+    if test.outputs or test.kind.has_thresholds:
         return f"without the class {test.absent_class()}"
     return f"that are all of the class {test.labels().tolist()[0]!r}"

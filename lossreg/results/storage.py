@@ -10,13 +10,16 @@ from numpy.typing import NDArray
 from lossreg.arrays import Vector
 from lossreg.data.columns import Columns
 from lossreg.data.expansion import BandEdges, Expansion, SplineBasis
+from lossreg.data.strata import Strata
+from lossreg.model.hazards import Baseline
+from lossreg.model.losses import SORTED
 from lossreg.results.files import write_file
 from lossreg.results.json_values import array_to_json, names_a_zone, to_json
 
 KIND = "lossreg.LinearModel"
 ONE_VS_REST = "one_vs_rest"
 # The first format that has each link.
-LINK_FORMATS = {"identity": 1, "log": 1, "logit": 2, "softmax": 2, ONE_VS_REST: 3}
+LINK_FORMATS = {"identity": 1, "log": 1, "logit": 2, "softmax": 2, ONE_VS_REST: 3, SORTED: 3}
 
 
 class Origin(NamedTuple):
@@ -31,13 +34,6 @@ class Origin(NamedTuple):
     gap: Any = None
 
 
-class Baseline(NamedTuple):
-    """The log of the cumulative hazard where f is 0, at each time with an event."""
-
-    times: Vector
-    log_hazards: Vector
-
-
 class Response(NamedTuple):
     """How fitted values become predictions."""
 
@@ -46,6 +42,12 @@ class Response(NamedTuple):
     has_offset: bool = False
     outputs: tuple[Hashable, ...] = ()
     baseline: Baseline | None = None
+    thresholds: Vector | None = None  # Between ordered classes.
+
+    @property
+    def shares_offset(self) -> bool:
+        """Whether one column of offsets serves all outputs."""
+        return self.link in (ONE_VS_REST, SORTED)
 
     @property
     def has_probabilities(self) -> bool:
@@ -73,7 +75,7 @@ def write_model(model: Stored, file: Any) -> None:
 
 def _to_document(model: Stored) -> dict[str, Any]:
     """In the lowest format that can hold it, so that older versions read it too."""
-    link, factor, has_offset, outputs, baseline = model.response
+    link, factor, has_offset, outputs, baseline, thresholds = model.response
     content = {
         **{name: _fact_to_json(value) for name, value in model.origin._asdict().items()},
         "link": link,
@@ -89,10 +91,16 @@ def _to_document(model: Stored) -> dict[str, Any]:
         "outputs": [to_json(output) for output in outputs],
         "baseline": None if baseline is None else _baseline_to_json(baseline),
     }
-    since_format_3 = {}
+    since_format_3: dict[str, Any] = {}
     if model.columns.expansion:
         since_format_3["expansion"] = _expansion_to_json(model.columns.expansion)
+    if baseline is not None and baseline.strata is not None:
+        since_format_3["strata"] = _strata_to_json(baseline.strata, baseline.counts)
+    if thresholds is not None:
+        since_format_3["thresholds"] = [to_json(each) for each in thresholds]
     version = LINK_FORMATS[link]
+    if baseline is not None and baseline.times.min() < 0:
+        version = 3
     if any(since_format_2.values()):
         version = max(version, 2)
     values = [content["classes"], content["columns"], since_format_2["outputs"]]
@@ -108,7 +116,15 @@ def _fact_to_json(value: Any) -> Any:
 
 
 def _baseline_to_json(baseline: Baseline) -> dict[str, list[float]]:
-    return {name: values.tolist() for name, values in baseline._asdict().items()}
+    return {"times": baseline.times.tolist(), "log_hazards": baseline.log_hazards.tolist()}
+
+
+def _strata_to_json(strata: Strata, counts: tuple[int, ...]) -> dict[str, Any]:
+    return {
+        "columns": [to_json(name) for name in strata.columns],
+        "labels": [[to_json(value) for value in label] for label in strata.labels],
+        "counts": list(counts),
+    }
 
 
 def _columns_to_json(columns: Columns) -> list[dict[str, Any]] | int:

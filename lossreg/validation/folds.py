@@ -253,7 +253,8 @@ def _objection(sample: Sample, train: Mask, test: Mask) -> str | None:
         return "has no rows of positive weight to train on"
     if not test.any():
         return "has no rows of positive weight to hold out"
-    if absent := sample.absent_class(train):
+    absent = sample.absent_class(train)
+    if absent and sample.kind.needs_every_class:
         fault = "lacks a" if sample.outputs else "trains on only one"
         return (
             f"{fault} class of y: it has no row of the class {absent}. Each class needs rows in at "

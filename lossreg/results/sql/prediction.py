@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,8 @@ from sqlglot import exp
 
 from lossreg.arrays import Table, Vector
 from lossreg.data.columns import label
+from lossreg.model.cumulative import padded
+from lossreg.model.losses import SORTED
 from lossreg.results.sql.inputs import Input
 from lossreg.results.sql.syntax import (
     Sql,
@@ -53,6 +56,10 @@ class _Writer:
         outputs = np.eye(len(self.intercept))
         if self.model.classes is not None and not self.model.response.has_probabilities:
             return [self._label([self._fitted(each) for each in outputs])]
+        if self.model.response.thresholds is not None:
+            return self._level_probabilities(self.model.response.thresholds)
+        if link == SORTED:
+            return [self._ranked(rank) for rank in range(len(outputs))]
         if link == "softmax":
             return [self._share([self._fitted(row) for row in _less(outputs, k)]) for k in outputs]
         if link == ONE_VS_REST:
@@ -107,6 +114,36 @@ class _Writer:
             shares.append(self._share([exp.Sub(this=own, expression=each) for each in others]))
         return shares
 
+    def _level_probabilities(self, thresholds: Vector) -> list[Sql]:
+        """Of each ordered level, or of the second of two. Each is a product that cannot cancel."""
+        number = self.syntax.number
+        probabilities = []
+        for lower, upper in pairwise(padded(thresholds).tolist()):
+            chance = number(-np.expm1(lower - upper) if lower < upper else 0.0)
+            for sign, end in [(1.0, upper), (-1.0, lower)]:
+                if np.isfinite(end):
+                    against = total([self._fitted(np.array([sign])), number(-sign * end)])
+                    chance = product(chance, exp.Paren(this=self._share([against])))
+            probabilities.append(chance)
+        return probabilities if len(probabilities) > 2 else probabilities[1:]
+
+    def _ranked(self, rank: int) -> Sql:
+        """The fitted value that has so many below it. Of equal ones, the first is the lower."""
+        outputs = np.eye(len(self.intercept))
+        one, zero = self.syntax.number(1.0), self.syntax.number(0.0)
+        branches = []
+        for k in sorted(range(len(outputs)), key=lambda k: abs(k - rank)):
+            below = []
+            for j in np.flatnonzero(outputs[k] == 0):
+                relation = exp.LTE if j < k else exp.LT
+                is_below = relation(
+                    this=self._fitted(outputs[j]), expression=self._fitted(outputs[k])
+                )
+                below.append(case([(is_below, one.copy())], zero.copy()))
+            has_rank = exp.EQ(this=total(below), expression=self.syntax.number(rank))
+            branches.append((has_rank, self._fitted(outputs[k])))
+        return case(branches[:-1], branches[-1][1])
+
     def _label(self, fitted: list[Sql]) -> Sql:
         assert self.model.classes is not None
         labels = [self._literal(each) for each in self.model.classes]
@@ -142,7 +179,7 @@ def _offset_columns(model: Stored, offset: Any) -> list[str]:
     if offset is None:
         return []
     count = len(response.outputs)
-    if count and response.link != ONE_VS_REST:
+    if count and not response.shares_offset:
         is_list = isinstance(offset, list | tuple) and len(offset) == count
         if not (is_list and all(isinstance(name, str) for name in offset)):
             raise ValueError(f"offset must be a list of {count} column names, not {offset!r}.")
