@@ -12,7 +12,6 @@ from typing import TypeVar
 
 Result = TypeVar("Result")
 
-WORK_PER_CALL = 1e8  # The operations that a compiled loop does between two chances for Ctrl-C.
 _LONG_CALL = 2e9  # Floating-point operations that take a noticeable part of a second.
 _POLL_SECONDS = 0.05
 _OVERTIME_SHARE = 0.1  # Of the limit.

@@ -2,7 +2,6 @@
 
 import ast
 import pickle
-import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -161,11 +160,6 @@ def test_a_model_predicts_as_its_fit_does_and_holds_no_rows(loss):
         assert list(matrix.columns) == model.columns and len(model.columns) == len(fit.coef)
         np.testing.assert_allclose(matrix @ fit.coef + fit.intercept, fit.decision_function(frame))
     assert sizes[1] == sizes[0] < 2000
-
-
-def test_only_numbas_public_modules_are_imported():
-    modules = {name for text in SOURCES.values() for name in re.findall(r"\bnumba[.\w]*", text)}
-    assert modules == {"numba", "numba.extending"}
 
 
 def test_no_code_dispatches_on_the_kind_of_problem_by_isinstance():

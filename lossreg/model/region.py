@@ -80,12 +80,6 @@ class Region:
         )
         return replace(self, rows=rows, row_units=np.append(self.row_units, size))
 
-    def with_fitted_limits(self, design: LinearMap, limits: Table) -> "Region":
-        """The first constraints of a region: each fitted value is within its two limits."""
-        rows = np.flatnonzero(np.isfinite(limits).any(axis=0))
-        limit = linear_constraints(dense(design.matrix[rows]), *limits[:, rows])
-        return replace(self, rows=limit, row_units=np.ones(len(rows)), limited=tuple(rows))
-
     def with_budget(self, penalty: Regularizer, limit: float) -> "Region":
         """Add ``penalty(theta) <= limit``."""
         if limit == 0 and not penalty.written and not penalty.floor:

@@ -1,12 +1,13 @@
 """From the user's ``solver`` argument to the list of solvers that ``Fallback`` tries."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import islice
 
-from lossreg.arrays import Vector
+from lossreg.arrays import Mask, Vector
 from lossreg.clock import NO_LIMIT, Clock
 from lossreg.errors import warn
+from lossreg.model.estimation import estimated_at, require_given
 from lossreg.model.lazy_loss import NO_BACKEND
 from lossreg.model.outliers import LimitReachedError
 from lossreg.model.problem import Problem, following_outliers
@@ -16,12 +17,14 @@ from lossreg.results.duals import Duals, of_solution
 from lossreg.results.path import Path
 from lossreg.results.solution import ReferenceSolver, Solution
 from lossreg.solvers import rules
+from lossreg.solvers.alternation import Alternation
 from lossreg.solvers.conic import backends
 from lossreg.solvers.conic.compiled import Compiled
 from lossreg.solvers.descent.krylov import Krylov
 from lossreg.solvers.descent.solver import Descent
 from lossreg.solvers.fallback import Fallback
 from lossreg.solvers.families import FAMILIES, NATIVE
+from lossreg.solvers.homotopy.direction import along_directions
 from lossreg.solvers.homotopy.solver import Homotopy
 from lossreg.solvers.interface import Context, Solver
 from lossreg.solvers.lagrangian.slope import Slope
@@ -58,8 +61,10 @@ class Chooser:
     def solve(
         self, problem: Problem, lam: float, start: Vector | None = None, clock: Clock | None = None
     ) -> Solution:
-        solvers = self._solvers(problem, clock or Clock(self.settings.time_limit), lam)
-        return _unreached_point(Fallback(solvers).solve(lam, start))
+        clock = clock or Clock(self.settings.time_limit)
+        if problem.user_loss.is_estimated:
+            return Alternation(problem, self, clock).solve(lam, start)
+        return _unreached_point(Fallback(self._solvers(problem, clock, lam)).solve(lam, start))
 
     def refit(
         self, problem: Problem, lam: float, start: Vector, tol: float, clock: Clock
@@ -84,6 +89,8 @@ class Chooser:
         clock = Clock(self.settings.time_limit).extended(-extent.spent)
 
         def trace(problem: Problem) -> Path:
+            if problem.user_loss.is_estimated:
+                return Alternation(problem, self, clock).path(extent, self.for_results())
             return _unreached(Fallback(self._solvers(problem, clock, extent)).path(extent))
 
         path = following_outliers(trace, problem)
@@ -98,6 +105,11 @@ class Chooser:
     ) -> Path:
         return self.path(problem, Extent(lambdas, start=start, spent=spent))
 
+    def along_directions(
+        self, solution: Solution, directions: Iterable[Vector]
+    ) -> Iterator[tuple[Vector, Mask]]:
+        return along_directions(solution.problem.convex(), solution.lam, solution.theta, directions)
+
     def knots(self, problem: Problem, lam_min: float) -> PiecewiseLinear | None:
         """The exact path, if the problem has one that is piecewise linear."""
         if problem.is_combinatorial:
@@ -108,6 +120,10 @@ class Chooser:
         return curve if isinstance(curve, PiecewiseLinear) else None
 
     def compile(self, problem: Problem, lam: float | None) -> Compiled:
+        if problem.has_lam and lam is None:
+            require_given(problem, "compile without a value of lam needs")
+        if problem.user_loss.is_estimated:  # The program keeps the estimate at this lam.
+            problem = Chooser().solve(problem, lam or 0.0).problem
         if problem.outliers is not None and len(problem.outliers.rows):
             # The program must hold at every lam. The fit is freest to follow an outlier at 0.
             self.solve(problem.convex(), 0.0)
@@ -115,7 +131,8 @@ class Chooser:
 
     def prove(self, solution: Solution) -> Solution:
         """The point with its bound. If that does not prove it, ``Fallback`` goes on from there."""
-        problem, lam = solution.problem, solution.lam
+        problem, lam = estimated_at(solution.problem, solution.theta), solution.lam
+        solution = replace(solution, problem=problem)
         clock = Clock(self.settings.time_limit)
         certified = certify(solution, clock)
         if certified.bound is None or certified.is_within(self.tol):
