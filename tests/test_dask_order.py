@@ -154,6 +154,14 @@ def test_searches_and_estimators_in_a_changing_order():
         assert_allclose(call(MOVING), call(TABLE), atol=1e-6)
 
 
+def test_successes_and_failures_keep_their_rows():
+    objective = lr.Binomial() + 9 * L1()
+    found, expected = (
+        objective.fit(x[NAMES], x[["claims", "kind"]], standardize=True) for x in (MOVING, TABLE)
+    )
+    assert_allclose(found.coef, expected.coef, atol=1e-7)
+
+
 def test_predictions_and_scores_keep_their_offsets():
     model = lr.LossRegressor(lam=1).fit(TABLE[NAMES], TABLE.y, offset=TABLE.offset)
     expected = model.predict(TABLE[NAMES], TABLE.offset)

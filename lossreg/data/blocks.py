@@ -205,8 +205,6 @@ def _with_order(names: list[str], may_move: bool, *parts: Any) -> tuple[dict[str
     for name, part in columns.items():
         if len(part) != len(parts[0]):
             raise ValueError(f"The Dask blocks of {names[0]} and {name} differ in their lengths.")
-        if part.size != len(part):
-            as_column(part, name)  # It raises the error for a table.
     return columns, RowOrder.of(row_keys(len(parts[0]), list(parts)), may_move)
 
 

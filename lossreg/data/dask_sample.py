@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lossreg.arrays import Indices
+from lossreg.arrays import Indices, Vector
 from lossreg.data.blocks import FAN_IN, Blocks, row_ranges
 from lossreg.data.columns import Columns
 from lossreg.data.dataset import Dataset, Preparation
@@ -57,7 +57,8 @@ class DaskSample:
 
     @cached_property
     def blocks(self) -> Blocks:
-        if not self.demands.is_least_squares and (reason := self.demands.why_all_rows()):
+        reason = None if self.demands.is_least_squares else self.demands.why_all_rows()
+        if reason:
             raise ValueError(
                 f"X is a Dask collection, which {self.demands.objective!r} cannot take: {reason}. "
                 "If the data fit in memory, pass X.compute()."
@@ -145,13 +146,22 @@ class DaskSample:
         for k, part in enumerate(parts):
             labels[part] = k
         ranges = row_ranges([order.height for order in held.orders])
-        later_names = None
-        if not self.demands.is_least_squares:
-            later_names = list(self.blocks.only(FITTED_COLUMNS).lazy)
-        reading = _Reading(held.key_names, later_names, may_move=not self.blocks.held)
+        blocks = zip(held.orders, ranges, strict=True)
+        if self.demands.is_least_squares:
+            return [
+                partial(_summarize_parts, _Earlier(held.key_names, order, labels[rows]))
+                for order, rows in blocks
+            ]
+        later_names = list(self.blocks.only(FITTED_COLUMNS).lazy)
         return [
-            partial(reading.summarize, order, labels[rows])
-            for order, rows in zip(held.orders, ranges, strict=True)
+            partial(
+                _summarize_features,
+                _Earlier(held.key_names, order, labels[rows]),
+                held.sample.weight[rows],
+                later_names,
+                not self.blocks.held,
+            )
+            for order, rows in blocks
         ]
 
 
@@ -161,31 +171,48 @@ class _Summarized:
     orders: list[RowOrder]  # Of each block, for later passes.
 
 
-@dataclass(frozen=True, eq=False)
-class _Reading:
-    """How a block is read whose rows were given their labels in the order of an earlier pass."""
+class _Earlier(NamedTuple):
+    """A block as an earlier pass found it, with the part that each row was then dealt to."""
 
     key_names: list[str]
-    later_names: list[str] | None  # By which later passes, if there are any, know the rows.
-    may_move: bool
+    order: RowOrder
+    labels: Indices
 
-    def summarize(
-        self, order: RowOrder, labels: Indices, block: Any, columns: dict[str, Any]
-    ) -> _Summarized:
-        height = block.shape[0]
-        places = order.restoring(row_keys(height, [columns[name] for name in self.key_names]))
-        if height == 0:
-            return _Summarized(Parts({}), [order])
-        if self.later_names is None:
-            sample = _read_block(block, columns)
-        else:
-            sample = _read_block(block, columns | {"y": np.zeros(height), "offset": None})
-        parts = Parts.of(sample if places is None else sample.take(places), labels)
-        if self.later_names is None:
-            return _Summarized(parts, [])
-        keys = row_keys(height, [columns[name] for name in self.later_names], sample.matrix)
-        order = RowOrder.of(keys if places is None else keys[:, places], self.may_move)
-        return _Summarized(parts, [order])
+    def places(self, block: Any, columns: dict[str, Any]) -> Indices | None:
+        keys = row_keys(block.shape[0], [columns[name] for name in self.key_names])
+        return self.order.restoring(keys)
+
+
+def _summarize_parts(earlier: _Earlier, block: Any, columns: dict[str, Any]) -> _Summarized:
+    places = earlier.places(block, columns)
+    if block.shape[0] == 0:
+        return _Summarized(Parts({}), [])
+    sample = _read_block(block, columns)
+    return _Summarized(
+        Parts.of(sample if places is None else sample.take(places), earlier.labels), []
+    )
+
+
+def _summarize_features(
+    earlier: _Earlier,
+    weight: Vector,
+    later_names: list[str],
+    may_move: bool,
+    block: Any,
+    columns: dict[str, Any],
+) -> _Summarized:
+    """X alone. Later passes know the rows by X and by the columns ``later_names``."""
+    places = earlier.places(block, columns)
+    height = block.shape[0]
+    if height == 0:
+        return _Summarized(Parts({}), [earlier.order])
+    sample = _read_block(block, {"y": np.zeros(height)})
+    keys = row_keys(height, [columns[name] for name in later_names], sample.matrix)
+    if places is not None:
+        sample = sample.take(places)
+        keys = keys[:, places]
+    parts = Parts.of(replace(sample, weight=weight), earlier.labels)
+    return _Summarized(parts, [RowOrder.of(keys, may_move)])
 
 
 def _summarize_block(block: Any, columns: dict[str, Any]) -> _Summarized:

@@ -118,7 +118,7 @@ class RowOrder(NamedTuple):
 
 def row_keys(height: int, columns: list[Any], X: Matrix | None = None) -> Table:
     """A row of keys for each of the columns, and one for all of X."""
-    keys = [_as_keys(np.asarray(column).reshape(height)) for column in columns]
+    keys = [_as_keys(each) for column in columns for each in np.atleast_2d(np.asarray(column).T)]
     if X is not None:
         keys.append(_projection(X))
     return np.array(keys).reshape(len(keys), height)
