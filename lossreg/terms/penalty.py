@@ -165,14 +165,24 @@ class PenaltyFromFormula(Penalty):
         return formula_label("Penalty", self.formula, self.name)
 
 
-@final
 @dataclass(frozen=True, eq=False, repr=False)
-class MappedPenalty(Penalty):
+class ComposedPenalty(Penalty):
+    """Another penalty, of an affine function of the coefficients."""
+
     penalty: Penalty
-    D: ColumnMap
 
     def expr(self, coef: Expression) -> Expression:
         return self._built_expr(coef)
+
+    @property
+    def _is_known(self) -> bool:
+        return self.penalty._is_known
+
+
+@final
+@dataclass(frozen=True, eq=False, repr=False)
+class MappedPenalty(ComposedPenalty):
+    D: ColumnMap
 
     def _regularizer(self, columns: Columns) -> Regularizer:
         matrix = self.D.matrix(columns.base)
@@ -191,32 +201,20 @@ class MappedPenalty(Penalty):
     def _named_columns(self) -> Sequence[Hashable]:
         return self.D.named_columns()
 
-    @property
-    def _is_known(self) -> bool:
-        return self.penalty._is_known
-
     def __repr__(self) -> str:
         return f"{self.penalty!r}.of({self.D!r})"
 
 
 @final
 @dataclass(frozen=True, eq=False, repr=False)
-class CentredPenalty(Penalty):
-    penalty: Penalty
+class CentredPenalty(ComposedPenalty):
     center: Center
-
-    def expr(self, coef: Expression) -> Expression:
-        return self._built_expr(coef)
 
     def _regularizer(self, columns: Columns) -> Regularizer:
         return around(self.penalty._regularizer(columns), self.center.penalized(columns))
 
     def _named_columns(self) -> Sequence[Hashable]:
         return max(self.penalty._named_columns(), self.center.named_columns(), key=len)
-
-    @property
-    def _is_known(self) -> bool:
-        return self.penalty._is_known
 
     def __repr__(self) -> str:
         return f"{self.penalty!r}.around({self.center!r})"

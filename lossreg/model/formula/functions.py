@@ -7,10 +7,10 @@ from typing import Any, final
 
 import numpy as np
 
-from lossreg.arrays import EPS, Indices, Vector
+from lossreg.arrays import EPS, Indices, Table, Vector
 from lossreg.cvx import Expression
 from lossreg.model.formula.atoms import Exp
-from lossreg.model.formula.conjugate import conjugate, tails
+from lossreg.model.formula.conjugate import tails
 from lossreg.model.formula.curved_atoms import Logistic
 from lossreg.model.formula.nodes import Node, Sum, combination, values
 from lossreg.model.losses import KnownLoss, PiecewiseLoss, SigmoidLoss, SmoothLoss
@@ -22,10 +22,9 @@ STEEP = 1e30  # The slope that stands for a step out of the domain, which a line
 
 @dataclass(frozen=True, eq=False)
 class Formula(KnownLoss):
-    """Unless a subclass says otherwise, zero is in the node's domain."""
-
     node: Sum
     floor: float = 0.0
+    inside: Any = 0.0  # A point of each row's domain.
 
     def row_values(self, y: Vector, f: Vector) -> Vector:
         return values(self.node, f - y)
@@ -35,17 +34,19 @@ class Formula(KnownLoss):
 
     def in_unit(self, unit: Any) -> tuple["Formula", Any]:
         node, factor = self.node.in_unit(unit)
-        return replace(self, node=node, floor=float(np.min(self.floor / factor))), factor
+        floor = float(np.min(self.floor / factor))
+        return replace(self, node=node, floor=floor, inside=self.inside / unit), factor
 
     def take(self, rows: slice | Indices) -> "Formula":
-        return replace(self, node=self.node.take(rows))
+        inside = self.inside[rows] if np.size(self.inside) > 1 else self.inside
+        return replace(self, node=self.node.take(rows), inside=inside)
 
     def measured_from(self, point: Vector, infimum: Vector) -> "Formula":
         """The function of ``z - point``, less the infimum of each row that has one."""
         is_bounded = np.isfinite(infimum)
         level = Sum(level=np.where(is_bounded, infimum, 0.0))
         node = combination([self.node.moved(point), level], [1.0, -1.0])
-        return replace(self, node=node, floor=0.0 if is_bounded.all() else -np.inf)
+        return replace(self, node=node, floor=0.0 if is_bounded.all() else -np.inf, inside=0.0)
 
     def value_rounding(self, y: Vector, f: Vector) -> Any:
         node = self.node
@@ -99,32 +100,47 @@ class PiecewiseFormula(Formula, PiecewiseLoss):
         return np.clip(0.0, *tilted.minimizers())
 
 
-class SmoothFormula(Formula, SmoothLoss):
-    def derivatives(self, y: Vector, f: Vector) -> tuple[Vector, Vector]:
-        _, first, second = self.node.compiled.slopes(f - y, 0.0)
-        is_inside = (np.abs(first) < STEEP) & (second < np.inf)
-        return np.clip(first, -STEEP, STEEP), np.where(is_inside, second, 0.0)
+class CurvedFormula(Formula):
+    """It has no pieces, so its conjugate is searched for, between the limits of its tails."""
 
     def conjugate(self, y: Vector, u: Vector) -> Vector:
-        return self.conjugate_near(y, u, y)
+        return self.conjugate_near(y, u, y + self.inside)
 
     def conjugate_near(self, y: Vector, u: Vector, near: Vector) -> Vector:
-        return u * y + self.node.compiled.conjugate(u, near - y, 0.0, *tails(self.node, len(u)))[0]
+        return u * y + self._conjugate(u, near - y, self.inside)[0]
 
     def slope_range(self, y: Vector) -> tuple[Vector, Vector]:
-        low, high = tails(self.node, len(y))[0]
+        low, high = self._tails(len(y))[0]
         return low, high
 
     def recession(self, y: Vector) -> Vector:
-        return falling_direction(self.node, *self.slope_range(y))
+        """The side on which a row's slope approaches zero and never reaches it."""
+        low, high = self.slope_range(y)
+        left, right = self.node.tails
+        falls_left = (low == 0) & np.logical_not(left.is_reached)
+        falls_right = (high == 0) & np.logical_not(right.is_reached)
+        return falls_right.astype(float) - falls_left
 
     def usual_fit(self, y: Vector, weight: Vector) -> Any:
         """Each row is least at its target, and may overflow at those of other rows."""
         return y
 
     def lowest(self, start: Vector) -> tuple[Vector, Vector]:
-        bound, point = conjugate(self.node, np.zeros(len(start)), start)
+        bound, point = self._conjugate(np.zeros(len(start)), start, start)
         return -bound, point
+
+    def _tails(self, n: int) -> tuple[Table, Table]:
+        return tails(self.node, n)
+
+    def _conjugate(self, u: Vector, start: Vector, inside: Any) -> Table:
+        return self.node.compiled.conjugate(u, start, inside, *self._tails(len(u)))
+
+
+class SmoothFormula(CurvedFormula, SmoothLoss):
+    def derivatives(self, y: Vector, f: Vector) -> tuple[Vector, Vector]:
+        _, first, second = self.node.compiled.slopes(f - y, self.inside)
+        is_inside = (np.abs(first) < STEEP) & (second < np.inf)
+        return np.clip(first, -STEEP, STEEP), np.where(is_inside, second, 0.0)
 
 
 @final
@@ -152,11 +168,3 @@ def formula_of(node: Node) -> Formula:
     atom = whole.args[0]
     is_sigmoid = len(whole.args) == 1 and isinstance(atom, Exp | Logistic) and not atom.args[0].args
     return (SigmoidFormula if is_sigmoid else SmoothFormula)(whole)
-
-
-def falling_direction(node: Node, low: Vector, high: Vector) -> Vector:
-    """The side on which each row's slope approaches zero and never reaches it, or 0 for neither."""
-    left, right = node.tails
-    falls_left = (low == 0) & np.logical_not(left.is_reached)
-    falls_right = (high == 0) & np.logical_not(right.is_reached)
-    return falls_right.astype(float) - falls_left

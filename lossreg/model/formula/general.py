@@ -11,11 +11,10 @@ from typing import Any, final
 import numpy as np
 import scipy.sparse as sp
 
-from lossreg.arrays import Indices, Matrix, Table, Vector
+from lossreg.arrays import Matrix, Table, Vector
 from lossreg.model.bound_loss import RowSum
 from lossreg.model.envelope import MoreauEnvelope
-from lossreg.model.formula.conjugate import tails
-from lossreg.model.formula.functions import STEEP, Formula, falling_direction
+from lossreg.model.formula.functions import STEEP, CurvedFormula
 from lossreg.model.formula.nodes import Node, values
 from lossreg.model.pieces import ON_KINK
 
@@ -30,10 +29,7 @@ _SHARPNESS = 4.0
 
 
 @final
-@dataclass(frozen=True, eq=False)
-class GeneralFormula(Formula):
-    inside: Any = 0.0  # A point of each row's domain.
-
+class GeneralFormula(CurvedFormula):
     def bound(self, y: Vector, weight: Vector, offset: Vector | None) -> "GeneralSum":
         return GeneralSum(self, y if offset is None else y - offset, weight)
 
@@ -47,37 +43,6 @@ class GeneralFormula(Formula):
     def slopes(self, z: Vector) -> Table:
         """The least and the greatest subgradient of the node, and its curvature."""
         return self.node.compiled.slopes(z, self.inside)
-
-    def conjugate(self, y: Vector, u: Vector) -> Vector:
-        return self.conjugate_near(y, u, y + self.inside)
-
-    def conjugate_near(self, y: Vector, u: Vector, near: Vector) -> Vector:
-        return u * y + self._conjugate(u, near - y)[0]
-
-    def slope_range(self, y: Vector) -> tuple[Vector, Vector]:
-        low, high = self._tails(len(y))[0]
-        return low, high
-
-    def recession(self, y: Vector) -> Vector:
-        return falling_direction(self.node, *self.slope_range(y))
-
-    def usual_fit(self, y: Vector, weight: Vector) -> Any:
-        return y
-
-    def lowest(self, start: Vector) -> tuple[Vector, Vector]:
-        bound, point = replace(self, inside=start)._conjugate(np.zeros(len(start)), start)
-        return -bound, point
-
-    def measured_from(self, point: Vector, infimum: Vector) -> Formula:
-        return replace(super().measured_from(point, infimum), inside=0.0)  # type: ignore[call-arg]
-
-    def in_unit(self, unit: Any) -> tuple[Formula, Any]:
-        scaled, factor = super().in_unit(unit)
-        return replace(scaled, inside=self.inside / unit), factor  # type: ignore[call-arg]
-
-    def take(self, rows: slice | Indices) -> Formula:
-        inside = self.inside[rows] if np.size(self.inside) > 1 else self.inside
-        return replace(self, node=self.node.take(rows), inside=inside)
 
     @cached_property
     def domain(self) -> Table:
@@ -99,13 +64,10 @@ class GeneralFormula(Formula):
 
     def _tails(self, n: int) -> tuple[Table, Table]:
         """At an edge of the domain, every steeper slope is a subgradient."""
-        slopes, conjugates = tails(self.node, n)
+        slopes, conjugates = super()._tails(n)
         has_edge = np.isfinite(self.domain)
         steepest = np.array([[-np.inf], [np.inf]])
         return np.where(has_edge, steepest, slopes), np.where(has_edge, np.inf, conjugates)
-
-    def _conjugate(self, u: Vector, start: Vector) -> Table:
-        return self.node.compiled.conjugate(u, start, self.inside, *self._tails(len(u)))
 
 
 @final
