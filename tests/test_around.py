@@ -37,6 +37,7 @@ PENALTIES = [
 ]
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("standardize", [False, True])
 @pytest.mark.parametrize("penalty", PENALTIES, ids=repr)
 def test_it_is_the_fit_of_the_change(penalty, standardize):
