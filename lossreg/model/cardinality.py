@@ -6,6 +6,7 @@ from typing import final
 import numpy as np
 
 from lossreg.arrays import Indices, Mask, Table, Vector
+from lossreg.model.estimation import require_given
 from lossreg.model.losses import Scaling
 from lossreg.model.problem import Problem
 from lossreg.model.region import Violation
@@ -33,6 +34,7 @@ class CardinalityProblem(Problem):
     @classmethod
     def of(cls, problem: Problem, feature: Indices | None = None) -> "CardinalityProblem":
         """The problem with no L0 terms yet, or as it is if it has some."""
+        require_given(problem, "L0() and the subset searches need")
         if problem.outputs:
             raise ValueError(
                 f"{problem.label} has several outputs, and L0() and the subset searches need one. "
