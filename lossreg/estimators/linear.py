@@ -284,7 +284,9 @@ class LossClassifier(ClassifierMixin, _LossEstimator):
         check_is_fitted(self, "model_")
         f = self.model_.decision_function(self._read_features(X), offset=offset, unseen=self.unseen)
         if self.model_.thresholds is not None:
-            f = log_probabilities(self.model_.thresholds, f)[:, np.argsort(self.model_.classes)]
+            f = log_probabilities(self.model_.thresholds, f)[
+                :, np.argsort(np.asarray(self.model_.classes))
+            ]
         return f[:, 1] - f[:, 0] if f.shape[1:] == (2,) else f
 
     def predict(self, X: Any, offset: Any = None) -> NDArray[Any]:
@@ -299,7 +301,7 @@ class LossClassifier(ClassifierMixin, _LossEstimator):
         """Where each class is fitted against the rest, those probabilities scaled to sum to 1."""
         check_is_fitted(self, "model_")
         table = self.model_.predict_proba(self._read_features(X), offset=offset, unseen=self.unseen)
-        return table[:, np.argsort(self.model_.classes)]
+        return table[:, np.argsort(np.asarray(self.model_.classes))]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
         check_is_fitted(self, "model_")

@@ -295,8 +295,8 @@ def _thresholds(entry: Any) -> Vector | None:
     """A level that had no weight makes one infinite, or two equal."""
     if entry is None:
         return None
-    values = [from_json(each) for each in _of_type(list, entry)]
-    values = np.array([each if each in (-np.inf, np.inf) else _number(each) for each in values])
+    given = [from_json(each) for each in _of_type(list, entry)]
+    values = np.array([each if each in (-np.inf, np.inf) else _number(each) for each in given])
     _require(np.isfinite(values).any() and np.all(values[1:] >= values[:-1]), "they do not rise")
     return values
 
