@@ -15,6 +15,7 @@ from lossreg.model.subgradient import choose_subgradient, loss_subdifferential
 
 _GRADIENT_FLOOR = 1e-4  # A bound counts as at least this share of the gradient's terms.
 _COST_ROUNDING = 64 * EPS
+_TINY = 1e-200  # A gradient without any terms is exactly zero.
 
 
 @final
@@ -75,15 +76,18 @@ class DantzigProblem(Problem):
         return self.cost.value(theta)
 
     def rounding(self, theta: Vector) -> float:
-        return _COST_ROUNDING * float((1 + np.abs(theta).sum()) * (1 + self.cost.l1 @ (theta != 0)))
+        """Each selected coefficient shares the error of the fitted values, at its own cost."""
+        return _COST_ROUNDING * float((1 + np.abs(theta).sum()) * (self.cost.l1 @ (theta != 0)))
 
     def violation(self, theta: Vector, lam: float) -> Violation:
         thresholds = self.gradient_bounds(lam)
-        slopes = choose_subgradient(
-            self.design.matrix, loss_subdifferential(self, theta), -thresholds, thresholds
-        )
+        intervals = loss_subdifferential(self, theta)
+        slopes = choose_subgradient(self.design.matrix, intervals, -thresholds, thresholds)
         excess = np.abs(slopes @ self.design) - thresholds
-        terms = self.n * (1 + min(np.abs(theta).sum(), 1 / _GRADIENT_FLOOR))
+        # The gradient's terms at this point: the slopes, and the fitted values that they come from.
+        fit_size = 1 + min(np.abs(theta).sum(), 1 / _GRADIENT_FLOOR)
+        terms = np.abs(intervals).max(axis=0).sum() + self.curvature(theta) * fit_size
+        sizes = np.maximum(thresholds + _GRADIENT_FLOOR * terms, _TINY)
         units = np.append(self.region.units, self.fit_unit)[: self.size] / self.value_unit
-        own = (excess / units).max(), (excess / (thresholds + _GRADIENT_FLOOR * terms)).max()
+        own = (excess / units).max(), (excess / sizes).max()
         return Violation(*np.maximum(self.region.violation(theta), own).tolist())

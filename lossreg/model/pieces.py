@@ -40,7 +40,8 @@ class Pieces:
 
     def in_unit(self, unit: Any) -> "Pieces":
         """The functions of ``unit * z``."""
-        breaks, slopes = [point / unit for point in self.breaks], [unit * x for x in self.slopes]
+        breaks = [point / unit for point in self.breaks]
+        slopes = [unit * x for x in self.slopes]
         return Pieces(breaks, slopes, [unit**2 * curvature for curvature in self.curvatures])
 
     def slope_range(self) -> tuple[Vector, Vector]:
@@ -51,7 +52,9 @@ class Pieces:
 
     def minimizers(self) -> tuple[Vector, Vector]:
         """The ends of the interval on which each function is least."""
-        ends, low, high = [-np.inf, *self.breaks, np.inf], [], []
+        ends = [-np.inf, *self.breaks, np.inf]
+        low = []
+        high = []
         for (start, end), slope, curvature in zip(
             pairwise(ends), self.slopes, self.curvatures, strict=True
         ):
@@ -74,7 +77,8 @@ class Pieces:
         (low, low_curvature), (high, high_curvature) = (
             self.derivatives(z + k * reach) for k in (-1, 1)
         )
-        low, high = low + reach * low_curvature, high - reach * high_curvature
+        low = low + reach * low_curvature
+        high = high - reach * high_curvature
         return low, np.where(self.piece_at(z - reach) == self.piece_at(z + reach), low, high)
 
     @cached_property
@@ -93,11 +97,13 @@ class Pieces:
 
     def shifted(self, shift: Vector) -> "Pieces":
         """The functions of ``z - shift``. A smooth join stays smooth, whatever is rounded."""
-        breaks, zeros = [point + shift for point in self.breaks], np.zeros(len(shift))
+        breaks = [point + shift for point in self.breaks]
+        zeros = np.zeros(len(shift))
         slopes = [s - c * shift for s, c in zip(self.slopes, self.curvatures, strict=True)]
         for k, point in enumerate(breaks):
             is_joined = np.isfinite(point) & ~self.kinks[k]
-            below, above = self.curvatures[k], self.curvatures[k + 1]
+            below = self.curvatures[k]
+            above = self.curvatures[k + 1]
             change = (above - below) * np.where(is_joined, point, 0.0)
             follows = is_joined & np.greater(above, 0)
             slopes[k + 1] = np.where(follows, slopes[k] - change, slopes[k + 1])
@@ -107,9 +113,11 @@ class Pieces:
 
     def derivatives(self, z: Vector) -> tuple[Vector, Vector]:
         """The first and second derivatives. At a break, they are those of the piece below."""
-        slope, curvature = self.slopes[0], self.curvatures[0] + np.zeros(len(z))
+        slope = self.slopes[0]
+        curvature = self.curvatures[0] + np.zeros(len(z))
         for k, point in enumerate(self.breaks, 1):
-            slope = np.where(is_above := z > point, self.slopes[k], slope)
+            is_above = z > point
+            slope = np.where(is_above, self.slopes[k], slope)
             if self.is_curved:
                 curvature = np.where(is_above, self.curvatures[k], curvature)
         return slope + (curvature * z if self.is_curved else curvature), curvature
@@ -119,14 +127,13 @@ class Pieces:
         return any(map(np.count_nonzero, self.curvatures))
 
     def envelope(self, z: Vector, u: Vector, step: Any) -> MoreauEnvelope:
-        """The proximal point is where the graph of the subdifferential meets a line through ``(z,
-        u)``.
-        """
+        """The proximal point is where the subdifferential meets a line through ``(z, u)``."""
         slope, curvature = self._on_piece(0, z, u, step)
         pinned_at = np.full(z.shape, np.nan)
         for k, (left, right) in enumerate(self.jumps):
             if_pinned = u + (z - self.breaks[k]) / step
-            reached, passed = if_pinned > left, if_pinned >= right
+            reached = if_pinned > left
+            passed = if_pinned >= right
             next_slope, next_curvature = self._on_piece(k + 1, z, u, step)
             slope = np.where(passed, next_slope, np.where(reached, if_pinned, slope))
             curvature = np.where(passed, next_curvature, np.where(reached, 1 / step, curvature))

@@ -57,9 +57,8 @@ def describe(event: Event) -> str:
     subject = label(event.column) if event.row is None else f"row {event.row}"
     if event.columns:
         subject = " and ".join(map(label, event.columns[:_MOST_NAMED]))
-        subject += f" and {len(event.columns) - _MOST_NAMED} more" * (
-            len(event.columns) > _MOST_NAMED
-        )
+        if len(event.columns) > _MOST_NAMED:
+            subject += f" and {len(event.columns) - _MOST_NAMED} more"
     return f"{subject} {event.kind}"
 
 
@@ -88,7 +87,8 @@ def read_events(problem: Problem, curve: PiecewiseLinear) -> tuple[Event, ...]:
 
 def _changes(state: Any) -> tuple[Any, Any]:
     """Masks of the arrivals and the releases, with one row for each vertex."""
-    moved, held = state[1:] != state[:-1], state != _FREE
+    moved = state[1:] != state[:-1]
+    held = state != _FREE
     nothing = np.zeros((1, state.shape[1]), dtype=bool)
     return np.vstack([nothing, moved]) & held, np.vstack([moved, nothing]) & held
 
@@ -127,28 +127,32 @@ def _constraint_changes(problem: Problem, curve: PiecewiseLinear) -> Iterator[tu
 
 def _row_changes(problem: Problem, curve: PiecewiseLinear) -> Iterator[tuple[int, int, str]]:
     assert problem.loss.pieces is not None
-    vertices, breaks = curve.vertices, problem.loss.pieces.breaks
+    vertices = curve.vertices
+    breaks = problem.loss.pieces.breaks
+    if not breaks:
+        return
     X = problem.design.columns(vertices.support)
     height = max(1, _BLOCK_ENTRIES // len(vertices.lambdas))
-    for start in range(0, problem.n if breaks else 0, height):
+    for start in range(0, problem.n, height):
         rows = slice(start, start + height)
         fitted: Table = vertices.values @ X[rows].T
         touching = [np.abs(fitted - point[rows]) <= ON_KINK for point in breaks]
         arrivals, releases = _changes(np.select(touching, list(range(1, len(breaks) + 1)), _FREE))
         for k, i in np.argwhere(arrivals | releases).tolist():
-            crosses = arrivals[k, i] and releases[k, i]
-            yield (
-                k,
-                start + i,
-                "crosses a knot of the loss" if crosses else _ROW_KINDS[int(releases[k, i])],
-            )
+            if arrivals[k, i] and releases[k, i]:
+                yield k, start + i, "crosses a knot of the loss"
+            else:
+                yield k, start + i, _ROW_KINDS[int(releases[k, i])]
 
 
 def _tie_changes(problem: Problem, curve: PiecewiseLinear) -> Iterator[tuple[int, list[int], str]]:
     """Where a row of D reaches or leaves a kink, and a linear constraint one of its sides."""
-    vertices, terms = curve.vertices, [*problem.fixed.composites, *problem.varying.composites]
+    vertices = curve.vertices
+    terms = [*problem.fixed.composites, *problem.varying.composites]
     reach = TIED * np.abs(vertices.values).max(axis=1, keepdims=True, initial=1.0)
-    for term in [*terms, problem.region.rows] if terms or len(problem.region.rows) else []:
+    if len(problem.region.rows):
+        terms.append(problem.region.rows)
+    for term in terms:
         function: Any = term.function
         matrix = sp.csr_array(term.matrix)
         is_linear = term is problem.region.rows
@@ -159,7 +163,5 @@ def _tie_changes(problem: Problem, curve: PiecewiseLinear) -> Iterator[tuple[int
         for side, mask in enumerate(_changes(state)):
             for k, i in np.argwhere(mask).tolist():
                 columns = sorted(matrix.indices[matrix.indptr[i] : matrix.indptr[i + 1]].tolist())
-                kinds = (
-                    _LINEAR_KINDS if is_linear else _TIE_KINDS if columns[1:] else _PENALTY_KINDS
-                )
-                yield k, columns, kinds[side]
+                kinds = _TIE_KINDS if len(columns) > 1 else _PENALTY_KINDS
+                yield k, columns, (_LINEAR_KINDS if is_linear else kinds)[side]

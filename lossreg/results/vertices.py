@@ -67,14 +67,17 @@ class Vertices:
 
 def joined(patches: list[Patch], size: int) -> Patch:
     """Join the patches, emptying the list as the table grows so that no point is held twice."""
-    used, anywhere = [patch.values.any(axis=0) for patch in patches], np.zeros(size, bool)
+    used = [patch.values.any(axis=0) for patch in patches]
+    anywhere = np.zeros(size, bool)
     for k, kept in enumerate(used):
         anywhere[patches[k].support[kept]] = True
-    support, lambdas = anywhere.nonzero()[0], np.concatenate([each.lambdas for each in patches])
+    support = anywhere.nonzero()[0]
+    lambdas = np.concatenate([each.lambdas for each in patches])
     values = np.zeros((0, len(support)))
     patches.reverse()
     for kept in used:
-        patch, start = patches.pop(), len(values)
+        patch = patches.pop()
+        start = len(values)
         values.resize((start + len(patch.lambdas), len(support)), refcheck=False)
         values[start:, support.searchsorted(patch.support[kept])] = patch.values[:, kept]
     return Patch(lambdas, support, values)

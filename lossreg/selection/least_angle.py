@@ -138,11 +138,13 @@ class _Method:
     def path(self, problem: Problem, extent: Extent) -> Path:
         """The whole path, or its points at the ``lambdas`` that a fold asks for."""
         if self.step is None:
-            curve, source = _traced(problem, never_leave=self.name == "lar"), "homotopy"
+            curve = _traced(problem, never_leave=self.name == "lar")
+            source = "homotopy"
         else:
-            curve, source = Iterates(_finite_steps(problem, self.step)), self.name
-        if (wanted := extent.lambdas) is not None:
-            wanted = wanted[curve.covers(wanted)]
+            curve = Iterates(_finite_steps(problem, self.step))
+            source = self.name
+        if extent.lambdas is not None:
+            wanted = extent.lambdas[curve.covers(extent.lambdas)]
             curve = Curve(replace(curve.at(wanted), lambdas=wanted))
         return Path(curve, problem, source, _NothingToProve(), "step" if self.step else None)
 
@@ -161,9 +163,11 @@ def _traced(problem: Problem, never_leave: bool) -> Curve:
 def _finite_steps(problem: Problem, step: float) -> Vertices:
     assert problem.loss.least_squares is not None
     (weight, target), p = problem.loss.least_squares, problem.width
-    X, rate = problem.design.columns(slice(p)), problem.varying.separable.l1[:p]
+    X = problem.design.columns(slice(p))
+    rate = problem.varying.separable.l1[:p]
     share = weight / weight.sum() * problem.layout.has_intercept
-    means, level = share @ X, share @ target
+    means = share @ X
+    level = share @ target
     squares = weight.sum() * np.maximum(problem.design.rms[:p] ** 2 - means**2, 0.0)
     sizes = step / (problem.value_unit * rate)
     neg_gradient = (weight * (target - level)) @ X
@@ -174,7 +178,8 @@ def _finite_steps(problem: Problem, step: float) -> Vertices:
 
     needed = np.max(np.abs(neg_gradient) / np.where(squares > 0, squares * sizes, np.inf))
     moves: list[tuple[int, float]] = []
-    lambdas, least_gradient = [], (0.5 + _NO_GAIN) * sizes * np.where(squares > 0, squares, np.inf)
+    lambdas = []
+    least_gradient = (0.5 + _NO_GAIN) * sizes * np.where(squares > 0, squares, np.inf)
     while True:
         strength = np.abs(neg_gradient) / rate
         lambdas.append(strength.max())
@@ -195,8 +200,6 @@ def _finite_steps(problem: Problem, step: float) -> Vertices:
     counts[np.arange(1, len(lambdas)), place] = [sign for _, sign in moves]
     values = np.cumsum(counts, axis=0) * sizes[support]
     if problem.layout.has_intercept:
-        support, values = (
-            np.append(support, p),
-            np.column_stack([values, level - values @ means[support]]),
-        )
+        values = np.column_stack([values, level - values @ means[support]])
+        support = np.append(support, p)
     return Vertices(np.minimum.accumulate(lambdas), support, values, problem.size)

@@ -43,18 +43,21 @@ def operations(problem: Problem) -> float:
 
 def decompose(problem: Problem) -> Spectrum:
     """Unpenalized columns are projected out, and the others scaled so that their weights are 1."""
-    (is_free, is_shrunk), rows = roles(problem), rows_of(problem)
+    is_free, is_shrunk = roles(problem)
+    rows = rows_of(problem)
     roots = np.sqrt(problem.varying.separable.l2[is_shrunk])
     free = scale_rows(rows.root_weight, rows.matrix[:, is_free])
     penalized = scale_rows(1 / roots, scale_rows(rows.root_weight, rows.matrix[:, is_shrunk]).T).T
-    start, back = problem.region.projected_zero.copy(), None
+    start = problem.region.projected_zero.copy()
+    back = None
     target = rows.target - rows.root_weight * (rows.matrix @ start)
     if sp.issparse(penalized):
         free, penalized, target, back = _dense_equivalent(free, penalized, target)
 
     basis, values, right = _svd(free)
     solve_free = (right.T / values) @ basis.T
-    start[is_free], free_rate = solve_free @ target, solve_free @ penalized
+    start[is_free] = solve_free @ target
+    free_rate = solve_free @ penalized
     size = np.sqrt(np.vecdot(penalized.T, penalized.T).max(initial=0.0))
     penalized -= basis @ (basis.T @ penalized)
     left, values, right = _svd(penalized, size)
@@ -82,7 +85,8 @@ def rows_of(problem: Problem) -> Rows:
 def hat_factors(problem: Problem, spectrum: Spectrum) -> tuple[Table, Table]:
     """Orthonormal F and U, for the hat matrix ``F F' + U diag(S**2 / (S**2 + lam)) U'``."""
     assert problem.loss.least_squares is not None
-    root_weight, left = np.sqrt(problem.loss.least_squares.weight / 2), spectrum.left
+    root_weight = np.sqrt(problem.loss.least_squares.weight / 2)
+    left = spectrum.left
     if left is None:
         left = scale_rows(root_weight, problem.design.matrix @ spectrum.directions.T)
         left /= spectrum.values
@@ -147,9 +151,11 @@ def roles(problem: Problem) -> tuple[Mask, Mask]:
 
 def evidently_optimal(problem: Problem, rows: Rows, lambdas: Vector, thetas: Table) -> Mask:
     """By strong convexity, the gap is at most ``sum(gradient**2 / (4 * lam * l2))``."""
-    (is_free, is_shrunk), is_optimal = roles(problem), np.empty(len(lambdas), bool)
+    is_free, is_shrunk = roles(problem)
+    is_optimal = np.empty(len(lambdas), bool)
     for part in slices(len(lambdas), _AT_ONCE):
-        theta, ridge = thetas[part], np.outer(lambdas[part], problem.varying.separable.l2)
+        theta = thetas[part]
+        ridge = np.outer(lambdas[part], problem.varying.separable.l2)
         residuals = rows.target - rows.root_weight * (theta @ rows.matrix.T)
         gradients = 2 * ((rows.root_weight * residuals) @ rows.matrix - ridge * theta)
         values = np.vecdot(residuals, residuals) + np.vecdot(ridge, theta**2)
@@ -161,9 +167,7 @@ def evidently_optimal(problem: Problem, rows: Rows, lambdas: Vector, thetas: Tab
 
 
 def _svd(matrix: Table, size: float = 0.0) -> tuple[Table, Vector, Table]:
-    """The SVD without the singular values that are rounding error, relative to the largest or
-    ``size``.
-    """
+    """The SVD without the values that are rounding error, beside the largest or ``size``."""
     wide = matrix.shape[1] > matrix.shape[0]  # LAPACK is much faster on the tall one.
     left, values, right = np.linalg.svd(matrix.T if wide else matrix, full_matrices=False)
     left, right = (right.T, left.T) if wide else (left, right)

@@ -34,11 +34,14 @@ class Linearization:
     @classmethod
     def around(cls, problem: Problem, theta: Vector, confined: bool) -> "Linearization":
         """Linearize at a point. If ``confined``, each row keeps to its piece of the loss."""
-        loss, f = problem.loss, problem.fitted(theta)
+        loss = problem.loss
+        f = problem.fitted(theta)
         low, high = loss_subdifferential(problem, theta)
         pinned = low < high
-        lowest, highest = np.full(len(f), -np.inf), np.full(len(f), np.inf)
-        if (pieces := loss.pieces) is None:
+        lowest = np.full(len(f), -np.inf)
+        highest = np.full(len(f), np.inf)
+        pieces = loss.pieces
+        if pieces is None:
             curvature = loss.derivatives(f)[1]
             offset = low - curvature * f
         else:
@@ -49,7 +52,8 @@ class Linearization:
                 lowest = np.choose(piece, [lowest, *pieces.breaks])
                 highest = np.choose(piece, [*pieces.breaks, highest])
                 kink = np.where(f - lowest < highest - f, lowest, highest)
-                lowest, highest = np.where(pinned, kink, lowest), np.where(pinned, kink, highest)
+                lowest = np.where(pinned, kink, lowest)
+                highest = np.where(pinned, kink, highest)
         return cls(curvature, offset, (lowest, highest), pinned, (low[pinned], high[pinned]))
 
 
@@ -62,8 +66,11 @@ def formulate(problem: DantzigProblem, near: Linearization) -> tuple[Formulation
         problem, np.ones(problem.size), np.zeros(problem.size)
     )
     n = problem.n
-    f, slopes, free = cp.Variable(n), cp.Variable(n), np.flatnonzero(~near.pinned)
-    lowest, highest = np.full(n, -np.inf), np.full(n, np.inf)
+    f = cp.Variable(n)
+    slopes = cp.Variable(n)
+    free = np.flatnonzero(~near.pinned)
+    lowest = np.full(n, -np.inf)
+    highest = np.full(n, np.inf)
     lowest[near.pinned], highest[near.pinned] = near.slopes
     constraints = [
         f == X @ variable + offset,
@@ -78,9 +85,10 @@ def formulate(problem: DantzigProblem, near: Linearization) -> tuple[Formulation
     fixed = problem.fixed.separable.l1
     rate = problem.varying.separable.l1
     bounded = fixed + rate > 0
-    if len(rows := np.flatnonzero(~bounded)):
-        constraints.append(gradient[rows] == 0)
-    if len(rows := np.flatnonzero(bounded)):
+    if not bounded.all():
+        constraints.append(gradient[np.flatnonzero(~bounded)] == 0)
+    if bounded.any():
+        rows = np.flatnonzero(bounded)
         limit = fixed[rows] if frame.lam is None else frame.lam * rate[rows]
         constraints += [gradient[rows] <= limit, -gradient[rows] <= limit]
     form = replace(

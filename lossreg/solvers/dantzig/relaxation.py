@@ -48,7 +48,8 @@ def refine_program(
     refine: Callable[[Solution], Solution],
 ) -> Solution:
     """The point as ``refine`` leaves it, with a lower bound on the program's value."""
-    problem, size = cast(DantzigProblem, solution.problem), solution.problem.size
+    problem = cast(DantzigProblem, solution.problem)
+    size = solution.problem.size
     thresholds = problem.gradient_bounds(solution.lam)
     start = np.append(solution.theta, pinned_slopes)
     columns, rows = _tight(problem, near, thresholds, start, _NEARLY_TIGHT)
@@ -60,7 +61,8 @@ def refine_program(
         more_columns, more_rows = _tight(problem, near, thresholds, found.theta, 0.0)
         if not ((more_columns & ~columns).any() or (more_rows & ~rows).any()):
             break
-        columns, rows = columns | more_columns, rows | more_rows
+        columns = columns | more_columns
+        rows = rows | more_rows
     theta = solution.theta if found.theta is start else found.theta[:size]
     return replace(solution, theta=theta, bound=unit * (found.bound or 0.0))
 
@@ -84,7 +86,8 @@ def _tight(
 
 def _thinned(X: Matrix, columns: Mask, tightness: Vector) -> Mask:
     """Keep the tightest constraints, and some that span the rest, where too many are active."""
-    listed, kept = columns.nonzero()[0], np.zeros_like(columns)
+    listed = columns.nonzero()[0]
+    kept = np.zeros_like(columns)
     pivots = lu(dense(X[:, listed]).T, p_indices=True)[0]
     kept[listed[pivots < X.shape[0]]] = True
     tightest = listed[np.argsort(-tightness[listed])[: _CROWD + X.shape[0]]]
@@ -116,7 +119,8 @@ def _relaxed(
     leeway = (1 + _CANCELLATION) * thresholds[columns]
     lower = np.concatenate([centre - leeway, near.reach[0][rows], region.rows.function.lower])
     upper = np.concatenate([centre + leeway, near.reach[1][rows], region.rows.function.upper])
-    scale, same = power_of_two(np.abs(matrix).max(axis=1)), padded(np.ones(problem.size), size)
+    scale = power_of_two(np.abs(matrix).max(axis=1))
+    same = padded(np.ones(problem.size), size)
     region = replace(
         region,
         lower=np.append(region.lower, near.slopes[0]),

@@ -28,9 +28,10 @@ from lossreg.solvers.lagrangian.polish import polish
 from lossreg.solvers.proof import prove
 
 _RELINEARIZATIONS = 40
-_SETTLED = 1e-9  # A move this small ends the search.
+_LEAST_MOVE = 1e-9  # A smaller one ends the search.
+_SAME_VALUE = 1e-9  # Values this close, relatively, are equal.
 _CONTRACTION = 0.7  # If moves shrink more slowly than this, the trust region is halved.
-_EXACT = 1e-13
+_START_GAP = 1e-13  # The relative gap of the L1 solution from which the search starts.
 
 
 class ProgramSolver(ConicSolver):
@@ -75,12 +76,16 @@ class DantzigSolver(ProgramSolver):
         return first_point(self.problem, solve, self.solve_related)
 
     def _solve_locally(self, lam: float) -> Solution:
-        problem, start = self.problem, lasso_point(self.problem, self.context.auto, lam, self.clock)
+        problem = self.problem
+        start = lasso_point(self.problem, self.context.auto, lam, self.clock)
         found = [Solution(problem, lam, start, self.name, is_local=True)]
-        centre, radius, last_move = start, np.inf, np.inf
+        centre = start
+        radius = np.inf
+        last_move = np.inf
         timed_out = False
         for count in range(_RELINEARIZATIONS):
-            if timed_out := self.clock.expired:
+            timed_out = self.clock.expired
+            if timed_out:
                 break
             program = self._program(centre, radius, confined=count == 0)
             try:
@@ -90,18 +95,20 @@ class DantzigSolver(ProgramSolver):
                     raise
                 if count == 0:
                     break
-                centre, radius = _best(found).theta, min(radius, last_move) / 2
+                centre = _best(found).theta
+                radius = min(radius, last_move) / 2
                 continue
             found.append(
                 replace(answer, problem=problem, bound=None, converged=True, is_local=True)
             )
             move = float(np.abs(answer.theta - centre).max())
             timed_out = answer.timed_out
-            if not program.near.curvature.any() or (move <= _SETTLED and count > 0):
+            if not program.near.curvature.any() or (move <= _LEAST_MOVE and count > 0):
                 break
             if move > _CONTRACTION * last_move:
                 radius = move / 2
-            centre, last_move = answer.theta, move if count or move > _SETTLED else np.inf
+            centre = answer.theta
+            last_move = move if count or move > _LEAST_MOVE else np.inf
         best = _best(found)
         if timed_out:
             return replace(best, converged=False, timed_out=True)
@@ -144,11 +151,11 @@ def compile_dantzig(problem: DantzigProblem, lam: float | None, auto: Resolver) 
 
 def lasso_point(problem: Problem, auto: Resolver, lam: float, clock: Clock = NO_LIMIT) -> Vector:
     """The L1 solution. It satisfies the bound on the gradient only if it is exact."""
-    return prove(auto.solve(problem.convex(), lam, clock=clock), _EXACT, clock).theta
+    return prove(auto.solve(problem.convex(), lam, clock=clock), _START_GAP, clock).theta
 
 
 def _best(found: list[Solution]) -> Solution:
     """The latest of the feasible points whose value is least, up to rounding."""
     feasible = [each for each in found if each.is_feasible] or found[:1]
     least = min(each.value for each in feasible)
-    return [each for each in feasible if each.value <= least * (1 + _SETTLED)][-1]
+    return [each for each in feasible if each.value <= least * (1 + _SAME_VALUE)][-1]

@@ -114,7 +114,7 @@ cdef class BorderedSystem(System):
         return &self.inverse[k, 0]
 
     cdef inline Py_ssize_t owner(self, Py_ssize_t k) noexcept nogil:
-        """The element of an equation. Without a driver, equation 0 involves none, so any will do."""
+        """The element of an equation. Without a driver, any will do for equation 0."""
         return self.order[k] if k > 0 else max(self.elements.driver.element, 0)
 
     cdef inline Line equation(self, Py_ssize_t k) noexcept nogil:
@@ -249,7 +249,8 @@ cdef class BorderedSystem(System):
         axpy(self.count, new.on_input, self.row(slot), product)
         axpy(self.count, -new.rate, self.row(0), product)
         cdef double terms = on_output * self.output_terms(e) + fabs(new.rate * self.inverse[0, 0])
-        if not fabs(product[0]) > absolute_dot(self.count, product, self.error) + self.noise * terms:
+        cdef double error = absolute_dot(self.count, product, self.error) + self.noise * terms
+        if not fabs(product[0]) > error:
             if was_eliminated:
                 self.drop_slot(e)
             return False

@@ -116,7 +116,7 @@ cdef class Elimination:
         self.coupling.to_coefs(values, count, self.wanted)
 
     cdef Py_ssize_t list_coefs(self, Py_ssize_t count, bint moving) noexcept nogil:
-        """List those that move, or the others. The last go first, as they are still in the cache."""
+        """List those that move, or the others. The last go first, since they are in the cache."""
         cdef Py_ssize_t e
         for e in range(self.elements.coefs - 1, -1, -1):
             self.wanted[count] = e

@@ -10,7 +10,7 @@ cdef int MOST_CORRECTIONS = 6
 
 
 cdef class CholeskySystem(System):
-    """The abstract base. R'R is the Gram matrix of the columns ``order``, plus their ridge terms."""
+    """The abstract base. R'R is the Gram matrix of the columns ``order``, with ridge terms."""
 
     cdef Cholesky factor
     cdef double dependent  # If a smaller share of a column's square is new, none of it is.

@@ -95,7 +95,7 @@ cdef class Log:
 
         That is infinite if the edge that leads to it has an element off its segment at either end.
         Inputs and outputs are linear along an edge, so this covers every point in between. It is
-        zero if it is evidently within ``tol`` of the objective. The elements end up at the last edge.
+        zero if it is evidently within ``tol`` of the objective. This moves the elements.
         """
         require(outputs.shape[0] <= self.count, "outputs for logged vertices only")
         require(outputs.shape[1] == self.elements.size, "an output for each element")

@@ -52,12 +52,12 @@ cdef class System:
         self, System previous, Py_ssize_t first, Py_ssize_t last, const Py_ssize_t[::1] places
     ) except -1:
         cdef Py_ssize_t k, g
-        require(last - first <= self.elements.size, "the factorized elements in the working set")
+        require(last - first <= self.elements.size, "a place for each factorized element")
         for k in range(first, last):
             g = previous.elements.ids[previous.order[k]]
             require(g < places.shape[0], "a place for each element")
             self.order[k] = places[g]
-            require(0 <= places[g] < self.elements.size, "the factorized elements in the working set")
+            require(0 <= places[g] < self.elements.size, "a place for each factorized element")
         return 0
 
     cdef Py_ssize_t capacity_for(self, Py_ssize_t count) noexcept nogil:

@@ -32,7 +32,7 @@ cdef double EVENT_OVERHEAD = 1e4  # In floating-point operations.
 
 @cython.final
 cdef class Walk:
-    """Follows the path until t is at ``t_end`` or above ``t_pause``, or the log has ``length`` edges.
+    """Follows the path for ``length`` edges, or until t reaches ``t_end`` or ``t_pause``.
 
     If it ``is_careful``, it refines every vertex. Otherwise it refines the first if that has
     drifted, and the end of the path.
