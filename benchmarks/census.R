@@ -9,10 +9,12 @@ while (length(line <- readLines(input, 1))) {
   words <- strsplit(line, "\t")[[1]]
   n <- as.integer(words[2])
   p <- as.integer(words[3])
-  numbers <- readBin(words[1], "double", n * (p + 2))
+  numbers <- readBin(words[1], "double", n * (p + 4))
   X <- matrix(numbers[1:(n * p)], n)
   y <- numbers[-(1:(n * p))]
-  if (length(y) > n) y <- survival::Surv(y[1:n], y[-(1:n)])
+  Y <- matrix(y, n)
+  if (ncol(Y) == 2) y <- survival::Surv(Y[, 1], Y[, 2])
+  if (ncol(Y) == 4) y <- stratifySurv(survival::Surv(Y[, 1], Y[, 2], Y[, 3]), Y[, 4])
   seconds <- function() {
     sum(system.time(cv.glmnet(X, y, family = words[4], alpha = as.numeric(words[5])), FALSE)[1:2])
   }

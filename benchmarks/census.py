@@ -1,4 +1,8 @@
-"""Time the default ``cv`` on many real tables beside ``cv.glmnet``, in CPU seconds on one core."""
+"""Time the default ``cv`` on many real tables beside ``cv.glmnet``, in CPU seconds on one core.
+
+glmnet lacks two of the losses. The negative binomial is raced against glum, and the ordinal loss
+against our own logistic regression of the upper levels against the lower.
+"""
 
 import argparse
 import os
@@ -9,14 +13,14 @@ import time
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from benchmarks.census_tables import CASES, FAMILIES, Case
+from benchmarks.census_tables import CASES, FAMILIES, THETA, Case
 from benchmarks.outside import RSCRIPT
 from lossreg import CrossValidation
 from lossreg.arrays import Table
@@ -26,7 +30,9 @@ _LONGEST = 15.0  # A run is stopped after so many seconds, and counts as this lo
 _REPEATED_BELOW = 0.5  # A shorter run is timed twice, on both sides.
 _UNNOTICED = 0.2  # Nobody waits for a shorter run, so it never loses.
 # glmnet has no Huber or quantile loss. They may take this multiple of its least squares.
-_ALLOWANCES = {"Huber": 10.0, "Quantile": 10.0}
+# An ordinal loss may take this multiple of a logistic one.
+_ALLOWANCES = {"Huber": 10.0, "Quantile": 10.0, "Ordinal": 3.0}
+_OTHER_PEERS = {"NegativeBinomial": "glum", "Ordinal": "Logistic()"}
 
 Glmnet = Callable[[Case, Table, Table, float], float]
 
@@ -44,7 +50,7 @@ class Run(NamedTuple):
         return self.ours > max(self.theirs * _ALLOWANCES.get(self.case.loss, 1.0), _UNNOTICED)
 
     def __str__(self) -> str:
-        name = f"{self.case.loss:12}{self.case.source:31}{self.shape!s:14}{self.alpha:<4}"
+        name = f"{self.case.name:17}{self.case.source:31}{self.shape!s:14}{self.alpha:<4}"
         remarks = ["loses" if self.loses else "", self.trouble]
         return f"{name}{self.ours:8.3f}{self.theirs:8.3f}  {' '.join(remarks).strip()}"
 
@@ -57,14 +63,14 @@ def _stop(*_: object) -> None:
     raise _Stopped
 
 
-def time_ours(call: Callable[[], CrossValidation]) -> tuple[float, str]:
-    """The seconds, and what went wrong if anything did."""
+def timed(call: Callable[[], str]) -> tuple[float, str]:
+    """The seconds, and what went wrong if anything did. The call returns a status."""
     signal.signal(signal.SIGPROF, _stop)
     start = time.process_time()
     with warnings.catch_warnings(record=True, action="always") as caught:
         try:
             signal.setitimer(signal.ITIMER_PROF, _LONGEST)
-            status = call().best.status
+            status = call()
         except _Stopped:
             status = "stopped"
         finally:
@@ -91,31 +97,61 @@ def glmnet_in_r() -> Iterator[Glmnet]:
         yield seconds
 
 
+def time_ours(call: Callable[[], CrossValidation]) -> tuple[float, str]:
+    def status() -> str:
+        return call().best.status
+
+    seconds, trouble = timed(status)
+    if seconds < _REPEATED_BELOW:
+        seconds = min(seconds, timed(status)[0])
+    return seconds, trouble
+
+
+def time_glum(X: Table, y: Table, alpha: float) -> float:
+    """On 10 folds and its default grid of 100 values. Its theta is the reciprocal of ours."""
+    from glum import GeneralizedLinearRegressorCV, NegativeBinomialDistribution
+
+    family = NegativeBinomialDistribution(1 / THETA)
+    model = GeneralizedLinearRegressorCV(
+        family=family, l1_ratio=alpha, cv=10, scale_predictors=True
+    )
+    return timed(lambda: repr(model.fit(X, y)))[0]
+
+
+def time_peer(case: Case, X: pd.DataFrame, y: Table, alpha: float, glmnet: Glmnet) -> float:
+    if case.loss == "NegativeBinomial":
+        return time_glum(X.to_numpy(), y, alpha)
+    if case.loss == "Ordinal":
+        return time_ours(case._replace(loss="Logistic").cv(X, y > y.mean(), alpha))[0]
+    return glmnet(case, X.to_numpy(), y, alpha)
+
+
 def race(cases: list[Case], glmnet: Glmnet) -> Iterator[Run]:
     small = np.random.default_rng(0).random((80, 4))
     CASES[0].objective(small[:, 0], 1.0).cv(small[:, 1:], small[:, 0])  # Loading is not timed.
     for case in cases:
         X, y = case.read()
         for alpha in _ALPHAS:
-            theirs = glmnet(case, X.to_numpy(), y, alpha)
-            call = partial(case.objective(y, alpha).cv, X, y, standardize=True, progress=False)
-            ours, trouble = time_ours(call)
-            if ours < _REPEATED_BELOW:
-                ours = min(ours, time_ours(call)[0])
+            theirs = time_peer(case, X, y, alpha, glmnet)
+            ours, trouble = time_ours(case.cv(X, y, alpha))
             yield Run(case, X.shape, alpha, ours, theirs, trouble)
 
 
 def report(runs: list[Run]) -> str:
-    ratios = {run: run.theirs / run.ours for run in runs if run.case.loss not in _ALLOWANCES}
     lines = [
         f"Of {len(runs)} runs, {sum(run.loses for run in runs)} lose, and "
         f"{sum(bool(run.trouble) for run in runs)} stop or warn."
     ]
-    if ratios:
+    by_peer: dict[str, dict[Run, float]] = {}
+    for run in runs:
+        if run.case.loss in _OTHER_PEERS or run.case.loss not in _ALLOWANCES:
+            peer = _OTHER_PEERS.get(run.case.loss, "cv.glmnet")
+            by_peer.setdefault(peer, {})[run] = run.theirs / run.ours
+    for peer, ratios in by_peer.items():
         mean = np.exp(np.mean(np.log(list(ratios.values()))))
         worst = min(ratios, key=ratios.__getitem__)
         lines.append(
-            f"The speed-up over cv.glmnet is {mean:.2f} in geometric mean, and at least "
+            f"The speed-up over {peer} is {mean:.2f} in geometric mean, and at least "
             f"{ratios[worst]:.2f} ({worst.case.source})."
         )
     return "\n".join(lines)
@@ -125,7 +161,7 @@ def main(arguments: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.census", description=__doc__)
     parser.add_argument("words", nargs="*", help="run the losses and tables that contain any")
     words = parser.parse_args(arguments).words or [""]
-    cases = [case for case in CASES if any(word in f"{case.loss} {case.source}" for word in words)]
+    cases = [case for case in CASES if any(word in f"{case.name} {case.source}" for word in words)]
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # For R.
     runs = []
     with threadpool_limits(1), glmnet_in_r() as glmnet:

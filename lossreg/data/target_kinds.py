@@ -30,6 +30,7 @@ class TargetKind:
     scores: ClassVar[Mapping[str, Scorer]] = {}  # Those that only this kind has, by name.
     observation_name: ClassVar[str | None] = None  # What ``size`` counts, unless that is rows.
     weights_may_be_trials: ClassVar[bool] = True  # False if they are trials times other weights.
+    weights_are_trials: ClassVar[bool] = False  # True if they are known to be.
 
     baselines: Strata | None = None  # Of times to an event: the strata that have a hazard each.
 
@@ -57,6 +58,14 @@ class TargetKind:
         """Raise if a score belongs to another kind of target."""
         if isinstance(scoring, str) and scoring in TimesToEvent.scores:
             raise ValueError(f"scoring={scoring!r} needs the loss Cox().")
+
+
+@final
+@dataclass(frozen=True)
+class Shares(TargetKind):
+    """Shares whose trials were given in y."""
+
+    weights_are_trials = True
 
 
 @final

@@ -17,6 +17,7 @@ from lossreg.data.strata import Strata
 from lossreg.data.target_kinds import (
     ROW_BY_ROW,
     OrderedLevels,
+    Shares,
     TargetKind,
     TimesToEvent,
     WeightedShares,
@@ -117,7 +118,7 @@ def read_shares(y: Any) -> Target:
     trials = successes + failures
     if not trials.any():
         raise ValueError("y has no successes and no failures in any row.")
-    return Target(successes / np.where(trials > 0, trials, 1.0), trials=trials)
+    return Target(successes / np.where(trials > 0, trials, 1.0), kind=Shares(), trials=trials)
 
 
 def read_survival(y: Any) -> Target:

@@ -22,9 +22,6 @@ class Baseline:
     strata: Strata | None = None
     counts: tuple[int, ...] = ()
 
-    def __iter__(self) -> Any:
-        return iter((self.times, self.log_hazards))
-
     def curves(self) -> list[tuple[Vector, Vector]]:
         """The times and log hazards of each stratum."""
         ends = np.cumsum(self.counts[:-1], dtype=np.intp)

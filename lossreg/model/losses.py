@@ -34,7 +34,6 @@ class Normalized(NamedTuple):
     outliers: Outliers | None = None
     constant: float = 0.0
     offset: Vector | None = None  # It is added to ``f``.
-    limits: Table | None = None  # The least and the greatest ``f`` that each row may have.
 
 
 class Scaling(NamedTuple):

@@ -46,17 +46,19 @@ class EventTimes(NamedTuple):
 
     @classmethod
     def of(cls, y: Table) -> "EventTimes":
-        is_event = y[:, EVENT] > 0
-        distinct = np.unique(y[is_event, STOP])
-        stride = len(distinct) + 1
-        origins = stride * y[:, STRATUM].astype(np.intp)
-        starts = origins + np.searchsorted(distinct, y[:, START], "right")
-        stops = origins + np.searchsorted(distinct, y[:, STOP], "right")
-        keys = np.unique(stops[is_event])
-        first = np.searchsorted(keys, starts, "right")
-        last = np.searchsorted(keys, stops, "right") - 1
+        distinct, keys = np.unique(np.append(y[:, START], y[:, STOP]), return_inverse=True)
+        if y[:, STRATUM].any():
+            keys += len(distinct) * np.tile(y[:, STRATUM].astype(np.intp), 2)
+            keys = np.unique(keys, return_inverse=True)[1]
+        starts, stops = keys.reshape(2, -1)
+        events = np.flatnonzero(y[:, EVENT])
+        example = np.full(keys.max() + 1, -1)  # For each time in each stratum, an event then.
+        example[stops[events]] = events
+        so_far = np.cumsum(example >= 0)
+        first, last = so_far[starts], so_far[stops] - 1
         last[last < first] = -1
-        return cls(distinct[keys % stride - 1], keys // stride, first, last)
+        rows = example[example >= 0]
+        return cls(y[rows, STOP], y[rows, STRATUM].astype(np.intp), first, last)
 
 
 @dataclass(frozen=True, eq=False)
@@ -202,11 +204,9 @@ class PartialLikelihood(CoupledLoss):
 
     @cached_property
     def _event_weights(self) -> Vector:
-        """At each time. NumPy adds them pairwise, so that ties cost no digits."""
-        events = np.flatnonzero(self.is_event)
-        events = events[np.argsort(self.last_time[events], kind="stable")]
-        starts = np.flatnonzero(np.diff(self.last_time[events], prepend=-1))
-        return np.add.reduceat(self.weight[events], starts)
+        """At each time."""
+        at_risk = np.maximum(self.last_time, 0)
+        return np.bincount(at_risk, self.events).astype(np.float64)
 
 
 @dataclass(frozen=True, eq=False)

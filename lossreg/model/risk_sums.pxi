@@ -107,13 +107,18 @@ cdef class RiskSums:
             top = max(top, risks[i])
             bottom = min(bottom, risks[i])
         self.is_wide = self.is_wide or top - bottom > WIDEST
+        # A large offset cancels with the level first, so that f keeps its digits.
+        offset = &self.offset[0]
+        levels = &self.levels[0]
         if self.is_wide:
             self.set_levels()
+            for i in range(self.n):
+                risks[i] = max(f[i] + (offset[i] - levels[self.nodes[i]]), -WIDEST)
         else:
-            for node in range(self.node_count + 1):
-                self.levels[node] = top
-        for i in range(self.n):  # A large offset cancels first, so that f keeps its digits.
-            risks[i] = max(f[i] + (self.offset[i] - self.levels[self.nodes[i]]), -WIDEST)
+            for t in range(self.time_count):
+                levels[t] = top
+            for i in range(self.n):
+                risks[i] = f[i] + (offset[i] - top)
         exponentiate(self.n, risks)
         for i in range(self.n):
             risks[i] *= self.weight[i]

@@ -42,7 +42,8 @@ class Criteria:
     @cached_property
     def other_reading(self) -> "Criteria | None":
         """With relative weights, if the user has not said how to read them and it may matter."""
-        if self.weights is not None or abs(self._mean_weight - 1) <= _SAME_TOTAL:
+        is_said = self.weights is not None or self.problem.data.kind.weights_are_trials
+        if is_said or abs(self._mean_weight - 1) <= _SAME_TOTAL:
             return None
         return Criteria(self.problem, "relative")
 

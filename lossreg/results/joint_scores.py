@@ -8,7 +8,6 @@ import numpy as np
 from lossreg.arrays import Table, Vector
 from lossreg.data.sample import Sample
 from lossreg.model.cumulative import CumulativeLogit, log_probabilities, losses_between, padded
-from lossreg.model.joint import JointLoss
 from lossreg.model.problem import Problem
 from lossreg.model.risk_sets import PartialLikelihood
 from lossreg.results.vertices import Vertices
@@ -19,15 +18,16 @@ def partial_likelihoods(problem: Problem, points: Vertices, test: Sample, f: Tab
 
     This is the score of Verweij and van Houwelingen (1993).
     """
-    data, loss = problem.data, problem.user_loss
-    assert isinstance(loss, JointLoss)
-    weight = data.weight / data.inflation
-    train = loss.bound(data.y, weight, None)
-    both = loss.bound(np.vstack([data.y, test.y]), np.append(weight, test.weight), None)
-    assert isinstance(train, PartialLikelihood) and isinstance(both, PartialLikelihood)
+    data, train = problem.data, problem.loss
+    assert isinstance(train, PartialLikelihood)
+    # The training rows' loss is at hand, in weights that are a multiple of the user's.
+    multiple = data.inflation * train.weight[0] / data.weight[0]
+    y, weight = np.vstack([data.y, test.y]), np.append(train.weight, multiple * test.weight)
+    both = PartialLikelihood(y, weight, 0.0, train.is_efron)
     fitted = _fitted_values(problem, points)
-    added = both.values(np.hstack([fitted, f])) - train.values(fitted)
-    return (added + both.saturated - train.saturated) / test.weight.sum()
+    added = both.values(np.hstack([fitted, f])) - train.values(fitted - train.offset)
+    added += both.saturated - train.saturated - both.events[len(data.y) :].sum() * np.log(multiple)
+    return added / (multiple * test.weight.sum())
 
 
 def full_likelihoods(problem: Problem, points: Vertices, test: Sample, f: Table) -> Vector:

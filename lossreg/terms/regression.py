@@ -229,10 +229,9 @@ class Quantile(_Pinball, ResidualLoss):
         self._set(tau=taus[0] if len(taus) == 1 else tuple(taus))
 
     def read_target(self, y: Any, classification: bool) -> Target:
-        target = read_numbers(y)
-        if not isinstance(self.tau, tuple):
-            return target
-        return Target(np.tile(target.y[:, None], len(self.tau)), None, self.tau, RepeatedNumbers())
+        if isinstance(self.tau, tuple):
+            return self.for_outputs().read_target(y, classification)
+        return read_numbers(y)
 
     def for_outputs(self) -> RowLoss:
         return SeveralQuantiles(np.array(self.tau))
@@ -273,6 +272,10 @@ class SeveralQuantiles(RowLoss):
     taus: Vector
 
     link = SORTED
+
+    def read_target(self, y: Any, classification: bool) -> Target:
+        table = np.tile(read_numbers(y).y[:, None], len(self.taus))
+        return Target(table, None, tuple(self.taus.tolist()), RepeatedNumbers())
 
     def row_values(self, y: Table, f: Table) -> Vector:
         return _PinballByRow(self.taus).row_values(y, f).sum(axis=-1)
