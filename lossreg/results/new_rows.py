@@ -16,6 +16,7 @@ from lossreg.data.outputs import columns_of
 from lossreg.data.sample import Sample, read_rows, reject_shuffled_index, require_weight
 from lossreg.data.targets import Target, read_responses
 from lossreg.model.face import Face
+from lossreg.model.losses import SORTED
 from lossreg.model.problem import ConvexProblem, Problem
 from lossreg.results.inference import Point
 from lossreg.results.scores import Score
@@ -86,14 +87,11 @@ def on_new_rows(face: Face, sample: Sample) -> Face:
         units * old.region.lower[: old.width], units * old.region.upper[: old.width]
     )
     rows = old.region.rows
-    own = slice(len(old.region.limited), None)  # The others limit the old rows' fitted values.
-    sizes = old.region.row_units[own]
+    sizes = old.region.row_units
     if len(sizes):
-        matrix = sizes[:, None] * rows.matrix[own, : old.width] / units
-        limits = sizes * rows.function.lower[own], sizes * rows.function.upper[own]
-        region = region.with_rows(matrix, *limits)
-    if len(region.limited) == len(old.region.limited):  # The arguments count rows from the first.
-        region = replace(region, arguments=old.region.arguments)
+        matrix = sizes[:, None] * rows.matrix[:, : old.width] / units
+        region = region.with_rows(matrix, sizes * rows.function.lower, sizes * rows.function.upper)
+    region = replace(region, arguments=old.region.arguments)
     new = replace(new, region=region, full_label=old.full_label)
     equations = face.rows @ sp.diags_array(old.layout.padded(region.units / units))
     return Face(new, face.used, sp.csr_array(equations), face.levels)
@@ -143,7 +141,7 @@ def _read_target(problem: Problem, y: Any) -> Target:
             np.unique(data.y)[_places(y, data.classes)], data.classes, data.columns.outputs
         )
     outputs = data.columns.outputs
-    if not outputs or data.y.ndim == 1:
+    if not outputs or data.y.ndim == 1 or problem.user_loss.link == SORTED:
         target = problem.user_loss.read_target(y, False)
         if target.y.shape[1:] != data.y.shape[1:]:
             raise ValueError("y must have as many columns as the y that the model was fitted to.")
