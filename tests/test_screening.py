@@ -43,6 +43,18 @@ def test_columns_that_never_enter_change_nothing(loss, penalty, sparse):
     np.testing.assert_allclose(path.coefs_at(lambdas)[:, used], expected, atol=1e-8)
 
 
+@pytest.mark.parametrize("form", [np.asarray, sp.csc_array])
+@pytest.mark.parametrize(("loss", "cap"), [(lr.Squared(), np.inf), (lr.Huber(0.5), 0.5)], ids=str)
+def test_repeated_columns(loss, cap, form):
+    """The last copy of each is cheaper, so it alone may be selected."""
+    rng = np.random.default_rng(0)
+    X, y = np.tile(rng.random((30, 250)) < 0.3, 4).astype(float), rng.standard_normal(30)
+    assert_meets_kkt_conditions((loss + lr.lam * lr.L1()).path(form(X), y), X, y, cap)
+    weights = np.repeat([1, 1, 1, 0.999], 250)
+    path = (loss + lr.lam * lr.L1(weights=weights)).path(form(X), y)
+    assert path.lambdas[-1] == 0 and not path.coefs[:, :750].any()
+
+
 def test_an_intercept_that_starts_at_zero_is_kept():
     rng = np.random.default_rng(0)
     X = sp.random_array((21, 700), density=0.3, rng=rng).toarray()

@@ -24,6 +24,7 @@ from lossreg.solvers.homotopy.engine.walk import (
 )
 from lossreg.solvers.homotopy.graphs import ABOVE, AT_LOWER, AT_UPPER, AT_ZERO, blank, fill, widen
 from lossreg.solvers.homotopy.phase import Batch, Phase, Position
+from lossreg.solvers.homotopy.screen import repeated_columns
 from lossreg.solvers.homotopy.spaces import DantzigSpace, GramSpace, RowSpace, Space
 
 _ZERO_MULTIPLIER = 1e-13  # A multiplier this small, relative to its scale, is zero.
@@ -71,9 +72,12 @@ class Parametrization:
             yield Phase(graphs, 0.0, lower < upper)
 
     def phases(self, position: Position, lam_min: float) -> Iterator[Phase]:
-        graphs = self._graphs(self.problem.region.lower, self.problem.region.upper)
+        region = self.problem.region
+        is_spare = repeated_columns(self.problem)
+        lower, upper = (np.where(is_spare, 0.0, side) for side in (region.lower, region.upper))
+        graphs = self._graphs(lower, upper)
         widen(graphs[..., : self.size], self.problem.varying.separable.l1)
-        yield Phase(graphs, lam_min, self.movable)
+        yield Phase(graphs, lam_min, self.movable & ~is_spare)
 
     def lambdas(self, batch: Batch) -> Vector:
         return batch.t

@@ -39,13 +39,12 @@ from lossreg.solvers.homotopy.phase import (
     Position,
     Verdict,
 )
-from lossreg.solvers.homotopy.screen import Screen
+from lossreg.solvers.homotopy.screen import UNSCREENED, Screen
 from lossreg.solvers.homotopy.spaces import Equations, Space
 
 Keep = Callable[[Batch], Verdict]
 
 COLUMN_LIMIT = 12_000  # The most columns whose products are held at once.
-_UNSCREENED = 600  # Up to this many columns, screening costs more than it saves.
 _FORESEEN = 2000  # Up to this many, screening is skipped if most columns seem likely to enter.
 _SPARE_COLUMNS = 70
 _LOG_ENTRIES = 2**16  # The size of a log, ...
@@ -152,7 +151,7 @@ class Tracer:
         self._failures = 0
         self._idle = 0.0
         self._is_start_proven = False
-        if phase.heading < 0 and np.count_nonzero(phase.eligible) > _UNSCREENED:
+        if phase.heading < 0 and np.count_nonzero(phase.eligible) > UNSCREENED:
             self._begin_screened()
         else:
             self._select((self._is_active() | phase.eligible).nonzero()[0])
