@@ -2,6 +2,7 @@
 
 With the target ``y + t * d``, the negative gradient of least squares gains ``t * X'Wd``. That is
 the same as lowering each coefficient's subdifferential by it, so the event loop needs nothing new.
+Its own parameter is ``1 - t``, since columns are screened where that falls.
 """
 
 from collections.abc import Iterable, Iterator
@@ -12,7 +13,7 @@ import numpy as np
 from lossreg.arrays import Mask, Vector
 from lossreg.clock import NO_LIMIT
 from lossreg.model.problem import Problem
-from lossreg.solvers.homotopy.engine.walk import MINIMIZE, RAY, SLOPE_RATE
+from lossreg.solvers.homotopy.engine.walk import MINIMIZE, SLOPE, SLOPE_RATE
 from lossreg.solvers.homotopy.graphs import ABOVE, AT_ZERO, BELOW, blank, fill
 from lossreg.solvers.homotopy.phase import Batch, BreakdownError, Phase, Position, Verdict
 from lossreg.solvers.homotopy.spaces import GramSpace
@@ -25,8 +26,8 @@ def along_directions(
 ) -> Iterator[tuple[Vector, Mask]]:
     """For each direction, the knots in ``t``, and which edges select the columns of ``theta``.
 
-    ``theta`` is the solution at ``t = 0``. The last knot is infinite, unless rounding stops the
-    path before that.
+    ``theta`` is the solution at ``t = 0``. The last knot is 1, unless rounding stops the path
+    before that.
     """
     separable = problem.penalty(lam).separable
     graphs = blank(problem.size)
@@ -35,14 +36,15 @@ def along_directions(
     space = GramSpace(problem)
     for direction in directions:
         moving = graphs.copy()
-        moving[SLOPE_RATE] -= (space.weight * direction) @ problem.design
+        pull = (space.weight * direction) @ problem.design
+        moving[SLOPE] -= pull
+        moving[SLOPE_RATE] += pull
         position = Position(theta.copy(), segments.copy())
         tracer = Tracer(space, MINIMIZE, position, Settings().tol, NO_LIMIT)
         selections = _Selections(separable.l1 > 0, theta != 0)
         with suppress(BreakdownError):
-            tracer.follow(Phase(moving, np.inf, np.ones(problem.size, bool), 0.0), selections.keep)
-            if tracer.outcome == RAY:
-                selections.knots[-1] = np.inf
+            phase = Phase(moving, 0.0, np.ones(problem.size, bool), falls_from=1.0)
+            tracer.follow(phase, selections.keep)
         yield np.array(selections.knots), np.array(selections.is_same, bool)
 
 
@@ -58,6 +60,9 @@ class _Selections:
     def keep(self, batch: Batch) -> Verdict:
         count = int(np.argmax(np.append(batch.excess, np.inf) == np.inf))
         differs = (batch.segments[1:count] != AT_ZERO) != self.selected[batch.columns]
-        self.is_same += (~(differs & self.penalized[batch.columns]).any(axis=1)).tolist()
-        self.knots += np.maximum.accumulate(batch.t[:count])[1:].tolist()
+        is_same = ~(differs & self.penalized[batch.columns]).any(axis=1)
+        # A column that has left may have left the working set too.
+        has_all = np.isin(np.flatnonzero(self.selected & self.penalized), batch.columns).all()
+        self.is_same += (is_same & has_all).tolist()
+        self.knots += np.maximum.accumulate(1 - batch.t[:count])[1:].tolist()
         return Verdict(count)
