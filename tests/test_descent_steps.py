@@ -11,6 +11,7 @@ from scipy.special import logsumexp
 import lossreg as lr
 from benchmarks.workloads import Workload
 from lossreg import L1, L2, lam
+from lossreg.solvers.settings import Extent
 
 FORMS = [np.asarray, sp.csc_array]
 
@@ -208,3 +209,27 @@ def test_cox_is_proven_where_it_ranks_the_events_almost_perfectly():
     pull = -cox_by_hand("efron", time, is_event, np.ones(100), X @ coef)[1] @ X / 1e-4
     assert np.abs(pull).max() < 1 + 1e-5
     np.testing.assert_allclose(pull[coef != 0], np.sign(coef[coef != 0]), atol=1e-5)
+
+
+@pytest.mark.parametrize("penalty", [L1(), lr.ElasticNet(1, 0.01)], ids=repr)
+def test_repeated_columns_that_outnumber_the_rows(penalty):
+    """Conjugate gradients through the columns barely converge here, so descent forms the matrix."""
+    rng = np.random.default_rng(8)
+    X = np.repeat(1.0 * (rng.random((80, 150)) < 0.2), 4, axis=1)
+    y = X[:, :40].sum(axis=1) + rng.normal(size=80)
+    path = (lr.Squared() + lam * penalty).path(X, y, lam_min=1e-2, **within(8))
+    assert_descent_proves(path, every=33)
+
+
+@pytest.mark.parametrize(
+    ("loss", "shape", "noise"),
+    [(lr.Logistic(), (80, 600), "labels"), (lr.Cox(), (200, 10), "survival")],
+    ids=str,
+)
+def test_a_grid_that_is_resumed_from_a_start_is_the_same(loss, shape, noise):
+    X, y = Workload(*shape, 0.5, 4, 0, noise).draw(0)
+    whole = (loss + lam * L1()).path(X, y)
+    problem, chooser = whole._problem, whole._solver
+    start = whole._curve.points.theta(59)
+    rest = chooser.path(problem, Extent(whole.lambdas[60:], start=start))
+    np.testing.assert_allclose(rest.coefs, whole.coefs[60:], atol=1e-4)

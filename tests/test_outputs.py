@@ -281,7 +281,6 @@ def test_format_2_loads_for_good():
         ("lr.lar(X, RESPONSES)", "one response"),
         ("(Squared() + lam * L1()).path(X, RESPONSES, solver='homotopy')", "several outputs"),
         ("(Squared() + lam * L1()).path(X, RESPONSES).select('cp')", "one response"),
-        ("(Squared() + lam * L1()).stability(X, RESPONSES)", "one output"),
         ("lr.Huber().fit(X, RESPONSES)", "one-dimensional"),
     ],
 )

@@ -145,7 +145,7 @@ cdef class CoxLoss(Loss):
         for i in range(self.length):
             move[i] = self.curvatures[i] * move[i] - self.risks[i] * self.by_cohort[self.cohorts[i]]
 
-    cdef bint prefers_matrix(self, Design design, bint are_products_slow) noexcept nogil:
+    cdef bint prefers_matrix(self, Design design) noexcept nogil:
         """Through the columns, the Hessian would be only its bound, the curvatures."""
         return design.size <= 2 * LARGEST_MATRIX
 
@@ -159,10 +159,11 @@ cdef class CoxLoss(Loss):
         """
         cdef int count, size = design.size, stride = matrix.stride
         cdef double one = 1.0
-        cdef Py_ssize_t done = 0, height = max(PANEL_ROWS, PANEL_ENTRIES // size)
+        cdef Py_ssize_t done = 0, height = max(PANEL_ROWS, PANEL_ENTRIES // size, size)
         cdef RunningMeans means = RunningMeans(
             size=size, of_others=NULL, of_events=NULL, others=0, events=0, damping=0
         )
+        height = min(height, self.at_risk_count)
         # Z is written over the rows of X, two rows behind them. The two means follow.
         panel = <double*> allocate((height + 4) * size, sizeof(double))
         try:

@@ -27,6 +27,8 @@ cdef double TINY = 1e-200  # The curvature of a column of zeros.
 
 include "storage.pxi"
 include "design.pxi"
+include "dense.pxi"
+include "sparse.pxi"
 include "penalty.pxi"
 include "loss.pxi"
 include "hessian.pxi"

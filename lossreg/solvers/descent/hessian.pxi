@@ -13,6 +13,7 @@ cdef class Hessian(Storage):
     cdef Loss loss
     cdef Py_ssize_t size  # It covers so many of the design's first entries.
     cdef Py_ssize_t partial_length
+    cdef Py_ssize_t intercept  # Its entry, if it follows every move of the others, or else -1.
     cdef double* weights  # The loss's curvatures at the last renewal, with their damping.
     cdef double* diagonal
     cdef double product_cost, renewal_cost  # In operations.
@@ -20,6 +21,7 @@ cdef class Hessian(Storage):
     def __init__(self, Design design, Loss loss, Py_ssize_t capacity):
         self.design = design
         self.loss = loss
+        self.intercept = -1
         self.weights = self.new_doubles(loss.length)
         self.diagonal = self.new_doubles(capacity)
 
@@ -178,7 +180,6 @@ cdef class ColumnHessian(Hessian):
     sparse columns without filling them.
     """
 
-    cdef Py_ssize_t intercept
     cdef double* sums
     cdef double mass  # The sum of the weights. It is infinite if there is no such intercept.
     cdef double level  # The intercept's negative gradient, before it was eliminated.

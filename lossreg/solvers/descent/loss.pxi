@@ -1,6 +1,9 @@
 # Losses as functions of the fitted values. Descent needs their derivatives, and never their values.
 
 cdef Py_ssize_t LARGEST_MATRIX = 2000
+cdef Py_ssize_t MODERATE_MATRIX = 1000  # Up to this size, slow products justify any matrix.
+cdef double MATRIX_MODEL_COST = 10.0  # The operations of one model, for each entry of the matrix.
+cdef double MODELS_PER_MATRIX = 25.0  # A matrix and its factor last for about so many.
 cdef double SMALL_MATRIX = 4e4  # A matrix with so few entries is held even if X has fewer.
 cdef double ROW_COST = 15.0  # The operations that one row's derivatives take.
 cdef double LEAST_SHARE = 1e-4  # It keeps the coefficients accurate where the penalty is near zero.
@@ -29,6 +32,7 @@ cdef class Loss(Storage):
     cdef bint is_accurate  # False if the derivatives were cut to keep them finite.
     cdef bint is_piecewise  # Whether it consists of quadratic and linear pieces.
     cdef bint is_quadratic
+    cdef double products_per_model  # A running mean, while the Hessian goes through the columns.
 
     def __init__(self, weight):
         self.length = len(weight)
@@ -69,9 +73,17 @@ cdef class Loss(Storage):
         """Replace a move of the fitted values by ``H @ move``."""
         rows.scale_entries(self.length, self.curvatures, move)
 
-    cdef bint prefers_matrix(self, Design design, bint are_products_slow) noexcept nogil:
+    cdef bint prefers_matrix(self, Design design) noexcept nogil:
         """Whether X'HX should be written out, and not applied through the columns."""
+        if design.size <= MODERATE_MATRIX and self.are_products_slow(design):
+            return True
         return holds_gram(design.size, design.stored)
+
+    cdef bint are_products_slow(self, Design design) noexcept nogil:
+        """Whether the products through the columns cost more for each model than a matrix would."""
+        cdef double size = design.size
+        upkeep = size * (design.stored / (2 * BLAS_GAIN) + size * size / 2) / MODELS_PER_MATRIX
+        return 2 * design.stored * self.products_per_model > MATRIX_MODEL_COST * size**2 + upkeep
 
     cdef int fill_matrix(
         self, Design design, const double* weights, Py_ssize_t first, Square matrix

@@ -67,7 +67,9 @@ cdef class Model(WorkingSet):
             self.at_anchor[j] = at_anchor[self.entries[j]]
         self.hessian.eliminate_intercept(self.at_anchor)
         self.hessian.begin_product(count, self.design.every, self.change, self.partial)
+        spent = self.spent
         self.take_turns(size, goal)
+        self.count_products(self.spent - spent)
         self.hessian.restore_intercept(self.partial, self.theta)
         for j in range(count):
             theta[self.entries[j]] = self.theta[j]
@@ -148,6 +150,8 @@ cdef class Model(WorkingSet):
                     if x <= 0:
                         self.high[j] = min(self.high[j], 0.0)
                 self.active.is_active[j] = self.low[j] < x < self.high[j]
+                if j == self.hessian.intercept:
+                    self.active.is_active[j] = False
                 self.active.blocks[j] = b
                 self.active.radial[j] = 0.0
                 self.curvatures[j] = 2 * self.penalty.l2[j]

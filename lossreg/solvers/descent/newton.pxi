@@ -5,12 +5,11 @@ cdef double GRADIENT_ROUNDING = 4 * DBL_EPSILON  # Relative to the sum of its te
 cdef double GOAL_MARGIN = 0.2  # The model is minimized to this share of the error that suffices.
 # The share of the error that the model's minimizer may leave, with a matrix and without.
 cdef double MATRIX_INEXACTNESS = 1e-2, COLUMN_INEXACTNESS = 4e-2
-cdef double NEARLY_FREE = 10.0  # Free entries are optimized within this multiple of the aim.
 cdef double LONG_STEP = 1e3  # The columns and the fitted values are scaled to a size near 1.
 cdef double STEEP_GRADIENT = 1e6  # A gradient this far above its usual size is an exponential's.
 # The fixed costs of a step and of a new Hessian, in operations.
 cdef double STEP_OVERHEAD = 1e4, RENEWAL_OVERHEAD = 2e4
-cdef double SECANT_GAIN = 20.0  # How much longer a Hessian lasts when BFGS updates it.
+cdef double SECANT_GAIN = 10.0  # How much longer a Hessian lasts when BFGS updates it.
 cdef double USUAL_STEPS = 2  # That a point takes with a new Hessian.
 cdef double SHORT_STEP = 0.05  # A step that the line search cuts below this calls for damping.
 cdef double LEAST_DAMPING = 1e-12, FIRST_DAMPING = 3e-2, MOST_DAMPING = 1e3, DAMPING_DECAY = 8.0
@@ -107,7 +106,7 @@ cdef class Newton(Storage):
 
     def hold_all(self):
         """For least squares, form X'X once if it fits, after which no point reads X."""
-        if self.loss.is_quadratic and self.loss.prefers_matrix(self.design, False):
+        if self.loss.is_quadratic and self.loss.prefers_matrix(self.design):
             self.model.add_all()
             self.is_loss_itself = True
 
@@ -258,7 +257,7 @@ cdef class Newton(Storage):
     cdef int update_model(self) except -1 nogil:
         """Let the violators join the working set, and renew the Hessian if that is due."""
         self.model.add_violators(self.ratios)
-        if not (self.is_stale or self.model.design.size > self.model.hessian.size):
+        if not (self.is_stale or self.model.is_hessian_unfit()):
             return 0
         added = 0.0
         if not self.loss.is_quadratic:
@@ -321,8 +320,8 @@ cdef class Newton(Storage):
     cdef int evaluate(self) except -1 nogil:
         """Find the gradient from the fitted values, and its KKT error."""
         self.differentiate()
-        small = NEARLY_FREE * self.loss.length * self.aim / self.share
-        correction = self.free.optimize(self.theta, self.f, small)
+        # A larger gradient of a free entry would by itself keep the error above the aim.
+        correction = self.free.optimize(self.theta, self.f, self.aim * self.loss.length)
         self.design.dot_each(
             self.size, self.design.every, self.loss.gradient, -1.0, self.neg_gradient
         )

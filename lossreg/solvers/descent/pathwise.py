@@ -29,6 +29,7 @@ _TALL, _FEW_COLUMNS = 4, 50
 _OVERLAP_TOL = 1e-3  # Where the blocks only approximate the penalty, more accuracy is wasted.
 _MOST_STALLS = 3
 _VANISHED = 1e-20  # An objective this small, per row, is taken to be falling to zero.
+_MODERATE_START = 10.0  # From coefficients up to this size, the line search soon finds its way.
 _DIVERGED = 1e3  # Per row. The null model has a value of order 1.
 
 
@@ -151,6 +152,8 @@ def starting_point(problem: Problem, lam: float, start: Vector | None) -> Vector
     if start is None:
         return origin
     theta = np.clip(start, problem.region.lower, problem.region.upper)
+    if problem.loss.is_finite and np.abs(theta).max() <= _MODERATE_START:
+        return theta
     value = problem.value(theta, lam)
     if value <= _DIVERGED * problem.n or value < problem.value(origin, lam):
         return theta

@@ -3,6 +3,8 @@
 # On a coefficient above this size, even a gradient within rounding error widens the gap.
 cdef double LARGE_COEFFICIENT = 1e3
 cdef double CURVED_WEIGHT = 1e-2  # Of the first-order error, where an L2 term bounds the gap.
+# An unpenalized gradient is zero but for the rounding of two long sums, whose errors may add up.
+cdef double FREE_ROUNDING = 16.0
 cdef int RADIUS_STEPS = 60
 cdef double RADIUS_PRECISION = 1e-14
 
@@ -198,16 +200,16 @@ cdef class Penalty(Storage):
             if excess > kkt.worst * l1:
                 kkt.worst = excess / l1
             return residual / l1 if x == 0 else INFINITY
-        if excess <= 0:
-            return INFINITY if x != 0 or self.is_free(j, x) else 0.0
-        first_order = excess * (fabs(x) + 1.0 / self.size)
         if l2 > 0:
-            kkt.first_order += CURVED_WEIGHT * first_order
-            kkt.second_order += excess * excess / (4 * l2)
-        else:
-            kkt.first_order += first_order
+            if excess > 0:
+                kkt.first_order += CURVED_WEIGHT * excess * (fabs(x) + 1.0 / self.size)
+                kkt.second_order += excess * excess / (4 * l2)
+            return INFINITY if x != 0 or excess > 0 else 0.0
+        if residual > self.allowance(j, x, FREE_ROUNDING * rounding):
+            kkt.first_order += residual * (fabs(x) + 1)
             kkt.is_bound = False
-        return INFINITY
+            return INFINITY
+        return INFINITY if x != 0 or self.is_free(j, x) else 0.0
 
     cdef inline double check_group(
         self, Py_ssize_t b, const double* theta, const double* neg_gradient, double rounding,

@@ -39,6 +39,47 @@ SIMD double largest_size(Py_ssize_t n, const double *x) {
     return size;
 }
 
+/* x @ u, and margin = |x| @ distances */
+SIMD_SUM double dot_with_margin(
+    Py_ssize_t n, const double *x, const double *u, const double *distances, double *margin
+) {
+    double product = 0, total = 0;
+    ANY_ORDER
+    for (Py_ssize_t i = 0; i < n; i++) {
+        product += x[i] * u[i];
+        total += fabs(x[i]) * distances[i];
+    }
+    *margin = total;
+    return product;
+}
+
+/* values @ u[rows]. Four sums run side by side, so that an addition need not wait for the last. */
+static inline double sparse_dot(
+    Py_ssize_t n, const int *rows, const double *values, const double *u
+) {
+    double p = 0, q = 0, r = 0, s = 0;
+    Py_ssize_t k = 0;
+    for (; k + 4 <= n; k += 4) {
+        p += values[k] * u[rows[k]];
+        q += values[k + 1] * u[rows[k + 1]];
+        r += values[k + 2] * u[rows[k + 2]];
+        s += values[k + 3] * u[rows[k + 3]];
+    }
+    for (; k < n; k++) p += values[k] * u[rows[k]];
+    return (p + q) + (r + s);
+}
+
+/* f[rows] += factor * values, four at a time. */
+static inline void sparse_axpy(
+    Py_ssize_t n, double factor, const int *rows, const double *values, double *__restrict f
+) {
+    Py_ssize_t k = 0;
+    for (; k + 4 <= n; k += 4) {
+        for (int m = 0; m < 4; m++) f[rows[k + m]] += factor * values[k + m];
+    }
+    for (; k < n; k++) f[rows[k]] += factor * values[k];
+}
+
 /* x = exp(x), for x clipped to [-700, 700].
  *
  * With x = k log(2) + r, it is 2^k exp(r). Taylor's series of exp(r) is exact to rounding at the

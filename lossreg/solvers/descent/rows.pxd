@@ -18,6 +18,11 @@ cdef extern from "lossreg/solvers/descent/rows.h" nogil:
     void scale_entries(Py_ssize_t n, const double* factors, double* x)
     void square_roots(Py_ssize_t n, const double* x, double* out)
     double largest_size(Py_ssize_t n, const double* x)
+    double dot_with_margin(
+        Py_ssize_t n, const double* x, const double* u, const double* distances, double* margin
+    )
+    double sparse_dot(Py_ssize_t n, const int* rows, const double* values, const double* u)
+    void sparse_axpy(Py_ssize_t n, double factor, const int* rows, const double* values, double* f)
     void exponentiate(Py_ssize_t n, double* x)
     Py_ssize_t add_sigmoid(
         Py_ssize_t n, SigmoidTerm term, const double* f, double* gradient, double* curvatures

@@ -79,13 +79,13 @@ cdef class Screen(Storage):
 
     cdef bint has_slack(self, Py_ssize_t b, double lam, const double* dual) noexcept nogil:
         """Whether the block has enough slack at both ends. Its gradient moves to the new end."""
+        cdef double margin
         before = after = 0.0
         for j in range(self.penalty.starts[b], self.penalty.starts[b + 1]):
-            own = self.distances + self.design.start(j)
-            margin = self.design.X.absolute_dot(self.design.columns[j], own)
+            gradient = self.design.dot_with_margin(j, dual, self.distances, &margin)
             before += self.penalty.dual_square(j, self.lam, fabs(self.neg_gradient[j]) + margin)
-            self.neg_gradient[j] = -self.design.dot(j, dual)
-            after += self.penalty.dual_square(j, lam, fabs(self.neg_gradient[j]) + margin)
+            after += self.penalty.dual_square(j, lam, fabs(gradient) + margin)
+            self.neg_gradient[j] = -gradient
         return before <= 1 and after <= 1
 
     cdef bint is_violated(self, Py_ssize_t b, double lam, const double* dual) noexcept nogil:

@@ -33,9 +33,9 @@ cdef class SoftmaxLoss(Loss):
     cdef void multiply(self, double* move) noexcept nogil:
         rows.softmax_multiply(self.n, self.classes, self.curvatures, self.roots, move)
 
-    cdef bint prefers_matrix(self, Design design, bint are_products_slow) noexcept nogil:
+    cdef bint prefers_matrix(self, Design design) noexcept nogil:
         """The matrix is costly, but nearly separated classes take very many products."""
-        if are_products_slow:
+        if self.are_products_slow(design):
             return holds_gram(design.size, design.stored * self.classes)
         return holds_gram(design.size, design.stored / (2 * self.classes))
 

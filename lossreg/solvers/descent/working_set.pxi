@@ -6,6 +6,7 @@ cdef double SOON_NEEDED = 0.1  # The least KKT ratio of such a block.
 cdef double EARLY_COUNT = 30, EARLY_SHARE = 0.15
 cdef double SMALL_BATCH = 30  # A batch is at most this large, or as large as the working set.
 cdef double LAST_BATCHES = 1.5  # If no more than so many batches are left, they all join.
+cdef double LATEST_SHARE = 0.3  # Of the last model, in the running mean of the products.
 
 
 cdef class WorkingSet(Storage):
@@ -24,8 +25,7 @@ cdef class WorkingSet(Storage):
     cdef ActiveSet active
     cdef double* partial  # The Hessian's partial product with the move from the anchor.
     cdef double* room
-    cdef double spent, spent_at_renewal  # In operations.
-    cdef bint are_products_slow
+    cdef double spent  # In operations.
 
     def __init__(self, Design design, Loss loss, Penalty penalty, bint has_intercept):
         """A single intercept is the last block."""
@@ -87,15 +87,22 @@ cdef class WorkingSet(Storage):
             if ratios[b] >= least and not self.is_held[b]:
                 self.add_block(b)
 
+    cdef void count_products(self, double operations) noexcept nogil:
+        """Note what one model has cost, if it had no matrix."""
+        if self.matrix is None:
+            products = operations / self.hessian.product_cost
+            self.loss.products_per_model += LATEST_SHARE * (products - self.loss.products_per_model)
+
+    cdef bint is_hessian_unfit(self) noexcept nogil:
+        """Whether it lacks some entries, or should become a matrix."""
+        if self.hessian.size < self.design.size:
+            return True
+        return self.matrix is None and self.loss.prefers_matrix(self.design)
+
     cdef int update_hessian(self, bint is_stale, double damping) except -1 nogil:
         """Make the Hessian cover the working set. Returns whether it was computed anew."""
         size = self.design.size
-        if not is_stale and size == self.hessian.size:
-            return False
-        if self.hessian is not None and self.matrix is None:
-            matrix_cost = size * (self.design.stored + <double> size * size) / (2 * BLAS_GAIN)
-            self.are_products_slow |= self.spent - self.spent_at_renewal > matrix_cost
-        wants_matrix = self.loss.prefers_matrix(self.design, self.are_products_slow)
+        wants_matrix = self.loss.prefers_matrix(self.design)
         if self.hessian is None or wants_matrix != (self.matrix is not None):
             self.replace_hessian(wants_matrix)
             is_stale = True
@@ -106,7 +113,6 @@ cdef class WorkingSet(Storage):
             return False
         self.hessian.renew(damping)
         self.spend(self.hessian.renewal_cost)
-        self.spent_at_renewal = self.spent
         return True
 
     cdef int replace_hessian(self, bint wants_matrix) except -1 with gil:

@@ -1,0 +1,136 @@
+# The design of a sparse X.
+
+
+cdef struct RowEntry:
+    Py_ssize_t position
+    double value
+
+
+@cython.final
+cdef class SparseDesign(Design):
+    """Entry j has ``values[k]`` in ``rows[k]``, for k from ``begins[j]`` up to ``ends[j]``."""
+
+    cdef Py_ssize_t* begins
+    cdef Py_ssize_t* ends
+    cdef int* rows
+    cdef double* values
+
+    def __init__(self, SparseColumns X, columns, outputs, Py_ssize_t output_count, deadline):
+        starts = np.asarray(X.starts)
+        limit = len(X.values) + 1
+        self.begins = self.keep_indices(starts[:-1][columns], len(columns), limit)
+        self.ends = self.keep_indices(starts[1:][columns], len(columns), limit)
+        with cython.boundscheck(False):  # X may have no entries.
+            self.rows = <int*> &X.rows[0]
+            self.values = <double*> &X.values[0]
+        Design.__init__(self, X, columns, outputs, output_count, deadline)
+
+    cdef Design empty(self):
+        """Columns that lie far apart in X are copied together, where they are read sooner."""
+        cdef SparseDesign design = Design.empty(self)
+        if self.size < self.X.n_columns and self.output_count == 1:
+            count = <Py_ssize_t> self.stored
+            design.rows = <int*> design.new_doubles(count // 2 + 1)
+            design.values = design.new_doubles(count)
+        return design
+
+    cdef void append(self, Design source, Py_ssize_t j) noexcept nogil:
+        begin = (<SparseDesign> source).begins[j]
+        count = source.stored_in(j)
+        if self.values != (<SparseDesign> source).values:
+            used = <Py_ssize_t> self.stored
+            memcpy(self.rows + used, (<SparseDesign> source).rows + begin, count * sizeof(int))
+            copy(count, (<SparseDesign> source).values + begin, self.values + used)
+            begin = used
+        self.begins[self.size] = begin
+        self.ends[self.size] = begin + count
+        Design.append(self, source, j)
+
+    cdef Py_ssize_t stored_in(self, Py_ssize_t j) noexcept nogil:
+        return self.ends[j] - self.begins[j]
+
+    cdef void dot_each(
+        self, Py_ssize_t count, const Py_ssize_t* entries, const double* u, double scale,
+        double* out,
+    ) noexcept nogil:
+        for k in range(count):
+            j = entries[k]
+            begin = self.begins[j]
+            out[k] = scale * rows.sparse_dot(
+                self.ends[j] - begin, self.rows + begin, self.values + begin, u + self.start(j)
+            )
+
+    cdef void combine(
+        self, Py_ssize_t count, const Py_ssize_t* entries, const double* factors, double* f
+    ) noexcept nogil:
+        clear(self.length, f)
+        for k in range(count):
+            if factors[k] != 0:
+                j = entries[k]
+                begin = self.begins[j]
+                rows.sparse_axpy(
+                    self.ends[j] - begin, factors[k], self.rows + begin, self.values + begin,
+                    f + self.start(j),
+                )
+
+    cdef double dot_with_margin(
+        self, Py_ssize_t j, const double* u, const double* distances, double* margin
+    ) noexcept nogil:
+        u += self.start(j)
+        distances += self.start(j)
+        product = total = 0.0
+        for k in range(self.begins[j], self.ends[j]):
+            product += self.values[k] * u[self.rows[k]]
+            total += fabs(self.values[k]) * distances[self.rows[k]]
+        margin[0] = total
+        return product
+
+    cdef double weighted_dot(
+        self, Py_ssize_t j, const double* weights, const double* vector
+    ) noexcept nogil:
+        total = 0.0
+        for k in range(self.begins[j], self.ends[j]):
+            total += self.values[k] * weights[self.rows[k]] * vector[self.rows[k]]
+        return total
+
+    cdef void copy_rows(self, Py_ssize_t count, const Py_ssize_t* index, double* out) noexcept nogil:
+        for j in range(self.size):
+            for r in range(count):
+                self.X.take(self.columns[j], 1, index + r, out + r * self.size + j)
+
+    cdef int sum_products(
+        self, Py_ssize_t count, const Py_ssize_t* entries, Py_ssize_t first, const double* roots,
+        double* products,
+    ) except -1 nogil:
+        """Z is written out row by row, and each row adds the products of its few entries."""
+        cdef RowEntry* by_row = NULL
+        cdef Py_ssize_t begin = 0
+        row_ends = <Py_ssize_t*> allocate(self.n + 1, sizeof(Py_ssize_t))
+        try:
+            for a in range(count):
+                for k in range(self.begins[entries[a]], self.ends[entries[a]]):
+                    row_ends[self.rows[k] + 1] += 1
+            for i in range(self.n):
+                row_ends[i + 1] += row_ends[i]
+            by_row = <RowEntry*> allocate(row_ends[self.n], sizeof(RowEntry))
+            for a in range(count):  # This moves ends[i] from the start of row i to its end.
+                own = roots + self.start(entries[a])
+                for k in range(self.begins[entries[a]], self.ends[entries[a]]):
+                    i = self.rows[k]
+                    by_row[row_ends[i]].position = a
+                    by_row[row_ends[i]].value = own[i] * self.values[k]
+                    row_ends[i] += 1
+            for i in range(self.n):
+                for k in range(begin, row_ends[i]):
+                    if by_row[k].position >= first:
+                        target = products + (by_row[k].position - first) * count
+                        factor = by_row[k].value
+                        for m in range(begin, k + 1):
+                            target[by_row[m].position] += factor * by_row[m].value
+                if self.deadline.spend((row_ends[i] - begin) * (row_ends[i] - begin)):
+                    break
+                begin = row_ends[i]
+        finally:
+            PyMem_RawFree(by_row)
+            PyMem_RawFree(row_ends)
+        return 0
