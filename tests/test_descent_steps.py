@@ -1,5 +1,7 @@
 """Descent's Hessian only steers, so a wrong one would be slow and right. These count its steps."""
 
+from itertools import product
+
 import cvxpy as cp
 import numpy as np
 import pytest
@@ -131,8 +133,14 @@ def test_a_stale_hessian_is_renewed_before_descent_gives_up(loss):
 
 
 @pytest.mark.parametrize("intercept", [True, False])
-@pytest.mark.parametrize("width", [30, 300, -300])
-@pytest.mark.parametrize("loss", [lr.Poisson(), lr.Gamma(), lr.Tweedie()], ids=repr)
+@pytest.mark.parametrize(
+    ("loss", "width"),
+    [
+        *product([lr.Poisson(), lr.Gamma()], [30, 300, -300, 1000, -1000]),
+        *product([lr.Tweedie()], [30, 300, -300]),
+    ],
+    ids=str,
+)
 def test_a_wide_offset_overflows_no_line_search(loss, width, intercept):
     """The reference minimizes over the one coefficient, with the best intercept for each."""
     x, y, offset = np.arange(4.0), np.array([1.0, 2, 1, 3]), np.array([0, 0, 0, width])

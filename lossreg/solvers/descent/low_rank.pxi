@@ -26,7 +26,7 @@ cdef class LowRankLoss(Loss):
         rows.scale_entries(self.length, self.curvatures, move)
         self.subtract_expanded(move)
 
-    cdef bint prefers_matrix(self, Design design, bint are_products_slow) noexcept nogil:
+    cdef bint prefers_matrix(self, Design design) noexcept nogil:
         """Through the columns, the Hessian would be only its bound, the curvatures."""
         cdef bint fits = <double> design.size * self.rank <= max(design.stored, SMALL_REDUCTION)
         return fits and design.size <= 2 * LARGEST_MATRIX

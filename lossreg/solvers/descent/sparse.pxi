@@ -18,7 +18,7 @@ cdef class SparseDesign(Design):
     def __init__(self, SparseColumns X, columns, outputs, Py_ssize_t output_count, deadline):
         starts = np.asarray(X.starts)
         limit = len(X.values) + 1
-        self.begins = self.keep_indices(starts[:-1][columns], len(columns), limit)
+        self.begins = self.keep_indices(starts[columns], len(columns), limit)
         self.ends = self.keep_indices(starts[1:][columns], len(columns), limit)
         with cython.boundscheck(False):  # X may have no entries.
             self.rows = <int*> &X.rows[0]
@@ -113,7 +113,7 @@ cdef class SparseDesign(Design):
             for i in range(self.n):
                 row_ends[i + 1] += row_ends[i]
             by_row = <RowEntry*> allocate(row_ends[self.n], sizeof(RowEntry))
-            for a in range(count):  # This moves ends[i] from the start of row i to its end.
+            for a in range(count):  # This moves row_ends[i] from the start of row i to its end.
                 own = roots + self.start(entries[a])
                 for k in range(self.begins[entries[a]], self.ends[entries[a]]):
                     i = self.rows[k]
