@@ -1,8 +1,10 @@
 """A problem as the engine takes it: blocks of coefficients that can move independently."""
 
+from typing import NamedTuple
+
 import numpy as np
 
-from lossreg.arrays import Indices, Mask, Table, Vector
+from lossreg.arrays import Indices, Mask, Table, Vector, ranges
 from lossreg.data.outputs import columns_of as columns_and_outputs
 from lossreg.model.norms import GroupNorm
 from lossreg.model.problem import Problem
@@ -14,43 +16,63 @@ from lossreg.solvers.linalg.columns import columns_of
 _PROPORTIONAL = 1e-12  # Weights whose ratios differ by less are multiples of each other.
 
 
+class Part(NamedTuple):
+    """Some whole blocks."""
+
+    entries: Indices  # Of ``theta``, in the order of the other two.
+    design: engine.Design
+    penalty: engine.GridPenalty
+
+
 class Blocks:
     """Each group is a block, as is each other coefficient and each intercept.
 
-    ``entries`` lists the entries of ``theta`` block by block, and the engine's vectors are in that
-    order. Groups that overlap in part form no blocks. Then ``overlap`` is set, and the blocks only
-    approximate the penalty.
+    Block b has ``entries[starts[b] : starts[b + 1]]`` of ``theta``. Groups that overlap in part
+    form no blocks. Then ``overlap`` is set, and the blocks only approximate the penalty.
     """
 
     def __init__(self, problem: Problem, deadline: Deadline) -> None:
         self.problem = problem
         self.deadline = deadline
-        matrix, (self._columns, starts) = columns_and_outputs(problem.design)
-        self._X = columns_of(matrix)
-        self._outputs = starts // matrix.shape[0]
         leaders, self.overlap = _leaders(problem)
         self.entries = np.argsort(leaders, kind="stable")
-        self.sizes = np.bincount(leaders)
-        self.sizes = self.sizes[self.sizes > 0]
+        is_first = np.diff(leaders[self.entries], prepend=-1) > 0
+        self.starts = np.append(np.flatnonzero(is_first), problem.size)
+        self.count = len(self.starts) - 1
+        self._matrix, (columns, first_rows) = columns_and_outputs(problem.design)
+        self._X = columns_of(self._matrix)
+        self._columns = columns[self.entries]
+        self._outputs = first_rows[self.entries] // self._matrix.shape[0]
 
-    def entries_of(self, chosen: Mask) -> Indices:
-        return self.entries[np.repeat(chosen, self.sizes)]
+    def whole(self) -> Part:
+        return self._part(slice(None), self.starts)
 
-    def design(self, entries: Indices) -> engine.Design:
-        columns, outputs = self._columns[entries], self._outputs[entries]
-        count = self.problem.design.outputs
-        return engine.design_of(self._X, columns, outputs, count, self.deadline)
+    def part(self, chosen: Mask) -> Part:
+        """Some of the blocks. A single intercept stays the last.
 
-    def penalty(self, entries: Indices, sizes: Indices) -> engine.GridPenalty:
-        """The penalty on some whole blocks, which have these entries and sizes."""
+        Sparse columns go in the order of their lengths, where the processor can predict them.
+        """
+        blocks = np.flatnonzero(chosen)
+        if self.problem.design.is_sparse:
+            columns = self._columns[self.starts[blocks]]
+            lengths = self._matrix.indptr[columns + 1] - self._matrix.indptr[columns]
+            blocks = blocks[np.argsort(lengths, kind="stable")]
+        sizes = self.starts[blocks + 1] - self.starts[blocks]
+        return self._part(ranges(self.starts[blocks], sizes), np.append(0, np.cumsum(sizes)))
+
+    def _part(self, places: Indices | slice, starts: Indices) -> Part:
         problem = self.problem
-        return engine.GridPenalty(
+        entries = self.entries[places]
+        columns, outputs = self._columns[places], self._outputs[places]
+        design = engine.design_of(self._X, columns, outputs, problem.design.outputs, self.deadline)
+        penalty = engine.GridPenalty(
             _weights(problem.fixed, entries),
             _weights(problem.varying, entries),
             problem.region.lower[entries],
             problem.region.upper[entries],
-            np.append(0, np.cumsum(sizes)),
+            starts,
         )
+        return Part(entries, design, penalty)
 
 
 def _leaders(problem: Problem) -> tuple[Indices, bool]:

@@ -64,9 +64,6 @@ cdef class Design(Storage):
         """Where the fitted values of entry j begin."""
         return self.outputs[j] * self.n
 
-    cdef inline double dot(self, Py_ssize_t j, const double* u) noexcept nogil:
-        return self.X.dot(self.columns[j], u + self.start(j))
-
     cdef int gram(self, const double* weights, Py_ssize_t first, Square matrix) except -1 nogil:
         """Write X'WX from the row ``first`` on, for the pairs of entries of the same output."""
         cdef Py_ssize_t count, known
@@ -113,6 +110,10 @@ cdef class Design(Storage):
 
     cdef Py_ssize_t stored_in(self, Py_ssize_t j) noexcept nogil:
         """The numbers in the column of entry j."""
+
+    cdef double dot(self, Py_ssize_t j, const double* u) noexcept nogil:
+        """``u @ X[:, j]``"""
+        return self.X.dot(self.columns[j], u + self.start(j))
 
     cdef void dot_each(
         self, Py_ssize_t count, const Py_ssize_t* entries, const double* u, double scale,

@@ -97,13 +97,15 @@ class Pathwise:
             return
         nothing = Regularizer.zero(problem.size)
         heavier = replace(problem, fixed=nothing, varying=problem.penalty(lam))
-        steps = ScreenedNewton(Blocks(heavier, self.blocks.deadline), self.newton.theta, _MAX_ITER)
+        self.newton = ScreenedNewton(
+            Blocks(heavier, self.blocks.deadline), self.newton.theta, _MAX_ITER
+        )
         count = min(int(np.log(distance) / np.log(_STEP_RATIO)), _MOST_STEPS)
         factors = distance / _STEP_RATIO ** np.arange(1, count + 1)
         while len(factors) and not self.clock.expired:
-            points = steps.solve(factors, _CONTINUATION_TOL, trusts_kkt=True)
+            points = self.newton.solve(factors, _CONTINUATION_TOL, trusts_kkt=True)
             factors = factors[len(points.lambdas) :]
-        self.newton = ScreenedNewton(self.blocks, steps.theta, _MAX_ITER)
+        self.newton = ScreenedNewton(self.blocks, self.newton.theta, _MAX_ITER)
 
     def _patch(self, points: Points) -> Patch:
         for row in (0, -1):

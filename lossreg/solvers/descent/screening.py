@@ -69,7 +69,7 @@ class ScreenedNewton:
         self._is_screened = self.problem.width > _UNSCREENED and not blocks.overlap
         self._screen: engine.Screen | None = None
         self._newton: engine.Newton | None = None
-        self._is_strong = np.ones(len(blocks.sizes), bool)
+        self._is_strong = np.ones(blocks.count, bool)
         self._entries = blocks.entries  # Of the strong set.
         self._violators = ~self._is_strong  # In the last check.
         self._history: list[_Point] = []  # The last accepted points, which end with ``theta``.
@@ -141,10 +141,10 @@ class ScreenedNewton:
             return run[run >= self._run_end]
         run = run[run >= _RUN_RATIO**self._run_length * run[0]]
         self._run_end = float(run[-1])
+        self._newton = None
         self._screen_at_theta(float(run[0]))
         is_strong = self._most_violating(self.kkt_ratios(self._run_end))
-        self._newton = None
-        if 2 * self.blocks.sizes[is_strong].sum() > self.problem.width:
+        if 2 * np.diff(self.blocks.starts)[is_strong].sum() > self.problem.width:
             self._is_screened = False
         else:
             self._use(is_strong)
@@ -187,32 +187,32 @@ class ScreenedNewton:
         """It is kept only while there is screening, since each check then moves it along."""
         if self._screen is not None and self._is_screened:
             return self._screen
-        blocks, problem = self.blocks, self.problem
-        dual = problem.loss.gradient(problem.fitted(self.theta))
-        penalty = blocks.penalty(blocks.entries, blocks.sizes)
-        screen = engine.Screen(blocks.design(blocks.entries), penalty, lam, dual)
+        dual = self.problem.loss.gradient(self.problem.fitted(self.theta))
+        whole = self.blocks.whole()
+        screen = engine.Screen(whole.design, whole.penalty, lam, dual)
         self._screen = screen if self._is_screened else None
         return screen
 
     def _on_all_columns(self) -> engine.Newton:
         if self._newton is None:
             self._screen = None
-            self._use(np.ones(len(self.blocks.sizes), bool))
+            self._use(np.ones(self.blocks.count, bool))
         assert self._newton is not None
         return self._newton
 
     def _use(self, is_strong: Mask) -> None:
         """Go on with these blocks, and carry the last points over to them."""
-        problem, blocks = self.problem, self.blocks
+        problem = self.problem
         self._is_strong = is_strong
-        self._entries = entries = blocks.entries_of(is_strong)
+        entries, design, penalty = self.blocks.part(is_strong)
+        self._entries = entries
         places = np.full(problem.size, -1)
         places[entries] = np.arange(len(entries))
         shifts = places[self._shifts]
         self._newton = engine.Newton(
-            blocks.design(entries),
+            design,
             self._loss,
-            blocks.penalty(entries, blocks.sizes[is_strong]),
+            penalty,
             has_intercept=problem.size == problem.width + 1,
             shifts=shifts[(shifts >= 0).all(axis=1)],
             start=self.theta[entries],

@@ -49,16 +49,18 @@ cdef class SparseDesign(Design):
     cdef Py_ssize_t stored_in(self, Py_ssize_t j) noexcept nogil:
         return self.ends[j] - self.begins[j]
 
+    cdef double dot(self, Py_ssize_t j, const double* u) noexcept nogil:
+        begin = self.begins[j]
+        return rows.sparse_dot(
+            self.ends[j] - begin, self.rows + begin, self.values + begin, u + self.start(j)
+        )
+
     cdef void dot_each(
         self, Py_ssize_t count, const Py_ssize_t* entries, const double* u, double scale,
         double* out,
     ) noexcept nogil:
         for k in range(count):
-            j = entries[k]
-            begin = self.begins[j]
-            out[k] = scale * rows.sparse_dot(
-                self.ends[j] - begin, self.rows + begin, self.values + begin, u + self.start(j)
-            )
+            out[k] = scale * self.dot(entries[k], u)
 
     cdef void combine(
         self, Py_ssize_t count, const Py_ssize_t* entries, const double* factors, double* f
