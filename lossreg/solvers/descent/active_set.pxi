@@ -9,7 +9,7 @@ cdef Py_ssize_t USUAL_ITERATIONS = 8  # Without a factor.
 
 @cython.final
 cdef class ActiveSet(Storage):
-    """The penalty's Hessian is the diagonal ``ridge``, less ``outer(radial, radial)`` in each group."""
+    """The penalty's Hessian is ``diag(ridge)``, less ``outer(radial, radial)`` in each group."""
 
     cdef Hessian hessian
     cdef MatrixHessian matrix  # The same Hessian, or None if that is no matrix.

@@ -80,7 +80,9 @@ cdef class DenseDesign(Design):
     ) noexcept nogil:
         return vectors.weighted_dot(self.n, weights, self.column(j), vector)
 
-    cdef void copy_rows(self, Py_ssize_t count, const Py_ssize_t* index, double* out) noexcept nogil:
+    cdef void copy_rows(
+        self, Py_ssize_t count, const Py_ssize_t* index, double* out
+    ) noexcept nogil:
         size = self.size
         for j in range(size):
             column = self.column(j)

@@ -129,14 +129,16 @@ cdef class Design(Storage):
     cdef double dot_with_margin(
         self, Py_ssize_t j, const double* u, const double* distances, double* margin
     ) noexcept nogil:
-        """The entry's product with u. That of its absolute values with the distances is the margin."""
+        """``u @ X[:, j]``, and ``margin = distances @ abs(X[:, j])``"""
 
     cdef double weighted_dot(
         self, Py_ssize_t j, const double* weights, const double* vector
     ) noexcept nogil:
-        """The product of the column with ``weights * vector``, which have the length of a column."""
+        """The column's product with ``weights * vector``, which are as long as it is."""
 
-    cdef void copy_rows(self, Py_ssize_t count, const Py_ssize_t* index, double* out) noexcept nogil:
+    cdef void copy_rows(
+        self, Py_ssize_t count, const Py_ssize_t* index, double* out
+    ) noexcept nogil:
         """Copy some rows of X on all entries, one row after the other."""
 
     cdef int sum_products(

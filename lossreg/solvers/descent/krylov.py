@@ -24,7 +24,8 @@ from lossreg.solvers.homotopy.scope import Kind, kind_of
 from lossreg.solvers.interface import Solver
 
 _MOST_FREE = 50  # Unpenalized columns, which are held as a dense table.
-_MOST_ENTRIES, _MOST_STEPS = 2**24, 2000  # Of the basis.
+_MOST_ENTRIES = 2**24  # Of the basis.
+_MOST_STEPS = 2000
 _RESIDUAL = 1e-7  # Times the root of lam over the largest eigenvalue, it gives a gap near 1e-14.
 _ENTRIES_AT_ONCE = 2**17  # Of the points that are formed and checked together.
 

@@ -162,7 +162,7 @@ cdef class Model(WorkingSet):
                 self.active.ridge[j] = self.curvatures[j] + LEAST_PIVOT * self.hessian.diagonal[j]
 
     cdef Step take_newton_step(self) noexcept nogil:
-        """Steps beyond the first kink are projected, so that many coefficients can leave at once."""
+        """A step beyond the first kink is projected, so many coefficients can leave at once."""
         reach = INFINITY
         for k in range(self.active.count):
             j = self.active.entries[k]
@@ -246,7 +246,7 @@ cdef class Model(WorkingSet):
         return self.at_anchor[j] - self.hessian.product_entry(j, self.partial)
 
     cdef void move_group(self, Py_ssize_t b) noexcept nogil:
-        """Take a proximal gradient step, and shorten it if the group is more curved than assumed."""
+        """Take a proximal gradient step, shortened if the group is more curved than assumed."""
         begin = self.penalty.starts[b]
         end = self.penalty.starts[b + 1]
         start = self.trial

@@ -1,12 +1,10 @@
 # Proximal Newton along a grid: minimize a quadratic model with the penalty, and search along that
 # move. The Hessian is kept for as long as it gives good steps.
 
-cdef double GRADIENT_ROUNDING = 4 * DBL_EPSILON  # Relative to the sum of its terms' sizes.
 cdef double GOAL_MARGIN = 0.2  # The model is minimized to this share of the error that suffices.
 # The share of the error that the model's minimizer may leave, with a matrix and without.
 cdef double MATRIX_INEXACTNESS = 1e-2, COLUMN_INEXACTNESS = 4e-2
 cdef double LONG_STEP = 1e3  # The columns and the fitted values are scaled to a size near 1.
-cdef double STEEP_GRADIENT = 1e6  # A gradient this far above its usual size is an exponential's.
 # The fixed costs of a step and of a new Hessian, in operations.
 cdef double STEP_OVERHEAD = 1e4, RENEWAL_OVERHEAD = 2e4
 cdef double SECANT_GAIN = 10.0  # How much longer a Hessian lasts when BFGS updates it.
@@ -28,27 +26,14 @@ cpdef enum Outcome:
 
 
 @cython.final
-cdef class Newton(Storage):
+cdef class Newton(Point):
     """Solves one problem at any lam, each from the points before it."""
 
-    cdef Design design
-    cdef Loss loss
-    cdef GridPenalty penalty
     cdef Model model
     cdef LineSearch line  # Its start is the point from which the last step was taken.
-    cdef FreeEntries free
     cdef Shifts shifts
     cdef History history
-    cdef Py_ssize_t size
 
-    # The present point.
-    cdef double* theta
-    cdef double* f
-    cdef double* neg_gradient
-    cdef double* ratios
-    cdef double gradient_size
-    cdef KKT kkt
-    cdef bint has_derivatives
     # The model is expanded at the anchor. That is the line's start, unless it is a prediction.
     cdef double* anchor
     cdef double* at_start  # The negative gradient at the line's start.
@@ -57,9 +42,6 @@ cdef class Newton(Storage):
     cdef Py_ssize_t* changed_rows
 
     # The progress at the present lam.
-    cdef double aim  # For the relative gap.
-    cdef bint trusts_kkt  # Whether a small KKT error may prove a point.
-    cdef double share  # At the last point, the relative gap was at most this share of the error.
     cdef double goal  # The KKT error to which the model is minimized next.
     cdef double start_error, least_error, least_at_search
     cdef double predicted_error  # The error that was left after the last point's first step.
@@ -80,27 +62,16 @@ cdef class Newton(Storage):
         Py_ssize_t max_steps,
     ):
         """A single intercept is the last entry. ``shifts`` is the table that ``Shifts`` takes."""
-        if design.size != penalty.size or design.length != loss.length:
-            raise ValueError("The design does not match the penalty and the loss.")
-        self.design = design
-        self.loss = loss
-        self.penalty = penalty
-        self.size = penalty.size
+        Point.__init__(self, design, loss, penalty, start)
         self.model = Model(design, loss, penalty, has_intercept)
         self.line = LineSearch(loss, penalty)
-        self.free = FreeEntries(design, loss, penalty)
         self.shifts = Shifts(shifts, self.size)
         self.history = History(self.size)
-        self.theta = self.keep_doubles(np.array(start), self.size)
-        self.f = self.new_doubles(loss.length)
-        self.neg_gradient = self.new_doubles(self.size)
-        self.ratios = self.new_doubles(penalty.block_count)
         self.anchor = self.new_doubles(self.size)
         self.at_start = self.new_doubles(self.size)
         if loss.is_piecewise and not loss.is_quadratic:
             self.changed_rows = self.new_indices(loss.length // FEW_CHANGES + 1)
         self.max_steps = max_steps
-        self.share = 1.0
         self.predicted_error = INFINITY
         self.is_stale = True
 
@@ -116,13 +87,9 @@ cdef class Newton(Storage):
         self.design.dot_each(self.size, self.design.every, u, -1.0, self.neg_gradient)
         self.history.add(lam, doubles_of(theta, self.size), self.neg_gradient)
 
-    def dual(self):
-        """The rows' gradient at the last point, unless that was proven."""
-        u = np.empty(self.loss.length)
-        copy(self.loss.length, self.loss.gradient, doubles_of(u, self.loss.length))
-        return u
-
-    def solve(self, const double[:] lambdas, double aim, bint trusts_kkt, double budget, thetas, duals):
+    def solve(
+        self, const double[:] lambdas, double aim, bint trusts_kkt, double budget, thetas, duals
+    ):
         """Solve at each lam in turn, and fill a row of ``thetas``, and of ``duals`` unless None.
 
         It stops after a point that is not proven, or once it has spent ``budget`` operations.
@@ -171,6 +138,7 @@ cdef class Newton(Storage):
             if self.is_loss_itself and self.is_proven_by_model():
                 return PROVEN
             self.fit()
+            self.model.spend(self.step_cost())
             has_searched = self.may_follow_pieces()
             if has_searched and self.follow_pieces():
                 continue
@@ -191,6 +159,12 @@ cdef class Newton(Storage):
             if self.is_exhausted():
                 return EXHAUSTED
             self.expand_here()
+
+    cdef inline Outcome verdict(self) noexcept nogil:
+        return PROVEN if self.kkt.is_bound else CONVERGED
+
+    cdef inline bint is_exhausted(self) noexcept nogil:
+        return self.steps >= self.max_steps or self.design.deadline.expired
 
     # Where a step starts.
 
@@ -306,65 +280,12 @@ cdef class Newton(Storage):
                 self.line.start, self.theta, self.at_start, self.neg_gradient
             )
 
-    # The derivatives, and the KKT conditions.
-
-    cdef void fit(self) noexcept nogil:
-        self.design.combine(self.size, self.design.every, self.theta, self.f)
-
-    cdef int differentiate(self) except -1 nogil:
-        self.loss.differentiate(self.f)
-        self.gradient_size = self.loss.gradient_size()
-        self.has_derivatives = True
-        return 0
-
-    cdef int evaluate(self) except -1 nogil:
-        """Find the gradient from the fitted values, and its KKT error."""
-        self.differentiate()
-        # A larger gradient of a free entry would by itself keep the error above the aim.
-        correction = self.free.optimize(self.theta, self.f, self.aim * self.loss.length)
-        self.design.dot_each(
-            self.size, self.design.every, self.loss.gradient, -1.0, self.neg_gradient
-        )
-        self.check(self.theta, GRADIENT_ROUNDING * self.gradient_size)
-        self.kkt.error += correction
-        return self.model.spend(self.step_cost())
-
-    cdef inline double usual_size(self) noexcept nogil:
-        """That of the objective, on the scale of the KKT error. It sets only the accuracy."""
-        return self.share * self.loss.length
-
-    cdef void check(self, const double* theta, double rounding) noexcept nogil:
-        self.kkt = self.penalty.check(
-            theta, self.neg_gradient, rounding, self.usual_size(), self.ratios
-        )
-        self.kkt.is_bound &= self.trusts_kkt and self.loss.is_accurate
-        if not isfinite(vectors.sum_of(self.size, self.neg_gradient) + self.kkt.value + rounding):
-            self.kkt.error = INFINITY
-
-    cdef bint has_converged(self) noexcept nogil:
-        """The last point's share says when to look, and this point's share decides."""
-        if not self.share * self.kkt.error <= self.aim:
-            return False
-        self.share = 1.0
-        if self.kkt.is_bound:
-            self.share = self.loss.gap_share(self.kkt.error, self.kkt.value)
-        return self.share * self.kkt.error <= self.aim
-
-    cdef inline Outcome verdict(self) noexcept nogil:
-        return PROVEN if self.kkt.is_bound else CONVERGED
-
-    cdef inline bint is_exhausted(self) noexcept nogil:
-        return self.steps >= self.max_steps or self.design.deadline.expired
-
     # The safeguards.
-
-    cdef inline bint is_steep(self) noexcept nogil:
-        return self.gradient_size > STEEP_GRADIENT * self.loss.total_weight
 
     cdef bint does_step_stand(self) noexcept nogil:
         """A full step stands if it halves the least error so far. Any other needs a line search.
 
-        So does a very long one: where the gradient is bounded, the error can fall as the loss soars.
+        So does a very long one: if the gradient is bounded, the error can fall as the loss soars.
         """
         for j in range(self.size):
             if not fabs(self.theta[j] - self.line.start[j]) < LONG_STEP:
@@ -441,7 +362,6 @@ cdef class Newton(Storage):
         self.model.update_by_rows(count, self.changed_rows, errors, self.f, self.added_curvature)
         for j in range(self.model.design.size):
             self.neg_gradient[entries[j]] = of_model[j]
-        self.model.spend(self.model.design.stored)
         self.goal = 0.0
         self.start_step()
         return True

@@ -8,7 +8,7 @@
 
 @cython.final
 cdef class Screen(Storage):
-    """It holds the rows' gradient at one point of the path, and the gradient of all entries there."""
+    """It holds the rows' gradient at one point of the path, and that of all entries there."""
 
     cdef Design design
     cdef GridPenalty penalty
@@ -75,7 +75,8 @@ cdef class Screen(Storage):
         return good, violators.view(bool)
 
     cdef void find_gradient(self) noexcept nogil:
-        self.design.dot_each(self.design.size, self.design.every, self.dual, -1.0, self.neg_gradient)
+        size = self.design.size
+        self.design.dot_each(size, self.design.every, self.dual, -1.0, self.neg_gradient)
 
     cdef bint has_slack(self, Py_ssize_t b, double lam, const double* dual) noexcept nogil:
         """Whether the block has enough slack at both ends. Its gradient moves to the new end."""

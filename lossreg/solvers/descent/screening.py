@@ -22,7 +22,8 @@ _FEW_ROWS = 500  # Up to here, points cost less than a new strong set, and runs 
 _ROUGH = 1e-3  # A first aim, while the strong set may still lack many columns.
 # Without screening, a run ends after so many operations, or when its table has so many entries.
 # The caller can then show its progress, or stop at its ``max_size``.
-_RUN_OPERATIONS, _RUN_ENTRIES = 1e8, 2**17
+_RUN_OPERATIONS = 1e8
+_RUN_ENTRIES = 2**17
 
 
 class Points(NamedTuple):
@@ -172,7 +173,8 @@ class ScreenedNewton:
         if accepted == 0:
             self._history = []
         for k in range(max(accepted - engine.MEMORY, 0), accepted):
-            theta, dual = points.thetas[k].copy(), points.duals[k].copy()
+            theta = points.thetas[k].copy()
+            dual = points.duals[k].copy()
             self._history.append(_Point(float(points.lambdas[k]), points.entries, theta, dual))
         del self._history[: -engine.MEMORY]
 

@@ -95,7 +95,9 @@ cdef class SparseDesign(Design):
             total += self.values[k] * weights[self.rows[k]] * vector[self.rows[k]]
         return total
 
-    cdef void copy_rows(self, Py_ssize_t count, const Py_ssize_t* index, double* out) noexcept nogil:
+    cdef void copy_rows(
+        self, Py_ssize_t count, const Py_ssize_t* index, double* out
+    ) noexcept nogil:
         for j in range(self.size):
             for r in range(count):
                 self.X.take(self.columns[j], 1, index + r, out + r * self.size + j)

@@ -10,7 +10,7 @@ cdef double LATEST_SHARE = 0.3  # Of the last model, in the running mean of the 
 
 
 cdef class WorkingSet(Storage):
-    """It has a design and a penalty of its own, on its entries in the order in which they joined."""
+    """It has its own design and penalty, on its entries in the order in which they joined."""
 
     cdef Design all_columns
     cdef Penalty all_terms
