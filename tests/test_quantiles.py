@@ -111,6 +111,8 @@ def test_a_path_selects_columns_for_all_quantiles_and_the_regressor_scores_it():
     assert set(np.count_nonzero(model.coef_, axis=0)) <= {0, 3}
     shares = [d2_pinball_score(y, predicted[:, k], alpha=tau) for k, tau in enumerate(TAUS)]
     assert_allclose(model.score(X, y), np.mean(shares))
+    losses = [mean_pinball_loss(y, predicted[:, k], alpha=tau) for k, tau in enumerate(TAUS)]
+    assert_allclose(model.fit_.score(X, y), sum(losses))
 
 
 def test_the_expression_has_a_column_for_each_quantile():

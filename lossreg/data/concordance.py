@@ -24,7 +24,8 @@ def concordance(y: Table, weight: Vector, f: Table) -> Vector:
     time_rank = _ranks(np.append(y[:, STOP], y[:, START]))
     key = 2 * (2 * n * y[row, STRATUM].astype(np.intp) + time_rank) + (event == 0)  # Events first.
     kept = (weight[row] > 0) & (key >= np.min(key[event > 0], initial=key.max()))
-    row, sign, event, rank = row[kept], sign[kept], event[kept], _ranks(key[kept])
+    row, sign, event = row[kept], sign[kept], event[kept]
+    rank = _ranks(key[kept])
     if _pairs(rank, event, sign) == 0:
         raise UndefinedScoreError(
             "The concordance is undefined on held-out rows in which no row outlives an event."

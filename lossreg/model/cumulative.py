@@ -7,7 +7,7 @@ curvatures less ``B A^-1 B'``.
 """
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -118,7 +118,7 @@ class CumulativeLogit(CoupledLoss):
         greater = np.append(n + self.levels[below], above)
         lesser = np.append(below, n + self.levels[above] - 1)
         gains = identity[greater] - identity[lesser]
-        further = _Midpoints(self.levels)
+        further = partial(_midpoints, self.levels)
         return Recession(gains, np.ones(len(greater), bool), "the levels are separable", further)
 
     def _at(self, f: Vector) -> _Point:
@@ -170,21 +170,15 @@ class ThroughThresholds(Coupling):
         sums = dense(self.between.T @ design.columns(index))
         return sums.T @ np.linalg.solve(self.own, sums)
 
-    def followed(self, moves: Any) -> Table:
+    def followed(self, moves: Any) -> Any:
         """The move of the best thresholds, for a move of f or for each column of a matrix."""
         return np.linalg.solve(self.own, dense(self.between.T @ moves))
 
 
-class _Midpoints(NamedTuple):
+def _midpoints(levels: Indices, values: Vector) -> Vector:
     """Thresholds halfway between the greatest value of one level and the least of the next."""
-
-    levels: Indices
-
-    def __call__(self, values: Vector) -> Vector:
-        by_level = [values[self.levels == k] for k in range(self.levels.max() + 1)]
-        greatest = np.array([each.max() for each in by_level[:-1]])
-        least = np.array([each.min() for each in by_level[1:]])
-        return (greatest + least) / 2
+    by_level = [values[levels == k] for k in range(levels.max() + 1)]
+    return np.array([(lower.max() + upper.min()) / 2 for lower, upper in pairwise(by_level)])
 
 
 def padded(thresholds: Table) -> Table:

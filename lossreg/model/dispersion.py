@@ -60,7 +60,8 @@ def likeliest_theta(y: Vector, weight: Vector, f: Vector, near: float) -> float:
     """The maximum likelihood estimate. It is infinite where the counts are not overdispersed."""
     mean = np.exp(np.clip(f, -_LARGEST_EXPONENT, _LARGEST_EXPONENT / 4))
     counts, place = np.unique(y, return_inverse=True)
-    slope = partial(_slope, y, weight, mean, counts, np.bincount(place, weight))
+    totals = np.bincount(place, weight).astype(np.float64)
+    slope = partial(_slope, y, weight, mean, counts, totals)
     most = _MOST * max(float(mean.max()), 1.0)
     if weight @ ((y - mean) ** 2 - y) > 0:  # The likelihood falls towards Poisson's.
         return _climb(slope, near if near < most else float(mean.max()), most)

@@ -24,7 +24,8 @@ from lossreg.model.coupled import RiskSums
 from lossreg.model.joint import CoupledLoss
 from lossreg.model.ranges import Ranges
 
-_COLUMNS_AT_ONCE = 32  # Their copies stay in the cache.
+# Copies of so many columns, or tables of so many entries, stay in the cache.
+_COLUMNS_AT_ONCE, _ENTRIES_AT_ONCE = 32, 2**15
 _MONOTONE = (
     "the partial likelihood is monotone, since the events are separable from the rows at risk"
 )
@@ -54,8 +55,9 @@ class EventTimes(NamedTuple):
         events = np.flatnonzero(y[:, EVENT])
         example = np.full(keys.max() + 1, -1)  # For each time in each stratum, an event then.
         example[stops[events]] = events
-        so_far = np.cumsum(example >= 0)
-        first, last = so_far[starts], so_far[stops] - 1
+        so_far = np.cumsum((example >= 0).astype(np.intp))
+        first = so_far[starts]
+        last = so_far[stops] - 1
         last[last < first] = -1
         rows = example[example >= 0]
         return cls(y[rows, STOP], y[rows, STRATUM].astype(np.intp), first, last)
@@ -128,10 +130,10 @@ class PartialLikelihood(CoupledLoss):
         """For each row of fitted values."""
         sums = self.sums()
         totals = np.empty(len(fits))
-        for k, f in enumerate(fits):
-            denominators, levels = sums.evaluate(f)
-            totals[k] = self.draws.weight @ np.log(denominators) + self._event_weights @ levels
-        return totals - (fits + self.offset) @ self.events - self.saturated
+        for part in slices(len(fits), _ENTRIES_AT_ONCE // len(self.y)):
+            denominators, levels = sums.evaluate(fits[part])
+            totals[part] = np.log(denominators) @ self.draws.weight + levels @ self._event_weights
+        return totals - fits @ self.events - np.sum(self.offset * self.events) - self.saturated
 
     def derivatives(self, f: Vector) -> tuple[Vector, Vector]:
         expected = self.coupling(f).expected_events()
@@ -144,11 +146,11 @@ class PartialLikelihood(CoupledLoss):
 
     def coupling(self, f: Vector) -> "WithinRiskSets":
         sums = self.sums()
-        return WithinRiskSets(sums, self.draws.weight, sums.evaluate(f)[0])
+        return WithinRiskSets(sums, self.draws.weight, sums.evaluate(f[None, :])[0][0])
 
     def log_hazards(self, f: Vector) -> Vector:
         """The log of its stratum's cumulative hazard at each of ``times``, where f is 0."""
-        denominators, levels = self.sums().evaluate(f)
+        (denominators,), (levels,) = self.sums().evaluate(f[None, :])
         logs = np.log(np.add.reduceat(self.draws.weight / denominators, self.first_draws)) - levels
         by_stratum = np.split(logs, 1 + np.flatnonzero(np.diff(self.event_times.strata)))
         return np.concatenate([np.logaddexp.accumulate(each) for each in by_stratum])

@@ -76,12 +76,20 @@ cdef class RiskSums:
         self.right_ratios = np.ones(joins + 1)
         self.denominators = np.zeros(self.draw_count)
 
-    def evaluate(self, f):
-        """Move to these fitted values. Returns the draws' denominators, and the times' levels."""
-        cdef const double[::1] fitted = checked_doubles(f, self.n)
+    def evaluate(self, fits):
+        """For each row of fitted values, the draws' denominators and the times' levels.
+
+        It stays at the last of them.
+        """
+        cdef const double[:, ::1] table = checked_doubles(fits, self.n)
+        cdef double[:, ::1] denominators = np.empty((table.shape[0], self.draw_count))
+        cdef double[:, ::1] levels = np.empty((table.shape[0], self.time_count))
         with nogil:
-            self.set_fit(&fitted[0])
-        return np.array(self.denominators), np.array(self.levels[: self.time_count])
+            for j in range(table.shape[0]):
+                self.set_fit(&table[j, 0])
+                memcpy(&denominators[j, 0], &self.denominators[0], self.draw_count * sizeof(double))
+                memcpy(&levels[j, 0], &self.levels[0], self.time_count * sizeof(double))
+        return np.asarray(denominators), np.asarray(levels)
 
     def by_draw(self, columns):
         """For each row of the table, the denominators with each risk multiplied by its entry."""

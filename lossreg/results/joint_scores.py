@@ -22,8 +22,8 @@ def partial_likelihoods(problem: Problem, points: Vertices, test: Sample, f: Tab
     assert isinstance(train, PartialLikelihood)
     # The training rows' loss is at hand, in weights that are a multiple of the user's.
     multiple = data.inflation * train.weight[0] / data.weight[0]
-    y, weight = np.vstack([data.y, test.y]), np.append(train.weight, multiple * test.weight)
-    both = PartialLikelihood(y, weight, 0.0, train.is_efron)
+    weight = np.append(train.weight, multiple * test.weight)
+    both = PartialLikelihood(np.vstack([data.y, test.y]), weight, 0.0, train.is_efron)
     fitted = _fitted_values(problem, points)
     added = both.values(np.hstack([fitted, f])) - train.values(fitted - train.offset)
     added += both.saturated - train.saturated - both.events[len(data.y) :].sum() * np.log(multiple)

@@ -142,9 +142,9 @@ class Score:
         """An outlier's loss is measured from that at the centre, with its target moved nearer."""
         if self.loss.link == SORTED:
             f = np.sort(f, axis=-1)
-        is_far = np.abs(y - self.centre) > self.limit if self.limit < np.inf else np.False_
-        if not is_far.any():
+        if self.limit == np.inf:
             return self._values(y, f)
+        is_far = np.abs(y - self.centre) > self.limit
         reach = self.limit + np.abs(f - self.centre).max(axis=0)
         near = np.where(is_far, np.clip(y, self.centre - reach, self.centre + reach), y)
         return self._values(near, f) - self._at_centre(near, is_far)
@@ -154,7 +154,7 @@ class Score:
         losses = self._values(y, np.where(is_far, self.centre, y))
         return np.where(is_far.reshape(len(y), -1).any(axis=1), losses, 0.0)
 
-    def _values(self, y: Table, f: Table) -> Table:
+    def _values(self, y: Table, f: Table) -> Any:
         with np.errstate(over="ignore"):
             return self.loss.row_values(y, f)
 

@@ -162,7 +162,8 @@ class Tweedie(LogLinkLoss, SigmoidLoss):
 
     def sigmoid(self, y: Vector) -> Sigmoid:
         """The derivative is a sum of two exponentials."""
-        ones, zeros = np.ones(len(y)), np.zeros((2, len(y)))
+        ones = np.ones(len(y))
+        zeros = np.zeros((2, len(y)))
         rate = np.array([(2 - self.power) * ones, np.where(y > 0, 1 - self.power, 0.0)])
         return Sigmoid(rate, shift=zeros, scale=np.array([ones, -y]), offset=zeros, saturation=0.0)
 

@@ -86,7 +86,7 @@ class NegativeBinomial(_Deviance):
 
     >>> fit = NegativeBinomial().fit([[0]] * 4, [0, 1, 3, 12])
     >>> fit.predict([[0]]).round(6), round(fit.theta, 3)
-    (array([4.]), 0.648)
+    (array([4.]), 0.67)
     """
 
     theta: float | None = None

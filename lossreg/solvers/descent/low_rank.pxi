@@ -1,6 +1,6 @@
 # Losses whose Hessian is their curvatures less R'R. model/coupled.pyx has their sums.
 
-cdef double SMALL_REDUCTION = 1e7  # RX is written out if it has no more entries, even if X has fewer.
+cdef double SMALL_REDUCTION = 1e7  # RX of so few entries is written out, even if X has fewer.
 
 
 cdef class LowRankLoss(Loss):
