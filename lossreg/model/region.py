@@ -53,7 +53,6 @@ class Region:
     budgets: tuple[Budget, ...] = ()
     functions: tuple[Callable[[Expression], Any], ...] = ()
     arguments: tuple[Argument, ...] = ()  # What each argument of ``subject_to`` became.
-    limited: tuple[int, ...] = ()  # The rows of the data that the first linear constraints limit.
 
     @classmethod
     def everywhere(cls, units: Vector, size: int) -> "Region":
@@ -117,7 +116,6 @@ class Region:
             tuple(replace(each, penalty=each.penalty.in_units(units)) for each in self.budgets),
             self.functions,
             self.arguments,
-            self.limited,
         )
 
     @property

@@ -2,11 +2,13 @@
 
 import numpy as np
 
-from lossreg.arrays import EPS, Matrix, Vector, dense
+from lossreg.arrays import EPS, Matrix, Vector, clip, dense
 from lossreg.clock import stop_if_cancelled
 from lossreg.model.pieces import ON_KINK
 from lossreg.model.problem import Problem
+from lossreg.semidefinite import is_thin, least_squares
 
+_ROUNDING = 1e-13  # Relative to the largest subgradient.
 _MOST_ROUNDS = 30
 _MOST_UNKNOWNS = 3000  # Of the dense least-squares problem.
 
@@ -29,14 +31,28 @@ def choose_subgradient(
     """
     slopes = np.clip(0.0, *intervals)
     on_kink = intervals[0] < intervals[1]
-    if not 0 < np.count_nonzero(on_kink) <= _MOST_UNKNOWNS:
+    if not on_kink.any():
+        return slopes
+    rows = X[on_kink]
+    of_others = np.where(on_kink, 0.0, slopes) @ X
+    exact = low == high
+    watched = exact.copy()
+    if rows.shape[0] <= np.count_nonzero(exact) and (
+        rows.shape[0] <= _MOST_UNKNOWNS or is_thin(rows)
+    ):
+        # Usually the equations alone determine the subgradients, and their solution is feasible.
+        solved = slopes.copy()
+        solved[on_kink] = least_squares(rows[:, exact].T, (low - of_others)[exact])
+        within = clip(solved, *intervals)
+        gradient = of_others + within[on_kink] @ rows
+        is_met = exact | ((low <= gradient) & (gradient <= high))
+        is_feasible = np.abs(within - solved).max() <= _ROUNDING * np.abs(solved).max()
+        if (is_feasible and is_met.all()) or rows.shape[0] > _MOST_UNKNOWNS:
+            return within
+    if rows.shape[0] > _MOST_UNKNOWNS:
         return slopes
     from scipy.optimize import lsq_linear
 
-    rows = X[on_kink]
-    of_others = np.where(on_kink, 0.0, slopes) @ X
-    watched = low == high
-    exact = low == high
     for _ in range(_MOST_ROUNDS):
         stop_if_cancelled()
         if watched.any():

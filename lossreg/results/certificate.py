@@ -23,12 +23,10 @@ from lossreg.arrays import (
     EPS,
     Mask,
     Matrix,
-    Table,
     Vector,
     accurate_product,
     clip,
     dense,
-    eigh,
     gram,
     scale_rows,
     stack_rows,
@@ -38,6 +36,7 @@ from lossreg.model.norms import Norm
 from lossreg.model.problem import Problem
 from lossreg.results.multipliers import Multipliers, read_multipliers, with_budgets
 from lossreg.results.solution import Solution
+from lossreg.semidefinite import cross_products, damped_solver, is_thin
 
 _PRODUCT_ROUNDING = 8 * EPS  # The error in an inner product, relative to its factors' lengths.
 _PROJECTION_ROUNDS = 12
@@ -185,7 +184,8 @@ class _Mapped:
         for count in range(_PROJECTION_ROUNDS + _PROPORTIONAL_ROUNDS):
             violating = _violates(neg_gradient, self.rounding(u)[index], can_fall, can_rise)
             zeroed |= violating
-            if not violating.any() or min(int(zeroed.sum()), len(u)) > _PROJECTION_LIMIT:
+            is_large = min(int(zeroed.sum()), len(u)) > _PROJECTION_LIMIT
+            if not violating.any() or (is_large and not is_thin(A)):
                 break
             room = np.minimum(u - self.low, self.high - u)
             room = np.minimum(room, weight * np.abs(u / weight).max())
@@ -223,7 +223,7 @@ class _Mapped:
             room = n * np.minimum(np.minimum(u - self.low, self.high - u)[n:], weight)
             products = self.loss.hessian(columns, self.fitted, index, _DAMPING)
             products = products + gram(A[:, index], room)
-            move[index] = _solve(products, neg_gradient[index], len(index))
+            move[index] = damped_solver(products)(neg_gradient[index])
             change = columns @ move
             length = 1 / max(np.abs(change).max() / _LONGEST_STEP, 1.0)
             self.fitted = self.fitted + length * change
@@ -240,17 +240,10 @@ def _violates(neg_gradient: Vector, rounding: Vector, can_fall: Mask, can_rise: 
 def _least_move(columns: Matrix, room: Vector, target: Vector) -> Vector:
     """The move with ``columns' move = target`` that has the least ``sum(move**2 / room)``."""
     if len(target) <= len(room):
-        return room * (columns @ _solve(gram(columns, room), target, len(target)))
+        return room * (columns @ damped_solver(cross_products(columns, room))(target))
     root = np.sqrt(room)
     scaled = scale_rows(root, columns)
-    return root * _solve(dense(scaled @ scaled.T), scaled @ target, len(target))
-
-
-def _solve(square: Table, right: Vector, terms: int) -> Vector:
-    """By the pseudoinverse, without the eigenvalues that are rounding error."""
-    values, vectors = eigh(square)
-    kept = values > terms * EPS * values[-1]
-    return vectors[:, kept] @ (right @ vectors[:, kept] / values[kept])
+    return root * damped_solver(scaled @ scaled.T)(scaled @ target)
 
 
 def _shrinkage(

@@ -65,10 +65,7 @@ def in_user_units(problem: Problem, scaled: ScaledDuals) -> Duals:
     rows = None
     if data.tally is None:
         rows = np.zeros((data.row_count, *problem.outputs))
-        slopes = scaled.rows.copy()
-        limited = list(problem.region.limited)
-        slopes[limited] += scaled.linear[: len(limited)]  # They are on the edge of their domain.
-        rows[data.rows] = problem.value_unit / problem.fit_unit * problem.by_row(slopes) + 0.0
+        rows[data.rows] = problem.value_unit / problem.fit_unit * problem.by_row(scaled.rows) + 0.0
     return Duals(rows, list(_by_argument(problem, scaled)))
 
 

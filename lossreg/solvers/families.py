@@ -17,6 +17,7 @@ from lossreg.solvers.homotopy.solver import Homotopy
 from lossreg.solvers.integer.compiled import compile_cardinality
 from lossreg.solvers.integer.solver import IntegerSolver
 from lossreg.solvers.interface import Auto, Solver
+from lossreg.solvers.interior.solver import InteriorPoint
 from lossreg.solvers.lagrangian.dual_ascent import DualAscent
 from lossreg.solvers.lagrangian.row_screening import RowScreening
 from lossreg.solvers.lagrangian.slope import Slope
@@ -36,7 +37,7 @@ def _compile_convex(problem: Problem, lam: float | None, auto: Auto) -> Compiled
     return compile_convex(problem, lam)
 
 
-_CONVEX = (Homotopy, Krylov, Descent, Slope, DualAscent, RowScreening, Lagrangian)
+_CONVEX = (Homotopy, Krylov, Descent, Slope, DualAscent, RowScreening, InteriorPoint, Lagrangian)
 _CONVEX_NAMES = [solver.name for solver in _CONVEX]
 _NO_L0 = {BranchAndBound.name: "it has no L0 term to branch on"}
 

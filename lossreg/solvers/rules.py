@@ -7,6 +7,7 @@ from lossreg.solvers.descent.krylov import Krylov
 from lossreg.solvers.descent.solver import Descent
 from lossreg.solvers.homotopy.scope import Kind, as_path, kind_of
 from lossreg.solvers.homotopy.solver import Homotopy
+from lossreg.solvers.interior.solver import InteriorPoint
 from lossreg.solvers.lagrangian.dual_ascent import DualAscent
 from lossreg.solvers.lagrangian.row_screening import RowScreening
 from lossreg.solvers.lagrangian.slope import Slope
@@ -20,6 +21,10 @@ _FEW_UNPENALIZED = 200  # Each takes an event before the path begins.
 _SMALL_RIDGE = 300  # Up to so many rows or columns, the homotopy beats descent,
 _SMALL_LASSO = 1000  # and up to so many with an L1 term.
 _SMALL_NEWTON = 1000  # Up to so many rows or columns, Newton's equations beat dual ascent.
+# Beyond so many rows of D or Linear, the interior-point method is quickest. A grid needs more,
+# since the method of multipliers starts each point from the last.
+_FEW_MAPPED_ROWS = 100
+_FEW_MAPPED_ROWS_ON_GRID = 500
 _MANY_KNOTS = 10_000
 _LARGE_SPARSE = 2000  # A larger dense factor takes far longer than a grid on the sparse columns.
 _AFFORDABLE = 1.5e8  # The most operations that cv spends on knots: about 0.1 s.
@@ -27,7 +32,7 @@ _SMALL = 5000  # With fewer entries, all the knots take no longer than a grid.
 _BACKEND_ENTRIES = 2_000_000
 # The name "lagrangian" includes the solvers of its special cases, which go first.
 _OF_MULTIPLIERS = Slope.name, DualAscent.name, RowScreening.name, Lagrangian.name
-_SPECIAL_CASES = Krylov.name, *_OF_MULTIPLIERS[:-1]
+_SPECIAL_CASES = Krylov.name, InteriorPoint.name, *_OF_MULTIPLIERS[:-1]
 
 
 def for_fit(problem: Problem, able: list[str], lam: float) -> list[str]:
@@ -36,7 +41,7 @@ def for_fit(problem: Problem, able: list[str], lam: float) -> list[str]:
     if Homotopy.name not in able:
         return able
     traced = as_path(problem, lam)[0]
-    if not _has_few_events(traced):
+    if InteriorPoint.name in able or not _has_few_events(traced):
         return [name for name in able if name != Homotopy.name]
     loses_to_descent = Descent.name in able and not _beats_descent(traced)
     if loses_to_descent or (kind_of(traced) is Kind.STACKED and problem.size > _SMALL_RIDGE):
@@ -46,7 +51,7 @@ def for_fit(problem: Problem, able: list[str], lam: float) -> list[str]:
 
 def for_path(problem: Problem, able: list[str], extent: Extent) -> list[str]:
     """An exact path is worth more than a grid, unless it takes far longer."""
-    able = _worth_trying(problem, able)
+    able = _worth_trying(problem, able, _FEW_MAPPED_ROWS_ON_GRID)
     if Krylov.name in able and extent.lambdas is not None and np.count_nonzero(extent.lambdas) < 2:
         able = [name for name in able if name != Krylov.name]  # It gains by sharing its steps.
     if Homotopy.name not in able or len(able) == 1:
@@ -59,14 +64,15 @@ def for_name(
 ) -> list[str]:
     """A named solver, and what finishes its work unless the user has limited its steps."""
     if name == Homotopy.name and lam is None:
-        return _worth_trying(problem, able)  # An exact path that cannot start becomes a grid.
+        # An exact path that cannot start becomes a grid.
+        return _worth_trying(problem, able, _FEW_MAPPED_ROWS_ON_GRID)
     if name == Krylov.name:
         return [name, Descent.name, Lagrangian.name]
     if name == Descent.name and not has_options:
         return [name, Lagrangian.name]
     if name == Lagrangian.name:
         return [each for each in _worth_trying(problem, able) if each in _OF_MULTIPLIERS]
-    if name in _OF_MULTIPLIERS:
+    if name in _OF_MULTIPLIERS or name == InteriorPoint.name:
         return [name, Lagrangian.name]
     return [name]
 
@@ -82,10 +88,20 @@ def suits_backend(problem: Problem) -> bool:
     return is_plain and problem.design.stored <= _BACKEND_ENTRIES
 
 
-def _worth_trying(problem: Problem, able: list[str]) -> list[str]:
-    if min(problem.n, problem.size) > _SMALL_NEWTON:
-        return able
-    return [name for name in able if name != DualAscent.name]
+def _worth_trying(problem: Problem, able: list[str], few_rows: int = _FEW_MAPPED_ROWS) -> list[str]:
+    left_out = []
+    if min(problem.n, problem.size) <= _SMALL_NEWTON:
+        left_out.append(DualAscent.name)
+    if InteriorPoint.name in able and _tying_rows(problem) <= few_rows:
+        left_out.append(InteriorPoint.name)
+    return [name for name in able if name not in left_out]
+
+
+def _tying_rows(problem: Problem) -> int:
+    """The rows of the linear constraints, and those of the penalties' maps with several entries."""
+    terms = problem.fixed.composites + problem.varying.composites
+    counts = (np.count_nonzero(term.matrix.count_nonzero(axis=1) > 1) for term in terms)
+    return len(problem.region.rows) + int(sum(counts))
 
 
 def _is_slow_to_trace(problem: Problem, extent: Extent, has_descent: bool) -> bool:

@@ -17,6 +17,7 @@ from lossreg.arrays import (
     stack_rows,
 )
 from lossreg.clock import Clock
+from lossreg.semidefinite import damped_solver
 from lossreg.solvers.lagrangian.blocks import Curvature, Rows, TooLargeError
 
 SIZE_LIMIT = 6000  # The largest dense system that the polish will factor.
@@ -85,11 +86,8 @@ def _solve_directly(
 def _solve_sparse(
     plus: list[Rows], diagonal: Vector, damping: float, used: Mask, right: Vector
 ) -> Vector:
-    from scipy.sparse.linalg import spsolve
-
     matrix = sum((rows.products() for rows in plus), sp.diags_array(diagonal))
-    matrix = matrix + sp.diags_array(damping + _RELATIVE_DAMPING * matrix.diagonal())
-    return spsolve(sp.csc_array(matrix)[np.ix_(used, used)], right, "MMD_AT_PLUS_A")
+    return damped_solver(sp.csc_array(matrix)[np.ix_(used, used)], damping)(right)
 
 
 def _solve_reduced(

@@ -20,6 +20,7 @@ from lossreg.model.separable import Separable, padded
 from lossreg.model.ties import kinks_at_zero, with_ties
 
 _ON_KINK = 1e-11  # Relative to the usual size of a coefficient.
+ZERO = Pieces([], [0.0], [0.0])
 
 
 class Term(NamedTuple):
@@ -27,6 +28,8 @@ class Term(NamedTuple):
 
     pieces: Pieces
     matrix: Matrix
+    origin: int | None = None  # The place in ``Problem.mapped_terms`` of the term that it is from.
+    scale: Any = 1.0  # The rows of that term were multiplied by this.
 
 
 class Groups(NamedTuple):
@@ -37,14 +40,31 @@ class Groups(NamedTuple):
     matrix: Matrix
 
 
+class _MaxNorm(NamedTuple):
+    """The greatest entry of ``weights * |matrix @ theta + shift|``."""
+
+    weights: Vector
+    matrix: Matrix
+    shift: Vector
+    origin: int | None
+
+
 class PiecewiseForm(NamedTuple):
     """``linear @ x``, the terms, the groups, and a ``separable`` function of x."""
 
-    terms: list[Term]  # Those of ``Problem.mapped_terms`` come first, but for the max norms.
+    terms: list[Term]
     groups: list[Groups]
     separable: Pieces
     linear: Vector
     movable: Mask
+
+    def of_mapped(self, multipliers: list[Vector]) -> Vector:
+        """Those of ``Problem.mapped_terms`` after the loss, from those of ``terms``."""
+        sums: dict[int, Any] = {}
+        for term, own in zip(self.terms, multipliers, strict=True):
+            if term.origin is not None:
+                sums[term.origin] = sums.get(term.origin, 0.0) + term.scale * own
+        return np.concatenate([[], *(sums[origin] for origin in sorted(sums))])
 
 
 def is_piecewise(problem: Problem) -> bool:
@@ -66,17 +86,18 @@ def piecewise_form(problem: Problem, lam: float) -> PiecewiseForm:
     size = problem.size + levels
     identity = sp.eye_array(size, format="csr") if levels else None
     terms = [
-        Term(term.function.pieces, widened(term.matrix, size))
-        for term in problem.mapped_terms(penalty)[1:]
-        if term.function.pieces is not None
+        Term(term.function.pieces, widened(term.matrix, size), origin)
+        for origin, term in enumerate(problem.mapped_terms(penalty))
+        if origin > 0 and term.function.pieces is not None
     ]
     linear = np.zeros(size)
     level = problem.size
-    for weights, matrix, shift in norms:
+    for weights, matrix, shift, origin in norms:
         assert identity is not None
         shares = weights / weights.max()
         entries = widened(scale_rows(shares, matrix), size)
-        terms += _at_most(entries, shares * shift, identity[np.full(len(shares), level)])
+        sides = _at_most(entries, shares * shift, identity[np.full(len(shares), level)])
+        terms += [side._replace(origin=origin, scale=shares) for side in sides]
         linear[level] = weights.max()
         level += 1
     for budget in region.budgets:
@@ -134,18 +155,17 @@ def _is_l1(budget: Budget) -> bool:
     return penalty.is_separable and penalty.separable.l1.any() and not penalty.separable.is_curved
 
 
-def _mapped_norms(penalty: Regularizer) -> list[Any]:
-    return [term for term in penalty.composites if isinstance(term.function, ShiftedNorm)]
-
-
-def _max_norms(problem: Problem, penalty: Regularizer) -> list[tuple[Vector, Matrix, Vector]]:
-    """Each as its weights, A and b, where it is a norm of ``A @ theta + b``."""
-    found = [(x.function.weight, x.matrix, x.function.shift) for x in _mapped_norms(penalty)]
+def _max_norms(problem: Problem, penalty: Regularizer) -> list[_MaxNorm]:
+    found = [
+        _MaxNorm(term.function.weight, term.matrix, term.function.shift, origin)
+        for origin, term in enumerate(problem.mapped_terms(penalty))
+        if isinstance(term.function, ShiftedNorm)
+    ]
     for norm in penalty.norms:
         used = np.flatnonzero(norm.weights)
         if isinstance(norm, MaxNorm) and len(used):
             entries = sp.eye_array(problem.size, format="csr")[used]
-            found.append((norm.weights[used], entries, np.zeros(len(used))))
+            found.append(_MaxNorm(norm.weights[used], entries, np.zeros(len(used)), None))
     return found
 
 

@@ -4,11 +4,16 @@ import numpy as np
 
 from lossreg.arrays import Table, Vector, dense, stack_rows
 from lossreg.clock import Clock
-from lossreg.model.pieces import Pieces
 from lossreg.model.problem import Problem
 from lossreg.solvers.deadline import Deadline
 from lossreg.solvers.lagrangian.envelopes import Envelopes, GroupEnvelopes
-from lossreg.solvers.lagrangian.piecewise_form import PiecewiseForm, Term, piecewise_form, widened
+from lossreg.solvers.lagrangian.piecewise_form import (
+    ZERO,
+    PiecewiseForm,
+    Term,
+    piecewise_form,
+    widened,
+)
 from lossreg.solvers.lagrangian.proximal_newton import ModelSolver
 from lossreg.solvers.lagrangian.semismooth import SemismoothNewton
 from lossreg.solvers.linalg.columns import columns_of
@@ -19,7 +24,6 @@ _ROWS_WIDTH = 1e-3
 _PENALTY_WIDTH = 1e-6
 _NEAR = 1e-14  # The distance from the proximal points that counts as none.
 _SMALL_MATRIX = 10_000  # So few entries are quicker to use in a dense table.
-_ZERO = Pieces([], [0.0], [0.0])
 
 
 class PiecewiseModels(ModelSolver):
@@ -107,7 +111,7 @@ class PiecewiseModels(ModelSolver):
 
 def _envelopes(form: PiecewiseForm) -> Envelopes:
     terms = [(term.pieces, term.matrix.shape[0]) for term in form.terms]
-    terms += [(_ZERO, groups.matrix.shape[0]) for groups in form.groups]
+    terms += [(ZERO, groups.matrix.shape[0]) for groups in form.groups]
     return Envelopes([*terms, (form.separable, len(form.linear))])
 
 

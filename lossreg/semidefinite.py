@@ -1,0 +1,87 @@
+"""Solving equations whose matrix is positive semidefinite, and dense or sparse."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+import scipy.sparse as sp
+
+from lossreg.arrays import EPS, Matrix, Vector, cholesky, dense, gram, scale_rows, solve_triangle
+from lossreg.clock import NO_LIMIT
+
+_THIN = 8  # With so few entries to a row, on average, a sparse factor stays sparse.
+_SPARSE_SHARE = 0.05  # A square matrix with more of its entries is factorized as a dense one.
+_FULL = 10  # A column is nearly full with this many times the root of the size in entries.
+_DAMPING_GROWTH = 100
+_REFINEMENTS = 4
+
+
+def is_thin(matrix: Matrix) -> bool:
+    entries = matrix.nnz if sp.issparse(matrix) else np.count_nonzero(matrix)
+    return bool(entries <= _THIN * matrix.shape[0] and _SPARSE_SHARE * matrix.shape[1] > _THIN)
+
+
+def cross_products(matrix: Matrix, weights: Vector) -> Matrix:
+    """``matrix' diag(weights) matrix``, which stays sparse if the matrix is thin."""
+    if sp.issparse(matrix) and is_thin(matrix):
+        return matrix.T @ scale_rows(weights, matrix)
+    return gram(matrix, weights)
+
+
+def damped_solver(square: Matrix, damping: float = 0.0) -> Callable[[Vector], Vector]:
+    """Solves with ``square + damping``. Each diagonal entry also grows by its rounding error.
+
+    That keeps a solution small along the directions in which the matrix is zero but for rounding.
+    """
+    size = square.shape[0]
+    diagonal = square.diagonal()
+    added = damping + 4 * np.sqrt(size) * EPS * diagonal
+    added[added == 0] = 1.0
+    if sp.issparse(square) and square.nnz <= _SPARSE_SHARE * size**2:
+        return _sparse_solver(sp.csc_array(square + sp.diags_array(added)))
+    damped = np.array(dense(square))
+    while True:
+        np.fill_diagonal(damped, diagonal + added)
+        try:
+            upper = NO_LIMIT.call(partial(cholesky, damped), size**3 / 3)
+        except np.linalg.LinAlgError:  # Rounding has made it indefinite.
+            if not np.any(added < diagonal):
+                raise
+            added *= _DAMPING_GROWTH
+        else:
+            return lambda right: solve_triangle(upper, solve_triangle(upper, right, True))
+
+
+def least_squares(matrix: Matrix, target: Vector) -> Vector:
+    """By the normal equations, whose error a few refinements take out."""
+    solve = damped_solver(cross_products(matrix, np.ones(len(target))))
+    solution = np.zeros(matrix.shape[1])
+    for _ in range(_REFINEMENTS):
+        solution += solve((target - matrix @ solution) @ matrix)
+    return solution
+
+
+def _sparse_solver(square: Matrix) -> Callable[[Vector], Vector]:
+    """Nearly full columns would slow the ordering, so they are solved by their Schur complement."""
+    from scipy.sparse.linalg import splu
+
+    is_full = np.diff(square.indptr) > _FULL * np.sqrt(square.shape[0])
+    full, thin = np.flatnonzero(is_full), np.flatnonzero(~is_full)
+    inner = square[thin][:, thin] if len(full) else square
+    try:
+        factor = splu(inner, "MMD_AT_PLUS_A", 0.0, options={"SymmetricMode": True})
+    except RuntimeError as error:
+        raise np.linalg.LinAlgError(str(error)) from None
+    if not len(full):
+        return factor.solve
+    border = square[:, full].toarray()
+    responses = factor.solve(border[thin])
+    inverse = np.linalg.pinv(border[full] - border[thin].T @ responses)
+
+    def solve(right: Vector) -> Vector:
+        solution = np.empty(len(right))
+        solution[full] = inverse @ (right[full] - right[thin] @ responses)
+        solution[thin] = factor.solve(right[thin]) - responses @ solution[full]
+        return solution
+
+    return solve

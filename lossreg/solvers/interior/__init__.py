@@ -1,0 +1,1 @@
+"""The interior-point method, for large problems whose terms are piecewise quadratic."""

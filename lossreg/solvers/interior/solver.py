@@ -1,0 +1,118 @@
+"""The interior-point method for ``minimize L(X theta) + sum of h_k(A_k theta)``.
+
+The penalties and constraints ``h_k`` are piecewise quadratic, and the loss is that too, or smooth.
+The KKT conditions are those of the method of multipliers, which finds about one kink in each step.
+This method takes some twenty steps however many there are, and then crosses over to the exact
+kinks. See docs/multipliers.md.
+"""
+
+from contextlib import suppress
+
+import numpy as np
+import scipy.sparse as sp
+
+from lossreg.arrays import Indices, Vector, clip
+from lossreg.clock import OutOfTimeError
+from lossreg.model.problem import Problem
+from lossreg.model.separable import padded
+from lossreg.results.multipliers import Multipliers
+from lossreg.results.solution import Solution
+from lossreg.semidefinite import is_thin
+from lossreg.solvers.interior.equations import Stack
+from lossreg.solvers.interior.iterate import Iterate
+from lossreg.solvers.interior.segments import segments_of
+from lossreg.solvers.lagrangian.column_screening import on_working_columns
+from lossreg.solvers.lagrangian.newton import SIZE_LIMIT
+from lossreg.solvers.lagrangian.piecewise_form import (
+    ZERO,
+    Term,
+    is_piecewise,
+    piecewise_form,
+    widened,
+)
+from lossreg.solvers.lagrangian.polish import certified
+from lossreg.solvers.lagrangian.warm_start import Start, WarmStarted
+
+_MOST_STEPS = 100
+_GAP_SHARE = 1e-3  # It crosses over at this share of the tolerance.
+_RESIDUAL_SHARE = 1e-8  # And once only this share of the first residuals is left.
+
+
+class InteriorPoint(WarmStarted):
+    name = "interior_point"
+
+    def declines(self, lam: float | None) -> str | None:
+        problem = self.problem
+        loss = problem.loss
+        if reason := super().declines(lam):
+            return reason
+        if loss.pieces is None and (loss.is_coupled or not loss.is_differentiable):
+            return "the loss is neither piecewise quadratic nor a sum of smooth terms"
+        if problem.fixed.norms or problem.varying.norms or problem.region.budgets:
+            return "it takes no limit on a penalty, and no norm of the coefficients but L1"
+        if not is_piecewise(problem):
+            return "a penalty is not piecewise quadratic"
+        if problem.size > SIZE_LIMIT and not self._is_thin():
+            return f"X is not sparse enough for more than {SIZE_LIMIT:,} columns"
+        return None
+
+    def _is_thin(self) -> bool:
+        """Whether the rows of all the terms have few entries."""
+        terms = self.problem.mapped_terms(self.problem.fixed + self.problem.varying)
+        return all(is_thin(term.matrix) for term in terms)
+
+    def _solve_from(self, start: Start) -> Solution:
+        if self._is_thin():  # All columns then cost no more than some.
+            return self._on_columns(start)
+        return on_working_columns(self._on_columns, start, self.tol, self.clock)
+
+    def _on_columns(self, start: Start) -> Solution:
+        with np.errstate(all="ignore"):  # Without a solution, the iterates diverge.
+            point, guess = self._steps(start.problem, start.lam)
+        return certified(point, guess, self.clock)
+
+    def _steps(self, problem: Problem, lam: float) -> tuple[Solution, Multipliers]:
+        loss = problem.loss
+        form = piecewise_form(problem, lam)
+        size = len(form.linear)
+        terms = [Term(loss.pieces or ZERO, widened(problem.design.matrix, size)), *form.terms]
+        own = _with_own_terms(problem, lam)
+        terms.append(Term(form.separable.take(own), sp.eye_array(size, format="csr")[own]))
+        stack = Stack([sp.csr_array(x.matrix) if is_thin(x.matrix) else x.matrix for x in terms])
+        segments = segments_of([(term.pieces, term.matrix.shape[0]) for term in terms])
+        smooth = loss.derivatives if loss.pieces is None else None
+        x = padded(problem.region.projected_zero, size)
+        iterate = Iterate(stack, segments, form.linear, smooth, x, problem.n, self.clock)
+
+        multipliers = iterate.multipliers
+        with suppress(OutOfTimeError, np.linalg.LinAlgError):
+            for _ in range(_MOST_STEPS):
+                self.clock.require_time()
+                iterate.step()
+                if not np.isfinite(iterate.x.sum() + iterate.complementarity):
+                    break
+                x, multipliers = iterate.x, iterate.multipliers
+                if self._is_near(iterate, self._point(problem, lam, x)):
+                    kinks = stack.split(iterate.cross_over())[-1]
+                    x, multipliers = iterate.x, iterate.multipliers
+                    x[own] = np.where(np.isnan(kinks), x[own], kinks)
+                    break
+        of_loss, *of_terms, _ = stack.split(multipliers)
+        guess = Multipliers(np.append(of_loss, form.of_mapped(of_terms)), (), ())
+        return self._point(problem, lam, x), guess
+
+    def _is_near(self, iterate: Iterate, point: Solution) -> bool:
+        if iterate.infeasibility > _RESIDUAL_SHARE:
+            return False
+        return iterate.complementarity <= _GAP_SHARE * self.tol * point.magnitude + point.rounding
+
+    def _point(self, problem: Problem, lam: float, x: Vector) -> Solution:
+        region = problem.region
+        theta = clip(np.where(problem.idle, 0.0, x[: problem.size]), region.lower, region.upper)
+        return Solution(problem, lam, theta, self.name)
+
+
+def _with_own_terms(problem: Problem, lam: float) -> Indices:
+    """The coefficients that have a bound, or a penalty of their own."""
+    is_bounded = np.isfinite(problem.region.lower) | np.isfinite(problem.region.upper)
+    return np.flatnonzero(is_bounded | problem.penalty(lam).separable.covered)

@@ -1,0 +1,73 @@
+"""The interior-point method, against CVXPY programs that are written out directly."""
+
+import numpy as np
+import pytest
+from direct import assert_proven, optimum
+from formulas import noisy_data, target_for
+from test_multiplier_grids import CASES, EXPRESSIONS, P
+
+import lossreg as lr
+from benchmarks import cliffs
+from lossreg import L1, Differences, Squared, lam
+
+
+@pytest.mark.one_in(2)
+@pytest.mark.parametrize("name", ["sparse fusion", "monotone fusion", "simplex", "berhu"])
+@pytest.mark.parametrize("loss", EXPRESSIONS, ids=repr)
+def test_every_kind_of_loss_and_segment(loss, name):
+    terms, constraints, penalty, by_hand = CASES[name]
+    X, y = noisy_data(3, n=60, p=P)
+    y = target_for(loss, y)
+    fit = (loss + terms).subject_to(*constraints).fit(X, y, lam=2, solver="interior_point")
+    assert fit.attempts == (("interior_point", None),)
+    assert_proven(
+        fit, optimum(X, lambda f: EXPRESSIONS[loss](y, f), lambda b: penalty(b, 2), by_hand)
+    )
+    assert not np.any((fit.coef != 0) & (np.abs(fit.coef) < 1e-9))
+
+
+@pytest.mark.parametrize("fit_intercept", [False, True])
+@pytest.mark.parametrize("name", ["fused signal", "quadratic trend", "median trend", "image"])
+def test_a_long_signal(name, fit_intercept):
+    case = cliffs.FITS[name]
+    X, y = case.draw(900, 900)
+    fit = case.objective(900).fit(X, y, fit_intercept=fit_intercept)
+    assert fit.attempts == (("interior_point", None),)
+    assert_proven(fit, cliffs.in_cvxpy(case, X, y))
+    if name == "fused signal":
+        steps = np.abs(np.diff(fit.coef))
+        assert np.count_nonzero(steps) < 200 and not np.any((steps != 0) & (steps < 1e-9))
+
+
+def test_the_greatest_difference_of_several_responses():
+    case = cliffs.FITS["greatest difference"]
+    X, y = case.draw(15, 30)
+    fit = case.objective(30).fit(X, y)
+    assert fit.attempts == (("interior_point", None),)
+    assert_proven(fit, cliffs.in_cvxpy(case, X, y))
+
+
+def test_the_stored_points_of_a_long_signal_are_proven_as_they_are():
+    X, y = cliffs.series(5000, 5000)
+    trend = Squared() + lam * L1().of(Differences(2))
+    path = trend.path(X, y, lambdas=[2000, 500], fit_intercept=False)
+    fit = path.at(500)
+    assert fit.attempts == (("interior_point", None),) and np.array_equal(fit.coef, path.coefs[1])
+
+
+def test_it_reports_that_there_is_no_minimizer_or_no_feasible_point():
+    X, y = noisy_data(3, n=60, p=P)
+    fused = lr.Logistic() + L1().of(Differences())
+    with pytest.raises(ValueError, match="no minimizer"):
+        fused.fit(X, X.sum(axis=1) > 0, solver="interior_point")
+    with pytest.raises(ValueError, match="infeasible"):
+        contradictory = fused.subject_to(lr.Linear(np.ones(P), 1), lr.Bounds(upper=0))
+        contradictory.fit(X, y > 1, solver="interior_point")
+
+
+def test_it_keeps_to_a_time_limit(ticking_clock):
+    X, y = cliffs.series(300, 300)
+    objective = Squared() + 50 * L1().of(Differences(2))
+    with pytest.warns(UserWarning, match="time limit"):
+        fit = objective.fit(X, y, time_limit=4)
+    assert fit.status == "time_limit" and fit.objective - fit.gap <= objective.fit(X, y).objective
