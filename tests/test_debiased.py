@@ -29,7 +29,9 @@ def draw(seed=0, n=90, p=6):
     return X * np.resize([1, 20, 0.1], p) + 3, f + rng.standard_normal(n)
 
 
-@pytest.mark.parametrize("storage", [np.asarray, sp.csr_array])
+@pytest.mark.parametrize(
+    "storage", [np.asarray, pytest.param(sp.csr_array, marks=pytest.mark.long)]
+)
 def test_the_formula_with_weights_clusters_and_an_unpenalized_column(storage):
     X, y = draw(1, 90, 9)
     counts, weight, clusters = np.exp(y / 3).round(), 1.0 + np.arange(90) % 3, np.arange(90) // 2

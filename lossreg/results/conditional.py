@@ -4,8 +4,11 @@ For least squares, a coefficient of the refit is ``eta @ y``. What is independen
 as y moves along the covariance of y with it, which is ``eta`` itself if the noise is alike in all
 rows. The homotopy traces the solution along that line at fixed ``lam``. The coefficient is normal,
 and truncated to the stretches on which the same columns are selected, with any signs (Lee, Sun, Sun
-and Taylor, 2016). Another likelihood is replaced by its quadratic expansion at the fit (Taylor and
-Tibshirani, 2018).
+and Taylor, 2016).
+
+For another likelihood, the homotopy runs on its quadratic expansion at the fit (Taylor and
+Tibshirani, 2018). The statistic is still the refit, with the curvature there. Their estimate, one
+Newton step from the fit, stays biased where the penalty has shrunk a strong coefficient.
 """
 
 from typing import NamedTuple
@@ -13,24 +16,28 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from lossreg.arrays import Indices, Mask, Matrix, Table, Vector, gram, reduce_tall
+from lossreg.arrays import Indices, Matrix, Table, Vector, dense, gram, reduce_tall
 from lossreg.data.columns import Columns
 from lossreg.data.dataset import Preparation
 from lossreg.data.sample import Sample
 from lossreg.model.least_squares import penalized_least_squares
 from lossreg.model.problem import ConvexProblem, Problem
 from lossreg.model.separable import Separable
-from lossreg.results.inference import Request, Tests, jacobian
-from lossreg.results.information import Information, WorkingRows, information_at
+from lossreg.results.inference import Point, Request, Tests, jacobian
+from lossreg.results.information import Information, WorkingRows, information_at, summed
 from lossreg.results.solution import Resolver, Solution
-from lossreg.results.truncated import Truncation
+from lossreg.results.truncated import Inference, Side, infer
 
-MOST_CONDITIONED = 100  # The cost grows with the fourth power of the number of terms.
+MOST_CONDITIONED = 100  # The cost grows with at least the square of the number of terms.
 _MOST_COUPLED_ENTRIES = 2e7  # Those of the dense root of a coupled loss's Hessian.
 _FULL_FIT_OPERATIONS = 1e10
 _DEPENDENT = 1e-6  # A singular value, relative to the largest, that leaves products four digits.
 _TIED = 1e-9  # A column whose gradient is this near to its penalty is about to enter.
-_NEGLIGIBLE = 40.0  # No normal mass lies so many standard deviations beyond a mean.
+# How far y is moved, in standard deviations of a coefficient.
+_FIRST_REACH = 10.0
+_MOST_TOWARDS_ZERO = 40.0
+_GROWTHS = 1.0, 8.0, 64.0
+_MOST_FOLLOWED_IF_WIDE = 10
 _USUAL_QUANTILE = 0.975
 
 
@@ -48,8 +55,6 @@ class Selection(NamedTuple):
     def is_by_lasso(self) -> bool:
         """Whether ``L1`` or ``ElasticNet`` selected, with no constraint but columns left out."""
         problem = self.solution.problem
-        if not hasattr(self.solver, "along_directions"):
-            return False
         if not (isinstance(problem, ConvexProblem) and problem.region.is_box):
             return False
         lower, upper = problem.region.lower, problem.region.upper
@@ -63,43 +68,63 @@ class Conditional(NamedTuple):
     noise: str  # Where the size of the noise came from, as a sentence. It may be empty.
 
 
+class _Expansion(NamedTuple):
+    """The likelihood near one point, and the least-squares problem that stands for it there."""
+
+    information: Information
+    rows: WorkingRows
+
+    @classmethod
+    def of(cls, problem: Problem, theta: Vector, index: Indices, errors: str) -> "_Expansion":
+        information = information_at(problem, theta, index)
+        return cls(information, information.working_rows(errors))
+
+    def like(self, changes: Table, other: WorkingRows) -> Table:
+        """Changes in its target that move the gradient as those in the other rows' target do."""
+        forces = other.weight[:, None] * changes
+        if self.information.problem.loss.is_coupled:
+            return self.rows.with_gradients(other.matrix.T @ forces)
+        return forces / self.rows.weight[:, None]
+
+
 class _Noise(NamedTuple):
     root: Matrix  # The working target has the covariance ``root @ root.T``.
     freedom: float  # That of the t distribution that an ordinary test would have.
     source: str
 
 
-def conditional_tests(selection: Selection, errors: str, request: Request) -> Conditional:
+def conditional_tests(
+    selection: Selection, refit: Point, errors: str, request: Request
+) -> Conditional:
     """For any intercept, and then the selected coefficients. ``errors`` is not ``"auto"``."""
     solution = selection.solution
     problem = solution.problem
     used = np.flatnonzero(solution.theta[: problem.width])
     _require_scope(selection, len(used))
     candidates = np.flatnonzero(problem.region.lower < problem.region.upper)
-    information = information_at(problem, solution.theta, candidates)
-    rows = information.working_rows(errors)
-    theta = solution.theta[candidates]
     active = np.searchsorted(candidates, problem.layout.with_intercept(used))
-    inverse = _inverse_products(rows, active)
-    columns = rows.matrix[:, active]
-    refit = theta[active] + inverse @ ((rows.weight * rows.residuals) @ columns)
-    etas = columns @ (inverse @ jacobian(problem, used)[0].T)
+    at_fit = _Expansion.of(problem, solution.theta, candidates, errors)
+    at_refit = _Expansion.of(refit.problem, refit.theta, candidates, errors)
+    rows = at_refit.rows
+    etas = rows.matrix[:, active] @ (_inverse_products(rows, active) @ jacobian(problem, used)[0].T)
 
-    noise = _noise(information, rows, active, errors, request)
+    noise = _noise(at_fit, at_refit, active, errors, request)
     loadings = noise.root.T @ (rows.weight[:, None] * etas)
     deviations = np.linalg.norm(loadings, axis=0)
     if not np.all((deviations > 0) & np.isfinite(deviations)):
         raise NoConditioningError("the residuals do not show the size of the noise")
     widening = _widening(noise.freedom)
-    directions = widening * (noise.root @ (loadings / deviations))
-    deviations *= widening
+    directions = at_fit.like(widening * (noise.root @ (loadings / deviations)), rows)
 
     penalty = problem.penalty(solution.lam).separable.take(candidates)
-    start = _exact_start(rows, penalty, theta, active)
-    signed = (sign * direction for direction in directions.T for sign in (1.0, -1.0))
-    traced = list(selection.solver.along_directions(start, signed))
-    estimates = _in_user_units(problem, used, refit)
-    tests = _truncated_tests(traced, estimates, deviations, request.level)
+    start = _exact_start(at_fit.rows, penalty, solution.theta[candidates], active)
+    estimates = refit.estimates(used)
+    deviations *= widening
+    found = _truncated_tests(
+        selection.solver, start, directions, estimates / deviations, request.level
+    )
+    p_values, low, high, _ = np.array(found).T
+    tests = Tests(p_values, estimates + deviations * low, estimates + deviations * high)
     return Conditional(tests, noise.source)
 
 
@@ -132,20 +157,35 @@ def _inverse_products(rows: WorkingRows, active: Indices) -> Table:
 
 
 def _noise(
-    information: Information, rows: WorkingRows, active: Indices, errors: str, request: Request
+    at_fit: _Expansion, at_refit: _Expansion, active: Indices, errors: str, request: Request
 ) -> _Noise:
-    problem, likelihood = information.problem, information.likelihood
-    if errors != "robust" and (request.sigma is not None or not likelihood.has_scale):
+    """That of the working target at the refit.
+
+    The refit's own residuals are too small where it has picked a few of very many columns.
+    """
+    information, rows = at_refit
+    problem = information.problem
+    if errors != "robust" and (request.sigma is not None or not information.likelihood.has_scale):
         variance = information.known_variance(request.sigma)
         return _Noise(sp.diags_array(np.sqrt(variance / rows.weight)), np.inf, "")
-    if problem.loss.is_coupled:
-        return _Noise(information.score_root(rows, request.clusters), np.inf, "")
     n = problem.data.weight.sum() if errors == "counts" else problem.data.observed_rows
-    residuals, rank, source = _residuals(rows, active, n)
+    is_tall = n >= 2 * len(information.index)
+    if problem.loss.is_coupled:
+        scores = (at_refit if is_tall else at_fit).information.scores()
+        if request.clusters is not None:
+            scores = summed(request.clusters, scores)
+        source = "the refit" if is_tall else "the penalized fit"
+        return _Noise(rows.with_gradients(dense(scores).T), np.inf, source)
+    if is_tall:
+        residuals, rank, source = _full_residuals(rows, len(active))
+    else:
+        residuals = at_refit.like(at_fit.rows.residuals[:, None], at_fit.rows)[:, 0]
+        rank = len(active)
+        source = "the penalized fit"
     if n <= rank:
         raise NoConditioningError("no rows are left over to show the size of the noise")
     if errors != "robust":
-        variance = rows.weight @ residuals**2 / (n - rank)
+        variance = float(rows.weight @ residuals**2) / (n - rank)
         return _Noise(sp.diags_array(np.sqrt(variance / rows.weight)), n - rank, source)
     places = np.arange(len(residuals))
     clusters = places if request.clusters is None else request.clusters
@@ -155,20 +195,14 @@ def _noise(
     return _Noise(root, min(n - rank, count - 1), source)
 
 
-def _residuals(rows: WorkingRows, active: Indices, n: float) -> tuple[Vector, int, str]:
-    """Those that show the noise, the rank of their fit, and its name.
-
-    The refit's own are too small where it has picked a few of very many columns.
-    """
+def _full_residuals(rows: WorkingRows, count: int) -> tuple[Vector, int, str]:
+    """Those of the fit on all columns, its rank and its name. If it is too large, the refit's."""
     length, size = rows.matrix.shape
-    if n < 2 * size:
-        return rows.residuals, len(active), "the penalized fit"
-    is_affordable = length * size**2 <= _FULL_FIT_OPERATIONS
-    X = rows.matrix if is_affordable else rows.matrix[:, active]
-    products = (rows.weight * rows.residuals) @ X
-    step, _, rank, _ = np.linalg.lstsq(gram(X, rows.weight), products, _DEPENDENT**2)
-    source = "the fit on all columns" if is_affordable else "the refit"
-    return rows.residuals - X @ step, int(rank), source
+    if length * size**2 > _FULL_FIT_OPERATIONS:
+        return rows.residuals, count, "the refit"
+    products = (rows.weight * rows.residuals) @ rows.matrix
+    step, _, rank, _ = np.linalg.lstsq(gram(rows.matrix, rows.weight), products, _DEPENDENT**2)
+    return rows.residuals - rows.matrix @ step, int(rank), "the fit on all columns"
 
 
 def _widening(freedom: float) -> float:
@@ -202,31 +236,28 @@ def _exact_start(rows: WorkingRows, penalty: Separable, theta: Vector, active: I
     return Solution(problem, 1.0, problem.from_user(theta[kept], 0.0), "")
 
 
-def _in_user_units(problem: Problem, used: Indices, values: Vector) -> Vector:
-    coef, intercept = problem.point_to_user(values, problem.layout.with_intercept(used))
-    return np.append(intercept, coef[used]) if problem.layout.has_intercept else coef[used]
-
-
 def _truncated_tests(
-    traced: list[tuple[Vector, Mask]], estimates: Vector, deviations: Vector, level: float
-) -> Tests:
-    """Each term has two traces, up and down. It is blank if rounding cut one of them short."""
-    found = np.full((len(estimates), 3), np.nan)
-    for k, (up, down) in enumerate(zip(traced[::2], traced[1::2], strict=True)):
-        truncation = Truncation(_stretches(*up), _stretches(*down))
-        excess = estimates[k] / deviations[k]
-        low, high = truncation.interval(level)
-        reaches_up = up[0][-1] >= max(high, -excess, 0.0) + _NEGLIGIBLE
-        reaches_down = down[0][-1] >= max(-low, excess, 0.0) + _NEGLIGIBLE
-        if reaches_up and reaches_down:
-            found[k] = truncation.p_value(excess), low, high
-    p_values, low, high = found.T
-    return Tests(p_values, estimates + deviations * low, estimates + deviations * high)
+    solver: Resolver, start: Solution, directions: Table, excesses: Vector, level: float
+) -> list[Inference]:
+    """Each term is traced past both means, its own and zero, and further while that matters.
 
-
-def _stretches(knots: Vector, keeps: Mask) -> Table:
-    """The runs of edges that keep the selection, as rows of two ends."""
-    has_length = knots[1:] > knots[:-1]
-    knots = np.append(knots[0], knots[1:][has_length])
-    changes = np.diff(keeps[has_length].astype(int), prepend=0, append=0)
-    return np.column_stack([knots[changes > 0], knots[changes < 0]])
+    On wide data the line leads through as many columns as there are rows, so only a few terms are
+    followed far. What lies beyond could only narrow an interval.
+    """
+    towards_zero = np.clip(2 * np.array([-excesses, excesses]), 0.0, _MOST_TOWARDS_ZERO)
+    reaches = _FIRST_REACH + towards_zero.T
+    found: dict[int, Inference] = {}
+    terms = list(range(len(excesses)))
+    for growth in _GROWTHS:
+        lengths = growth * reaches * [1.0, -1.0]
+        moves = (length * directions[:, k] for k in terms for length in lengths[k])
+        traces = solver.along_directions(start, moves)
+        for k in terms:
+            pairs = zip(np.abs(lengths[k]), traces, strict=False)
+            above, below = (Side.of(length * knots, keeps) for length, (knots, keeps) in pairs)
+            found[k] = infer(above, below, excesses[k], level)
+        terms = [k for k in terms if not found[k].is_exact]
+        is_wide = start.problem.size > start.problem.n
+        if not terms or (is_wide and len(terms) > _MOST_FOLLOWED_IF_WIDE):
+            break
+    return list(found.values())

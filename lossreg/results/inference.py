@@ -40,6 +40,11 @@ class Point(NamedTuple):
     def theta(self) -> Vector:
         return self.problem.from_user(self.coef, self.intercept)
 
+    def estimates(self, used: Indices) -> Vector:
+        """Any intercepts, and then these coefficients."""
+        coef = self.coef.ravel()[used]
+        return np.append(self.intercept, coef) if self.problem.layout.has_intercept else coef
+
 
 class Request(NamedTuple):
     """The arguments of ``summary``, checked."""

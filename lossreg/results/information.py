@@ -42,6 +42,10 @@ class WorkingRows(NamedTuple):
     weight: Vector
     residuals: Vector
 
+    def with_gradients(self, gradients: Table) -> Table:
+        """For dense rows of weight 1: residuals whose products with the matrix are these."""
+        return np.linalg.pinv(self.matrix.T, _NULL) @ gradients
+
 
 class Information(ABC):
     """``errors`` is ``"model"``, ``"counts"`` or ``"robust"``.
@@ -74,11 +78,6 @@ class Information(ABC):
         if sigma is None:
             return 1 / self.log_likelihood_unit
         return sigma**2 / self.log_likelihood_unit
-
-    def score_root(self, rows: WorkingRows, clusters: Indices | None) -> Table:
-        """For working rows of weight 1: residuals that give each score as their gradient."""
-        scores = self.scores() if clusters is None else summed(clusters, self.scores())
-        return np.linalg.pinv(rows.matrix.T, _NULL) @ dense(scores).T
 
     @property
     def log_likelihood_unit(self) -> float:

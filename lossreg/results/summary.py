@@ -106,7 +106,7 @@ def summarize(
     face: Face,
     refit: Callable[[], Point] | None,
     request: Request,
-    selection: Selection | None = None,
+    selection: Selection | None,
 ) -> FitSummary:
     """``refit`` is None where nothing was selected, penalized or constrained on these rows."""
     problem = point.problem
@@ -118,7 +118,8 @@ def summarize(
     columns = problem.data.columns.base
     if problem.user_loss.likelihood() is None:
         return FitSummary(None, title, table, notes, columns, request.level)
-    estimates, found = _refit_and_covariance(point, face, refit, request)
+    refitted, found = _refit_and_covariance(point, face, refit, request)
+    estimates = np.full(len(found.errors), np.nan) if refitted is None else refitted.estimates(used)
     table |= {"refit": estimates, "std_error": found.errors}
     notes.append(found.description)
     if np.isnan(found.errors).any() and not np.isnan(estimates).all():
@@ -136,7 +137,7 @@ def summarize(
         notes.append(
             f"refit is the unpenalized fit on these terms{ties}, and std_error is its error."
         )
-        tests, more = _after_selection(selection, table["term"], found, request)
+        tests, more = _after_selection(selection, refitted, table["term"], found, request)
         notes += more
     if tests is not None:
         table |= {"p_value": tests.p_values, "lower": tests.lower, "upper": tests.upper}
@@ -187,16 +188,20 @@ def ratios(problem: Problem, estimates: Vector, tests: Tests) -> dict[str, Vecto
 
 
 def _after_selection(
-    selection: Selection | None, terms: list[str], found: Covariance, request: Request
+    selection: Selection | None,
+    refit: Point | None,
+    terms: list[str],
+    found: Covariance,
+    request: Request,
 ) -> tuple[Tests | None, list[str]]:
     """The tests, if there are any, and the notes on them. Giving ``sigma`` insists on them."""
     ignored = "The errors ignore the selection and any inequalities, so there are no p-values."
     if selection is None or not selection.is_by_lasso:
         return None, [ignored, _SPLIT]
     try:
-        if found.kind is None:
-            raise NoConditioningError("they are those of the refit")
-        tests, noise = conditional_tests(selection, found.kind, request)
+        if refit is None or found.kind is None:
+            raise NoConditioningError("there is no refit")
+        tests, noise = conditional_tests(selection, refit, found.kind, request)
     except NoConditioningError as error:
         reason = f"There are no conditional intervals: {error}."
         if request.sigma is not None:
@@ -216,8 +221,6 @@ def _after_selection(
             f"The interval of {listed([terms[k] for k in unbounded])} is unbounded, since the "
             "least change in y would change the selection. Try another lam."
         )
-    if np.isnan(tests.p_values).any():
-        notes.append("An interval is blank where nearly dependent columns stopped the homotopy.")
     return tests, notes
 
 
@@ -251,7 +254,7 @@ def _terms(point: Point, used: Indices) -> dict[str, Any]:
     }
     if problem.outputs:
         table["output"] = [str(columns.outputs[k]) for k in [*range(intercepts), *output]]
-    table["coef"] = _estimates(point, used)
+    table["coef"] = point.estimates(used)
     effects = point.coef.ravel()[used] * _deviations(problem, used)
     table["standardized"] = np.append(np.full(intercepts, np.nan), effects)
     return table
@@ -259,25 +262,19 @@ def _terms(point: Point, used: Indices) -> dict[str, Any]:
 
 def _refit_and_covariance(
     point: Point, face: Face, refit: Callable[[], Point] | None, request: Request
-) -> tuple[Vector, Covariance]:
+) -> tuple[Point | None, Covariance]:
     problem = point.problem
     used = np.flatnonzero(point.coef)
     count = len(problem.layout.with_intercept(used))
-    blank = np.full(count, np.nan)
     if not 0 < count <= MOST_TERMS or count - len(face.levels) > problem.n:
         reason = f"A refit needs from 1 to {min(problem.n, MOST_TERMS):,} terms."
-        return blank, Covariance.unknown(count, reason)
+        return None, Covariance.unknown(count, reason)
     try:
         refitted = point if refit is None else refit()
     except NoMinimizerError:
         reason = "There is no refit: without the penalty, these terms have no minimizer."
-        return blank, Covariance.unknown(count, reason)
-    return _estimates(refitted, used), covariance(refitted, used, request)
-
-
-def _estimates(point: Point, used: Indices) -> Vector:
-    coef = point.coef.ravel()[used]
-    return np.append(point.intercept, coef) if point.problem.layout.has_intercept else coef
+        return None, Covariance.unknown(count, reason)
+    return refitted, covariance(refitted, used, request)
 
 
 def _deviations(problem: Problem, used: Indices) -> Vector:

@@ -6,54 +6,85 @@ fall as the excess grows, and the interval is where they are between those of th
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from lossreg.arrays import Table
+from lossreg.arrays import Mask, Table, Vector
 from lossreg.roots import root
 
 _FARTHEST = 1e7  # A mean this far away is set by the rounding error in the intervals' ends.
+_ACCURACY = 1e-7  # Of the log odds.
+
+
+class Side(NamedTuple):
+    """The intervals on one side of the observation, as far as they are known."""
+
+    known: Table  # A row for each: the distances of its near and its far end.
+    reach: float
+
+    @classmethod
+    def of(cls, knots: Vector, is_inside: Mask) -> "Side":
+        """From rising distances, and whether the stretch from each to the next belongs."""
+        has_length = knots[1:] > knots[:-1]
+        knots = np.append(knots[0], knots[1:][has_length])
+        changes = np.diff(is_inside[has_length].astype(int), prepend=0, append=0)
+        return cls(np.column_stack([knots[changes > 0], knots[changes < 0]]), float(knots[-1]))
+
+    @property
+    def at_most(self) -> Table:
+        """With all that lies beyond the reach."""
+        if self.reach == np.inf:
+            return self.known
+        return np.vstack([self.known, [self.reach, np.inf]])
+
+    @property
+    def has_room(self) -> bool:
+        """False if the observation is at an end of its interval, where it fits no mean at all."""
+        return len(self.known) > 0 and self.known[0, 1] - self.known[0, 0] > 1 / _FARTHEST
+
+
+class Inference(NamedTuple):
+    p_value: float  # Two-sided.
+    lower: float
+    upper: float
+    is_exact: bool  # If not, it allows for whatever may lie beyond the reach.
+
+
+def infer(above: Side, below: Side, excess: float, level: float) -> Inference:
+    """The test is of the mean that lies ``excess`` below the observation."""
+    if not (above.has_room and below.has_room):
+        return Inference(1.0, -np.inf, np.inf, True)
+    greatest = _Odds(above.at_most, below.known)
+    least = _Odds(above.known, below.at_most)
+    tail = float(np.log((1 + level) / (1 - level)))
+    ends = greatest.excess_at(-tail), least.excess_at(tail)
+    limits = least.log(excess), greatest.log(excess)
+    p_values = 2 * np.exp(-np.logaddexp(0.0, np.abs([*limits, np.clip(0.0, *limits)])))
+    is_exact = np.ptp(p_values) <= _ACCURACY * p_values[-1] and all(
+        np.isfinite(end) and greatest.log(end) - least.log(end) <= _ACCURACY for end in ends
+    )
+    return Inference(float(p_values[-1]), -ends[0], -ends[1], bool(is_exact))
 
 
 @dataclass(frozen=True, eq=False)
-class Truncation:
-    """A row for each interval: the distances of its near and its far end from the observation."""
-
+class _Odds:
     above: Table
     below: Table
 
-    @property
-    def is_at_end(self) -> bool:
-        """Whether the observation is at an end of its interval, where it fits no mean at all."""
-        sides = self.above, self.below
-        return not all(len(side) and side[0, 1] - side[0, 0] > 1 / _FARTHEST for side in sides)
-
-    def p_value(self, excess: float) -> float:
-        """Two-sided, for the mean that lies this far below the observation."""
-        if self.is_at_end:
-            return 1.0
-        return float(2 * np.exp(-np.logaddexp(0.0, abs(self._log_odds(excess)))))
-
-    def interval(self, level: float) -> tuple[float, float]:
-        """The least and the greatest mean that the test accepts, less the observation."""
-        if self.is_at_end:
-            return -np.inf, np.inf
-        log_odds = float(np.log((1 + level) / (1 - level)))
-        return -self._excess_at(-log_odds), -self._excess_at(log_odds)
-
-    def _log_odds(self, excess: float) -> float:
+    def log(self, excess: float) -> float:
         return _log_mass(self.above, excess) - _log_mass(self.below, -excess)
 
-    def _excess_at(self, log_odds: float) -> float:
+    def excess_at(self, log_odds: float) -> float:
         def surplus(excess: float) -> float:
-            return self._log_odds(excess) - log_odds
+            return self.log(excess) - log_odds
 
         near = 0.0, surplus(0.0)
         excess = 2.0 if near[1] > 0 else -2.0
         while abs(excess) < _FARTHEST:
             far = excess, surplus(excess)
             if (far[1] > 0) != (near[1] > 0):
-                return root(surplus, near, far, rtol=1e-12)
+                return root(surplus, near, far, rtol=1e-10)
             near = far
             excess *= 2
         return float(np.copysign(np.inf, excess))

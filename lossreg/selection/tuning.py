@@ -168,7 +168,8 @@ def _reads_alike(objective: Model, reading: _Reading, y: Any) -> bool:
     if reading.sample.kind.couples_rows:  # Such a loss may take columns from X.
         return False
     ours, theirs = (each._row_loss().read_target(y, each._is_classifier()) for each in pair)
-    return all(map(np.array_equal, ours, theirs))
+    fields: Iterable[tuple[Any, Any]] = zip(ours, theirs, strict=True)
+    return all(np.array_equal(*each) for each in fields)
 
 
 def _combinations(over: Any) -> list[dict[str, Any]]:

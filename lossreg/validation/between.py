@@ -18,7 +18,9 @@ Estimator = Callable[[Vector], Estimate]
 _ROUNDING = 1e-12
 _FAR_ABOVE = 1e8  # A path that is linear in 1 / lam is constant this far above its first knot.
 _AT_KNOT = 1e-9  # A choice this near a knot, as a share of its edge, is that knot.
-_PARTS, _SECTIONS = 180, 4  # An edge is cut into so many parts so many times, which gives _AT_KNOT.
+# An edge is cut into so many parts so many times, which gives _AT_KNOT.
+_PARTS = 180
+_SECTIONS = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +67,8 @@ def turning_points(folds: Sequence[Parabolas], end: float) -> Vector:
         power = -1.0
 
     def inside(share: Vector | float) -> Vector:
-        low, high = knots[:-1] ** power, knots[1:] ** power
+        low = knots[:-1] ** power
+        high = knots[1:] ** power
         return np.clip((low + share * (high - low)) ** power, knots[:-1], knots[1:])
 
     quarters = np.concatenate([inside(t) for t in (0.25, 0.5, 0.75)])

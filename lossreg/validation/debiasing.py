@@ -108,7 +108,7 @@ class _Corrector:
         estimate, rate = self._target(entry)
         step = rate / (curved @ column)
         influences = step * (self._scores @ direction)
-        return Correction(estimate - step * (z @ problem.loss.gradient(f)), influences)
+        return Correction(float(estimate - step * (z @ problem.loss.gradient(f))), influences)
 
     def _target(self, entry: int) -> tuple[float, float]:
         """Its value at the fit, and its derivative in this entry. Classes' values sum to zero."""
@@ -153,7 +153,9 @@ class _Corrector:
             return None
         sample = Sample(X, Columns(range(count)), target / size, weight)
         copies = len(weight) // len(problem.data.weight)  # A row has one for each class.
-        splits = [Fold(np.tile(train, copies), np.tile(test, copies)) for train, test in self.splits]
+        splits = [
+            Fold(np.tile(train, copies), np.tile(test, copies)) for train, test in self.splits
+        ]
         best = _cross_validated_lasso(sample, has_intercept, is_penalized[:count], splits)
         if _is_spanned(best):
             return None

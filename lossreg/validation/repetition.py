@@ -149,7 +149,7 @@ def _compact(splits: Sequence[Fold]) -> Sequence[Fold]:
         return splits
     owner = np.zeros(len(splits[0].test), np.min_scalar_type(len(splits)))
     for k, fold in enumerate(splits):
-        np.putmask(owner, fold.test, k + 1)
+        np.putmask(owner, fold.test > 0, k + 1)
     partition = _Partition(owner, len(splits))
     for given, found in zip(splits, partition, strict=True):
         if not all(map(np.array_equal, given, found)):

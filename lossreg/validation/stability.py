@@ -34,7 +34,7 @@ class _Rule(NamedTuple):
     threshold: Any
 
     def require_valid(self) -> None:
-        if not (isinstance(self.subsamples, Integral) and self.subsamples >= 2):
+        if not (isinstance(self.subsamples, Integral) and int(self.subsamples) >= 2):
             raise ValueError(
                 f"subsamples must be an integer of at least 2, not {self.subsamples!r}."
             )
@@ -42,7 +42,7 @@ class _Rule(NamedTuple):
             raise ValueError(f"threshold must be above 0.5 and at most 1, not {self.threshold!r}.")
         positive(self.expected_false, "expected_false")
         size = self.max_size
-        if not (size is None or (isinstance(size, Integral) and size >= 1)):
+        if not (size is None or (isinstance(size, Integral) and int(size) >= 1)):
             raise ValueError(f"max_size must be a positive integer, not {size!r}.")
 
     def size(self, candidates: int) -> int:
@@ -70,10 +70,8 @@ def select_stably(
     rule = _Rule(max_size, expected_false, subsamples, threshold)
     rule.require_valid()
     problem = bind(sample)
-    outputs = problem.design.outputs
-    can_move = (problem.region.lower < problem.region.upper)[: problem.width]
-    can_move = can_move.reshape(-1, outputs).any(axis=1)
-    is_penalized = problem.selectable().reshape(-1, outputs).any(axis=1)
+    can_move = _by_column(problem, problem.region.lower < problem.region.upper)
+    is_penalized = _by_column(problem, problem.selectable())
     competes = is_penalized & can_move
     if not competes.any():
         raise ValueError(
@@ -98,6 +96,11 @@ def select_stably(
         _columns=sample.columns,
         _title=f"Stability of {problem.label} in {len(chosen)} half-samples, of up to {limit}",
     )
+
+
+def _by_column(problem: Problem, entries: Mask) -> Mask:
+    """For each column of X, whether it holds for any of its outputs."""
+    return np.asarray(entries[: problem.width].reshape(-1, problem.design.outputs).any(axis=1))
 
 
 def _groups(problem: Problem) -> Indices:
