@@ -148,7 +148,7 @@ def _row_changes(problem: Problem, curve: PiecewiseLinear) -> Iterator[tuple[int
 def _tie_changes(problem: Problem, curve: PiecewiseLinear) -> Iterator[tuple[int, list[int], str]]:
     """Where a row of D reaches or leaves a kink, and a linear constraint one of its sides."""
     vertices = curve.vertices
-    terms = [*problem.fixed.composites, *problem.varying.composites]
+    terms: list[Any] = [*problem.fixed.composites, *problem.varying.composites]
     reach = TIED * np.abs(vertices.values).max(axis=1, keepdims=True, initial=1.0)
     if len(problem.region.rows):
         terms.append(problem.region.rows)

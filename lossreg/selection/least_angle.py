@@ -1,12 +1,13 @@
 """Least angle regression and forward stagewise regression."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
 import numpy as np
 
-from lossreg.arrays import Vector, dense
+from lossreg.arrays import Mask, Vector, dense
 from lossreg.clock import Clock
 from lossreg.data.dataset import Dataset, Preparation
 from lossreg.data.numbers import positive
@@ -106,8 +107,15 @@ class _NothingToProve:
             raise ValueError(f"The path of {problem.label} ended above lam = {lam:g}.")
         return Chooser().solve(problem, lam)
 
-    def along(self, problem: Problem, lambdas: Vector) -> Path:
+    def along(
+        self, problem: Problem, lambdas: Vector, start: Vector | None = None, spent: float = 0.0
+    ) -> Path:
         raise ValueError(f"The path of {problem.label} cannot be carried on.")
+
+    def along_directions(
+        self, solution: Solution, directions: Iterable[Vector]
+    ) -> Iterator[tuple[Vector, Mask]]:
+        raise ValueError(f"{solution.problem.label} cannot be traced along a direction in y.")
 
     def at_norm(self, problem: Problem, limit: float) -> Solution:
         raise ValueError(f"The path of {problem.label} ended before it reached that norm.")

@@ -22,6 +22,7 @@ from lossreg.solvers.lagrangian.dual_ascent import DualAscent
 from lossreg.solvers.lagrangian.row_screening import RowScreening
 from lossreg.solvers.lagrangian.slope import Slope
 from lossreg.solvers.lagrangian.solver import Lagrangian
+from lossreg.solvers.simplex.solver import Simplex
 from lossreg.solvers.subsets.solver import BranchAndBound
 
 
@@ -37,7 +38,17 @@ def _compile_convex(problem: Problem, lam: float | None, auto: Auto) -> Compiled
     return compile_convex(problem, lam)
 
 
-_CONVEX = (Homotopy, Krylov, Descent, Slope, DualAscent, RowScreening, InteriorPoint, Lagrangian)
+_CONVEX = (
+    Homotopy,
+    Krylov,
+    Descent,
+    Simplex,
+    Slope,
+    DualAscent,
+    RowScreening,
+    InteriorPoint,
+    Lagrangian,
+)
 _CONVEX_NAMES = [solver.name for solver in _CONVEX]
 _NO_L0 = {BranchAndBound.name: "it has no L0 term to branch on"}
 

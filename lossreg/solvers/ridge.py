@@ -121,7 +121,7 @@ class Checked:
         if self.rows is not None:
             is_proven = evidently_optimal(self.problem, self.rows, lambdas, points.values)
         short = []
-        for k in np.flatnonzero(~is_proven):
+        for k in np.flatnonzero(~is_proven).tolist():
             lam = float(lambdas[k])
             found = self.resolver.prove(Solution(self.problem, lam, points.theta(k), NAME))
             points.values[k] = found.theta

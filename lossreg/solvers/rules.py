@@ -13,6 +13,7 @@ from lossreg.solvers.lagrangian.row_screening import RowScreening
 from lossreg.solvers.lagrangian.slope import Slope
 from lossreg.solvers.lagrangian.solver import Lagrangian
 from lossreg.solvers.settings import Extent
+from lossreg.solvers.simplex.solver import Simplex
 
 # With a loss of several pieces, a fit is traced up to this many rows, or this many for each column.
 _FEW_ROWS = 1000
@@ -25,6 +26,7 @@ _SMALL_NEWTON = 1000  # Up to so many rows or columns, Newton's equations beat d
 # since the method of multipliers starts each point from the last.
 _FEW_MAPPED_ROWS = 100
 _FEW_MAPPED_ROWS_ON_GRID = 500
+_SIMPLEX_ROWS_PER_COLUMN = 20
 _MANY_KNOTS = 10_000
 _LARGE_SPARSE = 2000  # A larger dense factor takes far longer than a grid on the sparse columns.
 _AFFORDABLE = 1.5e8  # The most operations that cv spends on knots: about 0.1 s.
@@ -32,12 +34,13 @@ _SMALL = 5000  # With fewer entries, all the knots take no longer than a grid.
 _BACKEND_ENTRIES = 2_000_000
 # The name "lagrangian" includes the solvers of its special cases, which go first.
 _OF_MULTIPLIERS = Slope.name, DualAscent.name, RowScreening.name, Lagrangian.name
-_SPECIAL_CASES = Krylov.name, InteriorPoint.name, *_OF_MULTIPLIERS[:-1]
+_FOR_GRIDS = Krylov.name, Simplex.name  # They gain by sharing their steps among its points.
+_SPECIAL_CASES = *_FOR_GRIDS, InteriorPoint.name, *_OF_MULTIPLIERS[:-1]
 
 
 def for_fit(problem: Problem, able: list[str], lam: float) -> list[str]:
     """The fastest of the ``able`` solvers first, and then those that are worth a second try."""
-    able = [name for name in _worth_trying(problem, able) if name != Krylov.name]
+    able = [name for name in _worth_trying(problem, able) if name not in _FOR_GRIDS]
     if Homotopy.name not in able:
         return able
     traced = as_path(problem, lam)[0]
@@ -52,11 +55,12 @@ def for_fit(problem: Problem, able: list[str], lam: float) -> list[str]:
 def for_path(problem: Problem, able: list[str], extent: Extent) -> list[str]:
     """An exact path is worth more than a grid, unless it takes far longer."""
     able = _worth_trying(problem, able, _FEW_MAPPED_ROWS_ON_GRID)
-    if Krylov.name in able and extent.lambdas is not None and np.count_nonzero(extent.lambdas) < 2:
-        able = [name for name in able if name != Krylov.name]  # It gains by sharing its steps.
+    if extent.lambdas is not None and np.count_nonzero(extent.lambdas) < 2:
+        able = [name for name in able if name not in _FOR_GRIDS]
     if Homotopy.name not in able or len(able) == 1:
         return able
-    return able[1:] if _is_slow_to_trace(problem, extent, Descent.name in able) else able
+    has_rival = Descent.name in able or Simplex.name in able
+    return able[1:] if _is_slow_to_trace(problem, extent, has_rival) else able
 
 
 def for_name(
@@ -72,7 +76,7 @@ def for_name(
         return [name, Lagrangian.name]
     if name == Lagrangian.name:
         return [each for each in _worth_trying(problem, able) if each in _OF_MULTIPLIERS]
-    if name in _OF_MULTIPLIERS or name == InteriorPoint.name:
+    if name in _OF_MULTIPLIERS or name in (InteriorPoint.name, Simplex.name):
         return [name, Lagrangian.name]
     return [name]
 
@@ -94,7 +98,15 @@ def _worth_trying(problem: Problem, able: list[str], few_rows: int = _FEW_MAPPED
         left_out.append(DualAscent.name)
     if InteriorPoint.name in able and _tying_rows(problem) <= few_rows:
         left_out.append(InteriorPoint.name)
+    if Simplex.name in able and not _suits_simplex(problem):
+        left_out.append(Simplex.name)
     return [name for name in able if name not in left_out]
+
+
+def _suits_simplex(problem: Problem) -> bool:
+    """It gains on many rows, unless a ridge term alone keeps the solution away from a vertex."""
+    is_tall = problem.n > max(_FEW_ROWS, _SIMPLEX_ROWS_PER_COLUMN * problem.size)
+    return is_tall and bool(problem.varying.separable.l1.any())
 
 
 def _tying_rows(problem: Problem) -> int:
@@ -104,7 +116,8 @@ def _tying_rows(problem: Problem) -> int:
     return len(problem.region.rows) + int(sum(counts))
 
 
-def _is_slow_to_trace(problem: Problem, extent: Extent, has_descent: bool) -> bool:
+def _is_slow_to_trace(problem: Problem, extent: Extent, has_rival: bool) -> bool:
+    """A rival is a solver whose grid is far quicker than a trace of many knots."""
     n, p = problem.design.shape
     is_sparse = problem.design.is_sparse
     columns = min(n, p, 2 * extent.max_size)
@@ -112,9 +125,9 @@ def _is_slow_to_trace(problem: Problem, extent: Extent, has_descent: bool) -> bo
     is_slow = knots >= _MANY_KNOTS or (is_sparse and columns > _LARGE_SPARSE and not extent.limit)
     is_dear_for_cv = knots * knots * columns * (extent.exact_paths or 0) > _AFFORDABLE
     grid_will_do = is_dear_for_cv or (extent.lambdas is not None and n * p > _SMALL)
-    if has_descent and grid_will_do and extent.max_size == np.inf and not _beats_descent(problem):
+    if has_rival and grid_will_do and extent.max_size == np.inf and not _beats_descent(problem):
         is_slow = True
-    if has_descent and problem.region.is_box and not problem.region.is_everywhere:
+    if has_rival and problem.region.is_box and not problem.region.is_everywhere:
         wants_grid = extent.exact_paths is not None or extent.lambdas is not None
         if wants_grid and kind_of(problem) is Kind.RIDGE:
             return True  # Under bounds, ridge has no formula, and each point is traced.

@@ -72,6 +72,16 @@ _THRESHOLDS = [
 class Tracer:
     """Moves ``position`` along the path. ``tol`` is the relative gap that a vertex may have."""
 
+    # The state of the current phase.
+    _phase: Phase
+    _screen: Screen | None
+    _system: System | None  # Its factorization fits the position.
+    _elements: Elements | None  # They are at the position, and no walk has used them.
+    _violators: Indices  # Columns that the working set must take in.
+    _failures: int  # Of careful tracing, since a stretch last held.
+    _idle: float  # The events since ``t`` last moved.
+    _is_start_proven: bool
+
     def __init__(
         self, space: Space, rule: int, position: Position, tol: float, clock: Clock
     ) -> None:
@@ -144,9 +154,9 @@ class Tracer:
         position.t = phase.start or phase.falls_from
         position.driver = NO_DRIVER
         self._phase = replace(phase, graphs=self.space.completed(phase.graphs))
-        self._screen: Screen | None = None
-        self._system: System | None = None  # Its factorization fits the position.
-        self._elements: Elements | None = None  # They are at the position, and still unused.
+        self._screen = None
+        self._system = None
+        self._elements = None
         self._violators = _NO_COLUMNS
         self._failures = 0
         self._idle = 0.0
@@ -185,7 +195,8 @@ class Tracer:
             self._select_strong_set(self._screen, active, _SPARE_COLUMNS + 2 * length)
         elements = self._elements or self._placed_elements()
         previous = self._system
-        self._elements = self._system = None
+        self._elements = None
+        self._system = None
 
         driver = position.driver
         place = NOBODY if driver.element == NOBODY else self.space.places[driver.element]

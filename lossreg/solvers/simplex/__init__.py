@@ -1,0 +1,1 @@
+"""The simplex method with long steps, for a loss with one kink on many rows."""

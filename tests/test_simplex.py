@@ -1,0 +1,71 @@
+"""The simplex method's grids, against the exact path and against programs written by hand."""
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from exact import Case
+from formulas import KINKED, noisy_data
+from hard_cases import cases
+
+from lossreg import L1, Bounds, Quantile, Squared, lam
+
+NAMES = [name for name, _, _ in cases()]
+
+
+def assert_as_good_as_the_exact_path(case, X):
+    exact = case.path()
+    lambdas = np.append((exact.lambdas[0] or 1.0) * np.geomspace(1.1, 1e-3, 12), 0.0)
+    grid = case.objective.path(X, case.y, lambdas=lambdas, solver="simplex", **case.data)
+    for value, coef, intercept in zip(lambdas, grid.coefs, grid.intercepts, strict=True):
+        least = exact.at(value).objective
+        excess = case.value(value, coef, intercept) - least
+        assert excess <= 1e-8 * least + case.rounding(value, coef, intercept)
+    return grid
+
+
+@pytest.mark.parametrize("loss", KINKED, ids=repr)
+@pytest.mark.parametrize("penalty", ["L1", "L1 + L2", "L2"])
+@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.one_in(6)
+def test_hard_cases(loss, penalty, name, hard_seed):
+    case = Case(loss, penalty, *list(cases(hard_seed))[NAMES.index(name)][1:])
+    assert_as_good_as_the_exact_path(case, case.X)
+
+
+@pytest.mark.parametrize("loss", KINKED, ids=repr)
+@pytest.mark.parametrize("penalty", ["L1", "L1 + L2"])
+@pytest.mark.parametrize("form", [np.asarray, sp.csc_array])
+@pytest.mark.parametrize("is_tied", [False, True])
+@pytest.mark.one_in(3)
+def test_many_rows_with_rare_columns_weights_and_ties(loss, penalty, form, is_tied):
+    rng = np.random.default_rng(0)
+    X = rng.poisson([3, 1, 0.3, 0.1, 0.02, 0.01], (900, 6)).astype(float)
+    y = X @ [1, -1, 0, 2, 3, 0] + 2 * rng.standard_normal(900)
+    data = {"sample_weight": rng.choice([0.5, 1.0, 3.0], 900)}
+    weights = np.array([1, 0, 2, 1, 1, 0.5])
+    case = Case(loss, penalty, X, np.round(y) if is_tied else y, weights, data=data)
+    grid = assert_as_good_as_the_exact_path(case, form(X))
+    assert grid.at(grid.lambdas[5]).solver == "simplex"
+    value = case.value(grid.lambdas[5], grid.coefs[5], grid.intercepts[5])
+    assert value <= (1 + 1e-8) * case.rival(grid.lambdas[5])
+
+
+def test_cv_on_many_rows_chooses_as_it_does_with_exact_paths():
+    X, y = noisy_data(0, n=1500, p=8)
+    objective = Quantile(0.3) + lam * L1()
+    lambdas = np.geomspace(300, 0.3, 20)
+    quick = objective.cv(X, y, cv=3, lambdas=lambdas)
+    exact = objective.cv(X, y, cv=3, lambdas=lambdas, solver="homotopy")
+    assert quick.best.solver == "simplex" and quick.best.status == "optimal"
+    np.testing.assert_allclose(quick.mean[3:], exact.mean[3:], rtol=1e-4)
+    np.testing.assert_allclose(quick.best.coef, exact.best.coef, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("objective", "reason"),
+    [(Squared() + L1(), "one kink"), ((Quantile() + L1()).subject_to(Bounds(0)), "constraints")],
+    ids=repr,
+)
+def test_it_says_what_it_cannot_solve(objective, reason):
+    with pytest.raises(ValueError, match=reason):
+        objective.fit(*noisy_data(0), solver="simplex")
