@@ -6,7 +6,7 @@ cdef class RiskSums:
     cdef Py_ssize_t n, time_count, node_count, draw_count
     cdef const Py_ssize_t[::1] nodes, left, right, first_draws
     cdef const double[::1] weight, offset, kept
-    cdef double[::1] risks, levels, left_ratios, right_ratios, by_node, denominators
+    cdef double[::1] risks, levels, left_ratios, right_ratios, by_node, excesses, denominators
     cdef bint is_wide
 
     cdef void set_fit(self, const double* f) noexcept nogil

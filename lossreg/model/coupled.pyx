@@ -6,7 +6,7 @@ import numpy as np
 cimport cython
 from libc.float cimport DBL_EPSILON
 from libc.math cimport INFINITY, expm1, fabs, log1p, sqrt
-from libc.string cimport memcpy
+from libc.string cimport memcpy, memset
 
 cdef extern from "lossreg/model/coupled.h" nogil:
     double dot(Py_ssize_t n, const double* a, const double* b)

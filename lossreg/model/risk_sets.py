@@ -206,9 +206,11 @@ class PartialLikelihood(CoupledLoss):
 
     @cached_property
     def _event_weights(self) -> Vector:
-        """At each time."""
-        at_risk = np.maximum(self.last_time, 0)
-        return np.bincount(at_risk, self.events).astype(np.float64)
+        """At each time. NumPy adds them pairwise, so that ties cost no digits."""
+        events = np.flatnonzero(self.is_event)
+        events = events[np.argsort(self.last_time[events])]
+        starts = np.flatnonzero(np.diff(self.last_time[events], prepend=-1))
+        return np.add.reduceat(self.weight[events], starts)
 
 
 @dataclass(frozen=True, eq=False)

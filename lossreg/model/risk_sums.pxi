@@ -9,6 +9,14 @@
 cdef double WIDEST = 300.0  # The range of f that shares one scale. The totals cannot underflow.
 
 
+cdef inline void add(double x, double* total, double* excess) noexcept nogil:
+    """Kahan's summation, so that a great many ties cost no digits."""
+    term = x - excess[0]
+    before = total[0]
+    total[0] = before + term
+    excess[0] = (total[0] - before) - term
+
+
 def join_ranges(first, last, Py_ssize_t leaves):
     """The node of each range of leaves, and the two parts of each node that follows the leaves.
 
@@ -72,6 +80,7 @@ cdef class RiskSums:
         self.risks = np.zeros(self.n)
         self.levels = np.zeros(self.node_count + 1)
         self.by_node = np.zeros(self.node_count + 1)
+        self.excesses = np.zeros(self.node_count + 1)
         self.left_ratios = np.ones(joins + 1)
         self.right_ratios = np.ones(joins + 1)
         self.denominators = np.zeros(self.draw_count)
@@ -155,10 +164,15 @@ cdef class RiskSums:
         """The denominators, with each risk multiplied by its x. NULL stands for ones."""
         cdef Py_ssize_t k, times = self.time_count
         totals = &self.by_node[0]
-        for node in range(self.node_count + 1):
-            totals[node] = 0.0
-        for i in range(self.n):
-            totals[self.nodes[i]] += self.risks[i] if x == NULL else self.risks[i] * x[i]
+        excesses = &self.excesses[0]
+        memset(totals, 0, (self.node_count + 1) * sizeof(double))
+        if x == NULL:  # The gradient needs these sums to their last digits.
+            memset(excesses, 0, (self.node_count + 1) * sizeof(double))
+            for i in range(self.n):
+                add(self.risks[i], totals + self.nodes[i], excesses + self.nodes[i])
+        else:
+            for i in range(self.n):
+                totals[self.nodes[i]] += self.risks[i] * x[i]
         for k in range(self.node_count - 2 * times - 1, -1, -1):
             total = totals[2 * times + k]
             totals[self.left[k]] += total * self.left_ratios[k]
@@ -169,14 +183,13 @@ cdef class RiskSums:
 
     cdef void sum_by_row(self, const double* values, double* out) noexcept nogil:
         cdef Py_ssize_t k, times = self.time_count
+        cdef double others_excess, events_excess
         sums = &self.by_node[0]
         for t in range(times):
-            of_others = of_events = 0.0
+            sums[t] = sums[times + t] = others_excess = events_excess = 0.0
             for draw in range(self.first_draws[t], self.first_draws[t + 1]):
-                of_others += values[draw]
-                of_events += self.kept[draw] * values[draw]
-            sums[t] = of_others
-            sums[times + t] = of_events
+                add(values[draw], sums + t, &others_excess)
+                add(self.kept[draw] * values[draw], sums + times + t, &events_excess)
         for k in range(self.node_count - 2 * times):
             of_left = self.left_ratios[k] * sums[self.left[k]]
             sums[2 * times + k] = of_left + self.right_ratios[k] * sums[self.right[k]]
