@@ -259,6 +259,8 @@ def test_what_has_no_conditional_intervals_says_why():
         Squared() + 9 * lr.GroupLasso([0, 0, 1, 1, 2, 2]),
         (Squared() + 9 * L1()).subject_to(lr.Bounds(0)),
         lr.Absolute() + L1(),
+        Squared() + 9 * lr.Dantzig(),
+        Squared() + L1() + 5 * lr.L0(),
     ]
     for fit in [*(each.fit(X, y) for each in others), lr.lar(X, y).at(9)]:
         assert "p_value" not in fit.summary().to_frame() and "refit(X, y)" in repr(fit.summary())

@@ -21,7 +21,7 @@ from lossreg.data.columns import Columns
 from lossreg.data.dataset import Preparation
 from lossreg.data.sample import Sample
 from lossreg.model.least_squares import penalized_least_squares
-from lossreg.model.problem import ConvexProblem, Problem
+from lossreg.model.problem import Problem
 from lossreg.model.separable import Separable
 from lossreg.results.inference import Point, Request, Tests, jacobian
 from lossreg.results.information import Information, WorkingRows, information_at, summed
@@ -55,7 +55,9 @@ class Selection(NamedTuple):
     def is_by_lasso(self) -> bool:
         """Whether ``L1`` or ``ElasticNet`` selected, with no constraint but columns left out."""
         problem = self.solution.problem
-        if not (isinstance(problem, ConvexProblem) and problem.region.is_box):
+        is_other_rule = problem.is_combinatorial or problem.bounds_gradient
+        # A procedure such as LAR minimizes nothing, and so has no bound.
+        if is_other_rule or self.solution.bound is None or not problem.region.is_box:
             return False
         lower, upper = problem.region.lower, problem.region.upper
         is_unbounded = (np.isinf(lower) & np.isinf(upper)) | ((lower == 0) & (upper == 0))
