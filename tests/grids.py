@@ -3,12 +3,16 @@
 import numpy as np
 
 
-def assert_descent_proves(path, every=1, tol=1e-8):
-    """Descent alone found the path, and its own coefficients are within ``tol`` of a lower bound.
+def assert_descent_proves(path, every=1):
+    assert not path.exact and path._source == "descent"
+    assert_grid_is_optimal(path, every)
+
+
+def assert_grid_is_optimal(path, every=1, tol=1e-8):
+    """The path's own coefficients are within ``tol`` of a lower bound.
 
     ``path.at`` would repair a wrong point, so it supplies only the bound.
     """
-    assert not path.exact and path._source == "descent"
     problem = path._problem
     for k in range(0, len(path.lambdas), every):
         lam = path.lambdas[k]

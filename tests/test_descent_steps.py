@@ -137,7 +137,7 @@ def test_a_stale_hessian_is_renewed_before_descent_gives_up(loss):
     ("loss", "width"),
     [
         *product([lr.Poisson(), lr.Gamma()], [30, 300, -300, 1000, -1000]),
-        *product([lr.Tweedie()], [30, 300, -300]),
+        *product([lr.Tweedie()], [30, -30, 60]),  # Its optimum grows as exp(width / 6).
     ],
     ids=str,
 )

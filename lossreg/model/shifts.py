@@ -69,7 +69,7 @@ def identified(problem: Problem, lam: float, thetas: Table) -> Table:
     table = thetas.reshape(*thetas.shape[:-1], len(is_free), -1)
     thetas = (table - np.where(is_free, table.mean(axis=-1), 0.0)[..., None]).reshape(thetas.shape)
     entries = l1_shifts(problem, lam)
-    is_used = np.atleast_2d(thetas).any(axis=0)
+    is_used = np.count_nonzero(np.atleast_2d(thetas), axis=0) > 0
     subtract_medians(thetas, entries[is_used[entries].any(axis=1)])
     return thetas
 
