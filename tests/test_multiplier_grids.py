@@ -6,6 +6,7 @@ import pytest
 import scipy.sparse as sp
 from direct import optimum
 from formulas import LOSSES, noisy_data, target_for
+from scipy.special import xlogy
 
 import lossreg as lr
 from lossreg import L1, L2, Differences, lam
@@ -120,6 +121,21 @@ def test_zeros_and_ties_are_exact(name):
     if name == "sparse fusion":
         steps = np.abs(np.diff(coefs))
         assert (steps == 0).any() and not np.any((steps != 0) & (steps < 1e-9))
+
+
+@pytest.mark.parametrize("level", [6.0, 0.3])
+def test_a_formula_whose_optimum_is_within_its_domain_or_on_its_edge(level):
+    X, z = noisy_data(3, n=60, p=P)
+    y = 1.0 * np.random.default_rng(0).poisson(np.maximum(z + level, 0.01))
+
+    def deviance(y, f):
+        return f - cp.multiply(y, cp.log(f))
+
+    path = (lr.Loss.from_formula(deviance) + lam * L1()).path(X, y, lambdas=GRID[:8])
+    f = X @ path.coefs[-1] + path.intercepts[-1]
+    value = np.sum(f - xlogy(y, np.maximum(f, 0))) + GRID[7] * np.abs(path.coefs[-1]).sum()
+    best = optimum(X, lambda f: deviance(y, f), lambda b: GRID[7] * cp.norm1(b))
+    assert f.min() > -1e-9 and value == pytest.approx(best, rel=1e-7)
 
 
 def test_a_grid_reports_that_there_is_no_minimizer_or_no_feasible_point():

@@ -23,7 +23,7 @@ class Segments(NamedTuple):
 
     def totals(self, values: Vector) -> Vector:
         """For each function, the sum over its segments."""
-        return np.bincount(self.rows, values, len(self.constant))
+        return np.asarray(np.bincount(self.rows, values, len(self.constant)), np.float64)
 
 
 def segments_of(terms: list[tuple[Pieces, int]]) -> Segments:

@@ -98,7 +98,13 @@ class Augmented:
         """Set the width of every kink's zone. Returns the damping that suits it."""
         least_step = _STIFFEST * min(width / FINEST, 1.0) / self.problem.n
         self.rows.smooth(max(width, _STIFFEST), 0.0)
-        for block in (self.separable, *self.mapped, *self.norms, *self.budgets):
+        others: list[Block | BudgetBlock] = [
+            self.separable,
+            *self.mapped,
+            *self.norms,
+            *self.budgets,
+        ]
+        for block in others:
             block.smooth(self.room * width, self.room * least_step)
         return _DAMPING * max(width, FINEST) * self.scale
 

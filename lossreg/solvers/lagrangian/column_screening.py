@@ -34,7 +34,7 @@ def is_screened(problem: Problem) -> bool:
     """Whether the working set can leave out most columns."""
     if problem.width <= _UNSCREENED:
         return False
-    return 2 * np.count_nonzero(_kinks(problem.penalty(1.0))) > problem.size
+    return 2 * int(np.count_nonzero(_kinks(problem.penalty(1.0)))) > problem.size
 
 
 def fewest_columns(problem: Problem) -> int:

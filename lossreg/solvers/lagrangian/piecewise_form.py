@@ -82,7 +82,7 @@ def piecewise_form(problem: Problem, lam: float) -> PiecewiseForm:
     region = problem.region
     penalty = problem.penalty(lam)
     norms = _max_norms(problem, penalty)
-    levels = len(norms) + sum(np.count_nonzero(x.penalty.separable.l1) for x in region.budgets)
+    levels = len(norms) + sum(int(x.penalty.covered.sum()) for x in region.budgets)
     size = problem.size + levels
     identity = sp.eye_array(size, format="csr") if levels else None
     terms = [
@@ -107,7 +107,7 @@ def piecewise_form(problem: Problem, lam: float) -> PiecewiseForm:
         own = identity[level : level + len(used)]
         terms += _at_most(identity[used], np.zeros(len(used)), own)
         total = sp.csr_array(l1[None, used] / l1.max()) @ own
-        terms.append(Term(box_indicator(-np.inf, budget.limit / l1.max()), total))
+        terms.append(Term(_up_to(np.array([budget.limit / l1.max()])), total))
         level += len(used)
     separable = Separable(padded(penalty.separable.l1, size), padded(penalty.separable.l2, size))
     unbounded = np.full(levels, np.inf)
@@ -152,7 +152,8 @@ def on_kinks(problem: Problem, thetas: Table) -> Table:
 
 def _is_l1(budget: Budget) -> bool:
     penalty = budget.penalty
-    return penalty.is_separable and penalty.separable.l1.any() and not penalty.separable.is_curved
+    has_l1 = bool(penalty.separable.l1.any())
+    return has_l1 and penalty.is_separable and not penalty.separable.is_curved
 
 
 def _max_norms(problem: Problem, penalty: Regularizer) -> list[_MaxNorm]:
@@ -181,7 +182,12 @@ def _groups(norm: GroupNorm, size: int) -> Groups:
 
 def _at_most(entries: Matrix, shift: Vector, levels: Matrix) -> list[Term]:
     """``|entries @ x + shift| <= levels @ x``."""
-    return [
-        Term(box_indicator(-np.inf, -shift), entries - levels),
-        Term(box_indicator(-shift, np.inf), entries + levels),
-    ]
+    return [Term(_up_to(-shift), entries - levels), Term(_from(-shift), entries + levels)]
+
+
+def _up_to(limits: Vector) -> Pieces:
+    return box_indicator(np.full(len(limits), -np.inf), limits)
+
+
+def _from(limits: Vector) -> Pieces:
+    return box_indicator(limits, np.full(len(limits), np.inf))

@@ -48,7 +48,7 @@ class PiecewiseModels(ModelSolver):
             self._rises = [np.nan_to_num(b - a) for a, b in zip(self._low, ends, strict=True)]
 
         size = len(low.linear)
-        blocks = [each.matrix for each in (*low.terms, *low.groups)]
+        blocks = [term.matrix for term in low.terms] + [groups.matrix for groups in low.groups]
         matrix = stack_rows(blocks or [np.empty((0, size))])
         if matrix.shape[0] * size <= _SMALL_MATRIX:
             matrix = dense(matrix)

@@ -62,5 +62,5 @@ class Lagrangian(WarmStarted):
 
 
 def _has_compiled_loop(problem: Problem) -> bool:
-    has_model = problem.loss.is_differentiable or problem.loss.pieces is not None
-    return has_model and suits_dense_loop(problem.n, problem.size) and is_piecewise(problem)
+    """A formula that may have kinks counts too: a KKT error holds for any of its subgradients."""
+    return suits_dense_loop(problem.n, problem.size) and is_piecewise(problem)
