@@ -36,6 +36,8 @@ def repeated_columns(problem: Problem) -> Mask:
     if not problem.region.is_everywhere or problem.fixed.covered.any():
         return is_repeated
     X = problem.design.matrix
+    if np.diff(np.sort(dense(X[:1])[0])).min() > _ROUNDING:  # The first row tells all apart.
+        return is_repeated
     weights = problem.varying.separable.l1
     keys = np.sin(np.arange(problem.n) ** 2.0) @ X
     order = np.argsort(keys)

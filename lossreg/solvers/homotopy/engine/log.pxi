@@ -129,7 +129,10 @@ cdef class Log:
         if self.elements.rule != MINIMIZE:
             position = ANY_POSITION
         vertex.for_coefs = Tolerances(position, SHARE, FREE * share, PINNED * share)
-        vertex.for_rows = Tolerances(position, SHARE, FREE * share, FREE * share)
+        cdef double of_scale = FREE * share
+        if vertex.t == 0:  # Dual bounds have closed, on the rounding error of an exact fit.
+            of_scale = max(of_scale, FIT_ROUNDING)
+        vertex.for_rows = Tolerances(position, SHARE, of_scale, of_scale)
         return vertex
 
     cdef bint place_on_edge(self, Py_ssize_t k, Vertex start) noexcept nogil:
