@@ -6,7 +6,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from exact import PAIRS, Case, assert_optimal
+from exact import GAP, PAIRS, Case
 from formulas import SQUARED, noisy_data
 
 from lossreg import L1, Huber, Squared, lam, lar
@@ -98,7 +98,15 @@ def test_shares_give_a_long_path_with_at_most_one_warning(loss, penalty, digits)
         assert all("last proven knot" in str(each.message) for each in caught)
         # A ridge path may end at a knot below which it is constant to many digits.
         assert penalty == "L2" or path.lambdas[-1] < 1e-4 * path.lambdas[0]
-        assert_optimal(case, path, unless_warned=caught)
+    points = list(zip(path.lambdas, path.coefs, path.intercepts, strict=True))
+    rivals = [
+        (point, case.rival(point[0]))
+        for point in [*points[: -3 : 1 + len(points) // 3], *points[-3:]]
+    ]
+    assert any(np.isfinite(rival) for _, rival in rivals)
+    for point, rival in rivals:
+        assert case.is_feasible(*point)
+        assert case.value(*point) <= (1 + GAP) * rival + case.rounding(*point)
 
 
 def test_cv_does_not_warn_of_an_end_far_below_its_choice():
