@@ -25,33 +25,38 @@ nav:
   - Start:
       - index.md
       - problems.md
+      - conversions.md
+  - Bring your data:
+      - data.md
       - tables.md
       - curves.md
-      - conversions.md
-  - Use:
+      - large-data.md
+  - Write a model:
       - terms.md
       - families.md
       - structured.md
+      - subsets.md
       - own-terms.md
-      - data.md
+  - Solve it:
       - solvers.md
       - paths.md
       - certificates.md
+      - cvxpy.md
+  - Choose and report:
       - choosing.md
-      - subsets.md
       - reporting.md
+      - intervals.md
+      - plots.md
+  - Hand it on:
       - saving.md
       - sql.md
-      - plots.md
       - estimators.md
-      - cvxpy.md
-      - large-data.md
   - Look up:
       - api.md
       - limits.md
       - performance.md
-  - Inside:
+  - Change lossreg:
+      - architecture.md
       - homotopy.md
       - descent.md
       - multipliers.md
-      - architecture.md

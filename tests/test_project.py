@@ -129,7 +129,7 @@ def test_imports_run_one_way():
 
 
 def test_the_readme_shows_lars_path_wrong_and_lossreg_right(capsys):
-    exec(code_in(ROOT / "README.md")[0], {})
+    exec(code_in(ROOT / "README.md")[1], {})
     theirs, ours = capsys.readouterr().out.split("Cross-check")[1:]
     assert "6 points: FAILED" in theirs and "and 4 more: not optimal" in theirs and ": ok" in ours
 

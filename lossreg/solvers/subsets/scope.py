@@ -45,11 +45,19 @@ def can_enumerate(candidates: Candidates, most: int) -> bool:
     return count_subsets(candidates, most) <= SUBSET_LIMITS[is_compiled(candidates), False]
 
 
+def is_hopeless(candidates: Candidates, most: int) -> bool:
+    return count_subsets(candidates, most) > _limit(candidates)
+
+
+def _limit(candidates: Candidates) -> float:
+    return SUBSET_LIMITS[is_compiled(candidates), has_bounds(candidates)]
+
+
 def require_hope(candidates: Candidates, most: int) -> None:
     """Refuse a search that would not end. A subset may have up to ``most`` features."""
-    limit = SUBSET_LIMITS[is_compiled(candidates), has_bounds(candidates)]
-    if count_subsets(candidates, most) <= limit:
+    if not is_hopeless(candidates, most):
         return
+    limit = _limit(candidates)
     size = next(size for size in range(most + 1) if count_subsets(candidates, size) > limit)
     raise HopelessError(
         f"An exact search for {candidates.problem.label} is hopeless as posed: there are more "

@@ -25,6 +25,7 @@ from lossreg.solvers.subsets.scope import (
     count_subsets,
     has_bounds,
     is_compiled,
+    is_hopeless,
     require_hope,
 )
 from lossreg.solvers.subsets.start import Start
@@ -210,12 +211,14 @@ class Searcher:
             self.is_on_trial = False
             self._require_hope(self.incumbents.most)
         if self.patience is not None and self.patience.expired:
-            self.patience = None
             self._warn_if_endless()
         return self.refits > _MOST_REFITS
 
     def _warn_if_endless(self) -> None:
         candidates = self.candidates
+        if self.is_on_trial and is_hopeless(candidates, self.incumbents.most):
+            return  # It is about to end or to be refused.
+        self.patience = None
         if not can_enumerate(candidates, self.incumbents.most):
             warn(
                 f"The search for {candidates.problem.label} has not ended after "
