@@ -148,7 +148,8 @@ def _row_changes(problem: Problem, curve: PiecewiseLinear) -> Iterator[tuple[int
 def _tie_changes(problem: Problem, curve: PiecewiseLinear) -> Iterator[tuple[int, list[int], str]]:
     """Where a row of D reaches or leaves a kink, and a linear constraint one of its sides."""
     vertices = curve.vertices
-    terms: list[Any] = [*problem.fixed.composites, *problem.varying.composites]
+    composites = [*problem.fixed.composites, *problem.varying.composites]
+    terms: list[Any] = [each for each in composites if each.function.pieces is not None]
     reach = TIED * np.abs(vertices.values).max(axis=1, keepdims=True, initial=1.0)
     if len(problem.region.rows):
         terms.append(problem.region.rows)
