@@ -10,6 +10,7 @@ from dataclasses import replace
 from functools import reduce
 
 import numpy as np
+import scipy.sparse as sp
 
 from lossreg.arrays import Indices, Mask, Vector, clip
 from lossreg.model.pieces import Pieces
@@ -165,7 +166,9 @@ def _pieces(problem: Problem) -> Pieces:
 
 
 def _some_rows(problem: Problem, rows: Indices, linear: Vector) -> SomeRows:
-    matrix = problem.design.matrix[rows]
+    whole = problem.design.matrix
+    # Dense rows are gathered by columns, as the design and the compiled loop both store them.
+    matrix = whole[rows] if sp.issparse(whole) else np.take(whole.T, rows, axis=1).T
     return SomeRows(_pieces(problem).take(rows), matrix, problem.loss.weight[rows], linear)
 
 
