@@ -45,7 +45,7 @@ def test_the_formula_with_weights_clusters_and_an_unpenalized_column(storage):
     inner = (Squared() + lam * L1(weights={7: 0})).cv(
         others, X[:, 1], cv=3, groups=clusters, sample_weight=h, standardize=True
     )
-    z = X[:, 1] - inner.best.predict(others)
+    z = X[:, 1] - inner.best.refit().predict(others)
     denominator = z @ (h * X[:, 1])
     coef = fit.coef[1] - z @ g / denominator
     error = np.linalg.norm(np.bincount(clusters, z * g)) / denominator
@@ -102,7 +102,7 @@ def test_against_double_machine_learning():
     rng, X, f = confounded(0, 400, 60)
     table = LASSO.debiased(X, f + rng.standard_normal(400), 0).to_frame()
     coef, error = 0.9392, 0.0512
-    assert abs(table["coef"][0] - coef) < error / 2
+    assert abs(table["coef"][0] - coef) < error  # It cross-fits lassos, and refits none.
     # Its residuals are of held-out rows, and so larger than those of the fitted rows.
     assert 0.8 * error < table["std_error"][0] < error
 

@@ -1,9 +1,12 @@
 """The debiased lasso (Zhang and Zhang, 2014; van de Geer, Bühlmann, Ritov and Dezeure, 2014).
 
-With the rows' derivatives g and curvatures h at a penalized fit, let z be the residual of an
-h-weighted lasso of column j on the others. The estimate is ``coef[j] - z'g / z'(h x[j])``, and its
-variance is the sum of ``(z g)**2`` over the square of that denominator. It is one Newton step along
-a direction in which errors in the other coefficients hardly change the gradient.
+With the rows' derivatives g and curvatures h at a penalized fit, an h-weighted lasso of column j on
+the others selects some of them, and z is the residual of its unpenalized refit. The lasso's own
+residual would stay correlated with the strongest confounders, and leave much of their bias.
+
+The estimate is ``coef[j] - z'g / z'(h x[j])``, and its variance is the sum of ``(z g)**2`` over the
+square of that denominator. It is one Newton step along a direction in which errors in the other
+coefficients hardly change the gradient.
 
 The Hessian H of a coupled loss is diag(h) less a coupling. Its inner lasso is on columns that are
 transformed so that their h-weighted products are nearly those under H, and H gives the denominator.
@@ -92,6 +95,7 @@ class _Corrector:
         """None if the other columns determine this one."""
         problem, f = self.problem, self._fitted
         nuisance, is_penalized = self._nuisance(entry)
+        is_used = ~is_penalized
         direction = np.zeros(problem.size)
         direction[entry] = 1.0
         column = problem.design @ direction
@@ -99,8 +103,8 @@ class _Corrector:
             weights = self._inner_lasso(entry, nuisance, is_penalized)
             if weights is None:
                 return None
-            direction -= nuisance @ weights
-        direction = self._without(nuisance[:, ~is_penalized], direction)
+            is_used |= weights != 0
+        direction = self._without(nuisance[:, is_used], direction)
         z = problem.design @ direction
         curved = problem.loss.hessian_times(f, z)
         if curved @ z <= _DEPENDENT * (self._curvatures @ column**2):
@@ -157,12 +161,10 @@ class _Corrector:
             Fold(np.tile(train, copies), np.tile(test, copies)) for train, test in self.splits
         ]
         best = _cross_validated_lasso(sample, has_intercept, is_penalized[:count], splits)
-        if _is_spanned(best):
-            return None
         return size * np.append(best.coef, best.intercept)[: nuisance.shape[1]]
 
     def _without(self, free: Matrix, direction: Vector) -> Vector:
-        """The direction, made orthogonal under the Hessian to the moves that are not penalized."""
+        """The direction, made orthogonal under the Hessian to these moves."""
         if free.shape[1] == 0:
             return direction
         problem, f = self.problem, self._fitted
@@ -240,19 +242,6 @@ def _cross_validated_lasso(
     problem = bind(recipe.preparation(sample))
     validation = PathValidation(recipe, Score.read(None, problem, sample))
     return validation.run(problem, Folds(sample, splits, None)).best
-
-
-def _is_spanned(fit: Fit) -> bool:
-    """Whether its columns fit the target exactly, though they are too few to fit any target."""
-    data, theta = fit._problem.data, fit._solution.theta
-    used = np.flatnonzero(theta)
-    if len(used) >= len(data.y) - 1:
-        return False
-    root = np.sqrt(data.weight)
-    X = root[:, None] * dense(data.design.columns(used))
-    y = root * data.y
-    residuals = y - X @ np.linalg.lstsq(X, y)[0]
-    return bool(residuals @ residuals <= _DEPENDENT * (y @ y))
 
 
 def _correct_all(
