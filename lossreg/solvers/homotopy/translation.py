@@ -59,7 +59,7 @@ def translation(problem: Problem) -> Translation | None:
 
 
 def _centred(term: Composite[Mapped], size: int) -> tuple[Indices, Vector, Regularizer] | None:
-    """The term's columns, their centers, and the L1, L2 or Linf term of the distances from those."""
+    """The term's columns, their centers, and its penalty on the distances from those."""
     matrix, function = term.matrix, term.function
     columns, factors = matrix.indices, matrix.data
     if np.any(np.diff(matrix.indptr) != 1) or len(np.unique(columns)) < len(columns):
