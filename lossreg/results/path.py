@@ -222,8 +222,8 @@ class Path(Displayed):
         more = self._solver.along(self._problem, lambdas, self._curve.vertices.theta(-1), spent)
         if more._problem is not self._problem:  # At those values the fit follows an outlier.
             return self._solver.along(self._problem, np.append(self.lambdas, lambdas))
-        patches = [self._curve.vertices.patch, more._curve.vertices.patch]
-        curve = Curve(Vertices.join(patches, self._problem.size))
+        stretches = [self._curve.vertices.stretch, more._curve.vertices.stretch]
+        curve = Curve(Vertices.join(stretches, self._problem.size))
         return replace(self, _curve=curve, _origins={**self._origins, **more._origins})
 
     def _proven(self, point: Vertices) -> Solution:

@@ -11,7 +11,7 @@ from lossreg.arrays import Indices, Table, Vector
 _ROWS_AT_ONCE = 64
 
 
-class Patch(NamedTuple):
+class Stretch(NamedTuple):
     """Consecutive vertices: one row of ``values`` for each, on the entries ``support``."""
 
     lambdas: Vector
@@ -19,7 +19,7 @@ class Patch(NamedTuple):
     values: Table
 
     @classmethod
-    def of_point(cls, lam: float, theta: Vector) -> "Patch":
+    def of_point(cls, lam: float, theta: Vector) -> "Stretch":
         return cls(np.array([lam]), np.flatnonzero(theta), theta[None, theta != 0])
 
 
@@ -33,16 +33,16 @@ class Vertices:
     size: int
 
     @classmethod
-    def join(cls, patches: list[Patch], size: int) -> "Vertices":
-        return cls(*joined(patches, size), size)
+    def join(cls, stretches: list[Stretch], size: int) -> "Vertices":
+        return cls(*joined(stretches, size), size)
 
     @classmethod
     def of_points(cls, points: Sequence[tuple[float, Vector]]) -> "Vertices":
-        return cls.join([Patch.of_point(*point) for point in points], len(points[0][1]))
+        return cls.join([Stretch.of_point(*point) for point in points], len(points[0][1]))
 
     @property
-    def patch(self) -> Patch:
-        return Patch(self.lambdas, self.support, self.values)
+    def stretch(self) -> Stretch:
+        return Stretch(self.lambdas, self.support, self.values)
 
     def take(self, rows: Indices | slice) -> "Vertices":
         return Vertices(self.lambdas[rows], self.support, self.values[rows], self.size)
@@ -65,22 +65,22 @@ class Vertices:
         return Vertices(lambdas, self.support, values, self.size)
 
 
-def joined(patches: list[Patch], size: int) -> Patch:
-    """Join the patches, emptying the list as the table grows so that no point is held twice."""
-    used = [patch.values.any(axis=0) for patch in patches]
+def joined(stretches: list[Stretch], size: int) -> Stretch:
+    """Join the stretches, emptying the list as the table grows so that no point is held twice."""
+    used = [stretch.values.any(axis=0) for stretch in stretches]
     anywhere = np.zeros(size, bool)
     for k, kept in enumerate(used):
-        anywhere[patches[k].support[kept]] = True
+        anywhere[stretches[k].support[kept]] = True
     support = anywhere.nonzero()[0]
-    lambdas = np.concatenate([each.lambdas for each in patches])
+    lambdas = np.concatenate([each.lambdas for each in stretches])
     values = np.zeros((0, len(support)))
-    patches.reverse()
+    stretches.reverse()
     for kept in used:
-        patch = patches.pop()
+        stretch = stretches.pop()
         start = len(values)
-        values.resize((start + len(patch.lambdas), len(support)), refcheck=False)
-        values[start:, support.searchsorted(patch.support[kept])] = patch.values[:, kept]
-    return Patch(lambdas, support, values)
+        values.resize((start + len(stretch.lambdas), len(support)), refcheck=False)
+        values[start:, support.searchsorted(stretch.support[kept])] = stretch.values[:, kept]
+    return Stretch(lambdas, support, values)
 
 
 def keep_rows(values: Table, rows: Indices) -> None:

@@ -23,7 +23,7 @@ from lossreg.results.fit import Fit, report
 from lossreg.results.scores import Score
 from lossreg.results.solution import Solution
 from lossreg.results.tables import label, to_frame
-from lossreg.results.vertices import Patch, Vertices
+from lossreg.results.vertices import Stretch, Vertices
 from lossreg.solvers.choice import Chooser
 from lossreg.validation.folds import Folds
 from lossreg.validation.repetition import Repetition
@@ -239,6 +239,6 @@ def _assess(
 ) -> Vector:
     subsets = search(train)
     models = [
-        Patch(np.zeros(1), each.support, each.values[None]) for each in subsets._found[:count]
+        Stretch(np.zeros(1), each.support, each.values[None]) for each in subsets._found[:count]
     ]
     return score(subsets._problem, Vertices.join(models, subsets._problem.size), test)

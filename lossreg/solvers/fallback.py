@@ -17,7 +17,7 @@ from lossreg.model.problem import Problem
 from lossreg.model.shifts import has_shifts, identified
 from lossreg.results.path import Path
 from lossreg.results.solution import Attempt, Solution
-from lossreg.results.vertices import Patch
+from lossreg.results.vertices import Stretch
 from lossreg.solvers.interface import Solver
 from lossreg.solvers.settings import Extent
 
@@ -49,7 +49,7 @@ class Fallback:
         self.first.existence.require_bounded(self.first.problem, lam)
         return self._best(lam, start, 0, ())
 
-    def along(self, lambdas: Vector, start: Vector | None = None) -> Iterator[Patch | Solution]:
+    def along(self, lambdas: Vector, start: Vector | None = None) -> Iterator[Stretch | Solution]:
         """The solutions at decreasing values of ``lam``.
 
         Where a solver leaves the grid before its end, the next one takes the rest.
@@ -161,14 +161,14 @@ def _polished(solver: Solver, answer: Solution, attempts: list[Attempt]) -> Solu
     return polished
 
 
-def _identified(problem: Problem, patch: Patch) -> Patch:
+def _identified(problem: Problem, stretch: Stretch) -> Stretch:
     if not has_shifts(problem):
-        return patch
-    thetas = np.zeros((len(patch.lambdas), problem.size))
-    thetas[:, patch.support] = patch.values
-    thetas = identified(problem, float(patch.lambdas[0]), thetas)
+        return stretch
+    thetas = np.zeros((len(stretch.lambdas), problem.size))
+    thetas[:, stretch.support] = stretch.values
+    thetas = identified(problem, float(stretch.lambdas[0]), thetas)
     support = np.flatnonzero(thetas.any(axis=0))
-    return Patch(patch.lambdas, support, thetas[:, support])
+    return Stretch(stretch.lambdas, support, thetas[:, support])
 
 
 def _better(old: Solution, new: Solution, tol: float) -> Solution:

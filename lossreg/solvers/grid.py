@@ -17,13 +17,13 @@ from lossreg.model.mapped import Mapped
 from lossreg.model.problem import Problem
 from lossreg.results.extension import default_ratio
 from lossreg.results.solution import Solution
-from lossreg.results.vertices import Patch, Vertices
+from lossreg.results.vertices import Stretch, Vertices
 from lossreg.solvers.settings import Extent
 
 Solve = Callable[[float], Solution]
 SolveAny = Callable[[Problem, float], Solution]
-# From decreasing values of lam to their solutions. Those in a patch are known to be optimal.
-Along = Callable[[Vector], Iterator[Patch | Solution]]
+# From decreasing values of lam to their solutions. Those in a stretch are known to be optimal.
+Along = Callable[[Vector], Iterator[Stretch | Solution]]
 
 GRID_SIZE = 100
 _RIDGE_START = 0.05  # A ridge path starts where the fit has moved about this far, in units of y.
@@ -49,7 +49,9 @@ class Points(Protocol):
 
     def solve(self, lam: float) -> Solution: ...
 
-    def along(self, lambdas: Vector, start: Vector | None = None) -> Iterator[Patch | Solution]: ...
+    def along(
+        self, lambdas: Vector, start: Vector | None = None
+    ) -> Iterator[Stretch | Solution]: ...
 
 
 def one_by_one(solve: Solve) -> Along:
@@ -67,10 +69,10 @@ def default_grid(problem: Problem, first: float, lam_min: float | None) -> Vecto
 
 def within_size(problem: Problem, points: Vertices, extent: Extent) -> Vertices:
     """The points before more than ``max_size`` columns are selected, and at least the first."""
-    return points.take(slice(max(1, _count_within(problem, points.patch, extent))))
+    return points.take(slice(max(1, _count_within(problem, points.stretch, extent))))
 
 
-def _count_within(problem: Problem, points: Patch, extent: Extent) -> int:
+def _count_within(problem: Problem, points: Stretch, extent: Extent) -> int:
     if extent.max_size >= len(points.support):
         return len(points.lambdas)
     columns = problem.layout.coefficients(points.support) // problem.design.outputs
@@ -96,28 +98,32 @@ def grid_path(
             return Vertices.of_points([(lam, first.theta) for lam in lambdas.tolist()])
     assert lambdas is not None
     known = [first] if first is not None and lambdas[0] == first.lam else []
-    patches: list[Patch] = []
+    stretches: list[Stretch] = []
     short = []
     done = 0
     with extent.bar(total=len(lambdas), desc="path", unit="fit") as bar:
         for found in chain(known, along(lambdas[len(known) :])):
-            patch = found if isinstance(found, Patch) else Patch.of_point(found.lam, found.theta)
-            count = _count_within(problem, patch, extent)
-            if not patches:
+            stretch = (
+                found if isinstance(found, Stretch) else Stretch.of_point(found.lam, found.theta)
+            )
+            count = _count_within(problem, stretch, extent)
+            if not stretches:
                 count = max(count, 1)
-            patches.append(Patch(patch.lambdas[:count], patch.support, patch.values[:count]))
+            stretches.append(
+                Stretch(stretch.lambdas[:count], stretch.support, stretch.values[:count])
+            )
             if count and isinstance(found, Solution) and not found.is_within(tol):
                 short.append(found)
             done += count
             bar.update(count)
-            if count < len(patch.lambdas):
+            if count < len(stretch.lambdas):
                 break
             if clock.expired and done < len(lambdas):
                 lam = lambdas[done]
                 warn(f"The time limit ended the path of {problem.label} above lam = {lam:g}.")
                 break
     warn_of_shortfalls(short, done)
-    return Vertices.join(patches, problem.size)
+    return Vertices.join(stretches, problem.size)
 
 
 def warn_of_shortfalls(short: list[Solution], total: int) -> None:

@@ -12,7 +12,7 @@ from lossreg.model.problem import Problem
 from lossreg.results.curves import Curve
 from lossreg.results.path import Path
 from lossreg.results.solution import Resolver, Solution
-from lossreg.results.vertices import Patch
+from lossreg.results.vertices import Stretch
 from lossreg.solvers import grid
 from lossreg.solvers.existence import Existence
 from lossreg.solvers.settings import Extent, Settings
@@ -68,7 +68,7 @@ class Solver(ABC):
 
     def along(
         self, lambdas: Vector, start: Vector | None = None
-    ) -> Iterator[Patch | Solution] | None:
+    ) -> Iterator[Stretch | Solution] | None:
         """The solutions at decreasing values, if finding them together is quicker.
 
         They may end early, and leave the other values to the next solver.

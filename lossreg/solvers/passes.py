@@ -23,7 +23,7 @@ from lossreg.model.problem import Problem
 from lossreg.model.restriction import restrict
 from lossreg.results.certificate import with_bound
 from lossreg.results.solution import Solution
-from lossreg.results.vertices import Patch
+from lossreg.results.vertices import Stretch
 from lossreg.solvers.grid import SolveAny
 from lossreg.solvers.interface import Context, Solver
 
@@ -52,7 +52,7 @@ class Passes(Solver):
         start = self._null_model if start is None else start
         return solve_together([(self.problem, lam, start)], self.context)[0]
 
-    def along(self, lambdas: Vector, start: Vector | None = None) -> Iterator[Patch | Solution]:
+    def along(self, lambdas: Vector, start: Vector | None = None) -> Iterator[Stretch | Solution]:
         start = self._null_model if start is None else start
         wanted = [(self.problem, lam, start) for lam in lambdas.tolist()]
         yield from solve_together(wanted, self.context)

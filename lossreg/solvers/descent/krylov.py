@@ -18,7 +18,7 @@ from lossreg.clock import Clock
 from lossreg.model.problem import Problem
 from lossreg.results.certificate import with_bound
 from lossreg.results.solution import Solution
-from lossreg.results.vertices import Patch
+from lossreg.results.vertices import Stretch
 from lossreg.solvers import ridge
 from lossreg.solvers.homotopy.scope import Kind, kind_of
 from lossreg.solvers.interface import Solver
@@ -53,7 +53,7 @@ class Krylov(Solver):
         timed_out = self.clock.expired
         return with_bound(Solution(self.problem, lam, theta, self.name, timed_out=timed_out))
 
-    def along(self, lambdas: Vector, start: Vector | None = None) -> Iterator[Patch]:
+    def along(self, lambdas: Vector, start: Vector | None = None) -> Iterator[Stretch]:
         """The solutions at as many of the first values as it can prove."""
         problem = self.problem
         lambdas = lambdas[lambdas > 0]
@@ -66,7 +66,7 @@ class Krylov(Solver):
             is_proven = ridge.evidently_optimal(problem, equations.rows, lambdas[part], thetas)
             count = int(np.argmin(np.append(is_proven, False)))
             if count:
-                yield Patch(lambdas[part][:count], np.arange(problem.size), thetas[:count])
+                yield Stretch(lambdas[part][:count], np.arange(problem.size), thetas[:count])
             if count < len(thetas):
                 return
 

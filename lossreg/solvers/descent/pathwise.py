@@ -12,7 +12,7 @@ from lossreg.model.regularizer import Regularizer
 from lossreg.results.certificate import dual_point
 from lossreg.results.multipliers import Multipliers, norm_subgradients
 from lossreg.results.solution import Solution
-from lossreg.results.vertices import Patch
+from lossreg.results.vertices import Stretch
 from lossreg.solvers.deadline import Deadline
 from lossreg.solvers.descent.blocks import Blocks
 from lossreg.solvers.descent.engine import Outcome
@@ -59,15 +59,15 @@ class Pathwise:
         points = self.newton.solve(np.array([lam]), self.tol, trusts_kkt=False)
         return self._certified(lam, points.outcome, self.tol)
 
-    def along(self, lambdas: Vector) -> Iterator[Patch | Solution]:
-        """A patch holds points whose KKT errors prove them optimal."""
+    def along(self, lambdas: Vector) -> Iterator[Stretch | Solution]:
+        """A stretch holds points whose KKT errors prove them optimal."""
         self.newton.expect(len(lambdas))
         jumps = 1 + np.flatnonzero(_LARGEST_RATIO * lambdas[1:] < lambdas[:-1])
         for part in np.split(lambdas, jumps):
             self._approach(float(part[0]))
             yield from self._along_neighbours(part)
 
-    def _along_neighbours(self, lambdas: Vector) -> Iterator[Patch | Solution]:
+    def _along_neighbours(self, lambdas: Vector) -> Iterator[Stretch | Solution]:
         aim = self.tol * self.problem.changeable_share
         # The KKT error bounds the gap relative to an objective that is never negative.
         trusts_kkt = self.problem.floor > -np.inf and not self.blocks.overlap
@@ -76,10 +76,10 @@ class Pathwise:
             count = len(points.lambdas)
             lambdas = lambdas[count:]
             if points.outcome == Outcome.PROVEN:
-                yield self._patch(points)
+                yield self._stretch(points)
                 continue
             if count > 1:
-                yield self._patch(points.first(count - 1))
+                yield self._stretch(points.first(count - 1))
             yield self._certified(float(points.lambdas[-1]), points.outcome, aim)
 
     def _approach(self, lam: float) -> None:
@@ -107,13 +107,13 @@ class Pathwise:
             factors = factors[len(points.lambdas) :]
         self.newton = ScreenedNewton(self.blocks, self.newton.theta, _MAX_ITER)
 
-    def _patch(self, points: Points) -> Patch:
+    def _stretch(self, points: Points) -> Stretch:
         for row in (0, -1):
             theta = points.theta(row, self.problem.size)
             self.existence.require(self.problem, float(points.lambdas[row]), theta)
         used = np.flatnonzero(points.thetas.any(axis=0))
         used = used[np.argsort(points.entries[used])]
-        return Patch(points.lambdas, points.entries[used], points.thetas.take(used, axis=1))
+        return Stretch(points.lambdas, points.entries[used], points.thetas.take(used, axis=1))
 
     def _certified(self, lam: float, outcome: Outcome, aim: float) -> Solution:
         """The last point with its duality gap. While that is too wide, descent goes on."""

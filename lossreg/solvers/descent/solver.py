@@ -16,7 +16,7 @@ from lossreg.arrays import Mask, Vector
 from lossreg.model.norms import GroupNorm
 from lossreg.model.shifts import first_at_zero, free_shifts, with_first_held
 from lossreg.results.solution import Solution
-from lossreg.results.vertices import Patch
+from lossreg.results.vertices import Stretch
 from lossreg.solvers.descent.pathwise import NAME, Pathwise, starting_point
 from lossreg.solvers.interface import Solver
 
@@ -47,7 +47,7 @@ class Descent(Solver):
     def solve(self, lam: float, start: Vector | None = None) -> Solution:
         return self._own(self._from(start, lam).solve(lam))
 
-    def along(self, lambdas: Vector, start: Vector | None = None) -> Iterator[Patch | Solution]:
+    def along(self, lambdas: Vector, start: Vector | None = None) -> Iterator[Stretch | Solution]:
         """Values of zero go apart, since they leave more coefficients unpenalized."""
         for part in np.split(lambdas, [np.count_nonzero(lambdas)]):
             if len(part) == 0:

@@ -11,7 +11,7 @@ import numpy as np
 
 from lossreg.arrays import Table, Vector
 from lossreg.clock import Clock
-from lossreg.results.vertices import Patch
+from lossreg.results.vertices import Stretch
 from lossreg.solvers.homotopy.parametrizations import Parametrization
 from lossreg.solvers.homotopy.phase import Batch
 
@@ -60,7 +60,7 @@ class Edges:
             return count if self.holds(0.0, self.batch.coefs[last]) else last
         return count
 
-    def proven_part(self, k: int) -> Patch | None:
+    def proven_part(self, k: int) -> Stretch | None:
         """A proven point far along an edge that fails, if that edge spans decades of ``lam``."""
         batch = self.batch
         high, low = self.lambdas[k - 1 : k + 1]
@@ -68,10 +68,10 @@ class Edges:
         is_long = low < _SHARES_LEFT[-1] * high and not self.parametrization.reciprocal
         for left in _SHARES_LEFT:
             if is_ray and self.holds(left * high, batch.coefs[k - 1]):
-                return Patch(np.array([left * high]), batch.columns, batch.coefs[None, k - 1])
+                return Stretch(np.array([left * high]), batch.columns, batch.coefs[None, k - 1])
             if is_long and self._holds_along(k, 1 - left) and self._holds_along(k, 0.5):
                 lam, coefs = self._along(k, 1 - left)
-                return Patch(np.array([lam]), batch.columns, coefs[None, :])
+                return Stretch(np.array([lam]), batch.columns, coefs[None, :])
         return None
 
     def holds(self, lam: float, coefs: Vector, multipliers: Vector | None = None) -> bool:

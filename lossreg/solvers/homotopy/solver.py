@@ -21,7 +21,7 @@ from lossreg.results.curves import ClosedForm, Curve
 from lossreg.results.path import Path
 from lossreg.results.solution import Solution
 from lossreg.results.spectrum import Spectrum
-from lossreg.results.vertices import Patch, Vertices
+from lossreg.results.vertices import Stretch, Vertices
 from lossreg.solvers import grid, proof, ridge
 from lossreg.solvers.fallback import Fallback
 from lossreg.solvers.homotopy.proven import trace_path
@@ -73,12 +73,12 @@ class Homotopy(Solver):
 
     def along(
         self, lambdas: Vector, start: Vector | None = None
-    ) -> Iterator[Patch | Solution] | None:
+    ) -> Iterator[Stretch | Solution] | None:
         """The values that the path has reached. The others are left to the next solver."""
         if self._curve is None:
             return None
         covered = lambdas[self._curve.covers(lambdas)]
-        return iter([self._curve.at(covered).patch] if len(covered) else [])
+        return iter([self._curve.at(covered).stretch] if len(covered) else [])
 
     def path(self, extent: Extent, points: grid.Points) -> Path:
         """Raises ``PathError`` if not even the first knot can be proven."""

@@ -10,7 +10,7 @@ from lossreg.arrays import Indices, Table, Vector, dense
 from lossreg.clock import OutOfTimeError
 from lossreg.model.problem import Problem
 from lossreg.results.curves import PiecewiseLinear
-from lossreg.results.vertices import Patch, Vertices, joined, keep_rows
+from lossreg.results.vertices import Stretch, Vertices, joined, keep_rows
 from lossreg.solvers.homotopy.edges import Checks, Edges
 from lossreg.solvers.homotopy.engine.walk import BLOCKED, ENDED, RAY, find_corners
 from lossreg.solvers.homotopy.parametrizations import Parametrization
@@ -77,7 +77,7 @@ class _Run:
         self.lam_min = goal.extent.lam_min or 0.0
         self.checks = checks
         self.bar = bar
-        self.patches: list[Patch] = []
+        self.stretches: list[Stretch] = []
         self.failed: tuple[Edges, int] | None = None  # The first try at an edge after those.
 
     def follow(self) -> None:
@@ -86,14 +86,14 @@ class _Run:
             try:
                 return self._follow(is_careful)
             except BreakdownError as breakdown:
-                if self.patches or breakdown.too_large or is_careful:
+                if self.stretches or breakdown.too_large or is_careful:
                     self._keep_part_of_failed_edge()
                     raise
 
     def curve(self) -> PiecewiseLinear | None:
-        if not self.patches:
+        if not self.stretches:
             return None
-        lambdas, support, values = joined(self.patches, self.problem.size)
+        lambdas, support, values = joined(self.stretches, self.problem.size)
         lambdas = np.minimum.accumulate(lambdas)
         # Values that differ by rounding become the last of them, since the end must be exact.
         for k in (lambdas[1:] >= lambdas[:-1] * (1 - _SAME_LAM)).nonzero()[0][::-1].tolist():
@@ -126,13 +126,13 @@ class _Run:
             self.is_phase_begun = False
             if tracer.follow(phase, self._keep):
                 return
-        _, support, values = self.patches[-1]
+        _, support, values = self.stretches[-1]
         theta = parametrization.theta(support, values[-1])
         if tracer.outcome == BLOCKED and not self.checks.is_optimal(0.0, theta, None):
             raise BreakdownError(tracer.active_columns())
         # Along a last, unbounded edge the solution is constant, since it is optimal at 0 too.
         end = self.lam_min if tracer.outcome == ENDED else 0.0
-        self.patches.append(Patch(np.array([end]), support, values[-1:]))
+        self.stretches.append(Stretch(np.array([end]), support, values[-1:]))
 
     def _keep(self, batch: Batch) -> Verdict:
         edges = Edges(self.parametrization, batch, self.checks)
@@ -145,29 +145,31 @@ class _Run:
         new = slice(1 if self.is_phase_begun else 0, count)
         self.is_phase_begun = True
         used = edges.batch.coefs[new].any(axis=0)
-        patch = Patch(edges.lambdas[new].copy(), batch.columns[used], edges.batch.coefs[new, used])
+        stretch = Stretch(
+            edges.lambdas[new].copy(), batch.columns[used], edges.batch.coefs[new, used]
+        )
         if not self.goal.whole:
-            del self.patches[:-1]
-        self.patches.append(patch)
-        if patch.lambdas[-1] <= self.lam_min:
+            del self.stretches[:-1]
+        self.stretches.append(stretch)
+        if stretch.lambdas[-1] <= self.lam_min:
             return Verdict(count, is_enough=True)
-        self.bar.set_postfix_str(f"lam={patch.lambdas[-1]:.3g}", refresh=False)
+        self.bar.set_postfix_str(f"lam={stretch.lambdas[-1]:.3g}", refresh=False)
         self.bar.update(count - 1)
-        return Verdict(count, self._is_beyond_goal(patch))
+        return Verdict(count, self._is_beyond_goal(stretch))
 
     def _keep_part_of_failed_edge(self) -> None:
         """Nearly dependent columns can spoil only the far end of a long last edge."""
-        if self.patches and self.failed is not None:
+        if self.stretches and self.failed is not None:
             edges, k = self.failed
             part = edges.proven_part(k)
             if part is not None:
-                self.patches.append(part)
+                self.stretches.append(part)
 
-    def _is_beyond_goal(self, patch: Patch) -> bool:
+    def _is_beyond_goal(self, stretch: Stretch) -> bool:
         max_size = self.goal.extent.max_size
         if max_size == math.inf and self.goal.max_norm == math.inf:
             return False
-        theta = self.parametrization.theta(patch.support, patch.values[-1])
+        theta = self.parametrization.theta(stretch.support, stretch.values[-1])
         if np.count_nonzero(theta[: self.problem.width]) > max_size:
             return True
         return self.problem.varying_value(theta) >= self.goal.max_norm

@@ -11,7 +11,7 @@ from lossreg.arrays import Vector, clip
 from lossreg.model.problem import Problem
 from lossreg.results.multipliers import Multipliers
 from lossreg.results.solution import Solution
-from lossreg.results.vertices import Patch
+from lossreg.results.vertices import Stretch
 from lossreg.solvers.existence import require_feasible
 from lossreg.solvers.interface import Solver
 from lossreg.solvers.lagrangian.piecewise_form import on_kinks
@@ -51,7 +51,7 @@ class WarmStarted(Solver):
 
     def along(
         self, lambdas: Vector, start: Vector | None = None
-    ) -> Iterator[Patch | Solution] | None:
+    ) -> Iterator[Stretch | Solution] | None:
         positive = lambdas[lambdas > 0].tolist()
         if len(positive) < 2 or self.tol < FINEST_KKT:
             return None
@@ -67,7 +67,7 @@ class WarmStarted(Solver):
 
     def _by_kkt_errors(
         self, models: ModelSolver, lambdas: Vector, start: Vector | None
-    ) -> Iterator[Patch | Solution]:
+    ) -> Iterator[Stretch | Solution]:
         """Where the KKT error does not prove a point, it is solved on its own, with its gap."""
         newton = ProximalNewton(self.problem, models, self.tol, self.clock)
         theta = self._within_bounds(np.zeros(self.problem.size) if start is None else start)
@@ -80,7 +80,7 @@ class WarmStarted(Solver):
             if lam > 0 and failures < _MOST_FAILURES and not self.clock.expired:
                 found, is_proven = newton.solve(lam, theta, self._ahead(last_two, lam, theta))
             if accepted and (not is_proven or len(accepted) == _POINTS_AT_ONCE):
-                yield self._patch(accepted)
+                yield self._stretch(accepted)
                 accepted = []
             if is_proven:
                 theta = found
@@ -95,7 +95,7 @@ class WarmStarted(Solver):
             last_two = [*last_two[-1:], (lam, theta)]
             is_warm = True
         if accepted:
-            yield self._patch(accepted)
+            yield self._stretch(accepted)
 
     def _ahead(self, last_two: list[tuple[float, Vector]], lam: float, theta: Vector) -> Vector:
         """The point at ``lam`` on the line through the last two, or else ``theta``."""
@@ -106,12 +106,12 @@ class WarmStarted(Solver):
             return theta
         return last + (lam - last_lam) / (last_lam - earlier_lam) * (last - earlier)
 
-    def _patch(self, points: list[tuple[float, Vector]]) -> Patch:
+    def _stretch(self, points: list[tuple[float, Vector]]) -> Stretch:
         lambdas = np.array([lam for lam, _ in points])
         thetas = on_kinks(self.problem, np.array([theta for _, theta in points]))
         self.existence.require(self.problem, lambdas[-1], thetas[-1])
         support = np.flatnonzero(thetas.any(axis=0))
-        return Patch(lambdas, support, thetas[:, support])
+        return Stretch(lambdas, support, thetas[:, support])
 
     def _solve(self, start: Start) -> Solution:
         problem, lam = self.problem, start.lam

@@ -19,7 +19,7 @@ from lossreg.clock import Clock
 from lossreg.model.problem import Problem
 from lossreg.model.separable import Separable
 from lossreg.results.solution import Solution
-from lossreg.results.vertices import Patch
+from lossreg.results.vertices import Stretch
 from lossreg.solvers import proof
 from lossreg.solvers.deadline import Deadline
 from lossreg.solvers.interface import Solver
@@ -57,11 +57,11 @@ class Simplex(Solver):
     def polish(self, answer: Solution) -> Solution | None:
         return proof.polished(answer, self.tol, self.clock)
 
-    def along(self, lambdas: Vector, start: Vector | None = None) -> Iterator[Patch | Solution]:
+    def along(self, lambdas: Vector, start: Vector | None = None) -> Iterator[Stretch | Solution]:
         basis = _Basis(self.problem, start, self.clock)
         for lam in lambdas.tolist():
             theta, is_proven = basis.minimize(lam, self.tol)
-            yield Patch.of_point(lam, theta) if is_proven else self._certified(lam, theta)
+            yield Stretch.of_point(lam, theta) if is_proven else self._certified(lam, theta)
 
     def _certified(self, lam: float, theta: Vector) -> Solution:
         point = Solution(self.problem, lam, theta, self.name, timed_out=self.clock.expired)
