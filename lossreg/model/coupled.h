@@ -2,7 +2,7 @@
 #ifndef LOSSREG_COUPLED_H
 #define LOSSREG_COUPLED_H
 
-#include "lossreg/solvers/descent/rows.h"
+#include "lossreg/solvers/linalg/simd.h"
 
 /* The size of the slope, and the curvature, of weight * softplus(sign * (f - threshold)). */
 SIMD void softplus_derivatives(

@@ -27,6 +27,8 @@ def plot_loss(ax: Axes | None, loss: RowLoss, factor: float, is_margin: bool, na
         )
     y = np.ones(_STEPS)
     loss = loss.on_targets(y)
+    if loss.is_estimated:
+        raise ValueError(f"{name} has no one shape until its parameter is given.")
     is_residual = loss.in_unit(1.0) is not None
     reach = 3.0
     if is_residual and isinstance(loss, PiecewiseLoss):

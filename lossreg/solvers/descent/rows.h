@@ -2,12 +2,8 @@
 #ifndef LOSSREG_DESCENT_ROWS_H
 #define LOSSREG_DESCENT_ROWS_H
 
-#include <stdint.h>
-#include <string.h>
-
 #include "lossreg/solvers/linalg/simd.h"
 
-#define CLIP(x, low, high) ((x) < (low) ? (low) : (x) > (high) ? (high) : (x))
 #define CHUNK 256 /* So many rows stay in the first cache between two loops. */
 
 /* out = a * b */
@@ -78,32 +74,6 @@ static inline void sparse_axpy(
         for (int m = 0; m < 4; m++) f[rows[k + m]] += factor * values[k + m];
     }
     for (; k < n; k++) f[rows[k]] += factor * values[k];
-}
-
-/* x = exp(x), for x clipped to [-700, 700].
- *
- * With x = k log(2) + r, it is 2^k exp(r). Taylor's series of exp(r) is exact to rounding at the
- * 13th power. Its odd and even terms are summed apart, so that neither sum waits for the other.
- */
-SIMD void exponentiate(Py_ssize_t n, double *x) {
-    const double rounder = 6755399441055744.0; /* Adding 1.5 * 2^52 leaves k in the last bits. */
-    for (Py_ssize_t i = 0; i < n; i++) {
-        double z = CLIP(x[i], -700.0, 700.0);
-        double shifted = z * 1.4426950408889634 + rounder;
-        double k = shifted - rounder;
-        double r = (z - k * 6.93147180369123816490e-01) - k * 1.90821492927058770002e-10;
-        double s = r * r;
-        double even = 1.0 / 40320 + s * (1.0 / 3628800 + s * (1.0 / 479001600));
-        double odd = 1.0 / 362880 + s * (1.0 / 39916800 + s * (1.0 / 6227020800));
-        even = 1 + s * (1.0 / 2 + s * (1.0 / 24 + s * (1.0 / 720 + s * even)));
-        odd = 1 + s * (1.0 / 6 + s * (1.0 / 120 + s * (1.0 / 5040 + s * odd)));
-        uint64_t bits;
-        double power;
-        memcpy(&bits, &shifted, sizeof bits);
-        bits = (bits + 1023) << 52;
-        memcpy(&power, &bits, sizeof power);
-        x[i] = (even + r * odd) * power;
-    }
 }
 
 typedef struct {
