@@ -50,6 +50,7 @@ class Instance(NamedTuple):
 def by_lossreg(instance: Instance, seconds: float) -> tuple[Vector, float]:
     objective = (Squared() / 2 + _L0 * L0() + instance.l2 * L2()).subject_to(Bounds(-_M, _M))
     fit = objective.fit(instance.X, instance.y, fit_intercept=False, tol=_GAP, time_limit=seconds)
+    assert fit.gap is not None
     return fit.coef, fit.gap / fit.objective
 
 

@@ -146,6 +146,8 @@ def report(runs: list[Run]) -> str:
     for run in runs:
         if run.case.loss in _OTHER_PEERS or run.case.loss not in _ALLOWANCES:
             peer = _OTHER_PEERS.get(run.case.loss, "cv.glmnet")
+            if run.case.is_stratified:
+                peer += " with strata"
             by_peer.setdefault(peer, {})[run] = run.theirs / run.ours
     for peer, ratios in by_peer.items():
         mean = np.exp(np.mean(np.log(list(ratios.values()))))

@@ -46,7 +46,7 @@ def labels(n: int, p: int) -> tuple[Matrix, Table]:
 
 def counts(n: int, p: int) -> tuple[Matrix, Table]:
     X, y = regression(n, p)
-    return X, 1.0 * np.random.default_rng(1).poisson(np.maximum(y + 6, 0.5))
+    return X, np.random.default_rng(1).poisson(np.maximum(y + 6, 0.5)).astype(float)
 
 
 def claims(n: int, p: int) -> tuple[Matrix, Table]:

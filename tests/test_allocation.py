@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-# Each call first runs freely, so that the libraries have their buffers. It then gets ever more room.
+# Each call first runs freely, so that libraries have their buffers. It then gets ever more room.
 SCRIPT = """
 import resource, numpy as np, psutil
 from lossreg import *

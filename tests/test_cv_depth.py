@@ -78,3 +78,10 @@ def test_columns_that_the_weights_leave_out_do_not_deepen_the_grid(loss, solver)
     alone = (loss + lam * L1(weights=weights)).cv(X[:, :3], y, cv=5, solver=solver)
     assert cv.best.selected == [0, 1, 2] and cv.lambdas[cv.lambdas > 0][-1] > 1e-9 * cv.lambdas[0]
     assert cv.mean.min() == pytest.approx(alone.mean.min(), rel=1e-3)
+
+
+def test_a_grid_with_l0_goes_on_past_its_first_stretch():
+    X, _ = mostly_noise(0, 30, 3)
+    y = X @ [100, 3, 0.1] + 0.01 * np.random.default_rng(1).standard_normal(30)
+    cv = (Squared() + lam * L1() + 0.001 * lr.L0()).cv(X, y, cv=2)
+    assert len(cv.lambdas) > 51 and cv.best.selected == [0, 1, 2]

@@ -53,7 +53,7 @@ def test_the_documented_call_reproduces_the_stored_answer(call):
     if not call.startswith("lars"):
         options = {
             "standardize": call.startswith("glmnet"),
-            "fit_intercept": "genlasso" not in call,
+            "fit_intercept": not re.search("genlasso|cox", call),
             "offset": values["o"] if "offset" in call else None,
         }
         fit = fit.fit(values["X"], values["y"], tol=1e-13, **options)

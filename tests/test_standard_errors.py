@@ -15,7 +15,7 @@ from numpy.testing import assert_allclose
 from scipy.special import expit
 
 import lossreg as lr
-from lossreg import L1, Binomial, Cox, Gamma, Logistic, Poisson, Squared
+from lossreg import Binomial, Cox, Gamma, Logistic, Poisson, Squared
 
 R = json.loads((Path(__file__).parent / "r_errors.json").read_text())
 RNG = np.random.default_rng(0)
@@ -135,7 +135,9 @@ def test_two_responses_keep_the_errors_of_each_on_nearly_dependent_columns(optio
         alone = Squared().fit(columns[:, :4], y, sample_weight=WEIGHT).summary(**options)
         assert np.isfinite(alone.cov).all()
         assert_allclose(both.cov[k::2, k::2], alone.cov, rtol=1e-5)
-        assert_allclose(both.to_frame().upper[k::2], alone.to_frame().upper, rtol=1e-4)
+        ours, own = both.to_frame()[k::2].reset_index(), alone.to_frame()
+        assert_allclose(ours.upper - ours.refit, own.upper - own.refit, rtol=1e-5)
+        assert np.all(np.abs(ours.refit - own.refit) <= 1e-4 * own.std_error)
 
 
 def test_the_covariance_between_responses_follows_their_residuals():
@@ -218,7 +220,7 @@ def test_the_plot_draws_the_intervals_of_the_table():
         assert [label.get_text() for label in ax.get_yticklabels()] == [r"\$a\$", "b", "c"]
         assert "90%" in ax.get_xlabel()
         ax.figure.draw_without_rendering()
-    ax = (Squared() + L1()).fit(frame, Y).summary().plot(Figure().subplots())
+    ax = (Squared() + lr.GroupLasso([0, 0, 1])).fit(frame, Y).summary().plot(Figure().subplots())
     assert not ax.collections[0].get_segments() and "no intervals" in ax.get_xlabel()
 
 

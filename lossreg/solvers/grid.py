@@ -11,9 +11,9 @@ import scipy.sparse as sp
 from lossreg.arrays import EPS, Mask, Vector, scale_rows
 from lossreg.clock import Clock
 from lossreg.errors import InfeasibleError, warn
-from lossreg.model.bound_loss import RowSum
 from lossreg.model.composite import Composite
-from lossreg.model.mapped import Mapped
+from lossreg.model.formula.general import GeneralSum
+from lossreg.model.mapped import Mapped, ShiftedNorm
 from lossreg.model.problem import Problem
 from lossreg.results.extension import default_ratio
 from lossreg.results.solution import Solution
@@ -267,9 +267,10 @@ def _mapped_estimate(
     damping = _DAMPING * (products.diagonal().max() or 1.0) * sp.eye_array(problem.size)
     solve = factorized(sp.csc_array(products + damping))
     u = weighted @ solve(gradient)
-    if not isinstance(function, RowSum):
+    if isinstance(function, ShiftedNorm):
         return function.gauge(u), True
-    if (function.pieces or function).has_kink or not function.is_curved:
+    has_kink = function.has_kink if isinstance(function, GeneralSum) else function.pieces.has_kink
+    if has_kink or not function.is_curved:
         return float(np.abs(u / function.weight).max()), True
     return _first_ridge(problem, problem.fitted(solve(u @ matrix)) / 2), False
 

@@ -66,7 +66,7 @@ def _centred(term: Composite[Mapped], size: int) -> tuple[Indices, Vector, Regul
         return None
 
     def spread(values: Vector) -> Vector:
-        return np.bincount(columns, values, size)
+        return np.bincount(columns, values, size).astype(np.float64)
 
     zeros = np.zeros(size)
     if isinstance(function, ShiftedNorm) and isinstance(function.norm, MaxNorm):

@@ -4,7 +4,7 @@ Each subset's objective is a line in ``lam``, and the path follows their lower e
 known lines cross, one search either shows that this is a knot, or finds a lower line.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -56,8 +56,13 @@ class KnownBounds:
     ) -> Solution:
         return self.solver.solve(problem, lam, start, clock)
 
-    def along(self, problem: Problem, lambdas: Vector) -> Any:
-        return self.solver.along(problem, lambdas)
+    def along(
+        self, problem: Problem, lambdas: Vector, start: Vector | None = None, spent: float = 0.0
+    ) -> Any:
+        return self.solver.along(problem, lambdas, start, spent)
+
+    def along_directions(self, solution: Solution, directions: Iterable[Vector]) -> Any:
+        return self.solver.along_directions(solution, directions)
 
     def duals(self, solution: Solution) -> Any:
         return self.solver.duals(solution)

@@ -75,4 +75,4 @@ class QuadraticModel:
         hessian = self.problem.design.gram(self.curvatures, used)
         hessian += self.rows[:, used].T @ self.rows[:, used]
         ridge = 2 * self.separable.l2[used] + _DAMPING * self.largest
-        return np.linalg.inv(hessian + np.diag(ridge))
+        return np.linalg.inv(hessian + np.diag(ridge)).astype(np.float64, copy=False)
