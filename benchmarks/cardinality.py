@@ -55,6 +55,7 @@ def by_lossreg(instance: Instance, seconds: float) -> tuple[Vector, float]:
 
 
 def by_l0bnb(instance: Instance, seconds: float) -> tuple[Vector, float]:
+    vars(np)["Inf"] = np.inf  # l0bnb still uses this name, which NumPy 2 removed.
     from l0bnb import BNBTree
 
     tree = BNBTree(instance.X, instance.y)

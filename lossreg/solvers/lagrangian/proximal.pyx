@@ -170,8 +170,7 @@ cdef class ProximalGradient:
         cdef Py_ssize_t j, count = 0
         for j in range(self.size):
             gradient[j] = self.linear[j]
-            if x[j] != 0:
-                self.support[count] = j
-                count += 1
+            self.support[count] = j
+            count += x[j] != 0  # A branch here would be mispredicted.
         self.hessian.add_each(count, &self.support[0], x, 1.0, gradient)
         return count
