@@ -140,3 +140,11 @@ def test_a_compiled_local_program_is_infeasible_at_any_other_lam(loss):
     assert np.isfinite(compiled.problem.solve(solver="CLARABEL"))
     compiled.lam.value = 10
     assert compiled.problem.solve(solver="CLARABEL") == np.inf
+
+
+def test_a_multiplier_that_must_vanish_is_made_exactly_zero():
+    """Between these knots, only that of the intercept's equation is in the intercept's gradient."""
+    X, y = next(each[1:] for each in cases(1) if each[0] == "correlation 0.999")
+    path = (lr.Squared() + lam * lr.Dantzig()).path(X, y)
+    for value in (path.lambdas[:-1] + path.lambdas[1:]) / 2:
+        assert path.at(value).status == "optimal"

@@ -39,6 +39,7 @@ from lossreg.results.solution import Solution
 from lossreg.semidefinite import cross_products, damped_solver, is_thin
 
 _PRODUCT_ROUNDING = 8 * EPS  # The error in an inner product, relative to its factors' lengths.
+_CANCELLED = 1e-12  # A multiplier that a projection leaves this share of was meant to be zero.
 _PROJECTION_ROUNDS = 12
 _PROPORTIONAL_ROUNDS = 4
 _DAMPING = 1e-11  # It keeps a Newton step short along directions that the loss cannot see.
@@ -191,7 +192,8 @@ class _Mapped:
             room = np.minimum(room, weight * np.abs(u / weight).max())
             is_within = count < _PROJECTION_ROUNDS
             columns = A if zeroed.all() else A[:, zeroed]
-            u = u + _least_move(columns, room if is_within else np.abs(u), neg_gradient[zeroed])
+            move = _least_move(columns, room if is_within else np.abs(u), neg_gradient[zeroed])
+            u = np.where(np.abs(u + move) <= _CANCELLED * np.abs(u), 0.0, u + move)
             u = clip(u, self.low, self.high) if is_within else u
             neg_gradient = -accurate_product(u, A)
         return u, index, neg_gradient
