@@ -145,6 +145,6 @@ def test_a_compiled_local_program_is_infeasible_at_any_other_lam(loss):
 def test_a_multiplier_that_must_vanish_is_made_exactly_zero():
     """Between these knots, only that of the intercept's equation is in the intercept's gradient."""
     X, y = next(each[1:] for each in cases(1) if each[0] == "correlation 0.999")
-    path = (lr.Squared() + lam * lr.Dantzig()).path(X, y)
+    path = (Squared() + lam * Dantzig()).path(X, y)
     for value in (path.lambdas[:-1] + path.lambdas[1:]) / 2:
         assert path.at(value).status == "optimal"
