@@ -199,6 +199,10 @@ def test_random_compositions(draw, hard_seed):
     check_penalty(lambda b: cp.sum(function(4 * (ROOT @ b if draw % 2 else b))))
 
 
+def test_the_squared_norm_of_a_stack_of_different_functions():
+    check_penalty(lambda b: cp.sum(cp.norm(cp.vstack([cp.exp(b), cp.pos(b)]), 2, axis=0) ** 2))
+
+
 @pytest.mark.parametrize("scale", [1e-6, 1e6])
 def test_the_scale_of_y_does_not_matter(scale):
     loss = Loss.from_formula(lambda y, f: cp.abs(y - f) ** 1.5)

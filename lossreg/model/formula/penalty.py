@@ -167,11 +167,12 @@ def _as_sum(atom: Expression, weights: Vector) -> tuple[Expression, Vector] | No
     if name == "abs" and arg.is_nonneg():
         return arg, weights
     if _order(atom) == 1:
-        return cp.abs(arg), weights[groups(atom)]
+        return _of_each_entry(cp.abs, arg), weights[groups(atom)]
     if name == "quad_over_lin" and atom.args[1].is_constant():
-        return cp.square(arg), weights[groups(atom)] / value_of(atom.args[1])
+        return _of_each_entry(cp.square, arg), weights[groups(atom)] / value_of(atom.args[1])
     if name == "power" and atom.p.value == _order(arg) >= 1:
-        return cp.power(cp.abs(arg.args[0]), atom.p.value), weights[groups(arg)]
+        powers = _of_each_entry(lambda x: cp.power(cp.abs(x), atom.p.value), arg.args[0])
+        return powers, weights[groups(arg)]
     if name == "quadform":
         matrix = weights[0] * value_of(atom.args[1])
         if np.count_nonzero(matrix) == np.count_nonzero(np.diag(matrix)):
@@ -180,6 +181,13 @@ def _as_sum(atom: Expression, weights: Vector) -> tuple[Expression, Vector] | No
         kept = values > len(values) * EPS * values[-1]
         return cp.square(vectors[:, kept].T @ cp.vec(arg, order="F")), values[kept]
     return None
+
+
+def _of_each_entry(function: Callable[[Expression], Expression], arg: Expression) -> Expression:
+    """The parts of a stack may be different functions, so each stays a term of its own."""
+    if atom_name(arg) in ("hstack", "vstack", "concatenate") and not arg.is_affine():
+        return arg.copy([_of_each_entry(function, part) for part in arg.args])
+    return function(arg)
 
 
 def _order(expression: Expression) -> float:
