@@ -1,10 +1,13 @@
 """cv goes as far down its grid as its choice needs, and no further."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 import lossreg as lr
 from lossreg import L1, ElasticNet, Logistic, Squared, lam
+from lossreg.validation.paths import PathValidation
 
 NET, LOGIT = Squared() + lam * ElasticNet(1, 0.01), Logistic() + lam * L1()
 
@@ -85,3 +88,17 @@ def test_a_grid_with_l0_goes_on_past_its_first_stretch():
     y = X @ [100, 3, 0.1] + 0.01 * np.random.default_rng(1).standard_normal(30)
     cv = (Squared() + lam * L1() + 0.001 * lr.L0()).cv(X, y, cv=2)
     assert len(cv.lambdas) > 51 and cv.best.selected == [0, 1, 2]
+
+
+def test_a_fold_that_rounding_ends_above_the_minimum_does_not_move_the_choice(monkeypatch):
+    (X, y), lasso = mostly_noise(0, 80, 6), Squared() + lam * L1()
+    right, trace = lasso.cv(X, y, cv=3), PathValidation._path
+
+    def cut_short(self, train, extent):
+        path = trace(self, train, extent)
+        if not path.exact:
+            return path
+        return replace(path, _curve=path._curve.until(path.lambdas[0] / 2), _limit="rounding")
+
+    monkeypatch.setattr(PathValidation, "_path", cut_short)
+    assert lasso.cv(X, y, cv=3).mean.min() == pytest.approx(right.mean.min(), rel=1e-3)

@@ -34,6 +34,7 @@ class Parabolas:
     edges: PiecewiseLinear  # Without its coefficients.
     errors: Vector  # At each vertex.
     sags: Vector  # The sag of the edge that leads to each vertex.
+    is_cut_by_rounding: bool = False  # Whether the path ended before the lam that was asked for.
 
     @classmethod
     def of(cls, problem: Problem, curve: PiecewiseLinear, test: Sample) -> "Parabolas":

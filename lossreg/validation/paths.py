@@ -153,7 +153,10 @@ class PathValidation:
         return result or self._discrete(path, folds, seconds)
 
     def _continuous(self, path: Path, folds: Folds, end: float) -> CrossValidation | None:
-        """Cross-validate at every ``lam`` down to ``end``. None if a fold's path is not exact."""
+        """Cross-validate at every ``lam`` down to ``end``.
+
+        None if that takes a grid: a fold's path is not exact, or it ends too near the best ``lam``.
+        """
         scan = _scan(path)
         assess = partial(self._in_folds(path)._everywhere, end, scan)
         every = folds.map(assess, self.recipe.extent.progress)
@@ -165,7 +168,9 @@ class PathValidation:
             lambdas = _around_choices(path, estimate, scan)
         else:
             lambdas = _with_choices(path, found)
-        return CrossValidation.of(lambdas, estimate(lambdas), path, self.score.name)
+        result = CrossValidation.of(lambdas, estimate(lambdas), path, self.score.name)
+        cut = [x.edges.end for x in found if isinstance(x, Parabolas) and x.is_cut_by_rounding]
+        return None if lambdas[np.argmin(result.mean)] < MARGIN * max(cut, default=0.0) else result
 
     def _discrete(self, path: Path, folds: Folds, seconds: float) -> CrossValidation:
         """Cross-validate on a grid, one stretch after another."""
@@ -233,7 +238,8 @@ class PathValidation:
         """A fold's error for every ``lam``, or None if its path is not exact after all."""
         path = self._path(train, replace(self.recipe.extent, lam_min=end, exact_paths=0))
         if isinstance(path._curve, PiecewiseLinear):
-            return Parabolas.of(path._problem, path._curve, test)
+            errors = Parabolas.of(path._problem, path._curve, test)
+            return replace(errors, is_cut_by_rounding=path._limit == "rounding")
         if not path.exact:
             return None
         problem, spectrum = path._problem, path._curve.spectrum
