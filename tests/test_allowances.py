@@ -8,6 +8,7 @@ from scipy.special import logsumexp
 
 import lossreg as lr
 from lossreg import L1, L2, lam
+from lossreg.results.solution import Solution
 
 X = np.arange(4.0)[:, None]
 COUNTS, LABELS = np.array([1.0, 2, 1, 3]), np.array([1.0, -1, 1, -1])
@@ -90,3 +91,17 @@ def test_a_path_under_a_wide_offset_is_not_the_null_model_throughout():
     for k in [0, 50, -1]:
         right = minimize(profile, [-1.0], args=(path.lambdas[k],), method="Nelder-Mead", tol=1e-10)
         np.testing.assert_allclose(path.coefs[k], right.x, rtol=1e-3)
+
+
+def test_a_straight_trend_without_loss_is_proven():
+    """Its whole objective is the rounding error of its second differences."""
+    objective = lr.SquaredHinge() + L1().of(lr.Differences(2))
+    fit = objective.fit(np.eye(7), np.arange(7) > 2)
+    assert fit.status == "optimal" and fit.objective < 1e-13
+
+
+def test_a_heavy_penalty_of_exact_ties_excuses_nothing():
+    objective = lr.Squared() + lam * L1().of(lr.Differences())
+    problem = objective._problem(np.eye(4), COUNTS, None, False, False)
+    off = Solution(problem, 1e15, problem.from_user(np.full(4, COUNTS.mean() + 1e-3), 0.0), "")
+    assert off.rounding < 1e-12 * off.value

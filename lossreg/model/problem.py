@@ -264,6 +264,10 @@ class Problem(ABC):
             change = min(change, _ROUNDING_CAP * self.loss.sensitivity(f, 1.0))
         return change + EXACT_FIT * float(self.loss.weight.sum())
 
+    def penalty_rounding(self, theta: Vector, lam: float) -> float:
+        """What the penalty owes to entries of ``D @ theta`` that are zero but for rounding."""
+        return self.penalty(lam).rounding(theta, _FIT_ROUNDING)
+
     def curvature(self, theta: Vector) -> float:
         """The sum of the loss's second derivatives, where it has them."""
         if not self.loss.is_known or self.loss.is_lazy:

@@ -109,6 +109,17 @@ class Regularizer:
                 total += _norm_of(norm.take(rows), matrix[rows])
         return total
 
+    def rounding(self, theta: Vector, share: float) -> float:
+        """What the terms g(A theta) owe to products that cancel to this share of their terms."""
+        total = 0.0
+        for term in self.composites:
+            z = term.map @ theta
+            is_zero = np.abs(z) <= share * (abs(term.matrix) @ np.abs(theta))
+            owed = term.function.value(z) - term.function.value(np.where(is_zero, 0.0, z))
+            if 0 < owed < np.inf:
+                total += owed
+        return total
+
     def take(self, index: Indices) -> "Regularizer":
         """The known parts as a function of some entries, with the others at zero."""
         norms = tuple(norm.take(index) for norm in self.norms)

@@ -46,7 +46,8 @@ class Solution:
 
     @cached_property
     def rounding(self) -> float:
-        return self.problem.rounding(self.theta)
+        of_penalty = self.problem.penalty_rounding(self.theta, self.lam)
+        return self.problem.rounding(self.theta) + of_penalty
 
     @cached_property
     def magnitude(self) -> float:

@@ -22,7 +22,8 @@ class Backend:
     options: Mapping[str, Any] = field(default_factory=dict)
     integer_options: Mapping[str, Any] = field(default_factory=dict)
     integer_gap: Callable[[Any], float] | None = None  # Its best value minus its dual bound.
-    seed_option: str | None = None  # A search that rounding defeats may pass in another order.
+    # Options for a search that rounding defeats. Each leaves its dual bound valid.
+    retries: tuple[Mapping[str, Any], ...] = ()
     was_interrupted: Callable[[Any], bool] | None = None  # For one that catches Ctrl-C itself.
     ignores_ctrl_c: bool = False  # If so, it runs on a thread that Ctrl-C can leave behind.
 
@@ -54,7 +55,7 @@ _BACKENDS = {
         integer_gap=lambda result: (
             result["info"].objective_function_value - result["info"].mip_dual_bound
         ),
-        seed_option="random_seed",
+        retries=({"random_seed": 1}, {"mip_feasibility_tolerance": 1e-7}),
     ),
     "OSQP": Backend(
         ("time_limit",),

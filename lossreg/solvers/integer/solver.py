@@ -167,10 +167,8 @@ class IntegerSolver(BackendSolver):
         chosen = self.context.settings.options
         backend = backends.described(name)
         program = backends.program(scale * (form.loss + form.penalty), form.constraints + cuts)
-        tries = [chosen]
-        if backend.seed_option and backend.seed_option not in chosen:
-            tries.append({**chosen, backend.seed_option: 1})
-        for options in tries:
+        retries = [{**chosen, **each} for each in backend.retries if not each.keys() & chosen]
+        for options in [chosen, *retries]:
             status, has_point, result = backends.run(name, program, options, self.clock)
             if status == cp.INFEASIBLE:
                 return np.inf, np.inf, None

@@ -45,7 +45,7 @@ class Schedule(NamedTuple):
 
 # The last widths let a multiplier grow huge, as a constraint's must where columns differ in scale.
 NARROW = [1e-5, 1e-6, 1e-7, 1e-8, 1e-9, 1e-10, 1e-11, 1e-12, 1e-12, 1e-14]
-NARROW += [1e-16, 1e-16, 1e-16, 1e-18, 1e-18]
+NARROW += [1e-16, 1e-16, 1e-18, 1e-18, 1e-18, 1e-18]
 _POLISH = Schedule(NARROW, 1e-13, np.inf)
 
 
