@@ -17,7 +17,12 @@ def optimum(
     program = cp.Problem(cp.Minimize(cp.sum(loss(f)) + penalty(coef)), ties)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        return program.solve("CLARABEL", tol_gap_abs=1e-10, tol_gap_rel=1e-10, accept_unknown=True)
+        program.solve("CLARABEL", tol_gap_abs=1e-10, tol_gap_rel=1e-10, accept_unknown=True)
+        if program.status != cp.OPTIMAL:  # It stalls on some exponential cones.
+            stalled = program.value
+            program.solve("SCS", eps=1e-10)
+            return program.value if program.status == cp.OPTIMAL else stalled
+    return program.value
 
 
 def assert_proven(fit, expected):

@@ -53,6 +53,10 @@ def test_weights_bounds_no_intercept_and_sparse_input(loss, penalty, k, hard_see
         assert_optimal(case, path)
 
 
+def test_a_path_that_rounding_turns_back_keeps_only_proven_points():
+    test_nearly_duplicate_columns(lr.Quantile(0.3), "L2", 1e-8, 8)
+
+
 def test_equal_rows_on_a_kink_are_proven_without_a_warning():
     case = Case(HINGE, "L2", *list(cases(17))[NAMES.index("duplicate rows")][1:])
     assert_optimal(case, case.path())

@@ -168,8 +168,13 @@ def run(name: str, program: Any, chosen: Mapping[str, Any], clock: Clock) -> Out
 
 def is_infeasible(constraints: list[Any], clock: Clock) -> bool:
     """Decide it from the constraints alone, since a hard objective can mislead a backend."""
-    outcome = run("CLARABEL", program(0, constraints), {}, clock)
-    return outcome.status in (cp.INFEASIBLE, cp.INFEASIBLE_INACCURATE)
+    for name in ("CLARABEL", "SCS"):  # The first can stall on a region that is nearly empty.
+        status = run(name, program(0, constraints), {}, clock).status
+        if status in (cp.INFEASIBLE, cp.INFEASIBLE_INACCURATE):
+            return True
+        if status != cp.USER_LIMIT or clock.expired:
+            break
+    return False
 
 
 def _options(

@@ -18,9 +18,8 @@ from lossreg.solvers.homotopy.phase import Batch
 # Whether ``theta`` is optimal at ``lam``, given the tracer's multipliers if it has them.
 IsOptimal = Callable[[float, Vector, Vector | None], bool]
 
-_STEEP_FALL = (
-    1e-4  # A knot at this share of the last one is zero, if the edge ends in an exact fit.
-)
+_SAME_LAM = 1e-9
+_STEEP_FALL = 1e-4  # A knot at this share of the last is zero, if the edge ends in an exact fit.
 _EXACT_FIT = 1e-7  # A fit is exact if its loss is this share of the objective at the last knot.
 _SHARES_LEFT = (1e-8, 1e-6, 1e-4, 1e-2)  # Where a failed edge may be cut, from its far end.
 _MOST_DOUBTS = 8  # With more in one batch, careful tracing costs less than the duality gaps.
@@ -40,7 +39,10 @@ class Edges:
         self.problem = parametrization.problem
         self.batch = batch
         self.checks = checks
-        self.lambdas = parametrization.lambdas(batch)
+        traced = parametrization.lambdas(batch)
+        self.lambdas = np.minimum.accumulate(traced)
+        # Rounding can turn the path back. The KKT check then holds only at the greater lam.
+        self.has_turned_back = traced > (1 + _SAME_LAM) * self.lambdas
 
     def count_proven(self, lam_min: float, is_start_proven: bool) -> int:
         """How many of the vertices are proven, up to the first that reaches ``lam_min``."""
@@ -124,7 +126,7 @@ class Edges:
                 allowed = max(allowed, self.checks.tol * self._objective(k))
             if excess > allowed:
                 doubtful.append(k)
-        return doubtful[::-1]
+        return sorted({*doubtful, *self.has_turned_back[:count].nonzero()[0].tolist()})
 
     def _objective(self, k: int) -> float:
         """The part of it that the fit can change, in the unit of the graphs."""

@@ -46,6 +46,7 @@ class Schedule(NamedTuple):
 # The last widths let a multiplier grow huge, as a constraint's must where columns differ in scale.
 NARROW = [1e-5, 1e-6, 1e-7, 1e-8, 1e-9, 1e-10, 1e-11, 1e-12, 1e-12, 1e-14]
 NARROW += [1e-16, 1e-16, 1e-18, 1e-18, 1e-18, 1e-18]
+_FURTHER = [NARROW[-1]] * 10  # After a schedule, for as long as each halves the distance.
 _POLISH = Schedule(NARROW, 1e-13, np.inf)
 
 
@@ -89,7 +90,10 @@ def minimize(
             widths = approach(augmented, widths, clock)
         with suppress(*STOPS):
             distance = np.inf
-            for width in widths:
+            before = np.inf
+            for k, width in enumerate([*widths, *_FURTHER]):
+                if k >= len(widths) and not distance < before / 2:
+                    break
                 before = distance
                 distance = augmented.minimize(width, clock)
                 if distance > max(_STALLED * before, _TINY):
