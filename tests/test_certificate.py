@@ -129,6 +129,30 @@ def test_the_rounding_of_a_long_sum_does_not_void_the_bound(loss, form, weights)
     assert with_bound(Solution(point.problem, point.lam, point.theta, "")).is_within(1e-8)
 
 
+@pytest.mark.parametrize(
+    "loss",
+    [
+        lr.Squared(),
+        lr.Logistic(),
+        lr.Exponential(),
+        lr.Poisson(),
+        lr.Gamma(),
+        lr.Tweedie(1.5),
+        lr.NegativeBinomial(0.7),
+        lr.NegativeBinomial(40.0),
+    ],
+    ids=repr,
+)
+def test_a_conjugate_meets_fenchels_equality_at_a_gradient(loss):
+    """The gradient does not sum to zero here. With an intercept it does, which hides a term."""
+    rng = np.random.default_rng(0)
+    y = rng.integers(2, size=30) if loss.classification else rng.integers(1, 9, size=30)
+    function = loss._problem(rng.normal(size=(30, 2)), y, None, False, False).loss
+    f = rng.normal(size=30)
+    u = function.gradient(f)
+    assert function.conjugate(u, f) == pytest.approx(u @ f - function.value(f), rel=1e-10)
+
+
 def test_a_scaled_gradient_of_many_like_rows_has_a_finite_conjugate():
     y = np.repeat([0, 1, 2], [100_000, 60_000, 40_000])
     loss = lr.Multinomial()._problem(np.arange(len(y))[:, None], y, None, True, False).loss
