@@ -1,7 +1,4 @@
-"""The least-squares problems that inference sets itself. No term of the user's stands for them."""
-
-from dataclasses import dataclass
-from typing import final
+"""The squared error, and the least-squares problems that inference sets itself."""
 
 from lossreg.arrays import Vector
 from lossreg.cvx import Expression, cp
@@ -13,10 +10,8 @@ from lossreg.model.regularizer import Regularizer
 from lossreg.model.separable import Separable
 
 
-@final
-@dataclass(frozen=True)
-class _SquaredError(PiecewiseLoss):
-    """For a target that is of order 1 already."""
+class SquaredError(PiecewiseLoss):
+    """``Squared`` adds the scaling of y. Without it, y must be of order 1 already."""
 
     is_squared_error = True
 
@@ -32,5 +27,5 @@ class _SquaredError(PiecewiseLoss):
 
 def penalized_least_squares(label: str, penalty: Separable, data: Dataset) -> ConvexProblem:
     """Half the weighted sum of squares, plus ``lam`` times the penalty."""
-    problem = ConvexProblem.unpenalized(label, data, _SquaredError(), 0.5)
+    problem = ConvexProblem.unpenalized(label, data, SquaredError(), 0.5)
     return problem.with_penalty(Regularizer(penalty), varies=True)

@@ -12,6 +12,7 @@ from lossreg.data.dataset import Dataset
 from lossreg.data.numbers import as_vector, is_number, positive
 from lossreg.data.target_kinds import RepeatedNumbers
 from lossreg.data.targets import Target, read_numbers, read_responses
+from lossreg.model.least_squares import SquaredError
 from lossreg.model.losses import (
     SORTED,
     Likelihood,
@@ -50,23 +51,12 @@ class ResidualLoss(Loss, PiecewiseLoss):
 
 @final
 @dataclass(frozen=True, eq=False, repr=False)
-class Squared(ResidualLoss):
+class Squared(ResidualLoss, SquaredError):
     """Least squares: the sum of ``r**2``. y may have a column for each of several responses.
 
     >>> Squared().fit([[0], [1], [2]], [1, 3, 5]).coef
     array([2.])
     """
-
-    is_squared_error = True
-
-    def row_values(self, y: Vector, f: Vector) -> Vector:
-        return (y - f) ** 2
-
-    def formula(self, y: Vector, f: Expression) -> Expression:
-        return cp.square(y - f)
-
-    def pieces(self, y: Vector) -> Pieces:
-        return Pieces(breaks=[], slopes=[-2 * y], curvatures=[2.0])
 
     def derivative(self, y: Vector, f: Vector) -> Vector:
         return 2 * (f - y)
