@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from exact import Case
-from formulas import KINKED, noisy_data
+from formulas import KINKED, noisy_data, target_for
 from hard_cases import cases
 
 from lossreg import L1, Bounds, Quantile, Squared, lam
@@ -48,6 +48,15 @@ def test_many_rows_with_rare_columns_weights_and_ties(loss, penalty, form, is_ti
     assert grid.at(grid.lambdas[5]).solver == "simplex"
     value = case.value(grid.lambdas[5], grid.coefs[5], grid.intercepts[5])
     assert value <= (1 + 1e-8) * case.rival(grid.lambdas[5])
+
+
+@pytest.mark.parametrize("loss", KINKED, ids=repr)
+def test_an_ordinary_fit_is_proven_without_a_polish(loss):
+    """A polish repairs wrong pivots, so the objective alone would not show them."""
+    X, y = noisy_data(0, n=400, p=8)
+    fit = (loss + 5 * L1()).fit(X, target_for(loss, y), solver="simplex")
+    assert fit.status == "optimal"
+    assert [attempt.solver for attempt in fit.attempts] == ["simplex"]
 
 
 def test_cv_on_many_rows_chooses_as_it_does_with_exact_paths():
