@@ -11,7 +11,8 @@ from lossreg.data.numbers import non_negative
 from lossreg.data.planning import Plan
 from lossreg.data.sample import Sample
 from lossreg.model.losses import RowLoss
-from lossreg.model.problem import Problem, following_outliers
+from lossreg.model.problem import Problem
+from lossreg.model.unclipping import following_outliers
 from lossreg.results.cross_check import CrossCheck, along_edges, cross_check
 from lossreg.results.cross_validation import CrossValidation
 from lossreg.results.fit import Fit, report

@@ -1,10 +1,9 @@
 """An objective bound to data."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, partial
-from typing import Any, ClassVar, Self, TypeVar, final
+from typing import Any, ClassVar, Self, final
 
 import numpy as np
 
@@ -13,16 +12,14 @@ from lossreg.data.dataset import Dataset
 from lossreg.data.design import Design
 from lossreg.data.lazy import LazyDesign
 from lossreg.data.linear_map import Layout
-from lossreg.errors import InfeasibleError, warn
+from lossreg.errors import InfeasibleError
 from lossreg.model.bound_loss import BoundLoss, RowSum
 from lossreg.model.composite import Composite
 from lossreg.model.lazy_loss import LazyLoss
 from lossreg.model.losses import KnownLoss, Normalized, RowLoss, Scaling, centre_of
-from lossreg.model.outliers import LimitReachedError, Outliers
+from lossreg.model.outliers import Outliers
 from lossreg.model.region import Region, Violation
 from lossreg.model.regularizer import PenaltyAt, Regularizer
-
-Result = TypeVar("Result")
 
 _BLOCK_ENTRIES = 2**14
 _EITHER_SIDE = np.array([[-1.0], [1.0]])
@@ -398,23 +395,3 @@ def _lazy(label: str, rows: BoundLoss, design: LazyDesign) -> LazyLoss:
     if not (isinstance(rows, RowSum) and rows.is_differentiable and rows.floor == 0):
         raise ValueError(f"On a Dask input, the loss of {label} must be smooth and bounded below.")
     return LazyLoss(rows, design, np.ones(len(design.rms)))
-
-
-def following_outliers(solve: Callable[[Any], Result], problem: Problem) -> Result:
-    """``solve(problem)``, repeated with fewer targets clipped while the fit follows them."""
-    while True:
-        try:
-            return solve(problem)
-        except LimitReachedError as reached:
-            limit, outliers = reached.limit, problem.outliers
-        assert outliers is not None
-        rows = problem.data.rows
-        farthest = outliers.rows[np.abs(outliers.targets).argmax()] % len(rows)  # Of any output.
-        if not outliers.is_resolvable(limit):
-            warn(
-                f"The fit of {problem.label} follows the outlying y in row "
-                f"{rows[farthest]}, which "
-                "is so large that rounding hides the ordinary rows. If it stands for a missing "
-                "value, drop such rows."
-            )
-        problem = problem.rescaled(problem.scaling._replace(limit=limit))

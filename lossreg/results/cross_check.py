@@ -9,7 +9,8 @@ import numpy as np
 from lossreg.arrays import Vector
 from lossreg.errors import BackendError
 from lossreg.model.estimation import estimated_at
-from lossreg.model.problem import ConvexProblem, Problem, following_outliers
+from lossreg.model.problem import ConvexProblem, Problem
+from lossreg.model.unclipping import following_outliers
 from lossreg.results.curves import PiecewiseLinear
 from lossreg.results.kkt import kkt_violation
 from lossreg.results.solution import ReferenceSolver, Resolver

@@ -13,7 +13,8 @@ from lossreg.errors import warn
 from lossreg.model.cumulative import threshold_names
 from lossreg.model.face import Face
 from lossreg.model.monotone import exactly_monotone
-from lossreg.model.problem import Problem, following_outliers
+from lossreg.model.problem import Problem
+from lossreg.model.unclipping import following_outliers
 from lossreg.results.conditional import Selection
 from lossreg.results.cross_check import CheckedPoint, CrossCheck, cross_check
 from lossreg.results.display import MOST_ROWS, Displayed, Summary

@@ -12,7 +12,8 @@ from lossreg.data.numbers import as_lambdas, non_negative
 from lossreg.errors import warn
 from lossreg.memory import require_memory
 from lossreg.model.monotone import exactly_monotone
-from lossreg.model.problem import Problem, following_outliers
+from lossreg.model.problem import Problem
+from lossreg.model.unclipping import following_outliers
 from lossreg.plotting.axes import Axes
 from lossreg.plotting.paths import draw_path
 from lossreg.results.by_criterion import FLAT_CRITERION, choose

@@ -11,8 +11,8 @@ from lossreg.data.dataset import Preparation
 from lossreg.data.sample import Sample
 from lossreg.errors import warn
 from lossreg.model.cardinality import CardinalityProblem
-from lossreg.model.problem import Result, following_outliers
 from lossreg.model.restriction import pinned
+from lossreg.model.unclipping import Result, following_outliers
 from lossreg.results.fit import Fit
 from lossreg.selection.selection import Selection, SeparatingError, read_keep
 from lossreg.selection.subsets import Recipe, Subsets

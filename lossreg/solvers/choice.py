@@ -10,8 +10,9 @@ from lossreg.errors import warn
 from lossreg.model.estimation import estimated_at, require_given
 from lossreg.model.lazy_loss import NO_BACKEND
 from lossreg.model.outliers import LimitReachedError
-from lossreg.model.problem import Problem, following_outliers
+from lossreg.model.problem import Problem
 from lossreg.model.restriction import pinned
+from lossreg.model.unclipping import following_outliers
 from lossreg.results.curves import PiecewiseLinear
 from lossreg.results.duals import Duals, of_solution
 from lossreg.results.path import Path
