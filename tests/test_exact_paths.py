@@ -30,6 +30,10 @@ def test_hard_cases(loss, penalty, name, hard_seed):
     assert_optimal(case, path, with_rival=hard_seed > 0 or turn % 4 == 0)
 
 
+def test_a_path_whose_last_proven_knot_is_optimal_at_zero_reaches_zero():
+    test_hard_cases(lr.Absolute(), "L2", "all levels of a factor", 14)
+
+
 @every_pair
 @pytest.mark.one_in(5)
 def test_hard_cases_cross_check(loss, penalty, hard_seed):

@@ -54,8 +54,9 @@ def test_both_routes_equal_enumeration(loss, duplicates, solver, hard_seed):
         assert count <= most and fit.solver == solver
 
 
-def test_a_search_that_rounding_defeats_is_tried_in_another_order():
-    test_both_routes_equal_enumeration(lr.Quantile(0.3), True, "HIGHS", 8)
+@pytest.mark.parametrize(("loss", "seed"), [(lr.Quantile(0.3), 8), (SQUARED, 15)], ids=repr)
+def test_a_search_that_rounding_defeats_is_tried_with_other_options(loss, seed):
+    test_both_routes_equal_enumeration(loss, True, "HIGHS", seed)
 
 
 X6, Y6 = noisy_data(2, n=30, p=6)

@@ -88,7 +88,9 @@ class _Run:
             except BreakdownError as breakdown:
                 if self.stretches or breakdown.too_large or is_careful:
                     self._keep_part_of_failed_edge()
-                    raise
+                    if not self._is_end_optimal_at_zero():
+                        raise
+                    return self._hold_end(0.0)
 
     def curve(self) -> PiecewiseLinear | None:
         if not self.stretches:
@@ -126,13 +128,21 @@ class _Run:
             self.is_phase_begun = False
             if tracer.follow(phase, self._keep):
                 return
-        _, support, values = self.stretches[-1]
-        theta = parametrization.theta(support, values[-1])
-        if tracer.outcome == BLOCKED and not self.checks.is_optimal(0.0, theta, None):
+        if tracer.outcome == BLOCKED:
             raise BreakdownError(tracer.active_columns())
-        # Along a last, unbounded edge the solution is constant, since it is optimal at 0 too.
-        end = self.lam_min if tracer.outcome == ENDED else 0.0
-        self.stretches.append(Stretch(np.array([end]), support, values[-1:]))
+        self._hold_end(self.lam_min if tracer.outcome == ENDED else 0.0)
+
+    def _is_end_optimal_at_zero(self) -> bool:
+        """A solution at two values of ``lam`` is also one at every value between them."""
+        if not self.stretches:
+            return False
+        _, support, values = self.stretches[-1]
+        return self.checks.is_optimal(0.0, self.parametrization.theta(support, values[-1]), None)
+
+    def _hold_end(self, lam: float) -> None:
+        """Add a last edge down to ``lam``, along which the solution is constant."""
+        _, support, values = self.stretches[-1]
+        self.stretches.append(Stretch(np.array([lam]), support, values[-1:]))
 
     def _keep(self, batch: Batch) -> Verdict:
         edges = Edges(self.parametrization, batch, self.checks)
