@@ -5,6 +5,7 @@ import pytest
 import scipy.sparse as sp
 from exact import PAIRS, Case, assert_optimal
 from formulas import SQUARED
+from grids import assert_descent_proves
 
 import lossreg as lr
 
@@ -96,3 +97,35 @@ def test_a_path_among_crowds_of_like_columns_reaches_zero(loss, cap, draw, seed)
     path = (loss + lr.lam * lr.L1()).path(X, y)
     assert path.lambdas[-1] == 0
     assert_meets_kkt_conditions(path, X, y, cap)
+
+
+@pytest.mark.parametrize("form", [np.asarray, sp.csc_array])
+@pytest.mark.parametrize("l2", [0.0, 0.3])
+@pytest.mark.parametrize("loss", [SQUARED, lr.Logistic()], ids=str)
+def test_descent_on_repeated_columns_equals_cvxpy(loss, l2, form):
+    """Some copies have another weight or a bound, so they cannot be merged with the first."""
+    rng = np.random.default_rng(0)
+    X = np.tile(rng.random((40, 110)) < 0.3, 4).astype(float)
+    y = np.sign(X[:, :3] @ [2, -2, 1] + rng.standard_normal(40))
+    weights = np.where(np.arange(440) % 7, 1.0, 0.9)
+    upper = np.select([np.arange(440) % 5 == 0, np.arange(440) % 11 == 0], [0.0, 0.01], np.inf)
+    penalty = lr.L1(weights=weights) + l2 * lr.L2()
+    objective = (loss + lr.lam * penalty).subject_to(lr.Bounds(upper=upper))
+    path = objective.path(form(X), y, lambdas=[4.0, 2.0, 1.0], solver="descent")
+    assert_descent_proves(path)
+    reference = objective.fit(X, y, lam=1.0, solver="CLARABEL")
+    np.testing.assert_allclose(X @ path.coefs[-1], X @ reference.coef, atol=1e-4)
+    if l2:
+        np.testing.assert_allclose(path.coefs[-1], reference.coef, atol=1e-4)
+
+
+def test_a_multinomial_elastic_net_divides_each_class_equally_among_repeated_columns():
+    rng = np.random.default_rng(1)
+    X, y = np.tile(rng.standard_normal((45, 50)), 3), np.arange(45) % 3
+    objective = lr.Multinomial() + lr.lam * lr.ElasticNet(l2=0.5)
+    path = objective.path(X, y, lambdas=[3.0, 1.0], solver="descent")
+    assert_descent_proves(path)
+    single = lr.Multinomial() + lr.ElasticNet(l2=0.5 / 3)
+    expected = np.asarray(single.fit(X[:, :50], y).coef) / 3
+    axis = expected.shape.index(50)
+    np.testing.assert_allclose(path.coefs[-1], np.concatenate([expected] * 3, axis), atol=1e-5)

@@ -17,6 +17,7 @@ from lossreg.arrays import (
     Vector,
     copy_rows,
     power_of_two,
+    slices,
     squared_lengths,
 )
 from lossreg.data.columns import Columns
@@ -164,12 +165,13 @@ def _from_dense(
         if not (squares.min() > 0.5 and squares.max() < 2):
             scale[part] = _scales(size[part])
             block *= 1 / scale[part]
-    for j in (size < _MAYBE_CONSTANT * constancy.level(centre)).nonzero()[0].tolist():
-        if constancy.holds(X[rows, j, None], np.array([j])):
-            matrix[:, j] = 0.0
-            centre[j] = X[rows[0], j]
-            scale[j] = 1.0
-            size[j] = 0.0
+    suspects = (size < _MAYBE_CONSTANT * constancy.level(centre)).nonzero()[0]
+    for part in slices(len(suspects), width):
+        constant = suspects[part][constancy.holds(X[np.ix_(rows, suspects[part])], suspects[part])]
+        matrix[:, constant] = 0.0
+        centre[constant] = X[rows[0], constant]
+        scale[constant] = 1.0
+        size[constant] = 0.0
     return matrix, centre, scale, size
 
 

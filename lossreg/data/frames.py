@@ -70,7 +70,10 @@ class Frame(ABC):
     def _read_dtypes(self) -> list[Any]: ...
 
     def _columns(self, places: list[int]) -> Any:
-        return self._table[:, places]
+        return self._table if self._is_whole(places) else self._table[:, places]
+
+    def _is_whole(self, places: list[int]) -> bool:
+        return places == list(range(len(self.names)))
 
     def _is_plain(self, dtype: Any) -> bool:
         return isinstance(dtype, np.dtype) and dtype.kind in "biuf"
@@ -101,8 +104,7 @@ class _NarwhalsFrame(Frame):
         return isinstance(dtype, nw.Float32)
 
     def _numbers(self, places: list[int]) -> Matrix:
-        is_whole = places == list(range(len(self.names)))
-        return (self._table if is_whole else self._table[:, places]).to_numpy()
+        return self._columns(places).to_numpy()
 
     def _series(self, place: int) -> nw.Series[Any]:
         return self._table.get_column(self._own_names[place])
@@ -122,7 +124,7 @@ class _PandasFrame(Frame):
         return self._table.dtypes.tolist()
 
     def _columns(self, places: list[int]) -> Any:
-        return self._table.iloc[:, places]
+        return self._table if self._is_whole(places) else self._table.iloc[:, places]
 
     def _is_plain(self, dtype: Any) -> bool:
         return dtype.kind in "biuf" and (isinstance(dtype, np.dtype) or _is_sparse(dtype))
@@ -132,7 +134,7 @@ class _PandasFrame(Frame):
         return getattr(dtype, "numpy_dtype", dtype).type is np.float32
 
     def _numbers(self, places: list[int]) -> Matrix:
-        table = self._table.iloc[:, places]
+        table = self._columns(places)
         if all(isinstance(self._dtypes[j], np.dtype) for j in places):
             return table.to_numpy(np.float64)
         rows, values = zip(*(_stored(column.array) for _, column in table.items()), strict=True)

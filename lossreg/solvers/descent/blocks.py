@@ -1,78 +1,104 @@
 """A problem as the engine takes it: blocks of coefficients that can move independently."""
 
-from typing import NamedTuple
-
 import numpy as np
+import scipy.sparse as sp
 
-from lossreg.arrays import Indices, Mask, Table, Vector, ranges
+from lossreg.arrays import Indices, Matrix, Table, Vector
 from lossreg.data.outputs import columns_of as columns_and_outputs
 from lossreg.model.norms import GroupNorm
 from lossreg.model.problem import Problem
 from lossreg.model.regularizer import Regularizer
+from lossreg.model.shifts import l1_shifts
+from lossreg.results.vertices import Stretch
 from lossreg.solvers.deadline import Deadline
 from lossreg.solvers.descent import engine
+from lossreg.solvers.descent.losses import compiled
+from lossreg.solvers.descent.merging import Merging
 from lossreg.solvers.linalg.columns import columns_of
 
 _PROPORTIONAL = 1e-12  # Weights whose ratios differ by less are multiples of each other.
 
 
-class Part(NamedTuple):
-    """Some whole blocks."""
-
-    entries: Indices  # Of ``theta``, in the order of the other two.
-    design: engine.Design
-    penalty: engine.GridPenalty
-
-
 class Blocks:
     """Each group is a block, as is each other coefficient and each intercept.
 
-    Block b has ``entries[starts[b] : starts[b + 1]]`` of ``theta``. Groups that overlap in part
+    The engine has the ``entries`` of ``theta``, block after block. Groups that overlap in part
     form no blocks. Then ``overlap`` is set, and the blocks only approximate the penalty.
     """
 
     def __init__(self, problem: Problem, deadline: Deadline) -> None:
         self.problem = problem
-        self.deadline = deadline
+        X, (columns, first_rows) = columns_and_outputs(problem.design)
+        outputs = first_rows // X.shape[0]
+        weights = np.stack([_weights(problem.fixed), _weights(problem.varying)])
+        self._merging = Merging(X, columns, outputs, weights, problem.region)
         leaders, self.overlap = _leaders(problem)
-        self.entries = np.argsort(leaders, kind="stable")
-        is_first = np.diff(leaders[self.entries], prepend=-1) > 0
-        self.starts = np.append(np.flatnonzero(is_first), problem.size)
-        self.count = len(self.starts) - 1
-        self._matrix, (columns, first_rows) = columns_and_outputs(problem.design)
-        self._X = columns_of(self._matrix)
-        self._columns = columns[self.entries]
-        self._outputs = first_rows[self.entries] // self._matrix.shape[0]
-
-    def whole(self) -> Part:
-        return self._part(slice(None), self.starts)
-
-    def part(self, chosen: Mask) -> Part:
-        """Some of the blocks. A single intercept stays the last.
-
-        Sparse columns go in the order of their lengths, where the processor can predict them.
-        """
-        blocks = np.flatnonzero(chosen)
-        if self.problem.design.is_sparse:
-            columns = self._columns[self.starts[blocks]]
-            lengths = self._matrix.indptr[columns + 1] - self._matrix.indptr[columns]
-            blocks = blocks[np.argsort(lengths, kind="stable")]
-        sizes = self.starts[blocks + 1] - self.starts[blocks]
-        return self._part(ranges(self.starts[blocks], sizes), np.append(0, np.cumsum(sizes)))
-
-    def _part(self, places: Indices | slice, starts: Indices) -> Part:
-        problem = self.problem
-        entries = self.entries[places]
-        columns, outputs = self._columns[places], self._outputs[places]
-        design = engine.design_of(self._X, columns, outputs, problem.design.outputs, self.deadline)
-        penalty = engine.GridPenalty(
-            _weights(problem.fixed, entries),
-            _weights(problem.varying, entries),
-            problem.region.lower[entries],
-            problem.region.upper[entries],
-            starts,
+        self.entries = _in_blocks(self._merging.kept, leaders, X, columns)
+        entries = self.entries
+        is_first = np.diff(leaders[entries], prepend=-1) != 0
+        self._starts = np.append(np.flatnonzero(is_first), len(entries))
+        self._weights = self._merging.weights(weights)[..., entries]
+        self._shifts = _places(l1_shifts(problem, 1.0), entries, problem.size)
+        self._loss = compiled(problem.loss, deadline)
+        self._design = engine.design_of(
+            columns_of(X), columns[entries], outputs[entries], problem.design.outputs, deadline
         )
-        return Part(entries, design, penalty)
+
+    def grid(self, start: Vector, max_steps: int) -> engine.Grid:
+        """The engine for the problem's own ``lam``."""
+        fixed, varying = self._weights
+        return self._grid(fixed, varying, start, max_steps)
+
+    def grid_of_multiples(self, lam: float, start: Vector, max_steps: int) -> engine.Grid:
+        """The engine for multiples of the whole penalty at ``lam``."""
+        fixed, varying = self._weights
+        return self._grid(np.zeros_like(fixed), fixed + lam * varying, start, max_steps)
+
+    def theta(self, grid: engine.Grid) -> Vector:
+        """The engine's last point."""
+        theta = np.zeros(self.problem.size)
+        theta[self.entries] = grid.point()
+        return self._merging.split_point(theta)
+
+    def stretch(self, lambdas: Vector, used: Indices, values: Table) -> Stretch:
+        """The points that have these values on some of the engine's entries."""
+        support, values = self._merging.split(self.entries[used], values)
+        order = np.argsort(support)
+        return Stretch(lambdas, support[order], values.take(order, axis=1))
+
+    def _grid(self, fixed: Table, varying: Table, start: Vector, max_steps: int) -> engine.Grid:
+        problem = self.problem
+        lower = problem.region.lower[self.entries]
+        upper = problem.region.upper[self.entries]
+        return engine.Grid(
+            self._design,
+            self._loss,
+            engine.GridPenalty(fixed, varying, lower, upper, self._starts),
+            has_intercept=problem.size == problem.width + 1,
+            shifts=self._shifts,
+            start=self._merging.merged_point(start)[self.entries],
+            max_steps=max_steps,
+        )
+
+
+def _in_blocks(entries: Indices, leaders: Indices, X: Matrix, columns: Indices) -> Indices:
+    """The entries, with those of a block together. A single intercept stays the last.
+
+    Sparse columns go in the order of their lengths, where the processor can predict them.
+    """
+    entries = entries[np.argsort(leaders[entries], kind="stable")]
+    if not sp.issparse(X):
+        return entries
+    lengths = np.diff(X.indptr)[columns[leaders[entries]]]
+    return entries[np.argsort(lengths, kind="stable")]
+
+
+def _places(table: Indices, entries: Indices, size: int) -> Indices:
+    """The places in ``entries`` of those rows of the table that are wholly among them."""
+    places = np.full(size, -1)
+    places[entries] = np.arange(len(entries))
+    table = places[table]
+    return table[(table >= 0).all(axis=1)]
 
 
 def _leaders(problem: Problem) -> tuple[Indices, bool]:
@@ -103,11 +129,8 @@ def _agree(leaders: Indices, shape: Vector, used: Indices, own: Indices, weights
     return is_same and is_whole and np.allclose(ratios[used], ratios[own], _PROPORTIONAL, 0.0)
 
 
-def _weights(penalty: Regularizer, entries: Indices) -> Table:
+def _weights(penalty: Regularizer) -> Table:
     """The weights of the L1, L2 and group terms, a row each."""
-    table = np.zeros((3, len(entries)))
-    table[0] = penalty.separable.l1[entries]
-    table[1] = penalty.separable.l2[entries]
-    for norm in penalty.norms:
-        table[2] += norm.weights[entries]
-    return table
+    l1 = penalty.separable.l1
+    of_groups = sum((norm.weights for norm in penalty.norms), np.zeros(len(l1)))
+    return np.stack([l1, penalty.separable.l2, of_groups])

@@ -20,7 +20,7 @@ cdef class DenseDesign(Design):
 
     def __init__(self, DenseColumns X, columns, outputs, Py_ssize_t output_count, deadline):
         Design.__init__(self, X, columns, outputs, output_count, deadline)
-        self.queues = <Queue*> self.new_doubles(output_count * sizeof(Queue) // sizeof(double) + 1)
+        self.queues = <Queue*> self.new_zeros(output_count, sizeof(Queue))
 
     cdef inline const double* column(self, Py_ssize_t j) noexcept nogil:
         return (<DenseColumns> self.X).values + self.columns[j] * self.n

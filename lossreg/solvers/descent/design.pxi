@@ -44,6 +44,11 @@ cdef class Design(Storage):
             self.every[j] = j
             self.stored += self.stored_in(j)
 
+    cdef Design part(self, entries):
+        columns = np.asarray(<Py_ssize_t[:self.size]> self.columns)[entries]
+        outputs = np.asarray(<Py_ssize_t[:self.size]> self.outputs)[entries]
+        return type(self)(self.X, columns, outputs, self.output_count, self.deadline)
+
     cdef Design empty(self):
         """A design without entries, to which each of ours can be appended."""
         cdef Design design = type(self)(

@@ -1,16 +1,13 @@
 from collections.abc import Callable
 from enum import IntEnum
 
-import numpy as np
-from numpy.typing import NDArray
-
-from lossreg.arrays import Indices, Mask, Table, Vector
+from lossreg.arrays import Indices, Table, Vector
 from lossreg.model.coupled import RiskSums, Thresholds
 from lossreg.model.sigmoid import Sigmoid
 from lossreg.solvers.deadline import Deadline
 from lossreg.solvers.linalg.columns import Columns
 
-MEMORY: int
+UNSCREENED: int
 
 class Outcome(IntEnum):
     PROVEN = 0
@@ -23,7 +20,6 @@ class Design: ...
 def design_of(
     X: Columns, columns: Indices, outputs: Indices, output_count: int, deadline: Deadline
 ) -> Design: ...
-def holds_gram(count: int, stored: float) -> bool: ...
 
 class GridPenalty:
     def __init__(
@@ -76,7 +72,7 @@ class CoxLoss(Loss):
         draw_weights: Vector,
     ) -> None: ...
 
-class Newton:
+class Grid:
     def __init__(
         self,
         design: Design,
@@ -87,22 +83,10 @@ class Newton:
         start: Vector,
         max_steps: int,
     ) -> None: ...
-    def hold_all(self) -> None: ...
-    def remember(self, lam: float, theta: Vector, dual: Vector) -> None: ...
-    def dual(self) -> Vector: ...
     def solve(
-        self,
-        lambdas: Vector,
-        aim: float,
-        trusts_kkt: bool,
-        budget: float,
-        thetas: Table,
-        duals: Table | None,
-    ) -> tuple[int, Outcome]: ...
-
-class Screen:
-    def __init__(self, design: Design, penalty: GridPenalty, lam: float, dual: Vector) -> None: ...
-    def ratios(self, theta: Vector, lam: float) -> Vector: ...
-    def check(
-        self, lambdas: Vector, duals: Table, is_strong: NDArray[np.uint8]
-    ) -> tuple[int, Mask]: ...
+        self, lambdas: Vector, aim: float, trusts_kkt: bool
+    ) -> tuple[Indices, Table, Outcome]: ...
+    def expect(self, count: int) -> None: ...
+    def point(self) -> Vector: ...
+    def dual(self) -> Vector: ...
+    def distance(self, lam: float) -> float: ...

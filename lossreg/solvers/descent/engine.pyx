@@ -2,16 +2,16 @@
 """The compiled part of descent: proximal Newton along a grid, without the GIL.
 
 Each included file has one job, and uses only those above it, except that a loss chooses among the
-Hessians. To follow the algorithm, start with newton.pxi. docs/descent.md has the mathematics.
+Hessians. To follow the algorithm, start with grid.pxi and newton.pxi. docs/descent.md has the
+mathematics.
 """
 
 import numpy as np
 
 cimport cython
-from cpython.mem cimport PyMem_RawCalloc, PyMem_RawFree
+from cpython.mem cimport PyMem_RawCalloc, PyMem_RawFree, PyMem_RawRealloc
 from libc.float cimport DBL_EPSILON
 from libc.math cimport INFINITY, fabs, isfinite, log, sqrt
-from libc.stdlib cimport qsort
 from libc.string cimport memcpy, memset
 from scipy.linalg.cython_blas cimport dgemm, dsyrk
 
@@ -26,6 +26,7 @@ cdef double LEAST_PIVOT = 1e-13  # The least curvature of a coefficient, as a sh
 cdef double TINY = 1e-200  # The curvature of a column of zeros.
 
 include "storage.pxi"
+include "selection.pxi"
 include "design.pxi"
 include "dense.pxi"
 include "sparse.pxi"
@@ -44,3 +45,5 @@ include "line_search.pxi"
 include "point.pxi"
 include "newton.pxi"
 include "screen.pxi"
+include "solutions.pxi"
+include "grid.pxi"

@@ -1,6 +1,6 @@
 # The last few points of a grid, from which the next is extrapolated.
 
-cpdef enum:
+cdef enum:
     MEMORY = 4  # The points that are kept.
 
 cdef double NEAR_RATIO = 0.7  # Neighbours on a grid, at this ratio or closer, predict the next.
@@ -8,23 +8,24 @@ cdef double NEAR_RATIO = 0.7  # Neighbours on a grid, at this ratio or closer, p
 
 @cython.final
 cdef class History(Storage):
-    """The points are in the order of their age, with the latest first."""
+    """The latest point is the first. Each has a gradient of the given ``length``."""
 
-    cdef Py_ssize_t count, size
+    cdef Py_ssize_t count, size, length
     cdef double lambdas[MEMORY]
     cdef double* thetas[MEMORY]
-    cdef double* neg_gradients[MEMORY]
+    cdef double* gradients[MEMORY]
 
-    def __init__(self, Py_ssize_t size):
+    def __init__(self, Py_ssize_t size, Py_ssize_t length):
         self.size = size
+        self.length = length
         for k in range(MEMORY):
             self.thetas[k] = self.new_doubles(size)
-            self.neg_gradients[k] = self.new_doubles(size)
+            self.gradients[k] = self.new_doubles(length)
 
     cdef inline bint ends_at(self, double lam) noexcept nogil:
         return self.count > 0 and self.lambdas[0] == lam
 
-    cdef void add(self, double lam, const double* theta, const double* neg_gradient) noexcept nogil:
+    cdef void add(self, double lam, const double* theta, const double* gradient) noexcept nogil:
         """A point at the same lam as the latest replaces it."""
         cdef Py_ssize_t k
         if not self.ends_at(lam):
@@ -32,15 +33,13 @@ cdef class History(Storage):
             for k in range(MEMORY - 1, 0, -1):
                 self.lambdas[k] = self.lambdas[k - 1]
                 self.thetas[k], self.thetas[k - 1] = self.thetas[k - 1], self.thetas[k]
-                self.neg_gradients[k], self.neg_gradients[k - 1] = (
-                    self.neg_gradients[k - 1], self.neg_gradients[k]
-                )
+                self.gradients[k], self.gradients[k - 1] = self.gradients[k - 1], self.gradients[k]
         self.lambdas[0] = lam
         copy(self.size, theta, self.thetas[0])
-        copy(self.size, neg_gradient, self.neg_gradients[0])
+        copy(self.length, gradient, self.gradients[0])
 
     cdef void extrapolate(self, double lam, double** points, double* out) noexcept nogil:
-        """Lagrange's polynomial in lam through the latest ``thetas`` or ``neg_gradients``."""
+        """Lagrange's polynomial in lam through the latest ``thetas`` or ``gradients``."""
         count = self.count_neighbours(lam)
         latest = points[0]
         copy(self.size, latest, out)

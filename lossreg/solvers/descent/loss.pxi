@@ -9,7 +9,7 @@ cdef double ROW_COST = 15.0  # The operations that one row's derivatives take.
 cdef double LEAST_SHARE = 1e-4  # It keeps the coefficients accurate where the penalty is near zero.
 
 
-cpdef bint holds_gram(Py_ssize_t count, double stored) noexcept nogil:
+cdef bint holds_gram(Py_ssize_t count, double stored) noexcept nogil:
     """Whether the Hessian of so many columns, with so many entries, is held as a matrix."""
     return count <= LARGEST_MATRIX and count * count <= max(2 * stored, SMALL_MATRIX)
 
@@ -209,9 +209,7 @@ cdef class NumPyLoss(Loss):
         return self.call(f)
 
     cdef int call(self, const double* f) except -1 with gil:
-        fitted = np.empty(self.length)
-        copy(self.length, f, doubles_of(fitted, self.length))
-        found = np.array(self.derivatives(fitted), np.float64)
+        found = np.array(self.derivatives(array_of(self.length, f)), np.float64)
         both = doubles_of(found, 2 * self.length)
         copy(self.length, both, self.gradient)
         copy(self.length, both + self.length, self.curvatures)

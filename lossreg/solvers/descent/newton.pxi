@@ -1,4 +1,4 @@
-# Proximal Newton along a grid: minimize a quadratic model with the penalty, and search along that
+# Proximal Newton at one lam: minimize a quadratic model with the penalty, and search along that
 # move. The Hessian is kept for as long as it gives good steps.
 
 cdef double GOAL_MARGIN = 0.2  # The model is minimized to this share of the error that suffices.
@@ -66,7 +66,7 @@ cdef class Newton(Point):
         self.model = Model(design, loss, penalty, has_intercept)
         self.line = LineSearch(loss, penalty)
         self.shifts = Shifts(shifts, self.size)
-        self.history = History(self.size)
+        self.history = History(self.size, self.size)
         self.anchor = self.new_doubles(self.size)
         self.at_start = self.new_doubles(self.size)
         if loss.is_piecewise and not loss.is_quadratic:
@@ -75,48 +75,33 @@ cdef class Newton(Point):
         self.predicted_error = INFINITY
         self.is_stale = True
 
-    def hold_all(self):
+    cdef void hold_all(self) noexcept:
         """For least squares, form X'X once if it fits, after which no point reads X."""
         if self.loss.is_quadratic and self.loss.prefers_matrix(self.design):
             self.model.add_all()
             self.is_loss_itself = True
 
-    def remember(self, double lam, theta, dual):
-        """Add an earlier solution, with the rows' gradient there. The last must be the start."""
-        u = doubles_of(dual, self.loss.length)
-        self.design.dot_each(self.size, self.design.every, u, -1.0, self.neg_gradient)
-        self.history.add(lam, doubles_of(theta, self.size), self.neg_gradient)
+    cdef void remember(
+        self, double lam, const double* theta, const Py_ssize_t* entries, const double* dual
+    ) noexcept nogil:
+        """Add an earlier solution, with the rows' gradient there. The last must be the start.
 
-    def solve(
-        self, const double[:] lambdas, double aim, bint trusts_kkt, double budget, thetas, duals
-    ):
-        """Solve at each lam in turn, and fill a row of ``thetas``, and of ``duals`` unless None.
-
-        It stops after a point that is not proven, or once it has spent ``budget`` operations.
-        Returns the number of points and the outcome of the last.
+        Ours are the listed ``entries`` of that ``theta``.
         """
-        cdef Py_ssize_t count = 0, length = self.loss.length
-        cdef Outcome outcome = PROVEN
-        cdef double* theta_rows = doubles_of(thetas, len(lambdas) * self.size)
-        cdef double* dual_rows = NULL
-        if duals is not None:
-            dual_rows = doubles_of(duals, len(lambdas) * length)
+        for j in range(self.size):
+            self.anchor[j] = theta[entries[j]]
+        self.design.dot_each(self.size, self.design.every, dual, -1.0, self.neg_gradient)
+        self.history.add(lam, self.anchor, self.neg_gradient)
+
+    cdef int solve(self, double lam, double aim, bint trusts_kkt) except -1 nogil:
+        """Move ``theta`` to the solution. Returns an ``Outcome``."""
         self.aim = aim
         self.trusts_kkt = trusts_kkt
-        self.design.deadline.check()
-        budget += self.model.spent
-        with nogil:
-            while count < lambdas.shape[0] and outcome == PROVEN and self.model.spent <= budget:
-                outcome = <Outcome> self.solve_at(lambdas[count])
-                self.history.add(lambdas[count], self.theta, self.neg_gradient)
-                copy(self.size, self.theta, theta_rows + count * self.size)
-                if dual_rows != NULL:
-                    copy(length, self.loss.gradient, dual_rows + count * length)
-                count += 1
-        return count, outcome
+        outcome = self.iterate(lam)
+        self.history.add(lam, self.theta, self.neg_gradient)
+        return outcome
 
-    cdef int solve_at(self, double lam) except -1 nogil:
-        """Proximal Newton at one lam. Returns an ``Outcome``."""
+    cdef int iterate(self, double lam) except -1 nogil:
         self.penalty.set_lam(lam)
         self.stalls = 0
         self.start_error = self.least_error = self.least_at_search = INFINITY
@@ -188,7 +173,7 @@ cdef class Newton(Point):
         if not (self.has_piecewise_matrix() or self.is_loss_itself):
             self.is_anchor_predicted = True
             copy(self.size, self.theta, self.anchor)
-            self.history.extrapolate(lam, self.history.neg_gradients, self.neg_gradient)
+            self.history.extrapolate(lam, self.history.gradients, self.neg_gradient)
             self.check(self.anchor, 0.0)
         for j in range(self.size):
             before = self.line.start[j]

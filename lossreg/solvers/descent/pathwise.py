@@ -1,14 +1,12 @@
 """Pathwise descent: warm starts along a grid, and the proof of each point."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 
 from lossreg.arrays import EPS, Vector
 from lossreg.clock import Clock
 from lossreg.model.problem import Problem
-from lossreg.model.regularizer import Regularizer
 from lossreg.results.certificate import dual_point
 from lossreg.results.multipliers import Multipliers, norm_subgradients
 from lossreg.results.solution import Solution
@@ -16,7 +14,6 @@ from lossreg.results.vertices import Stretch
 from lossreg.solvers.deadline import Deadline
 from lossreg.solvers.descent.blocks import Blocks
 from lossreg.solvers.descent.engine import Outcome
-from lossreg.solvers.descent.screening import Points, ScreenedNewton
 from lossreg.solvers.existence import Existence
 
 NAME = "descent"
@@ -51,19 +48,23 @@ class Pathwise:
         self.max_iter = max_iter
         self.blocks = Blocks(problem, Deadline(clock))
         self.tol = max(tol, _OVERLAP_TOL) if self.blocks.overlap else tol
-        self.newton = ScreenedNewton(self.blocks, start, max_iter or _MAX_ITER)
+        self.grid = self.blocks.grid(start, max_iter or _MAX_ITER)
+
+    @property
+    def theta(self) -> Vector:
+        """The last solution, or else the start."""
+        return self.blocks.theta(self.grid)
 
     def solve(self, lam: float) -> Solution:
         """The solution with its duality gap."""
         self._approach(lam)
-        points = self.newton.solve(np.array([lam]), self.tol, trusts_kkt=False)
-        return self._certified(lam, points.outcome, self.tol)
+        return self._certified(lam, self._descend(lam, self.tol), self.tol)
 
     def along(self, lambdas: Vector) -> Iterator[Stretch | Solution]:
         """A stretch holds points whose KKT errors prove them optimal."""
-        self.newton.expect(len(lambdas))
+        self.grid.expect(len(lambdas))
         jumps = 1 + np.flatnonzero(_LARGEST_RATIO * lambdas[1:] < lambdas[:-1])
-        for part in np.split(lambdas, jumps):
+        for part in np.split(np.ascontiguousarray(lambdas), jumps):
             self._approach(float(part[0]))
             yield from self._along_neighbours(part)
 
@@ -72,15 +73,19 @@ class Pathwise:
         # The KKT error bounds the gap relative to an objective that is never negative.
         trusts_kkt = self.problem.floor > -np.inf and not self.blocks.overlap
         while len(lambdas):
-            points = self.newton.solve(lambdas, aim, trusts_kkt)
-            count = len(points.lambdas)
+            used, values, outcome = self.grid.solve(lambdas, aim, trusts_kkt)
+            count = len(values)
+            proven = count if outcome == Outcome.PROVEN else count - 1
+            if proven:
+                yield self._existing(self.blocks.stretch(lambdas[:proven], used, values[:proven]))
+            if proven < count:
+                yield self._certified(float(lambdas[proven]), outcome, aim)
             lambdas = lambdas[count:]
-            if points.outcome == Outcome.PROVEN:
-                yield self._stretch(points)
-                continue
-            if count > 1:
-                yield self._stretch(points.first(count - 1))
-            yield self._certified(float(points.lambdas[-1]), points.outcome, aim)
+
+    def _descend(self, lam: float, aim: float) -> Outcome:
+        """Solve at one value, for the duality gap to judge."""
+        _, _, outcome = self.grid.solve(np.array([lam]), aim, trusts_kkt=False)
+        return outcome
 
     def _approach(self, lam: float) -> None:
         """Approach a distant solution through a sequence of larger values of ``lam``.
@@ -91,29 +96,23 @@ class Pathwise:
         is_narrow = _TALL * problem.width < problem.n or problem.width <= _FEW_COLUMNS
         if is_narrow or self.max_iter is not None:
             return
-        ratios = self.newton.kkt_ratios(lam)
-        distance = np.max(ratios[ratios < np.inf], initial=0.0)
+        distance = self.grid.distance(lam)
         if distance <= _LARGEST_RATIO:
             return
-        nothing = Regularizer.zero(problem.size)
-        heavier = replace(problem, fixed=nothing, varying=problem.penalty(lam))
-        self.newton = ScreenedNewton(
-            Blocks(heavier, self.blocks.deadline), self.newton.theta, _MAX_ITER
-        )
+        heavier = self.blocks.grid_of_multiples(lam, self.theta, _MAX_ITER)
         count = min(int(np.log(distance) / np.log(_STEP_RATIO)), _MOST_STEPS)
         factors = distance / _STEP_RATIO ** np.arange(1, count + 1)
         while len(factors) and not self.clock.expired:
-            points = self.newton.solve(factors, _CONTINUATION_TOL, trusts_kkt=True)
-            factors = factors[len(points.lambdas) :]
-        self.newton = ScreenedNewton(self.blocks, self.newton.theta, _MAX_ITER)
+            _, values, _ = heavier.solve(factors, _CONTINUATION_TOL, trusts_kkt=True)
+            factors = factors[len(values) :]
+        self.grid = self.blocks.grid(self.blocks.theta(heavier), _MAX_ITER)
 
-    def _stretch(self, points: Points) -> Stretch:
-        for row in (0, -1):
-            theta = points.theta(row, self.problem.size)
-            self.existence.require(self.problem, float(points.lambdas[row]), theta)
-        used = np.flatnonzero(points.thetas.any(axis=0))
-        used = used[np.argsort(points.entries[used])]
-        return Stretch(points.lambdas, points.entries[used], points.thetas.take(used, axis=1))
+    def _existing(self, stretch: Stretch) -> Stretch:
+        """The stretch, once it is known that a minimizer exists. Its points are near any."""
+        theta = np.zeros(self.problem.size)
+        theta[stretch.support] = stretch.values[0]
+        self.existence.require(self.problem, float(stretch.lambdas[0]), theta)
+        return stretch
 
     def _certified(self, lam: float, outcome: Outcome, aim: float) -> Solution:
         """The last point with its duality gap. While that is too wide, descent goes on."""
@@ -126,7 +125,7 @@ class Pathwise:
                 stalls += 1
             if stalls > _MOST_STALLS:
                 break
-            outcome = self.newton.solve(np.array([lam]), aim, trusts_kkt=False).outcome
+            outcome = self._descend(lam, aim)
             solution = self._with_bound(lam)
         if not solution.timed_out:
             self.existence.require(self.problem, lam, solution.theta)
@@ -140,8 +139,8 @@ class Pathwise:
 
     def _with_bound(self, lam: float) -> Solution:
         """The engine's gradient is only a guess, which the certificate makes dual feasible."""
-        problem, theta = self.problem, self.newton.theta
-        dual = self.newton.dual()
+        problem, theta = self.problem, self.theta
+        dual = self.grid.dual()
         neg_gradient = -(dual @ problem.design)
         norms = norm_subgradients(problem, problem.penalty(lam), theta, neg_gradient)
         bound, _ = dual_point(problem, lam, theta, Multipliers(dual, (), norms, neg_gradient))

@@ -64,6 +64,12 @@ cdef class Penalty(Storage):
         cdef bint is_unpenalized = self.l1[j] == 0 and self.l2[j] == 0 and self.norm[j] == 0
         return is_unpenalized and self.lower[j] < x < self.upper[j]
 
+    cdef inline bint is_nonzero(self, Py_ssize_t b, const double* theta) noexcept nogil:
+        for j in range(self.starts[b], self.starts[b + 1]):
+            if theta[j] != 0:
+                return True
+        return False
+
     cdef inline double clipped(self, Py_ssize_t j, double x) noexcept nogil:
         return clip(x, self.lower[j], self.upper[j])
 
@@ -252,6 +258,22 @@ cdef class GridPenalty(Penalty):
         self.l1 = self.new_doubles(3 * self.size)
         self.l2 = self.l1 + self.size
         self.norm = self.l2 + self.size
+
+    cdef GridPenalty part(self, const Py_ssize_t* is_chosen, entries):
+        """The chosen blocks, which have these entries."""
+        cdef Py_ssize_t count = 0
+        cdef Py_ssize_t[::1] starts = np.zeros(len(entries) + 1, np.intp)
+        for b in range(self.block_count):
+            if is_chosen[b]:
+                starts[count + 1] = starts[count] + self.starts[b + 1] - self.starts[b]
+                count += 1
+        return GridPenalty(
+            np.asarray(<double[:3, :self.size]> self.fixed).take(entries, axis=1),
+            np.asarray(<double[:3, :self.size]> self.varying).take(entries, axis=1),
+            np.asarray(<double[:self.size]> self.lower)[entries],
+            np.asarray(<double[:self.size]> self.upper)[entries],
+            starts[: count + 1],
+        )
 
     cdef void set_lam(self, double lam) noexcept nogil:
         copy(3 * self.size, self.fixed, self.l1)

@@ -24,8 +24,6 @@ cdef class Point(Storage):
     cdef double share  # At the last solution, the relative gap was at most this share of the error.
 
     def __init__(self, Design design, Loss loss, GridPenalty penalty, theta):
-        if design.size != penalty.size or design.length != loss.length:
-            raise ValueError("The design does not match the penalty and the loss.")
         self.design = design
         self.loss = loss
         self.penalty = penalty
@@ -36,12 +34,6 @@ cdef class Point(Storage):
         self.neg_gradient = self.new_doubles(self.size)
         self.ratios = self.new_doubles(penalty.block_count)
         self.share = 1.0
-
-    def dual(self):
-        """The rows' gradient at the last point, unless that was proven."""
-        u = np.empty(self.loss.length)
-        copy(self.loss.length, self.loss.gradient, doubles_of(u, self.loss.length))
-        return u
 
     cdef void fit(self) noexcept nogil:
         self.design.combine(self.size, self.design.every, self.theta, self.f)

@@ -1,9 +1,13 @@
-# The KKT conditions of the blocks outside the strong set, at several points in one pass over X.
+# The strong set, and the KKT conditions of the other blocks at several points in one pass over X.
 #
 # Let u(lam) be the rows' gradient, c(lam) the chord between its two ends, and d the greatest
 # distance between the two in each row. Then |x @ u - x @ c| <= |x| @ d for each column x. Both
 # x @ c and the penalty's weights are linear in lam. So a block that has this much slack at both
 # ends meets its KKT condition at every point, and only the others are checked at each.
+
+# Beside the nonzero blocks, a strong set has so many spare ones, plus a share of the nonzero ones.
+cdef Py_ssize_t SPARE = 200
+cdef double SPARE_SHARE = 0.5
 
 
 @cython.final
@@ -16,63 +20,111 @@ cdef class Screen(Storage):
     cdef double* dual
     cdef double* neg_gradient
     cdef double* distances
+    # For each block.
+    cdef double* ratios
+    cdef double* room
+    cdef Py_ssize_t* is_strong
+    cdef Py_ssize_t* is_violator  # In the last check.
+    cdef Py_ssize_t violator_count, spare
 
-    def __init__(self, Design design, GridPenalty penalty, double lam, dual):
-        if design.size != penalty.size:
-            raise ValueError("The design does not match the penalty.")
+    def __init__(self, Design design, Loss loss, GridPenalty penalty, double lam, theta):
         self.design = design
         self.penalty = penalty
         self.lam = lam
-        self.dual = self.keep_doubles(np.array(dual), design.length)
+        self.dual = self.new_doubles(design.length)
         self.neg_gradient = self.new_doubles(design.size)
         self.distances = self.new_doubles(design.length)
+        self.ratios = self.new_doubles(penalty.block_count)
+        self.room = self.new_doubles(penalty.block_count)
+        self.is_strong = self.new_indices(penalty.block_count)
+        self.is_violator = self.new_indices(penalty.block_count)
+        self.spare = SPARE
+        point = doubles_of(theta, design.size)
         with nogil:
+            f = self.distances
+            design.combine(design.size, design.every, point, f)
+            loss.differentiate(f)
+            copy(design.length, loss.gradient, self.dual)
             self.find_gradient()
 
-    def ratios(self, theta, double lam):
+    cdef void find_ratios(self, const double* theta, double lam) noexcept nogil:
         """Each block's KKT ratio at ``lam``. It is above 1 if the block should be nonzero."""
-        found = np.empty(self.penalty.block_count)
-        point = doubles_of(theta, self.design.size)
-        out = doubles_of(found, self.penalty.block_count)
-        with nogil:
-            self.penalty.set_lam(lam)
-            self.penalty.check(point, self.neg_gradient, 0.0, 1.0, out)
-        return found
+        self.penalty.set_lam(lam)
+        self.penalty.check(theta, self.neg_gradient, 0.0, 1.0, self.ratios)
 
-    def check(self, const double[:] lambdas, duals, const unsigned char[::1] is_strong):
+    cdef double greatest_ratio(self) noexcept nogil:
+        """Among the finite ones."""
+        greatest = 0.0
+        for b in range(self.penalty.block_count):
+            if greatest < self.ratios[b] < INFINITY:
+                greatest = self.ratios[b]
+        return greatest
+
+    cdef Py_ssize_t choose_strong_set(self, const double* theta, double lam) noexcept nogil:
+        """The nonzero blocks, the last violators, and those that are nearest to entering.
+
+        Returns the number of their entries.
+        """
+        cdef Py_ssize_t nonzero = 0, size = 0, last = self.penalty.block_count - 1
+        self.find_ratios(theta, lam)
+        priority = self.greatest_ratio() + 1
+        for b in range(last + 1):
+            if self.is_violator[b]:
+                self.ratios[b] = priority + max(0.0, self.ratios[b])
+            nonzero += self.ratios[b] == INFINITY
+        count = self.spare + <Py_ssize_t> (SPARE_SHARE * nonzero)
+        least = least_of_greatest(last + 1, self.ratios, TINY, count, self.room)
+        self.ratios[last] = INFINITY  # It may be the intercept, and a strong set is never empty.
+        for b in range(last + 1):
+            self.is_strong[b] = self.ratios[b] >= least or self.penalty.is_nonzero(b, theta)
+            if self.is_strong[b]:
+                size += self.penalty.starts[b + 1] - self.penalty.starts[b]
+        return size
+
+    cdef Py_ssize_t list_strong_entries(self, Py_ssize_t* entries) noexcept nogil:
+        cdef Py_ssize_t count = 0
+        for b in range(self.penalty.block_count):
+            if self.is_strong[b]:
+                for j in range(self.penalty.starts[b], self.penalty.starts[b + 1]):
+                    entries[count] = j
+                    count += 1
+        return count
+
+    cdef Py_ssize_t check(
+        self, Py_ssize_t count, const double* lambdas, const double* duals
+    ) noexcept nogil:
         """Count the leading points that meet the KKT conditions, and move on to the next or last.
 
-        Returns that count, and which blocks violate the conditions at any point.
+        ``duals`` has the rows' gradient at each point.
         """
-        cdef Py_ssize_t count = len(lambdas), good = count, length = self.design.length
-        if count == 0 or len(is_strong) != self.penalty.block_count:
-            raise ValueError("The screen needs some points, and a flag for each block.")
-        table = doubles_of(duals, count * length)
-        violators = np.zeros(self.penalty.block_count, np.uint8)
-        cdef unsigned char[::1] violates = violators
-        with nogil:
-            last = table + (count - 1) * length
-            span = self.lam - lambdas[count - 1]
-            clear(length, self.distances)
-            for k in range(count - 1):
-                share = clip((lambdas[k] - lambdas[count - 1]) / span, 0, 1) if span else 0.0
-                rows.widen_distances(
-                    length, table + k * length, share, self.dual, last, self.distances
-                )
-            for b in range(self.penalty.block_count):
-                if self.has_slack(b, lambdas[count - 1], last) or is_strong[b]:
-                    continue
-                for k in range(count):
-                    if self.is_violated(b, lambdas[k], table + k * length):
-                        violates[b] = True
-                        good = min(good, k)
-                        break
-            reached = min(good, count - 1)
-            self.lam = lambdas[reached]
-            copy(length, table + reached * length, self.dual)
-            if reached < count - 1:
-                self.find_gradient()
-        return good, violators.view(bool)
+        cdef Py_ssize_t good = count, length = self.design.length
+        last = duals + (count - 1) * length
+        span = self.lam - lambdas[count - 1]
+        clear(length, self.distances)
+        for k in range(count - 1):
+            share = clip((lambdas[k] - lambdas[count - 1]) / span, 0, 1) if span else 0.0
+            rows.widen_distances(length, duals + k * length, share, self.dual, last, self.distances)
+        self.violator_count = 0
+        for b in range(self.penalty.block_count):
+            self.is_violator[b] = False
+            if self.has_slack(b, lambdas[count - 1], last) or self.is_strong[b]:
+                continue
+            for k in range(count):
+                if self.is_violated(b, lambdas[k], duals + k * length):
+                    self.is_violator[b] = True
+                    self.violator_count += 1
+                    good = min(good, k)
+                    break
+        self.spare = SPARE + min(self.violator_count, 2 * self.spare)
+        reached = min(good, count - 1)
+        self.lam = lambdas[reached]
+        copy(length, duals + reached * length, self.dual)
+        if reached < count - 1:
+            self.find_gradient()
+        return good
+
+    cdef inline bint lacks_many(self) noexcept nogil:
+        return self.violator_count > SPARE
 
     cdef void find_gradient(self) noexcept nogil:
         size = self.design.size

@@ -68,7 +68,7 @@ class Descent(Solver):
         if self._pathwise is not None and start is None:
             if np.array_equal(is_free, self._is_free):
                 return self._pathwise
-            start = self._pathwise.newton.theta
+            start = self._pathwise.theta
         if is_free.any():
             problem = with_first_held(problem, is_free)
             start = None if start is None else first_at_zero(start, is_free)

@@ -30,7 +30,7 @@ cdef class SparseDesign(Design):
         cdef SparseDesign design = Design.empty(self)
         if self.size < self.X.n_columns and self.output_count == 1:
             count = <Py_ssize_t> self.stored
-            design.rows = <int*> design.new_doubles(count // 2 + 1)
+            design.rows = <int*> design.new_zeros(count, sizeof(int))
             design.values = design.new_doubles(count)
         return design
 

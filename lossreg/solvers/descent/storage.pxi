@@ -1,24 +1,39 @@
-# Memory. Loops work on pointers, into arrays that their object keeps alive.
+# Memory. Loops work on pointers, into memory that their object keeps alive.
+
+
+cdef struct Allocation:
+    void* memory
+    Allocation* earlier
 
 
 cdef class Storage:
-    """The base of every class that owns arrays."""
+    """The base of every class that owns memory."""
 
     cdef list arrays
+    cdef Allocation* latest
 
     def __cinit__(self):
         self.arrays = []
 
+    def __dealloc__(self):
+        while self.latest != NULL:
+            allocation = self.latest
+            self.latest = allocation.earlier
+            PyMem_RawFree(allocation.memory)
+            PyMem_RawFree(allocation)
+
+    cdef void* new_zeros(self, Py_ssize_t count, size_t itemsize) except NULL:
+        allocation = <Allocation*> allocate(1, sizeof(Allocation))
+        allocation.earlier = self.latest
+        self.latest = allocation
+        allocation.memory = allocate(count, itemsize)
+        return allocation.memory
+
     cdef double* new_doubles(self, Py_ssize_t count) except NULL:
-        """A vector of zeros."""
-        array = np.zeros(count)
-        self.arrays.append(array)
-        return doubles_of(array, count)
+        return <double*> self.new_zeros(count, sizeof(double))
 
     cdef Py_ssize_t* new_indices(self, Py_ssize_t count) except NULL:
-        array = np.zeros(count, np.intp)
-        self.arrays.append(array)
-        return indices_of(array, count, 1)
+        return <Py_ssize_t*> self.new_zeros(count, sizeof(Py_ssize_t))
 
     cdef double* keep_doubles(self, values, Py_ssize_t count) except NULL:
         """The caller's values, which are copied only if they are not contiguous floats."""
@@ -53,8 +68,15 @@ cdef Py_ssize_t* indices_of(array, Py_ssize_t count, Py_ssize_t limit) except NU
         return <Py_ssize_t*> &entries[0]
 
 
+cdef array_of(Py_ssize_t count, const double* values):
+    """A copy, for Python."""
+    array = np.empty(count)
+    copy(count, values, doubles_of(array, count))
+    return array
+
+
 cdef void* allocate(Py_ssize_t count, size_t itemsize) except NULL nogil:
-    """Zeroed memory for one operation, without the GIL. ``PyMem_RawFree`` releases it."""
+    """Zeroed memory, which ``PyMem_RawFree`` releases."""
     cdef void* memory = PyMem_RawCalloc(max(count, 1), itemsize)
     if memory == NULL:
         raise_memory_error()
@@ -62,7 +84,7 @@ cdef void* allocate(Py_ssize_t count, size_t itemsize) except NULL nogil:
 
 
 cdef int raise_memory_error() except -1 with gil:
-    raise MemoryError("Descent has no memory for its Hessian.")
+    raise MemoryError("Descent has run out of memory.")
 
 
 cdef inline void copy(Py_ssize_t n, const double* source, double* target) noexcept nogil:
@@ -79,11 +101,3 @@ cdef inline double clip(double x, double low, double high) noexcept nogil:
 
 cdef inline double sign(double x) noexcept nogil:
     return (x > 0) - (x < 0)
-
-
-cdef int compare_doubles(const void* a, const void* b) noexcept nogil:
-    return <int> sign((<const double*> a)[0] - (<const double*> b)[0])
-
-
-cdef inline void sort(Py_ssize_t n, double* values) noexcept nogil:
-    qsort(values, n, sizeof(double), compare_doubles)

@@ -104,6 +104,6 @@ cdef class Shifts(Storage):
                 below += self.values[k] < 0
                 above += self.values[k] > 0
             if below > middle or above >= self.width - middle:
-                sort(self.width, self.values)
+                median = select(self.width, self.values, middle)
                 for k in range(self.width):
-                    theta[entries[k]] -= self.values[middle]
+                    theta[entries[k]] -= median

@@ -61,7 +61,7 @@ cdef class WorkingSet(Storage):
 
     cdef void add_violators(self, const double* ratios) noexcept nogil:
         """Add the blocks that violate their KKT conditions most, and some that soon will."""
-        cdef Py_ssize_t nonzero = 0, violating = 0, candidates = 0, count
+        cdef Py_ssize_t nonzero = 0, violating = 0, count
         block_count = self.all_terms.block_count
         for b in range(block_count):
             if ratios[b] > 1 and not self.is_held[b]:
@@ -76,13 +76,8 @@ cdef class WorkingSet(Storage):
             self.add_all()
             return
         for b in range(block_count):
-            if SOON_NEEDED < ratios[b] < INFINITY and not self.is_held[b]:
-                self.room[candidates] = ratios[b]
-                candidates += 1
-        least = SOON_NEEDED
-        if candidates > count:
-            sort(candidates, self.room)
-            least = self.room[candidates - count]
+            self.room[b] = 0.0 if self.is_held[b] else ratios[b]
+        least = least_of_greatest(block_count, self.room, SOON_NEEDED, count, self.room)
         for b in range(block_count):
             if ratios[b] >= least and not self.is_held[b]:
                 self.add_block(b)

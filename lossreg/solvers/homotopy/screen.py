@@ -7,7 +7,8 @@ KKT conditions.
 
 import numpy as np
 
-from lossreg.arrays import Indices, Mask, Table, Vector, dense, slices
+from lossreg.arrays import Indices, Mask, Table, Vector
+from lossreg.data.repeats import first_equal_columns, have_equal_weights
 from lossreg.model.problem import Problem
 from lossreg.solvers.homotopy.engine.walk import Chords
 from lossreg.solvers.homotopy.graphs import first_contact, slack
@@ -21,8 +22,6 @@ _ROUNDING = 1e-14
 _EXACT_FIT_ROUNDING = 1e-12
 _MOST_VIOLATORS = 64  # Most columns may violate on a wrong stretch. Only the first few matter.
 _LEAST_LENGTH = 1e-100
-_NEAR_KEYS = 1e-11  # Columns are compared if their products with one vector are this close.
-_ENTRIES_AT_ONCE = 2**15
 
 
 def repeated_columns(problem: Problem) -> Mask:
@@ -30,26 +29,13 @@ def repeated_columns(problem: Problem) -> Mask:
 
     Each would tie with its twin, and crowd out the columns that the strong set needs.
     """
-    is_repeated = np.zeros(problem.size, bool)
-    if problem.size <= UNSCREENED:
-        return is_repeated
-    if not problem.region.is_everywhere or problem.fixed.covered.any():
-        return is_repeated
-    X = problem.design.matrix
-    if np.diff(np.sort(dense(X[:1])[0])).min() > _ROUNDING:  # The first row tells all apart.
-        return is_repeated
+    is_plain = problem.region.is_everywhere and not problem.fixed.covered.any()
+    if problem.size <= UNSCREENED or not is_plain:
+        return np.zeros(problem.size, bool)
     weights = problem.varying.separable.l1
-    keys = np.sin(np.arange(problem.n) ** 2.0) @ X
-    order = np.argsort(keys)
-    near = (np.diff(keys[order]) <= _NEAR_KEYS * np.abs(keys).max()).nonzero()[0]
-    for part in slices(len(near), _ENTRIES_AT_ONCE // problem.n):
-        first = order[near[part]]
-        second = order[near[part] + 1]
-        distances = dense(abs(X[:, first] - X[:, second]).max(axis=0)).ravel()
-        is_same = np.abs(weights[first] - weights[second]) < _ROUNDING * weights[first]
-        is_same &= distances <= _ROUNDING * problem.design.rms[first]
-        is_repeated[second[is_same]] = True
-    return is_repeated
+    firsts = first_equal_columns(problem.design.matrix)
+    is_later = firsts != np.arange(problem.size)
+    return is_later & (weights > 0) & have_equal_weights(weights, weights[firsts])
 
 
 class Screen:
