@@ -41,6 +41,10 @@ def test_the_defining_properties_hold_on_hard_cases(trace, hard_seed):
         assert trace is stagewise or all(e.kind == "enters" for e in path.events if e.lam > 0)
 
 
+def test_rounding_does_not_move_a_stagewise_coefficient_that_stands_still():
+    test_the_defining_properties_hold_on_hard_cases(stagewise, 17)
+
+
 @pytest.mark.parametrize(
     "trace", [lar, stagewise, lambda *data, **options: stagewise(*data, 0.01, **options)]
 )

@@ -77,6 +77,11 @@ def test_exact_paths_on_degenerate_inputs(loss, structure, case, hard_seed):
     assert check.ok, check
 
 
+def test_a_path_goes_on_past_a_knot_that_refinement_moves_within_the_tolerance():
+    case = [name for name, *_ in cases()].index("mixed column scales")
+    test_exact_paths_on_degenerate_inputs(lr.Hinge(), "sparse fused", case, 17)
+
+
 PENALTIES = {
     "fused": (FUSED, lambda b: cp.norm1(STEP @ b)),
     "smooth": (L2().of(Differences(2)), lambda b: cp.sum_squares(cp.diff(b, 2))),

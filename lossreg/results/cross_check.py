@@ -160,9 +160,11 @@ def _judge(
         rise = problem.loss.sensitivity(problem.fitted(reference.theta), 1.0)
         size = max(reference.magnitude, _SMALLEST_OBJECTIVE * rise, rounding / tol, _TINY)
         error = abs(value - optimum) / size
+        # The backend's bound proves a point even if the backend's own is slightly infeasible.
+        is_proven = reference.bound is not None and value - reference.bound <= tol * size
         if reference.is_feasible and value > optimum and not error <= tol:
             verdict = f"not optimal: {reference_solver.name} found a lower objective"
-        elif not (reference.is_within(tol) and error <= tol):
+        elif not (error <= tol and (is_proven or reference.is_within(tol))):
             verdict = f"{blame} fell short of the optimum"
         else:
             verdict = _AGREES

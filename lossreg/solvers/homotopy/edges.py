@@ -18,7 +18,6 @@ from lossreg.solvers.homotopy.phase import Batch
 # Whether ``theta`` is optimal at ``lam``, given the tracer's multipliers if it has them.
 IsOptimal = Callable[[float, Vector, Vector | None], bool]
 
-_SAME_LAM = 1e-9
 _STEEP_FALL = 1e-4  # A knot at this share of the last is zero, if the edge ends in an exact fit.
 _EXACT_FIT = 1e-7  # A fit is exact if its loss is this share of the objective at the last knot.
 _SHARES_LEFT = (1e-8, 1e-6, 1e-4, 1e-2)  # Where a failed edge may be cut, from its far end.
@@ -42,7 +41,9 @@ class Edges:
         traced = parametrization.lambdas(batch)
         self.lambdas = np.minimum.accumulate(traced)
         # Rounding can turn the path back. The KKT check then holds only at the greater lam.
-        self.has_turned_back = traced > (1 + _SAME_LAM) * self.lambdas
+        # Lowering lam by some share adds at most that share to the relative gap, and the KKT check
+        # leaves half of the tolerance for that.
+        self.has_turned_back = traced > (1 + checks.tol / 2) * self.lambdas
 
     def count_proven(self, lam_min: float, is_start_proven: bool) -> int:
         """How many of the vertices are proven, up to the first that reaches ``lam_min``."""

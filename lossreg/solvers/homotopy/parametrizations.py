@@ -7,10 +7,11 @@ zero. Kinks at the start and collinear unpenalized columns then need no special 
 
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
-from lossreg.arrays import Indices, Table, Vector, clip
+from lossreg.arrays import EPS, Indices, Table, Vector, clip
 from lossreg.model.dantzig import DantzigProblem
 from lossreg.model.pieces import Pieces, box_indicator
 from lossreg.model.problem import Problem
@@ -19,6 +20,7 @@ from lossreg.solvers.homotopy.engine.walk import (
     BREAK_RATE,
     CURVATURE,
     MINIMIZE,
+    RATCHET,
     SLOPE,
     SLOPE_RATE,
 )
@@ -28,6 +30,7 @@ from lossreg.solvers.homotopy.screen import repeated_columns
 from lossreg.solvers.homotopy.spaces import DantzigSpace, GramSpace, RowSpace, Space
 
 _ZERO_MULTIPLIER = 1e-13  # A multiplier this small, relative to its scale, is zero.
+_STILL = 4 * EPS  # A smaller relative move of a coefficient is rounding error.
 
 
 class Parametrization:
@@ -133,6 +136,19 @@ class Parametrization:
             graphs[SLOPE, is_bound] = graphs[SLOPE_RATE, is_bound]
             graphs[SLOPE_RATE, is_bound] = 0.0
         return graphs
+
+
+class StagewiseParametrization(Parametrization):
+    """Forward stagewise: a coefficient moves with its gradient, or else stays exactly still."""
+
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem, RATCHET)
+
+    def exactly_tied(self, support: Indices, values: Table) -> Table:
+        for before, after in pairwise(values):
+            is_still = np.abs(after - before) <= _STILL * np.abs(before)
+            after[is_still] = before[is_still]
+        return values
 
 
 class RidgeParametrization(Parametrization):

@@ -16,12 +16,13 @@ from lossreg.solvers.conic.unbounded import require_bounded
 from lossreg.solvers.dantzig.solver import DantzigSolver
 from lossreg.solvers.existence import require_feasible
 from lossreg.solvers.homotopy.edges import Checks
-from lossreg.solvers.homotopy.engine.walk import NEVER_LEAVE, RATCHET
+from lossreg.solvers.homotopy.engine.walk import NEVER_LEAVE
 from lossreg.solvers.homotopy.parametrizations import (
     DantzigParametrization,
     MaxNormParametrization,
     Parametrization,
     RidgeParametrization,
+    StagewiseParametrization,
 )
 from lossreg.solvers.homotopy.scope import NAME, Kind
 from lossreg.solvers.homotopy.stacked import StackedParametrization
@@ -82,7 +83,9 @@ def trace_procedure(problem: Problem, never_leave: bool) -> Traced:
             excess[theta != 0] = np.abs(excess[theta != 0])
         return bool(excess.max() <= _PROCEDURE_ERROR * problem.curvature(theta))
 
-    parametrization = Parametrization(problem, NEVER_LEAVE if never_leave else RATCHET)
+    parametrization = (
+        Parametrization(problem, NEVER_LEAVE) if never_leave else StagewiseParametrization(problem)
+    )
     checks = Checks(is_on_path, _DEFAULT_TOL, NO_LIMIT)
     return trace(parametrization, Goal(Extent(progress=None)), checks)
 
