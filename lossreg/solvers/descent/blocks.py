@@ -4,7 +4,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from lossreg.arrays import Indices, Matrix, Table, Vector
-from lossreg.data.outputs import columns_of as columns_and_outputs
+from lossreg.data.outputs import columns_of as columns_and_first_rows
 from lossreg.model.norms import GroupNorm
 from lossreg.model.problem import Problem
 from lossreg.model.regularizer import Regularizer
@@ -28,8 +28,7 @@ class Blocks:
 
     def __init__(self, problem: Problem, deadline: Deadline) -> None:
         self.problem = problem
-        X, (columns, first_rows) = columns_and_outputs(problem.design)
-        outputs = first_rows // X.shape[0]
+        X, columns, outputs = _columns_and_outputs(problem)
         weights = np.stack([_weights(problem.fixed), _weights(problem.varying)])
         self._merging = Merging(X, columns, outputs, weights, problem.region)
         leaders, self.overlap = _leaders(problem)
@@ -79,6 +78,18 @@ class Blocks:
             start=self._merging.merged_point(start)[self.entries],
             max_steps=max_steps,
         )
+
+
+def whole_design(problem: Problem, deadline: Deadline) -> engine.Design:
+    """With the entries of ``theta`` in their own order."""
+    X, columns, outputs = _columns_and_outputs(problem)
+    return engine.design_of(columns_of(X), columns, outputs, problem.design.outputs, deadline)
+
+
+def _columns_and_outputs(problem: Problem) -> tuple[Matrix, Indices, Indices]:
+    """X, and for each entry of ``theta``, its column of X and its output."""
+    X, (columns, first_rows) = columns_and_first_rows(problem.design)
+    return X, columns, first_rows // X.shape[0]
 
 
 def _in_blocks(entries: Indices, leaders: Indices, X: Matrix, columns: Indices) -> Indices:

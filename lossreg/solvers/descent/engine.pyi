@@ -6,6 +6,7 @@ from lossreg.model.coupled import RiskSums, Thresholds
 from lossreg.model.sigmoid import Sigmoid
 from lossreg.solvers.deadline import Deadline
 from lossreg.solvers.linalg.columns import Columns
+from lossreg.solvers.model_solver import ModelSolver
 
 UNSCREENED: int
 
@@ -24,6 +25,12 @@ def design_of(
 class GridPenalty:
     def __init__(
         self, fixed: Table, varying: Table, lower: Vector, upper: Vector, starts: Indices
+    ) -> None: ...
+
+class TiedPenalty(GridPenalty):
+    magnitude: float
+    def __init__(
+        self, solver: ModelSolver, lower: Vector, upper: Vector, start: Vector
     ) -> None: ...
 
 class Loss: ...

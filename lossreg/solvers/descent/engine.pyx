@@ -9,7 +9,7 @@ mathematics.
 import numpy as np
 
 cimport cython
-from cpython.mem cimport PyMem_RawCalloc, PyMem_RawFree, PyMem_RawRealloc
+from cpython.mem cimport PyMem_RawFree
 from libc.float cimport DBL_EPSILON
 from libc.math cimport INFINITY, fabs, isfinite, log, sqrt
 from libc.string cimport memcpy, memset
@@ -21,12 +21,15 @@ from lossreg.solvers.descent cimport rows
 from lossreg.solvers.linalg cimport vectors
 from lossreg.solvers.linalg.cholesky cimport Cholesky
 from lossreg.solvers.linalg.columns cimport Columns, DenseColumns, SparseColumns
+from lossreg.solvers.linalg.selection cimport select
+from lossreg.solvers.linalg.storage cimport Storage, allocate, array_of, doubles_of, reallocate
+from lossreg.solvers.line_search cimport Line, Search
+from lossreg.solvers.model_solver cimport ModelSolver
 
 cdef double LEAST_PIVOT = 1e-13  # The least curvature of a coefficient, as a share of its column's.
 cdef double TINY = 1e-200  # The curvature of a column of zeros.
 
-include "storage.pxi"
-include "selection.pxi"
+include "helpers.pxi"
 include "design.pxi"
 include "dense.pxi"
 include "sparse.pxi"
@@ -37,8 +40,9 @@ include "softmax.pxi"
 include "cox.pxi"
 include "low_rank.pxi"
 include "active_set.pxi"
-include "working_set.pxi"
 include "model.pxi"
+include "block_model.pxi"
+include "tied.pxi"
 include "unpenalized.pxi"
 include "history.pxi"
 include "line_search.pxi"

@@ -61,7 +61,7 @@ cdef class Grid(Storage):
         self.max_steps = max_steps
         self.theta = self.keep_doubles(np.array(start), design.size)
         self.entries = self.new_indices(design.size)
-        self.is_screened = design.size > UNSCREENED
+        self.is_screened = design.size > UNSCREENED and not penalty.is_tied
         self.length_factor = 2 if design.length <= FEW_ROWS else 1
         self.run_length = self.length_factor * SHORTEST_RUN
 
@@ -146,10 +146,10 @@ cdef class Grid(Storage):
             if accepted > 0 and not is_rough:
                 if accepted < self.run.count:
                     self.outcome = PROVEN
-                return self.keep(accepted)
+                return self.accept(accepted)
             if self.design.deadline.expired:
                 self.outcome = EXHAUSTED
-                return self.keep(1)
+                return self.accept(1)
             is_rough = accepted == 0 and self.screen.lacks_many() and self.aim < ROUGH_AIM
 
     cdef Py_ssize_t begin_run(self, Py_ssize_t count, const double* lambdas) except -1 nogil:
@@ -206,7 +206,7 @@ cdef class Grid(Storage):
         for j in range(self.newton.size):
             self.theta[self.entries[j]] = values[j]
 
-    cdef int keep(self, Py_ssize_t count) except -1 nogil:
+    cdef int accept(self, Py_ssize_t count) except -1 nogil:
         for k in range(count):
             self.found.add(self.newton.size, self.entries, self.run.theta(k))
         return 0

@@ -1,21 +1,27 @@
-# The line search. It needs only slopes, which keep their digits where the values would cancel, and
-# their sign where the values would overflow.
+# The objective along a step, for the line search.
 
 cdef double SUFFICIENT_FALL = 0.1  # Armijo's share of the fall that the first slope promises.
-cdef double LENGTH_PRECISION = 1.001
+cdef double LENGTH_PRECISION = 1e-3
 cdef double LONGEST_LENGTH = 1024.0
 
 
 @cython.final
-cdef class LineSearch(Storage):
-    """It searches along a step of theta, and of the fitted values f, from the ``start``."""
+cdef class StepLine(Line):
+    """A step of theta, and of the fitted values f, from the ``start``.
+
+    Chords stand in for the penalty. They lie above it, so the objective falls where their sum with
+    the loss does.
+    """
 
     cdef Loss loss
     cdef Penalty penalty
     cdef double* start
     cdef double* start_f
+    cdef double* end
+    cdef double* end_f
     cdef double* nearer
     cdef double* farther
+    cdef double rise  # Of the penalty, over the step.
     cdef int trials  # In the last search.
 
     def __init__(self, Loss loss, Penalty penalty):
@@ -38,10 +44,11 @@ cdef class LineSearch(Storage):
 
         ``noise`` is the rounding error in a slope. The loss's derivatives may be left spoilt.
         """
+        self.end = theta
+        self.end_f = f
+        self.rise = self.penalty.rise(self.start, theta)
         self.trials = 0
-        length = self.shortened(theta, f, noise)
-        if length == 1 and may_extend:
-            length = self.extended(theta, f)
+        length = self.good_length(noise, may_extend)
         if length == 0:  # The end may not even be finite.
             copy(self.penalty.size, self.start, theta)
             copy(self.loss.length, self.start_f, f)
@@ -52,54 +59,46 @@ cdef class LineSearch(Storage):
                 f[i] = between(self.start_f[i], f[i], length)
         return length
 
-    cdef double slope(self, const double* f, double length) except? -1 nogil:
-        self.trials += 1
-        return self.loss.slope(self.start_f, f, length)
-
-    cdef double shortened(self, const double* theta, const double* f, double noise) except -1 nogil:
-        """1 by Armijo's rule, or else the minimizer of the loss plus the penalty's chord.
+    cdef double good_length(self, double noise, bint may_extend) except -1 nogil:
+        """1 by Armijo's rule, or else the minimizer.
 
         A column has no curvature while all its rows are where the loss is linear, so its Newton
-        step can be too long by any factor. That is why the length's logarithm is bisected.
+        step can be too long by any factor. Far up an exponential, it is too short.
         """
-        rise = self.penalty.rise(self.start, theta)
-        last = self.slope(f, 1.0) + rise
+        last = self.slope(1.0)
+        if last < 0 and may_extend:
+            return self.minimum(Search(last, 1.0, 1.0, self.longest(), 0.0, LENGTH_PRECISION))
         if last <= noise:
             return 1.0
-        first = self.slope(f, 0.0) + rise
+        first = self.slope(0.0)
         # The slope only rises, so the mean of these two bounds the change over the whole step.
-        if (self.slope(f, 0.5) + rise + last) / 2 <= SUFFICIENT_FALL * first + noise:
+        if (self.slope(0.5) + last) / 2 <= SUFFICIENT_FALL * first + noise:
             return 1.0
-        distance = rows.largest_size(self.loss.length, f)
+        distance = rows.largest_size(self.loss.length, self.end_f)
         if not (first < 0 and isfinite(distance)):
             return 0.0
-        shorter = DBL_EPSILON / max(distance, 1.0)
-        longer = 1.0
-        while longer > LENGTH_PRECISION * shorter > 0:
-            length = sqrt(shorter) * sqrt(longer)
-            if self.slope(f, length) + rise <= 0:
-                shorter = length
-            else:
-                longer = length
-        return shorter
+        shortest = DBL_EPSILON / max(distance, 1.0)
+        return self.minimum(Search(first, 1.0, shortest, 1.0, 0.0, LENGTH_PRECISION))
 
-    cdef double extended(self, const double* theta, const double* f) except -1 nogil:
-        """Double the length while the objective surely falls, and the bounds allow it.
+    cdef double slope(self, double length) except? -1 nogil:
+        self.trials += 1
+        of_loss = self.loss.slope(self.start_f, self.end_f, length)
+        if length <= 1:
+            return of_loss + self.rise
+        for j in range(self.penalty.size):
+            self.nearer[j] = between(self.start[j], self.end[j], length)
+            self.farther[j] = between(self.start[j], self.end[j], length + 1)
+        return of_loss + self.penalty.rise(self.nearer, self.farther)
 
-        Far up an exponential, a Newton step lowers it by a factor of only e.
-        """
-        length = 1.0
-        while length < LONGEST_LENGTH:
-            for j in range(self.penalty.size):
-                self.nearer[j] = between(self.start[j], theta[j], length)
-                self.farther[j] = between(self.start[j], theta[j], 2 * length)
-                if self.penalty.clipped(j, self.farther[j]) != self.farther[j]:
-                    return length
-            rise = self.penalty.rise(self.nearer, self.farther)
-            if not length * self.slope(f, 2 * length) + rise < 0:
-                return length
-            length *= 2
-        return length
+    cdef double longest(self) noexcept nogil:
+        """The greatest length within the bounds. A tied penalty is unknown beyond the step."""
+        length = 1.0 if self.penalty.is_tied else LONGEST_LENGTH
+        for j in range(self.penalty.size):
+            move = self.end[j] - self.start[j]
+            if move != 0:
+                bound = self.penalty.upper[j] if move > 0 else self.penalty.lower[j]
+                length = min(length, (bound - self.start[j]) / move)
+        return max(length, 1.0)
 
 
 cdef inline double between(double start, double end, double share) noexcept nogil:

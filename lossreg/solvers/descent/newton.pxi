@@ -30,7 +30,8 @@ cdef class Newton(Point):
     """Solves one problem at any lam, each from the points before it."""
 
     cdef Model model
-    cdef LineSearch line  # Its start is the point from which the last step was taken.
+    cdef BlockModel block_model  # The same model, or None if the penalty is tied.
+    cdef StepLine line  # Its start is the point from which the last step was taken.
     cdef Shifts shifts
     cdef History history
 
@@ -63,8 +64,11 @@ cdef class Newton(Point):
     ):
         """A single intercept is the last entry. ``shifts`` is the table that ``Shifts`` takes."""
         Point.__init__(self, design, loss, penalty, start)
-        self.model = Model(design, loss, penalty, has_intercept)
-        self.line = LineSearch(loss, penalty)
+        if penalty.is_tied:
+            self.model = TiedModel(design, loss, penalty)
+        else:
+            self.model = self.block_model = BlockModel(design, loss, penalty, has_intercept)
+        self.line = StepLine(loss, penalty)
         self.shifts = Shifts(shifts, self.size)
         self.history = History(self.size, self.size)
         self.anchor = self.new_doubles(self.size)
@@ -77,7 +81,8 @@ cdef class Newton(Point):
 
     cdef void hold_all(self) noexcept:
         """For least squares, form X'X once if it fits, after which no point reads X."""
-        if self.loss.is_quadratic and self.loss.prefers_matrix(self.design):
+        cdef bint fits = self.penalty.is_tied or self.loss.prefers_matrix(self.design)
+        if self.loss.is_quadratic and fits:
             self.model.add_all()
             self.is_loss_itself = True
 
@@ -119,7 +124,8 @@ cdef class Newton(Point):
 
         while True:
             self.update_model()
-            self.minimize_model()
+            if not self.minimize_model():
+                return self.give_up()
             if self.is_loss_itself and self.is_proven_by_model():
                 return PROVEN
             self.fit()
@@ -147,6 +153,11 @@ cdef class Newton(Point):
 
     cdef inline Outcome verdict(self) noexcept nogil:
         return PROVEN if self.kkt.is_bound else CONVERGED
+
+    cdef Outcome give_up(self) noexcept nogil:
+        """The model could not be minimized, so the point goes back to where the step started."""
+        copy(self.size, self.line.start, self.theta)
+        return EXHAUSTED if self.design.deadline.expired else STALLED
 
     cdef inline bint is_exhausted(self) noexcept nogil:
         return self.steps >= self.max_steps or self.design.deadline.expired
@@ -238,30 +249,34 @@ cdef class Newton(Point):
 
     cdef int minimize_model(self) except -1 nogil:
         goal = max(self.goal, GOAL_MARGIN * self.aim / self.share)
-        self.model.minimize(self.anchor, self.neg_gradient, self.theta, self.usual_size(), goal)
+        size = self.usual_size()
+        is_minimized = self.model.minimize(self.anchor, self.neg_gradient, self.theta, size, goal)
         self.shifts.subtract_medians(self.theta)
         self.steps += 1
         self.is_current = self.loss.is_quadratic
-        return self.model.spend(STEP_OVERHEAD)
+        self.model.spend(STEP_OVERHEAD)
+        return is_minimized
 
     cdef bint is_proven_by_model(self) noexcept nogil:
         """For least squares, the model's gradient is the true one, and needs no pass over X."""
         if self.design.deadline.expired:  # The matrix may be incomplete.
             return False
-        self.model.optimize_free_entries(self.theta)
+        if self.block_model is not None:
+            self.block_model.optimize_free_entries(self.theta)
         for j in range(self.size):
             self.neg_gradient[self.model.entries[j]] = self.model.neg_gradient[j]
         self.check(self.theta, 0.0)
         return self.kkt.is_bound and self.kkt.error <= self.aim
 
     cdef inline bint uses_secants(self) noexcept nogil:
-        return self.model.matrix is not None and not self.loss.is_piecewise
+        """The solver of a tied penalty would have to factorize the matrix after each."""
+        return not (self.model.matrix is None or self.loss.is_piecewise or self.penalty.is_tied)
 
     cdef void update_by_secant(self) noexcept nogil:
         if self.steps == 1:
             self.predicted_error = self.kkt.error
         if self.uses_secants():
-            self.model.update_by_secant(
+            self.block_model.update_by_secant(
                 self.line.start, self.theta, self.at_start, self.neg_gradient
             )
 
@@ -313,7 +328,9 @@ cdef class Newton(Point):
     # A loss of quadratic pieces, whose model is exact but for the rows that change their piece.
 
     cdef inline bint has_piecewise_matrix(self) noexcept nogil:
-        return self.loss.is_piecewise and self.model.matrix is not None and not self.is_damped
+        if self.is_damped or self.penalty.is_tied:
+            return False
+        return self.loss.is_piecewise and self.model.matrix is not None
 
     cdef inline bint may_follow_pieces(self) noexcept nogil:
         if self.loss.is_quadratic or self.is_anchor_predicted or self.is_exhausted():
@@ -344,7 +361,9 @@ cdef class Newton(Point):
         of_model = self.model.neg_gradient
         for j in range(self.model.design.size):
             of_model[j] = between(self.neg_gradient[entries[j]], of_model[j], length)
-        self.model.update_by_rows(count, self.changed_rows, errors, self.f, self.added_curvature)
+        self.block_model.update_by_rows(
+            count, self.changed_rows, errors, self.f, self.added_curvature
+        )
         for j in range(self.model.design.size):
             self.neg_gradient[entries[j]] = of_model[j]
         self.goal = 0.0

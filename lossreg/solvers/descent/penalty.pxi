@@ -31,6 +31,7 @@ cdef class Penalty(Storage):
     cdef double* norm
     cdef double* lower
     cdef double* upper
+    cdef bint is_tied  # Whether it is a ``TiedPenalty``, which has no such terms.
 
     def __init__(self, Py_ssize_t capacity):
         """It starts without blocks."""
@@ -237,7 +238,6 @@ cdef class Penalty(Storage):
         return sqrt(dual_square)
 
 
-@cython.final
 cdef class GridPenalty(Penalty):
     """A penalty whose weights are ``fixed + lam * varying``.
 
@@ -275,9 +275,10 @@ cdef class GridPenalty(Penalty):
             starts[: count + 1],
         )
 
-    cdef void set_lam(self, double lam) noexcept nogil:
+    cdef int set_lam(self, double lam) except -1 nogil:
         copy(3 * self.size, self.fixed, self.l1)
         vectors.axpy(3 * self.size, lam, self.varying, self.l1)
+        return 0
 
     cdef inline double dual_square(self, Py_ssize_t j, double lam, double gradient) noexcept nogil:
         """What a gradient of this size adds to its block's sum. Above 1, zero is not optimal."""

@@ -47,10 +47,11 @@ cdef class Screen(Storage):
             copy(design.length, loss.gradient, self.dual)
             self.find_gradient()
 
-    cdef void find_ratios(self, const double* theta, double lam) noexcept nogil:
+    cdef int find_ratios(self, const double* theta, double lam) except -1 nogil:
         """Each block's KKT ratio at ``lam``. It is above 1 if the block should be nonzero."""
         self.penalty.set_lam(lam)
         self.penalty.check(theta, self.neg_gradient, 0.0, 1.0, self.ratios)
+        return 0
 
     cdef double greatest_ratio(self) noexcept nogil:
         """Among the finite ones."""
@@ -60,7 +61,7 @@ cdef class Screen(Storage):
                 greatest = self.ratios[b]
         return greatest
 
-    cdef Py_ssize_t choose_strong_set(self, const double* theta, double lam) noexcept nogil:
+    cdef Py_ssize_t choose_strong_set(self, const double* theta, double lam) except -1 nogil:
         """The nonzero blocks, the last violators, and those that are nearest to entering.
 
         Returns the number of their entries.

@@ -50,20 +50,14 @@ cdef class Solutions:
     ) except -1 nogil:
         """Add a point that is zero outside the listed entries."""
         if self.nonzero_count + count > self.capacity:
-            self.reserve(3 * self.nonzero_count // 2 + count)
+            capacity = 3 * self.nonzero_count // 2 + count
+            self.nonzeros = <Nonzero*> reallocate(self.nonzeros, capacity, sizeof(Nonzero))
+            self.capacity = capacity
         for j in range(count):
             if values[j] != 0:
                 self.nonzeros[self.nonzero_count] = Nonzero(self.count, entries[j], values[j])
                 self.nonzero_count += 1
         self.count += 1
-        return 0
-
-    cdef int reserve(self, Py_ssize_t capacity) except -1 nogil:
-        larger = <Nonzero*> PyMem_RawRealloc(self.nonzeros, capacity * sizeof(Nonzero))
-        if larger == NULL:
-            raise_memory_error()
-        self.nonzeros = larger
-        self.capacity = capacity
         return 0
 
     cdef tuple table(self):

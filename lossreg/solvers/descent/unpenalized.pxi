@@ -33,7 +33,7 @@ cdef class FreeEntries(Storage):
 
     cdef double optimize(self, double* theta, double* f, double small) noexcept nogil:
         """Take the step if no gradient is above ``small``. Returns how far it moves any row."""
-        if not self.find(theta):
+        if self.penalty.is_tied or not self.find(theta):
             return 0.0
         self.design.dot_each(self.count, self.entries, self.loss.gradient, -1.0, self.move)
         if not rows.largest_size(self.count, self.move) <= small:

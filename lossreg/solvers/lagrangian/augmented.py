@@ -11,9 +11,9 @@ from lossreg.model.pieces import Pieces
 from lossreg.model.problem import Problem
 from lossreg.model.separable import Boxed
 from lossreg.results.multipliers import Multipliers
-from lossreg.roots import root
 from lossreg.solvers.lagrangian.blocks import Block, BudgetBlock, OperatorBlock
 from lossreg.solvers.lagrangian.newton import newton_move
+from lossreg.solvers.line_search import best_length
 
 # All relative to the problem's units, in which a row's loss and its fitted value are of order 1.
 _STIFFEST = 1e-8  # The least step: a kink's curvature is at most the data's, divided by this.
@@ -24,7 +24,6 @@ _MOST_FURTHER_STEPS = 400
 _NEGLIGIBLE_DECREASE = 1e-22
 _FLAT = 1e-4  # A length is exact if it leaves this share of the slope.
 _LONGEST_MOVE = 10.0  # Relative to the largest coefficient, plus 1.
-_EXTENSION = 30.0  # The factor by which a length grows until the minimum is bracketed.
 _LENGTH_PRECISION = 1e-10
 _ZERO = 1e-13  # A smaller coefficient, relative to the largest, is rounding error.
 
@@ -181,21 +180,18 @@ class Augmented:
             total = float(self.linear @ move)
             for block, z, own in zip(self.blocks, arguments, moves, strict=True):
                 total += float(block.slope(z + length * own) @ own)
-            return total if abs(total) > _FLAT * decrease else 0.0
+            return total
 
         if not decrease > _NEGLIGIBLE_DECREASE * self.scale:
             return None
-        longest = self.longest_move / np.abs(move).max()
-        low = 0.0, -decrease
-        length = min(longest, 1.0)
-        at_end = slope(length)
-        while at_end < 0 and length < longest:  # Damping has shortened the step.
-            low = length, at_end
-            length = min(longest, _EXTENSION * length)
-            at_end = slope(length)
-        if at_end > 0:
-            return root(slope, low, (length, at_end), _LENGTH_PRECISION)
-        return None if length == 1 and at_end == 0 else length
+        length = best_length(
+            slope,
+            first_slope=-decrease,
+            longest=self.longest_move / np.abs(move).max(),
+            flat=_FLAT * decrease,
+            precision=_LENGTH_PRECISION,
+        )
+        return None if length == 1 else length
 
 
 def _jump(slopes: Any, n: int) -> Vector:

@@ -1,16 +1,14 @@
-from lossreg.arrays import Vector
+from lossreg.arrays import Indices, Table, Vector
 from lossreg.solvers.deadline import Deadline
-from lossreg.solvers.linalg.columns import Columns
+from lossreg.solvers.model_solver import ModelSolver
 
-class ProximalGradient:
-    point: Vector
+class ProximalGradient(ModelSolver):
     def __init__(
         self,
-        hessian: Columns,
-        curvature: float,
-        linear: Vector,
         sequence: Vector,
-        start: Vector,
+        order: Indices,
+        scale: Vector,
+        factors: tuple[float, float],
+        ridges: Table,
         deadline: Deadline,
     ) -> None: ...
-    def minimize(self, goal: float, most_steps: int) -> bool: ...

@@ -7,11 +7,14 @@ each step, and the momentum restarts when it points uphill.
 import numpy as np
 
 cimport cython
-from libc.math cimport copysign, fabs
+from libc.math cimport INFINITY, copysign, fabs
+from libc.string cimport memcpy
 
 from lossreg.solvers.deadline cimport Deadline
-from lossreg.solvers.linalg.columns cimport Columns
+from lossreg.solvers.linalg.columns cimport Columns, DenseColumns
+from lossreg.solvers.model_solver cimport ModelSolver
 
+cdef int MOST_STEPS = 5000
 cdef double STIFFENING = 1.5  # The factor on the curvature after a step that was too long.
 cdef double RELAXATION = 0.9  # The same after one that was less than half as long as it could be.
 cdef double ENTRY_OPERATIONS = 50  # About what a step costs for each entry, besides the product.
@@ -28,10 +31,10 @@ cdef class SortedShrinkage:
     cdef Py_ssize_t[::1] starts  # The first rank of each cluster.
     cdef double[::1] sums  # Of each cluster's shrunken sizes.
 
-    def __init__(self, sequence, near):
+    def __init__(self, sequence):
         self.count = len(sequence)
         self.sequence = np.ascontiguousarray(sequence)
-        self.order = np.argsort(-np.abs(near[: self.count]))
+        self.order = np.arange(self.count, dtype=np.intp)
         self.sizes = np.empty(self.count)
         self.starts = np.empty(self.count + 1, np.intp)
         self.sums = np.empty(self.count)
@@ -81,77 +84,129 @@ cdef class SortedShrinkage:
 
 
 @cython.final
-cdef class ProximalGradient:
-    """``point`` is the current x. Each step starts from a point ahead of it, by the momentum."""
+cdef class ProximalGradient(ModelSolver):
+    """It works on ``x = scale * theta[order]``, whose first entries are those under the norm.
 
-    cdef readonly object point
-    cdef Py_ssize_t steps
-    cdef Columns hessian
+    The norm's factor and the ridge term's curvature in x are each a pair: ``a + lam * b``.
+    Each step starts from a point ahead of x, by the momentum.
+    """
+
+    cdef const Py_ssize_t* order
+    cdef const double* scale
+    cdef const double* ridges
+    cdef double factors[2]
+    cdef double lam, largest_scale
+    cdef Columns hessian  # Without the ridge term.
+    cdef double* entries
     cdef SortedShrinkage shrinkage
     cdef Deadline deadline
-    cdef Py_ssize_t size
-    cdef const double[::1] linear
-    cdef double[::1] x, gradient, ahead, ahead_gradient, trial, trial_gradient
-    cdef Py_ssize_t[::1] support
+    cdef double* ridge
+    cdef double* linear
+    cdef double* x
+    cdef double* gradient
+    cdef double* ahead
+    cdef double* ahead_gradient
+    cdef double* trial
+    cdef double* trial_gradient
+    cdef Py_ssize_t* support
     cdef double curvature  # The step size is 1 over this.
 
-    def __init__(
-        self, Columns hessian not None, double curvature, linear, sequence, start,
-        Deadline deadline not None,
-    ):
-        self.size = len(start)
-        if not hessian.n_rows == hessian.n_columns == len(linear) == self.size > 0:
-            raise ValueError("The quadratic does not match the point.")
-        if len(sequence) > self.size:
+    def __init__(self, sequence, order, scale, factors, ridges, Deadline deadline not None):
+        size = self.size = len(order)
+        if not len(sequence) <= size > 0:
             raise ValueError("The sequence is longer than the point.")
-        self.hessian = hessian
-        self.curvature = curvature
-        self.linear = linear
-        self.shrinkage = SortedShrinkage(sequence, start)
+        self.order = self.keep_indices(order, size, size)
+        self.scale = self.keep_doubles(scale, size)
+        self.largest_scale = max(scale)
+        self.factors = factors
+        self.ridges = self.keep_doubles(ridges, 2 * size)
+        hessian = np.zeros((size, size))
+        self.entries = <double*> self.keep(hessian)
+        self.hessian = DenseColumns(hessian.T)
+        self.shrinkage = SortedShrinkage(sequence)
         self.deadline = deadline
-        self.support = np.empty(self.size, np.intp)
-        self.point = np.array(start)
-        self.x = self.point
-        self.gradient = np.empty(self.size)
-        self.differentiate(&self.x[0], &self.gradient[0])
-        self.ahead = np.array(self.x)
-        self.ahead_gradient = np.array(self.gradient)
-        self.trial = np.empty(self.size)
-        self.trial_gradient = np.empty(self.size)
+        self.ridge = self.new_doubles(size)
+        self.linear = self.new_doubles(size)
+        self.x = self.new_doubles(size)
+        self.gradient = self.new_doubles(size)
+        self.ahead = self.new_doubles(size)
+        self.ahead_gradient = self.new_doubles(size)
+        self.trial = self.new_doubles(size)
+        self.trial_gradient = self.new_doubles(size)
+        self.support = self.new_indices(size)
 
-    def minimize(self, double goal, Py_ssize_t most_steps):
-        """Step until no entry of the proximal gradient exceeds ``goal``. Returns whether it did."""
-        cdef double move, square, bend, uphill, largest, age = 0
-        cdef bint is_solved = False
+    cdef int move_to(self, const double* theta) except -1 nogil:
         cdef Py_ssize_t j
-        with nogil:
-            while self.steps < most_steps and not (is_solved or self.deadline.expired):
-                self.try_step()
-                square = bend = uphill = largest = 0
-                for j in range(self.size):
-                    move = self.trial[j] - self.ahead[j]
-                    square += move * move
-                    bend += move * (self.trial_gradient[j] - self.ahead_gradient[j])
-                    uphill -= move * (self.trial[j] - self.x[j])
-                    largest = max(largest, fabs(move))
-                is_solved = self.curvature * largest <= goal
-                if bend > self.curvature * square and not is_solved:
-                    self.curvature *= STIFFENING
-                    continue
-                age = 0 if uphill > 0 else age + 1
-                self.accept(age / (age + 3))
-                if bend < self.curvature * square / 2:
-                    self.curvature *= RELAXATION
-        return is_solved
+        for j in range(self.size):
+            self.x[j] = self.scale[j] * theta[self.order[j]]
+        return 0
+
+    cdef int set_lam(self, double lam) except -1 nogil:
+        cdef Py_ssize_t j
+        self.lam = lam
+        for j in range(self.size):
+            self.ridge[j] = self.ridges[j] + lam * self.ridges[self.size + j]
+        return 0
+
+    cdef int set_hessian(self, const double* entries, Py_ssize_t stride) except -1 nogil:
+        cdef Py_ssize_t j, k
+        cdef const double* row
+        for j in range(self.size):
+            row = entries + self.order[j] * stride
+            for k in range(self.size):
+                self.entries[j * self.size + k] = row[self.order[k]] / self.scale[j] / self.scale[k]
+        return 0
+
+    cdef double minimize(self, const double* linear, double goal, double* theta) except -1 nogil:
+        cdef Py_ssize_t j
+        self.curvature = 0
+        for j in range(self.size):
+            self.linear[j] = linear[self.order[j]] / self.scale[j]
+            self.curvature = max(self.curvature, self.entries[j * self.size + j] + self.ridge[j])
+        self.curvature = self.curvature or 1.0
+        self.differentiate(self.x, self.gradient)
+        memcpy(self.ahead, self.x, self.size * sizeof(double))
+        memcpy(self.ahead_gradient, self.gradient, self.size * sizeof(double))
+        cdef double error = self.descend(goal / self.largest_scale)
+        for j in range(self.size):
+            theta[self.order[j]] = self.x[j] / self.scale[j]
+        return error * self.largest_scale
+
+    cdef double descend(self, double goal) except -1 nogil:
+        """Step until no entry of the proximal gradient exceeds ``goal``. Returns the greatest."""
+        cdef double move, square, bend, uphill, largest, age = 0
+        cdef bint is_solved
+        cdef Py_ssize_t j
+        for _ in range(MOST_STEPS):
+            if self.try_step():
+                break
+            square = bend = uphill = largest = 0
+            for j in range(self.size):
+                move = self.trial[j] - self.ahead[j]
+                square += move * move
+                bend += move * (self.trial_gradient[j] - self.ahead_gradient[j])
+                uphill -= move * (self.trial[j] - self.x[j])
+                largest = max(largest, fabs(move))
+            is_solved = self.curvature * largest <= goal
+            if bend > self.curvature * square and not is_solved:
+                self.curvature *= STIFFENING
+                continue
+            age = 0 if uphill > 0 else age + 1
+            self.accept(age / (age + 3))
+            if is_solved:
+                return self.curvature * largest
+            if bend < self.curvature * square / 2:
+                self.curvature *= RELAXATION
+        return INFINITY
 
     cdef int try_step(self) except -1 nogil:
+        """Returns whether the time is up."""
         cdef Py_ssize_t j, nonzero
         cdef double step = 1 / self.curvature
         for j in range(self.size):
             self.trial[j] = self.ahead[j] - step * self.ahead_gradient[j]
-        self.shrinkage.apply(&self.trial[0], step)
-        nonzero = self.differentiate(&self.trial[0], &self.trial_gradient[0])
-        self.steps += 1
+        self.shrinkage.apply(self.trial, step * (self.factors[0] + self.lam * self.factors[1]))
+        nonzero = self.differentiate(self.trial, self.trial_gradient)
         return self.deadline.spend((2 * nonzero + ENTRY_OPERATIONS) * self.size)
 
     cdef void accept(self, double momentum) noexcept nogil:
@@ -169,8 +224,8 @@ cdef class ProximalGradient:
         """Returns the number of nonzero entries, which are all that the product reads."""
         cdef Py_ssize_t j, count = 0
         for j in range(self.size):
-            gradient[j] = self.linear[j]
+            gradient[j] = self.linear[j] + self.ridge[j] * x[j]
             self.support[count] = j
             count += x[j] != 0  # A branch here would be mispredicted.
-        self.hessian.add_each(count, &self.support[0], x, 1.0, gradient)
+        self.hessian.add_each(count, self.support, x, 1.0, gradient)
         return count

@@ -1,143 +1,95 @@
-"""Proximal Newton for ``minimize L(X theta) + R(theta)``, for any R whose models can be solved.
-
-Each step minimizes R plus a quadratic model of L. That leaves a subgradient of R which cancels the
-model's gradient, so the KKT error is how far the true gradient differs from the model's. The
-Hessian is kept from one step and one ``lam`` to the next, for as long as that error falls quickly.
+"""Descent's proximal Newton method for ``minimize L(X theta) + R(theta)``, with any penalty R whose
+quadratic models a ``ModelSolver`` minimizes. descent/tied.pxi says how a point is accepted.
 """
-
-from abc import ABC, abstractmethod
-from functools import partial
 
 import numpy as np
 
 from lossreg.arrays import Table, Vector
-from lossreg.clock import Clock, OutOfTimeError
+from lossreg.clock import Clock
 from lossreg.model.problem import Problem
 from lossreg.results.solution import FEASIBILITY
-from lossreg.solvers.lagrangian.backtracking import backtrack
+from lossreg.solvers.deadline import Deadline
+from lossreg.solvers.descent import engine
+from lossreg.solvers.descent.blocks import whole_design
+from lossreg.solvers.descent.losses import compiled
+from lossreg.solvers.linalg.columns import columns_of
+from lossreg.solvers.model_solver import ModelSolver
 
 FINEST_KKT = 1e-10  # A smaller tolerance needs the gap, since rounding hides such KKT errors.
-_MOST_STEPS = 30
-_GAP_SHARE = 0.1  # It aims at this share of the tolerance.
-_INEXACTNESS = 1e-3  # A model is solved to this share of the last KKT error.
-_SLOW = 0.03  # If a step leaves more than this share of the error, the Hessian is computed again.
-_DAMPING = 1e-10  # Relative to a row's usual curvature.
-_VALUE_NOISE = 1e-10  # A step may raise the objective by this share, which rounding can explain.
-
-
-class ModelSolver(ABC):
-    """Minimizes ``theta' H theta / 2 + linear @ theta`` plus the penalties, within the region."""
-
-    includes_loss = False  # If so, it minimizes the whole objective, and gets no model.
-
-    @abstractmethod
-    def start(self, lam: float, theta: Vector) -> None:
-        """Go on to another value of ``lam``, from this point."""
-
-    @abstractmethod
-    def set_hessian(self, hessian: Table) -> None: ...
-
-    @abstractmethod
-    def minimize(self, linear: Vector, goal: float) -> tuple[Vector, bool]:
-        """The point, and whether no entry of its KKT error exceeds ``goal``."""
+_MOST_STEPS = 60
+_POINTS_AT_ONCE = 25
+_FALL = 0.25  # Points are solved for an objective that may fall to this share of the last.
+_MOST_ROUNDS = 30
 
 
 class ProximalNewton:
-    def __init__(self, problem: Problem, models: ModelSolver, tol: float, clock: Clock) -> None:
-        self.problem = problem
-        self.models = models
-        self.tol = tol
-        self.clock = clock
-        self._hessian: Table | None = None
-        self._gradient_at_zero: Vector | None = None  # For least squares.
+    """If the model solver ``includes_loss``, the loss that is left for this method is zero."""
 
-    def solve(self, lam: float, theta: Vector, near: Vector) -> tuple[Vector, bool]:
-        """The best point from ``theta``, and whether its KKT error shows it to be optimal.
+    def __init__(
+        self,
+        problem: Problem,
+        models: ModelSolver,
+        start: Vector,
+        tol: float,
+        clock: Clock,
+    ) -> None:
+        self._problem = problem
+        self._aim = tol * problem.changeable_share
+        region = problem.region
+        self._penalty = engine.TiedPenalty(models, region.lower, region.upper, start)
+        deadline = Deadline(clock)
+        if models.includes_loss:
+            design, loss = _no_loss(problem.size, deadline)
+        else:
+            design, loss = whole_design(problem, deadline), compiled(problem.loss, deadline)
+        no_shifts = np.empty((0, 1), np.intp)
+        self._grid = engine.Grid(design, loss, self._penalty, False, no_shifts, start, _MOST_STEPS)
+        self._grid.expect(problem.size)
 
-        The first model is taken at ``near``, which need not be feasible.
-        """
-        problem = self.problem
-        self.models.start(lam, theta)
-        value = problem.value(theta, lam)
-        try:
-            with np.errstate(over="ignore", invalid="ignore"):
-                if self.models.includes_loss:
-                    theta, is_solved = self._solve_exact(np.zeros(len(theta)), lam, theta, value)
-                elif problem.loss.least_squares is not None:
-                    theta, is_solved = self._solve_exact(self._linear_term(), lam, theta, value)
-                else:
-                    theta, is_solved = self._iterate(lam, theta, value, near)
-        except OutOfTimeError:
-            return theta, False
-        return theta, is_solved and self._is_feasible(theta)
+    @property
+    def theta(self) -> Vector:
+        """The last point, which is the best that was found if it is not proven."""
+        return self._grid.point()
 
-    def _solve_exact(
-        self, linear: Vector, lam: float, theta: Vector, value: float
-    ) -> tuple[Vector, bool]:
-        """The model is the loss itself. It is solved again if the objective has fallen far."""
-        goal = self._goal(theta, value)
-        for _ in range(_MOST_STEPS):
-            theta, is_solved = self.models.minimize(linear, goal / 2)
-            needed = self._goal(theta, self.problem.value(theta, lam))
-            if not is_solved or needed >= goal / 2:
-                return theta, is_solved
-            goal = needed
-        return theta, False
+    def solve(self, lambdas: Vector) -> tuple[Table, bool]:
+        """The proven points at some of the first values, and whether the next has failed."""
+        lambdas = np.ascontiguousarray(lambdas[:_POINTS_AT_ONCE])
+        for _ in range(_MOST_ROUNDS):
+            magnitude = _FALL * self._magnitude(self.theta, lambdas[0])
+            self._penalty.magnitude = magnitude
+            used, values, outcome = self._grid.solve(lambdas, self._aim, trusts_kkt=True)
+            solved = len(values) if outcome == engine.Outcome.PROVEN else len(values) - 1
+            thetas = np.zeros((solved, self._problem.size))
+            thetas[:, used] = values[:solved]
+            # The objective falls along a grid. Points where it fell too far are solved again.
+            count = solved
+            while count and self._magnitude(thetas[count - 1], lambdas[count - 1]) < magnitude:
+                count -= 1
+            if count or not solved:
+                feasible = self._count_feasible(thetas[:count])
+                return thetas[:feasible], feasible < count or count == solved < len(values)
+        return thetas[:0], True
 
-    def _iterate(
-        self, lam: float, theta: Vector, value: float, near: Vector
-    ) -> tuple[Vector, bool]:
-        problem = self.problem
-        ceiling = value + _VALUE_NOISE * abs(value) if self._is_feasible(theta) else np.inf
-        gradient = self._gradient(near)
-        error = _INEXACTNESS * float(np.abs(gradient).max())
-        is_stale = False
-        for step in range(_MOST_STEPS):
-            if self._hessian is None or is_stale:
-                self._compute_hessian(near)
-            assert self._hessian is not None
-            linear = gradient - self._hessian @ near
-            model_goal = max(self._goal(theta, value) / 4, _INEXACTNESS * error)
-            target, is_solved = self.models.minimize(linear, model_goal)
-            if not np.isfinite(target).all():
-                break
-            theta, value = backtrack(problem, lam, theta, target, ceiling)
-            if not (is_solved and np.isfinite(value)) or self.clock.expired:
-                break
-            ceiling = value + _VALUE_NOISE * abs(value)
-            near = theta
-            gradient = self._gradient(theta)
-            last_error = error
-            error = float(np.abs(gradient - linear - self._hessian @ theta).max()) + model_goal
-            if theta is target and error <= self._goal(theta, value):
-                return theta, True
-            is_stale = theta is not target or (step > 0 and error > _SLOW * last_error)
-        self._hessian = None
-        return theta, False
+    def _magnitude(self, theta: Vector, lam: float) -> float:
+        return self._problem.magnitude(self._problem.value(theta, float(lam)), None)
+
+    def _count_feasible(self, thetas: Table) -> int:
+        for k, theta in enumerate(thetas):
+            if not self._is_feasible(theta):
+                return k
+        return len(thetas)
 
     def _is_feasible(self, theta: Vector) -> bool:
-        region = self.problem.region
-        return region.is_box or region.violation(theta).relative <= FEASIBILITY
+        """Beyond the edge of its domain, a loss gives the slope at that edge."""
+        problem = self._problem
+        if not (problem.loss.is_finite or np.isfinite(problem.loss_value(theta))):
+            return False
+        return problem.region.is_box or problem.region.violation(theta).relative <= FEASIBILITY
 
-    def _goal(self, theta: Vector, value: float) -> float:
-        """By convexity, the gap is at most the KKT error times the distance to the solution."""
-        problem = self.problem
-        allowed = _GAP_SHARE * self.tol * problem.changeable_share * problem.magnitude(value, None)
-        return allowed / (1 + float(np.abs(theta).sum()))
 
-    def _gradient(self, theta: Vector) -> Vector:
-        return self.problem.loss.gradient(self.problem.fitted(theta)) @ self.problem.design
-
-    def _linear_term(self) -> Vector:
-        if self._gradient_at_zero is None:
-            zero = np.zeros(self.problem.size)
-            self._compute_hessian(zero, damping=0.0)
-            self._gradient_at_zero = self._gradient(zero)
-        return self._gradient_at_zero
-
-    def _compute_hessian(self, theta: Vector, damping: float = _DAMPING) -> None:
-        problem = self.problem
-        f = problem.fitted(theta)
-        products = partial(problem.loss.hessian, problem.design, f, slice(None), damping)
-        self._hessian = self.clock.call(products, float(problem.design.stored) * problem.size)
-        self.models.set_hessian(self._hessian)
+def _no_loss(size: int, deadline: Deadline) -> tuple[engine.Design, engine.Loss]:
+    """One row of zeros."""
+    first = np.zeros(size, np.intp)
+    design = engine.design_of(columns_of(np.zeros((1, 1))), first, first, 1, deadline)
+    zero = np.zeros(1)
+    return design, engine.PiecewiseLoss(np.ones(1), zero, zero, zero, zero, is_quadratic=True)

@@ -20,12 +20,12 @@ from lossreg.results.multipliers import Multipliers
 from lossreg.results.solution import Solution
 from lossreg.solvers.gap import in_time
 from lossreg.solvers.lagrangian.augmented import Augmented, SomeRows
-from lossreg.solvers.lagrangian.backtracking import backtrack
 from lossreg.solvers.lagrangian.column_screening import fewest_columns
 from lossreg.solvers.lagrangian.piecewise import approach
 from lossreg.solvers.lagrangian.polish import NARROW, STOPS, certified
 from lossreg.solvers.lagrangian.solver import CONVERGED, Lagrangian
 from lossreg.solvers.lagrangian.warm_start import Start
+from lossreg.solvers.line_search import best_length
 
 _FEWEST_ROWS = 600  # Of a working set.
 _ROWS_PER_COLUMN = 15
@@ -121,7 +121,7 @@ class RowScreening(Lagrangian):
                 theta = found
                 is_kept |= has_left
                 continue
-            theta = backtrack(problem, lam, theta, found, problem.value(theta, lam))[0]
+            theta = _best_between(problem, lam, theta, found)
             guess = None
             count *= 2
 
@@ -150,6 +150,22 @@ class RowScreening(Lagrangian):
         if len(own.rows) == len(rows):
             guess = replace(guess, neg_gradient=-(some.linear + own.rows @ some.matrix))
         return augmented.snapped(), guess, augmented.has_run_away
+
+
+def _best_between(problem: Problem, lam: float, start: Vector, end: Vector) -> Vector:
+    """The minimum of the loss on all rows plus the penalty's chord."""
+    f = problem.fitted(start)
+    change = problem.fitted(end) - f
+    rise = problem.penalty(lam).value(end) - problem.penalty(lam).value(start)
+
+    def slope(length: float) -> float:
+        return float(problem.loss.gradient(f + length * change) @ change) + rise
+
+    first = slope(0.0)
+    if not first < 0:
+        return start
+    length = best_length(slope, first_slope=first, longest=1.0, flat=-first / 10, precision=0.1)
+    return start + length * (end - start)
 
 
 def _working_rows(n: int, size: int) -> int:

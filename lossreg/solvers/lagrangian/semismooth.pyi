@@ -1,7 +1,8 @@
-from lossreg.arrays import Mask, Table, Vector
+from lossreg.arrays import Mask, Vector
 from lossreg.solvers.deadline import Deadline
 from lossreg.solvers.lagrangian.envelopes import GroupEnvelopes
 from lossreg.solvers.linalg.columns import Columns
+from lossreg.solvers.model_solver import ModelSolver
 
 class SemismoothNewton:
     point: Vector
@@ -10,9 +11,18 @@ class SemismoothNewton:
         self, columns: Columns, groups: GroupEnvelopes, movable: Mask, deadline: Deadline
     ) -> None: ...
     def move_to(self, theta: Vector) -> None: ...
-    def set_hessian(self, hessian: Table) -> None: ...
-    def converge(
-        self, width: float, scale: float, goal: float, near: float
-    ) -> tuple[bool, float]: ...
-    def snapped(self) -> Vector: ...
     def minimize(self, width: float, damping: float, limit: float, most_steps: int) -> float: ...
+
+class MultiplierModels(ModelSolver):
+    def __init__(
+        self,
+        newton: SemismoothNewton,
+        lowest: float,
+        at_lowest: Vector,
+        rates: Vector,
+        steps: Vector,
+        stiffness: Vector,
+        scale: float,
+        extent: float,
+        includes_loss: bool,
+    ) -> None: ...

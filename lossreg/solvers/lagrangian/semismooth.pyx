@@ -8,28 +8,23 @@ element on its piece ends at the minimum. Some runs of the rows may be under gro
 import numpy as np
 
 cimport cython
+from libc.float cimport DBL_EPSILON
 from libc.math cimport INFINITY, fabs, sqrt
-from libc.string cimport memcmp, memcpy
+from libc.string cimport memcmp, memcpy, memset
 
 from lossreg.solvers.deadline cimport Deadline
+from lossreg.solvers.lagrangian.envelope_line cimport EnvelopeLine
 from lossreg.solvers.lagrangian.envelopes cimport Envelope, Envelopes, GroupEnvelopes, envelope
-from lossreg.solvers.lagrangian.line_search cimport LineSearch
 from lossreg.solvers.linalg.cholesky cimport Cholesky
 from lossreg.solvers.linalg.columns cimport Columns, DenseColumns
 from lossreg.solvers.linalg.vectors cimport axpy, dot, dot4, scale_by
+from lossreg.solvers.line_search cimport Search
+from lossreg.solvers.model_solver cimport ModelSolver
 
 cdef Py_ssize_t PANEL_ROWS = 256  # Rows of A are gathered in panels that stay in the cache.
 cdef double RELATIVE_DAMPING = 1e-14
 cdef double FIRST_REACH = 30  # The first trial moves no element by more than so many widths.
 cdef double FLAT = 1e-4  # A length is exact if it leaves this share of the slope.
-# The method of multipliers.
-cdef int MOST_UPDATES = 25
-cdef Py_ssize_t MOST_STEPS = 100  # For each update, and two more for each column.
-cdef double SLOW = 1e-3  # If an update leaves more of the distance, the zones are narrowed.
-cdef double NARROWING = 0.03
-cdef double NARROWEST = 1e-9
-cdef double DAMPING = 1e-4  # Times the width and the objective's scale.
-cdef double FARTHEST = 1e3  # Relative to the largest entry at the start, plus 1.
 cdef double ELEMENT_OPERATIONS = 100  # About what one element costs in one step.
 
 
@@ -44,10 +39,10 @@ cdef class SemismoothNewton:
     cdef Envelopes functions
     cdef GroupEnvelopes groups
     cdef Deadline deadline
-    cdef LineSearch search
+    cdef EnvelopeLine line
     cdef Py_ssize_t n_rows, size, n_movable
     cdef const Py_ssize_t[::1] movable  # Their indices, followed by those of the others.
-    cdef const double[::1] linear_view
+    cdef double[::1] linear_view
     cdef double[::1] z, move, slopes, curvatures  # One entry for each element.
     cdef double[::1] gradient, smooth_gradient, solved, least_pivots
     cdef Cholesky factor
@@ -71,7 +66,6 @@ cdef class SemismoothNewton:
         self.groups = groups
         self.functions = functions
         self.deadline = deadline
-        self.search = LineSearch(functions, groups)
         self.n_movable = np.count_nonzero(movable)
         self.movable = np.argsort(np.logical_not(movable), kind="stable")
         self.linear = np.zeros(self.size)
@@ -79,7 +73,9 @@ cdef class SemismoothNewton:
         z = np.zeros(functions.count)
         self.z = z
         self.point = z[self.n_rows :]
-        self.move = np.zeros(functions.count)
+        move = np.zeros(functions.count)
+        self.move = move
+        self.line = EnvelopeLine(functions, groups, z, move)
         self.slopes = np.empty(functions.count)
         self.curvatures = np.empty(functions.count)
         self.gradient = np.zeros(self.size)
@@ -95,16 +91,10 @@ cdef class SemismoothNewton:
         self.group_entries = np.empty(groups.starts[groups.count])
         self.all_rows = np.arange(groups.starts[groups.count], dtype=np.intp)
 
-    def move_to(self, theta):
-        self.z[:] = 0
-        self.point[:] = theta
-        self.columns.add_each(self.size, &self.movable[0], &self.z[self.n_rows], 1.0, &self.z[0])
-
-    def set_hessian(self, hessian):
-        if hessian.shape != (self.size, self.size):
-            raise ValueError("The Hessian does not match the columns.")
-        self.hessian = DenseColumns(hessian.T)
-        self.factored_damping = -1
+    def move_to(self, const double[::1] theta):
+        if theta.shape[0] != self.size:
+            raise ValueError("The point does not match the columns.")
+        self.start_at(&theta[0])
 
     def minimize(self, double width, double damping, double limit, Py_ssize_t most_steps):
         """Minimize at fixed multipliers, and update them. It stops if ``theta`` passes ``limit``.
@@ -117,41 +107,23 @@ cdef class SemismoothNewton:
             distance = self.update_multipliers()
         return distance
 
-    def converge(self, double width, double scale, double goal, double near):
-        """Repeat that, and narrow the zones while the updates converge slowly.
+    cdef void start_at(self, const double* theta) noexcept nogil:
+        memset(&self.z[0], 0, self.n_rows * sizeof(double))
+        memcpy(&self.z[self.n_rows], theta, self.size * sizeof(double))
+        self.columns.add_each(self.size, &self.movable[0], theta, 1.0, &self.z[0])
 
-        Returns whether the gradient is within ``goal`` and each element ``near`` its proximal
-        point, and the last width. ``scale`` is the usual size of the objective.
-        """
-        cdef double before, distance = INFINITY
-        cdef double limit = FARTHEST * (1 + largest(self.size, &self.z[self.n_rows]))
-        cdef Py_ssize_t most_steps = MOST_STEPS + 2 * self.size
-        cdef bint is_solved = False
-        with nogil:
-            for _ in range(MOST_UPDATES):
-                if not self.descend(width, DAMPING * width * scale, limit, most_steps, goal):
-                    break
-                before = distance
-                distance = self.update_multipliers()
-                is_solved = distance <= near and largest(self.size, &self.gradient[0]) <= goal
-                if is_solved:
-                    break
-                if distance > max(near, SLOW * before) and width > NARROWEST:
-                    width *= NARROWING
-                    scale_by(self.functions.count, NARROWING, self.functions.step)
-        return is_solved, width
+    cdef inline void forget_factor(self) noexcept nogil:
+        self.factored_damping = -1
 
-    def snapped(self):
+    cdef void snap(self, double* point) noexcept nogil:
         """The point, with each entry that is within the zone of a kink put exactly there."""
-        point = self.point.copy()
-        cdef double[::1] entries = point
         cdef Py_ssize_t i, j, place
         for j in range(self.size):
             i = self.n_rows + j
-            place = self.search.low_places[i]
+            place = self.line.low_places[i]
+            point[j] = self.z[i]
             if place % 2 == 1:
-                entries[j] = self.functions.pieces[i * self.functions.length + place // 2].end
-        return point
+                point[j] = self.functions.pieces[i * self.functions.length + place // 2].end
 
     cdef bint descend(
         self, double width, double damping, double limit, Py_ssize_t most_steps, double goal
@@ -187,7 +159,7 @@ cdef class SemismoothNewton:
             found = envelope(self.functions, i, self.z[i])
             self.slopes[i] = found.slope
             self.curvatures[i] = found.curvature
-            self.search.low_places[i] = found.place
+            self.line.low_places[i] = found.place
         self.groups.differentiate(&self.z[0], &self.slopes[0], &self.curvatures[0])
         for j in range(self.size):
             self.smooth_gradient[j] = self.linear_view[j]
@@ -302,7 +274,7 @@ cdef class SemismoothNewton:
         self.columns.add_each(self.n_movable, &self.movable[0], theta_move, 1.0, &self.move[0])
         return -dot(self.size, &self.gradient[0], theta_move)
 
-    cdef double step_length(self, double decrease, double width, double limit) noexcept nogil:
+    cdef double step_length(self, double decrease, double width, double limit) except -1 nogil:
         cdef const double* theta_move = &self.move[self.n_rows]
         cdef double speed = largest(self.functions.count, &self.move[0])
         cdef double first = 1
@@ -312,9 +284,11 @@ cdef class SemismoothNewton:
         for j in range(self.size):
             self.solved[j] = 0
         self.add_hessian_times(theta_move, &self.solved[0])
-        self.search.bend = dot(self.size, &self.solved[0], theta_move)
-        self.search.rate = dot(self.size, &self.smooth_gradient[0], theta_move)
-        return self.search.minimum(&self.z[0], &self.move[0], FLAT * decrease, first, limit / speed)
+        cdef double rate = dot(self.size, &self.smooth_gradient[0], theta_move)
+        self.line.begin(rate, dot(self.size, &self.solved[0], theta_move))
+        return self.line.minimum(
+            Search(-decrease, first, 0.0, limit / speed, FLAT * decrease, 4 * DBL_EPSILON)
+        )
 
     cdef void advance(self, double length) noexcept nogil:
         """The envelopes depend on ``z + step * u``, so u takes up what rounding drops from z.
@@ -361,3 +335,6 @@ cdef double largest(Py_ssize_t count, const double* values) noexcept nogil:
             return INFINITY
         size = max(size, fabs(values[i]))
     return size
+
+
+include "multiplier_models.pxi"

@@ -5,6 +5,8 @@ It is the polish, started with wide zones of smoothing. See docs/multipliers.md.
 
 from dataclasses import replace
 
+import numpy as np
+
 from lossreg.model.problem import Problem
 from lossreg.results.certificate import with_bound
 from lossreg.results.solution import Solution
@@ -13,10 +15,11 @@ from lossreg.solvers.gap import in_time
 from lossreg.solvers.lagrangian.column_screening import is_screened, on_working_columns
 from lossreg.solvers.lagrangian.piecewise import suits_dense_loop
 from lossreg.solvers.lagrangian.piecewise_form import is_piecewise, on_kinks
-from lossreg.solvers.lagrangian.piecewise_models import PiecewiseModels
+from lossreg.solvers.lagrangian.piecewise_models import piecewise_models
 from lossreg.solvers.lagrangian.polish import NARROW, Schedule, minimize
-from lossreg.solvers.lagrangian.proximal_newton import FINEST_KKT, ModelSolver, ProximalNewton
+from lossreg.solvers.lagrangian.proximal_newton import FINEST_KKT, ProximalNewton
 from lossreg.solvers.lagrangian.warm_start import Start, WarmStarted
+from lossreg.solvers.model_solver import ModelSolver
 
 _COLD = [1e-1, 1e-2, 1e-3, 1e-4, *NARROW]
 _WARM = [1e-3, 1e-5, *NARROW[2:]]
@@ -34,7 +37,7 @@ class Lagrangian(WarmStarted):
     def _model_solver(self, highest: float, lowest: float) -> ModelSolver | None:
         if is_screened(self.problem) or not _has_compiled_loop(self.problem):
             return None
-        return PiecewiseModels(self.problem, highest, lowest, self.clock)
+        return piecewise_models(self.problem, highest, lowest, self.clock)
 
     def _on_columns(self, start: Start) -> Solution:
         problem, lam, theta, guess, is_warm = start
@@ -42,11 +45,11 @@ class Lagrangian(WarmStarted):
         # The point alone does not give the certificate a budget's multiplier.
         is_smooth = problem.loss.is_differentiable and not problem.region.budgets
         if is_smooth and self.tol >= FINEST_KKT and _has_compiled_loop(problem):
-            models = PiecewiseModels(problem, lam, lam, self.clock)
-            newton = ProximalNewton(problem, models, self.tol, self.clock)
-            theta, is_solved = newton.solve(lam, theta, theta)
-            if is_solved:
-                point = replace(point, theta=on_kinks(problem, theta[None, :])[0])
+            models = piecewise_models(problem, lam, lam, self.clock)
+            newton = ProximalNewton(problem, models, theta, self.tol, self.clock)
+            proven, _ = newton.solve(np.array([lam]))
+            if len(proven):
+                point = replace(point, theta=on_kinks(problem, proven)[0])
                 point = in_time(with_bound, point, self.clock)
                 if point.is_within(self.tol):
                     return point

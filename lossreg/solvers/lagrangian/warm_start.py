@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lossreg.arrays import Vector, clip
+from lossreg.arrays import Table, Vector, clip
 from lossreg.model.problem import Problem
 from lossreg.results.multipliers import Multipliers
 from lossreg.results.solution import Solution
@@ -15,10 +15,10 @@ from lossreg.results.vertices import Stretch
 from lossreg.solvers.existence import require_feasible
 from lossreg.solvers.interface import Solver
 from lossreg.solvers.lagrangian.piecewise_form import on_kinks
-from lossreg.solvers.lagrangian.proximal_newton import FINEST_KKT, ModelSolver, ProximalNewton
+from lossreg.solvers.lagrangian.proximal_newton import FINEST_KKT, ProximalNewton
+from lossreg.solvers.model_solver import ModelSolver
 
 _NEAR = 0.5  # The last solution is a warm start if the ratio of the values of lam is above this.
-_POINTS_AT_ONCE = 32
 _MOST_FAILURES = 3  # In a row. All the later points of the grid then get their gap.
 
 
@@ -69,46 +69,33 @@ class WarmStarted(Solver):
         self, models: ModelSolver, lambdas: Vector, start: Vector | None
     ) -> Iterator[Stretch | Solution]:
         """Where the KKT error does not prove a point, it is solved on its own, with its gap."""
-        newton = ProximalNewton(self.problem, models, self.tol, self.clock)
         theta = self._within_bounds(np.zeros(self.problem.size) if start is None else start)
         is_warm = start is not None
-        last_two: list[tuple[float, Vector]] = []
-        accepted: list[tuple[float, Vector]] = []
+        newton = None
         failures = 0
-        for lam in lambdas.tolist():
-            is_proven = False
-            if lam > 0 and failures < _MOST_FAILURES and not self.clock.expired:
-                found, is_proven = newton.solve(lam, theta, self._ahead(last_two, lam, theta))
-            if accepted and (not is_proven or len(accepted) == _POINTS_AT_ONCE):
-                yield self._stretch(accepted)
-                accepted = []
-            if is_proven:
-                theta = found
-                accepted.append((lam, theta))
-                failures = 0
-            else:
-                remembers = failures > 0 and bool(self._history)
-                solution = self.solve(lam, theta if is_warm and not remembers else None)
-                yield solution
-                theta = solution.theta
-                failures += 1
-            last_two = [*last_two[-1:], (lam, theta)]
+        while len(lambdas):
+            if lambdas[0] > 0 and failures < _MOST_FAILURES and not self.clock.expired:
+                newton = newton or ProximalNewton(self.problem, models, theta, self.tol, self.clock)
+                proven, has_failed = newton.solve(lambdas[lambdas > 0])
+                if len(proven):
+                    yield self._stretch(lambdas[: len(proven)], proven)
+                    lambdas = lambdas[len(proven) :]
+                    theta = proven[-1]
+                    is_warm = True
+                    failures = 0
+                if not has_failed:
+                    continue
+            remembers = failures > 0 and bool(self._history)
+            solution = self.solve(float(lambdas[0]), theta if is_warm and not remembers else None)
+            yield solution
+            lambdas = lambdas[1:]
+            theta = solution.theta
             is_warm = True
-        if accepted:
-            yield self._stretch(accepted)
+            newton = None
+            failures += 1
 
-    def _ahead(self, last_two: list[tuple[float, Vector]], lam: float, theta: Vector) -> Vector:
-        """The point at ``lam`` on the line through the last two, or else ``theta``."""
-        if len(last_two) < 2 or not self.problem.loss.is_finite:
-            return theta
-        (earlier_lam, earlier), (last_lam, last) = last_two
-        if not earlier_lam > last_lam > lam > _NEAR * earlier_lam:
-            return theta
-        return last + (lam - last_lam) / (last_lam - earlier_lam) * (last - earlier)
-
-    def _stretch(self, points: list[tuple[float, Vector]]) -> Stretch:
-        lambdas = np.array([lam for lam, _ in points])
-        thetas = on_kinks(self.problem, np.array([theta for _, theta in points]))
+    def _stretch(self, lambdas: Vector, thetas: Table) -> Stretch:
+        thetas = on_kinks(self.problem, thetas)
         self.existence.require(self.problem, lambdas[-1], thetas[-1])
         support = np.flatnonzero(thetas.any(axis=0))
         return Stretch(lambdas, support, thetas[:, support])

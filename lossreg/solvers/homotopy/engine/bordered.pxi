@@ -41,14 +41,14 @@ cdef class BorderedSystem(System):
         System.__init__(self, elements, heading, noise, deadline)
         self.elimination = Elimination(elements, coupling, is_careful)
         self.accuracy = ACCURATE_WITH_CARE if is_careful else ACCURATE
-        self.probe = self.storage.pair(elements.size)
-        self.direction = self.storage.floats(elements.size + 2)
-        self.correction = self.storage.floats(elements.size + 2)
-        self.residual = self.storage.floats(elements.size + 2)
-        self.error = self.storage.floats(elements.size + 2)
-        self.transfer = self.storage.floats(elements.size + 2)
-        self.column = self.storage.floats(elements.size + 2)
-        self.product = self.storage.floats(elements.size + 2)
+        self.probe = new_pair(self.storage, elements.size)
+        self.direction = self.storage.new_doubles(elements.size + 2)
+        self.correction = self.storage.new_doubles(elements.size + 2)
+        self.residual = self.storage.new_doubles(elements.size + 2)
+        self.error = self.storage.new_doubles(elements.size + 2)
+        self.transfer = self.storage.new_doubles(elements.size + 2)
+        self.column = self.storage.new_doubles(elements.size + 2)
+        self.product = self.storage.new_doubles(elements.size + 2)
 
     def factorize(self):
         cdef Py_ssize_t e, k

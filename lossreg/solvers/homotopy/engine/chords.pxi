@@ -40,9 +40,9 @@ cdef class Chords:
         self.metric = <double*> self.storage.given(metric, np.float64, (self.rows,))
         self.rounding = <double*> self.storage.given(rounding, np.float64, (self.count,))
         self.floor = <double*> self.storage.given(floor, np.float64, (self.count,))
-        self.distances = self.storage.floats(self.count)
-        self.slacks = self.storage.floats(self.count)
-        self.ends = self.storage.indices(self.count)
+        self.distances = self.storage.new_doubles(self.count)
+        self.slacks = self.storage.new_doubles(self.count)
+        self.ends = self.storage.new_indices(self.count)
         for k in range(self.count):
             self.distances[k] = NAN
 

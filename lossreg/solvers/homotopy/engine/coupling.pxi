@@ -25,7 +25,7 @@ cdef class Coupling:
         self.rows = rows
         self.coefs = columns.n_columns
         self.few = few
-        self.listed = self.storage.indices(max(columns.n_rows, columns.n_columns) + 1)
+        self.listed = self.storage.new_indices(max(columns.n_rows, columns.n_columns) + 1)
 
     cdef Py_ssize_t rows_needed(self, Columns columns, Py_ssize_t few) noexcept:
         return columns.n_rows
@@ -74,7 +74,7 @@ cdef class CopyingCoupling(Coupling):
         self.copies = <double*> self.storage.keep(copies)
         self.copy_of = <Py_ssize_t*> self.storage.keep(np.full(columns.n_rows, NOBODY, np.intp))
         self.owner = <Py_ssize_t*> self.storage.keep(np.full(few, NOBODY, np.intp))
-        self.factors = self.storage.floats(few)
+        self.factors = self.storage.new_doubles(few)
 
     cdef Py_ssize_t rows_needed(self, Columns columns, Py_ssize_t few) noexcept:
         return few

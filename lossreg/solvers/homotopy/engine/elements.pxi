@@ -63,14 +63,14 @@ cdef class Elements:
         self.shape.low_rate = self.shape.low + size
         self.shape.high = self.shape.low + 2 * size
         self.shape.high_rate = self.shape.low + 3 * size
-        self.shape.on_input = storage.floats(size)
-        self.shape.on_output = storage.floats(size)
-        self.shape.constant = storage.floats(size)
-        self.shape.rate = storage.floats(size)
-        self.shape.bounds_output = storage.floats(size)
-        self.shape.scale = storage.floats(size)
-        self.point = storage.pair(size)
-        self.speed = storage.pair(size)
+        self.shape.on_input = storage.new_doubles(size)
+        self.shape.on_output = storage.new_doubles(size)
+        self.shape.constant = storage.new_doubles(size)
+        self.shape.rate = storage.new_doubles(size)
+        self.shape.bounds_output = storage.new_doubles(size)
+        self.shape.scale = storage.new_doubles(size)
+        self.point = new_pair(storage, size)
+        self.speed = new_pair(storage, size)
         self.driver = Driver(NOBODY, 0, 0)
         for e in range(size):
             require(0 <= self.ids[e] < self.graphs.table.shape[2], "a graph for each element")

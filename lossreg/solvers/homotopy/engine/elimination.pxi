@@ -29,10 +29,10 @@ cdef class Elimination:
         self.elements = elements
         self.coupling = coupling
         self.is_careful = is_careful
-        self.slot = self.storage.indices(elements.size)
-        self.gain = self.storage.floats(elements.size)
-        self.drift = self.storage.floats(elements.size)
-        self.wanted = self.storage.indices(elements.coefs + 1)
+        self.slot = self.storage.new_indices(elements.size)
+        self.gain = self.storage.new_doubles(elements.size)
+        self.drift = self.storage.new_doubles(elements.size)
+        self.wanted = self.storage.new_indices(elements.coefs + 1)
         self.choose_inner_side()
 
     cdef void choose_inner_side(self) noexcept nogil:

@@ -19,8 +19,8 @@ cdef class CholeskySystem(System):
 
     def __init__(self, Elements elements, int heading, double noise, Deadline deadline):
         System.__init__(self, elements, heading, noise, deadline)
-        self.rates = self.storage.floats(elements.coefs + 1)
-        self.work = self.storage.floats(elements.coefs + 1)
+        self.rates = self.storage.new_doubles(elements.coefs + 1)
+        self.work = self.storage.new_doubles(elements.coefs + 1)
 
     cdef double square(self, Py_ssize_t e) noexcept nogil:
         """The diagonal entry of the Gram matrix."""
@@ -183,7 +183,7 @@ cdef class GramSystem(CholeskySystem):
         require(elements.size == elements.coefs, "coefficients alone with a Gram matrix")
         self.gram = gram
         self.at_zero = <double*> self.storage.given(at_zero, np.float64, (elements.size,))
-        self.listed = self.storage.indices(elements.size + 1)
+        self.listed = self.storage.new_indices(elements.size + 1)
         self.dependent = 3e-14
 
     cdef double square(self, Py_ssize_t e) noexcept nogil:
@@ -258,13 +258,13 @@ cdef class ResidualSystem(CholeskySystem):
         CholeskySystem.__init__(self, elements, heading, noise, deadline)
         require_coupling(columns, elements)
         self.columns = columns
-        self.weights = self.storage.floats(columns.n_rows)
+        self.weights = self.storage.new_doubles(columns.n_rows)
         axpy(columns.n_rows, -1, elements.shape.on_output + elements.coefs, self.weights)
         self.every = <Py_ssize_t*> self.storage.keep(np.arange(elements.coefs, dtype=np.intp))
-        self.targets = self.storage.floats(elements.coefs)
-        self.errors = self.storage.floats(elements.coefs)
-        self.change = self.storage.pair(elements.size)
-        self.probe = self.storage.pair(elements.size)
+        self.targets = self.storage.new_doubles(elements.coefs)
+        self.errors = self.storage.new_doubles(elements.coefs)
+        self.change = new_pair(self.storage, elements.size)
+        self.probe = new_pair(self.storage, elements.size)
         self.dependent = 1e-24
 
     cdef double square(self, Py_ssize_t e) noexcept nogil:

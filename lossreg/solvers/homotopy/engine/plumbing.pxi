@@ -1,11 +1,10 @@
-# Memory, the time limit, and the declarations of loops.h.
+# The imports, the time limit, and the declarations of loops.h.
 
 import numpy as np
 
 from lossreg.clock import OutOfTimeError
 
 cimport cython
-from cpython.buffer cimport PyBUF_C_CONTIGUOUS, PyBuffer_Release, PyObject_GetBuffer
 from libc.float cimport DBL_EPSILON, DBL_MIN
 from libc.math cimport INFINITY, NAN, fabs, isnan, sqrt
 from libc.string cimport memcmp, memcpy, memset
@@ -13,6 +12,7 @@ from libc.string cimport memcmp, memcpy, memset
 from lossreg.solvers.deadline cimport Deadline
 from lossreg.solvers.linalg.cholesky cimport Cholesky
 from lossreg.solvers.linalg.columns cimport Columns, DenseColumns
+from lossreg.solvers.linalg.storage cimport Storage
 from lossreg.solvers.linalg.vectors cimport (
     absolute_dot,
     axpy,
@@ -67,38 +67,8 @@ cdef extern from "lossreg/solvers/homotopy/engine/loops.h" nogil:
     )
 
 
-@cython.final
-cdef class Storage:
-    """Hands out pointers into NumPy arrays, which live as long as it does."""
-
-    cdef list arrays
-
-    def __cinit__(self):
-        self.arrays = []
-
-    cdef void* keep(self, array) except NULL:
-        cdef Py_buffer view
-        PyObject_GetBuffer(array, &view, PyBUF_C_CONTIGUOUS)
-        cdef void* start = view.buf
-        PyBuffer_Release(&view)
-        self.arrays.append(array)
-        return start
-
-    cdef void* given(self, array, dtype, tuple shape) except NULL:
-        """An array from Python. It is copied only if its type or its layout is another."""
-        array = np.ascontiguousarray(array, dtype)
-        if array.shape != shape:
-            raise ValueError(f"The homotopy needs an array of shape {shape}, not {array.shape}.")
-        return self.keep(array)
-
-    cdef double* floats(self, Py_ssize_t count) except NULL:
-        return <double*> self.keep(np.zeros(count))
-
-    cdef Py_ssize_t* indices(self, Py_ssize_t count) except NULL:
-        return <Py_ssize_t*> self.keep(np.zeros(count, np.intp))
-
-    cdef Pair pair(self, Py_ssize_t count) except *:
-        return Pair(self.floats(count), self.floats(count))
+cdef Pair new_pair(Storage storage, Py_ssize_t count) except *:
+    return Pair(storage.new_doubles(count), storage.new_doubles(count))
 
 
 cdef int require(bint condition, str what) except -1:

@@ -36,11 +36,11 @@ cdef class RatioTest:
         self.storage = Storage()
         self.elements = elements
         self.end_tie = max(end_ties, 1.0) * TIE
-        self.steps = self.storage.floats(elements.size)
-        self.near = self.storage.indices(2 * elements.size)
-        self.near_headings = self.storage.indices(2 * elements.size)
-        self.low_shift = self.storage.floats(elements.size)
-        self.high_shift = self.storage.floats(elements.size)
+        self.steps = self.storage.new_doubles(elements.size)
+        self.near = self.storage.new_indices(2 * elements.size)
+        self.near_headings = self.storage.new_indices(2 * elements.size)
+        self.low_shift = self.storage.new_doubles(elements.size)
+        self.high_shift = self.storage.new_doubles(elements.size)
 
     cdef void begin_edge(self, double size) noexcept nogil:
         """Find each element's step to an end, along a direction of this size."""

@@ -23,7 +23,7 @@ cdef class System:
         self.deadline = deadline
         self.noise = noise
         self.heading = heading
-        self.order = self.storage.indices(elements.size + 2)
+        self.order = self.storage.new_indices(elements.size + 2)
 
     def factorize(self):
         """Start from nothing. Raises ``LinAlgError`` if the equations are singular."""

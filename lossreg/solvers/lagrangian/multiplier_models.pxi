@@ -1,0 +1,122 @@
+# The method of multipliers, for the quadratic models of proximal Newton.
+
+# The first width at each lam. From one to the next, many rows cross their kinks, and few others.
+cdef double COLD_WIDTH = 1e-2, ROWS_WIDTH = 1e-3, PENALTY_WIDTH = 1e-6
+cdef double NEAR = 1e-14  # The distance from the proximal points that counts as none.
+cdef int MOST_UPDATES = 25
+cdef Py_ssize_t MOST_STEPS = 100  # For each update, and two more for each column.
+cdef double SLOW = 1e-3  # If an update leaves more of the distance, the zones are narrowed.
+cdef double NARROWING = 0.03
+cdef double NARROWEST = 1e-9
+cdef double DAMPING = 1e-4  # Times the width and the objective's scale.
+cdef double FARTHEST = 1e3  # Relative to the largest entry at the start, plus 1.
+
+
+@cython.final
+cdef class MultiplierModels(ModelSolver):
+    """``theta`` is the first entries of the point of ``newton``.
+
+    The numbers that depend on ``lam`` are the table of pieces, the weights of the groups and the
+    linear term, one after the other. They are ``at_lowest + (lam - lowest) * rates``.
+    """
+
+    cdef SemismoothNewton newton
+    cdef Py_ssize_t table_length
+    cdef double lowest
+    cdef const double* at_lowest
+    cdef const double* rates
+    cdef const double* steps  # Of the elements, for a width of 1.
+    cdef const double* stiffness  # A heavy ridge term makes tiny values real.
+    cdef double* linear  # That of the penalty.
+    cdef double* hessian
+    cdef double* point
+    cdef double scale, near, width, next_width
+
+    def __init__(
+        self, SemismoothNewton newton not None, double lowest, at_lowest, rates, steps, stiffness,
+        double scale, double extent, bint includes_loss,
+    ):
+        """``scale`` is the usual size of the objective, and ``extent`` that of a coefficient."""
+        self.size = len(stiffness)
+        if self.size > newton.size:
+            raise ValueError("The point has fewer entries than theta.")
+        self.newton = newton
+        self.table_length = newton.functions.table.size
+        count = self.table_length + newton.groups.count + newton.size
+        self.lowest = lowest
+        self.at_lowest = self.keep_doubles(at_lowest, count)
+        self.rates = self.keep_doubles(rates, count)
+        self.steps = self.keep_doubles(steps, newton.functions.count)
+        self.stiffness = self.keep_doubles(stiffness, self.size)
+        self.linear = self.new_doubles(newton.size)
+        self.point = self.new_doubles(newton.size)
+        self.scale = scale
+        self.near = NEAR * extent
+        self.next_width = COLD_WIDTH
+        self.includes_loss = includes_loss
+        if not includes_loss:
+            hessian = np.zeros((newton.size, newton.size))
+            self.hessian = <double*> self.keep(hessian)
+            newton.hessian = DenseColumns(hessian.T)
+
+    cdef int move_to(self, const double* theta) except -1 nogil:
+        memcpy(self.point, theta, self.size * sizeof(double))
+        return 0
+
+    cdef int set_lam(self, double lam) except -1 nogil:
+        cdef Py_ssize_t i, groups = self.newton.groups.count
+        self.interpolate(lam, 0, self.table_length, <double*> self.newton.functions.pieces)
+        self.interpolate(lam, self.table_length, groups, <double*> self.newton.groups.weight)
+        self.interpolate(lam, self.table_length + groups, self.newton.size, self.linear)
+        self.newton.start_at(self.point)
+        self.width = self.next_width
+        self.next_width = ROWS_WIDTH if self.includes_loss else PENALTY_WIDTH
+        for i in range(self.newton.functions.count):
+            self.newton.functions.step[i] = self.width * self.steps[i]
+        return 0
+
+    cdef void interpolate(
+        self, double lam, Py_ssize_t first, Py_ssize_t count, double* out
+    ) noexcept nogil:
+        memcpy(out, self.at_lowest + first, count * sizeof(double))
+        axpy(count, lam - self.lowest, self.rates + first, out)
+
+    cdef int set_hessian(self, const double* entries, Py_ssize_t stride) except -1 nogil:
+        cdef Py_ssize_t j, row_bytes = self.size * sizeof(double)
+        if not self.includes_loss:
+            for j in range(self.size):
+                memcpy(self.hessian + j * self.newton.size, entries + j * stride, row_bytes)
+            self.newton.forget_factor()
+        return 0
+
+    cdef double minimize(self, const double* linear, double goal, double* theta) except -1 nogil:
+        cdef Py_ssize_t j
+        memcpy(&self.newton.linear_view[0], self.linear, self.newton.size * sizeof(double))
+        axpy(self.size, 1.0, linear, &self.newton.linear_view[0])
+        cdef double error = self.converge(goal)
+        self.newton.snap(self.point)
+        for j in range(self.size):
+            theta[j] = self.point[j] if fabs(self.point[j]) * self.stiffness[j] > self.near else 0.0
+        return error
+
+    cdef double converge(self, double goal) except -1 nogil:
+        """Minimize and update the multipliers, until each element is at its proximal point.
+
+        The zones are narrowed while the updates converge slowly.
+        """
+        cdef double before, error, damping, distance = INFINITY
+        cdef double limit = FARTHEST * (1 + largest(self.newton.size, self.point))
+        cdef Py_ssize_t most_steps = MOST_STEPS + 2 * self.newton.size
+        for _ in range(MOST_UPDATES):
+            damping = DAMPING * self.width * self.scale
+            if not self.newton.descend(self.width, damping, limit, most_steps, goal):
+                break
+            before = distance
+            distance = self.newton.update_multipliers()
+            error = largest(self.newton.size, &self.newton.gradient[0])
+            if distance <= self.near and error <= goal:
+                return error
+            if distance > max(self.near, SLOW * before) and self.width > NARROWEST:
+                self.width *= NARROWING
+                scale_by(self.newton.functions.count, NARROWING, self.newton.functions.step)
+        return INFINITY

@@ -1,0 +1,3 @@
+class ModelSolver:
+    size: int
+    includes_loss: bool

@@ -1,0 +1,24 @@
+"""What proximal Newton needs of a penalty that ties the coefficients together."""
+
+
+cdef class ModelSolver(Storage):
+    """Minimizes ``theta' H theta / 2 + linear @ theta`` plus the penalties, within the region.
+
+    ``theta`` has ``size`` entries. Each minimization starts from the point of the last. If it
+    ``includes_loss``, it minimizes the whole objective, and H and the linear term are zero.
+    """
+
+    cdef int move_to(self, const double* theta) except -1 nogil:
+        """Start from this point instead."""
+
+    cdef int set_lam(self, double lam) except -1 nogil:
+        """Go on to another value of ``lam``."""
+
+    cdef int set_hessian(self, const double* entries, Py_ssize_t stride) except -1 nogil:
+        """Row j of H starts at ``entries + j * stride``."""
+
+    cdef double minimize(self, const double* linear, double goal, double* theta) except -1 nogil:
+        """Write the minimizer, and return the greatest entry of its KKT error.
+
+        That is at most ``goal``, or else infinite.
+        """
