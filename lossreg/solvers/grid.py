@@ -187,7 +187,7 @@ def _search_first(
         return at_guess
     # Dinkelbach's iteration: move to the lam where the null model ties with the last solution.
     for _ in range(_SEARCH_STEPS):
-        saving = problem.value(null, 0.0) - problem.value(below.theta, 0.0)
+        saving = _saving(problem, null, below.theta)
         tie = saving / (problem.varying.value(below.theta) - problem.varying.value(null))
         if tie <= (1 + _SAME_LAM) * below.lam:
             return finished(below)
@@ -195,6 +195,19 @@ def _search_first(
         if not has_moved(below):
             return finished(below)
     return below
+
+
+def _saving(problem: Problem, null: Vector, theta: Vector) -> float:
+    """How much lower the objective without ``lam`` is at ``theta``.
+
+    A smooth loss counts by its tangent at the null model. The tie is then the first ``lam`` itself
+    as soon as ``theta`` lies in the direction in which the path starts.
+    """
+    if not (problem.is_known and problem.loss.is_differentiable):
+        return problem.value(null, 0.0) - problem.value(theta, 0.0)
+    f = problem.fitted(null)
+    of_loss = -float(problem.loss.gradient(f) @ problem.fitted(theta - null))
+    return of_loss + problem.fixed.value(null) - problem.fixed.value(theta)
 
 
 def _distance(problem: Problem, theta: Vector, null: Vector) -> float:

@@ -47,6 +47,7 @@ from lossreg.validation.repetition import Repetition
 from lossreg.validation.ridge import FoldErrors, LeaveOneOut
 
 _BELOW_KNOTS = 1e-3  # The folds first end at this share of the last knot on all the data.
+_KEPT_ENTRIES = 2**17  # Between stretches, all folds together keep designs of at most this size.
 
 
 class Tracer(Protocol):
@@ -78,11 +79,12 @@ class Recipe:
 
 
 class FoldPath(NamedTuple):
-    """What is kept of one fold's stretch of a grid. It holds none of the fold's rows."""
+    """What is kept of one fold's stretch of a grid."""
 
     errors: Vector  # At as many of the stretch's first values as the fold reached.
     last: Vector | None = None  # The solution from which the next stretch starts.
     seconds: float = 0.0  # Of the time limit, in this stretch and those before it.
+    problem: Problem | None = None  # If it is small enough to keep for the next stretch.
 
 
 @dataclass(frozen=True, eq=False)
@@ -202,7 +204,8 @@ class PathValidation:
         if earlier is None:
             earlier = dict.fromkeys(range(len(folds.splits)), FoldPath(np.empty(0)))
         on_grid = self._in_folds(path)._on_grid
-        assessors = {k: partial(on_grid, grid, fold) for k, fold in earlier.items()}
+        most_kept = _KEPT_ENTRIES // len(earlier)
+        assessors = {k: partial(on_grid, grid, fold, most_kept) for k, fold in earlier.items()}
         return folds.map_each(assessors, self.recipe.extent.progress)
 
     def _in_folds(self, path: Path) -> "PathValidation":
@@ -210,33 +213,37 @@ class PathValidation:
         max_size = self.recipe.extent.max_size if path._problem.is_combinatorial else np.inf
         return replace(self, recipe=replace(self.recipe, extent=Extent(max_size=max_size)))
 
-    def _path(self, train: Sample, extent: Extent) -> Path:
-        recipe = self.recipe
-        return recipe.tracer.path(recipe.bind(recipe.preparation(train)), extent)
-
-    def _on_grid(self, grid: Vector, earlier: FoldPath, train: Sample, test: Sample) -> FoldPath:
+    def _problem(self, train: Sample) -> Problem:
         if self.is_relaxed and self.score.loss.is_squared_error and not sp.issparse(train.matrix):
             train = condense(train, [np.flatnonzero(train.weight)])[0]  # For the many refits.
+        return self.recipe.bind(self.recipe.preparation(train))
+
+    def _on_grid(
+        self, grid: Vector, earlier: FoldPath, most_kept: int, train: Sample, test: Sample
+    ) -> FoldPath:
         clock = Clock(0.0)
+        problem = earlier.problem or self._problem(train)
         extent = replace(
             self.recipe.extent, lambdas=grid, start=earlier.last, spent=earlier.seconds
         )
-        path = self._path(train, extent)
+        path = self.recipe.tracer.path(problem, extent)
         seconds = earlier.seconds - clock.left
+        kept = problem if problem.design.stored <= most_kept else None
         reached = path._curve.points
         last = reached.theta(-1)
         is_on_grid = reached.lambdas == grid[: len(reached.lambdas)]
         if not is_on_grid.all():
             reached = reached.take(np.flatnonzero(is_on_grid))
         if not (self.is_relaxed and len(reached.lambdas)):
-            return FoldPath(self.score(path._problem, reached, test), last, seconds)
+            return FoldPath(self.score(path._problem, reached, test), last, seconds, kept)
         points, exists = refits(path._problem, reached, path._solver)
         errors = np.where(exists, self.score(path._problem, points, test), np.inf)
-        return FoldPath(errors, last, seconds)
+        return FoldPath(errors, last, seconds, kept)
 
     def _everywhere(self, end: float, scan: Vector, train: Sample, test: Sample) -> Errors | None:
         """A fold's error for every ``lam``, or None if its path is not exact after all."""
-        path = self._path(train, replace(self.recipe.extent, lam_min=end, exact_paths=0))
+        extent = replace(self.recipe.extent, lam_min=end, exact_paths=0)
+        path = self.recipe.tracer.path(self._problem(train), extent)
         if isinstance(path._curve, PiecewiseLinear):
             errors = Parabolas.of(path._problem, path._curve, test)
             return replace(errors, is_cut_by_rounding=path._limit == "rounding")

@@ -3,7 +3,8 @@
 
 cdef inline double select(Py_ssize_t n, double* values, Py_ssize_t rank) noexcept nogil:
     """The value that sorting would put at this index, by Hoare's method. It reorders the values."""
-    cdef Py_ssize_t low = 0, high = n - 1
+    cdef Py_ssize_t left, right, low = 0, high = n - 1
+    cdef double pivot
     while low < high:
         pivot = values[rank]
         left = low

@@ -91,6 +91,19 @@ SIMD_SUM double sum_of(Py_ssize_t n, const double *a) {
     return total;
 }
 
+/* min(a), for numbers that are not negative. Those are in the order of their bits as integers. */
+SIMD double least_of(Py_ssize_t n, const double *a) {
+    double least = INFINITY;
+    int64_t bits, least_bits;
+    memcpy(&least_bits, &least, sizeof least);
+    for (Py_ssize_t i = 0; i < n; i++) {
+        memcpy(&bits, a + i, sizeof bits);
+        least_bits = bits < least_bits ? bits : least_bits;
+    }
+    memcpy(&least, &least_bits, sizeof least);
+    return least;
+}
+
 /* sum(|a|) */
 SIMD_SUM double l1_norm(Py_ssize_t n, const double *a) {
     double total = 0;

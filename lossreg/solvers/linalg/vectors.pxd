@@ -5,6 +5,7 @@ cdef extern from "lossreg/solvers/linalg/simd.h" nogil:
     void dot4(Py_ssize_t n, const double** vectors, const double* x, double* out)
     double weighted_dot(Py_ssize_t n, const double* weights, const double* a, const double* b)
     double sum_of(Py_ssize_t n, const double* a)
+    double least_of(Py_ssize_t n, const double* a)
     double l1_norm(Py_ssize_t n, const double* a)
     double absolute_dot(Py_ssize_t n, const double* a, const double* b)
     void axpy(Py_ssize_t n, double factor, const double* x, double* y)

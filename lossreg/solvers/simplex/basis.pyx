@@ -1,0 +1,140 @@
+"""The simplex method along a grid, without the GIL. solver.py has the mathematics."""
+
+import numpy as np
+
+cimport cython
+from cpython.mem cimport PyMem_RawFree
+from libc.math cimport INFINITY, fabs, isfinite, sqrt
+from libc.string cimport memcpy, memset
+from scipy.linalg.cython_lapack cimport dgetrf, dgetri
+
+from lossreg.solvers.deadline cimport Deadline
+from lossreg.solvers.linalg.columns cimport Columns
+from lossreg.solvers.linalg.selection cimport select
+from lossreg.solvers.linalg.storage cimport Storage, doubles_of, reallocate
+from lossreg.solvers.linalg.vectors cimport (
+    absolute_dot,
+    axpy,
+    axpy4,
+    dot,
+    l1_norm,
+    least_of,
+    scale_by,
+)
+
+include "pivots.pxi"
+include "terms.pxi"
+include "gap.pxi"
+
+cdef Py_ssize_t ROWS_PER_COLUMN = 16, FEWEST_ROWS = 200  # The least size of a working set.
+cdef Py_ssize_t ROWS_PER_CROSSING = 3  # It has so many for each row that last changed sides.
+cdef Py_ssize_t SAMPLED_NEAR = 64  # Its radius comes from a sample with about so many of its rows.
+cdef int MOST_ROUNDS = 30
+cdef double PAUSE_OPERATIONS = 1e8  # After these, the caller can show its progress, or stop.
+
+
+@cython.final
+cdef class Basis(Storage):
+    """Solves at one lam after another, each from the basis of the last."""
+
+    cdef Terms terms
+    cdef Pivots pivots
+    cdef Gap gap
+    cdef Deadline deadline
+    cdef Py_ssize_t* working  # The terms of the working set, in their order.
+    cdef double* distances
+    cdef const double* row_lengths
+    cdef double noise, spent
+
+    def __init__(
+        self, Columns X not None, kinks, slopes, weights, row_lengths, noise, fit_rounding, start,
+        Deadline deadline not None,
+    ):
+        """``noise`` is the rounding error in each entry of a gradient. See ``Terms`` for others."""
+        self.pivots = Pivots(X.n_columns)
+        self.terms = Terms(X, self.pivots, kinks, slopes, weights, fit_rounding)
+        self.gap = Gap(self.terms, self.pivots, noise, sqrt(X.n_columns) * np.max(row_lengths))
+        self.deadline = deadline
+        self.working = self.new_indices(X.n_rows + X.n_columns)
+        self.distances = self.new_doubles(X.n_rows)
+        self.row_lengths = self.keep_doubles(row_lengths, X.n_rows)
+        self.noise = np.max(noise)
+        memcpy(self.pivots.theta, self.keep_doubles(start, X.n_columns), X.n_columns * sizeof(double))
+        self.terms.start()
+
+    def solve(self, const double[:] lambdas):
+        """The points at some of the first values, their duality gaps, and bounds below their values.
+
+        Those values leave out the loss that the rows have on their kinks.
+        """
+        cdef Py_ssize_t done = 0, count = lambdas.shape[0], size = self.pivots.size
+        thetas = np.empty((count, size))
+        gaps = np.full(count, INFINITY)
+        values = np.zeros(count)
+        cdef double* points = doubles_of(thetas, count * size)
+        cdef double[::1] gap_of = gaps, value_of = values
+        self.spent = 0
+        self.deadline.check()
+        with nogil:
+            while done < count and self.spent <= PAUSE_OPERATIONS:
+                self.terms.set_lam(lambdas[done])
+                if self.minimize():
+                    gap_of[done] = self.gap.find(points + done * size, &value_of[done])
+                else:
+                    self.terms.start()
+                    memcpy(points + done * size, self.pivots.theta, size * sizeof(double))
+                done += 1
+                if self.deadline.expired:
+                    break
+        return thetas[:done], gaps[:done], values[:done]
+
+    cdef int minimize(self) except -1 nogil:
+        """Pivot on larger and larger working sets. False if rounding makes the basis singular."""
+        cdef Py_ssize_t count = max(FEWEST_ROWS, ROWS_PER_COLUMN * self.pivots.size)
+        cdef double radius
+        cdef bint is_done
+        count = max(count, ROWS_PER_CROSSING * self.terms.crossings)
+        self.terms.crossings = 0
+        for _ in range(MOST_ROUNDS):
+            radius = self.radius_of(count)
+            self.terms.hand_over(self.list_working_set(radius), self.working)
+            if not self.pivots.invert():
+                return False
+            is_done = self.pivots.run(self.noise, radius, self.deadline)
+            self.terms.take_back(self.working)
+            is_done &= not self.terms.update_sides()
+            if self.spend() or is_done:
+                break
+            count *= 2
+        return True
+
+    cdef int spend(self) except -1 nogil:
+        """Count a pass over X and the last pivots, and return whether the time is up."""
+        cdef double operations = 2 * self.terms.X.mean_entries * self.pivots.size
+        self.spent += operations + self.pivots.operations
+        return self.deadline.spend(operations)
+
+    cdef double radius_of(self, Py_ssize_t count) noexcept nogil:
+        """How far theta typically moves before about so many rows have met their kinks."""
+        cdef Py_ssize_t k, n = self.terms.n, stride = max(count // SAMPLED_NEAR, 1)
+        if count >= n:
+            return INFINITY
+        cdef Py_ssize_t sampled = (n - 1) // stride + 1
+        for k in range(sampled):
+            self.distances[k] = self.distance(k * stride)
+        return select(sampled, self.distances, count // stride)
+
+    cdef inline double distance(self, Py_ssize_t i) noexcept nogil:
+        return fabs(self.terms.residuals[i]) / self.row_lengths[i]
+
+    cdef Py_ssize_t list_working_set(self, double radius) noexcept nogil:
+        """The rows of the basis, those within the radius, and the coefficients."""
+        cdef Py_ssize_t i, count = 0, n = self.terms.n
+        cdef const double* residuals = self.terms.residuals
+        cdef const double* sides = self.terms.sides
+        for i in range(n):
+            self.working[count] = i
+            count += (not fabs(residuals[i]) > radius * self.row_lengths[i]) | (sides[i] == 0)
+        for i in range(self.pivots.size):
+            self.working[count + i] = n + i
+        return count + self.pivots.size

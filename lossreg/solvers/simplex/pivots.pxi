@@ -1,0 +1,269 @@
+# The pivots of the simplex method, on a working set of terms.
+
+cdef enum:  # A place in the basis that holds no term on its kink.
+    FREE = -1
+
+cdef Py_ssize_t PIVOTS_PER_COLUMN = 100
+cdef double HORIZON = 8  # The heap takes the kinks within this multiple of the nearest one's step.
+cdef double LEAST_PIVOT = 1e-11  # A smaller rate, relative to the direction, is rounding error.
+
+
+cdef struct Kink:
+    double step
+    Py_ssize_t term
+
+
+@cython.final
+cdef class Pivots(Storage):
+    """Term i is ``theta`` times entry i of each column, less a constant.
+
+    Its slopes are ``low`` and ``high`` on the two sides of 0. ``basis`` holds a term or FREE in each
+    place, and ``basis_rows`` their entries. ``gradient`` is that of all terms outside the basis, in
+    or out of the working set, and of the ridge term, whose second derivatives are ``curvature``.
+    """
+
+    cdef Py_ssize_t size, count, capacity
+    cdef double operations  # Of the last run.
+    cdef Py_ssize_t* basis
+    cdef double* basis_rows
+    cdef double* edges  # Edge k moves place k of the basis by 1, and holds the others.
+    cdef int* interchanges
+    cdef double* theta
+    cdef double* gradient
+    cdef double* curvature
+    cdef double* direction
+    # For each term. They share the memory of the columns.
+    cdef double* columns
+    cdef double* residuals
+    cdef double* sides
+    cdef double* low
+    cdef double* high
+    cdef double* rates
+    cdef double* steps  # To the kinks that are not on the heap.
+    cdef Kink* heap  # Some kinks ahead, with the nearest on top.
+    cdef Py_ssize_t ahead
+
+    def __init__(self, Py_ssize_t size):
+        self.size = size
+        self.basis = self.new_indices(size)
+        self.basis_rows = self.new_doubles(size * size)
+        self.edges = self.new_doubles(size * size)
+        self.interchanges = <int*> self.new_zeros(size, sizeof(int))
+        self.theta = self.new_doubles(size)
+        self.gradient = self.new_doubles(size)
+        self.curvature = self.new_doubles(size)
+        self.direction = self.new_doubles(size)
+
+    def __dealloc__(self):
+        PyMem_RawFree(self.columns)
+
+    cdef int resize(self, Py_ssize_t count) except -1 nogil:
+        """Make room for so many terms, which the caller then writes."""
+        if count > self.capacity:
+            self.columns = <double*> reallocate(
+                self.columns, (self.size + 8) * (count + 1), sizeof(double)
+            )
+            self.capacity = count
+        self.count = count
+        self.residuals = self.columns + self.size * count
+        self.sides = self.residuals + count
+        self.low = self.sides + count
+        self.high = self.low + count
+        self.rates = self.high + count
+        self.steps = self.rates + count
+        self.heap = <Kink*> (self.steps + count)
+        return 0
+
+    cdef inline double* edge(self, Py_ssize_t k) noexcept nogil:
+        return self.edges + k * self.size
+
+    cdef bint invert(self) noexcept nogil:
+        """Find the edges from the rows of the basis. False if those are dependent."""
+        cdef Py_ssize_t j, k
+        cdef int failure, size = self.size
+        for k in range(size):
+            for j in range(size):
+                self.edge(k)[j] = self.basis_rows[j * size + k]
+        dgetrf(&size, &size, self.edges, &size, self.interchanges, &failure)
+        if failure == 0:
+            dgetri(&size, self.edges, &size, self.interchanges, self.direction, &size, &failure)
+        return failure == 0
+
+    cdef int run(self, double noise, double radius, Deadline deadline) except -1 nogil:
+        """Pivot, and return whether no edge is left that falls by more than ``noise``.
+
+        It stops after a move as long as ``radius``, at which other terms would change sides.
+        """
+        cdef Py_ssize_t place = FREE
+        cdef double slope, cost = 2.0 * self.size * self.count
+        self.operations = 0
+        for _ in range(PIVOTS_PER_COLUMN * self.size):
+            place = self.choose_edge(noise, &slope)
+            self.operations += cost
+            if place == FREE or deadline.spend(cost) or not self.follow_edge(place, slope, radius):
+                break
+        return place == FREE
+
+    cdef Py_ssize_t choose_edge(self, double noise, double* slope) noexcept nogil:
+        """Set ``direction`` to the steepest edge down. By Beale's rule, FREE places go first."""
+        cdef Py_ssize_t k, term, best = FREE
+        cdef double rise, up, down, steepness, sign = 0, steepest = 0
+        cdef bint is_first, has_free = False
+        for k in range(self.size):
+            term = self.basis[k]
+            rise = dot(self.size, self.gradient, self.edge(k))
+            up = rise if term == FREE else rise + self.high[term]
+            down = -rise if term == FREE else -rise - self.low[term]
+            if min(up, down) >= 0 or (has_free and term != FREE):
+                continue
+            steepness = -min(up, down) / sqrt(dot(self.size, self.edge(k), self.edge(k)))
+            is_first = term == FREE and not has_free
+            if steepness > noise and (steepness > steepest or is_first):
+                best = k
+                steepest = steepness
+                has_free = term == FREE
+                sign = 1 if up < down else -1
+                slope[0] = min(up, down)
+        if best != FREE:
+            memcpy(self.direction, self.edge(best), self.size * sizeof(double))
+            scale_by(self.size, sign, self.direction)
+        return best
+
+    cdef bint follow_edge(self, Py_ssize_t place, double slope, double radius) noexcept nogil:
+        """Go to the least value along the direction, past any number of kinks.
+
+        Returns False if that is beyond the radius.
+        """
+        cdef Py_ssize_t j, leaving = self.basis[place]
+        cdef double limit = radius / sqrt(dot(self.size, self.direction, self.direction))
+        cdef double bend = 0
+        cdef Kink kink
+        for j in range(self.size):
+            bend += self.curvature[j] * self.direction[j] ** 2
+        self.find_kinks()
+        if leaving != FREE:
+            self.set_side(leaving, 1 if self.rates[leaving] > 0 else -1)
+            self.basis[place] = FREE
+        while self.has_kink_ahead():
+            kink = self.pop_kink()
+            if kink.step > limit or slope + bend * kink.step > 0:
+                break
+            j = kink.term
+            slope += (self.high[j] - self.low[j]) * fabs(self.rates[j])
+            if slope + bend * kink.step >= 0:
+                self.move(kink.step)
+                self.enter(place, j)
+                return True
+            self.set_side(j, -self.sides[j])
+        if bend > 0 and slope + bend * limit > 0:  # The least value is between two kinks.
+            self.move(-slope / bend)
+            self.enter(place, FREE)
+            return True
+        if limit < INFINITY:
+            self.move(limit)
+        return False
+
+    cdef void find_kinks(self) noexcept nogil:
+        """Find the terms' rates, and the step at which each meets its kink."""
+        cdef Py_ssize_t i
+        cdef const double* rates = self.rates
+        cdef const double* sides = self.sides
+        cdef const double* residuals = self.residuals
+        cdef double* steps = self.steps
+        cdef double step, least = LEAST_PIVOT * l1_norm(self.size, self.direction)
+        self.find_rates()
+        for i in range(self.count):
+            step = max(-residuals[i] / rates[i], 0.0)
+            steps[i] = step if sides[i] * rates[i] < -least else INFINITY
+        self.ahead = 0
+
+    cdef bint has_kink_ahead(self) noexcept nogil:
+        """An edge passes few kinks, so only the nearest go on the heap, whenever it is empty."""
+        cdef Py_ssize_t i
+        cdef double* steps = self.steps
+        if self.ahead > 0:
+            return True
+        cdef double horizon = HORIZON * least_of(self.count, steps)
+        if horizon == INFINITY:
+            return False
+        for i in range(self.count):
+            if steps[i] <= horizon:
+                self.heap[self.ahead] = Kink(steps[i], i)
+                self.ahead += 1
+                steps[i] = INFINITY
+        for i in range(self.ahead // 2 - 1, -1, -1):
+            self.sift_down(i, self.heap[i])
+        return self.ahead > 0
+
+    cdef void find_rates(self) noexcept nogil:
+        """Columns go four at a time, and those of coefficients that stand still are skipped."""
+        cdef const double* four[4]
+        cdef double factors[4]
+        cdef Py_ssize_t j, waiting = 0
+        memset(self.rates, 0, self.count * sizeof(double))
+        for j in range(self.size):
+            four[waiting] = self.columns + j * self.count
+            factors[waiting] = self.direction[j]
+            waiting += self.direction[j] != 0
+            if waiting == 4:
+                axpy4(self.count, factors, four, self.rates)
+                waiting = 0
+        for j in range(waiting):
+            axpy(self.count, factors[j], four[j], self.rates)
+
+    cdef inline Kink pop_kink(self) noexcept nogil:
+        cdef Kink nearest = self.heap[0]
+        self.ahead -= 1
+        self.sift_down(0, self.heap[self.ahead])
+        return nearest
+
+    cdef inline void sift_down(self, Py_ssize_t i, Kink kink) noexcept nogil:
+        cdef Py_ssize_t child = 2 * i + 1
+        self.heap[self.ahead].step = INFINITY  # So that every node has two children.
+        while child < self.ahead:
+            child += self.heap[child + 1].step < self.heap[child].step
+            if kink.step <= self.heap[child].step:
+                break
+            self.heap[i] = self.heap[child]
+            i = child
+            child = 2 * i + 1
+        self.heap[i] = kink
+
+    cdef inline double slope_of(self, Py_ssize_t term) noexcept nogil:
+        if self.sides[term] == 0:
+            return 0
+        return self.high[term] if self.sides[term] > 0 else self.low[term]
+
+    cdef void set_side(self, Py_ssize_t term, double side) noexcept nogil:
+        cdef Py_ssize_t j
+        cdef double change = -self.slope_of(term)
+        self.sides[term] = side
+        change += self.slope_of(term)
+        for j in range(self.size):
+            self.gradient[j] += change * self.columns[j * self.count + term]
+
+    cdef void move(self, double step) noexcept nogil:
+        cdef Py_ssize_t j
+        axpy(self.count, step, self.rates, self.residuals)
+        for j in range(self.size):
+            self.theta[j] += step * self.direction[j]
+            self.gradient[j] += step * self.curvature[j] * self.direction[j]
+
+    cdef void enter(self, Py_ssize_t place, Py_ssize_t term) noexcept nogil:
+        """Hold a term on its kink. FREE holds the slope along the direction at zero."""
+        cdef Py_ssize_t j, k
+        cdef double* row = self.basis_rows + place * self.size
+        cdef double* edge = self.edge(place)
+        self.basis[place] = term
+        if term == FREE:
+            for j in range(self.size):
+                row[j] = self.curvature[j] * self.direction[j]
+            scale_by(self.size, 1 / l1_norm(self.size, row), row)
+        else:
+            self.set_side(term, 0)
+            for j in range(self.size):
+                row[j] = self.columns[j * self.count + term]
+        scale_by(self.size, 1 / dot(self.size, row, edge), edge)
+        for k in range(self.size):
+            if k != place:
+                axpy(self.size, -dot(self.size, row, self.edge(k)), edge, self.edge(k))

@@ -1,0 +1,171 @@
+# All terms of the objective, with the side of its kink that each is on.
+
+cdef double TIE_BREAK = 1e-9  # While it pivots, each row's kink is shifted, so that none tie.
+
+
+@cython.final
+cdef class Terms(Storage):
+    """Term i is row i of the loss, and term ``n + j`` is the L1 term of coefficient j.
+
+    ``slopes`` has the rows' slopes below their ``kinks``, and then those above. ``weights`` has the
+    fixed L1 and L2 weights, and then those that lam multiplies. The error in a fitted value is
+    ``fit_rounding @ |(theta, 1)|``.
+    """
+
+    cdef Columns X
+    cdef Pivots pivots
+    cdef Py_ssize_t n, size
+    cdef const double* weights
+    cdef const double* fit_rounding
+    cdef Py_ssize_t* basis  # The term in each place of the basis, or FREE.
+    cdef Py_ssize_t* every
+    cdef double* loss_gradient  # Of the rows outside the basis.
+    cdef Py_ssize_t crossings  # How many rows have changed sides at this value of lam.
+    # For each term.
+    cdef double* shifts
+    cdef double* kinks  # With their shifts.
+    cdef double* low
+    cdef double* high
+    cdef double* residuals
+    cdef double* sides  # -1 or 1, or 0 in the basis.
+    cdef double* last_sides  # Those of the multipliers.
+    # For each row.
+    cdef double* multipliers
+    cdef Py_ssize_t* listed
+    cdef double* changes
+    cdef double* column
+
+    def __init__(self, Columns X, Pivots pivots, kinks, slopes, weights, fit_rounding):
+        n = self.n = X.n_rows
+        size = self.size = X.n_columns
+        self.X = X
+        self.pivots = pivots
+        self.weights = self.keep_doubles(weights, 4 * size)
+        self.fit_rounding = self.keep_doubles(fit_rounding, size + 1)
+        self.basis = self.new_indices(size)
+        self.every = self.keep_indices(np.arange(size), size, size)
+        self.loss_gradient = self.new_doubles(size)
+        zeros = np.zeros(size)
+        shifts = np.append(TIE_BREAK * np.random.default_rng(0).uniform(-1, 1, n), zeros)
+        self.shifts = self.keep_doubles(shifts, n + size)
+        self.kinks = self.keep_doubles(np.append(kinks, zeros) + shifts, n + size)
+        self.low = self.keep_doubles(np.append(slopes[0], zeros), n + size)
+        self.high = self.keep_doubles(np.append(slopes[1], zeros), n + size)
+        self.residuals = self.new_doubles(n + size)
+        self.sides = self.new_doubles(n + size)
+        self.last_sides = self.new_doubles(n + size)
+        self.multipliers = self.new_doubles(n)
+        self.listed = self.new_indices(n)
+        self.changes = self.new_doubles(n)
+        self.column = self.new_doubles(n)
+
+    cdef void start(self) noexcept nogil:
+        """From the pivots' theta. The basis holds the coefficients that are zero, and no rows."""
+        cdef Py_ssize_t i, j
+        cdef double* theta = self.pivots.theta
+        memset(self.pivots.basis_rows, 0, self.size * self.size * sizeof(double))
+        for j in range(self.size):
+            if not isfinite(theta[j]):
+                theta[j] = 0
+            self.basis[j] = self.n + j if theta[j] == 0 else FREE
+            self.sides[self.n + j] = (theta[j] > 0) - (theta[j] < 0)
+            self.pivots.basis_rows[j * self.size + j] = 1
+        self.find_residuals()
+        for i in range(self.n):
+            self.sides[i] = self.last_sides[i] = -1 if self.residuals[i] < 0 else 1
+            self.multipliers[i] = self.slope_of(i)
+        self.X.dot_each(self.size, self.every, self.multipliers, 1.0, self.loss_gradient)
+
+    cdef void set_lam(self, double lam) noexcept nogil:
+        cdef Py_ssize_t j, size = self.size
+        for j in range(size):
+            self.high[self.n + j] = self.weights[j] + lam * self.weights[2 * size + j]
+            self.low[self.n + j] = -self.high[self.n + j]
+            self.pivots.curvature[j] = 2 * (self.weights[size + j] + lam * self.weights[3 * size + j])
+
+    cdef inline double slope_of(self, Py_ssize_t term) noexcept nogil:
+        """Those in the basis count as zero."""
+        return self.high[term] * (self.sides[term] > 0) + self.low[term] * (self.sides[term] < 0)
+
+    cdef double rounding(self, const double* theta) noexcept nogil:
+        return absolute_dot(self.size, theta, self.fit_rounding) + self.fit_rounding[self.size]
+
+    cdef void find_residuals(self) noexcept nogil:
+        memset(self.residuals, 0, self.n * sizeof(double))
+        self.X.add_each(self.size, self.every, self.pivots.theta, 1.0, self.residuals)
+        axpy(self.n, -1.0, self.kinks, self.residuals)
+        memcpy(self.residuals + self.n, self.pivots.theta, self.size * sizeof(double))
+
+    cdef void find_gradient(self) noexcept nogil:
+        """That of the ridge term, and of all terms outside the basis."""
+        cdef Py_ssize_t j
+        for j in range(self.size):
+            self.pivots.gradient[j] = (
+                self.loss_gradient[j] + self.slope_of(self.n + j)
+                + self.pivots.curvature[j] * self.pivots.theta[j]
+            )
+
+    cdef int hand_over(self, Py_ssize_t count, const Py_ssize_t* working) except -1 nogil:
+        """Give the pivots a working set, which ends with the coefficients' terms."""
+        cdef Py_ssize_t j, k, rows = count - self.size
+        cdef double* column
+        self.pivots.resize(count)
+        for j in range(self.size):
+            column = self.pivots.columns + j * count
+            self.X.take(j, rows, working, column)
+            memset(column + rows, 0, self.size * sizeof(double))
+            column[rows + j] = 1
+            self.pivots.basis[j] = place_in(count, working, self.basis[j])
+        for k in range(count):
+            self.pivots.residuals[k] = self.residuals[working[k]]
+            self.pivots.sides[k] = self.sides[working[k]]
+            self.pivots.low[k] = self.low[working[k]]
+            self.pivots.high[k] = self.high[working[k]]
+        self.find_gradient()
+        return 0
+
+    cdef void take_back(self, const Py_ssize_t* working) noexcept nogil:
+        cdef Py_ssize_t j, k
+        for k in range(self.pivots.count):
+            self.sides[working[k]] = self.pivots.sides[k]
+        for j in range(self.size):
+            self.basis[j] = FREE if self.pivots.basis[j] == FREE else working[self.pivots.basis[j]]
+
+    cdef bint update_sides(self) noexcept nogil:
+        """After pivots on some terms. Returns whether any other has changed sides."""
+        cdef Py_ssize_t i, j, count = 0
+        cdef bint has_changed = False
+        cdef double rounding = self.rounding(self.pivots.theta)
+        cdef const double* residuals = self.residuals
+        cdef double* sides = self.sides
+        cdef double* last_sides = self.last_sides
+        self.find_residuals()
+        for i in range(self.n + self.size):
+            if sides[i] * residuals[i] < -rounding:
+                sides[i] = -sides[i]
+                has_changed = True
+            if sides[i] != last_sides[i] and i < self.n:
+                last_sides[i] = sides[i]
+                self.listed[count] = i
+                self.changes[count] = self.slope_of(i) - self.multipliers[i]
+                self.multipliers[i] = self.slope_of(i)
+                count += 1
+        for j in range(self.size):
+            self.X.take(j, count, self.listed, self.column)
+            self.loss_gradient[j] += dot(count, self.changes, self.column)
+        self.crossings += count
+        return has_changed
+
+
+cdef Py_ssize_t place_in(Py_ssize_t count, const Py_ssize_t* terms, Py_ssize_t term) noexcept nogil:
+    """By bisection among increasing terms, of which it is one unless it is FREE."""
+    cdef Py_ssize_t middle, low = 0, high = count - 1
+    if term == FREE:
+        return FREE
+    while low < high:
+        middle = (low + high) // 2
+        if terms[middle] < term:
+            low = middle + 1
+        else:
+            high = middle
+    return low
