@@ -25,6 +25,7 @@ _CHUNK_ENTRIES = 2**16  # Dense rows are weighted in chunks that stay in the cac
 _TILE = 192  # The side of the squares in which a table changes its layout.
 _WELL_CONDITIONED = 1e-5  # The least eigenvalue of the correlations, for Cholesky's method.
 _SPARSE_GAIN = 4  # A sparse entry costs as much as so many dense ones.
+_SPARSE_SHARE = 0.1  # With fewer nonzero entries, a matrix that a solver stacks is held as sparse.
 _PANEL = 16  # Columns in each block of a QR decomposition.
 
 
@@ -79,6 +80,14 @@ def squared_lengths(matrix: Matrix) -> Vector:
     if not sp.issparse(matrix):
         return np.einsum("ij,ij->i", matrix, matrix)
     return type(matrix)((matrix.data**2, matrix.indices, matrix.indptr), matrix.shape).sum(axis=1)
+
+
+def compact(matrix: Matrix) -> Matrix:
+    """Stored by columns, and sparse or dense as its products are quicker."""
+    nonzero = matrix.nnz if sp.issparse(matrix) else np.count_nonzero(matrix)
+    if nonzero < _SPARSE_SHARE * math.prod(matrix.shape):
+        return sp.csc_array(matrix)
+    return np.asfortranarray(dense(matrix))
 
 
 def slices(count: int, length: int) -> list[slice]:

@@ -130,7 +130,7 @@ cdef class ActiveSet(Storage):
             return
         for k in range(self.count):
             self.product[k] = row[self.entries[k]]
-        if not self.factor.add_outer_product(weight, self.product):
+        if self.factor.add_outer_product(weight, self.product) == 0:
             self.is_factored = False
             self.waste = INFINITY
 

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 import numpy as np
 import scipy.sparse as sp
 
-from lossreg.arrays import EPS, Indices, Table, Vector, stack_rows
+from lossreg.arrays import EPS, Indices, Table, Vector, compact, stack_rows
 from lossreg.model.pieces import Pieces, box_indicator
 from lossreg.model.problem import Problem
 from lossreg.model.ties import tied_along
@@ -24,7 +24,6 @@ from lossreg.solvers.homotopy.phase import Phase, Position
 from lossreg.solvers.homotopy.spaces import RowSpace, Space, design_of, loss_rows
 
 _ZERO = 16 * EPS  # Rows that hold every coefficient at zero leave them this much noise.
-_SPARSE_SHARE = 0.1  # With fewer nonzero entries, the stacked matrix is held as a sparse one.
 
 
 class StackedParametrization(Parametrization):
@@ -105,10 +104,7 @@ class StackedParametrization(Parametrization):
 
     def _space(self) -> Space:
         """The tracer sees a problem whose design has all the rows."""
-        matrix = self.matrix
-        if not sp.issparse(matrix):
-            is_thin = np.count_nonzero(matrix) < _SPARSE_SHARE * matrix.size
-            matrix = sp.csc_array(matrix) if is_thin else np.asfortranarray(matrix)
+        matrix = self.matrix if sp.issparse(self.matrix) else compact(self.matrix)
         weight = np.full(matrix.shape[0], float(self.problem.n))
         weight[: len(self.weight)] = self.weight
         return RowSpace(self.problem, design_of(self.problem, matrix, weight))

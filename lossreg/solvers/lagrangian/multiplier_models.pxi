@@ -57,7 +57,7 @@ cdef class MultiplierModels(ModelSolver):
         if not includes_loss:
             hessian = np.zeros((newton.size, newton.size))
             self.hessian = <double*> self.keep(hessian)
-            newton.hessian = DenseColumns(hessian.T)
+            newton.equations.hessian = DenseColumns(hessian.T)
 
     cdef int move_to(self, const double* theta) except -1 nogil:
         memcpy(self.point, theta, self.size * sizeof(double))
@@ -86,7 +86,7 @@ cdef class MultiplierModels(ModelSolver):
         if not self.includes_loss:
             for j in range(self.size):
                 memcpy(self.hessian + j * self.newton.size, entries + j * stride, row_bytes)
-            self.newton.forget_factor()
+            self.newton.equations.forget_factor()
         return 0
 
     cdef double minimize(self, const double* linear, double goal, double* theta) except -1 nogil:

@@ -8,13 +8,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from lossreg.arrays import stack_rows
+from lossreg.arrays import compact, stack_rows
 from lossreg.clock import Clock
 from lossreg.solvers.deadline import Deadline
 from lossreg.solvers.lagrangian.augmented import Augmented
 from lossreg.solvers.lagrangian.envelopes import Envelopes, GroupEnvelopes
 from lossreg.solvers.lagrangian.semismooth import SemismoothNewton
-from lossreg.solvers.linalg.columns import columns_of
 
 _MOST_COLUMNS = 500  # Beyond that, the products of BLAS are quicker.
 _FEW_COLUMNS = 200  # Beyond that, a wide X is better solved in the space of its rows.
@@ -41,9 +40,9 @@ def approach(augmented: Augmented, widths: Sequence[float], clock: Clock) -> Seq
     functions = Envelopes(terms)
     ends = np.cumsum([len(block.multipliers) for block in mapped])
     np.concatenate([block.multipliers for block in blocks], out=functions.multipliers)
-    columns = columns_of(stack_rows([block.matrix for block in mapped]))
+    matrix = compact(stack_rows([block.matrix for block in mapped]))
     no_groups = GroupEnvelopes(functions, [0])
-    newton = SemismoothNewton(columns, no_groups, augmented.movable, Deadline(clock))
+    newton = SemismoothNewton(matrix, no_groups, augmented.movable, Deadline(clock))
     newton.linear[:] = augmented.linear
     newton.move_to(augmented.theta)
     limit = min(augmented.limit, augmented.longest_move)

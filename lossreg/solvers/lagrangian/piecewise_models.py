@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from lossreg.arrays import Vector, dense, stack_rows
+from lossreg.arrays import Vector, compact, stack_rows
 from lossreg.clock import Clock
 from lossreg.model.problem import Problem
 from lossreg.solvers.deadline import Deadline
@@ -15,10 +15,7 @@ from lossreg.solvers.lagrangian.piecewise_form import (
     widened,
 )
 from lossreg.solvers.lagrangian.semismooth import MultiplierModels, SemismoothNewton
-from lossreg.solvers.linalg.columns import columns_of
 from lossreg.solvers.model_solver import ModelSolver
-
-_SMALL_MATRIX = 10_000  # So few entries are quicker to use in a dense table.
 
 
 def piecewise_models(problem: Problem, highest: float, lowest: float, clock: Clock) -> ModelSolver:
@@ -71,13 +68,11 @@ def _form(problem: Problem, lam: float) -> PiecewiseForm:
 def _newton(form: PiecewiseForm, functions: Envelopes, clock: Clock) -> SemismoothNewton:
     size = len(form.linear)
     blocks = [term.matrix for term in form.terms] + [groups.matrix for groups in form.groups]
-    matrix = stack_rows(blocks or [np.empty((0, size))])
-    if matrix.shape[0] * size <= _SMALL_MATRIX:
-        matrix = dense(matrix)
+    matrix = compact(stack_rows(blocks or [np.empty((0, size))]))
     first = sum(term.matrix.shape[0] for term in form.terms)
     starts = np.cumsum(np.concatenate([[first], *(each.sizes for each in form.groups)]))
     groups = GroupEnvelopes(functions, starts)
-    return SemismoothNewton(columns_of(matrix), groups, form.movable, Deadline(clock))
+    return SemismoothNewton(matrix, groups, form.movable, Deadline(clock))
 
 
 def _envelopes(form: PiecewiseForm) -> Envelopes:

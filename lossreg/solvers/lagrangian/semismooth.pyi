@@ -1,14 +1,13 @@
-from lossreg.arrays import Mask, Vector
+from lossreg.arrays import Mask, Matrix, Vector
 from lossreg.solvers.deadline import Deadline
 from lossreg.solvers.lagrangian.envelopes import GroupEnvelopes
-from lossreg.solvers.linalg.columns import Columns
 from lossreg.solvers.model_solver import ModelSolver
 
 class SemismoothNewton:
     point: Vector
     linear: Vector
     def __init__(
-        self, columns: Columns, groups: GroupEnvelopes, movable: Mask, deadline: Deadline
+        self, A: Matrix, groups: GroupEnvelopes, movable: Mask, deadline: Deadline
     ) -> None: ...
     def move_to(self, theta: Vector) -> None: ...
     def minimize(self, width: float, damping: float, limit: float, most_steps: int) -> float: ...

@@ -7,22 +7,25 @@ element on its piece ends at the minimum. Some runs of the rows may be under gro
 
 import numpy as np
 
+from lossreg.solvers.linalg.columns import columns_of
+
 cimport cython
 from libc.float cimport DBL_EPSILON
 from libc.math cimport INFINITY, fabs, sqrt
-from libc.string cimport memcmp, memcpy, memset
+from libc.string cimport memcpy, memset
 
 from lossreg.solvers.deadline cimport Deadline
 from lossreg.solvers.lagrangian.envelope_line cimport EnvelopeLine
 from lossreg.solvers.lagrangian.envelopes cimport Envelope, Envelopes, GroupEnvelopes, envelope
 from lossreg.solvers.linalg.cholesky cimport Cholesky
-from lossreg.solvers.linalg.columns cimport Columns, DenseColumns
+from lossreg.solvers.linalg.columns cimport Columns, DenseColumns, SparseColumns
+from lossreg.solvers.linalg.storage cimport Storage
 from lossreg.solvers.linalg.vectors cimport axpy, dot, dot4, scale_by
 from lossreg.solvers.line_search cimport Search
 from lossreg.solvers.model_solver cimport ModelSolver
 
-cdef Py_ssize_t PANEL_ROWS = 256  # Rows of A are gathered in panels that stay in the cache.
-cdef double RELATIVE_DAMPING = 1e-14
+include "equations.pxi"
+
 cdef double FIRST_REACH = 30  # The first trial moves no element by more than so many widths.
 cdef double FLAT = 1e-4  # A length is exact if it leaves this share of the slope.
 cdef double ELEMENT_OPERATIONS = 100  # About what one element costs in one step.
@@ -35,7 +38,6 @@ cdef class SemismoothNewton:
     cdef readonly object point  # The current theta.
     cdef readonly object linear
     cdef Columns columns
-    cdef Columns hessian  # H, or None if it is zero.
     cdef Envelopes functions
     cdef GroupEnvelopes groups
     cdef Deadline deadline
@@ -44,25 +46,17 @@ cdef class SemismoothNewton:
     cdef const Py_ssize_t[::1] movable  # Their indices, followed by those of the others.
     cdef double[::1] linear_view
     cdef double[::1] z, move, slopes, curvatures  # One entry for each element.
-    cdef double[::1] gradient, smooth_gradient, solved, least_pivots
-    cdef Cholesky factor
-    cdef double[::1] factored_curvatures  # Those that the factor holds.
-    cdef double factored_damping  # The same. It is negative if there is no factor.
-    cdef double[::1] panel, roots, group_entries
-    cdef Py_ssize_t[::1] panel_rows, all_rows
+    cdef double[::1] gradient, smooth_gradient, solved
+    cdef Equations equations
 
-    def __init__(
-        self, Columns columns not None, GroupEnvelopes groups not None, movable,
-        Deadline deadline not None,
-    ):
+    def __init__(self, A, GroupEnvelopes groups not None, movable, Deadline deadline not None):
         cdef Envelopes functions = groups.elements
-        self.n_rows = columns.n_rows
-        self.size = columns.n_columns
+        self.columns = columns_of(A)
+        self.n_rows, self.size = A.shape
         if not len(movable) == self.size > 0 or functions.count != self.n_rows + self.size:
             raise ValueError("Each row and each column needs one function.")
         if groups.starts[groups.count] > self.n_rows:
             raise ValueError("The groups must consist of rows.")
-        self.columns = columns
         self.groups = groups
         self.functions = functions
         self.deadline = deadline
@@ -76,20 +70,16 @@ cdef class SemismoothNewton:
         move = np.zeros(functions.count)
         self.move = move
         self.line = EnvelopeLine(functions, groups, z, move)
-        self.slopes = np.empty(functions.count)
-        self.curvatures = np.empty(functions.count)
+        slopes = np.empty(functions.count)
+        curvatures = np.empty(functions.count)
+        self.slopes = slopes
+        self.curvatures = curvatures
+        self.equations = Equations(
+            A, self.columns, groups, np.flatnonzero(movable), slopes, curvatures, deadline
+        )
         self.gradient = np.zeros(self.size)
         self.smooth_gradient = np.empty(self.size)
         self.solved = np.empty(self.size)
-        self.least_pivots = np.empty(self.size)
-        self.factor = Cholesky(self.size)
-        self.factored_curvatures = np.empty(functions.count)
-        self.factored_damping = -1
-        self.panel = np.empty(self.size * PANEL_ROWS)
-        self.roots = np.empty(PANEL_ROWS)
-        self.panel_rows = np.empty(PANEL_ROWS, np.intp)
-        self.group_entries = np.empty(groups.starts[groups.count])
-        self.all_rows = np.arange(groups.starts[groups.count], dtype=np.intp)
 
     def move_to(self, const double[::1] theta):
         if theta.shape[0] != self.size:
@@ -112,9 +102,6 @@ cdef class SemismoothNewton:
         memcpy(&self.z[self.n_rows], theta, self.size * sizeof(double))
         self.columns.add_each(self.size, &self.movable[0], theta, 1.0, &self.z[0])
 
-    cdef inline void forget_factor(self) noexcept nogil:
-        self.factored_damping = -1
-
     cdef void snap(self, double* point) noexcept nogil:
         """The point, with each entry that is within the zone of a kink put exactly there."""
         cdef Py_ssize_t i, j, place
@@ -136,7 +123,7 @@ cdef class SemismoothNewton:
         cdef bint is_exact
         self.differentiate()
         for _ in range(most_steps):
-            if not self.factorize(damping):
+            if self.deadline.spend(self.step_operations()) or not self.equations.factorize(damping):
                 return False
             decrease = self.solve()
             if not decrease > 0:
@@ -171,102 +158,13 @@ cdef class SemismoothNewton:
             j = self.movable[k]
             self.gradient[j] += self.smooth_gradient[j] + self.slopes[self.n_rows + j]
 
-    cdef bint factorize(self, double damping) except -1 nogil:
-        """Factorize the damped Hessian, if it has changed. False if that fails or time is up."""
-        cdef size_t curvature_bytes = self.functions.count * sizeof(double)
-        cdef Py_ssize_t k
-        cdef double* row
-        if self.deadline.spend(self.step_operations()):
-            return False
-        if damping == self.factored_damping:
-            if memcmp(&self.curvatures[0], &self.factored_curvatures[0], curvature_bytes) == 0:
-                return True
-        self.factored_damping = -1
-        if not self.form_hessian():
-            return False
-        for k in range(self.n_movable):
-            row = self.hessian_row(k)
-            self.least_pivots[k] = damping + RELATIVE_DAMPING * row[k]
-            row[k] += self.least_pivots[k]
-        if not self.factor.factorize(self.n_movable, &self.least_pivots[0]):
-            return False
-        memcpy(&self.factored_curvatures[0], &self.curvatures[0], curvature_bytes)
-        self.factored_damping = damping
-        return True
-
-    cdef bint form_hessian(self) except -1 nogil:
-        """Write its upper triangle into the factor's table. Returns False if the time is up."""
-        cdef Py_ssize_t i, k, count = 0
-        cdef double* row
-        for k in range(self.n_movable):
-            row = self.hessian_row(k)
-            if self.hessian is None:
-                for i in range(k, self.n_movable):
-                    row[i] = 0
-            else:
-                self.hessian.take(self.movable[k], self.n_movable - k, &self.movable[k], row + k)
-            row[k] += self.curvatures[self.n_rows + self.movable[k]]
-        for i in range(self.n_rows):
-            if self.curvatures[i] > 0:
-                self.panel_rows[count] = i
-                self.roots[count] = sqrt(self.curvatures[i])
-                count += 1
-            if count == PANEL_ROWS or (count > 0 and i == self.n_rows - 1):
-                self.add_panel(count)
-                if self.deadline.spend(<double> count * self.size * self.size):
-                    return False
-                count = 0
-        for k in range(self.groups.count):
-            if not self.groups.is_on_kink(k, &self.curvatures[0]):
-                self.flatten_along_slopes(k)
-        return True
-
-    cdef void flatten_along_slopes(self, Py_ssize_t group) noexcept nogil:
-        """Take out the curvature that the panels gave a group along its own direction."""
-        cdef Py_ssize_t first = self.groups.starts[group], end = self.groups.starts[group + 1]
-        cdef double weight = self.groups.weight[group]
-        cdef double factor = -self.curvatures[first] / (weight * weight)
-        cdef double* direction = &self.solved[0]
-        cdef double* entries = &self.group_entries[0]
-        cdef double* row
-        cdef Py_ssize_t k
-        for k in range(self.n_movable):
-            self.columns.take(self.movable[k], end - first, &self.all_rows[first], entries)
-            direction[k] = dot(end - first, entries, &self.slopes[first])
-        for k in range(self.n_movable):
-            if direction[k] != 0:
-                row = self.hessian_row(k)
-                axpy(self.n_movable - k, factor * direction[k], direction + k, row + k)
-
-    cdef void add_panel(self, Py_ssize_t count) noexcept nogil:
-        """Add the outer products of the rows in ``panel_rows``, times their curvatures."""
-        cdef const double* four[4]
-        cdef double products[4]
-        cdef double* column
-        cdef Py_ssize_t i, j, k, first
-        for k in range(self.n_movable):
-            column = &self.panel[k * count]
-            self.columns.take(self.movable[k], count, &self.panel_rows[0], column)
-            for i in range(count):
-                column[i] *= self.roots[i]
-            first = 0
-            while first + 4 <= k + 1:
-                for j in range(4):
-                    four[j] = &self.panel[(first + j) * count]
-                dot4(count, four, column, products)
-                for j in range(4):
-                    self.hessian_row(first + j)[k] += products[j]
-                first += 4
-            for j in range(first, k + 1):
-                self.hessian_row(j)[k] += dot(count, &self.panel[j * count], column)
-
     cdef double solve(self) noexcept nogil:
         """Put the Newton move of z in ``move``. Returns how fast the value falls along it."""
         cdef double* theta_move = &self.move[self.n_rows]
         cdef Py_ssize_t i, k
         for k in range(self.n_movable):
             self.solved[k] = -self.gradient[self.movable[k]]
-        self.factor.solve(&self.solved[0])
+        self.equations.factor.solve(&self.solved[0])
         for k in range(self.n_movable):
             theta_move[self.movable[k]] = self.solved[k]
         for i in range(self.n_rows):
@@ -279,7 +177,7 @@ cdef class SemismoothNewton:
         cdef double speed = largest(self.functions.count, &self.move[0])
         cdef double first = 1
         cdef Py_ssize_t j
-        if self.hessian is None:  # Beyond the zones, the step has seen no curvature.
+        if self.equations.hessian is None:  # Beyond the zones, the step has seen no curvature.
             first = min(1.0, FIRST_REACH * width / speed)
         for j in range(self.size):
             self.solved[j] = 0
@@ -314,16 +212,12 @@ cdef class SemismoothNewton:
         return distance
 
     cdef void add_hessian_times(self, const double* vector, double* target) noexcept nogil:
-        if self.hessian is not None:
-            self.hessian.add_each(self.size, &self.movable[0], vector, 1.0, target)
-
-    cdef inline double* hessian_row(self, Py_ssize_t k) noexcept nogil:
-        return self.factor.upper + k * self.factor.capacity
+        if self.equations.hessian is not None:
+            self.equations.hessian.add_each(self.size, &self.movable[0], vector, 1.0, target)
 
     cdef double step_operations(self) noexcept nogil:
-        cdef double size = self.size
-        cdef double products = 4 * self.columns.mean_entries * size
-        return products + ELEMENT_OPERATIONS * self.functions.count + size * size * size / 3
+        cdef double products = 4 * (self.columns.mean_entries + self.size) * self.size
+        return products + ELEMENT_OPERATIONS * self.functions.count
 
 
 cdef double largest(Py_ssize_t count, const double* values) noexcept nogil:

@@ -13,5 +13,5 @@ cdef class Cholesky:
     cdef double project(self, double* column, double diagonal) noexcept nogil
     cdef void append(self, const double* projected, double remainder) noexcept nogil
     cdef void delete(self, Py_ssize_t position, double* carried) noexcept nogil
-    cdef bint add_outer_product(self, double weight, double* vector) noexcept nogil
+    cdef double add_outer_product(self, double weight, double* vector) noexcept nogil
     cdef bint factorize(self, Py_ssize_t size, const double* least_pivots) noexcept nogil

@@ -126,26 +126,30 @@ cdef class Cholesky:
                 rotate(1, cosine, sine, carried + i, carried + i + 1)
         self.size = last
 
-    cdef bint add_outer_product(self, double weight, double* vector) noexcept nogil:
+    cdef double add_outer_product(self, double weight, double* vector) noexcept nogil:
         """Add ``weight * outer(vector, vector)`` to A, and overwrite the vector.
 
-        Returns False, with R spoilt, if a negative weight leaves A no longer positive definite.
+        Returns the factor by which the determinant changes. That is 0, with R spoilt, if a negative
+        weight leaves A no longer positive definite.
         """
         cdef Py_ssize_t i, count
-        cdef double share, growth
+        cdef double share, growth, product = 1
         cdef double* entries
         for i in range(self.size):
+            if vector[i] == 0:
+                continue
             entries = row(self, i) + i
             count = self.size - i
             share = vector[i] / entries[0]
             growth = 1 + weight * share * share
             if not growth > 0:
-                return False
+                return 0
             axpy(count, -share, entries, vector + i)
             scale_by(count, sqrt(growth), entries)
             axpy(count, weight * share / sqrt(growth), vector + i, entries)
             weight /= growth
-        return True
+            product *= growth
+        return product
 
     cdef bint factorize(self, Py_ssize_t size, const double* least_pivots) noexcept nogil:
         """Factorize the matrix whose upper triangle the caller has written into the table.

@@ -1,0 +1,211 @@
+# Newton's equations in the movable entries. Their matrix is H plus A' diag(curvatures) A, with the
+# curvatures of the entries' own functions and some damping on its diagonal.
+
+cdef Py_ssize_t PANEL_ROWS = 256  # Rows of a dense A are gathered in panels that stay in the cache.
+cdef double RELATIVE_DAMPING = 1e-14
+cdef Py_ssize_t COLUMNS_PER_UPDATE = 12  # A new factor costs one update for every so many columns.
+cdef double LEAST_REMAINDER = 1e-7  # An update that leaves less of a curvature loses its digits.
+
+
+@cython.final
+cdef class Equations(Storage):
+    """The factor follows the curvatures. Where few have changed, it is updated by their rows."""
+
+    cdef Columns columns
+    cdef SparseColumns rows  # Those of a sparse A on the movable entries, or else None.
+    cdef Columns hessian  # H, or None if it is zero.
+    cdef GroupEnvelopes groups
+    cdef Deadline deadline
+    cdef Py_ssize_t n_rows, size, n_movable
+    cdef const Py_ssize_t* movable
+    cdef const double* slopes  # The caller writes into these two.
+    cdef const double* curvatures
+    cdef Cholesky factor
+    cdef double* factored  # The curvatures that it holds.
+    cdef double factored_damping  # It is negative if there is no factor.
+    cdef Py_ssize_t updates  # Since it was last computed anew.
+    cdef double* least_pivots
+    cdef double* vector
+    cdef double* panel
+    cdef double* roots
+    cdef double* group_entries
+    cdef Py_ssize_t* panel_rows
+    cdef Py_ssize_t* all_rows
+
+    def __init__(
+        self, A, Columns columns, GroupEnvelopes groups, movable, slopes, curvatures,
+        Deadline deadline,
+    ):
+        """``movable`` lists those entries."""
+        self.columns = columns
+        self.groups = groups
+        self.deadline = deadline
+        self.n_rows = columns.n_rows
+        self.size = columns.n_columns
+        self.n_movable = len(movable)
+        self.movable = self.keep_indices(movable, self.n_movable, self.size)
+        self.slopes = self.keep_doubles(slopes, self.n_rows + self.size)
+        self.curvatures = self.keep_doubles(curvatures, self.n_rows + self.size)
+        self.factor = Cholesky(self.size)
+        self.factored = self.new_doubles(self.n_rows + self.size)
+        self.factored_damping = -1
+        self.least_pivots = self.new_doubles(self.size)
+        self.vector = self.new_doubles(self.size)
+        if isinstance(columns, SparseColumns):
+            self.rows = SparseColumns(A[:, movable].T)
+        else:
+            self.panel = self.new_doubles(self.size * PANEL_ROWS)
+            self.roots = self.new_doubles(PANEL_ROWS)
+            self.panel_rows = self.new_indices(PANEL_ROWS)
+        count = groups.starts[groups.count]
+        self.group_entries = self.new_doubles(count)
+        self.all_rows = self.keep_indices(np.arange(count), count, count)
+
+    cdef inline void forget_factor(self) noexcept nogil:
+        self.factored_damping = -1
+
+    cdef bint factorize(self, double damping) except -1 nogil:
+        """False if that fails, or the time is up."""
+        cdef Py_ssize_t k
+        cdef double* row
+        if damping == self.factored_damping and self.update_factor():
+            return True
+        self.forget_factor()
+        if self.deadline.spend(<double> self.size * self.size * self.size / 3):
+            return False
+        if not self.form_matrix():
+            return False
+        for k in range(self.n_movable):
+            row = self.matrix_row(k)
+            self.least_pivots[k] = damping + RELATIVE_DAMPING * row[k]
+            row[k] += self.least_pivots[k]
+        if not self.factor.factorize(self.n_movable, self.least_pivots):
+            return False
+        memcpy(self.factored, self.curvatures, (self.n_rows + self.size) * sizeof(double))
+        self.factored_damping = damping
+        self.updates = 0
+        return True
+
+    cdef bint update_factor(self) noexcept nogil:
+        """Curvature is added before any is taken away. False if a new factor is needed."""
+        cdef Py_ssize_t i, changes = 0, count = self.n_rows + self.size
+        for i in range(count):
+            changes += self.curvatures[i] != self.factored[i]
+        if changes == 0:
+            return True
+        self.updates += changes
+        if COLUMNS_PER_UPDATE * changes > self.n_movable or self.updates > self.n_movable:
+            return False
+        if self.groups.count > 0:  # Their matrix also depends on their slopes.
+            return False
+        for i in range(count):
+            if self.curvatures[i] > self.factored[i] and not self.update_by(i):
+                return False
+        for i in range(count):
+            if self.curvatures[i] < self.factored[i] and not self.update_by(i):
+                return False
+        return True
+
+    cdef bint update_by(self, Py_ssize_t element) noexcept nogil:
+        cdef Py_ssize_t k
+        cdef double change = self.curvatures[element] - self.factored[element]
+        for k in range(self.n_movable):
+            if element < self.n_rows:
+                self.columns.take(self.movable[k], 1, &element, self.vector + k)
+            else:
+                self.vector[k] = self.movable[k] == element - self.n_rows
+        self.factored[element] = self.curvatures[element]
+        return self.factor.add_outer_product(change, self.vector) > LEAST_REMAINDER
+
+    cdef bint form_matrix(self) except -1 nogil:
+        """Write its upper triangle into the factor's table. Returns False if the time is up."""
+        cdef Py_ssize_t k
+        cdef double* row
+        for k in range(self.n_movable):
+            row = self.matrix_row(k)
+            if self.hessian is None:
+                memset(row + k, 0, (self.n_movable - k) * sizeof(double))
+            else:
+                self.hessian.take(self.movable[k], self.n_movable - k, self.movable + k, row + k)
+            row[k] += self.curvatures[self.n_rows + self.movable[k]]
+        if self.rows is None:
+            self.add_dense_rows()
+        else:
+            self.add_sparse_rows()
+        for k in range(self.groups.count):
+            if not self.groups.is_on_kink(k, self.curvatures):
+                self.flatten_along_slopes(k)
+        return not self.deadline.expired
+
+    cdef int add_sparse_rows(self) except -1 nogil:
+        cdef Py_ssize_t i, a, b, begin, end
+        cdef double factor
+        cdef double* row
+        for i in range(self.n_rows):
+            if self.curvatures[i] > 0:
+                begin = self.rows.starts[i]
+                end = self.rows.starts[i + 1]
+                for a in range(begin, end):
+                    row = self.matrix_row(self.rows.rows[a])
+                    factor = self.curvatures[i] * self.rows.values[a]
+                    for b in range(a, end):
+                        row[self.rows.rows[b]] += factor * self.rows.values[b]
+                if self.deadline.spend((end - begin) * (end - begin)):
+                    break
+        return 0
+
+    cdef int add_dense_rows(self) except -1 nogil:
+        cdef Py_ssize_t i, count = 0
+        for i in range(self.n_rows):
+            if self.curvatures[i] > 0:
+                self.panel_rows[count] = i
+                self.roots[count] = sqrt(self.curvatures[i])
+                count += 1
+            if count == PANEL_ROWS or (count > 0 and i == self.n_rows - 1):
+                self.add_panel(count)
+                if self.deadline.spend(<double> count * self.size * self.size):
+                    break
+                count = 0
+        return 0
+
+    cdef void flatten_along_slopes(self, Py_ssize_t group) noexcept nogil:
+        """Take out the curvature that its rows gave a group along its own direction."""
+        cdef Py_ssize_t first = self.groups.starts[group], end = self.groups.starts[group + 1]
+        cdef double weight = self.groups.weight[group]
+        cdef double factor = -self.curvatures[first] / (weight * weight)
+        cdef double* direction = self.vector
+        cdef double* entries = self.group_entries
+        cdef double* row
+        cdef Py_ssize_t k
+        for k in range(self.n_movable):
+            self.columns.take(self.movable[k], end - first, &self.all_rows[first], entries)
+            direction[k] = dot(end - first, entries, &self.slopes[first])
+        for k in range(self.n_movable):
+            if direction[k] != 0:
+                row = self.matrix_row(k)
+                axpy(self.n_movable - k, factor * direction[k], direction + k, row + k)
+
+    cdef void add_panel(self, Py_ssize_t count) noexcept nogil:
+        """Add the outer products of the rows in ``panel_rows``, times their curvatures."""
+        cdef const double* four[4]
+        cdef double products[4]
+        cdef double* column
+        cdef Py_ssize_t i, j, k, first
+        for k in range(self.n_movable):
+            column = &self.panel[k * count]
+            self.columns.take(self.movable[k], count, self.panel_rows, column)
+            for i in range(count):
+                column[i] *= self.roots[i]
+            first = 0
+            while first + 4 <= k + 1:
+                for j in range(4):
+                    four[j] = &self.panel[(first + j) * count]
+                dot4(count, four, column, products)
+                for j in range(4):
+                    self.matrix_row(first + j)[k] += products[j]
+                first += 4
+            for j in range(first, k + 1):
+                self.matrix_row(j)[k] += dot(count, &self.panel[j * count], column)
+
+    cdef inline double* matrix_row(self, Py_ssize_t k) noexcept nogil:
+        return self.factor.upper + k * self.factor.capacity
