@@ -71,3 +71,12 @@ def test_it_keeps_to_a_time_limit(ticking_clock):
     with pytest.warns(UserWarning, match="time limit"):
         fit = objective.fit(X, y, time_limit=4)
     assert fit.status == "time_limit" and fit.objective - fit.gap <= objective.fit(X, y).objective
+
+
+def test_a_looser_tolerance_is_proven_by_the_same_solver():
+    rng = np.random.default_rng(0)
+    X, Y = rng.standard_normal((15, 250)), rng.standard_normal((15, 4))
+    objective = lr.Squared() + lr.Linf().of(lr.Differences())
+    fit = objective.fit(X, Y, tol=1e-4, time_limit=60)
+    assert fit.status == "optimal"
+    assert [attempt.solver for attempt in fit.attempts] == ["interior_point"]

@@ -71,6 +71,9 @@ def entries_of(frozen: Any) -> Iterator[tuple[Hashable, float]]:
 
 def code(value: Any) -> str:
     """Python source for an argument."""
+    if isinstance(value, tuple) and set(map(type, value)) == {float}:
+        written = {number: code(number) for number in set(value)}  # A long row repeats a few.
+        return "[" + ", ".join(map(written.__getitem__, value)) + "]"
     if isinstance(value, tuple):
         return "[" + ", ".join(map(code, value)) + "]"
     if isinstance(value, float) and math.isinf(value):

@@ -34,7 +34,8 @@ from lossreg.solvers.lagrangian.polish import certified
 from lossreg.solvers.lagrangian.warm_start import Start, WarmStarted
 
 _MOST_STEPS = 100
-_GAP_SHARE = 1e-3  # It crosses over at this share of the tolerance.
+_GAP_SHARE = 1e-3  # It crosses over at this share of the tolerance,
+_WIDEST_GAP = 1e-11  # and never at a wider gap, at which it could mistake the active set.
 _RESIDUAL_SHARE = 1e-8  # And once only this share of the first residuals is left.
 
 
@@ -104,7 +105,8 @@ class InteriorPoint(WarmStarted):
     def _is_near(self, iterate: Iterate, point: Solution) -> bool:
         if iterate.infeasibility > _RESIDUAL_SHARE:
             return False
-        return iterate.complementarity <= _GAP_SHARE * self.tol * point.magnitude + point.rounding
+        gap = min(_GAP_SHARE * self.tol, _WIDEST_GAP)
+        return iterate.complementarity <= gap * point.magnitude + point.rounding
 
     def _point(self, problem: Problem, lam: float, x: Vector) -> Solution:
         region = problem.region

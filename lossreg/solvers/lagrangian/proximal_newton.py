@@ -18,7 +18,7 @@ from lossreg.solvers.model_solver import ModelSolver
 FINEST_KKT = 1e-10  # A smaller tolerance needs the gap, since rounding hides such KKT errors.
 _MOST_STEPS = 60
 _POINTS_AT_ONCE = 50
-_FALL = 0.25  # Points are solved for an objective that may fall to this share of the last.
+_FALL = 0.4  # Points are solved for an objective that may fall to this share of the last.
 _MOST_ROUNDS = 30
 
 
