@@ -31,6 +31,7 @@ from lossreg import (
     Tweedie,
     lam,
 )
+from lossreg.arrays import Vector
 
 _REPEATS, _PATIENCE = 5, 10.0  # A call is repeated so often, or until so many seconds are spent.
 _LOSSES = {"squared": Squared(), "logistic": Logistic(), "poisson": Poisson(), "huber": Huber(0.1)}
@@ -73,7 +74,8 @@ RUNS = HEADLINE | {
     "visits_gamma": Run("visits", "gamma", "lasso", ("glum",)),
     "visits_tweedie": Run("visits", "tweedie", "lasso", ("glum",)),
     "tall_ridge": Run("tall", "squared", "ridge", ("glmnet",)),
-    "text_lasso": Run("text", "squared", "lasso", ("glmnet",)),
+    "text_lasso": Run("text", "squared", "lasso", ("glmnet", "glmnet_range")),
+    "text_logistic": Run("text", "logistic", "lasso", ("glmnet", "glmnet_range")),
     "text_ridge": Run("text", "squared", "ridge", ("glmnet",)),
 }
 
@@ -97,8 +99,11 @@ def _glum_seconds(loss: str, X: Any, y: Any) -> float:
     return _seconds(lambda: model.fit(X, y))
 
 
-def _peer_seconds(peer: str, run: Run, data: Data) -> float | None:
+def _peer_seconds(peer: str, run: Run, data: Data, lambdas: Vector) -> float | None:
     X, y, alpha = data.X, data.y, _ALPHAS[run.penalty]
+    if peer == "glmnet_range":  # It stops where lossreg's own curve does.
+        grid = np.array([len(lambdas), lambdas[-1] / lambdas[0]])
+        return outside.time_cv(peer, run.loss, X, y, grid, alpha)
     if peer == "sklearn":
         model = LassoCV(cv=10) if alpha == 1 else ElasticNetCV(l1_ratio=alpha, cv=10)
         with warnings.catch_warnings(action="ignore"):  # It may stop before it has converged.
@@ -114,12 +119,16 @@ def measure(name: str, without: list[str]) -> tuple[bool, dict[str, float]]:
     """Print one run. Returns whether the chosen fit is proven, and the speed-up over each peer."""
     run = RUNS[name]
     data = TABLES[run.table]()
-    data = data._replace(y=data.y + 1) if run.loss == "gamma" else data
+    if run.loss == "gamma":
+        data = data._replace(y=data.y + 1)
+    if run.loss == "logistic" and run.table == "text":
+        data = data._replace(y=np.sign(data.y))
     X, options = data.X, {"standardize": True, "scoring": run.scoring, "progress": False}
     cv = partial(run.objective(data).cv, X, data.y, cv=10, **options)  # NCI60 would get 8.
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The least populated class")  # NCI60 has 8 melanomas.
-        best, seconds = cv().best, _seconds(lambda: cv().best)
+        result, seconds = cv(), _seconds(lambda: cv().best)
+        best = result.best
         tracemalloc.start()
         cv()
         peak = tracemalloc.get_traced_memory()[1]
@@ -129,7 +138,7 @@ def measure(name: str, without: list[str]) -> tuple[bool, dict[str, float]]:
     print(f"  lossreg {seconds:8.3f} s   {best.status}, {peak / 1e6:.1f} MB = {peak / size:.1f} X")
     ratios = {}
     for peer in [each for each in run.peers if each not in without]:
-        if (theirs := _peer_seconds(peer, run, data)) is None:
+        if (theirs := _peer_seconds(peer, run, data, result.lambdas)) is None:
             print(f"  {peer:<7} skipped: not installed")
         else:
             ratios[peer] = theirs / seconds

@@ -29,6 +29,14 @@ by_cv <- function(family) function() {
   function() NULL
 }
 
+# Here lambdas holds the length of the grid, and its last value over its first.
+by_cv_on_range <- function(family) function() {
+  suppressWarnings(glmnet::cv.glmnet(
+    X, y, family = family, alpha = tol, nlambda = lambdas[1], lambda.min.ratio = lambdas[2]
+  ))
+  function() NULL
+}
+
 refit <- function(used) replace(0 * used, used, .lm.fit(cbind(1, X)[, used], y)$coefficients)
 
 # Each does the work that is timed, and returns a function that reads out the coefficients.
@@ -48,6 +56,8 @@ solvers <- list(
   },
   glmnet_cv_squared = by_cv("gaussian"),
   glmnet_cv_logistic = by_cv("binomial"),
+  glmnet_range_cv_squared = by_cv_on_range("gaussian"),
+  glmnet_range_cv_logistic = by_cv_on_range("binomial"),
   glmnet_cv_poisson = by_cv("poisson"),
   hqreg_huber = function() {
     fit <- hqreg::hqreg_raw(X, y, "huber", gamma = 1, lambda = lambdas / (2 * n), eps = tol)

@@ -52,8 +52,12 @@ def _run(command: list[str], X: Matrix, y: Vector, lambdas: Vector, tol: float) 
 def time_cv(
     package: str, family: str, X: Matrix, y: Vector, starts: Vector, alpha: float
 ) -> float | None:
-    """The seconds of glmnet's or adelie's cross-validation, or None if it is not installed."""
-    peer, command = (glmnet, _IN_R) if package == "glmnet" else (adelie, _IN_ADELIE)
+    """The seconds of glmnet's or adelie's cross-validation, or None if it is not installed.
+
+    ``starts`` are those of adelie's groups. For "glmnet_range", they are the length of the grid and
+    its last value over its first.
+    """
+    peer, command = (glmnet, _IN_R) if package.startswith("glmnet") else (adelie, _IN_ADELIE)
     if not peer(family).is_installed():
         return None
     return float(_exchange([*command, f"{package}_cv_{family}"], X, y, starts, alpha)[0])

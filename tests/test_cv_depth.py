@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 import lossreg as lr
+from benchmarks.workloads import documents
 from lossreg import L1, ElasticNet, Logistic, Squared, lam
-from lossreg.validation.paths import PathValidation
+from lossreg.solvers.choice import Chooser
 
 NET, LOGIT = Squared() + lam * ElasticNet(1, 0.01), Logistic() + lam * L1()
 
@@ -32,6 +33,18 @@ def test_an_early_end_changes_no_error_and_no_choice(seed, scoring):
     assert (cv.best.lam, cv.one_se.lam) == (whole.best.lam, whole.one_se.lam)
     for criterion in ["aic", "bic"]:
         assert cv.path.select(criterion).lam == pytest.approx(whole.path.select(criterion).lam)
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_among_very_many_columns_a_clear_rise_ends_the_grid_and_changes_no_choice(seed):
+    X, y = documents(np.random.default_rng(seed), 1200, 3000, 40)
+    lasso = Squared() + lam * L1()
+    cv = lasso.cv(X, y, cv=4, standardize=True, solver="descent")
+    grid = cv.lambdas[0] * np.geomspace(1, 1e-2, 100)
+    whole = lasso.cv(X, y, cv=4, standardize=True, solver="descent", lambdas=grid)
+    assert cv.best.lam / 10 < cv.lambdas[-1] <= cv.best.lam / 2 and len(cv.lambdas) < 100
+    np.testing.assert_allclose(cv.mean, whole.mean[: len(cv.lambdas)], rtol=1e-4)
+    assert (cv.best.lam, cv.one_se.lam) == pytest.approx((whole.best.lam, whole.one_se.lam))
 
 
 def test_later_stretches_give_the_errors_of_one_whole_grid():
@@ -92,13 +105,13 @@ def test_a_grid_with_l0_goes_on_past_its_first_stretch():
 
 def test_a_fold_that_rounding_ends_above_the_minimum_does_not_move_the_choice(monkeypatch):
     (X, y), lasso = mostly_noise(0, 80, 6), Squared() + lam * L1()
-    right, trace = lasso.cv(X, y, cv=3), PathValidation._path
+    right, trace = lasso.cv(X, y, cv=3), Chooser.path
 
-    def cut_short(self, train, extent):
-        path = trace(self, train, extent)
-        if not path.exact:
+    def cut_short(self, problem, extent):
+        path = trace(self, problem, extent)
+        if not path.exact or problem.n == len(y):
             return path
         return replace(path, _curve=path._curve.until(path.lambdas[0] / 2), _limit="rounding")
 
-    monkeypatch.setattr(PathValidation, "_path", cut_short)
+    monkeypatch.setattr(Chooser, "path", cut_short)
     assert lasso.cv(X, y, cv=3).mean.min() == pytest.approx(right.mean.min(), rel=1e-3)

@@ -119,6 +119,20 @@ def test_descent_on_repeated_columns_equals_cvxpy(loss, l2, form):
         np.testing.assert_allclose(path.coefs[-1], reference.coef, atol=1e-4)
 
 
+@pytest.mark.parametrize("form", [np.asarray, sp.csc_array])
+@pytest.mark.parametrize("l2", [0.0, 0.3])
+def test_standardized_multiples_of_a_column_act_as_its_copies(l2, form):
+    rng = np.random.default_rng(2)
+    base, y = (rng.random((40, 150)) < 0.2) * rng.random((40, 150)), rng.standard_normal(40)
+    X = np.hstack([base, 3 * base, 0.7 * base])
+    options = {"lambdas": [6.0, 3.0], "standardize": True}
+    objective = SQUARED + lr.lam * (lr.L1() + l2 * lr.L2())
+    path = objective.path(form(X), y, solver="descent", **options)
+    single = (SQUARED + lr.lam * (lr.L1() + l2 / 3 * lr.L2())).path(base, y, **options).coefs
+    shares = [1 / 3, 1 / 9, 1 / 2.1] if l2 else [1, 0, 0]
+    np.testing.assert_allclose(path.coefs, np.hstack([each * single for each in shares]), atol=1e-6)
+
+
 def test_a_multinomial_elastic_net_divides_each_class_equally_among_repeated_columns():
     rng = np.random.default_rng(1)
     X, y = np.tile(rng.standard_normal((45, 50)), 3), np.arange(45) % 3

@@ -1,21 +1,21 @@
-"""Columns of a design that repeat another, as fingerprints and rare indicators often do."""
+"""Columns of a design that repeat another, as fingerprints, rare indicators and rare words do."""
 
 import numpy as np
 import scipy.sparse as sp
 
-from lossreg.arrays import Indices, Matrix, Table, dense, slices
+from lossreg.arrays import Indices, Matrix, Table, Vector, dense, slices
 
 _ROUNDING = 1e-14  # Centring and scaling may round equal columns differently.
 _NEAR_KEYS = 1e-11  # Columns are compared if their products with one vector are this close.
 _ENTRIES_AT_ONCE = 2**15
 
 
-def first_equal_columns(X: Matrix) -> Indices:
-    """For each column, the first that equals it. The columns are scaled to a size near 1."""
+def first_like_columns(X: Matrix, sizes: Vector) -> Indices:
+    """For each column, the first that equals it once both are divided by their positive sizes."""
     n, p = X.shape
-    if not sp.issparse(X) and np.diff(np.sort(X[0])).min(initial=np.inf) > _ROUNDING:
+    if not sp.issparse(X) and np.diff(np.sort(X[0] / sizes)).min(initial=np.inf) > _NEAR_KEYS:
         return np.arange(p)  # The first row tells all apart.
-    keys = np.sin(np.arange(1, n + 1) ** 2.0) @ X
+    keys = np.sin(np.arange(1, n + 1) ** 2.0) @ X / sizes
     order = np.argsort(keys)
     is_new = np.append(True, np.diff(keys[order]) > _NEAR_KEYS * np.abs(keys).max())
     firsts = np.empty(p, np.intp)
@@ -23,8 +23,9 @@ def first_equal_columns(X: Matrix) -> Indices:
     later = (firsts != np.arange(p)).nonzero()[0]
     for part in slices(len(later), _ENTRIES_AT_ONCE * p // max(X.size, 1)):
         columns = later[part]
-        distances = dense(abs(X[:, columns] - X[:, firsts[columns]]).max(axis=0)).ravel()
-        differing = columns[distances > _ROUNDING]
+        own = X[:, columns] * (1 / sizes[columns])
+        differences = own - X[:, firsts[columns]] * (1 / sizes[firsts[columns]])
+        differing = columns[_lengths(differences) > _ROUNDING * _lengths(own)]
         firsts[differing] = differing
     return firsts
 
@@ -32,3 +33,7 @@ def first_equal_columns(X: Matrix) -> Indices:
 def have_equal_weights(weights: Table, others: Table) -> Table:
     """Whether two columns' penalty weights differ by rounding alone."""
     return np.abs(weights - others) <= _ROUNDING * weights
+
+
+def _lengths(columns: Matrix) -> Vector:
+    return np.sqrt(dense((columns * columns).sum(axis=0)).ravel())

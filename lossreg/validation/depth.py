@@ -7,6 +7,7 @@ goes on past its usual end while the error still falls.
 import numpy as np
 
 from lossreg.arrays import EPS, Vector
+from lossreg.model.problem import Problem
 from lossreg.results.certificate import with_bound
 from lossreg.results.cross_validation import CrossValidation
 from lossreg.results.curves import Curve, Iterates, PiecewiseLinear
@@ -18,6 +19,13 @@ from lossreg.solvers.grid import GRID_SIZE, default_grid
 FIRST_STRETCH = GRID_SIZE // 2 + 1  # Half of the range of a default grid.
 MARGIN = 10.0  # The curve reaches at least this factor below its best lam, if the grid does.
 _SHORTEST_STRETCH = 5
+# Where more columns than this can be in the model, the cost of a point grows steeply along the
+# grid. Stretches are then short, and a narrower margin suffices if the error has risen by so many
+# standard errors over it.
+_MANY_COLUMNS = 1000
+_SHORT_STRETCH = 8
+_NARROW_MARGIN = 2.0
+_CLEAR_RISE = 3.0
 _DEEPEST = 1e-8  # A grid goes no further below its first value to reach the last knot.
 _FLAT = 1e-3  # A relative fall in the error that is not worth a longer grid.
 
@@ -54,10 +62,12 @@ def next_stretch(result: CrossValidation, usual: Vector) -> Vector:
     rest = usual[len(grid) :]
     if len(rest):
         best = int(np.argmin(result._changeable))
-        if best == len(grid) - 1:
-            return rest
         if _only_overfits_below(result, best):
             return np.empty(0)
+        if _may_have_many_columns(problem):
+            return rest[:_SHORT_STRETCH]
+        if best == len(grid) - 1:
+            return rest
         to_margin = np.count_nonzero(rest > grid[best] / MARGIN) + 1
         return (
             rest if grid[-1] <= grid[best] / MARGIN else rest[: max(to_margin, _SHORTEST_STRETCH)]
@@ -84,7 +94,9 @@ def _only_overfits_below(result: CrossValidation, best: int) -> bool:
     data must also have less loss left to shed, down to ``lam = 0``, than it shed over that margin.
     """
     grid, errors, path = result.lambdas, result._changeable, result.path
-    if grid[-1] > grid[best] / MARGIN or errors[-1] < errors[best:].max():
+    is_clear = errors[-1] > errors[best] + _CLEAR_RISE * result.se[best]
+    margin = _NARROW_MARGIN if is_clear and _may_have_many_columns(path._problem) else MARGIN
+    if grid[-1] > grid[best] / margin or errors[-1] < errors[best:].max():
         return False
     ends = np.array([grid[best], grid[-1]])
     if not path._curve.covers(ends).all():
@@ -100,6 +112,10 @@ def _only_overfits_below(result: CrossValidation, best: int) -> bool:
         return False
     bound = with_bound(last).bound
     return bound is not None and bound >= enough
+
+
+def _may_have_many_columns(problem: Problem) -> bool:
+    return min(problem.n, problem.width) > _MANY_COLUMNS
 
 
 def _is_passed(result: CrossValidation) -> bool:

@@ -30,7 +30,7 @@ class Blocks:
         self.problem = problem
         X, columns, outputs = _columns_and_outputs(problem)
         weights = np.stack([_weights(problem.fixed), _weights(problem.varying)])
-        self._merging = Merging(X, columns, outputs, weights, problem.region)
+        self._merging = Merging(problem, X, columns, outputs, weights)
         leaders, self.overlap = _leaders(problem)
         self.entries = _in_blocks(self._merging.kept, leaders, X, columns)
         entries = self.entries

@@ -1,14 +1,15 @@
-"""Equal columns with equal penalties, solved as one column whose coefficient is their sum t.
+"""Columns that are multiples of each other, with penalties to match, solved as one column.
 
-With an L2 term, k such columns share t equally, so their penalty is ``l1 |t| + l2 t**2 / k``.
-Without one, any division of t is optimal, and the first column takes it all.
+Take them at the size of the first, and let t be the sum of their coefficients. With an L2 term, k
+such columns share t equally, so their penalty is ``l1 |t| + l2 t**2 / k``. Without one, any
+division of t is optimal, and the first column takes it all.
 """
 
 import numpy as np
 
 from lossreg.arrays import Indices, Matrix, Table, Vector
-from lossreg.data.repeats import first_equal_columns, have_equal_weights
-from lossreg.model.region import Region
+from lossreg.data.repeats import first_like_columns, have_equal_weights
+from lossreg.model.problem import Problem
 from lossreg.solvers.descent.engine import UNSCREENED
 
 _L2, _GROUP = 1, 2  # Rows of a table of weights.
@@ -21,17 +22,22 @@ class Merging:
     """
 
     def __init__(
-        self, X: Matrix, columns: Indices, outputs: Indices, weights: Table, region: Region
+        self, problem: Problem, X: Matrix, columns: Indices, outputs: Indices, weights: Table
     ) -> None:
-        every = np.arange(len(columns))
+        every = np.arange(problem.size)
+        sizes = np.where(problem.design.rms > 0, problem.design.rms, 1.0)
         self._firsts = every  # For each entry, the one that stands in for it.
-        if len(columns) > UNSCREENED:
-            self._firsts = _first_equal_entries(X, columns, outputs, weights, region)
+        if problem.size > UNSCREENED:
+            column_sizes = np.ones(X.shape[1])
+            column_sizes[columns] = sizes
+            kinds = first_like_columns(X, column_sizes)[columns] * problem.design.outputs + outputs
+            self._firsts = _first_like_entries(problem, kinds, sizes, weights)
         is_first = self._firsts == every
         self.kept = every[is_first]
         self._has_repeats = len(self.kept) < len(every)
+        self._multiples = sizes / sizes[self._firsts]
         counts = np.bincount(self._firsts)[self._firsts]
-        self._shares = np.where(weights[:, _L2].any(axis=0), 1 / counts, is_first)
+        self._shares = np.where(weights[:, _L2].any(axis=0), 1 / counts, is_first) / self._multiples
 
     def weights(self, weights: Table) -> Table:
         merged = weights.copy()
@@ -39,7 +45,7 @@ class Merging:
         return merged
 
     def merged_point(self, theta: Vector) -> Vector:
-        return np.bincount(self._firsts, theta, len(theta))
+        return np.bincount(self._firsts, self._multiples * theta, len(theta))
 
     def split_point(self, merged: Vector) -> Vector:
         return merged[self._firsts] * self._shares + 0.0  # Adding zero turns -0.0 into 0.0.
@@ -55,24 +61,23 @@ class Merging:
         return used, values[:, places[used]] * self._shares[used]
 
 
-def _first_equal_entries(
-    X: Matrix, columns: Indices, outputs: Indices, weights: Table, region: Region
-) -> Indices:
-    """Only penalized entries outside groups are merged, and only if a sum keeps their bounds."""
-    bounds = np.stack([region.lower, region.upper])
+def _first_like_entries(problem: Problem, kinds: Indices, sizes: Vector, weights: Table) -> Indices:
+    """Entries of one kind have like columns and the same output.
+
+    Only penalized entries outside groups are merged, and only if a sum keeps their bounds.
+    """
+    bounds = np.stack([problem.region.lower, problem.region.upper])
     may_merge = weights.any(axis=(0, 1)) & ~weights[:, _GROUP].any(axis=0)
     may_merge &= (np.isinf(bounds) | (bounds == 0)).all(axis=0)
-    firsts = np.arange(len(columns))
+    firsts = np.arange(problem.size)
     candidates = firsts[may_merge]
-    if len(candidates) == 0:
-        return firsts
-    kinds = first_equal_columns(X)[columns[candidates]] * (outputs.max() + 1) + outputs[candidates]
-    first_of_kind = np.full(kinds.max() + 1, len(columns))
-    np.minimum.at(first_of_kind, kinds, candidates)
-    is_later = first_of_kind[kinds] != candidates
-    later = candidates[is_later]
-    first = first_of_kind[kinds[is_later]]
-    is_alike = have_equal_weights(weights[..., later], weights[..., first]).all(axis=(0, 1))
+    first_of_kind = np.full(kinds.max() + 1, problem.size)
+    np.minimum.at(first_of_kind, kinds[candidates], candidates)
+    later = candidates[first_of_kind[kinds[candidates]] != candidates]
+    first = first_of_kind[kinds[later]]
+    multiples = sizes[later] / sizes[first]
+    matching = weights[..., first] * np.stack([multiples, multiples**2, multiples])
+    is_alike = have_equal_weights(weights[..., later], matching).all(axis=(0, 1))
     is_alike &= (bounds[:, later] == bounds[:, first]).all(axis=0)
     firsts[later[is_alike]] = first[is_alike]
     return firsts

@@ -8,7 +8,7 @@ KKT conditions.
 import numpy as np
 
 from lossreg.arrays import Indices, Mask, Table, Vector
-from lossreg.data.repeats import first_equal_columns, have_equal_weights
+from lossreg.data.repeats import first_like_columns, have_equal_weights
 from lossreg.model.problem import Problem
 from lossreg.solvers.homotopy.engine.walk import Chords
 from lossreg.solvers.homotopy.graphs import first_contact, slack
@@ -32,8 +32,9 @@ def repeated_columns(problem: Problem) -> Mask:
     is_plain = problem.region.is_everywhere and not problem.fixed.covered.any()
     if problem.size <= UNSCREENED or not is_plain:
         return np.zeros(problem.size, bool)
-    weights = problem.varying.separable.l1
-    firsts = first_equal_columns(problem.design.matrix)
+    sizes = np.where(problem.design.rms > 0, problem.design.rms, 1.0)
+    weights = problem.varying.separable.l1 / sizes
+    firsts = first_like_columns(problem.design.matrix, sizes)
     is_later = firsts != np.arange(problem.size)
     return is_later & (weights > 0) & have_equal_weights(weights, weights[firsts])
 

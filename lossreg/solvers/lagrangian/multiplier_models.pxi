@@ -22,7 +22,7 @@ cdef class MultiplierModels(ModelSolver):
 
     cdef SemismoothNewton newton
     cdef Py_ssize_t table_length
-    cdef double lowest
+    cdef double lam, lowest
     cdef const double* at_lowest
     cdef const double* rates
     cdef const double* steps  # Of the elements, for a width of 1.
@@ -61,10 +61,14 @@ cdef class MultiplierModels(ModelSolver):
 
     cdef int move_to(self, const double* theta) except -1 nogil:
         memcpy(self.point, theta, self.size * sizeof(double))
+        self.lam = NAN
         return 0
 
     cdef int set_lam(self, double lam) except -1 nogil:
         cdef Py_ssize_t i, groups = self.newton.groups.count
+        if lam == self.lam:  # It goes on with the zones that it has.
+            return 0
+        self.lam = lam
         self.interpolate(lam, 0, self.table_length, <double*> self.newton.functions.pieces)
         self.interpolate(lam, self.table_length, groups, <double*> self.newton.groups.weight)
         self.interpolate(lam, self.table_length + groups, self.newton.size, self.linear)

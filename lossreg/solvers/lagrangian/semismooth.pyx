@@ -11,7 +11,7 @@ from lossreg.solvers.linalg.columns import columns_of
 
 cimport cython
 from libc.float cimport DBL_EPSILON
-from libc.math cimport INFINITY, fabs, sqrt
+from libc.math cimport INFINITY, NAN, fabs, sqrt
 from libc.string cimport memcpy, memset
 
 from lossreg.solvers.deadline cimport Deadline

@@ -59,13 +59,14 @@ cdef class Basis(Storage):
         self.distances = self.new_doubles(X.n_rows)
         self.row_lengths = self.keep_doubles(row_lengths, X.n_rows)
         self.noise = np.max(noise)
-        memcpy(self.pivots.theta, self.keep_doubles(start, X.n_columns), X.n_columns * sizeof(double))
+        cdef const double* theta = self.keep_doubles(start, X.n_columns)
+        memcpy(self.pivots.theta, theta, X.n_columns * sizeof(double))
         self.terms.start()
 
     def solve(self, const double[:] lambdas):
-        """The points at some of the first values, their duality gaps, and bounds below their values.
+        """The points at some of the first values, their gaps, and bounds below their objectives.
 
-        Those values leave out the loss that the rows have on their kinks.
+        Those bounds leave out the loss that the rows have on their kinks.
         """
         cdef Py_ssize_t done = 0, count = lambdas.shape[0], size = self.pivots.size
         thetas = np.empty((count, size))

@@ -17,9 +17,10 @@ cdef struct Kink:
 cdef class Pivots(Storage):
     """Term i is ``theta`` times entry i of each column, less a constant.
 
-    Its slopes are ``low`` and ``high`` on the two sides of 0. ``basis`` holds a term or FREE in each
-    place, and ``basis_rows`` their entries. ``gradient`` is that of all terms outside the basis, in
-    or out of the working set, and of the ridge term, whose second derivatives are ``curvature``.
+    Its slopes are ``low`` and ``high`` on the two sides of 0. ``basis`` holds a term or FREE in
+    each place, and ``basis_rows`` their entries. ``gradient`` is that of all terms outside the
+    basis, in or out of the working set, and of the ridge term, whose second derivatives are
+    ``curvature``.
     """
 
     cdef Py_ssize_t size, count, capacity

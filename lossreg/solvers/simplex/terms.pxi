@@ -78,10 +78,12 @@ cdef class Terms(Storage):
 
     cdef void set_lam(self, double lam) noexcept nogil:
         cdef Py_ssize_t j, size = self.size
+        cdef const double* fixed = self.weights
+        cdef const double* varying = self.weights + 2 * size
         for j in range(size):
-            self.high[self.n + j] = self.weights[j] + lam * self.weights[2 * size + j]
+            self.high[self.n + j] = fixed[j] + lam * varying[j]
             self.low[self.n + j] = -self.high[self.n + j]
-            self.pivots.curvature[j] = 2 * (self.weights[size + j] + lam * self.weights[3 * size + j])
+            self.pivots.curvature[j] = 2 * (fixed[size + j] + lam * varying[size + j])
 
     cdef inline double slope_of(self, Py_ssize_t term) noexcept nogil:
         """Those in the basis count as zero."""
