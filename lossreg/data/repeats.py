@@ -3,7 +3,7 @@
 import numpy as np
 import scipy.sparse as sp
 
-from lossreg.arrays import Indices, Matrix, Table, Vector, dense, slices
+from lossreg.arrays import Indices, Mask, Matrix, Table, Vector, dense, slices
 
 _ROUNDING = 1e-14  # Centring and scaling may round equal columns differently.
 _NEAR_KEYS = 1e-11  # Columns are compared if their products with one vector are this close.
@@ -30,7 +30,7 @@ def first_like_columns(X: Matrix, sizes: Vector) -> Indices:
     return firsts
 
 
-def have_equal_weights(weights: Table, others: Table) -> Table:
+def have_equal_weights(weights: Table, others: Table) -> Mask:
     """Whether two columns' penalty weights differ by rounding alone."""
     return np.abs(weights - others) <= _ROUNDING * weights
 

@@ -59,7 +59,7 @@ def for_path(problem: Problem, able: list[str], extent: Extent) -> list[str]:
         able = [name for name in able if name not in _FOR_GRIDS]
     if Homotopy.name not in able or len(able) == 1:
         return able
-    has_rival = Descent.name in able or Simplex.name in able
+    has_rival = not {Descent.name, Simplex.name, RowScreening.name}.isdisjoint(able)
     return able[1:] if _is_slow_to_trace(problem, extent, has_rival) else able
 
 

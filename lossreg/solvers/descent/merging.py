@@ -45,7 +45,7 @@ class Merging:
         return merged
 
     def merged_point(self, theta: Vector) -> Vector:
-        return np.bincount(self._firsts, self._multiples * theta, len(theta))
+        return np.bincount(self._firsts, self._multiples * theta, len(theta)).astype(np.float64)
 
     def split_point(self, merged: Vector) -> Vector:
         return merged[self._firsts] * self._shares + 0.0  # Adding zero turns -0.0 into 0.0.

@@ -2,6 +2,7 @@
 # move. The Hessian is kept for as long as it gives good steps.
 
 cdef double GOAL_MARGIN = 0.2  # The model is minimized to this share of the error that suffices.
+cdef double TIED_GOAL_MARGIN = 0.8  # A tied penalty's error counts what its solver has left.
 # The share of the error that the model's minimizer may leave, with a matrix and without.
 cdef double MATRIX_INEXACTNESS = 1e-2, COLUMN_INEXACTNESS = 4e-2
 cdef double LONG_STEP = 1e3  # The columns and the fitted values are scaled to a size near 1.
@@ -248,7 +249,8 @@ cdef class Newton(Point):
         return STEP_OVERHEAD + self.design.stored + self.model.design.stored + self.loss.cost
 
     cdef int minimize_model(self) except -1 nogil:
-        goal = max(self.goal, GOAL_MARGIN * self.aim / self.share)
+        margin = TIED_GOAL_MARGIN if self.penalty.is_tied else GOAL_MARGIN
+        goal = max(self.goal, margin * self.aim / self.share)
         size = self.usual_size()
         is_minimized = self.model.minimize(self.anchor, self.neg_gradient, self.theta, size, goal)
         self.shifts.subtract_medians(self.theta)

@@ -18,6 +18,7 @@ from lossreg.model.region import Budget
 from lossreg.model.regularizer import Regularizer
 from lossreg.model.separable import Separable, padded
 from lossreg.model.ties import kinks_at_zero, with_ties
+from lossreg.solvers.lagrangian.envelopes import Envelopes, GroupEnvelopes
 
 _ON_KINK = 1e-11  # Relative to the usual size of a coefficient.
 ZERO = Pieces([], [0.0], [0.0])
@@ -116,7 +117,7 @@ def piecewise_form(problem: Problem, lam: float) -> PiecewiseForm:
     )
     movable = np.append((region.lower < region.upper) & ~problem.idle, np.ones(levels, bool))
     groups = [
-        _groups(x, size) for x in penalty.norms if isinstance(x, GroupNorm) and x.weights.any()
+        groups_of(x, size) for x in penalty.norms if isinstance(x, GroupNorm) and x.weights.any()
     ]
     return PiecewiseForm(terms, groups, boxed.pieces, linear, movable)
 
@@ -170,7 +171,7 @@ def _max_norms(problem: Problem, penalty: Regularizer) -> list[_MaxNorm]:
     return found
 
 
-def _groups(norm: GroupNorm, size: int) -> Groups:
+def groups_of(norm: GroupNorm, size: int) -> Groups:
     used = np.flatnonzero(norm.weights)
     used = used[np.argsort(norm.group[used], kind="stable")]
     _, starts, sizes = np.unique(norm.group[used], return_index=True, return_counts=True)
@@ -178,6 +179,14 @@ def _groups(norm: GroupNorm, size: int) -> Groups:
     shares = norm.weights[used] / np.repeat(weights, sizes)
     matrix = sp.csr_array((shares, used, np.arange(len(used) + 1)), (len(used), size))
     return Groups(weights, sizes, matrix)
+
+
+def group_envelopes(functions: Envelopes, first: int, groups: list[Groups]) -> GroupEnvelopes:
+    """Their rows follow one another among the functions, from the ``first`` on."""
+    starts = np.cumsum(np.concatenate([[first], *(each.sizes for each in groups)]))
+    envelopes = GroupEnvelopes(functions, starts)
+    envelopes.weights[:] = np.concatenate([[], *(each.weights for each in groups)])
+    return envelopes
 
 
 def _at_most(entries: Matrix, shift: Vector, levels: Matrix) -> list[Term]:

@@ -6,11 +6,12 @@ from lossreg.arrays import Vector, compact, stack_rows
 from lossreg.clock import Clock
 from lossreg.model.problem import Problem
 from lossreg.solvers.deadline import Deadline
-from lossreg.solvers.lagrangian.envelopes import Envelopes, GroupEnvelopes
+from lossreg.solvers.lagrangian.envelopes import Envelopes
 from lossreg.solvers.lagrangian.piecewise_form import (
     ZERO,
     PiecewiseForm,
     Term,
+    group_envelopes,
     piecewise_form,
     widened,
 )
@@ -70,8 +71,7 @@ def _newton(form: PiecewiseForm, functions: Envelopes, clock: Clock) -> Semismoo
     blocks = [term.matrix for term in form.terms] + [groups.matrix for groups in form.groups]
     matrix = compact(stack_rows(blocks or [np.empty((0, size))]))
     first = sum(term.matrix.shape[0] for term in form.terms)
-    starts = np.cumsum(np.concatenate([[first], *(each.sizes for each in form.groups)]))
-    groups = GroupEnvelopes(functions, starts)
+    groups = group_envelopes(functions, first, form.groups)
     return SemismoothNewton(matrix, groups, form.movable, Deadline(clock))
 
 

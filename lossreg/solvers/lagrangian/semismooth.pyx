@@ -86,14 +86,16 @@ cdef class SemismoothNewton:
             raise ValueError("The point does not match the columns.")
         self.start_at(&theta[0])
 
-    def minimize(self, double width, double damping, double limit, Py_ssize_t most_steps):
+    def minimize(
+        self, double width, double damping, double limit, Py_ssize_t most_steps, double goal
+    ):
         """Minimize at fixed multipliers, and update them. It stops if ``theta`` passes ``limit``.
 
         Returns the greatest distance of an element from its proximal point.
         """
         cdef double distance
         with nogil:
-            self.descend(width, damping, limit, most_steps, 0)
+            self.descend(width, damping, limit, most_steps, goal)
             distance = self.update_multipliers()
         return distance
 

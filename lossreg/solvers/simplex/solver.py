@@ -57,7 +57,7 @@ class Simplex(Solver):
             thetas, gaps, values = basis.solve(lambdas)
             are_proven = list(map(self._is_proven, thetas, gaps, on_kinks + values))
             for is_proven, run in groupby(range(len(thetas)), are_proven.__getitem__):
-                rows = list(run)
+                rows = np.array(list(run))
                 if is_proven:
                     support = np.flatnonzero(thetas[rows].any(axis=0))
                     yield Stretch(lambdas[rows], support, thetas[np.ix_(rows, support)])
