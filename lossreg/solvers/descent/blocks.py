@@ -1,7 +1,6 @@
 """A problem as the engine takes it: blocks of coefficients that can move independently."""
 
 import numpy as np
-import scipy.sparse as sp
 
 from lossreg.arrays import Indices, Matrix, Table, Vector
 from lossreg.data.outputs import columns_of as columns_and_first_rows
@@ -32,12 +31,12 @@ class Blocks:
         weights = np.stack([_weights(problem.fixed), _weights(problem.varying)])
         self._merging = Merging(problem, X, columns, outputs, weights)
         leaders, self.overlap = _leaders(problem)
-        self.entries = _in_blocks(self._merging.kept, leaders, X, columns)
-        entries = self.entries
+        kept = self._merging.kept
+        entries = self.entries = kept[np.argsort(leaders[kept], kind="stable")]
         is_first = np.diff(leaders[entries], prepend=-1) != 0
         self._starts = np.append(np.flatnonzero(is_first), len(entries))
         self._weights = self._merging.weights(weights)[..., entries]
-        self._shifts = _places(l1_shifts(problem, 1.0), entries, problem.size)
+        self._shifts = engine.places_among(l1_shifts(problem, 1.0), entries, problem.size)
         self._loss = compiled(problem.loss, deadline)
         self._design = engine.design_of(
             columns_of(X), columns[entries], outputs[entries], problem.design.outputs, deadline
@@ -90,26 +89,6 @@ def _columns_and_outputs(problem: Problem) -> tuple[Matrix, Indices, Indices]:
     """X, and for each entry of ``theta``, its column of X and its output."""
     X, (columns, first_rows) = columns_and_first_rows(problem.design)
     return X, columns, first_rows // X.shape[0]
-
-
-def _in_blocks(entries: Indices, leaders: Indices, X: Matrix, columns: Indices) -> Indices:
-    """The entries, with those of a block together. A single intercept stays the last.
-
-    Sparse columns go in the order of their lengths, where the processor can predict them.
-    """
-    entries = entries[np.argsort(leaders[entries], kind="stable")]
-    if not sp.issparse(X):
-        return entries
-    lengths = np.diff(X.indptr)[columns[leaders[entries]]]
-    return entries[np.argsort(lengths, kind="stable")]
-
-
-def _places(table: Indices, entries: Indices, size: int) -> Indices:
-    """The places in ``entries`` of those rows of the table that are wholly among them."""
-    places = np.full(size, -1)
-    places[entries] = np.arange(len(entries))
-    table = places[table]
-    return table[(table >= 0).all(axis=1)]
 
 
 def _leaders(problem: Problem) -> tuple[Indices, bool]:

@@ -126,8 +126,8 @@ cdef class Grid(Storage):
         if self.newton is None:
             self.use_all()
         self.solve_at(lam, self.aim)
-        copy(self.design.size, self.newton.theta, self.theta)
-        return self.found.add(self.design.size, self.entries, self.theta)
+        self.move_to(self.newton.theta)
+        return self.found.add(self.design.size, self.entries, self.newton.theta)
 
     cdef int solve_with_screen(self, Py_ssize_t count, const double* lambdas) except -1 nogil:
         """Accept some of the first values, unless so many columns are needed that all are used."""
@@ -191,18 +191,17 @@ cdef class Grid(Storage):
         before = count_nonzero(self.design.size, self.theta)
         if accepted == 0:
             self.history.count = 0
-            self.move_to(0)
+            self.move_to(self.run.theta(0))
         for k in range(max(accepted - <Py_ssize_t> MEMORY, 0), accepted):
-            self.move_to(k)
+            self.move_to(self.run.theta(k))
             self.history.add(lambdas[k], self.theta, self.run.dual(k))
         entered = max(count_nonzero(self.design.size, self.theta) - before, 1)
         length = ENTERING * accepted // (entered + self.screen.violator_count)
         length = max(length, self.length_factor * SHORTEST_RUN)
         self.run_length = min(length, self.length_factor * LONGEST_RUN)
 
-    cdef void move_to(self, Py_ssize_t k) noexcept nogil:
-        """Entries outside the strong set are zero already."""
-        values = self.run.theta(k)
+    cdef void move_to(self, const double* values) noexcept nogil:
+        """The values are on the strong set. The entries outside it are zero already."""
         for j in range(self.newton.size):
             self.theta[self.entries[j]] = values[j]
 
@@ -223,25 +222,41 @@ cdef class Grid(Storage):
         return 0
 
     cdef int use_all(self) except -1 with gil:
-        for j in range(self.design.size):
-            self.entries[j] = j
-        self.start_newton(self.design, self.penalty, self.shifts, self.point())
+        if isinstance(self.design, SparseDesign) and not self.penalty.is_tied:
+            self.use_blocks(np.arange(self.penalty.block_count))
+        else:
+            for j in range(self.design.size):
+                self.entries[j] = j
+            self.start_newton(self.design, self.penalty, self.shifts, self.point())
         self.history = None
         return 0
 
     cdef int use_strong_set(self) except -1 with gil:
         self.newton = None  # Its memory is released first.
-        size = self.screen.list_strong_entries(self.entries)
-        entries = np.array(<Py_ssize_t[:size]> self.entries)
-        shifts = self.shifts
-        if len(shifts):  # A column that lacks some of its entries is left out.
-            places = np.full(self.design.size, -1)
-            places[entries] = np.arange(size)
-            shifts = places[shifts]
-            shifts = shifts[(shifts >= 0).all(axis=1)]
         if self.history is None:
             self.history = History(self.design.size, self.loss.length)
-        penalty = self.penalty.part(self.screen.is_strong, entries)
+        return self.use_blocks(self.screen.strong_blocks())
+
+    cdef int use_blocks(self, Py_ssize_t[::1] blocks) except -1:
+        """They go in the order of their columns' lengths, where the processor can predict those.
+
+        So a single intercept stays the last.
+        """
+        cdef Py_ssize_t b, size = 0, count = blocks.shape[0]
+        cdef Py_ssize_t[::1] lengths = np.empty(count, np.intp)
+        for k in range(count):
+            lengths[k] = self.design.stored_in(self.penalty.starts[blocks[k]])
+        cdef Py_ssize_t[::1] order = np.argsort(lengths, kind="stable")
+        cdef Py_ssize_t[::1] starts = np.zeros(count + 1, np.intp)
+        for k in range(count):
+            b = blocks[order[k]]
+            for j in range(self.penalty.starts[b], self.penalty.starts[b + 1]):
+                self.entries[size] = j
+                size += 1
+            starts[k + 1] = size
+        entries = np.array(<Py_ssize_t[:size]> self.entries)
+        shifts = places_among(self.shifts, entries, self.design.size)
+        penalty = self.penalty.part(entries, starts)
         return self.start_newton(self.design.part(entries), penalty, shifts, self.point()[entries])
 
     cdef int start_newton(self, Design design, GridPenalty penalty, shifts, start) except -1:
@@ -257,6 +272,16 @@ cdef class Grid(Storage):
                     self.history.gradients[k],
                 )
         return 0
+
+
+def places_among(table, entries, Py_ssize_t size):
+    """The places in ``entries`` of those rows of the table that are wholly among them."""
+    if len(table) == 0:
+        return table
+    places = np.full(size, -1)
+    places[entries] = np.arange(len(entries))
+    table = places[table]
+    return table[(table >= 0).all(axis=1)]
 
 
 cdef Py_ssize_t count_at_least(

@@ -156,8 +156,9 @@ cdef class Newton(Point):
         return PROVEN if self.kkt.is_bound else CONVERGED
 
     cdef Outcome give_up(self) noexcept nogil:
-        """The model could not be minimized, so the point goes back to where the step started."""
-        copy(self.size, self.line.start, self.theta)
+        """The model could not be minimized. Unless it is the loss itself, its step is undone."""
+        if not self.loss.is_quadratic:
+            copy(self.size, self.line.start, self.theta)
         return EXHAUSTED if self.design.deadline.expired else STALLED
 
     cdef inline bint is_exhausted(self) noexcept nogil:

@@ -259,20 +259,14 @@ cdef class GridPenalty(Penalty):
         self.l2 = self.l1 + self.size
         self.norm = self.l2 + self.size
 
-    cdef GridPenalty part(self, const Py_ssize_t* is_chosen, entries):
-        """The chosen blocks, which have these entries."""
-        cdef Py_ssize_t count = 0
-        cdef Py_ssize_t[::1] starts = np.zeros(len(entries) + 1, np.intp)
-        for b in range(self.block_count):
-            if is_chosen[b]:
-                starts[count + 1] = starts[count] + self.starts[b + 1] - self.starts[b]
-                count += 1
+    cdef GridPenalty part(self, entries, starts):
+        """Some whole blocks, which have these entries, and begin at these ``starts`` among them."""
         return GridPenalty(
             np.asarray(<double[:3, :self.size]> self.fixed).take(entries, axis=1),
             np.asarray(<double[:3, :self.size]> self.varying).take(entries, axis=1),
             np.asarray(<double[:self.size]> self.lower)[entries],
             np.asarray(<double[:self.size]> self.upper)[entries],
-            starts[: count + 1],
+            starts,
         )
 
     cdef int set_lam(self, double lam) except -1 nogil:

@@ -82,14 +82,8 @@ cdef class Screen(Storage):
                 size += self.penalty.starts[b + 1] - self.penalty.starts[b]
         return size
 
-    cdef Py_ssize_t list_strong_entries(self, Py_ssize_t* entries) noexcept nogil:
-        cdef Py_ssize_t count = 0
-        for b in range(self.penalty.block_count):
-            if self.is_strong[b]:
-                for j in range(self.penalty.starts[b], self.penalty.starts[b + 1]):
-                    entries[count] = j
-                    count += 1
-        return count
+    cdef strong_blocks(self):
+        return np.flatnonzero(<Py_ssize_t[:self.penalty.block_count]> self.is_strong)
 
     cdef Py_ssize_t check(
         self, Py_ssize_t count, const double* lambdas, const double* duals

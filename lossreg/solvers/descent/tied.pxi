@@ -86,9 +86,11 @@ cdef class TiedModel(Model):
         goal *= self.tied.error_unit(anchor)
         error = self.tied.solver.minimize(self.linear, goal, self.tied.minimizer)
         self.spend(MATRIX_MODEL_COST * self.matrix.product_cost)
-        if not isfinite(error + vectors.sum_of(count, self.tied.minimizer)):
+        if not isfinite(vectors.sum_of(count, self.tied.minimizer)):
             return False
         copy(count, self.tied.minimizer, theta)
+        if not isfinite(error):
+            return False
         self.matrix.begin_product(count, self.design.every, theta, self.neg_gradient)
         for j in range(count):
             self.neg_gradient[j] = -self.linear[j] - self.neg_gradient[j]
