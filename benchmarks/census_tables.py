@@ -125,7 +125,7 @@ class Case(NamedTuple):
     def name(self) -> str:
         return "Cox+strata" if self.is_stratified else self.loss
 
-    def cv(self, X: pd.DataFrame, y: Table, alpha: float) -> Callable[[], CrossValidation]:
+    def cv(self, X: pd.DataFrame, y: Table, alpha: float) -> Callable[..., CrossValidation]:
         """The call that is timed, on what ``read`` gave."""
         objective = self.objective(y, alpha)
         if self.is_stratified:
