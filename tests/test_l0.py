@@ -54,8 +54,11 @@ def test_both_routes_equal_enumeration(loss, duplicates, solver, hard_seed):
         assert count <= most and fit.solver == solver
 
 
-@pytest.mark.parametrize(("loss", "seed"), [(lr.Quantile(0.3), 8), (SQUARED, 15)], ids=repr)
+@pytest.mark.parametrize(
+    ("loss", "seed"), [(lr.Quantile(0.3), 8), (SQUARED, 15), (lr.Huber(0.7), 13)], ids=repr
+)
 def test_a_search_that_rounding_defeats_is_tried_with_other_options(loss, seed):
+    """HiGHS fails in the first two. In the last it reports a wrong subset as optimal."""
     test_both_routes_equal_enumeration(loss, True, "HIGHS", seed)
 
 

@@ -55,7 +55,7 @@ _BACKENDS = {
         integer_gap=lambda result: (
             result["info"].objective_function_value - result["info"].mip_dual_bound
         ),
-        retries=({"random_seed": 1}, {"presolve": "off"}, {"mip_feasibility_tolerance": 1e-7}),
+        retries=({"presolve": "off"}, {"random_seed": 1}, {"mip_feasibility_tolerance": 1e-7}),
     ),
     "OSQP": Backend(
         ("time_limit",),

@@ -25,6 +25,7 @@ class Program:
     form: Formulation
     switches: Expression  # One boolean for each candidate feature.
     cost: Expression  # The L0 terms, which are part of the penalty.
+    largest_m: float  # Of the big-M constraints, in the program's units.
 
 
 def formulate(
@@ -71,7 +72,8 @@ def formulate(
         penalty=penalty + cost,
         constraints=frame.constraints + links,
     )
-    return Program(form, switches, cost)
+    largest_m = np.abs(ranges[:, np.flatnonzero(candidates.feature >= 0)]).max(initial=0.0) / unit
+    return Program(form, switches, cost, float(largest_m))
 
 
 def excluding(candidates: Candidates, switches: Expression, features: Indices) -> Any:

@@ -8,11 +8,11 @@ all remaining subsets is no better than the best one found.
 
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from lossreg.arrays import Table, Vector
+from lossreg.arrays import Indices, Table, Vector
 from lossreg.cvx import cp
 from lossreg.errors import BackendError
 from lossreg.model.cardinality import CardinalityProblem
@@ -35,6 +35,14 @@ from lossreg.solvers.subsets.search import Searcher
 from lossreg.solvers.subsets.solver import cardinality_path
 
 _LEAST_SIZE = 1e-18  # The least scale of the objective, per row.
+_RELIABLE_M = 1e4  # In the units of the program, where a residual is of order 1.
+
+
+class _Answer(NamedTuple):
+    value: float
+    bound: float
+    theta: Vector | None = None
+    features: Indices = np.empty(0, np.intp)
 
 
 class IntegerSolver(BackendSolver):
@@ -117,12 +125,11 @@ class IntegerSolver(BackendSolver):
             valid = [cut for each in tangents for cut in each.cuts]
             if is_outer:
                 valid += supersets.cuts(form.loss, program.switches, size)
-            value, least, theta = self._run(form, cuts + valid, size)
+            value, least, theta, features = self._run(form, cuts + valid, size, program)
             if least == np.inf and not cuts:
                 raise BackendError(f"{name} wrongly found {self.problem.label} infeasible.")
             bound = max(bound, least)
             if theta is not None:
-                features = np.flatnonzero(program.switches.value > 0.5)
                 points = [theta, try_subset(incumbents, searcher.refitter, features, theta).theta]
                 if is_outer:
                     points += supersets.grow(features, points[-1])
@@ -158,24 +165,37 @@ class IntegerSolver(BackendSolver):
             form = replace(form, penalty=penalty)
         return form, tangents
 
-    def _run(
-        self, form: Formulation, cuts: list[Any], size: float
-    ) -> tuple[float, float, Vector | None]:
-        """Among the subsets that are not cut off: the best value, a bound, and the best point."""
+    def _run(self, form: Formulation, cuts: list[Any], size: float, program: Program) -> _Answer:
+        """The best of the subsets that are not cut off.
+
+        With a huge M, rounding can make a backend prune the best subset, and still report it as
+        optimal. So it then runs twice, with different options, and the lower bound counts.
+        """
         name = self.name
         scale = self.problem.n / size
         chosen = self.context.settings.options
         backend = backends.described(name)
-        program = backends.program(scale * (form.loss + form.penalty), form.constraints + cuts)
+        objective = scale * (form.loss + form.penalty)
         retries = [{**chosen, **each} for each in backend.retries if not each.keys() & chosen]
+        wanted = 2 if program.largest_m > _RELIABLE_M else 1
+        answers = []
         for options in [chosen, *retries]:
-            status, has_point, result = backends.run(name, program, options, self.clock)
+            # Each run has its own problem, so that none starts from the answer of the last.
+            problem = backends.program(objective, form.constraints + cuts)
+            status, has_point, result = backends.run(name, problem, options, self.clock)
             if status == cp.INFEASIBLE:
-                return np.inf, np.inf, None
-            if has_point and form.theta.value is not None:
+                answers.append(_Answer(np.inf, np.inf))
+            elif has_point and form.theta.value is not None:
                 claimed = 0.0 if status == cp.OPTIMAL else np.inf
                 gap = backend.integer_gap(result) if backend.integer_gap else claimed
-                return program.value / scale, (program.value - gap) / scale, form.theta.value
-            if self.clock.expired:
-                return np.inf, -np.inf, None
-        raise BackendError(f"{name} failed on {self.problem.label} ({status}).")
+                features = np.flatnonzero(program.switches.value > 0.5)
+                value, bound = problem.value / scale, (problem.value - gap) / scale
+                answers.append(_Answer(value, bound, form.theta.value, features))
+            elif self.clock.expired:
+                answers.append(_Answer(np.inf, -np.inf))
+            if len(answers) == wanted or self.clock.expired:
+                break
+        if not answers:
+            raise BackendError(f"{name} failed on {self.problem.label} ({status}).")
+        best = min(answers, key=lambda answer: answer.value)
+        return best._replace(bound=min(answer.bound for answer in answers))
