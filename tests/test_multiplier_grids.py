@@ -112,6 +112,35 @@ def test_the_stored_points_are_optimal(loss, name, form):
         assert fit.status == "optimal" and np.array_equal(fit.coef, coef)
 
 
+@pytest.mark.parametrize("loss", [lr.Squared(), lr.Logistic(), lr.Quantile(0.3)], ids=repr)
+def test_a_long_chain_is_fused_as_cvxpy_fuses_it(loss):
+    """From one lam to the next few of its links change, so the factor is updated."""
+    X, y = noisy_data(3, n=120, p=48)
+    y = target_for(loss, y)
+    grid = np.geomspace(20, 0.5, 40)
+    path = (loss + lam * L1().of(Differences())).path(X, y, lambdas=grid, solver="lagrangian")
+    for k in [20, 39]:
+        coef = path.coefs[k]
+        value = LOSSES[loss](y, X @ coef + path.intercepts[k]).sum()
+        best = optimum(X, lambda f: EXPRESSIONS[loss](y, f), lambda b, k=k: grid[k] * cp.tv(b))
+        assert value + grid[k] * np.abs(np.diff(coef)).sum() == pytest.approx(best, rel=2e-8)
+
+
+@pytest.mark.parametrize("n", [150, 3000])
+def test_a_median_fit_with_standardized_groups_and_a_free_column(n):
+    X, y = noisy_data(1, n=n, p=P)
+    X *= [1, 30, 0.1, 1, 5, 2]
+    objective = lr.Absolute() + n / 20 * lr.GroupLasso(GROUPS, weights=[1, 2, 0])
+    fit = objective.fit(X, y, standardize=True, solver="lagrangian")
+    assert fit.status == "optimal" and len(fit.attempts) == 1
+
+    def penalty(b):
+        return n / 20 * (np.sqrt(2) * cp.norm(b[:2]) + 2 * np.sqrt(3) * cp.norm(b[2:5]))
+
+    best = optimum(X / X.std(axis=0), lambda f: cp.abs(y - f), penalty)
+    assert fit.objective == pytest.approx(best, rel=2e-8)
+
+
 @pytest.mark.parametrize("name", ["sparse fusion", "monotone groups", "limit", "slope"])
 def test_zeros_and_ties_are_exact(name):
     terms, constraints, *_ = CASES[name]

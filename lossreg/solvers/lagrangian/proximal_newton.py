@@ -67,7 +67,8 @@ class ProximalNewton:
                 count -= 1
             if count or not solved:
                 feasible = self._count_feasible(thetas[:count])
-                return thetas[:feasible], feasible < count or count == solved < len(values)
+                is_next_unproven = count == solved and outcome != engine.Outcome.PROVEN
+                return thetas[:feasible], feasible < count or is_next_unproven
         return thetas[:0], True
 
     def _magnitude(self, theta: Vector, lam: float) -> float:
