@@ -77,9 +77,10 @@ def test_exact_paths_on_degenerate_inputs(loss, structure, case, hard_seed):
     assert check.ok, check
 
 
-def test_a_path_goes_on_past_a_knot_that_refinement_moves_within_the_tolerance():
+@pytest.mark.parametrize("seed", [12, 17])
+def test_a_path_goes_on_past_a_knot_that_refinement_moves_up(seed):
     case = [name for name, *_ in cases()].index("mixed column scales")
-    test_exact_paths_on_degenerate_inputs(lr.Hinge(), "sparse fused", case, 17)
+    test_exact_paths_on_degenerate_inputs(lr.Hinge(), "sparse fused", case, seed)
 
 
 PENALTIES = {

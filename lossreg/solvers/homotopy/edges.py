@@ -54,7 +54,7 @@ class Edges:
         for seen, k in enumerate(doubtful):
             if seen == _MOST_DOUBTS and not self.batch.is_careful:
                 return k
-            if not (self._holds_along(k, 1.0) and self._holds_along(k, 0.5)):
+            if not self._edge_holds(k):
                 return k
         last = count - 1
         if self.lambdas[last] == 0 and last not in doubtful:
@@ -134,6 +134,15 @@ class Edges:
         theta = self.parametrization.theta(self.batch.columns, self.batch.coefs[k])
         value = self.problem.magnitude(self.problem.value(theta, self.lambdas[k]), theta)
         return value * self.parametrization.objective_factor(self.batch.t[k])
+
+    def _edge_holds(self, k: int) -> bool:
+        """An edge that has turned back is stored as a jump, which its ends prove by convexity.
+
+        Its traced multipliers are those of a greater ``lam``, so its end may need others.
+        """
+        if self.has_turned_back[k]:
+            return self._holds_along(k, 1.0) or self.holds(self.lambdas[k], self.batch.coefs[k])
+        return self._holds_along(k, 1.0) and self._holds_along(k, 0.5)
 
     def _holds_along(self, k: int, share: float) -> bool:
         """Whether the point a share of the way along an edge is optimal.
