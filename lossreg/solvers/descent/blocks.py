@@ -31,11 +31,11 @@ class Blocks:
         weights = np.stack([_weights(problem.fixed), _weights(problem.varying)])
         self._merging = Merging(problem, X, columns, outputs, weights)
         leaders, self.overlap = _leaders(problem)
-        kept = self._merging.kept
+        kept = self._merging.kept()
         entries = self.entries = kept[np.argsort(leaders[kept], kind="stable")]
         is_first = np.diff(leaders[entries], prepend=-1) != 0
         self._starts = np.append(np.flatnonzero(is_first), len(entries))
-        self._weights = self._merging.weights(weights)[..., entries]
+        self._weights = self._merging.weights(weights).take(entries, axis=-1)
         self._shifts = engine.places_among(l1_shifts(problem, 1.0), entries, problem.size)
         self._loss = compiled(problem.loss, deadline)
         self._design = engine.design_of(

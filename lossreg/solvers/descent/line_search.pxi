@@ -28,13 +28,14 @@ cdef class StepLine(Line):
         self.loss = loss
         self.penalty = penalty
         self.start = self.new_doubles(penalty.size)
-        self.start_f = self.new_doubles(0 if loss.is_quadratic else loss.length)
-        self.nearer = self.new_doubles(penalty.size)
-        self.farther = self.new_doubles(penalty.size)
+        if not loss.is_quadratic:  # Its model is exact, so its steps need no search.
+            self.start_f = self.new_doubles(loss.length)
+            self.nearer = self.new_doubles(penalty.size)
+            self.farther = self.new_doubles(penalty.size)
 
     cdef void start_at(self, const double* theta, const double* f) noexcept nogil:
         copy(self.penalty.size, theta, self.start)
-        if not self.loss.is_quadratic:  # Its model is exact, so its steps need no search.
+        if not self.loss.is_quadratic:
             copy(self.loss.length, f, self.start_f)
 
     cdef double search(

@@ -33,11 +33,14 @@ class Merging:
             kinds = first_like_columns(X, column_sizes)[columns] * problem.design.outputs + outputs
             self._firsts = _first_like_entries(problem, kinds, sizes, weights)
         is_first = self._firsts == every
-        self.kept = every[is_first]
-        self._has_repeats = len(self.kept) < len(every)
+        self._has_repeats = not is_first.all()
         self._multiples = sizes / sizes[self._firsts]
         counts = np.bincount(self._firsts)[self._firsts]
         self._shares = np.where(weights[:, _L2].any(axis=0), 1 / counts, is_first) / self._multiples
+
+    def kept(self) -> Indices:
+        """The entries that stand in for all."""
+        return np.flatnonzero(self._firsts == np.arange(len(self._firsts)))
 
     def weights(self, weights: Table) -> Table:
         merged = weights.copy()

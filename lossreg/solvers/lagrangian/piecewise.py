@@ -11,8 +11,10 @@ import numpy as np
 from lossreg.arrays import compact, stack_rows
 from lossreg.clock import Clock
 from lossreg.model.norms import GroupNorm
+from lossreg.model.pieces import Pieces
 from lossreg.solvers.deadline import Deadline
 from lossreg.solvers.lagrangian.augmented import Augmented
+from lossreg.solvers.lagrangian.blocks import Block
 from lossreg.solvers.lagrangian.envelopes import Envelopes
 from lossreg.solvers.lagrangian.piecewise_form import ZERO, group_envelopes, groups_of
 from lossreg.solvers.lagrangian.semismooth import SemismoothNewton
@@ -36,9 +38,9 @@ def approach(augmented: Augmented, widths: Sequence[float], clock: Clock) -> Seq
     mapped = [augmented.rows, *augmented.mapped]
     groups = [groups_of(block.function, size) for block in augmented.norms]
     blocks = [*mapped, *augmented.norms, augmented.separable]
-    terms = [(block.pieces, len(block.multipliers)) for block in mapped]
+    terms = [_term(block) for block in mapped]
     terms += [(ZERO, each.matrix.shape[0]) for each in groups]
-    terms.append((augmented.separable.pieces, size))
+    terms.append(_term(augmented.separable))
     functions = Envelopes(terms)
     ends = np.cumsum([count for _, count in terms[:-1]])
     multipliers = dict(zip(blocks, np.split(functions.multipliers, ends), strict=True))
@@ -68,6 +70,11 @@ def approach(augmented: Augmented, widths: Sequence[float], clock: Clock) -> Seq
     for block, u in multipliers.items():
         block.multipliers = u @ rows_of[block] if block in rows_of else u
     return widths
+
+
+def _term(block: Block) -> tuple[Pieces, int]:
+    assert block.pieces is not None
+    return block.pieces, len(block.multipliers)
 
 
 def _suits_loop(augmented: Augmented) -> bool:
