@@ -1,7 +1,6 @@
 # Newton's equations in the movable entries. Their matrix is H plus A' diag(curvatures) A, with the
 # curvatures of the entries' own functions and some damping on its diagonal.
 
-cdef Py_ssize_t PANEL_ROWS = 256  # Rows of a dense A are gathered in panels that stay in the cache.
 cdef double RELATIVE_DAMPING = 1e-14
 cdef Py_ssize_t COLUMNS_PER_UPDATE = 12  # A new factor costs one update for every so many columns.
 cdef double LEAST_REMAINDER = 1e-7  # An update that leaves less of a curvature loses its digits.
@@ -12,11 +11,12 @@ cdef class Equations(Storage):
     """The factor follows the curvatures. Where few have changed, it is updated by their rows."""
 
     cdef Columns columns
-    cdef SparseColumns rows  # Those of a sparse A on the movable entries, or else None.
+    cdef DenseGram gram  # Of the rows before ``first_sparse``, or None if there are none.
+    cdef SparseColumns rows  # The others, on the movable entries. The groups' are among them.
     cdef Columns hessian  # H, or None if it is zero.
     cdef GroupEnvelopes groups
     cdef Deadline deadline
-    cdef Py_ssize_t n_rows, size, n_movable
+    cdef Py_ssize_t n_rows, size, n_movable, first_sparse
     cdef const Py_ssize_t* movable
     cdef const double* slopes  # The caller writes into these two.
     cdef const double* curvatures
@@ -26,11 +26,6 @@ cdef class Equations(Storage):
     cdef Py_ssize_t updates  # Since it was last computed anew.
     cdef double* least_pivots
     cdef double* vector
-    cdef double* panel
-    cdef double* roots
-    cdef double* group_entries
-    cdef Py_ssize_t* panel_rows
-    cdef Py_ssize_t* all_rows
 
     def __init__(
         self, A, Columns columns, GroupEnvelopes groups, movable, slopes, curvatures,
@@ -51,15 +46,11 @@ cdef class Equations(Storage):
         self.factored_damping = -1
         self.least_pivots = self.new_doubles(self.size)
         self.vector = self.new_doubles(self.size)
-        if isinstance(columns, SparseColumns):
-            self.rows = SparseColumns(A[:, movable].T)
-        else:
-            self.panel = self.new_doubles(self.size * PANEL_ROWS)
-            self.roots = self.new_doubles(PANEL_ROWS)
-            self.panel_rows = self.new_indices(PANEL_ROWS)
-        count = groups.starts[groups.count]
-        self.group_entries = self.new_doubles(count)
-        self.all_rows = self.keep_indices(np.arange(count), count, count)
+        self.first_sparse = 0 if isinstance(columns, SparseColumns) else groups.starts[0]
+        if self.first_sparse > 0:
+            self.gram = DenseGram(columns, self.first_sparse, movable, deadline)
+        if self.first_sparse < self.n_rows:
+            self.rows = SparseColumns(A[self.first_sparse :, movable].T)
 
     cdef inline void forget_factor(self) noexcept nogil:
         self.factored_damping = -1
@@ -121,17 +112,18 @@ cdef class Equations(Storage):
         """Write its upper triangle into the factor's table. Returns False if the time is up."""
         cdef Py_ssize_t k
         cdef double* row
+        if self.gram is not None and not self.gram.follow(self.curvatures):
+            return False
         for k in range(self.n_movable):
             row = self.matrix_row(k)
             if self.hessian is None:
                 memset(row + k, 0, (self.n_movable - k) * sizeof(double))
             else:
                 self.hessian.take(self.movable[k], self.n_movable - k, self.movable + k, row + k)
+            if self.gram is not None:
+                axpy(self.n_movable - k, 1.0, self.gram.row(k) + k, row + k)
             row[k] += self.curvatures[self.n_rows + self.movable[k]]
-        if self.rows is None:
-            self.add_dense_rows()
-        else:
-            self.add_sparse_rows()
+        self.add_sparse_rows()
         for k in range(self.groups.count):
             if not self.groups.is_on_kink(k, self.curvatures):
                 self.flatten_along_slopes(k)
@@ -141,10 +133,10 @@ cdef class Equations(Storage):
         cdef Py_ssize_t i, a, b, begin, end
         cdef double factor
         cdef double* row
-        for i in range(self.n_rows):
+        for i in range(self.first_sparse, self.n_rows):
             if self.curvatures[i] > 0:
-                begin = self.rows.starts[i]
-                end = self.rows.starts[i + 1]
+                begin = self.start_of(i)
+                end = self.start_of(i + 1)
                 for a in range(begin, end):
                     row = self.matrix_row(self.rows.rows[a])
                     factor = self.curvatures[i] * self.rows.values[a]
@@ -154,58 +146,27 @@ cdef class Equations(Storage):
                     break
         return 0
 
-    cdef int add_dense_rows(self) except -1 nogil:
-        cdef Py_ssize_t i, count = 0
-        for i in range(self.n_rows):
-            if self.curvatures[i] > 0:
-                self.panel_rows[count] = i
-                self.roots[count] = sqrt(self.curvatures[i])
-                count += 1
-            if count == PANEL_ROWS or (count > 0 and i == self.n_rows - 1):
-                self.add_panel(count)
-                if self.deadline.spend(<double> count * self.size * self.size):
-                    break
-                count = 0
-        return 0
-
     cdef void flatten_along_slopes(self, Py_ssize_t group) noexcept nogil:
         """Take out the curvature that its rows gave a group along its own direction."""
         cdef Py_ssize_t first = self.groups.starts[group], end = self.groups.starts[group + 1]
         cdef double weight = self.groups.weight[group]
         cdef double factor = -self.curvatures[first] / (weight * weight)
+        cdef Py_ssize_t i, a, k, low = self.n_movable, high = 0
         cdef double* direction = self.vector
-        cdef double* entries = self.group_entries
-        cdef double* row
-        cdef Py_ssize_t k
-        for k in range(self.n_movable):
-            self.columns.take(self.movable[k], end - first, &self.all_rows[first], entries)
-            direction[k] = dot(end - first, entries, &self.slopes[first])
-        for k in range(self.n_movable):
+        memset(direction, 0, self.n_movable * sizeof(double))
+        for i in range(first, end):
+            for a in range(self.start_of(i), self.start_of(i + 1)):
+                k = self.rows.rows[a]
+                direction[k] += self.slopes[i] * self.rows.values[a]
+                low = min(low, k)
+                high = max(high, k + 1)
+        for k in range(low, high):
             if direction[k] != 0:
-                row = self.matrix_row(k)
-                axpy(self.n_movable - k, factor * direction[k], direction + k, row + k)
+                axpy(high - k, factor * direction[k], direction + k, self.matrix_row(k) + k)
 
-    cdef void add_panel(self, Py_ssize_t count) noexcept nogil:
-        """Add the outer products of the rows in ``panel_rows``, times their curvatures."""
-        cdef const double* four[4]
-        cdef double products[4]
-        cdef double* column
-        cdef Py_ssize_t i, j, k, first
-        for k in range(self.n_movable):
-            column = &self.panel[k * count]
-            self.columns.take(self.movable[k], count, self.panel_rows, column)
-            for i in range(count):
-                column[i] *= self.roots[i]
-            first = 0
-            while first + 4 <= k + 1:
-                for j in range(4):
-                    four[j] = &self.panel[(first + j) * count]
-                dot4(count, four, column, products)
-                for j in range(4):
-                    self.matrix_row(first + j)[k] += products[j]
-                first += 4
-            for j in range(first, k + 1):
-                self.matrix_row(j)[k] += dot(count, &self.panel[j * count], column)
+    cdef inline Py_ssize_t start_of(self, Py_ssize_t i) noexcept nogil:
+        """Where row i of A begins among the sparse rows' entries."""
+        return self.rows.starts[i - self.first_sparse]
 
     cdef inline double* matrix_row(self, Py_ssize_t k) noexcept nogil:
         return self.factor.upper + k * self.factor.capacity

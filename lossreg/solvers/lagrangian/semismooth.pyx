@@ -13,6 +13,7 @@ cimport cython
 from libc.float cimport DBL_EPSILON
 from libc.math cimport INFINITY, NAN, fabs, sqrt
 from libc.string cimport memcpy, memset
+from scipy.linalg.cython_blas cimport dsyrk
 
 from lossreg.solvers.deadline cimport Deadline
 from lossreg.solvers.lagrangian.envelope_line cimport EnvelopeLine
@@ -20,10 +21,11 @@ from lossreg.solvers.lagrangian.envelopes cimport Envelope, Envelopes, GroupEnve
 from lossreg.solvers.linalg.cholesky cimport Cholesky
 from lossreg.solvers.linalg.columns cimport Columns, DenseColumns, SparseColumns
 from lossreg.solvers.linalg.storage cimport Storage
-from lossreg.solvers.linalg.vectors cimport axpy, dot, dot4, scale_by
+from lossreg.solvers.linalg.vectors cimport axpy, dot, scale_by
 from lossreg.solvers.line_search cimport Search
 from lossreg.solvers.model_solver cimport ModelSolver
 
+include "dense_gram.pxi"
 include "equations.pxi"
 
 cdef double FIRST_REACH = 30  # The first trial moves no element by more than so many widths.

@@ -7,8 +7,11 @@ import numpy as np
 
 from libc.math cimport sqrt
 from libc.string cimport memmove
+from scipy.linalg.cython_blas cimport dgemm
 
 from lossreg.solvers.linalg.vectors cimport axpy, axpy4, dot4, rotate, scale_by
+
+cdef Py_ssize_t PANEL_ROWS = 24  # A new factor is computed in panels of so many rows.
 
 
 cdef class Cholesky:
@@ -157,22 +160,15 @@ cdef class Cholesky:
         A squared pivot below its entry of ``least_pivots`` is raised to it, which LAPACK cannot
         do. With NULL for those, this returns False if the matrix is not positive definite.
         """
-        cdef const double* four[4]
-        cdef double multiples[4]
-        cdef Py_ssize_t i, k, above
+        cdef Py_ssize_t i, first = 0
         cdef double* entries
         self.size = 0
         for i in range(size):
+            if i == first + PANEL_ROWS:
+                first = i
+                eliminate_from_panel(self, size, first)
+            eliminate_from_row(self, size, first, i)
             entries = row(self, i) + i
-            above = 0
-            while above + 4 <= i:
-                for k in range(4):
-                    four[k] = row(self, above + k) + i
-                    multiples[k] = -four[k][0]
-                axpy4(size - i, multiples, four, entries)
-                above += 4
-            for k in range(above, i):
-                axpy(size - i, -row(self, k)[i], row(self, k) + i, entries)
             if least_pivots != NULL:
                 entries[0] = max(entries[0], least_pivots[i])
             if not entries[0] > 0:
@@ -180,6 +176,36 @@ cdef class Cholesky:
             scale_by(size - i, 1 / sqrt(entries[0]), entries)
         self.size = size
         return True
+
+
+cdef void eliminate_from_panel(Cholesky factor, Py_ssize_t size, Py_ssize_t first) noexcept nogil:
+    """Subtract the part of all rows above ``first`` from the panel that begins there."""
+    cdef int width = size - first, height = min(PANEL_ROWS, size - first)
+    cdef int above = first, stride = factor.capacity
+    cdef double one = 1.0, minus_one = -1.0
+    cdef double* finished = factor.upper + first
+    dgemm(
+        "N", "T", &width, &height, &above, &minus_one, finished, &stride, finished, &stride, &one,
+        row(factor, first) + first, &stride,
+    )
+
+
+cdef void eliminate_from_row(
+    Cholesky factor, Py_ssize_t size, Py_ssize_t first, Py_ssize_t i
+) noexcept nogil:
+    """Subtract from row i the part of the rows between ``first`` and it, four at a time."""
+    cdef const double* four[4]
+    cdef double multiples[4]
+    cdef double* entries = row(factor, i) + i
+    cdef Py_ssize_t k
+    while first + 4 <= i:
+        for k in range(4):
+            four[k] = row(factor, first + k) + i
+            multiples[k] = -four[k][0]
+        axpy4(size - i, multiples, four, entries)
+        first += 4
+    for k in range(first, i):
+        axpy(size - i, -row(factor, k)[i], row(factor, k) + i, entries)
 
 
 cdef inline double* row(Cholesky factor, Py_ssize_t i) noexcept nogil:
