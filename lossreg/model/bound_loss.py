@@ -101,6 +101,14 @@ class BoundLoss(ABC):
         return self.pieces is not None or self.sigmoid is not None
 
     @property
+    def closed_edges(self) -> Table | None:
+        """If it is finite at some edges of its domain: those, as bounds on the fitted values.
+
+        Beyond them, ``derivatives`` must go on with the slope that the loss has just within.
+        """
+        return None
+
+    @property
     def pieces(self) -> Pieces | None:
         """Each row's term, if the loss is a sum of piecewise linear-quadratic ones."""
         return None

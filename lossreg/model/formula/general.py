@@ -96,9 +96,19 @@ class GeneralSum(RowSum):
         rise = np.maximum(below, above) - here + self.term.value_rounding(self.y, self.y + z)
         return float(self.weight @ rise)
 
+    @cached_property
+    def closed_edges(self) -> Table | None:
+        edges = self.term.closed_edges
+        return self.y + edges if np.isfinite(edges).any() else None
+
     def derivatives(self, f: Vector) -> tuple[Vector, Vector]:
         z = np.clip(f - self.y, *self.term.domain)
-        left, right, curvature = np.clip(self.term.slopes(z), -STEEP, STEEP)
+        left, right, curvature = self.term.slopes(z)
+        if self.closed_edges is not None:
+            lower, upper = self.term.closed_edges
+            left = np.where(z == lower, right, left)
+            right = np.where(z == upper, left, right)
+        left, right, curvature = np.clip([left, right, curvature], -STEEP, STEEP)
         return self.weight * np.clip(0.0, left, right), self.weight * curvature
 
     def gradient(self, f: Vector) -> Vector:

@@ -4,6 +4,7 @@ import numpy as np
 
 from lossreg.arrays import Vector, compact, stack_rows
 from lossreg.clock import Clock
+from lossreg.model.pieces import box_indicator
 from lossreg.model.problem import Problem
 from lossreg.solvers.deadline import Deadline
 from lossreg.solvers.lagrangian.envelopes import Envelopes
@@ -63,6 +64,10 @@ def _form(problem: Problem, lam: float) -> PiecewiseForm:
         assert problem.loss.pieces is not None
         rows = widened(problem.design.matrix, len(form.linear))
         form.terms.insert(0, Term(problem.loss.pieces, rows))
+    elif (edges := problem.loss.closed_edges) is not None:
+        bounded = np.flatnonzero(np.isfinite(edges).any(axis=0))
+        rows = widened(problem.design.matrix[bounded], len(form.linear))
+        form.terms.append(Term(box_indicator(*edges[:, bounded]), rows))
     return form
 
 

@@ -81,7 +81,7 @@ class ProximalNewton:
         return len(thetas)
 
     def _is_feasible(self, theta: Vector) -> bool:
-        """Beyond the edge of its domain, a loss gives the slope at that edge."""
+        """Beyond the edge of its domain, a loss still gives a slope."""
         problem = self._problem
         if not (problem.loss.is_finite or np.isfinite(problem.loss_value(theta))):
             return False
