@@ -112,6 +112,36 @@ def test_the_stored_points_are_optimal(loss, name, form):
         assert fit.status == "optimal" and np.array_equal(fit.coef, coef)
 
 
+@pytest.mark.one_in(4)
+@pytest.mark.parametrize("is_tied", [False, True])
+@pytest.mark.parametrize("form", [np.asarray, sp.csr_array])
+@pytest.mark.parametrize("name", [name for name in CASES if name != "slope"])
+@pytest.mark.parametrize("loss", [lr.Quantile(0.3), lr.Hinge()], ids=repr)
+def test_points_that_share_a_working_set_of_rows_are_optimal_on_all(loss, name, form, is_tied):
+    terms, constraints, penalty, by_hand = CASES[name]
+    X, y = noisy_data(3, n=2600, p=P)
+    if is_tied:
+        X, y = np.round(X), np.round(y)
+    y, weight = target_for(loss, y), 1.0 + np.arange(2600) % 3
+    objective = (loss + terms).subject_to(*constraints)
+    grid = 40 * GRID
+    path = objective.path(form(X), y, lambdas=grid, sample_weight=weight, solver="row_screening")
+    values = [
+        weight @ LOSSES[loss](y, X @ coef + intercept) + penalty(cp.Constant(coef), at).value
+        for at, coef, intercept in zip(grid, path.coefs, path.intercepts, strict=True)
+    ]
+    for k in [3, 8, 25]:
+        fit = objective.fit(X, y, lam=grid[k], sample_weight=weight)
+        assert fit.status == "optimal" and values[k] == pytest.approx(fit.objective, rel=1e-8)
+    best = optimum(
+        X,
+        lambda f: cp.multiply(weight, EXPRESSIONS[loss](y, f)),
+        lambda b: penalty(b, grid[12]),
+        by_hand,
+    )
+    assert values[12] == pytest.approx(best, rel=2e-8)
+
+
 @pytest.mark.parametrize("loss", [lr.Squared(), lr.Logistic(), lr.Quantile(0.3)], ids=repr)
 def test_a_long_chain_is_fused_as_cvxpy_fuses_it(loss):
     """From one lam to the next few of its links change, so the factor is updated."""
@@ -153,18 +183,26 @@ def test_zeros_and_ties_are_exact(name):
 
 
 @pytest.mark.parametrize("level", [6.0, 0.3])
-def test_a_formula_whose_optimum_is_within_its_domain_or_on_its_edge(level):
+@pytest.mark.parametrize(("form", "spread"), [(np.asarray, 0.0), (sp.csr_array, 0.1)])
+def test_a_formula_whose_optimum_is_within_its_domain_or_on_its_edge(level, form, spread):
     X, z = noisy_data(3, n=60, p=P)
+    offset = spread * (np.arange(60) % 3)
     y = 1.0 * np.random.default_rng(0).poisson(np.maximum(z + level, 0.01))
 
     def deviance(y, f):
         return f - cp.multiply(y, cp.log(f))
 
-    path = (lr.Loss.from_formula(deviance) + lam * L1()).path(X, y, lambdas=GRID[:8])
-    f = X @ path.coefs[-1] + path.intercepts[-1]
-    value = np.sum(f - xlogy(y, np.maximum(f, 0))) + GRID[7] * np.abs(path.coefs[-1]).sum()
-    best = optimum(X, lambda f: deviance(y, f), lambda b: GRID[7] * cp.norm1(b))
-    assert f.min() > -1e-9 and value == pytest.approx(best, rel=1e-7)
+    def total(f):
+        return np.sum(f - xlogy(y, np.maximum(f, 0)))
+
+    objective = lr.Loss.from_formula(deviance) + lam * L1()
+    path = objective.path(form(X), y, lambdas=GRID, offset=offset)
+    for k in [7, 29]:
+        f = X @ path.coefs[k] + path.intercepts[k] + offset
+        value = total(f) + GRID[k] * np.abs(path.coefs[k]).sum()
+        best = optimum(X, lambda f: deviance(y, f + offset), lambda b, k=k: GRID[k] * cp.norm1(b))
+        assert f.min() > -1e-9 and value == pytest.approx(best, rel=1e-7)
+    assert level > 1 or f.min() < 1e-9
 
 
 def test_a_grid_reports_that_there_is_no_minimizer_or_no_feasible_point():

@@ -1,13 +1,15 @@
 """The simplex method's grids, against the exact path and against programs written by hand."""
 
+import cvxpy as cp
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from direct import optimum
 from exact import Case
 from formulas import KINKED, noisy_data, target_for
 from hard_cases import cases
 
-from lossreg import L1, Bounds, Quantile, Squared, lam
+from lossreg import L1, L2, Bounds, Loss, Quantile, Squared, lam
 
 NAMES = [name for name, _, _ in cases()]
 
@@ -59,6 +61,36 @@ def test_an_ordinary_fit_is_proven_without_a_polish(loss):
     assert [attempt.solver for attempt in fit.attempts] == ["simplex"]
 
 
+def insensitive(y, f):
+    return cp.pos(cp.abs(y - f) - 0.5)
+
+
+def uneven(y, f):
+    return cp.maximum(3 * (y - f) - 2, y - f, 0.2 * (f - y), f - y - 1)
+
+
+@pytest.mark.parametrize("formula", [insensitive, uneven])
+@pytest.mark.parametrize("ridge", [0.0, 3.0])
+@pytest.mark.parametrize(("form", "decimals"), [(np.asarray, 8), (sp.csc_array, 0)])
+def test_a_loss_with_several_kinks(formula, ridge, form, decimals):
+    X, y = (np.round(each, decimals) for each in noisy_data(0, n=400, p=8))
+    weight = 1.0 + np.arange(400) % 3
+    objective = Loss.from_formula(formula) + lam * L1() + ridge * L2()
+    lambdas = np.geomspace(300, 0.3, 15)
+    path = objective.path(form(X), y, lambdas=lambdas, sample_weight=weight, solver="simplex")
+    for k in [2, 14]:
+
+        def penalty(b, k=k):
+            return lambdas[k] * cp.norm1(b) + ridge * cp.sum_squares(b)
+
+        f = cp.Constant(X @ path.coefs[k] + path.intercepts[k])
+        value = (weight @ formula(y, f) + penalty(cp.Constant(path.coefs[k]))).value
+        best = optimum(X, lambda f: cp.multiply(weight, formula(y, f)), penalty)
+        assert value == pytest.approx(best, rel=1e-8)
+    fit = objective.fit(X, y, lam=5.0, sample_weight=weight, solver="simplex")
+    assert fit.status == "optimal" and len(fit.attempts) == 1
+
+
 def test_cv_on_many_rows_chooses_as_it_does_with_exact_paths():
     X, y = noisy_data(0, n=1500, p=8)
     objective = Quantile(0.3) + lam * L1()
@@ -72,7 +104,10 @@ def test_cv_on_many_rows_chooses_as_it_does_with_exact_paths():
 
 @pytest.mark.parametrize(
     ("objective", "reason"),
-    [(Squared() + L1(), "one kink"), ((Quantile() + L1()).subject_to(Bounds(0)), "constraints")],
+    [
+        (Squared() + L1(), "linear between"),
+        ((Quantile() + L1()).subject_to(Bounds(0)), "constraints"),
+    ],
     ids=repr,
 )
 def test_it_says_what_it_cannot_solve(objective, reason):

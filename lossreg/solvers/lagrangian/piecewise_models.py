@@ -7,6 +7,7 @@ from lossreg.clock import Clock
 from lossreg.model.pieces import box_indicator
 from lossreg.model.problem import Problem
 from lossreg.solvers.deadline import Deadline
+from lossreg.solvers.lagrangian.augmented import SomeRows
 from lossreg.solvers.lagrangian.envelopes import Envelopes
 from lossreg.solvers.lagrangian.piecewise_form import (
     ZERO,
@@ -20,17 +21,20 @@ from lossreg.solvers.lagrangian.semismooth import MultiplierModels, SemismoothNe
 from lossreg.solvers.model_solver import ModelSolver
 
 
-def piecewise_models(problem: Problem, highest: float, lowest: float, clock: Clock) -> ModelSolver:
+def piecewise_models(
+    problem: Problem, highest: float, lowest: float, clock: Clock, some: SomeRows | None = None
+) -> ModelSolver:
     """For one value of ``lam``, or for positive ones from ``highest`` down to ``lowest``.
 
     The terms' slopes and curvatures are affine in ``lam``, so those at the ends give all others.
     """
-    low = _form(problem, lowest)
+    some = some or _all_rows(problem)
+    low = _form(problem, lowest, some)
     functions = _envelopes(low)
     at_lowest = _numbers(low, functions)
     rates = np.zeros(len(at_lowest))
     if highest > lowest:
-        high = _form(problem, highest)
+        high = _form(problem, highest, some)
         is_finite = np.isfinite(at_lowest)
         np.subtract(_numbers(high, _envelopes(high)), at_lowest, out=rates, where=is_finite)
         rates /= highest - lowest
@@ -38,8 +42,8 @@ def piecewise_models(problem: Problem, highest: float, lowest: float, clock: Clo
     # A zone's width is its step times the jump in slope, which is taken to be n for a penalty.
     extent = float(problem.region.extent.min())
     steps = np.full(functions.count, extent / problem.n)
-    if _includes_loss(problem):
-        steps[: problem.n] = problem.loss.weight.mean() / problem.loss.weight
+    if some is not None:
+        steps[: len(some.weight)] = problem.loss.weight.mean() / some.weight
     return MultiplierModels(
         _newton(low, functions, clock),
         lowest,
@@ -49,21 +53,23 @@ def piecewise_models(problem: Problem, highest: float, lowest: float, clock: Clo
         stiffness=1 + problem.penalty(highest).separable.l2 / problem.n,
         scale=problem.n,
         extent=extent,
-        includes_loss=_includes_loss(problem),
+        includes_loss=some is not None,
     )
 
 
-def _includes_loss(problem: Problem) -> bool:
+def _all_rows(problem: Problem) -> SomeRows | None:
     """A loss of several pieces is one of the terms, and needs no quadratic model."""
-    return problem.loss.pieces is not None and problem.loss.least_squares is None
+    loss = problem.loss
+    if loss.pieces is None or loss.least_squares is not None:
+        return None
+    return SomeRows(loss.pieces, problem.design.matrix, loss.weight, np.zeros(problem.size))
 
 
-def _form(problem: Problem, lam: float) -> PiecewiseForm:
+def _form(problem: Problem, lam: float, some: SomeRows | None) -> PiecewiseForm:
     form = piecewise_form(problem, lam)
-    if _includes_loss(problem):
-        assert problem.loss.pieces is not None
-        rows = widened(problem.design.matrix, len(form.linear))
-        form.terms.insert(0, Term(problem.loss.pieces, rows))
+    if some is not None:
+        form.terms.insert(0, Term(some.pieces, widened(some.matrix, len(form.linear))))
+        form.linear[: problem.size] += some.linear
     elif (edges := problem.loss.closed_edges) is not None:
         bounded = np.flatnonzero(np.isfinite(edges).any(axis=0))
         rows = widened(problem.design.matrix[bounded], len(form.linear))

@@ -7,28 +7,31 @@ grows. The idea is that of Portnoy and Koenker (1997).
 
 from contextlib import suppress
 from dataclasses import replace
-from functools import reduce
 
 import numpy as np
-import scipy.sparse as sp
 
-from lossreg.arrays import Indices, Mask, Vector, clip
-from lossreg.model.pieces import Pieces
+from lossreg.arrays import Indices, Vector, clip
 from lossreg.model.problem import Problem
 from lossreg.results.certificate import with_bound
 from lossreg.results.multipliers import Multipliers
 from lossreg.results.solution import Solution
 from lossreg.solvers.gap import in_time
 from lossreg.solvers.lagrangian.augmented import Augmented, SomeRows
-from lossreg.solvers.lagrangian.column_screening import fewest_columns
+from lossreg.solvers.lagrangian.column_screening import fewest_columns, is_screened
 from lossreg.solvers.lagrangian.piecewise import approach
 from lossreg.solvers.lagrangian.polish import NARROW, STOPS, certified
-from lossreg.solvers.lagrangian.solver import CONVERGED, Lagrangian
-from lossreg.solvers.lagrangian.warm_start import Start
+from lossreg.solvers.lagrangian.solver import CONVERGED, Lagrangian, has_compiled_loop
+from lossreg.solvers.lagrangian.warm_start import FromStart, Start
+from lossreg.solvers.lagrangian.working_rows import (
+    GridOnWorkingRows,
+    have_left,
+    least_rows,
+    nearest_to_kinks,
+    pieces_of,
+    some_rows,
+)
 from lossreg.solvers.line_search import best_length
 
-_FEWEST_ROWS = 600  # Of a working set.
-_ROWS_PER_COLUMN = 15
 _LEAST_SAVING = 4  # Rows are left out only if there are this many times those of a working set.
 _SAMPLE_PER_COLUMN = 200  # The rows of the sample that gives a start,
 _SAMPLE_SHARE = 1 / 50  # or this share of all rows if that is more.
@@ -36,7 +39,6 @@ _SAMPLE_WIDTHS = [0.3, 0.03]
 _CORRECTIONS = 3  # Of the sample's gradient.
 _CORRECTION_WIDTH = 0.06
 _WIDEST = 0.1
-_TOUCHING = 1e-11  # A row this little beyond the end of its piece is still on it.
 
 
 class RowScreening(Lagrangian):
@@ -52,8 +54,10 @@ class RowScreening(Lagrangian):
             return "there are too few rows for each column to leave any out"
         return None
 
-    def _model_solver(self, highest: float, lowest: float) -> None:
-        """Each point of a grid has its own working set of rows."""
+    def _grid_solver(self, highest: float, lowest: float) -> FromStart | None:
+        if is_screened(self.problem) or not has_compiled_loop(self.problem):
+            return None
+        return GridOnWorkingRows(self.problem, self.tol, self.clock).after
 
     def _on_columns(self, start: Start) -> Solution:
         problem = start.problem
@@ -69,11 +73,11 @@ class RowScreening(Lagrangian):
     def _rough_start(self, start: Start) -> Vector:
         """Fit a sample of the rows. Then correct its gradient to that of all rows, a few times."""
         problem, theta = start.problem, start.theta
-        pieces = _pieces(problem)
+        pieces = pieces_of(problem)
         n = problem.n
         count = min(max(_SAMPLE_PER_COLUMN * problem.size, int(_SAMPLE_SHARE * n)), n // 2)
         rows = np.sort(np.random.default_rng(0).choice(n, count, replace=False))
-        sample = _some_rows(problem, rows, np.zeros(problem.size))
+        sample = some_rows(problem, rows, np.zeros(problem.size))
         sample = sample._replace(
             pieces=sample.pieces.times(n / count), weight=sample.weight * n / count
         )
@@ -101,18 +105,18 @@ class RowScreening(Lagrangian):
 
     def _on_working_rows(self, start: Start) -> Solution:
         problem, lam, theta, guess, _ = start
-        pieces = _pieces(problem)
-        count = _working_rows(problem.n, problem.size)
+        pieces = pieces_of(problem)
+        count = least_rows(problem.n, problem.size)
         is_kept = np.zeros(problem.n, bool)
         while True:
             f = problem.fitted(theta)
             slopes, curvatures = pieces.derivatives(f)
-            is_near, reach = _nearest_to_kinks(problem, f, count)
+            is_near, reach = nearest_to_kinks(problem, f, count)
             is_kept |= is_near | (curvatures > 0)
             found, guess, has_run_away = self._on_rows(
                 Start(problem, lam, theta, guess, True), np.flatnonzero(is_kept), slopes, reach
             )
-            has_left = _has_left(pieces, f, problem.fitted(found)) & ~is_kept
+            has_left = have_left(pieces, f, problem.fitted(found)) & ~is_kept
             if is_kept.all() or not (has_left.any() or has_run_away):
                 return certified(Solution(problem, lam, found, self.name), guess, self.clock)
             if self.clock.expired:
@@ -134,7 +138,7 @@ class RowScreening(Lagrangian):
         """
         problem, guess = start.problem, start.guess
         slopes[rows] = 0.0
-        some = _some_rows(problem, rows, slopes @ problem.design)
+        some = some_rows(problem, rows, slopes @ problem.design)
         augmented = Augmented(problem, start.lam, start.theta, some)
         if guess is not None:
             guess = replace(guess, rows=np.append(guess.rows[rows], guess.rows[problem.n :]))
@@ -168,44 +172,11 @@ def _best_between(problem: Problem, lam: float, start: Vector, end: Vector) -> V
     return start + length * (end - start)
 
 
-def _working_rows(n: int, size: int) -> int:
-    return max(_FEWEST_ROWS, _ROWS_PER_COLUMN * size, int(np.sqrt(n * size)))
-
-
 def _has_spare_rows(n: int, size: int) -> bool:
-    return n > _LEAST_SAVING * _working_rows(n, size)
-
-
-def _pieces(problem: Problem) -> Pieces:
-    assert problem.loss.pieces is not None
-    return problem.loss.pieces
-
-
-def _some_rows(problem: Problem, rows: Indices, linear: Vector) -> SomeRows:
-    whole = problem.design.matrix
-    # Dense rows are gathered by columns, as the design and the compiled loop both store them.
-    matrix = whole[rows] if sp.issparse(whole) else np.take(whole.T, rows, axis=1).T
-    return SomeRows(_pieces(problem).take(rows), matrix, problem.loss.weight[rows], linear)
-
-
-def _nearest_to_kinks(problem: Problem, f: Vector, count: int) -> tuple[Mask, float]:
-    """The rows on a kink and ``count`` more, and how far ``theta`` is from the last one's kink."""
-    distances = reduce(np.minimum, (np.abs(f - each) for each in _pieces(problem).breaks))
-    distances /= problem.design.row_lengths
-    rank = min(count + int(np.count_nonzero(distances <= _TOUCHING)), problem.n - 1)
-    reach = np.partition(distances, rank)[rank]
-    return distances <= reach, reach
+    return n > _LEAST_SAVING * least_rows(n, size)
 
 
 def _widths(reach: float) -> list[float]:
     """From a share of the working set's own width, down to the narrowest."""
     wide = [reach / 5 * 0.3**k for k in range(5)]
     return [*wide, *(width for width in NARROW if width < wide[-1] / 3)]
-
-
-def _has_left(pieces: Pieces, f: Vector, moved: Vector) -> Mask:
-    crossings = (
-        ((f > x) & (moved < x - _TOUCHING)) | ((f <= x) & (moved > x + _TOUCHING))
-        for x in pieces.breaks
-    )
-    return reduce(np.logical_or, crossings)

@@ -5,6 +5,8 @@ has a slight kink wherever two coefficients have the same size. A line search wo
 them, whereas a proximal gradient step on the quadratic model passes any number.
 """
 
+from functools import partial
+
 import numpy as np
 
 from lossreg.clock import Clock
@@ -18,7 +20,7 @@ from lossreg.solvers.gap import in_time
 from lossreg.solvers.lagrangian.column_screening import is_screened, on_working_columns
 from lossreg.solvers.lagrangian.proximal import ProximalGradient
 from lossreg.solvers.lagrangian.proximal_newton import ProximalNewton
-from lossreg.solvers.lagrangian.warm_start import Start, WarmStarted
+from lossreg.solvers.lagrangian.warm_start import FromStart, Start, WarmStarted
 from lossreg.solvers.model_solver import ModelSolver
 
 _MOST_COLUMNS = 4000  # Of a working set, whose Hessian is dense.
@@ -46,10 +48,11 @@ class Slope(WarmStarted):
     def _solve_from(self, start: Start) -> Solution:
         return on_working_columns(self._on_columns, start, self.tol, self.clock)
 
-    def _model_solver(self, highest: float, lowest: float) -> ModelSolver | None:
+    def _grid_solver(self, highest: float, lowest: float) -> FromStart | None:
         if is_screened(self.problem) or self.problem.size > _MOST_COLUMNS:
             return None
-        return _sorted_models(self.problem, self.clock)
+        models = _sorted_models(self.problem, self.clock)
+        return partial(ProximalNewton, self.problem, models, tol=self.tol, clock=self.clock)
 
     def _on_columns(self, start: Start) -> Solution:
         problem, lam, theta, *_ = start

@@ -4,6 +4,7 @@ It is the polish, started with wide zones of smoothing. See docs/multipliers.md.
 """
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -18,8 +19,7 @@ from lossreg.solvers.lagrangian.piecewise_form import is_piecewise, on_kinks
 from lossreg.solvers.lagrangian.piecewise_models import piecewise_models
 from lossreg.solvers.lagrangian.polish import NARROW, Schedule, minimize
 from lossreg.solvers.lagrangian.proximal_newton import FINEST_KKT, ProximalNewton
-from lossreg.solvers.lagrangian.warm_start import Start, WarmStarted
-from lossreg.solvers.model_solver import ModelSolver
+from lossreg.solvers.lagrangian.warm_start import FromStart, Start, WarmStarted
 
 _COLD = [1e-1, 1e-2, 1e-3, 1e-4, *NARROW]
 _WARM = [1e-3, 1e-5, *NARROW[2:]]
@@ -34,17 +34,18 @@ class Lagrangian(WarmStarted):
     def _solve_from(self, start: Start) -> Solution:
         return on_working_columns(self._on_columns, start, self.tol, self.clock)
 
-    def _model_solver(self, highest: float, lowest: float) -> ModelSolver | None:
-        if is_screened(self.problem) or not _has_compiled_loop(self.problem):
+    def _grid_solver(self, highest: float, lowest: float) -> FromStart | None:
+        if is_screened(self.problem) or not has_compiled_loop(self.problem):
             return None
-        return piecewise_models(self.problem, highest, lowest, self.clock)
+        models = piecewise_models(self.problem, highest, lowest, self.clock)
+        return partial(ProximalNewton, self.problem, models, tol=self.tol, clock=self.clock)
 
     def _on_columns(self, start: Start) -> Solution:
         problem, lam, theta, guess, is_warm = start
         point = Solution(problem, lam, theta, self.name)
         # The point alone does not give the certificate a budget's multiplier.
         is_smooth = problem.loss.is_differentiable and not problem.region.budgets
-        if is_smooth and self.tol >= FINEST_KKT and _has_compiled_loop(problem):
+        if is_smooth and self.tol >= FINEST_KKT and has_compiled_loop(problem):
             models = piecewise_models(problem, lam, lam, self.clock)
             newton = ProximalNewton(problem, models, theta, self.tol, self.clock)
             proven, _ = newton.solve(np.array([lam]))
@@ -64,6 +65,6 @@ class Lagrangian(WarmStarted):
             require_feasible_budgets(self.problem, self.clock)
 
 
-def _has_compiled_loop(problem: Problem) -> bool:
+def has_compiled_loop(problem: Problem) -> bool:
     """A formula that may have kinks counts too: a KKT error holds for any of its subgradients."""
     return suits_dense_loop(problem.n, problem.size) and is_piecewise(problem)

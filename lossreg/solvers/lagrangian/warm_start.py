@@ -1,9 +1,9 @@
 """Solvers that keep multipliers, and start each point of a grid from the last two."""
 
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -15,8 +15,7 @@ from lossreg.results.vertices import Stretch
 from lossreg.solvers.existence import require_feasible
 from lossreg.solvers.interface import Solver
 from lossreg.solvers.lagrangian.piecewise_form import on_kinks
-from lossreg.solvers.lagrangian.proximal_newton import FINEST_KKT, ProximalNewton
-from lossreg.solvers.model_solver import ModelSolver
+from lossreg.solvers.lagrangian.proximal_newton import FINEST_KKT
 
 _NEAR = 0.5  # The last solution is a warm start if the ratio of the values of lam is above this.
 _MOST_FAILURES = 3  # In a row. All the later points of the grid then get their gap.
@@ -28,6 +27,16 @@ class Start(NamedTuple):
     theta: Vector
     guess: Multipliers | None
     is_warm: bool  # Whether ``theta`` is thought to be near the solution.
+
+
+class GridSolver(Protocol):
+    """It solves a grid without a certificate at each point."""
+
+    def solve(self, lambdas: Vector) -> tuple[Table, bool]:
+        """The proven points at some of the first values, and whether the next has failed."""
+
+
+FromStart = Callable[[Vector], GridSolver]
 
 
 class WarmStarted(Solver):
@@ -55,28 +64,28 @@ class WarmStarted(Solver):
         positive = lambdas[lambdas > 0].tolist()
         if len(positive) < 2 or self.tol < FINEST_KKT:
             return None
-        models = self._model_solver(positive[0], positive[-1])
-        return None if models is None else self._by_kkt_errors(models, lambdas, start)
+        from_start = self._grid_solver(positive[0], positive[-1])
+        return None if from_start is None else self._by_kkt_errors(from_start, lambdas, start)
 
     @abstractmethod
     def _solve_from(self, start: Start) -> Solution: ...
 
-    def _model_solver(self, highest: float, lowest: float) -> ModelSolver | None:
-        """What solves a grid between these values without a certificate at each point."""
+    def _grid_solver(self, highest: float, lowest: float) -> FromStart | None:
+        """What makes the solver of a grid between these values, if there is one."""
         return None
 
     def _by_kkt_errors(
-        self, models: ModelSolver, lambdas: Vector, start: Vector | None
+        self, from_start: FromStart, lambdas: Vector, start: Vector | None
     ) -> Iterator[Stretch | Solution]:
         """Where the KKT error does not prove a point, it is solved on its own, with its gap."""
         theta = self._within_bounds(np.zeros(self.problem.size) if start is None else start)
         is_warm = start is not None
-        newton = None
+        solver = None
         failures = 0
         while len(lambdas):
             if lambdas[0] > 0 and failures < _MOST_FAILURES and not self.clock.expired:
-                newton = newton or ProximalNewton(self.problem, models, theta, self.tol, self.clock)
-                proven, has_failed = newton.solve(lambdas[lambdas > 0])
+                solver = solver or from_start(theta)
+                proven, has_failed = solver.solve(lambdas[lambdas > 0])
                 if len(proven):
                     yield self._stretch(lambdas[: len(proven)], proven)
                     lambdas = lambdas[len(proven) :]
@@ -91,7 +100,7 @@ class WarmStarted(Solver):
             lambdas = lambdas[1:]
             theta = solution.theta
             is_warm = True
-            newton = None
+            solver = None
             failures += 1
 
     def _stretch(self, lambdas: Vector, thetas: Table) -> Stretch:
