@@ -1,5 +1,7 @@
 """The interior-point method, against CVXPY programs that are written out directly."""
 
+import warnings
+
 import numpy as np
 import pytest
 from direct import assert_proven, optimum
@@ -37,6 +39,22 @@ def test_a_long_signal(name, fit_intercept):
     if name == "fused signal":
         steps = np.abs(np.diff(fit.coef))
         assert np.count_nonzero(steps) < 200 and not np.any((steps != 0) & (steps < 1e-9))
+
+
+@pytest.mark.parametrize("weight", [5e4, 5e6])
+def test_a_quadratic_trend_whose_knots_are_hard_to_tell_from_their_neighbours(weight):
+    X, y = cliffs.series(20_000, 20_000)
+    fit = (Squared() + weight * L1().of(Differences(3))).fit(X, y, fit_intercept=False)
+    assert fit.attempts == (("interior_point", None),)
+    multipliers = np.cumsum(np.cumsum(np.cumsum(2 * (y - fit.coef))))
+    assert np.abs(multipliers).max() == pytest.approx(weight, rel=1e-2)
+
+
+def test_a_gap_that_only_rounding_keeps_open_is_left_to_no_other_solver():
+    X, y = cliffs.series(5000, 5000)
+    with warnings.catch_warnings(action="ignore"):
+        fit = (Squared() + 5e7 * L1().of(Differences(4))).fit(X, y, fit_intercept=False)
+    assert len(fit.attempts) == 1 and fit.gap < 1e-6 * fit.objective
 
 
 def test_the_greatest_difference_of_several_responses():

@@ -124,7 +124,7 @@ class Fallback:
                 attempts.append(Attempt(solver.name, str(error)))
             else:
                 best = answer if best is None else _better(best, answer, tol)
-            if best is not None and (best.is_within(tol) or clock.expired):
+            if best is not None and (solver.is_final(best) or clock.expired):
                 break
         if best is None:
             raise failures[0]

@@ -62,6 +62,10 @@ class Solver(ABC):
         """``solve``, from the best answer that the solvers before it gave."""
         return self.solve(best.lam, best.theta)
 
+    def is_final(self, answer: Solution) -> bool:
+        """Whether it is proven, or is known to be as near as any solver can get."""
+        return answer.is_within(self.tol)
+
     def polish(self, answer: Solution) -> Solution | None:
         """Its answer after the polish, or None if that stands as it is. ``Fallback`` calls this."""
         return None

@@ -6,6 +6,7 @@ limit of v less that at the lower; and that each excess times the slack of its l
 """
 
 from collections.abc import Callable
+from copy import copy
 from functools import partial
 from typing import NamedTuple
 
@@ -101,7 +102,14 @@ class Iterate:
         self.infeasibility *= 1 - length
         self._differentiate()
 
-    def cross_over(self) -> Vector:
+    def crossed_over(self) -> tuple[Vector, Vector, Vector]:
+        """The point, the multipliers and the kinks of a crossover. The steps can go on after it."""
+        other = copy(self)
+        other.slopes = self.slopes.copy()
+        kinks = other._cross_over()
+        return other.x, other.multipliers, kinks
+
+    def _cross_over(self) -> Vector:
         """Put each slope on its limit, or else its row on its segment.
 
         Returns the kink that each row is on, or NaN.

@@ -6,7 +6,9 @@ This method takes some twenty steps however many there are, and then crosses ove
 kinks. See docs/multipliers.md.
 """
 
+from collections.abc import Iterator
 from contextlib import suppress
+from itertools import islice
 
 import numpy as np
 import scipy.sparse as sp
@@ -34,7 +36,8 @@ from lossreg.solvers.lagrangian.polish import certified
 from lossreg.solvers.lagrangian.warm_start import Start, WarmStarted
 
 _MOST_STEPS = 100
-_GAP_SHARE = 1e-3  # It crosses over at this share of the tolerance,
+_MOST_CROSSOVERS = 10
+_GAP_SHARE = 1e-3  # It crosses over at this share of the tolerance and of the rounding error,
 _WIDEST_GAP = 1e-11  # and never at a wider gap, at which it could mistake the active set.
 _RESIDUAL_SHARE = 1e-8  # And once only this share of the first residuals is left.
 
@@ -57,6 +60,13 @@ class InteriorPoint(WarmStarted):
             return f"X is not sparse enough for more than {SIZE_LIMIT:,} columns"
         return None
 
+    def is_final(self, answer: Solution) -> bool:
+        """Under a huge weight on high differences, their rounding error is most of the gap."""
+        if answer.is_within(self.tol):
+            return True
+        rounding = answer.problem.penalty_rounding(answer.theta, answer.lam)
+        return answer.is_feasible and answer.gap is not None and answer.gap <= 2 * rounding
+
     def _is_thin(self) -> bool:
         """Whether the rows of all the terms have few entries."""
         terms = self.problem.mapped_terms(self.problem.fixed + self.problem.varying)
@@ -68,11 +78,18 @@ class InteriorPoint(WarmStarted):
         return on_working_columns(self._on_columns, start, self.tol, self.clock)
 
     def _on_columns(self, start: Start) -> Solution:
+        """A crossover that mistakes the active set is made again after a further step."""
+        found = []
+        crossovers = islice(self._crossovers(start.problem, start.lam), _MOST_CROSSOVERS)
         with np.errstate(all="ignore"):  # Without a solution, the iterates diverge.
-            point, guess = self._steps(start.problem, start.lam)
-        return certified(point, guess, self.clock)
+            for point, guess in crossovers:
+                found.append(certified(point, guess, self.clock))
+                if self.is_final(found[-1]):
+                    break
+        return min(found, key=lambda each: each.rank(self.tol))
 
-    def _steps(self, problem: Problem, lam: float) -> tuple[Solution, Multipliers]:
+    def _crossovers(self, problem: Problem, lam: float) -> Iterator[tuple[Solution, Multipliers]]:
+        """The points with their multipliers. If the steps fail, the last is the last iterate."""
         loss = problem.loss
         form = piecewise_form(problem, lam)
         size = len(form.linear)
@@ -85,28 +102,31 @@ class InteriorPoint(WarmStarted):
         x = padded(problem.region.projected_zero, size)
         iterate = Iterate(stack, segments, form.linear, smooth, x, problem.n, self.clock)
 
-        multipliers = iterate.multipliers
+        def answer(x: Vector, multipliers: Vector) -> tuple[Solution, Multipliers]:
+            of_loss, *of_terms, _ = stack.split(multipliers)
+            guess = Multipliers(np.append(of_loss, form.of_mapped(of_terms)), (), ())
+            return self._point(problem, lam, x), guess
+
+        last = x, iterate.multipliers
         with suppress(OutOfTimeError, np.linalg.LinAlgError):
             for _ in range(_MOST_STEPS):
                 self.clock.require_time()
                 iterate.step()
                 if not np.isfinite(iterate.x.sum() + iterate.complementarity):
                     break
-                x, multipliers = iterate.x, iterate.multipliers
-                if self._is_near(iterate, self._point(problem, lam, x)):
-                    kinks = stack.split(iterate.cross_over())[-1]
-                    x, multipliers = iterate.x, iterate.multipliers
+                last = iterate.x, iterate.multipliers
+                if self._is_near(iterate, self._point(problem, lam, iterate.x)):
+                    x, multipliers, kinks = iterate.crossed_over()
+                    kinks = stack.split(kinks)[-1]
                     x[own] = np.where(np.isnan(kinks), x[own], kinks)
-                    break
-        of_loss, *of_terms, _ = stack.split(multipliers)
-        guess = Multipliers(np.append(of_loss, form.of_mapped(of_terms)), (), ())
-        return self._point(problem, lam, x), guess
+                    yield answer(x, multipliers)
+        yield answer(*last)
 
     def _is_near(self, iterate: Iterate, point: Solution) -> bool:
         if iterate.infeasibility > _RESIDUAL_SHARE:
             return False
         gap = min(_GAP_SHARE * self.tol, _WIDEST_GAP)
-        return iterate.complementarity <= gap * point.magnitude + point.rounding
+        return iterate.complementarity <= gap * point.magnitude + _GAP_SHARE * point.rounding
 
     def _point(self, problem: Problem, lam: float, x: Vector) -> Solution:
         region = problem.region

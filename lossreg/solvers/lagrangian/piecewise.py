@@ -19,7 +19,7 @@ from lossreg.solvers.lagrangian.envelopes import Envelopes
 from lossreg.solvers.lagrangian.piecewise_form import ZERO, group_envelopes, groups_of
 from lossreg.solvers.lagrangian.semismooth import SemismoothNewton
 
-_MOST_COLUMNS = 500  # Beyond that, the products of BLAS are quicker.
+_MOST_COLUMNS = 1500  # It holds three dense matrices of this size.
 _FEW_COLUMNS = 200  # Beyond that, a wide X is better solved in the space of its rows.
 _NARROWEST = 1e-7  # Narrower widths need the more accurate update of ``Augmented.minimize``.
 _FLAT = 1e-11  # A gradient that counts as zero, relative to the objective's scale.
@@ -27,7 +27,7 @@ _NEAR = 1e-9  # The distance from the proximal points at which the wide stages a
 
 
 def suits_dense_loop(rows: int, columns: int) -> bool:
-    return columns <= min(_MOST_COLUMNS, max(_FEW_COLUMNS, 2 * rows))
+    return columns <= min(_MOST_COLUMNS, max(_FEW_COLUMNS, 3 * rows))
 
 
 def approach(augmented: Augmented, widths: Sequence[float], clock: Clock) -> Sequence[float]:
