@@ -200,7 +200,8 @@ def _from_sparse(
             centre[part][full] = share @ filled
             varies = np.ones(last - first)
             varies[full] = ~constancy.holds(filled, first + full.nonzero()[0])
-            block -= sp.csc_array(np.ones((n, 1))) @ sp.csc_array(centre[None, part])
+            centres = sp.csc_array(np.ones((n, 1))) @ sp.csc_array(centre[None, part])
+            block -= centres.sorted_indices()  # SciPy then merges them, and keeps the order.
             block.data *= np.repeat(varies, np.diff(block.indptr))
             block.eliminate_zeros()
             block.sort_indices()

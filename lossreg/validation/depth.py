@@ -65,13 +65,11 @@ def next_stretch(result: CrossValidation, usual: Vector) -> Vector:
         if _only_overfits_below(result, best):
             return np.empty(0)
         if _may_have_many_columns(problem):
-            return rest[:_SHORT_STRETCH]
+            return rest[: _count_to_margin(grid, rest, best, _NARROW_MARGIN) or _SHORT_STRETCH]
         if best == len(grid) - 1:
             return rest
-        to_margin = np.count_nonzero(rest > grid[best] / MARGIN) + 1
-        return (
-            rest if grid[-1] <= grid[best] / MARGIN else rest[: max(to_margin, _SHORTEST_STRETCH)]
-        )
+        to_margin = _count_to_margin(grid, rest, best, MARGIN)
+        return rest[: max(to_margin, _SHORTEST_STRETCH)] if to_margin else rest
     is_hidden = hides_columns(problem, grid) and not _is_passed(result)
     if is_hidden or still_falls(result):
         return continuation(problem, grid)
@@ -84,6 +82,12 @@ def still_falls(result: CrossValidation, *recent: int) -> bool:
     has_classes = result.path._problem.data.classes is not None
     floor = abs(errors[0]) * (_FLAT if has_classes else EPS)
     return recent_fall(errors, *recent) > max(_FLAT * abs(errors.min()), floor)
+
+
+def _count_to_margin(grid: Vector, rest: Vector, best: int, margin: float) -> int:
+    """How many of the ``rest`` it takes to get this factor below the best value."""
+    goal = grid[best] / margin
+    return int(np.count_nonzero(rest > goal)) + 1 if grid[-1] > goal else 0
 
 
 def _only_overfits_below(result: CrossValidation, best: int) -> bool:
