@@ -23,7 +23,6 @@ _SHORTEST_STRETCH = 5
 # grid. Stretches are then short, and a narrower margin suffices if the error has risen by so many
 # standard errors over it.
 _MANY_COLUMNS = 1000
-_SHORT_STRETCH = 8
 _NARROW_MARGIN = 2.0
 _CLEAR_RISE = 3.0
 _DEEPEST = 1e-8  # A grid goes no further below its first value to reach the last knot.
@@ -65,7 +64,7 @@ def next_stretch(result: CrossValidation, usual: Vector) -> Vector:
         if _only_overfits_below(result, best):
             return np.empty(0)
         if _may_have_many_columns(problem):
-            return rest[: _count_to_margin(grid, rest, best, _NARROW_MARGIN) or _SHORT_STRETCH]
+            return rest[: _count_to_margin(grid, rest, best, _NARROW_MARGIN) or _SHORTEST_STRETCH]
         if best == len(grid) - 1:
             return rest
         to_margin = _count_to_margin(grid, rest, best, MARGIN)
