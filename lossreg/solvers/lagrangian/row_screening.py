@@ -160,10 +160,11 @@ def _best_between(problem: Problem, lam: float, start: Vector, end: Vector) -> V
     """The minimum of the loss on all rows plus the penalty's chord."""
     f = problem.fitted(start)
     change = problem.fitted(end) - f
+    pieces = pieces_of(problem)
     rise = problem.penalty(lam).value(end) - problem.penalty(lam).value(start)
 
     def slope(length: float) -> float:
-        return float(problem.loss.gradient(f + length * change) @ change) + rise
+        return float(pieces.derivatives(f + length * change)[0] @ change) + rise
 
     first = slope(0.0)
     if not first < 0:
