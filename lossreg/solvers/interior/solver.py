@@ -89,7 +89,7 @@ class InteriorPoint(WarmStarted):
         return min(found, key=lambda each: each.rank(self.tol))
 
     def _crossovers(self, problem: Problem, lam: float) -> Iterator[tuple[Solution, Multipliers]]:
-        """The points with their multipliers. If the steps fail, the last is the last iterate."""
+        """The points with their multipliers. Without any crossover, it is the last iterate."""
         loss = problem.loss
         form = piecewise_form(problem, lam)
         size = len(form.linear)
@@ -108,6 +108,7 @@ class InteriorPoint(WarmStarted):
             return self._point(problem, lam, x), guess
 
         last = x, iterate.multipliers
+        has_crossed = False
         with suppress(OutOfTimeError, np.linalg.LinAlgError):
             for _ in range(_MOST_STEPS):
                 self.clock.require_time()
@@ -119,8 +120,10 @@ class InteriorPoint(WarmStarted):
                     x, multipliers, kinks = iterate.crossed_over()
                     kinks = stack.split(kinks)[-1]
                     x[own] = np.where(np.isnan(kinks), x[own], kinks)
+                    has_crossed = True
                     yield answer(x, multipliers)
-        yield answer(*last)
+        if not has_crossed:
+            yield answer(*last)
 
     def _is_near(self, iterate: Iterate, point: Solution) -> bool:
         if iterate.infeasibility > _RESIDUAL_SHARE:
