@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 from benchmarks.census_tables import CASES
 from lossreg import CrossValidation
 
-_SHORTEST = 0.4  # Seconds on one thread. Shorter runs are left out.
+_SHORTEST = 0.3  # Seconds on one thread. Shorter runs are left out.
 _REPEATS = 3
 
 
