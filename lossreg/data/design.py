@@ -75,6 +75,10 @@ class Design(LinearMap):
         """By the Cauchy-Schwarz inequality, which needs no pass over the matrix."""
         return self.rms * math.sqrt(self._total_weight * u.dot(u / self.weight))
 
+    def column_sizes(self) -> Vector:
+        """The root mean square of each column, or 1 if it is all zeros."""
+        return np.where(self.rms > 0, self.rms, 1.0)
+
     @cached_property
     def row_lengths(self) -> Vector:
         """The root mean square of each row, or 1 if it is all zeros."""

@@ -3,7 +3,7 @@
 import numpy as np
 import scipy.sparse as sp
 
-from lossreg.arrays import Indices, Mask, Matrix, Table, Vector, dense, slices
+from lossreg.arrays import Indices, Mask, Matrix, Table, Vector, scale_rows, slices, squared_lengths
 
 _ROUNDING = 1e-14  # Centring and scaling may round equal columns differently.
 _NEAR_KEYS = 1e-11  # Columns are compared if their products with one vector are this close.
@@ -23,9 +23,9 @@ def first_like_columns(X: Matrix, sizes: Vector) -> Indices:
     later = (firsts != np.arange(p)).nonzero()[0]
     for part in slices(len(later), _ENTRIES_AT_ONCE * p // max(X.size, 1)):
         columns = later[part]
-        own = X[:, columns] * (1 / sizes[columns])
-        differences = own - X[:, firsts[columns]] * (1 / sizes[firsts[columns]])
-        differing = columns[_lengths(differences) > _ROUNDING * _lengths(own)]
+        own = scale_rows(1 / sizes[columns], X[:, columns].T)
+        first = scale_rows(1 / sizes[firsts[columns]], X[:, firsts[columns]].T)
+        differing = columns[squared_lengths(own - first) > _ROUNDING**2 * squared_lengths(own)]
         firsts[differing] = differing
     return firsts
 
@@ -33,7 +33,3 @@ def first_like_columns(X: Matrix, sizes: Vector) -> Indices:
 def have_equal_weights(weights: Table, others: Table) -> Mask:
     """Whether two columns' penalty weights differ by rounding alone."""
     return np.abs(weights - others) <= _ROUNDING * weights
-
-
-def _lengths(columns: Matrix) -> Vector:
-    return np.sqrt(dense((columns * columns).sum(axis=0)).ravel())

@@ -28,7 +28,7 @@ cdef class StepLine(Line):
         self.loss = loss
         self.penalty = penalty
         self.start = self.new_doubles(penalty.size)
-        if not loss.is_quadratic:  # Its model is exact, so its steps need no search.
+        if not loss.is_quadratic:  # A quadratic loss is its own model, and needs no search.
             self.start_f = self.new_doubles(loss.length)
             self.nearer = self.new_doubles(penalty.size)
             self.farther = self.new_doubles(penalty.size)

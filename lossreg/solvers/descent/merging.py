@@ -25,7 +25,7 @@ class Merging:
         self, problem: Problem, X: Matrix, columns: Indices, outputs: Indices, weights: Table
     ) -> None:
         every = np.arange(problem.size)
-        sizes = np.where(problem.design.rms > 0, problem.design.rms, 1.0)
+        sizes = problem.design.column_sizes()
         self._firsts = every  # For each entry, the one that stands in for it.
         if problem.size > UNSCREENED:
             column_sizes = np.ones(X.shape[1])

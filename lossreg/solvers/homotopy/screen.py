@@ -32,7 +32,7 @@ def repeated_columns(problem: Problem) -> Mask:
     is_plain = problem.region.is_everywhere and not problem.fixed.covered.any()
     if problem.size <= UNSCREENED or not is_plain:
         return np.zeros(problem.size, bool)
-    sizes = np.where(problem.design.rms > 0, problem.design.rms, 1.0)
+    sizes = problem.design.column_sizes()
     weights = problem.varying.separable.l1 / sizes
     firsts = first_like_columns(problem.design.matrix, sizes)
     is_later = firsts != np.arange(problem.size)

@@ -35,17 +35,20 @@ class Lagrangian(WarmStarted):
         return on_working_columns(self._on_columns, start, self.tol, self.clock)
 
     def _grid_solver(self, highest: float, lowest: float) -> FromStart | None:
-        if is_screened(self.problem) or not has_compiled_loop(self.problem):
+        if not self._has_compiled_grid():
             return None
         models = piecewise_models(self.problem, highest, lowest, self.clock)
         return partial(ProximalNewton, self.problem, models, tol=self.tol, clock=self.clock)
+
+    def _has_compiled_grid(self) -> bool:
+        return not is_screened(self.problem) and _has_compiled_loop(self.problem)
 
     def _on_columns(self, start: Start) -> Solution:
         problem, lam, theta, guess, is_warm = start
         point = Solution(problem, lam, theta, self.name)
         # The point alone does not give the certificate a budget's multiplier.
         is_smooth = problem.loss.is_differentiable and not problem.region.budgets
-        if is_smooth and self.tol >= FINEST_KKT and has_compiled_loop(problem):
+        if is_smooth and self.tol >= FINEST_KKT and _has_compiled_loop(problem):
             models = piecewise_models(problem, lam, lam, self.clock)
             newton = ProximalNewton(problem, models, theta, self.tol, self.clock)
             proven, _ = newton.solve(np.array([lam]))
@@ -65,6 +68,6 @@ class Lagrangian(WarmStarted):
             require_feasible_budgets(self.problem, self.clock)
 
 
-def has_compiled_loop(problem: Problem) -> bool:
+def _has_compiled_loop(problem: Problem) -> bool:
     """A formula that may have kinks counts too: a KKT error holds for any of its subgradients."""
     return suits_dense_loop(problem.n, problem.size) and is_piecewise(problem)
