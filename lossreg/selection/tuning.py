@@ -13,6 +13,7 @@ from lossreg.data.blocks import in_memory, is_dask
 from lossreg.data.dataset import Dataset, Preparation
 from lossreg.data.sample import Sample, reject_shuffled_index
 from lossreg.errors import collecting_warnings, warn
+from lossreg.parallel import one_blas_thread
 from lossreg.results.cross_validation import CrossValidation
 from lossreg.results.scores import Score
 from lossreg.results.tuning import Tuning, described
@@ -139,7 +140,9 @@ class _Search:
             validations.append(partial(cross_validate, *arguments))
         return validations
 
+    @one_blas_thread()
     def _validate(self, recipe: Recipe, data: Dataset, folds: Folds) -> CrossValidation:
+        """As in ``cv``, the path on all the data has one BLAS thread."""
         problem = recipe.bind(data)
         score = Score.read(self.scoring, problem, folds.sample)
         return PathValidation(recipe, score, self.is_relaxed).run(problem, folds)
