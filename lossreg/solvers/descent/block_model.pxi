@@ -7,7 +7,7 @@ cdef int MOST_TURNS = 100
 cdef double MODEL_BUDGET = 4e8  # After so many operations, the loss is expanded again.
 # A model that lets the penalty grow by this factor lacks curvature, which a line search must find.
 cdef double UNBOUNDED_GROWTH = 1e3
-cdef int SWEEPS = 4  # In each turn, for a model without a factor.
+cdef int SWEEPS = 6  # In each turn, for a model without a factor.
 cdef double OVERRELAXATION = 1.4
 cdef double MAJORIZATION_SLACK = 1.3
 cdef int MOST_ITERATIONS = 200  # Of conjugate gradients.

@@ -141,6 +141,16 @@ cdef class Design(Storage):
     ) noexcept nogil:
         """The column's product with ``weights * vector``, which are as long as it is."""
 
+    cdef double weighted_square(self, Py_ssize_t j, const double* weights) noexcept nogil:
+        """``X[:, j] ** 2 @ weights``"""
+        return self.X.weighted_square(self.columns[j], weights)
+
+    cdef void add_weighted(
+        self, Py_ssize_t j, double factor, const double* weights, double* target
+    ) noexcept nogil:
+        """``target += factor * weights * X[:, j]``"""
+        self.X.add_weighted(self.columns[j], factor, weights, target)
+
     cdef void copy_rows(
         self, Py_ssize_t count, const Py_ssize_t* index, double* out
     ) noexcept nogil:

@@ -18,6 +18,7 @@ from scipy.linalg.cython_blas cimport dgemm, dsyrk
 from lossreg.model.coupled cimport RiskSums, Thresholds
 from lossreg.solvers.deadline cimport Deadline
 from lossreg.solvers.descent cimport rows
+from lossreg.solvers.descent.kkt cimport KKT, EntryTerms, check_entries, kkt_allowance, kkt_residual
 from lossreg.solvers.linalg cimport vectors
 from lossreg.solvers.linalg.cholesky cimport Cholesky
 from lossreg.solvers.linalg.columns cimport Columns, DenseColumns, SparseColumns

@@ -11,6 +11,7 @@ cdef double COLUMNS_PER_POINT = 20  # For least squares, X'X of so many costs as
 # enter in it, within these limits. It spans at most this ratio of lam for each point.
 cdef Py_ssize_t ENTERING = 15, SHORTEST_RUN = 8, LONGEST_RUN = 16
 cdef double RUN_RATIO = 0.928
+cdef double PASSES_PER_CHECK = 10  # A run is cut short once it has cost so many passes over X.
 cdef Py_ssize_t FEW_ROWS = 500  # Up to here, points cost little, and runs are twice as long.
 cdef double ROUGH_AIM = 1e-3  # A first aim, while the strong set may still lack many columns.
 # A grid pauses after so much work, or with so many nonzero coefficients in its solutions. The
@@ -169,14 +170,18 @@ cdef class Grid(Storage):
         return count
 
     cdef int solve_run(self, Py_ssize_t count, const double* lambdas, double aim) except -1 nogil:
-        """Solve on the strong set, up to the first point that is not proven there."""
+        """Solve on the strong set, up to the first point that is not proven there.
+
+        The points after a violation are wasted, so costly ones are checked sooner.
+        """
+        budget = self.spent + PASSES_PER_CHECK * self.design.stored
         with gil:
             self.run = None  # Its memory is released first.
             self.run = Run(count, self.newton.size, self.loss.length)
         for k in range(count):
             self.solve_at(lambdas[k], aim)
             self.run.add(self.newton.theta, self.loss.gradient)
-            if self.outcome != PROVEN:
+            if self.outcome != PROVEN or self.spent > budget:
                 break
         return 0
 
@@ -187,12 +192,10 @@ cdef class Grid(Storage):
         return 0
 
     cdef void move_past(self, Py_ssize_t accepted, const double* lambdas) noexcept nogil:
-        """Go on from the last accepted point of the run, or else from its first."""
+        """Go on from the first point of the run that was not accepted, or else from its last."""
         before = count_nonzero(self.design.size, self.theta)
-        if accepted == 0:
-            self.history.count = 0
-            self.move_to(self.run.theta(0))
-        for k in range(max(accepted - <Py_ssize_t> MEMORY, 0), accepted):
+        count = min(accepted + 1, self.run.count)
+        for k in range(max(count - <Py_ssize_t> MEMORY, 0), count):
             self.move_to(self.run.theta(k))
             self.history.add(lambdas[k], self.theta, self.run.dual(k))
         entered = max(count_nonzero(self.design.size, self.theta) - before, 1)

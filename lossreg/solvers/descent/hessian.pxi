@@ -196,7 +196,7 @@ cdef class ColumnHessian(Hessian):
             self.mass = vectors.sum_of(self.loss.length, self.weights)
         for j in range(self.size, self.design.size):
             own = self.weights + self.design.start(j)
-            square = self.design.X.weighted_square(self.design.columns[j], own)
+            square = self.design.weighted_square(j, own)
             if self.intercept >= 0:
                 self.sums[j] = self.design.dot(j, self.weights)
             centred = square - self.sums[j] ** 2 / self.mass
@@ -228,9 +228,7 @@ cdef class ColumnHessian(Hessian):
 
     cdef void add_change(self, Py_ssize_t j, double change, double* partial) noexcept nogil:
         start = self.design.start(j)
-        self.design.X.add_weighted(
-            self.design.columns[j], change, self.weights + start, partial + start
-        )
+        self.design.add_weighted(j, change, self.weights + start, partial + start)
         partial[self.loss.length] += self.sums[j] * change
 
     cdef double product_entry(self, Py_ssize_t j, const double* partial) noexcept nogil:

@@ -1,20 +1,7 @@
 # The penalty and the bounds, block by block, and how far a point is from optimal under them.
 
-# On a coefficient above this size, even a gradient within rounding error widens the gap.
-cdef double LARGE_COEFFICIENT = 1e3
-cdef double CURVED_WEIGHT = 1e-2  # Of the first-order error, where an L2 term bounds the gap.
-# An unpenalized gradient is zero but for the rounding of two long sums, whose errors may add up.
-cdef double FREE_ROUNDING = 16.0
 cdef int RADIUS_STEPS = 60
 cdef double RADIUS_PRECISION = 1e-14
-
-
-cdef struct KKT:
-    double error
-    bint is_bound  # Whether the error bounds the relative gap.
-    double value  # Of the penalty.
-    # The parts of the error.
-    double worst, first_order, second_order
 
 
 cdef class Penalty(Storage):
@@ -172,51 +159,33 @@ cdef class Penalty(Storage):
         cdef KKT kkt = KKT(
             error=0, is_bound=True, value=0, worst=0, first_order=0, second_order=0
         )
-        for b in range(self.block_count):
+        cdef Py_ssize_t end, b = 0
+        while b < self.block_count:
             if self.is_group(b):
                 ratios[b] = self.check_group(b, theta, neg_gradient, rounding, &kkt)
+                b += 1
                 continue
-            ratio = 0.0
-            for j in range(self.starts[b], self.starts[b + 1]):
-                ratio = max(ratio, self.check_entry(j, theta[j], neg_gradient[j], rounding, &kkt))
-            ratios[b] = ratio
+            end = self.next_group(b)  # The blocks before it are single entries.
+            check_entries(
+                self.starts[b], self.starts[end], self.entry_terms(), theta, neg_gradient, rounding,
+                1.0 / self.size, ratios + b, &kkt,
+            )
+            b = end
         kkt.error = 2 * kkt.worst + kkt.first_order / size
         if kkt.second_order > 0:
             kkt.error += kkt.second_order / (kkt.value + kkt.second_order)
         return kkt
 
-    cdef inline double residual(self, Py_ssize_t j, double x, double neg_gradient) noexcept nogil:
-        """The size of the gradient, with that of the L1 and L2 terms away from a kink."""
-        return fabs(self.projected(j, x, neg_gradient - 2 * self.l2[j] * x - self.l1[j] * sign(x)))
+    cdef inline Py_ssize_t next_group(self, Py_ssize_t b) noexcept nogil:
+        """The first group from this block on, or else the number of blocks."""
+        if b == 0 and rows.largest_size(self.size, self.norm) == 0:
+            return self.block_count
+        while b < self.block_count and not self.is_group(b):
+            b += 1
+        return b
 
-    cdef inline double allowance(self, Py_ssize_t j, double x, double rounding) noexcept nogil:
-        """The residual that a kink and rounding account for."""
-        if x == 0:
-            return self.l1[j] + rounding
-        return rounding if fabs(x) < LARGE_COEFFICIENT else 0.0
-
-    cdef inline double check_entry(
-        self, Py_ssize_t j, double x, double neg_gradient, double rounding, KKT* kkt
-    ) noexcept nogil:
-        l1 = self.l1[j]
-        l2 = self.l2[j]
-        residual = self.residual(j, x, neg_gradient)
-        excess = residual - self.allowance(j, x, rounding)
-        kkt.value += (l1 + l2 * fabs(x)) * fabs(x)
-        if l1 > 2 * l2 * fabs(x):
-            if excess > kkt.worst * l1:
-                kkt.worst = excess / l1
-            return residual / l1 if x == 0 else INFINITY
-        if l2 > 0:
-            if excess > 0:
-                kkt.first_order += CURVED_WEIGHT * excess * (fabs(x) + 1.0 / self.size)
-                kkt.second_order += excess * excess / (4 * l2)
-            return INFINITY if x != 0 or excess > 0 else 0.0
-        if residual > self.allowance(j, x, FREE_ROUNDING * rounding):
-            kkt.first_order += residual * (fabs(x) + 1)
-            kkt.is_bound = False
-            return INFINITY
-        return INFINITY if x != 0 or self.is_free(j, x) else 0.0
+    cdef inline EntryTerms entry_terms(self) noexcept nogil:
+        return EntryTerms(self.l1, self.l2, self.lower, self.upper)
 
     cdef inline double check_group(
         self, Py_ssize_t b, const double* theta, const double* neg_gradient, double rounding,
@@ -227,7 +196,8 @@ cdef class Penalty(Storage):
         for j in range(self.starts[b], self.starts[b + 1]):
             x = theta[j]
             pull = self.norm[j] ** 2 * x / radius if radius > 0 else 0.0
-            excess = self.residual(j, x, neg_gradient[j] - pull) - self.allowance(j, x, rounding)
+            residual = kkt_residual(self.entry_terms(), j, x, neg_gradient[j] - pull)
+            excess = residual - kkt_allowance(self.l1[j], x, rounding)
             dual_square += (max(excess, 0.0) / self.norm[j]) ** 2
             kkt.value += (self.l1[j] + self.l2[j] * fabs(x)) * fabs(x)
         kkt.value += radius

@@ -76,6 +76,18 @@ static inline void sparse_axpy(
     for (; k < n; k++) f[rows[k]] += factor * values[k];
 }
 
+/* f[rows] += factor * weights[rows] * values, four at a time. */
+static inline void sparse_weighted_axpy(
+    Py_ssize_t n, double factor, const double *weights, const int *rows, const double *values,
+    double *__restrict f
+) {
+    Py_ssize_t k = 0;
+    for (; k + 4 <= n; k += 4) {
+        for (int m = 0; m < 4; m++) f[rows[k + m]] += factor * weights[rows[k + m]] * values[k + m];
+    }
+    for (; k < n; k++) f[rows[k]] += factor * weights[rows[k]] * values[k];
+}
+
 typedef struct {
     const double *rate, *shift, *scale, *offset;
     double saturation, largest_exponent;

@@ -23,6 +23,10 @@ cdef extern from "lossreg/solvers/descent/rows.h" nogil:
     )
     double sparse_dot(Py_ssize_t n, const int* rows, const double* values, const double* u)
     void sparse_axpy(Py_ssize_t n, double factor, const int* rows, const double* values, double* f)
+    void sparse_weighted_axpy(
+        Py_ssize_t n, double factor, const double* weights, const int* rows, const double* values,
+        double* f,
+    )
     void exponentiate(Py_ssize_t n, double* x)
     Py_ssize_t add_sigmoid(
         Py_ssize_t n, SigmoidTerm term, const double* f, double* gradient, double* curvatures

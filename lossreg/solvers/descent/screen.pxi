@@ -5,9 +5,8 @@
 # x @ c and the penalty's weights are linear in lam. So a block that has this much slack at both
 # ends meets its KKT condition at every point, and only the others are checked at each.
 
-# Beside the nonzero blocks, a strong set has so many spare ones, plus a share of the nonzero ones.
+# Beside the nonzero blocks, a strong set has as many spare ones again, and so many more.
 cdef Py_ssize_t SPARE = 200
-cdef double SPARE_SHARE = 0.5
 
 
 @cython.final
@@ -20,6 +19,7 @@ cdef class Screen(Storage):
     cdef double* dual
     cdef double* neg_gradient
     cdef double* distances
+    cdef double* zeros
     # For each block.
     cdef double* ratios
     cdef double* room
@@ -34,6 +34,7 @@ cdef class Screen(Storage):
         self.dual = self.new_doubles(design.length)
         self.neg_gradient = self.new_doubles(design.size)
         self.distances = self.new_doubles(design.length)
+        self.zeros = self.new_doubles(design.size)
         self.ratios = self.new_doubles(penalty.block_count)
         self.room = self.new_doubles(penalty.block_count)
         self.is_strong = self.new_indices(penalty.block_count)
@@ -73,8 +74,7 @@ cdef class Screen(Storage):
             if self.is_violator[b]:
                 self.ratios[b] = priority + max(0.0, self.ratios[b])
             nonzero += self.ratios[b] == INFINITY
-        count = self.spare + <Py_ssize_t> (SPARE_SHARE * nonzero)
-        least = least_of_greatest(last + 1, self.ratios, TINY, count, self.room)
+        least = least_of_greatest(last + 1, self.ratios, TINY, self.spare + nonzero, self.room)
         self.ratios[last] = INFINITY  # It may be the intercept, and a strong set is never empty.
         for b in range(last + 1):
             self.is_strong[b] = self.ratios[b] >= least or self.penalty.is_nonzero(b, theta)
@@ -87,29 +87,23 @@ cdef class Screen(Storage):
 
     cdef Py_ssize_t check(
         self, Py_ssize_t count, const double* lambdas, const double* duals
-    ) noexcept nogil:
+    ) except -1 nogil:
         """Count the leading points that meet the KKT conditions, and move on to the next or last.
 
         ``duals`` has the rows' gradient at each point.
         """
         cdef Py_ssize_t good = count, length = self.design.length
-        last = duals + (count - 1) * length
-        span = self.lam - lambdas[count - 1]
-        clear(length, self.distances)
-        for k in range(count - 1):
-            share = clip((lambdas[k] - lambdas[count - 1]) / span, 0, 1) if span else 0.0
-            rows.widen_distances(length, duals + k * length, share, self.dual, last, self.distances)
+        if count == 1:
+            self.mark_candidates_at(lambdas[0], duals)
+        else:
+            self.mark_candidates_along(count, lambdas, duals)
         self.violator_count = 0
         for b in range(self.penalty.block_count):
-            self.is_violator[b] = False
-            if self.has_slack(b, lambdas[count - 1], last) or self.is_strong[b]:
-                continue
-            for k in range(count):
-                if self.is_violated(b, lambdas[k], duals + k * length):
-                    self.is_violator[b] = True
-                    self.violator_count += 1
-                    good = min(good, k)
-                    break
+            if self.is_violator[b]:
+                first = self.first_violation(b, count, lambdas, duals)
+                self.is_violator[b] = first < count
+                self.violator_count += first < count
+                good = min(good, first)
         self.spare = SPARE + min(self.violator_count, 2 * self.spare)
         reached = min(good, count - 1)
         self.lam = lambdas[reached]
@@ -117,6 +111,38 @@ cdef class Screen(Storage):
         if reached < count - 1:
             self.find_gradient()
         return good
+
+    cdef int mark_candidates_at(self, double lam, const double* dual) except -1 nogil:
+        """Mark the excluded blocks that may violate at one point. The gradient moves there."""
+        copy(self.design.length, dual, self.dual)
+        self.find_gradient()
+        self.find_ratios(self.zeros, lam)
+        for b in range(self.penalty.block_count):
+            self.is_violator[b] = not (self.ratios[b] <= 1 or self.is_strong[b])
+        return 0
+
+    cdef void mark_candidates_along(
+        self, Py_ssize_t count, const double* lambdas, const double* duals
+    ) noexcept nogil:
+        """The same for several points, by their distance from the chord."""
+        length = self.design.length
+        last = duals + (count - 1) * length
+        lam = lambdas[count - 1]
+        clear(length, self.distances)
+        for k in range(count - 1):
+            share = clip((lambdas[k] - lam) / (self.lam - lam), 0, 1) if self.lam != lam else 0.0
+            rows.widen_distances(length, duals + k * length, share, self.dual, last, self.distances)
+        for b in range(self.penalty.block_count):
+            self.is_violator[b] = not (self.has_slack(b, lam, last) or self.is_strong[b])
+
+    cdef Py_ssize_t first_violation(
+        self, Py_ssize_t b, Py_ssize_t count, const double* lambdas, const double* duals
+    ) noexcept nogil:
+        """The first point at which the block should not be zero, or else ``count``."""
+        for k in range(count):
+            if self.is_violated(b, lambdas[k], duals + k * self.design.length):
+                return k
+        return count
 
     cdef inline bint lacks_many(self) noexcept nogil:
         return self.violator_count > SPARE

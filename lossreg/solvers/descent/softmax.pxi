@@ -85,10 +85,9 @@ cdef class SoftmaxHessian(ColumnHessian):
         clear(n, partial + self.loss.length)
 
     cdef void add_change(self, Py_ssize_t j, double change, double* partial) noexcept nogil:
-        column = self.design.columns[j]
         start = self.design.start(j)
-        self.design.X.add_weighted(column, change, self.own_weights + start, partial + start)
-        self.design.X.add_weighted(column, change, self.roots + start, partial + self.loss.length)
+        self.design.add_weighted(j, change, self.own_weights + start, partial + start)
+        self.design.add_weighted(j, change, self.roots + start, partial + self.loss.length)
 
     cdef double product_entry(self, Py_ssize_t j, const double* partial) noexcept nogil:
         roots = self.roots + self.design.start(j)

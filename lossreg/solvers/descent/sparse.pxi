@@ -8,7 +8,10 @@ cdef struct RowEntry:
 
 @cython.final
 cdef class SparseDesign(Design):
-    """Entry j has ``values[k]`` in ``rows[k]``, for k from ``begins[j]`` up to ``ends[j]``."""
+    """Entry j has ``values[k]`` in ``rows[k]``, for k from ``begins[j]`` up to ``ends[j]``.
+
+    A full column, such as a centred one, needs no indices, and goes through the dense loops.
+    """
 
     cdef Py_ssize_t* begins
     cdef Py_ssize_t* ends
@@ -51,9 +54,11 @@ cdef class SparseDesign(Design):
 
     cdef double dot(self, Py_ssize_t j, const double* u) noexcept nogil:
         begin = self.begins[j]
-        return rows.sparse_dot(
-            self.ends[j] - begin, self.rows + begin, self.values + begin, u + self.start(j)
-        )
+        count = self.stored_in(j)
+        u += self.start(j)
+        if count == self.n:
+            return vectors.dot(count, self.values + begin, u)
+        return rows.sparse_dot(count, self.rows + begin, self.values + begin, u)
 
     cdef void dot_each(
         self, Py_ssize_t count, const Py_ssize_t* entries, const double* u, double scale,
@@ -68,18 +73,34 @@ cdef class SparseDesign(Design):
         clear(self.length, f)
         for k in range(count):
             if factors[k] != 0:
-                j = entries[k]
-                begin = self.begins[j]
-                rows.sparse_axpy(
-                    self.ends[j] - begin, factors[k], self.rows + begin, self.values + begin,
-                    f + self.start(j),
-                )
+                self.add(entries[k], factors[k], f + self.start(entries[k]))
+
+    cdef inline void add(self, Py_ssize_t j, double factor, double* target) noexcept nogil:
+        begin = self.begins[j]
+        count = self.stored_in(j)
+        if count == self.n:
+            vectors.axpy(count, factor, self.values + begin, target)
+        else:
+            rows.sparse_axpy(count, factor, self.rows + begin, self.values + begin, target)
+
+    cdef void add_weighted(
+        self, Py_ssize_t j, double factor, const double* weights, double* target
+    ) noexcept nogil:
+        begin = self.begins[j]
+        count = self.stored_in(j)
+        values = self.values + begin
+        if count == self.n:
+            vectors.weighted_axpy(count, factor, weights, values, target)
+        else:
+            rows.sparse_weighted_axpy(count, factor, weights, self.rows + begin, values, target)
 
     cdef double dot_with_margin(
         self, Py_ssize_t j, const double* u, const double* distances, double* margin
     ) noexcept nogil:
         u += self.start(j)
         distances += self.start(j)
+        if self.stored_in(j) == self.n:
+            return rows.dot_with_margin(self.n, self.values + self.begins[j], u, distances, margin)
         product = total = 0.0
         for k in range(self.begins[j], self.ends[j]):
             product += self.values[k] * u[self.rows[k]]
@@ -90,9 +111,20 @@ cdef class SparseDesign(Design):
     cdef double weighted_dot(
         self, Py_ssize_t j, const double* weights, const double* vector
     ) noexcept nogil:
+        if self.stored_in(j) == self.n:
+            return vectors.weighted_dot(self.n, weights, self.values + self.begins[j], vector)
         total = 0.0
         for k in range(self.begins[j], self.ends[j]):
             total += self.values[k] * weights[self.rows[k]] * vector[self.rows[k]]
+        return total
+
+    cdef double weighted_square(self, Py_ssize_t j, const double* weights) noexcept nogil:
+        values = self.values + self.begins[j]
+        if self.stored_in(j) == self.n:
+            return vectors.weighted_dot(self.n, weights, values, values)
+        total = 0.0
+        for k in range(self.begins[j], self.ends[j]):
+            total += self.values[k] * self.values[k] * weights[self.rows[k]]
         return total
 
     cdef void copy_rows(
