@@ -13,7 +13,7 @@ from sklearn.metrics import get_scorer
 import lossreg as lr
 from benchmarks.workloads import Workload
 from lossreg import L1, L2, ElasticNet, GroupLasso, Huber, Logistic, Squared, lam
-from lossreg.data import reduction
+from lossreg.data import design, reduction
 from lossreg.solvers import ridge
 
 LASSO, RIDGE = Squared() + lam * L1(), Squared() + lam * L2()
@@ -151,6 +151,26 @@ def test_the_quick_scores_are_scikit_learns_with_ties_and_weights(scoring):
     )
     np.testing.assert_allclose([quick.mean, quick.se], [peer.mean, peer.se], atol=1e-12)
     assert np.ptp(quick.mean) > 0.1
+
+
+@pytest.mark.parametrize("fit_intercept", [True, False])
+def test_a_table_of_indicators_gives_the_errors_of_dense_folds(fit_intercept, monkeypatch):
+    X, y = draw(7, 1500, 70)
+    X[:, 6:] = np.random.default_rng(7).random((1500, 64)) < 0.02
+    X[:, :6] = awkward(X[:, :6]) if fit_intercept else X[:, :6]
+    weight = np.random.default_rng(8).integers(0, 3, 1500) / 1.5
+    objective, lambdas = lr.Poisson() + lam * ElasticNet(), [300.0, 30.0, 3.0]
+    y = np.round(np.exp(y / 4 + X[:, 6]))
+    splits = list(ms.KFold(3).split(X))
+    options = {"standardize": True, "fit_intercept": fit_intercept}
+    sparse_designs = count_calls(monkeypatch, design, "centred_columns")
+    scoring = "neg_mean_squared_error"
+    cv = objective.cv(
+        X, y, cv=splits, lambdas=lambdas, sample_weight=weight, scoring=scoring, **options
+    )
+    assert len(sparse_designs) == 3 and not cv.path._problem.design.is_sparse
+    expected = by_definition(objective, X, y, splits, lambdas, weight, **options)
+    np.testing.assert_allclose([cv.mean, cv.se], expected, rtol=1e-6)
 
 
 def test_cv_takes_a_grid_where_the_knots_are_many():

@@ -3,7 +3,6 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -11,11 +10,11 @@ import scipy.sparse as sp
 
 from lossreg.arrays import (
     Indices,
-    Mask,
     Matrix,
     Table,
     Vector,
     copy_rows,
+    dense,
     power_of_two,
     slices,
     squared_lengths,
@@ -23,9 +22,12 @@ from lossreg.arrays import (
 from lossreg.data.columns import Columns
 from lossreg.data.linear_map import Layout, LinearMap
 from lossreg.data.numbers import reject_non_finite
+from lossreg.data.sparse_columns import centred_columns, scale_columns
 
 _BLOCK_ENTRIES = 2**16  # Dense columns are prepared in blocks that stay in the cache.
-_SPARSE_ENTRIES = 2**17
+# In dense entries: the cost of a sparse entry, and the further cost of making a sparse design.
+_SPARSE_COST = 4
+_SPARSE_SETUP = 20_000
 _MAYBE_CONSTANT = 1e-6  # Columns with a smaller spread, relative to their mean, are examined.
 SIZE_LIMIT = 1e100  # Sizes from 1 / SIZE_LIMIT to SIZE_LIMIT can be squared and summed safely.
 
@@ -96,13 +98,20 @@ class _Constancy(NamedTuple):
     rounding: Vector
     origin: Vector | None
 
-    def level(self, centre: Vector, index: Indices | slice = slice(None)) -> Vector:
-        return np.abs(centre if self.origin is None else centre + self.origin[index])
+    def columns(self, X: Matrix, rows: Indices, centre: Vector, size: Vector) -> Indices:
+        """The constant ones on these rows, where the columns have this size about this centre."""
+        suspects = (size < _MAYBE_CONSTANT * self._level(centre)).nonzero()[0]
+        is_constant = np.zeros(len(suspects), bool)
+        for part in slices(len(suspects), _BLOCK_ENTRIES // len(rows)):
+            index = suspects[part]
+            values = dense(X[:, index])[rows]
+            first = values[0].astype(np.float64)
+            spread = ((values - first) / self._level(first, index)).std(axis=0)
+            is_constant[part] = spread <= self.rounding[index]
+        return suspects[is_constant]
 
-    def holds(self, values: Table, index: Indices) -> Mask:
-        """``values`` holds the columns ``index`` of X."""
-        first = values[0].astype(np.float64)
-        return ((values - first) / self.level(first, index)).std(axis=0) <= self.rounding[index]
+    def _level(self, centre: Vector, index: Indices | slice = slice(None)) -> Vector:
+        return np.abs(centre if self.origin is None else centre + self.origin[index])
 
 
 def build_design(
@@ -120,6 +129,16 @@ def build_design(
     _require_in_range(matrix, size, columns)
     rms = np.append(size / scale, 1.0) if intercept else size / scale
     return Design(matrix, centre, scale, rms, weight)
+
+
+def gains_as_sparse(X: Table) -> bool:
+    """Whether the design of a dense X would have quicker products if X were sparse."""
+    n, p = X.shape
+    parts = slices(p, _BLOCK_ENTRIES // n)
+    counts = np.concatenate([np.count_nonzero(X[:, part], axis=0) for part in parts])
+    return bool(
+        np.where(counts > n / 2, n, _SPARSE_COST * counts).sum() + _SPARSE_SETUP < X.size / 2
+    )
 
 
 def _require_in_range(matrix: Matrix, size: Vector, columns: Columns) -> None:
@@ -169,66 +188,28 @@ def _from_dense(
         if not (squares.min() > 0.5 and squares.max() < 2):
             scale[part] = _scales(size[part])
             block *= 1 / scale[part]
-    suspects = (size < _MAYBE_CONSTANT * constancy.level(centre)).nonzero()[0]
-    for part in slices(len(suspects), width):
-        constant = suspects[part][constancy.holds(X[np.ix_(rows, suspects[part])], suspects[part])]
-        matrix[:, constant] = 0.0
-        centre[constant] = X[rows[0], constant]
-        scale[constant] = 1.0
-        size[constant] = 0.0
+    constant = constancy.columns(X, rows, centre, size)
+    matrix[:, constant] = 0.0
+    centre[constant] = X[rows[0], constant]
+    scale[constant] = 1.0
+    size[constant] = 0.0
     return matrix, centre, scale, size
 
 
 def _from_sparse(
     X: Matrix, rows: Indices, share: Vector, intercept: bool, constancy: _Constancy
 ) -> tuple[Matrix, Vector, Vector, Vector]:
-    """Columns are prepared in blocks, so that the design is the only whole copy."""
-    n = len(rows)
-    p = X.shape[1]
-    X = sp.csc_array(X)
-    counts = np.diff(X.indptr)
-    room = n + int(np.where(counts > n / 2, n, counts).sum()) if intercept else X.nnz
-    data = np.empty(room)
-    indices = np.empty(room, sp.get_index_dtype(maxval=max(room, n)))
-    starts = np.zeros(p + 1 + intercept, indices.dtype)
-    centre, scale, size = np.zeros((3, p))
-    cuts = np.searchsorted(X.indptr, np.arange(0, X.nnz, max(_SPARSE_ENTRIES, n)))
-    for first, last in pairwise(np.unique([0, *cuts, p]).tolist()):
-        part = slice(first, last)
-        block = _copied_columns(X, first, last)
-        block = block[rows] if n < X.shape[0] else block
-        block.sum_duplicates()
-        full = np.diff(block.indptr) > n / 2
-        if intercept and full.any():
-            filled = block[:, full].toarray()
-            centre[part][full] = share @ filled
-            varies = np.ones(last - first)
-            varies[full] = ~constancy.holds(filled, first + full.nonzero()[0])
-            centres = sp.csc_array(np.ones((n, 1))) @ sp.csc_array(centre[None, part])
-            block -= centres.sorted_indices()  # SciPy then merges them, and keeps the order.
-            block.data *= np.repeat(varies, np.diff(block.indptr))
-            block.eliminate_zeros()
-            block.sort_indices()
-        squares = block.data**2, block.indices, block.indptr
-        size[part] = np.sqrt(sp.csr_array(squares, block.shape[::-1]) @ share)
-        scale[part] = _scales(size[part])
-        starts[first : last + 1] = starts[first] + block.indptr
-        held = slice(starts[first], starts[last])
-        np.multiply(block.data, np.repeat(1 / scale[part], np.diff(block.indptr)), out=data[held])
-        indices[held] = block.indices
-    if intercept:
-        starts[-1] = starts[p] + n
-        data[starts[p] : starts[-1]] = 1.0
-        indices[starts[p] : starts[-1]] = np.arange(n)
-    return sp.csc_array((data, indices, starts), shape=(n, p + intercept)), centre, scale, size
-
-
-def _copied_columns(X: Matrix, first: int, last: int) -> Matrix:
-    """``X[:, first:last]`` in float64. SciPy's slice would test and copy each entry twice."""
-    held = slice(X.indptr[first], X.indptr[last])
-    starts = X.indptr[first : last + 1]
-    parts = X.data[held].astype(np.float64), X.indices[held].copy(), starts - starts[0]
-    return sp.csc_array(parts, (X.shape[0], last - first))
+    matrix, centre, size = centred_columns(X, rows, share, intercept)
+    scale = _scales(size)
+    factors = 1 / scale
+    constant = constancy.columns(X, rows, centre, size)
+    factors[constant] = size[constant] = 0.0
+    scale[constant] = 1.0
+    scale_columns(matrix.data, matrix.indptr, factors)
+    if len(constant):
+        centre[constant] = dense(X[:, constant][rows[:1]])[0]
+        matrix.eliminate_zeros()
+    return matrix, centre, scale, size
 
 
 def _scales(size: Vector) -> Vector:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from lossreg.arrays import Indices, Mask
 from lossreg.data.blocks import in_memory
+from lossreg.data.design import gains_as_sparse
 from lossreg.data.reduction import condense
 from lossreg.data.sample import NO_DASK, Sample, fit_bytes
 from lossreg.errors import NoMinimizerError, UndefinedScoreError, collecting_warnings, warn
@@ -71,7 +72,9 @@ class Folds:
     sample: Sample
     splits: Sequence[Fold]
     n_jobs: int | None
-    training: "Folds | None" = None  # The same folds in fewer rows, which are trained on instead.
+    training: "Folds | None" = (
+        None  # The same folds in a cheaper form, which are trained on instead.
+    )
     splitting: Splitting | None = None  # The arguments that made them, without X and y.
 
     @classmethod
@@ -121,6 +124,14 @@ class Folds:
             return self
         smaller = self.on_equivalent_rows(parts, *condense(self.sample, parts, self.n_jobs))
         return smaller if also_held_out else replace(self, training=smaller)
+
+    def sparse(self) -> "Folds":
+        """For descent: a dense X of mostly zeros, as indicators have, is trained on as sparse."""
+        X = self.sample.matrix
+        if sp.issparse(X) or self.training is not None or not gains_as_sparse(X):
+            return self
+        sample = replace(self.sample, matrix=sp.csc_array(X))
+        return replace(self, training=replace(self, sample=sample))
 
     def on_equivalent_rows(self, parts: list[Indices], rows: Sample, owner: Indices) -> "Folds":
         """The same folds on other rows, of which row i stands in for ``parts[owner[i]]``."""

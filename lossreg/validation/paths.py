@@ -22,6 +22,7 @@ from lossreg.results.fit import Fit
 from lossreg.results.path import Path
 from lossreg.results.scores import Score
 from lossreg.roots import with_minima
+from lossreg.solvers.descent.solver import Descent
 from lossreg.solvers.grid import GRID_SIZE
 from lossreg.solvers.ridge import is_accurate
 from lossreg.solvers.settings import Extent
@@ -176,6 +177,8 @@ class PathValidation:
 
     def _discrete(self, path: Path, folds: Folds, seconds: float) -> CrossValidation:
         """Cross-validate on a grid, one stretch after another."""
+        if path._source == Descent.name:
+            folds = folds.sparse()
         usual = usual_grid(path)
         is_open = is_open_ended(path)
         stretch = usual[:FIRST_STRETCH] if is_open and self.stops_early else usual
