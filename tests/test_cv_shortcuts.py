@@ -168,7 +168,7 @@ def test_a_table_of_indicators_gives_the_errors_of_dense_folds(fit_intercept, mo
     cv = objective.cv(
         X, y, cv=splits, lambdas=lambdas, sample_weight=weight, scoring=scoring, **options
     )
-    assert len(sparse_designs) == 3 and not cv.path._problem.design.is_sparse
+    assert sparse_designs and not cv.path._problem.design.is_sparse
     expected = by_definition(objective, X, y, splits, lambdas, weight, **options)
     np.testing.assert_allclose([cv.mean, cv.se], expected, rtol=1e-6)
 

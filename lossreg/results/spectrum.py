@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from lossreg.arrays import Matrix, Table, Vector
+from lossreg.model.quadratic import Quadratic
 
 
 class Rows(NamedTuple):
@@ -12,6 +13,7 @@ class Rows(NamedTuple):
     matrix: Matrix
     root_weight: Vector
     target: Vector
+    penalty: Quadratic
 
 
 @dataclass(frozen=True, eq=False)

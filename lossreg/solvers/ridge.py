@@ -2,7 +2,8 @@
 
 The optimality conditions are the normal equations ``(X'X + lam * D) theta = X'y``. With the
 unpenalized columns projected out and ``X D**-0.5 = U S V'``, the solution is ``D**-0.5 V (S / (S**2
-+ lam)) U'y``. So one singular value decomposition gives every ``lam``.
++ lam)) U'y``. So one singular value decomposition gives every ``lam``. A penalty such as
+``L2().of(Differences(2))`` is first made diagonal, by a change of coordinates.
 """
 
 from collections.abc import Callable
@@ -13,6 +14,7 @@ import scipy.sparse as sp
 
 from lossreg.arrays import EPS, Mask, Matrix, Table, Vector, dense, reduce_tall, scale_rows, slices
 from lossreg.model.problem import Problem
+from lossreg.model.quadratic import Quadratic
 from lossreg.results.solution import Attempt, Resolver, Solution
 from lossreg.results.spectrum import Rows, Spectrum, shrunk
 from lossreg.results.vertices import Vertices
@@ -43,11 +45,13 @@ def operations(problem: Problem) -> float:
 
 def decompose(problem: Problem) -> Spectrum:
     """Unpenalized columns are projected out, and the others scaled so that their weights are 1."""
-    is_free, is_shrunk = roles(problem)
     rows = rows_of(problem)
-    roots = np.sqrt(problem.varying.separable.l2[is_shrunk])
-    free = scale_rows(rows.root_weight, rows.matrix[:, is_free])
-    penalized = scale_rows(1 / roots, scale_rows(rows.root_weight, rows.matrix[:, is_shrunk]).T).T
+    penalty = rows.penalty
+    is_free, is_shrunk = penalty.is_free, penalty.is_shrunk
+    roots = np.sqrt(penalty.l2[is_shrunk])
+    matrix = penalty.columns(rows.matrix)
+    free = scale_rows(rows.root_weight, matrix[:, is_free])
+    penalized = scale_rows(1 / roots, scale_rows(rows.root_weight, matrix[:, is_shrunk]).T).T
     start = problem.region.projected_zero.copy()
     back = None
     target = rows.target - rows.root_weight * (rows.matrix @ start)
@@ -67,6 +71,7 @@ def decompose(problem: Problem) -> Spectrum:
     right = right if back is None else (right @ back[0]) @ back[1]
     right /= roots
     directions[:, is_shrunk] = right
+    start, directions = penalty.to_theta(start), penalty.to_theta(directions)
     has_rows = back is not None if problem.design.is_sparse else len(target) == problem.n
     return Spectrum(values, target @ left, start, directions, left if has_rows else None, rows)
 
@@ -76,10 +81,11 @@ def rows_of(problem: Problem) -> Rows:
     assert problem.loss.least_squares is not None
     (weight, target), design = problem.loss.least_squares, problem.design
     root_weight = np.sqrt(weight / 2)
+    penalty = Quadratic.of(problem)
     if design.is_sparse or problem.n <= _TALL * (problem.size + 1):
-        return Rows(design.matrix, root_weight, root_weight * target)
+        return Rows(design.matrix, root_weight, root_weight * target, penalty)
     table = reduce_tall(design.matrix, root_weight, root_weight * target, is_quick=True)
-    return Rows(table[:, :-1], np.ones(len(table)), table[:, -1])
+    return Rows(table[:, :-1], np.ones(len(table)), table[:, -1], penalty)
 
 
 def hat_factors(problem: Problem, spectrum: Spectrum) -> tuple[Table, Table]:
@@ -90,8 +96,9 @@ def hat_factors(problem: Problem, spectrum: Spectrum) -> tuple[Table, Table]:
     if left is None:
         left = scale_rows(root_weight, problem.design.matrix @ spectrum.directions.T)
         left /= spectrum.values
-    free = dense(scale_rows(root_weight, problem.design.columns(roles(problem)[0])))
-    return _svd(free)[0], left
+    penalty = spectrum.rows.penalty
+    free = penalty.columns(problem.design.matrix)[:, penalty.is_free]
+    return _svd(dense(scale_rows(root_weight, free)))[0], left
 
 
 def solutions(spectrum: Spectrum, lambdas: Vector) -> Vertices:
@@ -142,23 +149,18 @@ def is_accurate(problem: Problem, spectrum: Spectrum, tol: float, lambdas: Vecto
     )
 
 
-def roles(problem: Problem) -> tuple[Mask, Mask]:
-    """Of the coefficients that can move, those without a penalty and those with one."""
-    movable = (problem.region.lower < problem.region.upper) & (problem.design.rms > 0)
-    l2 = problem.varying.separable.l2
-    return movable & (l2 == 0), movable & (l2 > 0)
-
-
 def evidently_optimal(problem: Problem, rows: Rows, lambdas: Vector, thetas: Table) -> Mask:
     """By strong convexity, the gap is at most ``sum(gradient**2 / (4 * lam * l2))``."""
-    is_free, is_shrunk = roles(problem)
+    penalty = rows.penalty
+    is_free, is_shrunk = penalty.is_free, penalty.is_shrunk
     is_optimal = np.empty(len(lambdas), bool)
     for part in slices(len(lambdas), _AT_ONCE):
         theta = thetas[part]
-        ridge = np.outer(lambdas[part], problem.varying.separable.l2)
+        z = penalty.penalized(theta)
+        ridge = np.outer(lambdas[part], penalty.l2)
         residuals = rows.target - rows.root_weight * (theta @ rows.matrix.T)
-        gradients = 2 * ((rows.root_weight * residuals) @ rows.matrix - ridge * theta)
-        values = np.vecdot(residuals, residuals) + np.vecdot(ridge, theta**2)
+        gradients = 2 * (penalty.columns((rows.root_weight * residuals) @ rows.matrix) - ridge * z)
+        values = np.vecdot(residuals, residuals) + np.vecdot(ridge, z**2)
         with np.errstate(divide="ignore", invalid="ignore"):
             gaps = (gradients**2 / (4 * ridge))[:, is_shrunk].sum(axis=1)
         flat = (np.abs(gradients[:, is_free]) <= _FLAT * problem.loss.weight.sum()).all(axis=1)

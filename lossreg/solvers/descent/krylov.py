@@ -16,6 +16,7 @@ from scipy.linalg import eigh_tridiagonal
 from lossreg.arrays import Table, Vector, dense, scale_rows, slices
 from lossreg.clock import Clock
 from lossreg.model.problem import Problem
+from lossreg.model.quadratic import Quadratic
 from lossreg.results.certificate import with_bound
 from lossreg.results.solution import Solution
 from lossreg.results.vertices import Stretch
@@ -41,7 +42,7 @@ class Krylov(Solver):
             return "it is not Squared() + lam * L2() for one response and without constraints"
         if lam == 0:
             return "lam is 0"
-        if np.count_nonzero(ridge.roles(problem)[0]) > _MOST_FREE:
+        if np.count_nonzero(Quadratic.of(problem).is_free) > _MOST_FREE:
             return f"more than {_MOST_FREE} columns are unpenalized"
         if self.tol < ridge.QUICK_GAP:
             return f"it proves no gap below {ridge.QUICK_GAP:g}"
@@ -89,7 +90,7 @@ class _NormalEquations:
     def __init__(self, problem: Problem) -> None:
         self.rows = ridge.rows_of(problem)
         self.is_wide = problem.n < problem.size
-        self.is_free, is_shrunk = ridge.roles(problem)
+        self.is_free, is_shrunk = self.rows.penalty.is_free, self.rows.penalty.is_shrunk
         self.free = dense(scale_rows(self.rows.root_weight, self.rows.matrix[:, self.is_free]))
         self.free_inverse = np.linalg.pinv(self.free)
         self.scale = np.zeros(problem.size)

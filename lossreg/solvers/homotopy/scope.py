@@ -9,6 +9,7 @@ from lossreg.model.bound_loss import RowSum
 from lossreg.model.mapped import Piecewise
 from lossreg.model.norms import MaxNorm
 from lossreg.model.problem import Problem
+from lossreg.model.quadratic import is_quadratic, mapped_entries
 from lossreg.model.regularizer import Regularizer
 from lossreg.model.separable import Separable
 
@@ -39,7 +40,7 @@ def kind_of(problem: Problem) -> Kind | str:
     if problem.region.budgets:
         return "it has a limit on a penalty"
     if len(problem.region.rows) or fixed.composites or varying.composites:
-        return _stacked_kind(problem)
+        return Kind.RIDGE if _is_generalized_ridge(problem) else _stacked_kind(problem)
     if problem.bounds_gradient:
         if not loss.least_squares:
             return "the selector is linear for least squares only"
@@ -58,6 +59,19 @@ def kind_of(problem: Problem) -> Kind | str:
     if problem.loss.is_curved or fixed.separable.l2.any():
         return "with lam on an L2 term, this path is curved"
     return Kind.KINKED_RIDGE
+
+
+def _is_generalized_ridge(problem: Problem) -> bool:
+    """Whether it is least squares with ``lam`` on ``L2().of(D)``, and small enough to decompose.
+
+    A sparse X is left out, since the change of coordinates would fill it.
+    """
+    varying = problem.varying
+    if problem.bounds_gradient or problem.design.is_sparse or not problem.region.is_everywhere:
+        return False
+    if not (problem.loss.least_squares and problem.fixed.is_nothing and is_quadratic(varying)):
+        return False
+    return max(sum(map(len, varying.composites)), len(mapped_entries(varying))) <= ROW_LIMIT
 
 
 def _stacked_kind(problem: Problem) -> Kind | str:
