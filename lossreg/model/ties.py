@@ -18,9 +18,8 @@ def tied(problem: Problem, penalty: Regularizer, theta: Vector) -> Vector:
     return with_ties(problem, theta[None, :], rows, (levels == 0)[None, :])[0]
 
 
-def tied_along(problem: Problem, thetas: Table) -> Table:
-    """The same for the vertices of an exact path."""
-    rows = kinks_at_zero(problem)
+def tied_along(problem: Problem, thetas: Table, rows: Matrix) -> Table:
+    """The same for the vertices of an exact path. ``rows`` are those of ``kinks_at_zero``."""
     reach = TIED * np.abs(thetas).max(axis=1, keepdims=True)
     return with_ties(problem, thetas, rows, np.abs(thetas @ rows.T) <= reach)
 

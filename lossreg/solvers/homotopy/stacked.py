@@ -3,8 +3,8 @@
 Those rows stand below the rows of X. ``t`` is ``lam``, and multiplies the slopes of the rows of D.
 Constraints may keep the penalty above zero, so nothing is known in advance of the solution for a
 large ``lam``. The first phase therefore solves at an estimate of the first knot, with the linear
-constraints tightening as the temporary penalty falls. From there ``lam`` rises until the solution
-stops moving, and that is where the path starts.
+constraints tightening as the temporary penalty falls. Unless the penalty is at its least there,
+``lam`` then rises until the solution stops moving, and that is where the path starts.
 """
 
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ import scipy.sparse as sp
 from lossreg.arrays import EPS, Indices, Table, Vector, compact, stack_rows
 from lossreg.model.pieces import Pieces, box_indicator
 from lossreg.model.problem import Problem
-from lossreg.model.ties import tied_along
+from lossreg.model.ties import kinks_at_zero, tied_along
 from lossreg.solvers import grid
 from lossreg.solvers.homotopy.engine.walk import BREAK, BREAK_RATE, CURVATURE, SLOPE, SLOPE_RATE
 from lossreg.solvers.homotopy.graphs import AT_ZERO, blank, fill, widen
@@ -35,6 +35,7 @@ class StackedParametrization(Parametrization):
         self.matrix = stack_rows([X, *(each.matrix for each in terms)])
         super().__init__(problem)
         self.penalized = problem.varying.involved
+        self.kinks = kinks_at_zero(problem)
         origin = problem.region.projected_zero
         self.first_lam = grid.estimate(problem, grid.net_gradient(problem, origin))[0]
 
@@ -56,7 +57,9 @@ class StackedParametrization(Parametrization):
         graphs[BREAK_RATE, 0, rows] = -1 / self.space.u_scale[rows]
         graphs[BREAK_RATE, 1, rows] = 1 / self.space.u_scale[rows]
         yield Phase(graphs, 0.0, self.movable)
-        yield Phase(self._along_lam(), np.inf, self.movable, self.first_lam)
+        position.t = self.first_lam
+        if not self._is_penalty_least(position.inputs[: self.size]):
+            yield Phase(self._along_lam(), np.inf, self.movable, self.first_lam)
 
     def phases(self, position: Position, lam_min: float) -> Iterator[Phase]:
         yield Phase(self._along_lam(), lam_min, self.movable, falls_from=position.t)
@@ -69,7 +72,12 @@ class StackedParametrization(Parametrization):
         is_noise = np.abs(values) <= _ZERO * self.problem.region.extent.min()
         thetas = np.zeros((len(values), self.size))
         thetas[:, support] = np.where(is_noise, 0.0, values)
-        return tied_along(self.problem, thetas).take(support, axis=1)
+        return tied_along(self.problem, thetas, self.kinks).take(support, axis=1)
+
+    def _is_penalty_least(self, theta: Vector) -> bool:
+        """Whether it is so but for rounding. No greater ``lam`` then moves the solution."""
+        varying = self.problem.varying
+        return varying.value(theta) - varying.rounding(theta, self.noise) <= varying.floor
 
     def _constraints(self, first: int) -> slice:
         return slice(first, first + len(self.problem.region.rows))
