@@ -19,7 +19,8 @@ from lossreg.model.formula.nodes import Node, values
 from lossreg.model.pieces import ON_KINK
 
 _FAR = 2.0**40  # An edge of the domain that is this many times ``1 + |inside|`` away is none.
-_HALVINGS = 100  # They narrow that distance to 2**-60.
+_HALVINGS = 100
+_FINEST = _FAR / 2**_HALVINGS  # They narrow that distance to this.
 _CONTINUITY = 1e-4  # A square root rises by less than this from its edge to ON_KINK.
 _TINY_SLOPE = 1e-300  # A row is least between the points with this slope and its negative.
 # A rise in the slope is a kink if it exceeds this share of the slope, and this multiple of what the
@@ -196,10 +197,35 @@ def _edge(node: Node, inside: Vector, sign: float) -> Vector:
     """The last point of the domain on one side, by bisection. Overflow does not end a domain."""
     outside = inside + sign * _FAR * (1 + np.abs(inside))
     has_edge = ~node.is_in_domain(outside)
-    for _ in range(_HALVINGS if has_edge.any() else 0):
+    if not has_edge.any():
+        return np.full(len(inside), sign * np.inf)
+    finest = _FINEST * (1 + np.abs(inside))
+    guesses = _near_roots(node)
+    for _ in range(len(guesses) + _HALVINGS):
+        middle = (inside + outside) / 2
+        if guesses:
+            guess = guesses.pop()
+            middle = np.where((guess - inside) * (guess - outside) < 0, guess, middle)
         straddles_zero = inside * outside < 0  # Most edges are there, and must be met exactly.
-        middle = np.where(straddles_zero, 0.0, (inside + outside) / 2)
+        middle = np.where(straddles_zero, 0.0, middle)
         is_inside = np.isfinite(values(node, middle))
         inside = np.where(is_inside, middle, inside)
         outside = np.where(is_inside, outside, middle)
+        is_found = np.abs(outside - inside) <= np.maximum(np.spacing(np.abs(inside)), finest)
+        if np.all(is_found | ~has_edge):
+            break
     return np.where(has_edge, inside, sign * np.inf)
+
+
+def _near_roots(node: Node) -> list[Vector]:
+    """Points on both sides of where an affine argument of a logarithm or the like is zero."""
+    guesses = []
+    for atom in node.walk():
+        for argument in atom.args if atom.limits_domain else ():
+            line = argument.as_sum()
+            if not line.args:
+                with np.errstate(all="ignore"):
+                    root = np.divide(-line.level, line.slope)
+                    margin = 2 * np.spacing(np.abs(root)) + _FINEST
+                    guesses += [root - margin, root + margin, root]
+    return guesses
