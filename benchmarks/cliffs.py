@@ -27,6 +27,7 @@ from lossreg.errors import AccuracyWarning
 SIZES = {"usual": (1, 1), "rows": (10, 1), "columns": (1, 10)}
 _NOTICED = 0.2  # Nobody waits for a run of fewer seconds.
 _CV_RATIO = 10
+_REPEATED_BELOW = 1.5  # In seconds. The first time may include an import.
 
 Draw = Callable[[int, int], tuple[Matrix, Table]]
 
@@ -244,8 +245,12 @@ class CapError(BaseException):
 
 
 def timed(run: Callable[[], Any], cap: float) -> float:
-    """The CPU seconds, or infinity if it reaches the cap or warns."""
+    """The CPU seconds, or infinity if it reaches the cap or warns. A short run is timed twice."""
+    seconds = _timed_once(run, cap)
+    return min(seconds, _timed_once(run, cap)) if seconds < _REPEATED_BELOW else seconds
 
+
+def _timed_once(run: Callable[[], Any], cap: float) -> float:
     def stop(*_: Any) -> None:
         raise CapError
 
