@@ -2,6 +2,7 @@
 
 import warnings
 
+import cvxpy as cp
 import numpy as np
 import pytest
 from direct import assert_proven, optimum
@@ -63,6 +64,32 @@ def test_the_greatest_difference_of_several_responses():
     fit = case.objective(30).fit(X, y)
     assert fit.attempts == (("interior_point", None),)
     assert_proven(fit, cliffs.in_cvxpy(case, X, y))
+
+
+@pytest.mark.parametrize("order", [1, 2])
+@pytest.mark.parametrize("loss", [Squared(), lr.Logistic(), lr.Absolute()], ids=repr)
+@pytest.mark.parametrize("is_smooth", [False, True])
+def test_a_wide_x_whose_columns_are_in_order(loss, order, is_smooth):
+    X, y = cliffs.regression(25, 300)
+    X = np.cumsum(X, axis=1) / 10 if is_smooth else X
+    y = np.sign(y) if loss == lr.Logistic() else y
+    fit = (loss + 2 * L1().of(Differences(order)) + 0.05 * L1()).fit(X, y)
+    assert fit.attempts == (("interior_point", None),)
+    D = cliffs.differences(300, order)
+    typed = {Squared(): cliffs.squares, lr.Logistic(): cliffs.logistic}.get(loss, cliffs.absolute)
+    assert_proven(
+        fit, optimum(X, lambda f: typed(y, f), lambda b: 2 * cp.norm1(D @ b) + 0.05 * cp.norm1(b))
+    )
+
+
+def test_a_wide_x_may_have_more_columns_than_a_dense_factor():
+    X, y = cliffs.labels(12, 6500)
+    fit = (lr.Logistic() + 3 * L1().of(Differences())).fit(X, y)
+    assert fit.attempts == (("interior_point", None),)
+    multipliers = np.cumsum((y / (1 + np.exp(y * (X @ fit.coef + fit.intercept)))) @ X)
+    steps = np.diff(fit.coef)
+    assert 0 < np.count_nonzero(steps) < 12 and np.abs(multipliers).max() < 3 + 1e-6
+    np.testing.assert_allclose(multipliers[:-1][steps != 0], -3 * np.sign(steps[steps != 0]), 1e-6)
 
 
 def test_the_stored_points_of_a_long_signal_are_proven_as_they_are():

@@ -127,7 +127,12 @@ class Iterate:
             x, slopes = self._solve(np.where(is_held, 0.0, self._residuals))
             self.x = self.x + x
             self.slopes += np.where(is_held, 0.0, slopes)
+        # A smooth loss's new gradient has the rounding error of the fitted values. Its linear
+        # prediction has not, and so balances the other multipliers exactly.
+        n = 0 if self.smooth is None else self.stack.blocks[0].shape[0]
+        predicted = self.multipliers[:n] + self._curvatures[:n] * self.stack.times(x)[:n]
         self._differentiate()
+        self.multipliers[:n] = predicted
         is_kink = ~is_held & (segments.compliance == 0)
         kinks = np.full(len(self.multipliers), np.nan)
         kinks[segments.rows[is_kink]] = segments.origin[is_kink]

@@ -8,6 +8,7 @@ kinks. See docs/multipliers.md.
 
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cached_property
 from itertools import islice
 
 import numpy as np
@@ -20,7 +21,7 @@ from lossreg.model.separable import padded
 from lossreg.results.multipliers import Multipliers
 from lossreg.results.solution import Solution
 from lossreg.semidefinite import is_thin
-from lossreg.solvers.interior.equations import Stack
+from lossreg.solvers.interior.equations import Stack, is_banded
 from lossreg.solvers.interior.iterate import Iterate
 from lossreg.solvers.interior.segments import segments_of
 from lossreg.solvers.lagrangian.column_screening import on_working_columns
@@ -56,8 +57,8 @@ class InteriorPoint(WarmStarted):
             return "it takes no limit on a penalty, and no norm of the coefficients but L1"
         if not is_piecewise(problem):
             return "a penalty is not piecewise quadratic"
-        if problem.size > SIZE_LIMIT and not self._is_thin():
-            return f"X is not sparse enough for more than {SIZE_LIMIT:,} columns"
+        if problem.size > SIZE_LIMIT and not self._takes_all_columns:
+            return f"X is neither sparse nor wide enough for more than {SIZE_LIMIT:,} columns"
         return None
 
     def is_final(self, answer: Solution) -> bool:
@@ -67,13 +68,15 @@ class InteriorPoint(WarmStarted):
         rounding = answer.problem.penalty_rounding(answer.theta, answer.lam)
         return answer.is_feasible and answer.gap is not None and answer.gap <= 2 * rounding
 
-    def _is_thin(self) -> bool:
-        """Whether the rows of all the terms have few entries."""
+    @cached_property
+    def _takes_all_columns(self) -> bool:
+        """Whether the equations are sparse or banded, so that all cost no more than some."""
         terms = self.problem.mapped_terms(self.problem.fixed + self.problem.varying)
-        return all(is_thin(term.matrix) for term in terms)
+        matrices = [term.matrix for term in terms]
+        return all(map(is_thin, matrices)) or (self.problem.n <= SIZE_LIMIT and is_banded(matrices))
 
     def _solve_from(self, start: Start) -> Solution:
-        if self._is_thin():  # All columns then cost no more than some.
+        if self._takes_all_columns:
             return self._on_columns(start)
         return on_working_columns(self._on_columns, start, self.tol, self.clock)
 
