@@ -127,6 +127,8 @@ def _is_slow_to_trace(problem: Problem, extent: Extent, has_rival: bool) -> bool
     grid_will_do = is_dear_for_cv or (extent.lambdas is not None and n * p > _SMALL)
     if has_rival and grid_will_do and extent.max_size == np.inf and not _beats_descent(problem):
         is_slow = True
+    if has_rival and extent.start is not None:
+        return True  # A grid goes on from its start, where a trace would begin again at the top.
     if has_rival and problem.region.is_box and not problem.region.is_everywhere:
         wants_grid = extent.exact_paths is not None or extent.lambdas is not None
         if wants_grid and kind_of(problem) is Kind.RIDGE:

@@ -152,13 +152,14 @@ class PathValidation:
             end = _short_of_zero(path)
             result = self._continuous(path, folds, end)
             if result and result.lambdas[np.argmin(result.mean)] == end > _deepest(path):
-                result = self._continuous(path, folds, _deepest(path))
+                is_cut = path._limit == "rounding"  # The folds would be cut too.
+                result = None if is_cut else self._continuous(path, folds, _deepest(path))
         return result or self._discrete(path, folds, seconds)
 
     def _continuous(self, path: Path, folds: Folds, end: float) -> CrossValidation | None:
         """Cross-validate at every ``lam`` down to ``end``.
 
-        None if that takes a grid: a fold's path is not exact, or it ends too near the best ``lam``.
+        None if that takes a grid: a path is not exact, or rounding ends it near the best ``lam``.
         """
         scan = _scan(path)
         assess = partial(self._in_folds(path)._everywhere, end, scan)
@@ -173,6 +174,8 @@ class PathValidation:
             lambdas = _with_choices(path, found)
         result = CrossValidation.of(lambdas, estimate(lambdas), path, self.score.name)
         cut = [x.edges.end for x in found if isinstance(x, Parabolas) and x.is_cut_by_rounding]
+        if path._limit == "rounding":
+            cut.append(path._curve.end)
         return None if lambdas[np.argmin(result.mean)] < MARGIN * max(cut, default=0.0) else result
 
     def _discrete(self, path: Path, folds: Folds, seconds: float) -> CrossValidation:

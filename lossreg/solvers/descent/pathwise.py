@@ -15,6 +15,7 @@ from lossreg.solvers.deadline import Deadline
 from lossreg.solvers.descent.blocks import Blocks
 from lossreg.solvers.descent.engine import Outcome
 from lossreg.solvers.existence import Existence
+from lossreg.solvers.newton_bound import with_newton_bound
 
 NAME = "descent"
 _MAX_ITER = 200
@@ -122,8 +123,9 @@ class Pathwise:
             if outcome == Outcome.CONVERGED and aim > EPS:
                 aim /= 10
             else:
+                solution = with_newton_bound(solution, self.tol, self.clock)
                 stalls += 1
-            if stalls > _MOST_STALLS:
+            if stalls > _MOST_STALLS or solution.is_within(self.tol):
                 break
             outcome = self._descend(lam, aim)
             solution = self._with_bound(lam)

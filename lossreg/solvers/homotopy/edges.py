@@ -15,8 +15,9 @@ from lossreg.results.vertices import Stretch
 from lossreg.solvers.homotopy.parametrizations import Parametrization
 from lossreg.solvers.homotopy.phase import Batch
 
-# Whether ``theta`` is optimal at ``lam``, given the tracer's multipliers if it has them.
-IsOptimal = Callable[[float, Vector, Vector | None], bool]
+# Whether ``theta`` is optimal at ``lam``, given the tracer's multipliers if it has them, and
+# whether tracing is careful already, so that a failure would not get a more accurate point.
+IsOptimal = Callable[[float, Vector, Vector | None, bool], bool]
 
 _STEEP_FALL = 1e-4  # A knot at this share of the last is zero, if the edge ends in an exact fit.
 _EXACT_FIT = 1e-7  # A fit is exact if its loss is this share of the objective at the last knot.
@@ -80,7 +81,9 @@ class Edges:
     def holds(self, lam: float, coefs: Vector, multipliers: Vector | None = None) -> bool:
         self.checks.clock.require_time()
         theta = self.parametrization.theta(self.batch.columns, coefs)
-        return lam == np.inf or self.checks.is_optimal(lam, theta, multipliers)
+        if lam == np.inf:
+            return True
+        return self.checks.is_optimal(lam, theta, multipliers, self.batch.is_careful)
 
     def _count_wanted(self, lam_min: float) -> int:
         lambdas = self.lambdas

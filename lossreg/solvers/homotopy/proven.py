@@ -28,6 +28,7 @@ from lossreg.solvers.homotopy.scope import NAME, Kind
 from lossreg.solvers.homotopy.stacked import StackedParametrization
 from lossreg.solvers.homotopy.trace import Goal, Traced, trace
 from lossreg.solvers.interface import Context
+from lossreg.solvers.newton_bound import with_newton_bound
 from lossreg.solvers.proof import certify
 from lossreg.solvers.settings import Extent, Settings
 
@@ -74,9 +75,9 @@ def trace_path(problem: Problem, kind: Kind | str, goal: Goal, context: Context)
 def trace_procedure(problem: Problem, never_leave: bool) -> Traced:
     """LAR or forward stagewise: the lasso's loop under another rule."""
 
-    def is_on_path(lam: float, theta: Vector, multipliers: Vector | None) -> bool:
+    def is_on_path(lam: float, theta: Vector, u: Vector | None, is_careful: bool) -> bool:
         if lam == 0:
-            return _is_optimal(problem.convex(), _DEFAULT_TOL, NO_LIMIT, 0.0, theta, multipliers)
+            return _is_optimal(problem.convex(), _DEFAULT_TOL, NO_LIMIT, 0.0, theta, u, is_careful)
         gradient = problem.loss.gradient(problem.fitted(theta)) @ problem.design
         excess = np.abs(gradient) - lam * problem.varying.separable.l1
         if never_leave:
@@ -91,7 +92,13 @@ def trace_procedure(problem: Problem, never_leave: bool) -> Traced:
 
 
 def _is_optimal(
-    problem: Problem, tol: float, clock: Clock, lam: float, theta: Vector, u: Vector | None
+    problem: Problem,
+    tol: float,
+    clock: Clock,
+    lam: float,
+    theta: Vector,
+    u: Vector | None,
+    is_careful: bool,
 ) -> bool:
     """By the duality gap, with the tracer's multipliers ``u`` or those that ``theta`` implies."""
     solution = Solution(problem, lam, theta, NAME)
@@ -105,8 +112,9 @@ def _is_optimal(
             neg_gradient = neg_gradient_of(problem, penalty, u)
             shares = norm_subgradients(problem, penalty, theta, neg_gradient)
         bound, _ = dual_point(problem, lam, theta, Multipliers(u, (), shares))
-        if replace(solution, bound=bound).is_within(tol):
-            return True
-        if lam > 0:
-            return False
-    return certify(solution, clock).is_within(tol)
+        solution = replace(solution, bound=bound)
+    if u is None or (lam == 0 and not solution.is_within(tol)):
+        solution = certify(solution, clock)
+    if is_careful:
+        solution = with_newton_bound(solution, tol, clock)
+    return solution.is_within(tol)

@@ -137,7 +137,8 @@ class _Run:
         if not self.stretches:
             return False
         _, support, values = self.stretches[-1]
-        return self.checks.is_optimal(0.0, self.parametrization.theta(support, values[-1]), None)
+        theta = self.parametrization.theta(support, values[-1])
+        return self.checks.is_optimal(0.0, theta, None, True)
 
     def _hold_end(self, lam: float) -> None:
         """Add a last edge down to ``lam``, along which the solution is constant."""

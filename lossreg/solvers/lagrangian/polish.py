@@ -29,6 +29,7 @@ from lossreg.solvers.gap import in_time
 from lossreg.solvers.lagrangian.augmented import FINEST, Augmented
 from lossreg.solvers.lagrangian.blocks import TooLargeError
 from lossreg.solvers.lagrangian.piecewise import approach
+from lossreg.solvers.newton_bound import with_newton_bound
 
 _TINY = 1e-8  # A smaller coefficient, relative to the usual size, may be meant as zero.
 _STALLED = 0.9  # The share of the distance from the proximal points that a width leaves.
@@ -61,6 +62,9 @@ def refine(solution: Solution, tol: float, clock: Clock = NO_LIMIT) -> Solution:
     def proves_it(bound: float | None) -> bool:
         return replace(solution, bound=bound).is_within(_BOUND_SHARE * tol)
 
+    proven = with_newton_bound(solution, tol, clock)
+    if proven.is_within(tol):
+        return proven
     if solution.problem.region.budgets and solution.violation > UNVERIFIED_FEASIBILITY:
         require_feasible_budgets(solution.problem, clock)  # Far more than rounding breaks one.
     polished = minimize(solution, None, _POLISH, clock, proves_it)
