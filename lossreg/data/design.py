@@ -26,7 +26,7 @@ from lossreg.data.sparse_columns import centred_columns, scale_columns
 
 _BLOCK_ENTRIES = 2**16  # Dense columns are prepared in blocks that stay in the cache.
 # In dense entries: the cost of a sparse entry, and the further cost of making a sparse design.
-_SPARSE_COST = 4
+_SPARSE_COST = 3
 _SPARSE_SETUP = 20_000
 _MAYBE_CONSTANT = 1e-6  # Columns with a smaller spread, relative to their mean, are examined.
 SIZE_LIMIT = 1e100  # Sizes from 1 / SIZE_LIMIT to SIZE_LIMIT can be squared and summed safely.

@@ -73,6 +73,15 @@ cdef class Loss(Storage):
         """Replace a move of the fitted values by ``H @ move``."""
         rows.scale_entries(self.length, self.curvatures, move)
 
+    cdef void fill_column(
+        self, Design design, Py_ssize_t count, const Py_ssize_t* entries, double* out
+    ) noexcept nogil:
+        """The last column of X'HX on the listed entries."""
+        cdef double one = 1.0
+        design.combine(1, entries + count - 1, &one, self.room)
+        self.multiply(self.room)
+        design.dot_each(count, entries, self.room, 1.0, out)
+
     cdef bint prefers_matrix(self, Design design) noexcept nogil:
         """Whether X'HX should be written out, and not applied through the columns."""
         if design.size <= MODERATE_MATRIX and self.are_products_slow(design):

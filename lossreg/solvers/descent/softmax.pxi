@@ -33,6 +33,24 @@ cdef class SoftmaxLoss(Loss):
     cdef void multiply(self, double* move) noexcept nogil:
         rows.softmax_multiply(self.n, self.classes, self.curvatures, self.roots, move)
 
+    cdef void fill_column(
+        self, Design design, Py_ssize_t count, const Py_ssize_t* entries, double* out
+    ) noexcept nogil:
+        """Each product needs the rows of two classes, and not of all."""
+        last = entries[count - 1]
+        start = design.start(last)
+        within = self.room
+        across = self.room + self.n
+        clear(2 * self.n, self.room)
+        design.add_weighted(last, 1.0, self.curvatures + start, within)
+        design.add_weighted(last, -1.0, self.roots + start, across)
+        for k in range(count):
+            own = design.start(entries[k])
+            if own == start:
+                out[k] = design.X.dot(design.columns[entries[k]], within)
+            else:
+                out[k] = design.weighted_dot(entries[k], self.roots + own, across)
+
     cdef bint prefers_matrix(self, Design design) noexcept nogil:
         """The matrix is costly, but nearly separated classes take very many products."""
         if self.are_products_slow(design):

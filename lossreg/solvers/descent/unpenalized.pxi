@@ -67,12 +67,9 @@ cdef class FreeEntries(Storage):
         return self.count > 0
 
     cdef void factorize(self) noexcept nogil:
-        cdef double one = 1.0
         self.factor.size = 0
         for k in range(self.count):
-            self.design.combine(1, self.entries + k, &one, self.loss.room)
-            self.loss.multiply(self.loss.room)
-            self.design.dot_each(k + 1, self.entries, self.loss.room, 1.0, self.column)
+            self.loss.fill_column(self.design, k + 1, self.entries, self.column)
             least = LEAST_PIVOT * fabs(self.column[k]) + TINY
             remainder = self.factor.project(self.column, self.column[k])
             self.factor.append(self.column, max(remainder, least))
