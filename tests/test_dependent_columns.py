@@ -10,6 +10,11 @@ from exact import GAP, PAIRS, Case
 from formulas import SQUARED, noisy_data
 
 from lossreg import L1, Huber, Squared, lam, lar
+from lossreg.clock import NO_LIMIT
+from lossreg.results.certificate import with_bound
+from lossreg.results.solution import Solution
+from lossreg.solvers.lagrangian import polish
+from lossreg.solvers.newton_bound import with_newton_bound
 
 LASSO = Squared() + lam * L1()
 
@@ -128,3 +133,39 @@ def test_huge_weights_leave_the_path_of_the_other_columns_as_it_is(loss):
     np.testing.assert_allclose(path.lambdas[:count], alone.lambdas[:count], rtol=1e-10)
     np.testing.assert_allclose(path.coefs[:count, :3], alone.coefs[:count], atol=1e-10)
     np.testing.assert_allclose(path.coefs[-1], loss.fit(X, y).coef, atol=1e-7)
+
+
+def accounts(n=300):
+    """A total of some of the columns, as it is after rounding to six decimals."""
+    X = np.random.default_rng(2).lognormal(size=(n, 8))
+    return X, np.round(X[:, :3] @ [1.0, 1.0, -1 / 3], 6)
+
+
+@pytest.mark.parametrize("solver", ["descent", "homotopy"])
+def test_a_point_near_an_exact_fit_needs_no_further_solver(solver, monkeypatch):
+    X, y = accounts()
+    monkeypatch.setattr(polish, "minimize", None)
+    fit = LASSO.fit(X, y, lam=1e-6, solver=solver)
+    assert (fit.status, fit.solver) == ("optimal", solver) and fit.gap < 1e-10 * fit.objective
+    assert relative_excess(X, y, 1e-6, fit.coef, fit.intercept) < 1e-10
+
+
+def test_newtons_bound_is_the_optimum_and_proves_no_other_point():
+    X, y = accounts()
+    problem = LASSO._problem(X, y, None, True, False)
+    fit = LASSO.fit(X, y, lam=1e-6)
+    theta = problem.from_user(fit.coef, fit.intercept)
+    theta[0] += 1e-8
+    assert 1e-8 < relative_excess(X, y, 1e-6, *problem.point_to_user(theta, np.arange(9))) < 1e-2
+    point = with_bound(Solution(problem, 1e-6, theta, ""))
+    assert not with_newton_bound(point, 1e-8, NO_LIMIT).is_within(1e-8)
+    bound = with_newton_bound(point, 1e-2, NO_LIMIT).bound * problem.objective_unit
+    assert bound == pytest.approx(fit.objective, rel=1e-9)
+
+
+@pytest.mark.parametrize("digits", [6, 9, 15])
+def test_cv_follows_an_identity_down_to_its_rounding(digits):
+    X, _ = accounts()
+    y = np.round(X[:, :3] @ [1.0, 1.0, -1 / 3], digits)
+    cv = LASSO.cv(X, y)
+    assert cv.best.status == "optimal" and cv.mean.min() < max(100.0**-digits, 1e-15)

@@ -13,7 +13,6 @@ import numpy as np
 
 from lossreg.arrays import Indices, Vector
 from lossreg.clock import Clock
-from lossreg.model.problem import ConvexProblem
 from lossreg.results.certificate import dual_point
 from lossreg.results.multipliers import Multipliers
 from lossreg.results.solution import Solution
@@ -35,7 +34,9 @@ def with_newton_bound(solution: Solution, tol: float, clock: Clock) -> Solution:
 
 def _applies(solution: Solution) -> bool:
     problem, loss = solution.problem, solution.problem.loss
-    if not (isinstance(problem, ConvexProblem) and problem.is_known and problem.region.is_box):
+    if problem.is_combinatorial or problem.bounds_gradient:
+        return False
+    if not (problem.is_known and problem.region.is_box):
         return False
     if not loss.is_differentiable or loss.is_coupled or loss.is_lazy:
         return False
