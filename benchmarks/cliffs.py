@@ -225,6 +225,7 @@ CVS = {
     "contrast": Cv(regression, _SMALL, lr.Squared(), _contrast),
     "logistic contrast": Cv(labels, _SMALL, lr.Logistic(), _contrast),
     "limit": Cv(regression, _SMALL, lr.Squared(), _with(L2(), L1() <= 3)),
+    "logistic limit": Cv(labels, _SMALL, lr.Logistic(), _with(L1(), L2() <= 1)),
     "linf": Cv(labels, _SMALL, lr.Logistic(), _with(lr.Linf())),
     "slope": Cv(regression, _SMALL, lr.Squared(), _with(lr.SortedL1())),
     "logistic slope": Cv(labels, _SMALL, lr.Logistic(), _with(lr.SortedL1())),

@@ -172,6 +172,15 @@ def test_groups_that_overlap():
     assert fit.status == "optimal" and fit.cross_check().ok
 
 
+@pytest.mark.parametrize("p", [12, 600])
+def test_a_grid_of_groups_that_ends_at_zero(p):
+    X, y = noisy_data(0, n=2 * p, p=p)
+    objective = SQUARED + lam * GroupLasso(np.arange(p) // 6) + 20 * L1()
+    path = objective.path(X, y, lambdas=[30.0, 10.0, 0.0], solver="descent")
+    assert_descent_proves(path)
+    np.testing.assert_allclose(path.coefs[-1], (SQUARED + 20 * L1()).fit(X, y).coef, atol=1e-7)
+
+
 @pytest.mark.parametrize("loss", [EXPONENTIAL, LOGISTIC, lr.BinomialDeviance()], ids=repr)
 def test_separable_classes_and_large_margins(loss):
     X, _ = noisy_data(0, n=200, p=4)
@@ -323,7 +332,9 @@ def test_a_new_smooth_loss_needs_no_kernel():
     [
         (lr.Absolute() + L1(), None, "(?s)has a kink.*can: homotopy, lagrangian, CLARABEL"),
         (SQUARED + lr.Linf(), None, "Linf ties"),
-        (SQUARED.subject_to(L1() <= 1), None, "other than Bounds"),
+        (SQUARED.subject_to(lr.Linear(np.ones(5), 1)), None, "other than Bounds"),
+        (SQUARED.subject_to(L1() <= 1), None, "only on coefficients that are penalized too"),
+        ((SQUARED + L2()).subject_to(L1() <= 1, L2() <= 1), None, "takes one limit"),
         (SQUARED + lr.Dantzig(), None, "Dantzig"),
         (SQUARED + lr.L0(), None, "not convex"),
         (SQUARED + L1(), {"eps": 1}, "Unknown option 'eps'"),

@@ -28,7 +28,7 @@ class Blocks:
     def __init__(self, problem: Problem, deadline: Deadline) -> None:
         self.problem = problem
         X, columns, outputs = _columns_and_outputs(problem)
-        weights = np.stack([_weights(problem.fixed), _weights(problem.varying)])
+        weights = np.stack([_weights(penalty) for penalty in _penalties(problem)])
         self._merging = Merging(problem, X, columns, outputs, weights)
         leaders, self.overlap = _leaders(problem)
         kept = self._merging.kept()
@@ -44,13 +44,18 @@ class Blocks:
 
     def grid(self, start: Vector, max_steps: int) -> engine.Grid:
         """The engine for the problem's own ``lam``."""
-        fixed, varying = self._weights
-        return self._grid(fixed, varying, start, max_steps)
+        fixed, varying, *_ = self._weights
+        return self._grid(fixed.copy(), varying, start, max_steps)
 
     def grid_of_multiples(self, lam: float, start: Vector, max_steps: int) -> engine.Grid:
         """The engine for multiples of the whole penalty at ``lam``."""
-        fixed, varying = self._weights
+        fixed, varying, *_ = self._weights
         return self._grid(np.zeros_like(fixed), fixed + lam * varying, start, max_steps)
+
+    def set_multiplier(self, grid: engine.Grid, multiplier: float) -> None:
+        """Add this multiple of the penalty that has a limit to the problem's own."""
+        fixed, _, limited = self._weights
+        grid.set_fixed(fixed + multiplier * limited)
 
     def theta(self, grid: engine.Grid) -> Vector:
         """The engine's last point."""
@@ -85,6 +90,14 @@ def whole_design(problem: Problem, deadline: Deadline) -> engine.Design:
     return engine.design_of(columns_of(X), columns, outputs, problem.design.outputs, deadline)
 
 
+def groups_overlap(problem: Problem) -> bool:
+    return _leaders(problem)[1]
+
+
+def _penalties(problem: Problem) -> list[Regularizer]:
+    return [problem.fixed, problem.varying, *(budget.penalty for budget in problem.region.budgets)]
+
+
 def _columns_and_outputs(problem: Problem) -> tuple[Matrix, Indices, Indices]:
     """X, and for each entry of ``theta``, its column of X and its output."""
     X, (columns, first_rows) = columns_and_first_rows(problem.design)
@@ -96,7 +109,7 @@ def _leaders(problem: Problem) -> tuple[Indices, bool]:
     leaders = np.arange(problem.size)
     shape = np.zeros(problem.size)
     overlap = False
-    for norm in (*problem.fixed.norms, *problem.varying.norms):
+    for norm in (norm for penalty in _penalties(problem) for norm in penalty.norms):
         if isinstance(norm, GroupNorm):
             used = np.flatnonzero(norm.covered)
             _, first, group = np.unique(norm.group[used], return_index=True, return_inverse=True)

@@ -101,6 +101,18 @@ cdef class Grid(Storage):
                 self.use_all()
             self.newton.hold_all()
 
+    def set_fixed(self, const double[:, ::1] weights):
+        """Replace the penalty's fixed weights. The next call of ``solve`` must have one lam."""
+        size = self.design.size
+        if weights.shape[0] != 3 or weights.shape[1] != size:
+            raise ValueError("The weights do not match the penalty.")
+        copy(3 * size, &weights[0, 0], self.penalty.fixed)
+        if self.newton is not None:
+            for k in range(3):
+                own = self.newton.penalty.fixed + k * self.newton.size
+                for j in range(self.newton.size):
+                    own[j] = weights[k, self.entries[j]]
+
     def point(self):
         """The last solution, or else the start."""
         return array_of(self.design.size, self.theta)
@@ -141,7 +153,7 @@ cdef class Grid(Storage):
                 self.solve_run(1, lambdas, ROUGH_AIM)
             else:
                 self.solve_run(length, lambdas, self.aim)
-            accepted = self.screen.check(self.run.count, lambdas, self.run.duals)
+            accepted = self.screen.check(self.run.count, lambdas, self.run.duals, self.theta)
             self.spent += self.design.stored
             self.move_past(accepted, lambdas)
             if accepted > 0 and not is_rough:
@@ -159,7 +171,10 @@ cdef class Grid(Storage):
         cdef bint has_strong_set = self.newton is not None and self.screen.violator_count == 0
         if has_strong_set and self.run_end <= lambdas[0]:
             return count_at_least(count, lambdas, self.run_end)
-        count = count_at_least(count, lambdas, RUN_RATIO ** <double> self.run_length * lambdas[0])
+        span = RUN_RATIO ** <double> self.run_length
+        if has_strong_set and count == 1 and lambdas[0] >= span * self.run_end:
+            return 1  # Points that come one at a time share a strong set too.
+        count = count_at_least(count, lambdas, span * lambdas[0])
         self.run_end = lambdas[count - 1]
         if self.screen is None:
             self.make_screen(lambdas[0])

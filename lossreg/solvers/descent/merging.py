@@ -18,7 +18,7 @@ _L2, _GROUP = 1, 2  # Rows of a table of weights.
 class Merging:
     """Entry j of ``theta`` is column ``columns[j]`` of X, for the output ``outputs[j]``.
 
-    ``weights`` has a table for the fixed penalty and one for that of ``lam``.
+    ``weights`` has a table for the fixed penalty, one for that of ``lam``, and one for any limit.
     """
 
     def __init__(

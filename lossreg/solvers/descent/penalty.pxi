@@ -165,16 +165,34 @@ cdef class Penalty(Storage):
                 ratios[b] = self.check_group(b, theta, neg_gradient, rounding, &kkt)
                 b += 1
                 continue
-            end = self.next_group(b)  # The blocks before it are single entries.
-            check_entries(
-                self.starts[b], self.starts[end], self.entry_terms(), theta, neg_gradient, rounding,
-                1.0 / self.size, ratios + b, &kkt,
-            )
+            end = self.next_group(b)
+            self.check_singly(b, end, theta, neg_gradient, rounding, &kkt, ratios)
             b = end
         kkt.error = 2 * kkt.worst + kkt.first_order / size
         if kkt.second_order > 0:
             kkt.error += kkt.second_order / (kkt.value + kkt.second_order)
         return kkt
+
+    cdef inline void check_singly(
+        self, Py_ssize_t first, Py_ssize_t end, const double* theta, const double* neg_gradient,
+        double rounding, KKT* kkt, double* ratios,
+    ) noexcept nogil:
+        """For blocks that are no groups. One has several entries if its norm's weight is now 0."""
+        cdef double ratio, least_size = 1.0 / self.size
+        cdef EntryTerms terms = self.entry_terms()
+        if self.starts[end] - self.starts[first] == end - first:
+            check_entries(
+                self.starts[first], self.starts[end], terms, theta, neg_gradient, rounding,
+                least_size, ratios + first, kkt,
+            )
+            return
+        for b in range(first, end):
+            ratios[b] = 0.0
+            for j in range(self.starts[b], self.starts[b + 1]):
+                check_entries(
+                    j, j + 1, terms, theta, neg_gradient, rounding, least_size, &ratio, kkt
+                )
+                ratios[b] = max(ratios[b], ratio)
 
     cdef inline Py_ssize_t next_group(self, Py_ssize_t b) noexcept nogil:
         """The first group from this block on, or else the number of blocks."""

@@ -19,7 +19,6 @@ cdef class Screen(Storage):
     cdef double* dual
     cdef double* neg_gradient
     cdef double* distances
-    cdef double* zeros
     # For each block.
     cdef double* ratios
     cdef double* room
@@ -34,7 +33,6 @@ cdef class Screen(Storage):
         self.dual = self.new_doubles(design.length)
         self.neg_gradient = self.new_doubles(design.size)
         self.distances = self.new_doubles(design.length)
-        self.zeros = self.new_doubles(design.size)
         self.ratios = self.new_doubles(penalty.block_count)
         self.room = self.new_doubles(penalty.block_count)
         self.is_strong = self.new_indices(penalty.block_count)
@@ -86,15 +84,15 @@ cdef class Screen(Storage):
         return np.flatnonzero(<Py_ssize_t[:self.penalty.block_count]> self.is_strong)
 
     cdef Py_ssize_t check(
-        self, Py_ssize_t count, const double* lambdas, const double* duals
+        self, Py_ssize_t count, const double* lambdas, const double* duals, const double* theta
     ) except -1 nogil:
         """Count the leading points that meet the KKT conditions, and move on to the next or last.
 
-        ``duals`` has the rows' gradient at each point.
+        ``duals`` has the rows' gradient at each point. ``theta`` is zero outside the strong set.
         """
         cdef Py_ssize_t good = count, length = self.design.length
         if count == 1:
-            self.mark_candidates_at(lambdas[0], duals)
+            self.mark_candidates_at(lambdas[0], duals, theta)
         else:
             self.mark_candidates_along(count, lambdas, duals)
         self.violator_count = 0
@@ -112,11 +110,13 @@ cdef class Screen(Storage):
             self.find_gradient()
         return good
 
-    cdef int mark_candidates_at(self, double lam, const double* dual) except -1 nogil:
+    cdef int mark_candidates_at(
+        self, double lam, const double* dual, const double* theta
+    ) except -1 nogil:
         """Mark the excluded blocks that may violate at one point. The gradient moves there."""
         copy(self.design.length, dual, self.dual)
         self.find_gradient()
-        self.find_ratios(self.zeros, lam)
+        self.find_ratios(theta, lam)
         for b in range(self.penalty.block_count):
             self.is_violator[b] = not (self.ratios[b] <= 1 or self.is_strong[b])
         return 0

@@ -17,6 +17,7 @@ from lossreg.model.norms import GroupNorm
 from lossreg.model.shifts import first_at_zero, free_shifts, with_first_held
 from lossreg.results.solution import Solution
 from lossreg.results.vertices import Stretch
+from lossreg.solvers.descent.limited import Limited, why_not_limited
 from lossreg.solvers.descent.pathwise import NAME, Pathwise, starting_point
 from lossreg.solvers.interface import Solver
 
@@ -33,8 +34,8 @@ class Descent(Solver):
             return "it has a user-written term"
         if not problem.loss.is_differentiable:
             return "the loss has a kink, so it is not differentiable"
-        if not problem.region.is_box:
-            return "it has a constraint other than Bounds"
+        if len(problem.region.rows):
+            return "it has a constraint other than Bounds and a limit"
         if not problem.is_finite_at_zero:
             return "the loss is infinite at its starting point"
         if problem.fixed.composites or problem.varying.composites:
@@ -42,7 +43,7 @@ class Descent(Solver):
         norms = [*problem.fixed.norms, *problem.varying.norms]
         if not all(isinstance(norm, GroupNorm) for norm in norms if norm.covered.any()):
             return "Linf ties all coefficients together, as SortedL1 does, so none can move alone"
-        return None
+        return why_not_limited(problem, lam) if problem.region.budgets else None
 
     def solve(self, lam: float, start: Vector | None = None) -> Solution:
         return self._own(self._from(start, lam).solve(lam))
@@ -50,7 +51,7 @@ class Descent(Solver):
     def along(self, lambdas: Vector, start: Vector | None = None) -> Iterator[Stretch | Solution]:
         """Values of zero go apart, since they leave more coefficients unpenalized."""
         for part in np.split(lambdas, [np.count_nonzero(lambdas)]):
-            if len(part) == 0:
+            if len(part) == 0 or (part[0] == 0 and self.declines(0.0)):
                 continue
             for found in self._from(start, float(part[0])).along(part):
                 yield self._own(found) if isinstance(found, Solution) else found
@@ -74,7 +75,8 @@ class Descent(Solver):
             start = None if start is None else first_at_zero(start, is_free)
         theta = starting_point(problem, lam, start)
         max_iter = self._max_iter()
-        self._pathwise = Pathwise(problem, self.tol, self.clock, max_iter, self.existence, theta)
+        kind = Limited if problem.region.budgets else Pathwise
+        self._pathwise = kind(problem, self.tol, self.clock, max_iter, self.existence, theta)
         self._is_free = is_free
         return self._pathwise
 
