@@ -119,6 +119,13 @@ def copy_rows(source: Table, rows: Indices | None, target: Table) -> None:
 def gram(matrix: Matrix, weights: Vector) -> Table:
     """``matrix' diag(weights) matrix``, for weights that are not negative."""
     total = np.zeros((matrix.shape[1],) * 2)
+    if sp.issparse(matrix):  # Rows that are mostly full are far quicker as dense ones.
+        matrix = sp.csr_array(matrix)
+        is_full = _SPARSE_GAIN * np.diff(matrix.indptr) > matrix.shape[1]
+        for part in slices(int(is_full.sum()), _CHUNK_ENTRIES // (matrix.shape[1] + 1) + 256):
+            rows = np.flatnonzero(is_full)[part]
+            total += gram(matrix[rows].toarray(), weights[rows])
+        weights = np.where(is_full, 0.0, weights)
     for rows in row_chunks(matrix, matrix.shape[1]):
         block = scale_rows(np.sqrt(weights[rows]), matrix[rows])
         total += dense(block.T @ block)

@@ -6,7 +6,17 @@ from functools import partial
 import numpy as np
 import scipy.sparse as sp
 
-from lossreg.arrays import EPS, Matrix, Vector, cholesky, dense, gram, scale_rows, solve_triangle
+from lossreg.arrays import (
+    EPS,
+    Mask,
+    Matrix,
+    Vector,
+    cholesky,
+    dense,
+    gram,
+    scale_rows,
+    solve_triangle,
+)
 from lossreg.clock import NO_LIMIT
 
 _THIN = 8  # With so few entries to a row, on average, a sparse factor stays sparse.
@@ -14,6 +24,8 @@ _SPARSE_SHARE = 0.05  # A square matrix with more of its entries is factorized a
 _FULL = 10  # A column is nearly full with this many times the root of the size in entries.
 _DAMPING_GROWTH = 100
 _REFINEMENTS = 4
+_WOODBURY_DAMPING = 1e-9  # Relative to the long rows' curvature.
+COLUMNS_PER_LONG_ROW = 3  # With fewer, keeping the long rows apart costs more than it saves.
 
 
 def is_thin(matrix: Matrix) -> bool:
@@ -50,6 +62,35 @@ def damped_solver(square: Matrix, damping: float = 0.0) -> Callable[[Vector], Ve
             added *= _DAMPING_GROWTH
         else:
             return lambda right: solve_triangle(upper, solve_triangle(upper, right, True))
+
+
+def is_nearly_thin(matrix: Matrix) -> bool:
+    """Whether it is sparse, and thin but for a few long rows, such as those of a wide X."""
+    if not sp.issparse(matrix):
+        return is_thin(matrix)
+    is_long = _long_rows(matrix)
+    has_few = COLUMNS_PER_LONG_ROW * np.count_nonzero(is_long) <= matrix.shape[1]
+    return is_thin(matrix) or (has_few and is_thin(sp.csr_array(matrix)[~is_long]))
+
+
+def woodbury_solver(matrix: Matrix, weights: Vector) -> Callable[[Vector], Vector]:
+    """Solves roughly with ``matrix' diag(weights) matrix``, for a matrix that is nearly thin.
+
+    The long rows go by Woodbury's formula. The others alone may be singular, and are damped.
+    """
+    matrix = sp.csr_array(matrix)
+    is_long = _long_rows(matrix)
+    long = scale_rows(np.sqrt(weights[is_long]), matrix[is_long].toarray())
+    square = cross_products(matrix[~is_long], weights[~is_long])
+    damping = _WOODBURY_DAMPING * np.vecdot(long.T, long.T)
+    solve_thin = damped_solver(square + sp.diags_array(damping))
+    responses = np.array([solve_thin(row) for row in long])
+    solve_long = damped_solver(np.eye(len(long)) + responses @ long.T)
+    return lambda right: solve_thin(right) - solve_long(responses @ right) @ responses
+
+
+def _long_rows(matrix: Matrix) -> Mask:
+    return sp.csr_array(matrix).count_nonzero(axis=1) > _SPARSE_SHARE * matrix.shape[1]
 
 
 def least_squares(matrix: Matrix, target: Vector) -> Vector:

@@ -36,11 +36,18 @@ from lossreg.model.norms import Norm
 from lossreg.model.problem import Problem
 from lossreg.results.multipliers import Multipliers, read_multipliers, with_budgets
 from lossreg.results.solution import Solution
-from lossreg.semidefinite import cross_products, damped_solver, is_thin
+from lossreg.semidefinite import (
+    cross_products,
+    damped_solver,
+    is_nearly_thin,
+    is_thin,
+    woodbury_solver,
+)
 
 _PRODUCT_ROUNDING = 8 * EPS  # The error in an inner product, relative to its factors' lengths.
 _CANCELLED = 1e-12  # A multiplier that a projection leaves this share of was meant to be zero.
 _PROJECTION_ROUNDS = 12
+_QUICK_ROUNDS = 3  # The first of those may use a solver that is less accurate.
 _PROPORTIONAL_ROUNDS = 4
 _DAMPING = 1e-11  # It keeps a Newton step short along directions that the loss cannot see.
 _LONGEST_STEP = 2.0  # In the fitted values.
@@ -186,13 +193,15 @@ class _Mapped:
             violating = _violates(neg_gradient, self.rounding(u)[index], can_fall, can_rise)
             zeroed |= violating
             is_large = min(int(zeroed.sum()), len(u)) > _PROJECTION_LIMIT
-            if not violating.any() or (is_large and not is_thin(A)):
+            if not violating.any() or (is_large and not is_nearly_thin(A)):
                 break
             room = np.minimum(u - self.low, self.high - u)
             room = np.minimum(room, weight * np.abs(u / weight).max())
             is_within = count < _PROJECTION_ROUNDS
             columns = A if zeroed.all() else A[:, zeroed]
-            move = _least_move(columns, room if is_within else np.abs(u), neg_gradient[zeroed])
+            room = room if is_within else np.abs(u)
+            is_quick = is_large or count < _QUICK_ROUNDS
+            move = _least_move(columns, room, neg_gradient[zeroed], is_quick)
             u = np.where(np.abs(u + move) <= _CANCELLED * np.abs(u), 0.0, u + move)
             u = clip(u, self.low, self.high) if is_within else u
             neg_gradient = -accurate_product(u, A)
@@ -239,9 +248,11 @@ def _violates(neg_gradient: Vector, rounding: Vector, can_fall: Mask, can_rise: 
     return np.where(neg_gradient < 0, can_fall, can_rise) & (np.abs(neg_gradient) > rounding)
 
 
-def _least_move(columns: Matrix, room: Vector, target: Vector) -> Vector:
+def _least_move(columns: Matrix, room: Vector, target: Vector, is_quick: bool) -> Vector:
     """The move with ``columns' move = target`` that has the least ``sum(move**2 / room)``."""
     if len(target) <= len(room):
+        if is_quick and not is_thin(columns) and is_nearly_thin(columns):
+            return room * (columns @ woodbury_solver(columns, room)(target))
         return room * (columns @ damped_solver(cross_products(columns, room))(target))
     root = np.sqrt(room)
     scaled = scale_rows(root, columns)

@@ -17,7 +17,7 @@ from scipy.linalg.lapack import dgbtrf
 
 from lossreg.arrays import Indices, Matrix, Table, Vector, dense
 from lossreg.errors import BackendError
-from lossreg.semidefinite import damped_solver, is_thin
+from lossreg.semidefinite import COLUMNS_PER_LONG_ROW, damped_solver, is_thin
 from lossreg.solvers.lagrangian.blocks import Rows
 from lossreg.solvers.lagrangian.newton import SIZE_LIMIT
 from lossreg.solvers.linalg.band import substitute
@@ -25,7 +25,6 @@ from lossreg.solvers.linalg.band import substitute
 _WIDEST_BAND = 40
 _MOST_FULL_COLUMNS = 5  # Such as the intercept. They are kept out of the band.
 _RELATIVE_DAMPING = 1e-14
-_COLUMNS_PER_LONG_ROW = 3  # With fewer, a border costs more than the normal equations.
 _BORDERED_DAMPING = 1e-9  # Relative to the curvature of the long rows.
 _BORDERED_STIFFNESS = 1e14  # Stiffer rows that depend on each other would only get noise.
 _REFINEMENTS = 4
@@ -80,7 +79,7 @@ def _band_of(blocks: list[Matrix], scale: float) -> "_Banded | None":
     """The system of the thin blocks, if it is banded and the other blocks have few rows."""
     thin = [sp.csr_array(block) for block in blocks if is_thin(block)]
     long_rows = sum(block.shape[0] for block in blocks) - sum(block.shape[0] for block in thin)
-    if not thin or _COLUMNS_PER_LONG_ROW * long_rows > blocks[0].shape[1]:
+    if not thin or COLUMNS_PER_LONG_ROW * long_rows > blocks[0].shape[1]:
         return None
     matrix = sp.vstack(thin, format="csc")
     is_full = np.diff(matrix.indptr) > _WIDEST_BAND
