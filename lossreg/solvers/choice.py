@@ -4,9 +4,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import islice
 
+import numpy as np
+
 from lossreg.arrays import Mask, Vector
 from lossreg.clock import NO_LIMIT, Clock
-from lossreg.errors import warn
+from lossreg.errors import NoMinimizerError, warn
 from lossreg.model.estimation import estimated_at, require_given
 from lossreg.model.lazy_loss import NO_BACKEND
 from lossreg.model.outliers import LimitReachedError
@@ -23,8 +25,10 @@ from lossreg.solvers.conic import backends
 from lossreg.solvers.conic.compiled import Compiled
 from lossreg.solvers.descent.krylov import Krylov
 from lossreg.solvers.descent.solver import Descent
+from lossreg.solvers.existence import require_minimizer
 from lossreg.solvers.fallback import Fallback
 from lossreg.solvers.families import FAMILIES, NATIVE
+from lossreg.solvers.grid import within_size
 from lossreg.solvers.homotopy.direction import along_directions
 from lossreg.solvers.homotopy.solver import Homotopy
 from lossreg.solvers.interface import Context, Solver
@@ -34,8 +38,10 @@ from lossreg.solvers.passes import Passes
 from lossreg.solvers.proof import certify
 from lossreg.solvers.settings import AUTO, Extent, Settings
 from lossreg.solvers.stored import Stored
+from lossreg.solvers.substitution import Substitution, substitution
 
 _AUTO_BACKENDS = 3  # The most that "auto" tries.
+_SUBSTITUTING = AUTO, Homotopy.name.upper(), Descent.name.upper()  # They gain by a plain penalty.
 
 
 class RefusedError(ValueError):
@@ -92,6 +98,9 @@ class Chooser:
         def trace(problem: Problem) -> Path:
             if problem.user_loss.is_estimated:
                 return Alternation(problem, self, clock).path(extent, self.for_results())
+            change = substitution(problem) if self.settings.name in _SUBSTITUTING else None
+            if change is not None:
+                return _unreached(self._by_substitution(problem, change, clock, extent))
             return _unreached(Fallback(self._solvers(problem, clock, extent)).path(extent))
 
         path = following_outliers(trace, problem)
@@ -115,7 +124,8 @@ class Chooser:
         """The exact path, if the problem has one that is piecewise linear."""
         if problem.is_combinatorial:
             raise ValueError(f"The path of {problem.label} is not linear between its points.")
-        if Homotopy(problem, self.context(NO_LIMIT)).declines(None):
+        change = substitution(problem)
+        if Homotopy(change.problem if change else problem, self.context(NO_LIMIT)).declines(None):
             return None
         curve = self._named(Homotopy.name).path(problem, Extent(lam_min=lam_min))._curve
         return curve if isinstance(curve, PiecewiseLinear) else None
@@ -188,6 +198,22 @@ class Chooser:
 
     def context(self, clock: Clock) -> Context:
         return Context(self.settings, clock, self.for_results(), _AUTO)
+
+    def _by_substitution(
+        self, problem: Problem, change: Substitution, clock: Clock, extent: Extent
+    ) -> Path:
+        """``max_size`` counts the problem's own columns, so it cuts the path only afterwards."""
+        start = None if extent.start is None else change.point(extent.start)
+        whole = replace(extent, max_size=np.inf, start=start)
+        try:
+            path = Fallback(self._solvers(change.problem, clock, whole)).path(whole)
+        except NoMinimizerError:
+            # The problem's own error names all the columns that grow together.
+            require_minimizer(problem, 1.0, clock=clock)
+            raise
+        curve = change.back(path._curve)
+        curve = replace(curve, vertices=within_size(problem, curve.vertices, extent))
+        return replace(path, _curve=curve, _problem=problem)
 
     def _solvers(self, problem: Problem, clock: Clock, wanted: float | Extent) -> Iterator[Solver]:
         """The solvers to try in turn, for one value of ``lam`` or for a path."""

@@ -180,7 +180,7 @@ class PathValidation:
 
     def _discrete(self, path: Path, folds: Folds, seconds: float) -> CrossValidation:
         """Cross-validate on a grid, one stretch after another."""
-        if path._source == Descent.name:
+        if path._source == Descent.name and not path._problem.varying.composites:
             folds = folds.sparse()
         usual = usual_grid(path)
         is_open = is_open_ended(path)

@@ -23,11 +23,9 @@ from lossreg.results.solution import Solution
 from lossreg.results.spectrum import Spectrum
 from lossreg.results.vertices import Stretch, Vertices
 from lossreg.solvers import grid, proof, ridge
-from lossreg.solvers.fallback import Fallback
 from lossreg.solvers.homotopy.proven import trace_path
 from lossreg.solvers.homotopy.scope import NAME, Kind, as_path, kind_of
 from lossreg.solvers.homotopy.trace import Goal
-from lossreg.solvers.homotopy.translation import Translation, translation
 from lossreg.solvers.interface import Solver
 from lossreg.solvers.settings import Extent
 
@@ -38,14 +36,7 @@ class Homotopy(Solver):
 
     def declines(self, lam: float | None) -> str | None:
         kind = kind_of(self.problem if lam is None else as_path(self.problem, lam)[0])
-        if not isinstance(kind, str) or (lam is None and self._translated() is not None):
-            return None
-        return kind
-
-    def _translated(self) -> Translation | None:
-        """The problem measured from its penalty's center, if that has an exact path."""
-        moved = translation(self.problem)
-        return None if moved is None or isinstance(kind_of(moved.problem), str) else moved
+        return kind if isinstance(kind, str) else None
 
     def solve(self, lam: float, start: Vector | None = None) -> Solution:
         """The end of a path that leads to the solution, or the last point that it reached."""
@@ -84,8 +75,6 @@ class Homotopy(Solver):
         """Raises ``PathError`` if not even the first knot can be proven."""
         problem = self.problem
         kind = kind_of(problem)
-        if isinstance(kind, str):
-            return self._path_around_center(extent, points)
         if kind is Kind.RIDGE:
             return self._ridge_path(extent, points)
         wanted = extent.lambdas
@@ -110,21 +99,6 @@ class Homotopy(Solver):
             wanted = wanted[: max(reached, 1)]  # A path has at least one point.
         progress = extent.progress if reached < len(wanted) else False
         return super().path(replace(extent, lambdas=wanted, progress=progress), points)
-
-    def _path_around_center(self, extent: Extent, points: grid.Points) -> Path:
-        moved = self._translated()
-        assert moved is not None
-        wanted = extent.lambdas
-        lam_min = extent.lam_min if wanted is None else float(wanted[-1])
-        whole = replace(extent, lambdas=None, lam_min=lam_min, max_size=np.inf)
-        tracer = Homotopy(moved.problem, self.context)
-        traced = tracer.path(whole, Fallback([tracer]))
-        curve = moved.back(traced._curve)
-        if wanted is not None:
-            self._curve = curve
-            return super().path(extent, points)
-        curve = replace(curve, vertices=grid.within_size(self.problem, curve.vertices, extent))
-        return self._as_path(curve, traced._limit)
 
     def _as_path(self, curve: Curve, limit: str | None = None) -> Path:
         return Path(curve, self.problem, NAME, self.context.resolver, limit)

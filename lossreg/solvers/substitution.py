@@ -1,0 +1,192 @@
+"""A change of variables, after which a penalty of linear maps is a plain penalty.
+
+A penalty of ``theta - center`` is one of ``t = theta - center``, for which the loss gains an offset
+and the bounds move. Fusion along a chain is the lasso of the differences ``t = T theta``, for which
+the design becomes ``X T^-1``, a table of cumulative sums. T is triangular: each difference replaces
+the later of its two coefficients. The path then takes as long as the plain penalty's.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from lossreg.arrays import EPS, Indices, Matrix, Table, Vector, power_of_two
+from lossreg.model.bound_loss import RowSum
+from lossreg.model.composite import Composite
+from lossreg.model.mapped import Mapped, ShiftedNorm
+from lossreg.model.norms import MaxNorm
+from lossreg.model.problem import Problem
+from lossreg.model.regularizer import Regularizer
+from lossreg.model.separable import Separable
+from lossreg.results.curves import ClosedForm, Curve
+from lossreg.results.vertices import Vertices
+
+_ROUNDING = 8 * EPS
+_MOST_CANCELLATION = 1e5  # A cumulative sum may lose no more than this factor of its precision.
+
+
+@dataclass(frozen=True, eq=False)
+class Substitution:
+    """``T theta = center + t / scale``, where T is the identity if it is None."""
+
+    problem: Problem  # In the variable t.
+    center: Vector
+    T: Matrix | None = None
+    scale: Vector | float = 1.0
+
+    def point(self, theta: Vector) -> Vector:
+        """The t of a point. A difference that is only rounding error becomes zero."""
+        t = (theta if self.T is None else self.T @ theta) - self.center
+        return np.where(np.abs(t) <= _ROUNDING * np.abs(theta), 0.0, self.scale * t)
+
+    def back(self, curve: Curve) -> Curve:
+        """The path of ``theta``, from that of t."""
+        to_theta = partial(_to_theta, self.center, self.T, self.scale)
+        moved = replace(curve, vertices=to_theta(curve.vertices), spectrum=None)
+        if isinstance(moved, ClosedForm):
+            return replace(moved, evaluate=partial(_evaluate, moved.evaluate, to_theta))
+        return moved
+
+
+class _Plain(NamedTuple):
+    """A term as a ``penalty`` of the entries ``columns`` of t."""
+
+    penalty: Regularizer
+    columns: Indices
+    centers: Vector
+    rows: Matrix  # Those of T.
+
+
+def substitution(problem: Problem) -> Substitution | None:
+    """None unless ``lam`` is on all the terms, and each of their rows has its own entry of t."""
+    varying, region = problem.varying, problem.region
+    if problem.is_combinatorial or problem.bounds_gradient or problem.loss.is_lazy:
+        return None
+    if not (varying.composites and problem.is_known and problem.fixed.is_nothing and region.is_box):
+        return None
+    total = replace(varying, composites=())
+    center = np.zeros(problem.size)
+    parts = []
+    for term in varying.composites:
+        part = _plain(term, problem.size)
+        if part is None or total.covered[part.columns].any():
+            return None
+        center[part.columns] = part.centers
+        total += part.penalty
+        parts.append(part)
+    problem = replace(problem, varying=total)
+    if all(part.rows.nnz == len(part.columns) for part in parts):
+        return _translated(Substitution(problem, center))
+    summed = _with_cumulative_sums(problem, center, _triangle(parts, problem.size))
+    return summed and _translated(summed)
+
+
+def _plain(term: Composite[Mapped], size: int) -> _Plain | None:
+    """Any row may have one entry. Those of an L1 term may have two."""
+    matrix, function = sp.csr_array(term.matrix).sorted_indices(), term.function
+    counts = np.diff(matrix.indptr)
+    if not np.isin(counts, (1, 2)).all() or not matrix.data.all():
+        return None
+    last = matrix.indptr[1:] - 1
+    columns, factors = matrix.indices[last], matrix.data[last]
+    if len(np.unique(columns)) < len(columns):
+        return None
+    matrix.data = _without_rounding(matrix.data / np.repeat(factors, counts))
+
+    def spread(values: Vector) -> Vector:
+        return np.bincount(columns, values, size).astype(np.float64)
+
+    zeros = np.zeros(size)
+    pieces = function.pieces
+    if pieces is not None and len(pieces.breaks) == 1 and not pieces.is_curved:
+        if not np.array_equal(pieces.slopes[0], -pieces.slopes[1]):
+            return None
+        penalty = Regularizer(Separable(spread(pieces.slopes[1] * np.abs(factors)), zeros))
+        return _Plain(penalty, columns, pieces.breaks[0] / factors, matrix)
+    if counts.max() > 1:
+        return None
+    if isinstance(function, ShiftedNorm) and isinstance(function.norm, MaxNorm):
+        norm = MaxNorm(spread(function.norm.weights * np.abs(factors)))
+        penalty = Regularizer(Separable(zeros, zeros), (norm,))
+        return _Plain(penalty, columns, -function.shift / factors, matrix)
+    if pieces is not None and not pieces.breaks and np.all(pieces.curvatures[0] > 0):
+        penalty = Regularizer(Separable(zeros, spread(pieces.curvatures[0] * factors**2 / 2)))
+        return _Plain(penalty, columns, -pieces.slopes[0] / pieces.curvatures[0] / factors, matrix)
+    return None
+
+
+def _without_rounding(ratios: Vector) -> Vector:
+    """Units are powers of two. So these ratios keep fused coefficients exactly equal."""
+    nearest = np.copysign(power_of_two(np.abs(ratios)), ratios)
+    return np.where(np.abs(ratios - nearest) <= _ROUNDING * np.abs(ratios), nearest, ratios)
+
+
+def _triangle(parts: list[_Plain], size: int) -> Matrix:
+    """T has the terms' rows, and rows of the identity for the other entries."""
+    rows = sp.vstack([sp.eye_array(size), *(part.rows for part in parts)], format="csr")
+    columns = np.concatenate([part.columns for part in parts])
+    chosen = np.arange(size)
+    chosen[columns] = size + np.arange(len(columns))
+    return rows[chosen]
+
+
+def _with_cumulative_sums(problem: Problem, center: Vector, T: Matrix) -> Substitution | None:
+    """None if they would fill a sparse X, or if they cancel or drown some column."""
+    design = problem.design
+    if design.is_sparse or problem.outputs or not problem.region.is_everywhere:
+        return None
+    sums = np.asfortranarray(_solve(T.T, design.matrix.T, lower=False).T)
+    rms = np.sqrt(np.einsum("i,ij,ij->j", design.weight / design.weight.sum(), sums, sums))
+    terms = _solve(-abs(T.T), design.rms, lower=False)
+    if not np.all(terms <= _MOST_CANCELLATION * np.minimum(rms, design.column_sizes())):
+        return None
+    scale = power_of_two(rms)
+    sums /= scale
+    data = replace(problem.data, design=replace(design, matrix=sums, rms=rms / scale))
+    summed = replace(problem, data=data, varying=problem.varying.in_units(1 / scale))
+    return Substitution(summed, center, T, scale)
+
+
+def _translated(change: Substitution) -> Substitution | None:
+    """With the loss and the bounds measured from the center. None if the loss takes no offset."""
+    problem, center = change.problem, change.scale * change.center
+    loss, region = problem.loss, problem.region
+    if not center.any():
+        return change
+    if not isinstance(loss, RowSum):
+        return None
+    offset = problem.fitted(center) + (0.0 if loss.offset is None else loss.offset)
+    region = replace(region, lower=region.lower - center, upper=region.upper - center)
+    moved = replace(problem, loss=replace(loss, offset=offset), region=region)
+    return replace(change, problem=moved)
+
+
+def _solve(triangle: Matrix, right: Table, lower: bool) -> Table:
+    """The diagonal counts as ones."""
+    from scipy.sparse.linalg import spsolve_triangular
+
+    return spsolve_triangular(triangle, right, lower=lower, unit_diagonal=True)
+
+
+def _to_theta(
+    center: Vector, T: Matrix | None, scale: Vector | float, points: Vertices
+) -> Vertices:
+    support = np.union1d(points.support, np.flatnonzero(center))
+    if T is not None:
+        support = np.arange(points.size)
+    values = np.zeros((len(points.lambdas), len(support)))
+    values[:, np.searchsorted(support, points.support)] = points.values
+    values = center[support] + values / scale
+    if T is not None:
+        values = np.ascontiguousarray(_solve(T, values.T, lower=True).T)
+    return Vertices(points.lambdas, support, values, points.size)
+
+
+def _evaluate(
+    evaluate: Callable[[Vector], Vertices], back: Callable[[Vertices], Vertices], lambdas: Vector
+) -> Vertices:
+    return back(evaluate(lambdas))

@@ -1,0 +1,108 @@
+"""Paths by a change of variables, against solvers that keep the problem's own variables."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from formulas import noisy_data, target_for
+from grids import assert_grid_is_optimal
+
+import lossreg as lr
+from benchmarks import cliffs
+from lossreg import L1, Differences, Squared, lam
+
+P = 9
+FUSION = L1().of(Differences())
+TREE = np.eye(P)[1:] - np.eye(P)[np.arange(P - 1) // 2]
+PENALTIES = {
+    "chain": FUSION,
+    "tree": L1(weights=np.arange(1.0, P)).of(TREE),
+    "uneven": L1().of(np.eye(P)[1:] + 0.7 * np.eye(P)[:-1]),
+    "part": L1().of(Differences(over=range(4))) + L1(weights=np.arange(P) > 4),
+    "centred": FUSION.around(np.arange(P) / 7),
+    "center alone": L1().around(np.arange(P) / 7),
+}
+
+
+def assert_same_objective(path, other):
+    value = path._problem.value
+    ours, theirs = path._curve.at(other.lambdas), other._curve.vertices
+    for k, at in enumerate(other.lambdas):
+        assert value(ours.theta(k), at) == pytest.approx(value(theirs.theta(k), at), rel=2e-8)
+
+
+@pytest.mark.parametrize("standardize", [False, True])
+@pytest.mark.parametrize("name", PENALTIES)
+@pytest.mark.parametrize("loss", [Squared(), lr.Quantile(0.3), lr.Logistic()], ids=repr)
+def test_the_path_is_that_of_the_method_of_multipliers(loss, name, standardize):
+    X, y = noisy_data(0, n=50, p=P)
+    X, y = X * np.geomspace(0.3, 20, P), target_for(loss, y)
+    objective = loss + lam * PENALTIES[name]
+    options = {"standardize": standardize, "sample_weight": 0.5 + np.arange(50) % 3}
+    path = objective.path(X, y, **options)
+    assert path._source == ("descent" if loss == lr.Logistic() else "homotopy")
+    lambdas = path.lambdas[path.lambdas > 0][:: 1 + len(path.lambdas) // 6]
+    other = objective.path(X, y, lambdas=np.unique(lambdas), solver="lagrangian", **options)
+    assert_same_objective(path, other)
+
+
+def test_cox_is_fused_by_descent():
+    X, y = noisy_data(1, n=60, p=P)
+    times = np.column_stack([np.exp(y / 9), np.arange(60) % 4 > 0])
+    path = (lr.Cox() + lam * FUSION).path(X, times)
+    assert path._source == "descent"
+    assert_grid_is_optimal(path, every=20)
+
+
+@pytest.mark.parametrize("standardize", [False, True])
+def test_fused_levels_are_exactly_equal(standardize):
+    rng = np.random.default_rng(2)
+    level = rng.choice(8, 400, p=np.arange(1, 9) / 36)
+    frame = pd.DataFrame({"band": pd.Categorical(level, ordered=True)})
+    y = rng.poisson(np.where(level > 4, 5, 2))
+    path = (lr.Poisson() + lam * FUSION).path(frame, y, standardize=standardize)
+    steps = np.abs(np.diff(path.coefs, axis=1, prepend=0))
+    assert path._source == "descent" and not np.any((steps != 0) & (steps < 1e-9))
+    assert np.count_nonzero(steps[10]) == 1 and np.count_nonzero(steps[-1]) > 4
+
+
+@pytest.mark.parametrize("flaw", ["shares", "scales"])
+def test_sums_that_would_lose_their_digits_are_not_used(flaw):
+    X, y = noisy_data(3, n=50, p=P)
+    X = np.exp(X) / np.exp(X).sum(axis=1)[:, None] if flaw == "shares" else X * 30.0 ** np.arange(P)
+    path = (lr.Logistic() + lam * FUSION).path(X, y > np.median(y), lambdas=[1.0, 0.3, 0.1])
+    assert "descent" not in path._source
+    assert_grid_is_optimal(path)
+
+
+def test_cv_goes_on_from_each_folds_last_point():
+    X, y = cliffs.labels(900, 12)
+    objective = lr.Logistic() + lam * FUSION
+    cv = objective.cv(X, y, cv=3, standardize=True)
+    other = objective.cv(X, y, cv=3, standardize=True, lambdas=cv.lambdas, solver="lagrangian")
+    assert len(cv.lambdas) > 51
+    np.testing.assert_allclose(cv.mean, other.mean, rtol=1e-4)
+
+
+def test_a_point_of_a_very_wide_path_is_proven_as_it_is():
+    X, y = cliffs.regression(20, 4500)
+    path = (Squared() + lam * FUSION).path(X, y)
+    value = path.lambdas[len(path.lambdas) // 2] * 0.99
+    fit = path.at(value)
+    assert path.exact and fit.attempts == (("homotopy", None),)
+    multipliers = np.cumsum(2 * (y - fit.predict(X)) @ X)
+    steps = np.diff(fit.coef)
+    assert np.abs(multipliers).max() == pytest.approx(value, rel=1e-9)
+    np.testing.assert_allclose(multipliers[:-1][steps != 0], -value * np.sign(steps[steps != 0]))
+
+
+def test_classes_that_a_common_coefficient_separates_name_all_its_columns():
+    X, _ = noisy_data(4, n=40, p=3)
+    with pytest.raises(ValueError, match=r"no minimizer.*\(0, 1, 2\)"):
+        (lr.Logistic() + lam * FUSION).path(X, X.sum(axis=1) > 0, lambdas=[2, 1])
+
+
+def test_max_size_counts_coefficients_and_not_their_differences():
+    X, y = noisy_data(5, n=50, p=P)
+    from_zero = L1().of(np.eye(P) - np.eye(P, k=-1))
+    path = (Squared() + lam * from_zero).path(X, X[:, -2:] @ [30, 30] + y, max_size=4)
+    assert 0 < np.count_nonzero(path.coefs, axis=1).max() <= 4
