@@ -123,8 +123,8 @@ def gram(matrix: Matrix, weights: Vector) -> Table:
         matrix = sp.csr_array(matrix)
         is_full = _SPARSE_GAIN * np.diff(matrix.indptr) > matrix.shape[1]
         for part in slices(int(is_full.sum()), _CHUNK_ENTRIES // (matrix.shape[1] + 1) + 256):
-            rows = np.flatnonzero(is_full)[part]
-            total += gram(matrix[rows].toarray(), weights[rows])
+            full = np.flatnonzero(is_full)[part]
+            total += gram(matrix[full].toarray(), weights[full])
         weights = np.where(is_full, 0.0, weights)
     for rows in row_chunks(matrix, matrix.shape[1]):
         block = scale_rows(np.sqrt(weights[rows]), matrix[rows])
