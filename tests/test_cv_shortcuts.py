@@ -181,6 +181,13 @@ def test_cv_takes_a_grid_where_the_knots_are_many():
     np.testing.assert_allclose(cv.mean[:60], exact.mean, rtol=1e-8)
 
 
+def test_cv_of_a_large_wide_lasso_takes_a_grid_and_chooses_as_well():
+    X, y = Workload(330, 340, 0.5, 10, 0).draw(0)
+    grid, exact = (LASSO.cv(X, y, cv=4, solver=name) for name in ("auto", "homotopy"))
+    assert exact.path.exact and not grid.path.exact
+    assert grid.mean.min() == pytest.approx(exact.mean.min(), rel=1e-3)
+
+
 @pytest.mark.parametrize("form", [np.asfortranarray, np.ascontiguousarray])
 @pytest.mark.parametrize(
     ("objective", "workload"),

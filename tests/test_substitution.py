@@ -104,5 +104,5 @@ def test_classes_that_a_common_coefficient_separates_name_all_its_columns():
 def test_max_size_counts_coefficients_and_not_their_differences():
     X, y = cliffs.regression(200, P)
     from_zero = L1().of(np.eye(P) - np.eye(P, k=-1))
-    path = (Squared() + lam * from_zero).path(X, X[:, -2:] @ [30, 30] + y, max_size=4)
+    path = (Squared() + lam * from_zero).path(X, X[:, -3:] @ [-30, 30, 30] + y, max_size=4)
     assert 0 < np.count_nonzero(path.coefs, axis=1).max() <= 4

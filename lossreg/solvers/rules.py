@@ -125,7 +125,10 @@ def _is_slow_to_trace(problem: Problem, extent: Extent, has_rival: bool) -> bool
     is_slow = knots >= _MANY_KNOTS or (is_sparse and columns > _LARGE_SPARSE and not extent.limit)
     is_dear_for_cv = knots * knots * columns * (extent.exact_paths or 0) > _AFFORDABLE
     grid_will_do = is_dear_for_cv or (extent.lambdas is not None and n * p > _SMALL)
-    if has_rival and grid_will_do and extent.max_size == np.inf and not _beats_descent(problem):
+    # On wide data, most knots of least squares lie far below any lam that cv would choose.
+    ends_far_below = is_dear_for_cv and n < p and problem.loss.least_squares is not None
+    is_grid_quicker = ends_far_below or not _beats_descent(problem)
+    if has_rival and grid_will_do and extent.max_size == np.inf and is_grid_quicker:
         is_slow = True
     if has_rival and extent.start is not None:
         return True  # A grid goes on from its start, where a trace would begin again at the top.
