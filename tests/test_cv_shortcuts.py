@@ -15,6 +15,7 @@ from benchmarks.workloads import Workload
 from lossreg import L1, L2, ElasticNet, GroupLasso, Huber, Logistic, Squared, lam
 from lossreg.data import design, reduction
 from lossreg.solvers import ridge
+from lossreg.validation.paths import PathValidation
 
 LASSO, RIDGE = Squared() + lam * L1(), Squared() + lam * L2()
 GRID = [3000.0, 100.0, 3.0, 0.1]
@@ -179,6 +180,15 @@ def test_cv_takes_a_grid_where_the_knots_are_many():
     assert not cv.path.exact and objective.cv(X[:300], y[:300], cv=3).path.exact
     exact = objective.cv(X, y, cv=3, lambdas=cv.lambdas[:60], solver="homotopy")
     np.testing.assert_allclose(cv.mean[:60], exact.mean, rtol=1e-8)
+
+
+def test_a_grid_that_takes_over_from_exact_paths_never_makes_the_choice_worse(monkeypatch):
+    X, y = draw(9, 60, 8)
+    whole = LASSO.cv(X, y)
+    continuous = PathValidation._continuous
+    monkeypatch.setattr(PathValidation, "_continuous", lambda *x: (continuous(*x)[0], np.inf))
+    stretches = count_calls(monkeypatch, PathValidation, "_stretch")
+    assert LASSO.cv(X, y).best.lam == whole.best.lam and stretches
 
 
 def test_cv_of_a_large_wide_lasso_takes_a_grid_and_chooses_as_well():

@@ -8,7 +8,7 @@ import numpy as np
 
 from lossreg.arrays import Mask, Vector
 from lossreg.clock import NO_LIMIT, Clock
-from lossreg.errors import NoMinimizerError, warn
+from lossreg.errors import BackendError, NoMinimizerError, PathError, collecting_warnings, warn
 from lossreg.model.estimation import estimated_at, require_given
 from lossreg.model.lazy_loss import NO_BACKEND
 from lossreg.model.outliers import LimitReachedError
@@ -25,7 +25,6 @@ from lossreg.solvers.conic import backends
 from lossreg.solvers.conic.compiled import Compiled
 from lossreg.solvers.descent.krylov import Krylov
 from lossreg.solvers.descent.solver import Descent
-from lossreg.solvers.existence import require_minimizer
 from lossreg.solvers.fallback import Fallback
 from lossreg.solvers.families import FAMILIES, NATIVE
 from lossreg.solvers.grid import within_size
@@ -38,7 +37,7 @@ from lossreg.solvers.passes import Passes
 from lossreg.solvers.proof import certify
 from lossreg.solvers.settings import AUTO, Extent, Settings
 from lossreg.solvers.stored import Stored
-from lossreg.solvers.substitution import Substitution, substitution
+from lossreg.solvers.substitution import substitution
 
 _AUTO_BACKENDS = 3  # The most that "auto" tries.
 _SUBSTITUTING = AUTO, Homotopy.name.upper(), Descent.name.upper()  # They gain by a plain penalty.
@@ -98,10 +97,8 @@ class Chooser:
         def trace(problem: Problem) -> Path:
             if problem.user_loss.is_estimated:
                 return Alternation(problem, self, clock).path(extent, self.for_results())
-            change = substitution(problem) if self.settings.name in _SUBSTITUTING else None
-            if change is not None:
-                return _unreached(self._by_substitution(problem, change, clock, extent))
-            return _unreached(Fallback(self._solvers(problem, clock, extent)).path(extent))
+            path = self._by_substitution(problem, clock, extent)
+            return _unreached(path or Fallback(self._solvers(problem, clock, extent)).path(extent))
 
         path = following_outliers(trace, problem)
         if path._source.startswith((Descent.name, Krylov.name)) and self.settings.name == AUTO:
@@ -199,18 +196,20 @@ class Chooser:
     def context(self, clock: Clock) -> Context:
         return Context(self.settings, clock, self.for_results(), _AUTO)
 
-    def _by_substitution(
-        self, problem: Problem, change: Substitution, clock: Clock, extent: Extent
-    ) -> Path:
+    def _by_substitution(self, problem: Problem, clock: Clock, extent: Extent) -> Path | None:
         """``max_size`` counts the problem's own columns, so it cuts the path only afterwards."""
+        change = substitution(problem) if self.settings.name in _SUBSTITUTING else None
+        if change is None:
+            return None
         start = None if extent.start is None else change.point(extent.start)
         whole = replace(extent, max_size=np.inf, start=start)
-        try:
-            path = Fallback(self._solvers(change.problem, clock, whole)).path(whole)
-        except NoMinimizerError:
-            # The problem's own error names all the columns that grow together.
-            require_minimizer(problem, 1.0, clock=clock)
-            raise
+        solvers = self._solvers(change.problem, clock, whole)
+        if change.T is None:
+            path = Fallback(solvers).path(whole)
+        elif (flawless := _if_flawless(next(solvers), whole)) is not None:
+            path = flawless
+        else:
+            return None  # Cumulative sums are more nearly dependent than the columns themselves.
         curve = change.back(path._curve)
         curve = replace(curve, vertices=within_size(problem, curve.vertices, extent))
         return replace(path, _curve=curve, _problem=problem)
@@ -297,6 +296,20 @@ def _refusal(name: str, problem: Problem, reason: str, able: list[str]) -> Refus
         f"{name} cannot solve {problem.label}: {reason}.\n"
         f"Installed solvers that can: {', '.join(rules.to_recommend(able))}."
     )
+
+
+def _if_flawless(solver: Solver, extent: Extent) -> Path | None:
+    """Its path, if it proves all of that on its own or the time runs out."""
+    try:
+        with collecting_warnings() as messages:
+            path = solver.path(extent, Fallback([solver]))
+    except (BackendError, NoMinimizerError, PathError):
+        return None
+    if not solver.clock.expired and (messages or path._limit == "rounding"):
+        return None
+    for message in messages:
+        warn(message)
+    return path
 
 
 def _unreached_point(solution: Solution) -> Solution:

@@ -11,16 +11,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from lossreg.arrays import Indices, Vector
+from lossreg.arrays import Indices, Matrix, Table, Vector, reduce_tall, solve_triangle, triangle
 from lossreg.clock import Clock
 from lossreg.results.certificate import dual_point
 from lossreg.results.multipliers import Multipliers
 from lossreg.results.solution import Solution
-from lossreg.semidefinite import damped_solver
 from lossreg.solvers.gap import in_time
 
 _MOST_ACTIVE = 1000  # Their Hessian is dense.
 _REFINEMENTS = 3
+_DAMPING = 1e-24  # Relative to the Hessian's diagonal, for columns that are exactly dependent.
 _GAP_SHARE = 0.01  # The bound must prove this share of the tolerance, so that no poor point passes.
 
 
@@ -63,10 +63,18 @@ def _predicted_gradient(solution: Solution, active: Indices) -> Vector:
     theta = solution.theta[active]
     columns = problem.design.part(active)
     gradient, curvatures = problem.loss.derivatives(problem.fitted(solution.theta))
-    solve = damped_solver(problem.design.gram(curvatures, active) + np.diag(2 * penalty.l2))
+    upper = _hessian_factor(problem.design.columns(active), curvatures, 2 * penalty.l2)
     of_penalty = penalty.l1 * np.sign(theta) + 2 * penalty.l2 * theta
     for _ in range(_REFINEMENTS):
-        move = solve(-columns.accurate_adjoint(gradient) - of_penalty)
+        error = columns.accurate_adjoint(gradient) + of_penalty
+        move = -solve_triangle(upper, solve_triangle(upper, error, transposed=True))
         gradient = gradient + curvatures * (columns @ move)
         of_penalty = of_penalty + 2 * penalty.l2 * move
     return gradient
+
+
+def _hessian_factor(X: Matrix, curvatures: Vector, ridge: Vector) -> Table:
+    """From the rows, since the Hessian of nearly dependent columns would lose all its digits."""
+    rows = reduce_tall(X, np.sqrt(curvatures), np.zeros(len(curvatures)), is_quick=True)[:, :-1]
+    added = ridge + _DAMPING * np.vecdot(rows.T, rows.T)
+    return triangle([rows, np.diag(np.sqrt(np.where(added > 0, added, 1.0)))])

@@ -14,7 +14,7 @@ import scipy.sparse as sp
 
 from lossreg.arrays import EPS, Mask, Matrix, Table, Vector, dense, reduce_tall, scale_rows, slices
 from lossreg.model.problem import Problem
-from lossreg.model.quadratic import Quadratic
+from lossreg.model.quadratic import Quadratic, mapped_entries
 from lossreg.results.solution import Attempt, Resolver, Solution
 from lossreg.results.spectrum import Rows, Spectrum, shrunk
 from lossreg.results.vertices import Vertices
@@ -40,7 +40,8 @@ def applies(problem: Problem) -> bool:
 def operations(problem: Problem) -> float:
     """Roughly the operations of the decomposition. A sparse X is first reduced to a square."""
     short, long = sorted(problem.design.shape)
-    return 20.0 * short**3 + 6.0 * short**2 * (short if problem.design.is_sparse else long)
+    of_svd = 20.0 * short**3 + 6.0 * short**2 * (short if problem.design.is_sparse else long)
+    return of_svd + 6.0 * len(mapped_entries(problem.varying)) ** 3
 
 
 def decompose(problem: Problem) -> Spectrum:

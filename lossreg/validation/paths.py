@@ -147,26 +147,31 @@ class PathValidation:
         loss = path._problem.user_loss
         if loss.is_squared_error and not loss.is_derived:
             folds = folds.condensed(also_held_out=self.score.is_squared_error)
-        result = None
-        if path.exact and self._is_continuous:
-            end = _short_of_zero(path)
-            result = self._continuous(path, folds, end)
-            if result and result.lambdas[np.argmin(result.mean)] == end > _deepest(path):
-                is_cut = path._limit == "rounding"  # The folds would be cut too.
-                result = None if is_cut else self._continuous(path, folds, _deepest(path))
-        return result or self._discrete(path, folds, seconds)
+        if not (path.exact and self._is_continuous):
+            return self._discrete(path, folds, seconds)
+        end = _short_of_zero(path)
+        result, cut = self._continuous(path, folds, end)
+        if result and not cut and _least_at(result) == end > _deepest(path):
+            result, cut = self._continuous(path, folds, _deepest(path))
+        if result and _least_at(result) >= MARGIN * cut:
+            return result
+        # A grid goes on where rounding has ended an exact path, but it may stop at a lesser dip.
+        on_grid = self._discrete(path, folds, seconds)
+        return result if result and result.mean.min() < on_grid.mean.min() else on_grid
 
-    def _continuous(self, path: Path, folds: Folds, end: float) -> CrossValidation | None:
-        """Cross-validate at every ``lam`` down to ``end``.
+    def _continuous(
+        self, path: Path, folds: Folds, end: float
+    ) -> tuple[CrossValidation | None, float]:
+        """Cross-validate at every ``lam`` down to ``end``. None if a fold's path is not exact.
 
-        None if that takes a grid: a path is not exact, or rounding ends it near the best ``lam``.
+        The greatest ``lam`` at which rounding has ended a path follows, or else 0.
         """
         scan = _scan(path)
         assess = partial(self._in_folds(path)._everywhere, end, scan)
         every = folds.map(assess, self.recipe.extent.progress)
         found = [each for each in every if each]
         if len(found) < len(every):
-            return None
+            return None, 0.0
         estimate = partial(over_folds, found)
         if isinstance(path._curve, ClosedForm):
             lambdas = _around_choices(path, estimate, scan)
@@ -176,7 +181,7 @@ class PathValidation:
         cut = [x.edges.end for x in found if isinstance(x, Parabolas) and x.is_cut_by_rounding]
         if path._limit == "rounding":
             cut.append(path._curve.end)
-        return None if lambdas[np.argmin(result.mean)] < MARGIN * max(cut, default=0.0) else result
+        return result, max(cut, default=0.0)
 
     def _discrete(self, path: Path, folds: Folds, seconds: float) -> CrossValidation:
         """Cross-validate on a grid, one stretch after another."""
@@ -309,6 +314,10 @@ def _choosing_refits(result: CrossValidation) -> CrossValidation:
         mean = read_only(np.where(exists, mean, np.inf))
         changeable = read_only(np.where(exists, changeable, np.inf))
     return replace(result, mean=mean, _changeable=changeable, _is_relaxed=True)
+
+
+def _least_at(result: CrossValidation) -> float:
+    return float(result.lambdas[np.argmin(result.mean)])
 
 
 def _short_of_zero(path: Path) -> float:
