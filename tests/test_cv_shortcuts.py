@@ -1,6 +1,7 @@
 """Each way in which cv saves work gives what fitting every fold by the definition gives."""
 
 import tracemalloc
+from functools import partial
 
 import joblib
 import numpy as np
@@ -172,6 +173,15 @@ def test_a_table_of_indicators_gives_the_errors_of_dense_folds(fit_intercept, mo
     assert sparse_designs and not cv.path._problem.design.is_sparse
     expected = by_definition(objective, X, y, splits, lambdas, weight, **options)
     np.testing.assert_allclose([cv.mean, cv.se], expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("dtype", [bool, np.uint8, np.float16, ">f8"])
+def test_indicators_of_any_type_give_the_same_curve(dtype):
+    rng = np.random.default_rng(9)
+    X = rng.random((1500, 60)) < 0.03
+    y = rng.random(1500) < 0.2 + 0.6 * X[:, :5].any(axis=1)
+    run = partial((Logistic() + lam * L1()).cv, y=y, cv=3, lambdas=[9.0, 3.0, 0.1])
+    np.testing.assert_allclose(run(X.astype(dtype)).mean, run(X.astype(float)).mean, rtol=1e-9)
 
 
 def test_cv_takes_a_grid_where_the_knots_are_many():

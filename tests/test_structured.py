@@ -83,6 +83,11 @@ def test_a_path_goes_on_past_a_knot_that_refinement_moves_up(seed):
     test_exact_paths_on_degenerate_inputs(lr.Hinge(), "sparse fused", case, seed)
 
 
+def test_a_jump_among_nearly_equal_columns_stays_at_one_lam():
+    case = [name for name, *_ in cases()].index("correlation 0.999")
+    test_exact_paths_on_degenerate_inputs(lr.Hinge(), "fused", case, 16)
+
+
 PENALTIES = {
     "fused": (FUSED, lambda b: cp.norm1(STEP @ b)),
     "smooth": (L2().of(Differences(2)), lambda b: cp.sum_squares(cp.diff(b, 2))),

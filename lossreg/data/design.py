@@ -136,9 +136,8 @@ def gains_as_sparse(X: Table) -> bool:
     n, p = X.shape
     parts = slices(p, _BLOCK_ENTRIES // n)
     counts = np.concatenate([np.count_nonzero(X[:, part], axis=0) for part in parts])
-    return bool(
-        np.where(counts > n / 2, n, _SPARSE_COST * counts).sum() + _SPARSE_SETUP < X.size / 2
-    )
+    cost = np.where(counts > n / 2, n, _SPARSE_COST * counts).sum() + _SPARSE_SETUP
+    return bool(cost < X.size / 2)
 
 
 def _require_in_range(matrix: Matrix, size: Vector, columns: Columns) -> None:

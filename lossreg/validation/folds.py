@@ -72,9 +72,7 @@ class Folds:
     sample: Sample
     splits: Sequence[Fold]
     n_jobs: int | None
-    training: "Folds | None" = (
-        None  # The same folds in a cheaper form, which are trained on instead.
-    )
+    training: "Folds | None" = None  # A cheaper form of the same folds, to train on instead.
     splitting: Splitting | None = None  # The arguments that made them, without X and y.
 
     @classmethod
@@ -130,7 +128,7 @@ class Folds:
         X = self.sample.matrix
         if sp.issparse(X) or self.training is not None or not gains_as_sparse(X):
             return self
-        sample = replace(self.sample, matrix=sp.csc_array(X))
+        sample = replace(self.sample, matrix=sp.csc_array(X, dtype=np.float64))
         return replace(self, training=replace(self, sample=sample))
 
     def on_equivalent_rows(self, parts: list[Indices], rows: Sample, owner: Indices) -> "Folds":

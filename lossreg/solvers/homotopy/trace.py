@@ -18,7 +18,9 @@ from lossreg.solvers.homotopy.phase import Batch, BreakdownError, Verdict
 from lossreg.solvers.homotopy.tracer import COLUMN_LIMIT, Tracer
 from lossreg.solvers.settings import Extent
 
-_SAME_LAM = 1e-12  # Knots this close, relatively, are one.
+# Knots this close, relatively, are one. Refinement can move the two sides of a jump that far apart,
+# and joining them adds at most this share to the gap.
+_SAME_LAM = 1e-10
 _NEARLY_DEPENDENT = 1e-6  # An eigenvalue of the correlations that is worth naming columns for.
 _INVOLVED = 1e-2  # A column is named if it has this share of the largest part in a dependence.
 _DIAGNOSIS_LIMIT = 2000
