@@ -7,6 +7,7 @@ import numpy as np
 from lossreg.arrays import EPS, Vector
 
 _DIPS = 3
+_ROUNDING = 1e-12
 
 
 def root(
@@ -34,7 +35,10 @@ def root(
 
 
 def with_minima(function: Callable[[Vector], Vector], scan: Vector) -> Vector:
-    """A fine, decreasing scan of a smooth function, with the bottoms of its deepest dips added."""
+    """A fine, decreasing scan of a smooth function, with the bottoms of its deepest dips added.
+
+    A bottom must be lower than the scan around it, so that a minimum at an end stays at that end.
+    """
     from scipy.optimize import minimize_scalar
 
     values = function(scan)
@@ -42,13 +46,15 @@ def with_minima(function: Callable[[Vector], Vector], scan: Vector) -> Vector:
     starts = set(dips[np.argsort(values[dips])[:_DIPS]])
     if len(scan) > 2:
         starts.add(np.clip(np.argmin(values), 1, len(scan) - 2))
-    bottoms = [
-        minimize_scalar(
+    bottoms = []
+    for k in starts:
+        bottom = minimize_scalar(
             lambda x: min(function(np.array([x]))[0], 1e150),  # Its arithmetic fails on infinity.
             bounds=(scan[k + 1], scan[k - 1]),
             method="bounded",
             options={"xatol": 1e-9 * scan[k]},
-        ).x
-        for k in starts
-    ]
+        )
+        least = values[k - 1 : k + 2].min()
+        if bottom.fun < least * (1 - np.copysign(_ROUNDING, least)):
+            bottoms.append(bottom.x)
     return np.unique([*scan, *bottoms])[::-1]

@@ -9,7 +9,7 @@ import scipy.sparse as sp
 from exact import GAP, PAIRS, Case
 from formulas import SQUARED, noisy_data
 
-from lossreg import L1, Huber, Squared, lam, lar
+from lossreg import L1, L2, Huber, Squared, lam, lar
 from lossreg.clock import NO_LIMIT
 from lossreg.results.certificate import with_bound
 from lossreg.results.solution import Solution
@@ -169,3 +169,30 @@ def test_cv_follows_an_identity_down_to_its_rounding(digits):
     y = np.round(X[:, :3] @ [1.0, 1.0, -1 / 3], digits)
     cv = LASSO.cv(X, y)
     assert cv.best.status == "optimal" and cv.mean.min() < max(100.0**-digits, 1e-15)
+
+
+def wide_and_dense(n=30, p=1200):
+    """Each column is a noisy measure of y. That noise shrinks enough, so ridge adds only bias."""
+    rng = np.random.default_rng(0)
+    factors = rng.standard_normal((n, 5))
+    return factors @ rng.standard_normal((5, p)) + rng.standard_normal((n, p)), factors[:, 0]
+
+
+@pytest.mark.parametrize("weight", [1e-9, 1e-12])
+def test_wide_ridge_near_an_exact_fit_needs_no_further_solver(weight, monkeypatch):
+    X, y = wide_and_dense()
+    monkeypatch.setattr(polish, "minimize", None)
+    fit = (Squared() + weight * L2()).fit(X, y)
+    X, y = X - X.mean(axis=0), y - y.mean()
+    optimum = weight * y @ np.linalg.lstsq(X @ X.T + weight * np.eye(len(y)), y, rcond=1e-12)[0]
+    assert fit.status == "optimal"
+    assert fit.objective - fit.gap == pytest.approx(optimum, rel=1e-9, abs=0)
+
+
+def test_cv_of_wide_ridge_chooses_zero_where_its_error_falls_all_the_way():
+    X, y = wide_and_dense()
+    cv = (Squared() + lam * L2()).cv(X, y)
+    assert np.all(np.diff(cv.mean) < 0)
+    assert (cv.best.lam, cv.best.status) == (0.0, "optimal")
+    shortest = np.linalg.lstsq(X - X.mean(axis=0), y - y.mean(), rcond=1e-10)[0]
+    np.testing.assert_allclose(cv.best.coef, shortest, atol=1e-12)

@@ -11,16 +11,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from lossreg.arrays import Indices, Matrix, Table, Vector, reduce_tall, solve_triangle, triangle
+from lossreg.arrays import Matrix, Table, Vector, reduce_tall, scale_rows, solve_triangle, triangle
 from lossreg.clock import Clock
+from lossreg.data.linear_map import LinearMap
 from lossreg.results.certificate import dual_point
 from lossreg.results.multipliers import Multipliers
 from lossreg.results.solution import Solution
 from lossreg.solvers.gap import in_time
 
-_MOST_ACTIVE = 1000  # Their Hessian is dense.
+_MOST_UNKNOWNS = 1000  # Of Newton's equations, which are dense.
 _REFINEMENTS = 3
 _DAMPING = 1e-24  # Relative to the Hessian's diagonal, for columns that are exactly dependent.
+_SOFT = 1e-6  # In the rows' equations, a column without an L2 term has this share of the least.
 _GAP_SHARE = 0.01  # The bound must prove this share of the tolerance, so that no poor point passes.
 
 
@@ -49,32 +51,51 @@ def _bounded(solution: Solution) -> Solution:
     region = problem.region
     is_on_kink = (theta == 0) & (problem.penalty(lam).separable.l1 > 0)
     active = np.flatnonzero((region.lower < theta) & (theta < region.upper) & ~is_on_kink)
-    if not 0 < len(active) <= _MOST_ACTIVE:
+    if not 0 < min(len(active), problem.n) <= _MOST_UNKNOWNS:
         return solution
-    guess = Multipliers(_predicted_gradient(solution, active), (), ())
-    bound, multipliers = dual_point(problem, lam, theta, guess)
+    penalty = problem.penalty(lam).separable.take(active)
+    ridge = 2 * penalty.l2
+    of_penalty = penalty.l1 * np.sign(theta[active]) + ridge * theta[active]
+    gradient, curvatures = problem.loss.derivatives(problem.fitted(theta))
+    predict = _in_rows if len(active) > problem.n and ridge.any() else _in_columns
+    gradient = predict(problem.design.part(active), gradient, curvatures, of_penalty, ridge)
+    bound, multipliers = dual_point(problem, lam, theta, Multipliers(gradient, (), ()))
     return replace(solution, bound=bound, multipliers=multipliers)
 
 
-def _predicted_gradient(solution: Solution, active: Indices) -> Vector:
-    """The rows' gradient after Newton's step, by the loss's quadratic model."""
-    problem = solution.problem
-    penalty = problem.penalty(solution.lam).separable.take(active)
-    theta = solution.theta[active]
-    columns = problem.design.part(active)
-    gradient, curvatures = problem.loss.derivatives(problem.fitted(solution.theta))
-    upper = _hessian_factor(problem.design.columns(active), curvatures, 2 * penalty.l2)
-    of_penalty = penalty.l1 * np.sign(theta) + 2 * penalty.l2 * theta
+def _in_columns(
+    X: LinearMap, gradient: Vector, curvatures: Vector, of_penalty: Vector, ridge: Vector
+) -> Vector:
+    """The rows' gradient after Newton's step, from one equation for each column."""
+    rows = _triangle_of(X.columns(slice(None)), np.sqrt(curvatures))
+    added = ridge + _DAMPING * np.vecdot(rows.T, rows.T)
+    upper = triangle([rows, np.diag(np.sqrt(np.where(added > 0, added, 1.0)))])
     for _ in range(_REFINEMENTS):
-        error = columns.accurate_adjoint(gradient) + of_penalty
-        move = -solve_triangle(upper, solve_triangle(upper, error, transposed=True))
-        gradient = gradient + curvatures * (columns @ move)
-        of_penalty = of_penalty + 2 * penalty.l2 * move
+        move = -_solve(upper, X.accurate_adjoint(gradient) + of_penalty)
+        gradient = gradient + curvatures * (X @ move)
+        of_penalty = of_penalty + ridge * move
     return gradient
 
 
-def _hessian_factor(X: Matrix, curvatures: Vector, ridge: Vector) -> Table:
-    """From the rows, since the Hessian of nearly dependent columns would lose all its digits."""
-    rows = reduce_tall(X, np.sqrt(curvatures), np.zeros(len(curvatures)), is_quick=True)[:, :-1]
-    added = ridge + _DAMPING * np.vecdot(rows.T, rows.T)
-    return triangle([rows, np.diag(np.sqrt(np.where(added > 0, added, 1.0)))])
+def _in_rows(
+    X: LinearMap, gradient: Vector, curvatures: Vector, of_penalty: Vector, ridge: Vector
+) -> Vector:
+    """The same from one equation for each row. The gradient changes by ``root * change``."""
+    root = np.sqrt(curvatures)
+    ridge = np.where(ridge > 0, ridge, _SOFT * ridge[ridge > 0].min())
+    columns = _triangle_of(scale_rows(root, X.columns(slice(None))).T, 1 / np.sqrt(ridge))
+    upper = triangle([columns, np.eye(len(root))])
+    change = np.zeros(len(root))
+    for _ in range(_REFINEMENTS):
+        error = X.accurate_adjoint(gradient + root * change) + of_penalty
+        change -= _solve(upper, change + root * (X @ (error / ridge)))
+    return gradient + root * change
+
+
+def _triangle_of(X: Matrix, root: Vector) -> Table:
+    """A factor of the weighted cross products, which would themselves lose too many digits."""
+    return reduce_tall(X, root, np.zeros(len(root)), is_quick=True)[:, :-1]
+
+
+def _solve(upper: Table, right: Vector) -> Vector:
+    return solve_triangle(upper, solve_triangle(upper, right, transposed=True))
