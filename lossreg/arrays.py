@@ -23,7 +23,7 @@ EPS = float(np.finfo(np.float64).eps)
 _ROOT_HALF = 0.5**0.5
 _CHUNK_ENTRIES = 2**16  # Dense rows are weighted in chunks that stay in the cache.
 _TILE = 192  # The side of the squares in which a table changes its layout.
-_WELL_CONDITIONED = 1e-5  # The least eigenvalue of the correlations, for Cholesky's method.
+WELL_CONDITIONED = 1e-5  # Cross products leave 11 digits if their eigenvalues span less than this.
 _SPARSE_GAIN = 4  # A sparse entry costs as much as so many dense ones.
 _SPARSE_SHARE = 0.1  # With fewer nonzero entries, a matrix that a solver stacks is held as sparse.
 _PANEL = 16  # Columns in each block of a QR decomposition.
@@ -166,7 +166,7 @@ def quick_triangle(blocks: Callable[[], Iterable[Table]]) -> Table:
     nonzero = np.ix_(*[products.diagonal() > 0] * 2)
     used = products[nonzero]
     try:
-        cholesky(used - np.diag(_WELL_CONDITIONED * used.diagonal()))
+        cholesky(used - np.diag(WELL_CONDITIONED * used.diagonal()))
     except np.linalg.LinAlgError:
         return triangle(blocks())
     products[nonzero] = cholesky(used)

@@ -35,6 +35,7 @@ from lossreg.solvers.lagrangian.slope import Slope
 from lossreg.solvers.lagrangian.solver import Lagrangian
 from lossreg.solvers.passes import Passes
 from lossreg.solvers.proof import certify
+from lossreg.solvers.row_space import row_space
 from lossreg.solvers.settings import AUTO, Extent, Settings
 from lossreg.solvers.stored import Stored
 from lossreg.solvers.substitution import substitution
@@ -198,13 +199,16 @@ class Chooser:
 
     def _by_substitution(self, problem: Problem, clock: Clock, extent: Extent) -> Path | None:
         """``max_size`` counts the problem's own columns, so it cuts the path only afterwards."""
-        change = substitution(problem) if self.settings.name in _SUBSTITUTING else None
+        if self.settings.name not in _SUBSTITUTING:
+            return None
+        plain = substitution(problem)
+        change = plain.then(row_space(plain.problem, clock)) if plain else row_space(problem, clock)
         if change is None:
             return None
-        start = None if extent.start is None else change.point(extent.start)
+        start = None if extent.start is None else change.to_t(extent.start)
         whole = replace(extent, max_size=np.inf, start=start)
         solvers = self._solvers(change.problem, clock, whole)
-        if change.T is None:
+        if not change.adds_rounding:
             path = Fallback(solvers).path(whole)
         elif (flawless := _if_flawless(next(solvers), whole)) is not None:
             path = flawless

@@ -21,6 +21,7 @@ from lossreg.results.vertices import Vertices
 from lossreg.solvers.grid import warn_of_shortfalls
 from lossreg.solvers.homotopy.scope import NAME
 from lossreg.solvers.proof import certify
+from lossreg.svd import svd_operations, thin_svd
 
 SPARSE_LIMIT = 6000  # The most rows or columns, whichever are fewer, of a sparse X.
 QUICK_GAP = 1e-11  # A point whose gradient shows this relative gap needs no further proof.
@@ -40,7 +41,7 @@ def applies(problem: Problem) -> bool:
 def operations(problem: Problem) -> float:
     """Roughly the operations of the decomposition. A sparse X is first reduced to a square."""
     short, long = sorted(problem.design.shape)
-    of_svd = 20.0 * short**3 + 6.0 * short**2 * (short if problem.design.is_sparse else long)
+    of_svd = svd_operations(short, short if problem.design.is_sparse else long)
     return of_svd + 6.0 * len(mapped_entries(problem.varying)) ** 3
 
 
@@ -59,13 +60,13 @@ def decompose(problem: Problem) -> Spectrum:
     if sp.issparse(penalized):
         free, penalized, target, back = _dense_equivalent(free, penalized, target)
 
-    basis, values, right = _svd(free)
+    basis, values, right = thin_svd(free)
     solve_free = (right.T / values) @ basis.T
     start[is_free] = solve_free @ target
     free_rate = solve_free @ penalized
     size = np.sqrt(np.vecdot(penalized.T, penalized.T).max(initial=0.0))
     penalized -= basis @ (basis.T @ penalized)
-    left, values, right = _svd(penalized, size)
+    left, values, right = thin_svd(penalized, size)
     del penalized
     directions = np.zeros((len(values), problem.size))
     directions[:, is_free] = -right @ free_rate.T
@@ -99,7 +100,7 @@ def hat_factors(problem: Problem, spectrum: Spectrum) -> tuple[Table, Table]:
         left /= spectrum.values
     penalty = spectrum.rows.penalty
     free = penalty.columns(problem.design.matrix)[:, penalty.is_free]
-    return _svd(dense(scale_rows(root_weight, free)))[0], left
+    return thin_svd(dense(scale_rows(root_weight, free)))[0], left
 
 
 def solutions(spectrum: Spectrum, lambdas: Vector) -> Vertices:
@@ -167,16 +168,6 @@ def evidently_optimal(problem: Problem, rows: Rows, lambdas: Vector, thetas: Tab
         flat = (np.abs(gradients[:, is_free]) <= _FLAT * problem.loss.weight.sum()).all(axis=1)
         is_optimal[part] = flat & (gaps <= QUICK_GAP * values)
     return is_optimal
-
-
-def _svd(matrix: Table, size: float = 0.0) -> tuple[Table, Vector, Table]:
-    """The SVD without the values that are rounding error, beside the largest or ``size``."""
-    wide = matrix.shape[1] > matrix.shape[0]  # LAPACK is much faster on the tall one.
-    left, values, right = np.linalg.svd(matrix.T if wide else matrix, full_matrices=False)
-    left, right = (right.T, left.T) if wide else (left, right)
-    kept = values > 4 * np.sqrt(max(matrix.shape)) * EPS * values.max(initial=size)
-    rank = np.count_nonzero(kept)
-    return left[:, :rank], values[:rank], right[:rank]
 
 
 def _dense_equivalent(

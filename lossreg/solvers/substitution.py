@@ -6,9 +6,7 @@ the design becomes ``X T^-1``, a table of cumulative sums. T is triangular: each
 the later of its two coefficients. The path then takes as long as the plain penalty's.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -22,34 +20,36 @@ from lossreg.model.norms import MaxNorm
 from lossreg.model.problem import Problem
 from lossreg.model.regularizer import Regularizer
 from lossreg.model.separable import Separable
-from lossreg.results.curves import ClosedForm, Curve
 from lossreg.results.vertices import Vertices
+from lossreg.solvers.changes import Change
 
 _ROUNDING = 8 * EPS
 _MOST_CANCELLATION = 1e5  # A cumulative sum may lose no more than this factor of its precision.
 
 
 @dataclass(frozen=True, eq=False)
-class Substitution:
+class _Triangular:
     """``T theta = center + t / scale``, where T is the identity if it is None."""
 
-    problem: Problem  # In the variable t.
     center: Vector
     T: Matrix | None = None
     scale: Vector | float = 1.0
 
-    def point(self, theta: Vector) -> Vector:
-        """The t of a point. A difference that is only rounding error becomes zero."""
+    def to_t(self, theta: Vector) -> Vector:
+        """A difference that is only rounding error becomes zero."""
         t = (theta if self.T is None else self.T @ theta) - self.center
         return np.where(np.abs(t) <= _ROUNDING * np.abs(theta), 0.0, self.scale * t)
 
-    def back(self, curve: Curve) -> Curve:
-        """The path of ``theta``, from that of t."""
-        to_theta = partial(_to_theta, self.center, self.T, self.scale)
-        moved = replace(curve, vertices=to_theta(curve.vertices), spectrum=None)
-        if isinstance(moved, ClosedForm):
-            return replace(moved, evaluate=partial(_evaluate, moved.evaluate, to_theta))
-        return moved
+    def to_theta(self, points: Vertices) -> Vertices:
+        support = np.union1d(points.support, np.flatnonzero(self.center))
+        if self.T is not None:
+            support = np.arange(points.size)
+        values = np.zeros((len(points.lambdas), len(support)))
+        values[:, np.searchsorted(support, points.support)] = points.values
+        values = self.center[support] + values / self.scale
+        if self.T is not None:
+            values = np.ascontiguousarray(_solve(self.T, values.T, lower=True).T)
+        return Vertices(points.lambdas, support, values, points.size)
 
 
 class _Plain(NamedTuple):
@@ -61,7 +61,7 @@ class _Plain(NamedTuple):
     rows: Matrix  # Those of T.
 
 
-def substitution(problem: Problem) -> Substitution | None:
+def substitution(problem: Problem) -> Change | None:
     """None unless ``lam`` is on all the terms, and each of their rows has its own entry of t."""
     varying, region = problem.varying, problem.region
     if problem.is_combinatorial or problem.bounds_gradient or problem.loss.is_lazy:
@@ -80,9 +80,8 @@ def substitution(problem: Problem) -> Substitution | None:
         parts.append(part)
     problem = replace(problem, varying=total)
     if all(part.rows.nnz == len(part.columns) for part in parts):
-        return _translated(Substitution(problem, center))
-    summed = _with_cumulative_sums(problem, center, _triangle(parts, problem.size))
-    return summed and _translated(summed)
+        return _translated(problem, _Triangular(center))
+    return _with_cumulative_sums(problem, center, _triangle(parts, problem.size))
 
 
 def _plain(term: Composite[Mapped], size: int) -> _Plain | None:
@@ -134,7 +133,7 @@ def _triangle(parts: list[_Plain], size: int) -> Matrix:
     return rows[chosen]
 
 
-def _with_cumulative_sums(problem: Problem, center: Vector, T: Matrix) -> Substitution | None:
+def _with_cumulative_sums(problem: Problem, center: Vector, T: Matrix) -> Change | None:
     """None if they would fill a sparse X, or if they cancel or drown some column."""
     design = problem.design
     if design.is_sparse or problem.outputs or not problem.region.is_everywhere:
@@ -148,21 +147,20 @@ def _with_cumulative_sums(problem: Problem, center: Vector, T: Matrix) -> Substi
     sums /= scale
     data = replace(problem.data, design=replace(design, matrix=sums, rms=rms / scale))
     summed = replace(problem, data=data, varying=problem.varying.in_units(1 / scale))
-    return Substitution(summed, center, T, scale)
+    return _translated(summed, _Triangular(center, T, scale))
 
 
-def _translated(change: Substitution) -> Substitution | None:
+def _translated(problem: Problem, variables: _Triangular) -> Change | None:
     """With the loss and the bounds measured from the center. None if the loss takes no offset."""
-    problem, center = change.problem, change.scale * change.center
+    center = variables.scale * variables.center
     loss, region = problem.loss, problem.region
-    if not center.any():
-        return change
-    if not isinstance(loss, RowSum):
-        return None
-    offset = problem.fitted(center) + (0.0 if loss.offset is None else loss.offset)
-    region = replace(region, lower=region.lower - center, upper=region.upper - center)
-    moved = replace(problem, loss=replace(loss, offset=offset), region=region)
-    return replace(change, problem=moved)
+    if center.any():
+        if not isinstance(loss, RowSum):
+            return None
+        offset = problem.fitted(center) + (0.0 if loss.offset is None else loss.offset)
+        region = replace(region, lower=region.lower - center, upper=region.upper - center)
+        problem = replace(problem, loss=replace(loss, offset=offset), region=region)
+    return Change(problem, variables.to_t, variables.to_theta, variables.T is not None)
 
 
 def _solve(triangle: Matrix, right: Table, lower: bool) -> Table:
@@ -170,23 +168,3 @@ def _solve(triangle: Matrix, right: Table, lower: bool) -> Table:
     from scipy.sparse.linalg import spsolve_triangular
 
     return spsolve_triangular(triangle, right, lower=lower, unit_diagonal=True)
-
-
-def _to_theta(
-    center: Vector, T: Matrix | None, scale: Vector | float, points: Vertices
-) -> Vertices:
-    support = np.union1d(points.support, np.flatnonzero(center))
-    if T is not None:
-        support = np.arange(points.size)
-    values = np.zeros((len(points.lambdas), len(support)))
-    values[:, np.searchsorted(support, points.support)] = points.values
-    values = center[support] + values / scale
-    if T is not None:
-        values = np.ascontiguousarray(_solve(T, values.T, lower=True).T)
-    return Vertices(points.lambdas, support, values, points.size)
-
-
-def _evaluate(
-    evaluate: Callable[[Vector], Vertices], back: Callable[[Vertices], Vertices], lambdas: Vector
-) -> Vertices:
-    return back(evaluate(lambdas))

@@ -25,6 +25,7 @@ from lossreg.roots import with_minima
 from lossreg.solvers.descent.solver import Descent
 from lossreg.solvers.grid import GRID_SIZE
 from lossreg.solvers.ridge import is_accurate
+from lossreg.solvers.row_space import is_wide_ridge
 from lossreg.solvers.settings import Extent
 from lossreg.validation.between import (
     Errors,
@@ -185,7 +186,8 @@ class PathValidation:
 
     def _discrete(self, path: Path, folds: Folds, seconds: float) -> CrossValidation:
         """Cross-validate on a grid, one stretch after another."""
-        if path._source == Descent.name and not path._problem.varying.composites:
+        is_substituted = path._problem.varying.composites or is_wide_ridge(path._problem)
+        if path._source == Descent.name and not is_substituted:
             folds = folds.sparse()
         usual = usual_grid(path)
         is_open = is_open_ended(path)
