@@ -107,6 +107,11 @@ def test_other_terms_and_a_sparse_x_get_a_grid():
         smooth.path(sp.csr_array(X), y),
         smooth.subject_to(Bounds(0)).path(X, y),
         (smooth + L1()).path(X, y),
-        (Squared() + lam * L2().of(SECOND).around(np.arange(P) ** 2.0)).path(X, y),
     ]
     assert all(not path.exact and path.cross_check().ok for path in paths)
+
+
+def test_smoothing_around_a_center_is_exact_too():
+    X, y, _ = draw(3, 40)
+    path = (Squared() + lam * L2().of(SECOND).around(np.arange(P) ** 2.0)).path(X, y)
+    assert path.exact and path.cross_check().ok

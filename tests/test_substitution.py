@@ -10,6 +10,7 @@ from grids import assert_grid_is_optimal
 import lossreg as lr
 from benchmarks import cliffs
 from lossreg import L1, Differences, Squared, lam
+from lossreg.solvers.substitution import substitution
 
 P = 9
 FUSION = L1().of(Differences())
@@ -20,6 +21,8 @@ PENALTIES = {
     "uneven": L1().of(np.eye(P)[1:] + 0.7 * np.eye(P)[:-1]),
     "part": L1().of(Differences(over=range(4))) + L1(weights=np.arange(P) > 4),
     "centred": FUSION.around(np.arange(P) / 7),
+    "trend": L1().of(Differences(2)),
+    "quadratic trend": L1().of(Differences(3)),
     "center alone": L1().around(np.arange(P) / 7),
 }
 
@@ -44,6 +47,31 @@ def test_the_path_is_that_of_the_method_of_multipliers(loss, name, standardize):
     lambdas = path.lambdas[path.lambdas > 0][:: 1 + len(path.lambdas) // 6]
     other = objective.path(X, y, lambdas=np.unique(lambdas), solver="lagrangian", **options)
     assert_same_objective(path, other)
+
+
+@pytest.mark.parametrize("p", [P, 120])
+@pytest.mark.parametrize("order", [1, 2])
+@pytest.mark.parametrize("loss", [lr.Logistic(), lr.Huber()], ids=repr)
+def test_smoothing_is_the_ridge_of_the_differences(loss, order, p):
+    X, y = cliffs.regression(50, p)
+    objective = loss + lam * lr.L2().of(Differences(order))
+    path = objective.path(X, target_for(loss, y), standardize=True)
+    assert path._source == "descent"
+    assert_grid_is_optimal(path, every=24)
+
+
+def test_the_greatest_difference_is_the_max_norm_of_the_differences():
+    X, y = noisy_data(0, n=50, p=P)
+    path = (Squared() + lam * lr.Linf().of(Differences())).path(X, y)
+    assert path.exact and path.cross_check().ok
+
+
+def test_sums_that_would_overflow_are_not_used():
+    X, y = cliffs.regression(30, 400)
+    steep = np.eye(400)[1:] - 10 * np.eye(400)[:-1]
+    assert (
+        substitution((Squared() + lam * L1().of(steep))._problem(X, y, None, True, False)) is None
+    )
 
 
 def test_cox_is_fused_by_descent():

@@ -1,9 +1,9 @@
 """A change of variables, after which a penalty of linear maps is a plain penalty.
 
 A penalty of ``theta - center`` is one of ``t = theta - center``, for which the loss gains an offset
-and the bounds move. Fusion along a chain is the lasso of the differences ``t = T theta``, for which
+and the bounds move. Fusion or a trend is the lasso of the differences ``t = T theta``, for which
 the design becomes ``X T^-1``, a table of cumulative sums. T is triangular: each difference replaces
-the later of its two coefficients. The path then takes as long as the plain penalty's.
+the last of its coefficients. The path then takes about as long as the plain penalty's.
 """
 
 from dataclasses import dataclass, replace
@@ -22,6 +22,7 @@ from lossreg.model.regularizer import Regularizer
 from lossreg.model.separable import Separable
 from lossreg.results.vertices import Vertices
 from lossreg.solvers.changes import Change
+from lossreg.solvers.homotopy.scope import Kind, kind_of
 
 _ROUNDING = 8 * EPS
 _MOST_CANCELLATION = 1e5  # A cumulative sum may lose no more than this factor of its precision.
@@ -68,6 +69,8 @@ def substitution(problem: Problem) -> Change | None:
         return None
     if not (varying.composites and problem.is_known and problem.fixed.is_nothing and region.is_box):
         return None
+    if kind_of(problem) is Kind.RIDGE:  # Its closed form makes its own change of coordinates.
+        return None
     total = replace(varying, composites=())
     center = np.zeros(problem.size)
     parts = []
@@ -85,10 +88,10 @@ def substitution(problem: Problem) -> Change | None:
 
 
 def _plain(term: Composite[Mapped], size: int) -> _Plain | None:
-    """Any row may have one entry. Those of an L1 term may have two."""
+    """None unless it is an L1, L2 or max norm, in which no two rows end in the same column."""
     matrix, function = sp.csr_array(term.matrix).sorted_indices(), term.function
     counts = np.diff(matrix.indptr)
-    if not np.isin(counts, (1, 2)).all() or not matrix.data.all():
+    if not counts.all() or not matrix.data.all():
         return None
     last = matrix.indptr[1:] - 1
     columns, factors = matrix.indices[last], matrix.data[last]
@@ -106,8 +109,6 @@ def _plain(term: Composite[Mapped], size: int) -> _Plain | None:
             return None
         penalty = Regularizer(Separable(spread(pieces.slopes[1] * np.abs(factors)), zeros))
         return _Plain(penalty, columns, pieces.breaks[0] / factors, matrix)
-    if counts.max() > 1:
-        return None
     if isinstance(function, ShiftedNorm) and isinstance(function.norm, MaxNorm):
         norm = MaxNorm(spread(function.norm.weights * np.abs(factors)))
         penalty = Regularizer(Separable(zeros, zeros), (norm,))
@@ -140,8 +141,10 @@ def _with_cumulative_sums(problem: Problem, center: Vector, T: Matrix) -> Change
         return None
     sums = np.asfortranarray(_solve(T.T, design.matrix.T, lower=False).T)
     rms = np.sqrt(np.einsum("i,ij,ij->j", design.weight / design.weight.sum(), sums, sums))
-    terms = _solve(-abs(T.T), design.rms, lower=False)
-    if not np.all(terms <= _MOST_CANCELLATION * np.minimum(rms, design.column_sizes())):
+    terms = np.maximum(np.abs(_solve(T.T, design.rms, lower=False)), design.rms)
+    is_cancelled = terms > _MOST_CANCELLATION * rms
+    is_drowned = ~(rms @ abs(T) <= _MOST_CANCELLATION * design.column_sizes())  # Or it overflows.
+    if is_cancelled.any() or is_drowned.any():
         return None
     scale = power_of_two(rms)
     sums /= scale
