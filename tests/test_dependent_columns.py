@@ -196,3 +196,13 @@ def test_cv_of_wide_ridge_chooses_zero_where_its_error_falls_all_the_way():
     assert (cv.best.lam, cv.best.status) == (0.0, "optimal")
     shortest = np.linalg.lstsq(X - X.mean(axis=0), y - y.mean(), rcond=1e-10)[0]
     np.testing.assert_allclose(cv.best.coef, shortest, atol=1e-12)
+
+
+def test_least_squares_on_powers_of_the_year_has_the_digits_of_orthogonal_columns():
+    rng = np.random.default_rng(0)
+    years = np.linspace(1990, 2020, 150)
+    y, weight = rng.standard_normal(150), rng.uniform(0.5, 4, 150)
+    X = years[:, None] ** [1, 2, 3]
+    expected = np.polynomial.Legendre.fit(years, y, 3, w=np.sqrt(weight))(years)
+    fit = Squared().fit(X, y, sample_weight=weight)
+    np.testing.assert_allclose(fit.predict(X), expected, rtol=0, atol=1e-8)

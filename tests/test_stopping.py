@@ -84,7 +84,7 @@ def endless_decomposition(monkeypatch):
     """Like LAPACK, it returns to Python only when it is done."""
     done = threading.Event()
     monkeypatch.setattr(ridge, "operations", lambda problem: np.inf)
-    monkeypatch.setattr(ridge, "_svd", lambda *_: done.wait(60) / 0)
+    monkeypatch.setattr(ridge, "thin_svd", lambda *_: done.wait(60) / 0)
     yield
     done.set()
 

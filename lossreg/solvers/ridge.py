@@ -24,7 +24,8 @@ from lossreg.solvers.proof import certify
 from lossreg.svd import svd_operations, thin_svd
 
 SPARSE_LIMIT = 6000  # The most rows or columns, whichever are fewer, of a sparse X.
-QUICK_GAP = 1e-11  # A point whose gradient shows this relative gap needs no further proof.
+QUICK_GAP = 1e-11  # A point whose gradient shows this relative gap needs no further proof,
+_GAP_SHARE = 0.1  # and nor does one that is within this share of the tolerance.
 _FLAT = 1e-13  # The same for the gradient of an unpenalized column, relative to the total weight.
 _TALL = 2  # With this many rows for each column, they are first reduced to a square.
 _AT_ONCE = 16  # The points whose residuals are held at one time.
@@ -125,10 +126,10 @@ class Checked:
     origins: dict[float, tuple[str, tuple[Attempt, ...]]] = field(default_factory=dict)
 
     def __call__(self, lambdas: Vector) -> Vertices:
-        points = self.evaluate(lambdas)
+        points, tol = self.evaluate(lambdas), self.resolver.tol
         is_proven = np.zeros(len(lambdas), bool)
         if self.rows is not None:
-            is_proven = evidently_optimal(self.problem, self.rows, lambdas, points.values)
+            is_proven = evidently_optimal(self.problem, self.rows, lambdas, points.values, tol)
         short = []
         for k in np.flatnonzero(~is_proven).tolist():
             lam = float(lambdas[k])
@@ -136,7 +137,7 @@ class Checked:
             points.values[k] = found.theta
             if found.attempts:
                 self.origins[lam] = found.solver, found.attempts
-            if not found.is_within(self.resolver.tol):
+            if not found.is_within(tol):
                 short.append(found)
         warn_of_shortfalls(short, len(lambdas))
         return points
@@ -147,11 +148,13 @@ def is_accurate(problem: Problem, spectrum: Spectrum, tol: float, lambdas: Vecto
     thetas = solutions(spectrum, lambdas).values
     return all(
         certify(Solution(problem, lambdas[k], thetas[k], NAME)).is_within(tol)
-        for k in np.flatnonzero(~evidently_optimal(problem, spectrum.rows, lambdas, thetas))
+        for k in np.flatnonzero(~evidently_optimal(problem, spectrum.rows, lambdas, thetas, tol))
     )
 
 
-def evidently_optimal(problem: Problem, rows: Rows, lambdas: Vector, thetas: Table) -> Mask:
+def evidently_optimal(
+    problem: Problem, rows: Rows, lambdas: Vector, thetas: Table, tol: float = 0.0
+) -> Mask:
     """By strong convexity, the gap is at most ``sum(gradient**2 / (4 * lam * l2))``."""
     penalty = rows.penalty
     is_free, is_shrunk = penalty.is_free, penalty.is_shrunk
@@ -166,7 +169,7 @@ def evidently_optimal(problem: Problem, rows: Rows, lambdas: Vector, thetas: Tab
         with np.errstate(divide="ignore", invalid="ignore"):
             gaps = (gradients**2 / (4 * ridge))[:, is_shrunk].sum(axis=1)
         flat = (np.abs(gradients[:, is_free]) <= _FLAT * problem.loss.weight.sum()).all(axis=1)
-        is_optimal[part] = flat & (gaps <= QUICK_GAP * values)
+        is_optimal[part] = flat & (gaps <= max(QUICK_GAP, _GAP_SHARE * tol) * values)
     return is_optimal
 
 

@@ -24,6 +24,7 @@ from lossreg.results.spectrum import Spectrum
 from lossreg.results.vertices import Stretch, Vertices
 from lossreg.solvers import grid, proof, ridge
 from lossreg.solvers.homotopy.proven import trace_path
+from lossreg.solvers.homotopy.refinement import refined
 from lossreg.solvers.homotopy.scope import NAME, Kind, as_path, kind_of
 from lossreg.solvers.homotopy.trace import Goal
 from lossreg.solvers.interface import Solver
@@ -57,7 +58,8 @@ class Homotopy(Solver):
         solution = proof.certify(solution, self.clock)
         if self.clock.expired and not solution.is_within(self.tol):
             return replace(solution, timed_out=True)
-        return solution
+        is_worth_refining = solution.is_within(self.tol) and not self.clock.expired
+        return refined(solution) if is_worth_refining else solution
 
     def polish(self, answer: Solution) -> Solution | None:
         return proof.polished(answer, self.tol, self.clock)
@@ -155,7 +157,9 @@ class Homotopy(Solver):
         except OutOfTimeError:
             return self._path_out_of_time(extent)
         lambdas = extent.lambdas
-        if lambdas is None:
+        if lambdas is None and spectrum is not None and extent.exact_paths == 0:
+            lambdas = np.empty(0)  # A fold of cv reads only the formula.
+        elif lambdas is None:
             first = grid.first_lam(problem, self.solve_related)
             lambdas = grid.default_grid(problem, first, extent.lam_min)
         if spectrum is None:
