@@ -212,3 +212,10 @@ def test_a_grid_reports_that_there_is_no_minimizer_or_no_feasible_point():
         fused.path(X, X.sum(axis=1) > 0, lambdas=GRID)
     with pytest.raises(ValueError, match="infeasible"):
         fused.subject_to(lr.Linear(np.ones(P), 1), lr.Bounds(upper=0)).path(X, y > 1, lambdas=GRID)
+
+
+@pytest.mark.parametrize("name", ["slope", "sparse fusion", "berhu"])
+def test_each_point_of_a_logistic_grid_has_its_gap_without_a_polish(name):
+    X, y = noisy_data(3, n=60, p=P)
+    path = (lr.Logistic() + CASES[name][0]).path(X, y > np.median(y), lambdas=GRID)
+    assert all(len(path.at(at).attempts) == 1 for at in GRID)

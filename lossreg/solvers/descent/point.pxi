@@ -73,7 +73,7 @@ cdef class Point(Storage):
         if not self.share * self.kkt.error <= self.aim:
             return False
         self.share = 1.0
-        if self.kkt.is_bound:
+        if self.kkt.is_bound and not self.penalty.is_tied:  # A tied error is a relative gap itself.
             self.share = self.loss.gap_share(self.kkt.error, self.kkt.value)
         return self.share * self.kkt.error <= self.aim
 

@@ -173,8 +173,11 @@ cdef class ProximalGradient(ModelSolver):
         return error * self.largest_scale
 
     cdef double descend(self, double goal) except -1 nogil:
-        """Step until no entry of the proximal gradient exceeds ``goal``. Returns the greatest."""
-        cdef double move, square, bend, uphill, largest, age = 0
+        """Step until no entry of the KKT error exceeds ``goal``. Returns the greatest.
+
+        A step's end has the subgradient ``-ahead_gradient - curvature * move``.
+        """
+        cdef double move, change, square, bend, uphill, largest, age = 0
         cdef bint is_solved
         cdef Py_ssize_t j
         for _ in range(MOST_STEPS):
@@ -184,17 +187,18 @@ cdef class ProximalGradient(ModelSolver):
             for j in range(self.size):
                 move = self.trial[j] - self.ahead[j]
                 square += move * move
-                bend += move * (self.trial_gradient[j] - self.ahead_gradient[j])
+                change = self.trial_gradient[j] - self.ahead_gradient[j]
+                bend += move * change
                 uphill -= move * (self.trial[j] - self.x[j])
-                largest = max(largest, fabs(move))
-            is_solved = self.curvature * largest <= goal
+                largest = max(largest, fabs(change - self.curvature * move))
+            is_solved = largest <= goal
             if bend > self.curvature * square and not is_solved:
                 self.curvature *= STIFFENING
                 continue
             age = 0 if uphill > 0 else age + 1
             self.accept(age / (age + 3))
             if is_solved:
-                return self.curvature * largest
+                return largest
             if bend < self.curvature * square / 2:
                 self.curvature *= RELAXATION
         return INFINITY
