@@ -1,5 +1,7 @@
 """What proximal Newton needs of a penalty that ties the coefficients together."""
 
+import numpy as np
+
 
 cdef class ModelSolver(Storage):
     """Minimizes ``theta' H theta / 2 + linear @ theta`` plus the penalties, within the region.
@@ -7,6 +9,10 @@ cdef class ModelSolver(Storage):
     ``theta`` has ``size`` entries. Each minimization starts from the point of the last. If it
     ``includes_loss``, it minimizes the whole objective, and H and the linear term are zero.
     """
+
+    def multipliers(self):
+        """Those of the rows of its terms, at the last minimizer. The mapped terms come first."""
+        return np.empty(0)
 
     cdef int move_to(self, const double* theta) except -1 nogil:
         """Start from this point instead."""

@@ -10,6 +10,7 @@ import numpy as np
 
 from lossreg.arrays import Mask, Vector
 from lossreg.clock import Clock
+from lossreg.model.norms import GroupNorm
 from lossreg.model.problem import Problem
 from lossreg.model.regularizer import Regularizer
 from lossreg.model.restriction import Restriction, restrict
@@ -50,7 +51,7 @@ def on_working_columns(
         return solve(start)
     used = (start.theta != 0) | (problem.region.projected_zero != 0)
     while True:
-        used = _widened(used, start)
+        used = widened(problem, start.lam, used, _neg_gradient(start))
         if used.all():
             return solve(start)
         part = restrict(problem, used)
@@ -62,21 +63,29 @@ def on_working_columns(
         start = Start(problem, start.lam, found.theta, found.multipliers, True)
 
 
-def _widened(used: Mask, start: Start) -> Mask:
-    """With the columns whose gradients are largest, relative to their kinks at zero."""
-    problem, guess = start.problem, start.guess
-    kinks = _kinks(problem.penalty(start.lam))
+def widened(problem: Problem, lam: float, used: Mask, neg_gradient: Vector) -> Mask:
+    """With the columns that pull hardest against their kinks at zero, and their whole groups."""
+    penalty, region = problem.penalty(lam), problem.region
+    kinks = _kinks(penalty)
     used = used | (kinks == 0)
     count = max(_FEWEST_NEW, int(_NEW_SHARE * np.count_nonzero(used)))
     if 2 * (np.count_nonzero(used) + count) > problem.size:
         return np.ones(problem.size, bool)
-    if guess is None or guess.neg_gradient is None:
-        gradient = problem.loss.gradient(problem.fitted(start.theta)) @ problem.design
-    else:
-        gradient = guess.neg_gradient
-    ratios = np.divide(np.abs(gradient), kinks, out=np.full(problem.size, -1.0), where=~used)
+    can_move = np.where(neg_gradient > 0, region.upper > 0, region.lower < 0)
+    pulls = np.abs(neg_gradient) * can_move
+    ratios = np.divide(pulls, kinks, out=np.full(problem.size, -1.0), where=~used)
     used[np.argpartition(-ratios, count)[:count]] = True
+    for norm in penalty.norms:
+        if isinstance(norm, GroupNorm):
+            used |= norm.covered & np.isin(norm.group, norm.group[used & norm.covered])
     return used
+
+
+def _neg_gradient(start: Start) -> Vector:
+    problem, guess = start.problem, start.guess
+    if guess is None or guess.neg_gradient is None:
+        return -problem.loss.gradient(problem.fitted(start.theta)) @ problem.design
+    return guess.neg_gradient
 
 
 def _kinks(penalty: Regularizer) -> Vector:

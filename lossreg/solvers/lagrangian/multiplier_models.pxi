@@ -59,6 +59,9 @@ cdef class MultiplierModels(ModelSolver):
             self.hessian = <double*> self.keep(hessian)
             newton.equations.hessian = DenseColumns(hessian.T)
 
+    def multipliers(self):
+        return self.newton.functions.multipliers
+
     cdef int move_to(self, const double* theta) except -1 nogil:
         memcpy(self.point, theta, self.size * sizeof(double))
         self.lam = NAN

@@ -12,6 +12,7 @@ from lossreg.solvers.deadline import Deadline
 from lossreg.solvers.descent import engine
 from lossreg.solvers.descent.blocks import whole_design
 from lossreg.solvers.descent.losses import compiled
+from lossreg.solvers.lagrangian.piecewise_form import on_kinks
 from lossreg.solvers.linalg.columns import columns_of
 from lossreg.solvers.model_solver import ModelSolver
 
@@ -75,8 +76,11 @@ class ProximalNewton:
         return self._problem.magnitude(self._problem.value(theta, float(lam)), None)
 
     def _count_feasible(self, thetas: Table) -> int:
+        """A point near zero may meet a constraint only once its rounding errors are gone."""
         for k, theta in enumerate(thetas):
-            if not self._is_feasible(theta):
+            if self._is_feasible(theta):
+                continue
+            if not self._is_feasible(on_kinks(self._problem, theta[None, :])[0]):
                 return k
         return len(thetas)
 

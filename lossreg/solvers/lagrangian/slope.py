@@ -21,6 +21,7 @@ from lossreg.solvers.lagrangian.column_screening import is_screened, on_working_
 from lossreg.solvers.lagrangian.proximal import ProximalGradient
 from lossreg.solvers.lagrangian.proximal_newton import ProximalNewton
 from lossreg.solvers.lagrangian.warm_start import FromStart, Start, WarmStarted
+from lossreg.solvers.lagrangian.working_columns import GridOnWorkingColumns, can_check_columns
 from lossreg.solvers.model_solver import ModelSolver
 
 _MOST_COLUMNS = 4000  # Of a working set, whose Hessian is dense.
@@ -49,15 +50,20 @@ class Slope(WarmStarted):
         return on_working_columns(self._on_columns, start, self.tol, self.clock)
 
     def _grid_solver(self, highest: float, lowest: float) -> FromStart | None:
-        if is_screened(self.problem) or self.problem.size > _MOST_COLUMNS:
+        problem, tol, clock = self.problem, self.tol, self.clock
+        if is_screened(problem) and can_check_columns(problem):
+            return partial(GridOnWorkingColumns, problem, self._models, tol=tol, clock=clock)
+        models = self._models(problem, highest, lowest)
+        if models is None:
             return None
-        models = _sorted_models(self.problem, self.clock)
-        return partial(ProximalNewton, self.problem, models, tol=self.tol, clock=self.clock)
+        return partial(ProximalNewton, problem, models, tol=tol, clock=clock)
+
+    def _models(self, problem: Problem, highest: float, lowest: float) -> ModelSolver | None:
+        return _sorted_models(problem, self.clock) if problem.size <= _MOST_COLUMNS else None
 
     def _on_columns(self, start: Start) -> Solution:
         problem, lam, theta, *_ = start
-        if problem.size <= _MOST_COLUMNS:
-            models = _sorted_models(problem, self.clock)
+        if (models := self._models(problem, lam, lam)) is not None:
             newton = ProximalNewton(problem, models, theta, self.tol, self.clock)
             newton.solve(np.array([lam]))
             theta = newton.theta

@@ -20,6 +20,8 @@ from lossreg.solvers.lagrangian.piecewise_models import piecewise_models
 from lossreg.solvers.lagrangian.polish import NARROW, Schedule, minimize
 from lossreg.solvers.lagrangian.proximal_newton import FINEST_KKT, ProximalNewton
 from lossreg.solvers.lagrangian.warm_start import FromStart, Start, WarmStarted
+from lossreg.solvers.lagrangian.working_columns import GridOnWorkingColumns, can_check_columns
+from lossreg.solvers.model_solver import ModelSolver
 
 _COLD = [1e-1, 1e-2, 1e-3, 1e-4, *NARROW]
 _WARM = [1e-3, 1e-5, *NARROW[2:]]
@@ -35,10 +37,20 @@ class Lagrangian(WarmStarted):
         return on_working_columns(self._on_columns, start, self.tol, self.clock)
 
     def _grid_solver(self, highest: float, lowest: float) -> FromStart | None:
-        if not self._has_compiled_grid():
+        problem, tol, clock = self.problem, self.tol, self.clock
+        if is_screened(problem):
+            if not (is_piecewise(problem) and can_check_columns(problem)):
+                return None
+            return partial(GridOnWorkingColumns, problem, self._models, tol=tol, clock=clock)
+        models = self._models(problem, highest, lowest)
+        if models is None:
             return None
-        models = piecewise_models(self.problem, highest, lowest, self.clock)
-        return partial(ProximalNewton, self.problem, models, tol=self.tol, clock=self.clock)
+        return partial(ProximalNewton, problem, models, tol=tol, clock=clock)
+
+    def _models(self, problem: Problem, highest: float, lowest: float) -> ModelSolver | None:
+        if not _has_compiled_loop(problem):
+            return None
+        return piecewise_models(problem, highest, lowest, self.clock)
 
     def _has_compiled_grid(self) -> bool:
         return not is_screened(self.problem) and _has_compiled_loop(self.problem)

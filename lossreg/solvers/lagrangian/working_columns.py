@@ -1,0 +1,93 @@
+"""A grid on wide data, whose neighbouring points share a working set of columns.
+
+A solution on the working set is one on all columns if its multipliers hold every other coefficient
+at zero. That takes one product with X to check, and no duality gap.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from lossreg.arrays import Mask, Table, Vector, clip
+from lossreg.clock import Clock
+from lossreg.model.problem import Problem
+from lossreg.model.restriction import restrict
+from lossreg.results.multipliers import neg_gradient_of
+from lossreg.solvers.lagrangian.column_screening import widened
+from lossreg.solvers.lagrangian.proximal_newton import ProximalNewton
+from lossreg.solvers.model_solver import ModelSolver
+
+# For a working set's problem, between two values of lam. None if it has too many columns.
+Models = Callable[[Problem, float, float], ModelSolver | None]
+
+
+def can_check_columns(problem: Problem) -> bool:
+    """Whether a ``ModelSolver``'s multipliers are those of the mapped terms, and tell enough."""
+    penalty = problem.penalty(1.0)
+    if problem.region.budgets or problem.loss.closed_edges is not None or len(penalty.norms) > 1:
+        return False
+    if not (problem.loss.is_differentiable or problem.loss.pieces is not None):
+        return False
+    is_sparsifying = all(norm.sparsifies.any() for norm in penalty.norms)
+    return is_sparsifying and all(x.function.pieces is not None for x in penalty.composites)
+
+
+class GridOnWorkingColumns:
+    """A working set lasts until some other column would enter."""
+
+    def __init__(
+        self, problem: Problem, models: Models, start: Vector, tol: float, clock: Clock
+    ) -> None:
+        self._problem = problem
+        self._models = models
+        self._tol = tol
+        self._clock = clock
+        # The last point that was found, which may lack a column, and the negative gradient there.
+        self._theta = start
+        self._neg_gradient = -problem.loss.gradient(problem.fitted(start)) @ problem.design
+
+    def solve(self, lambdas: Vector) -> tuple[Table, bool]:
+        """The proven points at some of the first values, and whether the next has failed."""
+        problem = self._problem
+        used = (self._theta != 0) | (problem.region.projected_zero != 0)
+        while True:
+            used = widened(problem, float(lambdas[0]), used, self._neg_gradient)
+            thetas, has_failed = self._on_one_set(used, lambdas)
+            if thetas or has_failed:
+                return np.reshape(thetas, (len(thetas), problem.size)), has_failed
+
+    def _on_one_set(self, used: Mask, lambdas: Vector) -> tuple[list[Vector], bool]:
+        part = restrict(self._problem, used)
+        models = self._models(part.problem, float(lambdas[0]), float(lambdas[-1]))
+        if models is None:
+            return [], True
+        start = self._theta[part.places]
+        newton = ProximalNewton(part.problem, models, start, self._tol, self._clock)
+        thetas: list[Vector] = []
+        for lam in lambdas.tolist():
+            found, _ = newton.solve(np.array([lam]))
+            if not len(found):
+                return thetas, True
+            u = models.multipliers()
+            if not models.includes_loss:
+                u = np.append(part.problem.loss.gradient(part.problem.fitted(found[0])), u)
+            self._theta = part.lift(found[0])
+            self._neg_gradient = neg_gradient_of(self._problem, self._problem.penalty(lam), u)
+            if not self._are_others_held(used, lam):
+                break
+            thetas.append(self._theta)
+            if self._clock.expired:
+                break
+        return thetas, False
+
+    def _are_others_held(self, used: Mask, lam: float) -> bool:
+        """A norm holds them if its gauge is no greater with their gradients than without."""
+        region, penalty = self._problem.region, self._problem.penalty(lam)
+        boxed = penalty.separable.within(region.lower, region.upper)
+        rest = self._neg_gradient - clip(self._neg_gradient, *boxed.subdifferential(self._theta))
+        if not penalty.norms:
+            return not rest[~used].any()
+        (norm,) = penalty.norms
+        if rest[~used & ~norm.covered].any():
+            return False
+        return norm.gauge(rest) <= max(norm.gauge(used * rest), 1.0)

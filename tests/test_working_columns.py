@@ -1,0 +1,100 @@
+"""Grids on wide data, whose points share a working set of columns, against CVXPY on all columns."""
+
+from unittest.mock import Mock
+
+import cvxpy as cp
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from direct import optimum
+from formulas import LOSSES, target_for
+from grids import assert_grid_is_optimal
+from test_multiplier_grids import EXPRESSIONS, berhu, none
+
+import lossreg as lr
+from lossreg import L1, lam
+from lossreg.solvers.lagrangian.warm_start import WarmStarted
+
+N, P = 40, 320
+SEQUENCE = np.linspace(1, 0.6, P)
+GROUPS = np.arange(P) // 2
+CONTRAST = lr.Linear(np.ones(P), 0, 0)
+GRID = np.geomspace(60, 2, 36)
+
+
+def groups(b):
+    return np.sqrt(2) * cp.sum(cp.norm(cp.reshape(b, (-1, 2), order="C"), axis=1))
+
+
+# The terms, the constraints, and the same by hand at a value of lam.
+CASES = {
+    "slope": (lam * lr.SortedL1(SEQUENCE), [], None, none),
+    "berhu": (lam * lr.Penalty.from_formula(berhu), [], lambda b, at: at * berhu(b), none),
+    "contrast": (lam * L1(), [CONTRAST], lambda b, at: at * cp.norm1(b), lambda b: [b.sum() == 0]),
+    "positive total": (
+        lam * L1(),
+        [lr.Linear(np.arange(P) % 3, 0.5, 0.5), lr.Bounds(0)],
+        lambda b, at: at * cp.norm1(b),
+        lambda b: [(np.arange(P) % 3) @ b == 0.5, b >= 0],
+    ),
+    "groups": (
+        lam * lr.GroupLasso(GROUPS),
+        [CONTRAST],
+        lambda b, at: at * groups(b),
+        lambda b: [b.sum() == 0],
+    ),
+    "weak fusion": (
+        lam * L1() + 0.2 * L1().of(lr.Differences()),
+        [],
+        lambda b, at: at * cp.norm1(b) + 0.2 * cp.tv(b),
+        none,
+    ),
+}
+
+
+def wide_data(loss):
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((N, P))
+    X[:, 7] = X[:, 0]
+    return X, target_for(loss, X[:, :4] @ [1, -1, 1, 0.5] + rng.standard_normal(N))
+
+
+@pytest.mark.one_in(2)
+@pytest.mark.parametrize("form", [np.asarray, sp.csr_array])
+@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("loss", [lr.Squared(), lr.Logistic(), lr.Huber(0.7)], ids=repr)
+def test_the_stored_points_are_optimal_on_all_columns(loss, name, form, monkeypatch):
+    terms, constraints, penalty, by_hand = CASES[name]
+    X, y = wide_data(loss)
+    alone = Mock(side_effect=WarmStarted.solve)
+    monkeypatch.setattr(WarmStarted, "solve", lambda *arguments: alone(*arguments))
+    grid = GRID / 3 if loss == lr.Logistic() else GRID
+    objective = (loss + terms).subject_to(*constraints)
+    path = objective.path(form(X), y, lambdas=grid, solver="lagrangian")
+    assert alone.call_count < len(grid) / 2
+    assert 0 < np.count_nonzero(path.coefs[-1]) < P / 2
+    assert_grid_is_optimal(path, every=5)
+    if penalty is not None:
+        coef, at = path.coefs[-1], grid[-1]
+        value = LOSSES[loss](y, X @ coef + path.intercepts[-1]).sum()
+        best = optimum(X, lambda f: EXPRESSIONS[loss](y, f), lambda b: penalty(b, at), by_hand)
+        assert value + penalty(cp.Constant(coef), at).value == pytest.approx(best, rel=2e-8)
+
+
+@pytest.mark.parametrize("name", ["berhu", "contrast"])
+def test_a_loss_with_a_kink_gives_the_rows_multipliers(name):
+    terms, constraints, *_ = CASES[name]
+    X, y = wide_data(lr.Quantile(0.3))
+    objective = (lr.Quantile(0.3) + terms).subject_to(*constraints)
+    path = objective.path(X, y, lambdas=GRID / 3, solver="lagrangian")
+    assert_grid_is_optimal(path, every=4)
+
+
+def test_a_column_that_helps_only_beside_another_is_found():
+    X, y = wide_data(lr.Squared())
+    X[:, -1] = 10 * np.roll(X[:, 9], 1)
+    X[:, -1] -= np.polyval(np.polyfit(y, X[:, -1], 1), y)  # Its gradient starts at zero.
+    X[:, -2] = X[:, -1] + 3 * y
+    path = (lr.Squared() + lam * lr.SortedL1()).path(X, y, lambdas=np.geomspace(200, 20, 30))
+    assert path.coefs[-1, -1] < 0
+    assert_grid_is_optimal(path)
