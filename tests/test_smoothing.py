@@ -5,6 +5,7 @@ import pytest
 import scipy.sparse as sp
 from sklearn.model_selection import KFold, LeaveOneOut
 
+from benchmarks import cliffs
 from lossreg import L1, L2, Bounds, Differences, Squared, lam
 from lossreg.solvers import ridge
 
@@ -115,3 +116,21 @@ def test_smoothing_around_a_center_is_exact_too():
     X, y, _ = draw(3, 40)
     path = (Squared() + lam * L2().of(SECOND).around(np.arange(P) ** 2.0)).path(X, y)
     assert path.exact and path.cross_check().ok
+
+
+@pytest.mark.parametrize("order", [1, 2])
+def test_the_grid_of_a_smooth_lasso_starts_where_the_lassos_does(order):
+    X, y = cliffs.regression(30, 60)
+    path = (Squared() + lam * (L1() + L2().of(Differences(order)))).path(X, y)
+    assert path.lambdas[0] == pytest.approx(2 * np.abs((y - y.mean()) @ X).max())
+    assert not path.coefs[0].any() and path.coefs[1].any()
+
+
+@pytest.mark.parametrize("other", [L2(), L2().of(Differences()), L1(weights=np.arange(60) > 2)])
+def test_a_grid_starts_where_the_sum_of_its_terms_lets_the_fit_move(other):
+    X, y = cliffs.regression(30, 60)
+    objective = Squared() + lam * (L2().of(Differences(3)) + other)
+    path = objective.path(X, y)
+    limit = objective.fit(X, y, lam=1e4 * path.lambdas[0]).predict(X)
+    first, last = (np.std(X @ path.coefs[k] - limit) / np.std(y) for k in (0, -1))
+    assert first < 0.15 and last > 0.2

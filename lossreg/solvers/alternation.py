@@ -20,6 +20,7 @@ from lossreg.results.curves import Curve
 from lossreg.results.path import Path
 from lossreg.results.solution import Resolver, Solution
 from lossreg.solvers import grid
+from lossreg.solvers.first_point import first_point, null_model
 from lossreg.solvers.settings import Extent
 
 _MOST_ROUNDS = 200
@@ -56,9 +57,9 @@ class Alternation:
         solve = partial(self.solver.solve, clock=self.clock)
         problem = self.problem
         for _ in range(2):  # The first null model may be that of the starting theta alone.
-            problem = estimated_at(problem, grid.null_model(problem, solve))
+            problem = estimated_at(problem, null_model(problem, solve))
         fixed = self._at(self._dispersion(problem), is_estimated=False)
-        return grid.first_point(fixed, self.solve, solve)
+        return first_point(fixed, self.solve, solve)
 
     def _along(self, lambdas: Vector, start: Vector | None) -> Iterator[Solution]:
         """Each dispersion is first guessed from the last two."""

@@ -9,8 +9,8 @@ from lossreg.model.cardinality import CardinalityProblem
 from lossreg.model.problem import Problem
 from lossreg.results.solution import Resolver, Solution
 from lossreg.roots import root
-from lossreg.solvers import grid
 from lossreg.solvers.dantzig import solver as dantzig
+from lossreg.solvers.first_point import first_point
 from lossreg.solvers.rules import suits_backend
 
 _DEPTH = 1e-8  # Below this share of the first lam, the search goes straight to zero.
@@ -22,7 +22,7 @@ def of_convex(solver: Resolver, problem: Problem, limit: float) -> Solution:
     if limit > 0 and (suits_backend(problem) or not problem.loss.is_differentiable):
         return _by_budget(solver, problem, limit)
     solve = partial(solver.solve, problem)
-    return _by_search(solve, grid.first_point(problem, solve, solver.solve), limit)
+    return _by_search(solve, first_point(problem, solve, solver.solve), limit)
 
 
 def of_dantzig(solver: Resolver, problem: Problem, limit: float) -> Solution:

@@ -15,6 +15,7 @@ from lossreg.results.solution import Resolver, Solution
 from lossreg.results.vertices import Stretch
 from lossreg.solvers import grid
 from lossreg.solvers.existence import Existence
+from lossreg.solvers.first_point import first_point
 from lossreg.solvers.settings import Extent, Settings
 
 
@@ -90,7 +91,7 @@ class Solver(ABC):
 
     def first_point(self, solve: grid.Solve) -> Solution:
         """Where the default grid starts."""
-        return grid.first_point(self.problem, solve, self.solve_related)
+        return first_point(self.problem, solve, self.solve_related)
 
     @property
     def solve_related(self) -> grid.SolveAny:

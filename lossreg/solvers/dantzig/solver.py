@@ -23,6 +23,7 @@ from lossreg.solvers.conic.solver import ConicSolver
 from lossreg.solvers.dantzig.program import Linearization, formulate
 from lossreg.solvers.dantzig.relaxation import refine_program
 from lossreg.solvers.existence import Existence
+from lossreg.solvers.first_point import first_point
 from lossreg.solvers.interface import Context
 from lossreg.solvers.lagrangian.polish import polish
 from lossreg.solvers.proof import prove
@@ -73,7 +74,7 @@ class DantzigSolver(ProgramSolver):
         return answer if answer.is_local else super().polish(answer)
 
     def first_point(self, solve: grid.Solve) -> Solution:
-        return first_point(self.problem, solve, self.solve_related)
+        return first_selector(self.problem, solve, self.solve_related)
 
     def _solve_locally(self, lam: float) -> Solution:
         problem = self.problem
@@ -128,10 +129,10 @@ class DantzigSolver(ProgramSolver):
         return ProgramSolver(boxed, self.context, near).on(self.name)
 
 
-def first_point(problem: Problem, solve: grid.Solve, solve_other: grid.SolveAny) -> Solution:
+def first_selector(problem: Problem, solve: grid.Solve, solve_other: grid.SolveAny) -> Solution:
     """The first point of the path. Zero is feasible exactly where the lasso's solution is zero."""
     lasso = problem.convex()
-    first = grid.first_point(lasso, partial(solve_other, lasso), solve_other)
+    first = first_point(lasso, partial(solve_other, lasso), solve_other)
     return solve(first.lam) if first.lam else replace(first, problem=problem)
 
 

@@ -23,6 +23,7 @@ from lossreg.results.solution import Solution
 from lossreg.results.spectrum import Spectrum
 from lossreg.results.vertices import Stretch, Vertices
 from lossreg.solvers import grid, proof, ridge
+from lossreg.solvers.first_point import estimate, first_lam, net_gradient
 from lossreg.solvers.homotopy.proven import trace_path
 from lossreg.solvers.homotopy.refinement import refined
 from lossreg.solvers.homotopy.scope import NAME, Kind, as_path, kind_of
@@ -126,7 +127,7 @@ class Homotopy(Solver):
         problem = self.problem
         origin = problem.region.projected_zero
         if extent.lambdas is None:
-            lam, _ = grid.estimate(problem, grid.net_gradient(problem, origin))
+            lam, _ = estimate(problem, net_gradient(problem, origin))
         else:
             lam = extent.lambdas[0]
         warn(f"The time limit ended the path of {problem.label} before its first point was proven.")
@@ -160,7 +161,7 @@ class Homotopy(Solver):
         if lambdas is None and spectrum is not None and extent.exact_paths == 0:
             lambdas = np.empty(0)  # A fold of cv reads only the formula.
         elif lambdas is None:
-            first = grid.first_lam(problem, self.solve_related)
+            first = first_lam(problem, self.solve_related)
             lambdas = grid.default_grid(problem, first, extent.lam_min)
         if spectrum is None:
             unhurried = Homotopy(problem, replace(self.context, clock=NO_LIMIT))

@@ -16,7 +16,7 @@ from lossreg.arrays import EPS, Indices, Table, Vector, compact, stack_rows
 from lossreg.model.pieces import Pieces, box_indicator
 from lossreg.model.problem import Problem
 from lossreg.model.ties import kinks_at_zero, tied_along
-from lossreg.solvers import grid
+from lossreg.solvers.first_point import estimate, net_gradient
 from lossreg.solvers.homotopy.engine.walk import BREAK, BREAK_RATE, CURVATURE, SLOPE, SLOPE_RATE
 from lossreg.solvers.homotopy.graphs import AT_ZERO, blank, fill, widen
 from lossreg.solvers.homotopy.parametrizations import Parametrization
@@ -37,7 +37,7 @@ class StackedParametrization(Parametrization):
         self.penalized = problem.varying.involved
         self.kinks = kinks_at_zero(problem)
         origin = problem.region.projected_zero
-        self.first_lam = grid.estimate(problem, grid.net_gradient(problem, origin))[0]
+        self.first_lam = estimate(problem, net_gradient(problem, origin))[0]
 
     def start(self) -> Position:
         origin = self.problem.region.projected_zero

@@ -18,6 +18,7 @@ from lossreg.results.curves import Curve
 from lossreg.results.path import Path
 from lossreg.results.solution import Resolver, Solution
 from lossreg.solvers import grid
+from lossreg.solvers.first_point import first_lam
 from lossreg.solvers.interface import Auto, Context, Solver
 from lossreg.solvers.settings import Extent
 from lossreg.solvers.subsets.candidates import Candidates, Incumbents
@@ -117,7 +118,7 @@ def _first_point(
 ) -> Solution:
     """The convex part's first ``lam``, halved for as long as the L0 terms keep the model null."""
     convex = problem.convex()
-    first = envelope.solve(grid.first_lam(convex, solver.solve))
+    first = envelope.solve(first_lam(convex, solver.solve))
     rest = problem.varying_value(problem.region.projected_zero)
     for _ in range(_MOST_HALVINGS):
         if problem.varying_value(first.theta) > rest:
