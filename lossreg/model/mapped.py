@@ -125,3 +125,11 @@ class ShiftedNorm:
 
 
 Mapped = Piecewise | GeneralSum | ShiftedNorm
+
+
+def is_smooth(function: Mapped) -> bool:
+    """Whether it is curved and has no kink, as an L2 term is."""
+    if isinstance(function, ShiftedNorm):
+        return False
+    has_kink = function.has_kink if isinstance(function, GeneralSum) else function.pieces.has_kink
+    return function.is_curved and not has_kink

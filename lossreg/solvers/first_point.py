@@ -9,8 +9,7 @@ import scipy.sparse as sp
 from lossreg.arrays import EPS, Mask, Matrix, Vector, scale_rows
 from lossreg.errors import InfeasibleError
 from lossreg.model.composite import Composite
-from lossreg.model.formula.general import GeneralSum
-from lossreg.model.mapped import Mapped, ShiftedNorm
+from lossreg.model.mapped import Mapped, ShiftedNorm, is_smooth
 from lossreg.model.problem import Problem
 from lossreg.results.solution import Solution
 from lossreg.solvers.grid import Solve, SolveAny
@@ -155,8 +154,8 @@ def estimate(problem: Problem, neg_gradient: Vector) -> tuple[float, bool]:
         np.abs(neg_gradient / user.column_sizes()).max() / user.function.factor
         for user in varying.written
     ]
-    smooth = [each for each in varying.composites if _is_smooth(each)]
-    kinked = [each for each in varying.composites if not _is_smooth(each)]
+    smooth = [each for each in varying.composites if is_smooth(each.function)]
+    kinked = [each for each in varying.composites if not is_smooth(each.function)]
     gauges += [_mapped_gauge(each, neg_gradient) for each in kinked]
     if smooth and not (kinked or varying.norms or varying.written or l1.any()):
         move = _smoothed_move(smooth, l2, neg_gradient)
@@ -165,14 +164,6 @@ def estimate(problem: Problem, neg_gradient: Vector) -> tuple[float, bool]:
     ridge = (l2 > 0) & ~replace(varying, separable=replace(varying.separable, l2=0 * l2)).covered
     drift = problem.fitted(ridge * neg_gradient / np.where(ridge, 2 * l2, 1.0))
     return float(max(*gauges, _first_ridge(problem, drift))) or 1.0, not ridge.any()
-
-
-def _is_smooth(term: Composite[Mapped]) -> bool:
-    function = term.function
-    if isinstance(function, ShiftedNorm):
-        return False
-    has_kink = function.has_kink if isinstance(function, GeneralSum) else function.pieces.has_kink
-    return function.is_curved and not has_kink
 
 
 def _mapped_gauge(term: Composite[Mapped], gradient: Vector) -> float:

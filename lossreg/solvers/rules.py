@@ -2,12 +2,14 @@
 
 import numpy as np
 
+from lossreg.model.mapped import is_smooth
 from lossreg.model.problem import Problem
 from lossreg.solvers.descent.krylov import Krylov
 from lossreg.solvers.descent.solver import Descent
 from lossreg.solvers.homotopy.scope import Kind, as_path, kind_of
 from lossreg.solvers.homotopy.solver import Homotopy
 from lossreg.solvers.interior.solver import InteriorPoint
+from lossreg.solvers.lagrangian.column_screening import is_screened
 from lossreg.solvers.lagrangian.dual_ascent import DualAscent
 from lossreg.solvers.lagrangian.row_screening import RowScreening
 from lossreg.solvers.lagrangian.slope import Slope
@@ -54,7 +56,7 @@ def for_fit(problem: Problem, able: list[str], lam: float) -> list[str]:
 
 def for_path(problem: Problem, able: list[str], extent: Extent) -> list[str]:
     """An exact path is worth more than a grid, unless it takes far longer."""
-    able = _worth_trying(problem, able, _FEW_MAPPED_ROWS_ON_GRID)
+    able = _worth_trying(problem, able, is_grid=True)
     if extent.lambdas is not None and np.count_nonzero(extent.lambdas) < 2:
         able = [name for name in able if name not in _FOR_GRIDS]
     if Homotopy.name not in able or len(able) == 1:
@@ -69,7 +71,7 @@ def for_name(
     """A named solver, and what finishes its work unless the user has limited its steps."""
     if name == Homotopy.name and lam is None:
         # An exact path that cannot start becomes a grid.
-        return _worth_trying(problem, able, _FEW_MAPPED_ROWS_ON_GRID)
+        return _worth_trying(problem, able, is_grid=True)
     if name == Krylov.name:
         return [name, Descent.name, Lagrangian.name]
     if name == Descent.name and not has_options:
@@ -92,11 +94,11 @@ def suits_backend(problem: Problem) -> bool:
     return is_plain and problem.design.stored <= _BACKEND_ENTRIES
 
 
-def _worth_trying(problem: Problem, able: list[str], few_rows: int = _FEW_MAPPED_ROWS) -> list[str]:
+def _worth_trying(problem: Problem, able: list[str], is_grid: bool = False) -> list[str]:
     left_out = []
     if min(problem.n, problem.size) <= _SMALL_NEWTON:
         left_out.append(DualAscent.name)
-    if InteriorPoint.name in able and _tying_rows(problem) <= few_rows:
+    if InteriorPoint.name in able and not _suits_interior_point(problem, is_grid):
         left_out.append(InteriorPoint.name)
     if Simplex.name in able and not _suits_simplex(problem):
         left_out.append(Simplex.name)
@@ -109,11 +111,17 @@ def _suits_simplex(problem: Problem) -> bool:
     return is_tall and bool(problem.varying.separable.l1.any())
 
 
-def _tying_rows(problem: Problem) -> int:
-    """The rows of the linear constraints, and those of the penalties' maps with several entries."""
+def _suits_interior_point(problem: Problem, is_grid: bool) -> bool:
+    """It gains on many linear constraints, or rows of the penalties' maps with several entries.
+
+    Those without a kink cost a grid little, where its points share a working set of dense columns.
+    """
     terms = problem.fixed.composites + problem.varying.composites
+    if is_grid and is_screened(problem) and not problem.design.is_sparse:
+        terms = tuple(term for term in terms if not is_smooth(term.function))
     counts = (np.count_nonzero(term.matrix.count_nonzero(axis=1) > 1) for term in terms)
-    return len(problem.region.rows) + int(sum(counts))
+    rows = len(problem.region.rows) + int(sum(counts))
+    return rows > (_FEW_MAPPED_ROWS_ON_GRID if is_grid else _FEW_MAPPED_ROWS)
 
 
 def _is_slow_to_trace(problem: Problem, extent: Extent, has_rival: bool) -> bool:

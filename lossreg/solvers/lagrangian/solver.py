@@ -82,4 +82,5 @@ class Lagrangian(WarmStarted):
 
 def _has_compiled_loop(problem: Problem) -> bool:
     """A formula that may have kinks counts too: a KKT error holds for any of its subgradients."""
-    return suits_dense_loop(problem.n, problem.size) and is_piecewise(problem)
+    rows = sum(map(len, problem.mapped_terms(problem.fixed + problem.varying)))
+    return suits_dense_loop(rows, problem.size) and is_piecewise(problem)
