@@ -167,6 +167,13 @@ FITS = {
         squares,
         lambda b: cp.max(cp.abs(cp.diff(b, axis=0))),
     ),
+    "wide logistic linf": Fit(
+        labels,
+        (60, 300),
+        lambda p: lr.Logistic() + 2 * lr.Linf(),
+        logistic,
+        lambda b: 2 * cp.norm_inf(b),
+    ),
     "median lasso": Fit(
         regression,
         (500, 100),
@@ -204,6 +211,10 @@ def _contrast(loss: Any, p: int) -> Any:
     return (loss + lam * L1()).subject_to(lr.Linear(np.ones(p), 0, 0))
 
 
+def _simplex(loss: Any, p: int) -> Any:
+    return (loss + lam * L2()).subject_to(lr.Linear(np.ones(p), 1, 1), lr.Bounds(0))
+
+
 def _groups(loss: Any, p: int) -> Any:
     return loss + lam * lr.GroupLasso(np.arange(p) // 4)
 
@@ -213,6 +224,7 @@ _INSENSITIVE = lr.Loss.from_formula(lambda y, f: cp.pos(cp.abs(y - f) - 0.5))
 _IDENTITY_POISSON = lr.Loss.from_formula(lambda y, f: f - cp.multiply(y, cp.log(f)))
 _FUSION = L1().of(Differences())
 _SMALL = 500, 20
+_WIDE = 60, 400
 
 CVS = {
     "bounds": Cv(regression, _SMALL, lr.Squared(), _with(L1(), lr.Bounds(0))),
@@ -233,6 +245,15 @@ CVS = {
     "groups": Cv(labels, _SMALL, lr.Logistic(), _groups),
     "median groups": Cv(regression, _SMALL, lr.Absolute(), _groups),
     "hinge net": Cv(labels, _SMALL, lr.Hinge(), _with(lr.ElasticNet())),
+    "wide logistic ridge": Cv(labels, _WIDE, lr.Logistic(), _with(L2())),
+    "wide slope": Cv(regression, _WIDE, lr.Squared(), _with(lr.SortedL1())),
+    "wide berhu": Cv(regression, _WIDE, lr.Squared(), _with(_BERHU)),
+    "wide logistic contrast": Cv(labels, _WIDE, lr.Logistic(), _contrast),
+    "wide trend": Cv(regression, _WIDE, lr.Squared(), _with(L1().of(Differences(2)))),
+    "wide smooth lasso": Cv(regression, _WIDE, lr.Squared(), _with(L1() + L2().of(Differences()))),
+    "wide sparse fused": Cv(regression, _WIDE, lr.Squared(), _with(_FUSION + L1())),
+    "wide simplex": Cv(regression, _WIDE, lr.Squared(), _simplex),
+    "wide median groups": Cv(regression, _WIDE, lr.Absolute(), _groups),
     # A formula's own lasso is compared with that of the nearest built-in loss.
     "insensitive": Cv(regression, _SMALL, lr.Absolute(), lambda _, p: _INSENSITIVE + lam * L1()),
     "identity poisson": Cv(
@@ -280,6 +301,10 @@ def in_cvxpy(case: Fit, X: Matrix, y: Table) -> float:
     return cp.Problem(cp.Minimize(case.loss(y, f) + case.penalty(coef))).solve("CLARABEL")
 
 
+def best_fit(objective: Any, X: Matrix, y: Table) -> Any:
+    return objective.cv(X, y, n_jobs=1).best
+
+
 def runs(case: Fit | Cv, size: str) -> tuple[Callable[[], Any], Callable[[], Any]]:
     """Ours, and the run that it is compared with."""
     X, y = case.draw(*np.multiply(case.shape, SIZES[size]))
@@ -288,7 +313,7 @@ def runs(case: Fit | Cv, size: str) -> tuple[Callable[[], Any], Callable[[], Any
         ours = partial(objective.fit, X, y, fit_intercept=not sp.issparse(X))
         return ours, partial(in_cvxpy, case, X, y)
     objectives = case.objective(case.loss, X.shape[1]), case.loss + lam * L1()
-    return partial(objectives[0].cv, X, y, n_jobs=1), partial(objectives[1].cv, X, y, n_jobs=1)
+    return partial(best_fit, objectives[0], X, y), partial(best_fit, objectives[1], X, y)
 
 
 def scan(

@@ -125,3 +125,14 @@ def test_a_looser_tolerance_is_proven_by_the_same_solver():
     fit = objective.fit(X, Y, tol=1e-4, time_limit=60)
     assert fit.status == "optimal"
     assert [attempt.solver for attempt in fit.attempts] == ["interior_point"]
+
+
+@pytest.mark.parametrize("weight", [0.5, 50.0, 5000.0])
+def test_a_max_norm_on_wide_data_has_cvxpys_optimum_and_exact_ties(weight):
+    X, y = cliffs.labels(30, 120)
+    fit = (lr.Logistic() + weight * lr.Linf()).fit(X, y)
+    coef, intercept = cp.Variable(120), cp.Variable()
+    objective = cliffs.logistic(y, X @ coef + intercept) + weight * cp.norm_inf(coef)
+    assert fit.attempts == (("interior_point", None),) and fit.status == "optimal"
+    assert fit.objective == pytest.approx(cp.Problem(cp.Minimize(objective)).solve("CLARABEL"))
+    assert np.count_nonzero(np.abs(fit.coef) == np.abs(fit.coef).max()) >= 120 - 30

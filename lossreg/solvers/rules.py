@@ -11,6 +11,7 @@ from lossreg.solvers.homotopy.solver import Homotopy
 from lossreg.solvers.interior.solver import InteriorPoint
 from lossreg.solvers.lagrangian.column_screening import is_screened
 from lossreg.solvers.lagrangian.dual_ascent import DualAscent
+from lossreg.solvers.lagrangian.piecewise_form import max_norm_entries
 from lossreg.solvers.lagrangian.row_screening import RowScreening
 from lossreg.solvers.lagrangian.slope import Slope
 from lossreg.solvers.lagrangian.solver import Lagrangian
@@ -115,12 +116,15 @@ def _suits_interior_point(problem: Problem, is_grid: bool) -> bool:
     """It gains on many linear constraints, or rows of the penalties' maps with several entries.
 
     Those without a kink cost a grid little, where its points share a working set of dense columns.
+    On wide data, a single fit of a smooth loss must find most entries of a max norm on their kink.
     """
     terms = problem.fixed.composites + problem.varying.composites
     if is_grid and is_screened(problem) and not problem.design.is_sparse:
         terms = tuple(term for term in terms if not is_smooth(term.function))
     counts = (np.count_nonzero(term.matrix.count_nonzero(axis=1) > 1) for term in terms)
     rows = len(problem.region.rows) + int(sum(counts))
+    if not is_grid and problem.loss.pieces is None and problem.size > problem.n:
+        rows += max_norm_entries(problem)
     return rows > (_FEW_MAPPED_ROWS_ON_GRID if is_grid else _FEW_MAPPED_ROWS)
 
 

@@ -16,9 +16,10 @@ import scipy.sparse as sp
 
 from lossreg.arrays import Indices, Vector, clip
 from lossreg.clock import OutOfTimeError
+from lossreg.model.norms import MaxNorm
 from lossreg.model.problem import Problem
 from lossreg.model.separable import padded
-from lossreg.results.multipliers import Multipliers
+from lossreg.results.multipliers import Multipliers, neg_gradient_of, norm_subgradients
 from lossreg.results.solution import Solution
 from lossreg.semidefinite import is_thin
 from lossreg.solvers.interior.equations import Stack, is_banded
@@ -53,8 +54,9 @@ class InteriorPoint(WarmStarted):
             return reason
         if loss.pieces is None and (loss.is_coupled or not loss.is_differentiable):
             return "the loss is neither piecewise quadratic nor a sum of smooth terms"
-        if problem.fixed.norms or problem.varying.norms or problem.region.budgets:
-            return "it takes no limit on a penalty, and no norm of the coefficients but L1"
+        norms = problem.fixed.norms + problem.varying.norms
+        if problem.region.budgets or not all(isinstance(norm, MaxNorm) for norm in norms):
+            return "it takes no limit on a penalty, and no norm of the coefficients but L1 and Linf"
         if not is_piecewise(problem):
             return "a penalty is not piecewise quadratic"
         if problem.size > SIZE_LIMIT and not self._takes_all_columns:
@@ -107,8 +109,11 @@ class InteriorPoint(WarmStarted):
 
         def answer(x: Vector, multipliers: Vector) -> tuple[Solution, Multipliers]:
             of_loss, *of_terms, _ = stack.split(multipliers)
-            guess = Multipliers(np.append(of_loss, form.of_mapped(of_terms)), (), ())
-            return self._point(problem, lam, x), guess
+            u = np.append(of_loss, form.of_mapped(of_terms))
+            point, penalty = self._point(problem, lam, x), problem.penalty(lam)
+            neg_gradient = neg_gradient_of(problem, penalty, u)
+            norms = norm_subgradients(problem, penalty, point.theta, neg_gradient)
+            return point, Multipliers(u, (), norms)
 
         last = x, iterate.multipliers
         has_crossed = False

@@ -20,7 +20,7 @@ from lossreg.solvers.lagrangian.piecewise_form import ZERO, group_envelopes, gro
 from lossreg.solvers.lagrangian.semismooth import SemismoothNewton
 
 _MOST_COLUMNS = 1500  # It holds three dense matrices of this size.
-_FEW_COLUMNS = 200  # Beyond that, a wide X is better solved in the space of its rows.
+_FEW_COLUMNS = 500  # Beyond that, a wide X is better solved in the space of its rows.
 _NARROWEST = 1e-7  # Narrower widths need the more accurate update of ``Augmented.minimize``.
 _FLAT = 1e-11  # A gradient that counts as zero, relative to the objective's scale.
 _NEAR = 1e-9  # The distance from the proximal points at which the wide stages are done.

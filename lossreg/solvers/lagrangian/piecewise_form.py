@@ -79,6 +79,11 @@ def is_piecewise(problem: Problem) -> bool:
     return problem.is_known and all(map(_is_l1, problem.region.budgets))
 
 
+def max_norm_entries(problem: Problem) -> int:
+    """The number of entries of all the max norms, each of which is tied to a level."""
+    return sum(len(norm.weights) for norm in _max_norms(problem, problem.fixed + problem.varying))
+
+
 def piecewise_form(problem: Problem, lam: float) -> PiecewiseForm:
     region = problem.region
     penalty = problem.penalty(lam)

@@ -15,7 +15,7 @@ from lossreg.solvers.existence import require_feasible_budgets
 from lossreg.solvers.gap import in_time
 from lossreg.solvers.lagrangian.column_screening import is_screened, on_working_columns
 from lossreg.solvers.lagrangian.piecewise import suits_dense_loop
-from lossreg.solvers.lagrangian.piecewise_form import is_piecewise, on_kinks
+from lossreg.solvers.lagrangian.piecewise_form import is_piecewise, max_norm_entries, on_kinks
 from lossreg.solvers.lagrangian.piecewise_models import piecewise_models
 from lossreg.solvers.lagrangian.polish import NARROW, Schedule, minimize
 from lossreg.solvers.lagrangian.proximal_newton import FINEST_KKT, ProximalNewton
@@ -83,4 +83,6 @@ class Lagrangian(WarmStarted):
 def _has_compiled_loop(problem: Problem) -> bool:
     """A formula that may have kinks counts too: a KKT error holds for any of its subgradients."""
     rows = sum(map(len, problem.mapped_terms(problem.fixed + problem.varying)))
-    return suits_dense_loop(rows, problem.size) and is_piecewise(problem)
+    return is_piecewise(problem) and suits_dense_loop(
+        rows + max_norm_entries(problem), problem.size
+    )
