@@ -60,6 +60,16 @@ def test_cv_has_the_grid_and_the_errors_of_the_columns_themselves(loss, monkeypa
     assert len(cv.lambdas) > 51 and cv.best.status == "optimal"
 
 
+def test_several_responses_have_the_paths_that_each_has_alone():
+    X, y = wide_data(lr.Squared())
+    responses, ridge = np.column_stack([y, np.roll(y, 1)]), lr.Squared() + lam * L2()
+    path = ridge.path(X, responses)
+    assert row_space(path._problem, NO_LIMIT) is not None
+    for k, alone in enumerate(responses.T):
+        expected = ridge.path(X, alone).coefs_at(path.lambdas)
+        np.testing.assert_allclose(path.coefs[..., k], expected, atol=1e-6)
+
+
 def test_a_point_keeps_its_value_in_the_new_variables():
     path = (lr.Multinomial() + lam * L2()).path(*wide_data(lr.Multinomial()))
     theta, at = path._curve.points.theta(50), path.lambdas[50]

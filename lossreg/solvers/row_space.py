@@ -29,7 +29,7 @@ _MOST_SPREAD = 1e7  # In the scaled columns' sizes. The smallest lose this facto
 def is_wide_ridge(problem: Problem) -> bool:
     """Whether ``lam`` times an L2 term is the only penalty of a wide, dense X.
 
-    Least squares is left out, since its closed form makes the same decomposition.
+    Least squares of one response is left out, since its closed form makes the same decomposition.
     """
     varying, design = problem.varying, problem.design
     if problem.loss.is_lazy or problem.is_combinatorial or problem.bounds_gradient:
@@ -39,7 +39,7 @@ def is_wide_ridge(problem: Problem) -> bool:
     if not (problem.is_known and problem.region.is_everywhere and problem.fixed.is_nothing):
         return False
     is_wide = np.count_nonzero(varying.separable.l2 * design.rms) >= _WIDE * problem.n
-    return bool(is_wide) and problem.loss.least_squares is None
+    return bool(is_wide and (problem.loss.least_squares is None or problem.outputs))
 
 
 def row_space(problem: Problem, clock: Clock) -> Change | None:
