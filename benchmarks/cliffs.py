@@ -267,7 +267,7 @@ class CapError(BaseException):
 
 
 def timed(run: Callable[[], Any], cap: float) -> float:
-    """The CPU seconds, or infinity if it reaches the cap or warns. A short run is timed twice."""
+    """The CPU seconds, or infinity at the cap, a warning or a failure. Short runs are repeated."""
     seconds = _timed_once(run, cap)
     return min(seconds, _timed_once(run, cap)) if seconds < _REPEATED_BELOW else seconds
 
@@ -283,7 +283,7 @@ def _timed_once(run: Callable[[], Any], cap: float) -> float:
         with warnings.catch_warnings():
             warnings.simplefilter("error", AccuracyWarning)
             run()
-    except CapError:
+    except (CapError, cp.SolverError):
         return np.inf
     except AccuracyWarning as warning:
         print(f"    {warning}")
