@@ -21,8 +21,6 @@ FINEST = 1e-12  # Narrower widths are for multipliers far above the usual size, 
 _DAMPING = 1e-4  # Times the width, this keeps moves small along directions without curvature.
 _STEPS_PER_WIDTH = 40  # And two more for each coefficient, as a step may put just one on its kink.
 _MOST_FURTHER_STEPS = 400
-_IDLE = 4 * EPS  # A step that is so short, relative to the largest coefficient, is rounding error.
-_MOST_IDLE_STEPS = 3  # In a row.
 _NEGLIGIBLE_DECREASE = 1e-22
 _FLAT = 1e-4  # A length is exact if it leaves this share of the slope.
 _LONGEST_MOVE = 10.0  # Relative to the largest coefficient, plus 1.
@@ -123,7 +121,6 @@ class Augmented:
         Returns the greatest distance of a term from its proximal point.
         """
         damping = self.smooth(width)
-        idle_steps = 0
         for _ in range(self.most_steps):
             arguments = self._arguments(self.theta)
             gradient = self.linear.copy()
@@ -133,14 +130,8 @@ class Augmented:
             move = newton_move(curvatures, gradient, damping, self.movable, clock)
             moves = self._arguments(move)
             length = self._step_length(arguments, moves, -float(gradient @ move), move)
-            step = (1.0 if length is None else length) * move
-            self.theta = self.theta + step
+            self.theta = self.theta + (1.0 if length is None else length) * move
             if length is None or clock.expired or self.has_run_away:
-                break
-            is_idle = np.abs(step).max() <= _IDLE * np.abs(self.theta).max()
-            idle_steps = idle_steps + 1 if is_idle else 0
-            if idle_steps > _MOST_IDLE_STEPS:
-                moves = [np.zeros(len(z)) for z in arguments]
                 break
         else:
             arguments = self._arguments(self.theta)
