@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from lossreg.arrays import EPS, Indices, Matrix, Table, Vector, power_of_two
+from lossreg.arrays import EPS, Indices, Matrix, Table, Vector, power_of_two, reduce_tall
 from lossreg.model.bound_loss import RowSum
 from lossreg.model.composite import Composite
 from lossreg.model.mapped import Mapped, ShiftedNorm
@@ -26,6 +26,7 @@ from lossreg.solvers.homotopy.scope import Kind, kind_of
 
 _ROUNDING = 8 * EPS
 _MOST_CANCELLATION = 1e5  # A cumulative sum may lose no more than this factor of its precision.
+_EXACT, _NEARLY_DEPENDENT = 1e-13, 1e-8  # Singular values, relative to the largest.
 
 
 @dataclass(frozen=True, eq=False)
@@ -148,9 +149,23 @@ def _with_cumulative_sums(problem: Problem, center: Vector, T: Matrix) -> Change
         return None
     scale = power_of_two(rms)
     sums /= scale
+    is_trend = np.diff(T.indptr).max() > 2 and not problem.varying.separable.is_curved
+    if is_trend and _are_nearly_dependent(sums):
+        return None
     data = replace(problem.data, design=replace(design, matrix=sums, rms=rms / scale))
     summed = replace(problem, data=data, varying=problem.varying.in_units(1 / scale))
     return _translated(summed, _Triangular(center, T, scale))
+
+
+def _are_nearly_dependent(sums: Table) -> bool:
+    """Repeated sums of smooth columns, as spectra have, would defeat a penalty with a kink.
+
+    Exact dependence does no harm.
+    """
+    table = reduce_tall(sums, np.ones(len(sums)), np.zeros(len(sums)))
+    values = np.linalg.svdvals(table)
+    shares = values / values.max()
+    return bool(np.any((shares > _EXACT) & (shares < _NEARLY_DEPENDENT)))
 
 
 def _translated(problem: Problem, variables: _Triangular) -> Change | None:
