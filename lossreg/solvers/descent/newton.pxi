@@ -155,9 +155,15 @@ cdef class Newton(Point):
     cdef inline Outcome verdict(self) noexcept nogil:
         return PROVEN if self.kkt.is_bound else CONVERGED
 
-    cdef Outcome give_up(self) noexcept nogil:
-        """The model could not be minimized. Unless it is the loss itself, its step is undone."""
-        if not self.loss.is_quadratic:
+    cdef int give_up(self) except -1 nogil:
+        """The model could not be minimized. Unless it is the loss itself, its step is undone.
+
+        If the step stands, the gradient must follow it, since the next model is expanded there.
+        """
+        if self.loss.is_quadratic:
+            self.fit()
+            self.evaluate()
+        else:
             copy(self.size, self.line.start, self.theta)
         return EXHAUSTED if self.design.deadline.expired else STALLED
 
