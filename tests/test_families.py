@@ -134,7 +134,7 @@ def test_each_family_composes_and_is_cross_checked(loss, name):
         {"sample_weight": WEIGHT, "offset": OFFSET},
     )
     fit, compiled = objective.fit(sp.csr_array(X), y, **data), objective.compile(X, y, **data)
-    assert fit.solver in ("descent", "lagrangian", "slope") and fit.cross_check().ok
+    assert fit.solver in ("descent", "lagrangian", "proximal") and fit.cross_check().ok
     assert_proven(fit, compiled.problem.solve("CLARABEL"))
     np.testing.assert_allclose(compiled.coef.value, fit.coef, atol=1e-3)
     if isinstance(loss, Cox):

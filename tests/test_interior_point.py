@@ -73,7 +73,7 @@ def test_a_wide_x_whose_columns_are_in_order(loss, order, is_smooth):
     X, y = cliffs.regression(25, 300)
     X = np.cumsum(X, axis=1) / 10 if is_smooth else X
     y = np.sign(y) if loss == lr.Logistic() else y
-    fit = (loss + 2 * L1().of(Differences(order)) + 0.05 * L1()).fit(X, y)
+    fit = (loss + 2 * L1().of(Differences(order)) + 0.05 * L1()).fit(X, y, solver="interior_point")
     assert fit.attempts == (("interior_point", None),)
     D = cliffs.differences(300, order)
     typed = {Squared(): cliffs.squares, lr.Logistic(): cliffs.logistic}.get(loss, cliffs.absolute)
@@ -82,10 +82,11 @@ def test_a_wide_x_whose_columns_are_in_order(loss, order, is_smooth):
     )
 
 
-def test_a_wide_x_may_have_more_columns_than_a_dense_factor():
+@pytest.mark.parametrize("solver", ["interior_point", "proximal"])
+def test_a_wide_x_may_have_more_columns_than_a_dense_factor(solver):
     X, y = cliffs.labels(12, 6500)
-    fit = (lr.Logistic() + 3 * L1().of(Differences())).fit(X, y)
-    assert fit.attempts == (("interior_point", None),)
+    fit = (lr.Logistic() + 3 * L1().of(Differences())).fit(X, y, solver=solver)
+    assert fit.attempts == ((solver, None),)
     multipliers = np.cumsum((y / (1 + np.exp(y * (X @ fit.coef + fit.intercept)))) @ X)
     steps = np.diff(fit.coef)
     assert 0 < np.count_nonzero(steps) < 12 and np.abs(multipliers).max() < 3 + 1e-6
@@ -127,12 +128,13 @@ def test_a_looser_tolerance_is_proven_by_the_same_solver():
     assert [attempt.solver for attempt in fit.attempts] == ["interior_point"]
 
 
+@pytest.mark.parametrize("solver", ["interior_point", "proximal"])
 @pytest.mark.parametrize("weight", [0.5, 50.0, 5000.0])
-def test_a_max_norm_on_wide_data_has_cvxpys_optimum_and_exact_ties(weight):
+def test_a_max_norm_on_wide_data_has_cvxpys_optimum_and_exact_ties(weight, solver):
     X, y = cliffs.labels(30, 120)
-    fit = (lr.Logistic() + weight * lr.Linf()).fit(X, y)
+    fit = (lr.Logistic() + weight * lr.Linf()).fit(X, y, solver=solver)
     coef, intercept = cp.Variable(120), cp.Variable()
     objective = cliffs.logistic(y, X @ coef + intercept) + weight * cp.norm_inf(coef)
-    assert fit.attempts == (("interior_point", None),) and fit.status == "optimal"
+    assert fit.attempts == ((solver, None),) and fit.status == "optimal"
     assert fit.objective == pytest.approx(cp.Problem(cp.Minimize(objective)).solve("CLARABEL"))
     assert np.count_nonzero(np.abs(fit.coef) == np.abs(fit.coef).max()) >= 120 - 30

@@ -192,7 +192,7 @@ def test_slope_meets_the_kkt_conditions(loss, shape):
     sequence = np.linspace(1, 0.5, shape[1])
     objective = loss + lam * lr.SortedL1(sequence) + 0.1 * L2()
     path = objective.path(X, y, lambdas=[8, 6, 3, 0])
-    assert "by slope" in repr(path)
+    assert "by proximal" in repr(path)
     coef = path.coefs[2]
     f = X @ coef + path.intercepts[2]
     slopes = expit(f) - y if loss.classification else 2 * (f - y)

@@ -120,7 +120,7 @@ def test_every_penalty_and_constraint(loss, name):
     expected = optimum(X, lambda f: weight @ rows(f + offset), formula, limits, outputs=(3,))
     for form in [np.asarray, sp.csr_array]:
         assert_proven(fit := objective.fit(form(X), y, **data), expected)
-    assert fit.solver in ("descent", "lagrangian", "slope") and fit.cross_check().ok
+    assert fit.solver in ("descent", "lagrangian", "proximal") and fit.cross_check().ok
     f = cp.Constant(fit.decision_function(X, offset=offset))
     assert (weight @ loss.expr(y, f) + penalty.expr(cp.Constant(fit.coef))).value == pytest.approx(
         expected

@@ -199,7 +199,7 @@ def test_work_that_is_left_behind_is_cancelled():
 
 @pytest.mark.parametrize(
     ("objective", "solver"),
-    [(lr.Hinge() + 1e-3 * L2(), "dual_ascent"), (Squared() + 1e-3 * lr.SortedL1(), "slope")],
+    [(lr.Hinge() + 1e-3 * L2(), "dual_ascent"), (Squared() + 1e-3 * lr.SortedL1(), "proximal")],
 )
 def test_a_compiled_loop_keeps_to_the_time_limit(objective, solver, ticking_clock):
     A, y = noise(400, 280)

@@ -18,7 +18,7 @@ from lossreg.results.freedom import DegreesOfFreedom
 X, Y = noisy_data(1, 50, 8)
 FUSED, STEP = L1().of(Differences()), np.diff(np.eye(8), axis=0)
 SMOOTH = [loss for loss in LOSSES if loss not in PIECEWISE[3:]]
-NATIVE = "homotopy", "descent", "lagrangian", "slope", "interior_point"
+NATIVE = "homotopy", "descent", "lagrangian", "proximal", "interior_point"
 
 
 def ring(p):

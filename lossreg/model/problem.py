@@ -151,7 +151,7 @@ class Problem(ABC):
     def idle(self) -> Mask:
         """The coefficients of columns of zeros that nothing ties to others, and so stay at zero."""
         penalties = [self.fixed, self.varying, *(budget.penalty for budget in self.region.budgets)]
-        idle = (self.design.rms == 0) & ~self.region.rows.matrix.any(axis=0) & self.is_known
+        idle = (self.design.rms == 0) & ~self.region.in_rows & self.is_known
         for each in (each for penalty in penalties for each in penalty.composites):
             idle[each.matrix.indices] = False
         return idle

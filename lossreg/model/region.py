@@ -7,8 +7,9 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy.sparse as sp
 
-from lossreg.arrays import Table, Vector, clip, dense, power_of_two
+from lossreg.arrays import Mask, Matrix, Vector, clip, compact, power_of_two, scale_rows
 from lossreg.cvx import Expression, cp, of_table, opaque
 from lossreg.data.linear_map import LinearMap
 from lossreg.model.arguments import Argument, FunctionArgument
@@ -27,7 +28,7 @@ class Violation(NamedTuple):
     relative: float
 
 
-def linear_constraints(matrix: Table, lower: Vector, upper: Vector) -> Composite[Boxed]:
+def linear_constraints(matrix: Matrix, lower: Vector, upper: Vector) -> Composite[Boxed]:
     """``lower <= matrix @ theta <= upper``."""
     return Composite(Boxed.indicator(lower, upper), LinearMap(matrix))
 
@@ -67,13 +68,16 @@ class Region:
         high[:p] = np.minimum(high[:p], upper / self.units)
         return replace(self, lower=low, upper=high)
 
-    def with_rows(self, matrix: Table, lower: Vector, upper: Vector) -> "Region":
-        scaled = np.zeros((len(matrix), len(self.lower)))
-        scaled[:, : len(self.units)] = matrix * self.units
-        size = power_of_two(np.abs(scaled).max(axis=1))
+    def with_rows(self, matrix: Matrix, lower: Vector, upper: Vector) -> "Region":
+        """The rows are stored as a sparse matrix if most of their entries are zero."""
+        scaled = sp.csr_array(matrix, dtype=np.float64, copy=True)
+        scaled.data *= self.units[scaled.indices]
+        scaled.resize(scaled.shape[0], len(self.lower))
+        size = power_of_two(abs(scaled).max(axis=1).toarray())
         old = self.rows
+        matrix = scale_rows(1 / size, scaled)
         rows = linear_constraints(
-            np.vstack([old.matrix, scaled / size[:, None]]),
+            compact(sp.vstack([old.matrix, matrix]) if len(old) else matrix),
             np.append(old.function.lower, lower / size),
             np.append(old.function.upper, upper / size),
         )
@@ -86,7 +90,7 @@ class Region:
             reach = np.where(penalty.covered[: len(self.units)], 0.0, np.inf)
             region = self.with_bounds(-reach, reach)
             for each in penalty.composites:
-                matrix = dense(each.matrix)[:, : len(self.units)] / self.units
+                matrix = each.matrix[:, : len(self.units)] @ sp.diags_array(1 / self.units)
                 region = region.with_rows(matrix, *each.function.minimizers())
             return region
         unit = float(power_of_two(limit))
@@ -125,6 +129,11 @@ class Region:
     @cached_property
     def is_everywhere(self) -> bool:
         return self.is_box and bool(np.isinf(self.lower).all() and np.isinf(self.upper).all())
+
+    @property
+    def in_rows(self) -> Mask:
+        """The entries of ``theta`` that some linear constraint involves."""
+        return abs(self.rows.matrix).sum(axis=0) > 0
 
     @property
     def is_known(self) -> bool:

@@ -48,7 +48,7 @@ def has_shifts(problem: Problem) -> bool:
 
 def _constrained(problem: Problem) -> Mask:
     region = problem.region
-    is_held = np.isfinite(region.lower) | np.isfinite(region.upper) | region.rows.matrix.any(axis=0)
+    is_held = np.isfinite(region.lower) | np.isfinite(region.upper) | region.in_rows
     if region.functions:
         is_held[: problem.width] = True
     for budget in region.budgets:

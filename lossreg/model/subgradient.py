@@ -1,14 +1,17 @@
 """Choosing the slopes of the rows that sit on a kink of the loss."""
 
 import numpy as np
+import scipy.sparse as sp
 
-from lossreg.arrays import EPS, Matrix, Vector, clip, dense
+from lossreg.arrays import EPS, Matrix, Table, Vector, clip, dense
 from lossreg.clock import stop_if_cancelled
+from lossreg.model.chains import Chains
 from lossreg.model.pieces import ON_KINK
 from lossreg.model.problem import Problem
 from lossreg.semidefinite import is_thin, least_squares
 
 _ROUNDING = 1e-13  # Relative to the largest subgradient.
+_NEARLY_MET = 1e-7  # The same, for conditions that an inexact solution misses.
 _MOST_ROUNDS = 30
 _MOST_UNKNOWNS = 3000  # Of the dense least-squares problem.
 
@@ -27,7 +30,7 @@ def choose_subgradient(
 ) -> Vector:
     """Find subgradients ``u`` within their intervals with ``low <= u @ X <= high``, or nearly so.
 
-    The method is bounded least squares, on a growing set of the violated columns.
+    Except along chains, the method is bounded least squares on a growing set of violated columns.
     """
     slopes = np.clip(0.0, *intervals)
     on_kink = intervals[0] < intervals[1]
@@ -35,6 +38,10 @@ def choose_subgradient(
         return slopes
     rows = X[on_kink]
     of_others = np.where(on_kink, 0.0, slopes) @ X
+    along = _along_chains(rows, np.array(intervals)[:, on_kink], low - of_others, high - of_others)
+    if along is not None:
+        slopes[on_kink] = along
+        return slopes
     exact = low == high
     watched = exact.copy()
     if rows.shape[0] <= np.count_nonzero(exact) and (
@@ -74,3 +81,31 @@ def choose_subgradient(
         if not outside.any() or np.count_nonzero(watched) > _MOST_UNKNOWNS:
             break
     return slopes
+
+
+def _along_chains(rows: Matrix, intervals: Table, low: Vector, high: Vector) -> Vector | None:
+    """The same where all rows are on kinks, if most of them link neighbours along chains.
+
+    The other rows are chosen first, from the sums of the conditions over each chain. In a
+    degenerate case those sums do not suffice, and the result is None.
+    """
+    counts = rows.count_nonzero(axis=1) if sp.issparse(rows) else np.count_nonzero(rows, axis=1)
+    is_link = counts == 2
+    if 2 * np.count_nonzero(is_link) <= len(counts):
+        return None
+    rows = sp.csr_array(rows)
+    links, others = rows[is_link], rows[~is_link]
+    links.eliminate_zeros()
+    chains = Chains.of(links)
+    if chains is None:
+        return None
+    sums = chains.directions()
+    u = np.empty(len(counts))
+    u[~is_link] = choose_subgradient(
+        dense(others @ sums), tuple(intervals[:, ~is_link]), low @ sums, high @ sums
+    )
+    rest = u[~is_link] @ others
+    u[is_link] = chains.multipliers(intervals[:, is_link], low - rest, high - rest)
+    gradient = u @ rows
+    miss = np.abs(gradient - clip(gradient, low, high)).max()
+    return u if is_link.all() or miss <= _NEARLY_MET * np.abs(u).max() else None

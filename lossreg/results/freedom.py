@@ -101,7 +101,7 @@ class DegreesOfFreedom:
         rows = self.problem.region.rows
         values = rows.matrix @ theta
         slack = np.minimum(values - rows.function.lower, rows.function.upper - values)
-        return rows.matrix[slack <= _TOUCHING * (np.abs(rows.matrix) @ np.abs(theta))]
+        return dense(rows.matrix[slack <= _TOUCHING * (np.abs(rows.matrix) @ np.abs(theta))])
 
     def _rows_at_kinks(self, theta: Vector) -> Indices:
         problem = self.problem

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.linalg import null_space
 
-from lossreg.arrays import Indices, Mask, Table, Vector
+from lossreg.arrays import Indices, Mask, Table, Vector, dense
 from lossreg.data.labels import sorted_labels
 from lossreg.data.numbers import as_column, is_number, positive
 from lossreg.data.sample import require_rows
@@ -245,7 +245,7 @@ def _free_directions(problem: Problem, index: Indices) -> Table:
     """A basis of the moves of these entries that keep the equality constraints."""
     region = problem.region
     limits = region.rows.function
-    rows = region.rows.matrix[limits.lower == limits.upper][:, index]
+    rows = dense(region.rows.matrix[limits.lower == limits.upper][:, index])
     fixed = np.eye(len(index))[region.lower[index] == region.upper[index]]
     equations = np.vstack([rows, fixed])
     return null_space(equations, _DEPENDENT) if len(equations) else np.eye(len(index))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from lossreg.arrays import Indices, Matrix, dense, reduce_tall
+from lossreg.arrays import Indices, Matrix, dense, reduce_tall, scale_rows
 from lossreg.data.blocks import in_memory, is_dask
 from lossreg.data.dataset import Dataset, Preparation
 from lossreg.data.features import read_features_like
@@ -89,7 +89,7 @@ def on_new_rows(face: Face, sample: Sample) -> Face:
     rows = old.region.rows
     sizes = old.region.row_units
     if len(sizes):
-        matrix = sizes[:, None] * rows.matrix[:, : old.width] / units
+        matrix = scale_rows(sizes, rows.matrix[:, : old.width]) @ sp.diags_array(1 / units)
         region = region.with_rows(matrix, sizes * rows.function.lower, sizes * rows.function.upper)
     region = replace(region, arguments=old.region.arguments)
     new = replace(new, region=region, full_label=old.full_label)

@@ -31,10 +31,10 @@ from lossreg.solvers.grid import within_size
 from lossreg.solvers.homotopy.direction import along_directions
 from lossreg.solvers.homotopy.solver import Homotopy
 from lossreg.solvers.interface import Context, Solver
-from lossreg.solvers.lagrangian.slope import Slope
 from lossreg.solvers.lagrangian.solver import Lagrangian
 from lossreg.solvers.passes import Passes
 from lossreg.solvers.proof import certify
+from lossreg.solvers.proximal.solver import Proximal
 from lossreg.solvers.row_space import row_space
 from lossreg.solvers.settings import AUTO, Extent, Settings
 from lossreg.solvers.stored import Stored
@@ -82,7 +82,7 @@ class Chooser:
         def solvers() -> Iterator[Solver]:
             tried = []
             if problem.loss.is_differentiable:
-                for kind in (Descent, Slope, Lagrangian):
+                for kind in (Descent, Proximal, Lagrangian):
                     solver = kind(problem, chooser.context(clock))
                     if not solver.declines(lam):
                         tried.append(solver.name)

@@ -20,8 +20,8 @@ from lossreg.solvers.interface import Auto, Solver
 from lossreg.solvers.interior.solver import InteriorPoint
 from lossreg.solvers.lagrangian.dual_ascent import DualAscent
 from lossreg.solvers.lagrangian.row_screening import RowScreening
-from lossreg.solvers.lagrangian.slope import Slope
 from lossreg.solvers.lagrangian.solver import Lagrangian
+from lossreg.solvers.proximal.solver import Proximal
 from lossreg.solvers.simplex.solver import Simplex
 from lossreg.solvers.subsets.solver import BranchAndBound
 
@@ -43,9 +43,9 @@ _CONVEX = (
     Krylov,
     Descent,
     Simplex,
-    Slope,
     DualAscent,
     RowScreening,
+    Proximal,
     InteriorPoint,
     Lagrangian,
 )

@@ -14,6 +14,18 @@ cdef class ModelSolver(Storage):
         """Those of the rows of its terms, at the last minimizer. The mapped terms come first."""
         return np.empty(0)
 
+    def start_from(self, theta):
+        self.move_to(self.keep_doubles(theta, self.size))
+
+    def minimum(self, double lam, double goal):
+        """The minimizer where H and the linear term are zero, and its KKT error."""
+        cdef double[::1] linear = np.zeros(self.size), theta = np.zeros(self.size)
+        cdef double error
+        with nogil:
+            self.set_lam(lam)
+            error = self.minimize(&linear[0], goal, &theta[0])
+        return np.asarray(theta), error
+
     cdef int move_to(self, const double* theta) except -1 nogil:
         """Start from this point instead."""
 

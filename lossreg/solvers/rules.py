@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from lossreg.model.mapped import is_smooth
+from lossreg.model.composite import Composite
+from lossreg.model.mapped import Mapped, is_smooth
 from lossreg.model.problem import Problem
 from lossreg.solvers.descent.krylov import Krylov
 from lossreg.solvers.descent.solver import Descent
@@ -13,8 +14,8 @@ from lossreg.solvers.lagrangian.column_screening import is_screened
 from lossreg.solvers.lagrangian.dual_ascent import DualAscent
 from lossreg.solvers.lagrangian.piecewise_form import max_norm_entries
 from lossreg.solvers.lagrangian.row_screening import RowScreening
-from lossreg.solvers.lagrangian.slope import Slope
 from lossreg.solvers.lagrangian.solver import Lagrangian
+from lossreg.solvers.proximal.solver import Proximal
 from lossreg.solvers.settings import Extent
 from lossreg.solvers.simplex.solver import Simplex
 
@@ -36,7 +37,7 @@ _AFFORDABLE = 1.5e8  # The most operations that cv spends on knots: about 0.1 s.
 _SMALL = 5000  # With fewer entries, all the knots take no longer than a grid.
 _BACKEND_ENTRIES = 2_000_000
 # The name "lagrangian" includes the solvers of its special cases, which go first.
-_OF_MULTIPLIERS = Slope.name, DualAscent.name, RowScreening.name, Lagrangian.name
+_OF_MULTIPLIERS = DualAscent.name, RowScreening.name, Proximal.name, Lagrangian.name
 _FOR_GRIDS = Krylov.name, Simplex.name  # They gain by sharing their steps among its points.
 _SPECIAL_CASES = *_FOR_GRIDS, InteriorPoint.name, *_OF_MULTIPLIERS[:-1]
 
@@ -62,6 +63,9 @@ def for_path(problem: Problem, able: list[str], extent: Extent) -> list[str]:
         able = [name for name in able if name not in _FOR_GRIDS]
     if Homotopy.name not in able or len(able) == 1:
         return able
+    grid_will_do = extent.exact_paths is not None or extent.lambdas is not None
+    if grid_will_do and Proximal.name in able and _has_many_constraints(problem):
+        return able[1:]
     has_rival = not {Descent.name, Simplex.name, RowScreening.name}.isdisjoint(able)
     return able[1:] if _is_slow_to_trace(problem, extent, has_rival) else able
 
@@ -121,11 +125,22 @@ def _suits_interior_point(problem: Problem, is_grid: bool) -> bool:
     terms = problem.fixed.composites + problem.varying.composites
     if is_grid and is_screened(problem) and not problem.design.is_sparse:
         terms = tuple(term for term in terms if not is_smooth(term.function))
-    counts = (np.count_nonzero(term.matrix.count_nonzero(axis=1) > 1) for term in terms)
-    rows = len(problem.region.rows) + int(sum(counts))
+    rows = _mapped_rows(problem, terms)
     if not is_grid and problem.loss.pieces is None and problem.size > problem.n:
         rows += max_norm_entries(problem)
     return rows > (_FEW_MAPPED_ROWS_ON_GRID if is_grid else _FEW_MAPPED_ROWS)
+
+
+def _mapped_rows(problem: Problem, terms: tuple[Composite[Mapped], ...]) -> int:
+    """The linear constraints, and the rows of these terms that have several entries."""
+    counts = (np.count_nonzero(term.matrix.count_nonzero(axis=1) > 1) for term in terms)
+    return len(problem.region.rows) + int(sum(counts))
+
+
+def _has_many_constraints(problem: Problem) -> bool:
+    """Each such row adds to the order of an exact path's equations, and to its knots."""
+    terms = problem.fixed.composites + problem.varying.composites
+    return _mapped_rows(problem, terms) > _FEW_MAPPED_ROWS
 
 
 def _is_slow_to_trace(problem: Problem, extent: Extent, has_rival: bool) -> bool:

@@ -8,7 +8,7 @@ from typing import Any, final
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from lossreg.arrays import Table, Vector, dense
+from lossreg.arrays import Matrix, Vector, dense
 from lossreg.data.columns import Columns
 from lossreg.errors import InfeasibleError
 from lossreg.model.arguments import BoundsArgument, LinearArgument
@@ -86,14 +86,14 @@ class Linear(Constraint):
     def apply(self, problem: Problem) -> Problem:
         columns = problem.data.columns
         matrix = self._matrix(columns.base)
-        limits = (np.repeat(each, problem.design.outputs) for each in self._limits(len(matrix)))
-        region = problem.region.with_rows(dense(columns.for_each_output(matrix)), *limits)
+        limits = (np.repeat(each, problem.design.outputs) for each in self._limits(matrix.shape[0]))
+        region = problem.region.with_rows(columns.for_each_output(matrix), *limits)
         rows = slice(len(problem.region.rows), len(region.rows))
         return problem.within(region.with_argument(LinearArgument(rows)))
 
-    def _matrix(self, columns: Columns) -> Table:
+    def _matrix(self, columns: Columns) -> Matrix:
         if isinstance(self.A, Differences):  # A constraint is never standardized.
-            return dense(self.A.matrix(replace(columns, penalty_scale=None)))
+            return self.A.matrix(replace(columns, penalty_scale=None))
         by_name = isinstance(self.A, Mapping)
         by_column = np.array(list(self.A.values())) if by_name else np.array(self.A).T
         if not by_name and len(by_column) != len(columns):

@@ -140,15 +140,15 @@ def _rows(
 ) -> tuple[Between, Matrix]:
     """The linear constraints. One on fixed coefficients alone is checked here: ECOS rejects it."""
     rows = problem.region.rows
-    matrix = rows.matrix @ spread
+    matrix = sp.csr_array(rows.matrix @ spread)
     constant = rows.matrix @ held
     lower = rows.function.lower - constant
     upper = rows.function.upper - constant
-    live = matrix.any(axis=1)
+    live = matrix.count_nonzero(axis=1) > 0
     if np.any(np.maximum(lower, -upper)[~live] > FEASIBILITY * np.abs(constant[~live])):
         raise InfeasibleError.of(problem.label)
-    size = power_of_two(np.abs(matrix[live]).max(axis=1))
-    values = opaque(matrix[live] / size[:, None] @ variable) if live.any() else None
+    size = power_of_two(abs(matrix[live]).max(axis=1).toarray())
+    values = opaque(scale_rows(1 / size, matrix[live]) @ variable) if live.any() else None
     back = sp.csr_array(
         (1 / size, (np.flatnonzero(live), range(len(size)))), (len(live), len(size))
     )

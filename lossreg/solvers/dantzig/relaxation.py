@@ -115,7 +115,7 @@ def _relaxed(
         [dense(scale_rows(near.curvature, picked).T @ X), dense(picked[near.pinned]).T]
     )
     centre = -near.offset @ picked
-    matrix = np.vstack([gradients, widened(dense(X[rows])), widened(region.rows.matrix)])
+    matrix = np.vstack([gradients, widened(dense(X[rows])), widened(dense(region.rows.matrix))])
     leeway = (1 + _CANCELLATION) * thresholds[columns]
     lower = np.concatenate([centre - leeway, near.reach[0][rows], region.rows.function.lower])
     upper = np.concatenate([centre + leeway, near.reach[1][rows], region.rows.function.upper])

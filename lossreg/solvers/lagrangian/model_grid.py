@@ -1,6 +1,10 @@
-"""Descent's proximal Newton method for ``minimize L(X theta) + R(theta)``, with any penalty R whose
-quadratic models a ``ModelSolver`` minimizes. descent/tied.pxi says how a point is accepted.
+"""Grids for ``minimize L(X theta) + R(theta)``, with any penalty R that a ``ModelSolver`` takes.
+
+By convexity, the gap is at most the KKT error times the distance to the solution. A point is
+accepted once that is a small share of the tolerance, so it needs no certificate.
 """
+
+from abc import ABC, abstractmethod
 
 import numpy as np
 
@@ -13,64 +17,82 @@ from lossreg.solvers.descent import engine
 from lossreg.solvers.descent.blocks import whole_design
 from lossreg.solvers.descent.losses import compiled
 from lossreg.solvers.lagrangian.piecewise_form import on_kinks
-from lossreg.solvers.linalg.columns import columns_of
 from lossreg.solvers.model_solver import ModelSolver
 
 FINEST_KKT = 1e-10  # A smaller tolerance needs the gap, since rounding hides such KKT errors.
 _MOST_STEPS = 60
 _POINTS_AT_ONCE = 50
-_FALL = 0.4  # Points are solved for an objective that may fall to this share of the last.
+_RUN_RATIO = 0.25  # Points share an estimate of the objective down to this share of their lam.
 _MOST_ROUNDS = 30
+_GAP_SHARE = 0.1  # As in descent/tied.pxi.
+_MARGIN = 0.8  # It leaves room for the objective to fall, and for the point to grow.
 
 
-class ProximalNewton:
-    """If the model solver ``includes_loss``, the loss that is left for this method is zero."""
+def model_grid(
+    problem: Problem, models: ModelSolver, start: Vector, tol: float, clock: Clock
+) -> "ModelGrid":
+    kind = WholeObjective if models.includes_loss else ProximalNewton
+    return kind(problem, models, start, tol, clock)
 
-    def __init__(
-        self,
-        problem: Problem,
-        models: ModelSolver,
-        start: Vector,
-        tol: float,
-        clock: Clock,
-    ) -> None:
+
+class ModelGrid(ABC):
+    theta: Vector  # The last point, which is the best that was found if it is not proven.
+
+    def __init__(self, problem: Problem, models: ModelSolver, start: Vector, tol: float) -> None:
+        self.theta = start
+        self._next = start  # The best guess at the next solution.
+        self._models = models
         self._problem = problem
         self._aim = tol * problem.changeable_share
-        region = problem.region
-        self._penalty = engine.TiedPenalty(models, region.lower, region.upper, start)
-        deadline = Deadline(clock)
-        if models.includes_loss:
-            design, loss = _no_loss(problem.size, deadline)
-        else:
-            design, loss = whole_design(problem, deadline), compiled(problem.loss, deadline)
-        no_shifts = np.empty((0, 1), np.intp)
-        self._grid = engine.Grid(design, loss, self._penalty, False, no_shifts, start, _MOST_STEPS)
-        self._grid.expect(problem.size)
-
-    @property
-    def theta(self) -> Vector:
-        """The last point, which is the best that was found if it is not proven."""
-        return self._grid.point()
 
     def solve(self, lambdas: Vector) -> tuple[Table, bool]:
         """The proven points at some of the first values, and whether the next has failed."""
         lambdas = np.ascontiguousarray(lambdas[:_POINTS_AT_ONCE])
+        runs = []
+        has_failed = False
+        while len(lambdas) and not has_failed:
+            thetas, has_failed = self._run(lambdas[lambdas >= _RUN_RATIO * lambdas[0]])
+            runs.append(thetas)
+            lambdas = lambdas[len(thetas) :]
+        return np.vstack(runs), has_failed
+
+    def _run(self, lambdas: Vector) -> tuple[Table, bool]:
+        """The least objective is concave in ``lam``, so it usually falls no faster than that does.
+
+        Points at which it has fallen further are solved again.
+        """
+        share = _MARGIN * (lambdas[-1] / lambdas[0] if len(lambdas) > 1 and lambdas[0] else 1.0)
         for _ in range(_MOST_ROUNDS):
-            magnitude = _FALL * self._magnitude(self.theta, lambdas[0])
-            self._penalty.magnitude = magnitude
-            used, values, outcome = self._grid.solve(lambdas, self._aim, trusts_kkt=True)
-            solved = len(values) if outcome == engine.Outcome.PROVEN else len(values) - 1
-            thetas = np.zeros((solved, self._problem.size))
-            thetas[:, used] = values[:solved]
-            # The objective falls along a grid. Points where it fell too far are solved again.
-            count = solved
+            magnitude = share * self._magnitude(self._next, lambdas[0])
+            thetas, has_failed = self._points(lambdas, magnitude)
+            count = solved = len(thetas)
             while count and self._magnitude(thetas[count - 1], lambdas[count - 1]) < magnitude:
                 count -= 1
+            self._next = thetas[count] if count < solved else self.theta
             if count or not solved:
                 feasible = self._count_feasible(thetas[:count])
-                is_next_unproven = count == solved and outcome != engine.Outcome.PROVEN
-                return thetas[:feasible], feasible < count or is_next_unproven
+                return thetas[:feasible], feasible < count or (count == solved and has_failed)
         return thetas[:0], True
+
+    def multipliers(self, lam: float) -> Vector:
+        """Those of the mapped terms at the last point.
+
+        A term for which the model solver has none gets its gradient.
+        """
+        problem = self._problem
+        u = self._models.multipliers()
+        if not self._models.includes_loss:
+            u = np.append(problem.loss.gradient(problem.fitted(self.theta)), u)
+        count = 0
+        for term in problem.mapped_terms(problem.penalty(lam)):
+            count += len(term)
+            if count > len(u):
+                u = np.append(u, term.function.gradient(term.map @ self.theta))
+        return u
+
+    @abstractmethod
+    def _points(self, lambdas: Vector, magnitude: float) -> tuple[Table, bool]:
+        """As ``solve``, for an objective of this size."""
 
     def _magnitude(self, theta: Vector, lam: float) -> float:
         return self._problem.magnitude(self._problem.value(theta, float(lam)), None)
@@ -92,9 +114,57 @@ class ProximalNewton:
         return problem.region.is_box or problem.region.violation(theta).relative <= FEASIBILITY
 
 
-def _no_loss(size: int, deadline: Deadline) -> tuple[engine.Design, engine.Loss]:
-    """One row of zeros."""
-    first = np.zeros(size, np.intp)
-    design = engine.design_of(columns_of(np.zeros((1, 1))), first, first, 1, deadline)
-    zero = np.zeros(1)
-    return design, engine.PiecewiseLoss(np.ones(1), zero, zero, zero, zero, is_quadratic=True)
+class ProximalNewton(ModelGrid):
+    """Descent's method, in which the model solver minimizes each quadratic model of the loss."""
+
+    def __init__(
+        self, problem: Problem, models: ModelSolver, start: Vector, tol: float, clock: Clock
+    ) -> None:
+        super().__init__(problem, models, start, tol)
+        region = problem.region
+        self._penalty = engine.TiedPenalty(models, region.lower, region.upper, start)
+        deadline = Deadline(clock)
+        design, loss = whole_design(problem, deadline), compiled(problem.loss, deadline)
+        no_shifts = np.empty((0, 1), np.intp)
+        self._grid = engine.Grid(design, loss, self._penalty, False, no_shifts, start, _MOST_STEPS)
+        self._grid.expect(problem.size)
+
+    def _points(self, lambdas: Vector, magnitude: float) -> tuple[Table, bool]:
+        self._penalty.magnitude = magnitude
+        used, values, outcome = self._grid.solve(lambdas, self._aim, trusts_kkt=True)
+        self.theta = self._grid.point()
+        has_failed = outcome != engine.Outcome.PROVEN
+        thetas = np.zeros((len(values) - has_failed, self._problem.size))
+        thetas[:, used] = values[: len(thetas)]
+        return thetas, has_failed
+
+
+class WholeObjective(ModelGrid):
+    """The model solver includes the loss, so that its minimizer is the solution."""
+
+    def __init__(
+        self, problem: Problem, models: ModelSolver, start: Vector, tol: float, clock: Clock
+    ) -> None:
+        super().__init__(problem, models, start, tol)
+        self._clock = clock
+        models.start_from(start)
+
+    def _points(self, lambdas: Vector, magnitude: float) -> tuple[Table, bool]:
+        thetas = np.empty((len(lambdas), self._problem.size))
+        for k, lam in enumerate(lambdas.tolist()):
+            if self._clock.expired or not self._minimize(lam, _GAP_SHARE * self._aim * magnitude):
+                return thetas[:k], True
+            thetas[k] = self.theta
+        return thetas, False
+
+    def _minimize(self, lam: float, allowed_gap: float) -> bool:
+        distance = 1 + np.abs(self.theta).sum()
+        for _ in range(_MOST_ROUNDS):
+            theta, error = self._models.minimum(lam, _MARGIN * allowed_gap / distance)
+            distance = 1 + np.abs(theta).sum()
+            if not np.isfinite(distance):
+                return False
+            self.theta = theta
+            if error * distance <= allowed_gap or not np.isfinite(error):
+                return bool(np.isfinite(error))
+        return False

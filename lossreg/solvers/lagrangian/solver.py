@@ -3,25 +3,26 @@
 It is the polish, started with wide zones of smoothing. See docs/multipliers.md.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
+from lossreg.arrays import Vector
 from lossreg.model.problem import Problem
 from lossreg.results.certificate import with_bound
 from lossreg.results.solution import Solution
 from lossreg.solvers.existence import require_feasible_budgets
 from lossreg.solvers.gap import in_time
 from lossreg.solvers.lagrangian.column_screening import is_screened, on_working_columns
+from lossreg.solvers.lagrangian.model_grid import FINEST_KKT, ModelGrid, model_grid
 from lossreg.solvers.lagrangian.piecewise import suits_dense_loop
 from lossreg.solvers.lagrangian.piecewise_form import is_piecewise, max_norm_entries, on_kinks
 from lossreg.solvers.lagrangian.piecewise_models import piecewise_models
 from lossreg.solvers.lagrangian.polish import NARROW, Schedule, minimize
-from lossreg.solvers.lagrangian.proximal_newton import FINEST_KKT, ProximalNewton
 from lossreg.solvers.lagrangian.warm_start import FromStart, Start, WarmStarted
 from lossreg.solvers.lagrangian.working_columns import GridOnWorkingColumns, can_check_columns
-from lossreg.solvers.model_solver import ModelSolver
 
 _COLD = [1e-1, 1e-2, 1e-3, 1e-4, *NARROW]
 _WARM = [1e-3, 1e-5, *NARROW[2:]]
@@ -37,20 +38,20 @@ class Lagrangian(WarmStarted):
         return on_working_columns(self._on_columns, start, self.tol, self.clock)
 
     def _grid_solver(self, highest: float, lowest: float) -> FromStart | None:
-        problem, tol, clock = self.problem, self.tol, self.clock
-        if is_screened(problem):
-            if not (is_piecewise(problem) and can_check_columns(problem)):
-                return None
-            return partial(GridOnWorkingColumns, problem, self._models, tol=tol, clock=clock)
-        models = self._models(problem, highest, lowest)
-        if models is None:
+        problem = self.problem
+        if not is_screened(problem):
+            return self._grid_of(problem, highest, lowest)
+        if not (is_piecewise(problem) and can_check_columns(problem)):
             return None
-        return partial(ProximalNewton, problem, models, tol=tol, clock=clock)
+        return partial(GridOnWorkingColumns, problem, self._grid_of, clock=self.clock)
 
-    def _models(self, problem: Problem, highest: float, lowest: float) -> ModelSolver | None:
+    def _grid_of(
+        self, problem: Problem, highest: float, lowest: float
+    ) -> Callable[[Vector], ModelGrid] | None:
         if not _has_compiled_loop(problem):
             return None
-        return piecewise_models(problem, highest, lowest, self.clock)
+        models = piecewise_models(problem, highest, lowest, self.clock)
+        return partial(model_grid, problem, models, tol=self.tol, clock=self.clock)
 
     def _has_compiled_grid(self) -> bool:
         return not is_screened(self.problem) and _has_compiled_loop(self.problem)
@@ -62,7 +63,7 @@ class Lagrangian(WarmStarted):
         is_smooth = problem.loss.is_differentiable and not problem.region.budgets
         if is_smooth and self.tol >= FINEST_KKT and _has_compiled_loop(problem):
             models = piecewise_models(problem, lam, lam, self.clock)
-            newton = ProximalNewton(problem, models, theta, self.tol, self.clock)
+            newton = model_grid(problem, models, theta, self.tol, self.clock)
             proven, _ = newton.solve(np.array([lam]))
             if len(proven):
                 point = replace(point, theta=on_kinks(problem, proven)[0])

@@ -5,6 +5,7 @@ at zero. That takes one product with X to check, and no duality gap.
 """
 
 from collections.abc import Callable
+from typing import Protocol
 
 import numpy as np
 
@@ -14,11 +15,18 @@ from lossreg.model.problem import Problem
 from lossreg.model.restriction import restrict
 from lossreg.results.multipliers import neg_gradient_of
 from lossreg.solvers.lagrangian.column_screening import widened
-from lossreg.solvers.lagrangian.proximal_newton import ProximalNewton
-from lossreg.solvers.model_solver import ModelSolver
 
-# For a working set's problem, between two values of lam. None if it has too many columns.
-Models = Callable[[Problem, float, float], ModelSolver | None]
+
+class CompiledGrid(Protocol):
+    """What ``ModelGrid`` does."""
+
+    def solve(self, lambdas: Vector) -> tuple[Table, bool]: ...
+
+    def multipliers(self, lam: float) -> Vector: ...
+
+
+# For a problem between two values of lam: what makes its grid from a start, unless it is too large.
+Grids = Callable[[Problem, float, float], Callable[[Vector], CompiledGrid] | None]
 
 
 def can_check_columns(problem: Problem) -> bool:
@@ -35,12 +43,9 @@ def can_check_columns(problem: Problem) -> bool:
 class GridOnWorkingColumns:
     """A working set lasts until some other column would enter."""
 
-    def __init__(
-        self, problem: Problem, models: Models, start: Vector, tol: float, clock: Clock
-    ) -> None:
+    def __init__(self, problem: Problem, grids: Grids, start: Vector, clock: Clock) -> None:
         self._problem = problem
-        self._models = models
-        self._tol = tol
+        self._grids = grids
         self._clock = clock
         # The last point that was found, which may lack a column, and the negative gradient there.
         self._theta = start
@@ -58,19 +63,16 @@ class GridOnWorkingColumns:
 
     def _on_one_set(self, used: Mask, lambdas: Vector) -> tuple[list[Vector], bool]:
         part = restrict(self._problem, used)
-        models = self._models(part.problem, float(lambdas[0]), float(lambdas[-1]))
-        if models is None:
+        from_start = self._grids(part.problem, float(lambdas[0]), float(lambdas[-1]))
+        if from_start is None:
             return [], True
-        start = self._theta[part.places]
-        newton = ProximalNewton(part.problem, models, start, self._tol, self._clock)
+        grid = from_start(self._theta[part.places])
         thetas: list[Vector] = []
         for lam in lambdas.tolist():
-            found, _ = newton.solve(np.array([lam]))
+            found, _ = grid.solve(np.array([lam]))
             if not len(found):
                 return thetas, True
-            u = models.multipliers()
-            if not models.includes_loss:
-                u = np.append(part.problem.loss.gradient(part.problem.fitted(found[0])), u)
+            u = grid.multipliers(lam)
             self._theta = part.lift(found[0])
             self._neg_gradient = neg_gradient_of(self._problem, self._problem.penalty(lam), u)
             if not self._are_others_held(used, lam):

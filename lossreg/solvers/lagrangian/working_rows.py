@@ -14,8 +14,8 @@ from lossreg.clock import Clock
 from lossreg.model.pieces import Pieces
 from lossreg.model.problem import Problem
 from lossreg.solvers.lagrangian.augmented import SomeRows
+from lossreg.solvers.lagrangian.model_grid import model_grid
 from lossreg.solvers.lagrangian.piecewise_models import piecewise_models
-from lossreg.solvers.lagrangian.proximal_newton import ProximalNewton
 
 _FEWEST_ROWS = 600
 _ROWS_PER_COLUMN = 15
@@ -65,7 +65,7 @@ class GridOnWorkingRows:
         slopes[is_kept] = 0.0
         some = some_rows(problem, np.flatnonzero(is_kept), slopes @ problem.design)
         models = piecewise_models(problem, lambdas[0], lambdas[-1], self._clock, some)
-        newton = ProximalNewton(problem, models, start, self._tol, self._clock)
+        newton = model_grid(problem, models, start, self._tol, self._clock)
         thetas: list[Vector] = []
         has_failed = False
         while len(thetas) < len(lambdas) and not has_failed:

@@ -1,14 +1,6 @@
-from lossreg.arrays import Indices, Table, Vector
 from lossreg.solvers.deadline import Deadline
 from lossreg.solvers.model_solver import ModelSolver
+from lossreg.solvers.proximal.operators import Operator
 
 class ProximalGradient(ModelSolver):
-    def __init__(
-        self,
-        sequence: Vector,
-        order: Indices,
-        scale: Vector,
-        factors: tuple[float, float],
-        ridges: Table,
-        deadline: Deadline,
-    ) -> None: ...
+    def __init__(self, operator: Operator, most_steps: int, deadline: Deadline) -> None: ...

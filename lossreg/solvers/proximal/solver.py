@@ -1,85 +1,91 @@
-"""Proximal Newton for SLOPE: ``minimize L(X theta) + L2 terms + a sorted L1 norm``, for a smooth L.
+"""A solver for ``minimize L(X theta) + g(theta)``, where g has an exact proximal operator.
 
-The KKT condition is that minus the smooth part's gradient is a subgradient of the norm. That norm
-has a slight kink wherever two coefficients have the same size. A line search would stop at each of
-them, whereas a proximal gradient step on the quadratic model passes any number.
+The KKT condition is that the solution is its own proximal gradient step. One such step passes any
+number of g's kinks, and its Jacobian ties the coefficients that the penalty has made equal. So the
+work depends on the number of distinct values, and not on the rows of D or of the order constraints.
 """
 
-from functools import partial
+from collections.abc import Callable
+from functools import cached_property, partial
 
 import numpy as np
 
-from lossreg.clock import Clock
+from lossreg.arrays import Vector
 from lossreg.model.problem import Problem
 from lossreg.model.sorted_norm import SortedNorm
 from lossreg.model.ties import tied
 from lossreg.results.certificate import with_bound
 from lossreg.results.solution import Solution
-from lossreg.solvers.deadline import Deadline
 from lossreg.solvers.gap import in_time
 from lossreg.solvers.lagrangian.column_screening import is_screened, on_working_columns
-from lossreg.solvers.lagrangian.proximal import ProximalGradient
-from lossreg.solvers.lagrangian.proximal_newton import ProximalNewton
 from lossreg.solvers.lagrangian.warm_start import FromStart, Start, WarmStarted
 from lossreg.solvers.lagrangian.working_columns import GridOnWorkingColumns, can_check_columns
-from lossreg.solvers.model_solver import ModelSolver
+from lossreg.solvers.proximal.form import Form, NoOperatorError
+from lossreg.solvers.proximal.methods import InTurn, by_gradient_steps, methods_for
 
-_MOST_COLUMNS = 4000  # Of a working set, whose Hessian is dense.
+_FEW_COLUMNS = 100
+_ROWS_PER_COLUMN = 2
+_DENSE_GAIN = 20  # The equations may have so many times the entries that X stores.
 
 
-class Slope(WarmStarted):
-    name = "slope"
+class Proximal(WarmStarted):
+    name = "proximal"
 
     def declines(self, lam: float | None) -> str | None:
         problem = self.problem
-        norms = problem.fixed.norms + problem.varying.norms
-        if len(norms) != 1 or not isinstance(norms[0], SortedNorm):
-            return "it is for a penalty with one SortedL1 term, and no other norm"
         if reason := super().declines(lam):
             return reason
-        if not problem.loss.is_differentiable:
-            return "the loss has a kink, so it is not differentiable"
-        if not problem.region.is_everywhere:
-            return "it takes no constraints"
-        penalty = problem.penalty(1.0 if lam is None else lam)
-        if penalty.composites or penalty.separable.l1.any():
-            return "it takes no other penalty than L2"
+        n, p = problem.design.shape
+        norms = problem.fixed.norms + problem.varying.norms
+        # The method of multipliers has no compiled loop for a sorted norm.
+        has_rival = not any(isinstance(norm, SortedNorm) for norm in norms)
+        if has_rival and p <= min(n, _FEW_COLUMNS):
+            return "on so few columns, the method of multipliers is quicker"
+        if has_rival and min(n, p) ** 2 > _DENSE_GAIN * problem.design.stored:
+            return "X is too sparse for its dense equations"
+        if problem.loss.closed_edges is not None:
+            return "the loss bounds the fitted values"
+        try:
+            methods = methods_for(problem, self._form)
+        except NoOperatorError as error:
+            return str(error)
+        if not (methods or self._is_screened):
+            return "neither of its methods takes this loss with these constraints, at this size"
+        if has_rival and n > _ROWS_PER_COLUMN * p and by_gradient_steps not in methods:
+            return "on so many rows, it takes no loss with a kink and no general linear constraint"
         return None
 
+    @cached_property
+    def _form(self) -> Form:
+        return Form(self.problem)
+
+    @cached_property
+    def _is_screened(self) -> bool:
+        """A chain has no multipliers that would show which columns a working set lacks."""
+        problem = self.problem
+        return self._form.chains is None and is_screened(problem) and can_check_columns(problem)
+
     def _solve_from(self, start: Start) -> Solution:
+        if not self._is_screened:
+            return self._on_columns(start)
         return on_working_columns(self._on_columns, start, self.tol, self.clock)
 
     def _grid_solver(self, highest: float, lowest: float) -> FromStart | None:
-        problem, tol, clock = self.problem, self.tol, self.clock
-        if is_screened(problem) and can_check_columns(problem):
-            return partial(GridOnWorkingColumns, problem, self._models, tol=tol, clock=clock)
-        models = self._models(problem, highest, lowest)
-        if models is None:
-            return None
-        return partial(ProximalNewton, problem, models, tol=tol, clock=clock)
+        if not self._is_screened:
+            return self._grid_of(self.problem)
+        return partial(GridOnWorkingColumns, self.problem, self._grid_of, clock=self.clock)
 
-    def _models(self, problem: Problem, highest: float, lowest: float) -> ModelSolver | None:
-        return _sorted_models(problem, self.clock) if problem.size <= _MOST_COLUMNS else None
+    def _grid_of(self, problem: Problem, *_: float) -> Callable[[Vector], InTurn] | None:
+        form = self._form if problem is self.problem else Form(problem)
+        if not methods_for(problem, form):
+            return None
+        return partial(InTurn, problem, form, tol=self.tol, clock=self.clock)
 
     def _on_columns(self, start: Start) -> Solution:
         problem, lam, theta, *_ = start
-        if (models := self._models(problem, lam, lam)) is not None:
-            newton = ProximalNewton(problem, models, theta, self.tol, self.clock)
-            newton.solve(np.array([lam]))
-            theta = newton.theta
+        if (from_start := self._grid_of(problem)) is not None:
+            grid = from_start(theta)
+            grid.solve(np.array([lam]))
+            theta = grid.theta
         point = Solution(problem, lam, tied(problem, problem.penalty(lam), theta), self.name)
         return in_time(with_bound, point, self.clock)
-
-
-def _sorted_models(problem: Problem, clock: Clock) -> ModelSolver:
-    """Proximal gradient steps on the weighted coefficients, with the penalized ones first."""
-    fixed, varying = problem.fixed, problem.varying
-    (norm,) = fixed.norms + varying.norms
-    assert isinstance(norm, SortedNorm)
-    order = np.argsort(~norm.covered, kind="stable")
-    sequence = norm.sequence[: np.count_nonzero(norm.covered)]
-    usual_weight = np.median(norm.weights[norm.covered]) if len(sequence) else 1.0
-    scale = np.where(norm.covered, norm.weights, usual_weight)[order]
-    factors = (0.0, 1.0) if varying.norms else (1.0, 0.0)
-    ridges = 2 * np.stack([fixed.separable.l2[order], varying.separable.l2[order]]) / scale**2
-    return ProximalGradient(sequence, order, scale, factors, ridges, Deadline(clock))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lossreg.arrays import Mask, Vector
+from lossreg.arrays import Mask, Vector, dense
 from lossreg.clock import NO_LIMIT, Clock
 from lossreg.errors import InfeasibleError
 from lossreg.model.problem import Problem
@@ -66,9 +66,10 @@ def _is_plainly_infeasible(problem: Problem) -> bool:
     """Whether the bounds keep some linear constraint out of reach."""
     region = problem.region
     rows = region.rows
+    matrix = dense(rows.matrix)
     with np.errstate(invalid="ignore"):
         ends = np.nan_to_num(
-            [rows.matrix * region.lower, rows.matrix * region.upper], posinf=np.inf, neginf=-np.inf
+            [matrix * region.lower, matrix * region.upper], posinf=np.inf, neginf=-np.inf
         )
     low, high = ends.min(axis=0).sum(axis=1), ends.max(axis=0).sum(axis=1)
     slack = FEASIBILITY * np.abs(np.where(np.isfinite(ends), ends, 0.0)).sum(axis=(0, 2))

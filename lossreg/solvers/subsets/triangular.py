@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from lossreg.arrays import Indices, Vector
+from lossreg.arrays import Indices, Vector, dense
 from lossreg.clock import Clock
 from lossreg.memory import require_memory
 from lossreg.solvers.subsets.candidates import Candidates, Incumbent, Incumbents
@@ -37,7 +37,7 @@ def relaxation(candidates: Candidates) -> Squares:
     rows = problem.region.rows
     is_equation = rows.function.lower == rows.function.upper
     weight = _EQUATION_WEIGHT * squares.lengths.max()
-    X = np.vstack([squares.X, ridge, weight * rows.matrix[is_equation]])
+    X = np.vstack([squares.X, ridge, weight * dense(rows.matrix[is_equation])])
     target = np.concatenate(
         [squares.target, np.zeros(len(ridge)), weight * rows.function.lower[is_equation]]
     )

@@ -1,0 +1,106 @@
+"""The two compiled methods for a problem in the form ``h(A @ theta) + g(theta)``.
+
+Proximal gradient steps are the quicker on tall data, unless the columns are nearly dependent. The
+proximal point method is the quicker on wide data, and is not slowed by such columns.
+"""
+
+import functools
+from collections.abc import Callable
+
+import numpy as np
+
+from lossreg.arrays import Table, Vector, stack_rows
+from lossreg.clock import Clock
+from lossreg.model.pieces import Pieces
+from lossreg.model.problem import Problem
+from lossreg.model.sorted_norm import SortedNorm
+from lossreg.solvers.deadline import Deadline
+from lossreg.solvers.lagrangian.model_grid import ModelGrid, ProximalNewton, WholeObjective
+from lossreg.solvers.linalg.columns import columns_of
+from lossreg.solvers.proximal.form import Form, table_of
+from lossreg.solvers.proximal.gradient import ProximalGradient
+from lossreg.solvers.proximal.operators import Operator
+from lossreg.solvers.proximal.proximal_point import ProximalPoint
+
+_LARGEST_MATRIX = 4000  # The order of a dense Hessian, or of the dual's Newton equations.
+_MOST_GRADIENT_STEPS = 5000
+_SLACK = 1e-12  # By which a linear constraint may be off, relative to a coefficient's size.
+
+Method = Callable[[Problem, Form, Vector, float, Clock], ModelGrid]
+
+
+def methods_for(problem: Problem, form: Form) -> list[Method]:
+    """Those that can take it, with the quicker first."""
+    loss = problem.loss
+    n, p = problem.design.shape
+    takes_points = not loss.is_coupled and min(n, p) <= _LARGEST_MATRIX
+    if not loss.is_differentiable or form.other_rows.any() or p > _LARGEST_MATRIX:
+        return [by_proximal_points] if takes_points else []
+    # A line search would stop at each of a sorted norm's many slight kinks.
+    if not takes_points or isinstance(form.norm, SortedNorm):
+        return [by_gradient_steps]
+    return [by_gradient_steps, by_proximal_points] if n > p else [by_proximal_points]
+
+
+class InTurn:
+    """A grid by the first method. If that fails, the next one goes on from its last point."""
+
+    def __init__(
+        self, problem: Problem, form: Form, start: Vector, tol: float, clock: Clock
+    ) -> None:
+        first, *self._later = methods_for(problem, form)
+        self._begin = lambda method, theta: method(problem, form, theta, tol, clock)
+        self._grid: ModelGrid = self._begin(first, start)
+
+    @property
+    def theta(self) -> Vector:
+        return self._grid.theta
+
+    def multipliers(self, lam: float) -> Vector:
+        return self._grid.multipliers(lam)
+
+    def solve(self, lambdas: Vector) -> tuple[Table, bool]:
+        thetas, has_failed = self._grid.solve(lambdas)
+        if not (has_failed and self._later):
+            return thetas, has_failed
+        self._grid = self._begin(self._later.pop(0), self.theta)
+        return (thetas, False) if len(thetas) else self.solve(lambdas)
+
+
+def by_gradient_steps(
+    problem: Problem, form: Form, start: Vector, tol: float, clock: Clock
+) -> ModelGrid:
+    """One step for each row of X costs about as much as a point of the other method."""
+    steps = _MOST_GRADIENT_STEPS
+    if by_proximal_points in methods_for(problem, form):
+        steps = min(problem.n, steps)
+    models = ProximalGradient(form.operator(), steps, Deadline(clock))
+    return ProximalNewton(problem, models, start, tol, clock)
+
+
+def by_proximal_points(
+    problem: Problem, form: Form, start: Vector, tol: float, clock: Clock
+) -> ModelGrid:
+    loss, rows = problem.loss, problem.region.rows
+    n = problem.design.shape[0]
+    count = n + np.count_nonzero(form.other_rows)
+    pieces = loss.pieces or Pieces([], [0.0], [0.0])
+    tables = np.zeros((2, count, len(pieces.slopes), 3))
+    tables[..., 0] = np.inf
+    tables[0, :n] = table_of(pieces, n)
+    lower = np.append(np.full(n, -np.inf), rows.function.lower[form.other_rows])
+    upper = np.append(np.full(n, np.inf), rows.function.upper[form.other_rows])
+    has_kink = np.ones(count, bool)
+    has_kink[:n] = functools.reduce(np.logical_or, pieces.kinks, False)
+    models = ProximalPoint(
+        columns_of(stack_rows([problem.design.matrix, rows.matrix[form.other_rows]])),
+        Operator(tables, lower, upper),
+        form.operator(),
+        np.append(loss.weight, np.full(count - n, loss.weight.sum())),
+        has_kink,
+        n,
+        None if loss.pieces else np.errstate(all="ignore")(loss.derivatives),
+        _SLACK * float(problem.region.extent.min()),
+        Deadline(clock),
+    )
+    return WholeObjective(problem, models, start, tol, clock)

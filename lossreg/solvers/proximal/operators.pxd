@@ -1,0 +1,29 @@
+from lossreg.solvers.lagrangian.envelopes cimport Piece
+from lossreg.solvers.linalg.storage cimport Storage
+
+
+cdef class Operator(Storage):
+    cdef readonly Py_ssize_t size
+    cdef Py_ssize_t length  # The pieces of each entry's function.
+    cdef const Piece* fixed
+    cdef const Piece* varying
+    cdef Piece* pieces
+    cdef const double* lower
+    cdef const double* upper
+    cdef double* metric
+    cdef double* stiffness
+    cdef double* rates  # The derivative of each entry by its own pull. It is zero on a kink.
+
+    # Column k of the Jacobian's factor has ``values`` in ``entries``, from starts[k] to the next.
+    cdef Py_ssize_t rank
+    cdef Py_ssize_t* starts
+    cdef Py_ssize_t* entries
+    cdef double* values
+
+    cdef void set_lam(self, double lam) noexcept nogil
+    cdef void set_stiffness(self, double stiffness) noexcept nogil
+    cdef void apply(self, const double* pull, double* x) noexcept nogil
+    cdef void differentiate(self, const double* x) noexcept nogil
+    cdef void add_product(self, const double* move, double* out) noexcept nogil
+    cdef double curvature_along(self, const double* move) noexcept nogil
+    cdef const Piece* piece_at(self, Py_ssize_t j, double x) noexcept nogil

@@ -1,0 +1,49 @@
+from lossreg.arrays import Indices, Table, Vector
+
+class Operator:
+    size: int
+    def __init__(self, tables: Table, lower: Vector, upper: Vector) -> None: ...
+    def at(self, lam: float, stiffness: float, pull: Vector) -> tuple[Vector, Vector, Table]: ...
+
+class Chain(Operator):
+    def __init__(
+        self,
+        tables: Table,
+        lower: Vector,
+        upper: Vector,
+        order: Indices,
+        scale: Vector,
+        links: Table,
+    ) -> None: ...
+
+class Maximum(Operator):
+    def __init__(
+        self,
+        tables: Table,
+        lower: Vector,
+        upper: Vector,
+        weights: Vector,
+        factors: tuple[float, float],
+    ) -> None: ...
+
+class Groups(Operator):
+    def __init__(
+        self,
+        tables: Table,
+        lower: Vector,
+        upper: Vector,
+        weights: Vector,
+        factors: tuple[float, float],
+        group: Indices,
+    ) -> None: ...
+
+class Sorted(Operator):
+    def __init__(
+        self,
+        tables: Table,
+        lower: Vector,
+        upper: Vector,
+        weights: Vector,
+        factors: tuple[float, float],
+        sequence: Vector,
+    ) -> None: ...
