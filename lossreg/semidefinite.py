@@ -24,7 +24,8 @@ _SPARSE_SHARE = 0.05  # A square matrix with more of its entries is factorized a
 _FULL = 10  # A column is nearly full with this many times the root of the size in entries.
 _DAMPING_GROWTH = 100
 _REFINEMENTS = 4
-_WOODBURY_DAMPING = 1e-9  # Relative to the long rows' curvature.
+_WOODBURY_DAMPING = 1e-6  # Relative to the long rows' curvature.
+_ROUGH, _MOST_STEPS = 1e-6, 30  # The share of the residual that is left, and the steps for it.
 COLUMNS_PER_LONG_ROW = 3  # With fewer, keeping the long rows apart costs more than it saves.
 
 
@@ -76,8 +77,11 @@ def is_nearly_thin(matrix: Matrix) -> bool:
 def woodbury_solver(matrix: Matrix, weights: Vector) -> Callable[[Vector], Vector]:
     """Solves roughly with ``matrix' diag(weights) matrix``, for a matrix that is nearly thin.
 
-    The long rows go by Woodbury's formula. The others alone may be singular, and are damped.
+    The long rows go by Woodbury's formula. The others alone may be singular, and are damped. That
+    gives a preconditioner, with which a few steps of conjugate gradients suffice.
     """
+    from scipy.sparse.linalg import LinearOperator, cg
+
     matrix = sp.csr_array(matrix)
     is_long = _long_rows(matrix)
     long = scale_rows(np.sqrt(weights[is_long]), matrix[is_long].toarray())
@@ -86,7 +90,12 @@ def woodbury_solver(matrix: Matrix, weights: Vector) -> Callable[[Vector], Vecto
     solve_thin = damped_solver(square + sp.diags_array(damping))
     responses = np.array([solve_thin(row) for row in long])
     solve_long = damped_solver(np.eye(len(long)) + responses @ long.T)
-    return lambda right: solve_thin(right) - solve_long(responses @ right) @ responses
+    shape = square.shape
+    products = LinearOperator(shape, lambda x: square @ x + long @ x @ long, dtype=float)
+    inverse = LinearOperator(
+        shape, lambda x: solve_thin(x) - solve_long(responses @ x) @ responses, dtype=float
+    )
+    return lambda right: cg(products, right, rtol=_ROUGH, maxiter=_MOST_STEPS, M=inverse)[0]
 
 
 def _long_rows(matrix: Matrix) -> Mask:

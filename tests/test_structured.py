@@ -9,6 +9,7 @@ from direct import assert_proven, optimum
 from exact import stored_fit
 from formulas import LOSSES, PIECEWISE, noisy_data, target_for
 from hard_cases import cases
+from scipy.signal import lfilter
 from scipy.stats import norm
 
 import lossreg as lr
@@ -283,3 +284,28 @@ def test_a_trend_filter_stays_on_its_kkt_conditions_as_lam_falls(order):
         assert np.abs(multipliers).max() <= path.lambdas[k] * (1 + 1e-5)
         expected = path.lambdas[k] * np.sign(steps[is_split])
         np.testing.assert_allclose(multipliers[is_split], expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize("order", [1, 2, 3])
+def test_smoothing_of_wide_spectra_solves_the_normal_equations(order):
+    rng = np.random.default_rng(0)
+    X = np.cumsum(rng.standard_normal((20, 150)), axis=1)
+    y = X[:, 40:60].mean(axis=1) + rng.standard_normal(20)
+    path = (Squared() + lam * L2().of(Differences(order))).path(X, y)
+    D = np.diff(np.eye(150), order, axis=0)
+    for at in [1e6, 1e2, 1e-2]:
+        rows = np.vstack([X - X.mean(axis=0), np.sqrt(at) * D])
+        expected = np.linalg.lstsq(rows, np.append(y - y.mean(), np.zeros(len(D))))[0]
+        fit = path.at(at)
+        assert fit.status == "optimal"
+        np.testing.assert_allclose(fit.coef, expected, atol=1e-7 * np.abs(expected).max())
+    np.testing.assert_allclose(path.at(0).predict(X), y, atol=1e-10)
+
+
+def test_a_trend_on_wide_correlated_columns_is_proven_without_a_polish():
+    rng = np.random.default_rng(0)
+    X = lfilter([0.2], [1, -0.98], rng.standard_normal((40, 500)), axis=1)
+    y = X[:, 100:200].mean(axis=1) + 0.3 * rng.standard_normal(40) > 0
+    path = (lr.Logistic() + lam * L1().of(Differences(2))).path(X, y, lambdas=[2000, 200])
+    for at in path.lambdas:
+        assert [attempt.reason for attempt in path.at(at).attempts] == [None]

@@ -47,7 +47,7 @@ class Chains(NamedTuple):
             return None
         if np.ptp(np.cumsum(np.log(steps))) > _WIDEST_SCALES:
             return None
-        scale = np.cumprod(steps)
+        scale: Vector = steps.cumprod()
         return cls(order, scale, link, second_factor / scale[link + 1])
 
     def directions(self) -> Matrix:
@@ -66,7 +66,7 @@ class Chains(NamedTuple):
         shift = directions @ (lack / (directions**2).sum(axis=0))
         net = (np.array([low, high]) - shift)[:, self.order] / self.scale
         ranges = np.sort(self.factor * intervals, axis=0)
-        limits = np.array([np.bincount(self.link, side, len(self.order)) for side in ranges])
+        limits = np.array([np.bincount(self.link, side, len(net.T)) for side in ranges], float)
         return _shared(_flows(net, limits), self.link, ranges) / self.factor
 
 

@@ -3,10 +3,12 @@
 Write the terms ``L2().of(D)`` as ``|A theta|**2`` on the entries that they involve, and let
 ``A = Q [R S]`` be the pivoted QR decomposition. Then ``R theta_1 + S theta_2`` are coordinates of
 weight 1, and the others move along the null space of A. This is the standard form of Tikhonov
-regularization.
+regularization. Differences are triangular already, so on wide data they are not decomposed.
 """
 
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -18,6 +20,8 @@ from lossreg.model.mapped import Mapped
 from lossreg.model.problem import Problem
 from lossreg.model.regularizer import Regularizer
 
+_MOST_GROWTH = 1e9  # Of rounding errors, in solving with a triangle.
+
 
 @dataclass(frozen=True, eq=False)
 class Quadratic:
@@ -27,8 +31,8 @@ class Quadratic:
     is_free: Mask  # The coordinates that can move and have no penalty.
     is_shrunk: Mask  # Those that can move and have one.
     mixed: Indices
-    factor: Table  # On the mixed entries, ``z = factor @ theta`` wherever z has a penalty.
-    basis: Table  # On the mixed entries, ``theta = basis @ z``.
+    factor: Matrix  # On the mixed entries, ``z = factor @ theta`` wherever z has a penalty.
+    basis: Any  # On the mixed entries, ``theta = basis @ z``. It is a matrix or an operator.
 
     @classmethod
     def of(cls, problem: Problem) -> "Quadratic":
@@ -39,15 +43,20 @@ class Quadratic:
         mixed = mapped_entries(penalty)
         factor = basis = np.empty((0, 0))
         if len(mixed):
-            factor, basis = _standard_form(_root(penalty, mixed))
+            root = _root(penalty, mixed)
+            is_triangular = _keeps_triangle(problem, root)
+            factor, basis = _triangular_form(root) if is_triangular else _standard_form(dense(root))
             l2 = l2.copy()
-            l2[mixed] = factor.any(axis=1)
+            l2[mixed] = abs(factor).sum(axis=1) > 0
             movable[mixed] = True
         return cls(l2, movable & (l2 == 0), movable & (l2 > 0), mixed, factor, basis)
 
     def columns(self, matrix: Matrix) -> Matrix:
         """The columns of a design, or the entries of some gradients, for z."""
         return self._times(matrix, self.basis)
+
+    def free_columns(self, matrix: Matrix) -> Matrix:
+        return self.columns(matrix)[:, self.is_free]
 
     def to_theta(self, points: Table) -> Table:
         return self._times(points, self.basis.T)
@@ -56,12 +65,20 @@ class Quadratic:
         """The coordinates z of some points, which are right wherever z has a penalty."""
         return self._times(thetas, self.factor.T)
 
-    def _times(self, rows: Matrix, square: Table) -> Matrix:
+    def _times(self, rows: Matrix, square: Any) -> Matrix:
         if not len(self.mixed):
             return rows
         product = rows.copy()
         product[..., self.mixed] = rows[..., self.mixed] @ square
         return product
+
+
+def decomposed_entries(problem: Problem) -> int:
+    """The order of the dense decomposition that the coordinates take."""
+    mixed = mapped_entries(problem.varying)
+    if not len(mixed) or _keeps_triangle(problem, _root(problem.varying, mixed)):
+        return 0
+    return max(len(mixed), sum(map(len, problem.varying.composites)))
 
 
 def is_quadratic(penalty: Regularizer) -> bool:
@@ -84,7 +101,7 @@ def mapped_entries(penalty: Regularizer) -> Indices:
     return np.unique(np.concatenate(involved)) if involved else np.empty(0, np.intp)
 
 
-def _root(penalty: Regularizer, mixed: Indices) -> Table:
+def _root(penalty: Regularizer, mixed: Indices) -> Matrix:
     """A, where the penalty on these entries is ``|A theta|**2``."""
     l2 = penalty.separable.l2[mixed]
     rows = [sp.diags_array(np.sqrt(l2), format="csr")[l2 > 0]]
@@ -92,7 +109,38 @@ def _root(penalty: Regularizer, mixed: Indices) -> Table:
         assert term.function.pieces is not None
         weights = term.function.pieces.curvatures[0] / 2
         rows.append(scale_rows(np.sqrt(weights), term.matrix[:, mixed]))
-    return np.vstack([dense(each) for each in rows])
+    root = sp.vstack(rows, format="csr")
+    root.sort_indices()
+    return root
+
+
+def _keeps_triangle(problem: Problem, root: Matrix) -> bool:
+    """Whether X is wide, and no two rows of the root end in the same entry.
+
+    The triangle's inverse must also grow slowly, as that of differences does.
+    """
+    count, size = root.shape
+    if size <= problem.n or not np.diff(root.indptr).all():
+        return False
+    if len(np.unique(root.indices[root.indptr[1:] - 1])) < count:
+        return False
+    factor, basis = _triangular_form(root)
+    return bool(np.abs(basis @ abs(factor).sum(axis=1)).max() < _MOST_GROWTH)
+
+
+def _triangular_form(root: Matrix) -> tuple[Matrix, Any]:
+    """Each row of the root takes the place of the entry in which it ends."""
+    from scipy.sparse.linalg import LinearOperator, splu
+
+    count, size = root.shape
+    ends = root.indices[root.indptr[1:] - 1]
+    factor = sp.csr_array((np.ones(count), (ends, np.arange(count))), shape=(size, count)) @ root
+    is_free = np.bincount(ends, minlength=size) == 0
+    triangle = splu(sp.csc_array(factor + sp.diags_array(1.0 * is_free)), "NATURAL", 0.0)
+    transposed = partial(triangle.solve, trans="T")
+    return factor, LinearOperator(
+        factor.shape, triangle.solve, transposed, triangle.solve, float, transposed
+    )
 
 
 def _standard_form(root: Table) -> tuple[Table, Table]:

@@ -87,7 +87,7 @@ def _along_chains(rows: Matrix, intervals: Table, low: Vector, high: Vector) -> 
     """The same where all rows are on kinks, if most of them link neighbours along chains.
 
     The other rows are chosen first, from the sums of the conditions over each chain. In a
-    degenerate case those sums do not suffice, and the result is None.
+    degenerate case those sums do not suffice, and it takes a linear program.
     """
     counts = rows.count_nonzero(axis=1) if sp.issparse(rows) else np.count_nonzero(rows, axis=1)
     is_link = counts == 2
@@ -99,13 +99,32 @@ def _along_chains(rows: Matrix, intervals: Table, low: Vector, high: Vector) -> 
     chains = Chains.of(links)
     if chains is None:
         return None
+
+    def completed(of_others: Vector) -> Vector:
+        rest = of_others @ others
+        u = np.empty(len(counts))
+        u[~is_link] = of_others
+        u[is_link] = chains.multipliers(intervals[:, is_link], low - rest, high - rest)
+        return u
+
     sums = chains.directions()
-    u = np.empty(len(counts))
-    u[~is_link] = choose_subgradient(
-        dense(others @ sums), tuple(intervals[:, ~is_link]), low @ sums, high @ sums
-    )
-    rest = u[~is_link] @ others
-    u[is_link] = chains.multipliers(intervals[:, is_link], low - rest, high - rest)
+    own = intervals[0, ~is_link], intervals[1, ~is_link]
+    u = completed(choose_subgradient(dense(others @ sums), own, low @ sums, high @ sums))
     gradient = u @ rows
     miss = np.abs(gradient - clip(gradient, low, high)).max()
-    return u if is_link.all() or miss <= _NEARLY_MET * np.abs(u).max() else None
+    if is_link.all() or miss <= _NEARLY_MET * np.abs(u).max():
+        return u
+    least = _least_violation(rows, intervals, low, high)
+    return u if least is None else completed(clip(least[~is_link], *own))
+
+
+def _least_violation(rows: Matrix, intervals: Table, low: Vector, high: Vector) -> Vector | None:
+    """The u within its intervals for which ``u @ rows`` misses its limits least, in total."""
+    from scipy.optimize import LinearConstraint, milp
+
+    count, size = rows.shape
+    misses = sp.eye_array(size)
+    limits = LinearConstraint(sp.hstack([rows.T, misses, -misses]), low, high)
+    bounds = np.hstack([intervals, np.repeat([[0.0], [np.inf]], 2 * size, axis=1)])
+    found = milp(np.repeat([0.0, 1.0], [count, 2 * size]), constraints=limits, bounds=tuple(bounds))
+    return None if found.x is None else found.x[:count]

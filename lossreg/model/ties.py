@@ -53,11 +53,11 @@ def _with_equal_sizes(
     region = problem.region
     scale = problem.layout.padded(units, 1.0)
     first, second = _tied_pairs(rows, holds, scale)
-    if not len(first):
+    magnitudes = np.abs(thetas * scale).ravel()
+    if np.array_equal(magnitudes[first], np.where(first == second, 0.0, magnitudes[second])):
         return thetas
     graph = sp.coo_array((np.ones(len(first)), (first, second)), shape=(thetas.size, thetas.size))
     count, component = connected_components(graph, directed=False)
-    magnitudes = np.abs(thetas * scale).ravel()
     magnitudes[first[first == second]] = 0.0
     is_at_bound = ((thetas == region.lower) | (thetas == region.upper)).ravel()
     is_held = (magnitudes == 0) | is_at_bound

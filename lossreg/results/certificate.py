@@ -47,7 +47,7 @@ from lossreg.semidefinite import (
 _PRODUCT_ROUNDING = 8 * EPS  # The error in an inner product, relative to its factors' lengths.
 _CANCELLED = 1e-12  # A multiplier that a projection leaves this share of was meant to be zero.
 _PROJECTION_ROUNDS = 12
-_QUICK_ROUNDS = 3  # The first of those may use a solver that is less accurate.
+_ROUGH_SHARE = 0.01  # A move by a less accurate solver may leave this share of the gradient.
 _PROPORTIONAL_ROUNDS = 4
 _DAMPING = 1e-11  # It keeps a Newton step short along directions that the loss cannot see.
 _LONGEST_STEP = 2.0  # In the fitted values.
@@ -200,8 +200,11 @@ class _Mapped:
             is_within = count < _PROJECTION_ROUNDS
             columns = A if zeroed.all() else A[:, zeroed]
             room = room if is_within else np.abs(u)
-            is_quick = is_large or count < _QUICK_ROUNDS
-            move = _least_move(columns, room, neg_gradient[zeroed], is_quick)
+            move = _rough_move(columns, room, neg_gradient[zeroed])
+            if move is None and is_large and not is_thin(columns):
+                break
+            if move is None:
+                move = _least_move(columns, room, neg_gradient[zeroed])
             u = np.where(np.abs(u + move) <= _CANCELLED * np.abs(u), 0.0, u + move)
             u = clip(u, self.low, self.high) if is_within else u
             neg_gradient = -accurate_product(u, A)
@@ -248,11 +251,18 @@ def _violates(neg_gradient: Vector, rounding: Vector, can_fall: Mask, can_rise: 
     return np.where(neg_gradient < 0, can_fall, can_rise) & (np.abs(neg_gradient) > rounding)
 
 
-def _least_move(columns: Matrix, room: Vector, target: Vector, is_quick: bool) -> Vector:
+def _rough_move(columns: Matrix, room: Vector, target: Vector) -> Vector | None:
+    """The least move by a quicker solver, if the columns suit it and it comes near the target."""
+    if len(target) > len(room) or is_thin(columns) or not is_nearly_thin(columns):
+        return None
+    move = room * (columns @ woodbury_solver(columns, room)(target))
+    miss = np.abs(move @ columns - target).max()
+    return move if miss <= _ROUGH_SHARE * np.abs(target).max() else None
+
+
+def _least_move(columns: Matrix, room: Vector, target: Vector) -> Vector:
     """The move with ``columns' move = target`` that has the least ``sum(move**2 / room)``."""
     if len(target) <= len(room):
-        if is_quick and not is_thin(columns) and is_nearly_thin(columns):
-            return room * (columns @ woodbury_solver(columns, room)(target))
         return room * (columns @ damped_solver(cross_products(columns, room))(target))
     root = np.sqrt(room)
     scaled = scale_rows(root, columns)

@@ -7,11 +7,12 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.linalg import null_space
 
-from lossreg.arrays import Indices, Matrix, Vector, dense, eigh
+from lossreg.arrays import Indices, Matrix, Table, Vector, dense, eigh
 from lossreg.clock import NO_LIMIT, Clock, OutOfTimeError
 from lossreg.data.linear_map import LinearMap
 from lossreg.errors import InfeasibleError, NoMinimizerError, warn
 from lossreg.model.bound_loss import Recession
+from lossreg.model.chains import Chains
 from lossreg.model.problem import Problem
 from lossreg.solvers.conic import backends
 from lossreg.solvers.conic.formulation import variables_and_constraints
@@ -178,8 +179,11 @@ def _is_stationary(
     every = slice(None)
     basis = np.eye(len(free))
     if rising:
-        held = [dense(matrix[low == high][:, free]) for matrix, low, high in rising]
-        basis = null_space(np.vstack([*held, np.zeros(len(free))]), _NULL)
+        held = [matrix[low == high][:, free] for matrix, low, high in rising]
+        basis = _null_directions(sp.vstack(held, format="csr"))
+        if not (loss.is_coupled or problem.outputs):
+            X = LinearMap(X.matrix @ basis)
+            basis = np.eye(basis.shape[1])
     plain = loss.hessian(X, 0 * f, every) if loss.is_coupled else X.gram(loss.weight, every)
     values, vectors = eigh(basis.T @ plain @ basis)
     kept = values > _NULL * values.max(initial=0.0)
@@ -214,3 +218,16 @@ def require_feasible_budgets(problem: Problem, clock: Clock) -> None:
     frame = variables_and_constraints(problem, np.ones(problem.size), np.zeros(problem.size))[0]
     if backends.is_infeasible(frame.constraints, clock):
         raise InfeasibleError.of(problem.label)
+
+
+def _null_directions(rows: Matrix) -> Table:
+    """An orthonormal basis of them. Rows that link neighbours need no decomposition."""
+    rows.eliminate_zeros()
+    is_link = np.diff(rows.indptr) == 2
+    chains = Chains.of(rows[is_link])
+    if chains is None:
+        return null_space(dense(rows), _NULL)
+    directions = dense(chains.directions())
+    directions /= np.linalg.norm(directions, axis=0)
+    others = np.vstack([rows[~is_link] @ directions, np.zeros(directions.shape[1])])
+    return directions @ null_space(others, _NULL)

@@ -14,7 +14,7 @@ import scipy.sparse as sp
 
 from lossreg.arrays import EPS, Mask, Matrix, Table, Vector, dense, reduce_tall, scale_rows, slices
 from lossreg.model.problem import Problem
-from lossreg.model.quadratic import Quadratic, mapped_entries
+from lossreg.model.quadratic import Quadratic, decomposed_entries
 from lossreg.results.solution import Attempt, Resolver, Solution
 from lossreg.results.spectrum import Rows, Spectrum, shrunk
 from lossreg.results.vertices import Vertices
@@ -26,7 +26,6 @@ from lossreg.svd import svd_operations, thin_svd
 SPARSE_LIMIT = 6000  # The most rows or columns, whichever are fewer, of a sparse X.
 QUICK_GAP = 1e-11  # A point whose gradient shows this relative gap needs no further proof,
 _GAP_SHARE = 0.1  # and nor does one that is within this share of the tolerance.
-_FLAT = 1e-13  # The same for the gradient of an unpenalized column, relative to the total weight.
 _TALL = 2  # With this many rows for each column, they are first reduced to a square.
 _AT_ONCE = 16  # The points whose residuals are held at one time.
 
@@ -43,7 +42,7 @@ def operations(problem: Problem) -> float:
     """Roughly the operations of the decomposition. A sparse X is first reduced to a square."""
     short, long = sorted(problem.design.shape)
     of_svd = svd_operations(short, short if problem.design.is_sparse else long)
-    return of_svd + 6.0 * len(mapped_entries(problem.varying)) ** 3
+    return of_svd + 6.0 * decomposed_entries(problem) ** 3
 
 
 def decompose(problem: Problem) -> Spectrum:
@@ -99,16 +98,27 @@ def hat_factors(problem: Problem, spectrum: Spectrum) -> tuple[Table, Table]:
     if left is None:
         left = scale_rows(root_weight, problem.design.matrix @ spectrum.directions.T)
         left /= spectrum.values
-    penalty = spectrum.rows.penalty
-    free = penalty.columns(problem.design.matrix)[:, penalty.is_free]
+    free = spectrum.rows.penalty.free_columns(problem.design.matrix)
     return thin_svd(dense(scale_rows(root_weight, free)))[0], left
 
 
 def solutions(spectrum: Spectrum, lambdas: Vector) -> Vertices:
     thetas = shrunk(spectrum.values, spectrum.projection, lambdas) @ spectrum.directions
     thetas += spectrum.start
+    if not lambdas.all() and spectrum.interpolates:
+        thetas[lambdas == 0] += _correction(spectrum, thetas[lambdas == 0][0])
     size = len(spectrum.start)
     return Vertices(lambdas, np.arange(size), thetas, size)
+
+
+def _correction(spectrum: Spectrum, theta: Vector) -> Vector:
+    """A step of iterative refinement, for a point that should leave no residual."""
+    assert spectrum.left is not None
+    rows = spectrum.rows
+    move = (rows.residuals(theta) @ spectrum.left / spectrum.values) @ spectrum.directions
+    z = np.zeros(len(theta))
+    z[rows.penalty.is_free] = np.linalg.lstsq(rows.free_columns, rows.residuals(theta + move))[0]
+    return move + rows.penalty.to_theta(z)
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,14 +132,14 @@ class Checked:
     problem: Problem
     evaluate: Callable[[Vector], Vertices]  # On all the entries of ``theta``.
     resolver: Resolver
-    rows: Rows | None = None  # Without bounds, they allow a quick check.
+    spectrum: Spectrum | None = None  # Without bounds, it allows a quick check.
     origins: dict[float, tuple[str, tuple[Attempt, ...]]] = field(default_factory=dict)
 
     def __call__(self, lambdas: Vector) -> Vertices:
         points, tol = self.evaluate(lambdas), self.resolver.tol
         is_proven = np.zeros(len(lambdas), bool)
-        if self.rows is not None:
-            is_proven = evidently_optimal(self.problem, self.rows, lambdas, points.values, tol)
+        if self.spectrum is not None:
+            is_proven = _are_proven(self.spectrum, lambdas, points.values, tol)
         short = []
         for k in np.flatnonzero(~is_proven).tolist():
             lam = float(lambdas[k])
@@ -148,28 +158,41 @@ def is_accurate(problem: Problem, spectrum: Spectrum, tol: float, lambdas: Vecto
     thetas = solutions(spectrum, lambdas).values
     return all(
         certify(Solution(problem, lambdas[k], thetas[k], NAME)).is_within(tol)
-        for k in np.flatnonzero(~evidently_optimal(problem, spectrum.rows, lambdas, thetas, tol))
+        for k in np.flatnonzero(~_are_proven(spectrum, lambdas, thetas, tol))
     )
 
 
+def _are_proven(spectrum: Spectrum, lambdas: Vector, thetas: Table, tol: float) -> Mask:
+    """Tiny residuals are mostly rounding error. The formula for them gives a better dual point."""
+    duals = None
+    if spectrum.interpolates and spectrum.left is not None:
+        shares = lambdas[:, None] / (spectrum.values**2 + lambdas[:, None])
+        duals = (shares * spectrum.projection) @ spectrum.left.T
+    return evidently_optimal(spectrum.rows, lambdas, thetas, tol, duals)
+
+
 def evidently_optimal(
-    problem: Problem, rows: Rows, lambdas: Vector, thetas: Table, tol: float = 0.0
+    rows: Rows, lambdas: Vector, thetas: Table, tol: float = 0.0, duals: Table | None = None
 ) -> Mask:
-    """By strong convexity, the gap is at most ``sum(gradient**2 / (4 * lam * l2))``."""
+    """A dual point is any estimate of the residuals that is orthogonal to the free columns.
+
+    The gap is its squared distance from them, plus ``sum(gradient**2 / (4 * lam * l2))`` for the
+    gradient that it gives.
+    """
     penalty = rows.penalty
-    is_free, is_shrunk = penalty.is_free, penalty.is_shrunk
     is_optimal = np.empty(len(lambdas), bool)
     for part in slices(len(lambdas), _AT_ONCE):
-        theta = thetas[part]
-        z = penalty.penalized(theta)
+        z = penalty.penalized(thetas[part])
         ridge = np.outer(lambdas[part], penalty.l2)
-        residuals = rows.target - rows.root_weight * (theta @ rows.matrix.T)
-        gradients = 2 * (penalty.columns((rows.root_weight * residuals) @ rows.matrix) - ridge * z)
+        residuals = rows.residuals(thetas[part])
+        dual = residuals if duals is None else duals[part]
+        dual = dual - dual @ rows.free_basis @ rows.free_basis.T
+        gradients = 2 * (penalty.columns((rows.root_weight * dual) @ rows.matrix) - ridge * z)
         values = np.vecdot(residuals, residuals) + np.vecdot(ridge, z**2)
         with np.errstate(divide="ignore", invalid="ignore"):
-            gaps = (gradients**2 / (4 * ridge))[:, is_shrunk].sum(axis=1)
-        flat = (np.abs(gradients[:, is_free]) <= _FLAT * problem.loss.weight.sum()).all(axis=1)
-        is_optimal[part] = flat & (gaps <= max(QUICK_GAP, _GAP_SHARE * tol) * values)
+            gaps = (gradients**2 / (4 * ridge))[:, penalty.is_shrunk].sum(axis=1)
+        gaps += np.vecdot(residuals - dual, residuals - dual)
+        is_optimal[part] = gaps <= max(QUICK_GAP, _GAP_SHARE * tol) * values
     return is_optimal
 
 

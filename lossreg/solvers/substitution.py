@@ -25,7 +25,8 @@ from lossreg.solvers.changes import Change
 from lossreg.solvers.homotopy.scope import Kind, kind_of
 
 _ROUNDING = 8 * EPS
-_MOST_CANCELLATION = 1e5  # A cumulative sum may lose no more than this factor of its precision.
+_MOST_CANCELLATION = 1e5  # A cumulative sum may lose no more than this factor of its precision,
+_MOST_IF_WIDE = 1e7  # or this one on wide data, where the other solvers are far slower.
 _EXACT, _NEARLY_DEPENDENT = 1e-13, 1e-8  # Singular values, relative to the largest.
 
 
@@ -143,8 +144,9 @@ def _with_cumulative_sums(problem: Problem, center: Vector, T: Matrix) -> Change
     sums = np.asfortranarray(_solve(T.T, design.matrix.T, lower=False).T)
     rms = np.sqrt(np.einsum("i,ij,ij->j", design.weight / design.weight.sum(), sums, sums))
     terms = np.maximum(np.abs(_solve(T.T, design.rms, lower=False)), design.rms)
-    is_cancelled = terms > _MOST_CANCELLATION * rms
-    is_drowned = ~(rms @ abs(T) <= _MOST_CANCELLATION * design.column_sizes())  # Or it overflows.
+    most = _MOST_IF_WIDE if problem.width > problem.n else _MOST_CANCELLATION
+    is_cancelled = terms > most * rms
+    is_drowned = ~(rms @ abs(T) <= most * design.column_sizes())  # Or it overflows.
     if is_cancelled.any() or is_drowned.any():
         return None
     scale = power_of_two(rms)

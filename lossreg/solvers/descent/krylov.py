@@ -64,7 +64,7 @@ class Krylov(Solver):
         space = equations.space(lambdas[-1], self.clock)
         for part in slices(len(lambdas), 1 + _ENTRIES_AT_ONCE // max(problem.design.shape)):
             thetas = equations.solutions(space, lambdas[part])
-            is_proven = ridge.evidently_optimal(problem, equations.rows, lambdas[part], thetas)
+            is_proven = ridge.evidently_optimal(equations.rows, lambdas[part], thetas)
             count = int(np.argmin(np.append(is_proven, False)))
             if count:
                 yield Stretch(lambdas[part][:count], np.arange(problem.size), thetas[:count])

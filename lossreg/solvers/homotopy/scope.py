@@ -9,7 +9,7 @@ from lossreg.model.bound_loss import RowSum
 from lossreg.model.mapped import Piecewise
 from lossreg.model.norms import MaxNorm
 from lossreg.model.problem import Problem
-from lossreg.model.quadratic import is_quadratic, mapped_entries
+from lossreg.model.quadratic import decomposed_entries, is_quadratic
 from lossreg.model.regularizer import Regularizer
 from lossreg.model.separable import Separable
 
@@ -71,7 +71,7 @@ def _is_generalized_ridge(problem: Problem) -> bool:
         return False
     if not (problem.loss.least_squares and problem.fixed.is_nothing and is_quadratic(varying)):
         return False
-    return max(sum(map(len, varying.composites)), len(mapped_entries(varying))) <= ROW_LIMIT
+    return decomposed_entries(problem) <= ROW_LIMIT
 
 
 def _stacked_kind(problem: Problem) -> Kind | str:

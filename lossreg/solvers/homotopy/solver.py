@@ -169,9 +169,7 @@ class Homotopy(Solver):
             path = super().path(replace(extent, lambdas=lambdas), points)
             vertices = path._curve.vertices
         else:
-            formula = ridge.Checked(
-                problem, partial(ridge.solutions, spectrum), resolver, spectrum.rows
-            )
+            formula = ridge.Checked(problem, partial(ridge.solutions, spectrum), resolver, spectrum)
             vertices = grid.within_size(problem, formula(lambdas), extent)
             path = replace(self._as_path(Curve(vertices)), _origins=formula.origins)
         is_cut_short = self.clock.expired and len(vertices.lambdas) < len(lambdas)

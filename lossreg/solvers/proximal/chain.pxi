@@ -94,7 +94,7 @@ cdef class Chain(Operator):
         for k in range(self.size):
             j = self.order[k]
             inverse = self.inverse_scale[k]
-            piece = self.piece_at(j, x[j])
+            piece = piece_at(self, j, x[j])
             curvature += (piece.curvature + self.stiffness[j]) * inverse * inverse
             if self.is_held(k, piece):
                 curvature = INFINITY
@@ -114,9 +114,12 @@ cdef class Chain(Operator):
         return z == scale * piece.end and piece[1].slope != piece.slope
 
     cdef inline Derivative zero_derivative(self) noexcept nogil:
-        cdef Knot* middle = self.knots + self.size
-        cdef Linear zero = Linear(0, 0)
-        return Derivative(middle, middle, zero, zero, -INFINITY, INFINITY)
+        cdef Derivative derivative
+        derivative.first = derivative.end = self.knots + self.size
+        derivative.below = derivative.above = Linear(0, 0)
+        derivative.lower = -INFINITY
+        derivative.upper = INFINITY
+        return derivative
 
     cdef inline void add_function(
         self, Derivative* derivative, Py_ssize_t k, double pull
@@ -157,7 +160,8 @@ cdef inline void insert_knot(Derivative* derivative, double place, Linear change
     else:
         memmove(low + 1, low, (derivative.end - low) * sizeof(Knot))
         derivative.end += 1
-        low[0] = Knot(place, change)
+        low.place = place
+        low.change = change
 
 
 cdef inline double cut_below(Derivative* derivative, double slope) noexcept nogil:
@@ -176,7 +180,8 @@ cdef inline double cut_below(Derivative* derivative, double slope) noexcept nogi
         knot += 1
     place = min(max(place, (slope - line.slope) / line.curvature), derivative.upper)
     derivative.first = knot - 1
-    derivative.first[0] = Knot(place, Linear(line.curvature, line.slope - slope))
+    derivative.first.place = place
+    derivative.first.change = Linear(line.curvature, line.slope - slope)
     derivative.below = Linear(0, slope)
     return place
 
@@ -197,7 +202,8 @@ cdef inline double cut_above(Derivative* derivative, double slope, double least)
         line.slope -= knot.change.slope
         knot -= 1
     place = max(min(place, (slope - line.slope) / line.curvature), least)
-    knot[1] = Knot(place, Linear(-line.curvature, slope - line.slope))
+    knot[1].place = place
+    knot[1].change = Linear(-line.curvature, slope - line.slope)
     derivative.end = knot + 2
     derivative.above = Linear(0, slope)
     return place

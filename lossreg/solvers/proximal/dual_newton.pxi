@@ -82,16 +82,16 @@ cdef class DualNewton(Line):
     cdef int predict(self, const double* force, const double* row_force) except -1 nogil:
         """Move u to where it would end if theta and z stayed on the faces of their centres.
 
-        The forces are those of the last step's proximal terms. Without them, the pulls give the
-        centres themselves, so the operators are linearized there.
+        The last step has ended at the centre, where its proximal terms had these forces. Without
+        them, the pulls would give the centre itself, so the operators are linearized there.
         """
-        cdef Py_ssize_t i, j
-        for j in range(self.size):
-            self.change[j] = -force[j]
+        cdef Py_ssize_t i
+        self.penalty.renew_rates(self.theta)
+        self.penalty.differentiate(self.theta)
+        self.penalty.add_product(force, self.theta)
         for i in range(self.row_count):
             self.move[i] = -row_force[i]
-        self.apply_operators(1.0)
-        self.penalty.add_product(force, self.theta)
+        self.apply_to_rows(1.0)
         for i in range(self.row_count):
             self.z[i] += self.rows.rates[i] * row_force[i]
         self.find_residual()
@@ -138,13 +138,17 @@ cdef class DualNewton(Line):
 
     cdef void apply_operators(self, double length) noexcept nogil:
         """Find theta, z and their Jacobians, at this length along the move."""
-        cdef Py_ssize_t i, j
+        cdef Py_ssize_t j
         self.length = length
         for j in range(self.size):
             self.pull[j] = self.neg_gradient[j] + length * self.change[j]
             self.pull[j] += self.penalty.stiffness[j] * self.theta0[j]
         self.penalty.apply(self.pull, self.theta)
         self.penalty.differentiate(self.theta)
+        self.apply_to_rows(length)
+
+    cdef void apply_to_rows(self, double length) noexcept nogil:
+        cdef Py_ssize_t i
         for i in range(self.row_count):
             self.pull[i] = self.u[i] + length * self.move[i] + self.rows.stiffness[i] * self.z0[i]
         self.rows.apply(self.pull, self.z)

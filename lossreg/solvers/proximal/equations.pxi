@@ -27,7 +27,9 @@ cdef class Equations(Storage):
         self.shares = self.new_doubles(matrix.n_columns)
         self.room = self.new_doubles(self.row_count)
 
-    cdef int solve(self, const double* diagonal, const double* residual, double* move) except -1 nogil:
+    cdef int solve(
+        self, const double* diagonal, const double* residual, double* move
+    ) except -1 nogil:
         """Returns False if rounding has left the matrix without a Cholesky factor."""
         cdef Py_ssize_t i, rank = self.penalty.rank
         cdef bint is_solved

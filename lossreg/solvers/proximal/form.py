@@ -178,7 +178,8 @@ def _summed_slopes(chains: Chains, parts: list[_Links]) -> Table:
     slopes = np.concatenate([part.slopes for part in parts], axis=1)
     slopes = np.abs(factor) * np.where(factor > 0, slopes, slopes[:, :, ::-1])
     sums = np.zeros((2, len(chains.order), 2))
-    np.add.at(sums, (slice(None), chains.link), slopes)
+    for total, own in zip(sums, slopes, strict=True):
+        np.add.at(total, chains.link, own)
     return sums
 
 

@@ -40,7 +40,9 @@ cdef class ProximalGradient(ModelSolver):
     cdef Py_ssize_t* support
     cdef double curvature  # The step size is 1 over this.
 
-    def __init__(self, Operator operator not None, Py_ssize_t most_steps, Deadline deadline not None):
+    def __init__(
+        self, Operator operator not None, Py_ssize_t most_steps, Deadline deadline not None
+    ):
         size = self.size = operator.size
         self.operator = operator
         self.most_steps = most_steps

@@ -23,6 +23,7 @@ from lossreg.solvers.proximal.operators import Operator
 from lossreg.solvers.proximal.proximal_point import ProximalPoint
 
 _LARGEST_MATRIX = 4000  # The order of a dense Hessian, or of the dual's Newton equations.
+_ROWS_PER_COLUMN = 4  # Beyond so many, the equations of proximal points are dear.
 _MOST_GRADIENT_STEPS = 5000
 _SLACK = 1e-12  # By which a linear constraint may be off, relative to a coefficient's size.
 
@@ -39,7 +40,9 @@ def methods_for(problem: Problem, form: Form) -> list[Method]:
     # A line search would stop at each of a sorted norm's many slight kinks.
     if not takes_points or isinstance(form.norm, SortedNorm):
         return [by_gradient_steps]
-    return [by_gradient_steps, by_proximal_points] if n > p else [by_proximal_points]
+    # Least squares forms its Hessian once. Any other loss pays for it as for a proximal point.
+    is_tall = n > (p if loss.least_squares else _ROWS_PER_COLUMN * p)
+    return [by_gradient_steps, by_proximal_points] if is_tall else [by_proximal_points]
 
 
 class InTurn:
@@ -70,10 +73,10 @@ class InTurn:
 def by_gradient_steps(
     problem: Problem, form: Form, start: Vector, tol: float, clock: Clock
 ) -> ModelGrid:
-    """One step for each row of X costs about as much as a point of the other method."""
+    """One step for every two rows of X costs about as much as a point of the other method."""
     steps = _MOST_GRADIENT_STEPS
     if by_proximal_points in methods_for(problem, form):
-        steps = min(problem.n, steps)
+        steps = min(problem.n // 2, steps)
     models = ProximalGradient(form.operator(), steps, Deadline(clock))
     return ProximalNewton(problem, models, start, tol, clock)
 

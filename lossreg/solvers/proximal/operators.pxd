@@ -23,7 +23,15 @@ cdef class Operator(Storage):
     cdef void set_lam(self, double lam) noexcept nogil
     cdef void set_stiffness(self, double stiffness) noexcept nogil
     cdef void apply(self, const double* pull, double* x) noexcept nogil
+    cdef void renew_rates(self, const double* x) noexcept nogil
     cdef void differentiate(self, const double* x) noexcept nogil
     cdef void add_product(self, const double* move, double* out) noexcept nogil
     cdef double curvature_along(self, const double* move) noexcept nogil
-    cdef const Piece* piece_at(self, Py_ssize_t j, double x) noexcept nogil
+
+
+cdef inline const Piece* piece_at(Operator operator, Py_ssize_t j, double x) noexcept nogil:
+    """At a break, it is the piece that ends there."""
+    cdef const Piece* piece = operator.pieces + j * operator.length
+    while piece.end < x:
+        piece += 1
+    return piece

@@ -67,13 +67,13 @@ cdef class Operator(Storage):
             self.stiffness[j] = stiffness * self.metric[j]
 
     cdef void apply(self, const double* pull, double* x) noexcept nogil:
-        cdef Py_ssize_t j, k
+        cdef Py_ssize_t j
         cdef const Piece* piece
         cdef double rate, root, start
         for j in range(self.size):
             piece = self.pieces + j * self.length
             start = self.lower[j]
-            for k in range(self.length - 1):
+            for _ in range(self.length - 1):
                 if (piece.curvature + self.stiffness[j]) * piece.end + piece.slope >= pull[j]:
                     break
                 start = max(start, piece.end)
@@ -82,6 +82,13 @@ cdef class Operator(Storage):
             root = rate * (pull[j] - piece.slope)
             x[j] = min(max(root, start), self.upper[j])
             self.rates[j] = rate if start < root < self.upper[j] else 0.0
+
+    cdef void renew_rates(self, const double* x) noexcept nogil:
+        """For a new stiffness, at the result of the last ``apply``."""
+        cdef Py_ssize_t j
+        for j in range(self.size):
+            if self.rates[j] > 0:
+                self.rates[j] = 1 / (piece_at(self, j, x[j]).curvature + self.stiffness[j])
 
     cdef void differentiate(self, const double* x) noexcept nogil:
         """Find the Jacobian's factor at the result of the last ``apply``."""
@@ -106,13 +113,6 @@ cdef class Operator(Storage):
         for k in range(self.rank):
             total += column_dot(self, k, move) ** 2
         return total
-
-    cdef const Piece* piece_at(self, Py_ssize_t j, double x) noexcept nogil:
-        """At a break, it is the piece that ends there."""
-        cdef const Piece* piece = self.pieces + j * self.length
-        while piece.end < x:
-            piece += 1
-        return piece
 
 
 cdef inline double column_dot(Operator operator, Py_ssize_t k, const double* x) noexcept nogil:

@@ -23,7 +23,7 @@ from lossreg.solvers.linalg.columns cimport Columns
 from lossreg.solvers.linalg.storage cimport Storage, array_of
 from lossreg.solvers.linalg.vectors cimport axpy, dot, l1_norm, weighted_dot
 from lossreg.solvers.model_solver cimport ModelSolver
-from lossreg.solvers.proximal.operators cimport Operator
+from lossreg.solvers.proximal.operators cimport Operator, piece_at
 
 include "equations.pxi"
 include "dual_newton.pxi"
@@ -177,7 +177,7 @@ cdef class ProximalPoint(ModelSolver):
             self.step.z0[i] = self.step.z[i] if self.has_kink[i] else self.step.fitted[i]
 
     cdef inline double row_slope(self, Py_ssize_t i, double z) noexcept nogil:
-        cdef const Piece* piece = self.rows.piece_at(i, z)
+        cdef const Piece* piece = piece_at(self.rows, i, z)
         return piece.curvature * z + piece.slope
 
     cdef int expand_at(self, const double* f) except -1 with gil:

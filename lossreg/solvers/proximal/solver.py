@@ -21,10 +21,9 @@ from lossreg.solvers.lagrangian.column_screening import is_screened, on_working_
 from lossreg.solvers.lagrangian.warm_start import FromStart, Start, WarmStarted
 from lossreg.solvers.lagrangian.working_columns import GridOnWorkingColumns, can_check_columns
 from lossreg.solvers.proximal.form import Form, NoOperatorError
-from lossreg.solvers.proximal.methods import InTurn, by_gradient_steps, methods_for
+from lossreg.solvers.proximal.methods import InTurn, methods_for
 
-_FEW_COLUMNS = 100
-_ROWS_PER_COLUMN = 2
+_FACTOR_PASSES = 60  # Up to so many passes over X for a Cholesky factor, Newton's steps are cheap.
 _DENSE_GAIN = 20  # The equations may have so many times the entries that X stores.
 
 
@@ -39,7 +38,7 @@ class Proximal(WarmStarted):
         norms = problem.fixed.norms + problem.varying.norms
         # The method of multipliers has no compiled loop for a sorted norm.
         has_rival = not any(isinstance(norm, SortedNorm) for norm in norms)
-        if has_rival and p <= min(n, _FEW_COLUMNS):
+        if has_rival and p <= n and p**2 <= _FACTOR_PASSES * n:
             return "on so few columns, the method of multipliers is quicker"
         if has_rival and min(n, p) ** 2 > _DENSE_GAIN * problem.design.stored:
             return "X is too sparse for its dense equations"
@@ -51,8 +50,9 @@ class Proximal(WarmStarted):
             return str(error)
         if not (methods or self._is_screened):
             return "neither of its methods takes this loss with these constraints, at this size"
-        if has_rival and n > _ROWS_PER_COLUMN * p and by_gradient_steps not in methods:
-            return "on so many rows, it takes no loss with a kink and no general linear constraint"
+        is_smooth = problem.loss.is_differentiable and not self._form.other_rows.any()
+        if has_rival and n > p and not is_smooth:
+            return "on tall data, it takes no loss with a kink and no general linear constraint"
         return None
 
     @cached_property

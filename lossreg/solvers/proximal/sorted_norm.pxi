@@ -17,7 +17,6 @@ cdef class Sorted(Norm):
 
     cdef const double* sequence
     cdef Ranked* ranked  # From the greatest size down.
-    cdef double rate  # Of each weighted size that is not zero.
     cdef Py_ssize_t cluster_count
     cdef Py_ssize_t* bounds  # The first rank of each cluster.
     cdef double* sums  # Of each cluster's shrunken sizes.
@@ -43,14 +42,17 @@ cdef class Sorted(Norm):
             j = self.ranked[rank].entry
             self.ranked[rank].size = self.weights[j] * fabs(x[j])
         sort_ranked(self.count, self.ranked)
-        j = self.ranked[0].entry
-        self.rate = self.rates[j] * self.weights[j] * self.weights[j]
-        self.pool(self.factor * self.rate)
+        self.pool(self.factor * self.rate())
         for cluster in range(self.cluster_count):
             size = self.sums[cluster] / (self.bounds[cluster + 1] - self.bounds[cluster])
             for rank in range(self.bounds[cluster], self.bounds[cluster + 1]):
                 j = self.ranked[rank].entry
                 x[j] = copysign(size / self.weights[j], x[j]) if size > 0 else 0.0
+
+    cdef double rate(self) noexcept nogil:
+        """That of each weighted size which is not zero."""
+        cdef Py_ssize_t j = self.ranked[0].entry
+        return self.rates[j] * self.weights[j] * self.weights[j]
 
     cdef void pool(self, double step) noexcept nogil:
         cdef Py_ssize_t rank, start, before, clusters = 0
@@ -80,7 +82,7 @@ cdef class Sorted(Norm):
             for rank in range(self.bounds[cluster], self.bounds[cluster + 1]):
                 j = self.ranked[rank].entry
                 add_entry(self, j, copysign(1 / self.weights[j], x[j]))
-            close_column(self, self.rate / (self.bounds[cluster + 1] - self.bounds[cluster]))
+            close_column(self, self.rate() / (self.bounds[cluster + 1] - self.bounds[cluster]))
 
 
 cdef void sort_ranked(Py_ssize_t count, Ranked* ranked) noexcept nogil:
