@@ -74,7 +74,7 @@ def test_the_table_of_exact_paths(loss, penalty, cell):
         (lr.Absolute() + lam * L1(), (1100, 2), "lagrangian", "homotopy"),
         (lr.Absolute() + lam * L1(), (12_000, 2), "row_screening", "simplex"),
         (lr.Logistic() + lam * lr.SortedL1(), (30, 4), "proximal", "proximal"),
-        (lr.Logistic() + lam * lr.Linf(), (30, 4), "lagrangian", "lagrangian"),
+        (lr.Logistic() + lam * lr.Linf(), (30, 4), "proximal", "proximal"),
     ],
     ids=str,
 )

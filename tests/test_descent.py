@@ -345,3 +345,15 @@ def test_a_new_smooth_loss_needs_no_kernel():
 def test_refusals(objective, options, message):
     with pytest.raises(ValueError, match=message):
         objective.fit(*noisy_data(0), solver="descent", solver_options=options)
+
+
+def test_the_groups_of_a_spectrum_leave_in_newton_steps():
+    """Sweeps alone take thousands of turns to empty a group whose neighbours are nearly equal."""
+    rng = np.random.default_rng(0)
+    peaks = np.exp(-((np.linspace(0, 1, 60) - rng.random((8, 1))) ** 2) / 0.05)
+    amounts = rng.random((100, 8))
+    X = amounts @ peaks + 1e-4 * rng.standard_normal((100, 60))
+    y = amounts[:, 0] + 0.01 * rng.standard_normal(100)
+    objective = lr.Squared() + lam * lr.GroupLasso(np.arange(60) // 4)
+    path = objective.path(X, y, lambdas=np.geomspace(1, 1e-3, 30))
+    assert_descent_proves(path, every=4)

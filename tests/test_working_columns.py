@@ -59,18 +59,19 @@ def wide_data(loss):
     return X, target_for(loss, X[:, :4] @ [1, -1, 1, 0.5] + rng.standard_normal(N))
 
 
-@pytest.mark.one_in(2)
+@pytest.mark.one_in(3)
+@pytest.mark.parametrize("solver", ["lagrangian", "proximal"])
 @pytest.mark.parametrize("form", [np.asarray, sp.csr_array])
 @pytest.mark.parametrize("name", CASES)
 @pytest.mark.parametrize("loss", [lr.Squared(), lr.Logistic(), lr.Huber(0.7)], ids=repr)
-def test_the_stored_points_are_optimal_on_all_columns(loss, name, form, monkeypatch):
+def test_the_stored_points_are_optimal_on_all_columns(loss, name, form, solver, monkeypatch):
     terms, constraints, penalty, by_hand = CASES[name]
     X, y = wide_data(loss)
     alone = Mock(side_effect=WarmStarted.solve)
     monkeypatch.setattr(WarmStarted, "solve", lambda *arguments: alone(*arguments))
     grid = GRID / 3 if loss == lr.Logistic() else GRID
     objective = (loss + terms).subject_to(*constraints)
-    path = objective.path(form(X), y, lambdas=grid, solver="lagrangian")
+    path = objective.path(form(X), y, lambdas=grid, solver=solver)
     assert alone.call_count < len(grid) / 2
     assert 0 < np.count_nonzero(path.coefs[-1]) < P / 2
     assert_grid_is_optimal(path, every=5)
@@ -81,12 +82,13 @@ def test_the_stored_points_are_optimal_on_all_columns(loss, name, form, monkeypa
         assert value + penalty(cp.Constant(coef), at).value == pytest.approx(best, rel=2e-8)
 
 
+@pytest.mark.parametrize("solver", ["lagrangian", "proximal"])
 @pytest.mark.parametrize("name", ["berhu", "contrast"])
-def test_a_loss_with_a_kink_gives_the_rows_multipliers(name):
+def test_a_loss_with_a_kink_gives_the_rows_multipliers(name, solver):
     terms, constraints, *_ = CASES[name]
     X, y = wide_data(lr.Quantile(0.3))
     objective = (lr.Quantile(0.3) + terms).subject_to(*constraints)
-    path = objective.path(X, y, lambdas=GRID / 3, solver="lagrangian")
+    path = objective.path(X, y, lambdas=GRID / 3, solver=solver)
     assert_grid_is_optimal(path, every=4)
 
 

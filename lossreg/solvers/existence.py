@@ -27,6 +27,7 @@ _NULL = 1e-11  # A smaller singular value or eigenvalue, relative to the greates
 # The least curvature, relative to the greatest, at which a Newton step is accurate.
 _RESOLVED = 1e-9
 _USED = 1e-9  # A smaller entry of a direction, relative to the greatest, is rounding error.
+_MOST_STEPS, _LONGEST_STEP = 6, 3.0  # Of Newton's method. The length is in the fitted values.
 _MOST_NAMES = 8
 _LEAST_SECONDS = 0.1  # For a linear program, so that a small one is always decided.
 
@@ -191,15 +192,35 @@ def _is_stationary(
         if np.abs(loss.recession.along(X @ direction)).max() > _NULL:
             return False
     basis = basis @ vectors[:, kept] / np.sqrt(values[kept])
-    first, second = loss.derivatives(f)
-    values, vectors = eigh(basis.T @ loss.hessian(X, f, every) @ basis)
-    if not np.all(values > _RESOLVED * (second / loss.weight).max()):
-        return False
-    basis = basis @ vectors
-    change = X @ (basis @ (first @ X @ basis / values))
-    if loss.is_coupled:  # Each chance changes by less than half of itself.
-        return bool(np.ptp(change) <= 0.5)
-    return bool(np.all((np.abs(second * change) <= np.abs(first) / 2)[loss.recession.strict]))
+    # Constraints keep theta from being stationary along the free columns, so it takes more steps.
+    for _ in range(1 if problem.region.is_everywhere else _MOST_STEPS):
+        first, second = loss.derivatives(f)
+        values, vectors = eigh(basis.T @ loss.hessian(X, f, every) @ basis)
+        if not np.all(values > _RESOLVED * (second / loss.weight).max()):
+            return False
+        turned = basis @ vectors
+        change = X @ (turned @ (first @ X @ turned / values))
+        if loss.is_coupled:  # Each chance changes by less than half of itself.
+            is_small = np.ptp(change) <= 0.5
+        else:
+            is_small = np.all((np.abs(second * change) <= np.abs(first) / 2)[loss.recession.strict])
+        if is_small:
+            return True
+        f = f - change / max(np.abs(change).max() / _LONGEST_STEP, 1.0)
+    return False
+
+
+def _null_directions(rows: Matrix) -> Table:
+    """An orthonormal basis of them. Rows that link neighbours need no decomposition."""
+    rows.eliminate_zeros()
+    is_link = np.diff(rows.indptr) == 2
+    chains = Chains.of(rows[is_link])
+    if chains is None:
+        return null_space(dense(rows), _NULL)
+    directions = dense(chains.directions())
+    directions /= np.linalg.norm(directions, axis=0)
+    others = np.vstack([rows[~is_link] @ directions, np.zeros(directions.shape[1])])
+    return directions @ null_space(others, _NULL)
 
 
 def require_feasible(problem: Problem, clock: Clock = NO_LIMIT) -> None:
@@ -218,16 +239,3 @@ def require_feasible_budgets(problem: Problem, clock: Clock) -> None:
     frame = variables_and_constraints(problem, np.ones(problem.size), np.zeros(problem.size))[0]
     if backends.is_infeasible(frame.constraints, clock):
         raise InfeasibleError.of(problem.label)
-
-
-def _null_directions(rows: Matrix) -> Table:
-    """An orthonormal basis of them. Rows that link neighbours need no decomposition."""
-    rows.eliminate_zeros()
-    is_link = np.diff(rows.indptr) == 2
-    chains = Chains.of(rows[is_link])
-    if chains is None:
-        return null_space(dense(rows), _NULL)
-    directions = dense(chains.directions())
-    directions /= np.linalg.norm(directions, axis=0)
-    others = np.vstack([rows[~is_link] @ directions, np.zeros(directions.shape[1])])
-    return directions @ null_space(others, _NULL)

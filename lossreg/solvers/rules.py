@@ -15,7 +15,7 @@ from lossreg.solvers.lagrangian.dual_ascent import DualAscent
 from lossreg.solvers.lagrangian.piecewise_form import max_norm_entries
 from lossreg.solvers.lagrangian.row_screening import RowScreening
 from lossreg.solvers.lagrangian.solver import Lagrangian
-from lossreg.solvers.proximal.solver import Proximal
+from lossreg.solvers.proximal.solver import Proximal, has_sorted_norm
 from lossreg.solvers.settings import Extent
 from lossreg.solvers.simplex.solver import Simplex
 
@@ -37,9 +37,9 @@ _AFFORDABLE = 1.5e8  # The most operations that cv spends on knots: about 0.1 s.
 _SMALL = 5000  # With fewer entries, all the knots take no longer than a grid.
 _BACKEND_ENTRIES = 2_000_000
 # The name "lagrangian" includes the solvers of its special cases, which go first.
-_OF_MULTIPLIERS = DualAscent.name, RowScreening.name, Proximal.name, Lagrangian.name
+_OF_MULTIPLIERS = DualAscent.name, RowScreening.name, Lagrangian.name
 _FOR_GRIDS = Krylov.name, Simplex.name  # They gain by sharing their steps among its points.
-_SPECIAL_CASES = *_FOR_GRIDS, InteriorPoint.name, *_OF_MULTIPLIERS[:-1]
+_SPECIAL_CASES = *_FOR_GRIDS, Proximal.name, InteriorPoint.name, *_OF_MULTIPLIERS[:-1]
 
 
 def for_fit(problem: Problem, able: list[str], lam: float) -> list[str]:
@@ -82,8 +82,9 @@ def for_name(
     if name == Descent.name and not has_options:
         return [name, Lagrangian.name]
     if name == Lagrangian.name:
-        return [each for each in _worth_trying(problem, able) if each in _OF_MULTIPLIERS]
-    if name in _OF_MULTIPLIERS or name in (InteriorPoint.name, Simplex.name):
+        included = _OF_MULTIPLIERS + (Proximal.name,) * has_sorted_norm(problem)
+        return [each for each in _worth_trying(problem, able) if each in included]
+    if name in _OF_MULTIPLIERS or name in (Proximal.name, InteriorPoint.name, Simplex.name):
         return [name, Lagrangian.name]
     return [name]
 
@@ -103,6 +104,8 @@ def _worth_trying(problem: Problem, able: list[str], is_grid: bool = False) -> l
     left_out = []
     if min(problem.n, problem.size) <= _SMALL_NEWTON:
         left_out.append(DualAscent.name)
+    if Descent.name in able:  # Its Newton steps do all that proximal ones would.
+        left_out.append(Proximal.name)
     if InteriorPoint.name in able and not _suits_interior_point(problem, is_grid):
         left_out.append(InteriorPoint.name)
     if Simplex.name in able and not _suits_simplex(problem):

@@ -176,6 +176,8 @@ cdef class BlockModel(Model):
             if move != 0:
                 end = self.high[j] if move > 0 else self.low[j]
                 reach = min(reach, (end - self.theta[j]) / move)
+        if self.active.has_groups:
+            reach = min(reach, 1 / self.find_falls())
         if reach > 1 and not self.active.has_groups:  # The model is one quadratic all the way.
             self.project(1.0)
             self.accept_trial(self.active.of_move)
@@ -193,12 +195,30 @@ cdef class BlockModel(Model):
                 length /= 4
         return MOVED
 
+    cdef double find_falls(self) noexcept nogil:
+        """The share of its norm that each active block loses in Newton's move, to first order.
+
+        They go into the active set's ``sums``. Returns the greatest.
+        """
+        greatest = 0.0
+        self.active.sum_radial(self.active.move)
+        for b in range(self.penalty.block_count):
+            radius = self.penalty.radius(b, self.theta) if self.penalty.is_group(b) else 0.0
+            self.active.sums[b] = -self.active.sums[b] / sqrt(radius) if radius > 0 else 0.0
+            greatest = max(greatest, self.active.sums[b])
+        return greatest
+
     cdef void project(self, double length) noexcept nogil:
-        """Let the trial point be this multiple of Newton's move, within the entries' ranges."""
+        """Let the trial point be this multiple of Newton's move, within the entries' ranges.
+
+        A group that would pass zero stops there.
+        """
         copy(self.design.size, self.theta, self.trial)
         for k in range(self.active.count):
             j = self.active.entries[k]
             moved = self.theta[j] + length * self.active.move[k]
+            if self.active.has_groups and length * self.active.sums[self.active.blocks[j]] >= 1:
+                moved = 0.0
             self.trial[j] = clip(moved, self.low[j], self.high[j])
             self.change[k] = self.trial[j] - self.theta[j]
 

@@ -33,6 +33,7 @@ CONVERGED = 1e-11  # The distance from the proximal points at which the gap is w
 class Lagrangian(WarmStarted):
     name = "lagrangian"
     _has_checked_budgets = False
+    _has_loop_failed = False  # Then rounding hides its KKT errors, and will at a smaller lam too.
 
     def _solve_from(self, start: Start) -> Solution:
         return on_working_columns(self._on_columns, start, self.tol, self.clock)
@@ -61,10 +62,12 @@ class Lagrangian(WarmStarted):
         point = Solution(problem, lam, theta, self.name)
         # The point alone does not give the certificate a budget's multiplier.
         is_smooth = problem.loss.is_differentiable and not problem.region.budgets
-        if is_smooth and self.tol >= FINEST_KKT and _has_compiled_loop(problem):
+        is_promising = is_smooth and self.tol >= FINEST_KKT and not self._has_loop_failed
+        if is_promising and _has_compiled_loop(problem):
             models = piecewise_models(problem, lam, lam, self.clock)
             newton = model_grid(problem, models, theta, self.tol, self.clock)
             proven, _ = newton.solve(np.array([lam]))
+            self._has_loop_failed = not len(proven)
             if len(proven):
                 point = replace(point, theta=on_kinks(problem, proven)[0])
                 point = in_time(with_bound, point, self.clock)

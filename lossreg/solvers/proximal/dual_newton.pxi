@@ -7,7 +7,7 @@
 #
 # The dual objective is convex, with the gradient ``z(u) - A @ theta(u) + softness * (u - u0)``.
 
-cdef Py_ssize_t MOST_NEWTON_STEPS = 300
+cdef Py_ssize_t MOST_NEWTON_STEPS = 60
 cdef double INEXACTNESS = 0.7  # The residual may be this share of the distance from the centre.
 cdef double FLAT_SHARE = 0.2  # A line search ends at this share of its first slope,
 cdef double SEARCH_PRECISION = 0.1  # or once its length is known this well.

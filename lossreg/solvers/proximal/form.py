@@ -64,7 +64,9 @@ class Form:
     def operator(self) -> operators.Operator:
         """That of g."""
         problem, norm, chains = self._problem, self.norm, self.chains
-        singles = _tables(problem.size, self._singles), problem.region.lower, problem.region.upper
+        nets = map(_elastic_net, (problem.fixed, problem.varying))
+        parts = [[net, *others] for net, others in zip(nets, self._singles, strict=True)]
+        singles = _tables(problem.size, parts), problem.region.lower, problem.region.upper
         if chains is not None:
             links = _summed_slopes(chains, self._links)
             return operators.Chain(*singles, chains.order, chains.scale, links)
@@ -89,10 +91,8 @@ def table_of(pieces: Pieces, count: int) -> Table:
 
 
 def _split(penalty: Regularizer, part: int) -> tuple[list[_Single], list[_Links]]:
-    """``part`` is 0 for the fixed penalty, and 1 for the one that ``lam`` multiplies."""
-    l1, l2 = penalty.separable.l1, penalty.separable.l2
-    breaks, slopes = ([0.0], [-l1, l1]) if l1.any() else ([], [l1])
-    singles = [_Single(np.arange(len(l1)), Pieces(breaks, slopes, [2 * l2] * len(slopes)))]
+    """Its mapped terms. ``part`` is 0 for the fixed penalty, and 1 for that of ``lam``."""
+    singles = []
     links = []
     for term in penalty.composites:
         pieces = term.function.pieces
@@ -108,6 +108,12 @@ def _split(penalty: Regularizer, part: int) -> tuple[list[_Single], list[_Links]
         if len(rows := np.flatnonzero(counts == 2)):
             links.append(_fusions(matrix[rows], pieces.take(rows), part))
     return singles, links
+
+
+def _elastic_net(penalty: Regularizer) -> _Single:
+    l1, l2 = penalty.separable.l1, penalty.separable.l2
+    breaks, slopes = ([0.0], [-l1, l1]) if l1.any() else ([], [l1])
+    return _Single(np.arange(len(l1)), Pieces(breaks, slopes, [2 * l2] * len(slopes)))
 
 
 def _singles(matrix: Matrix, pieces: Pieces) -> list[_Single]:

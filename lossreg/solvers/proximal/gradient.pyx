@@ -1,20 +1,29 @@
 """Accelerated proximal gradient steps for ``minimize x'Hx / 2 + linear @ x + g(x)``.
 
 The step size follows the curvature along each step, and the momentum restarts when it points
-uphill. Lengths are in the metric of g's proximal operator.
+uphill. Lengths are in the metric of g's proximal operator. The steps find the solution's face long
+before they converge on it, so now and then a Newton step on the face takes the momentum's place.
 """
 
 import numpy as np
 
 cimport cython
 from libc.math cimport INFINITY, fabs
-from libc.string cimport memcpy
+from libc.string cimport memcpy, memset
 
 from lossreg.solvers.deadline cimport Deadline
+from lossreg.solvers.linalg.cholesky cimport Cholesky
 from lossreg.solvers.linalg.columns cimport Columns, DenseColumns
+from lossreg.solvers.linalg.storage cimport Storage
 from lossreg.solvers.model_solver cimport ModelSolver
-from lossreg.solvers.proximal.operators cimport Operator
+from lossreg.solvers.proximal.operators cimport Operator, add_column, column_dot
 
+include "face_newton.pxi"
+
+# A Newton step is tried after so many steps, and one more for each so many free directions.
+cdef Py_ssize_t LEAST_WAIT = 6, DIRECTIONS_PER_STEP = 8
+cdef int NEWTON_TRIALS = 6
+cdef double SHORTENING = 3  # Of Newton's move, after each trial that fails.
 cdef double STIFFENING = 1.5  # The factor on the curvature after a step that was too long.
 cdef double RELAXATION = 0.9  # The same after one that was less than half as long as it could be.
 cdef double ENTRY_OPERATIONS = 50  # About what a step costs for each entry, besides the product.
@@ -28,6 +37,7 @@ cdef class ProximalGradient(ModelSolver):
     cdef Py_ssize_t most_steps  # For one model.
     cdef Columns hessian
     cdef double* entries
+    cdef FaceNewton newton
     cdef Deadline deadline
     cdef const double* linear
     cdef double* x
@@ -35,6 +45,10 @@ cdef class ProximalGradient(ModelSolver):
     cdef double* ahead
     cdef double* ahead_gradient
     cdef double* pull
+    cdef double* error  # The KKT error at x.
+    cdef double* move  # Newton's.
+    cdef double* start  # A point along that move.
+    cdef double* start_gradient
     cdef double* trial
     cdef double* trial_gradient
     cdef Py_ssize_t* support
@@ -49,7 +63,12 @@ cdef class ProximalGradient(ModelSolver):
         hessian = np.zeros((size, size))
         self.entries = <double*> self.keep(hessian)
         self.hessian = DenseColumns(hessian.T)
+        self.newton = FaceNewton(operator, self.hessian)
         self.deadline = deadline
+        self.start = self.new_doubles(size)
+        self.start_gradient = self.new_doubles(size)
+        self.error = self.new_doubles(size)
+        self.move = self.new_doubles(size)
         self.x = self.new_doubles(size)
         self.gradient = self.new_doubles(size)
         self.ahead = self.new_doubles(size)
@@ -96,9 +115,9 @@ cdef class ProximalGradient(ModelSolver):
         """
         cdef double move, force, change, square, bend, uphill, largest, age = 0
         cdef bint is_solved
-        cdef Py_ssize_t j
+        cdef Py_ssize_t j, wait = LEAST_WAIT
         for _ in range(self.most_steps):
-            if self.try_step():
+            if self.try_step(self.ahead, self.ahead_gradient):
                 break
             square = bend = uphill = largest = 0
             for j in range(self.size):
@@ -108,7 +127,8 @@ cdef class ProximalGradient(ModelSolver):
                 change = self.trial_gradient[j] - self.ahead_gradient[j]
                 bend += move * change
                 uphill -= force * (self.trial[j] - self.x[j])
-                largest = max(largest, fabs(change - force))
+                self.error[j] = change - force
+                largest = max(largest, fabs(self.error[j]))
             is_solved = largest <= goal
             if bend > square and not is_solved:
                 self.curvature *= STIFFENING
@@ -117,16 +137,54 @@ cdef class ProximalGradient(ModelSolver):
             self.accept(age / (age + 3))
             if is_solved:
                 return largest
+            wait -= 1
+            if wait == 0:
+                age = 0 if self.try_newton_step() else age
+                wait = LEAST_WAIT + self.operator.rank // DIRECTIONS_PER_STEP
             if bend < square / 2:
                 self.curvature *= RELAXATION
         return INFINITY
 
-    cdef int try_step(self) except -1 nogil:
+    cdef int try_newton_step(self) except -1 nogil:
+        """Move x to the proximal step from a point along Newton's move, if that is lower."""
+        cdef Py_ssize_t j
+        cdef double change, length = 1
+        self.newton.find_move(self.x, self.error, self.move)
+        self.deadline.spend(<double> self.operator.rank ** 3 / 3)
+        for j in range(self.size):
+            self.start[j] = self.x[j] + self.move[j]
+        self.differentiate(self.start, self.start_gradient)
+        for _ in range(NEWTON_TRIALS):
+            self.try_step(self.start, self.start_gradient)
+            if self.greatest_rise() < 0:
+                self.accept(0.0)
+                return True
+            length /= SHORTENING
+            for j in range(self.size):
+                self.start[j] = self.x[j] + length * self.move[j]
+                change = (self.start_gradient[j] - self.gradient[j]) / SHORTENING
+                self.start_gradient[j] = self.gradient[j] + change
+        return False
+
+    cdef double greatest_rise(self) noexcept nogil:
+        """Of the objective, from x to the end of a step from ``start``.
+
+        By convexity, g rises by at most its subgradient at that end times the whole move.
+        """
+        cdef Py_ssize_t j
+        cdef double slope, rise = 0
+        for j in range(self.size):
+            slope = self.operator.stiffness[j] * (self.start[j] - self.trial[j])
+            slope += (self.gradient[j] + self.trial_gradient[j]) / 2 - self.start_gradient[j]
+            rise += slope * (self.trial[j] - self.x[j])
+        return rise
+
+    cdef int try_step(self, const double* start, const double* gradient) except -1 nogil:
         """Returns whether the time is up."""
         cdef Py_ssize_t j, nonzero
         self.operator.set_stiffness(self.curvature)
         for j in range(self.size):
-            self.pull[j] = self.operator.stiffness[j] * self.ahead[j] - self.ahead_gradient[j]
+            self.pull[j] = self.operator.stiffness[j] * start[j] - gradient[j]
         self.operator.apply(self.pull, self.trial)
         nonzero = self.differentiate(self.trial, self.trial_gradient)
         return self.deadline.spend((2 * nonzero + ENTRY_OPERATIONS) * self.size)

@@ -25,6 +25,7 @@ from lossreg.solvers.proximal.proximal_point import ProximalPoint
 _LARGEST_MATRIX = 4000  # The order of a dense Hessian, or of the dual's Newton equations.
 _ROWS_PER_COLUMN = 4  # Beyond so many, the equations of proximal points are dear.
 _MOST_GRADIENT_STEPS = 5000
+_SORTED_DEARNESS = 10
 _SLACK = 1e-12  # By which a linear constraint may be off, relative to a coefficient's size.
 
 Method = Callable[[Problem, Form, Vector, float, Clock], ModelGrid]
@@ -37,12 +38,13 @@ def methods_for(problem: Problem, form: Form) -> list[Method]:
     takes_points = not loss.is_coupled and min(n, p) <= _LARGEST_MATRIX
     if not loss.is_differentiable or form.other_rows.any() or p > _LARGEST_MATRIX:
         return [by_proximal_points] if takes_points else []
-    # A line search would stop at each of a sorted norm's many slight kinks.
-    if not takes_points or isinstance(form.norm, SortedNorm):
+    if not takes_points:
         return [by_gradient_steps]
     # Least squares forms its Hessian once. Any other loss pays for it as for a proximal point.
     is_tall = n > (p if loss.least_squares else _ROWS_PER_COLUMN * p)
-    return [by_gradient_steps, by_proximal_points] if is_tall else [by_proximal_points]
+    if is_tall or isinstance(form.norm, SortedNorm):
+        return [by_gradient_steps, by_proximal_points]
+    return [by_proximal_points]
 
 
 class InTurn:
@@ -73,10 +75,14 @@ class InTurn:
 def by_gradient_steps(
     problem: Problem, form: Form, start: Vector, tol: float, clock: Clock
 ) -> ModelGrid:
-    """One step for every two rows of X costs about as much as a point of the other method."""
+    """One step for every two rows of X costs about as much as a point of the other method.
+
+    That method's line search stops at each of a sorted norm's many slight kinks, so it costs more.
+    """
     steps = _MOST_GRADIENT_STEPS
     if by_proximal_points in methods_for(problem, form):
-        steps = min(problem.n // 2, steps)
+        dearness = _SORTED_DEARNESS if isinstance(form.norm, SortedNorm) else 1
+        steps = min(dearness * problem.n // 2, steps)
     models = ProximalGradient(form.operator(), steps, Deadline(clock))
     return ProximalNewton(problem, models, start, tol, clock)
 

@@ -35,3 +35,20 @@ cdef inline const Piece* piece_at(Operator operator, Py_ssize_t j, double x) noe
     while piece.end < x:
         piece += 1
     return piece
+
+
+cdef inline double column_dot(Operator operator, Py_ssize_t k, const double* x) noexcept nogil:
+    """With column k of the Jacobian's factor."""
+    cdef Py_ssize_t place
+    cdef double total = 0
+    for place in range(operator.starts[k], operator.starts[k + 1]):
+        total += operator.values[place] * x[operator.entries[place]]
+    return total
+
+
+cdef inline void add_column(
+    Operator operator, Py_ssize_t k, double multiple, double* out
+) noexcept nogil:
+    cdef Py_ssize_t place
+    for place in range(operator.starts[k], operator.starts[k + 1]):
+        out[operator.entries[place]] += multiple * operator.values[place]

@@ -99,12 +99,9 @@ cdef class Operator(Storage):
 
     cdef void add_product(self, const double* move, double* out) noexcept nogil:
         """``out += Jacobian @ move``"""
-        cdef Py_ssize_t k, place
-        cdef double product
+        cdef Py_ssize_t k
         for k in range(self.rank):
-            product = column_dot(self, k, move)
-            for place in range(self.starts[k], self.starts[k + 1]):
-                out[self.entries[place]] += product * self.values[place]
+            add_column(self, k, column_dot(self, k, move), out)
 
     cdef double curvature_along(self, const double* move) noexcept nogil:
         """``move @ Jacobian @ move``"""
@@ -113,14 +110,6 @@ cdef class Operator(Storage):
         for k in range(self.rank):
             total += column_dot(self, k, move) ** 2
         return total
-
-
-cdef inline double column_dot(Operator operator, Py_ssize_t k, const double* x) noexcept nogil:
-    cdef Py_ssize_t place
-    cdef double total = 0
-    for place in range(operator.starts[k], operator.starts[k + 1]):
-        total += operator.values[place] * x[operator.entries[place]]
-    return total
 
 
 # The factor is written one column at a time. The open column ends at ``starts[rank + 1]``.

@@ -29,10 +29,10 @@ include "equations.pxi"
 include "dual_newton.pxi"
 
 cdef int MOST_STEPS = 200
-cdef double COLD_DAMPING = 1.0, WARM_DAMPING = 0.05, LEAST_DAMPING = 1e-11
+cdef double COLD_DAMPING = 1.0, WARM_DAMPING = 0.05, LEAST_DAMPING = 1e-12, MOST_DAMPING = 1e8
 cdef double ROW_DAMPING = 0.3  # The rows' stiffness, for a damping of 1 and a weight of 1.
 # The factor on the damping after an easy step. Where the loss has kinks, faces change more often.
-cdef double SMOOTH_EASING = 0.03, KINKED_EASING = 0.2
+cdef double SMOOTH_EASING = 0.03, KINKED_EASING = 0.2, GENTLEST_EASING = 0.3
 cdef double HARD_STEP = 5  # After so many Newton steps, the factor is the root of that.
 cdef double STIFFENING = 30  # The factor after a step that rounding or a poor model has spoilt.
 cdef double FARTHEST_SHARE = 2  # A prediction goes at most so many times as far as the last move.
@@ -118,24 +118,28 @@ cdef class ProximalPoint(ModelSolver):
 
     cdef double minimize(self, const double* linear, double goal, double* theta) except -1 nogil:
         cdef double error = INFINITY
-        cdef bint has_forces = False
+        cdef double easing = KINKED_EASING if self.is_loss_kinked else SMOOTH_EASING
+        cdef bint has_forces = False, was_at_rounding = False
         for _ in range(MOST_STEPS):
             self.set_damping()
             if not has_forces:
                 self.step.start_at_centre()
             elif not self.is_loss_kinked:  # With kinks, a step seldom stays on its face.
                 self.step.predict(self.force, self.row_force)
-            if not self.step.descend():
+            has_forces = self.step.descend() and self.does_model_hold()
+            if self.step.deadline.expired or self.damping > MOST_DAMPING:
                 break
-            has_forces = self.derivatives is None or self.does_model_hold()
-            if not has_forces:
+            if not has_forces:  # Try an easier step, and go on more gently.
                 self.damping *= STIFFENING
+                easing = min(sqrt(easing), GENTLEST_EASING)
                 continue
             error = self.kkt_error(goal)
             self.move_centre()
-            if error <= goal:
+            # A stiffer step leaves less rounding error in theta, which a certificate would see.
+            if error <= goal and (was_at_rounding or not self.step.is_at_rounding):
                 break
-            self.damping = self.next_damping()
+            was_at_rounding = self.step.is_at_rounding
+            self.damping = self.next_damping(easing)
         copy(self.size, self.step.theta0, theta)
         return error if error <= goal else INFINITY
 
@@ -156,9 +160,8 @@ cdef class ProximalPoint(ModelSolver):
                 self.step.bends[i] = curvature + self.rows.stiffness[i]
             pieces += self.rows.length
 
-    cdef double next_damping(self) noexcept nogil:
+    cdef double next_damping(self, double easing) noexcept nogil:
         """A pull's rounding error moves theta in inverse proportion to the damping."""
-        cdef double easing = KINKED_EASING if self.is_loss_kinked else SMOOTH_EASING
         if self.step.is_at_rounding:
             return self.damping * STIFFENING
         return max(self.damping * easing ** (1 / (1 + self.step.steps / HARD_STEP)), LEAST_DAMPING)
@@ -170,11 +173,9 @@ cdef class ProximalPoint(ModelSolver):
         return 0
 
     cdef void move_centre(self) noexcept nogil:
-        cdef Py_ssize_t i
         copy(self.size, self.step.theta, self.step.theta0)
+        copy(self.row_count, self.step.z, self.step.z0)
         copy(self.row_count, self.step.u, self.step.u0)
-        for i in range(self.row_count):
-            self.step.z0[i] = self.step.z[i] if self.has_kink[i] else self.step.fitted[i]
 
     cdef inline double row_slope(self, Py_ssize_t i, double z) noexcept nogil:
         cdef const Piece* piece = piece_at(self.rows, i, z)
@@ -195,14 +196,16 @@ cdef class ProximalPoint(ModelSolver):
         Otherwise the step may have raised the objective.
         """
         cdef Py_ssize_t i, j
-        cdef const double* f = self.step.fitted
+        cdef const double* z = self.step.z
         cdef double move, excess = 0
+        if self.derivatives is None:
+            return True
         for i in range(self.loss_rows):
-            self.room[i] = self.row_slope(i, f[i])
-        self.expand_at(f)
+            self.room[i] = self.row_slope(i, z[i])
+        self.expand_at(z)
         for i in range(self.loss_rows):
-            move = f[i] - self.step.z0[i]
-            excess += (self.row_slope(i, f[i]) - self.room[i] - self.step.bends[i] * move) * move
+            move = z[i] - self.step.z0[i]
+            excess += (self.row_slope(i, z[i]) - self.room[i] - self.step.bends[i] * move) * move
             excess -= PULL_ROUNDING * fabs(self.room[i] * move)
         for j in range(self.size):
             excess -= self.penalty.stiffness[j] * (self.step.theta[j] - self.step.theta0[j]) ** 2
@@ -214,7 +217,7 @@ cdef class ProximalPoint(ModelSolver):
     cdef double kkt_error(self, double goal) noexcept nogil:
         """The step leaves g the subgradient ``-A' u - force``, and each row's function one at z.
 
-        A row with a kink keeps that one, at a cost to the gap which counts as a further error.
+        Where ``A @ theta`` differs from z, that adds to the gap, and counts as a further error.
         An error that plainly exceeds the goal is returned as infinite, which saves a product.
         """
         cdef Py_ssize_t i, j
@@ -223,10 +226,11 @@ cdef class ProximalPoint(ModelSolver):
             f = self.step.fitted[i]
             z = self.step.z[i]
             self.row_force[i] = self.rows.stiffness[i] * (z - self.step.z0[i])
-            self.subgradient[i] = self.row_slope(i, f)
             if self.has_kink[i]:
-                gap += fabs((self.subgradient[i] - self.step.u[i] + self.row_force[i]) * (f - z))
                 self.subgradient[i] = self.step.u[i] - self.row_force[i]
+            else:
+                self.subgradient[i] = self.row_slope(i, z)
+            gap += fabs((self.row_slope(i, f) - self.subgradient[i]) * (f - z))
             if not self.rows.lower[i] - self.slack <= f <= self.rows.upper[i] + self.slack:
                 gap = INFINITY
             self.room[i] = self.subgradient[i] - self.step.u[i]

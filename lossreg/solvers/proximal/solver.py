@@ -23,8 +23,12 @@ from lossreg.solvers.lagrangian.working_columns import GridOnWorkingColumns, can
 from lossreg.solvers.proximal.form import Form, NoOperatorError
 from lossreg.solvers.proximal.methods import InTurn, methods_for
 
-_FACTOR_PASSES = 60  # Up to so many passes over X for a Cholesky factor, Newton's steps are cheap.
 _DENSE_GAIN = 20  # The equations may have so many times the entries that X stores.
+
+
+def has_sorted_norm(problem: Problem) -> bool:
+    """The method of multipliers has no compiled loop for one."""
+    return any(isinstance(x, SortedNorm) for x in problem.fixed.norms + problem.varying.norms)
 
 
 class Proximal(WarmStarted):
@@ -35,11 +39,9 @@ class Proximal(WarmStarted):
         if reason := super().declines(lam):
             return reason
         n, p = problem.design.shape
-        norms = problem.fixed.norms + problem.varying.norms
-        # The method of multipliers has no compiled loop for a sorted norm.
-        has_rival = not any(isinstance(norm, SortedNorm) for norm in norms)
-        if has_rival and p <= n and p**2 <= _FACTOR_PASSES * n:
-            return "on so few columns, the method of multipliers is quicker"
+        has_rival = not has_sorted_norm(problem)
+        if has_rival and n > p and not problem.loss.is_differentiable:
+            return "on tall data, it takes no loss with a kink"
         if has_rival and min(n, p) ** 2 > _DENSE_GAIN * problem.design.stored:
             return "X is too sparse for its dense equations"
         if problem.loss.closed_edges is not None:
@@ -50,9 +52,8 @@ class Proximal(WarmStarted):
             return str(error)
         if not (methods or self._is_screened):
             return "neither of its methods takes this loss with these constraints, at this size"
-        is_smooth = problem.loss.is_differentiable and not self._form.other_rows.any()
-        if has_rival and n > p and not is_smooth:
-            return "on tall data, it takes no loss with a kink and no general linear constraint"
+        if has_rival and n > p and self._form.other_rows.any():
+            return "on tall data, it takes no other linear constraints than those of an order"
         return None
 
     @cached_property
