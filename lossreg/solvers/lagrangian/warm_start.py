@@ -67,6 +67,11 @@ class WarmStarted(Solver):
         from_start = self._grid_solver(positive[0], positive[-1])
         return None if from_start is None else self._by_kkt_errors(from_start, lambdas, start)
 
+    @property
+    def _leaves_at_failure(self) -> bool:
+        """Whether the next solver should take the rest of a grid, once a point is not proven."""
+        return False
+
     @abstractmethod
     def _solve_from(self, start: Start) -> Solution: ...
 
@@ -94,6 +99,8 @@ class WarmStarted(Solver):
                     failures = 0
                 if not has_failed:
                     continue
+                if self._leaves_at_failure and not self.clock.expired:
+                    return
             remembers = failures > 0 and bool(self._history)
             solution = self.solve(float(lambdas[0]), theta if is_warm and not remembers else None)
             yield solution

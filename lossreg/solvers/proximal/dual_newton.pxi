@@ -190,9 +190,10 @@ cdef class DualNewton(Line):
     cdef double rounding(self) noexcept nogil:
         """The fall that a Newton step predicts from rounding errors alone."""
         cdef Py_ssize_t i, j
-        cdef double total = 0
+        cdef double curvature, total = 0
         for j in range(self.size):
-            total += self.neg_gradient[j] ** 2 / self.penalty.stiffness[j]
+            curvature = piece_at(self.penalty, j, self.theta[j]).curvature
+            total += self.neg_gradient[j] ** 2 / (self.penalty.stiffness[j] + curvature)
         for i in range(self.row_count):
             total += self.u[i] ** 2 * self.diagonal[i] + (self.z[i] ** 2 + 1) / self.diagonal[i]
         return PULL_ROUNDING**2 * total

@@ -15,9 +15,11 @@ from lossreg.model.problem import Problem
 from lossreg.model.sorted_norm import SortedNorm
 from lossreg.model.ties import tied
 from lossreg.results.certificate import with_bound
+from lossreg.results.multipliers import Multipliers, neg_gradient_of, norm_subgradients
 from lossreg.results.solution import Solution
 from lossreg.solvers.gap import in_time
 from lossreg.solvers.lagrangian.column_screening import is_screened, on_working_columns
+from lossreg.solvers.lagrangian.polish import with_bound_of
 from lossreg.solvers.lagrangian.warm_start import FromStart, Start, WarmStarted
 from lossreg.solvers.lagrangian.working_columns import GridOnWorkingColumns, can_check_columns
 from lossreg.solvers.proximal.form import Form, NoOperatorError
@@ -50,11 +52,17 @@ class Proximal(WarmStarted):
             methods = methods_for(problem, self._form)
         except NoOperatorError as error:
             return str(error)
+        if problem.loss.is_coupled and self._form.other_rows.any():
+            return "it takes no general linear constraint with a loss that couples its rows"
         if not (methods or self._is_screened):
-            return "neither of its methods takes this loss with these constraints, at this size"
+            return "its dense equations would be too large"
         if has_rival and n > p and self._form.other_rows.any():
             return "on tall data, it takes no other linear constraints than those of an order"
         return None
+
+    @property
+    def _leaves_at_failure(self) -> bool:
+        return not has_sorted_norm(self.problem)
 
     @cached_property
     def _form(self) -> Form:
@@ -84,9 +92,17 @@ class Proximal(WarmStarted):
 
     def _on_columns(self, start: Start) -> Solution:
         problem, lam, theta, *_ = start
-        if (from_start := self._grid_of(problem)) is not None:
-            grid = from_start(theta)
-            grid.solve(np.array([lam]))
-            theta = grid.theta
-        point = Solution(problem, lam, tied(problem, problem.penalty(lam), theta), self.name)
-        return in_time(with_bound, point, self.clock)
+        from_start = self._grid_of(problem)
+        if from_start is None:
+            return in_time(with_bound, Solution(problem, lam, theta, self.name), self.clock)
+        grid = from_start(theta)
+        grid.solve(np.array([lam]))
+        penalty = problem.penalty(lam)
+        point = Solution(problem, lam, tied(problem, penalty, grid.theta), self.name)
+        if penalty.composites or self._form.chains is not None:  # Only the point shows their duals.
+            return in_time(with_bound, point, self.clock)
+        u = grid.multipliers(lam)
+        norms = norm_subgradients(
+            problem, penalty, point.theta, neg_gradient_of(problem, penalty, u)
+        )
+        return with_bound_of(point, Multipliers(u, (), norms), self.clock)
