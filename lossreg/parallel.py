@@ -19,7 +19,7 @@ from lossreg.clock import cancellation
 
 Result = TypeVar("Result")
 
-_SHORT_JOB_SECONDS = 0.01  # A shorter job is mostly Python, which threads would only slow down.
+_SHORT_JOB_SECONDS = 0.004  # A shorter job is mostly Python, which threads would only slow down.
 _QUEUED_PER_THREAD = 2
 _NO_THREADS = "disabled", "sequential"
 
@@ -40,14 +40,18 @@ def run_jobs(
     ``stays_here`` is for jobs that are quicker to do than to send. Joblib never gets them.
     """
     with one_blas_thread() as thread_limit:
-        is_for_joblib = n_jobs is not None or _is_joblib_in_charge()
-        if is_for_joblib and not stays_here:
+        if uses_joblib(n_jobs) and not stays_here:
             from joblib import Parallel, delayed
 
             # The job is no argument, which Dask would scatter to a worker, and lose with it.
             return Parallel(n_jobs)(delayed(partial(_run, job))() for job in jobs)
-        threads = 1 if is_for_joblib else _thread_count(thread_limit, job_bytes)
+        threads = 1 if uses_joblib(n_jobs) else _thread_count(thread_limit, job_bytes)
         return _on_threads(iter(jobs), threads) if threads > 1 else [job() for job in jobs]
+
+
+def uses_joblib(n_jobs: int | None) -> bool:
+    """If so, jobs and their results may be sent between processes."""
+    return n_jobs is not None or _is_joblib_in_charge()
 
 
 def one_at_a_time() -> AbstractContextManager[Any]:

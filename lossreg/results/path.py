@@ -216,16 +216,24 @@ class Path(Displayed):
         is_tall = problem.size < problem.n and type(self._curve) is Curve
         return is_tall and (fall > FLAT_CRITERION or hides_columns(problem, self.lambdas))
 
-    def _extended(self, lambdas: Vector, spent: float = 0.0) -> "Path":
-        """The grid with further values at its end, as many as can be solved."""
+    def _extended(
+        self, lambdas: Vector, spent: float = 0.0, along: Callable[..., "Path"] | None = None
+    ) -> "Path":
+        """The grid with further values at its end, as many as can be solved.
+
+        ``along`` may stand in for that of its own solver.
+        """
         if not len(lambdas) or self.exact:
             return self
-        more = self._solver.along(self._problem, lambdas, self._curve.vertices.theta(-1), spent)
+        along = along or self._solver.along
+        more = along(self._problem, lambdas, self._curve.vertices.theta(-1), spent)
         if more._problem is not self._problem:  # At those values the fit follows an outlier.
-            return self._solver.along(self._problem, np.append(self.lambdas, lambdas))
+            return along(self._problem, np.append(self.lambdas, lambdas))
         stretches = [self._curve.vertices.stretch, more._curve.vertices.stretch]
         curve = Curve(Vertices.join(stretches, self._problem.size))
-        return replace(self, _curve=curve, _origins={**self._origins, **more._origins})
+        sources = dict.fromkeys([*self._source.split(" and "), *more._source.split(" and ")])
+        origins = {**self._origins, **more._origins}
+        return replace(self, _curve=curve, _source=" and ".join(sources), _origins=origins)
 
     def _proven(self, point: Vertices) -> Solution:
         lam = float(point.lambdas[0])

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain
 from numbers import Integral
 from typing import Any, NamedTuple, TypeVar
 
@@ -15,7 +17,7 @@ from lossreg.data.design import gains_as_sparse
 from lossreg.data.reduction import condense
 from lossreg.data.sample import NO_DASK, Sample, fit_bytes
 from lossreg.errors import NoMinimizerError, UndefinedScoreError, collecting_warnings, warn
-from lossreg.parallel import run_jobs
+from lossreg.parallel import run_jobs, uses_joblib
 from lossreg.results.tables import to_frame
 from lossreg.solvers.settings import Extent
 from lossreg.validation.splits import (
@@ -155,11 +157,15 @@ class Folds:
         return list(self.map_each(every_fold, progress).values())
 
     def map_each(
-        self, assessors: Mapping[int, Callable[[Sample, Sample], Result]], progress: bool | None
+        self,
+        assessors: Mapping[int, Callable[[Sample, Sample], Result]],
+        progress: bool | None,
+        beside: Callable[[], None] | None = None,
     ) -> dict[int, Result]:
         """``assessors[k](train, test)`` for each fold k. Its warnings are issued again here.
 
         A fold without a minimizer or a score is left out with a warning, if two others remain.
+        ``beside`` is further work, which shares the folds' threads but never leaves this process.
         """
         count = len(self.splits)
         source = self.training or self
@@ -170,9 +176,13 @@ class Folds:
             test = self.sample, self.splits[k].test
             return _Job(assessors[k], train, test, f"fold {k + 1} of {count}")
 
+        further = [] if beside is None else [partial(_with_warnings, beside)]
+        done = [further.pop()()] if further and uses_joblib(self.n_jobs) else []
         with Extent(progress=progress).bar(total=len(assessors), desc="cv", unit="fold") as bar:
             size = fit_bytes(source.sample.matrix)
-            done = run_jobs(map(job, assessors), self.n_jobs, size)
+            done += run_jobs(chain(further, map(job, assessors)), self.n_jobs, size)
+        for message in done.pop(0).warnings if beside else ():
+            warn(message)
         outcomes = dict(zip(assessors, done, strict=True))
         _report(outcomes, count)
         return {k: each.result for k, each in outcomes.items() if each.excuse is None}
@@ -206,6 +216,12 @@ class _Job:
                 if not isinstance(error, _EXCUSED):
                     raise
                 return _Outcome(None, [], error.with_traceback(None))  # Its frames hold the data.
+
+
+def _with_warnings(work: Callable[[], None]) -> _Outcome:
+    with collecting_warnings() as messages:
+        work()
+    return _Outcome(None, messages)
 
 
 def _report(outcomes: dict[int, _Outcome], count: int) -> None:

@@ -1,6 +1,6 @@
 """Cross-validation on a Dask input. The folds are those of the same rows in memory."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -101,9 +101,16 @@ class LazyValidation(PathValidation):
     stops_early = False
 
     def _stretch(
-        self, path: Path, grid: Vector, folds: Folds, earlier: dict[int, FoldPath] | None
+        self,
+        path: Path,
+        grid: Vector,
+        folds: Folds,
+        earlier: dict[int, FoldPath] | None,
+        beside: Callable[[], None] | None,
     ) -> dict[int, FoldPath]:
         assert self.sample is not None
+        if beside is not None:
+            beside()
         rows = self.sample.rows
         fitted = self._fit_folds(path, grid, folds)
 

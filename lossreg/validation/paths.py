@@ -71,6 +71,11 @@ class Recipe:
     def path(self, problem: Problem) -> Path:
         return replace(self.tracer.path(problem, self.extent), _validate=self._validate)
 
+    def along(
+        self, problem: Problem, lambdas: Vector, start: Vector | None = None, spent: float = 0.0
+    ) -> Path:
+        return self.tracer.path(problem, Extent(lambdas, start=start, spent=spent))
+
     def _validate(
         self, path: Path, cv: Any, groups: Any, scoring: Any, relaxed: bool, *how: Any
     ) -> CrossValidation:
@@ -104,7 +109,7 @@ class PathValidation:
         exact_paths = 1 + len(folds.splits) if self._is_continuous else 1
         extent = replace(self.recipe.extent, exact_paths=exact_paths)
         if self.stops_early and extent.limit is None:
-            extent = replace(extent, grid_points=FIRST_STRETCH)
+            extent = replace(extent, grid_points=1)  # The rest is solved beside the folds.
         clock = Clock(0.0)
         path = self.recipe.tracer.path(problem, extent)
         path = replace(path, _validate=self.recipe._validate)
@@ -196,8 +201,16 @@ class PathValidation:
         grid = np.empty(0)
         errors: dict[int, Vector] = {}
         found = None
+
+        def extend() -> None:
+            nonlocal path, seconds
+            clock = Clock(0.0)
+            path = path._extended(stretch[stretch < path._curve.end], seconds, self.recipe.along)
+            seconds -= clock.left
+
         while True:
-            found = self._stretch(path, stretch, folds, found)
+            is_short = not path.exact and stretch[-1] < path._curve.end
+            found = self._stretch(path, stretch, folds, found, extend if is_short else None)
             grid = np.append(grid, stretch)
             errors = {k: np.append(errors.get(k, []), fold.errors) for k, fold in found.items()}
             result = CrossValidation.on_grid(grid, errors.values(), path, self.score.name, constant)
@@ -206,12 +219,14 @@ class PathValidation:
             stretch = next_stretch(result, usual)
             if not len(stretch):
                 return result
-            clock = Clock(0.0)
-            path = path._extended(stretch[stretch < path._curve.end], seconds)
-            seconds -= clock.left
 
     def _stretch(
-        self, path: Path, grid: Vector, folds: Folds, earlier: dict[int, FoldPath] | None
+        self,
+        path: Path,
+        grid: Vector,
+        folds: Folds,
+        earlier: dict[int, FoldPath] | None,
+        beside: Callable[[], None] | None,
     ) -> dict[int, FoldPath]:
         """Each fold goes on from its ``earlier`` stretch. One that was left out stays out."""
         if earlier is None:
@@ -219,7 +234,7 @@ class PathValidation:
         on_grid = self._in_folds(path)._on_grid
         most_kept = _KEPT_ENTRIES // len(earlier)
         assessors = {k: partial(on_grid, grid, fold, most_kept) for k, fold in earlier.items()}
-        return folds.map_each(assessors, self.recipe.extent.progress)
+        return folds.map_each(assessors, self.recipe.extent.progress, beside)
 
     def _in_folds(self, path: Path) -> "PathValidation":
         """Without its limit on the size, a search among subsets may be hopeless."""
