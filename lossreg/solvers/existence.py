@@ -57,7 +57,7 @@ def require_minimizer(
     problem: Problem, lam: float, near: Vector | None = None, clock: Clock = NO_LIMIT
 ) -> None:
     """Raise if some allowed, unpenalized direction lowers a row's loss for ever and raises none."""
-    if not problem.is_known:
+    if not problem.is_known or problem.loss.least_squares is not None:
         return
     free = _free_entries(problem, lam)
     if not (free < problem.width).any():
