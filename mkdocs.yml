@@ -60,3 +60,4 @@ nav:
       - homotopy.md
       - descent.md
       - multipliers.md
+      - proximal.md

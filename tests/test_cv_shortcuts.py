@@ -3,6 +3,7 @@
 import tracemalloc
 from functools import partial
 
+import cvxpy as cp
 import joblib
 import numpy as np
 import pytest
@@ -228,3 +229,18 @@ def test_cv_takes_at_most_three_times_the_memory_of_x(objective, workload, form)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak <= 3 * X.nbytes
+
+
+def test_the_folds_share_one_reading_of_a_formula_but_later_calls_do_not(diabetes):
+    weight = [1.0]
+    calls = []
+
+    def scaled(coef):
+        calls.append(coef)
+        return weight[0] * cp.norm1(coef)
+
+    objective = lr.Squared() + lr.lam * lr.Penalty.from_formula(scaled)
+    first = objective.cv(*diabetes).best
+    assert len(calls) < 10
+    weight[0] = 4.0
+    assert objective.cv(*diabetes).best.lam == pytest.approx(first.lam / 4)

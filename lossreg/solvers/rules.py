@@ -48,7 +48,10 @@ def for_fit(problem: Problem, able: list[str], lam: float) -> list[str]:
     if Homotopy.name not in able:
         return able
     traced = as_path(problem, lam)[0]
-    if InteriorPoint.name in able or not _has_few_events(traced):
+    has_rival = InteriorPoint.name in able or (
+        Proximal.name in able and _has_many_constraints(problem)
+    )
+    if has_rival or not _has_few_events(traced):
         return [name for name in able if name != Homotopy.name]
     loses_to_descent = Descent.name in able and not _beats_descent(traced)
     if loses_to_descent or (kind_of(traced) is Kind.STACKED and problem.size > _SMALL_RIDGE):
@@ -82,7 +85,9 @@ def for_name(
     if name == Descent.name and not has_options:
         return [name, Lagrangian.name]
     if name == Lagrangian.name:
-        included = _OF_MULTIPLIERS + (Proximal.name,) * has_sorted_norm(problem)
+        included = list(_OF_MULTIPLIERS)
+        if has_sorted_norm(problem):
+            included.append(Proximal.name)
         return [each for each in _worth_trying(problem, able) if each in included]
     if name in _OF_MULTIPLIERS or name in (Proximal.name, InteriorPoint.name, Simplex.name):
         return [name, Lagrangian.name]
@@ -123,15 +128,13 @@ def _suits_interior_point(problem: Problem, is_grid: bool) -> bool:
     """It gains on many linear constraints, or rows of the penalties' maps with several entries.
 
     Those without a kink cost a grid little, where its points share a working set of dense columns.
-    On wide data, a single fit of a smooth loss must find most entries of a max norm on their kink.
     """
     terms = problem.fixed.composites + problem.varying.composites
     if is_grid and is_screened(problem) and not problem.design.is_sparse:
         terms = tuple(term for term in terms if not is_smooth(term.function))
-    rows = _mapped_rows(problem, terms)
-    if not is_grid and problem.loss.pieces is None and problem.size > problem.n:
-        rows += max_norm_entries(problem)
-    return rows > (_FEW_MAPPED_ROWS_ON_GRID if is_grid else _FEW_MAPPED_ROWS)
+    return _mapped_rows(problem, terms) > (
+        _FEW_MAPPED_ROWS_ON_GRID if is_grid else _FEW_MAPPED_ROWS
+    )
 
 
 def _mapped_rows(problem: Problem, terms: tuple[Composite[Mapped], ...]) -> int:
@@ -141,9 +144,14 @@ def _mapped_rows(problem: Problem, terms: tuple[Composite[Mapped], ...]) -> int:
 
 
 def _has_many_constraints(problem: Problem) -> bool:
-    """Each such row adds to the order of an exact path's equations, and to its knots."""
-    terms = problem.fixed.composites + problem.varying.composites
-    return _mapped_rows(problem, terms) > _FEW_MAPPED_ROWS
+    """Each such row adds to an exact path's equations and to its knots.
+
+    So does each entry of a max norm, whose knots are cheap only for least squares.
+    """
+    rows = _mapped_rows(problem, problem.fixed.composites + problem.varying.composites)
+    if problem.loss.least_squares is None:
+        rows += max_norm_entries(problem)
+    return rows > _FEW_MAPPED_ROWS
 
 
 def _is_slow_to_trace(problem: Problem, extent: Extent, has_rival: bool) -> bool:

@@ -12,6 +12,7 @@ from lossreg.cvx import Expression, cp, of_table, opaque
 from lossreg.data.columns import Columns
 from lossreg.data.linear_map import LinearMap
 from lossreg.data.outputs import OutputColumns
+from lossreg.memo import shared
 from lossreg.model.arguments import LimitArgument
 from lossreg.model.centred import around
 from lossreg.model.composite import Composite
@@ -155,8 +156,9 @@ class PenaltyFromFormula(Penalty):
         return self.formula(opaque(coef))
 
     def _regularizer(self, columns: Columns) -> Regularizer:
+        read = partial(read_penalty, self, _shaped(self.formula, columns), len(columns))
         try:
-            return read_penalty(self, _shaped(self.formula, columns), len(columns))
+            return shared((self, len(columns), len(columns.outputs)), read)
         except UnderivedError as error:
             formula = _shaped(self.expr, columns)
             return _written(UnderivedFunction(self, formula, obstacle=str(error)), len(columns))

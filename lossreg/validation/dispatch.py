@@ -6,6 +6,7 @@ from lossreg.data.blocks import in_memory
 from lossreg.data.dask_sample import DaskSample
 from lossreg.data.inputs import AnySample
 from lossreg.data.sample import reject_shuffled_index
+from lossreg.memo import sharing_results
 from lossreg.parallel import one_blas_thread
 from lossreg.results.cross_validation import CrossValidation
 from lossreg.results.scores import Score
@@ -16,6 +17,7 @@ from lossreg.validation.splits import Splitting
 
 
 @one_blas_thread()
+@sharing_results()
 def cross_validate(
     recipe: Recipe, sample: AnySample, splitting: Splitting, scoring: Any, relaxed: bool
 ) -> CrossValidation:

@@ -40,7 +40,7 @@ class ModelGrid(ABC):
 
     def __init__(self, problem: Problem, models: ModelSolver, start: Vector, tol: float) -> None:
         self.theta = start
-        self._next = start  # The best guess at the next solution.
+        self._known: tuple[float, float] | None = None  # A recent lam, and its objective's size.
         self._models = models
         self._problem = problem
         self._aim = tol * problem.changeable_share
@@ -61,14 +61,17 @@ class ModelGrid(ABC):
 
         Points at which it has fallen further are solved again.
         """
-        share = _MARGIN * (lambdas[-1] / lambdas[0] if len(lambdas) > 1 and lambdas[0] else 1.0)
         for _ in range(_MOST_ROUNDS):
-            magnitude = share * self._magnitude(self._next, lambdas[0])
+            lam, size = self._known or (lambdas[0], self._magnitude(self.theta, lambdas[0]))
+            magnitude = _MARGIN * size * (min(lambdas[-1] / lam, 1.0) if lam > 0 else 1.0)
             thetas, has_failed = self._points(lambdas, magnitude)
             count = solved = len(thetas)
-            while count and self._magnitude(thetas[count - 1], lambdas[count - 1]) < magnitude:
+            while count:
+                lam = lambdas[count - 1]
+                self._known = lam, self._magnitude(thetas[count - 1], lam)
+                if self._known[1] >= magnitude:
+                    break
                 count -= 1
-            self._next = thetas[count] if count < solved else self.theta
             if count or not solved:
                 feasible = self._count_feasible(thetas[:count])
                 return thetas[:feasible], feasible < count or (count == solved and has_failed)
@@ -87,7 +90,7 @@ class ModelGrid(ABC):
         for term in problem.mapped_terms(problem.penalty(lam)):
             count += len(term)
             if count > len(u):
-                u = np.append(u, term.function.gradient(term.map @ self.theta))
+                u = np.append(u, term.function.derivatives(term.map @ self.theta)[0])
         return u
 
     @abstractmethod

@@ -197,6 +197,8 @@ def _only_norm(problem: Problem) -> Norm | None:
     if len(norms) > 1 or any(each.composites for each in penalties):
         raise NoOperatorError("beside a norm, it takes no other penalty than L1 and L2")
     (norm,) = norms
+    if not isinstance(norm, GroupNorm | MaxNorm | SortedNorm):
+        raise NoOperatorError("its norm has no proximal operator")
     covered = norm.covered
     bounds = np.array([problem.region.lower, problem.region.upper])[:, covered]
     if np.any(np.isfinite(bounds) & (bounds != 0)):
