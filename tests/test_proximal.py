@@ -243,3 +243,14 @@ def test_order_constraints_on_many_columns_stay_sparse():
     fit = isotonic.fit(sp.eye_array(len(y)), y, fit_intercept=False)
     assert fit.status == "optimal"
     assert fit.objective == pytest.approx(np.sum((y - isotonic_regression(y).x) ** 2), rel=1e-7)
+
+
+@pytest.mark.parametrize("solver", ["proximal", "lagrangian"])
+def test_a_constraint_may_force_an_objective_far_above_that_of_zero(solver, monkeypatch):
+    X, y = columns(6)
+    alone = Mock(side_effect=WarmStarted.solve)
+    monkeypatch.setattr(WarmStarted, "solve", lambda *arguments: alone(*arguments))
+    objective = objective_of(lr.Squared(), "simplex")
+    path = objective.path(X, y, lambdas=np.geomspace(1e9, 1e8, 5), solver=solver)
+    assert alone.call_count == 0
+    np.testing.assert_allclose(path.coefs, 1 / P, rtol=1e-4)

@@ -30,6 +30,7 @@ _SMALL_NEWTON = 1000  # Up to so many rows or columns, Newton's equations beat d
 # since the method of multipliers starts each point from the last.
 _FEW_MAPPED_ROWS = 100
 _FEW_MAPPED_ROWS_ON_GRID = 500
+_FEW_TIES = 500  # Up to so many entries of a max norm, the homotopy beats a grid.
 _SIMPLEX_ROWS_PER_COLUMN = 20
 _MANY_KNOTS = 10_000
 _LARGE_SPARSE = 2000  # A larger dense factor takes far longer than a grid on the sparse columns.
@@ -132,9 +133,8 @@ def _suits_interior_point(problem: Problem, is_grid: bool) -> bool:
     terms = problem.fixed.composites + problem.varying.composites
     if is_grid and is_screened(problem) and not problem.design.is_sparse:
         terms = tuple(term for term in terms if not is_smooth(term.function))
-    return _mapped_rows(problem, terms) > (
-        _FEW_MAPPED_ROWS_ON_GRID if is_grid else _FEW_MAPPED_ROWS
-    )
+    few = _FEW_MAPPED_ROWS_ON_GRID if is_grid else _FEW_MAPPED_ROWS
+    return _mapped_rows(problem, terms) > few
 
 
 def _mapped_rows(problem: Problem, terms: tuple[Composite[Mapped], ...]) -> int:
@@ -146,12 +146,12 @@ def _mapped_rows(problem: Problem, terms: tuple[Composite[Mapped], ...]) -> int:
 def _has_many_constraints(problem: Problem) -> bool:
     """Each such row adds to an exact path's equations and to its knots.
 
-    So does each entry of a max norm, whose knots are cheap only for least squares.
+    Each entry of a max norm adds only knots, which stay cheap for least squares.
     """
-    rows = _mapped_rows(problem, problem.fixed.composites + problem.varying.composites)
-    if problem.loss.least_squares is None:
-        rows += max_norm_entries(problem)
-    return rows > _FEW_MAPPED_ROWS
+    if problem.loss.least_squares is None and max_norm_entries(problem) > _FEW_TIES:
+        return True
+    terms = problem.fixed.composites + problem.varying.composites
+    return _mapped_rows(problem, terms) > _FEW_MAPPED_ROWS
 
 
 def _is_slow_to_trace(problem: Problem, extent: Extent, has_rival: bool) -> bool:

@@ -24,6 +24,7 @@ _MOST_STEPS = 60
 _POINTS_AT_ONCE = 50
 _RUN_RATIO = 0.25  # Points share an estimate of the objective down to this share of their lam.
 _MOST_ROUNDS = 30
+_ROUGH = 0.01  # The relative gap of a first solution, which only gives the objective's size.
 _GAP_SHARE = 0.1  # As in descent/tied.pxi.
 _MARGIN = 0.8  # It leaves room for the objective to fall, and for the point to grow.
 
@@ -48,6 +49,9 @@ class ModelGrid(ABC):
     def solve(self, lambdas: Vector) -> tuple[Table, bool]:
         """The proven points at some of the first values, and whether the next has failed."""
         lambdas = np.ascontiguousarray(lambdas[:_POINTS_AT_ONCE])
+        if self._known is None and not self._is_feasible(self.theta):
+            # The start's objective may be far below the least feasible one, so solve roughly first.
+            self._points(lambdas[:1], _ROUGH * self._magnitude(self.theta, lambdas[0]) / self._aim)
         runs = []
         has_failed = False
         while len(lambdas) and not has_failed:

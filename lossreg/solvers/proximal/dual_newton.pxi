@@ -111,8 +111,11 @@ cdef class DualNewton(Line):
             slope = dot(self.row_count, self.move, self.residual)
             if not isfinite(slope):
                 return False
-            if -slope <= self.rounding():
+            if -slope <= self.rounding():  # A line search would see only noise.
                 self.is_at_rounding = True
+                self.apply_operators(1.0)
+                self.take_move(1.0)
+                self.find_residual()
                 break
             length = self.minimum(
                 Search(slope, 1.0, 0.0, 1.0, -FLAT_SHARE * slope, SEARCH_PRECISION)

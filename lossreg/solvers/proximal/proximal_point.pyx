@@ -146,12 +146,14 @@ cdef class ProximalPoint(ModelSolver):
     cdef void set_damping(self) noexcept nogil:
         cdef Py_ssize_t i, k
         cdef const Piece* pieces = self.rows.pieces
-        cdef double curvature
+        cdef double curvature, size
         self.penalty.set_stiffness(self.damping * self.scale)
         self.rows.set_stiffness(self.damping * ROW_DAMPING)
         for i in range(self.row_count):
             if self.has_kink[i]:
-                self.step.softness[i] = self.damping / self.rows.metric[i]
+                # A heavy penalty gives a constraint a multiplier far above its usual size.
+                size = max(self.rows.metric[i], fabs(self.step.u0[i]))
+                self.step.softness[i] = self.damping / size
                 self.step.bends[i] = 1 / self.step.softness[i]
             else:
                 curvature = 0
