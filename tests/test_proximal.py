@@ -14,9 +14,13 @@ from test_multiplier_grids import EXPRESSIONS, berhu, none
 
 import lossreg as lr
 from lossreg import L1, L2, Bounds, Differences, Linear, lam
+from lossreg.clock import NO_LIMIT
 from lossreg.model.chains import Chains
+from lossreg.solvers.deadline import Deadline
+from lossreg.solvers.lagrangian.model_grid import ProximalNewton
 from lossreg.solvers.lagrangian.warm_start import WarmStarted
 from lossreg.solvers.proximal.form import Form
+from lossreg.solvers.proximal.gradient import ProximalGradient
 
 N, P = 14, 24
 FUSION = L1().of(Differences())
@@ -254,3 +258,19 @@ def test_a_constraint_may_force_an_objective_far_above_that_of_zero(solver, monk
     path = objective.path(X, y, lambdas=np.geomspace(1e9, 1e8, 5), solver=solver)
     assert alone.call_count == 0
     np.testing.assert_allclose(path.coefs, 1 / P, rtol=1e-4)
+
+
+def test_a_grid_is_right_after_one_of_its_models_has_failed():
+    """Least squares proves a point by its model alone, which must not keep an older gradient."""
+    X, y = columns(3, 60, 30)
+    objective = lr.Squared() + lam * FUSION + 0.01 * L1()
+    best = objective.fit(X, y, lam=300, solver="homotopy")._solution
+    problem = best.problem
+    models = ProximalGradient(Form(problem).operator(), 25, Deadline(NO_LIMIT))
+    grid = ProximalNewton(problem, models, np.zeros(problem.size), 1e-8, NO_LIMIT)
+    assert grid.solve(np.array([0.5]))[1]
+    for _ in range(10):
+        thetas, has_failed = grid.solve(np.array([300.0]))
+        if not has_failed:
+            break
+    assert problem.value(thetas[0], 300.0) == pytest.approx(best.value, rel=1e-8)
