@@ -264,13 +264,10 @@ def test_a_grid_is_right_after_one_of_its_models_has_failed():
     """Least squares proves a point by its model alone, which must not keep an older gradient."""
     X, y = columns(3, 60, 30)
     objective = lr.Squared() + lam * FUSION + 0.01 * L1()
-    best = objective.fit(X, y, lam=300, solver="homotopy")._solution
+    best = objective.fit(X, y, lam=1e5, solver="homotopy")._solution
     problem = best.problem
-    models = ProximalGradient(Form(problem).operator(), 25, Deadline(NO_LIMIT))
+    models = ProximalGradient(Form(problem).operator(), 12, Deadline(NO_LIMIT))
     grid = ProximalNewton(problem, models, np.zeros(problem.size), 1e-8, NO_LIMIT)
-    assert grid.solve(np.array([0.5]))[1]
-    for _ in range(10):
-        thetas, has_failed = grid.solve(np.array([300.0]))
-        if not has_failed:
-            break
-    assert problem.value(thetas[0], 300.0) == pytest.approx(best.value, rel=1e-8)
+    assert grid.solve(np.array([0.01]))[1]
+    (theta,), _ = grid._points(np.array([1e5]), best.value)
+    assert problem.value(theta, 1e5) == pytest.approx(best.value, rel=1e-8)

@@ -255,8 +255,9 @@ def _rough_move(columns: Matrix, room: Vector, target: Vector) -> Vector | None:
     """The least move by a quicker solver, if the columns suit it and it comes near the target."""
     if len(target) > len(room) or is_thin(columns) or not is_nearly_thin(columns):
         return None
-    move = room * (columns @ woodbury_solver(columns, room)(target))
-    miss = np.abs(move @ columns - target).max()
+    with np.errstate(all="ignore"):  # Conjugate gradients may break down, and the move then misses.
+        move = room * (columns @ woodbury_solver(columns, room)(target))
+        miss = np.abs(move @ columns - target).max()
     return move if miss <= _ROUGH_SHARE * np.abs(target).max() else None
 
 
