@@ -40,12 +40,13 @@ def run_jobs(
     ``stays_here`` is for jobs that are quicker to do than to send. Joblib never gets them.
     """
     with one_blas_thread() as thread_limit:
-        if uses_joblib(n_jobs) and not stays_here:
+        is_for_joblib = uses_joblib(n_jobs)
+        if is_for_joblib and not stays_here:
             from joblib import Parallel, delayed
 
             # The job is no argument, which Dask would scatter to a worker, and lose with it.
             return Parallel(n_jobs)(delayed(partial(_run, job))() for job in jobs)
-        threads = 1 if uses_joblib(n_jobs) else _thread_count(thread_limit, job_bytes)
+        threads = 1 if is_for_joblib else _thread_count(thread_limit, job_bytes)
         return _on_threads(iter(jobs), threads) if threads > 1 else [job() for job in jobs]
 
 

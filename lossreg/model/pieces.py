@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from lossreg.arrays import EPS, Indices, Vector
+from lossreg.arrays import EPS, Indices, Table, Vector
 from lossreg.model.envelope import MoreauEnvelope
 
 ON_KINK = 1e-10  # A fitted value, which is of order 1, is on a kink if it is this close.
@@ -37,6 +37,14 @@ class Pieces:
         """Those of some of the elements."""
         parts = self.breaks, self.slopes, self.curvatures
         return Pieces(*([x[rows] if np.size(x) > 1 else x for x in part] for part in parts))
+
+    def table(self, count: int) -> Table:
+        """For each of so many functions, and each piece: its end, its slope and its curvature."""
+        table = np.full((count, len(self.slopes), 3), np.inf)
+        for field, values in enumerate([self.breaks, self.slopes, self.curvatures]):
+            for k, value in enumerate(values):
+                table[:, k, field] = value
+        return table
 
     def in_unit(self, unit: Any) -> "Pieces":
         """The functions of ``unit * z``."""

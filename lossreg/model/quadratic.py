@@ -44,8 +44,7 @@ class Quadratic:
         factor = basis = np.empty((0, 0))
         if len(mixed):
             root = _root(penalty, mixed)
-            is_triangular = _keeps_triangle(problem, root)
-            factor, basis = _triangular_form(root) if is_triangular else _standard_form(dense(root))
+            factor, basis = _triangular_form(problem, root) or _standard_form(dense(root))
             l2 = l2.copy()
             l2[mixed] = abs(factor).sum(axis=1) > 0
             movable[mixed] = True
@@ -76,7 +75,7 @@ class Quadratic:
 def decomposed_entries(problem: Problem) -> int:
     """The order of the dense decomposition that the coordinates take."""
     mixed = mapped_entries(problem.varying)
-    if not len(mixed) or _keeps_triangle(problem, _root(problem.varying, mixed)):
+    if not len(mixed) or _triangular_form(problem, _root(problem.varying, mixed)):
         return 0
     return max(len(mixed), sum(map(len, problem.varying.composites)))
 
@@ -114,33 +113,29 @@ def _root(penalty: Regularizer, mixed: Indices) -> Matrix:
     return root
 
 
-def _keeps_triangle(problem: Problem, root: Matrix) -> bool:
-    """Whether X is wide, and no two rows of the root end in the same entry.
+def _triangular_form(problem: Problem, root: Matrix) -> tuple[Matrix, Any] | None:
+    """The factor and the basis, where each row of the root replaces the entry in which it ends.
 
-    The triangle's inverse must also grow slowly, as that of differences does.
+    None unless X is wide, no two rows end in the same entry, and the triangle's inverse grows
+    slowly, as that of differences does.
     """
     count, size = root.shape
     if size <= problem.n or not np.diff(root.indptr).all():
-        return False
-    if len(np.unique(root.indices[root.indptr[1:] - 1])) < count:
-        return False
-    factor, basis = _triangular_form(root)
-    return bool(np.abs(basis @ abs(factor).sum(axis=1)).max() < _MOST_GROWTH)
-
-
-def _triangular_form(root: Matrix) -> tuple[Matrix, Any]:
-    """Each row of the root takes the place of the entry in which it ends."""
+        return None
+    ends = root.indices[root.indptr[1:] - 1]
+    if len(np.unique(ends)) < count:
+        return None
     from scipy.sparse.linalg import LinearOperator, splu
 
-    count, size = root.shape
-    ends = root.indices[root.indptr[1:] - 1]
     factor = sp.csr_array((np.ones(count), (ends, np.arange(count))), shape=(size, count)) @ root
     is_free = np.bincount(ends, minlength=size) == 0
     triangle = splu(sp.csc_array(factor + sp.diags_array(1.0 * is_free)), "NATURAL", 0.0)
     transposed = partial(triangle.solve, trans="T")
-    return factor, LinearOperator(
+    basis = LinearOperator(
         factor.shape, triangle.solve, transposed, triangle.solve, float, transposed
     )
+    growth = np.abs(basis @ abs(factor).sum(axis=1)).max()
+    return (factor, basis) if growth < _MOST_GROWTH else None
 
 
 def _standard_form(root: Table) -> tuple[Table, Table]:

@@ -33,7 +33,7 @@ cdef class ModelSolver(Storage):
         """Go on to another value of ``lam``."""
 
     cdef int set_hessian(self, const double* entries, Py_ssize_t stride) except -1 nogil:
-        """Row j of H starts at ``entries + j * stride``."""
+        """Row j of H starts at ``entries + j * stride``. One that ``includes_loss`` has no H."""
 
     cdef double minimize(self, const double* linear, double goal, double* theta) except -1 nogil:
         """Write the minimizer, and return the greatest entry of its KKT error.

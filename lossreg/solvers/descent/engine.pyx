@@ -12,7 +12,7 @@ cimport cython
 from cpython.mem cimport PyMem_RawFree
 from libc.float cimport DBL_EPSILON
 from libc.math cimport INFINITY, fabs, isfinite, log, sqrt
-from libc.string cimport memcpy, memset
+from libc.string cimport memcpy
 from scipy.linalg.cython_blas cimport dgemm, dsyrk
 
 from lossreg.model.coupled cimport RiskSums, Thresholds
@@ -24,6 +24,7 @@ from lossreg.solvers.linalg.cholesky cimport Cholesky
 from lossreg.solvers.linalg.columns cimport Columns, DenseColumns, SparseColumns
 from lossreg.solvers.linalg.selection cimport select
 from lossreg.solvers.linalg.storage cimport Storage, allocate, array_of, doubles_of, reallocate
+from lossreg.solvers.linalg.vectors cimport clear, copy
 from lossreg.solvers.line_search cimport Line, Search
 from lossreg.solvers.model_solver cimport ModelSolver
 

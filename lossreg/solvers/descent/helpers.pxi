@@ -1,14 +1,6 @@
 # Small operations on numbers and vectors.
 
 
-cdef inline void copy(Py_ssize_t n, const double* source, double* target) noexcept nogil:
-    memcpy(target, source, n * sizeof(double))
-
-
-cdef inline void clear(Py_ssize_t n, double* target) noexcept nogil:
-    memset(target, 0, n * sizeof(double))
-
-
 cdef inline double clip(double x, double low, double high) noexcept nogil:
     return min(max(x, low), high)
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import eigh_tridiagonal
 
-from lossreg.arrays import Table, Vector, dense, scale_rows, slices
+from lossreg.arrays import Table, Vector, slices
 from lossreg.clock import Clock
 from lossreg.model.problem import Problem
 from lossreg.model.quadratic import Quadratic
@@ -91,7 +91,7 @@ class _NormalEquations:
         self.rows = ridge.rows_of(problem)
         self.is_wide = problem.n < problem.size
         self.is_free, is_shrunk = self.rows.penalty.is_free, self.rows.penalty.is_shrunk
-        self.free = dense(scale_rows(self.rows.root_weight, self.rows.matrix[:, self.is_free]))
+        self.free = self.rows.free_columns
         self.free_inverse = np.linalg.pinv(self.free)
         self.scale = np.zeros(problem.size)
         self.scale[is_shrunk] = 1 / np.sqrt(problem.varying.separable.l2[is_shrunk])

@@ -24,9 +24,7 @@ cdef class Envelopes:
         self.table = np.full((self.count, self.length, 3), np.inf)
         first = 0
         for pieces, count in terms:
-            for field, values in enumerate([pieces.breaks, pieces.slopes, pieces.curvatures]):
-                for k, value in enumerate(values):
-                    self.table[first : first + count, k, field] = value
+            self.table[first : first + count, : len(pieces.slopes)] = pieces.table(count)
             first += count
         self.steps = np.ones(self.count)
         self.multipliers = np.zeros(self.count)

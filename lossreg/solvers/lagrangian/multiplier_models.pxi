@@ -90,10 +90,9 @@ cdef class MultiplierModels(ModelSolver):
 
     cdef int set_hessian(self, const double* entries, Py_ssize_t stride) except -1 nogil:
         cdef Py_ssize_t j, row_bytes = self.size * sizeof(double)
-        if not self.includes_loss:
-            for j in range(self.size):
-                memcpy(self.hessian + j * self.newton.size, entries + j * stride, row_bytes)
-            self.newton.equations.forget_factor()
+        for j in range(self.size):
+            memcpy(self.hessian + j * self.newton.size, entries + j * stride, row_bytes)
+        self.newton.equations.forget_factor()
         return 0
 
     cdef double minimize(self, const double* linear, double goal, double* theta) except -1 nogil:

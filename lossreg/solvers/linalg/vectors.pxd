@@ -1,5 +1,8 @@
 """The vectorized loops of simd.h, which gives their formulas. No output may overlap an input."""
 
+from libc.string cimport memcpy, memset
+
+
 cdef extern from "lossreg/solvers/linalg/simd.h" nogil:
     double dot(Py_ssize_t n, const double* a, const double* b)
     void dot4(Py_ssize_t n, const double** vectors, const double* x, double* out)
@@ -15,3 +18,11 @@ cdef extern from "lossreg/solvers/linalg/simd.h" nogil:
     )
     void scale_by(Py_ssize_t n, double factor, double* x)
     void rotate(Py_ssize_t n, double cosine, double sine, double* x, double* y)
+
+
+cdef inline void copy(Py_ssize_t n, const double* source, double* target) noexcept nogil:
+    memcpy(target, source, n * sizeof(double))
+
+
+cdef inline void clear(Py_ssize_t n, double* target) noexcept nogil:
+    memset(target, 0, n * sizeof(double))

@@ -38,7 +38,7 @@ cdef class FaceNewton(Storage):
         for k in range(rank):
             self.reduced[k] = -column_dot(self.operator, k, error)
         self.factor.solve(self.reduced)
-        memset(move, 0, self.operator.size * sizeof(double))
+        clear(self.operator.size, move)
         for k in range(rank):
             add_column(self.operator, k, self.reduced[k], move)
         return 0
@@ -47,7 +47,7 @@ cdef class FaceNewton(Storage):
         cdef Py_ssize_t j, later, place
         cdef Py_ssize_t first = self.operator.starts[k], end = self.operator.starts[k + 1]
         cdef double* row = self.factor.upper + k * self.factor.capacity
-        memset(self.product, 0, self.operator.size * sizeof(double))
+        clear(self.operator.size, self.product)
         for place in range(first, end):
             j = self.operator.entries[place]
             self.column[j] = self.operator.values[place]

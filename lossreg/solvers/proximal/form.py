@@ -81,15 +81,6 @@ class Form:
         return operators.Maximum(*singles, norm.weights, factors)
 
 
-def table_of(pieces: Pieces, count: int) -> Table:
-    """For each function and each piece: its end, its slope and its curvature."""
-    table = np.full((count, len(pieces.slopes), 3), np.inf)
-    for field, values in enumerate([pieces.breaks, pieces.slopes, pieces.curvatures]):
-        for k, value in enumerate(values):
-            table[:, k, field] = value
-    return table
-
-
 def _split(penalty: Regularizer, part: int) -> tuple[list[_Single], list[_Links]]:
     """Its mapped terms. ``part`` is 0 for the fixed penalty, and 1 for that of ``lam``."""
     singles = []
@@ -118,7 +109,7 @@ def _elastic_net(penalty: Regularizer) -> _Single:
 
 def _singles(matrix: Matrix, pieces: Pieces) -> list[_Single]:
     """Each row of the matrix has one entry."""
-    table = table_of(pieces.in_unit(matrix.data), len(matrix.data))
+    table = pieces.in_unit(matrix.data).table(len(matrix.data))
     flipped = matrix.data < 0
     table[flipped, :-1, 0] = table[flipped, :-1, 0][:, ::-1]
     table[flipped, :, 1:] = table[flipped, ::-1, 1:]
@@ -147,7 +138,7 @@ def _tables(size: int, parts: Sequence[list[_Single]]) -> Table:
     tables = np.zeros((len(parts), *ends.shape, 3))
     tables[..., 0] = ends
     for k, entries, pieces in terms:
-        own = table_of(pieces, len(entries))
+        own = pieces.table(len(entries))
         place = np.sum(own[:, None, :, 0] < ends[entries, :, None], axis=2)
         tables[k, entries, :, 1:] += np.take_along_axis(own[:, :, 1:], place[:, :, None], axis=1)
     return tables

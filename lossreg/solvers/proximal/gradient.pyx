@@ -9,12 +9,12 @@ import numpy as np
 
 cimport cython
 from libc.math cimport INFINITY, fabs
-from libc.string cimport memcpy, memset
 
 from lossreg.solvers.deadline cimport Deadline
 from lossreg.solvers.linalg.cholesky cimport Cholesky
 from lossreg.solvers.linalg.columns cimport Columns, DenseColumns
 from lossreg.solvers.linalg.storage cimport Storage
+from lossreg.solvers.linalg.vectors cimport clear, copy
 from lossreg.solvers.model_solver cimport ModelSolver
 from lossreg.solvers.proximal.operators cimport Operator, add_column, column_dot
 
@@ -79,7 +79,7 @@ cdef class ProximalGradient(ModelSolver):
         self.support = self.new_indices(size)
 
     cdef int move_to(self, const double* theta) except -1 nogil:
-        memcpy(self.x, theta, self.size * sizeof(double))
+        copy(self.size, theta, self.x)
         return 0
 
     cdef int set_lam(self, double lam) except -1 nogil:
@@ -89,7 +89,7 @@ cdef class ProximalGradient(ModelSolver):
     cdef int set_hessian(self, const double* entries, Py_ssize_t stride) except -1 nogil:
         cdef Py_ssize_t j
         for j in range(self.size):
-            memcpy(self.entries + j * self.size, entries + j * stride, self.size * sizeof(double))
+            copy(self.size, entries + j * stride, self.entries + j * self.size)
         return 0
 
     cdef double minimize(self, const double* linear, double goal, double* theta) except -1 nogil:
@@ -102,10 +102,10 @@ cdef class ProximalGradient(ModelSolver):
             self.curvature = max(self.curvature, diagonal / self.operator.metric[j])
         self.curvature = self.curvature or 1.0
         self.differentiate(self.x, self.gradient)
-        memcpy(self.ahead, self.x, self.size * sizeof(double))
-        memcpy(self.ahead_gradient, self.gradient, self.size * sizeof(double))
+        copy(self.size, self.x, self.ahead)
+        copy(self.size, self.gradient, self.ahead_gradient)
         cdef double error = self.descend(goal)
-        memcpy(theta, self.x, self.size * sizeof(double))
+        copy(self.size, self.x, theta)
         return error
 
     cdef double descend(self, double goal) except -1 nogil:

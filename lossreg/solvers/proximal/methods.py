@@ -17,7 +17,7 @@ from lossreg.model.sorted_norm import SortedNorm
 from lossreg.solvers.deadline import Deadline
 from lossreg.solvers.lagrangian.model_grid import ModelGrid, ProximalNewton, WholeObjective
 from lossreg.solvers.linalg.columns import columns_of
-from lossreg.solvers.proximal.form import Form, table_of
+from lossreg.solvers.proximal.form import Form
 from lossreg.solvers.proximal.gradient import ProximalGradient
 from lossreg.solvers.proximal.operators import Operator
 from lossreg.solvers.proximal.proximal_point import ProximalPoint
@@ -96,7 +96,7 @@ def by_proximal_points(
     pieces = loss.pieces or Pieces([], [0.0], [0.0])
     tables = np.zeros((2, count, len(pieces.slopes), 3))
     tables[..., 0] = np.inf
-    tables[0, :n] = table_of(pieces, n)
+    tables[0, :n] = pieces.table(n)
     lower = np.append(np.full(n, -np.inf), rows.function.lower[form.other_rows])
     upper = np.append(np.full(n, np.inf), rows.function.upper[form.other_rows])
     has_kink = np.ones(count, bool)

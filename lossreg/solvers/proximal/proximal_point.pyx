@@ -12,7 +12,6 @@ import numpy as np
 cimport cython
 from libc.float cimport DBL_EPSILON
 from libc.math cimport INFINITY, NAN, fabs, isfinite, isnan, sqrt
-from libc.string cimport memcpy, memset
 from scipy.linalg.cython_blas cimport dsyrk
 
 from lossreg.solvers.deadline cimport Deadline
@@ -21,7 +20,7 @@ from lossreg.solvers.line_search cimport Line, Search
 from lossreg.solvers.linalg.cholesky cimport Cholesky
 from lossreg.solvers.linalg.columns cimport Columns
 from lossreg.solvers.linalg.storage cimport Storage, array_of
-from lossreg.solvers.linalg.vectors cimport axpy, dot, l1_norm, weighted_dot
+from lossreg.solvers.linalg.vectors cimport axpy, clear, copy, dot, l1_norm, weighted_dot
 from lossreg.solvers.model_solver cimport ModelSolver
 from lossreg.solvers.proximal.operators cimport Operator, piece_at
 
@@ -255,11 +254,3 @@ cdef void extrapolate(Py_ssize_t count, double share, double* now, double* befor
         last = now[j]
         now[j] += share * (last - before[j])
         before[j] = last
-
-
-cdef inline void copy(Py_ssize_t count, const double* source, double* target) noexcept nogil:
-    memcpy(target, source, count * sizeof(double))
-
-
-cdef inline void clear(Py_ssize_t count, double* target) noexcept nogil:
-    memset(target, 0, count * sizeof(double))

@@ -7,7 +7,7 @@ from lossreg.clock import OutOfTimeError
 cimport cython
 from libc.float cimport DBL_EPSILON, DBL_MIN
 from libc.math cimport INFINITY, NAN, fabs, isnan, sqrt
-from libc.string cimport memcmp, memcpy, memset
+from libc.string cimport memcmp, memcpy
 
 from lossreg.solvers.deadline cimport Deadline
 from lossreg.solvers.linalg.cholesky cimport Cholesky
@@ -17,6 +17,7 @@ from lossreg.solvers.linalg.vectors cimport (
     absolute_dot,
     axpy,
     axpy4,
+    clear,
     dot,
     dot4,
     l1_norm,
@@ -83,10 +84,6 @@ cdef inline int spend(Deadline deadline, double operations) except -1 nogil:
         with gil:
             raise OutOfTimeError
     return 0
-
-
-cdef inline void clear(Py_ssize_t count, double* values) noexcept nogil:
-    memset(values, 0, count * sizeof(double))
 
 
 cdef inline Py_ssize_t list_nonzero(
