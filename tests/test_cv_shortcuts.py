@@ -17,6 +17,7 @@ from benchmarks.workloads import Workload
 from lossreg import L1, L2, ElasticNet, GroupLasso, Huber, Logistic, Squared, lam
 from lossreg.data import design, reduction
 from lossreg.solvers import ridge
+from lossreg.solvers.lagrangian import polish
 from lossreg.validation.paths import PathValidation
 
 LASSO, RIDGE = Squared() + lam * L1(), Squared() + lam * L2()
@@ -154,6 +155,41 @@ def test_the_quick_scores_are_scikit_learns_with_ties_and_weights(scoring):
     )
     np.testing.assert_allclose([quick.mean, quick.se], [peer.mean, peer.se], atol=1e-12)
     assert np.ptp(quick.mean) > 0.1
+
+
+@pytest.mark.parametrize("loss", [Squared(), Huber(1)], ids=repr)
+@pytest.mark.parametrize(
+    "scoring", ["r2", "neg_mean_absolute_error", "neg_root_mean_squared_error"]
+)
+def test_the_quick_scores_of_residuals_are_scikit_learns(scoring, loss):
+    X, y = draw(5, 90, 3)
+    y[:30] = 1.0  # One fold holds out a constant.
+    options = {"sample_weight": 1.0 + np.arange(90) % 4, "offset": X[:, 2], "lambdas": [*GRID, 0]}
+    quick, peer = (
+        (loss + lam * L1()).cv(X, y, cv=ms.KFold(3), scoring=each, **options)
+        for each in (scoring, get_scorer(scoring))
+    )
+    np.testing.assert_allclose([quick.mean, quick.se], [peer.mean, peer.se], rtol=1e-12)
+
+
+@pytest.mark.parametrize("layout", [np.asarray, sp.csr_array])
+@pytest.mark.parametrize("folds", [5, 60])
+@pytest.mark.parametrize("scale", [1.0, 1e5])
+def test_ridge_needs_no_polish_beside_a_sum_that_was_rounded(layout, folds, scale, monkeypatch):
+    X, y = draw(6, 60, 12)
+    X[:, 4] *= scale
+    X[:, -1] = (X[:, 0] + X[:, 1]).astype(np.float32)
+    splits = ms.LeaveOneOut() if folds == 60 else ms.KFold(folds)
+    polishes = count_calls(monkeypatch, polish, "minimize")
+    cv = RIDGE.cv(layout(X), y, cv=splits)
+    assert not polishes
+    some = [0, int(np.argmin(cv.mean)), -1]
+    mean, _ = by_definition(RIDGE, X, y, splits.split(X), cv.lambdas[some], np.ones(60))
+    np.testing.assert_allclose(cv.mean[some], mean, rtol=1e-6)
+    around = cv.best.lam * np.geomspace(1e-4, 1e4, 9)
+    assert (
+        mean[1] <= by_definition(RIDGE, X, y, splits.split(X), around, np.ones(60))[0].min() + 1e-9
+    )
 
 
 @pytest.mark.parametrize("fit_intercept", [True, False])

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import ClassVar
 
 import numpy as np
 
-from lossreg.arrays import Indices, Mask, Vector
+from lossreg.arrays import EPS, Indices, Mask, Vector
 from lossreg.results.spectrum import Spectrum
 from lossreg.results.vertices import Vertices
 from lossreg.roots import root
@@ -171,12 +171,18 @@ class ClosedForm(Curve):
     def scan(self, fitted: Callable[[Vector], Vector]) -> Vector:
         """Values of ``lam`` over the whole range in which the fit moves, down to the end."""
         top = _SCAN_HEADROOM * (self.vertices.lambdas[0] or 1.0)
-        first, last = (fitted(self.at(np.array([lam])).theta(0)) for lam in (top, self.end))
+        if self.spectrum is None:
+            change_left = partial(self._change_left, fitted, fitted(self._theta(self.end)))
+            least = self.end
+        else:
+            change_left = partial(self.spectrum.change_left, end=self.end)
+            # Below that, the penalty is rounding error beside every column's square.
+            least = max(self.end, min(EPS * self.spectrum.least_square, top))
         lam = top
-        near = _CHANGE_LEFT * np.abs(first - last).max()
+        near = _CHANGE_LEFT * change_left(top)
         for _ in range(_BRACKET_STEPS):
-            lam = max(lam / 10, self.end)
-            if np.abs(fitted(self.at(np.array([lam])).theta(0)) - last).max() <= near:
+            lam = max(lam / 10, least)
+            if lam == least or change_left(lam) <= near:
                 break
         grid = np.geomspace(top, lam, int(_SCAN_DENSITY * np.log10(top / lam)) + 2)
         return grid if lam == self.end else np.append(grid, self.end)
@@ -189,7 +195,7 @@ class ClosedForm(Curve):
 
     def at_norm(self, norm: Norm, limit: float) -> Vertices | None:
         def excess(lam: float) -> float:
-            return norm(self.at(np.array([lam])).theta(0)) - limit
+            return norm(self._theta(lam)) - limit
 
         low = 0.0, excess(0.0)
         if low[1] <= 0:
@@ -202,6 +208,12 @@ class ClosedForm(Curve):
             low = high
             lam = 10 * lam
         return None
+
+    def _theta(self, lam: float) -> Vector:
+        return self.at(np.array([lam])).theta(0)
+
+    def _change_left(self, fitted: Callable[[Vector], Vector], last: Vector, lam: float) -> float:
+        return float(np.linalg.norm(fitted(self._theta(lam)) - last))
 
 
 @dataclass(frozen=True, eq=False)

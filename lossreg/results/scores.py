@@ -17,6 +17,7 @@ from lossreg.results.vertices import Vertices
 
 _MISCLASSIFICATION = "misclassification"
 _RANKINGS = "roc_auc", "average_precision"
+_OF_RESIDUALS = "neg_mean_absolute_error", "neg_root_mean_squared_error", "r2"
 # Predictions are scored in chunks that stay in the cache.
 _CHUNK_ENTRIES = 2**14
 _FEWEST_ROWS = 128
@@ -77,8 +78,11 @@ class Score:
     def is_squared_error(self) -> bool:
         if self.scoring is None:
             return self.loss.is_squared_error
-        is_mean = self.scoring == "neg_mean_squared_error" and self.loss.link == "identity"
-        return is_mean and self.loss.in_unit(1.0) is not None
+        return self.scoring == "neg_mean_squared_error" and self._predicts_fitted_values
+
+    @property
+    def _predicts_fitted_values(self) -> bool:
+        return self.loss.link == "identity" and self.loss.in_unit(1.0) is not None
 
     def __call__(self, problem: Problem, points: Vertices, test: Sample) -> Vector:
         """One error for each of the points, which were fitted to ``problem``."""
@@ -98,6 +102,8 @@ class Score:
         if self.scoring is None:
             net = test.net() if self.limit < np.inf else test
             return sum_over_rows(self._losses, problem, points, net)
+        if self.scoring in _OF_RESIDUALS and self._predicts_fitted_values and _varies(test):
+            return _residual_errors(self.scoring, problem, points, test)
         has_class_outputs = test.outputs and test.classes is not None
         if has_class_outputs and self.scoring in (_MISCLASSIFICATION, "accuracy"):
             wrong = sum_over_rows(lambda y, f: f.argmax(axis=-1) != y, problem, points, test)
@@ -175,6 +181,21 @@ def _row_errors(factor: float | None) -> dict[str, Callable[[Vector, Table], Any
         errors["neg_log_loss"] = lambda y, f: np.logaddexp(0.0, -factor * y * f)
         errors["neg_brier_score"] = lambda y, f: np.exp(-2 * np.logaddexp(0.0, factor * y * f))
     return errors
+
+
+def _varies(test: Sample) -> bool:
+    """Whether y is one column of numbers that differ. If not, scikit-learn has its own rules."""
+    return test.classes is None and test.y.ndim == 1 and np.ptp(test.y) > 0
+
+
+def _residual_errors(scoring: str, problem: Problem, points: Vertices, test: Sample) -> Vector:
+    if scoring == "neg_mean_absolute_error":
+        return sum_over_rows(lambda y, f: np.abs(y - f), problem, points, test)
+    squares = sum_over_rows(lambda y, f: (y - f) ** 2, problem, points, test)
+    if scoring == "neg_root_mean_squared_error":
+        return np.sqrt(squares)
+    deviations = test.y - np.average(test.y, weights=test.weight)
+    return squares / np.average(deviations**2, weights=test.weight) - 1
 
 
 def sum_over_rows(term: Any, problem: Problem, points: Vertices, test: Sample) -> Vector:

@@ -42,14 +42,36 @@ class Spectrum:
     projection: Vector  # Of the target on the left singular vectors.
     start: Vector
     directions: Table
-    left: Table | None  # None for a tall X, whose singular vectors only leave-one-out needs.
+    left: Table | None  # The singular vectors on the ``rows``. None for a tall, sparse X.
     rows: Rows
+    least_square: float  # The least sum of squares of a penalized column, for a weight of 1.
 
     @property
     def interpolates(self) -> bool:
         """Whether the residuals fall to zero with ``lam``."""
         count = len(self.rows.target)
         return self.left is not None and len(self.values) + self.rows.free_basis.shape[1] == count
+
+    def residuals(self, lambdas: Vector) -> Table | None:
+        """By their own formula. Those of a computed solution carry the error of its products."""
+        if self.left is None:
+            return None
+        shares = lambdas[:, None] / (self.values**2 + lambdas[:, None])
+        return self._least_residuals + (shares * self.projection) @ self.left.T
+
+    def change_left(self, lam: float, end: float) -> float:
+        """How far the fit moves from ``lam`` down to ``end``."""
+        coordinates = shrunk(self.values, self.projection, np.array([lam, end]))
+        return float(np.linalg.norm(self.values * (coordinates[1] - coordinates[0])))
+
+    @cached_property
+    def _least_residuals(self) -> Vector:
+        """The second projection removes what rounding has left of the first."""
+        assert self.left is not None
+        residuals = self.rows.residuals(self.start) * (not self.interpolates)
+        for _ in range(2):
+            residuals -= self.left @ (residuals @ self.left)
+        return residuals
 
 
 def shrunk(values: Vector, projection: Vector, lambdas: Vector) -> Table:

@@ -27,6 +27,7 @@ SPARSE_LIMIT = 6000  # The most rows or columns, whichever are fewer, of a spars
 QUICK_GAP = 1e-11  # A point whose gradient shows this relative gap needs no further proof,
 _GAP_SHARE = 0.1  # and nor does one that is within this share of the tolerance.
 _TALL = 2  # With this many rows for each column, they are first reduced to a square.
+_TINY_PENALTY = 1e-6  # Relative to a column's sum of squares.
 _AT_ONCE = 16  # The points whose residuals are held at one time.
 
 
@@ -64,9 +65,9 @@ def decompose(problem: Problem) -> Spectrum:
     solve_free = (right.T / values) @ basis.T
     start[is_free] = solve_free @ target
     free_rate = solve_free @ penalized
-    size = np.sqrt(np.vecdot(penalized.T, penalized.T).max(initial=0.0))
+    squares = np.vecdot(penalized.T, penalized.T)
     penalized -= basis @ (basis.T @ penalized)
-    left, values, right = thin_svd(penalized, size)
+    left, values, right = thin_svd(penalized, np.sqrt(squares.max(initial=0.0)))
     del penalized
     directions = np.zeros((len(values), problem.size))
     directions[:, is_free] = -right @ free_rate.T
@@ -74,8 +75,9 @@ def decompose(problem: Problem) -> Spectrum:
     right /= roots
     directions[:, is_shrunk] = right
     start, directions = penalty.to_theta(start), penalty.to_theta(directions)
-    has_rows = back is not None if problem.design.is_sparse else len(target) == problem.n
-    return Spectrum(values, target @ left, start, directions, left if has_rows else None, rows)
+    on_rows = left if back is not None or not problem.design.is_sparse else None
+    least_square = squares[squares > 0].min() if squares.any() else 0.0
+    return Spectrum(values, target @ left, start, directions, on_rows, rows, least_square)
 
 
 def rows_of(problem: Problem) -> Rows:
@@ -91,11 +93,14 @@ def rows_of(problem: Problem) -> Rows:
 
 
 def hat_factors(problem: Problem, spectrum: Spectrum) -> tuple[Table, Table]:
-    """Orthonormal F and U, for the hat matrix ``F F' + U diag(S**2 / (S**2 + lam)) U'``."""
+    """F and U, for the hat matrix ``F F' + U diag(S**2 / (S**2 + lam)) U'``.
+
+    They are orthonormal, except that a column of U has an error in inverse proportion to its S.
+    """
     assert problem.loss.least_squares is not None
     root_weight = np.sqrt(problem.loss.least_squares.weight / 2)
     left = spectrum.left
-    if left is None:
+    if left is None or len(left) != problem.n:
         left = scale_rows(root_weight, problem.design.matrix @ spectrum.directions.T)
         left /= spectrum.values
     free = spectrum.rows.penalty.free_columns(problem.design.matrix)
@@ -153,22 +158,24 @@ class Checked:
         return points
 
 
-def is_accurate(problem: Problem, spectrum: Spectrum, tol: float, lambdas: Vector) -> bool:
-    """Whether the decomposition, without any refinement, is proven optimal at all these values."""
-    thetas = solutions(spectrum, lambdas).values
-    return all(
-        certify(Solution(problem, lambdas[k], thetas[k], NAME)).is_within(tol)
-        for k in np.flatnonzero(~_are_proven(spectrum, lambdas, thetas, tol))
-    )
+def proven_end(problem: Problem, spectrum: Spectrum, tol: float, scan: Vector) -> float | None:
+    """The least of these decreasing values down to which the decomposition is proven optimal.
+
+    Nearly dependent columns may end that early, where the penalty is tiny beside every column's
+    square. None if it fails above that, as columns of very different scales can make it.
+    """
+    thetas = solutions(spectrum, scan).values
+    tiny = _TINY_PENALTY * spectrum.least_square
+    for k in np.flatnonzero(~_are_proven(spectrum, scan, thetas, tol)):
+        needs_gap = k == 0 or not 0 < scan[k] < tiny
+        if needs_gap and certify(Solution(problem, scan[k], thetas[k], NAME)).is_within(tol):
+            continue
+        return float(scan[k - 1]) if k > 0 and scan[k] < tiny else None
+    return float(scan[-1])
 
 
 def _are_proven(spectrum: Spectrum, lambdas: Vector, thetas: Table, tol: float) -> Mask:
-    """Tiny residuals are mostly rounding error. The formula for them gives a better dual point."""
-    duals = None
-    if spectrum.interpolates and spectrum.left is not None:
-        shares = lambdas[:, None] / (spectrum.values**2 + lambdas[:, None])
-        duals = (shares * spectrum.projection) @ spectrum.left.T
-    return evidently_optimal(spectrum.rows, lambdas, thetas, tol, duals)
+    return evidently_optimal(spectrum.rows, lambdas, thetas, tol, spectrum.residuals(lambdas))
 
 
 def evidently_optimal(

@@ -24,7 +24,7 @@ from lossreg.results.scores import Score
 from lossreg.roots import with_minima
 from lossreg.solvers.descent.solver import Descent
 from lossreg.solvers.grid import GRID_SIZE
-from lossreg.solvers.ridge import is_accurate
+from lossreg.solvers.ridge import proven_end
 from lossreg.solvers.row_space import is_wide_ridge
 from lossreg.solvers.settings import Extent
 from lossreg.validation.between import (
@@ -142,12 +142,16 @@ class PathValidation:
             return None
         estimate = LeaveOneOut(problem, spectrum)
         scan = _scan(path)
-        if not estimate.is_defined:
+        end = proven_end(problem, spectrum, self.recipe.tracer.tol, scan)
+        if not estimate.is_defined or end is None:
             return None
-        if not is_accurate(problem, spectrum, self.recipe.tracer.tol, scan):
+        proven = scan[(scan >= end) & estimate.is_accurate(scan)]
+        is_cut = len(proven) < len(scan)
+        if is_cut and not (path.exact and proven[-1:] < path.lambdas[-1]):
             return None
-        lambdas = _around_choices(path, estimate, scan) if path.exact else scan
-        return CrossValidation.of(lambdas, estimate(lambdas), path, self.score.name)
+        lambdas = _around_choices(path, estimate, proven) if path.exact else scan
+        result = CrossValidation.of(lambdas, estimate(lambdas), path, self.score.name)
+        return None if is_cut and _least_at(result) < MARGIN * proven[-1] else result
 
     def _by_folds(self, path: Path, folds: Folds, seconds: float) -> CrossValidation:
         loss = path._problem.user_loss
@@ -173,21 +177,23 @@ class PathValidation:
         The greatest ``lam`` at which rounding has ended a path follows, or else 0.
         """
         scan = _scan(path)
+        scan = scan[scan >= end]
         assess = partial(self._in_folds(path)._everywhere, end, scan)
         every = folds.map(assess, self.recipe.extent.progress)
         found = [each for each in every if each]
         if len(found) < len(every):
             return None, 0.0
         estimate = partial(over_folds, found)
+        cuts = [x.edges.end for x in found if isinstance(x, Parabolas) and x.is_cut_by_rounding]
+        cuts += [x.end for x in found if isinstance(x, FoldErrors) and x.end > scan[-1]]
+        if path._limit == "rounding":
+            cuts.append(path._curve.end)
+        cut = max(cuts, default=0.0)
         if isinstance(path._curve, ClosedForm):
-            lambdas = _around_choices(path, estimate, scan)
+            lambdas = _around_choices(path, estimate, scan[scan >= cut])
         else:
             lambdas = _with_choices(path, found)
-        result = CrossValidation.of(lambdas, estimate(lambdas), path, self.score.name)
-        cut = [x.edges.end for x in found if isinstance(x, Parabolas) and x.is_cut_by_rounding]
-        if path._limit == "rounding":
-            cut.append(path._curve.end)
-        return result, max(cut, default=0.0)
+        return CrossValidation.of(lambdas, estimate(lambdas), path, self.score.name), cut
 
     def _discrete(self, path: Path, folds: Folds, seconds: float) -> CrossValidation:
         """Cross-validate on a grid, one stretch after another."""
@@ -278,8 +284,9 @@ class PathValidation:
         if not path.exact:
             return None
         problem, spectrum = path._problem, path._curve.spectrum
-        if spectrum and is_accurate(problem, spectrum, self.recipe.tracer.tol, scan):
-            return FoldErrors.of(problem, spectrum, test)
+        proven = spectrum and proven_end(problem, spectrum, self.recipe.tracer.tol, scan)
+        if spectrum and proven is not None:
+            return FoldErrors.of(problem, spectrum, test, proven)
         return partial(self._along_formula, path, test)
 
     def _along_formula(self, path: Path, test: Sample, lambdas: Vector) -> Vector:
@@ -340,6 +347,8 @@ def _least_at(result: CrossValidation) -> float:
 def _short_of_zero(path: Path) -> float:
     """Where the folds end at first. The proof at 0 can cost as much as all the knots before it."""
     curve = path._curve
+    if isinstance(curve, ClosedForm) and curve.end == 0:
+        return float(_scan(path)[-2])
     knots = path.lambdas[path.lambdas > 0]
     is_linear = type(curve) is PiecewiseLinear and not curve.reciprocal
     if not (is_linear and is_open_ended(path) and len(knots)):
