@@ -8,12 +8,14 @@ import pytest
 import scipy.sparse as sp
 from exact import GAP, PAIRS, Case
 from formulas import SQUARED, noisy_data
+from grids import assert_grid_is_optimal
 
-from lossreg import L1, L2, Huber, Squared, lam, lar
+from lossreg import L1, L2, GroupLasso, Huber, Linear, Logistic, Squared, lam, lar
 from lossreg.clock import NO_LIMIT
 from lossreg.results.certificate import with_bound
 from lossreg.results.solution import Solution
 from lossreg.solvers.lagrangian import polish
+from lossreg.solvers.lagrangian.piecewise_form import on_kinks
 from lossreg.solvers.newton_bound import with_newton_bound
 
 LASSO = Squared() + lam * L1()
@@ -148,6 +150,38 @@ def test_a_point_near_an_exact_fit_needs_no_further_solver(solver, monkeypatch):
     fit = LASSO.fit(X, y, lam=1e-6, solver=solver)
     assert (fit.status, fit.solver) == ("optimal", solver) and fit.gap < 1e-10 * fit.objective
     assert relative_excess(X, y, 1e-6, fit.coef, fit.intercept) < 1e-10
+
+
+@pytest.mark.parametrize("l1", [0.0, 1e-6])
+def test_groups_near_an_exact_fit_need_no_further_solver(l1, monkeypatch):
+    X, y = accounts()
+    groups = np.arange(8) // 4
+    monkeypatch.setattr(polish, "minimize", None)
+    fit = (Squared() + 1e-6 * GroupLasso(groups) + l1 * L1()).fit(X, y)
+    assert fit.status == "optimal" and [each.solver for each in fit.attempts] == ["descent"]
+
+    def value(coef):
+        residuals = y - X @ coef
+        norms = np.linalg.norm(coef.reshape(2, 4), axis=1)
+        return len(y) * residuals.var() + 2e-6 * norms.sum() + l1 * np.abs(coef).sum()
+
+    on_sum = np.append(np.linalg.lstsq(X[:, :3] - X[:, :3].mean(axis=0), y)[0], np.zeros(5))
+    assert fit.objective == pytest.approx(value(fit.coef), rel=1e-8)
+    assert (1 - 1e-4) * value(on_sum) < fit.objective - fit.gap <= value(on_sum)
+
+
+def test_a_contrast_of_columns_in_different_units_needs_no_backend():
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((600, 8)) * [4e4, 6, 0.5, 0.4, 4e3, 2, 0.3, 0.3]
+    y = rng.random(600) < 1 / (1 + np.exp(2 - X[:, 0] / 8e4 - X[:, 2]))
+    objective = (Logistic() + lam * L1()).subject_to(Linear(np.ones(8), 0, 0))
+    path = objective.path(X, y, standardize=True)
+    assert path._source == "lagrangian" and not path.coefs[0].any() and path.coefs[1].any()
+    assert_grid_is_optimal(path, every=20)
+    noisy = path._curve.vertices.theta(0) + 4e-13 * (np.arange(9) == 2)
+    point = Solution(path._problem, path.lambdas[0], noisy, "")
+    assert not point.is_feasible and polish.polish(point).is_within(1e-8)
+    assert not on_kinks(path._problem, noisy[None, :])[0, :8].any()
 
 
 def test_newtons_bound_is_the_optimum_and_proves_no_other_point():

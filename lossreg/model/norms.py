@@ -177,6 +177,16 @@ class GroupNorm(Norm):
         within = self.group[:, None] == self.group
         return (np.diag(self.weights**2) - within * np.outer(slope, slope)) / length
 
+    def hessian_root(self, coef: Vector, index: Indices) -> Table:
+        """R, where ``R' R`` is the Hessian on these entries. None may be in a group of zeros."""
+        length = self._lengths(self.weights * coef)[self.group]
+        length = np.where(self.covered, length, np.inf)
+        radial = self.weights * coef / np.where(length > 0, length, np.inf)
+        rows = np.flatnonzero(self.covered & np.isin(self.group, self.group[index]) & (length > 0))
+        within = self.group[rows, None] == self.group[index]
+        across = (rows[:, None] == index) - within * np.outer(radial[rows], radial[index])
+        return across * self.weights[index] / np.sqrt(length[index])
+
     def face(self, coef: Vector, reach: float) -> Matrix:
         is_zero = self._lengths(self.covered * coef)[self.group] <= reach
         return self._zeros(np.flatnonzero(self.covered & is_zero))

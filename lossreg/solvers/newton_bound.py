@@ -1,4 +1,4 @@
-"""A lower bound from the dual point of Newton's step, for a smooth loss and a separable penalty.
+"""A lower bound from the dual point of Newton's step, for a smooth loss with L1, L2 and groups.
 
 The gradient at ``theta`` is dual feasible only after it is shrunk, which widens the gap in
 proportion to its KKT error. Near an exact fit, rounding alone makes that error large beside
@@ -11,9 +11,19 @@ from dataclasses import replace
 
 import numpy as np
 
-from lossreg.arrays import Matrix, Table, Vector, reduce_tall, scale_rows, solve_triangle, triangle
+from lossreg.arrays import (
+    Matrix,
+    Table,
+    Vector,
+    clip,
+    reduce_tall,
+    scale_rows,
+    solve_triangle,
+    triangle,
+)
 from lossreg.clock import Clock
 from lossreg.data.linear_map import LinearMap
+from lossreg.model.norms import GroupNorm
 from lossreg.results.certificate import dual_point
 from lossreg.results.multipliers import Multipliers
 from lossreg.results.solution import Solution
@@ -43,37 +53,60 @@ def _applies(solution: Solution) -> bool:
     if not loss.is_differentiable or loss.is_coupled or loss.is_lazy:
         return False
     penalty = problem.penalty(solution.lam)
-    return not (penalty.norms or penalty.composites) and math.isfinite(solution.value)
+    if penalty.composites or len(penalty.norms) > 1 or not math.isfinite(solution.value):
+        return False
+    return all(isinstance(norm, GroupNorm) for norm in penalty.norms)
 
 
 def _bounded(solution: Solution) -> Solution:
     problem, lam, theta = solution.problem, solution.lam, solution.theta
-    region = problem.region
-    is_on_kink = (theta == 0) & (problem.penalty(lam).separable.l1 > 0)
+    region, whole = problem.region, problem.penalty(lam)
+    is_on_kink = (theta == 0) & (whole.separable.l1 > 0)
+    for norm in whole.norms:
+        is_on_kink |= np.less(*norm.subdifferential(theta))
     active = np.flatnonzero((region.lower < theta) & (theta < region.upper) & ~is_on_kink)
-    if not 0 < min(len(active), problem.n) <= _MOST_UNKNOWNS:
-        return solution
-    penalty = problem.penalty(lam).separable.take(active)
+    penalty = whole.separable.take(active)
     ridge = 2 * penalty.l2
+    is_wide = len(active) > problem.n and ridge.any() and not whole.norms
+    if not 0 < (problem.n if is_wide else len(active)) <= _MOST_UNKNOWNS:
+        return solution
+    X = problem.design.part(active)
     of_penalty = penalty.l1 * np.sign(theta[active]) + ridge * theta[active]
     gradient, curvatures = problem.loss.derivatives(problem.fitted(theta))
-    predict = _in_rows if len(active) > problem.n and ridge.any() else _in_columns
-    gradient = predict(problem.design.part(active), gradient, curvatures, of_penalty, ridge)
-    bound, multipliers = dual_point(problem, lam, theta, Multipliers(gradient, (), ()))
+    if is_wide:
+        gradient = _in_rows(X, gradient, curvatures, of_penalty, ridge)
+    else:
+        roots = [np.diag(np.sqrt(ridge))[ridge > 0]]
+        for norm in whole.norms:
+            assert isinstance(norm, GroupNorm)
+            of_penalty += norm.subdifferential(theta)[0][active]
+            roots.append(norm.hessian_root(theta, active))
+        gradient = _in_columns(X, gradient, curvatures, of_penalty, np.vstack(roots))
+    guess = Multipliers(gradient, (), ())
+    if whole.norms:  # The step turns the norm's subgradient, and leaves the others as they are.
+        neg_gradient = -gradient @ problem.design
+        boxed = whole.separable.within(region.lower, region.upper)
+        share = neg_gradient - clip(neg_gradient, *boxed.subdifferential(theta))
+        guess = replace(guess, norms=(share,))
+    bound, multipliers = dual_point(problem, lam, theta, guess)
     return replace(solution, bound=bound, multipliers=multipliers)
 
 
 def _in_columns(
-    X: LinearMap, gradient: Vector, curvatures: Vector, of_penalty: Vector, ridge: Vector
+    X: LinearMap, gradient: Vector, curvatures: Vector, of_penalty: Vector, root: Table
 ) -> Vector:
-    """The rows' gradient after Newton's step, from one equation for each column."""
+    """The rows' gradient after Newton's step, from one equation for each column.
+
+    The penalty's Hessian is ``root' root``.
+    """
     rows = _triangle_of(X.columns(slice(None)), np.sqrt(curvatures))
-    added = ridge + _DAMPING * np.vecdot(rows.T, rows.T)
-    upper = triangle([rows, np.diag(np.sqrt(np.where(added > 0, added, 1.0)))])
+    damping = _DAMPING * np.vecdot(rows.T, rows.T)
+    is_flat = (damping == 0) & ~root.any(axis=0)
+    upper = triangle([rows, np.vstack([root, np.diag(np.sqrt(damping + is_flat))])])
     for _ in range(_REFINEMENTS):
         move = -_solve(upper, X.accurate_adjoint(gradient) + of_penalty)
         gradient = gradient + curvatures * (X @ move)
-        of_penalty = of_penalty + ridge * move
+        of_penalty = of_penalty + (root @ move) @ root
     return gradient
 
 
