@@ -10,6 +10,7 @@ from direct import assert_proven, optimum
 from formulas import LOSSES, target_for
 from grids import assert_grid_is_optimal
 from scipy.optimize import isotonic_regression
+from test_dependent_columns import spectra
 from test_multiplier_grids import EXPRESSIONS, berhu, none
 
 import lossreg as lr
@@ -271,3 +272,19 @@ def test_a_grid_is_right_after_one_of_its_models_has_failed():
     assert grid.solve(np.array([0.01]))[1]
     (theta,), _ = grid._points(np.array([1e5]), best.value)
     assert problem.value(theta, 1e5) == pytest.approx(best.value, rel=1e-8)
+
+
+@pytest.mark.parametrize(
+    "name", ["sparse fusion", "bounded fusion", "rising", "mirrored formula", "max norm", "sorted"]
+)
+def test_few_gradient_steps_follow_a_grid_on_spectra(name):
+    X, y = spectra(60, P)
+    objective = objective_of(lr.Squared(), name)
+    problem = objective._problem(X, y, None, True, False)
+    models = ProximalGradient(Form(problem).operator(), 200, Deadline(NO_LIMIT))
+    grid = ProximalNewton(problem, models, problem.region.projected_zero, 1e-8, NO_LIMIT)
+    thetas, has_failed = grid.solve(np.geomspace(1, 1e-3, 30))
+    assert not has_failed
+    _, _, penalty, by_hand = CASES[name]
+    best = optimum(X, lambda f: cp.sum_squares(y - f), lambda b: penalty(b, 1e-3), by_hand)
+    assert problem.objective_unit * problem.value(thetas[-1], 1e-3) == pytest.approx(best, rel=2e-8)

@@ -103,6 +103,19 @@ cdef class Chain(Operator):
                 close_column(self, 1 / curvature)
                 curvature = 0
 
+    cdef void find_limits(self, const double* x) noexcept nogil:
+        """Neighbouring runs keep their order."""
+        cdef Py_ssize_t k
+        cdef double side
+        Operator.find_limits(self, x)
+        for k in range(self.size - 1):
+            if self.is_linked(k) and self.z[k] != self.z[k + 1]:
+                side = copysign(1.0, self.z[k + 1] - self.z[k])
+                add_limit(
+                    self, self.order[k], side * self.scale[k],
+                    self.order[k + 1], -side * self.scale[k + 1], 0.0,
+                )
+
     cdef inline bint is_linked(self, Py_ssize_t k) noexcept nogil:
         return self.slopes[2 * k] > 0 or self.slopes[2 * k + 1] > 0
 

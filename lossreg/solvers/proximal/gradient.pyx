@@ -8,24 +8,29 @@ before they converge on it, so now and then a Newton step on the face takes the 
 import numpy as np
 
 cimport cython
-from libc.math cimport INFINITY, fabs
+from libc.float cimport DBL_EPSILON
+from libc.math cimport INFINITY, NAN, fabs, isnan, sqrt
 
 from lossreg.solvers.deadline cimport Deadline
 from lossreg.solvers.linalg.cholesky cimport Cholesky
 from lossreg.solvers.linalg.columns cimport Columns, DenseColumns
 from lossreg.solvers.linalg.storage cimport Storage
-from lossreg.solvers.linalg.vectors cimport clear, copy
+from lossreg.solvers.linalg.vectors cimport axpy, clear, copy, dot, l1_norm, scale_by
 from lossreg.solvers.model_solver cimport ModelSolver
-from lossreg.solvers.proximal.operators cimport Operator, add_column, column_dot
+from lossreg.solvers.proximal.operators cimport Limit, Operator, add_column, column_dot
 
 include "face_newton.pxi"
+include "prediction.pxi"
 
 # A Newton step is tried after so many steps, and one more for each so many free directions.
 cdef Py_ssize_t LEAST_WAIT = 6, DIRECTIONS_PER_STEP = 8
-cdef int NEWTON_TRIALS = 6
+cdef Py_ssize_t WAIT_AT_LIMITS = 2
+cdef int NEWTON_TRIALS = 2
 cdef double SHORTENING = 3  # Of Newton's move, after each trial that fails.
 cdef double STIFFENING = 1.5  # The factor on the curvature after a step that was too long.
 cdef double RELAXATION = 0.9  # The same after one that was less than half as long as it could be.
+cdef double ROUNDING_MARGIN = 8
+cdef Py_ssize_t MOST_STEPS_AT_ROUNDING = 50
 cdef double ENTRY_OPERATIONS = 50  # About what a step costs for each entry, besides the product.
 
 
@@ -52,6 +57,9 @@ cdef class ProximalGradient(ModelSolver):
     cdef double* trial
     cdef double* trial_gradient
     cdef Py_ssize_t* support
+    cdef double least_curvature  # H's least eigenvalue. It is NaN until it is needed.
+    cdef double lam, lam_before
+    cdef double* x_before  # The solution at ``lam_before``.
     cdef double curvature  # The step size is 1 over this.
 
     def __init__(
@@ -70,6 +78,7 @@ cdef class ProximalGradient(ModelSolver):
         self.error = self.new_doubles(size)
         self.move = self.new_doubles(size)
         self.x = self.new_doubles(size)
+        self.x_before = self.new_doubles(size)
         self.gradient = self.new_doubles(size)
         self.ahead = self.new_doubles(size)
         self.ahead_gradient = self.new_doubles(size)
@@ -80,9 +89,17 @@ cdef class ProximalGradient(ModelSolver):
 
     cdef int move_to(self, const double* theta) except -1 nogil:
         copy(self.size, theta, self.x)
+        self.lam = self.lam_before = NAN
         return 0
 
     cdef int set_lam(self, double lam) except -1 nogil:
+        """The start goes on along the line through the last two solutions."""
+        if lam == self.lam:
+            return 0
+        cdef double share = predicted_share(lam, self.lam, self.lam_before)
+        extrapolate(self.size, share, self.x, self.x_before)
+        self.lam_before = self.lam
+        self.lam = lam
         self.operator.set_lam(lam)
         return 0
 
@@ -90,6 +107,7 @@ cdef class ProximalGradient(ModelSolver):
         cdef Py_ssize_t j
         for j in range(self.size):
             copy(self.size, entries + j * stride, self.entries + j * self.size)
+        self.least_curvature = NAN
         return 0
 
     cdef double minimize(self, const double* linear, double goal, double* theta) except -1 nogil:
@@ -101,9 +119,7 @@ cdef class ProximalGradient(ModelSolver):
             diagonal = self.entries[j * self.size + j]
             self.curvature = max(self.curvature, diagonal / self.operator.metric[j])
         self.curvature = self.curvature or 1.0
-        self.differentiate(self.x, self.gradient)
-        copy(self.size, self.x, self.ahead)
-        copy(self.size, self.gradient, self.ahead_gradient)
+        self.restart()
         cdef double error = self.descend(goal)
         copy(self.size, self.x, theta)
         return error
@@ -113,9 +129,9 @@ cdef class ProximalGradient(ModelSolver):
 
         A step's end has the subgradient ``-ahead_gradient - stiffness * move``.
         """
-        cdef double move, force, change, square, bend, uphill, largest, age = 0
+        cdef double move, force, change, square, bend, uphill, largest, rounding, age = 0
         cdef bint is_solved
-        cdef Py_ssize_t j, wait = LEAST_WAIT
+        cdef Py_ssize_t j, wait = LEAST_WAIT, steps_at_rounding = 0
         for _ in range(self.most_steps):
             if self.try_step(self.ahead, self.ahead_gradient):
                 break
@@ -129,6 +145,10 @@ cdef class ProximalGradient(ModelSolver):
                 uphill -= force * (self.trial[j] - self.x[j])
                 self.error[j] = change - force
                 largest = max(largest, fabs(self.error[j]))
+            rounding = self.rounding()
+            if goal < largest <= ROUNDING_MARGIN * rounding:
+                largest = min(largest, self.error_by_curvature(rounding))
+                steps_at_rounding += 1
             is_solved = largest <= goal
             if bend > square and not is_solved:
                 self.curvature *= STIFFENING
@@ -137,20 +157,55 @@ cdef class ProximalGradient(ModelSolver):
             self.accept(age / (age + 3))
             if is_solved:
                 return largest
+            if steps_at_rounding > MOST_STEPS_AT_ROUNDING:
+                break
             wait -= 1
             if wait == 0:
-                age = 0 if self.try_newton_step() else age
-                wait = LEAST_WAIT + self.operator.rank // DIRECTIONS_PER_STEP
+                wait = self.take_newton_step()
+                age = 0
             if bend < square / 2:
                 self.curvature *= RELAXATION
         return INFINITY
 
-    cdef int try_newton_step(self) except -1 nogil:
+    cdef double rounding(self) noexcept nogil:
+        """The length of the error that rounding the step's pull leaves in its subgradient."""
+        return DBL_EPSILON * sqrt(dot(self.size, self.pull, self.pull))
+
+    cdef double error_by_curvature(self, double rounding) except -1 nogil:
+        """The KKT error that would bound the gap as well as strong convexity does.
+
+        The one bound is the error times the distance to the solution. The other is its square
+        over twice H's least eigenvalue, which is far less for huge coefficients.
+        """
+        if isnan(self.least_curvature):
+            self.find_least_curvature()
+        cdef double length = sqrt(dot(self.size, self.error, self.error)) + rounding
+        return length**2 / (2 * self.least_curvature * (1 + l1_norm(self.size, self.trial)))
+
+    cdef int find_least_curvature(self) except -1 with gil:
+        values = np.linalg.eigvalsh(np.asarray(<double[: self.size, : self.size]> self.entries))
+        noise = ROUNDING_MARGIN * DBL_EPSILON * values[self.size - 1]
+        self.least_curvature = max(values[0] - noise, 0.0)
+        return 0
+
+    cdef Py_ssize_t take_newton_step(self) except -1 nogil:
+        """Returns the number of gradient steps to take before the next.
+
+        Nearly dependent columns take Newton's move far beyond the face. It is then kept within,
+        and gradient steps serve only to leave those limits that they should.
+        """
+        self.newton.find_move(self.x, self.error, self.move)
+        self.deadline.spend(<double> self.operator.rank ** 3 / 3)
+        if self.try_free_move():
+            return LEAST_WAIT + self.operator.rank // DIRECTIONS_PER_STEP
+        self.newton.descend_within_face(self.x, self.move)
+        self.restart()
+        return WAIT_AT_LIMITS
+
+    cdef int try_free_move(self) except -1 nogil:
         """Move x to the proximal step from a point along Newton's move, if that is lower."""
         cdef Py_ssize_t j
         cdef double change, length = 1
-        self.newton.find_move(self.x, self.error, self.move)
-        self.deadline.spend(<double> self.operator.rank ** 3 / 3)
         for j in range(self.size):
             self.start[j] = self.x[j] + self.move[j]
         self.differentiate(self.start, self.start_gradient)
@@ -165,6 +220,12 @@ cdef class ProximalGradient(ModelSolver):
                 change = (self.start_gradient[j] - self.gradient[j]) / SHORTENING
                 self.start_gradient[j] = self.gradient[j] + change
         return False
+
+    cdef void restart(self) noexcept nogil:
+        """The next step starts from x, without momentum."""
+        self.differentiate(self.x, self.gradient)
+        copy(self.size, self.x, self.ahead)
+        copy(self.size, self.gradient, self.ahead_gradient)
 
     cdef double greatest_rise(self) noexcept nogil:
         """Of the objective, from x to the end of a step from ``start``.

@@ -1,7 +1,7 @@
 """The two compiled methods for a problem in the form ``h(A @ theta) + g(theta)``.
 
-Proximal gradient steps are the quicker on tall data, unless the columns are nearly dependent. The
-proximal point method is the quicker on wide data, and is not slowed by such columns.
+Proximal gradient steps are the quicker on tall data. The proximal point method is the quicker on
+wide data, and its KKT errors stay small where dependent columns give huge coefficients.
 """
 
 import functools
@@ -11,6 +11,7 @@ import numpy as np
 
 from lossreg.arrays import Table, Vector, stack_rows
 from lossreg.clock import Clock
+from lossreg.model.norms import GroupNorm
 from lossreg.model.pieces import Pieces
 from lossreg.model.problem import Problem
 from lossreg.model.sorted_norm import SortedNorm
@@ -24,8 +25,7 @@ from lossreg.solvers.proximal.proximal_point import ProximalPoint
 
 _LARGEST_MATRIX = 4000  # The order of a dense Hessian, or of the dual's Newton equations.
 _ROWS_PER_COLUMN = 4  # Beyond so many, the equations of proximal points are dear.
-_MOST_GRADIENT_STEPS = 5000
-_SORTED_DEARNESS = 10
+_MOST_GRADIENT_STEPS = 2000  # For one model.
 _SLACK = 1e-12  # By which a linear constraint may be off, relative to a coefficient's size.
 
 Method = Callable[[Problem, Form, Vector, float, Clock], ModelGrid]
@@ -36,12 +36,14 @@ def methods_for(problem: Problem, form: Form) -> list[Method]:
     loss = problem.loss
     n, p = problem.design.shape
     takes_points = not loss.is_coupled and min(n, p) <= _LARGEST_MATRIX
-    if not loss.is_differentiable or form.other_rows.any() or p > _LARGEST_MATRIX:
+    # Newton's step on a face needs a quadratic objective there, which a group's norm is not.
+    has_flat_faces = loss.is_differentiable and not isinstance(form.norm, GroupNorm)
+    if not has_flat_faces or form.other_rows.any() or p > _LARGEST_MATRIX:
         return [by_proximal_points] if takes_points else []
     if not takes_points:
         return [by_gradient_steps]
     # Least squares forms its Hessian once. Any other loss pays for it as for a proximal point.
-    is_tall = n > (p if loss.least_squares else _ROWS_PER_COLUMN * p)
+    is_tall = n > (p / 2 if loss.least_squares else _ROWS_PER_COLUMN * p)
     if is_tall or isinstance(form.norm, SortedNorm):
         return [by_gradient_steps, by_proximal_points]
     return [by_proximal_points]
@@ -75,15 +77,7 @@ class InTurn:
 def by_gradient_steps(
     problem: Problem, form: Form, start: Vector, tol: float, clock: Clock
 ) -> ModelGrid:
-    """One step for every two rows of X costs about as much as a point of the other method.
-
-    That method's line search stops at each of a sorted norm's many slight kinks, so it costs more.
-    """
-    steps = _MOST_GRADIENT_STEPS
-    if by_proximal_points in methods_for(problem, form):
-        dearness = _SORTED_DEARNESS if isinstance(form.norm, SortedNorm) else 1
-        steps = min(dearness * problem.n // 2, steps)
-    models = ProximalGradient(form.operator(), steps, Deadline(clock))
+    models = ProximalGradient(form.operator(), _MOST_GRADIENT_STEPS, Deadline(clock))
     return ProximalNewton(problem, models, start, tol, clock)
 
 

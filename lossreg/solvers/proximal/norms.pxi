@@ -32,6 +32,10 @@ cdef class Norm(Operator):
         for k in range(self.count, self.size):
             add_alone(self, self.order[k], self.rates[self.order[k]])
 
+    cdef inline double signed_weight(self, Py_ssize_t j, const double* x) noexcept nogil:
+        """The entry times this is its weighted size."""
+        return copysign(self.weights[j], x[j])
+
 
 @cython.final
 cdef class Groups(Norm):
@@ -170,3 +174,16 @@ cdef class Maximum(Norm):
             add_entry(self, j, copysign(1 / self.weights[j], x[j]))
             total_mass += self.mass(j)
         close_column(self, 1 / total_mass)
+
+    cdef void find_limits(self, const double* x) noexcept nogil:
+        """The level stays above zero, and above the entries that are not tied to it."""
+        cdef Py_ssize_t j, k, top = self.order[0]
+        cdef double of_level = -self.signed_weight(top, x)
+        Operator.find_limits(self, x)
+        if self.level == 0:
+            return
+        add_limit(self, top, of_level, top, 0.0, 0.0)
+        for k in range(self.tied, self.count):
+            j = self.order[k]
+            add_limit(self, j, self.weights[j], top, of_level, 0.0)
+            add_limit(self, j, -self.weights[j], top, of_level, 0.0)

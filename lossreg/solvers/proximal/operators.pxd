@@ -2,6 +2,13 @@ from lossreg.solvers.lagrangian.envelopes cimport Piece
 from lossreg.solvers.linalg.storage cimport Storage
 
 
+cdef struct Limit:
+    # The inequality  factors[0] * x[entries[0]] + factors[1] * x[entries[1]] <= level.
+    Py_ssize_t entries[2]
+    double factors[2]
+    double level
+
+
 cdef class Operator(Storage):
     cdef readonly Py_ssize_t size
     cdef Py_ssize_t length  # The pieces of each entry's function.
@@ -20,11 +27,16 @@ cdef class Operator(Storage):
     cdef Py_ssize_t* entries
     cdef double* values
 
+    # The face of a point is where it can move along those columns without passing these limits.
+    cdef Py_ssize_t limit_count
+    cdef Limit* limits
+
     cdef void set_lam(self, double lam) noexcept nogil
     cdef void set_stiffness(self, double stiffness) noexcept nogil
     cdef void apply(self, const double* pull, double* x) noexcept nogil
     cdef void renew_rates(self, const double* x) noexcept nogil
     cdef void differentiate(self, const double* x) noexcept nogil
+    cdef void find_limits(self, const double* x) noexcept nogil
     cdef void add_product(self, const double* move, double* out) noexcept nogil
     cdef double curvature_along(self, const double* move) noexcept nogil
 

@@ -38,6 +38,7 @@ cdef class Operator(Storage):
         self.starts = self.new_indices(2 * size + 2)
         self.entries = self.new_indices(2 * size)
         self.values = self.new_doubles(2 * size)
+        self.limits = <Limit*> self.new_zeros(6 * size, sizeof(Limit))
 
     def at(self, double lam, double stiffness, const double[::1] pull):
         """x, the stiffness of each entry, and the Jacobian's factor as a dense matrix."""
@@ -97,6 +98,27 @@ cdef class Operator(Storage):
         for j in range(self.size):
             add_alone(self, j, self.rates[j])
 
+    cdef void find_limits(self, const double* x) noexcept nogil:
+        """After ``differentiate``. Each entry that can move stays on its piece, within bounds."""
+        cdef Py_ssize_t j, k, place
+        cdef const Piece* piece
+        cdef double low, high
+        self.limit_count = 0
+        for place in range(self.starts[self.rank]):
+            j = self.entries[place]
+            low = self.lower[j]
+            high = self.upper[j]
+            for k in range(self.length - 1):
+                piece = self.pieces + j * self.length + k
+                if piece.slope == piece[1].slope and piece.curvature == piece[1].curvature:
+                    continue
+                if piece.end < x[j]:
+                    low = max(low, piece.end)
+                else:
+                    high = min(high, piece.end)
+            add_limit(self, j, 1.0, j, 0.0, high)
+            add_limit(self, j, -1.0, j, 0.0, -low)
+
     cdef void add_product(self, const double* move, double* out) noexcept nogil:
         """``out += Jacobian @ move``"""
         cdef Py_ssize_t k
@@ -144,6 +166,15 @@ cdef inline void add_alone(Operator operator, Py_ssize_t j, double rate) noexcep
     if rate > 0:
         add_entry(operator, j, 1.0)
         close_column(operator, rate)
+
+
+cdef inline void add_limit(
+    Operator operator, Py_ssize_t i, double of_i, Py_ssize_t j, double of_j, double level
+) noexcept nogil:
+    """``of_i * x[i] + of_j * x[j] <= level``"""
+    if level < INFINITY:
+        operator.limits[operator.limit_count] = Limit([i, j], [of_i, of_j], level)
+        operator.limit_count += 1
 
 
 include "chain.pxi"

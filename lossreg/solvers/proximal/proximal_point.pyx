@@ -26,6 +26,7 @@ from lossreg.solvers.proximal.operators cimport Operator, piece_at
 
 include "equations.pxi"
 include "dual_newton.pxi"
+include "prediction.pxi"
 
 cdef int MOST_STEPS = 200
 cdef double COLD_DAMPING = 1.0, WARM_DAMPING = 0.05, LEAST_DAMPING = 1e-12, MOST_DAMPING = 1e8
@@ -34,7 +35,6 @@ cdef double ROW_DAMPING = 0.3  # The rows' stiffness, for a damping of 1 and a w
 cdef double SMOOTH_EASING = 0.03, KINKED_EASING = 0.2, GENTLEST_EASING = 0.3
 cdef double HARD_STEP = 5  # After so many Newton steps, the factor is the root of that.
 cdef double STIFFENING = 30  # The factor after a step that rounding or a poor model has spoilt.
-cdef double FARTHEST_SHARE = 2  # A prediction goes at most so many times as far as the last move.
 
 
 @cython.final
@@ -101,11 +101,9 @@ cdef class ProximalPoint(ModelSolver):
 
     cdef int set_lam(self, double lam) except -1 nogil:
         """The centre goes on along the line through the last two solutions."""
-        cdef double share = (lam - self.lam) / (self.lam - self.lam_before)
+        cdef double share = predicted_share(lam, self.lam, self.lam_before)
         if lam == self.lam:
             return 0
-        if not 0 < share < FARTHEST_SHARE:
-            share = 0
         extrapolate(self.size, share, self.step.theta0, self.theta_before)
         extrapolate(self.row_count, share, self.step.u0, self.u_before)
         self.fit_centre()
@@ -245,12 +243,3 @@ cdef class ProximalPoint(ModelSolver):
         for j in range(self.size):
             error = max(error, fabs(self.force[j] + self.step.change[j]))
         return error + gap
-
-
-cdef void extrapolate(Py_ssize_t count, double share, double* now, double* before) noexcept nogil:
-    cdef Py_ssize_t j
-    cdef double last
-    for j in range(count):
-        last = now[j]
-        now[j] += share * (last - before[j])
-        before[j] = last

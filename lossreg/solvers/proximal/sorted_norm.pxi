@@ -84,6 +84,21 @@ cdef class Sorted(Norm):
                 add_entry(self, j, copysign(1 / self.weights[j], x[j]))
             close_column(self, self.rate() / (self.bounds[cluster + 1] - self.bounds[cluster]))
 
+    cdef void find_limits(self, const double* x) noexcept nogil:
+        """Each cluster stays above the next, and the last above zero."""
+        cdef Py_ssize_t cluster, j, below
+        cdef double of_below
+        Operator.find_limits(self, x)
+        for cluster in range(self.cluster_count):
+            if self.sums[cluster] <= 0:
+                break
+            j = below = self.ranked[self.bounds[cluster]].entry
+            of_below = 0
+            if cluster + 1 < self.cluster_count:
+                below = self.ranked[self.bounds[cluster + 1]].entry
+                of_below = self.signed_weight(below, x)
+            add_limit(self, j, -self.signed_weight(j, x), below, of_below, 0.0)
+
 
 cdef void sort_ranked(Py_ssize_t count, Ranked* ranked) noexcept nogil:
     """By insertion, which is quick since the last order is usually nearly right."""
