@@ -1,9 +1,9 @@
 # Newton's step on the face of a proximal point, for ``x'Hx / 2 + linear @ x + g(x)``.
 #
 # The operator's Jacobian is C C', where C' (S + K) C = I for its stiffness S and g's curvature K.
-# So along the columns of C, the objective's Hessian is ``I + C' (H - S) C``. In the coordinates that
-# its Cholesky factor gives, that is the identity. There, Newton's move along some of the face's
-# limits is the projection of the free move, which needs no new factor.
+# So along the columns of C, the objective's Hessian is ``I + C' (H - S) C``. In the coordinates
+# that its Cholesky factor gives, that is the identity. There, Newton's move along some of the
+# face's limits is the projection of the free move, which needs no new factor.
 
 cdef double LEAST_PIVOT = 1e-12  # Relative to the stiffness, which is about H's greatest curvature.
 cdef double DEPENDENT = 1e-13  # A limit's normal of which a projection leaves this share.
