@@ -67,6 +67,18 @@ def test_columns_that_help_only_through_their_difference_are_found(objective):
     assert {1, 2} <= set(cv.best.selected) and cv.mean.min() < 0.7 * cv.mean[:50].min()
 
 
+@pytest.mark.parametrize("objective", [Squared() + lam * L1(), LOGIT], ids=repr)
+@pytest.mark.parametrize("solver", ["auto", "descent"])
+@pytest.mark.parametrize("scale", [1e5, 1e10])
+def test_a_column_on_a_small_scale_is_found_below_a_minimum_among_noise(objective, solver, scale):
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((120, 24))
+    y = 2 * X[:, 0] + 0.3 * rng.standard_normal(120)
+    X[:, 4:] *= scale
+    cv = objective.cv(X, y > 0 if objective is LOGIT else y, cv=5, solver=solver)
+    assert 0 in cv.best.selected and cv.mean.min() < 0.8 * cv.mean[0]
+
+
 @pytest.mark.parametrize("options", [{"lam_min": 1e-3}, {"lambdas": np.geomspace(50, 1e-3, 100)}])
 def test_the_users_own_range_is_solved_in_full(options):
     X, y = mostly_noise(0)

@@ -205,6 +205,17 @@ def test_cv_follows_an_identity_down_to_its_rounding(digits):
     assert cv.best.status == "optimal" and cv.mean.min() < max(100.0**-digits, 1e-15)
 
 
+def test_cv_goes_on_towards_a_distant_end_that_rounding_has_set():
+    X, _ = shares(10, 80)
+    rng = np.random.default_rng(0)
+    X = np.column_stack([X, 1e6 * rng.standard_normal(80), 1e-3 * rng.standard_normal(80)])
+    y = 1e-6 * X[:, 5] + 1e3 * X[:, 6] + 0.01 * rng.standard_normal(80)
+    with pytest.warns(UserWarning, match="last proven knot"):
+        LASSO.path(X, y)
+    cv = LASSO.cv(X, y)
+    assert cv.mean.min() < 2e-4 and cv.best.coef[6] == pytest.approx(1e3, rel=0.01)
+
+
 def wide_and_dense(n=30, p=1200):
     """Each column is a noisy measure of y. That noise shrinks enough, so ridge adds only bias."""
     rng = np.random.default_rng(0)

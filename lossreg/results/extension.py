@@ -23,8 +23,12 @@ def recent_fall(scores: Vector, recent: int = _RECENT) -> float:
 
 def hides_columns(problem: Problem, lambdas: Vector) -> bool:
     """Whether the grid ends before the columns on the smallest scale have had their range."""
-    needed = default_ratio(problem) * _SIMILAR / _scale_ratio(problem)
-    return bool(lambdas[-1] > needed * lambdas[0])
+    return bool(lambdas[-1] > _SIMILAR * ratio_for_all_columns(problem) * lambdas[0])
+
+
+def ratio_for_all_columns(problem: Problem) -> float:
+    """The last value over the first, for a grid that gives the smallest scale a default range."""
+    return default_ratio(problem) / _scale_ratio(problem)
 
 
 def continuation(problem: Problem, lambdas: Vector) -> Vector:

@@ -11,7 +11,7 @@ from lossreg.model.problem import Problem
 from lossreg.results.certificate import with_bound
 from lossreg.results.cross_validation import CrossValidation
 from lossreg.results.curves import Curve, Iterates, PiecewiseLinear
-from lossreg.results.extension import continuation, hides_columns, recent_fall
+from lossreg.results.extension import continuation, hides_columns, ratio_for_all_columns, recent_fall
 from lossreg.results.path import Path
 from lossreg.results.solution import Solution
 from lossreg.solvers.grid import GRID_SIZE, default_grid
@@ -25,7 +25,9 @@ _SHORTEST_STRETCH = 5
 _MANY_COLUMNS = 1000
 _NARROW_MARGIN = 2.0
 _CLEAR_RISE = 3.0
-_DEEPEST = 1e-8  # A grid goes no further below its first value to reach the last knot.
+# To reach the last knot, a grid goes no further below its first value, unless the scales differ.
+_DEEPEST = 1e-8
+_HIDDEN_SHARE = 0.1  # Columns on a small scale may be the only ones that matter.
 _FLAT = 1e-3  # A relative fall in the error that is not worth a longer grid.
 
 
@@ -46,7 +48,8 @@ def usual_grid(path: Path) -> Vector:
     usual_end = default_grid(path._problem, first, None)[-1]
     if curve.end > 0 and not is_open_ended(path):
         return default_grid(path._problem, first, curve.end)
-    end = max(min(usual_end, last_knot), _DEEPEST * first, curve.end)
+    deepest = first * min(_DEEPEST, ratio_for_all_columns(path._problem))
+    end = max(min(usual_end, last_knot), deepest, curve.end)
     return default_grid(path._problem, first, end)
 
 
@@ -59,17 +62,18 @@ def next_stretch(result: CrossValidation, usual: Vector) -> Vector:
     """The values of ``lam`` to solve next. There are none once the choice needs no more."""
     grid, problem = result.lambdas, result.path._problem
     rest = usual[len(grid) :]
+    best = int(np.argmin(result._changeable))
+    is_hidden = hides_columns(problem, usual if len(rest) else grid)
+    may_gain = len(rest) or is_hidden
+    if may_gain and _only_overfits_below(result, best, _HIDDEN_SHARE if is_hidden else 1.0):
+        return np.empty(0)
     if len(rest):
-        best = int(np.argmin(result._changeable))
-        if _only_overfits_below(result, best):
-            return np.empty(0)
         if _may_have_many_columns(problem):
             return rest[: _count_to_margin(grid, rest, best, _NARROW_MARGIN) or _SHORTEST_STRETCH]
         if best == len(grid) - 1:
             return rest
         to_margin = _count_to_margin(grid, rest, best, MARGIN)
         return rest[: max(to_margin, _SHORTEST_STRETCH)] if to_margin else rest
-    is_hidden = hides_columns(problem, grid) and not _is_passed(result)
     if is_hidden or still_falls(result):
         return continuation(problem, grid)
     return np.empty(0)
@@ -89,12 +93,13 @@ def _count_to_margin(grid: Vector, rest: Vector, best: int, margin: float) -> in
     return int(np.count_nonzero(rest > goal)) + 1 if grid[-1] > goal else 0
 
 
-def _only_overfits_below(result: CrossValidation, best: int) -> bool:
+def _only_overfits_below(result: CrossValidation, best: int, share: float) -> bool:
     """Whether no smaller ``lam`` is likely to beat the best one.
 
     The error must have risen over a whole margin below it. That alone can mislead: two correlated
     columns may help only through their difference, and so enter very late. So the fit on all the
-    data must also have less loss left to shed, down to ``lam = 0``, than it shed over that margin.
+    data must also have less loss left to shed, down to ``lam = 0``, than this ``share`` of what it
+    shed over that margin.
     """
     grid, errors, path = result.lambdas, result._changeable, result.path
     is_clear = errors[-1] > errors[best] + _CLEAR_RISE * result.se[best]
@@ -108,7 +113,7 @@ def _only_overfits_below(result: CrossValidation, best: int) -> bool:
     points = path._curve.at(ends)
     at_best = problem.value(points.theta(0), 0.0)
     last = Solution(problem, 0.0, points.theta(1), "")
-    enough = last.value - (at_best - last.value)
+    enough = last.value - share * (at_best - last.value)
     if problem.floor >= enough:
         return True
     if problem.size >= problem.n:  # The loss can then fall to its floor.
@@ -119,10 +124,3 @@ def _only_overfits_below(result: CrossValidation, best: int) -> bool:
 
 def _may_have_many_columns(problem: Problem) -> bool:
     return min(problem.n, problem.width) > _MANY_COLUMNS
-
-
-def _is_passed(result: CrossValidation) -> bool:
-    """Whether the error is clearly higher at both ends of the grid than at its minimum."""
-    errors = result._changeable
-    best = int(np.argmin(errors))
-    return bool(min(errors[0], errors[-1]) > errors[best] + np.nan_to_num(result.se[best]))

@@ -161,7 +161,7 @@ class PathValidation:
             return self._discrete(path, folds, seconds)
         end = _short_of_zero(path)
         result, cut = self._continuous(path, folds, end)
-        if result and not cut and _least_at(result) == end > _deepest(path):
+        if result and _least_at(result) == end > max(cut, _deepest(path)):
             result, cut = self._continuous(path, folds, _deepest(path))
         if result and _least_at(result) >= MARGIN * cut:
             return result

@@ -25,6 +25,7 @@ _NEGLIGIBLE_DECREASE = 1e-22
 _FLAT = 1e-4  # A length is exact if it leaves this share of the slope.
 _LONGEST_MOVE = 10.0  # Relative to the largest coefficient, plus 1.
 _LENGTH_PRECISION = 1e-10
+_NOISE_PROBE = 100.0  # A curvature is measured over so many rounding errors.
 _ZERO = 1e-13  # A smaller coefficient, relative to the largest, is rounding error.
 
 
@@ -131,7 +132,9 @@ class Augmented:
             moves = self._arguments(move)
             length = self._step_length(arguments, moves, -float(gradient @ move), move)
             self.theta = self.theta + (1.0 if length is None else length) * move
-            if length is None or clock.expired or self.has_run_away:
+            if length == 0:  # Only rounding error is left, so the same move would come again.
+                moves = [np.zeros(len(z)) for z in arguments]
+            if not length or clock.expired or self.has_run_away:
                 break
         else:
             arguments = self._arguments(self.theta)
@@ -184,14 +187,24 @@ class Augmented:
 
         if not decrease > _NEGLIGIBLE_DECREASE * self.scale:
             return None
+        shares = np.abs(move) / (np.abs(self.theta) + _ZERO * self.room)
         length = best_length(
             slope,
             first_slope=-decrease,
+            shortest=min(EPS / shares.max(), 1.0),
             longest=self.longest_move / np.abs(move).max(),
             flat=_FLAT * decrease,
             precision=_LENGTH_PRECISION,
         )
-        return None if length == 1 else length
+        is_noise = abs(length - 1) < 0.5 and decrease <= self._rounding(arguments[0])
+        return None if length == 1 or is_noise else length
+
+    def _rounding(self, f: Vector) -> float:
+        """The decrease that a Newton step predicts from the rounding of the fitted values alone."""
+        error = EPS * float(1 + self.problem.design.rms @ np.abs(self.theta))
+        shift = _NOISE_PROBE * error
+        rise = self.rows.slope(f + shift).sum() - self.rows.slope(f - shift).sum()
+        return float(rise / (2 * shift) * error**2)
 
 
 def _jump(slopes: Any, n: int) -> Vector:

@@ -122,7 +122,21 @@ cdef class MultiplierModels(ModelSolver):
             error = largest(self.newton.size, &self.newton.gradient[0])
             if distance <= self.near and error <= goal:
                 return error
-            if distance > max(self.near, SLOW * before) and self.width > NARROWEST:
-                self.width *= NARROWING
-                scale_by(self.newton.functions.count, NARROWING, self.newton.functions.step)
+            if distance > max(self.near, SLOW * before):
+                self.narrow(distance)
         return INFINITY
+
+    cdef void narrow(self, double distance) noexcept nogil:
+        """At the narrowest width, only the elements that are nearly as far off as this go on.
+
+        A constraint on columns in different units has tiny entries, and so a huge multiplier.
+        """
+        cdef Py_ssize_t i
+        cdef double* steps = self.newton.functions.step
+        if self.width > NARROWEST:
+            self.width *= NARROWING
+            scale_by(self.newton.functions.count, NARROWING, steps)
+            return
+        for i in range(self.newton.functions.count):
+            if self.newton.distances[i] > max(NARROWING * distance, self.near):
+                steps[i] *= NARROWING

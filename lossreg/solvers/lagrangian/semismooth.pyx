@@ -47,7 +47,7 @@ cdef class SemismoothNewton:
     cdef Py_ssize_t n_rows, size, n_movable
     cdef const Py_ssize_t[::1] movable  # Their indices, followed by those of the others.
     cdef double[::1] linear_view
-    cdef double[::1] z, move, slopes, curvatures  # One entry for each element.
+    cdef double[::1] z, move, slopes, curvatures, distances  # One entry for each element.
     cdef double[::1] gradient, smooth_gradient, solved
     cdef Equations equations
 
@@ -76,6 +76,7 @@ cdef class SemismoothNewton:
         curvatures = np.empty(functions.count)
         self.slopes = slopes
         self.curvatures = curvatures
+        self.distances = np.empty(functions.count)
         self.equations = Equations(
             A, self.columns, groups, np.flatnonzero(movable), slopes, curvatures, deadline
         )
@@ -207,11 +208,12 @@ cdef class SemismoothNewton:
             self.z[i] = moved
 
     cdef double update_multipliers(self) noexcept nogil:
-        cdef double change, distance = 0
+        """Returns the greatest of the elements' distances from their proximal points."""
+        cdef double distance = 0
         cdef Py_ssize_t i
         for i in range(self.functions.count):
-            change = self.slopes[i] - self.functions.u[i]
-            distance = max(distance, self.functions.step[i] * fabs(change))
+            self.distances[i] = self.functions.step[i] * fabs(self.slopes[i] - self.functions.u[i])
+            distance = max(distance, self.distances[i])
             self.functions.u[i] = self.slopes[i]
         return distance
 
