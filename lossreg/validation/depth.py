@@ -11,7 +11,12 @@ from lossreg.model.problem import Problem
 from lossreg.results.certificate import with_bound
 from lossreg.results.cross_validation import CrossValidation
 from lossreg.results.curves import Curve, Iterates, PiecewiseLinear
-from lossreg.results.extension import continuation, hides_columns, ratio_for_all_columns, recent_fall
+from lossreg.results.extension import (
+    continuation,
+    hides_columns,
+    ratio_for_all_columns,
+    recent_fall,
+)
 from lossreg.results.path import Path
 from lossreg.results.solution import Solution
 from lossreg.solvers.grid import GRID_SIZE, default_grid
