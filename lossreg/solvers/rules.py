@@ -31,7 +31,7 @@ _SMALL_NEWTON = 1000  # Up to so many rows or columns, Newton's equations beat d
 _FEW_MAPPED_ROWS = 100
 _FEW_MAPPED_ROWS_ON_GRID = 500
 _FEW_TIES = 500  # Up to so many entries of a max norm, the homotopy beats a grid.
-_SIMPLEX_ROWS_PER_COLUMN = 20
+_SIMPLEX_TALL, _SIMPLEX_TALL_FOR_RIDGE = 4, 20  # In rows for each column.
 _MANY_KNOTS = 10_000
 _LARGE_SPARSE = 2000  # A larger dense factor takes far longer than a grid on the sparse columns.
 _AFFORDABLE = 1.5e8  # The most operations that cv spends on knots: about 0.1 s.
@@ -120,9 +120,9 @@ def _worth_trying(problem: Problem, able: list[str], is_grid: bool = False) -> l
 
 
 def _suits_simplex(problem: Problem) -> bool:
-    """It gains on many rows, unless a ridge term alone keeps the solution away from a vertex."""
-    is_tall = problem.n > max(_FEW_ROWS, _SIMPLEX_ROWS_PER_COLUMN * problem.size)
-    return is_tall and bool(problem.varying.separable.l1.any())
+    """It gains on tall data. A ridge term alone keeps it away from a vertex, which costs more."""
+    has_l1 = problem.varying.separable.l1.any()
+    return problem.n > problem.size * (_SIMPLEX_TALL if has_l1 else _SIMPLEX_TALL_FOR_RIDGE)
 
 
 def _suits_interior_point(problem: Problem, is_grid: bool) -> bool:

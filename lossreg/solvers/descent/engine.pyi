@@ -29,7 +29,7 @@ class GridPenalty:
     ) -> None: ...
 
 class TiedPenalty(GridPenalty):
-    magnitude: float
+    gap_unit: float
     def __init__(
         self, solver: ModelSolver, lower: Vector, upper: Vector, start: Vector
     ) -> None: ...

@@ -4,14 +4,12 @@
 # gradient. So the KKT error is how far the true gradient differs from the model's, and ``s @ move``
 # bounds the rise of the penalty in a move that ends there. Nothing else need be known of it.
 
-cdef double GAP_SHARE = 0.1  # The error times the distance to the solution may be this share.
-
 
 @cython.final
 cdef class TiedPenalty(GridPenalty):
-    """The caller sets the objective's ``magnitude``, to which the error is relative."""
+    """The caller sets the ``gap_unit``, which is the gap that counts as an error of 1."""
 
-    cdef public double magnitude
+    cdef public double gap_unit
     cdef ModelSolver solver
     cdef double* minimizer  # Of the last model.
     cdef double* subgradient
@@ -39,7 +37,7 @@ cdef class TiedPenalty(GridPenalty):
 
     cdef inline double error_unit(self, const double* theta) noexcept nogil:
         """By convexity, the gap is at most the KKT error times the distance to the solution."""
-        return GAP_SHARE * self.magnitude / (1 + vectors.l1_norm(self.size, theta))
+        return self.gap_unit / (1 + vectors.l1_norm(self.size, theta))
 
     cdef KKT check(
         self, const double* theta, const double* neg_gradient, double rounding, double size,

@@ -25,7 +25,7 @@ _POINTS_AT_ONCE = 50
 _RUN_RATIO = 0.25  # Points share an estimate of the objective down to this share of their lam.
 _MOST_ROUNDS = 30
 _ROUGH = 0.01  # The relative gap of a first solution, which only gives the objective's size.
-_GAP_SHARE = 0.1  # As in descent/tied.pxi.
+_GAP_SHARE = 0.1  # The error times the distance to the solution may be this share of the tolerance.
 _MARGIN = 0.8  # It leaves room for the objective to fall, and for the point to grow.
 
 
@@ -137,7 +137,7 @@ class ProximalNewton(ModelGrid):
         self._grid.expect(problem.size)
 
     def _points(self, lambdas: Vector, magnitude: float) -> tuple[Table, bool]:
-        self._penalty.magnitude = magnitude
+        self._penalty.gap_unit = _GAP_SHARE * magnitude
         used, values, outcome = self._grid.solve(lambdas, self._aim, trusts_kkt=True)
         self.theta = self._grid.point()
         has_failed = outcome != engine.Outcome.PROVEN
