@@ -13,7 +13,8 @@ from lossreg.semidefinite import is_thin, least_squares
 _ROUNDING = 1e-13  # Relative to the largest subgradient.
 _NEARLY_MET = 1e-7  # The same, for conditions that an inexact solution misses.
 _MOST_ROUNDS = 30
-_MOST_UNKNOWNS = 3000  # Of the dense least-squares problem.
+_FEW_UNKNOWNS = 300  # Bounded least squares frees one at a time. A linear program takes more.
+_MOST_UNKNOWNS = 3000
 
 
 def loss_subdifferential(
@@ -30,7 +31,8 @@ def choose_subgradient(
 ) -> Vector:
     """Find subgradients ``u`` within their intervals with ``low <= u @ X <= high``, or nearly so.
 
-    Except along chains, the method is bounded least squares on a growing set of violated columns.
+    Except along chains, the method for few unknowns is bounded least squares on a growing set of
+    violated columns.
     """
     slopes = np.clip(0.0, *intervals)
     on_kink = intervals[0] < intervals[1]
@@ -58,6 +60,12 @@ def choose_subgradient(
             return within
     if rows.shape[0] > _MOST_UNKNOWNS:
         return slopes
+    if rows.shape[0] > _FEW_UNKNOWNS:
+        limits = low - of_others, high - of_others
+        least = _least_violation(sp.csr_array(rows), np.array(intervals)[:, on_kink], *limits)
+        if least is not None:
+            slopes[on_kink] = least
+        return clip(slopes, *intervals)
     from scipy.optimize import lsq_linear
 
     for _ in range(_MOST_ROUNDS):

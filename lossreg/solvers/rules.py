@@ -70,7 +70,10 @@ def for_path(problem: Problem, able: list[str], extent: Extent) -> list[str]:
     grid_will_do = extent.exact_paths is not None or extent.lambdas is not None
     if grid_will_do and Proximal.name in able and _has_many_constraints(problem):
         return able[1:]
-    has_rival = not {Descent.name, Simplex.name, RowScreening.name}.isdisjoint(able)
+    rivals = {Descent.name, Simplex.name, RowScreening.name}
+    if problem.loss.least_squares is None and problem.n > problem.size:  # Most rows add a knot.
+        rivals.add(Proximal.name)
+    has_rival = not rivals.isdisjoint(able)
     return able[1:] if _is_slow_to_trace(problem, extent, has_rival) else able
 
 
