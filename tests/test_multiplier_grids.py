@@ -1,5 +1,7 @@
 """Grids whose points are accepted by their KKT errors, against CVXPY and the certificate."""
 
+from unittest.mock import Mock
+
 import cvxpy as cp
 import numpy as np
 import pytest
@@ -10,6 +12,8 @@ from scipy.special import xlogy
 
 import lossreg as lr
 from lossreg import L1, L2, Differences, lam
+from lossreg.clock import NO_LIMIT
+from lossreg.solvers.lagrangian.model_grid import WholeObjective
 
 P = 6
 GROUPS = [0, 0, 1, 1, 1, 2]
@@ -219,3 +223,13 @@ def test_each_point_of_a_logistic_grid_has_its_gap_without_a_polish(name):
     X, y = noisy_data(3, n=60, p=P)
     path = (lr.Logistic() + CASES[name][0]).path(X, y > np.median(y), lambdas=GRID)
     assert all(len(path.at(at).attempts) == 1 for at in GRID)
+
+
+def test_a_method_that_diverges_leaves_its_start_for_the_next():
+    rng = np.random.default_rng(0)
+    X, y = rng.standard_normal((20, 3)), rng.standard_normal(20)
+    problem = (lr.Absolute() + lam * L1())._problem(X, y, None, True, False)
+    diverging = Mock(minimum=lambda *_: (np.full(4, 1e9), np.inf))
+    grid = WholeObjective(problem, diverging, np.zeros(4), 1e-8, NO_LIMIT)
+    thetas, has_failed = grid.solve(np.ones(1))
+    assert has_failed and not len(thetas) and not grid.theta.any()

@@ -169,9 +169,14 @@ class WholeObjective(ModelGrid):
         for _ in range(_MOST_ROUNDS):
             theta, error = self._models.minimum(lam, _MARGIN * allowed_gap / distance)
             distance = 1 + np.abs(theta).sum()
-            if not np.isfinite(distance):
+            if not np.isfinite(distance) or (np.isinf(error) and self._is_worse(theta, lam)):
                 return False
             self.theta = theta
             if error * distance <= allowed_gap or not np.isfinite(error):
                 return bool(np.isfinite(error))
         return False
+
+    def _is_worse(self, theta: Vector, lam: float) -> bool:
+        """A method that fails may have diverged, and the next solver would start from there."""
+        value = self._problem.value
+        return not value(theta, lam) <= value(self.theta, lam) and self._is_feasible(self.theta)
