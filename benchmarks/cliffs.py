@@ -3,7 +3,8 @@
 A ``fit`` is a cliff if it is slower than the same objective typed into CVXPY. A ``cv`` is one if it
 takes over ten times the lasso's ``cv`` with the same loss. Each runs at a usual size, and with ten
 times the rows or the columns. Times are CPU seconds on one thread, and a run is stopped at the cap,
-by a signal that only Unix has.
+by a signal that only Unix has. With ``--census``, each penalty is cross-validated on the real
+tables instead, whose columns are correlated.
 """
 
 import argparse
@@ -20,6 +21,7 @@ import scipy.sparse as sp
 from threadpoolctl import threadpool_limits
 
 import lossreg as lr
+from benchmarks.census_tables import CASES
 from lossreg import L1, L2, Differences, lam
 from lossreg.arrays import Matrix, Table
 from lossreg.errors import AccuracyWarning
@@ -261,6 +263,20 @@ CVS = {
     ),
 }
 
+ON_CENSUS = {
+    "ridge": _with(L2()),
+    "ridge with bounds": _with(L2(), lr.Bounds(0)),
+    "groups": _groups,
+    "slope": _with(lr.SortedL1()),
+    "berhu": _with(_BERHU),
+    "fused": _with(_FUSION),
+    "sparse fused": _with(_FUSION + L1()),
+    "smooth": _with(L2().of(Differences(2))),
+    "contrast": _contrast,
+    "linf": _with(lr.Linf()),
+}
+_CENSUS_LOSSES = {"Squared": lr.Squared(), "Logistic": lr.Logistic()}
+
 
 class CapError(BaseException):
     """A run has used its CPU time."""
@@ -301,8 +317,8 @@ def in_cvxpy(case: Fit, X: Matrix, y: Table) -> float:
     return cp.Problem(cp.Minimize(case.loss(y, f) + case.penalty(coef))).solve("CLARABEL")
 
 
-def best_fit(objective: Any, X: Matrix, y: Table) -> Any:
-    return objective.cv(X, y, n_jobs=1).best
+def best_fit(objective: Any, X: Matrix, y: Table, standardize: bool = False) -> Any:
+    return objective.cv(X, y, n_jobs=1, standardize=standardize).best
 
 
 def runs(case: Fit | Cv, size: str) -> tuple[Callable[[], Any], Callable[[], Any]]:
@@ -328,7 +344,27 @@ def scan(
         for size in sizes:
             ours, other = (timed(run, cap) for run in runs(case, size))
             allowed = other if isinstance(case, Fit) else _CV_RATIO * other
-            yield f"{name}, {size}", ours, other, ours > max(allowed, _NOTICED) or ours == np.inf
+            yield f"{name}, {size}", ours, other, _is_cliff(ours, allowed)
+
+
+def scan_census(words: list[str], cap: float) -> Iterator[tuple[str, float, float, bool]]:
+    """The same for each penalty on each table of least squares or of two classes."""
+    for case in CASES:
+        names = {f"{name}, {case.source.split('/')[1]}": name for name in ON_CENSUS}
+        chosen = [each for each in names if not words or any(word in each for word in words)]
+        if case.loss not in _CENSUS_LOSSES or not chosen:
+            continue
+        X, y = case.read()
+        loss = _CENSUS_LOSSES[case.loss]
+        lasso = timed(partial(best_fit, loss + lam * L1(), X, y, standardize=True), cap)
+        for name in chosen:
+            objective = ON_CENSUS[names[name]](loss, X.shape[1])
+            ours = timed(partial(best_fit, objective, X, y, standardize=True), cap)
+            yield name, ours, lasso, _is_cliff(ours, _CV_RATIO * lasso)
+
+
+def _is_cliff(seconds: float, allowed: float) -> bool:
+    return seconds > max(allowed, _NOTICED) or seconds == np.inf
 
 
 def main() -> None:
@@ -336,12 +372,17 @@ def main() -> None:
     parser.add_argument("words", nargs="*", help="run the cases whose names contain one of these")
     parser.add_argument("--sizes", nargs="+", choices=SIZES, default=list(SIZES))
     parser.add_argument("--cap", type=float, default=20.0, help="CPU seconds for one run")
+    parser.add_argument("--census", action="store_true", help="scan the real tables")
     arguments = parser.parse_args()
+    if arguments.census:
+        results = scan_census(arguments.words, arguments.cap)
+    else:
+        results = scan(arguments.words, arguments.sizes, arguments.cap)
     print(f"{'':38}{'lossreg':>9}{'other':>9}")
     with threadpool_limits(1):
         for run in runs(FITS["greatest difference"]._replace(shape=(20, 10)), "usual"):
             run()  # Imports are not timed.
-        for name, ours, other, is_cliff in scan(arguments.words, arguments.sizes, arguments.cap):
+        for name, ours, other, is_cliff in results:
             print(f"{name:38}{ours:9.2f}{other:9.2f}{'  cliff' if is_cliff else ''}", flush=True)
 
 
