@@ -185,7 +185,7 @@ def _row_errors(factor: float | None) -> dict[str, Callable[[Vector, Table], Any
 
 def _varies(test: Sample) -> bool:
     """Whether y is one column of numbers that differ. If not, scikit-learn has its own rules."""
-    return test.classes is None and test.y.ndim == 1 and np.ptp(test.y) > 0
+    return test.classes is None and test.y.ndim == 1 and bool(np.ptp(test.y))
 
 
 def _residual_errors(scoring: str, problem: Problem, points: Vertices, test: Sample) -> Vector:

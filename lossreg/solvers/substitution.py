@@ -23,6 +23,7 @@ from lossreg.model.separable import Separable
 from lossreg.results.vertices import Vertices
 from lossreg.solvers.changes import Change
 from lossreg.solvers.homotopy.scope import Kind, kind_of
+from lossreg.solvers.linalg.triangular import solve_sparse
 
 _ROUNDING = 8 * EPS
 _MOST_CANCELLATION = 1e5  # A cumulative sum may lose no more than this factor of its precision,
@@ -51,7 +52,7 @@ class _Triangular:
         values[:, np.searchsorted(support, points.support)] = points.values
         values = self.center[support] + values / self.scale
         if self.T is not None:
-            values = np.ascontiguousarray(_solve(self.T, values.T, lower=True).T)
+            values = np.ascontiguousarray(solve_sparse(self.T, values.T, lower=True).T)
         return Vertices(points.lambdas, support, values, points.size)
 
 
@@ -141,9 +142,9 @@ def _with_cumulative_sums(problem: Problem, center: Vector, T: Matrix) -> Change
     design = problem.design
     if design.is_sparse or problem.outputs or not problem.region.is_everywhere:
         return None
-    sums = np.asfortranarray(_solve(T.T, design.matrix.T, lower=False).T)
+    sums = np.asfortranarray(solve_sparse(T.T, design.matrix.T, lower=False).T)
     rms = np.sqrt(np.einsum("i,ij,ij->j", design.weight / design.weight.sum(), sums, sums))
-    terms = np.maximum(np.abs(_solve(T.T, design.rms, lower=False)), design.rms)
+    terms = np.maximum(np.abs(solve_sparse(T.T, design.rms, lower=False)), design.rms)
     most = _MOST_IF_WIDE if problem.width > problem.n else _MOST_CANCELLATION
     is_cancelled = terms > most * rms
     is_drowned = ~(rms @ abs(T) <= most * design.column_sizes())  # Or it overflows.
@@ -181,10 +182,3 @@ def _translated(problem: Problem, variables: _Triangular) -> Change | None:
         region = replace(region, lower=region.lower - center, upper=region.upper - center)
         problem = replace(problem, loss=replace(loss, offset=offset), region=region)
     return Change(problem, variables.to_t, variables.to_theta, variables.T is not None)
-
-
-def _solve(triangle: Matrix, right: Table, lower: bool) -> Table:
-    """The diagonal counts as ones."""
-    from scipy.sparse.linalg import spsolve_triangular
-
-    return spsolve_triangular(triangle, right, lower=lower, unit_diagonal=True)

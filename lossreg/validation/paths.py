@@ -284,9 +284,10 @@ class PathValidation:
         if not path.exact:
             return None
         problem, spectrum = path._problem, path._curve.spectrum
-        proven = spectrum and proven_end(problem, spectrum, self.recipe.tracer.tol, scan)
-        if spectrum and proven is not None:
-            return FoldErrors.of(problem, spectrum, test, proven)
+        if spectrum is not None:
+            proven = proven_end(problem, spectrum, self.recipe.tracer.tol, scan)
+            if proven is not None:
+                return FoldErrors.of(problem, spectrum, test, proven)
         return partial(self._along_formula, path, test)
 
     def _along_formula(self, path: Path, test: Sample, lambdas: Vector) -> Vector:
