@@ -79,6 +79,15 @@ def test_a_column_on_a_small_scale_is_found_below_a_minimum_among_noise(objectiv
     assert 0 in cv.best.selected and cv.mean.min() < 0.8 * cv.mean[0]
 
 
+@pytest.mark.parametrize("scale", [1e6, 1e15])
+def test_ridge_reaches_a_column_that_its_decomposition_may_lose(scale):
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((40, 3))
+    y = 2 * X[:, 0] + 0.3 * rng.standard_normal(40)
+    cv = (Squared() + lam * lr.L2()).cv(X * [1, scale, scale], y, cv=2)
+    assert cv.best.coef[0] == pytest.approx(2, abs=0.2)
+
+
 @pytest.mark.parametrize("options", [{"lam_min": 1e-3}, {"lambdas": np.geomspace(50, 1e-3, 100)}])
 def test_the_users_own_range_is_solved_in_full(options):
     X, y = mostly_noise(0)

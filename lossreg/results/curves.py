@@ -171,7 +171,7 @@ class ClosedForm(Curve):
     def scan(self, fitted: Callable[[Vector], Vector]) -> Vector:
         """Values of ``lam`` over the whole range in which the fit moves, down to the end."""
         top = _SCAN_HEADROOM * (self.vertices.lambdas[0] or 1.0)
-        if self.spectrum is None:
+        if self.spectrum is None or self.spectrum.may_lack_columns:
             change_left = partial(self._change_left, fitted, fitted(self._theta(self.end)))
             least = self.end
         else:

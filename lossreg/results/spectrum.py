@@ -9,6 +9,8 @@ from lossreg.arrays import Matrix, Table, Vector, dense, power_of_two, scale_row
 from lossreg.model.quadratic import Quadratic
 from lossreg.svd import thin_svd
 
+_TINY_SCALE = 1e-12  # A column's length, relative to the greatest singular value.
+
 
 @dataclass(frozen=True, eq=False)
 class Rows:
@@ -51,6 +53,11 @@ class Spectrum:
         """Whether the residuals fall to zero with ``lam``."""
         count = len(self.rows.target)
         return self.left is not None and len(self.values) + self.rows.free_basis.shape[1] == count
+
+    @property
+    def may_lack_columns(self) -> bool:
+        """Whether some column is on so small a scale that it may pass for rounding error."""
+        return bool(self.least_square < (_TINY_SCALE * self.values.max(initial=0.0)) ** 2)
 
     def residuals(self, lambdas: Vector) -> Table | None:
         """By their own formula. Those of a computed solution carry the error of its products."""

@@ -147,7 +147,7 @@ class PathValidation:
             return None
         proven = scan[(scan >= end) & estimate.is_accurate(scan)]
         is_cut = len(proven) < len(scan)
-        if is_cut and not (path.exact and proven[-1:] < path.lambdas[-1]):
+        if is_cut and not (path.exact and np.any(proven < path.lambdas[-1])):
             return None
         lambdas = _around_choices(path, estimate, proven) if path.exact else scan
         result = CrossValidation.of(lambdas, estimate(lambdas), path, self.score.name)

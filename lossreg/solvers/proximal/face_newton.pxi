@@ -7,12 +7,14 @@
 
 cdef double LEAST_PIVOT = 1e-12  # Relative to the stiffness, which is about H's greatest curvature.
 cdef double DEPENDENT = 1e-13  # A limit's normal of which a projection leaves this share.
+cdef double LIMIT_COST = 6  # The operations that a limit takes, for each entry of the factor.
 
 
 @cython.final
 cdef class FaceNewton(Storage):
     cdef Operator operator
     cdef Columns hessian
+    cdef Deadline deadline
     cdef Cholesky factor
     cdef double* column  # One of C.
     cdef double* product
@@ -21,9 +23,10 @@ cdef class FaceNewton(Storage):
     cdef double[:, ::1] normals  # An orthonormal basis of those of the limits that are held.
     cdef Py_ssize_t normal_count
 
-    def __init__(self, Operator operator, Columns hessian):
+    def __init__(self, Operator operator, Columns hessian, Deadline deadline):
         self.operator = operator
         self.hessian = hessian
+        self.deadline = deadline
         self.factor = Cholesky(1)
         self.column = self.new_doubles(operator.size)
         self.product = self.new_doubles(operator.size)
@@ -50,7 +53,7 @@ cdef class FaceNewton(Storage):
         self.find_remaining(move)
         return 0
 
-    cdef void descend_within_face(self, double* x, double* move) noexcept nogil:
+    cdef int descend_within_face(self, double* x, double* move) except -1 nogil:
         """Take x along that move. From each limit that it meets, it goes on along that limit."""
         cdef Py_ssize_t met
         cdef double length
@@ -58,8 +61,8 @@ cdef class FaceNewton(Storage):
         while True:
             length = self.reach(x, move, &met)
             axpy(self.operator.size, length, move, x)
-            if length == 1:
-                return
+            if length == 1 or self.deadline.spend(LIMIT_COST * <double> self.operator.rank ** 2):
+                return 0
             scale_by(self.operator.rank, 1 - length, self.remaining)
             self.hold(self.operator.limits + met)
             self.operator.limit_count -= 1

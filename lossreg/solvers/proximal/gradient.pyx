@@ -71,7 +71,7 @@ cdef class ProximalGradient(ModelSolver):
         hessian = np.zeros((size, size))
         self.entries = <double*> self.keep(hessian)
         self.hessian = DenseColumns(hessian.T)
-        self.newton = FaceNewton(operator, self.hessian)
+        self.newton = FaceNewton(operator, self.hessian, deadline)
         self.deadline = deadline
         self.start = self.new_doubles(size)
         self.start_gradient = self.new_doubles(size)
