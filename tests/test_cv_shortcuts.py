@@ -192,6 +192,14 @@ def test_ridge_needs_no_polish_beside_a_sum_that_was_rounded(layout, folds, scal
     )
 
 
+def test_sparse_ridge_needs_no_polish_where_the_scales_differ_widely(monkeypatch):
+    X, y = draw(8, 80, 40)
+    X *= np.geomspace(1e-4, 1e4, 40)
+    polishes = count_calls(monkeypatch, polish, "minimize")
+    sparse, dense = (RIDGE.cv(layout(X), y, cv=4) for layout in (sp.csr_array, np.asarray))
+    assert not polishes and sparse.mean.min() == pytest.approx(dense.mean.min(), rel=1e-7)
+
+
 @pytest.mark.parametrize("fit_intercept", [True, False])
 def test_a_table_of_indicators_gives_the_errors_of_dense_folds(fit_intercept, monkeypatch):
     X, y = draw(7, 1500, 70)

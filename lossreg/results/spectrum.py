@@ -59,12 +59,22 @@ class Spectrum:
         """Whether some column is on so small a scale that it may pass for rounding error."""
         return bool(self.least_square < (_TINY_SCALE * self.values.max(initial=0.0)) ** 2)
 
-    def residuals(self, lambdas: Vector) -> Table | None:
-        """By their own formula. Those of a computed solution carry the error of its products."""
-        if self.left is None:
-            return None
-        shares = lambdas[:, None] / (self.values**2 + lambdas[:, None])
-        return self._least_residuals + (shares * self.projection) @ self.left.T
+    def residuals(self, lambdas: Vector, thetas: Table) -> Table:
+        """Those of the exact solutions. The computed ``thetas`` leave the error of their products.
+
+        They have a formula in the singular vectors. Without those, Newton's step predicts them.
+        """
+        curvatures = self.values**2 + lambdas[:, None]
+        if self.left is not None:
+            shares = lambdas[:, None] / curvatures
+            return self._least_residuals + (shares * self.projection) @ self.left.T
+        rows = self.rows
+        residuals = rows.residuals(thetas)
+        pulls = (rows.root_weight * residuals) @ rows.matrix @ self.directions.T
+        pulls -= lambdas[:, None] * shrunk(self.values, self.projection, lambdas)
+        return residuals - rows.root_weight * (
+            (pulls / curvatures) @ self.directions @ rows.matrix.T
+        )
 
     def change_left(self, lam: float, end: float) -> float:
         """How far the fit moves from ``lam`` down to ``end``."""

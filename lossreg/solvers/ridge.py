@@ -175,7 +175,14 @@ def proven_end(problem: Problem, spectrum: Spectrum, tol: float, scan: Vector) -
 
 
 def _are_proven(spectrum: Spectrum, lambdas: Vector, thetas: Table, tol: float) -> Mask:
-    return evidently_optimal(spectrum.rows, lambdas, thetas, tol, spectrum.residuals(lambdas))
+    """Where its own residuals do not prove a point, the decomposition gives a better dual one."""
+    is_proven = evidently_optimal(spectrum.rows, lambdas, thetas, tol)
+    doubtful = np.flatnonzero(~is_proven)
+    for part in slices(len(doubtful), _AT_ONCE):
+        k = doubtful[part]
+        duals = spectrum.residuals(lambdas[k], thetas[k])
+        is_proven[k] = evidently_optimal(spectrum.rows, lambdas[k], thetas[k], tol, duals)
+    return is_proven
 
 
 def evidently_optimal(
