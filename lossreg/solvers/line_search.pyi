@@ -4,7 +4,6 @@ def best_length(
     slope: Callable[[float], float],
     *,
     first_slope: float,
-    shortest: float = 0,
     longest: float,
     flat: float,
     precision: float,

@@ -80,9 +80,7 @@ cdef class PythonLine(Line):
             return self.function(length)
 
 
-def best_length(
-    slope, *, double first_slope, double shortest=0, double longest, double flat, double precision
-):
+def best_length(slope, *, double first_slope, double longest, double flat, double precision):
     """The same search for a Python function ``slope(length)``."""
-    cdef Search search = Search(first_slope, min(longest, 1.0), shortest, longest, flat, precision)
+    cdef Search search = Search(first_slope, min(longest, 1.0), 0.0, longest, flat, precision)
     return PythonLine(slope).minimum(search)

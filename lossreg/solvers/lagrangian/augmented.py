@@ -187,11 +187,9 @@ class Augmented:
 
         if not decrease > _NEGLIGIBLE_DECREASE * self.scale:
             return None
-        shares = np.abs(move) / (np.abs(self.theta) + _ZERO * self.room)
         length = best_length(
             slope,
             first_slope=-decrease,
-            shortest=min(EPS / shares.max(), 1.0),
             longest=self.longest_move / np.abs(move).max(),
             flat=_FLAT * decrease,
             precision=_LENGTH_PRECISION,
