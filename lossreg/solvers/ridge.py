@@ -175,14 +175,16 @@ def proven_end(problem: Problem, spectrum: Spectrum, tol: float, scan: Vector) -
 
 
 def _are_proven(spectrum: Spectrum, lambdas: Vector, thetas: Table, tol: float) -> Mask:
-    """Where its own residuals do not prove a point, the decomposition gives a better dual one."""
-    is_proven = evidently_optimal(spectrum.rows, lambdas, thetas, tol)
-    doubtful = np.flatnonzero(~is_proven)
+    """On a tall, sparse X the better dual point costs more, so a point's own is tried first."""
+    are_proven = np.zeros(len(lambdas), bool)
+    if spectrum.left is None:
+        are_proven = evidently_optimal(spectrum.rows, lambdas, thetas, tol)
+    doubtful = np.flatnonzero(~are_proven)
     for part in slices(len(doubtful), _AT_ONCE):
         k = doubtful[part]
         duals = spectrum.residuals(lambdas[k], thetas[k])
-        is_proven[k] = evidently_optimal(spectrum.rows, lambdas[k], thetas[k], tol, duals)
-    return is_proven
+        are_proven[k] = evidently_optimal(spectrum.rows, lambdas[k], thetas[k], tol, duals)
+    return are_proven
 
 
 def evidently_optimal(

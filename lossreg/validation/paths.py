@@ -346,10 +346,14 @@ def _least_at(result: CrossValidation) -> float:
 
 
 def _short_of_zero(path: Path) -> float:
-    """Where the folds end at first. The proof at 0 can cost as much as all the knots before it."""
+    """Where the folds end at first. The proof at 0 can cost as much as all the knots before it.
+
+    That of ridge is cheap if it fits exactly there.
+    """
     curve = path._curve
     if isinstance(curve, ClosedForm) and curve.end == 0:
-        return float(_scan(path)[-2])
+        is_exact_fit = curve.spectrum is not None and curve.spectrum.interpolates
+        return 0.0 if is_exact_fit else float(_scan(path)[-2])
     knots = path.lambdas[path.lambdas > 0]
     is_linear = type(curve) is PiecewiseLinear and not curve.reciprocal
     if not (is_linear and is_open_ended(path) and len(knots)):
