@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -10,7 +11,11 @@ from lossreg.data.sample import Sample
 from lossreg.model.problem import Problem
 from lossreg.results.cross_validation import Estimate
 from lossreg.results.curves import PiecewiseLinear
+from lossreg.results.path import Path
 from lossreg.results.scores import sum_over_rows
+from lossreg.roots import with_minima
+from lossreg.solvers.grid import GRID_SIZE
+from lossreg.validation.depth import MARGIN, usual_grid
 
 Errors = Callable[[Vector], Vector]  # One fold's errors at any values of lam.
 Estimator = Callable[[Vector], Estimate]
@@ -101,3 +106,21 @@ def choices(estimate: Estimator, candidates: Vector) -> tuple[float, float]:
         is_within = np.append(estimate(inside[1:-1]).mean <= limit, True)
         high, low = inside[int(np.argmax(is_within)) :][:2]
     return float(candidates[best]), float(low)
+
+
+def around_choices(path: Path, estimate: Estimator, scan: Vector) -> Vector:
+    """For a closed form: both choices, and a grid that reaches past them."""
+    chosen = choices(estimate, with_minima(lambda at: estimate(at).mean, scan))
+    grid = usual_grid(path)
+    low = max(min(grid[grid > 0][-1], min(chosen) / MARGIN), scan[scan > 0][-1])
+    grid = np.geomspace(max(grid[0], max(chosen)), low, GRID_SIZE)
+    return np.unique([*grid, *chosen])[::-1]
+
+
+def with_choices(path: Path, folds: list[Errors]) -> Vector:
+    """For a path with knots: its grid as far as all folds reach, and both choices."""
+    pieces = [fold for fold in folds if isinstance(fold, Parabolas)]
+    grid = usual_grid(path)
+    end = max(path._curve.end, *(fold.edges.end for fold in pieces))
+    chosen = choices(partial(over_folds, folds), turning_points(pieces, end))
+    return np.unique([*grid[grid >= end], *chosen])[::-1]

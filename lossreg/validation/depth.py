@@ -1,7 +1,7 @@
-"""How far down a default grid cross-validation goes. The points at its end cost the most.
+"""How far down a path cross-validation goes. The points at its end cost the most.
 
-The grid is solved in stretches. It ends early once the minimum of the error is clearly passed, and
-goes on past its usual end while the error still falls.
+A grid is solved in stretches. It ends early once the minimum of the error is clearly passed, and
+goes on past its usual end while the error still falls. The folds' exact paths first end above 0.
 """
 
 import numpy as np
@@ -10,7 +10,7 @@ from lossreg.arrays import EPS, Vector
 from lossreg.model.problem import Problem
 from lossreg.results.certificate import with_bound
 from lossreg.results.cross_validation import CrossValidation
-from lossreg.results.curves import Curve, Iterates, PiecewiseLinear
+from lossreg.results.curves import ClosedForm, Curve, Iterates, PiecewiseLinear
 from lossreg.results.extension import (
     continuation,
     hides_columns,
@@ -32,6 +32,7 @@ _NARROW_MARGIN = 2.0
 _CLEAR_RISE = 3.0
 # To reach the last knot, a grid goes no further below its first value, unless the scales differ.
 _DEEPEST = 1e-8
+_BELOW_KNOTS = 1e-3  # The folds first end at this share of the last knot on all the data.
 _HIDDEN_SHARE = 0.1  # Columns on a small scale may be the only ones that matter.
 _FLAT = 1e-3  # A relative fall in the error that is not worth a longer grid.
 
@@ -61,6 +62,46 @@ def usual_grid(path: Path) -> Vector:
 def is_open_ended(path: Path) -> bool:
     """Whether the user has left it to lossreg where the path ends."""
     return path._limit in (None, "rounding")
+
+
+def short_of_zero(path: Path, scan: Vector) -> float:
+    """Where the folds end at first. The proof at 0 can cost as much as all the knots before it.
+
+    That of ridge is cheap if it fits exactly there.
+    """
+    curve = path._curve
+    if isinstance(curve, ClosedForm) and curve.end == 0:
+        is_exact_fit = curve.spectrum is not None and curve.spectrum.interpolates
+        return 0.0 if is_exact_fit else float(scan[-2])
+    knots = path.lambdas[path.lambdas > 0]
+    is_linear = type(curve) is PiecewiseLinear and not curve.reciprocal
+    if not (is_linear and is_open_ended(path) and len(knots)):
+        return curve.end
+    end = float(usual_grid(path)[-1])
+    if knots[-1] < end:
+        return end
+    return max(min(_BELOW_KNOTS * float(knots[-1]), end), curve.end)
+
+
+def deepest_end(path: Path) -> float:
+    """Where the folds end at last: above any knot that is deeper than a default grid ever goes.
+
+    Such a knot is that of a column which the user's penalty weights all but leave out.
+    """
+    curve = path._curve
+    knots = path.lambdas[path.lambdas > 0]
+    if type(curve) is not PiecewiseLinear or curve.reciprocal or not is_open_ended(path):
+        return curve.end
+    count = len(knots)
+    while count > 1 and not len(continuation(path._problem, knots[[0, count - 1]])):
+        count -= 1
+    return curve.end if count == len(knots) else _BELOW_KNOTS * float(knots[count - 1])
+
+
+def scan_of(path: Path) -> Vector:
+    """The values of ``lam`` among which the least error is first sought."""
+    curve = path._curve
+    return curve.scan(path._problem.fitted) if isinstance(curve, ClosedForm) else path.lambdas
 
 
 def next_stretch(result: CrossValidation, usual: Vector) -> Vector:

@@ -17,29 +17,28 @@ from lossreg.errors import warn
 from lossreg.model.problem import Problem
 from lossreg.results.cross_validation import CrossValidation
 from lossreg.results.curves import ClosedForm, PiecewiseLinear
-from lossreg.results.extension import continuation
 from lossreg.results.fit import Fit
 from lossreg.results.path import Path
 from lossreg.results.scores import Score
-from lossreg.roots import with_minima
 from lossreg.solvers.descent.solver import Descent
-from lossreg.solvers.grid import GRID_SIZE
 from lossreg.solvers.ridge import proven_end
 from lossreg.solvers.row_space import is_wide_ridge
 from lossreg.solvers.settings import Extent
 from lossreg.validation.between import (
     Errors,
-    Estimator,
     Parabolas,
-    choices,
+    around_choices,
     over_folds,
-    turning_points,
+    with_choices,
 )
 from lossreg.validation.depth import (
     FIRST_STRETCH,
     MARGIN,
+    deepest_end,
     is_open_ended,
     next_stretch,
+    scan_of,
+    short_of_zero,
     still_falls,
     usual_grid,
 )
@@ -48,7 +47,6 @@ from lossreg.validation.relaxed import refits
 from lossreg.validation.repetition import Repetition
 from lossreg.validation.ridge import FoldErrors, LeaveOneOut
 
-_BELOW_KNOTS = 1e-3  # The folds first end at this share of the last knot on all the data.
 _KEPT_ENTRIES = 2**17  # Between stretches, all folds together keep designs of at most this size.
 
 
@@ -141,15 +139,17 @@ class PathValidation:
         if spectrum is None or self.recipe.preparation.standardize:
             return None
         estimate = LeaveOneOut(problem, spectrum)
-        scan = _scan(path)
+        if not estimate.is_defined:
+            return None
+        scan = scan_of(path)
         end = proven_end(problem, spectrum, self.recipe.tracer.tol, scan)
-        if not estimate.is_defined or end is None:
+        if end is None:
             return None
         proven = scan[(scan >= end) & estimate.is_accurate(scan)]
         is_cut = len(proven) < len(scan)
         if is_cut and not (path.exact and np.any(proven < path.lambdas[-1])):
             return None
-        lambdas = _around_choices(path, estimate, proven) if path.exact else scan
+        lambdas = around_choices(path, estimate, proven) if path.exact else scan
         result = CrossValidation.of(lambdas, estimate(lambdas), path, self.score.name)
         return None if is_cut and _least_at(result) < MARGIN * proven[-1] else result
 
@@ -159,10 +159,11 @@ class PathValidation:
             folds = folds.condensed(also_held_out=self.score.is_squared_error)
         if not (path.exact and self._is_continuous):
             return self._discrete(path, folds, seconds)
-        end = _short_of_zero(path)
-        result, cut = self._continuous(path, folds, end)
-        if result and _least_at(result) == end > max(cut, _deepest(path)):
-            result, cut = self._continuous(path, folds, _deepest(path))
+        scan = scan_of(path)
+        end = short_of_zero(path, scan)
+        result, cut = self._continuous(path, folds, scan, end)
+        if result and _least_at(result) == end > max(cut, deepest_end(path)):
+            result, cut = self._continuous(path, folds, scan, deepest_end(path))
         if result and _least_at(result) >= MARGIN * cut:
             return result
         # A grid goes on where rounding has ended an exact path, but it may stop at a lesser dip.
@@ -170,13 +171,12 @@ class PathValidation:
         return result if result and result.mean.min() < on_grid.mean.min() else on_grid
 
     def _continuous(
-        self, path: Path, folds: Folds, end: float
+        self, path: Path, folds: Folds, scan: Vector, end: float
     ) -> tuple[CrossValidation | None, float]:
         """Cross-validate at every ``lam`` down to ``end``. None if a fold's path is not exact.
 
         The greatest ``lam`` at which rounding has ended a path follows, or else 0.
         """
-        scan = _scan(path)
         scan = scan[scan >= end]
         assess = partial(self._in_folds(path)._everywhere, end, scan)
         every = folds.map(assess, self.recipe.extent.progress)
@@ -190,9 +190,9 @@ class PathValidation:
             cuts.append(path._curve.end)
         cut = max(cuts, default=0.0)
         if isinstance(path._curve, ClosedForm):
-            lambdas = _around_choices(path, estimate, scan[scan >= cut])
+            lambdas = around_choices(path, estimate, scan[scan >= cut])
         else:
-            lambdas = _with_choices(path, found)
+            lambdas = with_choices(path, found)
         return CrossValidation.of(lambdas, estimate(lambdas), path, self.score.name), cut
 
     def _discrete(self, path: Path, folds: Folds, seconds: float) -> CrossValidation:
@@ -343,61 +343,3 @@ def _choosing_refits(result: CrossValidation) -> CrossValidation:
 
 def _least_at(result: CrossValidation) -> float:
     return float(result.lambdas[np.argmin(result.mean)])
-
-
-def _short_of_zero(path: Path) -> float:
-    """Where the folds end at first. The proof at 0 can cost as much as all the knots before it.
-
-    That of ridge is cheap if it fits exactly there.
-    """
-    curve = path._curve
-    if isinstance(curve, ClosedForm) and curve.end == 0:
-        is_exact_fit = curve.spectrum is not None and curve.spectrum.interpolates
-        return 0.0 if is_exact_fit else float(_scan(path)[-2])
-    knots = path.lambdas[path.lambdas > 0]
-    is_linear = type(curve) is PiecewiseLinear and not curve.reciprocal
-    if not (is_linear and is_open_ended(path) and len(knots)):
-        return curve.end
-    end = float(usual_grid(path)[-1])
-    if knots[-1] < end:
-        return end
-    return max(min(_BELOW_KNOTS * float(knots[-1]), end), curve.end)
-
-
-def _deepest(path: Path) -> float:
-    """Where the folds end at last: above any knot that is deeper than a default grid ever goes.
-
-    Such a knot is that of a column which the user's penalty weights all but leave out.
-    """
-    curve = path._curve
-    knots = path.lambdas[path.lambdas > 0]
-    if type(curve) is not PiecewiseLinear or curve.reciprocal or not is_open_ended(path):
-        return curve.end
-    count = len(knots)
-    while count > 1 and not len(continuation(path._problem, knots[[0, count - 1]])):
-        count -= 1
-    return curve.end if count == len(knots) else _BELOW_KNOTS * float(knots[count - 1])
-
-
-def _scan(path: Path) -> Vector:
-    """The values of ``lam`` among which the least error is first sought."""
-    curve = path._curve
-    return curve.scan(path._problem.fitted) if isinstance(curve, ClosedForm) else path.lambdas
-
-
-def _around_choices(path: Path, estimate: Estimator, scan: Vector) -> Vector:
-    """For a closed form: both choices, and a grid that reaches past them."""
-    chosen = choices(estimate, with_minima(lambda at: estimate(at).mean, scan))
-    grid = usual_grid(path)
-    low = max(min(grid[grid > 0][-1], min(chosen) / MARGIN), scan[scan > 0][-1])
-    grid = np.geomspace(max(grid[0], max(chosen)), low, GRID_SIZE)
-    return np.unique([*grid, *chosen])[::-1]
-
-
-def _with_choices(path: Path, folds: list[Errors]) -> Vector:
-    """For a path with knots: its grid as far as all folds reach, and both choices."""
-    pieces = [fold for fold in folds if isinstance(fold, Parabolas)]
-    grid = usual_grid(path)
-    end = max(path._curve.end, *(fold.edges.end for fold in pieces))
-    chosen = choices(partial(over_folds, folds), turning_points(pieces, end))
-    return np.unique([*grid[grid >= end], *chosen])[::-1]

@@ -194,8 +194,10 @@ class Augmented:
             flat=_FLAT * decrease,
             precision=_LENGTH_PRECISION,
         )
+        if length == 1:
+            return None
         is_noise = abs(length - 1) < 0.5 and decrease <= self._rounding(arguments[0])
-        return None if length == 1 or is_noise else length
+        return None if is_noise else length
 
     def _rounding(self, f: Vector) -> float:
         """The decrease that a Newton step predicts from the rounding of the fitted values alone."""

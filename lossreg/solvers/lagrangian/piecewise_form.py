@@ -144,9 +144,8 @@ def on_kinks(problem: Problem, thetas: Table) -> Table:
     penalty = problem.fixed + problem.varying
     for budget in region.budgets:
         thetas = np.where(budget.penalty.covered & (np.abs(thetas) <= reach), 0.0, thetas)
-    if len(
-        region.rows
-    ):  # A violation is relative to the point, so noise alone would be a large one.
+    if len(region.rows):
+        # A violation is relative to the point, so noise alone would be a large one.
         is_noise = np.abs(thetas[:, : problem.width]).max(axis=1, keepdims=True) <= reach
         thetas = np.where(is_noise & (penalty.separable.l1 > 0), 0.0, thetas)
     for norm in penalty.norms:
