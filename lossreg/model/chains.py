@@ -12,6 +12,7 @@ import scipy.sparse as sp
 from lossreg.arrays import EPS, Indices, Matrix, Table, Vector
 
 _WIDEST_SCALES = 100.0  # The logarithm of the greatest ratio between two scales.
+_MARGIN = 100.0  # Inequalities are met with this multiple of the error in the equations to spare.
 
 
 class Chains(NamedTuple):
@@ -59,12 +60,14 @@ class Chains(NamedTuple):
     def multipliers(self, intervals: Table, low: Vector, high: Vector) -> Vector:
         """A ``u`` within the intervals that has ``low <= u @ rows <= high``, or nearly so.
 
-        What a whole chain lacks of that is shared equally among its coefficients.
+        What a whole chain lacks of that is shared equally among its coefficients. A certificate
+        corrects that error, and the margin keeps its correction from breaking the inequalities.
         """
         directions = self.directions()
         lack = np.clip(0.0, low @ directions, high @ directions)
         shift = directions @ (lack / (directions**2).sum(axis=0))
-        net = (np.array([low, high]) - shift)[:, self.order] / self.scale
+        margin = np.minimum(_MARGIN * np.abs(shift).max(), (high - low) / 2)
+        net = (np.array([low + margin, high - margin]) - shift)[:, self.order] / self.scale
         ranges = np.sort(self.factor * intervals, axis=0)
         limits = np.array([np.bincount(self.link, side, len(net.T)) for side in ranges], float)
         return _shared(_flows(net, limits), self.link, ranges) / self.factor
@@ -72,18 +75,19 @@ class Chains(NamedTuple):
 
 def _flows(net: Table, limits: Table) -> Vector:
     """Flows within their limits, for which each ``flow[k - 1] - flow[k]`` is within ``net``."""
-    nets = net.T.tolist()
-    possible = []
+    lows, highs = net.tolist()
+    leasts, mosts = [], []
     least = most = 0.0
-    for (low, high), (lower, upper) in zip(nets, limits.T.tolist(), strict=True):
+    for low, high, lower, upper in zip(lows, highs, *limits.tolist(), strict=True):
         least = min(max(least - high, lower), upper)
         most = max(min(most - low, upper), lower)
-        possible.append((least, most))
-    flows = [0.0]
-    for (low, high), (least, most) in zip(nets[:0:-1], possible[-2::-1], strict=True):
-        wanted = min(max(0.0, flows[-1] + low), flows[-1] + high)
-        flows.append(min(max(wanted, least), most))
-    return np.array(flows[::-1])
+        leasts.append(least)
+        mosts.append(most)
+    flows = [0.0] * len(lows)
+    for k in range(len(lows) - 1, 0, -1):
+        wanted = min(max(0.0, flows[k] + lows[k]), flows[k] + highs[k])
+        flows[k - 1] = min(max(wanted, leasts[k - 1]), mosts[k - 1])
+    return np.array(flows)
 
 
 def _shared(totals: Vector, group: Indices, ranges: Table) -> Vector:

@@ -63,7 +63,8 @@ cdef class Screen(Storage):
     cdef Py_ssize_t choose_strong_set(self, const double* theta, double lam) except -1 nogil:
         """The nonzero blocks, the last violators, and those that are nearest to entering.
 
-        Returns the number of their entries.
+        Returns the number of their entries, or twice that of the nonzero ones if that is more.
+        A block that only a bound holds at zero has no ratio to show that it is about to enter.
         """
         cdef Py_ssize_t nonzero = 0, size = 0, last = self.penalty.block_count - 1
         self.find_ratios(theta, lam)
@@ -78,7 +79,7 @@ cdef class Screen(Storage):
             self.is_strong[b] = self.ratios[b] >= least or self.penalty.is_nonzero(b, theta)
             if self.is_strong[b]:
                 size += self.penalty.starts[b + 1] - self.penalty.starts[b]
-        return size
+        return max(size, 2 * nonzero)
 
     cdef strong_blocks(self):
         return np.flatnonzero(<Py_ssize_t[:self.penalty.block_count]> self.is_strong)

@@ -69,7 +69,7 @@ def widened(problem: Problem, lam: float, used: Mask, neg_gradient: Vector) -> M
     kinks = _kinks(penalty)
     used = used | (kinks == 0)
     count = max(_FEWEST_NEW, int(_NEW_SHARE * np.count_nonzero(used)))
-    if 2 * (np.count_nonzero(used) + count) > problem.size:
+    if np.count_nonzero(used) + 2 * count > problem.size:
         return np.ones(problem.size, bool)
     can_move = np.where(neg_gradient > 0, region.upper > 0, region.lower < 0)
     pulls = np.abs(neg_gradient) * can_move
