@@ -357,3 +357,20 @@ def test_the_groups_of_a_spectrum_leave_in_newton_steps():
     objective = lr.Squared() + lam * lr.GroupLasso(np.arange(60) // 4)
     path = objective.path(X, y, lambdas=np.geomspace(1, 1e-3, 30))
     assert_descent_proves(path, every=4)
+
+
+@pytest.mark.parametrize("kind", ["cox", "late entry", "ordinal"])
+def test_coupled_rows_on_too_many_columns_for_a_matrix(kind):
+    """Ridge sees X only through the products of its rows, so a square root of those will do."""
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((30, 4200)) + rng.standard_normal((30, 1))
+    times, events = rng.exponential(size=30), rng.random(30) < 0.7
+    loss, y = {
+        "cox": (lr.Cox(), np.column_stack([times, events])),
+        "late entry": (lr.Cox(), np.column_stack([times / 3, times, events])),
+        "ordinal": (lr.Ordinal(), np.arange(30) % 4),
+    }[kind]
+    fit = (loss + 20 * L2()).fit(X, y, solver="descent", solver_options={"max_iter": 30})
+    assert_by_descent_alone(fit)
+    square = (loss + 20 * L2()).fit(np.linalg.cholesky(X @ X.T), y, solver="clarabel")
+    assert fit.objective == pytest.approx(square.objective, rel=1e-7)

@@ -1,6 +1,5 @@
 # Cox's partial likelihood for nested risk sets, as model/risk_sets.py defines it.
-#
-# Risk sets that are not nested would be another subclass of Loss, with its own sums and matrix.
+# low_rank.pxi has that for any risk sets.
 
 cdef double LEAST_LOG_RISK = -300.0  # Relative to the greatest. Products of risks stay normal.
 
@@ -25,7 +24,7 @@ cdef inline void join_mean(
 
 
 @cython.final
-cdef class CoxLoss(Loss):
+cdef class CoxLoss(CoupledLoss):
     """Every row belongs to a cohort: 2t if it leaves after event time t, or 2t + 1 if it has its
     event then. Rows that leave before the first event form one more cohort, the last.
 
@@ -51,7 +50,7 @@ cdef class CoxLoss(Loss):
     cdef double* by_draw
 
     def __init__(self, weight, offset, events, cohorts, order, first_draws, kept, draw_weights):
-        Loss.__init__(self, weight)
+        CoupledLoss.__init__(self, weight)
         cdef Py_ssize_t draw_count = len(kept)
         self.time_count = len(first_draws) - 1
         self.cohort_count = 2 * self.time_count + 1
@@ -70,7 +69,6 @@ cdef class CoxLoss(Loss):
         self.by_row = self.new_doubles(self.length)
         self.by_cohort = self.new_doubles(self.cohort_count)
         self.by_draw = self.new_doubles(draw_count)
-        self.cost *= 3
 
     cdef int differentiate(self, const double* f) except -1 nogil:
         """The curvatures are the rows' expected events. They bound the Hessian from above."""
@@ -144,10 +142,6 @@ cdef class CoxLoss(Loss):
         self.sum_by_cohort()
         for i in range(self.length):
             move[i] = self.curvatures[i] * move[i] - self.risks[i] * self.by_cohort[self.cohorts[i]]
-
-    cdef bint prefers_matrix(self, Design design) noexcept nogil:
-        """Through the columns, the Hessian would be only its bound, the curvatures."""
-        return design.size <= 2 * LARGEST_MATRIX
 
     cdef int fill_matrix(
         self, Design design, const double* weights, Py_ssize_t first, Square matrix

@@ -17,6 +17,7 @@ cdef class Hessian(Storage):
     cdef double* weights  # The loss's curvatures at the last renewal, with their damping.
     cdef double* diagonal
     cdef double product_cost, renewal_cost  # In operations.
+    cdef bint follows_loss  # Its products use the loss's latest derivatives, so it does not last.
 
     def __init__(self, Design design, Loss loss, Py_ssize_t capacity):
         self.design = design

@@ -3,17 +3,16 @@
 cdef double SMALL_REDUCTION = 1e7  # RX of so few entries is written out, even if X has fewer.
 
 
-cdef class LowRankLoss(Loss):
+cdef class LowRankLoss(CoupledLoss):
     """A subclass gives ``differentiate``, and the products with R and with its transpose."""
 
     cdef Py_ssize_t rank  # The number of rows of R.
     cdef double* reduced
 
     def __init__(self, weight, Py_ssize_t rank):
-        Loss.__init__(self, weight)
+        CoupledLoss.__init__(self, weight)
         self.rank = rank
         self.reduced = self.new_doubles(rank)
-        self.cost *= 3
 
     cdef void reduce(self, const double* move, double* out) noexcept nogil:
         """``out = R @ move``"""
@@ -27,9 +26,8 @@ cdef class LowRankLoss(Loss):
         self.subtract_expanded(move)
 
     cdef bint prefers_matrix(self, Design design) noexcept nogil:
-        """Through the columns, the Hessian would be only its bound, the curvatures."""
         cdef bint fits = <double> design.size * self.rank <= max(design.stored, SMALL_REDUCTION)
-        return fits and design.size <= 2 * LARGEST_MATRIX
+        return fits and Loss.prefers_matrix(self, design)
 
     cdef int fill_matrix(
         self, Design design, const double* weights, Py_ssize_t first, Square matrix

@@ -235,6 +235,7 @@ cdef class Newton(Point):
     cdef int update_model(self) except -1 nogil:
         """Let the violators join the working set, and renew the Hessian if that is due."""
         self.model.add_violators(self.ratios)
+        self.is_stale = self.is_stale or self.model.hessian.follows_loss
         if not (self.is_stale or self.model.is_hessian_unfit()):
             return 0
         added = 0.0
