@@ -15,9 +15,11 @@ from hard_cases import cases
 from sklearn.datasets import load_breast_cancer
 
 import lossreg as lr
+from benchmarks import cliffs
 from benchmarks.workloads import Workload
 from lossreg import L1, L2, Bounds, GroupLasso, lam
 from lossreg.clock import Clock
+from lossreg.errors import AccuracyWarning
 from lossreg.results.solution import Solution
 from lossreg.solvers.lagrangian import augmented, polish
 
@@ -374,3 +376,12 @@ def test_coupled_rows_on_too_many_columns_for_a_matrix(kind):
     assert_by_descent_alone(fit)
     square = (loss + 20 * L2()).fit(np.linalg.cholesky(X @ X.T), y, solver="clarabel")
     assert fit.objective == pytest.approx(square.objective, rel=1e-7)
+
+
+def test_a_rejected_point_on_a_strong_set_is_solved_again_on_all_columns():
+    X, y = cliffs.labels(200, 420)
+    objective = LOGISTIC + lam * lr.ElasticNet()
+    with pytest.warns(AccuracyWarning, match="inaccurate at 1 of 1 points"):
+        path = objective.path(X, y, lambdas=[1], solver="descent", solver_options={"max_iter": 2})
+    margins = y * (X @ path.coefs[0] + path.intercepts[0])
+    assert path.lambdas.tolist() == [1] and np.mean(margins > 0) > 0.95

@@ -133,6 +133,8 @@ cdef class Grid(Storage):
         return screen.greatest_ratio()
 
     cdef inline bint is_pause_due(self) noexcept nogil:
+        if self.found.count == 0:
+            return False
         return self.spent > PAUSE_OPERATIONS or self.found.nonzero_count > PAUSE_NONZEROS
 
     cdef int solve_on_all(self, double lam) except -1 nogil:
@@ -148,6 +150,7 @@ cdef class Grid(Storage):
         while True:
             length = self.begin_run(count, lambdas)
             if not self.is_screened:
+                self.outcome = PROVEN  # That of a rejected run does not count.
                 return 0
             if is_rough:
                 self.solve_run(1, lambdas, ROUGH_AIM)
