@@ -26,7 +26,7 @@ _DAMPING_GROWTH = 100
 _REFINEMENTS = 4
 _WOODBURY_DAMPING = 1e-6  # Relative to the long rows' curvature.
 _ROUGH, _MOST_STEPS = 1e-6, 30  # The share of the residual that is left, and the steps for it.
-COLUMNS_PER_LONG_ROW = 3  # With fewer, keeping the long rows apart costs more than it saves.
+COLUMNS_PER_LONG_ROW = 2  # With fewer, keeping the long rows apart costs more than it saves.
 
 
 def is_thin(matrix: Matrix) -> bool:

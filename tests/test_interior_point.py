@@ -138,3 +138,12 @@ def test_a_max_norm_on_wide_data_has_cvxpys_optimum_and_exact_ties(weight, solve
     assert fit.attempts == ((solver, None),) and fit.status == "optimal"
     assert fit.objective == pytest.approx(cp.Problem(cp.Minimize(objective)).solve("CLARABEL"))
     assert np.count_nonzero(np.abs(fit.coef) == np.abs(fit.coef).max()) >= 120 - 30
+
+
+def test_margins_may_grow_far_in_one_step():
+    X, y = cliffs.labels(40, 400)
+    fit = (lr.Logistic() + 0.01 * lr.L2().of(Differences(2))).fit(10 * X, y)
+    assert fit.attempts == (("interior_point", None),)
+    D = cliffs.differences(400, 2)
+    pull = (y / (1 + np.exp(y * fit.decision_function(10 * X)))) @ (10 * X)
+    np.testing.assert_allclose(0.02 * D.T @ (D @ fit.coef), pull, atol=1e-3 * np.abs(pull).max())

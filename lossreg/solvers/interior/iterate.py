@@ -21,7 +21,8 @@ from lossreg.solvers.interior.segments import Segments
 Derivatives = Callable[[Vector], tuple[Vector, Vector]]
 
 _TO_BOUNDARY = 0.995  # The share of the way to the nearest limit that a step may go.
-_LONGEST_MOVE = 2.0  # Of a fitted value, within which a smooth loss's model is trusted.
+_TRUSTED_MOVE = 2.0  # Of a fitted value, within which a smooth loss's model is trusted.
+_MOST_CURVATURE = 1.5  # Of that loss along a longer step, relative to its model's.
 _SOFTEST = 1e-30  # The least weight of a row.
 _CROSSOVER = 1e6  # The factor by which the weights of the final segments grow, and the others fall.
 _CROSSOVER_STEPS = 3
@@ -83,23 +84,20 @@ class Iterate:
         predictor = self._direction(np.zeros(len(self.slacks)))
         length = min(self._longest(predictor), 1.0)
         slacks = self.slacks + length * predictor.slacks
-        reached = float(slacks @ (self.excesses + length * predictor.excesses))
+        reached = slacks @ (self.excesses + length * predictor.excesses)
         gap = self.complementarity
-        target = reached**3 / gap**2 / len(slacks) if gap > 0 else 0.0
+        target = gap * (reached / gap) ** 3 / len(slacks) if gap > 0 else 0.0
         move = self._direction(target - predictor.slacks * predictor.excesses)
 
         length = min(_TO_BOUNDARY * self._longest(move), 1.0)
-        if self.smooth is not None:
-            largest = np.abs(self.stack.blocks[0] @ move.x).max()
-            length = min(length, _LONGEST_MOVE / max(largest, _LONGEST_MOVE))
-            self.infeasibility = max(self.infeasibility, min(largest, 1.0))
+        length, model_error = self._trusted(move.x, length)
         # Near the end, whichever of a slack and its excess falls faster is going to zero.
         self._is_at_limit = move.slacks * self.excesses < move.excesses * self.slacks
         self.x = self.x + length * move.x
         self.slopes += length * move.slopes
         self.slacks += length * move.slacks
         self.excesses += length * move.excesses
-        self.infeasibility *= 1 - length
+        self.infeasibility = (1 - length) * self.infeasibility + model_error
         self._differentiate()
 
     def crossed_over(self) -> tuple[Vector, Vector, Vector]:
@@ -108,6 +106,25 @@ class Iterate:
         other.slopes = self.slopes.copy()
         kinks = other._cross_over()
         return other.x, other.multipliers, kinks
+
+    def _trusted(self, move: Vector, length: float) -> tuple[float, float]:
+        """The length, halved while a smooth loss is far more curved than its quadratic model.
+
+        The relative error of the model's gradient at that length follows.
+        """
+        if self.smooth is None:
+            return length, 0.0
+        X = self.stack.blocks[0]
+        fitted, change = X @ self.x, X @ move
+        gradient, curvatures = self.smooth(fitted)
+        while True:
+            actual = self.smooth(fitted + length * change)[0] - gradient
+            predicted = length * curvatures * change
+            is_long = length * np.abs(change).max() > _TRUSTED_MOVE
+            if not is_long or actual @ change <= _MOST_CURVATURE * (predicted @ change):
+                error = np.abs(actual - predicted).sum()
+                return length, error / (np.abs(gradient).sum() + error) if error else 0.0
+            length /= 2
 
     def _cross_over(self) -> Vector:
         """Put each slope on its limit, or else its row on its segment.
