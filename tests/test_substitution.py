@@ -150,3 +150,56 @@ def test_max_size_counts_coefficients_and_not_their_differences():
     from_zero = L1().of(np.eye(P) - np.eye(P, k=-1))
     path = (Squared() + lam * from_zero).path(X, X[:, -3:] @ [-30, 30, 30] + y, max_size=4)
     assert 0 < np.count_nonzero(path.coefs, axis=1).max() <= 4
+
+
+def coupled_target(loss, y):
+    if loss == lr.Cox():
+        return np.column_stack([np.exp(-y), np.arange(len(y)) % 4 > 0])
+    return np.digitize(y, np.quantile(y, [1 / 3, 2 / 3]))
+
+
+@pytest.mark.parametrize("name", ["chain", "trend", "part"])
+@pytest.mark.parametrize("loss", [lr.Multinomial(), Squared()], ids=repr)
+def test_several_outputs_share_the_cumulative_sums(loss, name):
+    X, y = noisy_data(5, n=80, p=P)
+    X = X * np.geomspace(0.3, 20, P)
+    y = np.column_stack([y, np.roll(y, 1)]) if loss == Squared() else coupled_target(loss, y)
+    objective, options = loss + lam * PENALTIES[name], {"sample_weight": 0.5 + np.arange(80) % 3}
+    path = objective.path(X, y, lambdas=[30, 5, 1], **options)
+    assert path._source == "descent"
+    other = objective.path(X, y, lambdas=path.lambdas, solver="lagrangian", **options)
+    assert_same_objective(path, other)
+
+
+@pytest.mark.parametrize("penalty", [FUSION, lr.L2().of(Differences(2))], ids=repr)
+@pytest.mark.parametrize("loss", [lr.Cox(), lr.Ordinal(), lr.Multinomial()], ids=repr)
+def test_a_fit_with_coupled_rows_is_found_on_the_sums(loss, penalty):
+    X, y = cliffs.regression(40, 90)
+    objective, y = loss + 8 * penalty, coupled_target(loss, y)
+    fit = objective.fit(X, y)
+    assert fit.solver == "descent" and fit.status == "optimal"
+    assert fit.objective == pytest.approx(objective.fit(X, y, solver="clarabel").objective, 1e-7)
+
+
+@pytest.mark.parametrize("loss", [lr.Cox(), lr.Multinomial()], ids=repr)
+def test_coupled_rows_are_proven_on_more_columns_than_dense_equations_take(loss):
+    """Heavy weights fuse each run of equal columns, so the fit is that of the runs' sums."""
+    X, y = cliffs.regression(30, 20)
+    y = coupled_target(loss, y)
+    rows = cliffs.differences(4200)
+    weights = np.where(np.arange(1, 4200) % 210, 1e4, 1.0)
+    fit = (loss + 3 * L1(weights=weights).of(rows)).fit(np.repeat(X, 210, axis=1) / 210, y)
+    assert fit.attempts == (("descent", None),) and fit.status == "optimal"
+    small = (loss + 3 * FUSION).fit(X, y, solver="clarabel")
+    assert fit.objective == pytest.approx(small.objective, rel=1e-7)
+
+
+@pytest.mark.parametrize("loss", [lr.Logistic(), lr.Ordinal()], ids=repr)
+@pytest.mark.parametrize("order", [1, 2, 3])
+def test_a_polynomial_that_separates_the_classes_leaves_no_minimizer(loss, order):
+    X, noisy = cliffs.regression(60, 30)
+    y = X @ np.linspace(-1, 1, 30) ** (order - 1)
+    objective = loss + 2 * L1().of(Differences(order))
+    with pytest.raises(ValueError, match=r"no minimizer.*\(0, 1, 2"):
+        objective.fit(X, 1 * (y > 0))
+    assert objective.fit(X, 1 * (noisy > 0)).status == "optimal"

@@ -56,6 +56,10 @@ class Design(LinearMap):
         parts = self.centre[columns], self.scale[columns], self.rms[index], self.weight
         return Design(self.columns(index), *parts)
 
+    def with_values(self, X: Matrix, rms: Vector) -> "Design":
+        """Other columns in the place of these, with the root mean square of each."""
+        return replace(self, matrix=X, rms=rms)
+
     def without_intercept(self) -> "Design":
         """The columns stay centred, for a loss that ignores a shift of all fitted values."""
         width = len(self.scale)

@@ -133,6 +133,12 @@ class OutputDesign(Design):
     def take(self, columns: Indices) -> Design:
         return self.part(self.layout.with_intercept(columns))
 
+    def with_values(self, X: Matrix, rms: Vector) -> Design:
+        facts = {"centre": self.centre, "scale": self.scale, "weight": self.weight}
+        return OutputDesign(
+            X, self.source, self.output, self.outputs, rms=rms[self.source], **facts
+        )
+
     def gram(self, weights: Vector, index: Any) -> Table:
         source, output = self.source[index], self.output[index]
         products = np.zeros((len(source),) * 2)
@@ -146,9 +152,14 @@ class OutputDesign(Design):
         rms = self.rms[: self.layout.width]
         if not self.layout.has_intercept:
             return rms.copy()
-        weight = self.weight.reshape(self.outputs, -1).sum(axis=0)
+        weight = row_weights(self)
         means = dense(weight / weight.sum() @ self.X)[self.source[: len(rms)]]
         return np.sqrt(np.maximum(rms**2 - means**2, 0.0))
+
+
+def row_weights(design: Design) -> Vector:
+    """The weight of each row of X, over all its outputs."""
+    return design.weight.reshape(design.outputs, -1).sum(axis=0)
 
 
 def columns_of(design: Design) -> tuple[Matrix, Indices]:

@@ -13,14 +13,17 @@ from lossreg.model.estimation import estimated_at, require_given
 from lossreg.model.lazy_loss import NO_BACKEND
 from lossreg.model.outliers import LimitReachedError
 from lossreg.model.problem import Problem
+from lossreg.model.regularizer import Regularizer
 from lossreg.model.restriction import pinned
 from lossreg.model.unclipping import following_outliers
 from lossreg.results.curves import PiecewiseLinear
 from lossreg.results.duals import Duals, of_solution
 from lossreg.results.path import Path
 from lossreg.results.solution import ReferenceSolver, Solution
+from lossreg.results.vertices import Vertices
 from lossreg.solvers import rules
 from lossreg.solvers.alternation import Alternation
+from lossreg.solvers.changes import Change
 from lossreg.solvers.conic import backends
 from lossreg.solvers.conic.compiled import Compiled
 from lossreg.solvers.descent.krylov import Krylov
@@ -71,7 +74,10 @@ class Chooser:
         clock = clock or Clock(self.settings.time_limit)
         if problem.user_loss.is_estimated:
             return Alternation(problem, self, clock).solve(lam, start)
-        return _unreached_point(Fallback(self._solvers(problem, clock, lam)).solve(lam, start))
+        found = self._point_by_substitution(problem, lam, start, clock)
+        return _unreached_point(
+            found or Fallback(self._solvers(problem, clock, lam)).solve(lam, start)
+        )
 
     def refit(
         self, problem: Problem, lam: float, start: Vector, tol: float, clock: Clock
@@ -138,11 +144,11 @@ class Chooser:
             self.solve(problem.convex(), 0.0)
         return FAMILIES[type(problem)].compile(problem, lam, self)
 
-    def prove(self, solution: Solution) -> Solution:
+    def prove(self, solution: Solution, clock: Clock | None = None) -> Solution:
         """The point with its bound. If that does not prove it, ``Fallback`` goes on from there."""
         problem, lam = estimated_at(solution.problem, solution.theta), solution.lam
         solution = replace(solution, problem=problem)
-        clock = Clock(self.settings.time_limit)
+        clock = clock or Clock(self.settings.time_limit)
         certified = certify(solution, clock)
         if certified.bound is None or certified.is_within(self.tol):
             return certified
@@ -201,8 +207,7 @@ class Chooser:
         """``max_size`` counts the problem's own columns, so it cuts the path only afterwards."""
         if self.settings.name not in _SUBSTITUTING:
             return None
-        plain = substitution(problem)
-        change = plain.then(row_space(plain.problem, clock)) if plain else row_space(problem, clock)
+        change = _change_of(problem, clock)
         if change is None:
             return None
         start = None if extent.start is None else change.to_t(extent.start)
@@ -217,6 +222,25 @@ class Chooser:
         curve = change.back(path._curve)
         curve = replace(curve, vertices=within_size(problem, curve.vertices, extent))
         return replace(path, _curve=curve, _problem=problem)
+
+    def _point_by_substitution(
+        self, problem: Problem, lam: float, start: Vector | None, clock: Clock
+    ) -> Solution | None:
+        """It is proven in the problem's own variables, whose solvers go on if that fails."""
+        if self.settings.name != AUTO or not rules.substitutes_for_fit(problem, lam):
+            return None
+        whole = replace(problem, fixed=Regularizer.zero(problem.size), varying=problem.penalty(lam))
+        change = _change_of(whole, clock)
+        if change is None:
+            return None
+        first = Fallback(islice(self._solvers(change.problem, clock, 1.0), 1))
+        try:
+            found = first.solve(1.0, None if start is None else change.to_t(start))
+        except (BackendError, NoMinimizerError):  # The error would name the wrong columns.
+            return None
+        theta = change.to_theta(Vertices.of_points([(1.0, found.theta)])).theta(0)
+        point = Solution(problem, lam, theta, found.solver, timed_out=found.timed_out)
+        return self.prove(point, clock)
 
     def _solvers(self, problem: Problem, clock: Clock, wanted: float | Extent) -> Iterator[Solver]:
         """The solvers to try in turn, for one value of ``lam`` or for a path."""
@@ -300,6 +324,11 @@ def _refusal(name: str, problem: Problem, reason: str, able: list[str]) -> Refus
         f"{name} cannot solve {problem.label}: {reason}.\n"
         f"Installed solvers that can: {', '.join(rules.to_recommend(able))}."
     )
+
+
+def _change_of(problem: Problem, clock: Clock) -> Change | None:
+    plain = substitution(problem)
+    return plain.then(row_space(plain.problem, clock)) if plain else row_space(problem, clock)
 
 
 def _if_flawless(solver: Solver, extent: Extent) -> Path | None:

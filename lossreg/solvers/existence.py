@@ -7,21 +7,21 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.linalg import null_space
 
-from lossreg.arrays import Indices, Matrix, Table, Vector, dense, eigh
+from lossreg.arrays import Indices, Matrix, Table, Vector, dense, eigh, scale_rows
 from lossreg.clock import NO_LIMIT, Clock, OutOfTimeError
 from lossreg.data.linear_map import LinearMap
 from lossreg.errors import InfeasibleError, NoMinimizerError, warn
 from lossreg.model.bound_loss import Recession
-from lossreg.model.chains import Chains
 from lossreg.model.problem import Problem
 from lossreg.solvers.conic import backends
 from lossreg.solvers.conic.formulation import variables_and_constraints
 from lossreg.solvers.conic.unbounded import require_bounded
 from lossreg.solvers.gap import most_operations
+from lossreg.solvers.linalg.triangular import solve_sparse
 
 Limits = tuple[Matrix, Vector, Vector]  # A matrix, and the limits on its product with a direction.
 
-_NEWTON_LIMIT = 4000  # With more free columns, only the linear program is tried.
+_NEWTON_LIMIT = 4000  # With more free directions, only the linear program is tried.
 _TIME_LIMIT, _INFEASIBLE = 1, 2  # Statuses that SciPy gives.
 _NULL = 1e-11  # A smaller singular value or eigenvalue, relative to the greatest, is zero.
 # The least curvature, relative to the greatest, at which a Newton step is accurate.
@@ -172,19 +172,17 @@ def _is_stationary(
     By Stiemke's lemma there is then no direction of recession. A Newton step finds such
     subgradients.
     """
-    if len(free) > _NEWTON_LIMIT:
-        return False
     loss = problem.loss
     assert loss.recession is not None
     f = problem.fitted(theta)
     every = slice(None)
-    basis = np.eye(len(free))
-    if rising:
-        held = [matrix[low == high][:, free] for matrix, low, high in rising]
-        basis = _null_directions(sp.vstack(held, format="csr"))
-        if not (loss.is_coupled or problem.outputs):
-            X = LinearMap(X.matrix @ basis)
-            basis = np.eye(basis.shape[1])
+    held = [matrix[low == high][:, free] for matrix, low, high in rising]
+    basis = _null_directions(sp.vstack([sp.csr_array((0, len(free))), *held], format="csr"))
+    if basis is None or (problem.outputs and len(free) > _NEWTON_LIMIT):
+        return False
+    if rising and not problem.outputs:
+        X = LinearMap(X.matrix @ basis)
+        basis = np.eye(basis.shape[1])
     plain = loss.hessian(X, 0 * f, every) if loss.is_coupled else X.gram(loss.weight, every)
     values, vectors = eigh(basis.T @ plain @ basis)
     kept = values > _NULL * values.max(initial=0.0)
@@ -210,17 +208,31 @@ def _is_stationary(
     return False
 
 
-def _null_directions(rows: Matrix) -> Table:
-    """An orthonormal basis of them. Rows that link neighbours need no decomposition."""
+def _null_directions(rows: Matrix) -> Table | None:
+    """An orthonormal basis of them, or None if they are too many or rounding error spoils it.
+
+    Rows that end in different columns, as differences do, form a triangle that needs no SVD.
+    """
+    size = rows.shape[1]
     rows.eliminate_zeros()
-    is_link = np.diff(rows.indptr) == 2
-    chains = Chains.of(rows[is_link])
-    if chains is None:
-        return null_space(dense(rows), _NULL)
-    directions = dense(chains.directions())
-    directions /= np.linalg.norm(directions, axis=0)
-    others = np.vstack([rows[~is_link] @ directions, np.zeros(directions.shape[1])])
-    return directions @ null_space(others, _NULL)
+    rows = rows[np.diff(rows.indptr) > 0].sorted_indices()
+    ends = rows.indptr[1:] - 1
+    pivots, chosen = np.unique(rows.indices[ends], return_index=True)
+    if size - len(pivots) > _NEWTON_LIMIT:
+        return None
+    if not len(pivots):
+        return np.eye(size)
+    placed = sp.csr_array((1 / rows.data[ends[chosen]], (pivots, chosen)), (size, len(ends)))
+    starts = dense(sp.eye_array(size, format="csc")[:, np.setdiff1d(np.arange(size), pivots)])
+    directions = solve_sparse(placed @ rows, starts, lower=True)
+    if not np.isfinite(directions).all():
+        return None
+    basis = np.linalg.qr(directions)[0]
+    products = scale_rows(1 / abs(rows).sum(axis=1), rows) @ basis
+    is_unmet = np.abs(products).max(axis=1, initial=0.0) > _NULL
+    if is_unmet[chosen].any():
+        return None
+    return basis @ null_space(products[is_unmet], _NULL) if is_unmet.any() else basis
 
 
 def require_feasible(problem: Problem, clock: Clock = NO_LIMIT) -> None:

@@ -12,8 +12,7 @@ import numpy as np
 
 from lossreg.arrays import Indices, Table, Vector, power_of_two
 from lossreg.clock import Clock, OutOfTimeError
-from lossreg.data.design import Design
-from lossreg.data.outputs import OutputColumns, OutputDesign, columns_of
+from lossreg.data.outputs import OutputColumns, columns_of, row_weights
 from lossreg.model.problem import Problem
 from lossreg.model.regularizer import Regularizer
 from lossreg.model.restriction import restrict
@@ -82,12 +81,8 @@ def _on_columns(problem: Problem, used: Indices, matrix: Table, l2: Vector) -> P
     """The problem on some columns of X, which get other values and other weights."""
     outputs = problem.design.outputs
     smaller = restrict(problem, np.isin(np.arange(problem.size) // outputs, used)).problem
-    old, names = smaller.design, problem.data.columns
-    weight = old.weight.reshape(outputs, -1).sum(axis=0)
-    rms = np.sqrt(weight @ matrix**2 / weight.sum())
-    design = Design(matrix, old.centre[::outputs], old.scale[::outputs], rms, weight)
-    if isinstance(old, OutputDesign):
-        design = OutputDesign.of(design, outputs)
+    weight, names = row_weights(problem.design), problem.data.columns
+    design = smaller.design.with_values(matrix, np.sqrt(weight @ matrix**2 / weight.sum()))
     columns = OutputColumns.of(names.base.take(used[used < len(names.base)]), names.outputs)
     penalty = Regularizer(Separable(np.zeros(smaller.size), np.repeat(l2, outputs)))
     data = replace(smaller.data, design=design, columns=columns)

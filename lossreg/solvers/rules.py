@@ -60,6 +60,14 @@ def for_fit(problem: Problem, able: list[str], lam: float) -> list[str]:
     return able
 
 
+def substitutes_for_fit(problem: Problem, lam: float) -> bool:
+    """Whether a single fit gains by a change of variables that leaves a plain penalty.
+
+    Of the solvers for a loss that couples its rows, only descent needs no matrix of all columns.
+    """
+    return problem.loss.is_coupled and bool(problem.penalty(lam).composites)
+
+
 def for_path(problem: Problem, able: list[str], extent: Extent) -> list[str]:
     """An exact path is worth more than a grid, unless it takes far longer."""
     able = _worth_trying(problem, able, is_grid=True)

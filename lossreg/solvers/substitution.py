@@ -13,6 +13,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from lossreg.arrays import EPS, Indices, Matrix, Table, Vector, power_of_two, reduce_tall
+from lossreg.data.outputs import columns_of, row_weights
 from lossreg.model.bound_loss import RowSum
 from lossreg.model.composite import Composite
 from lossreg.model.mapped import Mapped, ShiftedNorm
@@ -138,16 +139,21 @@ def _triangle(parts: list[_Plain], size: int) -> Matrix:
 
 
 def _with_cumulative_sums(problem: Problem, center: Vector, T: Matrix) -> Change | None:
-    """None if they would fill a sparse X, or if they cancel or drown some column."""
-    design = problem.design
-    if design.is_sparse or problem.outputs or not problem.region.is_everywhere:
+    """None if they would fill a sparse X, differ among outputs, or cancel or drown some column."""
+    design, outputs = problem.design, problem.design.outputs
+    X = columns_of(design)[0]
+    if design.is_sparse or problem.size != outputs * X.shape[1] or not problem.region.is_everywhere:
         return None
-    sums = np.asfortranarray(solve_sparse(T.T, design.matrix.T, lower=False).T)
-    rms = np.sqrt(np.einsum("i,ij,ij->j", design.weight / design.weight.sum(), sums, sums))
-    terms = np.maximum(np.abs(solve_sparse(T.T, design.rms, lower=False)), design.rms)
+    shared = T[::outputs, ::outputs]
+    if (sp.kron(shared, sp.eye_array(outputs)) != T).nnz:
+        return None
+    sums = np.asfortranarray(solve_sparse(shared.T, X.T, lower=False).T)
+    weight, own = row_weights(design), design.rms[::outputs]
+    rms = np.sqrt(np.einsum("i,ij,ij->j", weight / weight.sum(), sums, sums))
+    terms = np.maximum(np.abs(solve_sparse(shared.T, own, lower=False)), own)
     most = _MOST_IF_WIDE if problem.width > problem.n else _MOST_CANCELLATION
     is_cancelled = terms > most * rms
-    is_drowned = ~(rms @ abs(T) <= most * design.column_sizes())  # Or it overflows.
+    is_drowned = ~(rms @ abs(shared) <= most * design.column_sizes()[::outputs])  # Or it overflows.
     if is_cancelled.any() or is_drowned.any():
         return None
     scale = power_of_two(rms)
@@ -155,7 +161,8 @@ def _with_cumulative_sums(problem: Problem, center: Vector, T: Matrix) -> Change
     is_trend = np.diff(T.indptr).max() > 2 and not problem.varying.separable.is_curved
     if is_trend and _are_nearly_dependent(sums):
         return None
-    data = replace(problem.data, design=replace(design, matrix=sums, rms=rms / scale))
+    data = replace(problem.data, design=design.with_values(sums, rms / scale))
+    scale = np.repeat(scale, outputs)
     summed = replace(problem, data=data, varying=problem.varying.in_units(1 / scale))
     return _translated(summed, _Triangular(center, T, scale))
 
