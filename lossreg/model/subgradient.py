@@ -32,7 +32,7 @@ def choose_subgradient(
     """Find subgradients ``u`` within their intervals with ``low <= u @ X <= high``, or nearly so.
 
     Except along chains, the method for few unknowns is bounded least squares on a growing set of
-    violated columns.
+    violated columns. Each of those adds an unknown, and many unknowns take a linear program.
     """
     slopes = np.clip(0.0, *intervals)
     on_kink = intervals[0] < intervals[1]
@@ -60,16 +60,16 @@ def choose_subgradient(
             return within
     if rows.shape[0] > _MOST_UNKNOWNS:
         return slopes
-    if rows.shape[0] > _FEW_UNKNOWNS:
-        limits = low - of_others, high - of_others
-        least = _least_violation(sp.csr_array(rows), np.array(intervals)[:, on_kink], *limits)
-        if least is not None:
-            slopes[on_kink] = least
-        return clip(slopes, *intervals)
     from scipy.optimize import lsq_linear
 
     for _ in range(_MOST_ROUNDS):
         stop_if_cancelled()
+        if rows.shape[0] + np.count_nonzero(watched & ~exact) > _FEW_UNKNOWNS:
+            limits = low - of_others, high - of_others
+            least = _least_violation(sp.csr_array(rows), np.array(intervals)[:, on_kink], *limits)
+            if least is not None:
+                slopes[on_kink] = least
+            return clip(slopes, *intervals)
         if watched.any():
             loose = watched & ~exact
             slacks = np.equal.outer(watched.nonzero()[0], loose.nonzero()[0])

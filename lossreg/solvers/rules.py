@@ -30,6 +30,7 @@ _SMALL_NEWTON = 1000  # Up to so many rows or columns, Newton's equations beat d
 # since the method of multipliers starts each point from the last.
 _FEW_MAPPED_ROWS = 100
 _FEW_MAPPED_ROWS_ON_GRID = 500
+_FEW_KNOTS = 100  # A single fit is traced past so many bounds or entries of a max norm.
 _FEW_TIES = 500  # Up to so many entries of a max norm, the homotopy beats a grid.
 _SIMPLEX_TALL, _SIMPLEX_TALL_FOR_RIDGE = 4, 20  # In rows for each column.
 _MANY_KNOTS = 10_000
@@ -49,8 +50,10 @@ def for_fit(problem: Problem, able: list[str], lam: float) -> list[str]:
     if Homotopy.name not in able:
         return able
     traced = as_path(problem, lam)[0]
-    has_rival = InteriorPoint.name in able or (
-        Proximal.name in able and _has_many_constraints(problem)
+    has_rival = (
+        InteriorPoint.name in able
+        or (Proximal.name in able and _has_many_constraints(problem))
+        or ((Proximal.name in able or Descent.name in able) and _dense_knots(traced) > _FEW_KNOTS)
     )
     if has_rival or not _has_few_events(traced):
         return [name for name in able if name != Homotopy.name]
@@ -155,14 +158,19 @@ def _mapped_rows(problem: Problem, terms: tuple[Composite[Mapped], ...]) -> int:
 
 
 def _has_many_constraints(problem: Problem) -> bool:
-    """Each such row adds to an exact path's equations and to its knots.
-
-    Each entry of a max norm adds only knots, which stay cheap for least squares.
-    """
-    if problem.loss.least_squares is None and max_norm_entries(problem) > _FEW_TIES:
+    """Each such row adds to an exact path's equations and knots. A max norm's entry adds knots."""
+    if max_norm_entries(problem) > _FEW_TIES:
         return True
     terms = problem.fixed.composites + problem.varying.composites
     return _mapped_rows(problem, terms) > _FEW_MAPPED_ROWS
+
+
+def _dense_knots(problem: Problem) -> int:
+    """The coefficients that can each add a knot to a path on which most are not zero."""
+    if kind_of(problem) not in (Kind.RIDGE, Kind.KINKED_RIDGE):
+        return max_norm_entries(problem)
+    region = problem.region
+    return int(np.count_nonzero(np.isfinite(region.lower) | np.isfinite(region.upper)))
 
 
 def _is_slow_to_trace(problem: Problem, extent: Extent, has_rival: bool) -> bool:
