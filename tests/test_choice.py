@@ -75,6 +75,10 @@ def test_the_table_of_exact_paths(loss, penalty, cell):
         (lr.Absolute() + lam * L1(), (12_000, 2), "row_screening", "simplex"),
         (lr.Logistic() + lam * lr.SortedL1(), (30, 4), "proximal", "proximal"),
         (lr.Logistic() + lam * lr.Linf(), (30, 4), "proximal", "proximal"),
+        (lr.Squared() + lam * lr.Linf(), (20, 50), "homotopy", "homotopy"),
+        (lr.Squared() + lam * lr.Linf(), (20, 150), "proximal", "homotopy"),
+        ((lr.Squared() + lam * L2()).subject_to(lr.Bounds(0)), (20, 150), "descent", "homotopy"),
+        ((lr.Absolute() + lam * L2()).subject_to(lr.Bounds(0)), (20, 150), "proximal", "homotopy"),
     ],
     ids=str,
 )

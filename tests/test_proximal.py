@@ -14,6 +14,7 @@ from test_dependent_columns import spectra
 from test_multiplier_grids import EXPRESSIONS, berhu, none
 
 import lossreg as lr
+from benchmarks.census_tables import CASES as CENSUS
 from lossreg import L1, L2, Bounds, Differences, Linear, lam
 from lossreg.clock import NO_LIMIT
 from lossreg.model.chains import Chains
@@ -288,3 +289,14 @@ def test_few_gradient_steps_follow_a_grid_on_spectra(name):
     _, _, penalty, by_hand = CASES[name]
     best = optimum(X, lambda f: cp.sum_squares(y - f), lambda b: penalty(b, 1e-3), by_hand)
     assert problem.objective_unit * problem.value(thetas[-1], 1e-3) == pytest.approx(best, rel=2e-8)
+
+
+@pytest.mark.parametrize("value", [2.33, 23.3])
+def test_a_model_without_curvature_does_not_spoil_the_next_one(value):
+    """Few rows are where Huber's loss is quadratic, so the first model's minimizer is at 1e11."""
+    X, y = next(case for case in CENSUS if case.source == "causaldata/castle").read()
+    X = X.loc[:, X.std() > 0]
+    X, y = (X - X.mean()) / X.std(ddof=0), (y - y.mean()) / y.std()
+    fit = (lr.Huber(0.5) + value * lr.SortedL1()).fit(X, y, time_limit=20)
+    assert fit.status == "optimal"
+    assert [attempt.solver for attempt in fit.attempts] == ["proximal"]

@@ -53,6 +53,10 @@ cdef class Model(Storage):
         The arguments have all entries. ``size`` is as ``Penalty.check`` takes it.
         """
 
+    cdef int go_back_to(self, const double* theta) except -1 nogil:
+        """The last minimizer was far too distant, so the next model must not start from it."""
+        return 0
+
     cdef int spend(self, double operations) except -1 nogil:
         """Count some work, and return whether the time is up."""
         self.spent += operations

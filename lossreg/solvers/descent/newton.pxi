@@ -318,6 +318,7 @@ cdef class Newton(Point):
         wanted = max(4 * present / max(length, DBL_EPSILON), FIRST_DAMPING)
         self.damping = min(wanted, max(30 * present, 1.0), MOST_DAMPING)
         self.is_damped = self.is_stale = True
+        self.model.go_back_to(self.theta)
         return length
 
     cdef bint has_stalled(self) noexcept nogil:

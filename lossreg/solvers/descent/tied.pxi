@@ -13,7 +13,7 @@ cdef class TiedPenalty(GridPenalty):
     cdef ModelSolver solver
     cdef double* minimizer  # Of the last model.
     cdef double* subgradient
-    cdef double model_error
+    cdef double lam, model_error
     cdef bint has_minimizer  # At the present lam.
 
     def __init__(self, ModelSolver solver not None, lower, upper, start):
@@ -27,6 +27,7 @@ cdef class TiedPenalty(GridPenalty):
 
     cdef int set_lam(self, double lam) except -1 nogil:
         self.has_minimizer = False
+        self.lam = lam
         return self.solver.set_lam(lam)
 
     cdef double rise(self, const double* start, const double* end) noexcept nogil:
@@ -73,6 +74,10 @@ cdef class TiedModel(Model):
         is_renewed = Model.update_hessian(self, is_stale, damping)
         self.tied.solver.set_hessian(self.matrix.matrix.entries, self.matrix.matrix.stride)
         return is_renewed
+
+    cdef int go_back_to(self, const double* theta) except -1 nogil:
+        self.tied.solver.move_to(theta)
+        return self.tied.solver.set_lam(self.tied.lam)
 
     cdef int minimize(
         self, const double* anchor, const double* at_anchor, double* theta, double size, double goal
