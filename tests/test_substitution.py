@@ -203,3 +203,13 @@ def test_a_polynomial_that_separates_the_classes_leaves_no_minimizer(loss, order
     with pytest.raises(ValueError, match=r"no minimizer.*\(0, 1, 2"):
         objective.fit(X, 1 * (y > 0))
     assert objective.fit(X, 1 * (noisy > 0)).status == "optimal"
+
+
+def test_a_multinomial_trend_on_wide_data_is_found_on_the_sums():
+    """The sums are so nearly dependent that Newton's equations need their matrix."""
+    X, y = cliffs.regression(40, 120)
+    X, y = 1.0 * (X > 0.8), coupled_target(lr.Multinomial(), y)
+    objective = lr.Multinomial() + 0.6 * L1().of(Differences(2))
+    fit = objective.fit(X, y)
+    assert fit.attempts == (("descent", None),) and fit.status == "optimal"
+    assert fit.objective == pytest.approx(objective.fit(X, y, solver="clarabel").objective, 1e-6)

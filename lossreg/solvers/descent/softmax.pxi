@@ -54,6 +54,8 @@ cdef class SoftmaxLoss(Loss):
     cdef bint prefers_matrix(self, Design design) noexcept nogil:
         """The matrix is costly, but nearly separated classes take very many products."""
         if self.are_products_slow(design):
+            if design.size <= MODERATE_MATRIX:
+                return True
             return holds_gram(design.size, design.stored * self.classes)
         return holds_gram(design.size, design.stored / (2 * self.classes))
 
