@@ -10,6 +10,7 @@ from lossreg.arrays import (
     EPS,
     Mask,
     Matrix,
+    Table,
     Vector,
     cholesky,
     dense,
@@ -47,22 +48,26 @@ def damped_solver(square: Matrix, damping: float = 0.0) -> Callable[[Vector], Ve
     That keeps a solution small along the directions in which the matrix is zero but for rounding.
     """
     size = square.shape[0]
-    diagonal = square.diagonal()
-    added = damping + 4 * np.sqrt(size) * EPS * diagonal
+    added = damping + 4 * np.sqrt(size) * EPS * square.diagonal()
     added[added == 0] = 1.0
     if sp.issparse(square) and square.nnz <= _SPARSE_SHARE * size**2:
         return _sparse_solver(sp.csc_array(square + sp.diags_array(added)))
+    upper = damped_cholesky(square, added)
+    return lambda right: solve_triangle(upper, solve_triangle(upper, right, True))
+
+
+def damped_cholesky(square: Matrix, added: Vector) -> Table:
+    """The upper factor of ``square + diag(added)``, with more added if rounding calls for it."""
+    diagonal = square.diagonal()
     damped = np.array(dense(square))
     while True:
         np.fill_diagonal(damped, diagonal + added)
         try:
-            upper = NO_LIMIT.call(partial(cholesky, damped), size**3 / 3)
-        except np.linalg.LinAlgError:  # Rounding has made it indefinite.
+            return NO_LIMIT.call(partial(cholesky, damped), len(damped) ** 3 / 3)
+        except np.linalg.LinAlgError:
             if not np.any(added < diagonal):
                 raise
-            added *= _DAMPING_GROWTH
-        else:
-            return lambda right: solve_triangle(upper, solve_triangle(upper, right, True))
+            added = added * _DAMPING_GROWTH
 
 
 def is_nearly_thin(matrix: Matrix) -> bool:

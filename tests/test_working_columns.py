@@ -10,8 +10,10 @@ from direct import optimum
 from formulas import LOSSES, target_for
 from grids import assert_grid_is_optimal
 from test_multiplier_grids import EXPRESSIONS, berhu, none
+from test_substitution import coupled_target
 
 import lossreg as lr
+from benchmarks import cliffs
 from lossreg import L1, lam
 from lossreg.solvers.lagrangian.warm_start import WarmStarted
 
@@ -100,3 +102,21 @@ def test_a_column_that_helps_only_beside_another_is_found():
     path = (lr.Squared() + lam * lr.SortedL1()).path(X, y, lambdas=np.geomspace(200, 20, 30))
     assert path.coefs[-1, -1] < 0
     assert_grid_is_optimal(path)
+
+
+@pytest.mark.parametrize(
+    ("loss", "copies"), [(lr.Cox(), 310), (lr.Ordinal(), 310), (lr.Multinomial(), 105)], ids=repr
+)
+def test_coupled_rows_take_newton_steps_on_over_6000_coefficients(loss, copies):
+    """Ridge shares a column's effect equally among its copies."""
+    X, y = cliffs.regression(30, 20)
+    y = coupled_target(loss, y)
+
+    def fit(copies, solver):
+        total = lr.Linear(np.ones(20 * copies), 1, 1)
+        objective = (loss + copies * lr.L2()).subject_to(total)
+        return objective.fit(np.repeat(X, copies, axis=1), y, solver=solver)
+
+    wide = fit(copies, "lagrangian")
+    assert wide.attempts == (("lagrangian", None),) and wide.status == "optimal"
+    assert wide.objective == pytest.approx(fit(1, "clarabel").objective, rel=1e-7)

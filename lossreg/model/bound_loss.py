@@ -16,6 +16,9 @@ from lossreg.model.envelope import MoreauEnvelope
 from lossreg.model.losses import KnownLoss, PiecewiseLoss, RowLoss, SigmoidLoss, SmoothLoss
 from lossreg.model.pieces import Pieces
 from lossreg.model.sigmoid import Sigmoid
+from lossreg.semidefinite import damped_cholesky
+
+_ROOT_DAMPING = 1e-11  # It exceeds the rounding error in a coupled loss's Hessian.
 
 
 class LeastSquares(NamedTuple):
@@ -131,6 +134,15 @@ class BoundLoss(ABC):
         products = design.gram(self.derivatives(f)[1] + damping * self.weight, index)
         coupling = self.coupling(f)
         return products if coupling is None else products - coupling.products(design, index)
+
+    def hessian_root(self, f: Vector) -> Table:
+        """A square matrix for which ``root' root`` is H, with enough damping to make it regular."""
+        curvatures = self.derivatives(f)[1]
+        matrix = np.diag(curvatures)
+        coupling = self.coupling(f)
+        if coupling is not None:
+            matrix -= np.array([coupling.times(unit) for unit in np.eye(len(f))])
+        return damped_cholesky(matrix, _ROOT_DAMPING * (curvatures + self.weight.mean()))
 
     def hessian_times(self, f: Vector, direction: Vector) -> Vector:
         product = self.derivatives(f)[1] * direction

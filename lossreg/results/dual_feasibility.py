@@ -12,12 +12,10 @@ from lossreg.arrays import (
     Indices,
     Mask,
     Matrix,
-    Table,
     Vector,
     accurate_product,
     clip,
     dense,
-    eigh,
     gram,
     scale_rows,
     stack_rows,
@@ -201,7 +199,7 @@ class MappedTerms:
         n = len(self.fitted)
         is_wide = COLUMNS_PER_LONG_ROW * n <= len(index) and n <= _PROJECTION_LIMIT
         if is_wide and A.shape[0] and is_thin(A):
-            long = sp.csr_array((self._hessian_root() @ X)[:, index])
+            long = sp.csr_array((self.loss.hessian_root(self.fitted) @ X)[:, index])
             rows = sp.vstack([long, A], format="csr")
             rough = _rough_solution(rows, np.append(np.ones(n), room), target)
             if rough is not None:
@@ -210,13 +208,6 @@ class MappedTerms:
             return None
         products = self.loss.hessian(X, self.fitted, index, _DAMPING) + gram(A, room)
         return damped_solver(products)(target)
-
-    def _hessian_root(self) -> Table:
-        """The loss's Hessian in the fitted values is ``root' root``."""
-        units = np.eye(len(self.fitted))
-        values, vectors = eigh(np.array([self.loss.hessian_times(self.fitted, x) for x in units]))
-        least = _DAMPING * self.loss.weight.mean()
-        return scale_rows(np.sqrt(np.maximum(values, least)), vectors.T)
 
 
 def _violates(neg_gradient: Vector, rounding: Vector, can_fall: Mask, can_rise: Mask) -> Mask:

@@ -13,6 +13,7 @@ from lossreg.model.envelope import MoreauEnvelope
 from lossreg.model.pieces import Pieces
 from lossreg.model.region import Budget
 
+_LARGEST_ROOT = 3000  # The most fitted values whose dense Hessian is factorized.
 _DUAL_STEPS = 100  # Of the search for a budget's multiplier.
 _DUAL_GROWTH = 100  # The most by which one of them multiplies or divides it.
 
@@ -145,10 +146,13 @@ class OperatorRows(Rows):
         self.is_sparse = False
 
     def __len__(self) -> int:
-        return self.design.shape[1]
+        count, size = self.design.shape
+        return count if count <= _LARGEST_ROOT else size
 
     def roots(self) -> Matrix:
-        raise TooLargeError
+        if len(self.f) > _LARGEST_ROOT:
+            raise TooLargeError
+        return self.loss.hessian_root(self.f) @ self.design
 
     def products(self) -> Matrix:
         return self.loss.hessian(self.design, self.f, slice(None))
