@@ -32,7 +32,7 @@ from lossreg.solvers.lagrangian.working_rows import (
 )
 from lossreg.solvers.line_search import best_length
 
-_LEAST_SAVING = 4  # Rows are left out only if there are this many times those of a working set.
+_LEAST_SAVING = 2  # Rows are left out only if there are this many times those of a working set.
 _SAMPLE_PER_COLUMN = 200  # The rows of the sample that gives a start,
 _SAMPLE_SHARE = 1 / 50  # or this share of all rows if that is more.
 _SAMPLE_WIDTHS = [0.3, 0.03]

@@ -17,8 +17,8 @@ from lossreg.solvers.lagrangian.augmented import SomeRows
 from lossreg.solvers.lagrangian.model_grid import model_grid
 from lossreg.solvers.lagrangian.piecewise_models import piecewise_models
 
-_FEWEST_ROWS = 600
-_ROWS_PER_COLUMN = 15
+_FEWEST_ROWS = 300
+_ROWS_PER_COLUMN = 8
 _TOUCHING = 1e-11  # A row this little beyond the end of its piece is still on it.
 _MOST_TRIES = 3  # Of ever larger working sets, for one point of a grid.
 _POINTS_AT_ONCE = 2  # Those after the first at which a row has left are wasted.
