@@ -198,6 +198,28 @@ def test_a_tall_grid_is_optimal_however_dependent_the_columns_are(loss, is_spect
     assert_grid_is_optimal(path, every=6)
 
 
+@pytest.mark.parametrize("loss", [lr.Quantile(0.3), lr.Hinge()], ids=repr)
+def test_a_sorted_grid_on_a_working_set_of_rows_is_optimal_on_all(loss):
+    X, f = columns(4, 900, 12)
+    y = target_for(loss, f)
+    weight = np.random.default_rng(4).choice([0.5, 1.0, 3.0], len(y))
+    sequence, grid = SEQUENCE[::2], np.geomspace(200, 2, 20)
+    objective = loss + lam * lr.SortedL1(sequence)
+    path = objective.path(X, y, sample_weight=weight, lambdas=grid)
+    assert path._source == "proximal"
+    assert_grid_is_optimal(path, every=3)
+
+    def penalty(b):
+        return grid[-1] * cp.dotsort(cp.abs(b), sequence)
+
+    def by_hand(f):
+        return cp.multiply(weight, EXPRESSIONS[loss](y, f))
+
+    value = weight @ LOSSES[loss](y, X @ path.coefs[-1] + path.intercepts[-1])
+    value += penalty(cp.Constant(path.coefs[-1])).value
+    assert value == pytest.approx(optimum(X, by_hand, penalty), rel=2e-8)
+
+
 def test_fused_coefficients_are_exactly_equal():
     X, y = columns(4, 30, 200)
     coef = (lr.Squared() + 20 * FUSION + L1()).fit(X, y, solver="proximal").coef

@@ -126,6 +126,8 @@ def _worth_trying(problem: Problem, able: list[str], is_grid: bool = False) -> l
         left_out.append(DualAscent.name)
     if Descent.name in able:  # Its Newton steps do all that proximal ones would.
         left_out.append(Proximal.name)
+    elif is_grid and Proximal.name in able and has_sorted_norm(problem):
+        left_out.append(RowScreening.name)  # Only Proximal has a compiled loop for that norm.
     if InteriorPoint.name in able and not _suits_interior_point(problem, is_grid):
         left_out.append(InteriorPoint.name)
     if Simplex.name in able and not _suits_simplex(problem):

@@ -19,11 +19,13 @@ from lossreg.solvers.gap import in_time
 from lossreg.solvers.lagrangian.augmented import Augmented, SomeRows
 from lossreg.solvers.lagrangian.column_screening import fewest_columns
 from lossreg.solvers.lagrangian.piecewise import approach
+from lossreg.solvers.lagrangian.piecewise_models import piecewise_models
 from lossreg.solvers.lagrangian.polish import NARROW, STOPS, certified
 from lossreg.solvers.lagrangian.solver import CONVERGED, Lagrangian
 from lossreg.solvers.lagrangian.warm_start import FromStart, Start
 from lossreg.solvers.lagrangian.working_rows import (
     GridOnWorkingRows,
+    has_spare_rows,
     have_left,
     least_rows,
     nearest_to_kinks,
@@ -31,8 +33,8 @@ from lossreg.solvers.lagrangian.working_rows import (
     some_rows,
 )
 from lossreg.solvers.line_search import best_length
+from lossreg.solvers.model_solver import ModelSolver
 
-_LEAST_SAVING = 2  # Rows are left out only if there are this many times those of a working set.
 _SAMPLE_PER_COLUMN = 200  # The rows of the sample that gives a start,
 _SAMPLE_SHARE = 1 / 50  # or this share of all rows if that is more.
 _SAMPLE_WIDTHS = [0.3, 0.03]
@@ -50,18 +52,21 @@ class RowScreening(Lagrangian):
             return reason
         if problem.loss.is_differentiable or problem.loss.pieces is None:
             return "it is for a piecewise quadratic loss with a kink"
-        if not _has_spare_rows(problem.n, fewest_columns(problem)):
+        if not has_spare_rows(problem.n, fewest_columns(problem)):
             return "there are too few rows for each column to leave any out"
         return None
 
     def _grid_solver(self, highest: float, lowest: float) -> FromStart | None:
         if not self._has_compiled_grid():
             return None
-        return GridOnWorkingRows(self.problem, self.tol, self.clock).after
+        return GridOnWorkingRows(self.problem, self._models_on, self.tol, self.clock).after
+
+    def _models_on(self, some: SomeRows, highest: float, lowest: float) -> ModelSolver:
+        return piecewise_models(self.problem, highest, lowest, self.clock, some)
 
     def _on_columns(self, start: Start) -> Solution:
         problem = start.problem
-        if not _has_spare_rows(problem.n, problem.size):  # The working set has every row.
+        if not has_spare_rows(problem.n, problem.size):  # The working set has every row.
             return super()._on_columns(start)
         with suppress(*STOPS):
             if start.guess is None:
@@ -171,10 +176,6 @@ def _best_between(problem: Problem, lam: float, start: Vector, end: Vector) -> V
         return start
     length = best_length(slope, first_slope=first, longest=1.0, flat=-first / 10, precision=0.1)
     return start + length * (end - start)
-
-
-def _has_spare_rows(n: int, size: int) -> bool:
-    return n > _LEAST_SAVING * least_rows(n, size)
 
 
 def _widths(reach: float) -> list[float]:

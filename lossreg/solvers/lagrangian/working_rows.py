@@ -4,6 +4,7 @@ That term is nowhere above their loss, and equals it while each stays on its pie
 on the working set at which none has left its piece is a solution on all rows.
 """
 
+from collections.abc import Callable
 from functools import reduce
 
 import numpy as np
@@ -15,22 +16,27 @@ from lossreg.model.pieces import Pieces
 from lossreg.model.problem import Problem
 from lossreg.solvers.lagrangian.augmented import SomeRows
 from lossreg.solvers.lagrangian.model_grid import model_grid
-from lossreg.solvers.lagrangian.piecewise_models import piecewise_models
+from lossreg.solvers.model_solver import ModelSolver
 
 _FEWEST_ROWS = 300
 _ROWS_PER_COLUMN = 8
+_LEAST_SAVING = 2  # Rows are left out only if there are this many times those of a working set.
 _TOUCHING = 1e-11  # A row this little beyond the end of its piece is still on it.
 _MOST_TRIES = 3  # Of ever larger working sets, for one point of a grid.
 _POINTS_AT_ONCE = 2  # Those after the first at which a row has left are wasted.
 _LONG_RUN = 2  # A working set that lasts for so many points could be smaller.
 _LONGEST_RUN = 16  # On the least working set. A larger one is replaced sooner.
 
+# The model solver on some rows, for the values of lam from a highest to a lowest.
+ModelsOnRows = Callable[[SomeRows, float, float], ModelSolver]
+
 
 class GridOnWorkingRows:
     """Neighbouring points of a grid share a working set, until some other row leaves its piece."""
 
-    def __init__(self, problem: Problem, tol: float, clock: Clock) -> None:
+    def __init__(self, problem: Problem, models_on: ModelsOnRows, tol: float, clock: Clock) -> None:
         self._problem = problem
+        self._models_on = models_on
         self._tol = tol
         self._clock = clock
         self._least = self._count = least_rows(problem.n, problem.size)
@@ -64,7 +70,7 @@ class GridOnWorkingRows:
         is_kept = nearest_to_kinks(problem, f, self._count)[0] | (curvatures > 0)
         slopes[is_kept] = 0.0
         some = some_rows(problem, np.flatnonzero(is_kept), slopes @ problem.design)
-        models = piecewise_models(problem, lambdas[0], lambdas[-1], self._clock, some)
+        models = self._models_on(some, lambdas[0], lambdas[-1])
         newton = model_grid(problem, models, start, self._tol, self._clock)
         thetas: list[Vector] = []
         has_failed = False
@@ -75,6 +81,10 @@ class GridOnWorkingRows:
                     return thetas
                 thetas.append(theta)
         return thetas
+
+
+def has_spare_rows(n: int, size: int) -> bool:
+    return n > _LEAST_SAVING * least_rows(n, size)
 
 
 def least_rows(n: int, size: int) -> int:

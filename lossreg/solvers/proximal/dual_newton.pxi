@@ -3,7 +3,7 @@
 # The step has a centre (theta0, z0, u0), where u is the multiplier of ``z = A @ theta``. For any u,
 # its minimizers are two proximal points, with the stiffnesses s and t:
 #
-#     theta(u) at the pull ``s * theta0 - A' u``,  and  z(u) at the pull ``t * z0 + u``.
+#     theta(u) at the pull ``s * theta0 - A' u - linear``,  and  z(u) at the pull ``t * z0 + u``.
 #
 # The dual objective is convex, with the gradient ``z(u) - A @ theta(u) + softness * (u - u0)``.
 
@@ -24,6 +24,7 @@ cdef class DualNewton(Line):
     cdef Equations equations
     cdef Deadline deadline
 
+    cdef const double* linear  # The objective's term ``linear @ theta``.
     cdef double* theta0
     cdef double* z0
     cdef double* u0
@@ -31,7 +32,7 @@ cdef class DualNewton(Line):
     cdef double* bends  # The greatest curvature of each row's function in this step.
 
     cdef double* u
-    cdef double* neg_gradient  # -A' u
+    cdef double* neg_gradient  # -A' u - linear
     cdef double* theta
     cdef double* z
     cdef double* fitted  # A @ theta
@@ -47,7 +48,7 @@ cdef class DualNewton(Line):
     cdef Py_ssize_t* every
     cdef Py_ssize_t* support
 
-    def __init__(self, Columns matrix, Operator rows, Operator penalty, Deadline deadline):
+    def __init__(self, Columns matrix, Operator rows, Operator penalty, linear, Deadline deadline):
         count = self.row_count = matrix.n_rows
         size = self.size = matrix.n_columns
         if rows.size != count or penalty.size != size:
@@ -57,6 +58,7 @@ cdef class DualNewton(Line):
         self.penalty = penalty
         self.equations = Equations(matrix, penalty)
         self.deadline = deadline
+        self.linear = self.keep_doubles(linear, size)
         self.theta0 = self.new_doubles(size)
         self.z0 = self.new_doubles(count)
         self.u0 = self.new_doubles(count)
@@ -78,6 +80,7 @@ cdef class DualNewton(Line):
     cdef void start_at_centre(self) noexcept nogil:
         copy(self.row_count, self.u0, self.u)
         self.multiply_transposed(self.u, self.neg_gradient)
+        axpy(self.size, -1.0, self.linear, self.neg_gradient)
 
     cdef int predict(self, const double* force, const double* row_force) except -1 nogil:
         """Move u to where it would end if theta and z stayed on the faces of their centres.

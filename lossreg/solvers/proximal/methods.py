@@ -16,6 +16,7 @@ from lossreg.model.pieces import Pieces
 from lossreg.model.problem import Problem
 from lossreg.model.sorted_norm import SortedNorm
 from lossreg.solvers.deadline import Deadline
+from lossreg.solvers.lagrangian.augmented import SomeRows
 from lossreg.solvers.lagrangian.model_grid import ModelGrid, ProximalNewton, WholeObjective
 from lossreg.solvers.linalg.columns import columns_of
 from lossreg.solvers.proximal.form import Form
@@ -84,10 +85,22 @@ def by_gradient_steps(
 def by_proximal_points(
     problem: Problem, form: Form, start: Vector, tol: float, clock: Clock
 ) -> ModelGrid:
+    return WholeObjective(problem, proximal_points(problem, form, clock), start, tol, clock)
+
+
+def proximal_points(
+    problem: Problem, form: Form, clock: Clock, some: SomeRows | None = None
+) -> ProximalPoint:
+    """On ``some`` of the loss's rows, or else on all."""
     loss, rows = problem.loss, problem.region.rows
-    n = problem.design.shape[0]
+    pieces, matrix, weight, linear = some or SomeRows(
+        loss.pieces or Pieces([], [0.0], [0.0]),
+        problem.design.matrix,
+        loss.weight,
+        np.zeros(problem.size),
+    )
+    n = len(weight)
     count = n + np.count_nonzero(form.other_rows)
-    pieces = loss.pieces or Pieces([], [0.0], [0.0])
     tables = np.zeros((2, count, len(pieces.slopes), 3))
     tables[..., 0] = np.inf
     tables[0, :n] = pieces.table(n)
@@ -95,15 +108,15 @@ def by_proximal_points(
     upper = np.append(np.full(n, np.inf), rows.function.upper[form.other_rows])
     has_kink = np.ones(count, bool)
     has_kink[:n] = functools.reduce(np.logical_or, pieces.kinks, False)
-    models = ProximalPoint(
-        columns_of(stack_rows([problem.design.matrix, rows.matrix[form.other_rows]])),
+    return ProximalPoint(
+        columns_of(stack_rows([matrix, rows.matrix[form.other_rows]])),
         Operator(tables, lower, upper),
         form.operator(),
-        np.append(loss.weight, np.full(count - n, loss.weight.sum())),
+        linear,
+        np.append(weight, np.full(count - n, loss.weight.sum())),
         has_kink,
         n,
         None if loss.pieces else np.errstate(all="ignore")(loss.derivatives),
         _SLACK * float(problem.region.extent.min()),
         Deadline(clock),
     )
-    return WholeObjective(problem, models, start, tol, clock)

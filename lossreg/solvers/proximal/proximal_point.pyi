@@ -12,6 +12,7 @@ class ProximalPoint(ModelSolver):
         matrix: Columns,
         rows: Operator,
         penalty: Operator,
+        linear: Vector,
         weight: Vector,
         has_kink: Mask,
         loss_rows: int,

@@ -61,11 +61,15 @@ cdef class ProximalPoint(ModelSolver):
     cdef double* room
 
     def __init__(
-        self, Columns matrix not None, Operator rows not None, Operator penalty not None, weight,
-        has_kink, Py_ssize_t loss_rows, derivatives, double slack, Deadline deadline not None,
+        self, Columns matrix not None, Operator rows not None, Operator penalty not None, linear,
+        weight, has_kink, Py_ssize_t loss_rows, derivatives, double slack,
+        Deadline deadline not None,
     ):
-        """``weight`` is the usual size of each multiplier. A constraint may be off by ``slack``."""
-        self.step = DualNewton(matrix, rows, penalty, deadline)
+        """The objective also has the term ``linear @ theta``.
+
+        ``weight`` is the usual size of each multiplier. A constraint may be off by ``slack``.
+        """
+        self.step = DualNewton(matrix, rows, penalty, linear, deadline)
         self.rows = rows
         self.penalty = penalty
         self.size = penalty.size
@@ -214,7 +218,7 @@ cdef class ProximalPoint(ModelSolver):
         return False
 
     cdef double kkt_error(self, double goal) noexcept nogil:
-        """The step leaves g the subgradient ``-A' u - force``, and each row's function one at z.
+        """The step leaves g the subgradient ``neg_gradient - force``, and each row one at z.
 
         Where ``A @ theta`` differs from z, that adds to the gap, and counts as a further error.
         An error that plainly exceeds the goal is returned as infinite, which saves a product.

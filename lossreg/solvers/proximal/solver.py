@@ -18,12 +18,15 @@ from lossreg.results.certificate import with_bound
 from lossreg.results.multipliers import Multipliers, neg_gradient_of, norm_subgradients
 from lossreg.results.solution import Solution
 from lossreg.solvers.gap import in_time
+from lossreg.solvers.lagrangian.augmented import SomeRows
 from lossreg.solvers.lagrangian.column_screening import is_screened, on_working_columns
 from lossreg.solvers.lagrangian.polish import with_bound_of
 from lossreg.solvers.lagrangian.warm_start import FromStart, Start, WarmStarted
 from lossreg.solvers.lagrangian.working_columns import GridOnWorkingColumns, can_check_columns
+from lossreg.solvers.lagrangian.working_rows import GridOnWorkingRows, has_spare_rows
+from lossreg.solvers.model_solver import ModelSolver
 from lossreg.solvers.proximal.form import Form, NoOperatorError
-from lossreg.solvers.proximal.methods import InTurn, methods_for
+from lossreg.solvers.proximal.methods import InTurn, methods_for, proximal_points
 
 _DENSE_GAIN = 20  # The equations may have so many times the entries that X stores.
 
@@ -80,9 +83,16 @@ class Proximal(WarmStarted):
         return on_working_columns(self._on_columns, start, self.tol, self.clock)
 
     def _grid_solver(self, highest: float, lowest: float) -> FromStart | None:
-        if not self._is_screened:
-            return self._grid_of(self.problem)
-        return partial(GridOnWorkingColumns, self.problem, self._grid_of, clock=self.clock)
+        problem = self.problem
+        if self._is_screened:
+            return partial(GridOnWorkingColumns, problem, self._grid_of, clock=self.clock)
+        has_kink = problem.loss.pieces is not None and not problem.loss.is_differentiable
+        if has_kink and has_spare_rows(problem.n, problem.size):
+            return GridOnWorkingRows(problem, self._models_on, self.tol, self.clock).after
+        return self._grid_of(problem)
+
+    def _models_on(self, some: SomeRows, *_: float) -> ModelSolver:
+        return proximal_points(self.problem, self._form, self.clock, some)
 
     def _grid_of(self, problem: Problem, *_: float) -> Callable[[Vector], InTurn] | None:
         form = self._form if problem is self.problem else Form(problem)
