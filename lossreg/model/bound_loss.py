@@ -158,6 +158,11 @@ class BoundLoss(ABC):
     def is_differentiable(self) -> bool:
         return self.is_known and (self.pieces is None or not self.pieces.has_kink)
 
+    @property
+    def has_kinked_pieces(self) -> bool:
+        """Whether the loss is piecewise quadratic, and has a kink."""
+        return self.pieces is not None and not self.is_differentiable
+
     @cached_property
     def least_squares(self) -> LeastSquares | None:
         """The loss as weighted least squares, if it is a single quadratic piece."""

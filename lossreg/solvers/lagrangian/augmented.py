@@ -38,6 +38,10 @@ class SomeRows(NamedTuple):
     linear: Vector
 
 
+def all_rows(problem: Problem, pieces: Pieces) -> SomeRows:
+    return SomeRows(pieces, problem.design.matrix, problem.loss.weight, np.zeros(problem.size))
+
+
 class Augmented:
     """The sum of the Moreau envelopes of all terms, each of which is a block, and a point."""
 

@@ -37,7 +37,7 @@ class DualAscent(WarmStarted):
         problem = self.problem
         if reason := super().declines(lam):
             return reason
-        if problem.loss.is_differentiable or problem.loss.pieces is None:
+        if not problem.loss.has_kinked_pieces:
             return "it is for a piecewise quadratic loss with a kink"
         if not problem.region.is_box:
             return "it has a constraint other than Bounds"

@@ -7,7 +7,7 @@ from lossreg.clock import Clock
 from lossreg.model.pieces import box_indicator
 from lossreg.model.problem import Problem
 from lossreg.solvers.deadline import Deadline
-from lossreg.solvers.lagrangian.augmented import SomeRows
+from lossreg.solvers.lagrangian.augmented import SomeRows, all_rows
 from lossreg.solvers.lagrangian.envelopes import Envelopes
 from lossreg.solvers.lagrangian.piecewise_form import (
     ZERO,
@@ -28,7 +28,7 @@ def piecewise_models(
 
     The terms' slopes and curvatures are affine in ``lam``, so those at the ends give all others.
     """
-    some = some or _all_rows(problem)
+    some = some or _loss_as_term(problem)
     low = _form(problem, lowest, some)
     functions = _envelopes(low)
     at_lowest = _numbers(low, functions)
@@ -57,12 +57,12 @@ def piecewise_models(
     )
 
 
-def _all_rows(problem: Problem) -> SomeRows | None:
+def _loss_as_term(problem: Problem) -> SomeRows | None:
     """A loss of several pieces is one of the terms, and needs no quadratic model."""
     loss = problem.loss
     if loss.pieces is None or loss.least_squares is not None:
         return None
-    return SomeRows(loss.pieces, problem.design.matrix, loss.weight, np.zeros(problem.size))
+    return all_rows(problem, loss.pieces)
 
 
 def _form(problem: Problem, lam: float, some: SomeRows | None) -> PiecewiseForm:

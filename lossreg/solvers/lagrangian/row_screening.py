@@ -50,7 +50,7 @@ class RowScreening(Lagrangian):
         problem = self.problem
         if reason := super().declines(lam):
             return reason
-        if problem.loss.is_differentiable or problem.loss.pieces is None:
+        if not problem.loss.has_kinked_pieces:
             return "it is for a piecewise quadratic loss with a kink"
         if not has_spare_rows(problem.n, fewest_columns(problem)):
             return "there are too few rows for each column to leave any out"

@@ -16,7 +16,7 @@ from lossreg.model.pieces import Pieces
 from lossreg.model.problem import Problem
 from lossreg.model.sorted_norm import SortedNorm
 from lossreg.solvers.deadline import Deadline
-from lossreg.solvers.lagrangian.augmented import SomeRows
+from lossreg.solvers.lagrangian.augmented import SomeRows, all_rows
 from lossreg.solvers.lagrangian.model_grid import ModelGrid, ProximalNewton, WholeObjective
 from lossreg.solvers.linalg.columns import columns_of
 from lossreg.solvers.proximal.form import Form
@@ -93,12 +93,8 @@ def proximal_points(
 ) -> ProximalPoint:
     """On ``some`` of the loss's rows, or else on all."""
     loss, rows = problem.loss, problem.region.rows
-    pieces, matrix, weight, linear = some or SomeRows(
-        loss.pieces or Pieces([], [0.0], [0.0]),
-        problem.design.matrix,
-        loss.weight,
-        np.zeros(problem.size),
-    )
+    some = some or all_rows(problem, loss.pieces or Pieces([], [0.0], [0.0]))
+    pieces, matrix, weight, linear = some
     n = len(weight)
     count = n + np.count_nonzero(form.other_rows)
     tables = np.zeros((2, count, len(pieces.slopes), 3))

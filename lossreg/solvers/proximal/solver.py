@@ -86,8 +86,7 @@ class Proximal(WarmStarted):
         problem = self.problem
         if self._is_screened:
             return partial(GridOnWorkingColumns, problem, self._grid_of, clock=self.clock)
-        has_kink = problem.loss.pieces is not None and not problem.loss.is_differentiable
-        if has_kink and has_spare_rows(problem.n, problem.size):
+        if problem.loss.has_kinked_pieces and has_spare_rows(problem.n, problem.size):
             return GridOnWorkingRows(problem, self._models_on, self.tol, self.clock).after
         return self._grid_of(problem)
 
