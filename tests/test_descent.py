@@ -361,6 +361,17 @@ def test_the_groups_of_a_spectrum_leave_in_newton_steps():
     assert_descent_proves(path, every=4)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_groups_of_repeated_indicators_need_no_other_solver(seed):
+    """As in chemical fingerprints, many groups are nearly copies of each other."""
+    rng = np.random.default_rng(seed)
+    X = (rng.random((60, 60)) < 0.15)[:, np.sort(rng.integers(0, 60, 480))] * 1.0
+    X[rng.integers(0, 60, 60), rng.integers(0, 480, 60)] = 1.0
+    y = X[:, ::40] @ rng.standard_normal(12) + rng.standard_normal(60)
+    objective = lr.Squared() + lam * lr.GroupLasso(np.arange(480) // 4)
+    assert_descent_proves(objective.path(X, y, standardize=True), every=10)
+
+
 @pytest.mark.parametrize("kind", ["cox", "late entry", "ordinal"])
 def test_coupled_rows_on_too_many_columns_for_a_matrix(kind):
     """Ridge sees X only through the products of its rows, so a square root of those will do."""

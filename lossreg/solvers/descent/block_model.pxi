@@ -15,6 +15,9 @@ cdef double RESIDUAL_MARGIN = 0.3  # They aim so far below the goal, since their
 cdef double LEAST_REDUCTION = 1e-8
 cdef double FORCING = 0.03  # The share of the error that a first Newton step may leave.
 cdef double SUCCESS = 5.0  # A step succeeds if it halves the error, to this multiple of its aim.
+# A norm has no curvature along its own group, so dependent groups make Newton's equations singular.
+# It is given this share of its curvature across the group, for each unit of the KKT error.
+cdef double RADIAL_DAMPING = 2e-3
 cdef int PROJECTED_TRIALS = 6
 cdef Py_ssize_t ROWS_AT_ONCE = 32  # The changed rows that update the matrix together.
 cdef Py_ssize_t COLUMNS_PER_UPDATE = 8  # A new factor costs one update for every so many columns.
@@ -105,7 +108,7 @@ cdef class BlockModel(Model):
                 # Accuracy is wasted on a wrong active set, so it rises only while steps succeed.
                 forcing = forcing * forcing if has_succeeded else FORCING
                 reduction = max(RESIDUAL_MARGIN * goal / kkt.error, forcing)
-                self.solve_equations(reduction)
+                self.solve_equations(reduction, RADIAL_DAMPING * min(kkt.error, 1.0))
                 step = self.take_newton_step()
                 is_newtons_turn = step == BLOCKED and self.active.is_factored
                 expected = min(SUCCESS * reduction, 0.5) * kkt.error
@@ -124,9 +127,9 @@ cdef class BlockModel(Model):
             self.neg_gradient[j] = self.at_anchor[j] - self.neg_gradient[j]
         return self.penalty.check(self.theta, self.neg_gradient, resolution, size, self.room)
 
-    cdef int solve_equations(self, double reduction) except -1 nogil:
+    cdef int solve_equations(self, double reduction, double damping) except -1 nogil:
         """Find Newton's move on the active set."""
-        self.find_active_set()
+        self.find_active_set(damping)
         self.active.update()
         for k in range(self.active.count):
             j = self.active.entries[k]
@@ -139,7 +142,7 @@ cdef class BlockModel(Model):
         self.active.waste += (iterations - 1) * cost
         return self.spend((iterations + 1) * cost)
 
-    cdef void find_active_set(self) noexcept nogil:
+    cdef void find_active_set(self, double damping) noexcept nogil:
         """Find the range of each entry, and the penalty's second derivatives within it."""
         self.active.has_groups = False
         for b in range(self.penalty.block_count):
@@ -164,7 +167,7 @@ cdef class BlockModel(Model):
                 if radius > 0:
                     of_norm = self.penalty.norm[j] ** 2 / radius
                     self.curvatures[j] += of_norm
-                    self.active.radial[j] = of_norm * x / sqrt(radius)
+                    self.active.radial[j] = of_norm * x * sqrt((1 - damping) / radius)
                 self.active.ridge[j] = self.curvatures[j] + LEAST_PIVOT * self.hessian.diagonal[j]
 
     cdef Step take_newton_step(self) noexcept nogil:
