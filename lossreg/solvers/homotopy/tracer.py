@@ -47,6 +47,10 @@ Keep = Callable[[Batch], Verdict]
 COLUMN_LIMIT = 12_000  # The most columns whose products are held at once.
 _FORESEEN = 2000  # Up to this many, screening is skipped if most columns seem likely to enter.
 _SPARE_COLUMNS = 70
+# Near copies of the active columns crowd out those that enter. So while violators cut stretches
+# short, the spare columns grow, by up to this factor. Their products cost the square of that.
+_MOST_SPARE_FACTOR = 4.0
+_USUAL_PROGRESS = 0.6  # The share of a stretch that must hold, for their number to fall again.
 _LOG_ENTRIES = 2**16  # The size of a log, ...
 _LOG_SHARE = 0.05  # ... unless this share of X is more.
 _GROWTH = 300.0  # How far multipliers may grow before their scales are measured again.
@@ -78,6 +82,7 @@ class Tracer:
     _system: System | None  # Its factorization fits the position.
     _elements: Elements | None  # They are at the position, and no walk has used them.
     _violators: Indices  # Columns that the working set must take in.
+    _spare_factor: float  # On the inactive columns of the working set.
     _failures: int  # Of careful tracing, since a stretch last held.
     _idle: float  # The events since ``t`` last moved.
     _is_start_proven: bool
@@ -122,6 +127,8 @@ class Tracer:
                 violators = (
                     phase.eligible & (self.space.places[: self.space.coefs] < 0)
                 ).nonzero()[0]
+            self._spare_factor *= 2 ** (_USUAL_PROGRESS - screened / log.count)
+            self._spare_factor = min(max(self._spare_factor, 1.0), _MOST_SPARE_FACTOR)
             is_last = outcome in (ENDED, RAY, BLOCKED) and not len(violators)
             verdict = Verdict(screened)
             if keep is not None and screened > 1:
@@ -158,6 +165,7 @@ class Tracer:
         self._system = None
         self._elements = None
         self._violators = _NO_COLUMNS
+        self._spare_factor = 1.0
         self._failures = 0
         self._idle = 0.0
         self._is_start_proven = False
@@ -192,7 +200,8 @@ class Tracer:
         active = self._is_active().nonzero()[0]
         length = self._stretch_length(len(active))
         if self._screen is not None:
-            self._select_strong_set(self._screen, active, _SPARE_COLUMNS + 2 * length)
+            spare = int(self._spare_factor * (_SPARE_COLUMNS + 2 * length))
+            self._select_strong_set(self._screen, active, spare)
         elements = self._elements or self._placed_elements()
         previous = self._system
         self._elements = None
