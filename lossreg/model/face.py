@@ -16,7 +16,7 @@ from lossreg.memory import require_memory
 from lossreg.model.pieces import ON_KINK
 from lossreg.model.problem import Problem
 from lossreg.model.restriction import relaxed
-from lossreg.model.ties import with_ties
+from lossreg.model.ties import Ties
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,4 +67,4 @@ class Face:
 
     def with_exact_ties(self, theta: Vector) -> Vector:
         """A solver meets the equations only up to rounding."""
-        return with_ties(self.problem, theta[None, :], self.rows, (self.levels == 0)[None, :])[0]
+        return Ties(self.problem, self.rows).imposed(theta[None, :], (self.levels == 0)[None, :])[0]

@@ -7,7 +7,6 @@ regularization. Differences are triangular already, so on wide data they are not
 """
 
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,6 +18,7 @@ from lossreg.model.composite import Composite
 from lossreg.model.mapped import Mapped
 from lossreg.model.problem import Problem
 from lossreg.model.regularizer import Regularizer
+from lossreg.triangular import solve_sparse
 
 _MOST_GROWTH = 1e9  # Of rounding errors, in solving with a triangle.
 
@@ -68,7 +68,7 @@ class Quadratic:
         if not len(self.mixed):
             return rows
         product = rows.copy()
-        product[..., self.mixed] = rows[..., self.mixed] @ square
+        product[..., self.mixed] = rows.take(self.mixed, axis=-1) @ square
         return product
 
 
@@ -96,8 +96,10 @@ def _is_sum_of_squares(term: Composite[Mapped]) -> bool:
 
 def mapped_entries(penalty: Regularizer) -> Indices:
     """The entries of ``theta`` that the penalty's maps involve."""
-    involved = [term.matrix.nonzero()[1] for term in penalty.composites]
-    return np.unique(np.concatenate(involved)) if involved else np.empty(0, np.intp)
+    is_involved = np.zeros(len(penalty.separable.l2), bool)
+    for term in penalty.composites:
+        is_involved[term.matrix.nonzero()[1]] = True
+    return np.flatnonzero(is_involved)
 
 
 def _root(penalty: Regularizer, mixed: Indices) -> Matrix:
@@ -123,19 +125,30 @@ def _triangular_form(problem: Problem, root: Matrix) -> tuple[Matrix, Any] | Non
     if size <= problem.n or not np.diff(root.indptr).all():
         return None
     ends = root.indices[root.indptr[1:] - 1]
-    if len(np.unique(ends)) < count:
+    if np.bincount(ends).max() > 1:
         return None
-    from scipy.sparse.linalg import LinearOperator, splu
-
     factor = sp.csr_array((np.ones(count), (ends, np.arange(count))), shape=(size, count)) @ root
-    is_free = np.bincount(ends, minlength=size) == 0
-    triangle = splu(sp.csc_array(factor + sp.diags_array(1.0 * is_free)), "NATURAL", 0.0)
-    transposed = partial(triangle.solve, trans="T")
-    basis = LinearOperator(
-        factor.shape, triangle.solve, transposed, triangle.solve, float, transposed
-    )
+    basis = _inverse(factor)
     growth = np.abs(basis @ abs(factor).sum(axis=1)).max()
     return (factor, basis) if growth < _MOST_GROWTH else None
+
+
+def _inverse(triangle: Matrix) -> Any:
+    """That of a lower triangle, as an operator. An empty row counts as one of the identity."""
+    from scipy.sparse.linalg import LinearOperator
+
+    diagonal = triangle.diagonal()
+    diagonal[diagonal == 0] = 1.0
+    unit = scale_rows(1 / diagonal, triangle)
+    transposed = sp.csr_array(unit.T)
+
+    def solve(right: Table) -> Table:
+        return solve_sparse(unit, (right.T / diagonal).T, lower=True)
+
+    def solve_transposed(right: Table) -> Table:
+        return (solve_sparse(transposed, right, lower=False).T / diagonal).T
+
+    return LinearOperator(triangle.shape, solve, solve_transposed, solve, float, solve_transposed)
 
 
 def _standard_form(root: Table) -> tuple[Table, Table]:

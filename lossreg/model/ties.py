@@ -1,11 +1,14 @@
 """Making coefficients exactly equal where a penalty has tied them up to rounding error."""
 
+from typing import NamedTuple
+
 import numpy as np
 import scipy.sparse as sp
 
 from lossreg.arrays import EPS, Indices, Mask, Matrix, Table, Vector
 from lossreg.model.pieces import ON_KINK
 from lossreg.model.problem import Problem
+from lossreg.model.region import Region
 from lossreg.model.regularizer import Regularizer
 
 TIED = 1e-11  # On an exact path, a difference this small relative to the largest entry is zero.
@@ -15,44 +18,57 @@ def tied(problem: Problem, penalty: Regularizer, theta: Vector) -> Vector:
     if not (penalty.composites or penalty.norms):
         return theta
     rows, levels = penalty.face(theta, ON_KINK * problem.region.extent.min())
-    return with_ties(problem, theta[None, :], rows, (levels == 0)[None, :])[0]
+    return Ties(problem, rows).imposed(theta[None, :], (levels == 0)[None, :])[0]
 
 
-def tied_along(problem: Problem, thetas: Table, rows: Matrix) -> Table:
-    """The same for the vertices of an exact path. ``rows`` are those of ``kinks_at_zero``."""
-    reach = TIED * np.abs(thetas).max(axis=1, keepdims=True)
-    return with_ties(problem, thetas, rows, np.abs(thetas @ rows.T) <= reach)
+class _Pairs(NamedTuple):
+    """The ``rows`` that tie two entries of ``scale * theta``. A zero pairs an entry with itself."""
+
+    scale: Vector
+    rows: Indices
+    first: Indices
+    second: Indices
 
 
-def kinks_at_zero(problem: Problem) -> Matrix:
-    """The rows of the penalties' linear maps at whose zero the penalty has a kink."""
-    return (problem.fixed + problem.varying).face(np.zeros(problem.size), 0.0)[0]
-
-
-def with_ties(problem: Problem, thetas: Table, rows: Matrix, holds: Mask) -> Table:
-    """Impose ``rows[i] @ thetas[k] = 0`` where ``holds[k, i]``, if that is a zero or a tie.
+class Ties:
+    """Those of the equations ``rows @ theta = 0`` that are zeros or ties.
 
     A tie makes two coefficients equal in size: as they are penalized, or in the user's units, as
     for the levels of a categorical.
     """
-    rows = sp.csr_array(rows)
-    rows.eliminate_zeros()
-    units, scale = problem.region.units, problem.data.penalty_scale
-    thetas = _with_equal_sizes(problem, units * scale, thetas, rows, holds)
-    if np.any(scale != 1):
-        thetas = _with_equal_sizes(problem, units, thetas, rows, holds)
-    return thetas
+
+    def __init__(self, problem: Problem, rows: Matrix) -> None:
+        self._region = problem.region
+        self._rows = sp.csr_array(rows)
+        self._rows.eliminate_zeros()
+        units, scale = problem.region.units, problem.data.penalty_scale
+        both = [units * scale, units] if np.any(scale != 1) else [units]
+        self._pairs = [_tied_pairs(self._rows, problem.layout.padded(each, 1.0)) for each in both]
+
+    @classmethod
+    def of_kinks(cls, problem: Problem) -> "Ties":
+        """The rows of the penalties' linear maps at whose zero the penalty has a kink."""
+        return cls(problem, (problem.fixed + problem.varying).face(np.zeros(problem.size), 0.0)[0])
+
+    def within(self, thetas: Table, reach: Table | float) -> Table:
+        """The points, with each tie imposed that is off by no more than ``reach``."""
+        return self.imposed(thetas, reach >= np.abs(self._rows @ thetas.T).T)
+
+    def imposed(self, thetas: Table, holds: Mask) -> Table:
+        """The points, with the tie of row i imposed on point k where ``holds[k, i]``."""
+        for pairs in self._pairs:
+            thetas = _with_equal_sizes(self._region, pairs, thetas, holds)
+        return thetas
 
 
-def _with_equal_sizes(
-    problem: Problem, units: Vector, thetas: Table, rows: Matrix, holds: Mask
-) -> Table:
+def _with_equal_sizes(region: Region, pairs: _Pairs, thetas: Table, holds: Mask) -> Table:
     """Each tied set takes the size of a member at zero or at a bound, or else of its first."""
     from scipy.sparse.csgraph import connected_components
 
-    region = problem.region
-    scale = problem.layout.padded(units, 1.0)
-    first, second = _tied_pairs(rows, holds, scale)
+    scale = pairs.scale
+    point, pair = np.nonzero(holds[:, pairs.rows])
+    first = point * len(scale) + pairs.first[pair]  # A place in the flattened table of points.
+    second = point * len(scale) + pairs.second[pair]
     magnitudes = np.abs(thetas * scale).ravel()
     if np.array_equal(magnitudes[first], np.where(first == second, 0.0, magnitudes[second])):
         return thetas
@@ -71,12 +87,11 @@ def _with_equal_sizes(
     return np.clip(np.where(is_kept, thetas, shared), region.lower, region.upper)
 
 
-def _tied_pairs(rows: Matrix, holds: Mask, scale: Vector) -> tuple[Indices, Indices]:
-    """Places in the flattened table of points. An entry that is held at zero pairs with itself."""
-    simple = np.flatnonzero(np.isin(np.diff(rows.indptr), [1, 2]))
+def _tied_pairs(rows: Matrix, scale: Vector) -> _Pairs:
+    counts = np.diff(rows.indptr)
+    simple = np.flatnonzero((counts == 1) | (counts == 2))
     ends = np.array([rows.indptr[simple], rows.indptr[simple + 1] - 1])
     columns = rows.indices[ends]
     sizes = np.abs(rows.data[ends]) / scale[columns]
     is_tie = np.abs(sizes[0] - sizes[1]) <= 8 * EPS * sizes[0]
-    point, row = np.nonzero(holds[:, simple] & is_tie)
-    return point * len(scale) + columns[0, row], point * len(scale) + columns[1, row]
+    return _Pairs(scale, simple[is_tie], *columns[:, is_tie])

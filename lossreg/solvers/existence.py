@@ -17,7 +17,7 @@ from lossreg.solvers.conic import backends
 from lossreg.solvers.conic.formulation import variables_and_constraints
 from lossreg.solvers.conic.unbounded import require_bounded
 from lossreg.solvers.gap import most_operations
-from lossreg.solvers.linalg.triangular import solve_sparse
+from lossreg.triangular import solve_sparse
 
 Limits = tuple[Matrix, Vector, Vector]  # A matrix, and the limits on its product with a direction.
 

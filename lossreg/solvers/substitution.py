@@ -24,7 +24,7 @@ from lossreg.model.separable import Separable
 from lossreg.results.vertices import Vertices
 from lossreg.solvers.changes import Change
 from lossreg.solvers.homotopy.scope import Kind, kind_of
-from lossreg.solvers.linalg.triangular import solve_sparse
+from lossreg.triangular import solve_sparse
 
 _ROUNDING = 8 * EPS
 _MOST_CANCELLATION = 1e5  # A cumulative sum may lose no more than this factor of its precision,

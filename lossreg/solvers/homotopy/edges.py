@@ -118,25 +118,31 @@ class Edges:
     def _doubtful(self, count: int) -> list[int]:
         """The edges that the KKT check does not prove.
 
-        The objective falls along the path, so its value at one vertex serves for those before.
+        The least objective rises with ``lam``, and no faster than that does. So its value at one
+        vertex decides most of those before. Under a bound on the gradient, it falls instead.
         """
-        doubtful = []
-        allowed = 0.0
-        for k in self.batch.excess[:count].nonzero()[0][::-1].tolist():
-            excess = self.batch.excess[k]
-            if excess < np.inf and not 0 < self.lambdas[k] < np.inf:
-                continue
-            if allowed < excess < np.inf:
-                allowed = max(allowed, self.checks.tol * self._objective(k))
-            if excess > allowed:
-                doubtful.append(k)
-        return sorted({*doubtful, *self.has_turned_back[:count].nonzero()[0].tolist()})
+        batch = self.batch
+        doubtful = set(self.has_turned_back[:count].nonzero()[0].tolist())
+        least = 0.0
+        rate = np.inf  # The objective is at most this multiple of lam.
+        for k in batch.excess[:count].nonzero()[0][::-1].tolist():
+            lam = self.lambdas[k]
+            if batch.excess[k] == np.inf:
+                doubtful.add(k)
+            elif 0 < lam < np.inf:
+                factor = self.checks.tol * self.parametrization.objective_factor(batch.t[k])
+                needed = batch.excess[k] / factor
+                if self.problem.bounds_gradient or least < needed <= rate * lam:
+                    least = self._objective(k)
+                    rate = least / lam
+                if needed > least:
+                    doubtful.add(k)
+        return sorted(doubtful)
 
     def _objective(self, k: int) -> float:
-        """The part of it that the fit can change, in the unit of the graphs."""
+        """The part of it that the fit can change."""
         theta = self.parametrization.theta(self.batch.columns, self.batch.coefs[k])
-        value = self.problem.magnitude(self.problem.value(theta, self.lambdas[k]), theta)
-        return value * self.parametrization.objective_factor(self.batch.t[k])
+        return self.problem.magnitude(self.problem.value(theta, self.lambdas[k]), theta)
 
     def _edge_holds(self, k: int) -> bool:
         """An edge that has turned back is stored as a jump, which its ends prove by convexity.

@@ -15,7 +15,7 @@ import scipy.sparse as sp
 from lossreg.arrays import EPS, Indices, Table, Vector, compact, stack_rows
 from lossreg.model.pieces import Pieces, box_indicator
 from lossreg.model.problem import Problem
-from lossreg.model.ties import kinks_at_zero, tied_along
+from lossreg.model.ties import TIED, Ties
 from lossreg.solvers.first_point import estimate, net_gradient
 from lossreg.solvers.homotopy.engine.walk import BREAK, BREAK_RATE, CURVATURE, SLOPE, SLOPE_RATE
 from lossreg.solvers.homotopy.graphs import AT_ZERO, blank, fill, widen
@@ -35,7 +35,7 @@ class StackedParametrization(Parametrization):
         self.matrix = stack_rows([X, *(each.matrix for each in terms)])
         super().__init__(problem)
         self.penalized = problem.varying.involved
-        self.kinks = kinks_at_zero(problem)
+        self.ties = Ties.of_kinks(problem)
         origin = problem.region.projected_zero
         self.first_lam = estimate(problem, net_gradient(problem, origin))[0]
 
@@ -72,7 +72,8 @@ class StackedParametrization(Parametrization):
         is_noise = np.abs(values) <= _ZERO * self.problem.region.extent.min()
         thetas = np.zeros((len(values), self.size))
         thetas[:, support] = np.where(is_noise, 0.0, values)
-        return tied_along(self.problem, thetas, self.kinks).take(support, axis=1)
+        reach = TIED * np.abs(thetas).max(axis=1, keepdims=True)
+        return self.ties.within(thetas, reach).take(support, axis=1)
 
     def _is_penalty_least(self, theta: Vector) -> bool:
         """Whether it is so but for rounding. No greater ``lam`` then moves the solution."""

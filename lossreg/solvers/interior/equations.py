@@ -20,7 +20,7 @@ from lossreg.errors import BackendError
 from lossreg.semidefinite import COLUMNS_PER_LONG_ROW, damped_solver, is_thin
 from lossreg.solvers.lagrangian.blocks import Rows
 from lossreg.solvers.lagrangian.newton import SIZE_LIMIT
-from lossreg.solvers.linalg.triangular import substitute
+from lossreg.triangular import substitute
 
 _WIDEST_BAND = 40
 _MOST_FULL_COLUMNS = 5  # Such as the intercept. They are kept out of the band.

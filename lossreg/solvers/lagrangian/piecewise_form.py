@@ -17,7 +17,7 @@ from lossreg.model.problem import Problem
 from lossreg.model.region import Budget
 from lossreg.model.regularizer import Regularizer
 from lossreg.model.separable import Separable, padded
-from lossreg.model.ties import kinks_at_zero, with_ties
+from lossreg.model.ties import Ties
 from lossreg.solvers.lagrangian.envelopes import Envelopes, GroupEnvelopes
 
 _ON_KINK = 1e-11  # Relative to the usual size of a coefficient.
@@ -156,8 +156,7 @@ def on_kinks(problem: Problem, thetas: Table) -> Table:
     thetas = clip(thetas, region.lower, region.upper)
     if not (penalty.composites or penalty.norms):
         return thetas
-    rows = kinks_at_zero(problem)
-    return with_ties(problem, thetas, rows, np.abs(thetas @ rows.T) <= reach)
+    return Ties.of_kinks(problem).within(thetas, reach)
 
 
 def _is_l1(budget: Budget) -> bool:
