@@ -169,3 +169,15 @@ def test_a_great_many_tied_events_keep_the_digits_of_the_gradient():
     loss = lr.Cox()._problem(np.arange(n)[:, None], y, None, True, False).loss
     f = np.where(y[:, 0] == 1, 60.1, 0.1)  # The later rows are a negligible risk at first.
     assert np.abs(loss.gradient(f - 0.3 * (np.arange(n) % 2)).reshape(2, -1).mean(1)).max() < 1e-14
+
+
+@pytest.mark.parametrize("weight", [1e-10, 1e-14])
+@pytest.mark.parametrize("loss", [lr.Squared(), lr.Absolute()], ids=repr)
+@pytest.mark.parametrize("norm", [lr.GroupLasso([0, 0, 1, 1, 2, 2]), lr.SortedL1()], ids=repr)
+def test_a_very_light_norm_beside_ridge_is_proven(norm, loss, weight):
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((200, 6))
+    y = X[:, :3] @ [1, -1, 0.5] + rng.standard_normal(200)
+    fit = (loss + weight * norm + 3 * lr.L2()).fit(X, y)
+    ridge = (loss + 3 * lr.L2()).fit(X, y, solver="CLARABEL")
+    assert fit.status == "optimal" and fit.objective == pytest.approx(ridge.objective, rel=1e-8)
