@@ -88,6 +88,46 @@ def test_ridge_reaches_a_column_that_its_decomposition_may_lose(scale):
     assert cv.best.coef[0] == pytest.approx(2, abs=0.2)
 
 
+WITH_RIDGE = {
+    "net": ElasticNet(),
+    "groups": lr.GroupLasso(np.arange(8) // 2) + lr.L2(),
+    "smoothing": L1() + lr.L2().of(lr.Differences()),
+    "fusion": L1().of(lr.Differences()) + lr.L2(),
+}
+
+
+@pytest.mark.parametrize("unit", [1e-9, 1e8, 1e11])
+@pytest.mark.parametrize("loss", [Squared(), lr.Absolute()], ids=repr)
+@pytest.mark.parametrize("name", WITH_RIDGE)
+def test_a_kink_beside_an_l2_term_finds_the_signal_in_any_unit_of_y(name, loss, unit):
+    X, y = mostly_noise(0, p=8)
+    cv = (loss + lam * WITH_RIDGE[name]).cv(X, unit * y, cv=3)
+    np.testing.assert_allclose(cv.best.coef[:3] / unit, [1, -1, 0.5], atol=0.3)
+
+
+def test_a_net_on_wide_data_predicts_amounts_in_the_millions():
+    rng = np.random.default_rng(0)
+    factor = rng.standard_normal(40)
+    X = factor[:, None] + rng.standard_normal((40, 150))
+    cv = (Squared() + lam * ElasticNet()).cv(X, 1e7 * factor, cv=3)
+    assert cv.mean.min() < 0.1 * cv.mean[0]
+
+
+def test_a_criterion_also_reaches_the_range_of_the_l2_term():
+    X, y = mostly_noise(0, p=8)
+    best = (Squared() + lam * ElasticNet()).path(X, 1e9 * y).select("bic")
+    np.testing.assert_allclose(best.coef[:3] / 1e9, [1, -1, 0.5], atol=0.3)
+
+
+@pytest.mark.parametrize("order", [2, 3])
+def test_smoothing_goes_on_to_a_signal_that_is_rough(order):
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((400, 60))
+    y = X @ (-0.5) ** (np.arange(60) % 2) - 0.25 * X.sum(axis=1) + rng.logistic(size=400)
+    cv = (Logistic() + lam * lr.L2().of(lr.Differences(order))).cv(X, y > 0, cv=3)
+    assert cv.mean.min() < 0.7 * cv.mean[0]
+
+
 @pytest.mark.parametrize("options", [{"lam_min": 1e-3}, {"lambdas": np.geomspace(50, 1e-3, 100)}])
 def test_the_users_own_range_is_solved_in_full(options):
     X, y = mostly_noise(0)

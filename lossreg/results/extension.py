@@ -1,17 +1,24 @@
 """Carrying a default grid further down, for a choice of ``lam`` that may lie below its end.
 
 A default grid spans a fixed ratio below its first value. The column on the largest scale sets that
-value, so columns on far smaller scales may not have entered by the end.
+value, so columns on far smaller scales may not have entered by the end. In the same way, a
+kink and an L2 term have ranges of their own, whose distance depends on the unit of y. One of them
+sets the first value, and the other may still hold the fit near the null model at the last.
+Smoothing starts with its smoothest direction, many decades above where it frees single columns.
 """
 
 import numpy as np
 
 from lossreg.arrays import Vector
+from lossreg.model.mapped import is_smooth
 from lossreg.model.problem import Problem
+from lossreg.model.regularizer import Regularizer
 
 _RECENT = 10  # The last points of a grid, in which a minimum does not count as passed.
 _MORE = 25  # The points that are added at a time.
-_DEEPEST = 1e-12  # Relative to the first lam of the column on the smallest scale.
+_MOST_BETWEEN = 50  # The most points between one range and the next.
+_DEEPEST = 1e-12  # Relative to the lam at which the last column begins its range.
+_HEAVY_RIDGE = 20.0  # An L2 term starts its range at this multiple of the loss's curvature.
 _SIMILAR = 10.0  # Columns whose scales are within this factor all enter on a default grid.
 
 
@@ -22,20 +29,27 @@ def recent_fall(scores: Vector, recent: int = _RECENT) -> float:
 
 
 def hides_columns(problem: Problem, lambdas: Vector) -> bool:
-    """Whether the grid ends before the columns on the smallest scale have had their range."""
-    return bool(lambdas[-1] > _SIMILAR * ratio_for_all_columns(problem) * lambdas[0])
+    """Whether the grid ends before every column has had its range."""
+    return bool(lambdas[-1] > _SIMILAR * end_for_all_columns(problem, lambdas[0]))
 
 
-def ratio_for_all_columns(problem: Problem) -> float:
-    """The last value over the first, for a grid that gives the smallest scale a default range."""
-    return default_ratio(problem) / _scale_ratio(problem)
+def end_for_all_columns(problem: Problem, first: float) -> float:
+    """The last value of a grid from ``first`` that gives every column a default range."""
+    return default_ratio(problem) * _last_start(problem, first)
 
 
 def continuation(problem: Problem, lambdas: Vector) -> Vector:
-    """The next values of a log-spaced grid. There are none once it has gone deep enough."""
-    if len(lambdas) < 2 or lambdas[-1] <= _DEEPEST / _scale_ratio(problem) * lambdas[0]:
+    """The next values of a default grid. There are none once it has gone deep enough.
+
+    They keep its first ratio, except on a long way down to where the last column begins its range.
+    """
+    start = _last_start(problem, lambdas[0])
+    if len(lambdas) < 2 or lambdas[-1] <= _DEEPEST * start:
         return np.empty(0)
-    return lambdas[-1] * (lambdas[-1] / lambdas[-2]) ** np.arange(1, _MORE + 1)
+    ratio = lambdas[1] / lambdas[0]
+    if start < lambdas[-1] * ratio**_MOST_BETWEEN:
+        return np.geomspace(lambdas[-1], start, _MOST_BETWEEN + 1)[1:]
+    return lambdas[-1] * ratio ** np.arange(1, _MORE + 1)
 
 
 def default_ratio(problem: Problem) -> float:
@@ -43,26 +57,50 @@ def default_ratio(problem: Problem) -> float:
     return 1e-2 if problem.width > problem.n else 1e-4
 
 
-def _scale_ratio(problem: Problem) -> float:
+def _last_start(problem: Problem, first: float) -> float:
+    """The ``lam`` at which the last column begins its range, if the first does so at ``first``."""
+    size = np.where(problem.design.rms > 0, problem.design.rms, np.inf)
+    units = problem.layout.padded(problem.region.units * problem.data.penalty_scale) / size
+    kinks = _kinks(problem.varying) / size
+    curvatures = _curvatures(problem.varying) / size**2
+    of_kinks = _scale_ratio(kinks, units)
+    of_curvatures = _scale_ratio(curvatures, units**2)
+    starts = [first / (of_kinks if kinks.any() else of_curvatures)]
+    # In the solvers' units, the loss has a gradient and a curvature of about n.
+    if curvatures.any() and (kinks.any() or problem.varying.composites):
+        starts.append(_HEAVY_RIDGE * problem.n / curvatures[curvatures > 0].min() / of_curvatures)
+    if curvatures.any() and kinks.any():
+        starts.append(problem.n / kinks[kinks > 0].min() / of_kinks)
+    return float(min(starts))
+
+
+def _kinks(penalty: Regularizer) -> Vector:
+    """About the slope of the penalty in each entry of ``theta``, just beside zero."""
+    kinks = np.max([penalty.separable.l1, *(norm.weights for norm in penalty.norms)], axis=0)
+    for user in penalty.written:
+        kinks += user.function.factor * abs(user.matrix).sum(axis=0)
+    for each in penalty.composites:
+        if not is_smooth(each.function):
+            kinks += each.function.weight @ abs(each.matrix)
+    return kinks
+
+
+def _curvatures(penalty: Regularizer) -> Vector:
+    """The second derivative of the penalty in each entry of ``theta``, far from zero."""
+    curvatures = 2 * penalty.separable.l2
+    for each in penalty.composites:
+        if (pieces := each.function.pieces) is not None:
+            outer = np.maximum(pieces.curvatures[0], pieces.curvatures[-1])
+            curvatures += np.broadcast_to(outer, len(each)) @ each.matrix**2
+    return curvatures
+
+
+def _scale_ratio(weighted: Vector, unweighted: Vector) -> float:
     """How much heavier the columns' scales make the penalty on some than on others.
 
     The user's own weights may make up for the scales. They never add to the ratio, since a heavy
     weight means that a column should enter late or not at all.
     """
-    varying = problem.varying
-    size = np.where(problem.design.rms > 0, problem.design.rms, np.inf)
-    kinks = np.max([varying.separable.l1, *(norm.weights for norm in varying.norms)], axis=0)
-    for user in varying.written:
-        kinks += user.function.factor * abs(user.matrix).sum(axis=0)
-    for each in varying.composites:
-        kinks += each.function.weight @ abs(each.matrix)
-    units = problem.layout.padded(problem.region.units * problem.data.penalty_scale)
-    if kinks.any():
-        weighted = kinks / size
-        unweighted = units / size
-    else:
-        weighted = varying.separable.l2 / size**2
-        unweighted = (units / size) ** 2
     is_penalized = (weighted > 0) & (unweighted > 0)
     if not is_penalized.any():
         return 1.0

@@ -13,8 +13,8 @@ from lossreg.results.cross_validation import CrossValidation
 from lossreg.results.curves import ClosedForm, Curve, Iterates, PiecewiseLinear
 from lossreg.results.extension import (
     continuation,
+    end_for_all_columns,
     hides_columns,
-    ratio_for_all_columns,
     recent_fall,
 )
 from lossreg.results.path import Path
@@ -54,7 +54,7 @@ def usual_grid(path: Path) -> Vector:
     usual_end = default_grid(path._problem, first, None)[-1]
     if curve.end > 0 and not is_open_ended(path):
         return default_grid(path._problem, first, curve.end)
-    deepest = first * min(_DEEPEST, ratio_for_all_columns(path._problem))
+    deepest = min(_DEEPEST * first, end_for_all_columns(path._problem, first))
     end = max(min(usual_end, last_knot), deepest, curve.end)
     return default_grid(path._problem, first, end)
 
