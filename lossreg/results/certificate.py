@@ -52,10 +52,7 @@ def dual_point(
     u, rest, rounding = mapped.feasible(guess, can_fall, can_rise)
 
     # Split the negative gradient: the norms take their guess, and the separable part the rest.
-    shares = [
-        _share_of(norm, v, penalty.separable.l2, theta)
-        for norm, v in zip(penalty.norms, guess.norms, strict=True)
-    ]
+    shares = [norm.covered * v for norm, v in zip(penalty.norms, guess.norms, strict=True)]
     for share in shares:
         rest = rest - share
         rounding = rounding + PRODUCT_ROUNDING * np.abs(share)
@@ -79,18 +76,6 @@ def dual_point(
     return (bound if bound > problem.floor else problem.floor), multipliers
 
 
-def _share_of(norm: Norm, guess: Vector, l2: Vector, theta: Vector) -> Vector:
-    """A norm's part of the negative gradient.
-
-    Beside a heavier L2 term, that part is a small difference, which rounding can put well outside
-    the norm's dual ball. The L2 term takes the excess, at a cost of the order of its square.
-    """
-    share = norm.covered * guess
-    if l2[norm.covered].all() and norm.value(theta) < l2 @ theta**2:
-        share /= max(norm.gauge(share), 1.0)
-    return share
-
-
 def _shrinkage(
     rest: Vector, low: Vector, high: Vector, norms: tuple[Norm, ...], shares: list[Vector]
 ) -> float:
@@ -101,7 +86,8 @@ def _shrinkage(
     gauge = 1.0
     for norm, share in zip(norms, shares, strict=True):
         kept = np.where(norm.covered, clip(rest, low, high), rest)
-        gauge = max(gauge, norm.gauge(share + rest - kept))
+        excess = rest - kept  # Added to ``rest`` first, a light norm's share would lose its digits.
+        gauge = max(gauge, norm.gauge(share + excess))
         rest[:] = kept
     return min(_share_within(rest, low, high), 1 / gauge)
 
