@@ -4,7 +4,7 @@ A default grid spans a fixed ratio below its first value. The column on the larg
 value, so columns on far smaller scales may not have entered by the end. In the same way, a
 kink and an L2 term have ranges of their own, whose distance depends on the unit of y. One of them
 sets the first value, and the other may still hold the fit near the null model at the last.
-Smoothing starts with its smoothest direction, many decades above where it frees single columns.
+A penalty of differences starts with its smoothest direction, far above where it frees one column.
 """
 
 import numpy as np
@@ -67,10 +67,12 @@ def _last_start(problem: Problem, first: float) -> float:
     of_curvatures = _scale_ratio(curvatures, units**2)
     starts = [first / (of_kinks if kinks.any() else of_curvatures)]
     # In the solvers' units, the loss has a gradient and a curvature of about n.
-    if curvatures.any() and (kinks.any() or problem.varying.composites):
-        starts.append(_HEAVY_RIDGE * problem.n / curvatures[curvatures > 0].min() / of_curvatures)
-    if curvatures.any() and kinks.any():
-        starts.append(problem.n / kinks[kinks > 0].min() / of_kinks)
+    if problem.varying.composites or (kinks.any() and curvatures.any()):
+        if kinks.any():
+            starts.append(problem.n / kinks[kinks > 0].min() / of_kinks)
+        if curvatures.any():
+            least = curvatures[curvatures > 0].min()
+            starts.append(_HEAVY_RIDGE * problem.n / least / of_curvatures)
     return float(min(starts))
 
 
@@ -86,12 +88,15 @@ def _kinks(penalty: Regularizer) -> Vector:
 
 
 def _curvatures(penalty: Regularizer) -> Vector:
-    """The second derivative of the penalty in each entry of ``theta``, far from zero."""
+    """About the greatest second derivative of the penalty in each entry of ``theta``."""
     curvatures = 2 * penalty.separable.l2
     for each in penalty.composites:
-        if (pieces := each.function.pieces) is not None:
-            outer = np.maximum(pieces.curvatures[0], pieces.curvatures[-1])
-            curvatures += np.broadcast_to(outer, len(each)) @ each.matrix**2
+        function = each.function
+        if function.pieces is not None:
+            own = function.pieces.table(len(each))[:, :, 2].max(axis=1)
+        else:
+            own = function.weight * is_smooth(function)
+        curvatures += own @ each.matrix**2
     return curvatures
 
 

@@ -159,7 +159,8 @@ def estimate(problem: Problem, neg_gradient: Vector) -> tuple[float, bool]:
     gauges += [_mapped_gauge(each, neg_gradient) for each in kinked]
     if smooth and not (kinked or varying.norms or varying.written or l1.any()):
         move = _smoothed_move(smooth, l2, neg_gradient)
-        return _first_ridge(problem, problem.fitted(move)) or 1.0, False
+        of_tails = [_gauge_of_tails(each, neg_gradient) for each in smooth]
+        return max(_first_ridge(problem, problem.fitted(move)), *of_tails) or 1.0, False
     # Beside a kink, smoothing starts far lower than alone. It is left to the search.
     ridge = (l2 > 0) & ~replace(varying, separable=replace(varying.separable, l2=0 * l2)).covered
     drift = problem.fitted(ridge * neg_gradient / np.where(ridge, 2 * l2, 1.0))
@@ -169,10 +170,24 @@ def estimate(problem: Problem, neg_gradient: Vector) -> tuple[float, bool]:
 def _mapped_gauge(term: Composite[Mapped], gradient: Vector) -> float:
     """The first ``lam`` of ``g(A theta)``, from the least multipliers that balance the gradient."""
     function = term.function
-    u = function.weight * (term.matrix @ _pseudo_inverse(_cross_products(term))(gradient))
+    u = _least_multipliers(term, gradient)
     if isinstance(function, ShiftedNorm):
         return function.gauge(u)
     return float(np.abs(u / function.weight).max())
+
+
+def _gauge_of_tails(term: Composite[Mapped], gradient: Vector) -> float:
+    """The same for a smooth g whose slope is bounded, as Huber's is. Far out, it acts as L1."""
+    low, high = term.function.dual_bounds
+    if np.isinf(low).all() and np.isinf(high).all():
+        return 0.0
+    u = _least_multipliers(term, gradient)
+    limits = np.where(u > 0, high, low)
+    return float(np.max(u[limits != 0] / limits[limits != 0], initial=0.0))
+
+
+def _least_multipliers(term: Composite[Mapped], gradient: Vector) -> Vector:
+    return term.function.weight * (term.matrix @ _pseudo_inverse(_cross_products(term))(gradient))
 
 
 def _smoothed_move(terms: list[Composite[Mapped]], l2: Vector, neg_gradient: Vector) -> Vector:
