@@ -222,6 +222,7 @@ def _groups(loss: Any, p: int) -> Any:
 
 
 _BERHU = lr.Penalty.from_formula(lambda b: cp.sum(cp.abs(b) + cp.pos(cp.abs(b) - 0.5) ** 2))
+_BRIDGE = lr.Penalty.from_formula(lambda b: cp.sum(cp.power(cp.abs(b), 1.5)))
 _INSENSITIVE = lr.Loss.from_formula(lambda y, f: cp.pos(cp.abs(y - f) - 0.5))
 _IDENTITY_POISSON = lr.Loss.from_formula(lambda y, f: f - cp.multiply(y, cp.log(f)))
 _FUSION = L1().of(Differences())
@@ -244,6 +245,7 @@ CVS = {
     "slope": Cv(regression, _SMALL, lr.Squared(), _with(lr.SortedL1())),
     "logistic slope": Cv(labels, _SMALL, lr.Logistic(), _with(lr.SortedL1())),
     "berhu": Cv(regression, _SMALL, lr.Squared(), _with(_BERHU)),
+    "bridge": Cv(regression, _SMALL, lr.Squared(), _with(_BRIDGE)),
     "groups": Cv(labels, _SMALL, lr.Logistic(), _groups),
     "median groups": Cv(regression, _SMALL, lr.Absolute(), _groups),
     "hinge net": Cv(labels, _SMALL, lr.Hinge(), _with(lr.ElasticNet())),

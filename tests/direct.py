@@ -22,7 +22,8 @@ def optimum(
             stalled = program.value
             program.solve("SCS", eps=1e-10)
             return program.value if program.status == cp.OPTIMAL else stalled
-    return program.value
+    # The point may be just outside a domain, where only the solver's own value is finite.
+    return program.solution.opt_val if program.value == np.inf else program.value
 
 
 def assert_proven(fit, expected):

@@ -38,6 +38,18 @@ def groups(b):
     return np.sqrt(3) * cp.sum(cp.norm(cp.reshape(b, (-1, 3), order="C"), axis=1))
 
 
+def bridge(b):
+    return cp.sum(cp.power(cp.abs(b), 1.5))
+
+
+def entropy(b):
+    return cp.sum(cp.kl_div(b, 0.05))
+
+
+def kinked_cube(b):
+    return cp.sum(cp.abs(0.1 - 2 * b[2:]) + cp.power(cp.pos(b[2:]), 3))
+
+
 # The terms, the constraints, and the same by hand at a value of lam.
 CASES = {
     "sparse fusion": (lam * (FUSION + L1()), [], lambda b, t: t * (cp.tv(b) + cp.norm1(b)), none),
@@ -104,6 +116,24 @@ CASES = {
         [Bounds(0)],
         lambda b, t: t * cp.dotsort(cp.abs(b), SEQUENCE) + 0.1 * cp.sum_squares(b),
         lambda b: [b >= 0],
+    ),
+    "bounded bridge": (
+        lam * lr.Penalty.from_formula(bridge) + 0.3 * ASYMMETRIC,
+        [Bounds(LOWER, 0.2)],
+        lambda b, t: t * bridge(b) + 0.3 * cp.sum(cp.maximum(2 * b, -0.5 * b)),
+        lambda b: [b >= LOWER, b <= 0.2],
+    ),
+    "entropy": (
+        lam * lr.Penalty.from_formula(entropy),
+        [Linear(np.ones(P), 1, 1)],
+        lambda b, t: t * entropy(b),
+        lambda b: [b.sum() == 1],
+    ),
+    "fixed cube": (
+        lam * L1() + lr.Penalty.from_formula(kinked_cube),
+        [],
+        lambda b, t: t * cp.norm1(b) + kinked_cube(b),
+        none,
     ),
 }
 
@@ -220,6 +250,21 @@ def test_a_sorted_grid_on_a_working_set_of_rows_is_optimal_on_all(loss):
     assert value == pytest.approx(optimum(X, by_hand, penalty), rel=2e-8)
 
 
+@pytest.mark.parametrize("name", ["bounded bridge", "entropy", "fixed cube"])
+@pytest.mark.parametrize("loss", [lr.Squared(), lr.Logistic(), lr.Quantile(0.3)], ids=repr)
+def test_a_tall_grid_of_a_formula_without_pieces_is_optimal(loss, name):
+    X, f = columns(6, 150)
+    y = target_for(loss, f)
+    grid = np.geomspace(30, 0.3, 12)
+    path = objective_of(loss, name).path(X, y, lambdas=grid)
+    assert_grid_is_optimal(path, every=4)
+    _, _, penalty, by_hand = CASES[name]
+    value = LOSSES[loss](y, X @ path.coefs[-1] + path.intercepts[-1]).sum()
+    value += penalty(cp.Constant(path.coefs[-1]), grid[-1]).value
+    best = optimum(X, lambda f: EXPRESSIONS[loss](y, f), lambda b: penalty(b, grid[-1]), by_hand)
+    assert value == pytest.approx(best, rel=2e-8)
+
+
 def test_fused_coefficients_are_exactly_equal():
     X, y = columns(4, 30, 200)
     coef = (lr.Squared() + 20 * FUSION + L1()).fit(X, y, solver="proximal").coef
@@ -245,6 +290,8 @@ def test_several_outputs_have_a_chain_each():
         (L1().of(np.eye(P)[1:] + np.eye(P)[:-1]), "not those of neighbours"),
         (FUSION + lr.Linf(), "no other penalty than L1 and L2"),
         (lr.SortedL1() + L2(weights=WEIGHTS), "not the squares"),
+        (lr.Penalty.from_formula(bridge).of(Differences()), "one function of each coefficient"),
+        (lr.Penalty.from_formula(bridge) + FUSION, "it takes no differences"),
     ],
 )
 def test_it_says_which_penalties_have_no_operator(terms, reason):

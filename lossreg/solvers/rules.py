@@ -12,7 +12,7 @@ from lossreg.solvers.homotopy.solver import Homotopy
 from lossreg.solvers.interior.solver import InteriorPoint
 from lossreg.solvers.lagrangian.column_screening import is_screened
 from lossreg.solvers.lagrangian.dual_ascent import DualAscent
-from lossreg.solvers.lagrangian.piecewise_form import max_norm_entries
+from lossreg.solvers.lagrangian.piecewise_form import is_piecewise, max_norm_entries
 from lossreg.solvers.lagrangian.row_screening import RowScreening
 from lossreg.solvers.lagrangian.solver import Lagrangian
 from lossreg.solvers.proximal.solver import Proximal, has_sorted_norm
@@ -126,8 +126,8 @@ def _worth_trying(problem: Problem, able: list[str], is_grid: bool = False) -> l
         left_out.append(DualAscent.name)
     if Descent.name in able:  # Its Newton steps do all that proximal ones would.
         left_out.append(Proximal.name)
-    elif is_grid and Proximal.name in able and has_sorted_norm(problem):
-        left_out.append(RowScreening.name)  # Only Proximal has a compiled loop for that norm.
+    elif is_grid and Proximal.name in able and not is_piecewise(problem):
+        left_out.append(RowScreening.name)  # Only Proximal has a compiled loop for this penalty.
     if InteriorPoint.name in able and not _suits_interior_point(problem, is_grid):
         left_out.append(InteriorPoint.name)
     if Simplex.name in able and not _suits_simplex(problem):

@@ -20,12 +20,6 @@ cpdef enum Operation:
     RELATIVE_ENTROPY
 
 
-cdef struct Jet:
-    double value
-    double first
-    double second
-
-
 cdef inline double times(double a, double b) noexcept nogil:
     """A factor of zero stands for a constant, which an infinite slope leaves constant."""
     return 0 if a == 0 or b == 0 else a * b

@@ -27,37 +27,12 @@ cdef double OVERSHOOT = 1.001
 cdef double SHORTEST_STEP = 1e-16, STEP_GROWTH = 8, LONGEST_STEP = 4
 
 
-cdef struct Point:
-    double z
-    double value
-    double left  # The least subgradient. Outside the domain both are infinite.
-    double right
-    double curvature
-
-
-cdef struct End:
-    # One end of a bracket. The last two belong to the nearest point inside the domain.
-    double z
-    double slope
-    double conjugate  # h*(slope)
-
-
-cdef struct Bracket:
-    End low
-    End high
-    Point last  # The last point that was inside the domain.
-    bint is_smooth  # Whether the search ended at a point with just the slope that it wanted.
-
-
 @cython.final
 cdef class Univariate:
     """A formula in postfix order. Each operation has two numbers, for each row or for all.
 
     Every method takes ``inside``, a point of each row's domain. A vector has an entry for each row.
     """
-
-    cdef const int[::1] operations
-    cdef const double[:, :, ::1] numbers  # By row, operation and place.
 
     def __init__(self, operations, numbers):
         self.operations = operations
@@ -89,21 +64,18 @@ cdef class Univariate:
         cdef const double[:, ::1] given = self.table(z, u, step, inside)
         cdef double[:, ::1] found = np.empty((3, len(z)))
         cdef Py_ssize_t i
-        cdef double centre, slope, stiffness
-        cdef Bracket bracket
+        cdef double centre, slope, stiffness, resolution
+        cdef Point point
         with nogil:
             for i in range(given.shape[1]):
-                centre, stiffness = given[0, i], 1 / given[2, i]
-                bracket = unbounded()
-                self.search(i, &bracket, given[1, i], stiffness, centre, given[3, i], False)
-                found[0, i] = bracket.last.z
-                slope = given[1, i] - stiffness * (bracket.last.z - centre)
-                found[2, i] = stiffness
-                if bracket.is_smooth:
-                    found[2, i] = 1 / (1 / bracket.last.curvature + 1 / stiffness)
-                    if bracket.last.curvature < stiffness:  # Then this has less rounding error.
-                        slope = bracket.last.right
-                found[1, i] = slope
+                centre, slope, stiffness = given[0, i], given[1, i], 1 / given[2, i]
+                resolution = DBL_EPSILON * (fabs(centre) + fabs(slope) / stiffness)
+                point = self.root(i, slope, stiffness, centre, given[3, i], resolution)
+                found[0, i] = point.z
+                found[1, i] = slope - stiffness * (point.z - centre)
+                if point.curvature < stiffness:  # Then this has less rounding error.
+                    found[1, i] = point.right
+                found[2, i] = 1 / (1 / point.curvature + 1 / stiffness)
         return np.asarray(found)
 
     def with_slope(self, u, start, inside):
@@ -149,6 +121,18 @@ cdef class Univariate:
             table[k] = vector
         return table
 
+    cdef Point root(
+        self, Py_ssize_t row, double u, double stiffness, double centre, double inside,
+        double resolution,
+    ) noexcept nogil:
+        """Where ``u - stiffness * (z - centre)`` is a subgradient. A kink's curvature is inf."""
+        cdef Bracket bracket = unbounded()
+        bracket.resolution = resolution
+        self.search(row, &bracket, u, stiffness, centre, inside, False)
+        if not bracket.is_smooth:
+            bracket.last.curvature = INFINITY
+        return bracket.last
+
     cdef void search(
         self,
         Py_ssize_t row,
@@ -161,12 +145,10 @@ cdef class Univariate:
     ) noexcept nogil:
         """Narrow the bracket around the z where the subgradient is as wanted, from ``centre``."""
         cdef double z = centre, wanted, excess, step, least_step = SHORTEST_STEP
-        cdef double allowed_step = INFINITY, last_step = INFINITY, resolution = 0
+        cdef double allowed_step = INFINITY, last_step = INFINITY
         cdef bint is_at_limit = u <= bracket.low.slope or u >= bracket.high.slope
         cdef Point point
         cdef int _
-        if stiffness > 0:
-            resolution = DBL_EPSILON * (fabs(centre) + fabs(u) / stiffness)
         for _ in range(MOST_STEPS):
             point = self.at(row, z, inside)
             wanted = u - stiffness * (z - centre)
@@ -180,7 +162,7 @@ cdef class Univariate:
             elif fabs(excess) <= 4 * DBL_EPSILON * (fabs(wanted) + stiffness * fabs(z)):
                 bracket.is_smooth = point.left == point.right
                 return
-            if bracket.high.z - bracket.low.z <= resolution + 2 * DBL_EPSILON * fabs(z):
+            if bracket.high.z - bracket.low.z <= bracket.resolution + 2 * DBL_EPSILON * fabs(z):
                 return
             step = -excess / (point.curvature + stiffness)
             if wants_conjugate:
@@ -240,6 +222,7 @@ cdef inline Bracket unbounded() noexcept nogil:
     bracket.low = End(-INFINITY, -INFINITY, INFINITY)
     bracket.high = End(INFINITY, INFINITY, INFINITY)
     bracket.last = Point(NAN, INFINITY, 0, 0, 0)
+    bracket.resolution = 0
     bracket.is_smooth = False
     return bracket
 

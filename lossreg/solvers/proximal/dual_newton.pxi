@@ -198,7 +198,7 @@ cdef class DualNewton(Line):
         cdef Py_ssize_t i, j
         cdef double curvature, total = 0
         for j in range(self.size):
-            curvature = piece_at(self.penalty, j, self.theta[j]).curvature
+            curvature = self.penalty.curvature_at(j, self.theta[j])
             total += self.neg_gradient[j] ** 2 / (self.penalty.stiffness[j] + curvature)
         for i in range(self.row_count):
             total += self.u[i] ** 2 * self.diagonal[i] + (self.z[i] ** 2 + 1) / self.diagonal[i]

@@ -1,7 +1,7 @@
 """A problem as ``h(A @ theta) + g(theta)``, where both h and g have exact proximal operators.
 
-g takes the functions of single entries, the bounds, and either one norm or the functions of the
-differences along chains. The rows of A are those of X, followed by any other linear constraints.
+g takes the functions of single entries, the bounds, and one of a norm, a formula without pieces
+and the differences along chains. The rows of A are those of X, followed by any other linear constraints.
 """
 
 from collections.abc import Sequence
@@ -12,6 +12,8 @@ import scipy.sparse as sp
 
 from lossreg.arrays import EPS, Indices, Mask, Matrix, Table
 from lossreg.model.chains import Chains
+from lossreg.model.formula.general import GeneralSum
+from lossreg.model.formula.univariate import Univariate
 from lossreg.model.norms import GroupNorm, MaxNorm, Norm
 from lossreg.model.pieces import Pieces
 from lossreg.model.problem import Problem
@@ -38,6 +40,15 @@ class _Links(NamedTuple):
     slopes: Table  # Their sizes below zero and above, in the fixed and in the varying penalty.
 
 
+class _Formula(NamedTuple):
+    """The arguments of ``operators.Formula``."""
+
+    compiled: Univariate
+    entries: Indices
+    links: Table
+    factors: tuple[float, float]
+
+
 class Form:
     """It raises ``NoOperatorError`` if the problem has no such form."""
 
@@ -46,16 +57,19 @@ class Form:
             raise NoOperatorError("it takes no limit on a penalty")
         self._problem = problem
         self.norm = _only_norm(problem)
+        self._formula = _only_formula(problem)
         fixed_singles, fixed_links = _split(problem.fixed, 0)
         varying_singles, varying_links = _split(problem.varying, 1)
         self._singles = fixed_singles, varying_singles
         self._links = fixed_links + varying_links
         self.other_rows = np.ones(len(problem.region.rows), bool)  # Those that g does not take.
-        if self.norm is None and self.other_rows.any():
+        if self.norm is None and self._formula is None and self.other_rows.any():
             is_order, orders = _order_constraints(problem)
             self.other_rows = ~is_order
             self._links += orders
         self.chains = None
+        if self._links and self._formula is not None:
+            raise NoOperatorError("beside a formula without pieces, it takes no differences")
         if self._links:
             self.chains = Chains.of(sp.vstack([each.rows for each in self._links], format="csr"))
             if self.chains is None:
@@ -70,6 +84,8 @@ class Form:
         if chains is not None:
             links = _summed_slopes(chains, self._links)
             return operators.Chain(*singles, chains.order, chains.scale, links)
+        if self._formula is not None:
+            return operators.Formula(*singles, *self._formula)
         if norm is None:
             return operators.Operator(*singles)
         factors = (0.0, 1.0) if problem.varying.norms else (1.0, 0.0)
@@ -82,10 +98,12 @@ class Form:
 
 
 def _split(penalty: Regularizer, part: int) -> tuple[list[_Single], list[_Links]]:
-    """Its mapped terms. ``part`` is 0 for the fixed penalty, and 1 for that of ``lam``."""
+    """Its mapped terms that have pieces. ``part`` is 0 for the fixed penalty, and 1 for that of ``lam``."""
     singles = []
     links = []
     for term in penalty.composites:
+        if isinstance(term.function, GeneralSum):
+            continue
         pieces = term.function.pieces
         if pieces is None or not all(np.isfinite(slope).all() for slope in pieces.slopes):
             raise NoOperatorError("a penalty is not made of finite quadratic pieces")
@@ -178,6 +196,28 @@ def _summed_slopes(chains: Chains, parts: list[_Links]) -> Table:
     for total, own in zip(sums, slopes, strict=True):
         np.add.at(total, chains.link, own)
     return sums
+
+
+def _only_formula(problem: Problem) -> _Formula | None:
+    """The term that has no pieces."""
+    parts = [(problem.fixed, (1.0, 0.0)), (problem.varying, (0.0, 1.0))]
+    found = [
+        (term.function, term.matrix, factors)
+        for penalty, factors in parts
+        for term in penalty.composites
+        if isinstance(term.function, GeneralSum)
+    ]
+    if not found:
+        return None
+    function, matrix, factors = found[0]
+    matrix = sp.csr_array(matrix, copy=True)
+    matrix.eliminate_zeros()
+    is_of_one = np.all(np.diff(matrix.indptr) == 1)
+    if len(found) > 1 or not is_of_one or np.bincount(matrix.indices).max() > 1:
+        raise NoOperatorError("a formula without pieces must be one function of each coefficient")
+    term = function.term
+    columns = np.broadcast_arrays(matrix.data, function.y, term.inside, function.weight)
+    return _Formula(term.node.compiled, matrix.indices, np.column_stack(columns), factors)
 
 
 def _only_norm(problem: Problem) -> Norm | None:

@@ -191,12 +191,12 @@ cdef class ProximalGradient(ModelSolver):
     cdef Py_ssize_t take_newton_step(self) except -1 nogil:
         """Returns the number of gradient steps to take before the next.
 
-        Nearly dependent columns take Newton's move far beyond the face. It is then kept within,
-        and gradient steps serve only to leave those limits that they should.
+        Nearly dependent columns take Newton's move far beyond the face. If g is quadratic there,
+        the move is then kept within, and gradient steps serve only to leave the right limits.
         """
         self.newton.find_move(self.x, self.error, self.move)
         self.deadline.spend(<double> self.operator.rank ** 3 / 3)
-        if self.try_free_move():
+        if self.try_free_move() or not self.operator.has_flat_faces:
             return LEAST_WAIT + self.operator.rank // DIRECTIONS_PER_STEP
         self.newton.descend_within_face(self.x, self.move)
         self.restart()

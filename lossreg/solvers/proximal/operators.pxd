@@ -28,6 +28,7 @@ cdef class Operator(Storage):
     cdef double* values
 
     # The face of a point is where it can move along those columns without passing these limits.
+    cdef bint has_flat_faces  # Whether g is quadratic on each.
     cdef Py_ssize_t limit_count
     cdef Limit* limits
 
@@ -35,6 +36,7 @@ cdef class Operator(Storage):
     cdef void set_stiffness(self, double stiffness) noexcept nogil
     cdef void apply(self, const double* pull, double* x) noexcept nogil
     cdef void renew_rates(self, const double* x) noexcept nogil
+    cdef double curvature_at(self, Py_ssize_t j, double x) noexcept nogil
     cdef void differentiate(self, const double* x) noexcept nogil
     cdef void find_limits(self, const double* x) noexcept nogil
     cdef void add_product(self, const double* move, double* out) noexcept nogil

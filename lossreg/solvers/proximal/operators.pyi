@@ -1,4 +1,5 @@
 from lossreg.arrays import Indices, Table, Vector
+from lossreg.model.formula.univariate import Univariate
 
 class Operator:
     size: int
@@ -14,6 +15,18 @@ class Chain(Operator):
         order: Indices,
         scale: Vector,
         links: Table,
+    ) -> None: ...
+
+class Formula(Operator):
+    def __init__(
+        self,
+        tables: Table,
+        lower: Vector,
+        upper: Vector,
+        formula: Univariate,
+        entries: Indices,
+        links: Table,
+        factors: tuple[float, float],
     ) -> None: ...
 
 class Maximum(Operator):

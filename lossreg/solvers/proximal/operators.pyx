@@ -11,9 +11,12 @@ Jacobian is ``C @ C.T`` for a sparse factor C, which has a column for each free 
 import numpy as np
 
 cimport cython
+from libc.float cimport DBL_EPSILON
 from libc.math cimport INFINITY, copysign, fabs, sqrt
 from libc.stdlib cimport qsort
 from libc.string cimport memmove
+
+from lossreg.model.formula.univariate cimport Point, Univariate
 
 
 cdef class Operator(Storage):
@@ -26,6 +29,7 @@ cdef class Operator(Storage):
     def __init__(self, tables, lower, upper):
         size = self.size = len(lower)
         self.length = tables.shape[2]
+        self.has_flat_faces = True
         cdef Py_ssize_t count = size * self.length
         self.fixed = <const Piece*> self.keep_doubles(tables, 6 * count)
         self.varying = self.fixed + count
@@ -89,7 +93,11 @@ cdef class Operator(Storage):
         cdef Py_ssize_t j
         for j in range(self.size):
             if self.rates[j] > 0:
-                self.rates[j] = 1 / (piece_at(self, j, x[j]).curvature + self.stiffness[j])
+                self.rates[j] = 1 / (self.curvature_at(j, x[j]) + self.stiffness[j])
+
+    cdef double curvature_at(self, Py_ssize_t j, double x) noexcept nogil:
+        """That of an entry's own function, at its result of the last ``apply``."""
+        return piece_at(self, j, x).curvature
 
     cdef void differentiate(self, const double* x) noexcept nogil:
         """Find the Jacobian's factor at the result of the last ``apply``."""
@@ -178,5 +186,6 @@ cdef inline void add_limit(
 
 
 include "chain.pxi"
+include "formula.pxi"
 include "norms.pxi"
 include "sorted_norm.pxi"

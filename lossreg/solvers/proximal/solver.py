@@ -20,6 +20,7 @@ from lossreg.results.solution import Solution
 from lossreg.solvers.gap import in_time
 from lossreg.solvers.lagrangian.augmented import SomeRows
 from lossreg.solvers.lagrangian.column_screening import is_screened, on_working_columns
+from lossreg.solvers.lagrangian.piecewise_form import is_piecewise
 from lossreg.solvers.lagrangian.polish import with_bound_of
 from lossreg.solvers.lagrangian.warm_start import FromStart, Start, WarmStarted
 from lossreg.solvers.lagrangian.working_columns import GridOnWorkingColumns, can_check_columns
@@ -32,7 +33,6 @@ _DENSE_GAIN = 20  # The equations may have so many times the entries that X stor
 
 
 def has_sorted_norm(problem: Problem) -> bool:
-    """The method of multipliers has no compiled loop for one."""
     return any(isinstance(x, SortedNorm) for x in problem.fixed.norms + problem.varying.norms)
 
 
@@ -44,10 +44,11 @@ class Proximal(WarmStarted):
         if reason := super().declines(lam):
             return reason
         n, p = problem.design.shape
-        has_rival = not has_sorted_norm(problem)
+        has_rival = is_piecewise(problem)  # The method of multipliers has a compiled loop for it.
         if has_rival and n > p and not problem.loss.is_differentiable:
             return "on tall data, it takes no loss with a kink"
-        if has_rival and min(n, p) ** 2 > _DENSE_GAIN * problem.design.stored:
+        is_sparse = min(n, p) ** 2 > _DENSE_GAIN * problem.design.stored
+        if is_sparse and not has_sorted_norm(problem):
             return "X is too sparse for its dense equations"
         if problem.loss.closed_edges is not None:
             return "the loss bounds the fitted values"

@@ -1,0 +1,47 @@
+cimport cython
+
+
+cdef struct Jet:
+    double value
+    double first
+    double second
+
+
+cdef struct Point:
+    double z
+    double value
+    double left  # The least subgradient. Outside the domain both are infinite.
+    double right
+    double curvature
+
+
+cdef struct End:
+    # One end of a bracket. The last two belong to the nearest point inside the domain.
+    double z
+    double slope
+    double conjugate  # h*(slope)
+
+
+cdef struct Bracket:
+    End low
+    End high
+    Point last  # The last point that was inside the domain.
+    double resolution  # The search ends once the bracket is this narrow.
+    bint is_smooth  # Whether the search ended at a point with just the slope that it wanted.
+
+
+@cython.final
+cdef class Univariate:
+    cdef const int[::1] operations
+    cdef const double[:, :, ::1] numbers  # By row, operation and place.
+
+    cdef Point root(
+        self, Py_ssize_t row, double u, double stiffness, double centre, double inside,
+        double resolution,
+    ) noexcept nogil
+    cdef void search(
+        self, Py_ssize_t row, Bracket* bracket, double u, double stiffness, double centre,
+        double inside, bint wants_conjugate,
+    ) noexcept nogil
+    cdef Point at(self, Py_ssize_t row, double z, double inside) noexcept nogil
+    cdef Jet along(self, Py_ssize_t row, double z, double sign, bint* is_tied) noexcept nogil
