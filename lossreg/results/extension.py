@@ -10,6 +10,7 @@ A penalty of differences starts with its smoothest direction, far above where it
 import numpy as np
 
 from lossreg.arrays import Vector
+from lossreg.model.formula.general import GeneralSum
 from lossreg.model.mapped import is_smooth
 from lossreg.model.problem import Problem
 from lossreg.model.regularizer import Regularizer
@@ -95,7 +96,7 @@ def _curvatures(penalty: Regularizer) -> Vector:
         if function.pieces is not None:
             own = function.pieces.table(len(each))[:, :, 2].max(axis=1)
         else:
-            own = function.weight * is_smooth(function)
+            own = function.weight * isinstance(function, GeneralSum)
         curvatures += own @ each.matrix**2
     return curvatures
 

@@ -67,7 +67,10 @@ def _search_first(
         return _has_moved(problem, solution.theta, null, noise)
 
     def finished(solution: Solution) -> Solution:
-        return replace(solution, theta=null) if has_first else solution
+        """A curved penalty may only approach the null model, which is then slightly worse."""
+        at_null = replace(solution, theta=null)
+        is_as_good = at_null.value - solution.value <= noise * abs(solution.value)
+        return at_null if has_first and is_as_good else solution
 
     at_guess = solve(guess)
     if not has_moved(at_guess) and has_moved(solve(_JUST_BELOW * guess)):

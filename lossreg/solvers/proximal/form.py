@@ -107,6 +107,10 @@ def _split(penalty: Regularizer, part: int) -> tuple[list[_Single], list[_Links]
         pieces = term.function.pieces
         if pieces is None or not all(np.isfinite(slope).all() for slope in pieces.slopes):
             raise NoOperatorError("a penalty is not made of finite quadratic pieces")
+        if not (pieces.breaks or pieces.is_curved):
+            slopes = np.broadcast_to(pieces.slopes[0], len(term)) @ term.matrix
+            singles.append(_Single(np.arange(len(slopes)), Pieces([], [slopes], [0.0])))
+            continue
         matrix = sp.csr_array(term.matrix, copy=True)
         matrix.eliminate_zeros()
         counts = np.diff(matrix.indptr)
