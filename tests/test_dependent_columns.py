@@ -12,10 +12,10 @@ from grids import assert_grid_is_optimal
 
 from lossreg import L1, L2, GroupLasso, Huber, Linear, Logistic, Squared, lam, lar
 from lossreg.clock import NO_LIMIT
+from lossreg.model.ties import on_kinks
 from lossreg.results.certificate import with_bound
 from lossreg.results.solution import Solution
 from lossreg.solvers.lagrangian import polish
-from lossreg.solvers.lagrangian.piecewise_form import on_kinks
 from lossreg.solvers.newton_bound import with_newton_bound
 
 LASSO = Squared() + lam * L1()

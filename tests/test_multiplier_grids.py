@@ -20,6 +20,7 @@ GROUPS = [0, 0, 1, 1, 1, 2]
 GRID = np.geomspace(40, 0.05, 30)
 RISING = lr.Linear(np.diff(np.eye(P), axis=0)[:3], lower=0)
 SEQUENCE = np.linspace(1, 0.5, P)
+SHIFTED = lr.Penalty.from_formula(lambda b: cp.norm_inf(b - 0.1))
 EXPRESSIONS = {
     lr.Squared(): lambda y, f: cp.square(y - f),
     lr.Huber(0.7): lambda y, f: cp.huber(y - f, 0.7),
@@ -73,6 +74,21 @@ CASES = {
         [L1() <= 0.4],
         lambda b, at: at * cp.sum_squares(cp.diff(b, 2)),
         lambda b: [cp.norm1(b) <= 0.4],
+    ),
+    "limit on differences": (
+        lam * L1(),
+        [L1().of(Differences()) + SHIFTED <= 0.6],
+        lambda b, at: at * cp.norm1(b),
+        lambda b: [cp.tv(b) + cp.norm_inf(b - 0.1) <= 0.6],
+    ),
+    "groups of differences": (
+        lam * lr.GroupLasso([0, 0, 1, 1, 1]).of(Differences()) + 0.5 * lr.GroupLasso(GROUPS),
+        [],
+        lambda b, at: (
+            at * (np.sqrt(2) * cp.norm(cp.diff(b)[:2]) + np.sqrt(3) * cp.norm(cp.diff(b)[2:]))
+            + 0.5 * groups(b)
+        ),
+        none,
     ),
     "max norms": (
         lam * lr.Linf() + lr.Linf().of(Differences()),
@@ -233,3 +249,43 @@ def test_a_method_that_diverges_leaves_its_start_for_the_next():
     grid = WholeObjective(problem, diverging, np.zeros(4), 1e-8, NO_LIMIT)
     thetas, has_failed = grid.solve(np.ones(1))
     assert has_failed and not len(thetas) and not grid.theta.any()
+
+
+@pytest.mark.parametrize("loss", [lr.Squared(), lr.Logistic()], ids=repr)
+@pytest.mark.parametrize("name", ["overlap", "bridge", "huber"])
+def test_the_default_grid_of_overlapping_groups_or_of_curved_differences_is_optimal(name, loss):
+    formula = {
+        "overlap": lambda b: cp.norm2(b[:4]) + cp.norm2(b[2:]),
+        "bridge": lambda b: cp.sum(cp.power(cp.abs(cp.diff(b)), 1.5)),
+        "huber": lambda b: cp.sum(cp.huber(cp.diff(b) - 0.1, 0.2)),
+    }[name]
+    X, y = noisy_data(3, n=60, p=P)
+    y = target_for(loss, y)
+    path = (loss + lam * lr.Penalty.from_formula(formula)).path(X, y)
+    for k in [0, 30, 60]:
+        coef, at = path.coefs[k], path.lambdas[k]
+        value = LOSSES[loss](y, X @ coef + path.intercepts[k]).sum()
+        value += at * formula(cp.Constant(coef)).value
+        best = optimum(X, lambda f: EXPRESSIONS[loss](y, f), lambda b, at=at: at * formula(b))
+        assert value == pytest.approx(best, rel=2e-8)
+
+
+@pytest.mark.parametrize("standardize", [False, True])
+def test_a_limit_on_a_max_norm_has_the_rate_of_the_optimum_as_its_dual(standardize):
+    X, y = noisy_data(3, n=60, p=P)
+    y = y + X @ [0, 1, 0, -1, 1, 0]
+    weights = np.array([0, 1, 2, 1, 0.5, 1])
+
+    def fit(limit):
+        constraints = lr.Linf(weights=weights) <= limit, lr.Bounds(lower=-0.02)
+        return lr.Squared().subject_to(*constraints).fit(X, y, standardize=standardize)
+
+    scale = weights * (X.std(axis=0) if standardize else 1)
+
+    def by_hand(b):
+        return [cp.norm_inf(cp.multiply(scale, b)) <= 0.1, b >= -0.02]
+
+    best = optimum(X, lambda f: cp.square(y - f), constraints=by_hand)
+    assert fit(0.1).objective == pytest.approx(best, rel=1e-7)
+    rate = (fit(0.1 - 1e-6).objective - fit(0.1 + 1e-6).objective) / 2e-6
+    assert rate > 0 and fit(0.1).duals.constraints[0] == pytest.approx(rate, rel=1e-4)

@@ -5,13 +5,14 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from lossreg.arrays import EPS, Indices, Mask, Matrix, Table, Vector
+from lossreg.arrays import EPS, Indices, Mask, Matrix, Table, Vector, clip
+from lossreg.model.norms import MaxNorm
 from lossreg.model.pieces import ON_KINK
 from lossreg.model.problem import Problem
 from lossreg.model.region import Region
 from lossreg.model.regularizer import Regularizer
 
-TIED = 1e-11  # On an exact path, a difference this small relative to the largest entry is zero.
+TIED = 1e-11  # A difference this small, relative to the size of the coefficients, is zero.
 
 
 def tied(problem: Problem, penalty: Regularizer, theta: Vector) -> Vector:
@@ -19,6 +20,28 @@ def tied(problem: Problem, penalty: Regularizer, theta: Vector) -> Vector:
         return theta
     rows, levels = penalty.face(theta, ON_KINK * problem.region.extent.min())
     return Ties(problem, rows).imposed(theta[None, :], (levels == 0)[None, :])[0]
+
+
+def on_kinks(problem: Problem, thetas: Table) -> Table:
+    """The points, with what is zero or tied up to rounding error made exactly so."""
+    region = problem.region
+    reach = TIED * region.extent.min()
+    limited = sum((budget.penalty for budget in region.budgets), Regularizer.zero(problem.size))
+    thetas = np.where(limited.covered & (np.abs(thetas) <= reach), 0.0, thetas)
+    penalty = problem.fixed + problem.varying + limited
+    if len(region.rows):
+        # A violation is relative to the point, so noise alone would be a large one.
+        is_noise = np.abs(thetas[:, : problem.width]).max(axis=1, keepdims=True) <= reach
+        thetas = np.where(is_noise & (penalty.separable.l1 > 0), 0.0, thetas)
+    for norm in penalty.norms:
+        if isinstance(norm, MaxNorm):
+            top = np.max(norm.weights * np.abs(thetas), axis=1, keepdims=True)
+            sizes = top / np.where(norm.covered, norm.weights, 1.0)
+            thetas = np.where(norm.at_top(thetas), np.copysign(sizes, thetas), thetas)
+    thetas = clip(thetas, region.lower, region.upper)
+    if not (penalty.composites or penalty.norms):
+        return thetas
+    return Ties.of_kinks(problem, penalty).within(thetas, reach)
 
 
 class _Pairs(NamedTuple):
@@ -46,9 +69,9 @@ class Ties:
         self._pairs = [_tied_pairs(self._rows, problem.layout.padded(each, 1.0)) for each in both]
 
     @classmethod
-    def of_kinks(cls, problem: Problem) -> "Ties":
-        """The rows of the penalties' linear maps at whose zero the penalty has a kink."""
-        return cls(problem, (problem.fixed + problem.varying).face(np.zeros(problem.size), 0.0)[0])
+    def of_kinks(cls, problem: Problem, penalty: Regularizer) -> "Ties":
+        """The rows of the penalty's linear maps at whose zero it has a kink."""
+        return cls(problem, penalty.face(np.zeros(problem.size), 0.0)[0])
 
     def within(self, thetas: Table, reach: Table | float) -> Table:
         """The points, with each tie imposed that is off by no more than ``reach``."""

@@ -5,6 +5,7 @@ import numpy as np
 from lossreg.model.composite import Composite
 from lossreg.model.mapped import Mapped, is_smooth
 from lossreg.model.problem import Problem
+from lossreg.solvers.descent.blocks import groups_overlap
 from lossreg.solvers.descent.krylov import Krylov
 from lossreg.solvers.descent.solver import Descent
 from lossreg.solvers.homotopy.scope import Kind, as_path, kind_of
@@ -124,6 +125,8 @@ def _worth_trying(problem: Problem, able: list[str], is_grid: bool = False) -> l
     left_out = []
     if min(problem.n, problem.size) <= _SMALL_NEWTON:
         left_out.append(DualAscent.name)
+    if Descent.name in able and is_grid and groups_overlap(problem):
+        left_out.append(Descent.name)  # It would leave every point for the next solver to finish.
     if Descent.name in able:  # Its Newton steps do all that proximal ones would.
         left_out.append(Proximal.name)
     elif is_grid and Proximal.name in able and not is_piecewise(problem):

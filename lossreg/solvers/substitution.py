@@ -80,7 +80,7 @@ def substitution(problem: Problem) -> Change | None:
     parts = []
     for term in varying.composites:
         part = _plain(term, problem.size)
-        if part is None or total.covered[part.columns].any():
+        if part is None or total.involved[part.columns].any():
             return None
         center[part.columns] = part.centers
         total += part.penalty
@@ -92,7 +92,7 @@ def substitution(problem: Problem) -> Change | None:
 
 
 def _plain(term: Composite[Mapped], size: int) -> _Plain | None:
-    """None unless it is an L1, L2 or max norm, in which no two rows end in the same column."""
+    """None if two rows end in the same column, or if no solver would gain by the change."""
     matrix, function = sp.csr_array(term.matrix).sorted_indices(), term.function
     counts = np.diff(matrix.indptr)
     if not counts.all() or not matrix.data.all():
@@ -120,6 +120,9 @@ def _plain(term: Composite[Mapped], size: int) -> _Plain | None:
     if pieces is not None and not pieces.breaks and np.all(pieces.curvatures[0] > 0):
         penalty = Regularizer(Separable(zeros, spread(pieces.curvatures[0] * factors**2 / 2)))
         return _Plain(penalty, columns, -pieces.slopes[0] / pieces.curvatures[0] / factors, matrix)
+    if not isinstance(function, ShiftedNorm) and function.is_curved and counts.max() > 1:
+        entries = sp.csr_array((factors, columns, np.arange(len(columns) + 1)), matrix.shape)
+        return _Plain(Regularizer.mapped(function, entries), columns, zeros[columns], matrix)
     return None
 
 

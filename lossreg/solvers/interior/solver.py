@@ -16,7 +16,6 @@ import scipy.sparse as sp
 
 from lossreg.arrays import Indices, Vector, clip
 from lossreg.clock import OutOfTimeError
-from lossreg.model.norms import MaxNorm
 from lossreg.model.problem import Problem
 from lossreg.model.separable import padded
 from lossreg.results.multipliers import Multipliers, neg_gradient_of, norm_subgradients
@@ -26,14 +25,9 @@ from lossreg.solvers.interior.equations import Stack, is_banded
 from lossreg.solvers.interior.iterate import Iterate
 from lossreg.solvers.interior.segments import segments_of
 from lossreg.solvers.lagrangian.column_screening import on_working_columns
+from lossreg.solvers.lagrangian.form_terms import ZERO, Term, widened
 from lossreg.solvers.lagrangian.newton import SIZE_LIMIT
-from lossreg.solvers.lagrangian.piecewise_form import (
-    ZERO,
-    Term,
-    is_piecewise,
-    piecewise_form,
-    widened,
-)
+from lossreg.solvers.lagrangian.piecewise_form import has_groups, is_piecewise, piecewise_form
 from lossreg.solvers.lagrangian.polish import certified
 from lossreg.solvers.lagrangian.warm_start import Start, WarmStarted
 
@@ -54,9 +48,8 @@ class InteriorPoint(WarmStarted):
             return reason
         if loss.pieces is None and (loss.is_coupled or not loss.is_differentiable):
             return "the loss is neither piecewise quadratic nor a sum of smooth terms"
-        norms = problem.fixed.norms + problem.varying.norms
-        if problem.region.budgets or not all(isinstance(norm, MaxNorm) for norm in norms):
-            return "it takes no limit on a penalty, and no norm of the coefficients but L1 and Linf"
+        if problem.region.budgets or has_groups(problem):
+            return "it takes no limit on a penalty, and no groups"
         if not is_piecewise(problem):
             return "a penalty is not piecewise quadratic"
         if problem.size > SIZE_LIMIT and not self._takes_all_columns:

@@ -11,12 +11,12 @@ import numpy as np
 from lossreg.arrays import Table, Vector
 from lossreg.clock import Clock
 from lossreg.model.problem import Problem
+from lossreg.model.ties import on_kinks
 from lossreg.results.solution import FEASIBILITY
 from lossreg.solvers.deadline import Deadline
 from lossreg.solvers.descent import engine
 from lossreg.solvers.descent.blocks import whole_design
 from lossreg.solvers.descent.losses import compiled
-from lossreg.solvers.lagrangian.piecewise_form import on_kinks
 from lossreg.solvers.model_solver import ModelSolver
 
 FINEST_KKT = 1e-10  # A smaller tolerance needs the gap, since rounding hides such KKT errors.

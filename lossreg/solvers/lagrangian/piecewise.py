@@ -16,7 +16,7 @@ from lossreg.solvers.deadline import Deadline
 from lossreg.solvers.lagrangian.augmented import Augmented
 from lossreg.solvers.lagrangian.blocks import Block
 from lossreg.solvers.lagrangian.envelopes import Envelopes
-from lossreg.solvers.lagrangian.piecewise_form import ZERO, group_envelopes, groups_of
+from lossreg.solvers.lagrangian.form_terms import ZERO, group_envelopes, groups_of
 from lossreg.solvers.lagrangian.semismooth import SemismoothNewton
 
 _MOST_COLUMNS = 1500  # It holds three dense matrices of this size.

@@ -9,14 +9,8 @@ from lossreg.model.problem import Problem
 from lossreg.solvers.deadline import Deadline
 from lossreg.solvers.lagrangian.augmented import SomeRows, all_rows
 from lossreg.solvers.lagrangian.envelopes import Envelopes
-from lossreg.solvers.lagrangian.piecewise_form import (
-    ZERO,
-    PiecewiseForm,
-    Term,
-    group_envelopes,
-    piecewise_form,
-    widened,
-)
+from lossreg.solvers.lagrangian.form_terms import ZERO, Term, group_envelopes, widened
+from lossreg.solvers.lagrangian.piecewise_form import PiecewiseForm, piecewise_form
 from lossreg.solvers.lagrangian.semismooth import MultiplierModels, SemismoothNewton
 from lossreg.solvers.model_solver import ModelSolver
 

@@ -17,11 +17,11 @@ from lossreg.results.multipliers import Multipliers
 from lossreg.results.solution import Solution
 from lossreg.solvers.gap import in_time
 from lossreg.solvers.lagrangian.augmented import Augmented, SomeRows
-from lossreg.solvers.lagrangian.column_screening import fewest_columns
+from lossreg.solvers.lagrangian.column_screening import fewest_columns, is_screened
 from lossreg.solvers.lagrangian.piecewise import approach
 from lossreg.solvers.lagrangian.piecewise_models import piecewise_models
 from lossreg.solvers.lagrangian.polish import NARROW, STOPS, certified
-from lossreg.solvers.lagrangian.solver import CONVERGED, Lagrangian
+from lossreg.solvers.lagrangian.solver import CONVERGED, Lagrangian, has_compiled_loop
 from lossreg.solvers.lagrangian.warm_start import FromStart, Start
 from lossreg.solvers.lagrangian.working_rows import (
     GridOnWorkingRows,
@@ -57,7 +57,7 @@ class RowScreening(Lagrangian):
         return None
 
     def _grid_solver(self, highest: float, lowest: float) -> FromStart | None:
-        if not self._has_compiled_grid():
+        if is_screened(self.problem) or not has_compiled_loop(self.problem):
             return None
         return GridOnWorkingRows(self.problem, self._models_on, self.tol, self.clock).after
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from lossreg.arrays import Vector
 from lossreg.model.problem import Problem
+from lossreg.model.ties import on_kinks
 from lossreg.results.certificate import with_bound
 from lossreg.results.solution import Solution
 from lossreg.solvers.existence import require_feasible_budgets
@@ -18,7 +19,7 @@ from lossreg.solvers.gap import in_time
 from lossreg.solvers.lagrangian.column_screening import is_screened, on_working_columns
 from lossreg.solvers.lagrangian.model_grid import FINEST_KKT, ModelGrid, model_grid
 from lossreg.solvers.lagrangian.piecewise import suits_dense_loop
-from lossreg.solvers.lagrangian.piecewise_form import is_piecewise, max_norm_entries, on_kinks
+from lossreg.solvers.lagrangian.piecewise_form import is_piecewise, max_norm_entries
 from lossreg.solvers.lagrangian.piecewise_models import piecewise_models
 from lossreg.solvers.lagrangian.polish import NARROW, Schedule, minimize
 from lossreg.solvers.lagrangian.warm_start import FromStart, Start, WarmStarted
@@ -40,22 +41,17 @@ class Lagrangian(WarmStarted):
 
     def _grid_solver(self, highest: float, lowest: float) -> FromStart | None:
         problem = self.problem
-        if not is_screened(problem):
+        if not (is_screened(problem) and is_piecewise(problem) and can_check_columns(problem)):
             return self._grid_of(problem, highest, lowest)
-        if not (is_piecewise(problem) and can_check_columns(problem)):
-            return None
         return partial(GridOnWorkingColumns, problem, self._grid_of, clock=self.clock)
 
     def _grid_of(
         self, problem: Problem, highest: float, lowest: float
     ) -> Callable[[Vector], ModelGrid] | None:
-        if not _has_compiled_loop(problem):
+        if not has_compiled_loop(problem):
             return None
         models = piecewise_models(problem, highest, lowest, self.clock)
         return partial(model_grid, problem, models, tol=self.tol, clock=self.clock)
-
-    def _has_compiled_grid(self) -> bool:
-        return not is_screened(self.problem) and _has_compiled_loop(self.problem)
 
     def _on_columns(self, start: Start) -> Solution:
         problem, lam, theta, guess, is_warm = start
@@ -63,7 +59,7 @@ class Lagrangian(WarmStarted):
         # The point alone does not give the certificate a budget's multiplier.
         is_smooth = problem.loss.is_differentiable and not problem.region.budgets
         is_promising = is_smooth and self.tol >= FINEST_KKT and not self._has_loop_failed
-        if is_promising and _has_compiled_loop(problem):
+        if is_promising and has_compiled_loop(problem):
             models = piecewise_models(problem, lam, lam, self.clock)
             newton = model_grid(problem, models, theta, self.tol, self.clock)
             proven, _ = newton.solve(np.array([lam]))
@@ -84,7 +80,7 @@ class Lagrangian(WarmStarted):
             require_feasible_budgets(self.problem, self.clock)
 
 
-def _has_compiled_loop(problem: Problem) -> bool:
+def has_compiled_loop(problem: Problem) -> bool:
     """A formula that may have kinks counts too: a KKT error holds for any of its subgradients."""
     rows = sum(map(len, problem.mapped_terms(problem.fixed + problem.varying)))
     return is_piecewise(problem) and suits_dense_loop(

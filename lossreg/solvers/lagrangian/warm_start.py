@@ -9,13 +9,13 @@ import numpy as np
 
 from lossreg.arrays import Table, Vector, clip
 from lossreg.model.problem import Problem
+from lossreg.model.ties import on_kinks
 from lossreg.results.multipliers import Multipliers
 from lossreg.results.solution import Solution
 from lossreg.results.vertices import Stretch
 from lossreg.solvers.existence import require_feasible
 from lossreg.solvers.interface import Solver
 from lossreg.solvers.lagrangian.model_grid import FINEST_KKT
-from lossreg.solvers.lagrangian.piecewise_form import on_kinks
 
 _NEAR = 0.5  # The last solution is a warm start if the ratio of the values of lam is above this.
 _MOST_FAILURES = 3  # In a row. All the later points of the grid then get their gap.

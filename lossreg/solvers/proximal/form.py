@@ -1,7 +1,8 @@
 """A problem as ``h(A @ theta) + g(theta)``, where both h and g have exact proximal operators.
 
-g takes the functions of single entries, the bounds, and one of a norm, a formula without pieces
-and the differences along chains. The rows of A are those of X, followed by any other linear constraints.
+g takes the bounds and the piecewise quadratic functions of single entries. Beside those, it takes
+one norm, or one formula without pieces, or the functions of the differences along chains. The rows
+of A are those of X, followed by any other linear constraints.
 """
 
 from collections.abc import Sequence
@@ -85,7 +86,8 @@ class Form:
             links = _summed_slopes(chains, self._links)
             return operators.Chain(*singles, chains.order, chains.scale, links)
         if self._formula is not None:
-            return operators.Formula(*singles, *self._formula)
+            compiled, entries, links, factors = self._formula
+            return operators.Formula(*singles, compiled, entries, links, factors)
         if norm is None:
             return operators.Operator(*singles)
         factors = (0.0, 1.0) if problem.varying.norms else (1.0, 0.0)
@@ -98,7 +100,7 @@ class Form:
 
 
 def _split(penalty: Regularizer, part: int) -> tuple[list[_Single], list[_Links]]:
-    """Its mapped terms that have pieces. ``part`` is 0 for the fixed penalty, and 1 for that of ``lam``."""
+    """Its terms with pieces. ``part`` is 0 for the fixed penalty, and 1 for that of ``lam``."""
     singles = []
     links = []
     for term in penalty.composites:

@@ -1,0 +1,58 @@
+"""The kinds of term that the compiled loops take: functions of single rows, and group norms."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from lossreg.arrays import Indices, Matrix, Vector
+from lossreg.model.norms import GroupNorm
+from lossreg.model.pieces import Pieces
+from lossreg.solvers.lagrangian.envelopes import Envelopes, GroupEnvelopes
+
+ZERO = Pieces([], [0.0], [0.0])
+
+
+class Term(NamedTuple):
+    """The sum over i of function i of ``pieces``, at ``matrix[i] @ x``."""
+
+    pieces: Pieces
+    matrix: Matrix
+    origin: int | None = None  # The place in ``Problem.mapped_terms`` of the term that it is from.
+    scale: Any = 1.0  # The rows of that term were multiplied by this.
+
+
+class Groups(NamedTuple):
+    """The sum of ``weights`` times the lengths of consecutive parts of ``matrix @ x``."""
+
+    weights: Vector
+    sizes: Indices
+    matrix: Matrix
+
+
+def widened(matrix: Matrix, size: int) -> Matrix:
+    """With columns of zeros for the levels."""
+    count, width = matrix.shape
+    if width == size:
+        return matrix
+    if sp.issparse(matrix):
+        return sp.hstack([matrix, sp.csr_array((count, size - width))], format="csr")
+    return np.hstack([matrix, np.zeros((count, size - width))])
+
+
+def groups_of(norm: GroupNorm, size: int) -> Groups:
+    used = np.flatnonzero(norm.weights)
+    used = used[np.argsort(norm.group[used], kind="stable")]
+    _, starts, sizes = np.unique(norm.group[used], return_index=True, return_counts=True)
+    weights = np.maximum.reduceat(norm.weights[used], starts)
+    shares = norm.weights[used] / np.repeat(weights, sizes)
+    matrix = sp.csr_array((shares, used, np.arange(len(used) + 1)), (len(used), size))
+    return Groups(weights, sizes, matrix)
+
+
+def group_envelopes(functions: Envelopes, first: int, groups: list[Groups]) -> GroupEnvelopes:
+    """Their rows follow one another among the functions, from the ``first`` on."""
+    starts = np.cumsum(np.concatenate([[first], *(each.sizes for each in groups)]))
+    envelopes = GroupEnvelopes(functions, starts)
+    envelopes.weights[:] = np.concatenate([[], *(each.weights for each in groups)])
+    return envelopes
