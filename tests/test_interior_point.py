@@ -15,7 +15,7 @@ from lossreg import L1, Differences, Squared, lam
 
 
 @pytest.mark.one_in(2)
-@pytest.mark.parametrize("name", ["sparse fusion", "monotone fusion", "simplex", "berhu"])
+@pytest.mark.parametrize("name", [x for x in CASES if "groups" not in x and x != "slope"])
 @pytest.mark.parametrize("loss", EXPRESSIONS, ids=repr)
 def test_every_kind_of_loss_and_segment(loss, name):
     terms, constraints, penalty, by_hand = CASES[name]

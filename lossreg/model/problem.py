@@ -81,6 +81,11 @@ class Problem(ABC):
         """A penalty on the user's coefficients as a function of ``theta``, with the same values."""
         return penalty.in_units(self.layout.padded(self.region.units * self.data.penalty_scale))
 
+    @property
+    def all_penalties(self) -> Regularizer:
+        """The sum of the fixed one, that of ``lam``, and those that have a limit."""
+        return sum((each.penalty for each in self.region.budgets), self.fixed + self.varying)
+
     def with_penalty(self, penalty: Regularizer, varies: bool) -> Self:
         penalty = self.converted(penalty).times(1 / self.value_unit)
         if varies:

@@ -26,9 +26,9 @@ def on_kinks(problem: Problem, thetas: Table) -> Table:
     """The points, with what is zero or tied up to rounding error made exactly so."""
     region = problem.region
     reach = TIED * region.extent.min()
-    limited = sum((budget.penalty for budget in region.budgets), Regularizer.zero(problem.size))
-    thetas = np.where(limited.covered & (np.abs(thetas) <= reach), 0.0, thetas)
-    penalty = problem.fixed + problem.varying + limited
+    penalty = problem.all_penalties
+    for budget in region.budgets:
+        thetas = np.where(budget.penalty.covered & (np.abs(thetas) <= reach), 0.0, thetas)
     if len(region.rows):
         # A violation is relative to the point, so noise alone would be a large one.
         is_noise = np.abs(thetas[:, : problem.width]).max(axis=1, keepdims=True) <= reach
@@ -41,7 +41,7 @@ def on_kinks(problem: Problem, thetas: Table) -> Table:
     thetas = clip(thetas, region.lower, region.upper)
     if not (penalty.composites or penalty.norms):
         return thetas
-    return Ties.of_kinks(problem, penalty).within(thetas, reach)
+    return Ties.of_kinks(problem).within(thetas, reach)
 
 
 class _Pairs(NamedTuple):
@@ -69,9 +69,9 @@ class Ties:
         self._pairs = [_tied_pairs(self._rows, problem.layout.padded(each, 1.0)) for each in both]
 
     @classmethod
-    def of_kinks(cls, problem: Problem, penalty: Regularizer) -> "Ties":
-        """The rows of the penalty's linear maps at whose zero it has a kink."""
-        return cls(problem, penalty.face(np.zeros(problem.size), 0.0)[0])
+    def of_kinks(cls, problem: Problem) -> "Ties":
+        """The rows of the penalties' linear maps at whose zero there is a kink."""
+        return cls(problem, problem.all_penalties.face(np.zeros(problem.size), 0.0)[0])
 
     def within(self, thetas: Table, reach: Table | float) -> Table:
         """The points, with each tie imposed that is off by no more than ``reach``."""

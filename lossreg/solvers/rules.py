@@ -149,7 +149,7 @@ def _suits_interior_point(problem: Problem, is_grid: bool) -> bool:
 
     Those without a kink cost a grid little, where its points share a working set of dense columns.
     """
-    terms = problem.fixed.composites + problem.varying.composites
+    terms = problem.all_penalties.composites
     if is_grid and is_screened(problem) and not problem.design.is_sparse:
         terms = tuple(term for term in terms if not is_smooth(term.function))
     few = _FEW_MAPPED_ROWS_ON_GRID if is_grid else _FEW_MAPPED_ROWS

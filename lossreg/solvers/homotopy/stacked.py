@@ -35,7 +35,7 @@ class StackedParametrization(Parametrization):
         self.matrix = stack_rows([X, *(each.matrix for each in terms)])
         super().__init__(problem)
         self.penalized = problem.varying.involved
-        self.ties = Ties.of_kinks(problem, problem.fixed + problem.varying)
+        self.ties = Ties.of_kinks(problem)
         origin = problem.region.projected_zero
         self.first_lam = estimate(problem, net_gradient(problem, origin))[0]
 

@@ -18,7 +18,12 @@ from lossreg.arrays import Indices, Vector, clip
 from lossreg.clock import OutOfTimeError
 from lossreg.model.problem import Problem
 from lossreg.model.separable import padded
-from lossreg.results.multipliers import Multipliers, neg_gradient_of, norm_subgradients
+from lossreg.results.multipliers import (
+    Multipliers,
+    neg_gradient_of,
+    norm_subgradients,
+    with_budgets,
+)
 from lossreg.results.solution import Solution
 from lossreg.semidefinite import is_thin
 from lossreg.solvers.interior.equations import Stack, is_banded
@@ -48,10 +53,10 @@ class InteriorPoint(WarmStarted):
             return reason
         if loss.pieces is None and (loss.is_coupled or not loss.is_differentiable):
             return "the loss is neither piecewise quadratic nor a sum of smooth terms"
-        if problem.region.budgets or has_groups(problem):
-            return "it takes no limit on a penalty, and no groups"
+        if has_groups(problem):
+            return "it takes no groups"
         if not is_piecewise(problem):
-            return "a penalty is not piecewise quadratic"
+            return "a penalty is not piecewise quadratic, or a limit is not on L1 and Linf"
         if problem.size > SIZE_LIMIT and not self._takes_all_columns:
             return f"X is neither sparse nor wide enough for more than {SIZE_LIMIT:,} columns"
         return None
@@ -66,7 +71,7 @@ class InteriorPoint(WarmStarted):
     @cached_property
     def _takes_all_columns(self) -> bool:
         """Whether the equations are sparse or banded, so that all cost no more than some."""
-        terms = self.problem.mapped_terms(self.problem.fixed + self.problem.varying)
+        terms = self.problem.mapped_terms(self.problem.all_penalties)
         matrices = [term.matrix for term in terms]
         return all(map(is_thin, matrices)) or (self.problem.n <= SIZE_LIMIT and is_banded(matrices))
 
@@ -102,11 +107,12 @@ class InteriorPoint(WarmStarted):
 
         def answer(x: Vector, multipliers: Vector) -> tuple[Solution, Multipliers]:
             of_loss, *of_terms, _ = stack.split(multipliers)
-            u = np.append(of_loss, form.of_mapped(of_terms))
-            point, penalty = self._point(problem, lam, x), problem.penalty(lam)
+            of_mapped, duals = form.of_mapped(of_terms)
+            u = np.append(of_loss, of_mapped)
+            point, penalty = self._point(problem, lam, x), with_budgets(problem, lam, duals)[0]
             neg_gradient = neg_gradient_of(problem, penalty, u)
             norms = norm_subgradients(problem, penalty, point.theta, neg_gradient)
-            return point, Multipliers(u, (), norms)
+            return point, Multipliers(u, duals, norms)
 
         last = x, iterate.multipliers
         has_crossed = False

@@ -13,12 +13,19 @@ from lossreg.solvers.lagrangian.envelopes import Envelopes, GroupEnvelopes
 ZERO = Pieces([], [0.0], [0.0])
 
 
+class Origin(NamedTuple):
+    """The mapped term from which some rows come."""
+
+    budget: int  # The number of the limit that it is under, or -1 if it is under none.
+    place: int  # Among the mapped terms of that. The row of the limit itself has -1.
+
+
 class Term(NamedTuple):
     """The sum over i of function i of ``pieces``, at ``matrix[i] @ x``."""
 
     pieces: Pieces
     matrix: Matrix
-    origin: int | None = None  # The place in ``Problem.mapped_terms`` of the term that it is from.
+    origin: Origin | None = None
     scale: Any = 1.0  # The rows of that term were multiplied by this.
 
 

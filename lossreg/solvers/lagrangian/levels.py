@@ -16,7 +16,7 @@ from lossreg.model.mapped import Mapped, ShiftedNorm
 from lossreg.model.norms import MaxNorm
 from lossreg.model.pieces import Pieces, box_indicator
 from lossreg.model.regularizer import Regularizer
-from lossreg.solvers.lagrangian.form_terms import Term, widened
+from lossreg.solvers.lagrangian.form_terms import Origin, Term, widened
 
 
 class Sizes(NamedTuple):
@@ -25,7 +25,7 @@ class Sizes(NamedTuple):
     weights: Vector
     matrix: Matrix
     shift: Vector
-    origin: int | None
+    origin: Origin | None
 
 
 class Levels:
@@ -48,10 +48,11 @@ class Levels:
         count = len(norm.weights)
         return self._bounded(norm, np.ones(count), self._next + np.arange(count), norm.weights)
 
-    def limit(self, total: Vector, limit: float) -> None:
+    def limit(self, total: Vector, limit: float, budget: int) -> None:
         """``total @ x <= limit``."""
-        row = sp.csr_array(total[None, :] / total.max())
-        self.terms.append(Term(_at_most(np.array([limit / total.max()])), row))
+        scale = 1 / total.max()
+        row = sp.csr_array(scale * total[None, :])
+        self.terms.append(Term(_at_most(np.array([scale * limit])), row, Origin(budget, -1), scale))
 
     def _bounded(self, norm: Sizes, shares: Vector, places: Indices, weights: Any) -> Vector:
         """``shares * |matrix @ theta + shift| <= x[places]``."""
@@ -78,24 +79,26 @@ def is_polyhedral(penalty: Regularizer) -> bool:
     return are_maps_so and all(isinstance(norm, MaxNorm) for norm in penalty.norms)
 
 
-def max_norms(penalty: Regularizer, terms: Sequence[Composite[Any]]) -> list[Sizes]:
+def max_norms(
+    terms: Sequence[Composite[Any]], penalty: Regularizer, budget: int = -1
+) -> list[Sizes]:
     """Those among the ``terms``, and then those of the coefficients themselves."""
     found = [
-        Sizes(term.function.weight, term.matrix, term.function.shift, origin)
-        for origin, term in enumerate(terms)
+        Sizes(term.function.weight, term.matrix, term.function.shift, Origin(budget, place))
+        for place, term in enumerate(terms)
         if is_max_norm(term.function)
     ]
     weights = [x.weights for x in penalty.norms if isinstance(x, MaxNorm)]
     return found + [_of_coefficients(each) for each in weights if each.any()]
 
 
-def l1_norms(penalty: Regularizer) -> list[Sizes]:
+def l1_norms(penalty: Regularizer, budget: int) -> list[Sizes]:
     found = [_of_coefficients(penalty.separable.l1)] if penalty.separable.l1.any() else []
-    for term in penalty.composites:
+    for place, term in enumerate(penalty.composites):
         if (pieces := term.function.pieces) is not None:
             zeros = np.zeros(len(term))
             shift = zeros - pieces.breaks[0]
-            found.append(Sizes(zeros + pieces.slopes[1], term.matrix, shift, None))
+            found.append(Sizes(zeros + pieces.slopes[1], term.matrix, shift, Origin(budget, place)))
     return found
 
 

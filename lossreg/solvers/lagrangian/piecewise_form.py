@@ -13,7 +13,7 @@ from lossreg.model.norms import GroupNorm, MaxNorm
 from lossreg.model.pieces import Pieces
 from lossreg.model.problem import Problem
 from lossreg.model.separable import Separable, padded
-from lossreg.solvers.lagrangian.form_terms import Groups, Term, groups_of, widened
+from lossreg.solvers.lagrangian.form_terms import Groups, Origin, Term, groups_of, widened
 from lossreg.solvers.lagrangian.levels import (
     Levels,
     is_max_norm,
@@ -32,13 +32,19 @@ class PiecewiseForm(NamedTuple):
     linear: Vector
     movable: Mask
 
-    def of_mapped(self, multipliers: list[Vector]) -> Vector:
-        """Those of ``Problem.mapped_terms`` after the loss, from those of ``terms``."""
-        sums: dict[int, Any] = {}
+    def of_mapped(self, multipliers: list[Vector]) -> tuple[Vector, tuple[float, ...]]:
+        """From those of ``terms``: those of the mapped terms after the loss, and of the limits.
+
+        The terms under a limit count only where its multiplier is positive.
+        """
+        sums: dict[Origin, Any] = {}
         for term, own in zip(self.terms, multipliers, strict=True):
             if term.origin is not None:
                 sums[term.origin] = sums.get(term.origin, 0.0) + term.scale * own
-        return np.concatenate([[], *(sums[origin] for origin in sorted(sums))])
+        limits = sorted(origin for origin in sums if origin.place < 0)
+        duals = tuple(max(sums.pop(origin).item(), 0.0) for origin in limits)
+        kept = [origin for origin in sorted(sums) if origin.budget < 0 or duals[origin.budget] > 0]
+        return np.concatenate([[], *(sums[origin] for origin in kept)]), duals
 
 
 def is_piecewise(problem: Problem) -> bool:
@@ -61,17 +67,17 @@ def has_groups(problem: Problem) -> bool:
 def max_norm_entries(problem: Problem) -> int:
     """The number of entries of all the max norms, each of which is tied to a level."""
     penalty = problem.fixed + problem.varying
-    return sum(len(norm.weights) for norm in max_norms(penalty, penalty.composites))
+    return sum(len(norm.weights) for norm in max_norms(penalty.composites, penalty))
 
 
 def piecewise_form(problem: Problem, lam: float) -> PiecewiseForm:
     region = problem.region
     penalty = problem.penalty(lam)
-    mapped = problem.mapped_terms(penalty)
-    norms = max_norms(penalty, mapped)
+    mapped = problem.mapped_terms(penalty)[1:]
+    norms = max_norms(mapped, penalty)
     limited = [
-        (max_norms(x.penalty, x.penalty.composites), l1_norms(x.penalty), x.limit)
-        for x in region.budgets
+        (max_norms(x.penalty.composites, x.penalty, k), l1_norms(x.penalty, k), x.limit)
+        for k, x in enumerate(region.budgets)
     ]
     count = len(norms)
     for greatest, summed, _ in limited:
@@ -79,14 +85,14 @@ def piecewise_form(problem: Problem, lam: float) -> PiecewiseForm:
     levels = Levels(problem.size, problem.size + count)
     size = levels.size
     terms = [
-        Term(term.function.pieces, widened(term.matrix, size), origin)
-        for origin, term in enumerate(mapped)
-        if origin > 0 and term.function.pieces is not None
+        Term(term.function.pieces, widened(term.matrix, size), Origin(-1, place))
+        for place, term in enumerate(mapped)
+        if term.function.pieces is not None
     ]
     linear = sum(map(levels.of_max_norm, norms), np.zeros(size))
-    for greatest, summed, limit in limited:
+    for k, (greatest, summed, limit) in enumerate(limited):
         parts = [*map(levels.of_max_norm, greatest), *map(levels.of_l1, summed)]
-        levels.limit(np.sum(parts, axis=0), limit)
+        levels.limit(np.sum(parts, axis=0), limit, k)
     separable = Separable(padded(penalty.separable.l1, size), padded(penalty.separable.l2, size))
     unbounded = np.full(count, np.inf)
     boxed = separable.within(

@@ -148,7 +148,7 @@ def _without_tiny_entries(problem: Problem, lam: float, theta: Vector) -> Vector
     """Zero the tiny entries that remain where two kinks or constraints share a subgradient."""
     region = problem.region
     is_tiny = (theta != 0) & (np.abs(theta) < _TINY * region.extent.min())
-    if not (is_tiny.any() and (problem.penalty(lam).norms or len(region.rows))):
+    if not (is_tiny.any() and (problem.penalty(lam).norms or not region.is_box)):
         return theta
     swept = Solution(problem, lam, np.where(is_tiny & (region.projected_zero == 0), 0.0, theta), "")
     is_no_worse = swept.value - 4 * EPS * abs(swept.value) <= problem.value(theta, lam)
