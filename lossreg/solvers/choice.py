@@ -1,4 +1,4 @@
-"""From the user's ``solver`` argument to the list of solvers that ``Fallback`` tries."""
+"""Solving a problem as the settings ask: any change of variables, then the solvers in turn."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -35,6 +35,7 @@ from lossreg.solvers.homotopy.direction import along_directions
 from lossreg.solvers.homotopy.solver import Homotopy
 from lossreg.solvers.interface import Context, Solver
 from lossreg.solvers.lagrangian.solver import Lagrangian
+from lossreg.solvers.lineup import Lineup, RefusedError
 from lossreg.solvers.passes import Passes
 from lossreg.solvers.proof import certify
 from lossreg.solvers.proximal.solver import Proximal
@@ -43,12 +44,7 @@ from lossreg.solvers.settings import AUTO, Extent, Settings
 from lossreg.solvers.stored import Stored
 from lossreg.solvers.substitution import substitution
 
-_AUTO_BACKENDS = 3  # The most that "auto" tries.
 _SUBSTITUTING = AUTO, Homotopy.name.upper(), Descent.name.upper()  # They gain by a plain penalty.
-
-
-class RefusedError(ValueError):
-    """A solver that was named cannot take the problem."""
 
 
 @dataclass(frozen=True)
@@ -64,7 +60,7 @@ class Chooser:
 
     def for_results(self) -> "Chooser":
         """The chooser with which a result solves again, also below the end of its path."""
-        if self._native == Homotopy.name:
+        if self.settings.name == Homotopy.name.upper():
             return self._named(AUTO)
         return Chooser(self.settings, insists=False)
 
@@ -189,13 +185,9 @@ class Chooser:
             raise ValueError(NO_BACKEND)
         settings = Settings.read(backend, tol, None, None)
         chooser = Chooser(replace(settings, tol=min(tol, Settings().tol)))
-        if chooser._native:
+        if settings.name.lower() in NATIVE:
             raise ValueError("A cross-check needs a CVXPY backend, such as CLARABEL.")
-        return Fallback(chooser._backends(problem, NO_LIMIT, 0.0, alternatives=[]))
-
-    @property
-    def _native(self) -> str | None:
-        return self.settings.name.lower() if self.settings.name.lower() in NATIVE else None
+        return Fallback(Lineup(problem, chooser.context(NO_LIMIT)).backends(0.0, alternatives=[]))
 
     def _named(self, name: str) -> "Chooser":
         return Chooser(replace(self.settings, name=name.upper(), options={}))
@@ -247,83 +239,14 @@ class Chooser:
         if problem.loss.is_lazy:
             return iter([Passes(problem, self.context(clock))])
         try:
-            return self._planned(problem, clock, wanted)
+            return Lineup(problem, self.context(clock)).solvers(wanted)
         except RefusedError:
             if self.insists:
                 raise
-            return self._named(AUTO)._planned(problem, clock, wanted)
-
-    def _planned(self, problem: Problem, clock: Clock, wanted: float | Extent) -> Iterator[Solver]:
-        lam = None if isinstance(wanted, Extent) else wanted
-        family = FAMILIES[type(problem)]
-        context = self.context(clock)
-        native = {kind.name: kind(problem, context) for kind in family.native}
-        refusals = {name: solver.declines(lam) for name, solver in native.items()}
-        able = [name for name in native if refusals[name] is None]
-        name = self._native
-        if name is not None:
-            self._require_known_options(NATIVE[name])
-            if name not in able:
-                reason = refusals.get(name) or family.refusals[name]
-                alternatives = able + self._able_backends(problem, clock, 0.0)
-                raise _refusal(name, problem, reason, alternatives)
-            plan = rules.for_name(problem, able, name, lam, bool(self.settings.options))
-        elif self.settings.name != AUTO or self.settings.options:
-            return self._backends(problem, clock, lam or 0.0, able)
-        elif isinstance(wanted, Extent):
-            plan = rules.for_path(problem, able, wanted)
-        else:
-            plan = rules.for_fit(problem, able, wanted)
-        # An exact path that cannot start becomes a grid, so it always needs a solver after it.
-        needs_backend = not plan or (plan == [Homotopy.name] and lam is None)
-
-        def solvers() -> Iterator[Solver]:
-            yield from (native[each] for each in plan)
-            if needs_backend or (name is None and rules.suits_backend(problem)):
-                yield from self._named(AUTO)._backends(problem, clock, lam or 0.0, able)
-
-        return solvers()
-
-    def _backends(
-        self, problem: Problem, clock: Clock, lam: float, alternatives: list[str]
-    ) -> Iterator[Solver]:
-        """The backend that is named, or else the first few that can take the problem."""
-        name = self.settings.name
-        program = FAMILIES[type(problem)].backend(problem, self.context(clock), lam)
-        if name == AUTO:
-            able = (each for each in map(program.on, program.preferred()) if not each.declines(lam))
-            return islice(able, 1 if self.settings.options else _AUTO_BACKENDS)
-        if name in backends.installed():
-            reason = program.on(name).declines(lam)
-            if reason is None:
-                return iter([program.on(name)])
-        else:
-            name = f"The solver {self.settings.spelling!r}"
-            reason = "it is unknown or not installed"
-        alternatives = alternatives + self._able_backends(problem, clock, lam)
-        raise _refusal(name, problem, reason, alternatives)
-
-    def _able_backends(self, problem: Problem, clock: Clock, lam: float) -> list[str]:
-        program = FAMILIES[type(problem)].backend(problem, self.context(clock), lam)
-        return [name for name in backends.installed() if not program.on(name).declines(lam)]
-
-    def _require_known_options(self, solver: type[Solver]) -> None:
-        unknown = self.settings.options.keys() - set(solver.options or ())
-        if unknown:
-            takes = ", ".join(map(repr, solver.options or ())) or "none"
-            raise ValueError(
-                f"Unknown option {min(unknown)!r} for {solver.name}, which takes {takes}."
-            )
+            return Lineup(problem, self._named(AUTO).context(clock)).solvers(wanted)
 
 
 _AUTO = Chooser()
-
-
-def _refusal(name: str, problem: Problem, reason: str, able: list[str]) -> RefusedError:
-    return RefusedError(
-        f"{name} cannot solve {problem.label}: {reason}.\n"
-        f"Installed solvers that can: {', '.join(rules.to_recommend(able))}."
-    )
 
 
 def _change_of(problem: Problem, clock: Clock) -> Change | None:

@@ -1,5 +1,10 @@
 """The order in which ``"auto"`` tries the native solvers. docs/solvers.md has the evidence."""
 
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cache
+from itertools import chain
+
 import numpy as np
 
 from lossreg.model.composite import Composite
@@ -45,22 +50,40 @@ _FOR_GRIDS = Krylov.name, Simplex.name  # They gain by sharing their steps among
 _SPECIAL_CASES = *_FOR_GRIDS, Proximal.name, InteriorPoint.name, *_OF_MULTIPLIERS[:-1]
 
 
-def for_fit(problem: Problem, able: list[str], lam: float) -> list[str]:
+@dataclass(frozen=True)
+class Able:
+    """Those of the named solvers that pass a test. Each is tested only once that matters."""
+
+    names: tuple[str, ...]
+    passes: Callable[[str], bool]
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.names and self.passes(name)
+
+    def __iter__(self) -> Iterator[str]:
+        return filter(self.passes, self.names)
+
+    def without(self, *names: str) -> "Able":
+        return Able(tuple(name for name in self.names if name not in names), self.passes)
+
+
+def for_fit(problem: Problem, able: Able, lam: float) -> Iterable[str]:
     """The fastest of the ``able`` solvers first, and then those that are worth a second try."""
-    able = [name for name in _worth_trying(problem, able) if name not in _FOR_GRIDS]
+    able = _worth_trying(problem, able).without(*_FOR_GRIDS)
     if Homotopy.name not in able:
         return able
+    others = able.without(Homotopy.name)
     traced = as_path(problem, lam)[0]
     has_rival = (
         InteriorPoint.name in able
-        or (Proximal.name in able and _has_many_constraints(problem))
-        or ((Proximal.name in able or Descent.name in able) and _dense_knots(traced) > _FEW_KNOTS)
+        or (_has_many_constraints(problem) and Proximal.name in able)
+        or (_dense_knots(traced) > _FEW_KNOTS and (Descent.name in able or Proximal.name in able))
     )
     if has_rival or not _has_few_events(traced):
-        return [name for name in able if name != Homotopy.name]
+        return others
     loses_to_descent = Descent.name in able and not _beats_descent(traced)
     if loses_to_descent or (kind_of(traced) is Kind.STACKED and problem.size > _SMALL_RIDGE):
-        return [*able[1:], Homotopy.name] if suits_backend(problem) else able[1:]
+        return chain(others, [Homotopy.name]) if suits_backend(problem) else others
     return able
 
 
@@ -72,26 +95,27 @@ def substitutes_for_fit(problem: Problem, lam: float) -> bool:
     return problem.loss.is_coupled and bool(problem.penalty(lam).composites)
 
 
-def for_path(problem: Problem, able: list[str], extent: Extent) -> list[str]:
+def for_path(problem: Problem, able: Able, extent: Extent) -> Iterable[str]:
     """An exact path is worth more than a grid, unless it takes far longer."""
     able = _worth_trying(problem, able, is_grid=True)
     if extent.lambdas is not None and np.count_nonzero(extent.lambdas) < 2:
-        able = [name for name in able if name not in _FOR_GRIDS]
-    if Homotopy.name not in able or len(able) == 1:
+        able = able.without(*_FOR_GRIDS)
+    others = able.without(Homotopy.name)
+    if Homotopy.name not in able or not any(others):
         return able
     grid_will_do = extent.exact_paths is not None or extent.lambdas is not None
     if grid_will_do and Proximal.name in able and _has_many_constraints(problem):
-        return able[1:]
-    rivals = {Descent.name, Simplex.name, RowScreening.name}
+        return others
+    rivals = [Descent.name, Simplex.name, RowScreening.name]
     if problem.loss.least_squares is None and problem.n > problem.size:  # Most rows add a knot.
-        rivals.add(Proximal.name)
-    has_rival = not rivals.isdisjoint(able)
-    return able[1:] if _is_slow_to_trace(problem, extent, has_rival) else able
+        rivals.append(Proximal.name)
+    has_rival = any(name in able for name in rivals)
+    return others if _is_slow_to_trace(problem, extent, has_rival) else able
 
 
 def for_name(
-    problem: Problem, able: list[str], name: str, lam: float | None, has_options: bool
-) -> list[str]:
+    problem: Problem, able: Able, name: str, lam: float | None, has_options: bool
+) -> Iterable[str]:
     """A named solver, and what finishes its work unless the user has limited its steps."""
     if name == Homotopy.name and lam is None:
         # An exact path that cannot start becomes a grid.
@@ -110,7 +134,7 @@ def for_name(
     return [name]
 
 
-def to_recommend(able: list[str]) -> list[str]:
+def to_recommend(able: Iterable[str]) -> list[str]:
     """The general solvers. Those for special cases are tried without being named."""
     return [name for name in able if name not in _SPECIAL_CASES]
 
@@ -121,21 +145,24 @@ def suits_backend(problem: Problem) -> bool:
     return is_plain and problem.design.stored <= _BACKEND_ENTRIES
 
 
-def _worth_trying(problem: Problem, able: list[str], is_grid: bool = False) -> list[str]:
-    left_out = []
-    if min(problem.n, problem.size) <= _SMALL_NEWTON:
-        left_out.append(DualAscent.name)
-    if Descent.name in able and is_grid and groups_overlap(problem):
-        left_out.append(Descent.name)  # It would leave every point for the next solver to finish.
-    if Descent.name in able:  # Its Newton steps do all that proximal ones would.
-        left_out.append(Proximal.name)
-    elif is_grid and Proximal.name in able and not is_piecewise(problem):
-        left_out.append(RowScreening.name)  # Only Proximal has a compiled loop for this penalty.
-    if InteriorPoint.name in able and not _suits_interior_point(problem, is_grid):
-        left_out.append(InteriorPoint.name)
-    if Simplex.name in able and not _suits_simplex(problem):
-        left_out.append(Simplex.name)
-    return [name for name in able if name not in left_out]
+def _worth_trying(problem: Problem, able: Able, is_grid: bool = False) -> Able:
+    def is_worth_trying(name: str) -> bool:
+        match name:
+            case DualAscent.name:
+                return min(problem.n, problem.size) > _SMALL_NEWTON
+            case Descent.name:  # With such groups, it leaves every point for another to finish.
+                return not (is_grid and groups_overlap(problem))
+            case Proximal.name:  # Descent's Newton steps do all that proximal ones would.
+                return Descent.name not in able
+            case RowScreening.name:  # For other penalties, only Proximal has a compiled loop.
+                return not is_grid or is_piecewise(problem) or Proximal.name not in able
+            case InteriorPoint.name:
+                return _suits_interior_point(problem, is_grid)
+            case Simplex.name:
+                return _suits_simplex(problem)
+        return True
+
+    return Able(able.names, cache(lambda name: is_worth_trying(name) and name in able))
 
 
 def _suits_simplex(problem: Problem) -> bool:

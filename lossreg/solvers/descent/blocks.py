@@ -91,7 +91,8 @@ def whole_design(problem: Problem, deadline: Deadline) -> engine.Design:
 
 
 def groups_overlap(problem: Problem) -> bool:
-    return _leaders(problem)[1]
+    count = sum(len(penalty.norms) for penalty in _penalties(problem))
+    return count > 1 and _leaders(problem)[1]
 
 
 def _penalties(problem: Problem) -> list[Regularizer]:
