@@ -128,6 +128,19 @@ def test_smoothing_goes_on_to_a_signal_that_is_rough(order):
     assert cv.mean.min() < 0.7 * cv.mean[0]
 
 
+@pytest.mark.parametrize("noise", [1.0, 1e-3])
+def test_exact_paths_on_wide_data_end_early_only_if_that_changes_no_choice(noise):
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((50, 400))
+    y = X @ np.abs(np.linspace(-1, 1, 400)) / 5
+    y += noise * rng.standard_normal(50)
+    objective = Squared() + lam * L1().of(lr.Differences(2))
+    cv, whole = (objective.cv(X, y, cv=4, lam_min=end) for end in (None, 0))
+    assert cv.best.lam == pytest.approx(whole.best.lam, rel=1e-6)
+    assert cv.mean.min() == pytest.approx(whole.mean.min(), rel=1e-6)
+    assert noise == 1 or len(cv.lambdas) < 90
+
+
 @pytest.mark.parametrize("options", [{"lam_min": 1e-3}, {"lambdas": np.geomspace(50, 1e-3, 100)}])
 def test_the_users_own_range_is_solved_in_full(options):
     X, y = mostly_noise(0)

@@ -255,13 +255,19 @@ def _change_of(problem: Problem, clock: Clock) -> Change | None:
 
 
 def _if_flawless(solver: Solver, extent: Extent) -> Path | None:
-    """Its path, if it proves all of that on its own or the time runs out."""
+    """Its path, if it proves all of that on its own or the time runs out.
+
+    On wide data, rounding may end a path for cross-validation, whose choice lies far above that.
+    If it does not, a grid goes on.
+    """
     try:
         with collecting_warnings() as messages:
             path = solver.path(extent, Fallback([solver]))
     except (BackendError, NoMinimizerError, PathError):
         return None
-    if not solver.clock.expired and (messages or path._limit == "rounding"):
+    may_end = extent.exact_paths is not None and solver.problem.width > solver.problem.n
+    is_short = path._limit == "rounding" and not may_end
+    if not solver.clock.expired and (messages or is_short):
         return None
     for message in messages:
         warn(message)

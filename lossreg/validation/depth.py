@@ -64,6 +64,19 @@ def is_open_ended(path: Path) -> bool:
     return path._limit in (None, "rounding")
 
 
+def halfway(path: Path) -> float | None:
+    """The middle knot of a path on wide data, if a default grid would have ended above it.
+
+    The knots below cost the most, and mostly trade columns in a fit that is nearly exact already.
+    """
+    problem, curve = path._problem, path._curve
+    if type(curve) is not PiecewiseLinear or curve.reciprocal or not is_open_ended(path):
+        return None
+    middle = float(np.median(path.lambdas))
+    is_deep = 0 < middle < end_for_all_columns(problem, path.lambdas[0])
+    return middle if is_deep and problem.width > problem.n else None
+
+
 def short_of_zero(path: Path, scan: Vector) -> float:
     """Where the folds end at first. The proof at 0 can cost as much as all the knots before it.
 
@@ -111,7 +124,7 @@ def next_stretch(result: CrossValidation, usual: Vector) -> Vector:
     best = int(np.argmin(result._changeable))
     is_hidden = hides_columns(problem, usual if len(rest) else grid)
     may_gain = len(rest) or is_hidden
-    if may_gain and _only_overfits_below(result, best, _HIDDEN_SHARE if is_hidden else 1.0):
+    if may_gain and only_overfits_below(result, _HIDDEN_SHARE if is_hidden else 1.0):
         return np.empty(0)
     if len(rest):
         if _may_have_many_columns(problem):
@@ -139,7 +152,7 @@ def _count_to_margin(grid: Vector, rest: Vector, best: int, margin: float) -> in
     return int(np.count_nonzero(rest > goal)) + 1 if grid[-1] > goal else 0
 
 
-def _only_overfits_below(result: CrossValidation, best: int, share: float) -> bool:
+def only_overfits_below(result: CrossValidation, share: float = 1.0) -> bool:
     """Whether no smaller ``lam`` is likely to beat the best one.
 
     The error must have risen over a whole margin below it. That alone can mislead: two correlated
@@ -148,6 +161,7 @@ def _only_overfits_below(result: CrossValidation, best: int, share: float) -> bo
     shed over that margin.
     """
     grid, errors, path = result.lambdas, result._changeable, result.path
+    best = int(np.argmin(errors))
     is_clear = errors[-1] > errors[best] + _CLEAR_RISE * result.se[best]
     margin = _NARROW_MARGIN if is_clear and _may_have_many_columns(path._problem) else MARGIN
     if grid[-1] > grid[best] / margin or errors[-1] < errors[best:].max():

@@ -35,8 +35,10 @@ from lossreg.validation.depth import (
     FIRST_STRETCH,
     MARGIN,
     deepest_end,
+    halfway,
     is_open_ended,
     next_stretch,
+    only_overfits_below,
     scan_of,
     short_of_zero,
     still_falls,
@@ -160,6 +162,10 @@ class PathValidation:
         if not (path.exact and self._is_continuous):
             return self._discrete(path, folds, seconds)
         scan = scan_of(path)
+        if (end := halfway(path)) is not None:
+            result, cut = self._continuous(path, folds, scan, end)
+            if result and cut < end and only_overfits_below(result):
+                return result
         end = short_of_zero(path, scan)
         result, cut = self._continuous(path, folds, scan, end)
         if result and _least_at(result) == end > max(cut, deepest_end(path)):
