@@ -141,6 +141,13 @@ def test_exact_paths_on_wide_data_end_early_only_if_that_changes_no_choice(noise
     assert noise == 1 or len(cv.lambdas) < 90
 
 
+@pytest.mark.parametrize("penalty", [L1(), lr.L2()], ids=repr)
+def test_without_an_intercept_the_grid_goes_on_past_the_means_of_the_columns(penalty):
+    X, y = mostly_noise(0, p=8)
+    cv = (Logistic() + lam * penalty).cv(X + 1e4, y > -1, cv=3, fit_intercept=False)
+    assert cv.mean.min() < 0.8 * cv.mean[:100].min()
+
+
 @pytest.mark.parametrize("options", [{"lam_min": 1e-3}, {"lambdas": np.geomspace(50, 1e-3, 100)}])
 def test_the_users_own_range_is_solved_in_full(options):
     X, y = mostly_noise(0)

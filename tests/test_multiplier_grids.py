@@ -289,3 +289,15 @@ def test_a_limit_on_a_max_norm_has_the_rate_of_the_optimum_as_its_dual(standardi
     assert fit(0.1).objective == pytest.approx(best, rel=1e-7)
     rate = (fit(0.1 - 1e-6).objective - fit(0.1 + 1e-6).objective) / 2e-6
     assert rate > 0 and fit(0.1).duals.constraints[0] == pytest.approx(rate, rel=1e-4)
+
+
+@pytest.mark.parametrize("norm", [lr.Linf(), lr.GroupLasso(np.arange(30) // 10)], ids=repr)
+def test_a_norm_that_holds_a_contrast_at_zero_is_proven_at_once(norm, monkeypatch):
+    """Only the constraint's multiplier takes the columns' common gradient off the norm."""
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((300, 30)) + 2 * rng.standard_normal((300, 1))
+    y = X.mean(axis=1) + rng.standard_normal(300)
+    objective = (lr.Squared() + lam * norm).subject_to(lr.Linear(np.ones(30), 0, 0))
+    monkeypatch.setattr("lossreg.solvers.lagrangian.solver.minimize", Mock(side_effect=OSError))
+    fit = objective.fit(X, y, lam=2000, solver="lagrangian")
+    assert fit.status == "optimal" and not fit.coef.any()

@@ -20,6 +20,7 @@ _MORE = 25  # The points that are added at a time.
 _MOST_BETWEEN = 50  # The most points between one range and the next.
 _DEEPEST = 1e-12  # Relative to the lam at which the last column begins its range.
 _HEAVY_RIDGE = 20.0  # An L2 term starts its range at this multiple of the loss's curvature.
+_CONSTANT = 1e-12  # A variance of less than this share of the mean square is rounding error.
 _SIMILAR = 10.0  # Columns whose scales are within this factor all enter on a default grid.
 
 
@@ -74,7 +75,20 @@ def _last_start(problem: Problem, first: float) -> float:
         if curvatures.any():
             least = curvatures[curvatures > 0].min()
             starts.append(_HEAVY_RIDGE * problem.n / least / of_curvatures)
-    return float(min(starts))
+    return float(min(starts)) * _least_varying_share(problem)
+
+
+def _least_varying_share(problem: Problem) -> float:
+    """The least variance of a column over its mean square, or 1 if the columns are centred.
+
+    Without an intercept the means set the first value, and the variation counts far below that.
+    """
+    design, data = problem.design, problem.data
+    if problem.layout.has_intercept or data.kind.ignores_shift:
+        return 1.0
+    squares = (design.scale * design.rms)[:: design.outputs] ** 2
+    shares = 1 - data.column_means[squares > 0] ** 2 / squares[squares > 0]
+    return float(shares[shares > _CONSTANT].min(initial=1.0))
 
 
 def _kinks(penalty: Regularizer) -> Vector:

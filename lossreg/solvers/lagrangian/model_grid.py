@@ -12,11 +12,13 @@ from lossreg.arrays import Table, Vector
 from lossreg.clock import Clock
 from lossreg.model.problem import Problem
 from lossreg.model.ties import on_kinks
-from lossreg.results.solution import FEASIBILITY
+from lossreg.results.multipliers import Multipliers, neg_gradient_of, norm_subgradients
+from lossreg.results.solution import FEASIBILITY, Solution
 from lossreg.solvers.deadline import Deadline
 from lossreg.solvers.descent import engine
 from lossreg.solvers.descent.blocks import whole_design
 from lossreg.solvers.descent.losses import compiled
+from lossreg.solvers.lagrangian.polish import with_bound_of
 from lossreg.solvers.model_solver import ModelSolver
 
 FINEST_KKT = 1e-10  # A smaller tolerance needs the gap, since rounding hides such KKT errors.
@@ -95,7 +97,15 @@ class ModelGrid(ABC):
             count += len(term)
             if count > len(u):
                 u = np.append(u, term.function.derivatives(term.map @ self.theta)[0])
-        return u
+        return u[:count]
+
+    def with_bound(self, point: Solution, clock: Clock) -> Solution:
+        """The last point, with the bound that those multipliers give."""
+        problem, penalty = self._problem, self._problem.penalty(point.lam)
+        u = self.multipliers(point.lam)
+        neg_gradient = neg_gradient_of(problem, penalty, u)
+        norms = norm_subgradients(problem, penalty, point.theta, neg_gradient)
+        return with_bound_of(point, Multipliers(u, (), norms), clock)
 
     @abstractmethod
     def _points(self, lambdas: Vector, magnitude: float) -> tuple[Table, bool]:

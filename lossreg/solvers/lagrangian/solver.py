@@ -23,7 +23,11 @@ from lossreg.solvers.lagrangian.piecewise_form import is_piecewise, max_norm_ent
 from lossreg.solvers.lagrangian.piecewise_models import piecewise_models
 from lossreg.solvers.lagrangian.polish import NARROW, Schedule, minimize
 from lossreg.solvers.lagrangian.warm_start import FromStart, Start, WarmStarted
-from lossreg.solvers.lagrangian.working_columns import GridOnWorkingColumns, can_check_columns
+from lossreg.solvers.lagrangian.working_columns import (
+    GridOnWorkingColumns,
+    can_check_columns,
+    has_row_multipliers,
+)
 
 _COLD = [1e-1, 1e-2, 1e-3, 1e-4, *NARROW]
 _WARM = [1e-3, 1e-5, *NARROW[2:]]
@@ -67,6 +71,9 @@ class Lagrangian(WarmStarted):
             if len(proven):
                 point = replace(point, theta=on_kinks(problem, proven)[0])
                 point = in_time(with_bound, point, self.clock)
+                if not point.is_within(self.tol) and has_row_multipliers(problem):
+                    # At zero, a point does not show how a norm and a constraint share the gradient.
+                    point = newton.with_bound(point, self.clock)
                 if point.is_within(self.tol):
                     return point
                 guess = point.multipliers

@@ -29,15 +29,20 @@ class CompiledGrid(Protocol):
 Grids = Callable[[Problem, float, float], Callable[[Vector], CompiledGrid] | None]
 
 
-def can_check_columns(problem: Problem) -> bool:
-    """Whether a ``ModelSolver``'s multipliers are those of the mapped terms, and tell enough."""
-    penalty = problem.penalty(1.0)
-    if problem.region.budgets or problem.loss.closed_edges is not None or len(penalty.norms) > 1:
+def has_row_multipliers(problem: Problem) -> bool:
+    """Whether a ``ModelSolver``'s multipliers are those of the mapped terms."""
+    if problem.region.budgets or problem.loss.closed_edges is not None:
         return False
     if not (problem.loss.is_differentiable or problem.loss.pieces is not None):
         return False
-    is_sparsifying = all(norm.sparsifies.any() for norm in penalty.norms)
-    return is_sparsifying and all(x.function.pieces is not None for x in penalty.composites)
+    return all(term.function.pieces is not None for term in problem.penalty(1.0).composites)
+
+
+def can_check_columns(problem: Problem) -> bool:
+    """Whether those multipliers show which columns a working set lacks."""
+    norms = problem.penalty(1.0).norms
+    is_sparsifying = all(norm.sparsifies.any() for norm in norms)
+    return len(norms) <= 1 and is_sparsifying and has_row_multipliers(problem)
 
 
 class GridOnWorkingColumns:

@@ -15,6 +15,7 @@ from lossreg.model.norms import GroupNorm
 from lossreg.model.pieces import Pieces
 from lossreg.model.problem import Problem
 from lossreg.model.sorted_norm import SortedNorm
+from lossreg.results.solution import Solution
 from lossreg.solvers.deadline import Deadline
 from lossreg.solvers.lagrangian.augmented import SomeRows, all_rows
 from lossreg.solvers.lagrangian.model_grid import ModelGrid, ProximalNewton, WholeObjective
@@ -66,6 +67,9 @@ class InTurn:
 
     def multipliers(self, lam: float) -> Vector:
         return self._grid.multipliers(lam)
+
+    def with_bound(self, point: Solution, clock: Clock) -> Solution:
+        return self._grid.with_bound(point, clock)
 
     def solve(self, lambdas: Vector) -> tuple[Table, bool]:
         thetas, has_failed = self._grid.solve(lambdas)

@@ -15,13 +15,11 @@ from lossreg.model.problem import Problem
 from lossreg.model.sorted_norm import SortedNorm
 from lossreg.model.ties import tied
 from lossreg.results.certificate import with_bound
-from lossreg.results.multipliers import Multipliers, neg_gradient_of, norm_subgradients
 from lossreg.results.solution import Solution
 from lossreg.solvers.gap import in_time
 from lossreg.solvers.lagrangian.augmented import SomeRows
 from lossreg.solvers.lagrangian.column_screening import is_screened, on_working_columns
 from lossreg.solvers.lagrangian.piecewise_form import is_piecewise
-from lossreg.solvers.lagrangian.polish import with_bound_of
 from lossreg.solvers.lagrangian.warm_start import FromStart, Start, WarmStarted
 from lossreg.solvers.lagrangian.working_columns import GridOnWorkingColumns, can_check_columns
 from lossreg.solvers.lagrangian.working_rows import GridOnWorkingRows, has_spare_rows
@@ -111,8 +109,4 @@ class Proximal(WarmStarted):
         point = Solution(problem, lam, tied(problem, penalty, grid.theta), self.name)
         if penalty.composites or self._form.chains is not None:  # Only the point shows their duals.
             return in_time(with_bound, point, self.clock)
-        u = grid.multipliers(lam)
-        norms = norm_subgradients(
-            problem, penalty, point.theta, neg_gradient_of(problem, penalty, u)
-        )
-        return with_bound_of(point, Multipliers(u, (), norms), self.clock)
+        return grid.with_bound(point, self.clock)
