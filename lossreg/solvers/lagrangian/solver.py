@@ -60,20 +60,18 @@ class Lagrangian(WarmStarted):
     def _on_columns(self, start: Start) -> Solution:
         problem, lam, theta, guess, is_warm = start
         point = Solution(problem, lam, theta, self.name)
-        # The point alone does not give the certificate a budget's multiplier.
-        is_smooth = problem.loss.is_differentiable and not problem.region.budgets
-        is_promising = is_smooth and self.tol >= FINEST_KKT and not self._has_loop_failed
-        if is_promising and has_compiled_loop(problem):
+        is_promising = self.tol >= FINEST_KKT and not self._has_loop_failed
+        if is_promising and _can_be_proven(problem) and has_compiled_loop(problem):
             models = piecewise_models(problem, lam, lam, self.clock)
             newton = model_grid(problem, models, theta, self.tol, self.clock)
             proven, _ = newton.solve(np.array([lam]))
             self._has_loop_failed = not len(proven)
             if len(proven):
                 point = replace(point, theta=on_kinks(problem, proven)[0])
-                point = in_time(with_bound, point, self.clock)
-                if not point.is_within(self.tol) and has_row_multipliers(problem):
-                    # At zero, a point does not show how a norm and a constraint share the gradient.
+                if has_row_multipliers(problem):
                     point = newton.with_bound(point, self.clock)
+                else:
+                    point = in_time(with_bound, point, self.clock)
                 if point.is_within(self.tol):
                     return point
                 guess = point.multipliers
@@ -85,6 +83,12 @@ class Lagrangian(WarmStarted):
         if self.problem.region.budgets and not self._has_checked_budgets:
             self._has_checked_budgets = True
             require_feasible_budgets(self.problem, self.clock)
+
+
+def _can_be_proven(problem: Problem) -> bool:
+    """Whether the compiled loop's point, or else its multipliers, give the certificate its own."""
+    is_smooth = problem.loss.is_differentiable and not problem.region.budgets
+    return is_smooth or has_row_multipliers(problem)
 
 
 def has_compiled_loop(problem: Problem) -> bool:
