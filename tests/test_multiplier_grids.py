@@ -301,3 +301,18 @@ def test_a_norm_that_holds_a_contrast_at_zero_is_proven_at_once(norm, monkeypatc
     monkeypatch.setattr("lossreg.solvers.lagrangian.solver.minimize", Mock(side_effect=OSError))
     fit = objective.fit(X, y, lam=2000, solver="lagrangian")
     assert fit.status == "optimal" and not fit.coef.any()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_greatest_difference_of_wide_data_is_found_without_the_compiled_loop(seed, monkeypatch):
+    """Most differences are tied there. If their zones are too narrow, Newton's steps zigzag."""
+    rng = np.random.default_rng(seed)
+    X = rng.standard_normal((20, 70)) + 0.5 * rng.standard_normal((20, 1))
+    y = np.sign(X[:, :20].sum(axis=1) + rng.standard_normal(20))
+    monkeypatch.setattr("lossreg.solvers.lagrangian.solver.has_compiled_loop", lambda _: False)
+    objective = lr.Logistic() + 0.3 * lr.Linf().of(Differences())
+    fit = objective.fit(X, y, solver="lagrangian")
+    best = optimum(
+        X, lambda f: EXPRESSIONS[lr.Logistic()](y, f), lambda b: 0.3 * cp.norm_inf(cp.diff(b))
+    )
+    assert fit.status == "optimal" and fit.objective == pytest.approx(best, rel=1e-6)

@@ -7,6 +7,8 @@ import numpy as np
 from lossreg.arrays import EPS, Matrix, Vector
 from lossreg.clock import Clock
 from lossreg.model.composite import Composite
+from lossreg.model.mapped import ShiftedNorm
+from lossreg.model.norms import MaxNorm, Norm
 from lossreg.model.pieces import Pieces
 from lossreg.model.problem import Problem
 from lossreg.model.separable import Boxed
@@ -22,6 +24,7 @@ _DAMPING = 1e-4  # Times the width, this keeps moves small along directions with
 _STEPS_PER_WIDTH = 40  # And two more for each coefficient, as a step may put just one on its kink.
 _MOST_FURTHER_STEPS = 400
 _NEGLIGIBLE_DECREASE = 1e-22
+_ASCENT = 1e-9  # A move that would raise the value by this share comes from rounding error.
 _FLAT = 1e-4  # A length is exact if it leaves this share of the slope.
 _LONGEST_MOVE = 10.0  # Relative to the largest coefficient, plus 1.
 _LENGTH_PRECISION = 1e-10
@@ -71,7 +74,7 @@ class Augmented:
         self.mapped = [_mapped_block(term, n, size) for term in others]
         boxed = penalty.separable.within(region.lower, region.upper)
         self.separable = Block(boxed, None, _jump(penalty.separable.l1, n), size)
-        self.norms = [Block(x, None, float(_jump(x.weights.max(), n)), size) for x in penalty.norms]
+        self.norms = [Block(x, None, float(_jump(_entry_slope(x), n)), size) for x in penalty.norms]
         self.budgets = [BudgetBlock(budget, n) for budget in region.budgets]
         self.blocks: list[Block | BudgetBlock] = [self.rows]
         if penalty.separable.covered.any() or np.isfinite([boxed.lower, boxed.upper]).any():
@@ -189,6 +192,8 @@ class Augmented:
                 total += float(block.slope(z + length * own) @ own)
             return total
 
+        if decrease < -_ASCENT * self.scale:
+            return 0.0
         if not decrease > _NEGLIGIBLE_DECREASE * self.scale:
             return None
         length = best_length(
@@ -211,6 +216,12 @@ class Augmented:
         return float(rise / (2 * shift) * error**2)
 
 
+def _entry_slope(norm: Norm) -> float:
+    """The entries of a max norm share its slope, and on wide data most of them are tied."""
+    count = np.count_nonzero(norm.weights) if isinstance(norm, MaxNorm) else 1
+    return float(norm.weights.max()) / max(count, 1)
+
+
 def _jump(slopes: Any, n: int) -> Vector:
     """The jump in slope at a kink. One that is steeper than all n rows counts as a constraint."""
     return np.where(slopes > 0, np.minimum(slopes, n), n)
@@ -228,4 +239,6 @@ def _mapped_block(term: Composite[Any], n: int, size: int) -> Block:
     if isinstance(function, Boxed):
         return Block(function, term.matrix, n, size)
     slopes = function.weight.max() if function.pieces is None else function.weight
+    if isinstance(function, ShiftedNorm):
+        slopes = _entry_slope(function.norm)
     return Block(function, term.matrix, _jump(slopes, n), size)
