@@ -308,7 +308,7 @@ def test_the_greatest_difference_of_wide_data_is_found_without_the_compiled_loop
     """Most differences are tied there. If their zones are too narrow, Newton's steps zigzag."""
     rng = np.random.default_rng(seed)
     X = rng.standard_normal((20, 70)) + 0.5 * rng.standard_normal((20, 1))
-    y = np.sign(X[:, :20].sum(axis=1) + rng.standard_normal(20))
+    y = np.sign(X[:, 0] - X[:, 1] + rng.standard_normal(20))
     monkeypatch.setattr("lossreg.solvers.lagrangian.solver.has_compiled_loop", lambda _: False)
     objective = lr.Logistic() + 0.3 * lr.Linf().of(Differences())
     fit = objective.fit(X, y, solver="lagrangian")
