@@ -85,6 +85,8 @@ def substitution(problem: Problem) -> Change | None:
         center[part.columns] = part.centers
         total += part.penalty
         parts.append(part)
+    if problem.n >= problem.width and any(x.function.pieces for x in total.composites):
+        return None  # On tall data, the method of multipliers is quicker with such pieces.
     problem = replace(problem, varying=total)
     if all(part.rows.nnz == len(part.columns) for part in parts):
         return _translated(problem, _Triangular(center))

@@ -24,7 +24,7 @@ include "prediction.pxi"
 
 # A Newton step is tried after so many steps, and one more for each so many free directions.
 cdef Py_ssize_t LEAST_WAIT = 6, DIRECTIONS_PER_STEP = 8
-cdef Py_ssize_t WAIT_AT_LIMITS = 2
+cdef Py_ssize_t SHORT_WAIT = 2
 cdef int NEWTON_TRIALS = 2
 cdef double SHORTENING = 3  # Of Newton's move, after each trial that fails.
 cdef double STIFFENING = 1.5  # The factor on the curvature after a step that was too long.
@@ -196,11 +196,14 @@ cdef class ProximalGradient(ModelSolver):
         """
         self.newton.find_move(self.x, self.error, self.move)
         self.deadline.spend(<double> self.operator.rank ** 3 / 3)
-        if self.try_free_move() or not self.operator.has_flat_faces:
+        cdef bint has_moved = self.try_free_move()
+        if has_moved and not self.operator.has_flat_faces:
+            return SHORT_WAIT  # One Newton step does not reach the minimum on a curved face.
+        if has_moved or not self.operator.has_flat_faces:
             return LEAST_WAIT + self.operator.rank // DIRECTIONS_PER_STEP
         self.newton.descend_within_face(self.x, self.move)
         self.restart()
-        return WAIT_AT_LIMITS
+        return SHORT_WAIT
 
     cdef int try_free_move(self) except -1 nogil:
         """Move x to the proximal step from a point along Newton's move, if that is lower."""
