@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import dask.array as da
 import numpy as np
 import pytest
 
@@ -146,6 +147,17 @@ def test_without_an_intercept_the_grid_goes_on_past_the_means_of_the_columns(pen
     X, y = mostly_noise(0, p=8)
     cv = (Logistic() + lam * penalty).cv(X + 1e4, y > -1, cv=3, fit_intercept=False)
     assert cv.mean.min() < 0.8 * cv.mean[:100].min()
+
+
+@pytest.mark.parametrize("kind", ["classes", "dask"])
+def test_the_means_are_passed_with_several_outputs_and_on_blocks(kind):
+    X, y = mostly_noise(0, p=4)
+    X += 200
+    if kind == "dask":
+        cv = LOGIT.cv(da.from_array(X, (100, 4)), y > -1, cv=3, fit_intercept=False)
+    else:
+        cv = (lr.Multinomial() + lam * L1()).cv(X, np.digitize(y, [-2, -1]), fit_intercept=False)
+    assert cv.mean.min() < 0.9 * cv.mean[:50].min()
 
 
 @pytest.mark.parametrize("options", [{"lam_min": 1e-3}, {"lambdas": np.geomspace(50, 1e-3, 100)}])

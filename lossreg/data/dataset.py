@@ -53,10 +53,9 @@ class Dataset:
 
     @cached_property
     def column_means(self) -> Vector:
-        """Weighted, in the user's units, for one output."""
+        """Weighted, in the user's units."""
         design = self.design
-        means = (self.weight / self.weight.sum()) @ design
-        return design.centre + design.scale * means[: len(design.scale)]
+        return design.centre + design.scale * design.means()[: len(design.scale)]
 
     def ranges(self, names: Iterable[Hashable]) -> dict[Hashable, tuple[float, float]]:
         """The least and greatest value of each of these encoded columns, if the rows are kept."""

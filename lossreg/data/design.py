@@ -65,15 +65,18 @@ class Design(LinearMap):
         width = len(self.scale)
         return replace(self, matrix=self.matrix[:, :width], rms=self.rms[:width])
 
+    def means(self) -> Vector:
+        """The weighted mean of each column, over the rows of its own output."""
+        return (self.outputs * self.weight / self.weight.sum()) @ self
+
     def deviations(self) -> Vector:
         """The standard deviation of each column; without an intercept, its root mean square."""
         rms = self.rms[: self.layout.width].copy()
-        share = self.weight / self.weight.sum()
         if self.layout.has_intercept:
             # A dense column is centred, but rounding leaves a trace of a large mean.
             is_off = self.is_sparse | (self.scale * rms < _MAYBE_CONSTANT * np.abs(self.centre))
             index = (is_off & (rms > 0)).nonzero()[0]
-            means = (share @ self)[index] if len(index) else 0.0
+            means = self.means()[index] if len(index) else 0.0
             rms[index] = np.sqrt(np.maximum(rms[index] ** 2 - means**2, 0.0))
         return rms
 

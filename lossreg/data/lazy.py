@@ -71,6 +71,9 @@ class LazyDesign(Design):
     reduced: Design  # A few rows with the same cross products.
     blocks: OrderedBlocks
 
+    def means(self) -> Vector:
+        return self.reduced.means()
+
     def deviations(self) -> Vector:
         return self.reduced.deviations()
 

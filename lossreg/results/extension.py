@@ -1,10 +1,10 @@
 """Carrying a default grid further down, for a choice of ``lam`` that may lie below its end.
 
-A default grid spans a fixed ratio below its first value. The column on the largest scale sets that
-value, so columns on far smaller scales may not have entered by the end. In the same way, a
-kink and an L2 term have ranges of their own, whose distance depends on the unit of y. One of them
-sets the first value, and the other may still hold the fit near the null model at the last.
-A penalty of differences starts with its smoothest direction, far above where it frees one column.
+A default grid spans a fixed ratio below its first value, and much can lie below its end:
+
+- The column on the largest scale sets that value, so those on far smaller scales enter later.
+- A kink and an L2 term have ranges of their own, whose distance depends on the unit of y.
+- A penalty of differences starts with its smoothest direction, and frees single columns later.
 """
 
 import numpy as np
@@ -44,13 +44,16 @@ def continuation(problem: Problem, lambdas: Vector) -> Vector:
     """The next values of a default grid. There are none once it has gone deep enough.
 
     They keep its first ratio, except on a long way down to where the last column begins its range.
+    That range then follows at once, since each stretch of a grid has a cost of its own.
     """
     start = _last_start(problem, lambdas[0])
     if len(lambdas) < 2 or lambdas[-1] <= _DEEPEST * start:
         return np.empty(0)
     ratio = lambdas[1] / lambdas[0]
     if start < lambdas[-1] * ratio**_MOST_BETWEEN:
-        return np.geomspace(lambdas[-1], start, _MOST_BETWEEN + 1)[1:]
+        between = np.geomspace(lambdas[-1], start, _MOST_BETWEEN + 1)[1:]
+        count = np.ceil(np.log(_SIMILAR * default_ratio(problem)) / np.log(ratio))
+        return np.append(between, start * ratio ** np.arange(1, count + 1))
     return lambdas[-1] * ratio ** np.arange(1, _MORE + 1)
 
 
@@ -79,15 +82,13 @@ def _last_start(problem: Problem, first: float) -> float:
 
 
 def _least_varying_share(problem: Problem) -> float:
-    """The least variance of a column over its mean square, or 1 if the columns are centred.
+    """The least variance of a column over its mean square. It is 1 for centred columns.
 
     Without an intercept the means set the first value, and the variation counts far below that.
     """
-    design, data = problem.design, problem.data
-    if problem.layout.has_intercept or data.kind.ignores_shift:
+    if problem.layout.has_intercept:
         return 1.0
-    squares = (design.scale * design.rms)[:: design.outputs] ** 2
-    shares = 1 - data.column_means[squares > 0] ** 2 / squares[squares > 0]
+    shares = 1 - (problem.design.means() / problem.design.column_sizes()) ** 2
     return float(shares[shares > _CONSTANT].min(initial=1.0))
 
 
