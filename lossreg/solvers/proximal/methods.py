@@ -46,7 +46,9 @@ def methods_for(problem: Problem, form: Form) -> list[Method]:
         return [by_gradient_steps]
     # Least squares forms its Hessian once. Any other loss pays for it as for a proximal point.
     is_tall = n > (p / 2 if loss.least_squares else _ROWS_PER_COLUMN * p)
-    if is_tall or isinstance(form.norm, SortedNorm):
+    # A sequence that ends in zeros leaves most coefficients free, as a max norm does.
+    is_selecting = isinstance(form.norm, SortedNorm) and form.norm.sequence[-1] > 0
+    if is_tall or is_selecting:
         return [by_gradient_steps, by_proximal_points]
     return [by_proximal_points]
 
