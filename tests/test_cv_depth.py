@@ -2,9 +2,11 @@
 
 from dataclasses import replace
 
+import cvxpy as cp
 import dask.array as da
 import numpy as np
 import pytest
+from grids import assert_grid_is_optimal
 
 import lossreg as lr
 from benchmarks.workloads import documents
@@ -158,6 +160,22 @@ def test_the_means_are_passed_with_several_outputs_and_on_blocks(kind):
     else:
         cv = (lr.Multinomial() + lam * L1()).cv(X, np.digitize(y, [-2, -1]), fit_intercept=False)
     assert cv.mean.min() < 0.9 * cv.mean[:50].min()
+
+
+@pytest.mark.parametrize("unit", [1e-3, 1e4])
+def test_a_grid_with_hubers_penalty_starts_near_the_null_model(unit):
+    X, y = mostly_noise(0, p=8)
+    huber = lr.Penalty.from_formula(lambda b: cp.sum(cp.huber(b, 0.3)))
+    path = (Squared() + lam * huber).path(X, unit * y)
+    assert np.std(X @ path.coefs[0]) < 0.1 * unit * y.std() < np.std(X @ path.coefs[-1])
+
+
+def test_the_first_point_is_optimal_where_the_null_model_is_only_approached():
+    X, y = mostly_noise(0, p=6)
+    growing = lr.Penalty.from_formula(lambda b: cp.sum(cp.exp(cp.abs(b))))
+    for scale in (1, 3, 10):
+        objective = (Squared() + lam * growing).subject_to(lr.Linear(np.ones(6), 1, 1))
+        assert_grid_is_optimal(objective.path(X, scale * y), every=50)
 
 
 @pytest.mark.parametrize("options", [{"lam_min": 1e-3}, {"lambdas": np.geomspace(50, 1e-3, 100)}])

@@ -276,9 +276,11 @@ def test_a_limit_on_a_max_norm_has_the_rate_of_the_optimum_as_its_dual(standardi
     y = y + X @ [0, 1, 0, -1, 1, 0]
     weights = np.array([0, 1, 2, 1, 0.5, 1])
 
+    def limited(limit):
+        return lr.Squared().subject_to(lr.Linf(weights=weights) <= limit, lr.Bounds(lower=-0.02))
+
     def fit(limit):
-        constraints = lr.Linf(weights=weights) <= limit, lr.Bounds(lower=-0.02)
-        return lr.Squared().subject_to(*constraints).fit(X, y, standardize=standardize)
+        return limited(limit).fit(X, y, standardize=standardize)
 
     scale = weights * (X.std(axis=0) if standardize else 1)
 
@@ -289,6 +291,9 @@ def test_a_limit_on_a_max_norm_has_the_rate_of_the_optimum_as_its_dual(standardi
     assert fit(0.1).objective == pytest.approx(best, rel=1e-7)
     rate = (fit(0.1 - 1e-6).objective - fit(0.1 + 1e-6).objective) / 2e-6
     assert rate > 0 and fit(0.1).duals.constraints[0] == pytest.approx(rate, rel=1e-4)
+    compiled = limited(0.1).compile(X, y, standardize=standardize)
+    compiled.problem.solve("CLARABEL")
+    assert compiled.duals.constraints[0] == pytest.approx(rate, rel=1e-3)
 
 
 @pytest.mark.parametrize("norm", [lr.Linf(), lr.GroupLasso(np.arange(30) // 10)], ids=repr)
@@ -316,3 +321,10 @@ def test_the_greatest_difference_of_wide_data_is_found_without_the_compiled_loop
         X, lambda f: EXPRESSIONS[lr.Logistic()](y, f), lambda b: 0.3 * cp.norm_inf(cp.diff(b))
     )
     assert fit.status == "optimal" and fit.objective == pytest.approx(best, rel=1e-6)
+
+
+def test_a_refit_lifts_a_limit_on_a_max_norm_but_keeps_its_ties():
+    X, y = noisy_data(3, n=60, p=P)
+    fit = lr.Squared().subject_to(lr.Linf() <= 0.05).fit(X, y + X @ [0, 1, 0, -1, 1, 0])
+    at_limit = np.abs(fit.refit().coef[np.isclose(np.abs(fit.coef), 0.05)])
+    assert len(at_limit) > 1 and at_limit.min() == at_limit.max() > 0.1

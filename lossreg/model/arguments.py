@@ -9,7 +9,6 @@ from lossreg.model.regularizer import Regularizer
 class BoundsArgument(NamedTuple):
     lower: Vector  # In the user's units.
     upper: Vector
-    limit: float | None = None  # If they stand for a limit on a max norm, they are its multiples.
 
 
 class Chain(NamedTuple):

@@ -77,10 +77,7 @@ def _by_argument(problem: Problem, scaled: ScaledDuals) -> Iterator[Any]:
         if isinstance(argument, BoundsArgument):
             at_upper = (left > 0) & (argument.upper / region.units == region.upper[:p])
             binds = at_upper | ((left < 0) & (argument.lower / region.units == region.lower[:p]))
-            if argument.limit is None:
-                yield np.where(binds, left, 0.0).reshape(-1, *problem.outputs)
-            else:
-                yield float(np.abs(left[binds]) @ argument.upper[binds]) / argument.limit
+            yield np.where(binds, left, 0.0).reshape(-1, *problem.outputs)
             left = np.where(binds, 0.0, left)
         elif isinstance(argument, LinearArgument):
             linear = unit * scaled.linear / region.row_units

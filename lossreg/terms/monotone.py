@@ -71,9 +71,7 @@ class Monotone(Constraint):
         upper = -lower
         (lower if self.increasing else upper)[place] = 0.0
         bounds = BoundsArgument(lower.ravel(), upper.ravel())
-        return problem.within(
-            problem.region.with_bounds(bounds.lower, bounds.upper).with_argument(bounds)
-        )
+        return problem.within(problem.region.with_bounds(*bounds).with_argument(bounds))
 
     def _in_each_cell(self, columns: Columns, places: list[int]) -> Table:
         """For each combination of its partners' levels, the map to the column's coefficients."""

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, ClassVar, final
 
-import numpy as np
 import scipy.sparse as sp
 
 from lossreg.cvx import Expression, cp, of_table, opaque
@@ -14,13 +13,12 @@ from lossreg.data.columns import Columns
 from lossreg.data.linear_map import LinearMap
 from lossreg.data.outputs import OutputColumns
 from lossreg.memo import shared
-from lossreg.model.arguments import BoundsArgument, LimitArgument
+from lossreg.model.arguments import LimitArgument
 from lossreg.model.centred import around
 from lossreg.model.composite import Composite
 from lossreg.model.formula.expressions import UnderivedError
 from lossreg.model.formula.obstacles import UnderivedFunction
 from lossreg.model.formula.penalty import read_penalty
-from lossreg.model.norms import MaxNorm
 from lossreg.model.problem import Problem
 from lossreg.model.regularizer import Regularizer, UserFunction
 from lossreg.terms.algebra import Limit, Objective, Term
@@ -132,11 +130,6 @@ class Penalty(Term):
         columns = problem.data.columns
         parts = [penalty._regularizer(columns).times(m.number) for m, penalty in limit.penalties]
         penalty = sum(parts[1:], parts[0])
-        if _is_max_norm(penalty) and limit.limit > 0:
-            with np.errstate(divide="ignore"):
-                reach = limit.limit / (penalty.norms[0].weights * problem.data.penalty_scale)
-            region = problem.region.with_bounds(-reach, reach)
-            return problem.within(region.with_argument(BoundsArgument(-reach, reach, limit.limit)))
         region = problem.region.with_budget(problem.converted(penalty), limit.limit)
         is_budget = len(region.budgets) > len(problem.region.budgets)
         argument = LimitArgument(len(problem.region.budgets) if is_budget else penalty)
@@ -232,12 +225,6 @@ class CentredPenalty(ComposedPenalty):
 def _written(function: UserFunction, size: int) -> Regularizer:
     identity = LinearMap(sp.eye_array(size, format="csr"))
     return replace(Regularizer.zero(size), written=(Composite(function, identity),))
-
-
-def _is_max_norm(penalty: Regularizer) -> bool:
-    """A limit on one is a bound on each coefficient."""
-    is_alone = len(penalty.norms) == 1 and replace(penalty, norms=()).is_nothing
-    return is_alone and isinstance(penalty.norms[0], MaxNorm)
 
 
 def _shaped(
