@@ -185,6 +185,14 @@ def test_an_operator_gives_its_jacobian(name, hard_seed):
     np.testing.assert_allclose(factor @ factor.T, np.array(changes) / 1e-7, atol=1e-5)
 
 
+def assert_last_point_matches_cvxpy(path, last, loss, name, X, y):
+    _, _, penalty, by_hand = CASES[name]
+    value = LOSSES[loss](y, X @ path.coefs[-1] + path.intercepts[-1]).sum()
+    value += penalty(cp.Constant(path.coefs[-1]), last).value
+    best = optimum(X, lambda f: EXPRESSIONS[loss](y, f), lambda b: penalty(b, last), by_hand)
+    assert value == pytest.approx(best, rel=2e-8)
+
+
 @pytest.mark.one_in(2)
 @pytest.mark.parametrize("name", CASES)
 @pytest.mark.parametrize("loss", EXPRESSIONS, ids=repr)
@@ -197,11 +205,7 @@ def test_a_wide_grid_is_optimal_without_other_help(loss, name, monkeypatch):
     path = objective_of(loss, name).path(X, y, lambdas=grid, solver="proximal")
     assert alone.call_count <= 1
     assert_grid_is_optimal(path, every=6)
-    _, _, penalty, by_hand = CASES[name]
-    value = LOSSES[loss](y, X @ path.coefs[-1] + path.intercepts[-1]).sum()
-    value += penalty(cp.Constant(path.coefs[-1]), grid[-1]).value
-    best = optimum(X, lambda f: EXPRESSIONS[loss](y, f), lambda b: penalty(b, grid[-1]), by_hand)
-    assert value == pytest.approx(best, rel=2e-8)
+    assert_last_point_matches_cvxpy(path, grid[-1], loss, name, X, y)
 
 
 @pytest.mark.one_in(2)
@@ -258,11 +262,7 @@ def test_a_tall_grid_of_a_formula_without_pieces_is_optimal(loss, name):
     grid = np.geomspace(30, 0.3, 12)
     path = objective_of(loss, name).path(X, y, lambdas=grid)
     assert_grid_is_optimal(path, every=4)
-    _, _, penalty, by_hand = CASES[name]
-    value = LOSSES[loss](y, X @ path.coefs[-1] + path.intercepts[-1]).sum()
-    value += penalty(cp.Constant(path.coefs[-1]), grid[-1]).value
-    best = optimum(X, lambda f: EXPRESSIONS[loss](y, f), lambda b: penalty(b, grid[-1]), by_hand)
-    assert value == pytest.approx(best, rel=2e-8)
+    assert_last_point_matches_cvxpy(path, grid[-1], loss, name, X, y)
 
 
 def test_fused_coefficients_are_exactly_equal():

@@ -40,6 +40,20 @@ def neg_gradient_of(problem: Problem, penalty: Regularizer, u: Vector) -> Vector
     return total
 
 
+def from_rows(
+    problem: Problem,
+    penalty: Regularizer,
+    theta: Vector,
+    u: Vector,
+    budget_duals: tuple[float, ...] = (),
+) -> Multipliers:
+    """The rows' multipliers ``u``, with the subgradients that they leave to the norms."""
+    if not penalty.norms:
+        return Multipliers(u, budget_duals, ())
+    neg_gradient = neg_gradient_of(problem, penalty, u)
+    return Multipliers(u, budget_duals, norm_subgradients(problem, penalty, theta, neg_gradient))
+
+
 def read_multipliers(
     problem: Problem,
     lam: float,
@@ -58,10 +72,7 @@ def read_multipliers(
     # The gradient is the only subgradient.
     if problem.loss.is_differentiable and len(terms) == 1:
         u = problem.loss.gradient(problem.fitted(theta))
-        if not penalty.norms:
-            return Multipliers(u, budget_duals, ())
-        rest = -(u @ problem.design)
-        return Multipliers(u, budget_duals, norm_subgradients(problem, penalty, theta, rest))
+        return from_rows(problem, penalty, theta, u, budget_duals)
     intervals = np.array(loss_subdifferential(problem, theta, on_kink))
     for term in terms[1:]:
         reach = on_kink * (np.abs(term.matrix) @ np.abs(theta) + region.extent.min())
@@ -86,8 +97,7 @@ def read_multipliers(
             extended = stack_rows([A.T, (A @ (tied * theta))[None, :]]).T
             low, high = np.append(low, total[0]), np.append(high, total[1])
     u = np.append(known, choose_subgradient(extended, (intervals[0], intervals[1]), -high, -low))
-    rest = neg_gradient_of(problem, penalty, u)
-    return Multipliers(u, budget_duals, norm_subgradients(problem, penalty, theta, rest))
+    return from_rows(problem, penalty, theta, u, budget_duals)
 
 
 def norm_subgradients(

@@ -76,8 +76,8 @@ def for_fit(problem: Problem, able: Able, lam: float) -> Iterable[str]:
     traced = as_path(problem, lam)[0]
     has_rival = (
         InteriorPoint.name in able
-        or (_has_many_constraints(problem) and Proximal.name in able)
-        or (_dense_knots(traced) > _FEW_KNOTS and (Descent.name in able or Proximal.name in able))
+        or (Proximal.name in able and _has_many_constraints(problem))
+        or ((Descent.name in able or Proximal.name in able) and _dense_knots(traced) > _FEW_KNOTS)
     )
     if has_rival or not _has_few_events(traced):
         return others

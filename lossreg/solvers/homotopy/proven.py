@@ -10,7 +10,7 @@ from lossreg.clock import NO_LIMIT, Clock
 from lossreg.errors import NoMinimizerError
 from lossreg.model.problem import Problem
 from lossreg.results.certificate import dual_point
-from lossreg.results.multipliers import Multipliers, neg_gradient_of, norm_subgradients
+from lossreg.results.multipliers import from_rows
 from lossreg.results.solution import Solution
 from lossreg.solvers.conic.unbounded import require_bounded
 from lossreg.solvers.dantzig.solver import DantzigSolver
@@ -107,11 +107,7 @@ def _is_optimal(
     if u is not None:
         penalty = problem.penalty(lam)
         u = u[: sum(map(len, problem.mapped_terms(penalty)))]  # At 0, the last terms are gone.
-        shares: tuple[Vector, ...] = ()
-        if penalty.norms:
-            neg_gradient = neg_gradient_of(problem, penalty, u)
-            shares = norm_subgradients(problem, penalty, theta, neg_gradient)
-        bound, _ = dual_point(problem, lam, theta, Multipliers(u, (), shares))
+        bound, _ = dual_point(problem, lam, theta, from_rows(problem, penalty, theta, u))
         solution = replace(solution, bound=bound)
     if u is None or (lam == 0 and not solution.is_within(tol)):
         solution = certify(solution, clock)

@@ -18,12 +18,7 @@ from lossreg.arrays import Indices, Vector, clip
 from lossreg.clock import OutOfTimeError
 from lossreg.model.problem import Problem
 from lossreg.model.separable import padded
-from lossreg.results.multipliers import (
-    Multipliers,
-    neg_gradient_of,
-    norm_subgradients,
-    with_budgets,
-)
+from lossreg.results.multipliers import Multipliers, from_rows, with_budgets
 from lossreg.results.solution import Solution
 from lossreg.semidefinite import is_thin
 from lossreg.solvers.interior.equations import Stack, is_banded
@@ -110,9 +105,7 @@ class InteriorPoint(WarmStarted):
             of_mapped, duals = form.of_mapped(of_terms)
             u = np.append(of_loss, of_mapped)
             point, penalty = self._point(problem, lam, x), with_budgets(problem, lam, duals)[0]
-            neg_gradient = neg_gradient_of(problem, penalty, u)
-            norms = norm_subgradients(problem, penalty, point.theta, neg_gradient)
-            return point, Multipliers(u, duals, norms)
+            return point, from_rows(problem, penalty, point.theta, u, duals)
 
         last = x, iterate.multipliers
         has_crossed = False

@@ -238,7 +238,7 @@ def _mapped_block(term: Composite[Any], n: int, size: int) -> Block:
     function = term.function
     if isinstance(function, Boxed):
         return Block(function, term.matrix, n, size)
-    slopes = function.weight.max() if function.pieces is None else function.weight
     if isinstance(function, ShiftedNorm):
-        slopes = _entry_slope(function.norm)
+        return Block(function, term.matrix, _jump(_entry_slope(function.norm), n), size)
+    slopes = function.weight.max() if function.pieces is None else function.weight
     return Block(function, term.matrix, _jump(slopes, n), size)

@@ -12,7 +12,7 @@ from lossreg.arrays import Table, Vector
 from lossreg.clock import Clock
 from lossreg.model.problem import Problem
 from lossreg.model.ties import on_kinks
-from lossreg.results.multipliers import Multipliers, neg_gradient_of, norm_subgradients
+from lossreg.results.multipliers import from_rows
 from lossreg.results.solution import FEASIBILITY, Solution
 from lossreg.solvers.deadline import Deadline
 from lossreg.solvers.descent import engine
@@ -102,10 +102,8 @@ class ModelGrid(ABC):
     def with_bound(self, point: Solution, clock: Clock) -> Solution:
         """The last point, with the bound that those multipliers give."""
         problem, penalty = self._problem, self._problem.penalty(point.lam)
-        u = self.multipliers(point.lam)
-        neg_gradient = neg_gradient_of(problem, penalty, u)
-        norms = norm_subgradients(problem, penalty, point.theta, neg_gradient)
-        return with_bound_of(point, Multipliers(u, (), norms), clock)
+        guess = from_rows(problem, penalty, point.theta, self.multipliers(point.lam))
+        return with_bound_of(point, guess, clock)
 
     @abstractmethod
     def _points(self, lambdas: Vector, magnitude: float) -> tuple[Table, bool]:

@@ -12,12 +12,12 @@ import numpy as np
 from lossreg.arrays import Table, Vector, stack_rows
 from lossreg.clock import Clock
 from lossreg.model.norms import GroupNorm
-from lossreg.model.pieces import Pieces
 from lossreg.model.problem import Problem
 from lossreg.model.sorted_norm import SortedNorm
 from lossreg.results.solution import Solution
 from lossreg.solvers.deadline import Deadline
 from lossreg.solvers.lagrangian.augmented import SomeRows, all_rows
+from lossreg.solvers.lagrangian.form_terms import ZERO
 from lossreg.solvers.lagrangian.model_grid import ModelGrid, ProximalNewton, WholeObjective
 from lossreg.solvers.linalg.columns import columns_of
 from lossreg.solvers.proximal.form import Form
@@ -39,8 +39,8 @@ def methods_for(problem: Problem, form: Form) -> list[Method]:
     n, p = problem.design.shape
     takes_points = not loss.is_coupled and min(n, p) <= _LARGEST_MATRIX
     # Newton's step on a face needs a quadratic objective there, which a group's norm is not.
-    has_flat_faces = loss.is_differentiable and not isinstance(form.norm, GroupNorm)
-    if not has_flat_faces or form.other_rows.any() or p > _LARGEST_MATRIX:
+    takes_newton_steps = loss.is_differentiable and not isinstance(form.norm, GroupNorm)
+    if not takes_newton_steps or form.other_rows.any() or p > _LARGEST_MATRIX:
         return [by_proximal_points] if takes_points else []
     if not takes_points:
         return [by_gradient_steps]
@@ -99,7 +99,7 @@ def proximal_points(
 ) -> ProximalPoint:
     """On ``some`` of the loss's rows, or else on all."""
     loss, rows = problem.loss, problem.region.rows
-    some = some or all_rows(problem, loss.pieces or Pieces([], [0.0], [0.0]))
+    some = some or all_rows(problem, loss.pieces or ZERO)
     pieces, matrix, weight, linear = some
     n = len(weight)
     count = n + np.count_nonzero(form.other_rows)
