@@ -226,3 +226,26 @@ def test_a_fold_that_rounding_ends_above_the_minimum_does_not_move_the_choice(mo
 
     monkeypatch.setattr(Chooser, "path", cut_short)
     assert lasso.cv(X, y, cv=3).mean.min() == pytest.approx(right.mean.min(), rel=1e-3)
+
+
+@pytest.mark.parametrize("loss", [Squared(), Logistic()], ids=repr)
+@pytest.mark.parametrize("best", ["sparse", "dense"])
+def test_a_light_fixed_penalty_is_followed_to_where_it_takes_over(loss, best):
+    """The penalty of lam suits the truth badly, and the fixed one well."""
+    rng = np.random.default_rng(1)
+    X = rng.standard_normal((40, 120))
+    if best == "sparse":
+        y, objective = X[:, 0], loss + lam * lr.L2() + 0.01 * L1()
+    else:
+        y = rng.standard_normal(40)
+        X, objective = X + 0.6 * y[:, None], loss + lam * L1() + 1e-3 * lr.L2()
+    y = y > 0 if isinstance(loss, Logistic) else y
+    cv, alone = objective.cv(X, y, cv=4), objective.cv(X, y, cv=4, lambdas=[0])
+    assert alone.mean[0] < 0.8 * cv.mean[cv.lambdas > 0.01 * cv.lambdas[0]].min()
+    assert cv.mean.min() <= alone.mean[0] * (1 + 1e-3) and cv.best.status == "optimal"
+
+
+def test_a_fixed_penalty_that_does_worse_alone_leaves_the_grid_short():
+    X, y = mostly_noise(0, 60, 200)
+    cv = (LOGIT + 1e-4 * lr.L2()).cv(X, y > 0, cv=4)
+    assert cv.lambdas[-1] > 1e-3 * cv.lambdas[0]

@@ -2,6 +2,9 @@
 
 A grid is solved in stretches. It ends early once the minimum of the error is clearly passed, and
 goes on past its usual end while the error still falls. The folds' exact paths first end above 0.
+
+On wide data the fit soon becomes exact, and then stands still while the penalty of ``lam`` picks
+among the exact fits. A light fixed penalty takes over far below that, and may pick a better one.
 """
 
 import numpy as np
@@ -34,6 +37,8 @@ _CLEAR_RISE = 3.0
 _DEEPEST = 1e-8
 _BELOW_KNOTS = 1e-3  # The folds first end at this share of the last knot on all the data.
 _HIDDEN_SHARE = 0.1  # Columns on a small scale may be the only ones that matter.
+_TAKEOVER_RANGE = 1e-3  # A fixed penalty has taken over this far below where it equals the other.
+_TAKEOVER_POINTS = 50
 _FLAT = 1e-3  # A relative fall in the error that is not worth a longer grid.
 
 
@@ -136,6 +141,23 @@ def next_stretch(result: CrossValidation, usual: Vector) -> Vector:
     if is_hidden or still_falls(result):
         return continuation(problem, grid)
     return np.empty(0)
+
+
+def through_takeover(result: CrossValidation) -> Vector:
+    """The values of ``lam`` down to 0 over which a fixed penalty has yet to take over, if any."""
+    path, end = result.path, float(result.lambdas[-1])
+    problem, ends = path._problem, result.lambdas[-1:]
+    if problem.is_combinatorial or not is_open_ended(path) or not path._curve.covers(ends).all():
+        return np.empty(0)
+    can_fit_exactly = 2 * problem.size > problem.n  # So many columns can separate two classes.
+    if not can_fit_exactly or (problem.varying.involved & ~problem.fixed.involved).any():
+        return np.empty(0)
+    theta = path._curve.at(ends).theta(0)
+    varying = problem.varying_value(theta)
+    last = _TAKEOVER_RANGE * problem.fixed.value(theta) / varying if varying > 0 else end
+    if not 0 < last < end / MARGIN:
+        return np.empty(0)
+    return np.append(np.geomspace(end, last, _TAKEOVER_POINTS)[1:], 0.0)
 
 
 def still_falls(result: CrossValidation, *recent: int) -> bool:

@@ -13,7 +13,7 @@ from lossreg.clock import Clock
 from lossreg.data.dataset import Dataset, Preparation
 from lossreg.data.reduction import condense
 from lossreg.data.sample import Sample
-from lossreg.errors import warn
+from lossreg.errors import NoMinimizerError, UndefinedScoreError, collecting_warnings, warn
 from lossreg.model.problem import Problem
 from lossreg.results.cross_validation import CrossValidation
 from lossreg.results.curves import ClosedForm, PiecewiseLinear
@@ -42,6 +42,7 @@ from lossreg.validation.depth import (
     scan_of,
     short_of_zero,
     still_falls,
+    through_takeover,
     usual_grid,
 )
 from lossreg.validation.folds import EachRow, Folds
@@ -164,12 +165,15 @@ class PathValidation:
         scan = scan_of(path)
         if (end := halfway(path)) is not None:
             result, cut = self._continuous(path, folds, scan, end)
-            if result and cut < end and only_overfits_below(result):
+            is_enough = result and cut < end and only_overfits_below(result)
+            if result and is_enough and not self._gains_at_zero(result, folds):
                 return result
         end = short_of_zero(path, scan)
         result, cut = self._continuous(path, folds, scan, end)
         if result and _least_at(result) == end > max(cut, deepest_end(path)):
             result, cut = self._continuous(path, folds, scan, deepest_end(path))
+        if result and not cut and self._gains_at_zero(result, folds):
+            result, cut = self._continuous(path, folds, scan, 0.0)
         if result and _least_at(result) >= MARGIN * cut:
             return result
         # A grid goes on where rounding has ended an exact path, but it may stop at a lesser dip.
@@ -230,7 +234,21 @@ class PathValidation:
                 return result
             stretch = next_stretch(result, usual)
             if not len(stretch):
-                return result
+                if not self._gains_at_zero(result, folds):
+                    return result
+                stretch = through_takeover(result)
+
+    def _gains_at_zero(self, result: CrossValidation, folds: Folds) -> bool:
+        """Whether a fixed penalty that has yet to take over does better alone, at ``lam = 0``."""
+        if not len(through_takeover(result)):
+            return False
+        try:
+            with collecting_warnings():  # These fits are not part of the result.
+                found = self._stretch(result.path, np.zeros(1), folds, None, None)
+        except (NoMinimizerError, UndefinedScoreError):
+            return False
+        errors = np.concatenate([fold.errors for fold in found.values()])
+        return len(errors) >= result._folds and errors.mean() < result._changeable.min()
 
     def _stretch(
         self,
