@@ -2,14 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import scipy.sparse as sp
 
-from lossreg.arrays import Mask, Matrix, Table, Vector, clip
+from lossreg.arrays import Indices, Mask, Matrix, Table, Vector, clip
 from lossreg.cvx import Expression
 from lossreg.data.linear_map import LinearMap
 from lossreg.model.envelope import MoreauEnvelope
@@ -206,9 +206,10 @@ class RowSum(BoundLoss):
     def value(self, f: Vector) -> float:
         return float(self.weight @ self.term.row_values(self.y, self._plus_offset(f)))
 
-    def take(self, rows: slice) -> "RowSum":
+    def take(self, rows: slice | Indices) -> Self:
         offset = None if self.offset is None else self.offset[rows]
-        return RowSum(self.term.take(rows), self.y[rows], self.weight[rows], offset)
+        term = self.term.take(rows)
+        return replace(self, term=term, y=self.y[rows], weight=self.weight[rows], offset=offset)
 
     def expr(self, f: Expression) -> Expression:
         return self.weight @ self.term.formula(self.y, self._plus_offset(f))

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from lossreg.arrays import Table, Vector, power_of_two
+from lossreg.arrays import Indices, Table, Vector, power_of_two
 from lossreg.cvx import Expression, cp
 from lossreg.data.dataset import Dataset
 from lossreg.data.targets import Target, read_numbers, read_two_classes
@@ -132,7 +132,7 @@ class RowLoss(ABC):
         """Why it is not a sum over rows with a known derivative, or None if it is."""
         return "its loss is solved by a CVXPY backend"
 
-    def take(self, rows: slice) -> "RowLoss":
+    def take(self, rows: slice | Indices) -> "RowLoss":
         """For some of the rows, if it has numbers of its own for each."""
         return self
 

@@ -6,6 +6,9 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from lossreg.arrays import Indices, Mask, Vector
+from lossreg.data.linear_map import LinearMap
+from lossreg.model.composite import Composite
+from lossreg.model.mapped import Mapped, Piecewise
 from lossreg.model.problem import Problem
 from lossreg.model.regularizer import Regularizer
 
@@ -77,3 +80,36 @@ def restrict(problem: Problem, used: Mask) -> Restriction:
     varying = problem.varying.take(index)
     smaller = replace(problem, data=data, region=region, fixed=fixed, varying=varying)
     return Restriction(smaller, index, problem.size)
+
+
+def without_empty_rows(problem: Problem) -> tuple[Problem, Mask]:
+    """Without the rows of the penalties' maps that have no entry, as many have on a few columns.
+
+    The mask of the rows of ``mapped_terms`` that remain follows. The others have zero multipliers.
+    """
+    masks = [np.ones(problem.n + len(problem.region.rows), bool)]
+    penalties = []
+    for penalty in (problem.fixed, problem.varying):
+        own = list(map(_needed_rows, penalty.composites))
+        terms = tuple(map(_on_rows, penalty.composites, own))
+        penalties.append(replace(penalty, composites=terms))
+        masks += own
+    return replace(problem, fixed=penalties[0], varying=penalties[1]), np.concatenate(masks)
+
+
+def _needed_rows(term: Composite[Mapped]) -> Mask:
+    """An empty row may go if its function is zero there, and nowhere less."""
+    function = term.function
+    has_entry = term.matrix.count_nonzero(axis=1) > 0
+    is_least_at_zero = function.floor == 0 and function.value(np.zeros(len(term))) == 0
+    if isinstance(function, Piecewise) and is_least_at_zero and has_entry.any():
+        return has_entry
+    return np.ones(len(term), bool)
+
+
+def _on_rows(term: Composite[Mapped], is_needed: Mask) -> Composite[Mapped]:
+    if is_needed.all():
+        return term
+    assert isinstance(term.function, Piecewise)
+    rows = np.flatnonzero(is_needed)
+    return Composite(term.function.take(rows), LinearMap(term.matrix[rows]))

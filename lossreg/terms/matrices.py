@@ -81,6 +81,8 @@ class Differences(ColumnMap):
 
         The plain numeric columns form one chain, which comes first.
         """
+        if self.over is None and not columns.groups:
+            return [list(range(len(columns)))]
         if self.over is None:
             names = columns.sources
         else:

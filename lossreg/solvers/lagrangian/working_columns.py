@@ -12,7 +12,7 @@ import numpy as np
 from lossreg.arrays import Mask, Table, Vector, clip
 from lossreg.clock import Clock
 from lossreg.model.problem import Problem
-from lossreg.model.restriction import restrict
+from lossreg.model.restriction import restrict, without_empty_rows
 from lossreg.results.multipliers import neg_gradient_of
 from lossreg.solvers.lagrangian.column_screening import widened
 
@@ -68,16 +68,18 @@ class GridOnWorkingColumns:
 
     def _on_one_set(self, used: Mask, lambdas: Vector) -> tuple[list[Vector], bool]:
         part = restrict(self._problem, used)
-        from_start = self._grids(part.problem, float(lambdas[0]), float(lambdas[-1]))
+        smaller, is_kept = without_empty_rows(part.problem)
+        from_start = self._grids(smaller, float(lambdas[0]), float(lambdas[-1]))
         if from_start is None:
             return [], True
         grid = from_start(self._theta[part.places])
         thetas: list[Vector] = []
+        u = np.zeros(len(is_kept))
         for lam in lambdas.tolist():
             found, _ = grid.solve(np.array([lam]))
             if not len(found):
                 return thetas, True
-            u = grid.multipliers(lam)
+            u[is_kept] = grid.multipliers(lam)
             self._theta = part.lift(found[0])
             self._neg_gradient = neg_gradient_of(self._problem, self._problem.penalty(lam), u)
             if not self._are_others_held(used, lam):
@@ -90,10 +92,12 @@ class GridOnWorkingColumns:
     def _are_others_held(self, used: Mask, lam: float) -> bool:
         """A norm holds them if its gauge is no greater with their gradients than without."""
         region, penalty = self._problem.region, self._problem.penalty(lam)
-        boxed = penalty.separable.within(region.lower, region.upper)
-        rest = self._neg_gradient - clip(self._neg_gradient, *boxed.subdifferential(self._theta))
+        pulls = self._neg_gradient
         if not penalty.norms:
-            return not rest[~used].any()
+            strong = np.flatnonzero((np.abs(pulls) > penalty.separable.l1) & ~used)
+            return not np.where(pulls[strong] > 0, region.upper[strong], region.lower[strong]).any()
+        boxed = penalty.separable.within(region.lower, region.upper)
+        rest = pulls - clip(pulls, *boxed.subdifferential(self._theta))
         (norm,) = penalty.norms
         if rest[~used & ~norm.covered].any():
             return False
