@@ -93,6 +93,21 @@ def test_a_wide_x_may_have_more_columns_than_a_dense_factor(solver):
     np.testing.assert_allclose(multipliers[:-1][steps != 0], -3 * np.sign(steps[steps != 0]), 1e-6)
 
 
+@pytest.mark.parametrize("share", [0.5, 0.01])
+def test_a_heavy_trend_on_thousands_of_correlated_columns(share):
+    """The multipliers are the gradient's double sums, which reach lam where the trend bends."""
+    rng = np.random.default_rng(0)
+    X = np.cumsum(rng.standard_normal((30, 7000)), axis=1) / 100 + rng.standard_normal((30, 7000))
+    y = X @ np.sin(np.arange(7000) / 1000) / 2000 + rng.standard_normal(30)
+    sums = np.cumsum(np.cumsum(X[:, ::-1], axis=1), axis=1)[:, ::-1]
+    free = np.c_[np.ones(30), sums[:, :2]]
+    weight = share * np.abs(2 * (y - free @ np.linalg.lstsq(free, y)[0]) @ sums).max()
+    fit = (Squared() + weight * L1().of(Differences(2))).fit(X, y)
+    assert fit.attempts == (("interior_point", None),)
+    multipliers = 2 * (y - fit.predict(X)) @ sums[:, 2:]
+    assert np.abs(multipliers).max() == pytest.approx(weight, rel=1e-4)
+
+
 def test_the_stored_points_of_a_long_signal_are_proven_as_they_are():
     X, y = cliffs.series(5000, 5000)
     trend = Squared() + lam * L1().of(Differences(2))

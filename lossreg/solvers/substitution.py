@@ -28,7 +28,7 @@ from lossreg.triangular import solve_sparse
 
 _ROUNDING = 8 * EPS
 _MOST_CANCELLATION = 1e5  # A cumulative sum may lose no more than this factor of its precision,
-_MOST_IF_WIDE = 1e7  # or this one on wide data, where the other solvers are far slower.
+_MOST_IF_WIDE = 1e9  # or this one on wide data, where the other solvers are far slower.
 _EXACT, _NEARLY_DEPENDENT = 1e-13, 1e-8  # Singular values, relative to the largest.
 
 

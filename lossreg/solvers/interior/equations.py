@@ -25,8 +25,9 @@ from lossreg.triangular import substitute
 _WIDEST_BAND = 40
 _MOST_FULL_COLUMNS = 5  # Such as the intercept. They are kept out of the band.
 _RELATIVE_DAMPING = 1e-14
-_BORDERED_DAMPING = 1e-9  # Relative to the curvature of the long rows.
-_BORDERED_STIFFNESS = 1e14  # Stiffer rows that depend on each other would only get noise.
+# Relative to the long rows' curvature summed over the columns, which a smooth direction can have.
+_BORDERED_DAMPING = 1e-11
+_BORDERED_STIFFNESS = 1e18  # Stiffer rows that depend on each other would only get noise.
 _REFINEMENTS = 4
 _REFINED = 1e-5  # A correction of this share leaves an error of about its square.
 
@@ -186,7 +187,7 @@ class _Bordered(Equations):
 
     def factorize(self, weights: Vector) -> None:
         self._weights = weights
-        curvature = min(weights[~self._is_thin].sum(), self._scale)
+        curvature = min(weights[~self._is_thin].sum(), self._scale) * self._long.shape[1]
         self._band.damping = max(_BORDERED_DAMPING * curvature, _RELATIVE_DAMPING * self._scale)
         self._band.factorize(weights[self._is_thin])
         no_shifts = np.zeros((np.count_nonzero(self._is_thin), len(self._long)))
