@@ -35,12 +35,17 @@ def substitute(const double[::1, :] factor, const int[::1] pivots, double[:, ::1
 def solve_sparse(triangle, right, bint lower):
     """The solution for a vector, or for each column of a table. The diagonal counts as ones."""
     solution = np.array(right, np.float64, order="C")
+    solve_in_place(triangle, solution[:, None] if solution.ndim == 1 else solution, lower)
+    return solution
+
+
+def solve_in_place(triangle, double[:, ::1] table, bint lower):
+    """The same, where each column of the table is replaced by its solution."""
     rows = sp.csr_array(triangle)
-    if rows.shape != (len(solution), len(solution)):
+    if rows.shape != (table.shape[0], table.shape[0]):
         raise ValueError("The right side does not match the triangle.")
-    if solution.size == 0:
-        return solution
-    cdef double[:, ::1] table = solution.reshape(len(solution), -1)
+    if table.shape[1] == 0:
+        return
     cdef const Py_ssize_t[::1] starts = rows.indptr.astype(np.intp)
     cdef const Py_ssize_t[::1] columns = rows.indices.astype(np.intp)
     cdef const double[::1] values = rows.data
@@ -51,7 +56,6 @@ def solve_sparse(triangle, right, bint lower):
             for place in range(starts[i], starts[i + 1]):
                 if columns[place] != i:
                     subtract(table.shape[1], values[place], &table[columns[place], 0], &table[i, 0])
-    return solution
 
 
 cdef inline void subtract(

@@ -231,11 +231,12 @@ def _predictions(problem: Problem, points: Vertices, test: Sample) -> Iterator[t
     entries = problem.layout.coefficients(points.support)
     count = problem.design.outputs
     columns, place = np.unique(entries // count, return_inverse=True)
-    table = np.zeros((len(points.lambdas), count, len(columns)))
-    table[:, entries % count, place] = points.values[:, : len(entries)]
-    table *= problem.region.units.reshape(-1, count)[columns].T
+    coefs = points.values[:, : len(entries)] * problem.region.units[entries]
+    if problem.outputs:
+        table = np.zeros((len(coefs), count, len(columns)))
+        table[:, entries % count, place] = coefs
+        coefs = table.reshape(len(table) * count, len(columns))
     X = test.matrix if len(columns) == test.matrix.shape[1] else test.matrix[:, columns]
-    coefs = table.reshape(len(table) * count, len(columns))
     intercepts = problem.intercepts(points.values, points.support).reshape(-1, 1)
     for rows in slices(len(test.y), max(_CHUNK_ENTRIES // (len(coefs) or 1), _FEWEST_ROWS)):
         f = coefs @ X[rows].T + intercepts

@@ -24,7 +24,7 @@ from lossreg.model.separable import Separable
 from lossreg.results.vertices import Vertices
 from lossreg.solvers.changes import Change
 from lossreg.solvers.homotopy.scope import Kind, kind_of
-from lossreg.triangular import solve_sparse
+from lossreg.triangular import solve_in_place, solve_sparse
 
 _ROUNDING = 8 * EPS
 _MOST_CANCELLATION = 1e5  # A cumulative sum may lose no more than this factor of its precision,
@@ -49,12 +49,14 @@ class _Triangular:
         support = np.union1d(points.support, np.flatnonzero(self.center))
         if self.T is not None:
             support = np.arange(points.size)
-        values = np.zeros((len(points.lambdas), len(support)))
-        values[:, np.searchsorted(support, points.support)] = points.values
-        values = self.center[support] + values / self.scale
+        entries = np.zeros((len(support), len(points.lambdas)))  # A row for each, as T needs them.
+        scale = np.broadcast_to(self.scale, points.size)[points.support]
+        entries[np.searchsorted(support, points.support)] = (points.values / scale).T
+        if self.center.any():
+            entries += self.center[support, None]
         if self.T is not None:
-            values = np.ascontiguousarray(solve_sparse(self.T, values.T, lower=True).T)
-        return Vertices(points.lambdas, support, values, points.size)
+            solve_in_place(self.T, entries, lower=True)
+        return Vertices(points.lambdas, support, entries.T, points.size)
 
 
 class _Plain(NamedTuple):
