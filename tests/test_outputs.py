@@ -161,6 +161,20 @@ def test_nearly_separated_classes():
     assert_descent_proves((Multinomial() + lam * L1()).path(X, y), every=33)
 
 
+@pytest.mark.parametrize("side", ["lower", "upper"])
+def test_a_bound_on_one_side_of_an_unpenalized_column_changes_no_probability(side):
+    X, y = classes(150, 12, 3)
+    weights = [0, *[1] * 11]
+    objective = Multinomial() + lam * L1(weights=weights)
+    path = objective.subject_to(lr.Bounds(**{side: 0})).path(X, y)
+    assert_descent_proves(path, every=33)
+    others = lr.Bounds(**{side: dict.fromkeys(range(1, 12), 0)})
+    fit = objective.subject_to(others).fit(X, y, lam=path.lambdas[60])
+    np.testing.assert_allclose(path.at(fit.lam).predict_proba(X), fit.predict_proba(X), atol=1e-4)
+    nearest = path.coefs[:, 0].min(axis=1) if side == "lower" else path.coefs[:, 0].max(axis=1)
+    assert not nearest.any()
+
+
 def test_bounded_coefficients_are_not_shifted():
     X, y = classes(120, 3, 2)
     objective = Multinomial() + 2 * L1()

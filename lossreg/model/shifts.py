@@ -1,7 +1,8 @@
 """A multinomial loss is the same when one column's coefficients all shift by the same amount.
 
 Where no penalty or constraint minds that shift, the minimizer is not unique. Solvers may hold the
-first class's coefficient at zero, and results have the coefficients sum to zero.
+first class's coefficient at zero, and results have the coefficients sum to zero. Bounds on one side
+only do not mind it either, since a shift can always meet them. Results then have the least such one.
 
 Where only an L1 term minds it, the best shift puts a median at zero. An even number of classes has
 a range of medians, of which the lowest is taken.
@@ -11,7 +12,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from lossreg.arrays import Indices, Mask, Table, Vector
+from lossreg.arrays import Indices, Mask, Table, Vector, clip
 from lossreg.data.outputs import OutputDesign
 from lossreg.model.problem import Problem
 
@@ -20,8 +21,11 @@ def free_shifts(problem: Problem, lam: float) -> Mask:
     """For each column of X and the intercept, whether its shift changes nothing. Or empty."""
     if not has_shifts(problem):
         return np.zeros(0, bool)
+    region = problem.region
     is_held = problem.penalty(lam).involved | _constrained(problem)
-    return np.count_nonzero(is_held.reshape(-1, problem.design.outputs), axis=1) == 0
+    masks = np.array([is_held, np.isfinite(region.lower), np.isfinite(region.upper)])
+    is_tied, has_lower, has_upper = masks.reshape(3, -1, problem.design.outputs).any(axis=2)
+    return ~(is_tied | (has_lower & has_upper))
 
 
 def l1_shifts(problem: Problem, lam: float) -> Indices:
@@ -36,7 +40,8 @@ def l1_shifts(problem: Problem, lam: float) -> Indices:
     assert isinstance(design, OutputDesign)
     l1 = penalty.separable.l1
     others = replace(penalty, separable=replace(penalty.separable, l1=0 * l1))
-    entries = np.flatnonzero((l1 > 0) & ~others.involved & ~_constrained(problem))
+    is_bounded = np.isfinite(problem.region.lower) | np.isfinite(problem.region.upper)
+    entries = np.flatnonzero((l1 > 0) & ~(others.involved | is_bounded | _constrained(problem)))
     columns = design.source[entries]
     table = entries[np.bincount(columns)[columns] == design.outputs].reshape(-1, design.outputs)
     return table[np.ptp(l1[table], axis=1) == 0]
@@ -47,8 +52,9 @@ def has_shifts(problem: Problem) -> bool:
 
 
 def _constrained(problem: Problem) -> Mask:
+    """The entries of ``theta`` that are in a constraint other than their bounds."""
     region = problem.region
-    is_held = np.isfinite(region.lower) | np.isfinite(region.upper) | region.in_rows
+    is_held = region.in_rows
     if region.functions:
         is_held[: problem.width] = True
     for budget in region.budgets:
@@ -67,7 +73,12 @@ def identified(problem: Problem, lam: float, thetas: Table) -> Table:
     """The minimizer that is reported, for a point or for each row of a table."""
     is_free = free_shifts(problem, lam)
     table = thetas.reshape(*thetas.shape[:-1], len(is_free), -1)
-    thetas = (table - np.where(is_free, table.mean(axis=-1), 0.0)[..., None]).reshape(thetas.shape)
+    lower, upper = (
+        x.reshape(len(is_free), -1) for x in (problem.region.lower, problem.region.upper)
+    )
+    shifts = clip(-table.mean(axis=-1), (lower - table).max(axis=-1), (upper - table).min(axis=-1))
+    shifted = clip(table + shifts[..., None], lower, upper)
+    thetas = np.where(is_free[:, None], shifted, table).reshape(thetas.shape)
     entries = l1_shifts(problem, lam)
     is_used = np.count_nonzero(np.atleast_2d(thetas), axis=0) > 0
     subtract_medians(thetas, entries[is_used[entries].any(axis=1)])
@@ -83,6 +94,8 @@ def with_first_held(problem: Problem, is_free: Mask) -> Problem:
     """It has the same optimum."""
     region = problem.region
     held = problem.design.outputs * np.flatnonzero(is_free)
-    lower, upper = region.lower.copy(), region.upper.copy()
+    is_shifted = np.repeat(is_free, problem.design.outputs)
+    lower = np.where(is_shifted, -np.inf, region.lower)
+    upper = np.where(is_shifted, np.inf, region.upper)
     lower[held] = upper[held] = 0.0
     return problem.within(replace(region, lower=lower, upper=upper))

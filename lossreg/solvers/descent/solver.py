@@ -14,7 +14,7 @@ import numpy as np
 
 from lossreg.arrays import Mask, Vector
 from lossreg.model.norms import GroupNorm
-from lossreg.model.shifts import first_at_zero, free_shifts, with_first_held
+from lossreg.model.shifts import first_at_zero, free_shifts, identified, with_first_held
 from lossreg.results.solution import Solution
 from lossreg.results.vertices import Stretch
 from lossreg.solvers.descent.limited import Limited, why_not_limited
@@ -60,7 +60,8 @@ class Descent(Solver):
     def _own(self, solution: Solution) -> Solution:
         if solution.problem is self.problem:
             return solution
-        return replace(solution, problem=self.problem)
+        theta = identified(self.problem, solution.lam, solution.theta)
+        return replace(solution, problem=self.problem, theta=theta)
 
     def _from(self, start: Vector | None, lam: float) -> Pathwise:
         """Newton's equations need any shift held that changes nothing, as a multinomial has."""
