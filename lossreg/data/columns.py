@@ -81,6 +81,8 @@ class Columns:
     @cached_property
     def is_indicator(self) -> Mask:
         """For each encoded column, whether it belongs to a categorical or to bands."""
+        if not self.groups:
+            return np.zeros(len(self), bool)
         return np.repeat(list(map(self.has_levels, self.sources)), self.widths)
 
     def __len__(self) -> int:

@@ -97,14 +97,17 @@ def substitutes_for_fit(problem: Problem, lam: float) -> bool:
 
 def for_path(problem: Problem, able: Able, extent: Extent) -> Iterable[str]:
     """An exact path is worth more than a grid, unless it takes far longer."""
-    able = _worth_trying(problem, able, is_grid=True)
-    if extent.lambdas is not None and np.count_nonzero(extent.lambdas) < 2:
+    is_grid = extent.lambdas is None or np.count_nonzero(extent.lambdas) > 1
+    able = _worth_trying(problem, able, is_grid)
+    if not is_grid:
         able = able.without(*_FOR_GRIDS)
     others = able.without(Homotopy.name)
     if Homotopy.name not in able or not any(others):
         return able
     grid_will_do = extent.exact_paths is not None or extent.lambdas is not None
-    if grid_will_do and Proximal.name in able and _has_many_constraints(problem):
+    is_smoothing = all(is_smooth(term.function) for term in problem.all_penalties.composites)
+    has_quick_grid = Proximal.name in able or (is_smoothing and _has_working_set(problem))
+    if grid_will_do and has_quick_grid and _has_many_constraints(problem):
         return others
     rivals = [Descent.name, Simplex.name, RowScreening.name]
     if problem.loss.least_squares is None and problem.n > problem.size:  # Most rows add a knot.
@@ -177,10 +180,15 @@ def _suits_interior_point(problem: Problem, is_grid: bool) -> bool:
     Those without a kink cost a grid little, where its points share a working set of dense columns.
     """
     terms = problem.all_penalties.composites
-    if is_grid and is_screened(problem) and not problem.design.is_sparse:
+    if is_grid and _has_working_set(problem):
         terms = tuple(term for term in terms if not is_smooth(term.function))
     few = _FEW_MAPPED_ROWS_ON_GRID if is_grid else _FEW_MAPPED_ROWS
     return _mapped_rows(problem, terms) > few
+
+
+def _has_working_set(problem: Problem) -> bool:
+    """Whether the points of a grid can share a few dense columns."""
+    return is_screened(problem) and not problem.design.is_sparse
 
 
 def _mapped_rows(problem: Problem, terms: tuple[Composite[Mapped], ...]) -> int:
