@@ -1,7 +1,7 @@
 """Rows that link neighbouring coefficients, such as first differences, and their multipliers.
 
 The multipliers of a chain's links are flows along it. Each coefficient's KKT condition bounds the
-net flow at it, so one pass forward finds the flows that are possible, and one pass back picks them.
+net flow at it.
 """
 
 from typing import NamedTuple, Self
@@ -10,6 +10,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from lossreg.arrays import EPS, Indices, Matrix, Table, Vector
+from lossreg.model.flows import chain_flows
 
 _WIDEST_SCALES = 100.0  # The logarithm of the greatest ratio between two scales.
 _MARGIN = 100.0  # Inequalities are met with this multiple of the error in the equations to spare.
@@ -70,24 +71,7 @@ class Chains(NamedTuple):
         net = (np.array([low + margin, high - margin]) - shift)[:, self.order] / self.scale
         ranges = np.sort(self.factor * intervals, axis=0)
         limits = np.array([np.bincount(self.link, side, len(net.T)) for side in ranges], float)
-        return _shared(_flows(net, limits), self.link, ranges) / self.factor
-
-
-def _flows(net: Table, limits: Table) -> Vector:
-    """Flows within their limits, for which each ``flow[k - 1] - flow[k]`` is within ``net``."""
-    lows, highs = net.tolist()
-    leasts, mosts = [], []
-    least = most = 0.0
-    for low, high, lower, upper in zip(lows, highs, *limits.tolist(), strict=True):
-        least = min(max(least - high, lower), upper)
-        most = max(min(most - low, upper), lower)
-        leasts.append(least)
-        mosts.append(most)
-    flows = [0.0] * len(lows)
-    for k in range(len(lows) - 1, 0, -1):
-        wanted = min(max(0.0, flows[k] + lows[k]), flows[k] + highs[k])
-        flows[k - 1] = min(max(wanted, leasts[k - 1]), mosts[k - 1])
-    return np.array(flows)
+        return _shared(chain_flows(net, limits), self.link, ranges) / self.factor
 
 
 def _shared(totals: Vector, group: Indices, ranges: Table) -> Vector:

@@ -1,6 +1,7 @@
 """Making coefficients exactly equal where a penalty has tied them up to rounding error."""
 
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import scipy.sparse as sp
@@ -13,6 +14,7 @@ from lossreg.model.region import Region
 from lossreg.model.regularizer import Regularizer
 
 TIED = 1e-11  # A difference this small, relative to the size of the coefficients, is zero.
+_OF_KINKS: "WeakKeyDictionary[Problem, Ties]" = WeakKeyDictionary()  # A grid asks for them often.
 
 
 def tied(problem: Problem, penalty: Regularizer, theta: Vector) -> Vector:
@@ -71,7 +73,10 @@ class Ties:
     @classmethod
     def of_kinks(cls, problem: Problem) -> "Ties":
         """The rows of the penalties' linear maps at whose zero there is a kink."""
-        return cls(problem, problem.all_penalties.face(np.zeros(problem.size), 0.0)[0])
+        if problem not in _OF_KINKS:
+            rows = problem.all_penalties.face(np.zeros(problem.size), 0.0)[0]
+            _OF_KINKS[problem] = cls(problem, rows)
+        return _OF_KINKS[problem]
 
     def within(self, thetas: Table, reach: Table | float) -> Table:
         """The points, with each tie imposed that is off by no more than ``reach``."""
@@ -89,9 +94,11 @@ def _with_equal_sizes(region: Region, pairs: _Pairs, thetas: Table, holds: Mask)
     from scipy.sparse.csgraph import connected_components
 
     scale = pairs.scale
-    point, pair = np.nonzero(holds[:, pairs.rows])
-    first = point * len(scale) + pairs.first[pair]  # A place in the flattened table of points.
-    second = point * len(scale) + pairs.second[pair]
+    is_used = thetas.any(axis=0)
+    among = np.flatnonzero(is_used[pairs.first] | is_used[pairs.second])  # Two zeros are tied.
+    point, pair = np.nonzero(holds[:, pairs.rows[among]])
+    first = point * len(scale) + pairs.first[among][pair]  # A place in the flattened table.
+    second = point * len(scale) + pairs.second[among][pair]
     magnitudes = np.abs(thetas * scale).ravel()
     if np.array_equal(magnitudes[first], np.where(first == second, 0.0, magnitudes[second])):
         return thetas

@@ -30,6 +30,8 @@ include "prediction.pxi"
 
 cdef int MOST_STEPS = 200
 cdef double COLD_DAMPING = 1.0, WARM_DAMPING = 0.05, LEAST_DAMPING = 1e-12, MOST_DAMPING = 1e8
+# The first step at a lam should take about so many Newton steps. Its damping adapts to that.
+cdef double USUAL_FIRST_STEPS = 1.5, ADAPTATION = 3, LEAST_WARM_DAMPING = 1e-6
 cdef double ROW_DAMPING = 0.3  # The rows' stiffness, for a damping of 1 and a weight of 1.
 # The factor on the damping after an easy step. Where the loss has kinks, faces change more often.
 cdef double SMOOTH_EASING = 0.03, KINKED_EASING = 0.2, GENTLEST_EASING = 0.3
@@ -53,6 +55,7 @@ cdef class ProximalPoint(ModelSolver):
     cdef bint is_loss_kinked
     cdef double scale, slack
     cdef double damping, lam, lam_before
+    cdef double warm_damping  # That of the first step at the next lam.
     cdef double* theta_before
     cdef double* u_before
     cdef double* force  # That of the last step's proximal term on theta.
@@ -84,6 +87,7 @@ cdef class ProximalPoint(ModelSolver):
         self.is_loss_kinked = has_kink[:loss_rows].any()
         self.scale = weight[:loss_rows].sum()
         self.slack = slack
+        self.warm_damping = WARM_DAMPING
         self.theta_before = self.new_doubles(self.size)
         self.u_before = self.new_doubles(rows.size)
         self.force = self.new_doubles(self.size)
@@ -111,7 +115,7 @@ cdef class ProximalPoint(ModelSolver):
         extrapolate(self.size, share, self.step.theta0, self.theta_before)
         extrapolate(self.row_count, share, self.step.u0, self.u_before)
         self.fit_centre()
-        self.damping = COLD_DAMPING if isnan(self.lam) else WARM_DAMPING
+        self.damping = COLD_DAMPING if isnan(self.lam) else self.warm_damping
         self.lam_before = self.lam
         self.lam = lam
         self.penalty.set_lam(lam)
@@ -128,6 +132,8 @@ cdef class ProximalPoint(ModelSolver):
             elif not self.is_loss_kinked:  # With kinks, a step seldom stays on its face.
                 self.step.predict(self.force, self.row_force)
             has_forces = self.step.descend() and self.does_model_hold()
+            if self.damping == self.warm_damping:
+                self.adapt_warm_damping()
             if self.step.deadline.expired or self.damping > MOST_DAMPING:
                 break
             if not has_forces:  # Try an easier step, and go on more gently.
@@ -162,6 +168,11 @@ cdef class ProximalPoint(ModelSolver):
                     curvature = max(curvature, pieces[k].curvature)
                 self.step.bends[i] = curvature + self.rows.stiffness[i]
             pieces += self.rows.length
+
+    cdef void adapt_warm_damping(self) noexcept nogil:
+        """It falls after an easy first step, and rises after a hard one."""
+        cdef double factor = ADAPTATION ** min(self.step.steps / USUAL_FIRST_STEPS - 1, 1.0)
+        self.warm_damping = min(max(factor * self.warm_damping, LEAST_WARM_DAMPING), COLD_DAMPING)
 
     cdef double next_damping(self, double easing) noexcept nogil:
         """A pull's rounding error moves theta in inverse proportion to the damping."""

@@ -1,0 +1,3 @@
+from lossreg.arrays import Table, Vector
+
+def chain_flows(net: Table, limits: Table) -> Vector: ...
