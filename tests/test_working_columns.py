@@ -94,6 +94,34 @@ def test_a_loss_with_a_kink_gives_the_rows_multipliers(name, solver):
     assert_grid_is_optimal(path, every=4)
 
 
+@pytest.mark.parametrize("center", [np.zeros(P), np.cos(np.arange(P)) / 4], ids=["zero", "waves"])
+def test_smoothing_pulls_on_the_columns_outside_the_working_set(center):
+    X, y = wide_data(lr.Squared())
+    objective = lr.Squared() + lam * L1() + 3 * lr.L2().of(lr.Differences()).around(center)
+    path = objective.path(X, y, lambdas=GRID)
+    assert_grid_is_optimal(path, every=7)
+    best = optimum(
+        X,
+        lambda f: (y - f) ** 2,
+        lambda b: GRID[-1] * cp.norm1(b) + 3 * cp.sum_squares(cp.diff(b - center)),
+    )
+    assert path.at(GRID[-1]).objective == pytest.approx(best, rel=2e-8)
+
+
+@pytest.mark.parametrize("bounds", [[], [lr.Bounds(0)]], ids=["free", "positive"])
+@pytest.mark.parametrize("loss", [lr.Cox(), lr.Ordinal(), lr.Multinomial()], ids=repr)
+def test_fusion_beside_an_l1_term_with_coupled_rows(loss, bounds):
+    X, y = cliffs.regression(N, P)
+    y = coupled_target(loss, y)
+    objective = (loss + lam * (L1() + 2 * L1().of(lr.Differences()))).subject_to(*bounds)
+    path = objective.path(X, y, lambdas=np.geomspace(4, 0.8, 16))
+    assert path._source == "proximal" and 0 < np.count_nonzero(path.coefs[-1]) < path.coefs[0].size
+    assert_grid_is_optimal(path, every=5)
+    fit = objective.fit(X, y, lam=0.8)
+    assert fit.attempts == (("proximal", None),)
+    assert fit.objective == pytest.approx(objective.fit(X, y, lam=0.8, solver="clarabel").objective)
+
+
 def test_a_column_that_helps_only_beside_another_is_found():
     X, y = wide_data(lr.Squared())
     X[:, -1] = 10 * np.roll(X[:, 9], 1)

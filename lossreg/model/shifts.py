@@ -1,8 +1,9 @@
 """A multinomial loss is the same when one column's coefficients all shift by the same amount.
 
 Where no penalty or constraint minds that shift, the minimizer is not unique. Solvers may hold the
-first class's coefficient at zero, and results have the coefficients sum to zero. Bounds on one side
-only do not mind it either, since a shift can always meet them. Results then have the least such one.
+first class's coefficient at zero, and results have the coefficients sum to zero. A shift can always
+meet bounds that are on one side only, so it is free with those too. The sum is then as near to zero
+as they allow.
 
 Where only an L1 term minds it, the best shift puts a median at zero. An even number of classes has
 a range of medians, of which the lowest is taken.

@@ -47,7 +47,8 @@ def first_point(problem: Problem, solve: Solve, solve_other: SolveAny) -> Soluti
 
     noise = _PROVEN_NOISE if problem.is_known else _UNVERIFIED_NOISE
     is_feasible = Solution(problem, guess, null, "").is_feasible
-    if problem.varying.is_mapped or problem.varying.value(null) > 0 or not is_feasible:
+    is_mapped = problem.varying.is_mapped and not _l1_suffices(problem)
+    if is_mapped or problem.varying.value(null) > 0 or not is_feasible:
         # The null model is then not the one with zero coefficients, so a huge lam must find it.
         far = solve(_HEAVY**2 * guess).theta
         if _distance(problem, far, null) > noise:
@@ -151,8 +152,10 @@ def estimate(problem: Problem, neg_gradient: Vector) -> tuple[float, bool]:
     """The first ``lam`` by the null model's gradient, and whether the fit is fixed above it."""
     varying = problem.varying
     l1, l2 = varying.separable.l1, varying.separable.l2
-    gauges = [norm.gauge(neg_gradient) for norm in varying.norms]
-    gauges += [np.max(np.abs(neg_gradient[l1 > 0]) / l1[l1 > 0], initial=0.0)]
+    of_l1 = float(np.max(np.abs(neg_gradient[l1 > 0]) / l1[l1 > 0], initial=0.0))
+    if _l1_suffices(problem):
+        return of_l1 or 1.0, True
+    gauges = [of_l1, *(norm.gauge(neg_gradient) for norm in varying.norms)]
     gauges += [
         np.abs(neg_gradient / user.column_sizes()).max() / user.function.factor
         for user in varying.written
@@ -168,6 +171,14 @@ def estimate(problem: Problem, neg_gradient: Vector) -> tuple[float, bool]:
     ridge = (l2 > 0) & ~replace(varying, separable=replace(varying.separable, l2=0 * l2)).covered
     drift = problem.fitted(ridge * neg_gradient / np.where(ridge, 2 * l2, 1.0))
     return float(max(*gauges, _first_ridge(problem, drift))) or 1.0, not ridge.any()
+
+
+def _l1_suffices(problem: Problem) -> bool:
+    """Whether a heavy L1 term holds all the penalized entries at zero, where the rest is least."""
+    varying = problem.varying
+    if varying.written or (varying.involved & (varying.separable.l1 == 0)).any():
+        return False
+    return varying.value(np.zeros(problem.size)) <= varying.floor
 
 
 def _mapped_gauge(term: Composite[Mapped], gradient: Vector) -> float:

@@ -63,12 +63,17 @@ def on_working_columns(
         start = Start(problem, start.lam, found.theta, found.multipliers, True)
 
 
+def new_columns(used: Mask) -> int:
+    """How many join a working set at a time."""
+    return max(_FEWEST_NEW, int(_NEW_SHARE * np.count_nonzero(used)))
+
+
 def widened(problem: Problem, lam: float, used: Mask, neg_gradient: Vector) -> Mask:
     """With the columns that pull hardest against their kinks at zero, and their whole groups."""
     penalty, region = problem.penalty(lam), problem.region
     kinks = _kinks(penalty)
     used = used | (kinks == 0)
-    count = max(_FEWEST_NEW, int(_NEW_SHARE * np.count_nonzero(used)))
+    count = new_columns(used)
     if np.count_nonzero(used) + 2 * count > problem.size:
         return np.ones(problem.size, bool)
     can_move = np.where(neg_gradient > 0, region.upper > 0, region.lower < 0)

@@ -53,15 +53,15 @@ class GridOnWorkingColumns:
         self._grids = grids
         self._clock = clock
         # The last point that was found, which may lack a column, and the negative gradient there.
-        self._theta = start
+        self.theta = start
         self._neg_gradient = -problem.loss.gradient(problem.fitted(start)) @ problem.design
 
     def solve(self, lambdas: Vector) -> tuple[Table, bool]:
         """The proven points at some of the first values, and whether the next has failed."""
         problem = self._problem
-        used = (self._theta != 0) | (problem.region.projected_zero != 0)
+        used = (self.theta != 0) | (problem.region.projected_zero != 0)
         while True:
-            used = widened(problem, float(lambdas[0]), used, self._neg_gradient)
+            used = self._widened(used, float(lambdas[0]))
             thetas, has_failed = self._on_one_set(used, lambdas)
             if thetas or has_failed:
                 return np.reshape(thetas, (len(thetas), problem.size)), has_failed
@@ -72,7 +72,7 @@ class GridOnWorkingColumns:
         from_start = self._grids(smaller, float(lambdas[0]), float(lambdas[-1]))
         if from_start is None:
             return [], True
-        grid = from_start(self._theta[part.places])
+        grid = from_start(self.theta[part.places])
         thetas: list[Vector] = []
         u = np.zeros(len(is_kept))
         for lam in lambdas.tolist():
@@ -80,14 +80,20 @@ class GridOnWorkingColumns:
             if not len(found):
                 return thetas, True
             u[is_kept] = grid.multipliers(lam)
-            self._theta = part.lift(found[0])
-            self._neg_gradient = neg_gradient_of(self._problem, self._problem.penalty(lam), u)
+            self.theta = part.lift(found[0])
+            self._neg_gradient = self._neg_gradient_of(u, lam)
             if not self._are_others_held(used, lam):
                 break
-            thetas.append(self._theta)
+            thetas.append(self.theta)
             if self._clock.expired:
                 break
         return thetas, False
+
+    def _widened(self, used: Mask, lam: float) -> Mask:
+        return widened(self._problem, lam, used, self._neg_gradient)
+
+    def _neg_gradient_of(self, u: Vector, lam: float) -> Vector:
+        return neg_gradient_of(self._problem, self._problem.penalty(lam), u)
 
     def _are_others_held(self, used: Mask, lam: float) -> bool:
         """A norm holds them if its gauge is no greater with their gradients than without."""
@@ -97,7 +103,7 @@ class GridOnWorkingColumns:
             strong = np.flatnonzero((np.abs(pulls) > penalty.separable.l1) & ~used)
             return not np.where(pulls[strong] > 0, region.upper[strong], region.lower[strong]).any()
         boxed = penalty.separable.within(region.lower, region.upper)
-        rest = pulls - clip(pulls, *boxed.subdifferential(self._theta))
+        rest = pulls - clip(pulls, *boxed.subdifferential(self.theta))
         (norm,) = penalty.norms
         if rest[~used & ~norm.covered].any():
             return False

@@ -44,14 +44,19 @@ cdef class Operator(Storage):
         self.values = self.new_doubles(2 * size)
         self.limits = <Limit*> self.new_zeros(6 * size, sizeof(Limit))
 
-    def at(self, double lam, double stiffness, const double[::1] pull):
-        """x, the stiffness of each entry, and the Jacobian's factor as a dense matrix."""
+    def point(self, double lam, double stiffness, const double[::1] pull):
         cdef double[::1] x = np.empty(self.size)
         if len(pull) != self.size:
             raise ValueError("The pull must have one entry for each of the point.")
-        self.set_lam(lam)
-        self.set_stiffness(stiffness)
-        self.apply(&pull[0], &x[0])
+        with nogil:
+            self.set_lam(lam)
+            self.set_stiffness(stiffness)
+            self.apply(&pull[0], &x[0])
+        return np.asarray(x)
+
+    def at(self, double lam, double stiffness, pull):
+        """x, the stiffness of each entry, and the Jacobian's factor as a dense matrix."""
+        cdef double[::1] x = self.point(lam, stiffness, pull)
         self.differentiate(&x[0])
         factor = np.zeros((self.size, self.rank))
         for k in range(self.rank):

@@ -26,8 +26,10 @@ from lossreg.solvers.lagrangian.working_rows import GridOnWorkingRows, has_spare
 from lossreg.solvers.model_solver import ModelSolver
 from lossreg.solvers.proximal.form import Form, NoOperatorError
 from lossreg.solvers.proximal.methods import InTurn, methods_for, proximal_points
+from lossreg.solvers.proximal.working_chains import GridOnWorkingChains
 
 _DENSE_GAIN = 20  # The equations may have so many times the entries that X stores.
+_FINER = 1e-3  # The share of the tolerance at which a second try aims.
 
 
 def has_sorted_norm(problem: Problem) -> bool:
@@ -72,41 +74,71 @@ class Proximal(WarmStarted):
 
     @cached_property
     def _is_screened(self) -> bool:
-        """A chain has no multipliers that would show which columns a working set lacks."""
+        """A chain's working sets change often, which costs more than plain proximal points do."""
         problem = self.problem
-        return self._form.chains is None and is_screened(problem) and can_check_columns(problem)
+        if self._form.chains is not None:
+            is_dear = problem.loss.is_coupled or bool(problem.outputs)
+            if len(problem.region.rows) or not is_dear:
+                return False
+        return is_screened(problem) and can_check_columns(problem)
 
     def _solve_from(self, start: Start) -> Solution:
-        if not self._is_screened:
+        if self._form.chains is None:
+            if self._is_screened:
+                return on_working_columns(self._on_columns, start, self.tol, self.clock)
             return self._on_columns(start)
-        return on_working_columns(self._on_columns, start, self.tol, self.clock)
+        # The multipliers of a chain are read off the point, so its gap can need a finer solution.
+        found = self._on_chains(start, self.tol)
+        if found.is_within(self.tol) or self.clock.expired:
+            return found
+        finer = self._on_chains(start._replace(theta=found.theta), _FINER * self.tol)
+        return min(found, finer, key=lambda each: each.rank(self.tol))
 
     def _grid_solver(self, highest: float, lowest: float) -> FromStart | None:
         problem = self.problem
-        if self._is_screened:
-            return partial(GridOnWorkingColumns, problem, self._grid_of, clock=self.clock)
-        if problem.loss.has_kinked_pieces and has_spare_rows(problem.n, problem.size):
+        spares_rows = problem.loss.has_kinked_pieces and has_spare_rows(problem.n, problem.size)
+        if spares_rows and not self._is_screened:
             return GridOnWorkingRows(problem, self._models_on, self.tol, self.clock).after
-        return self._grid_of(problem)
+        return self._on_all_rows(self.tol)
+
+    def _on_all_rows(self, tol: float) -> Callable[[Vector], InTurn | GridOnWorkingColumns] | None:
+        problem, grids = self.problem, partial(self._grid_of, tol)
+        if not self._is_screened:
+            return grids(problem)
+        if self._form.chains is None:
+            return partial(GridOnWorkingColumns, problem, grids, clock=self.clock)
+        return partial(GridOnWorkingChains, problem, self._form, grids, clock=self.clock)
 
     def _models_on(self, some: SomeRows, *_: float) -> ModelSolver:
         return proximal_points(self.problem, self._form, self.clock, some)
 
-    def _grid_of(self, problem: Problem, *_: float) -> Callable[[Vector], InTurn] | None:
+    def _grid_of(
+        self, tol: float, problem: Problem, *_: float
+    ) -> Callable[[Vector], InTurn] | None:
         form = self._form if problem is self.problem else Form(problem)
         if not methods_for(problem, form):
             return None
-        return partial(InTurn, problem, form, tol=self.tol, clock=self.clock)
+        return partial(InTurn, problem, form, tol=tol, clock=self.clock)
+
+    def _on_chains(self, start: Start, tol: float) -> Solution:
+        from_start = self._on_all_rows(tol)
+        assert from_start is not None
+        grid = from_start(start.theta)
+        grid.solve(np.array([start.lam]))
+        return in_time(with_bound, self._point(start, grid.theta), self.clock)
 
     def _on_columns(self, start: Start) -> Solution:
         problem, lam, theta, *_ = start
-        from_start = self._grid_of(problem)
+        from_start = self._grid_of(self.tol, problem)
         if from_start is None:
             return in_time(with_bound, Solution(problem, lam, theta, self.name), self.clock)
         grid = from_start(theta)
         grid.solve(np.array([lam]))
-        penalty = problem.penalty(lam)
-        point = Solution(problem, lam, tied(problem, penalty, grid.theta), self.name)
-        if penalty.composites or self._form.chains is not None:  # Only the point shows their duals.
+        point = self._point(start, grid.theta)
+        if problem.penalty(lam).composites:  # Only the point shows their duals.
             return in_time(with_bound, point, self.clock)
         return grid.with_bound(point, self.clock)
+
+    def _point(self, start: Start, theta: Vector) -> Solution:
+        problem, lam, *_ = start
+        return Solution(problem, lam, tied(problem, problem.penalty(lam), theta), self.name)
