@@ -8,6 +8,7 @@ import pytest
 from direct import assert_proven, optimum
 from formulas import noisy_data, target_for
 from test_multiplier_grids import CASES, EXPRESSIONS, P
+from test_substitution import coupled_target
 
 import lossreg as lr
 from benchmarks import cliffs
@@ -91,6 +92,29 @@ def test_a_wide_x_may_have_more_columns_than_a_dense_factor(solver):
     steps = np.diff(fit.coef)
     assert 0 < np.count_nonzero(steps) < 12 and np.abs(multipliers).max() < 3 + 1e-6
     np.testing.assert_allclose(multipliers[:-1][steps != 0], -3 * np.sign(steps[steps != 0]), 1e-6)
+
+
+@pytest.mark.one_in(2)
+@pytest.mark.parametrize("shape", [(25, 170), (200, 12)], ids=["wide", "tall"])
+@pytest.mark.parametrize(
+    ("penalty", "constraints"),
+    [
+        (0.5 * L1().of(Differences(2)) + 0.1 * L1(), []),
+        (2 * lr.Linf(), []),
+        (L1().of(Differences()), [lr.Bounds(0)]),
+        (0.2 * L1(), [L1().of(Differences()) <= 0.5]),
+        (0.2 * L1(), [lr.Linf() <= 0.1]),
+    ],
+    ids=["trend", "linf", "positive fusion", "limit on fusion", "limit on linf"],
+)
+@pytest.mark.parametrize("loss", [lr.Cox(), lr.Ordinal(), lr.Multinomial()], ids=repr)
+def test_a_loss_that_couples_its_rows(loss, penalty, constraints, shape):
+    X, y = cliffs.regression(*shape)
+    y = coupled_target(loss, y)
+    objective = (loss + penalty).subject_to(*constraints)
+    fit = objective.fit(X, y, solver="interior_point")
+    assert fit.attempts == (("interior_point", None),)
+    assert_proven(fit, objective.fit(X, y, solver="clarabel").objective)
 
 
 @pytest.mark.parametrize("share", [0.5, 0.01])

@@ -209,7 +209,8 @@ def test_a_multinomial_trend_on_wide_data_is_found_on_the_sums():
     """The sums are so nearly dependent that Newton's equations need their matrix."""
     X, y = cliffs.regression(40, 120)
     X, y = 1.0 * (X > 0.8), coupled_target(lr.Multinomial(), y)
-    objective = lr.Multinomial() + 0.6 * L1().of(Differences(2))
-    fit = objective.fit(X, y)
+    objective = lr.Multinomial() + lam * L1().of(Differences(2))
+    fit = objective.path(X, y, lambdas=[0.6]).at(0.6)
     assert fit.attempts == (("descent", None),) and fit.status == "optimal"
-    assert fit.objective == pytest.approx(objective.fit(X, y, solver="clarabel").objective, 1e-6)
+    expected = objective.fit(X, y, lam=0.6, solver="clarabel").objective
+    assert fit.objective == pytest.approx(expected, 1e-6)

@@ -117,7 +117,7 @@ def test_fusion_beside_an_l1_term_with_coupled_rows(loss, bounds):
     path = objective.path(X, y, lambdas=np.geomspace(4, 0.8, 16))
     assert path._source == "proximal" and 0 < np.count_nonzero(path.coefs[-1]) < path.coefs[0].size
     assert_grid_is_optimal(path, every=5)
-    fit = objective.fit(X, y, lam=0.8)
+    fit = objective.fit(X, y, lam=0.8, solver="proximal")
     assert fit.attempts == (("proximal", None),)
     assert fit.objective == pytest.approx(objective.fit(X, y, lam=0.8, solver="clarabel").objective)
 

@@ -25,7 +25,8 @@ def free_shifts(problem: Problem, lam: float) -> Mask:
     region = problem.region
     is_held = problem.penalty(lam).involved | _constrained(problem)
     masks = np.array([is_held, np.isfinite(region.lower), np.isfinite(region.upper)])
-    is_tied, has_lower, has_upper = masks.reshape(3, -1, problem.design.outputs).any(axis=2)
+    by_column = masks.reshape(3, -1, problem.design.outputs)
+    is_tied, has_lower, has_upper = np.count_nonzero(by_column, axis=2) > 0
     return ~(is_tied | (has_lower & has_upper))
 
 

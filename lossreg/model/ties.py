@@ -94,7 +94,7 @@ def _with_equal_sizes(region: Region, pairs: _Pairs, thetas: Table, holds: Mask)
     from scipy.sparse.csgraph import connected_components
 
     scale = pairs.scale
-    is_used = thetas.any(axis=0)
+    is_used = np.count_nonzero(thetas, axis=0) > 0
     among = np.flatnonzero(is_used[pairs.first] | is_used[pairs.second])  # Two zeros are tied.
     point, pair = np.nonzero(holds[:, pairs.rows[among]])
     first = point * len(scale) + pairs.first[among][pair]  # A place in the flattened table.

@@ -18,6 +18,7 @@ from lossreg.solvers.homotopy.solver import Homotopy
 from lossreg.solvers.interior.solver import InteriorPoint
 from lossreg.solvers.lagrangian.column_screening import is_screened
 from lossreg.solvers.lagrangian.dual_ascent import DualAscent
+from lossreg.solvers.lagrangian.levels import max_norms
 from lossreg.solvers.lagrangian.piecewise_form import is_piecewise, max_norm_entries
 from lossreg.solvers.lagrangian.row_screening import RowScreening
 from lossreg.solvers.lagrangian.solver import Lagrangian
@@ -90,14 +91,19 @@ def for_fit(problem: Problem, able: Able, lam: float) -> Iterable[str]:
 def substitutes_for_fit(problem: Problem, lam: float) -> bool:
     """Whether a single fit gains by a change of variables that leaves a plain penalty.
 
-    Of the solvers for a loss that couples its rows, only descent needs no matrix of all columns.
+    Descent then takes a loss that couples its rows. But on wide data, the repeated sums of a trend
+    are too nearly dependent for it.
     """
-    return problem.loss.is_coupled and bool(problem.penalty(lam).composites)
+    if not (problem.loss.is_coupled and (terms := problem.penalty(lam).composites)):
+        return False
+    kinked = (term.matrix for term in terms if not is_smooth(term.function))
+    is_trend = any(matrix.count_nonzero(axis=1).max() > 2 for matrix in kinked)
+    return not (is_trend and _is_wide_and_coupled(problem) and is_piecewise(problem))
 
 
 def for_path(problem: Problem, able: Able, extent: Extent) -> Iterable[str]:
     """An exact path is worth more than a grid, unless it takes far longer."""
-    is_grid = extent.lambdas is None or np.count_nonzero(extent.lambdas) > 1
+    is_grid = extent.lambdas is None or int(np.count_nonzero(extent.lambdas)) > 1
     able = _worth_trying(problem, able, is_grid)
     if not is_grid:
         able = able.without(*_FOR_GRIDS)
@@ -156,6 +162,8 @@ def _worth_trying(problem: Problem, able: Able, is_grid: bool = False) -> Able:
             case Descent.name:  # With such groups, it leaves every point for another to finish.
                 return not (is_grid and groups_overlap(problem))
             case Proximal.name:  # Descent's Newton steps do all that proximal ones would.
+                if _is_wide_and_coupled(problem) and _suits_interior_point(problem, is_grid):
+                    return Descent.name not in able and InteriorPoint.name not in able
                 return Descent.name not in able
             case RowScreening.name:  # For other penalties, only Proximal has a compiled loop.
                 return not is_grid or is_piecewise(problem) or Proximal.name not in able
@@ -168,6 +176,11 @@ def _worth_trying(problem: Problem, able: Able, is_grid: bool = False) -> Able:
     return Able(able.names, cache(lambda name: is_worth_trying(name) and name in able))
 
 
+def _is_wide_and_coupled(problem: Problem) -> bool:
+    """The interior-point method alone has equations in the rows then, and not in the columns."""
+    return problem.loss.is_coupled and problem.size > problem.n
+
+
 def _suits_simplex(problem: Problem) -> bool:
     """It gains on tall data. A ridge term alone keeps it away from a vertex, which costs more."""
     has_l1 = problem.varying.separable.l1.any()
@@ -175,15 +188,18 @@ def _suits_simplex(problem: Problem) -> bool:
 
 
 def _suits_interior_point(problem: Problem, is_grid: bool) -> bool:
-    """It gains on many linear constraints, or rows of the penalties' maps with several entries.
+    """It gains on many linear constraints, entries of max norms, or rows with several entries.
 
     Those without a kink cost a grid little, where its points share a working set of dense columns.
     """
-    terms = problem.all_penalties.composites
-    if is_grid and _has_working_set(problem):
+    penalty = problem.all_penalties
+    terms = penalty.composites
+    if not is_grid:
+        tied = sum(len(norm.weights) for norm in max_norms(terms, penalty))
+        return max(_mapped_rows(problem, terms), tied) > _FEW_MAPPED_ROWS
+    if _has_working_set(problem):
         terms = tuple(term for term in terms if not is_smooth(term.function))
-    few = _FEW_MAPPED_ROWS_ON_GRID if is_grid else _FEW_MAPPED_ROWS
-    return _mapped_rows(problem, terms) > few
+    return not problem.loss.is_coupled and _mapped_rows(problem, terms) > _FEW_MAPPED_ROWS_ON_GRID
 
 
 def _has_working_set(problem: Problem) -> bool:

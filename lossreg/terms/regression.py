@@ -6,7 +6,7 @@ from typing import Any, final
 
 import numpy as np
 
-from lossreg.arrays import Table, Vector
+from lossreg.arrays import Indices, Table, Vector
 from lossreg.cvx import Expression, cp, opaque
 from lossreg.data.dataset import Dataset
 from lossreg.data.numbers import as_vector, is_number, positive
@@ -250,7 +250,7 @@ class Quantile(_Pinball, ResidualLoss):
 class _PinballByRow(_Pinball):
     tau: Vector
 
-    def take(self, rows: slice) -> RowLoss:
+    def take(self, rows: slice | Indices) -> RowLoss:
         return _PinballByRow(self.tau[rows])
 
 

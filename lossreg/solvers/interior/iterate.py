@@ -5,7 +5,6 @@ add up their segments' slopes v; that ``z - origin - compliance * v`` is the exc
 limit of v less that at the lower; and that each excess times the slack of its limit is zero.
 """
 
-from collections.abc import Callable
 from copy import copy
 from functools import partial
 from typing import NamedTuple
@@ -14,11 +13,10 @@ import numpy as np
 
 from lossreg.arrays import Vector
 from lossreg.clock import Clock
+from lossreg.model.problem import Problem
+from lossreg.solvers.interior.coupled import Coupled
 from lossreg.solvers.interior.equations import Stack, equations_of
 from lossreg.solvers.interior.segments import Segments
-
-# The gradient and the curvatures of a smooth loss, whose rows are the first.
-Derivatives = Callable[[Vector], tuple[Vector, Vector]]
 
 _TO_BOUNDARY = 0.995  # The share of the way to the nearest limit that a step may go.
 _TRUSTED_MOVE = 2.0  # Of a fitted value, within which a smooth loss's model is trusted.
@@ -36,24 +34,26 @@ class Direction(NamedTuple):
 
 
 class Iterate:
-    """``scale`` is the usual size of the objective, and of its curvature."""
+    """The first rows of the stack are the problem's design."""
 
     def __init__(
         self,
+        problem: Problem,
         stack: Stack,
         segments: Segments,
         linear: Vector,
-        smooth: Derivatives | None,
         x: Vector,
-        scale: float,
         clock: Clock,
     ) -> None:
+        scale = problem.n  # The usual size of the objective, and of its curvature.
         self.stack = stack
         self.segments = segments
         self.linear = linear
-        self.smooth = smooth
+        self.smooth = problem.loss if problem.loss.pieces is None else None
         self.clock = clock
-        self.equations = equations_of(stack, scale)
+        self.equations = (
+            Coupled(stack, problem) if problem.loss.is_coupled else equations_of(stack, scale)
+        )
         self.x = x
         self.infeasibility = 1.0  # The share of the first residuals that is left.
 
@@ -116,10 +116,11 @@ class Iterate:
             return length, 0.0
         X = self.stack.blocks[0]
         fitted, change = X @ self.x, X @ move
-        gradient, curvatures = self.smooth(fitted)
+        gradient = self.smooth.derivatives(fitted)[0]
+        rates = self.smooth.hessian_times(fitted, change)
         while True:
-            actual = self.smooth(fitted + length * change)[0] - gradient
-            predicted = length * curvatures * change
+            actual = self.smooth.derivatives(fitted + length * change)[0] - gradient
+            predicted = length * rates
             is_long = length * np.abs(change).max() > _TRUSTED_MOVE
             if not is_long or actual @ change <= _MOST_CURVATURE * (predicted @ change):
                 error = np.abs(actual - predicted).sum()
@@ -146,10 +147,12 @@ class Iterate:
             self.slopes += np.where(is_held, 0.0, slopes)
         # A smooth loss's new gradient has the rounding error of the fitted values. Its linear
         # prediction has not, and so balances the other multipliers exactly.
-        n = 0 if self.smooth is None else self.stack.blocks[0].shape[0]
-        predicted = self.multipliers[:n] + self._curvatures[:n] * self.stack.times(x)[:n]
+        predicted = np.empty(0)
+        if self.smooth is not None:
+            change = self.smooth.hessian_times(self._fitted, self.stack.blocks[0] @ x)
+            predicted = self.multipliers[: len(change)] + change
         self._differentiate()
-        self.multipliers[:n] = predicted
+        self.multipliers[: len(predicted)] = predicted
         is_kink = ~is_held & (segments.compliance == 0)
         kinks = np.full(len(self.multipliers), np.nan)
         kinks[segments.rows[is_kink]] = segments.origin[is_kink]
@@ -161,9 +164,10 @@ class Iterate:
         self._residuals = z[segments.rows] - segments.origin - segments.compliance * self.slopes
         self.multipliers = segments.constant + segments.totals(self.slopes)
         self._curvatures = np.zeros(len(z))
+        n = self.stack.blocks[0].shape[0]
+        self._fitted = z[:n]
         if self.smooth is not None:
-            n = self.stack.blocks[0].shape[0]
-            self.multipliers[:n], self._curvatures[:n] = self.smooth(z[:n])
+            self.multipliers[:n], self._curvatures[:n] = self.smooth.derivatives(self._fitted)
         self._gradient = self.linear + self.stack.adjoint_times(self.multipliers)
 
     def _softness(self) -> Vector:
@@ -174,6 +178,8 @@ class Iterate:
     def _factorize(self, softness: Vector) -> None:
         self._stiffness = 1 / np.maximum(softness, 1 / self.equations.stiffest)
         self._weights = self._curvatures + self.segments.totals(self._stiffness) + _SOFTEST
+        if isinstance(self.equations, Coupled):
+            self.equations.fitted = self._fitted
         self.clock.call(partial(self.equations.factorize, self._weights), self.equations.operations)
 
     def _solve(self, residuals: Vector) -> tuple[Vector, Vector]:

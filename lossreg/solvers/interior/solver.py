@@ -33,6 +33,7 @@ from lossreg.solvers.lagrangian.warm_start import Start, WarmStarted
 
 _MOST_STEPS = 100
 _MOST_CROSSOVERS = 10
+_LARGEST_ROOT = 3000  # The most rows of the root of a Hessian that is not diagonal.
 _GAP_SHARE = 1e-3  # It crosses over at this share of the tolerance and of the rounding error,
 _WIDEST_GAP = 1e-11  # and never at a wider gap, at which it could mistake the active set.
 _RESIDUAL_SHARE = 1e-8  # And once only this share of the first residuals is left.
@@ -46,8 +47,10 @@ class InteriorPoint(WarmStarted):
         loss = problem.loss
         if reason := super().declines(lam):
             return reason
-        if loss.pieces is None and (loss.is_coupled or not loss.is_differentiable):
-            return "the loss is neither piecewise quadratic nor a sum of smooth terms"
+        if loss.pieces is None and not loss.is_differentiable:
+            return "the loss is neither piecewise quadratic nor smooth"
+        if loss.is_coupled and min(problem.n, problem.size) > _LARGEST_ROOT:
+            return "the loss couples its rows, and its dense Hessian would be too large"
         if has_groups(problem):
             return "it takes no groups"
         if not is_piecewise(problem):
@@ -96,9 +99,8 @@ class InteriorPoint(WarmStarted):
         terms.append(Term(form.separable.take(own), sp.eye_array(size, format="csr")[own]))
         stack = Stack([sp.csr_array(x.matrix) if is_thin(x.matrix) else x.matrix for x in terms])
         segments = segments_of([(term.pieces, term.matrix.shape[0]) for term in terms])
-        smooth = loss.derivatives if loss.pieces is None else None
         x = padded(problem.region.projected_zero, size)
-        iterate = Iterate(stack, segments, form.linear, smooth, x, problem.n, self.clock)
+        iterate = Iterate(problem, stack, segments, form.linear, x, self.clock)
 
         def answer(x: Vector, multipliers: Vector) -> tuple[Solution, Multipliers]:
             of_loss, *of_terms, _ = stack.split(multipliers)
