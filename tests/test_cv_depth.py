@@ -9,9 +9,11 @@ import pytest
 from grids import assert_grid_is_optimal
 
 import lossreg as lr
+from benchmarks import cliffs
 from benchmarks.workloads import documents
 from lossreg import L1, ElasticNet, Logistic, Squared, lam
 from lossreg.solvers.choice import Chooser
+from lossreg.validation.forecast import likely_best
 
 NET, LOGIT = Squared() + lam * ElasticNet(1, 0.01), Logistic() + lam * L1()
 
@@ -249,3 +251,24 @@ def test_a_fixed_penalty_that_does_worse_alone_leaves_the_grid_short():
     X, y = mostly_noise(0, 60, 200)
     cv = (LOGIT + 1e-4 * lr.L2()).cv(X, y > 0, cv=4)
     assert cv.lambdas[-1] > 1e-3 * cv.lambdas[0]
+
+
+@pytest.mark.parametrize("loss", [Squared(), Logistic()], ids=repr)
+def test_a_nearly_square_table_ends_well_short_of_an_exact_fit_and_changes_no_choice(loss):
+    X, y = cliffs.regression(400, 350)
+    y = y > 0 if isinstance(loss, Logistic) else y
+    objective = loss + lam * L1()
+    cv = objective.cv(X, y, cv=4, solver="descent")
+    whole = objective.cv(X, y, cv=4, lambdas=cv.lambdas[0] * np.geomspace(1, 1e-4, 100)[:70])
+    assert len(cv.lambdas) < 51
+    np.testing.assert_allclose(cv.mean, whole.mean[: len(cv.lambdas)], rtol=1e-4)
+    assert (cv.best.lam, cv.one_se.lam) == pytest.approx((whole.best.lam, whole.one_se.lam))
+
+
+def test_the_forecast_of_least_squares_is_generalized_cross_validation():
+    X, y = mostly_noise(0)
+    path = (Squared() + lam * L1()).path(X, y, lambdas=np.geomspace(300, 1, 40))
+    squares = ((y - path.coefs @ X.T - path.intercepts[:, None]) ** 2).sum(axis=1)
+    gcv = squares / (1 - (1 + np.count_nonzero(path.coefs, axis=1)) / len(y)) ** 2
+    assert 0 < gcv.argmin() < 39
+    assert likely_best(path._problem, path._curve.points, 1.0) == path.lambdas[gcv.argmin()]

@@ -1,10 +1,6 @@
 """How far down a path cross-validation goes. The points at its end cost the most.
 
-A grid is solved in stretches. It ends early once the minimum of the error is clearly passed, and
-goes on past its usual end while the error still falls. The folds' exact paths first end above 0.
-
-On wide data the fit soon becomes exact, and then stands still while the penalty of ``lam`` picks
-among the exact fits. A light fixed penalty takes over far below that, and may pick a better one.
+The folds' exact paths first end above 0. Any path may end once its error only rises.
 """
 
 import numpy as np
@@ -17,28 +13,23 @@ from lossreg.results.curves import ClosedForm, Curve, Iterates, PiecewiseLinear
 from lossreg.results.extension import (
     continuation,
     end_for_all_columns,
-    hides_columns,
     recent_fall,
 )
 from lossreg.results.path import Path
 from lossreg.results.solution import Solution
-from lossreg.solvers.grid import GRID_SIZE, default_grid
+from lossreg.solvers.grid import default_grid
 
-FIRST_STRETCH = GRID_SIZE // 2 + 1  # Half of the range of a default grid.
 MARGIN = 10.0  # The curve reaches at least this factor below its best lam, if the grid does.
-_SHORTEST_STRETCH = 5
 # Where more columns than this can be in the model, the cost of a point grows steeply along the
-# grid. Stretches are then short, and a narrower margin suffices if the error has risen by so many
-# standard errors over it.
+# grid. A narrower margin then suffices, if the error has risen by so many standard errors over it.
 _MANY_COLUMNS = 1000
-_NARROW_MARGIN = 2.0
+_MANY_IF_SATURATING = 300  # The same, where the model can come close to an exact fit.
+_CLOSE_TO_EXACT = 1.5  # It can with fewer rows than this multiple of those that it can fit exactly.
+NARROW_MARGIN = 2.0
 _CLEAR_RISE = 3.0
 # To reach the last knot, a grid goes no further below its first value, unless the scales differ.
 _DEEPEST = 1e-8
 _BELOW_KNOTS = 1e-3  # The folds first end at this share of the last knot on all the data.
-_HIDDEN_SHARE = 0.1  # Columns on a small scale may be the only ones that matter.
-_TAKEOVER_RANGE = 1e-3  # A fixed penalty has taken over this far below where it equals the other.
-_TAKEOVER_POINTS = 50
 _FLAT = 1e-3  # A relative fall in the error that is not worth a longer grid.
 
 
@@ -122,56 +113,12 @@ def scan_of(path: Path) -> Vector:
     return curve.scan(path._problem.fitted) if isinstance(curve, ClosedForm) else path.lambdas
 
 
-def next_stretch(result: CrossValidation, usual: Vector) -> Vector:
-    """The values of ``lam`` to solve next. There are none once the choice needs no more."""
-    grid, problem = result.lambdas, result.path._problem
-    rest = usual[len(grid) :]
-    best = int(np.argmin(result._changeable))
-    is_hidden = hides_columns(problem, usual if len(rest) else grid)
-    may_gain = len(rest) or is_hidden
-    if may_gain and only_overfits_below(result, _HIDDEN_SHARE if is_hidden else 1.0):
-        return np.empty(0)
-    if len(rest):
-        if _may_have_many_columns(problem):
-            return rest[: _count_to_margin(grid, rest, best, _NARROW_MARGIN) or _SHORTEST_STRETCH]
-        if best == len(grid) - 1:
-            return rest
-        to_margin = _count_to_margin(grid, rest, best, MARGIN)
-        return rest[: max(to_margin, _SHORTEST_STRETCH)] if to_margin else rest
-    if is_hidden or still_falls(result):
-        return continuation(problem, grid)
-    return np.empty(0)
-
-
-def through_takeover(result: CrossValidation) -> Vector:
-    """The values of ``lam`` down to 0 over which a fixed penalty has yet to take over, if any."""
-    path, end = result.path, float(result.lambdas[-1])
-    problem, ends = path._problem, result.lambdas[-1:]
-    if problem.is_combinatorial or not is_open_ended(path) or not path._curve.covers(ends).all():
-        return np.empty(0)
-    can_fit_exactly = 2 * problem.size > problem.n  # So many columns can separate two classes.
-    if not can_fit_exactly or (problem.varying.involved & ~problem.fixed.involved).any():
-        return np.empty(0)
-    theta = path._curve.at(ends).theta(0)
-    varying = problem.varying_value(theta)
-    last = _TAKEOVER_RANGE * problem.fixed.value(theta) / varying if varying > 0 else end
-    if not 0 < last < end / MARGIN:
-        return np.empty(0)
-    return np.append(np.geomspace(end, last, _TAKEOVER_POINTS)[1:], 0.0)
-
-
 def still_falls(result: CrossValidation, *recent: int) -> bool:
     """Whether the error still falls. On separable classes it falls for ever, but by tiny shares."""
     errors = result._changeable
     has_classes = result.path._problem.data.classes is not None
     floor = abs(errors[0]) * (_FLAT if has_classes else EPS)
     return recent_fall(errors, *recent) > max(_FLAT * abs(errors.min()), floor)
-
-
-def _count_to_margin(grid: Vector, rest: Vector, best: int, margin: float) -> int:
-    """How many of the ``rest`` it takes to get this factor below the best value."""
-    goal = grid[best] / margin
-    return int(np.count_nonzero(rest > goal)) + 1 if grid[-1] > goal else 0
 
 
 def only_overfits_below(result: CrossValidation, share: float = 1.0) -> bool:
@@ -185,7 +132,7 @@ def only_overfits_below(result: CrossValidation, share: float = 1.0) -> bool:
     grid, errors, path = result.lambdas, result._changeable, result.path
     best = int(np.argmin(errors))
     is_clear = errors[-1] > errors[best] + _CLEAR_RISE * result.se[best]
-    margin = _NARROW_MARGIN if is_clear and _may_have_many_columns(path._problem) else MARGIN
+    margin = NARROW_MARGIN if is_clear and may_have_many_columns(path._problem) else MARGIN
     if grid[-1] > grid[best] / margin or errors[-1] < errors[best:].max():
         return False
     ends = np.array([grid[best], grid[-1]])
@@ -204,5 +151,12 @@ def only_overfits_below(result: CrossValidation, share: float = 1.0) -> bool:
     return bound is not None and bound >= enough
 
 
-def _may_have_many_columns(problem: Problem) -> bool:
-    return min(problem.n, problem.width) > _MANY_COLUMNS
+def may_have_many_columns(problem: Problem) -> bool:
+    many = _MANY_IF_SATURATING if can_saturate(problem) else _MANY_COLUMNS
+    return min(problem.n, problem.width) > many
+
+
+def can_saturate(problem: Problem) -> bool:
+    """Each coefficient can fit one row exactly, or separate two."""
+    rows = problem.size * (1 if problem.loss.least_squares is not None else 2)
+    return problem.n < _CLOSE_TO_EXACT * rows

@@ -32,23 +32,27 @@ from lossreg.validation.between import (
     with_choices,
 )
 from lossreg.validation.depth import (
-    FIRST_STRETCH,
     MARGIN,
     deepest_end,
     halfway,
     is_open_ended,
-    next_stretch,
     only_overfits_below,
     scan_of,
     short_of_zero,
     still_falls,
-    through_takeover,
     usual_grid,
 )
 from lossreg.validation.folds import EachRow, Folds
+from lossreg.validation.forecast import can_forecast
 from lossreg.validation.relaxed import refits
 from lossreg.validation.repetition import Repetition
 from lossreg.validation.ridge import FoldErrors, LeaveOneOut
+from lossreg.validation.stretches import (
+    first_stretch,
+    foreseen_stretch,
+    next_stretch,
+    through_takeover,
+)
 
 _KEPT_ENTRIES = 2**17  # Between stretches, all folds together keep designs of at most this size.
 
@@ -212,7 +216,7 @@ class PathValidation:
             folds = folds.sparse()
         usual = usual_grid(path)
         is_open = is_open_ended(path)
-        stretch = usual[:FIRST_STRETCH] if is_open and self.stops_early else usual
+        stretch = first_stretch(path._problem, usual) if is_open and self.stops_early else usual
         constant = self.score.constant(folds.sample, folds.splits)
         grid = np.empty(0)
         errors: dict[int, Vector] = {}
@@ -224,6 +228,11 @@ class PathValidation:
             path = path._extended(stretch[stretch < path._curve.end], seconds, self.recipe.along)
             seconds -= clock.left
 
+        while len(stretch) < len(usual) and can_forecast(path):
+            extend()
+            if not len(more := foreseen_stretch(path, stretch, usual, len(folds.splits))):
+                break
+            stretch = np.append(stretch, more)
         while True:
             is_short = not path.exact and stretch[-1] < path._curve.end
             found = self._stretch(path, stretch, folds, found, extend if is_short else None)

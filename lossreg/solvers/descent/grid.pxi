@@ -12,6 +12,7 @@ cdef double COLUMNS_PER_POINT = 20  # For least squares, X'X of so many costs as
 cdef Py_ssize_t ENTERING = 15, SHORTEST_RUN = 8, LONGEST_RUN = 16
 cdef double RUN_RATIO = 0.928
 cdef double PASSES_PER_CHECK = 10  # A run is cut short once it has cost so many passes over X.
+cdef double PASSES_PER_POINT = 2  # Without screening.
 cdef Py_ssize_t FEW_ROWS = 500  # Up to here, points cost little, and runs are twice as long.
 cdef double ROUGH_AIM = 1e-3  # A first aim, while the strong set may still lack many columns.
 # A grid pauses after so much work, or with so many nonzero coefficients in its solutions. The
@@ -181,11 +182,19 @@ cdef class Grid(Storage):
         self.run_end = lambdas[count - 1]
         if self.screen is None:
             self.make_screen(lambdas[0])
-        if 2 * self.screen.choose_strong_set(self.theta, self.run_end) > self.design.size:
+        size = self.screen.choose_strong_set(self.theta, self.run_end)
+        if 2 * size > self.design.size or self.is_matrix_dearer_than_passes():
             self.stop_screening()
         else:
             self.use_strong_set()
         return count
+
+    cdef bint is_matrix_dearer_than_passes(self) noexcept nogil:
+        """A new strong set needs a new X'X, which otherwise only grows. It saves passes over X."""
+        if self.newton is None or self.newton.model.matrix is None or not self.loss.is_piecewise:
+            return False
+        passes = PASSES_PER_POINT * self.run_length
+        return self.newton.model.matrix.renewal_cost > passes * self.design.stored
 
     cdef int solve_run(self, Py_ssize_t count, const double* lambdas, double aim) except -1 nogil:
         """Solve on the strong set, up to the first point that is not proven there.

@@ -1,6 +1,6 @@
 # Losses as functions of the fitted values. Descent needs their derivatives, and never their values.
 
-cdef Py_ssize_t LARGEST_MATRIX = 2000
+cdef Py_ssize_t LARGEST_MATRIX = 5000
 cdef Py_ssize_t MODERATE_MATRIX = 1000  # Up to this size, slow products justify any matrix.
 cdef double MATRIX_MODEL_COST = 10.0  # The operations of one model, for each entry of the matrix.
 cdef double MODELS_PER_MATRIX = 25.0  # A matrix and its factor last for about so many.

@@ -1,0 +1,98 @@
+"""The stretches in which cross-validation solves a default grid.
+
+It ends early once the minimum of the error is clearly passed, and goes on past its usual end while
+the error still falls.
+
+On wide data the fit soon becomes exact, and then stands still while the penalty of ``lam`` picks
+among the exact fits. A light fixed penalty takes over far below that, and may pick a better one.
+"""
+
+import numpy as np
+
+from lossreg.arrays import Vector
+from lossreg.model.problem import Problem
+from lossreg.results.cross_validation import CrossValidation
+from lossreg.results.extension import continuation, hides_columns
+from lossreg.results.path import Path
+from lossreg.solvers.grid import GRID_SIZE
+from lossreg.validation.depth import (
+    MARGIN,
+    NARROW_MARGIN,
+    can_saturate,
+    is_open_ended,
+    may_have_many_columns,
+    only_overfits_below,
+    still_falls,
+)
+from lossreg.validation.forecast import likely_best
+
+_FIRST_STRETCH = GRID_SIZE // 2 + 1  # Half of the range of a default grid.
+_SHORTEST_STRETCH = 5
+_FIRST_RANGE = 30.0  # The most by which lam falls in the first stretch, near an exact fit.
+_AMPLE_MARGIN = 1.5 * MARGIN  # Below a forecast of the best lam.
+_STRIDE = 5  # A forecast looks at one in so many points.
+_HIDDEN_SHARE = 0.1  # Columns on a small scale may be the only ones that matter.
+_TAKEOVER_RANGE = 1e-3  # A fixed penalty has taken over this far below where it equals the other.
+_TAKEOVER_POINTS = 50
+
+
+def first_stretch(problem: Problem, usual: Vector) -> Vector:
+    """Near an exact fit with many columns, half of a tall table's range can be far too much."""
+    stretch = usual[:_FIRST_STRETCH]
+    if can_saturate(problem) and may_have_many_columns(problem):
+        return stretch[: 1 + np.count_nonzero(stretch > stretch[0] / _FIRST_RANGE)]
+    return stretch
+
+
+def foreseen_stretch(path: Path, grid: Vector, usual: Vector, folds: int) -> Vector:
+    """The values of ``lam`` beyond this part of the path that the choice will probably need."""
+    problem, rest = path._problem, usual[len(grid) :]
+    if not path._curve.covers(grid).all():
+        return rest[:0]
+    points = path._curve.at(grid[::-_STRIDE][::-1])
+    best = likely_best(problem, points, share=1 - 1 / max(folds, 2))
+    return rest if best == grid[-1] else rest[: _count_below(grid, rest, best / _AMPLE_MARGIN)]
+
+
+def next_stretch(result: CrossValidation, usual: Vector) -> Vector:
+    """The values of ``lam`` to solve next. There are none once the choice needs no more."""
+    grid, problem = result.lambdas, result.path._problem
+    rest = usual[len(grid) :]
+    best = int(np.argmin(result._changeable))
+    is_hidden = hides_columns(problem, usual if len(rest) else grid)
+    may_gain = len(rest) or is_hidden
+    if may_gain and only_overfits_below(result, _HIDDEN_SHARE if is_hidden else 1.0):
+        return np.empty(0)
+    if len(rest):
+        if may_have_many_columns(problem):
+            # A dense stretch builds its Hessian anew, so a short one would not pay.
+            start = grid[best if problem.design.is_sparse else -1]
+            return rest[: _count_below(grid, rest, start / NARROW_MARGIN) or _SHORTEST_STRETCH]
+        if best == len(grid) - 1:
+            return rest
+        to_margin = _count_below(grid, rest, grid[best] / MARGIN)
+        return rest[: max(to_margin, _SHORTEST_STRETCH)] if to_margin else rest
+    if is_hidden or still_falls(result):
+        return continuation(problem, grid)
+    return np.empty(0)
+
+
+def through_takeover(result: CrossValidation) -> Vector:
+    """The values of ``lam`` down to 0 over which a fixed penalty has yet to take over, if any."""
+    path, end = result.path, float(result.lambdas[-1])
+    problem, ends = path._problem, result.lambdas[-1:]
+    if problem.is_combinatorial or not is_open_ended(path) or not path._curve.covers(ends).all():
+        return np.empty(0)
+    if not can_saturate(problem) or (problem.varying.involved & ~problem.fixed.involved).any():
+        return np.empty(0)
+    theta = path._curve.at(ends).theta(0)
+    varying = problem.varying_value(theta)
+    last = _TAKEOVER_RANGE * problem.fixed.value(theta) / varying if varying > 0 else end
+    if not 0 < last < end / MARGIN:
+        return np.empty(0)
+    return np.append(np.geomspace(end, last, _TAKEOVER_POINTS)[1:], 0.0)
+
+
+def _count_below(grid: Vector, rest: Vector, goal: float) -> int:
+    """How many of the ``rest`` it takes to get below the goal."""
+    return int(np.count_nonzero(rest > goal)) + 1 if grid[-1] > goal else 0
