@@ -9,9 +9,9 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import ArrayLike, NDArray
 from scipy.linalg.blas import dtrsv
-from scipy.linalg.lapack import dgeqrt
 
 from lossreg.clock import NO_LIMIT
+from lossreg.qr import upper_factor
 
 Vector: TypeAlias = NDArray[np.float64]
 Table: TypeAlias = NDArray[np.float64]
@@ -26,7 +26,6 @@ _TILE = 192  # The side of the squares in which a table changes its layout.
 WELL_CONDITIONED = 1e-5  # Cross products leave 11 digits if their eigenvalues span less than this.
 _SPARSE_GAIN = 4  # A sparse entry costs as much as so many dense ones.
 _SPARSE_SHARE = 0.1  # With fewer nonzero entries, a matrix that a solver stacks is held as sparse.
-_PANEL = 16  # Columns in each block of a QR decomposition.
 
 
 def power_of_two(size: ArrayLike) -> Any:
@@ -151,9 +150,7 @@ def triangle(blocks: Iterable[Table]) -> Table:
     factors: list[Table] = []
     for block in blocks:
         table = np.vstack([*factors, block])
-        if table.size:
-            table = np.triu(dgeqrt(min(_PANEL, *table.shape), table)[0][: table.shape[1]])
-        factors = [table]
+        factors = [upper_factor(table) if table.size else table]
     return factors[0]
 
 

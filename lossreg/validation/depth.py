@@ -147,8 +147,20 @@ def only_overfits_below(result: CrossValidation, share: float = 1.0) -> bool:
         return True
     if problem.size >= problem.n:  # The loss can then fall to its floor.
         return False
+    if may_have_many_columns(problem) and last.value - _shed_by_noise(last) < enough:
+        return False  # The bound would cost as much as many points, and is unlikely to suffice.
     bound = with_bound(last).bound
     return bound is not None and bound >= enough
+
+
+def _shed_by_noise(point: Solution) -> float:
+    """About how far a smooth loss would fall if the other columns entered, and were noise."""
+    problem = point.problem
+    if not problem.loss.is_differentiable:
+        return 0.0
+    gradient, curvatures = problem.loss.derivatives(problem.fitted(point.theta))
+    others = problem.size - np.count_nonzero(point.theta)
+    return float(others * (gradient @ gradient) / (2 * curvatures.sum() or np.inf))
 
 
 def may_have_many_columns(problem: Problem) -> bool:
@@ -157,6 +169,16 @@ def may_have_many_columns(problem: Problem) -> bool:
 
 
 def can_saturate(problem: Problem) -> bool:
-    """Each coefficient can fit one row exactly, or separate two."""
-    rows = problem.size * (1 if problem.loss.least_squares is not None else 2)
-    return problem.n < _CLOSE_TO_EXACT * rows
+    """Each coefficient can fit one value exactly, or separate two rows."""
+    if problem.loss.least_squares is not None:
+        return problem.n < _CLOSE_TO_EXACT * problem.size
+    return problem.n / problem.design.outputs < _CLOSE_TO_EXACT * 2 * problem.size
+
+
+def has_dear_points(problem: Problem) -> bool:
+    """Whether each further point of a grid may cost far more than the last.
+
+    On tall data, that of dense least squares does not, since one X'X serves them all.
+    """
+    shares_matrix = problem.loss.least_squares is not None and not problem.design.is_sparse
+    return can_saturate(problem) or (may_have_many_columns(problem) and not shares_matrix)

@@ -10,18 +10,18 @@ from lossreg.arrays import Vector
 from lossreg.model.problem import Problem
 from lossreg.results.path import Path
 from lossreg.results.vertices import Vertices
-from lossreg.validation.depth import can_saturate, may_have_many_columns
+from lossreg.validation.depth import has_dear_points
 
 
 def can_forecast(path: Path) -> bool:
     """Whether the loss is smooth, and the selected columns can count as degrees of freedom.
 
-    Where each further point is far dearer than the last, a wrong forecast would cost too much.
+    Where the points are dear, a wrong forecast would cost too much.
     """
     problem = path._problem
     if path.exact or problem.is_combinatorial or problem.user_loss.is_estimated:
         return False
-    if can_saturate(problem) or (problem.design.is_sparse and may_have_many_columns(problem)):
+    if has_dear_points(problem):
         return False
     is_plain = problem.is_known and not problem.all_penalties.is_mapped
     return is_plain and problem.loss.is_differentiable and bool(problem.selectable().any())
