@@ -66,6 +66,17 @@ def responses(n: int, p: int) -> tuple[Matrix, Table]:
     return X, y[:, None] + np.random.default_rng(1).standard_normal((n, 4))
 
 
+def classes(n: int, p: int) -> tuple[Matrix, Table]:
+    X, y = regression(n, p)
+    return X, np.digitize(y, [-1, 1])
+
+
+def durations(n: int, p: int) -> tuple[Matrix, Table]:
+    X, y = regression(n, p)
+    rng = np.random.default_rng(1)
+    return X, np.column_stack([np.exp(-y / 2) * rng.exponential(size=n), rng.random(n) < 0.8])
+
+
 def series(n: int, p: int) -> tuple[Matrix, Table]:
     """One coefficient for each of ``max(n, p)`` points."""
     t = np.linspace(0, 1, max(n, p))
@@ -111,12 +122,17 @@ def absolute(y: Table, f: Any) -> Any:
     return cp.norm1(y - f)
 
 
+def multinomial(y: Table, f: Any) -> Any:
+    return cp.sum(cp.log_sum_exp(f, axis=1)) - cp.sum(cp.multiply(y[:, None] == np.arange(3), f))
+
+
 class Fit(NamedTuple):
     draw: Draw
     shape: tuple[int, int]
     objective: Callable[[int], Any]  # Of the number of columns.
     loss: Callable[[Table, Any], Any]
     penalty: Callable[[Any], Any]
+    outputs: tuple[int, ...] = ()
 
 
 def _trend(order: int, weight: float, loss: Any = None, typed: Any = squares) -> Fit:
@@ -168,6 +184,7 @@ FITS = {
         lambda p: lr.Squared() + lr.Linf().of(Differences()),
         squares,
         lambda b: cp.max(cp.abs(cp.diff(b, axis=0))),
+        (4,),
     ),
     "wide logistic linf": Fit(
         labels,
@@ -175,6 +192,14 @@ FITS = {
         lambda p: lr.Logistic() + 2 * lr.Linf(),
         logistic,
         lambda b: 2 * cp.norm_inf(b),
+    ),
+    "wide multinomial linf": Fit(
+        classes,
+        (40, 150),
+        lambda p: lr.Multinomial() + 2 * lr.Linf(),
+        multinomial,
+        lambda b: 2 * cp.max(cp.abs(b)),
+        (3,),
     ),
     "median lasso": Fit(
         regression,
@@ -217,6 +242,14 @@ def _simplex(loss: Any, p: int) -> Any:
     return (loss + lam * L2()).subject_to(lr.Linear(np.ones(p), 1, 1), lr.Bounds(0))
 
 
+def _forced_and_positive(loss: Any, p: int) -> Any:
+    return (loss + lam * L1(weights=np.arange(p) > 1)).subject_to(lr.Bounds(0))
+
+
+def _fixed_smoothing(loss: Any, p: int) -> Any:
+    return loss + lam * L1() + L2().of(Differences())
+
+
 def _groups(loss: Any, p: int) -> Any:
     return loss + lam * lr.GroupLasso(np.arange(p) // 4)
 
@@ -231,6 +264,7 @@ _WIDE = 60, 400
 
 CVS = {
     "bounds": Cv(regression, _SMALL, lr.Squared(), _with(L1(), lr.Bounds(0))),
+    "multinomial forced": Cv(classes, _SMALL, lr.Multinomial(), _forced_and_positive),
     "ridge with bounds": Cv(regression, _SMALL, lr.Squared(), _with(L2(), lr.Bounds(0))),
     "fused": Cv(regression, _SMALL, lr.Squared(), _with(_FUSION)),
     "smooth": Cv(regression, _SMALL, lr.Squared(), _with(L2().of(Differences(2)))),
@@ -256,6 +290,8 @@ CVS = {
     "wide trend": Cv(regression, _WIDE, lr.Squared(), _with(L1().of(Differences(2)))),
     "wide smooth lasso": Cv(regression, _WIDE, lr.Squared(), _with(L1() + L2().of(Differences()))),
     "wide sparse fused": Cv(regression, _WIDE, lr.Squared(), _with(_FUSION + L1())),
+    "wide cox sparse fused": Cv(durations, _WIDE, lr.Cox(), _with(_FUSION + L1())),
+    "wide fixed smoothing": Cv(regression, _WIDE, lr.Squared(), _fixed_smoothing),
     "wide simplex": Cv(regression, _WIDE, lr.Squared(), _simplex),
     "wide median groups": Cv(regression, _WIDE, lr.Absolute(), _groups),
     # A formula's own lasso is compared with that of the nearest built-in loss.
@@ -312,10 +348,10 @@ def _timed_once(run: Callable[[], Any], cap: float) -> float:
 
 
 def in_cvxpy(case: Fit, X: Matrix, y: Table) -> float:
-    coef = cp.Variable((X.shape[1], *y.shape[1:]))
+    coef = cp.Variable((X.shape[1], *case.outputs))
     f = X @ coef
     if not sp.issparse(X):
-        f += cp.Variable((1, *y.shape[1:]))
+        f += cp.Variable((1, *case.outputs))
     return cp.Problem(cp.Minimize(case.loss(y, f) + case.penalty(coef))).solve("CLARABEL")
 
 

@@ -13,9 +13,10 @@ from sklearn.linear_model import RidgeCV
 from sklearn.metrics import get_scorer
 
 import lossreg as lr
+import lossreg.validation.folds
 from benchmarks.workloads import Workload
 from lossreg import L1, L2, ElasticNet, GroupLasso, Huber, Logistic, Squared, lam
-from lossreg.data import design, reduction
+from lossreg.data import design
 from lossreg.solvers import ridge
 from lossreg.solvers.lagrangian import polish
 from lossreg.validation.paths import PathValidation
@@ -75,7 +76,7 @@ def test_tall_least_squares_reads_each_row_once(
     X, weight = awkward(X) if is_awkward else X, np.arange(600) % 4 * 0.7
     if not options.get("fit_intercept", True):
         X[:, 4] -= X[:, 4].mean()
-    calls = count_calls(monkeypatch, reduction, "_condensed")
+    calls = count_calls(monkeypatch, lossreg.validation.folds, "condensed_part")
     for scoring, power in [(None, 2), ("neg_mean_absolute_error", 1)]:
         given = {"cv": splitter, "sample_weight": weight, "scoring": scoring, "tol": 1e-12}
         cv = objective.cv(X, y, lambdas=[*GRID, 0.0999], **given, **options)

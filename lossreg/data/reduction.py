@@ -2,12 +2,11 @@
 
 Squared loss depends on the rows only through the cross products of ``[1, X, y]``. Each block gives
 their triangular factor, measured from its own mean, and factors merge by another QR decomposition.
-Nothing is squared and no large mean is subtracted late, so no digits are lost. Only ``condense``
+Nothing is squared and no large mean is subtracted late, so no digits are lost. Only condensing
 squares, where that is safe: its rows serve the folds of cross-validation, and no returned fit.
 """
 
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -24,8 +23,7 @@ from lossreg.arrays import (
     triangle,
 )
 from lossreg.data.columns import Columns
-from lossreg.data.sample import Sample, Tally, fit_bytes, require_weight
-from lossreg.parallel import run_jobs
+from lossreg.data.sample import Sample, Tally, require_weight
 
 _CHUNK_ROWS = 4096
 
@@ -92,24 +90,23 @@ class Parts:
         return Sample(table[:, :-1], self.columns, table[:, -1].copy(), weight), owner
 
 
-def condense(
-    sample: Sample, parts: list[Indices], n_jobs: int | None = 1
-) -> tuple[Sample, Indices]:
-    """Equivalent rows for each of these parts of a dense sample, and the part of each such row.
+def condense(sample: Sample) -> Sample:
+    """Equivalent rows for those of a dense sample."""
+    return joined_parts(sample, [condensed_part(sample.net(), np.flatnonzero(sample.weight))])[0]
+
+
+def joined_parts(sample: Sample, parts: list[tuple[Table, Vector]]) -> tuple[Sample, Indices]:
+    """The sample on the rows of these condensed parts, and the part of each such row.
 
     They depend on their own part alone, so any union of parts can be trained on or held out.
     """
-    net = sample.net()
-    jobs = [partial(_condensed, net, rows) for rows in parts]
-    size = fit_bytes(sample.matrix) / len(parts)
-    found = run_jobs(jobs, n_jobs, size, stays_here=True)
-    table, weight = map(np.concatenate, zip(*found, strict=True))
-    owner = np.repeat(np.arange(len(parts)), [len(each) for each, _ in found])
+    table, weight = map(np.concatenate, zip(*parts, strict=True))
+    owner = np.repeat(np.arange(len(parts)), [len(each) for each, _ in parts])
     X, y = table[:, :-1], table[:, -1].copy()
     return replace(sample, matrix=X, y=y, weight=weight, offset=None), owner
 
 
-def _condensed(sample: Sample, rows: Indices) -> tuple[Table, Vector]:
+def condensed_part(sample: Sample, rows: Indices) -> tuple[Table, Vector]:
     """The table ``[X, y]`` of these rows and its weights, in at most p + 2 rows."""
     table = np.empty((len(rows), len(sample.columns) + 1), order="F")
     copy_rows(sample.matrix, rows, table[:, :-1])

@@ -92,13 +92,14 @@ def substitutes_for_fit(problem: Problem, lam: float) -> bool:
     """Whether a single fit gains by a change of variables that leaves a plain penalty.
 
     Descent then takes a loss that couples its rows. But on wide data, the repeated sums of a trend
-    are too nearly dependent for it.
+    are too nearly dependent for it, and a max norm is left to the interior-point method anyway.
     """
     if not (problem.loss.is_coupled and (terms := problem.penalty(lam).composites)):
         return False
     kinked = (term.matrix for term in terms if not is_smooth(term.function))
     is_trend = any(matrix.count_nonzero(axis=1).max() > 2 for matrix in kinked)
-    return not (is_trend and _is_wide_and_coupled(problem) and is_piecewise(problem))
+    gains_nothing = is_trend or max_norm_entries(problem) > _FEW_MAPPED_ROWS
+    return not (gains_nothing and _is_wide_and_coupled(problem) and is_piecewise(problem))
 
 
 def for_path(problem: Problem, able: Able, extent: Extent) -> Iterable[str]:

@@ -1,6 +1,6 @@
 """Splitting a sample into folds, and running them."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from lossreg.arrays import Indices, Mask
 from lossreg.data.blocks import in_memory
 from lossreg.data.design import gains_as_sparse
-from lossreg.data.reduction import condense
+from lossreg.data.reduction import condensed_part, joined_parts
 from lossreg.data.sample import NO_DASK, Sample, fit_bytes
 from lossreg.errors import NoMinimizerError, UndefinedScoreError, collecting_warnings, warn
 from lossreg.parallel import run_jobs, uses_joblib
@@ -114,15 +114,31 @@ class Folds:
                 raise ValueError(f"Fold {k + 1} of {len(splits)} {reason}.")
         return cls(sample, splits, n_jobs, splitting=arguments)
 
-    def condensed(self, also_held_out: bool) -> "Folds":
-        """For least squares: rows that share all their folds become p + 2 equivalent rows."""
-        if sp.issparse(self.sample.matrix):
-            return self
+    def condensed(self, also_held_out: bool, beside: Callable[[], None]) -> "Folds":
+        """For least squares: rows that share all their folds become p + 2 equivalent rows.
+
+        ``beside`` is further work, which shares the threads.
+        """
         n, p = self.sample.matrix.shape
-        parts = self.parts(n / (_LEAST_SAVING * (p + 2)))
-        if parts is None:
+        most = n / (_LEAST_SAVING * (p + 2))
+        if sp.issparse(self.sample.matrix) or most < len(self.splits):
+            beside()
             return self
-        smaller = self.on_equivalent_rows(parts, *condense(self.sample, parts, self.n_jobs))
+        parts: list[Indices] = []
+
+        def jobs() -> Iterator[Callable[[], Any]]:
+            yield partial(_with_warnings, beside)
+            parts.extend(self.parts(most) or [])
+            net = self.sample.net()
+            yield from (partial(condensed_part, net, rows) for rows in parts)
+
+        size = fit_bytes(self.sample.matrix) / len(self.splits)
+        outcome, *found = run_jobs(jobs(), self.n_jobs, size, stays_here=True)
+        for message in outcome.warnings:
+            warn(message)
+        if not parts:
+            return self
+        smaller = self.on_equivalent_rows(parts, *joined_parts(self.sample, found))
         return smaller if also_held_out else replace(self, training=smaller)
 
     def sparse(self) -> "Folds":

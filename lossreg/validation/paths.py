@@ -115,14 +115,34 @@ class PathValidation:
         extent = replace(self.recipe.extent, exact_paths=exact_paths)
         if self.stops_early and extent.limit is None:
             extent = replace(extent, grid_points=1)  # The rest is solved beside the folds.
-        clock = Clock(0.0)
-        path = self.recipe.tracer.path(problem, extent)
-        path = replace(path, _validate=self.recipe._validate)
-        return self.along(path, folds, seconds=-clock.left)
+        traced: list[tuple[Path, float]] = []
 
-    def along(self, path: Path, folds: Folds, seconds: float = 0.0) -> CrossValidation:
+        def trace() -> None:
+            clock = Clock(0.0)
+            path = self.recipe.tracer.path(problem, extent)
+            traced.append((replace(path, _validate=self.recipe._validate), -clock.left))
+
+        cheaper = self._cheaper(problem, folds, beside=trace)
+        ((path, seconds),) = traced
+        return self._validated(path, folds, cheaper, seconds)
+
+    def along(self, path: Path, folds: Folds) -> CrossValidation:
+        cheaper = self._cheaper(path._problem, folds, beside=lambda: None)
+        return self._validated(path, folds, cheaper, 0.0)
+
+    def _cheaper(self, problem: Problem, folds: Folds, beside: Callable[[], None]) -> Folds:
+        """The same folds on fewer rows, if the loss allows that. ``beside`` is run meanwhile."""
+        loss = problem.user_loss
+        if loss.is_squared_error and not loss.is_derived:
+            return folds.condensed(self.score.is_squared_error, beside)
+        beside()
+        return folds
+
+    def _validated(
+        self, path: Path, folds: Folds, cheaper: Folds, seconds: float
+    ) -> CrossValidation:
         """``seconds`` is how much of its time limit the path has taken."""
-        result = self._left_one_out(path, folds) or self._by_folds(path, folds, seconds)
+        result = self._left_one_out(path, folds) or self._by_folds(path, cheaper, seconds)
         if self.is_relaxed:
             result = _choosing_refits(result)
         _warn_if_cut_off(result)
@@ -161,9 +181,6 @@ class PathValidation:
         return None if is_cut and _least_at(result) < MARGIN * proven[-1] else result
 
     def _by_folds(self, path: Path, folds: Folds, seconds: float) -> CrossValidation:
-        loss = path._problem.user_loss
-        if loss.is_squared_error and not loss.is_derived:
-            folds = folds.condensed(also_held_out=self.score.is_squared_error)
         if not (path.exact and self._is_continuous):
             return self._discrete(path, folds, seconds)
         scan = scan_of(path)
@@ -282,7 +299,7 @@ class PathValidation:
 
     def _problem(self, train: Sample) -> Problem:
         if self.is_relaxed and self.score.loss.is_squared_error and not sp.issparse(train.matrix):
-            train = condense(train, [np.flatnonzero(train.weight)])[0]  # For the many refits.
+            train = condense(train)  # For the many refits.
         return self.recipe.bind(self.recipe.preparation(train))
 
     def _on_grid(
