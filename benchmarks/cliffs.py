@@ -68,7 +68,7 @@ def responses(n: int, p: int) -> tuple[Matrix, Table]:
 
 def classes(n: int, p: int) -> tuple[Matrix, Table]:
     X, y = regression(n, p)
-    return X, np.digitize(y, [-1, 1])
+    return X, np.digitize(y, [-1, 1]).astype(float)
 
 
 def durations(n: int, p: int) -> tuple[Matrix, Table]:

@@ -35,7 +35,7 @@ def main() -> None:
         for shape in SHAPES:
             for name, draw in DRAWS.items():
                 X, y = draw(*shape)
-                for loss, target in [("Squared", y), ("Logistic", 1.0 * (y > 0))]:
+                for loss, target in [("Squared", y), ("Logistic", (y > 0).astype(np.float64))]:
                     case = Case(loss, name, ("y",), ())
                     theirs = glmnet(case, X, target, 1.0)
                     ours, trouble = time_ours(case.cv(X, target, 1.0))

@@ -244,7 +244,15 @@ def test_a_light_fixed_penalty_is_followed_to_where_it_takes_over(loss, best):
     y = y > 0 if isinstance(loss, Logistic) else y
     cv, alone = objective.cv(X, y, cv=4), objective.cv(X, y, cv=4, lambdas=[0])
     assert alone.mean[0] < 0.8 * cv.mean[cv.lambdas > 0.01 * cv.lambdas[0]].min()
+    assert np.all(np.diff(cv.lambdas) < 0)
     assert cv.mean.min() <= alone.mean[0] * (1 + 1e-3) and cv.best.status == "optimal"
+
+
+def test_a_curve_that_ended_early_goes_on_to_zero_and_no_further():
+    X, y = cliffs.regression(40, 120)
+    cv = (Squared() + lam * L1() + lr.L2().of(lr.Differences())).cv(X, y, cv=4)
+    assert np.all(np.diff(cv.lambdas) < 0) and cv.lambdas[-1] == 0
+    assert cv.mean.min() < 0.8 * cv.mean[cv.lambdas > 0.01 * cv.lambdas[0]].min()
 
 
 def test_a_fixed_penalty_that_does_worse_alone_leaves_the_grid_short():

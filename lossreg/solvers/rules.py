@@ -37,6 +37,7 @@ _SMALL_NEWTON = 1000  # Up to so many rows or columns, Newton's equations beat d
 # since the method of multipliers starts each point from the last.
 _FEW_MAPPED_ROWS = 100
 _FEW_MAPPED_ROWS_ON_GRID = 500
+_NEIGHBOURING = 2.5  # The greatest ratio of two values of lam whose solutions are alike.
 _FEW_KNOTS = 100  # A single fit is traced past so many bounds or entries of a max norm.
 _FEW_TIES = 500  # Up to so many entries of a max norm, the homotopy beats a grid.
 _SIMPLEX_TALL, _SIMPLEX_TALL_FOR_RIDGE = 4, 20  # In rows for each column.
@@ -104,9 +105,8 @@ def substitutes_for_fit(problem: Problem, lam: float) -> bool:
 
 def for_path(problem: Problem, able: Able, extent: Extent) -> Iterable[str]:
     """An exact path is worth more than a grid, unless it takes far longer."""
-    is_grid = extent.lambdas is None or int(np.count_nonzero(extent.lambdas)) > 1
-    able = _worth_trying(problem, able, is_grid)
-    if not is_grid:
+    able = _worth_trying(problem, able, is_grid=_has_neighbours(extent))
+    if extent.lambdas is not None and np.count_nonzero(extent.lambdas) < 2:
         able = able.without(*_FOR_GRIDS)
     others = able.without(Homotopy.name)
     if Homotopy.name not in able or not any(others):
@@ -175,6 +175,12 @@ def _worth_trying(problem: Problem, able: Able, is_grid: bool = False) -> Able:
         return True
 
     return Able(able.names, cache(lambda name: is_worth_trying(name) and name in able))
+
+
+def _has_neighbours(extent: Extent) -> bool:
+    """Whether some solution of the grid is a good start for the next. If not, each is a fit."""
+    lambdas = extent.lambdas
+    return lambdas is None or bool(np.any(_NEIGHBOURING * lambdas[1:] > lambdas[:-1]))
 
 
 def _is_wide_and_coupled(problem: Problem) -> bool:

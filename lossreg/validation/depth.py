@@ -23,7 +23,7 @@ MARGIN = 10.0  # The curve reaches at least this factor below its best lam, if t
 # Where more columns than this can be in the model, the cost of a point grows steeply along the
 # grid. A narrower margin then suffices, if the error has risen by so many standard errors over it.
 _MANY_COLUMNS = 1000
-_MANY_IF_SATURATING = 300  # The same, where the model can come close to an exact fit.
+_MANY_IF_SQUARE = 300  # The same, where a model that selects can come close to an exact fit.
 _CLOSE_TO_EXACT = 1.5  # It can with fewer rows than this multiple of those that it can fit exactly.
 NARROW_MARGIN = 2.0
 _CLEAR_RISE = 3.0
@@ -164,7 +164,9 @@ def _shed_by_noise(point: Solution) -> float:
 
 
 def may_have_many_columns(problem: Problem) -> bool:
-    many = _MANY_IF_SATURATING if can_saturate(problem) else _MANY_COLUMNS
+    """The default grid of a wide table is shorter, and so stays further from an exact fit."""
+    is_square = problem.width <= problem.n and can_saturate(problem)
+    many = _MANY_IF_SQUARE if is_square and problem.selectable().any() else _MANY_COLUMNS
     return min(problem.n, problem.width) > many
 
 

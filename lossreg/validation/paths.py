@@ -256,7 +256,7 @@ class PathValidation:
             grid = np.append(grid, stretch)
             errors = {k: np.append(errors.get(k, []), fold.errors) for k, fold in found.items()}
             result = CrossValidation.on_grid(grid, errors.values(), path, self.score.name, constant)
-            if not is_open or len(result.lambdas) < len(grid):
+            if not is_open or len(result.lambdas) < len(grid) or grid[-1] == 0:
                 return result
             stretch = next_stretch(result, usual)
             if not len(stretch):

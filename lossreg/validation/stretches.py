@@ -29,11 +29,12 @@ from lossreg.validation.forecast import likely_best
 _FIRST_STRETCH = GRID_SIZE // 2 + 1  # Half of the range of a default grid.
 _SHORTEST_STRETCH = 5
 _FIRST_RANGE = 30.0  # The most by which lam falls in the first stretch, near an exact fit.
+_DENSE_RANGE = 3.0  # That of each later one, if it must build a dense design and Hessian anew.
 _AMPLE_MARGIN = 1.5 * MARGIN  # Below a forecast of the best lam.
 _STRIDE = 5  # A forecast looks at one in so many points.
 _HIDDEN_SHARE = 0.1  # Columns on a small scale may be the only ones that matter.
 _TAKEOVER_RANGE = 1e-3  # A fixed penalty has taken over this far below where it equals the other.
-_TAKEOVER_POINTS = 50
+_TAKEOVER_RATIO = 3.0  # Between the values of lam there, where a model may use every column.
 
 
 def first_stretch(problem: Problem, usual: Vector) -> Vector:
@@ -65,9 +66,10 @@ def next_stretch(result: CrossValidation, usual: Vector) -> Vector:
         return np.empty(0)
     if len(rest):
         if may_have_many_columns(problem):
-            # A dense stretch builds its Hessian anew, so a short one would not pay.
-            start = grid[best if problem.design.is_sparse else -1]
-            return rest[: _count_below(grid, rest, start / NARROW_MARGIN) or _SHORTEST_STRETCH]
+            if problem.design.is_sparse:
+                count = _count_below(grid, rest, grid[best] / NARROW_MARGIN)
+                return rest[: count or _SHORTEST_STRETCH]
+            return rest[: _count_below(grid, rest, grid[-1] / _DENSE_RANGE)]
         if best == len(grid) - 1:
             return rest
         to_margin = _count_below(grid, rest, grid[best] / MARGIN)
@@ -90,7 +92,8 @@ def through_takeover(result: CrossValidation) -> Vector:
     last = _TAKEOVER_RANGE * problem.fixed.value(theta) / varying if varying > 0 else end
     if not 0 < last < end / MARGIN:
         return np.empty(0)
-    return np.append(np.geomspace(end, last, _TAKEOVER_POINTS)[1:], 0.0)
+    count = np.ceil(np.log(end / last) / np.log(_TAKEOVER_RATIO))
+    return np.append(end / _TAKEOVER_RATIO ** np.arange(1, count + 1), 0.0)
 
 
 def _count_below(grid: Vector, rest: Vector, goal: float) -> int:
