@@ -184,7 +184,7 @@ def _has_neighbours(extent: Extent) -> bool:
 
 
 def _is_wide_and_coupled(problem: Problem) -> bool:
-    """The interior-point method alone has equations in the rows then, and not in the columns."""
+    """Whether proximal steps would need a Hessian of more columns than there are rows."""
     return problem.loss.is_coupled and problem.size > problem.n
 
 

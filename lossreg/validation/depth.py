@@ -164,14 +164,17 @@ def _shed_by_noise(point: Solution) -> float:
 
 
 def may_have_many_columns(problem: Problem) -> bool:
-    """The default grid of a wide table is shorter, and so stays further from an exact fit."""
+    """Whether so many can be in the model that a point's cost grows steeply along the grid.
+
+    A wide table needs more than a square one, since its default grid is shorter.
+    """
     is_square = problem.width <= problem.n and can_saturate(problem)
     many = _MANY_IF_SQUARE if is_square and problem.selectable().any() else _MANY_COLUMNS
     return min(problem.n, problem.width) > many
 
 
 def can_saturate(problem: Problem) -> bool:
-    """Each coefficient can fit one value exactly, or separate two rows."""
+    """Whether the fit can be nearly exact. Each coefficient fits one value, or separates two."""
     if problem.loss.least_squares is not None:
         return problem.n < _CLOSE_TO_EXACT * problem.size
     return problem.n / problem.design.outputs < _CLOSE_TO_EXACT * 2 * problem.size

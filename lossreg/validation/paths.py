@@ -245,6 +245,7 @@ class PathValidation:
             path = path._extended(stretch[stretch < path._curve.end], seconds, self.recipe.along)
             seconds -= clock.left
 
+        # The path on all the data goes first, to show how long the folds' first stretch should be.
         while len(stretch) < len(usual) and can_forecast(path):
             extend()
             if not len(more := foreseen_stretch(path, stretch, usual, len(folds.splits))):
