@@ -18,6 +18,7 @@ from lossreg.model.pieces import Pieces
 from lossreg.model.sigmoid import Sigmoid
 from lossreg.semidefinite import damped_cholesky
 
+LARGEST_ROOT = 3000  # The most rows of the dense root of a coupled loss's Hessian.
 _ROOT_DAMPING = 1e-11  # It exceeds the rounding error in a coupled loss's Hessian.
 
 

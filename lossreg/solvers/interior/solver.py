@@ -16,6 +16,7 @@ import scipy.sparse as sp
 
 from lossreg.arrays import Indices, Vector, clip
 from lossreg.clock import OutOfTimeError
+from lossreg.model.bound_loss import LARGEST_ROOT
 from lossreg.model.problem import Problem
 from lossreg.model.separable import padded
 from lossreg.results.multipliers import Multipliers, from_rows, with_budgets
@@ -33,7 +34,6 @@ from lossreg.solvers.lagrangian.warm_start import Start, WarmStarted
 
 _MOST_STEPS = 100
 _MOST_CROSSOVERS = 10
-_LARGEST_ROOT = 3000  # The most rows of the root of a Hessian that is not diagonal.
 _GAP_SHARE = 1e-3  # It crosses over at this share of the tolerance and of the rounding error,
 _WIDEST_GAP = 1e-11  # and never at a wider gap, at which it could mistake the active set.
 _RESIDUAL_SHARE = 1e-8  # And once only this share of the first residuals is left.
@@ -49,7 +49,7 @@ class InteriorPoint(WarmStarted):
             return reason
         if loss.pieces is None and not loss.is_differentiable:
             return "the loss is neither piecewise quadratic nor smooth"
-        if loss.is_coupled and min(problem.n, problem.size) > _LARGEST_ROOT:
+        if loss.is_coupled and min(problem.n, problem.size) > LARGEST_ROOT:
             return "the loss couples its rows, and its dense Hessian would be too large"
         if has_groups(problem):
             return "it takes no groups"

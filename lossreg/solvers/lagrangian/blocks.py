@@ -8,12 +8,11 @@ import scipy.sparse as sp
 
 from lossreg.arrays import EPS, Matrix, Vector, gram, scale_rows
 from lossreg.data.linear_map import LinearMap
-from lossreg.model.bound_loss import BoundLoss
+from lossreg.model.bound_loss import LARGEST_ROOT, BoundLoss
 from lossreg.model.envelope import MoreauEnvelope
 from lossreg.model.pieces import Pieces
 from lossreg.model.region import Budget
 
-_LARGEST_ROOT = 3000  # The most fitted values whose dense Hessian is factorized.
 _DUAL_STEPS = 100  # Of the search for a budget's multiplier.
 _DUAL_GROWTH = 100  # The most by which one of them multiplies or divides it.
 
@@ -147,10 +146,10 @@ class OperatorRows(Rows):
 
     def __len__(self) -> int:
         count, size = self.design.shape
-        return count if count <= _LARGEST_ROOT else size
+        return count if count <= LARGEST_ROOT else size
 
     def roots(self) -> Matrix:
-        if len(self.f) > _LARGEST_ROOT:
+        if len(self.f) > LARGEST_ROOT:
             raise TooLargeError
         return self.loss.hessian_root(self.f) @ self.design
 
