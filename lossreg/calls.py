@@ -26,9 +26,10 @@ from lossreg.solvers.conic.compiled import Compiled
 from lossreg.solvers.settings import AUTO, Extent, Settings
 from lossreg.validation.debiasing import Question, debias
 from lossreg.validation.dispatch import cross_validate
-from lossreg.validation.paths import Recipe
+from lossreg.validation.paths import trace
 from lossreg.validation.splits import Splitting
 from lossreg.validation.stability import select_stably
+from lossreg.validation.validator import Recipe
 
 
 class Solvable(ABC):
@@ -136,7 +137,7 @@ class Solvable(ABC):
             self._bind_varying, Preparation(fit_intercept, standardize), chooser, extent
         )
         sample = self._read(X, y, sample_weight, offset, _named_solver(chooser))
-        return recipe.path(recipe.bind(sample.prepared(recipe.preparation)))
+        return trace(recipe, recipe.bind(sample.prepared(recipe.preparation)))
 
     def cv(
         self,

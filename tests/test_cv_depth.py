@@ -13,7 +13,7 @@ from benchmarks import cliffs
 from benchmarks.workloads import documents
 from lossreg import L1, ElasticNet, Logistic, Squared, lam
 from lossreg.solvers.choice import Chooser
-from lossreg.validation.forecast import likely_best
+from lossreg.validation.forecast import estimate
 
 NET, LOGIT = Squared() + lam * ElasticNet(1, 0.01), Logistic() + lam * L1()
 
@@ -278,5 +278,20 @@ def test_the_forecast_of_least_squares_is_generalized_cross_validation():
     path = (Squared() + lam * L1()).path(X, y, lambdas=np.geomspace(300, 1, 40))
     squares = ((y - path.coefs @ X.T - path.intercepts[:, None]) ** 2).sum(axis=1)
     gcv = squares / (1 - (1 + np.count_nonzero(path.coefs, axis=1)) / len(y)) ** 2
-    assert 0 < gcv.argmin() < 39
-    assert likely_best(path._problem, path._curve.points, 1.0) == path.lambdas[gcv.argmin()]
+    problem, points = path._problem, path._curve.points
+    errors = [
+        estimate(problem, 0.0, points.theta(k), 1.0).error for k, lam in enumerate(points.lambdas)
+    ]
+    np.testing.assert_allclose(problem.objective_unit * np.array(errors), gcv, rtol=1e-9)
+
+
+@pytest.mark.parametrize("loss", [Squared(), Logistic()], ids=repr)
+def test_a_forecast_ends_the_path_on_all_the_data_where_the_folds_end(loss):
+    X, y = mostly_noise(0, 400, 350)
+    y = y > 0 if isinstance(loss, Logistic) else y
+    objective = loss + lam * ElasticNet(1, 0.01)
+    cv = objective.cv(X, y, cv=5, solver="descent")
+    later = objective.path(X, y, solver="descent", lam_min=cv.lambdas[0] / 300).cv(cv=5)
+    np.testing.assert_array_equal(cv.path.lambdas, cv.lambdas)
+    assert cv.best.lam / 8 < cv.lambdas[-1] <= cv.best.lam / 2
+    assert cv.mean.min() == pytest.approx(later.mean.min(), rel=2e-3)

@@ -19,7 +19,8 @@ from lossreg import L1, L2, ElasticNet, GroupLasso, Huber, Logistic, Squared, la
 from lossreg.data import design
 from lossreg.solvers import ridge
 from lossreg.solvers.lagrangian import polish
-from lossreg.validation.paths import PathValidation
+from lossreg.validation import exact as exact_route
+from lossreg.validation.validator import Validator
 
 LASSO, RIDGE = Squared() + lam * L1(), Squared() + lam * L2()
 GRID = [3000.0, 100.0, 3.0, 0.1]
@@ -241,9 +242,9 @@ def test_cv_takes_a_grid_where_the_knots_are_many():
 def test_a_grid_that_takes_over_from_exact_paths_never_makes_the_choice_worse(monkeypatch):
     X, y = draw(9, 60, 8)
     whole = LASSO.cv(X, y)
-    continuous = PathValidation._continuous
-    monkeypatch.setattr(PathValidation, "_continuous", lambda *x: (continuous(*x)[0], np.inf))
-    stretches = count_calls(monkeypatch, PathValidation, "_stretch")
+    down_to = exact_route._down_to
+    monkeypatch.setattr(exact_route, "_down_to", lambda *x: (down_to(*x)[0], np.inf))
+    stretches = count_calls(monkeypatch, Validator, "stretch")
     assert LASSO.cv(X, y).best.lam == whole.best.lam and stretches
 
 

@@ -216,9 +216,7 @@ class Path(Displayed):
         is_tall = problem.size < problem.n and type(self._curve) is Curve
         return is_tall and (fall > FLAT_CRITERION or hides_columns(problem, self.lambdas))
 
-    def _extended(
-        self, lambdas: Vector, spent: float = 0.0, along: Callable[..., "Path"] | None = None
-    ) -> "Path":
+    def _extended(self, lambdas: Vector, along: Callable[..., "Path"] | None = None) -> "Path":
         """The grid with further values at its end, as many as can be solved.
 
         ``along`` may stand in for that of its own solver.
@@ -226,7 +224,7 @@ class Path(Displayed):
         if not len(lambdas) or self.exact:
             return self
         along = along or self._solver.along
-        more = along(self._problem, lambdas, self._curve.vertices.theta(-1), spent)
+        more = along(self._problem, lambdas, self._curve.vertices.theta(-1))
         if more._problem is not self._problem:  # At those values the fit follows an outlier.
             return along(self._problem, np.append(self.lambdas, lambdas))
         stretches = [self._curve.vertices.stretch, more._curve.vertices.stretch]

@@ -114,10 +114,8 @@ class Resolver(Protocol):
         self, problem: Problem, lam: float, start: Vector | None = None, clock: Clock | None = None
     ) -> Solution: ...
 
-    def along(
-        self, problem: Problem, lambdas: Vector, start: Vector | None = None, spent: float = 0.0
-    ) -> Any:
-        """The ``Path`` on a grid. It may go on from a solution that took ``spent`` seconds."""
+    def along(self, problem: Problem, lambdas: Vector, start: Vector | None = None) -> Any:
+        """The ``Path`` on a grid. It may go on from an earlier solution."""
 
     def along_directions(
         self, solution: Solution, directions: Iterable[Vector]

@@ -23,7 +23,8 @@ from lossreg.solvers.settings import Extent, Settings
 from lossreg.terms.multiplier import lam
 from lossreg.terms.penalties import L1
 from lossreg.terms.regression import Squared
-from lossreg.validation.paths import Recipe
+from lossreg.validation.paths import trace
+from lossreg.validation.validator import Recipe
 
 STEP_LIMIT = 200_000
 _LASSO = Squared() + lam * L1()
@@ -107,9 +108,7 @@ class _NothingToProve:
             raise ValueError(f"The path of {problem.label} ended above lam = {lam:g}.")
         return Chooser().solve(problem, lam)
 
-    def along(
-        self, problem: Problem, lambdas: Vector, start: Vector | None = None, spent: float = 0.0
-    ) -> Path:
+    def along(self, problem: Problem, lambdas: Vector, start: Vector | None = None) -> Path:
         raise ValueError(f"The path of {problem.label} cannot be carried on.")
 
     def along_directions(
@@ -141,7 +140,7 @@ class _Method:
         data = preparation(_LASSO._sample(X, y, sample_weight, offset))
         if data.columns.outputs:
             raise ValueError(f"{self.name} takes one response, but y has several columns.")
-        return Recipe(self._bind, preparation, self, Extent()).path(self._bind(data))
+        return trace(Recipe(self._bind, preparation, self, Extent()), self._bind(data))
 
     def path(self, problem: Problem, extent: Extent) -> Path:
         """The whole path, or its points at the ``lambdas`` that a fold asks for."""

@@ -22,8 +22,9 @@ from lossreg.solvers.settings import Extent, Settings
 from lossreg.terms.algebra import Model
 from lossreg.validation.dispatch import cross_validate
 from lossreg.validation.folds import Folds
-from lossreg.validation.paths import PathValidation, Recipe
+from lossreg.validation.paths import validate
 from lossreg.validation.splits import Splitting
+from lossreg.validation.validator import Recipe, Validator
 
 Validation = Callable[[], CrossValidation]
 
@@ -145,7 +146,7 @@ class _Search:
         """As in ``cv``, the path on all the data has one BLAS thread."""
         problem = recipe.bind(data)
         score = Score.read(self.scoring, problem, folds.sample)
-        return PathValidation(recipe, score, self.is_relaxed).run(problem, folds)
+        return validate(Validator(recipe, score, self.is_relaxed), problem, folds)
 
 
 def _run(validation: Validation, name: str) -> CrossValidation:

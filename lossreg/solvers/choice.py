@@ -110,10 +110,8 @@ class Chooser:
         limit = "time_limit" if clock.expired else path._limit or extent.limit
         return path if limit is None else replace(path, _limit=limit)
 
-    def along(
-        self, problem: Problem, lambdas: Vector, start: Vector | None = None, spent: float = 0.0
-    ) -> Path:
-        return self.path(problem, Extent(lambdas, start=start, spent=spent))
+    def along(self, problem: Problem, lambdas: Vector, start: Vector | None = None) -> Path:
+        return self.path(problem, Extent(lambdas, start=start))
 
     def along_directions(
         self, solution: Solution, directions: Iterable[Vector]

@@ -55,6 +55,8 @@ def within_size(problem: Problem, points: Vertices, extent: Extent) -> Vertices:
 
 
 def _count_within(problem: Problem, points: Stretch, extent: Extent) -> int:
+    if extent.count_needed is not None:
+        return extent.count_needed(problem, points)
     if extent.max_size >= len(points.support):
         return len(points.lambdas)
     columns = problem.layout.coefficients(points.support) // problem.design.outputs

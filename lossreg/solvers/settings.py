@@ -1,7 +1,7 @@
 """The solver arguments of a call, validated."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from numbers import Integral
@@ -11,6 +11,8 @@ import numpy as np
 
 from lossreg.arrays import Vector
 from lossreg.data.numbers import as_lambdas, non_negative, positive
+from lossreg.model.problem import Problem
+from lossreg.results.vertices import Stretch
 from lossreg.text import is_terminal
 
 AUTO = "AUTO"
@@ -49,6 +51,8 @@ class Extent:
     exact_paths: int | None = None
     # cv solves a default grid in stretches, for as long as its choice needs more.
     grid_points: int | None = None  # How many of the grid's first values are wanted for now.
+    # It is shown each new stretch of the grid, and says how many of those points are wanted.
+    count_needed: Callable[[Problem, Stretch], int] | None = None
     start: Vector | None = None  # The solution with which the last stretch ended.
     spent: float = 0.0  # The seconds of the time limit that earlier stretches took.
 

@@ -43,8 +43,9 @@ from lossreg.results.summary import FitSummary
 from lossreg.solvers.choice import Chooser
 from lossreg.solvers.settings import Extent
 from lossreg.validation.folds import Fold, Folds
-from lossreg.validation.paths import PathValidation, Recipe
+from lossreg.validation.paths import validate
 from lossreg.validation.splits import Splitting, is_splitter
+from lossreg.validation.validator import Recipe, Validator
 
 _DEPENDENT = 1e-12  # A share of a column's sum of squares that is only rounding error.
 _SERIES_TERMS = 4
@@ -240,8 +241,8 @@ def _cross_validated_lasso(
     bind = partial(penalized_least_squares, "the lasso of one column on the others", penalty)
     recipe = Recipe(bind, Preparation(has_intercept, True), Chooser(), Extent())
     problem = bind(recipe.preparation(sample))
-    validation = PathValidation(recipe, Score.read(None, problem, sample))
-    return validation.run(problem, Folds(sample, splits, None)).best
+    validator = Validator(recipe, Score.read(None, problem, sample))
+    return validate(validator, problem, Folds(sample, splits, None)).best
 
 
 def _correct_all(
@@ -273,7 +274,7 @@ def _first_fit(recipe: Recipe, problem: Problem, folds: Folds | None, lam: float
         raise ValueError(f"{problem.label} has no lam to set.")
     if lam is None and problem.has_lam and folds is not None:
         score = Score.read(None, problem, folds.sample)
-        return PathValidation(recipe, score).run(problem, folds).best
+        return validate(Validator(recipe, score), problem, folds).best
     value = 0.0 if lam is None else non_negative(lam, "lam")
     return report(chooser.solve(problem, value), chooser.for_results())
 

@@ -26,7 +26,7 @@ _MANY_COLUMNS = 1000
 _MANY_IF_SQUARE = 300  # The same, where a model that selects can come close to an exact fit.
 _CLOSE_TO_EXACT = 1.5  # It can with fewer rows than this multiple of those that it can fit exactly.
 NARROW_MARGIN = 2.0
-_CLEAR_RISE = 3.0
+CLEAR_RISE = 3.0
 # To reach the last knot, a grid goes no further below its first value, unless the scales differ.
 _DEEPEST = 1e-8
 _BELOW_KNOTS = 1e-3  # The folds first end at this share of the last knot on all the data.
@@ -121,6 +121,13 @@ def still_falls(result: CrossValidation, *recent: int) -> bool:
     return recent_fall(errors, *recent) > max(_FLAT * abs(errors.min()), floor)
 
 
+def has_clear_rise(result: CrossValidation) -> bool:
+    """Whether the last error is well above the least."""
+    errors = result._changeable
+    best = np.argmin(errors)
+    return bool(errors[-1] > errors[best] + CLEAR_RISE * result.se[best])
+
+
 def only_overfits_below(result: CrossValidation, share: float = 1.0) -> bool:
     """Whether no smaller ``lam`` is likely to beat the best one.
 
@@ -131,8 +138,8 @@ def only_overfits_below(result: CrossValidation, share: float = 1.0) -> bool:
     """
     grid, errors, path = result.lambdas, result._changeable, result.path
     best = int(np.argmin(errors))
-    is_clear = errors[-1] > errors[best] + _CLEAR_RISE * result.se[best]
-    margin = NARROW_MARGIN if is_clear and may_have_many_columns(path._problem) else MARGIN
+    is_narrow = has_clear_rise(result) and may_have_many_columns(path._problem)
+    margin = NARROW_MARGIN if is_narrow else MARGIN
     if grid[-1] > grid[best] / margin or errors[-1] < errors[best:].max():
         return False
     ends = np.array([grid[best], grid[-1]])
@@ -147,19 +154,17 @@ def only_overfits_below(result: CrossValidation, share: float = 1.0) -> bool:
         return True
     if problem.size >= problem.n:  # The loss can then fall to its floor.
         return False
-    if may_have_many_columns(problem) and last.value - _shed_by_noise(last) < enough:
-        return False  # The bound would cost as much as many points, and is unlikely to suffice.
+    if may_have_many_columns(problem) and problem.loss.is_differentiable:
+        derivatives = problem.loss.derivatives(problem.fitted(last.theta))
+        if last.value - shed_by_noise(problem, last.theta, *derivatives) < enough:
+            return False  # The bound would cost as much as many points, and is unlikely to suffice.
     bound = with_bound(last).bound
     return bound is not None and bound >= enough
 
 
-def _shed_by_noise(point: Solution) -> float:
+def shed_by_noise(problem: Problem, theta: Vector, gradient: Vector, curvatures: Vector) -> float:
     """About how far a smooth loss would fall if the other columns entered, and were noise."""
-    problem = point.problem
-    if not problem.loss.is_differentiable:
-        return 0.0
-    gradient, curvatures = problem.loss.derivatives(problem.fitted(point.theta))
-    others = problem.size - np.count_nonzero(point.theta)
+    others = problem.size - np.count_nonzero(theta)
     return float(others * (gradient @ gradient) / (2 * curvatures.sum() or np.inf))
 
 
@@ -178,12 +183,3 @@ def can_saturate(problem: Problem) -> bool:
     if problem.loss.least_squares is not None:
         return problem.n < _CLOSE_TO_EXACT * problem.size
     return problem.n / problem.design.outputs < _CLOSE_TO_EXACT * 2 * problem.size
-
-
-def has_dear_points(problem: Problem) -> bool:
-    """Whether each further point of a grid may cost far more than the last.
-
-    On tall data, that of dense least squares does not, since one X'X serves them all.
-    """
-    shares_matrix = problem.loss.least_squares is not None and not problem.design.is_sparse
-    return can_saturate(problem) or (may_have_many_columns(problem) and not shares_matrix)

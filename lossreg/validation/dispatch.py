@@ -12,8 +12,9 @@ from lossreg.results.cross_validation import CrossValidation
 from lossreg.results.scores import Score
 from lossreg.validation.folds import Folds
 from lossreg.validation.lazy import validate_on_blocks
-from lossreg.validation.paths import PathValidation, Recipe
+from lossreg.validation.paths import validate
 from lossreg.validation.splits import Splitting
+from lossreg.validation.validator import Recipe, Validator
 
 
 @one_blas_thread()
@@ -29,4 +30,4 @@ def cross_validate(
     reject_shuffled_index({"X": splitting.X, "y": splitting.y, "groups": groups, "cv": cv})
     score = Score.read(scoring, problem, sample)
     folds = Folds.of(sample, splitting._replace(cv=cv, groups=groups))
-    return PathValidation(recipe, score, relaxed).run(problem, folds)
+    return validate(Validator(recipe, score, relaxed), problem, folds)

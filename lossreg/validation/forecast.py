@@ -1,49 +1,114 @@
-"""Where the held-out error is likely to be least, judged from the path on all the data alone.
+"""Where cross-validation is likely to end its grid, judged from the path on all the data alone.
 
-Each stretch of a grid makes every fold build its design and its Hessian anew. So the first one
-should reach as far as the choice will need. A wrong forecast costs time, and changes no choice.
+Each stretch of a grid makes every fold build its design and its Hessian anew, and the last points
+cost the most. So the first stretch should reach as far as the choice will need, and no further.
+A wrong forecast costs time. The folds' own errors still decide where the curve ends.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
 from lossreg.arrays import Vector
 from lossreg.model.problem import Problem
-from lossreg.results.path import Path
-from lossreg.results.vertices import Vertices
-from lossreg.validation.depth import has_dear_points
+from lossreg.results.vertices import Stretch
+from lossreg.validation.depth import (
+    CLEAR_RISE,
+    MARGIN,
+    NARROW_MARGIN,
+    may_have_many_columns,
+    shed_by_noise,
+)
+
+_STRIDE = 3  # A forecast looks at one in so many points.
+_AMPLE = 1.25  # It adds this factor to each margin, since falling short costs a further stretch.
 
 
-def can_forecast(path: Path) -> bool:
+def can_forecast(problem: Problem) -> bool:
     """Whether the loss is smooth, and the selected columns can count as degrees of freedom.
 
-    Where the points are dear, a wrong forecast would cost too much.
+    The rows of a large sparse X differ too much in their leverage.
     """
-    problem = path._problem
-    if path.exact or problem.is_combinatorial or problem.user_loss.is_estimated:
+    if problem.is_combinatorial or problem.user_loss.is_estimated:
         return False
-    if has_dear_points(problem):
+    if problem.design.is_sparse and may_have_many_columns(problem):
         return False
     is_plain = problem.is_known and not problem.all_penalties.is_mapped
     return is_plain and problem.loss.is_differentiable and bool(problem.selectable().any())
 
 
-def likely_best(problem: Problem, points: Vertices, share: float) -> float:
-    """The ``lam`` of the least approximate held-out error, for fits to this share of the rows."""
-    errors = [_error(problem, points.theta(k), share) for k in range(len(points.lambdas))]
-    return float(points.lambdas[np.argmin(errors)])
+class Estimate(NamedTuple):
+    """The approximate held-out error at one point."""
+
+    lam: float
+    error: float
+    se: float
+    value: float  # Of the objective without the penalty of lam.
+    left: float  # About how far that can still fall.
 
 
-def _error(problem: Problem, theta: Vector, share: float) -> float:
+class Forecast:
+    """It follows a grid as it is solved. ``end`` is the last value needed, once that is known."""
+
+    def __init__(self, grid: Vector, shortest: int, folds: int) -> None:
+        self.grid = grid
+        self.shortest = shortest
+        # Of the degrees of freedom. A fold has fewer rows, but selects fewer columns too.
+        self.inflation = (1 - 1 / max(folds, 2)) ** -0.5
+        self.estimates: dict[float, Estimate] = {}
+        self.end: float | None = None
+
+    def count_needed(self, problem: Problem, points: Stretch) -> int:
+        """How many of these next points the choice will probably need."""
+        for k, lam in enumerate(points.lambdas.tolist()):
+            if self.end is not None and lam < self.end:
+                return k
+            place = np.count_nonzero(self.grid > lam)
+            if (place + 1 - self.shortest) % _STRIDE == 0:
+                theta = np.zeros(problem.size)
+                theta[points.support] = points.values[k]
+                self.estimates[lam] = estimate(problem, lam, theta, self.inflation)
+                if place + 1 >= self.shortest and self._only_overfits_below(problem, lam):
+                    self.end = lam
+        return len(points.lambdas)
+
+    def _only_overfits_below(self, problem: Problem, lam: float) -> bool:
+        """The test of that name in ``depth.py``, on the estimates."""
+        last = self.estimates[lam]
+        best = min(self.estimates.values(), key=lambda each: each.error)
+        is_clear = last.error > best.error + _AMPLE * CLEAR_RISE * best.se
+        margin = NARROW_MARGIN if is_clear and may_have_many_columns(problem) else MARGIN
+        return _AMPLE * margin * lam < best.lam and _AMPLE * last.left < best.value - last.value
+
+
+def estimate(problem: Problem, lam: float, theta: Vector, inflation: float) -> Estimate:
     """To second order, if all rows have one leverage. For least squares, that is Wahba's GCV.
 
     A row that is left out has its fitted value moved by ``step`` times its gradient.
     """
     f = problem.fitted(theta)
     gradient, curvatures = problem.loss.derivatives(f)
+    loss = problem.loss.value(f)
+    value = loss + problem.fixed.value(theta)
+    left = value - problem.floor
+    if problem.size < problem.n:
+        left = min(left, shed_by_noise(problem, theta, gradient, curvatures))
     total = curvatures.sum()
-    freedom = (np.count_nonzero(theta[: problem.width]) + problem.size - problem.width) / share
+    if not 0 < total < np.inf:
+        return Estimate(lam, np.inf, 0.0, value, left)
+    freedom = inflation * _freedom(problem, lam, theta, total / problem.design.outputs)
     spare = total * total - freedom * (curvatures @ curvatures)
     if not spare > 0:
-        return np.inf
+        return Estimate(lam, np.inf, 0.0, value, left)
     step = freedom * total / spare
-    return problem.loss.value(f) + float(gradient**2 @ (step + step * step * curvatures / 2))
+    rises = gradient**2 * (step + step * step * curvatures / 2)
+    residuals = gradient**2 * (1 + step * curvatures) ** 2 / (2 * total / len(f))
+    return Estimate(lam, loss + rises.sum(), residuals.std() * np.sqrt(len(f)), value, left)
+
+
+def _freedom(problem: Problem, lam: float, theta: Vector, curvature: float) -> float:
+    """Each nonzero coefficient counts as the share of its curvature that no L2 term gives."""
+    used = np.flatnonzero(theta)
+    of_loss = curvature * problem.design.column_sizes()[used] ** 2
+    l2 = problem.fixed.separable.l2[used] + lam * problem.varying.separable.l2[used]
+    return float(np.sum(of_loss / (of_loss + 2 * l2)))

@@ -22,8 +22,9 @@ from lossreg.solvers.choice import Chooser
 from lossreg.solvers.grid import warn_of_shortfalls
 from lossreg.solvers.passes import solve_together
 from lossreg.validation.folds import Folds
-from lossreg.validation.paths import FoldPath, PathValidation, Recipe
+from lossreg.validation.paths import validate
 from lossreg.validation.splits import Splitting, are_labels, is_splitter, reads_data
+from lossreg.validation.validator import FoldPath, Recipe, Validator
 
 _MOST_PARTS = 1000
 _CLASS_SCORES = None, "misclassification", "accuracy", "neg_log_loss", "neg_brier_score"
@@ -48,12 +49,12 @@ def validate_on_blocks(
         reduced = sample.reduced(held, parts)
         whole = reduced.merged()
         problem = recipe.bind(recipe.preparation(whole))
-        validation = PathValidation(recipe, Score.read(scoring, problem, whole), relaxed)
-        return validation.run(problem, folds.on_equivalent_rows(parts, *reduced.stacked()))
+        validator = Validator(recipe, Score.read(scoring, problem, whole), relaxed)
+        return validate(validator, problem, folds.on_equivalent_rows(parts, *reduced.stacked()))
     lazy = sample.lazily(held, parts)
     problem = recipe.bind(lazy.dataset(recipe.preparation))
     score = Score.read(scoring, problem, held.sample)
-    return LazyValidation(recipe, score, sample=lazy).run(problem, folds)
+    return validate(LazyValidator(recipe, score, sample=lazy), problem, folds)
 
 
 def _require_no_positions(cv: Any) -> None:
@@ -93,14 +94,14 @@ def _deal(held: HeldRows, splitting: Splitting) -> tuple[Folds, list[Indices]]:
 
 
 @dataclass(frozen=True, eq=False)
-class LazyValidation(PathValidation):
+class LazyValidator(Validator):
     """All folds take their Newton steps in the same passes, and one more pass scores them."""
 
     sample: LazySample | None = None
 
     stops_early = False
 
-    def _stretch(
+    def stretch(
         self,
         path: Path,
         grid: Vector,

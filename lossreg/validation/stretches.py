@@ -13,25 +13,22 @@ from lossreg.arrays import Vector
 from lossreg.model.problem import Problem
 from lossreg.results.cross_validation import CrossValidation
 from lossreg.results.extension import continuation, hides_columns
-from lossreg.results.path import Path
 from lossreg.solvers.grid import GRID_SIZE
 from lossreg.validation.depth import (
     MARGIN,
     NARROW_MARGIN,
     can_saturate,
+    has_clear_rise,
     is_open_ended,
     may_have_many_columns,
     only_overfits_below,
     still_falls,
 )
-from lossreg.validation.forecast import likely_best
 
 _FIRST_STRETCH = GRID_SIZE // 2 + 1  # Half of the range of a default grid.
 _SHORTEST_STRETCH = 5
 _FIRST_RANGE = 30.0  # The most by which lam falls in the first stretch, near an exact fit.
 _DENSE_RANGE = 3.0  # That of each later one, if it must build a dense design and Hessian anew.
-_AMPLE_MARGIN = 1.5 * MARGIN  # Below a forecast of the best lam.
-_STRIDE = 5  # A forecast looks at one in so many points.
 _HIDDEN_SHARE = 0.1  # Columns on a small scale may be the only ones that matter.
 _TAKEOVER_RANGE = 1e-3  # A fixed penalty has taken over this far below where it equals the other.
 _TAKEOVER_RATIO = 3.0  # Between the values of lam there, where a model may use every column.
@@ -45,14 +42,9 @@ def first_stretch(problem: Problem, usual: Vector) -> Vector:
     return stretch
 
 
-def foreseen_stretch(path: Path, grid: Vector, usual: Vector, folds: int) -> Vector:
-    """The values of ``lam`` beyond this part of the path that the choice will probably need."""
-    problem, rest = path._problem, usual[len(grid) :]
-    if not path._curve.covers(grid).all():
-        return rest[:0]
-    points = path._curve.at(grid[::-_STRIDE][::-1])
-    best = likely_best(problem, points, share=1 - 1 / max(folds, 2))
-    return rest if best == grid[-1] else rest[: _count_below(grid, rest, best / _AMPLE_MARGIN)]
+def shortest_stretch(problem: Problem) -> int:
+    """A forecast may make the first stretch less than half of the grid only if points grow dear."""
+    return _SHORTEST_STRETCH if may_have_many_columns(problem) else _FIRST_STRETCH
 
 
 def next_stretch(result: CrossValidation, usual: Vector) -> Vector:
@@ -66,9 +58,9 @@ def next_stretch(result: CrossValidation, usual: Vector) -> Vector:
         return np.empty(0)
     if len(rest):
         if may_have_many_columns(problem):
-            if problem.design.is_sparse:
+            if problem.design.is_sparse or has_clear_rise(result):
                 count = _count_below(grid, rest, grid[best] / NARROW_MARGIN)
-                return rest[: count or _SHORTEST_STRETCH]
+                return rest[: max(count, _SHORTEST_STRETCH)]
             return rest[: _count_below(grid, rest, grid[-1] / _DENSE_RANGE)]
         if best == len(grid) - 1:
             return rest

@@ -56,10 +56,8 @@ class KnownBounds:
     ) -> Solution:
         return self.solver.solve(problem, lam, start, clock)
 
-    def along(
-        self, problem: Problem, lambdas: Vector, start: Vector | None = None, spent: float = 0.0
-    ) -> Any:
-        return self.solver.along(problem, lambdas, start, spent)
+    def along(self, problem: Problem, lambdas: Vector, start: Vector | None = None) -> Any:
+        return self.solver.along(problem, lambdas, start)
 
     def along_directions(self, solution: Solution, directions: Iterable[Vector]) -> Any:
         return self.solver.along_directions(solution, directions)

@@ -1,0 +1,102 @@
+"""Cross-validation on a grid, one stretch after another."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from lossreg.arrays import Vector
+from lossreg.clock import Clock
+from lossreg.errors import NoMinimizerError, UndefinedScoreError, collecting_warnings
+from lossreg.model.problem import Problem
+from lossreg.results.cross_validation import CrossValidation
+from lossreg.results.path import Path
+from lossreg.solvers.descent.solver import Descent
+from lossreg.solvers.row_space import is_wide_ridge
+from lossreg.solvers.settings import Extent
+from lossreg.validation.depth import is_open_ended, usual_grid
+from lossreg.validation.folds import Folds
+from lossreg.validation.forecast import Forecast, can_forecast
+from lossreg.validation.stretches import (
+    first_stretch,
+    next_stretch,
+    shortest_stretch,
+    through_takeover,
+)
+from lossreg.validation.validator import Tracer, Validator
+
+
+@dataclass
+class FullPath:
+    """The path on all the data, which grows with those of the folds."""
+
+    tracer: Tracer
+    path: Path
+    seconds: float  # How much of its time limit it has taken.
+
+    def extend(self, grid: Vector, forecast: Forecast | None = None) -> None:
+        """Solve the rest of this grid, or as much of it as the forecast needs."""
+        count_needed = None if forecast is None else forecast.count_needed
+
+        def along(problem: Problem, lambdas: Vector, start: Vector | None = None) -> Path:
+            extent = Extent(lambdas, count_needed=count_needed, start=start, spent=self.seconds)
+            return self.tracer.path(problem, extent)
+
+        clock = Clock(0.0)
+        self.path = self.path._extended(grid[grid < self.path._curve.end], along)
+        self.seconds -= clock.left
+
+
+def on_grid(validator: Validator, full: FullPath, folds: Folds) -> CrossValidation:
+    path, score = full.path, validator.score
+    is_substituted = path._problem.varying.composites or is_wide_ridge(path._problem)
+    if path._source == Descent.name and not is_substituted:
+        folds = folds.sparse()
+    usual = usual_grid(path)
+    is_open = is_open_ended(path)
+    stretch = usual
+    if is_open and validator.stops_early:
+        stretch = _first_stretch(full, usual, len(folds.splits))
+    constant = score.constant(folds.sample, folds.splits)
+    grid = np.empty(0)
+    errors: dict[int, Vector] = {}
+    found = None
+    while True:
+        is_short = not path.exact and stretch[-1] < full.path._curve.end
+        beside = partial(full.extend, stretch) if is_short else None
+        found = validator.stretch(full.path, stretch, folds, found, beside)
+        grid = np.append(grid, stretch)
+        errors = {k: np.append(errors.get(k, []), fold.errors) for k, fold in found.items()}
+        result = CrossValidation.on_grid(grid, errors.values(), full.path, score.name, constant)
+        if not is_open or len(result.lambdas) < len(grid) or grid[-1] == 0:
+            return result
+        stretch = next_stretch(result, usual)
+        if not len(stretch):
+            if not gains_at_zero(validator, result, folds):
+                return result
+            stretch = through_takeover(result)
+
+
+def gains_at_zero(validator: Validator, result: CrossValidation, folds: Folds) -> bool:
+    """Whether a fixed penalty that has yet to take over does better alone, at ``lam = 0``."""
+    if not len(through_takeover(result)):
+        return False
+    try:
+        with collecting_warnings():  # These fits are not part of the result.
+            found = validator.stretch(result.path, np.zeros(1), folds, None, None)
+    except (NoMinimizerError, UndefinedScoreError):
+        return False
+    errors = np.concatenate([fold.errors for fold in found.values()])
+    return len(errors) >= result._folds and errors.mean() < result._changeable.min()
+
+
+def _first_stretch(full: FullPath, usual: Vector, folds: int) -> Vector:
+    """The path on all the data goes first, if it can show how far the folds should go."""
+    problem, curve = full.path._problem, full.path._curve
+    if not can_forecast(problem):
+        return first_stretch(problem, usual)
+    forecast = Forecast(usual, shortest_stretch(problem), folds)
+    forecast.count_needed(problem, curve.at(usual[curve.covers(usual)]).stretch)
+    if forecast.end is None:
+        full.extend(usual, forecast)
+    return usual if forecast.end is None else usual[usual >= forecast.end]
