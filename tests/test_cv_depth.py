@@ -295,3 +295,9 @@ def test_a_forecast_ends_the_path_on_all_the_data_where_the_folds_end(loss):
     np.testing.assert_array_equal(cv.path.lambdas, cv.lambdas)
     assert len(cv.lambdas) < 51 and cv.lambdas[-1] <= cv.best.lam / 2
     assert cv.mean.min() == pytest.approx(later.mean.min(), rel=2e-3)
+
+
+def test_classes_that_become_separable_do_not_draw_the_grid_on():
+    X, y = cliffs.classes(250, 100)
+    cv = (lr.Multinomial() + lam * L1()).cv(X, y, cv=4)
+    assert len(cv.lambdas) < 60 and cv.lambdas[-1] <= cv.best.lam / 2

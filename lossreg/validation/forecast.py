@@ -94,16 +94,17 @@ def estimate(problem: Problem, lam: float, theta: Vector, inflation: float) -> E
     if problem.size < problem.n:
         left = min(left, shed_by_noise(problem, theta, gradient, curvatures))
     total = curvatures.sum()
-    if not 0 < total < np.inf:
+    squares = gradient @ gradient
+    if not (0 < total < np.inf and 0 < squares < np.inf):
         return Estimate(lam, np.inf, 0.0, value, left)
+    curvature = gradient @ problem.loss.hessian_times(f, gradient) / squares  # Along the gradient.
     freedom = inflation * _freedom(problem, lam, theta, total / problem.design.outputs)
-    spare = total * total - freedom * (curvatures @ curvatures)
-    if not spare > 0:
+    if not freedom * curvature < total:
         return Estimate(lam, np.inf, 0.0, value, left)
-    step = freedom * total / spare
-    rises = gradient**2 * (step + step * step * curvatures / 2)
-    residuals = gradient**2 * (1 + step * curvatures) ** 2 / (2 * total / len(f))
-    return Estimate(lam, loss + rises.sum(), residuals.std() * np.sqrt(len(f)), value, left)
+    step = freedom / (total - freedom * curvature)
+    error = loss + squares * step * (1 + step * curvature / 2)
+    terms = (gradient * (1 + step * curvature)) ** 2 / (2 * curvature)  # As if of least squares.
+    return Estimate(lam, error, terms.std() * np.sqrt(len(f)), value, left)
 
 
 def _freedom(problem: Problem, lam: float, theta: Vector, curvature: float) -> float:
