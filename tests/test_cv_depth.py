@@ -293,7 +293,7 @@ def test_a_forecast_ends_the_path_on_all_the_data_where_the_folds_end(loss):
     cv = objective.cv(X, y, cv=5, solver="descent")
     later = objective.path(X, y, solver="descent", lam_min=cv.lambdas[0] / 300).cv(cv=5)
     np.testing.assert_array_equal(cv.path.lambdas, cv.lambdas)
-    assert len(cv.lambdas) < 51 and cv.lambdas[-1] <= cv.best.lam / 2
+    assert len(cv.lambdas) < 60 and cv.lambdas[-1] <= cv.best.lam / 2
     assert cv.mean.min() == pytest.approx(later.mean.min(), rel=2e-3)
 
 

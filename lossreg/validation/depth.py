@@ -134,7 +134,7 @@ def only_overfits_below(result: CrossValidation, share: float = 1.0) -> bool:
     The error must have risen over a whole margin below it. That alone can mislead: two correlated
     columns may help only through their difference, and so enter very late. So the fit on all the
     data must also have less loss left to shed, down to ``lam = 0``, than this ``share`` of what it
-    shed over that margin.
+    shed over that margin. Where noise alone can shed it all, a further margin of that size will do.
     """
     grid, errors, path = result.lambdas, result._changeable, result.path
     best = int(np.argmin(errors))
@@ -142,6 +142,9 @@ def only_overfits_below(result: CrossValidation, share: float = 1.0) -> bool:
     margin = NARROW_MARGIN if is_narrow else MARGIN
     if grid[-1] > grid[best] / margin or errors[-1] < errors[best:].max():
         return False
+    is_far_below = grid[-1] <= grid[best] / margin**2
+    if is_narrow and is_far_below and share == 1 and can_saturate(path._problem):
+        return True
     ends = np.array([grid[best], grid[-1]])
     if not path._curve.covers(ends).all():
         return False

@@ -16,12 +16,13 @@ from lossreg.validation.depth import (
     CLEAR_RISE,
     MARGIN,
     NARROW_MARGIN,
+    can_saturate,
     may_have_many_columns,
     shed_by_noise,
 )
 
-_STRIDE = 3  # A forecast looks at one in so many points.
-_AMPLE = 1.25  # It adds this factor to each margin, since falling short costs a further stretch.
+_STRIDE = 3  # Where points are cheap, a forecast looks at one in so many.
+_AMPLE = 1.2  # It adds this factor to each margin, since falling short costs a further stretch.
 
 
 def can_forecast(problem: Problem) -> bool:
@@ -60,11 +61,12 @@ class Forecast:
 
     def count_needed(self, problem: Problem, points: Stretch) -> int:
         """How many of these next points the choice will probably need."""
+        stride = 1 if may_have_many_columns(problem) else _STRIDE
         for k, lam in enumerate(points.lambdas.tolist()):
             if self.end is not None and lam < self.end:
                 return k
             place = np.count_nonzero(self.grid > lam)
-            if (place + 1 - self.shortest) % _STRIDE == 0:
+            if (place + 1 - self.shortest) % stride == 0:
                 theta = np.zeros(problem.size)
                 theta[points.support] = points.values[k]
                 self.estimates[lam] = estimate(problem, lam, theta, self.inflation)
@@ -77,8 +79,12 @@ class Forecast:
         last = self.estimates[lam]
         best = min(self.estimates.values(), key=lambda each: each.error)
         is_clear = last.error > best.error + _AMPLE * CLEAR_RISE * best.se
-        margin = NARROW_MARGIN if is_clear and may_have_many_columns(problem) else MARGIN
-        return _AMPLE * margin * lam < best.lam and _AMPLE * last.left < best.value - last.value
+        has_shed = _AMPLE * last.left < best.value - last.value
+        if is_clear and may_have_many_columns(problem):
+            if can_saturate(problem) and _AMPLE * NARROW_MARGIN**2 * lam < best.lam:
+                return True
+            return has_shed and _AMPLE * NARROW_MARGIN * lam < best.lam
+        return has_shed and _AMPLE * MARGIN * lam < best.lam
 
 
 def estimate(problem: Problem, lam: float, theta: Vector, inflation: float) -> Estimate:

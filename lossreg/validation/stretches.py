@@ -60,7 +60,8 @@ def next_stretch(result: CrossValidation, usual: Vector) -> Vector:
         if may_have_many_columns(problem):
             if problem.design.is_sparse or has_clear_rise(result):
                 count = _count_below(grid, rest, grid[best] / NARROW_MARGIN)
-                return rest[: max(count, _SHORTEST_STRETCH)]
+                further = _count_below(grid, rest, grid[best] / NARROW_MARGIN**2)
+                return rest[: count or min(further or _SHORTEST_STRETCH, _SHORTEST_STRETCH)]
             return rest[: _count_below(grid, rest, grid[-1] / _DENSE_RANGE)]
         if best == len(grid) - 1:
             return rest

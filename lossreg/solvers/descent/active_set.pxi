@@ -5,6 +5,7 @@
 # the further iterations have cost as much as that would.
 
 cdef Py_ssize_t USUAL_ITERATIONS = 8  # Without a factor.
+cdef int MOST_ITERATIONS = 200
 
 
 @cython.final
@@ -134,7 +135,7 @@ cdef class ActiveSet(Storage):
             self.is_factored = False
             self.waste = INFINITY
 
-    cdef int solve(self, double reduction, int limit) noexcept nogil:
+    cdef int solve(self, double reduction) except -1 nogil:
         """Find the ``move`` that cuts the ``residual`` by this factor. Returns the iterations."""
         count = self.count
         for k in range(count):
@@ -145,7 +146,7 @@ cdef class ActiveSet(Storage):
         clear(self.hessian.partial_length, self.of_move)
         goal = reduction * reduction * self.residual_square()
         last = INFINITY
-        for iteration in range(1, limit + 1):
+        for iteration in range(1, MOST_ITERATIONS + 1):
             self.precondition()
             square = vectors.dot(count, self.residual, self.solved)
             vectors.scale_by(count, square / last, self.direction)
@@ -161,7 +162,9 @@ cdef class ActiveSet(Storage):
             vectors.axpy(self.hessian.partial_length, step, self.of_direction, self.of_move)
             if self.residual_square() <= goal:
                 return iteration
-        return limit
+            if self.hessian.design.deadline.spend(self.hessian.product_cost):
+                return iteration
+        return MOST_ITERATIONS
 
     cdef inline double residual_square(self) noexcept nogil:
         return vectors.weighted_dot(self.count, self.inverse, self.residual, self.residual)

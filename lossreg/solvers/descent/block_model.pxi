@@ -4,14 +4,14 @@
 # ill-conditioned the model is.
 
 cdef int MOST_TURNS = 100
-cdef double MODEL_BUDGET = 4e8  # After so many operations, the loss is expanded again.
+# The loss is expanded again after so many operations, and so many products with the Hessian.
+cdef double MODEL_BUDGET = 4e8, MODEL_PRODUCTS = 100
 # A model that lets the penalty grow by this factor lacks curvature, which a line search must find.
 cdef double UNBOUNDED_GROWTH = 1e3
 cdef int SWEEPS = 6  # In each turn, for a model without a factor.
 cdef double OVERRELAXATION = 1.4
 cdef double MAJORIZATION_SLACK = 1.3
-cdef int MOST_ITERATIONS = 200  # Of conjugate gradients.
-cdef double RESIDUAL_MARGIN = 0.3  # They aim so far below the goal, since their measure differs.
+cdef double RESIDUAL_MARGIN = 0.3  # Conjugate gradients aim so far below the goal.
 cdef double LEAST_REDUCTION = 1e-8
 cdef double FORCING = 0.03  # The share of the error that a first Newton step may leave.
 cdef double SUCCESS = 5.0  # A step succeeds if it halves the error, to this multiple of its aim.
@@ -95,7 +95,7 @@ cdef class BlockModel(Model):
             resolution = max(resolution, DBL_EPSILON * terms)
         kkt = self.check(resolution, size)
         ceiling = UNBOUNDED_GROWTH * (kkt.value + size)
-        budget = self.spent + MODEL_BUDGET
+        budget = self.spent + max(MODEL_BUDGET, MODEL_PRODUCTS * self.hessian.product_cost)
         forcing = FORCING
         expected = 0.0
         for _ in range(MOST_TURNS):
@@ -137,10 +137,10 @@ cdef class BlockModel(Model):
             slope = self.penalty.l1[j] * sign(x) + self.curvatures[j] * x
             self.active.residual[k] = self.neg_gradient[j] - slope
         cost = self.hessian.product_cost
-        limit = <int> min(MOST_ITERATIONS, 2 + MODEL_BUDGET / (2 * cost + 1))
-        iterations = self.active.solve(max(reduction, LEAST_REDUCTION), limit)
+        iterations = self.active.solve(max(reduction, LEAST_REDUCTION))
         self.active.waste += (iterations - 1) * cost
-        return self.spend((iterations + 1) * cost)
+        self.spent += iterations * cost
+        return self.spend(cost)
 
     cdef void find_active_set(self, double damping) noexcept nogil:
         """Find the range of each entry, and the penalty's second derivatives within it."""
