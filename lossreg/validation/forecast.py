@@ -22,6 +22,7 @@ from lossreg.validation.depth import (
 )
 
 _STRIDE = 3  # Where points are cheap, a forecast looks at one in so many.
+_TRUSTED_LEVERAGE = 0.5  # Beyond it, an estimate to second order can be far too low.
 _AMPLE = 1.2  # It adds this factor to each margin, since falling short costs a further stretch.
 
 
@@ -46,6 +47,7 @@ class Estimate(NamedTuple):
     se: float
     value: float  # Of the objective without the penalty of lam.
     left: float  # About how far that can still fall.
+    leverage: float  # The share of the rows' curvature that the model has used up.
 
 
 class Forecast:
@@ -77,6 +79,9 @@ class Forecast:
     def _only_overfits_below(self, problem: Problem, lam: float) -> bool:
         """The test of that name in ``depth.py``, on the estimates."""
         last = self.estimates[lam]
+        is_rough = problem.loss.least_squares is None and last.leverage > _TRUSTED_LEVERAGE
+        if is_rough and may_have_many_columns(problem):
+            return True  # The folds had better show the rest, in short stretches.
         best = min(self.estimates.values(), key=lambda each: each.error)
         is_clear = last.error > best.error + _AMPLE * CLEAR_RISE * best.se
         has_shed = _AMPLE * last.left < best.value - last.value
@@ -102,15 +107,16 @@ def estimate(problem: Problem, lam: float, theta: Vector, inflation: float) -> E
     total = curvatures.sum()
     squares = gradient @ gradient
     if not (0 < total < np.inf and 0 < squares < np.inf):
-        return Estimate(lam, np.inf, 0.0, value, left)
+        return Estimate(lam, np.inf, 0.0, value, left, 1.0)
     curvature = gradient @ problem.loss.hessian_times(f, gradient) / squares  # Along the gradient.
     freedom = inflation * _freedom(problem, lam, theta, total / problem.design.outputs)
-    if not freedom * curvature < total:
-        return Estimate(lam, np.inf, 0.0, value, left)
-    step = freedom / (total - freedom * curvature)
+    leverage = freedom * curvature / total
+    if not leverage < 1:
+        return Estimate(lam, np.inf, 0.0, value, left, 1.0)
+    step = freedom / total / (1 - leverage)
     error = loss + squares * step * (1 + step * curvature / 2)
     terms = (gradient * (1 + step * curvature)) ** 2 / (2 * curvature)  # As if of least squares.
-    return Estimate(lam, error, terms.std() * np.sqrt(len(f)), value, left)
+    return Estimate(lam, error, terms.std() * np.sqrt(len(f)), value, left, leverage)
 
 
 def _freedom(problem: Problem, lam: float, theta: Vector, curvature: float) -> float:

@@ -14,6 +14,8 @@ from lossreg.model.problem import Problem
 from lossreg.results.cross_validation import CrossValidation
 from lossreg.results.extension import continuation, hides_columns
 from lossreg.solvers.grid import GRID_SIZE
+from lossreg.solvers.row_space import is_wide_ridge
+from lossreg.solvers.substitution import substitution
 from lossreg.validation.depth import (
     MARGIN,
     NARROW_MARGIN,
@@ -35,9 +37,15 @@ _TAKEOVER_RATIO = 3.0  # Between the values of lam there, where a model may use 
 
 
 def first_stretch(problem: Problem, usual: Vector) -> Vector:
-    """Near an exact fit with many columns, half of a tall table's range can be far too much."""
+    """Near an exact fit with many columns, half of a tall table's range can be far too much.
+
+    Ridge on wide data mostly needs more than its usual range, and decomposes X for each stretch.
+    """
+    plain = substitution(problem) if problem.width > problem.n else None
+    if is_wide_ridge(plain.problem if plain else problem):
+        return np.append(usual, usual[1:] * usual[-1] / usual[0])
     stretch = usual[:_FIRST_STRETCH]
-    if can_saturate(problem) and may_have_many_columns(problem):
+    if can_saturate(problem) and _grows_dearer(problem):
         return stretch[: 1 + np.count_nonzero(stretch > stretch[0] / _FIRST_RANGE)]
     return stretch
 
@@ -57,7 +65,7 @@ def next_stretch(result: CrossValidation, usual: Vector) -> Vector:
     if may_gain and only_overfits_below(result, _HIDDEN_SHARE if is_hidden else 1.0):
         return np.empty(0)
     if len(rest):
-        if may_have_many_columns(problem):
+        if _grows_dearer(problem):
             if problem.design.is_sparse or has_clear_rise(result):
                 count = _count_below(grid, rest, grid[best] / NARROW_MARGIN)
                 further = _count_below(grid, rest, grid[best] / NARROW_MARGIN**2)
@@ -87,6 +95,12 @@ def through_takeover(result: CrossValidation) -> Vector:
         return np.empty(0)
     count = np.ceil(np.log(end / last) / np.log(_TAKEOVER_RATIO))
     return np.append(end / _TAKEOVER_RATIO ** np.arange(1, count + 1), 0.0)
+
+
+def _grows_dearer(problem: Problem) -> bool:
+    """A penalty that never selects has all its many columns in the model from the start."""
+    is_smooth = not (problem.selectable().any() or problem.varying.is_mapped)
+    return may_have_many_columns(problem) and not is_smooth
 
 
 def _count_below(grid: Vector, rest: Vector, goal: float) -> int:
