@@ -60,6 +60,21 @@ def test_smoothing_is_the_ridge_of_the_differences(loss, order, p):
     assert_grid_is_optimal(path, every=24)
 
 
+@pytest.mark.parametrize("p", [P, 61])
+@pytest.mark.parametrize("loss", [Squared(), lr.Absolute(), lr.Logistic()], ids=repr)
+def test_groups_of_differences_are_plain_groups_of_the_sums(loss, p):
+    X, y = cliffs.regression(40, p)
+    X, y = X * np.geomspace(0.3, 20, p), target_for(loss, y)
+    objective = loss + lam * lr.GroupLasso(np.arange(p - 1)[::-1] // 4).of(Differences())
+    assert substitution(objective._problem(X, y, None, True, False)) is not None
+    path = objective.path(X, y)
+    at = path.lambdas[20]
+    reference = objective.fit(X, y, lam=at, solver="CLARABEL")
+    for fit in (path.at(at), objective.fit(X, y, lam=at)):
+        assert fit.status == "optimal" and len(np.unique(fit.coef)) < p
+        assert fit.objective == pytest.approx(reference.objective, rel=2e-8)
+
+
 def test_the_greatest_difference_is_the_max_norm_of_the_differences():
     X, y = noisy_data(0, n=50, p=P)
     path = (Squared() + lam * lr.Linf().of(Differences())).path(X, y)

@@ -19,7 +19,7 @@ from lossreg.solvers.interior.solver import InteriorPoint
 from lossreg.solvers.lagrangian.column_screening import is_screened
 from lossreg.solvers.lagrangian.dual_ascent import DualAscent
 from lossreg.solvers.lagrangian.levels import max_norms
-from lossreg.solvers.lagrangian.piecewise_form import is_piecewise, max_norm_entries
+from lossreg.solvers.lagrangian.piecewise_form import has_groups, is_piecewise, max_norm_entries
 from lossreg.solvers.lagrangian.row_screening import RowScreening
 from lossreg.solvers.lagrangian.solver import Lagrangian
 from lossreg.solvers.proximal.solver import Proximal, has_sorted_norm
@@ -40,7 +40,7 @@ _FEW_MAPPED_ROWS_ON_GRID = 500
 _NEIGHBOURING = 2.5  # The greatest ratio of two values of lam whose solutions are alike.
 _FEW_KNOTS = 100  # A single fit is traced past so many bounds or entries of a max norm.
 _FEW_TIES = 500  # Up to so many entries of a max norm, the homotopy beats a grid.
-_SIMPLEX_TALL, _SIMPLEX_TALL_FOR_RIDGE = 4, 20  # In rows for each column.
+_SIMPLEX_TALL, _SIMPLEX_TALL_FOR_RIDGE = 2, 20  # In rows for each column.
 _MANY_KNOTS = 10_000
 _LARGE_SPARSE = 2000  # A larger dense factor takes far longer than a grid on the sparse columns.
 _AFFORDABLE = 1.5e8  # The most operations that cv spends on knots: about 0.1 s.
@@ -92,10 +92,11 @@ def for_fit(problem: Problem, able: Able, lam: float) -> Iterable[str]:
 def substitutes_for_fit(problem: Problem, lam: float) -> bool:
     """Whether a single fit gains by a change of variables that leaves a plain penalty.
 
-    Descent then takes a loss that couples its rows. But on wide data, the repeated sums of a trend
-    are too nearly dependent for it, and a max norm is left to the interior-point method anyway.
+    Descent then takes groups, or a loss that couples its rows. But on wide data, the repeated sums
+    of a trend are too nearly dependent for it, and a max norm goes to the interior point anyway.
     """
-    if not (problem.loss.is_coupled and (terms := problem.penalty(lam).composites)):
+    terms = problem.penalty(lam).composites
+    if not (terms and (problem.loss.is_coupled or has_groups(problem))):
         return False
     kinked = (term.matrix for term in terms if not is_smooth(term.function))
     is_trend = any(matrix.count_nonzero(axis=1).max() > 2 for matrix in kinked)
@@ -119,6 +120,8 @@ def for_path(problem: Problem, able: Able, extent: Extent) -> Iterable[str]:
     rivals = [Descent.name, Simplex.name, RowScreening.name]
     if problem.loss.least_squares is None and problem.n > problem.size:  # Most rows add a knot.
         rivals.append(Proximal.name)
+    if problem.n > _FEW_ROWS and kind_of(problem) is Kind.KINKED_RIDGE:
+        rivals.append(Lagrangian.name)
     has_rival = any(name in able for name in rivals)
     return others if _is_slow_to_trace(problem, extent, has_rival) else able
 

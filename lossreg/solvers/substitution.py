@@ -17,7 +17,7 @@ from lossreg.data.outputs import columns_of, row_weights
 from lossreg.model.bound_loss import RowSum
 from lossreg.model.composite import Composite
 from lossreg.model.mapped import Mapped, ShiftedNorm
-from lossreg.model.norms import MaxNorm
+from lossreg.model.norms import GroupNorm, MaxNorm
 from lossreg.model.problem import Problem
 from lossreg.model.regularizer import Regularizer
 from lossreg.model.separable import Separable
@@ -117,8 +117,10 @@ def _plain(term: Composite[Mapped], size: int) -> _Plain | None:
             return None
         penalty = Regularizer(Separable(spread(pieces.slopes[1] * np.abs(factors)), zeros))
         return _Plain(penalty, columns, pieces.breaks[0] / factors, matrix)
-    if isinstance(function, ShiftedNorm) and isinstance(function.norm, MaxNorm):
-        norm = MaxNorm(spread(function.norm.weights * np.abs(factors)))
+    if isinstance(function, ShiftedNorm) and isinstance(function.norm, MaxNorm | GroupNorm):
+        row_of_entry = spread(np.arange(len(columns))).astype(np.intp)
+        weights = spread(function.norm.weights * np.abs(factors))
+        norm = replace(function.norm.take(row_of_entry), weights=weights)
         penalty = Regularizer(Separable(zeros, zeros), (norm,))
         return _Plain(penalty, columns, -function.shift / factors, matrix)
     if pieces is not None and not pieces.breaks and np.all(pieces.curvatures[0] > 0):

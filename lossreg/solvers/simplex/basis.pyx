@@ -26,7 +26,7 @@ include "pivots.pxi"
 include "terms.pxi"
 include "gap.pxi"
 
-cdef Py_ssize_t ROWS_PER_COLUMN = 16, FEWEST_ROWS = 200  # The least size of a working set.
+cdef Py_ssize_t ROWS_PER_COLUMN = 4, FEWEST_ROWS = 200  # The least size of a working set.
 cdef Py_ssize_t ROWS_PER_CROSSING = 3  # It has so many for each row that last changed sides.
 cdef Py_ssize_t SAMPLED_NEAR = 64  # Its radius comes from a sample with about so many of its rows.
 cdef int MOST_ROUNDS = 30
