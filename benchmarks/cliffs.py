@@ -145,6 +145,14 @@ def _trend(order: int, weight: float, loss: Any = None, typed: Any = squares) ->
     )
 
 
+def _fours(p: int, shift: int = 0) -> Any:
+    return lr.GroupLasso((np.arange(p) + shift) % p // 4)
+
+
+def _typed_fours(b: Any) -> Any:
+    return 2 * cp.sum(cp.norm(cp.reshape(b, (-1, 4), order="C"), axis=1))
+
+
 FITS = {
     "fused signal": _trend(1, 0.005),
     "trend": _trend(2, 0.25),
@@ -201,6 +209,13 @@ FITS = {
         lambda b: 2 * cp.max(cp.abs(b)),
         (3,),
     ),
+    "overlapping groups": Fit(
+        regression,
+        (100, 600),
+        lambda p: lr.Squared() + _fours(p) + _fours(p, shift=2),
+        squares,
+        lambda b: _typed_fours(b) + _typed_fours(cp.hstack([b[-2:], b[:-2]])),
+    ),
     "median lasso": Fit(
         regression,
         (500, 100),
@@ -211,9 +226,9 @@ FITS = {
     "median groups": Fit(
         regression,
         (500, 100),
-        lambda p: lr.Absolute() + 5 * lr.GroupLasso(np.arange(p) // 4),
+        lambda p: lr.Absolute() + 5 * _fours(p),
         absolute,
-        lambda b: 10 * cp.sum(cp.norm(cp.reshape(b, (-1, 4), order="C"), axis=1)),
+        lambda b: 5 * _typed_fours(b),
     ),
 }
 
@@ -251,7 +266,7 @@ def _fixed_smoothing(loss: Any, p: int) -> Any:
 
 
 def _groups(loss: Any, p: int) -> Any:
-    return loss + lam * lr.GroupLasso(np.arange(p) // 4)
+    return loss + lam * _fours(p)
 
 
 _BERHU = lr.Penalty.from_formula(lambda b: cp.sum(cp.abs(b) + cp.pos(cp.abs(b) - 0.5) ** 2))

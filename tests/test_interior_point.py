@@ -13,10 +13,11 @@ from test_substitution import coupled_target
 import lossreg as lr
 from benchmarks import cliffs
 from lossreg import L1, Differences, Squared, lam
+from lossreg.solvers.interior.cones import Cones
 
 
 @pytest.mark.one_in(2)
-@pytest.mark.parametrize("name", [x for x in CASES if "groups" not in x and x != "slope"])
+@pytest.mark.parametrize("name", [x for x in CASES if x not in ("slope", "groups of differences")])
 @pytest.mark.parametrize("loss", EXPRESSIONS, ids=repr)
 def test_every_kind_of_loss_and_segment(loss, name):
     terms, constraints, penalty, by_hand = CASES[name]
@@ -186,3 +187,39 @@ def test_margins_may_grow_far_in_one_step():
     D = cliffs.differences(400, 2)
     pull = (y / (1 + np.exp(y * fit.decision_function(10 * X)))) @ (10 * X)
     np.testing.assert_allclose(0.02 * D.T @ (D @ fit.coef), pull, atol=1e-3 * np.abs(pull).max())
+
+
+def staggered(p, size, shift=0):
+    return lr.GroupLasso((np.arange(p) + shift) // size)
+
+
+WIDE_GROUPS = {
+    "overlap": lambda p: staggered(p, 4) + staggered(p, 4, 2),
+    "nested": lambda p: staggered(p, 12) + staggered(p, 3) + 0.1 * L1(),
+    "fusion": lambda p: staggered(p, 4) + L1().of(Differences()),
+    "max norm": lambda p: staggered(p, 4) + 5 * lr.Linf(),
+}
+
+
+@pytest.mark.parametrize("name", WIDE_GROUPS)
+@pytest.mark.parametrize("loss", [Squared(), lr.Absolute(), lr.Logistic()], ids=repr)
+def test_groups_that_no_operator_takes_on_wide_data(loss, name):
+    X, y = cliffs.regression(30, 324)
+    X, y = X * np.geomspace(0.3, 3, 324), target_for(loss, y)
+    objective = loss + lam * WIDE_GROUPS[name](324)
+    fit = objective.fit(X, y, lam=0.7)
+    assert "interior_point" in [attempt.solver for attempt in fit.attempts]
+    assert_proven(fit, objective.compile(X, y, lam=0.7).problem.solve("CLARABEL"))
+    assert 0 < len(fit.selected) < 324 and not np.any((fit.coef != 0) & (np.abs(fit.coef) < 1e-10))
+
+
+def test_the_algebra_of_the_cones():
+    rng = np.random.default_rng(0)
+    group = np.array([0, 0, 0, 1, 2, 2])
+    inside, other = (Cones(rng.uniform(4, 5, 3), rng.standard_normal(6), group) for _ in "ab")
+    np.testing.assert_allclose(other.over(inside).times(inside).tail, other.tail)
+    unit = inside.scaled(1 / inside.norms())
+    np.testing.assert_allclose(other.boosted(unit).norms(), other.norms())
+    move = other.scaled(-np.ones(3))
+    edge = inside.plus(1 / inside.fastest_exit(move), move)
+    assert (edge.head - edge.lengths()).min() == pytest.approx(0, abs=1e-12)

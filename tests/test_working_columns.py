@@ -148,3 +148,17 @@ def test_coupled_rows_take_newton_steps_on_over_6000_coefficients(loss, copies):
     wide = fit(copies, "lagrangian")
     assert wide.attempts == (("lagrangian", None),) and wide.status == "optimal"
     assert wide.objective == pytest.approx(fit(1, "clarabel").objective, rel=1e-7)
+
+
+@pytest.mark.parametrize("loss", [lr.Squared(), lr.Logistic()], ids=repr)
+@pytest.mark.parametrize("outer", ["nested", "overlapping"])
+def test_several_group_norms_share_a_working_set(loss, outer):
+    X, y = cliffs.regression(25, 320)
+    columns = np.arange(320)
+    groups = columns // 16 if outer == "nested" else (columns + 2) // 4
+    objective = loss + lam * (lr.GroupLasso(groups) + lr.GroupLasso(columns // 4))
+    y = y > 0 if isinstance(loss, lr.Logistic) else y
+    grid = objective.path(X, y, max_size=1).lambdas[0] * np.geomspace(0.8, 0.2, 8)
+    path = objective.path(X, y, lambdas=grid)
+    assert 0 < np.count_nonzero(path.coefs[-1]) < 320
+    assert_grid_is_optimal(path, every=3)

@@ -1,13 +1,14 @@
 """The parts of a penalty that tie coefficients together."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 import scipy.sparse as sp
 
-from lossreg.arrays import EPS, Indices, Mask, Matrix, Table, Vector
+from lossreg.arrays import EPS, Indices, Mask, Matrix, Table, Vector, clip
 from lossreg.cvx import Expression, cp
 from lossreg.model.envelope import MoreauEnvelope
 from lossreg.model.separable import padded
@@ -78,6 +79,11 @@ class Norm(ABC):
     @abstractmethod
     def subdifferential(self, coef: Vector) -> tuple[Vector, Vector]:
         """Limits on each entry of the subgradients at ``coef``."""
+
+    def nearest_subgradient(self, coef: Vector) -> Callable[[Vector], Vector]:
+        """A function that takes a vector to the subgradients at ``coef``, or near to them."""
+        low, high = self.subdifferential(coef)
+        return lambda v: clip(v, low, high)
 
     @abstractmethod
     def expr(self, coef: Expression) -> Expression: ...
@@ -195,6 +201,17 @@ class GroupNorm(Norm):
         length = self._lengths(self.weights * coef)[self.group]
         slope = self.weights**2 * coef / np.where(length > 0, length, 1.0)
         return slope - self.weights * (length == 0), slope + self.weights * (length == 0)
+
+    def nearest_subgradient(self, coef: Vector) -> Callable[[Vector], Vector]:
+        """A group of zeros is scaled into its ball, which projects it in the weights' metric."""
+        low, high = self.subdifferential(coef)
+        inverse = self._over_weights(np.where(low < high, 1.0, 0.0))
+
+        def nearest(v: Vector) -> Vector:
+            excess = np.maximum(self._lengths(inverse * v), 1.0)
+            return np.where(low < high, v / excess[self.group], low)
+
+        return nearest
 
     def expr(self, coef: Expression) -> Expression:
         """One vectorized atom for all the groups of each size."""

@@ -1,14 +1,18 @@
 """Estimates of the dual solution. The certificate makes them feasible, so none has to be right."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from lossreg.arrays import Vector, stack_rows
+from lossreg.arrays import EPS, Vector, stack_rows
+from lossreg.model.norms import GroupNorm, Norm
 from lossreg.model.pieces import ON_KINK
 from lossreg.model.problem import Problem
 from lossreg.model.regularizer import Regularizer
 from lossreg.model.subgradient import choose_subgradient, loss_subdifferential
+
+_MOST_SWEEPS = 30
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,12 +50,20 @@ def from_rows(
     theta: Vector,
     u: Vector,
     budget_duals: tuple[float, ...] = (),
+    known: Mapping[int, Vector] | None = None,
 ) -> Multipliers:
-    """The rows' multipliers ``u``, with the subgradients that they leave to the norms."""
+    """The rows' multipliers ``u``, with the subgradients that they leave to the norms.
+
+    Those of some norms may be ``known`` already, by their places.
+    """
     if not penalty.norms:
         return Multipliers(u, budget_duals, ())
     neg_gradient = neg_gradient_of(problem, penalty, u)
-    return Multipliers(u, budget_duals, norm_subgradients(problem, penalty, theta, neg_gradient))
+    known = known or {}
+    others = replace(penalty, norms=tuple(x for k, x in enumerate(penalty.norms) if k not in known))
+    shares = iter(norm_subgradients(problem, others, theta, neg_gradient - sum(known.values())))
+    norms = (known[k] if k in known else next(shares) for k in range(len(penalty.norms)))
+    return Multipliers(u, budget_duals, tuple(norms))
 
 
 def read_multipliers(
@@ -103,13 +115,35 @@ def read_multipliers(
 def norm_subgradients(
     problem: Problem, penalty: Regularizer, theta: Vector, neg_gradient: Vector
 ) -> tuple[Vector, ...]:
-    """A subgradient of each norm, to match what the separable part leaves of ``neg_gradient``."""
-    shares = []
-    region = problem.region
-    if penalty.norms:
-        boxed = penalty.separable.within(region.lower, region.upper)
-        neg_gradient = neg_gradient - np.clip(neg_gradient, *boxed.subdifferential(theta))
-    for norm in penalty.norms:
-        shares.append(np.clip(neg_gradient, *norm.subdifferential(theta)))
-        neg_gradient = neg_gradient - shares[-1]
+    """A subgradient of each norm, to match what the separable part leaves of ``neg_gradient``.
+
+    Several norms take turns at what the others leave. That is block coordinate descent on the dual
+    of their proximal operator, which ends at once for nested groups if the smaller go first.
+    """
+    norms, region = penalty.norms, problem.region
+    if not norms:
+        return ()
+    boxed = penalty.separable.within(region.lower, region.upper)
+    rest = neg_gradient - np.clip(neg_gradient, *boxed.subdifferential(theta))
+    projections = [norm.nearest_subgradient(theta) for norm in norms]
+    if len(norms) == 1:
+        return (projections[0](rest),)
+    shares = [nearest(np.zeros(len(rest))) for nearest in projections]
+    rest -= sum(shares)
+    order = np.argsort([_mean_group_size(norm) for norm in norms], stable=True)
+    settled = EPS * np.abs(neg_gradient).max()
+    for _ in range(_MOST_SWEEPS):
+        before = rest
+        for k in order:
+            wanted = rest + shares[k]
+            shares[k] = projections[k](wanted)
+            rest = wanted - shares[k]
+        if np.abs(rest - before).max() <= settled:
+            break
     return tuple(shares)
+
+
+def _mean_group_size(norm: Norm) -> float:
+    if not (isinstance(norm, GroupNorm) and norm.covered.any()):
+        return np.inf
+    return np.count_nonzero(norm.covered) / len(np.unique(norm.group[norm.covered]))

@@ -37,6 +37,7 @@ _SMALL_NEWTON = 1000  # Up to so many rows or columns, Newton's equations beat d
 # since the method of multipliers starts each point from the last.
 _FEW_MAPPED_ROWS = 100
 _FEW_MAPPED_ROWS_ON_GRID = 500
+_FEW_GROUPED = 300  # The same for the columns of a wide X with groups.
 _NEIGHBOURING = 2.5  # The greatest ratio of two values of lam whose solutions are alike.
 _FEW_KNOTS = 100  # A single fit is traced past so many bounds or entries of a max norm.
 _FEW_TIES = 500  # Up to so many entries of a max norm, the homotopy beats a grid.
@@ -200,11 +201,15 @@ def _suits_simplex(problem: Problem) -> bool:
 def _suits_interior_point(problem: Problem, is_grid: bool) -> bool:
     """It gains on many linear constraints, entries of max norms, or rows with several entries.
 
-    Those without a kink cost a grid little, where its points share a working set of dense columns.
+    So it does on the groups of a wide X, unless several outputs make each too large for a band.
+    Rows without a kink cost a grid little, where its points share a working set of dense columns.
     """
     penalty = problem.all_penalties
     terms = penalty.composites
     if not is_grid:
+        is_wide = problem.size > max(problem.n, _FEW_GROUPED)
+        if is_wide and has_groups(problem) and not problem.outputs:
+            return True
         tied = sum(len(norm.weights) for norm in max_norms(terms, penalty))
         return max(_mapped_rows(problem, terms), tied) > _FEW_MAPPED_ROWS
     if _has_working_set(problem):

@@ -118,7 +118,8 @@ def _plain(term: Composite[Mapped], size: int) -> _Plain | None:
         penalty = Regularizer(Separable(spread(pieces.slopes[1] * np.abs(factors)), zeros))
         return _Plain(penalty, columns, pieces.breaks[0] / factors, matrix)
     if isinstance(function, ShiftedNorm) and isinstance(function.norm, MaxNorm | GroupNorm):
-        row_of_entry = spread(np.arange(len(columns))).astype(np.intp)
+        row_of_entry = np.zeros(size, np.intp)
+        row_of_entry[columns] = np.arange(len(columns))
         weights = spread(function.norm.weights * np.abs(factors))
         norm = replace(function.norm.take(row_of_entry), weights=weights)
         penalty = Regularizer(Separable(zeros, zeros), (norm,))

@@ -15,38 +15,32 @@ _DAMPING = 1e-13  # Relative to the loss's curvature in one coefficient.
 
 
 class Coupled(Equations):
-    """The first block of the stack is the design."""
+    """The first block of the stack is the design. The Hessian is taken at the ``fitted`` values.
 
-    fitted: Vector  # Where the Hessian is taken. The caller sets it before each factorization.
+    The root's rows share the total ``curvature`` of the loss's rows as their weights.
+    """
 
-    def __init__(self, stack: Stack, problem: Problem) -> None:
-        self._problem = problem
-        self._others = stack.blocks[1:]
-        self._size = stack.blocks[0].shape[1]
+    def __init__(self, stack: Stack, problem: Problem, fitted: Vector, curvature: float) -> None:
+        design, *others = stack.blocks
+        self._n = problem.n
         self._count = min(problem.n, problem.size)  # The rows of the root.
-        self._equations = self._with_root(np.ones((self._count, problem.size)))
-        self.operations = self._equations.operations + 2.0 * self._count**2 * problem.size
+        self._usual = curvature / self._count
+        root = _root(problem, fitted, curvature) / np.sqrt(self._usual)
+        self._equations = equations_of(Stack([widened(root, design.shape[1]), *others]), self._n)
+        self.operations = self._equations.operations
         self.stiffest = self._equations.stiffest
 
     def factorize(self, weights: Vector) -> None:
-        """The root's rows get the weight that is usual for those of X."""
-        n = self._problem.n
-        usual = weights[:n].sum() / self._count
-        self._equations = self._with_root(self._root(usual) / np.sqrt(usual))
-        self._equations.factorize(np.append(np.full(self._count, usual), weights[n:]))
+        self._equations.factorize(np.append(np.full(self._count, self._usual), weights[self._n :]))
 
     def solve(self, right: Vector, shift: Vector) -> tuple[Vector, Vector]:
         """The rows of a smooth loss have no shift, and their changes are never read."""
-        n = self._problem.n
-        x, y = self._equations.solve(right, np.append(np.zeros(self._count), shift[n:]))
-        return x, np.append(np.zeros(n), y[self._count :])
+        x, y = self._equations.solve(right, np.append(np.zeros(self._count), shift[self._n :]))
+        return x, np.append(np.zeros(self._n), y[self._count :])
 
-    def _root(self, usual: float) -> Table:
-        loss, design = self._problem.loss, self._problem.design
-        if self._count == self._problem.n:
-            return loss.hessian_root(self.fitted) @ design
-        hessian = loss.hessian(design, self.fitted, slice(None))
-        return damped_cholesky(hessian, np.full(self._count, _DAMPING * usual * self._count))
 
-    def _with_root(self, root: Table) -> Equations:
-        return equations_of(Stack([widened(root, self._size), *self._others]), self._problem.n)
+def _root(problem: Problem, fitted: Vector, curvature: float) -> Table:
+    if problem.n <= problem.size:
+        return problem.loss.hessian_root(fitted) @ problem.design
+    hessian = problem.loss.hessian(problem.design, fitted, slice(None))
+    return damped_cholesky(hessian, np.full(problem.size, _DAMPING * curvature))

@@ -3,6 +3,7 @@
 With ``z = A x``, the conditions are that ``linear + A'u = 0`` for the rows' multipliers u, which
 add up their segments' slopes v; that ``z - origin - compliance * v`` is the excess at the upper
 limit of v less that at the lower; and that each excess times the slack of its limit is zero.
+The rows of group norms have balls in the place of segments.
 """
 
 from copy import copy
@@ -14,8 +15,10 @@ import numpy as np
 from lossreg.arrays import Vector
 from lossreg.clock import Clock
 from lossreg.model.problem import Problem
+from lossreg.solvers.interior.balls import BallMove, Balls
+from lossreg.solvers.interior.cones import Cones
 from lossreg.solvers.interior.coupled import Coupled
-from lossreg.solvers.interior.equations import Stack, equations_of
+from lossreg.solvers.interior.equations import Equations, Stack, equations_of
 from lossreg.solvers.interior.segments import Segments
 
 _TO_BOUNDARY = 0.995  # The share of the way to the nearest limit that a step may go.
@@ -31,16 +34,18 @@ class Direction(NamedTuple):
     slopes: Vector
     slacks: Vector
     excesses: Vector
+    balls: BallMove
 
 
 class Iterate:
-    """The first rows of the stack are the problem's design."""
+    """The first rows of the stack are the problem's design, and the last those of the balls."""
 
     def __init__(
         self,
         problem: Problem,
         stack: Stack,
         segments: Segments,
+        balls: Balls,
         linear: Vector,
         x: Vector,
         clock: Clock,
@@ -48,12 +53,13 @@ class Iterate:
         scale = problem.n  # The usual size of the objective, and of its curvature.
         self.stack = stack
         self.segments = segments
+        self.balls = balls
         self.linear = linear
+        self.problem = problem
         self.smooth = problem.loss if problem.loss.pieces is None else None
         self.clock = clock
-        self.equations = (
-            Coupled(stack, problem) if problem.loss.is_coupled else equations_of(stack, scale)
-        )
+        self._grouped = slice(len(segments.constant) - len(balls.group), None)
+        self._plain = None if len(balls) or problem.loss.is_coupled else equations_of(stack, scale)
         self.x = x
         self.infeasibility = 1.0  # The share of the first residuals that is left.
 
@@ -70,24 +76,28 @@ class Iterate:
         self.slacks = self.signs * (self.slopes[self.limited] - self.limits)
         self._differentiate()
         violations = np.maximum(-self.signs * self._residuals[self.limited], 0.0)
-        products = (scale + violations @ self.slacks) / max(len(self.slacks), 1)
+        products = (scale + violations @ self.slacks) / max(len(self.slacks) + len(balls), 1)
+        balls.start_at(self._z[self._grouped], products)
         self.excesses = violations + products / self.slacks
         self._is_at_limit = np.zeros(len(self.slacks), bool)
 
     @property
     def complementarity(self) -> float:
         """The duality gap, once the residuals are gone."""
-        return float(self.slacks @ self.excesses)
+        return float(self.slacks @ self.excesses) + self.balls.complementarity
 
     def step(self) -> None:
-        self._factorize(self._softness())
-        predictor = self._direction(np.zeros(len(self.slacks)))
+        balls = self.balls
+        self._factorize(self._softness(), 1.0)
+        predictor = self._direction(np.zeros(len(self.slacks)), balls.aims(0.0, None))
         length = min(self._longest(predictor), 1.0)
         slacks = self.slacks + length * predictor.slacks
         reached = slacks @ (self.excesses + length * predictor.excesses)
+        reached += balls.reached(predictor.balls, length)
         gap = self.complementarity
-        target = gap * (reached / gap) ** 3 / len(slacks) if gap > 0 else 0.0
-        move = self._direction(target - predictor.slacks * predictor.excesses)
+        target = gap * (reached / gap) ** 3 / (len(slacks) + len(balls)) if gap > 0 else 0.0
+        targets = target - predictor.slacks * predictor.excesses
+        move = self._direction(targets, balls.aims(target, predictor.balls))
 
         length = min(_TO_BOUNDARY * self._longest(move), 1.0)
         length, model_error = self._trusted(move.x, length)
@@ -97,6 +107,7 @@ class Iterate:
         self.slopes += length * move.slopes
         self.slacks += length * move.slacks
         self.excesses += length * move.excesses
+        balls.advance(move.balls, length)
         self.infeasibility = (1 - length) * self.infeasibility + model_error
         self._differentiate()
 
@@ -104,6 +115,7 @@ class Iterate:
         """The point, the multipliers and the kinks of a crossover. The steps can go on after it."""
         other = copy(self)
         other.slopes = self.slopes.copy()
+        other.balls = copy(self.balls)
         kinks = other._cross_over()
         return other.x, other.multipliers, kinks
 
@@ -137,12 +149,16 @@ class Iterate:
         is_held[self.limited[self._is_at_limit]] = True
         barrier = self._softness() - segments.compliance
         self.slopes[self.limited[self._is_at_limit]] = self.limits[self._is_at_limit]
+        is_zero = self.balls.are_zero()
         self._factorize(
-            segments.compliance + barrier * np.where(is_held, _CROSSOVER, 1 / _CROSSOVER)
+            segments.compliance + barrier * np.where(is_held, _CROSSOVER, 1 / _CROSSOVER),
+            np.where(is_zero, _CROSSOVER, 1.0),
         )
         for _ in range(_CROSSOVER_STEPS):
             self._differentiate()
-            x, slopes = self._solve(np.where(is_held, 0.0, self._residuals))
+            residuals = np.where(is_held, 0.0, self._residuals), is_zero * self._z[self._grouped]
+            x, slopes, of_balls = self._solve(*residuals)
+            self.balls.add_to_slopes(of_balls)
             self.x = self.x + x
             self.slopes += np.where(is_held, 0.0, slopes)
         # A smooth loss's new gradient has the rounding error of the fitted values. Its linear
@@ -156,13 +172,15 @@ class Iterate:
         is_kink = ~is_held & (segments.compliance == 0)
         kinks = np.full(len(self.multipliers), np.nan)
         kinks[segments.rows[is_kink]] = segments.origin[is_kink]
+        kinks[self._grouped][is_zero] = 0.0
         return kinks
 
     def _differentiate(self) -> None:
         segments = self.segments
-        z = self.stack.times(self.x)
+        z = self._z = self.stack.times(self.x)
         self._residuals = z[segments.rows] - segments.origin - segments.compliance * self.slopes
         self.multipliers = segments.constant + segments.totals(self.slopes)
+        self.multipliers[self._grouped] = self.balls.slopes
         self._curvatures = np.zeros(len(z))
         n = self.stack.blocks[0].shape[0]
         self._fitted = z[:n]
@@ -175,32 +193,55 @@ class Iterate:
         barrier = np.bincount(self.limited, self.excesses / self.slacks, len(self.slopes))
         return self.segments.compliance + barrier
 
-    def _factorize(self, softness: Vector) -> None:
-        self._stiffness = 1 / np.maximum(softness, 1 / self.equations.stiffest)
+    def _factorize(self, softness: Vector, stiffening: Vector | float) -> None:
+        """The weights of the balls' rows are multiplied by ``stiffening``."""
+        self._root, of_balls = self.balls.linearize()
+        self.equations = self._plain or self._new_equations()
+        least = 1 / self.equations.stiffest
+        self._stiffness = 1 / np.maximum(softness, least)
         self._weights = self._curvatures + self.segments.totals(self._stiffness) + _SOFTEST
-        if isinstance(self.equations, Coupled):
-            self.equations.fitted = self._fitted
+        self._weights[self._grouped] = 1 / np.maximum(of_balls / stiffening, least)
         self.clock.call(partial(self.equations.factorize, self._weights), self.equations.operations)
 
-    def _solve(self, residuals: Vector) -> tuple[Vector, Vector]:
-        """The moves of x and the slopes. Each slope moves by its stiffness times its residual."""
+    def _new_equations(self) -> Equations:
+        """The roots of the balls and of a coupled loss change in every step."""
+        *blocks, grouped = self.stack.blocks
+        stack = Stack([*blocks, self._root @ grouped])
+        problem = self.problem
+        if not problem.loss.is_coupled:
+            return equations_of(stack, problem.n)
+        curvature = self._curvatures.sum() + _SOFTEST * problem.n
+        coupled = partial(Coupled, stack, problem, self._fitted, curvature)
+        n, p = problem.design.shape
+        return self.clock.call(coupled, 2.0 * min(n, p) * n * p)
+
+    def _solve(self, residuals: Vector, of_balls: Vector) -> tuple[Vector, Vector, Vector]:
+        """The moves of x, and of the slopes of the segments and of the balls.
+
+        Each slope moves by its stiffness times its residual.
+        """
         rows = self.segments.rows
         shift = self.segments.totals(self._stiffness * residuals) / self._weights
+        shift[self._grouped] = self._root @ of_balls
         x, changes = self.equations.solve(-self._gradient, shift)
-        return x, self._stiffness * ((changes / self._weights)[rows] + (residuals - shift[rows]))
+        slopes = self._stiffness * ((changes / self._weights)[rows] + (residuals - shift[rows]))
+        return x, slopes, self._root @ changes[self._grouped]
 
-    def _direction(self, targets: Vector) -> Direction:
-        """Newton's step towards these products of the slacks and their excesses."""
+    def _direction(self, targets: Vector, of_balls: Cones) -> Direction:
+        """Newton's step towards these products of slacks and excesses, and these balls' aims."""
         aims = targets / self.slacks
         pulls = np.bincount(self.limited, self.signs * aims, len(self.slopes))
-        x, slopes = self._solve(self._residuals + pulls)
+        residuals = self._residuals + pulls, self._z[self._grouped] - of_balls.tail
+        x, slopes, in_balls = self._solve(*residuals)
         slacks = self.signs * slopes[self.limited]
-        return Direction(x, slopes, slacks, aims - self.excesses * (1 + slacks / self.slacks))
+        excesses = aims - self.excesses * (1 + slacks / self.slacks)
+        return Direction(x, slopes, slacks, excesses, self.balls.move(of_balls, in_balls))
 
     def _longest(self, move: Direction) -> float:
-        """The length at which a slack or an excess would reach zero."""
+        """The length at which a slack or an excess would reach zero, or leave its cone."""
         fastest = -min(
             np.min(move.slacks / self.slacks, initial=0.0),
             np.min(move.excesses / self.excesses, initial=0.0),
+            -self.balls.fastest_exit(move.balls),
         )
         return 1 / fastest if fastest > 0 else np.inf

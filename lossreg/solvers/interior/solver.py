@@ -1,6 +1,7 @@
 """The interior-point method for ``minimize L(X theta) + sum of h_k(A_k theta)``.
 
-The penalties and constraints ``h_k`` are piecewise quadratic, and the loss is that too, or smooth.
+The penalties and constraints ``h_k`` are piecewise quadratic or group norms. The loss is piecewise
+quadratic or smooth.
 The KKT conditions are those of the method of multipliers, which finds about one kink in each step.
 This method takes some twenty steps however many there are, and then crosses over to the exact
 kinks. See docs/multipliers.md.
@@ -17,22 +18,30 @@ import scipy.sparse as sp
 from lossreg.arrays import Indices, Vector, clip
 from lossreg.clock import OutOfTimeError
 from lossreg.model.bound_loss import LARGEST_ROOT
+from lossreg.model.norms import GroupNorm
 from lossreg.model.problem import Problem
 from lossreg.model.separable import padded
 from lossreg.results.multipliers import Multipliers, from_rows, with_budgets
 from lossreg.results.solution import Solution
 from lossreg.semidefinite import is_thin
+from lossreg.solvers.interior.balls import Balls, same_group
 from lossreg.solvers.interior.equations import Stack, is_banded
 from lossreg.solvers.interior.iterate import Iterate
 from lossreg.solvers.interior.segments import segments_of
 from lossreg.solvers.lagrangian.column_screening import on_working_columns
-from lossreg.solvers.lagrangian.form_terms import ZERO, Term, widened
+from lossreg.solvers.lagrangian.form_terms import ZERO, Groups, Term, groups_of, joined, widened
 from lossreg.solvers.lagrangian.newton import SIZE_LIMIT
-from lossreg.solvers.lagrangian.piecewise_form import has_groups, is_piecewise, piecewise_form
+from lossreg.solvers.lagrangian.piecewise_form import (
+    group_pairs,
+    has_mapped_groups,
+    is_piecewise,
+    piecewise_form,
+)
 from lossreg.solvers.lagrangian.polish import certified
 from lossreg.solvers.lagrangian.warm_start import Start, WarmStarted
 
 _MOST_STEPS = 100
+_PAIRS_PER_ENTRY = 200  # Each group has a dense block in the equations.
 _MOST_CROSSOVERS = 10
 _GAP_SHARE = 1e-3  # It crosses over at this share of the tolerance and of the rounding error,
 _WIDEST_GAP = 1e-11  # and never at a wider gap, at which it could mistake the active set.
@@ -51,8 +60,10 @@ class InteriorPoint(WarmStarted):
             return "the loss is neither piecewise quadratic nor smooth"
         if loss.is_coupled and min(problem.n, problem.size) > LARGEST_ROOT:
             return "the loss couples its rows, and its dense Hessian would be too large"
-        if has_groups(problem):
-            return "it takes no groups"
+        if has_mapped_groups(problem):
+            return "it takes no groups of the rows of a matrix"
+        if group_pairs(problem) > _PAIRS_PER_ENTRY * problem.size:
+            return "its groups are too large"
         if not is_piecewise(problem):
             return "a penalty is not piecewise quadratic, or a limit is not on L1 and Linf"
         if problem.size > SIZE_LIMIT and not self._takes_all_columns:
@@ -71,6 +82,11 @@ class InteriorPoint(WarmStarted):
         """Whether the equations are sparse or banded, so that all cost no more than some."""
         terms = self.problem.mapped_terms(self.problem.all_penalties)
         matrices = [term.matrix for term in terms]
+        for norm in self.problem.all_penalties.norms:
+            if isinstance(norm, GroupNorm):
+                groups = groups_of(norm, self.problem.size)
+                group = np.repeat(np.arange(len(groups.sizes)), groups.sizes)
+                matrices.append(same_group(group) @ groups.matrix)
         return all(map(is_thin, matrices)) or (self.problem.n <= SIZE_LIMIT and is_banded(matrices))
 
     def _solve_from(self, start: Start) -> Solution:
@@ -97,17 +113,21 @@ class InteriorPoint(WarmStarted):
         terms = [Term(loss.pieces or ZERO, widened(problem.design.matrix, size)), *form.terms]
         own = _with_own_terms(problem, lam)
         terms.append(Term(form.separable.take(own), sp.eye_array(size, format="csr")[own]))
+        groups = joined(form.groups, size)
+        terms.append(Term(ZERO, groups.matrix))
         stack = Stack([sp.csr_array(x.matrix) if is_thin(x.matrix) else x.matrix for x in terms])
         segments = segments_of([(term.pieces, term.matrix.shape[0]) for term in terms])
         x = padded(problem.region.projected_zero, size)
-        iterate = Iterate(problem, stack, segments, form.linear, x, self.clock)
+        balls = Balls(groups.weights, groups.sizes)
+        iterate = Iterate(problem, stack, segments, balls, form.linear, x, self.clock)
 
         def answer(x: Vector, multipliers: Vector) -> tuple[Solution, Multipliers]:
-            of_loss, *of_terms, _ = stack.split(multipliers)
+            of_loss, *of_terms, _, of_groups = stack.split(multipliers)
             of_mapped, duals = form.of_mapped(of_terms)
             u = np.append(of_loss, of_mapped)
             point, penalty = self._point(problem, lam, x), with_budgets(problem, lam, duals)[0]
-            return point, from_rows(problem, penalty, point.theta, u, duals)
+            known = _group_subgradients(problem, lam, form.groups, of_groups)
+            return point, from_rows(problem, penalty, point.theta, u, duals, known)
 
         last = x, iterate.multipliers
         has_crossed = False
@@ -120,8 +140,11 @@ class InteriorPoint(WarmStarted):
                 last = iterate.x, iterate.multipliers
                 if self._is_near(iterate, self._point(problem, lam, iterate.x)):
                     x, multipliers, kinks = iterate.crossed_over()
-                    kinks = stack.split(kinks)[-1]
-                    x[own] = np.where(np.isnan(kinks), x[own], kinks)
+                    if not np.isfinite(x.sum() + multipliers.sum()):
+                        continue
+                    *_, of_own, of_groups = stack.split(kinks)
+                    x[own] = np.where(np.isnan(of_own), x[own], of_own)
+                    x[groups.matrix.indices[of_groups == 0]] = 0.0
                     has_crossed = True
                     yield answer(x, multipliers)
         if not has_crossed:
@@ -143,3 +166,14 @@ def _with_own_terms(problem: Problem, lam: float) -> Indices:
     """The coefficients that have a bound, or a penalty of their own."""
     is_bounded = np.isfinite(problem.region.lower) | np.isfinite(problem.region.upper)
     return np.flatnonzero(is_bounded | problem.penalty(lam).separable.covered)
+
+
+def _group_subgradients(
+    problem: Problem, lam: float, groups: list[Groups], slopes: Vector
+) -> dict[int, Vector]:
+    """That of each group norm, by its place among the penalty's norms."""
+    norms = problem.penalty(lam).norms
+    places = [k for k, x in enumerate(norms) if isinstance(x, GroupNorm) and x.weights.any()]
+    parts = np.split(slopes, np.cumsum([each.matrix.shape[0] for each in groups], dtype=int))
+    subgradients = (own @ each.matrix for own, each in zip(parts, groups, strict=False))
+    return {k: each[: problem.size] for k, each in zip(places, subgradients, strict=True)}

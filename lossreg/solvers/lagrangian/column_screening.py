@@ -56,7 +56,7 @@ def on_working_columns(
             return solve(start)
         part = restrict(problem, used)
         inner = solve(_restricted(start, part))
-        found = _on_all_columns(inner, problem, part.lift(inner.theta), clock)
+        found = _on_all_columns(inner, problem, part, clock)
         is_stuck = inner.is_feasible and not inner.is_within(tol)
         if found.is_within(tol) or is_stuck or clock.expired:
             return found
@@ -78,11 +78,14 @@ def widened(problem: Problem, lam: float, used: Mask, neg_gradient: Vector) -> M
         return np.ones(problem.size, bool)
     can_move = np.where(neg_gradient > 0, region.upper > 0, region.lower < 0)
     pulls = np.abs(neg_gradient) * can_move
-    ratios = np.divide(pulls, kinks, out=np.full(problem.size, -1.0), where=~used)
-    used[np.argpartition(-ratios, count)[:count]] = True
-    for norm in penalty.norms:
-        if isinstance(norm, GroupNorm):
-            used |= norm.covered & np.isin(norm.group, norm.group[used & norm.covered])
+    own = ratios = np.divide(pulls, kinks, out=np.zeros(problem.size), where=~used)
+    groups = [norm for norm in penalty.norms if isinstance(norm, GroupNorm)]
+    for norm in groups:  # The columns of a group pull together.
+        lengths = np.sqrt(np.bincount(norm.group, norm.covered * own**2))
+        ratios = np.maximum(ratios, norm.covered * lengths[norm.group])
+    used[np.argpartition(np.where(used, 1.0, -ratios), count)[:count]] = True
+    for norm in groups:
+        used |= norm.covered & np.isin(norm.group, norm.group[used & norm.covered])
     return used
 
 
@@ -105,8 +108,9 @@ def _restricted(start: Start, part: Restriction) -> Start:
     return start._replace(problem=part.problem, theta=start.theta[part.places], guess=guess)
 
 
-def _on_all_columns(inner: Solution, problem: Problem, theta: Vector, clock: Clock) -> Solution:
+def _on_all_columns(inner: Solution, problem: Problem, part: Restriction, clock: Clock) -> Solution:
     """A working set's solution, with the bound that its multipliers give the whole problem."""
+    theta = part.lift(inner.theta)
     point = replace(inner, problem=problem, theta=theta)
     guess = inner.multipliers
     if guess is None:
@@ -114,6 +118,8 @@ def _on_all_columns(inner: Solution, problem: Problem, theta: Vector, clock: Clo
     penalty = with_budgets(problem, inner.lam, guess.budget_duals)[0]
     neg_gradient = neg_gradient_of(problem, penalty, guess.rows)
     norms = norm_subgradients(problem, penalty, theta, neg_gradient)
+    for share, own in zip(norms, guess.norms, strict=True):
+        share[part.places] = own
     guess = replace(guess, norms=norms, neg_gradient=neg_gradient)
     # The multipliers stay those of the working set, since they show which columns it lacks.
     return replace(with_bound_of(point, guess, clock), multipliers=guess)

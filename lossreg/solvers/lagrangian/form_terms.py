@@ -57,6 +57,12 @@ def groups_of(norm: GroupNorm, size: int) -> Groups:
     return Groups(weights, sizes, matrix)
 
 
+def joined(groups: list[Groups], size: int) -> Groups:
+    none = Groups(np.empty(0), np.empty(0, np.intp), sp.csr_array((0, size)))
+    weights, sizes, matrices = zip(none, *groups, strict=True)
+    return Groups(np.concatenate(weights), np.concatenate(sizes), sp.vstack(matrices, format="csr"))
+
+
 def group_envelopes(functions: Envelopes, first: int, groups: list[Groups]) -> GroupEnvelopes:
     """Their rows follow one another among the functions, from the ``first`` on."""
     starts = np.cumsum(np.concatenate([[first], *(each.sizes for each in groups)]))

@@ -59,9 +59,18 @@ def is_piecewise(problem: Problem) -> bool:
 
 
 def has_groups(problem: Problem) -> bool:
-    penalty = problem.fixed + problem.varying
-    is_of_map = any(_group_norm(term.function) for term in penalty.composites)
-    return is_of_map or any(isinstance(norm, GroupNorm) for norm in penalty.norms)
+    return has_mapped_groups(problem) or group_pairs(problem) > 0
+
+
+def has_mapped_groups(problem: Problem) -> bool:
+    terms = problem.fixed.composites + problem.varying.composites
+    return any(_group_norm(term.function) for term in terms)
+
+
+def group_pairs(problem: Problem) -> int:
+    """The sum of the squared sizes of the coefficients' groups."""
+    norms = [x for x in problem.fixed.norms + problem.varying.norms if isinstance(x, GroupNorm)]
+    return sum(int(np.sum(np.bincount(x.group[x.covered]) ** 2)) for x in norms)
 
 
 def max_norm_entries(problem: Problem) -> int:

@@ -11,10 +11,13 @@ import numpy as np
 
 from lossreg.arrays import Mask, Table, Vector, clip
 from lossreg.clock import Clock
+from lossreg.model.norms import GroupNorm
 from lossreg.model.problem import Problem
 from lossreg.model.restriction import restrict, without_empty_rows
-from lossreg.results.multipliers import neg_gradient_of
+from lossreg.results.multipliers import neg_gradient_of, norm_subgradients
 from lossreg.solvers.lagrangian.column_screening import widened
+
+_UNSHARED = 1e-12  # The part of a gradient that may be left, relative to the norms' weights.
 
 
 class CompiledGrid(Protocol):
@@ -42,7 +45,8 @@ def can_check_columns(problem: Problem) -> bool:
     """Whether those multipliers show which columns a working set lacks."""
     norms = problem.penalty(1.0).norms
     is_sparsifying = all(norm.sparsifies.any() for norm in norms)
-    return len(norms) <= 1 and is_sparsifying and has_row_multipliers(problem)
+    can_share = len(norms) <= 1 or all(isinstance(norm, GroupNorm) for norm in norms)
+    return can_share and is_sparsifying and has_row_multipliers(problem)
 
 
 class GridOnWorkingColumns:
@@ -96,7 +100,10 @@ class GridOnWorkingColumns:
         return neg_gradient_of(self._problem, self._problem.penalty(lam), u)
 
     def _are_others_held(self, used: Mask, lam: float) -> bool:
-        """A norm holds them if its gauge is no greater with their gradients than without."""
+        """A norm holds them if its gauge is no greater with their gradients than without.
+
+        Several norms must share out the gradients of all the coefficients that are zero.
+        """
         region, penalty = self._problem.region, self._problem.penalty(lam)
         pulls = self._neg_gradient
         if not penalty.norms:
@@ -104,6 +111,10 @@ class GridOnWorkingColumns:
             return not np.where(pulls[strong] > 0, region.upper[strong], region.lower[strong]).any()
         boxed = penalty.separable.within(region.lower, region.upper)
         rest = pulls - clip(pulls, *boxed.subdifferential(self.theta))
+        if len(penalty.norms) > 1:
+            rest -= sum(norm_subgradients(self._problem, penalty, self.theta, pulls))
+            is_held = np.abs(rest) <= _UNSHARED * sum(norm.weights for norm in penalty.norms)
+            return bool(used.all() or is_held[self.theta == 0].all())
         (norm,) = penalty.norms
         if rest[~used & ~norm.covered].any():
             return False
