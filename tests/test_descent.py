@@ -396,3 +396,17 @@ def test_a_rejected_point_on_a_strong_set_is_solved_again_on_all_columns():
         path = objective.path(X, y, lambdas=[1], solver="descent", solver_options={"max_iter": 2})
     margins = y * (X @ path.coefs[0] + path.intercepts[0])
     assert path.lambdas.tolist() == [1] and np.mean(margins > 0) > 0.95
+
+
+@pytest.mark.parametrize("rows", [40, 1500])
+def test_cox_on_indicators_is_the_same_sparse_and_dense(rows):
+    rng = np.random.default_rng(0)
+    X = np.hstack([rng.zipf(1.5, (rows, 1)) % 8 == np.arange(8) for _ in range(3)]) * 1.0
+    times = rng.exponential(np.exp(-X @ rng.standard_normal(24)))
+    y = np.column_stack([np.round(times, 1) + 0.1, rng.random(rows) < 0.8])
+    objective = lr.Cox() + lam * L1()
+    dense = objective.path(X, y)
+    sparse = objective.path(sp.csr_array(X), y, lambdas=dense.lambdas)
+    assert_descent_proves(sparse, every=20)
+    for at in dense.lambdas[::20]:
+        assert sparse.at(at).objective == pytest.approx(dense.at(at).objective, rel=2e-8)

@@ -21,7 +21,7 @@ from lossreg.validation.depth import (
     shed_by_noise,
 )
 
-_STRIDE = 3  # Where points are cheap, a forecast looks at one in so many.
+_STRIDE = 5  # Where points are cheap, a forecast looks at one in so many.
 _TRUSTED_LEVERAGE = 0.5  # Beyond it, an estimate to second order can be far too low.
 _AMPLE = 1.2  # It adds this factor to each margin, since falling short costs a further stretch.
 
@@ -79,17 +79,17 @@ class Forecast:
     def _only_overfits_below(self, problem: Problem, lam: float) -> bool:
         """The test of that name in ``depth.py``, on the estimates."""
         last = self.estimates[lam]
-        is_rough = problem.loss.least_squares is None and last.leverage > _TRUSTED_LEVERAGE
-        if is_rough and may_have_many_columns(problem):
-            return True  # The folds had better show the rest, in short stretches.
         best = min(self.estimates.values(), key=lambda each: each.error)
-        is_clear = last.error > best.error + _AMPLE * CLEAR_RISE * best.se
-        has_shed = _AMPLE * last.left < best.value - last.value
-        if is_clear and may_have_many_columns(problem):
-            if can_saturate(problem) and _AMPLE * NARROW_MARGIN**2 * lam < best.lam:
-                return True
-            return has_shed and _AMPLE * NARROW_MARGIN * lam < best.lam
-        return has_shed and _AMPLE * MARGIN * lam < best.lam
+        ratio, shed = best.lam / lam, best.value - last.value
+        if may_have_many_columns(problem):
+            if problem.loss.least_squares is None and last.leverage > _TRUSTED_LEVERAGE:
+                return True  # The folds had better show the rest, in short stretches.
+            if last.error > best.error + _AMPLE * CLEAR_RISE * best.se:
+                if can_saturate(problem) and ratio > _AMPLE * NARROW_MARGIN**2:
+                    return True
+                return ratio > _AMPLE * NARROW_MARGIN and shed > _AMPLE * last.left
+        # Near an exact fit, a further point costs more than a further stretch.
+        return ratio > MARGIN * (1.0 if can_saturate(problem) else _AMPLE) and shed > last.left
 
 
 def estimate(problem: Problem, lam: float, theta: Vector, inflation: float) -> Estimate:
@@ -105,18 +105,23 @@ def estimate(problem: Problem, lam: float, theta: Vector, inflation: float) -> E
     if problem.size < problem.n:
         left = min(left, shed_by_noise(problem, theta, gradient, curvatures))
     total = curvatures.sum()
-    squares = gradient @ gradient
+    terms = gradient**2
+    squares = terms.sum()
     if not (0 < total < np.inf and 0 < squares < np.inf):
         return Estimate(lam, np.inf, 0.0, value, left, 1.0)
-    curvature = gradient @ problem.loss.hessian_times(f, gradient) / squares  # Along the gradient.
+    bend = terms @ curvatures
+    if (coupling := problem.loss.coupling(f)) is not None:
+        bend -= gradient @ coupling.times(gradient)
+    curvature = bend / squares  # Along the gradient.
     freedom = inflation * _freedom(problem, lam, theta, total / problem.design.outputs)
     leverage = freedom * curvature / total
-    if not leverage < 1:
+    if not 0 < leverage < 1:
         return Estimate(lam, np.inf, 0.0, value, left, 1.0)
     step = freedom / total / (1 - leverage)
     error = loss + squares * step * (1 + step * curvature / 2)
-    terms = (gradient * (1 + step * curvature)) ** 2 / (2 * curvature)  # As if of least squares.
-    return Estimate(lam, error, terms.std() * np.sqrt(len(f)), value, left, leverage)
+    spread = np.sqrt(max(terms @ terms - squares**2 / len(f), 0.0))
+    se = spread / (2 * curvature * (1 - leverage) ** 2)  # As if of least squares.
+    return Estimate(lam, error, se, value, left, leverage)
 
 
 def _freedom(problem: Problem, lam: float, theta: Vector, curvature: float) -> float:

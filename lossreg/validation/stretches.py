@@ -67,9 +67,7 @@ def next_stretch(result: CrossValidation, usual: Vector) -> Vector:
     if len(rest):
         if _grows_dearer(problem):
             if problem.design.is_sparse or has_clear_rise(result):
-                count = _count_below(grid, rest, grid[best] / NARROW_MARGIN)
-                further = _count_below(grid, rest, grid[best] / NARROW_MARGIN**2)
-                return rest[: count or min(further or _SHORTEST_STRETCH, _SHORTEST_STRETCH)]
+                return rest[: _short_count(problem, grid, rest, best)]
             return rest[: _count_below(grid, rest, grid[-1] / _DENSE_RANGE)]
         if best == len(grid) - 1:
             return rest
@@ -95,6 +93,16 @@ def through_takeover(result: CrossValidation) -> Vector:
         return np.empty(0)
     count = np.ceil(np.log(end / last) / np.log(_TAKEOVER_RATIO))
     return np.append(end / _TAKEOVER_RATIO ** np.arange(1, count + 1), 0.0)
+
+
+def _short_count(problem: Problem, grid: Vector, rest: Vector, best: int) -> int:
+    """Up to the narrow margin, and then in steps. Away from an exact fit, those can lengthen."""
+    if count := _count_below(grid, rest, grid[best] / NARROW_MARGIN):
+        return count
+    if not can_saturate(problem):
+        return max(_SHORTEST_STRETCH, (len(grid) - best) // 2)
+    further = _count_below(grid, rest, grid[best] / NARROW_MARGIN**2)
+    return min(further or _SHORTEST_STRETCH, _SHORTEST_STRETCH)
 
 
 def _grows_dearer(problem: Problem) -> bool:

@@ -143,6 +143,10 @@ cdef class CoxLoss(CoupledLoss):
         for i in range(self.length):
             move[i] = self.curvatures[i] * move[i] - self.risks[i] * self.by_cohort[self.cohorts[i]]
 
+    cdef double entries_for_matrix(self, Design design) noexcept nogil:
+        """Deviations from the running means are dense, even if X is not."""
+        return <double> self.length * design.size
+
     cdef int fill_matrix(
         self, Design design, const double* weights, Py_ssize_t first, Square matrix
     ) except -1 nogil:

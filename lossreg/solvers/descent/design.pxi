@@ -113,6 +113,10 @@ cdef class Design(Storage):
             PyMem_RawFree(products)
         return 0
 
+    cdef double entry_cost(self) noexcept nogil:
+        """What a stored number costs in a product, relative to one of a dense matrix."""
+        return 1.0
+
     cdef Py_ssize_t stored_in(self, Py_ssize_t j) noexcept nogil:
         """The numbers in the column of entry j."""
 

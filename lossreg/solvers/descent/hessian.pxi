@@ -100,7 +100,7 @@ cdef class MatrixHessian(Hessian):
             self.loss.fill_matrix(self.design, self.weights, self.size, self.matrix)
         self.size = self.partial_length = size
         self.product_cost = 2.0 * size * size
-        self.renewal_cost = self.design.stored * (3 + size / (2 * BLAS_GAIN))
+        self.renewal_cost = self.loss.entries_for_matrix(self.design) * (3 + size / (2 * BLAS_GAIN))
         self.read_diagonal()
         return 0
 

@@ -14,6 +14,12 @@ cdef bint holds_gram(Py_ssize_t count, double stored) noexcept nogil:
     return count <= LARGEST_MATRIX and count * count <= max(2 * stored, SMALL_MATRIX)
 
 
+cdef bint may_hold_gram(Design design) noexcept nogil:
+    """Whether slow products can justify a matrix: a moderate one, or one that a dense X has."""
+    cdef bint is_moderate = design.size <= MODERATE_MATRIX
+    return is_moderate or holds_gram(design.size, <double> design.length * design.size)
+
+
 cdef class Loss(Storage):
     """A subclass must give ``differentiate``. The other methods suit any sum over rows.
 
@@ -84,15 +90,22 @@ cdef class Loss(Storage):
 
     cdef bint prefers_matrix(self, Design design) noexcept nogil:
         """Whether X'HX should be written out, and not applied through the columns."""
-        if design.size <= MODERATE_MATRIX and self.are_products_slow(design):
+        if may_hold_gram(design) and self.are_products_slow(design):
             return True
-        return holds_gram(design.size, design.stored)
+        cdef bint is_filled_in = self.entries_for_matrix(design) > BLAS_GAIN * design.stored
+        return holds_gram(design.size, design.stored) and not is_filled_in
+
+    cdef double entries_for_matrix(self, Design design) noexcept nogil:
+        """The numbers in the table whose cross products are X'HX."""
+        return design.stored
 
     cdef bint are_products_slow(self, Design design) noexcept nogil:
         """Whether the products through the columns cost more for each model than a matrix would."""
         cdef double size = design.size
-        upkeep = size * (design.stored / (2 * BLAS_GAIN) + size * size / 2) / MODELS_PER_MATRIX
-        return 2 * design.stored * self.products_per_model > MATRIX_MODEL_COST * size**2 + upkeep
+        entries = self.entries_for_matrix(design)
+        upkeep = size * (entries / (2 * BLAS_GAIN) + size * size / 2) / MODELS_PER_MATRIX
+        product_cost = 2 * design.stored * design.entry_cost()
+        return product_cost * self.products_per_model > MATRIX_MODEL_COST * size**2 + upkeep
 
     cdef int fill_matrix(
         self, Design design, const double* weights, Py_ssize_t first, Square matrix

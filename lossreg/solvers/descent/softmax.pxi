@@ -54,9 +54,7 @@ cdef class SoftmaxLoss(Loss):
     cdef bint prefers_matrix(self, Design design) noexcept nogil:
         """The matrix is costly, but nearly separated classes take very many products."""
         if self.are_products_slow(design):
-            if design.size <= MODERATE_MATRIX:
-                return True
-            return holds_gram(design.size, design.stored * self.classes)
+            return may_hold_gram(design)
         return holds_gram(design.size, design.stored / (2 * self.classes))
 
     cdef int fill_matrix(

@@ -1,5 +1,8 @@
 # The design of a sparse X.
 
+cdef double SPARSE_COST = 4.0
+cdef Py_ssize_t BISECTION_COST = 16  # Finding one row of a column costs as much as reading so many.
+
 
 cdef struct RowEntry:
     Py_ssize_t position
@@ -17,6 +20,7 @@ cdef class SparseDesign(Design):
     cdef Py_ssize_t* ends
     cdef int* rows
     cdef double* values
+    cdef int* places  # While rows are copied, 1 plus the place of each among them. Otherwise 0.
 
     def __init__(self, SparseColumns X, columns, outputs, Py_ssize_t output_count, deadline):
         starts = np.asarray(X.starts)
@@ -26,6 +30,7 @@ cdef class SparseDesign(Design):
         with cython.boundscheck(False):  # X may have no entries.
             self.rows = <int*> &X.rows[0]
             self.values = <double*> &X.values[0]
+        self.places = <int*> self.new_zeros(X.n_rows, sizeof(int))
         Design.__init__(self, X, columns, outputs, output_count, deadline)
 
     cdef Design empty(self):
@@ -48,6 +53,9 @@ cdef class SparseDesign(Design):
         self.begins[self.size] = begin
         self.ends[self.size] = begin + count
         Design.append(self, source, j)
+
+    cdef double entry_cost(self) noexcept nogil:
+        return SPARSE_COST
 
     cdef Py_ssize_t stored_in(self, Py_ssize_t j) noexcept nogil:
         return self.ends[j] - self.begins[j]
@@ -130,9 +138,20 @@ cdef class SparseDesign(Design):
     cdef void copy_rows(
         self, Py_ssize_t count, const Py_ssize_t* index, double* out
     ) noexcept nogil:
+        """A short column is read whole. In a long one, each row is found by bisection."""
+        clear(count * self.size, out)
+        for r in range(count):
+            self.places[index[r]] = r + 1
         for j in range(self.size):
-            for r in range(count):
-                self.X.take(self.columns[j], 1, index + r, out + r * self.size + j)
+            if self.stored_in(j) > BISECTION_COST * count:
+                for r in range(count):
+                    self.X.take(self.columns[j], 1, index + r, out + r * self.size + j)
+                continue
+            for k in range(self.begins[j], self.ends[j]):
+                if self.places[self.rows[k]] > 0:
+                    out[(self.places[self.rows[k]] - 1) * self.size + j] = self.values[k]
+        for r in range(count):
+            self.places[index[r]] = 0
 
     cdef int sum_products(
         self, Py_ssize_t count, const Py_ssize_t* entries, Py_ssize_t first, const double* roots,
