@@ -80,14 +80,15 @@ cdef class DenseDesign(Design):
     ) noexcept nogil:
         return vectors.weighted_dot(self.n, weights, self.column(j), vector)
 
-    cdef void copy_rows(
+    cdef int copy_rows(
         self, Py_ssize_t count, const Py_ssize_t* index, double* out
-    ) noexcept nogil:
+    ) except -1 nogil:
         size = self.size
         for j in range(size):
             column = self.column(j)
             for r in range(count):
                 out[r * size + j] = column[index[r]]
+        return 0
 
     cdef int sum_products(
         self, Py_ssize_t count, const Py_ssize_t* entries, Py_ssize_t first, const double* roots,

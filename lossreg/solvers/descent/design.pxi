@@ -155,9 +155,9 @@ cdef class Design(Storage):
         """``target += factor * weights * X[:, j]``"""
         self.X.add_weighted(self.columns[j], factor, weights, target)
 
-    cdef void copy_rows(
+    cdef int copy_rows(
         self, Py_ssize_t count, const Py_ssize_t* index, double* out
-    ) noexcept nogil:
+    ) except -1 nogil:
         """Copy some rows of X on all entries, one row after the other."""
 
     cdef int sum_products(

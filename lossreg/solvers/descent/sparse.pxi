@@ -20,7 +20,6 @@ cdef class SparseDesign(Design):
     cdef Py_ssize_t* ends
     cdef int* rows
     cdef double* values
-    cdef int* places  # While rows are copied, 1 plus the place of each among them. Otherwise 0.
 
     def __init__(self, SparseColumns X, columns, outputs, Py_ssize_t output_count, deadline):
         starts = np.asarray(X.starts)
@@ -30,7 +29,6 @@ cdef class SparseDesign(Design):
         with cython.boundscheck(False):  # X may have no entries.
             self.rows = <int*> &X.rows[0]
             self.values = <double*> &X.values[0]
-        self.places = <int*> self.new_zeros(X.n_rows, sizeof(int))
         Design.__init__(self, X, columns, outputs, output_count, deadline)
 
     cdef Design empty(self):
@@ -135,23 +133,24 @@ cdef class SparseDesign(Design):
             total += self.values[k] * self.values[k] * weights[self.rows[k]]
         return total
 
-    cdef void copy_rows(
+    cdef int copy_rows(
         self, Py_ssize_t count, const Py_ssize_t* index, double* out
-    ) noexcept nogil:
+    ) except -1 nogil:
         """A short column is read whole. In a long one, each row is found by bisection."""
+        places = <int*> allocate(self.n, sizeof(int))  # Counted from 1, for the rows to copy.
         clear(count * self.size, out)
         for r in range(count):
-            self.places[index[r]] = r + 1
+            places[index[r]] = r + 1
         for j in range(self.size):
             if self.stored_in(j) > BISECTION_COST * count:
                 for r in range(count):
                     self.X.take(self.columns[j], 1, index + r, out + r * self.size + j)
                 continue
             for k in range(self.begins[j], self.ends[j]):
-                if self.places[self.rows[k]] > 0:
-                    out[(self.places[self.rows[k]] - 1) * self.size + j] = self.values[k]
-        for r in range(count):
-            self.places[index[r]] = 0
+                if places[self.rows[k]] > 0:
+                    out[(places[self.rows[k]] - 1) * self.size + j] = self.values[k]
+        PyMem_RawFree(places)
+        return 0
 
     cdef int sum_products(
         self, Py_ssize_t count, const Py_ssize_t* entries, Py_ssize_t first, const double* roots,
