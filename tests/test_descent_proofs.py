@@ -1,5 +1,7 @@
 """The points that descent accepts by their KKT error, against the duality gap."""
 
+import warnings
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -109,3 +111,41 @@ def test_every_point_of_a_grid_has_its_gap_without_a_polish(loss, penalty, form)
     weight = np.exp(-(np.linspace(0, 1, 3000) ** 8) * 740)
     path = (loss + lam * penalty).path(form(X), y, sample_weight=weight)
     assert_each_point_has_its_gap(path)
+
+
+def fixed_effects(loss, levels, gap=0.0):
+    """A full set of indicators, whose last is off by about ``gap``, and then five other columns."""
+    rng = np.random.default_rng(0)
+    n = 60 * levels
+    X = np.hstack([np.eye(levels)[np.arange(n) % levels], rng.standard_normal((n, 5))])
+    hidden = rng.standard_normal(n)
+    X[:, levels - 1] += gap * hidden
+    y = 0.3 * X @ rng.standard_normal(levels + 5) + hidden + rng.standard_normal(n)
+    if isinstance(loss, lr.Cox):
+        return X, np.column_stack([np.exp(-y), rng.random(n) < 0.8])
+    return X, np.digitize(y, [-0.5, 0.5] if isinstance(loss, lr.Multinomial) else [0]) * 1.0
+
+
+@pytest.mark.parametrize("form", [np.asarray, sp.csc_array])
+@pytest.mark.parametrize("levels", [4, 70])
+@pytest.mark.parametrize("loss", [lr.Logistic(), lr.Multinomial(), lr.Cox()], ids=repr)
+def test_a_full_set_of_unpenalized_indicators_does_not_drift(loss, levels, form):
+    X, y = fixed_effects(loss, levels)
+    weights = np.arange(levels + 5) >= levels
+    path = (loss + lam * L1(weights=weights)).path(form(X), y)
+    assert np.abs(path.coefs).max() < 5 and np.ptp(path.coefs[:, levels - 1]) < 1e-9
+    assert_each_point_has_its_gap(path, every=33)
+    at = path.lambdas[30]
+    fewer = (loss + at * L1(weights=weights[1:])).fit(X[:, 1:], y)
+    assert path.at(at).objective == pytest.approx(fewer.objective, rel=2e-8)
+
+
+@pytest.mark.parametrize("gap", [1e-4, 1e-7])
+def test_an_indicator_that_is_only_nearly_dependent_is_still_fitted(gap):
+    X, y = fixed_effects(lr.Logistic(), 4, gap)
+    objective = lr.Logistic() + lam * L1(weights=np.arange(9) >= 4)
+    apart = X.copy()
+    apart[:, 3] = (X[:, :4].sum(axis=1) - 1) / gap
+    with warnings.catch_warnings(action="ignore"):  # Rounding may keep the gap open.
+        path = objective.path(X, y, lambdas=[3, 2, 1])
+        assert path.at(1).objective == pytest.approx(objective.fit(apart, y, lam=1).objective, 1e-5)

@@ -11,6 +11,7 @@ from lossreg.model.shifts import l1_shifts
 from lossreg.results.vertices import Stretch
 from lossreg.solvers.deadline import Deadline
 from lossreg.solvers.descent import engine
+from lossreg.solvers.descent.aliasing import aliased
 from lossreg.solvers.descent.losses import compiled
 from lossreg.solvers.descent.merging import Merging
 from lossreg.solvers.linalg.columns import columns_of
@@ -37,6 +38,7 @@ class Blocks:
         self._starts = np.append(np.flatnonzero(is_first), len(entries))
         self._weights = self._merging.weights(weights).take(entries, axis=-1)
         self._shifts = engine.places_among(l1_shifts(problem, 1.0), entries, problem.size)
+        self._is_aliased = aliased(problem, X, columns, outputs)[entries]
         self._loss = compiled(problem.loss, deadline)
         self._design = engine.design_of(
             columns_of(X), columns[entries], outputs[entries], problem.design.outputs, deadline
@@ -71,15 +73,16 @@ class Blocks:
 
     def _grid(self, fixed: Table, varying: Table, start: Vector, max_steps: int) -> engine.Grid:
         problem = self.problem
-        lower = problem.region.lower[self.entries]
-        upper = problem.region.upper[self.entries]
+        start = self._merging.merged_point(start)[self.entries]
+        lower = np.where(self._is_aliased, start, problem.region.lower[self.entries])
+        upper = np.where(self._is_aliased, start, problem.region.upper[self.entries])
         return engine.Grid(
             self._design,
             self._loss,
             engine.GridPenalty(fixed, varying, lower, upper, self._starts),
             has_intercept=problem.size == problem.width + 1,
             shifts=self._shifts,
-            start=self._merging.merged_point(start)[self.entries],
+            start=start,
             max_steps=max_steps,
         )
 

@@ -47,12 +47,14 @@ cdef class Point(Storage):
     cdef int evaluate(self) except -1 nogil:
         """Find the gradient from the fitted values, and its KKT error."""
         self.differentiate()
+        rounding = GRADIENT_ROUNDING * self.gradient_size
         # A larger gradient of a free entry would by itself keep the error above the aim.
-        correction = self.free.optimize(self.theta, self.f, self.aim * self.loss.length)
+        small = self.aim * self.loss.length
+        correction = self.free.optimize(self.theta, self.f, small, rounding, self.trusts_kkt)
         self.design.dot_each(
             self.size, self.design.every, self.loss.gradient, -1.0, self.neg_gradient
         )
-        self.check(self.theta, GRADIENT_ROUNDING * self.gradient_size)
+        self.check(self.theta, rounding)
         self.kkt.error += correction
         return 0
 

@@ -1,6 +1,8 @@
 # What the penalty leaves to the loss alone: intercepts, unpenalized columns and idle directions.
 
-cdef Py_ssize_t MOST_FREE_ENTRIES = 64  # With more, the duality gap has to decide.
+cdef Py_ssize_t MOST_FREE_ENTRIES = 1000  # With more, the duality gap has to decide.
+cdef Py_ssize_t FEW_FREE_ENTRIES = 16  # For so few, a new factor costs less than using an old one.
+cdef double SLOW_REFINEMENT = 0.2  # A factor is too old if it leaves this share of a residual.
 cdef double LONGEST_CORRECTION = 1e-3  # In the fitted values. Its square is its relative error.
 
 
@@ -18,6 +20,7 @@ cdef class FreeEntries(Storage):
     cdef Py_ssize_t count
     cdef Py_ssize_t* entries
     cdef double* move
+    cdef double* residual
     cdef double* column
     cdef Cholesky factor
 
@@ -28,18 +31,24 @@ cdef class FreeEntries(Storage):
         capacity = min(penalty.size, MOST_FREE_ENTRIES)
         self.entries = self.new_indices(capacity)
         self.move = self.new_doubles(capacity)
+        self.residual = self.new_doubles(capacity)
         self.column = self.new_doubles(capacity)
-        self.factor = Cholesky(capacity)
+        self.factor = Cholesky(min(capacity, FEW_FREE_ENTRIES))
 
-    cdef double optimize(self, double* theta, double* f, double small) noexcept nogil:
-        """Take the step if no gradient is above ``small``. Returns how far it moves any row."""
-        if self.penalty.is_tied or not self.find(theta):
+    cdef double optimize(
+        self, double* theta, double* f, double small, double rounding, bint is_for_proof
+    ) except -1 nogil:
+        """Take the step if no gradient is above ``small``. Returns how far it moves any row.
+
+        Many entries take it only for a proof by the KKT error. A duality gap has its own step.
+        """
+        most = MOST_FREE_ENTRIES if is_for_proof else FEW_FREE_ENTRIES
+        if self.penalty.is_tied or not self.find(theta, most):
             return 0.0
-        self.design.dot_each(self.count, self.entries, self.loss.gradient, -1.0, self.move)
-        if not rows.largest_size(self.count, self.move) <= small:
+        self.design.dot_each(self.count, self.entries, self.loss.gradient, -1.0, self.residual)
+        if not rows.largest_size(self.count, self.residual) <= small:
             return 0.0
-        self.factorize()
-        self.factor.solve(self.move)
+        self.find_move(rounding)
         for k in range(self.count):
             if not self.penalty.is_free(self.entries[k], theta[self.entries[k]] + self.move[k]):
                 return 0.0
@@ -55,24 +64,57 @@ cdef class FreeEntries(Storage):
         vectors.axpy(self.loss.length, 1.0, change, self.loss.gradient)
         return distance
 
-    cdef bint find(self, const double* theta) noexcept nogil:
+    cdef bint find(self, const double* theta, Py_ssize_t most) noexcept nogil:
         """List the free entries. Returns False if there are none, or too many."""
         self.count = 0
         for j in range(self.penalty.size):
             if self.penalty.is_free(j, theta[j]):
-                if self.count == MOST_FREE_ENTRIES:
+                if self.count == most:
                     return False
                 self.entries[self.count] = j
                 self.count += 1
         return self.count > 0
 
-    cdef void factorize(self) noexcept nogil:
+    cdef int find_move(self, double goal) except -1 nogil:
+        """Solve Newton's equations, by iterative refinement while the last factor serves."""
+        clear(self.count, self.move)
+        if self.count > FEW_FREE_ENTRIES and self.factor.size == self.count and self.refine(goal):
+            return 0
+        self.factorize()
+        self.factor.solve(self.residual)
+        vectors.axpy(self.count, 1.0, self.residual, self.move)
+        return 0
+
+    cdef bint refine(self, double goal) noexcept nogil:
+        """Returns whether no residual is left above the goal."""
+        before = INFINITY
+        left = rows.largest_size(self.count, self.residual)
+        while goal < left < SLOW_REFINEMENT * before:
+            copy(self.count, self.residual, self.column)
+            self.factor.solve(self.column)
+            vectors.axpy(self.count, 1.0, self.column, self.move)
+            self.design.combine(self.count, self.entries, self.column, self.loss.room)
+            self.loss.multiply(self.loss.room)
+            self.design.dot_each(self.count, self.entries, self.loss.room, 1.0, self.column)
+            vectors.axpy(self.count, -1.0, self.column, self.residual)
+            before = left
+            left = rows.largest_size(self.count, self.residual)
+        return left <= goal
+
+    cdef int factorize(self) except -1 nogil:
+        """If the time runs out, the factor is left short, and the move is of no use."""
         self.factor.size = 0
+        if self.count > self.factor.capacity:
+            with gil:
+                self.factor.reserve(self.count)
         for k in range(self.count):
             self.loss.fill_column(self.design, k + 1, self.entries, self.column)
             least = LEAST_PIVOT * fabs(self.column[k]) + TINY
             remainder = self.factor.project(self.column, self.column[k])
             self.factor.append(self.column, max(remainder, least))
+            if self.design.deadline.spend(self.design.stored * k / self.design.size):
+                break
+        return 0
 
 
 @cython.final
