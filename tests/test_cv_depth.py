@@ -301,3 +301,29 @@ def test_classes_that_become_separable_do_not_draw_the_grid_on():
     X, y = cliffs.classes(250, 100)
     cv = (lr.Multinomial() + lam * L1()).cv(X, y, cv=4)
     assert len(cv.lambdas) < 60 and cv.lambdas[-1] <= cv.best.lam / 2
+
+
+def test_wide_ridge_reaches_below_its_usual_grid_in_one_stretch():
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((40, 3)) @ rng.standard_normal((3, 120))
+    X += 0.3 * rng.standard_normal(X.shape)
+    y = X[:, :5].sum(axis=1) > 0
+    objective = Logistic() + lam * lr.L2()
+    cv = objective.cv(X, y, cv=4)
+    usual = objective.path(X, y).lambdas
+    np.testing.assert_allclose(cv.lambdas[:100], usual)
+    assert cv.best.lam < usual[-1] and np.all(np.diff(cv.lambdas) < 0)
+    np.testing.assert_allclose(cv.mean, objective.cv(X, y, cv=4, lambdas=cv.lambdas).mean, 1e-3)
+
+
+@pytest.mark.parametrize(
+    ("loss", "shape"), [(Squared(), (460, 320)), (lr.Multinomial(), (900, 110))]
+)
+def test_a_late_pair_of_columns_is_found_among_many(loss, shape):
+    rng = np.random.default_rng(1)
+    X, hidden = rng.standard_normal(shape), rng.standard_normal(shape[0])
+    X[:, 1] = X[:, 2] + 0.03 * hidden
+    y = 2 * X[:, 0] + 2 * hidden + 0.5 * rng.standard_normal(shape[0])
+    y = y if loss == Squared() else np.digitize(y, [-1, 1])
+    cv = (loss + lam * L1()).cv(X, y, cv=5, solver="descent")
+    assert {1, 2} <= set(cv.best.selected) and cv.mean.min() < 0.8 * cv.mean[:35].min()

@@ -134,7 +134,7 @@ def only_overfits_below(result: CrossValidation, share: float = 1.0) -> bool:
     The error must have risen over a whole margin below it. That alone can mislead: two correlated
     columns may help only through their difference, and so enter very late. So the fit on all the
     data must also have less loss left to shed, down to ``lam = 0``, than this ``share`` of what it
-    shed over that margin. Where noise alone can shed it all, a further margin of that size will do.
+    shed over that margin. On wide data noise alone can shed it all, and a second margin will do.
     """
     grid, errors, path = result.lambdas, result._changeable, result.path
     best = int(np.argmin(errors))
@@ -142,9 +142,6 @@ def only_overfits_below(result: CrossValidation, share: float = 1.0) -> bool:
     margin = NARROW_MARGIN if is_narrow else MARGIN
     if grid[-1] > grid[best] / margin or errors[-1] < errors[best:].max():
         return False
-    is_far_below = grid[-1] <= grid[best] / margin**2
-    if is_narrow and is_far_below and share == 1 and can_saturate(path._problem):
-        return True
     ends = np.array([grid[best], grid[-1]])
     if not path._curve.covers(ends).all():
         return False
@@ -152,6 +149,10 @@ def only_overfits_below(result: CrossValidation, share: float = 1.0) -> bool:
     points = path._curve.at(ends)
     at_best = problem.value(points.theta(0), 0.0)
     last = Solution(problem, 0.0, points.theta(1), "")
+    if is_narrow and _least_squares_gains(last, at_best, points.theta(0)):
+        return False
+    if is_narrow and share == 1 and grid[-1] <= grid[best] / margin**2 and is_wide(problem):
+        return True
     enough = last.value - share * (at_best - last.value)
     if problem.floor >= enough:
         return True
@@ -163,6 +164,24 @@ def only_overfits_below(result: CrossValidation, share: float = 1.0) -> bool:
             return False  # The bound would cost as much as many points, and is unlikely to suffice.
     bound = with_bound(last).bound
     return bound is not None and bound >= enough
+
+
+def _least_squares_gains(last: Solution, at_best: float, best: Vector) -> bool:
+    """Whether the fit at ``lam = 0`` has less error than the best, by generalized cross-validation.
+
+    Near an exact fit, the other columns soon shed the loss that a late pair of columns explains.
+    """
+    problem = last.problem
+    if problem.loss.least_squares is None or problem.size >= problem.n:
+        return False
+    least = with_bound(last).bound or 0.0
+    spare = problem.n - np.count_nonzero(best)
+    return bool(least / (problem.n - problem.size) ** 2 < at_best / spare**2)
+
+
+def is_wide(problem: Problem) -> bool:
+    """Whether it has as many coefficients as rows of X."""
+    return problem.size >= problem.n / problem.design.outputs
 
 
 def shed_by_noise(problem: Problem, theta: Vector, gradient: Vector, curvatures: Vector) -> float:

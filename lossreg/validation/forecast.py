@@ -17,6 +17,7 @@ from lossreg.validation.depth import (
     MARGIN,
     NARROW_MARGIN,
     can_saturate,
+    is_wide,
     may_have_many_columns,
     shed_by_noise,
 )
@@ -85,7 +86,7 @@ class Forecast:
             if problem.loss.least_squares is None and last.leverage > _TRUSTED_LEVERAGE:
                 return True  # The folds had better show the rest, in short stretches.
             if last.error > best.error + _AMPLE * CLEAR_RISE * best.se:
-                if can_saturate(problem) and ratio > _AMPLE * NARROW_MARGIN**2:
+                if is_wide(problem) and ratio > _AMPLE * NARROW_MARGIN**2:
                     return True
                 return ratio > _AMPLE * NARROW_MARGIN and shed > _AMPLE * last.left
         # Near an exact fit, a further point costs more than a further stretch.

@@ -94,7 +94,7 @@ def _first_stretch(full: FullPath, usual: Vector, folds: int) -> Vector:
     """The path on all the data goes first, if it can show how far the folds should go."""
     problem, curve = full.path._problem, full.path._curve
     if not can_forecast(problem):
-        return first_stretch(problem, usual)
+        return first_stretch(full.path, usual)
     forecast = Forecast(usual, shortest_stretch(problem), folds)
     forecast.count_needed(problem, curve.at(usual[curve.covers(usual)]).stretch)
     if forecast.end is None:

@@ -13,6 +13,7 @@ from lossreg.arrays import Vector
 from lossreg.model.problem import Problem
 from lossreg.results.cross_validation import CrossValidation
 from lossreg.results.extension import continuation, hides_columns
+from lossreg.results.path import Path
 from lossreg.solvers.grid import GRID_SIZE
 from lossreg.solvers.row_space import is_wide_ridge
 from lossreg.solvers.substitution import substitution
@@ -36,14 +37,16 @@ _TAKEOVER_RANGE = 1e-3  # A fixed penalty has taken over this far below where it
 _TAKEOVER_RATIO = 3.0  # Between the values of lam there, where a model may use every column.
 
 
-def first_stretch(problem: Problem, usual: Vector) -> Vector:
+def first_stretch(path: Path, usual: Vector) -> Vector:
     """Near an exact fit with many columns, half of a tall table's range can be far too much.
 
     Ridge on wide data mostly needs more than its usual range, and decomposes X for each stretch.
     """
-    plain = substitution(problem) if problem.width > problem.n else None
-    if is_wide_ridge(plain.problem if plain else problem):
-        return np.append(usual, usual[1:] * usual[-1] / usual[0])
+    problem = path._problem
+    if problem.width > problem.n and not path.exact:
+        plain = substitution(problem)
+        if is_wide_ridge(plain.problem if plain else problem):
+            return np.append(usual, usual[1:] * usual[-1] / usual[0])
     stretch = usual[:_FIRST_STRETCH]
     if can_saturate(problem) and _grows_dearer(problem):
         return stretch[: 1 + np.count_nonzero(stretch > stretch[0] / _FIRST_RANGE)]

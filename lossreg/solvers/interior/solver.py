@@ -1,10 +1,9 @@
 """The interior-point method for ``minimize L(X theta) + sum of h_k(A_k theta)``.
 
 The penalties and constraints ``h_k`` are piecewise quadratic or group norms. The loss is piecewise
-quadratic or smooth.
-The KKT conditions are those of the method of multipliers, which finds about one kink in each step.
-This method takes some twenty steps however many there are, and then crosses over to the exact
-kinks. See docs/multipliers.md.
+quadratic or smooth. The KKT conditions are those of the method of multipliers, which finds about
+one kink in each step. This method takes some twenty steps however many there are, and then crosses
+over to the exact kinks. See docs/multipliers.md.
 """
 
 from collections.abc import Iterator
