@@ -64,7 +64,10 @@ class Forecast:
 
     def count_needed(self, problem: Problem, points: Stretch) -> int:
         """How many of these next points the choice will probably need."""
-        stride = 1 if may_have_many_columns(problem) else _STRIDE
+        has_many = may_have_many_columns(problem)
+        stride = 1 if has_many else _STRIDE
+        # Least squares then forms X'X for each stretch, so it had better go too far than too short.
+        inflation = 1.0 if has_many and problem.loss.least_squares is not None else self.inflation
         for k, lam in enumerate(points.lambdas.tolist()):
             if self.end is not None and lam < self.end:
                 return k
@@ -72,7 +75,7 @@ class Forecast:
             if (place + 1 - self.shortest) % stride == 0:
                 theta = np.zeros(problem.size)
                 theta[points.support] = points.values[k]
-                self.estimates[lam] = estimate(problem, lam, theta, self.inflation)
+                self.estimates[lam] = estimate(problem, lam, theta, inflation)
                 if place + 1 >= self.shortest and self._only_overfits_below(problem, lam):
                     self.end = lam
         return len(points.lambdas)
