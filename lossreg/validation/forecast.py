@@ -67,7 +67,8 @@ class Forecast:
         has_many = may_have_many_columns(problem)
         stride = 1 if has_many else _STRIDE
         # Least squares then forms X'X for each stretch, so it had better go too far than too short.
-        inflation = 1.0 if has_many and problem.loss.least_squares is not None else self.inflation
+        errs_long = has_many and problem.loss.least_squares is not None
+        inflation = np.sqrt(self.inflation) if errs_long else self.inflation
         for k, lam in enumerate(points.lambdas.tolist()):
             if self.end is not None and lam < self.end:
                 return k
