@@ -3,6 +3,8 @@
 The folds' exact paths first end above 0. Any path may end once its error only rises.
 """
 
+from functools import cache
+
 import numpy as np
 
 from lossreg.arrays import EPS, Vector
@@ -149,7 +151,9 @@ def only_overfits_below(result: CrossValidation, share: float = 1.0) -> bool:
     points = path._curve.at(ends)
     at_best = problem.value(points.theta(0), 0.0)
     last = Solution(problem, 0.0, points.theta(1), "")
-    if is_narrow and _least_squares_gains(last, at_best, points.theta(0)):
+    find_bound = cache(lambda: with_bound(last).bound)  # It costs as much as many points.
+    has_gcv = is_narrow and problem.loss.least_squares is not None and problem.size < problem.n
+    if has_gcv and _least_squares_gains(problem, find_bound() or 0.0, at_best, points.theta(0)):
         return False
     if is_narrow and share == 1 and grid[-1] <= grid[best] / margin**2 and is_wide(problem):
         return True
@@ -161,22 +165,18 @@ def only_overfits_below(result: CrossValidation, share: float = 1.0) -> bool:
     if may_have_many_columns(problem) and problem.loss.is_differentiable:
         derivatives = problem.loss.derivatives(problem.fitted(last.theta))
         if last.value - shed_by_noise(problem, last.theta, *derivatives) < enough:
-            return False  # The bound would cost as much as many points, and is unlikely to suffice.
-    bound = with_bound(last).bound
+            return False  # The bound is unlikely to suffice.
+    bound = find_bound()
     return bound is not None and bound >= enough
 
 
-def _least_squares_gains(last: Solution, at_best: float, best: Vector) -> bool:
+def _least_squares_gains(problem: Problem, at_zero: float, at_best: float, best: Vector) -> bool:
     """Whether the fit at ``lam = 0`` has less error than the best, by generalized cross-validation.
 
     Near an exact fit, the other columns soon shed the loss that a late pair of columns explains.
     """
-    problem = last.problem
-    if problem.loss.least_squares is None or problem.size >= problem.n:
-        return False
-    least = with_bound(last).bound or 0.0
     spare = problem.n - np.count_nonzero(best)
-    return bool(least / (problem.n - problem.size) ** 2 < at_best / spare**2)
+    return bool(at_zero / (problem.n - problem.size) ** 2 < at_best / spare**2)
 
 
 def is_wide(problem: Problem) -> bool:
