@@ -85,8 +85,6 @@ def woodbury_solver(matrix: Matrix, weights: Vector) -> Callable[[Vector], Vecto
     The long rows go by Woodbury's formula. The others alone may be singular, and are damped. That
     gives a preconditioner, with which a few steps of conjugate gradients suffice.
     """
-    from scipy.sparse.linalg import LinearOperator, cg
-
     matrix = sp.csr_array(matrix)
     is_long = _long_rows(matrix)
     long = scale_rows(np.sqrt(weights[is_long]), matrix[is_long].toarray())
@@ -95,12 +93,29 @@ def woodbury_solver(matrix: Matrix, weights: Vector) -> Callable[[Vector], Vecto
     solve_thin = damped_solver(square + sp.diags_array(damping))
     responses = np.array([solve_thin(row) for row in long])
     solve_long = damped_solver(np.eye(len(long)) + responses @ long.T)
-    shape = square.shape
-    products = LinearOperator(shape, lambda x: square @ x + long @ x @ long, dtype=float)
-    inverse = LinearOperator(
-        shape, lambda x: solve_thin(x) - solve_long(responses @ x) @ responses, dtype=float
-    )
-    return lambda right: cg(products, right, rtol=_ROUGH, maxiter=_MOST_STEPS, M=inverse)[0]
+
+    def multiply(x: Vector) -> Vector:
+        return square @ x + long @ x @ long
+
+    def precondition(x: Vector) -> Vector:
+        return solve_thin(x) - solve_long(responses @ x) @ responses
+
+    return partial(conjugate_gradients, multiply, precondition, share=_ROUGH)
+
+
+def conjugate_gradients(
+    multiply: Callable[[Vector], Vector],
+    precondition: Callable[[Vector], Vector],
+    right: Vector,
+    share: float,
+) -> Vector:
+    """The solution that leaves this share of the residual, or the one after a few dozen steps."""
+    from scipy.sparse.linalg import LinearOperator, cg
+
+    shape = len(right), len(right)
+    matrix = LinearOperator(shape, multiply, dtype=float)
+    inverse = LinearOperator(shape, precondition, dtype=float)
+    return cg(matrix, right, rtol=share, maxiter=_MOST_STEPS, M=inverse)[0]
 
 
 def _long_rows(matrix: Matrix) -> Mask:

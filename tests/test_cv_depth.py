@@ -14,6 +14,7 @@ from benchmarks.workloads import documents
 from lossreg import L1, ElasticNet, Logistic, Squared, lam
 from lossreg.solvers.choice import Chooser
 from lossreg.validation.forecast import estimate
+from lossreg.validation.least_value import least_value
 
 NET, LOGIT = Squared() + lam * ElasticNet(1, 0.01), Logistic() + lam * L1()
 
@@ -301,6 +302,35 @@ def test_classes_that_become_separable_do_not_draw_the_grid_on():
     X, y = cliffs.classes(250, 100)
     cv = (lr.Multinomial() + lam * L1()).cv(X, y, cv=4)
     assert len(cv.lambdas) < 60 and cv.lambdas[-1] <= cv.best.lam / 2
+
+
+def test_a_level_without_some_class_does_not_draw_the_grid_on():
+    """The loss has no minimizer at lam = 0, but it has next to nothing left to shed."""
+    X, y = mostly_noise(0, 400, 30)
+    X[:, -1] = np.arange(400) < 3
+    classes = np.where(X[:, -1], 0, np.digitize(y, [-1, 1]))
+    objective = lr.Multinomial() + lam * L1()
+    cv = objective.cv(X, classes, cv=4)
+    whole = objective.cv(X, classes, cv=4, lambdas=objective.path(X, classes).lambdas)
+    assert len(cv.lambdas) < 80 and cv.best.lam == pytest.approx(whole.best.lam)
+
+
+@pytest.mark.parametrize(
+    ("loss", "draw"),
+    [
+        (lr.Cox(), cliffs.durations),
+        (lr.Multinomial(), cliffs.classes),
+        (lr.Ordinal(), cliffs.classes),
+    ],
+)
+def test_a_coupled_loss_is_estimated_to_shed_about_twice_what_it_can(loss, draw):
+    X, y = draw(300, 10)
+    X[:, 1] = X[:, 2] + 0.01 * X[:, 1]
+    path = (loss + lam * L1()).path(X, y, lambdas=[2.0, 0.0])
+    problem, points = path._problem.without_lam(), path._curve.points
+    start, least = (problem.value(points.theta(k), 0.0) for k in range(2))
+    estimated = start - least_value(problem, points.theta(0))
+    assert estimated == pytest.approx(2 * (start - least), rel=0.2)
 
 
 def test_wide_ridge_reaches_below_its_usual_grid_in_one_stretch():

@@ -3,13 +3,12 @@
 The folds' exact paths first end above 0. Any path may end once its error only rises.
 """
 
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
 from lossreg.arrays import EPS, Vector
 from lossreg.model.problem import Problem
-from lossreg.results.certificate import with_bound
 from lossreg.results.cross_validation import CrossValidation
 from lossreg.results.curves import ClosedForm, Curve, Iterates, PiecewiseLinear
 from lossreg.results.extension import (
@@ -18,8 +17,8 @@ from lossreg.results.extension import (
     recent_fall,
 )
 from lossreg.results.path import Path
-from lossreg.results.solution import Solution
 from lossreg.solvers.grid import default_grid
+from lossreg.validation.least_value import least_value, shed_by_noise
 
 MARGIN = 10.0  # The curve reaches at least this factor below its best lam, if the grid does.
 # Where more columns than this can be in the model, the cost of a point grows steeply along the
@@ -149,25 +148,24 @@ def only_overfits_below(result: CrossValidation, share: float = 1.0) -> bool:
         return False
     problem = path._problem.without_lam()
     points = path._curve.at(ends)
-    at_best = problem.value(points.theta(0), 0.0)
-    last = Solution(problem, 0.0, points.theta(1), "")
-    find_bound = cache(lambda: with_bound(last).bound)  # It costs as much as many points.
+    at_best, at_last = (problem.value(points.theta(k), 0.0) for k in range(2))
+    last = points.theta(1)
+    find_least = cache(partial(least_value, problem, last))  # It costs as much as many points.
     has_gcv = is_narrow and problem.loss.least_squares is not None and problem.size < problem.n
-    if has_gcv and _least_squares_gains(problem, find_bound() or 0.0, at_best, points.theta(0)):
+    if has_gcv and _least_squares_gains(problem, find_least(), at_best, points.theta(0)):
         return False
     if is_narrow and share == 1 and grid[-1] <= grid[best] / margin**2 and is_wide(problem):
         return True
-    enough = last.value - share * (at_best - last.value)
+    enough = at_last - share * (at_best - at_last)
     if problem.floor >= enough:
         return True
     if problem.size >= problem.n:  # The loss can then fall to its floor.
         return False
     if may_have_many_columns(problem) and problem.loss.is_differentiable:
-        derivatives = problem.loss.derivatives(problem.fitted(last.theta))
-        if last.value - shed_by_noise(problem, last.theta, *derivatives) < enough:
-            return False  # The bound is unlikely to suffice.
-    bound = find_bound()
-    return bound is not None and bound >= enough
+        derivatives = problem.loss.derivatives(problem.fitted(last))
+        if at_last - shed_by_noise(problem, last, *derivatives) < enough:
+            return False  # The least value is unlikely to suffice.
+    return find_least() >= enough
 
 
 def _least_squares_gains(problem: Problem, at_zero: float, at_best: float, best: Vector) -> bool:
@@ -182,12 +180,6 @@ def _least_squares_gains(problem: Problem, at_zero: float, at_best: float, best:
 def is_wide(problem: Problem) -> bool:
     """Whether it has as many coefficients as rows of X."""
     return problem.size >= problem.n / problem.design.outputs
-
-
-def shed_by_noise(problem: Problem, theta: Vector, gradient: Vector, curvatures: Vector) -> float:
-    """About how far a smooth loss would fall if the other columns entered, and were noise."""
-    others = problem.size - np.count_nonzero(theta)
-    return float(others * (gradient @ gradient) / (2 * curvatures.sum() or np.inf))
 
 
 def may_have_many_columns(problem: Problem) -> bool:

@@ -19,8 +19,8 @@ from lossreg.validation.depth import (
     can_saturate,
     is_wide,
     may_have_many_columns,
-    shed_by_noise,
 )
+from lossreg.validation.least_value import shed_by_noise
 
 _STRIDE = 5  # Where points are cheap, a forecast looks at one in so many.
 _TRUSTED_LEVERAGE = 0.5  # Beyond it, an estimate to second order can be far too low.
