@@ -357,3 +357,13 @@ def test_a_late_pair_of_columns_is_found_among_many(loss, shape):
     y = y if loss == Squared() else np.digitize(y, [-1, 1])
     cv = (loss + lam * L1()).cv(X, y, cv=5, solver="descent")
     assert {1, 2} <= set(cv.best.selected) and cv.mean.min() < 0.8 * cv.mean[:35].min()
+
+
+def test_a_rise_that_wavers_at_its_top_ends_the_grid():
+    """The held-out error of a median is not smooth in lam."""
+    X, y = mostly_noise(0, 150, 60)
+    objective = lr.Absolute() + lam * L1()
+    cv = objective.cv(X, y, cv=4, solver="simplex")
+    whole = objective.cv(X, y, cv=4, lambdas=cv.lambdas[0] * np.geomspace(1, 1e-4, 100))
+    assert len(cv.lambdas) < 70 and cv.mean[-1] < cv.mean[np.argmin(cv.mean) :].max()
+    assert cv.best.lam == pytest.approx(whole.best.lam)

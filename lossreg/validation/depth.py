@@ -28,6 +28,7 @@ _MANY_IF_SQUARE = 300  # The same, where a model that selects can come close to 
 _CLOSE_TO_EXACT = 1.5  # It can with fewer rows than this multiple of those that it can fit exactly.
 NARROW_MARGIN = 2.0
 CLEAR_RISE = 3.0
+_LEVELLED = 0.8  # A rise that has levelled off keeps this share of its height.
 # To reach the last knot, a grid goes no further below its first value, unless the scales differ.
 _DEEPEST = 1e-8
 _BELOW_KNOTS = 1e-3  # The folds first end at this share of the last knot on all the data.
@@ -129,6 +130,18 @@ def has_clear_rise(result: CrossValidation) -> bool:
     return bool(errors[-1] > errors[best] + CLEAR_RISE * result.se[best])
 
 
+def _ends_high(result: CrossValidation) -> bool:
+    """Whether the last error is the highest since the least, or a clear rise has levelled off.
+
+    The error wavers where it is a count, or where the folds' solutions are not unique.
+    """
+    errors = result._changeable
+    best = np.argmin(errors)
+    highest = errors[best:].max()
+    has_levelled = errors[-1] - errors[best] >= _LEVELLED * (highest - errors[best])
+    return bool(errors[-1] >= highest or (has_levelled and has_clear_rise(result)))
+
+
 def only_overfits_below(result: CrossValidation, share: float = 1.0) -> bool:
     """Whether no smaller ``lam`` is likely to beat the best one.
 
@@ -141,7 +154,7 @@ def only_overfits_below(result: CrossValidation, share: float = 1.0) -> bool:
     best = int(np.argmin(errors))
     is_narrow = has_clear_rise(result) and may_have_many_columns(path._problem)
     margin = NARROW_MARGIN if is_narrow else MARGIN
-    if grid[-1] > grid[best] / margin or errors[-1] < errors[best:].max():
+    if grid[-1] > grid[best] / margin or not _ends_high(result):
         return False
     ends = np.array([grid[best], grid[-1]])
     if not path._curve.covers(ends).all():
