@@ -229,13 +229,15 @@ class RowSum(BoundLoss):
 
     def conjugate(self, u: Vector, near: Vector) -> float:
         assert isinstance(self.term, KnownLoss)
-        slopes = clip(u / self.weight, *self._slopes)
+        slopes = clip(u / self.weight, *self.term.slope_range(self.y))
         total = self.weight @ self.term.conjugate_near(self.y, slopes, self._plus_offset(near))
         return float(total if self.offset is None else total - u @ self.offset)
 
-    @cached_property
+    @property
     def dual_bounds(self) -> tuple[Vector, Vector]:
-        return self.weight * self._slopes[0], self.weight * self._slopes[1]
+        assert isinstance(self.term, KnownLoss)
+        low, high = self.term.slope_range(self.y)
+        return self.weight * low, self.weight * high
 
     @cached_property
     def floor(self) -> float:
@@ -285,8 +287,3 @@ class RowSum(BoundLoss):
         here, below, above = (self.term.row_values(self.y, f + k * error) for k in (0, -1, 1))
         rise = np.maximum(below, above) - here + self.term.value_rounding(self.y, f)
         return float(self.weight @ rise)
-
-    @cached_property
-    def _slopes(self) -> tuple[Vector, Vector]:
-        assert isinstance(self.term, KnownLoss)
-        return self.term.slope_range(self.y)

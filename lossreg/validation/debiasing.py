@@ -42,7 +42,8 @@ from lossreg.results.scores import Score
 from lossreg.results.summary import FitSummary
 from lossreg.solvers.choice import Chooser
 from lossreg.solvers.settings import Extent
-from lossreg.validation.folds import Fold, Folds
+from lossreg.validation.fold_counts import Fold
+from lossreg.validation.folds import Folds
 from lossreg.validation.paths import validate
 from lossreg.validation.splits import Splitting, is_splitter
 from lossreg.validation.validator import Recipe, Validator

@@ -22,7 +22,8 @@ from lossreg.validation.depth import (
     scan_of,
     short_of_zero,
 )
-from lossreg.validation.folds import EachRow, Folds
+from lossreg.validation.fold_counts import EachRow
+from lossreg.validation.folds import Folds
 from lossreg.validation.grids import FullPath, gains_at_zero, on_grid
 from lossreg.validation.ridge import FoldErrors, LeaveOneOut
 from lossreg.validation.validator import Validator

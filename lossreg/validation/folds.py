@@ -9,7 +9,6 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import scipy.sparse as sp
-from numpy.typing import NDArray
 
 from lossreg.arrays import Indices, Mask
 from lossreg.data.blocks import in_memory
@@ -20,10 +19,9 @@ from lossreg.errors import NoMinimizerError, UndefinedScoreError, collecting_war
 from lossreg.parallel import run_jobs, uses_joblib
 from lossreg.results.tables import to_frame
 from lossreg.solvers.settings import Extent
+from lossreg.validation.fold_counts import Counts, EachRow, Fold, as_folds
 from lossreg.validation.splits import (
     FOLDS,
-    Partition,
-    Split,
     Splitting,
     reads_data,
     split_by,
@@ -31,42 +29,9 @@ from lossreg.validation.splits import (
 )
 
 Result = TypeVar("Result")
-Counts = NDArray[np.unsignedinteger]
 
 _EXCUSED = NoMinimizerError, UndefinedScoreError
 _LEAST_SAVING = 2  # Rows are condensed if that divides their number by at least this.
-
-
-class Fold(NamedTuple):
-    """How many times each row is trained on, and how many times it is held out."""
-
-    train: Counts
-    test: Counts
-
-    @classmethod
-    def of(cls, split: Split, n: int) -> "Fold":
-        counts = (np.bincount(np.arange(n)[rows], minlength=n) for rows in split)
-        return cls(*(each.astype(np.min_scalar_type(each.max())) for each in counts))
-
-    @classmethod
-    def of_masks(cls, train: Mask, test: Mask) -> "Fold":
-        return cls(train.view(np.uint8), test.view(np.uint8))
-
-
-@dataclass(frozen=True)
-class EachRow(Sequence[Fold]):
-    """Leave-one-out. Each fold is made when it is read, since all would take n x n counts."""
-
-    rows: Indices
-    n: int
-
-    def __len__(self) -> int:
-        return len(self.rows)
-
-    def __getitem__(self, k: Any) -> Any:
-        test = np.zeros(self.n, np.uint8)
-        test[self.rows[k]] = 1
-        return Fold(1 - test, test)
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,10 +67,7 @@ class Folds:
         given = split_rows(
             labels, sample.weight, _is_stratified(sample, cv), cv, groups, random_state
         )
-        if isinstance(given, Partition):
-            splits = [Fold.of_masks(*given.masks(k)) for k in range(len(given))]
-        else:
-            splits = [Fold.of(split, len(labels)) for split in given]
+        splits = as_folds(given, len(labels))
         if not splits:
             raise ValueError(f"cv={cv!r} gave no folds. A generator can be used only once.")
         is_present = sample.weight > 0
@@ -152,7 +114,7 @@ class Folds:
     def on_equivalent_rows(self, parts: list[Indices], rows: Sample, owner: Indices) -> "Folds":
         """The same folds on other rows, of which row i stands in for ``parts[owner[i]]``."""
         like = np.array([part[0] for part in parts])[owner]
-        splits = [Fold(split.train[like], split.test[like]) for split in self.splits]
+        splits = [Fold(train[like], test[like]) for train, test in self.splits]
         return Folds(rows, splits, self.n_jobs)
 
     def parts(self, most: float) -> list[Indices] | None:

@@ -20,7 +20,8 @@ from lossreg.results.cross_validation import CrossValidation, NestedError
 from lossreg.results.fit import Fit
 from lossreg.results.held_out import FoldModel, HeldOut
 from lossreg.results.new_rows import error_on
-from lossreg.validation.folds import Counts, EachRow, Fold, Folds
+from lossreg.validation.fold_counts import Fold
+from lossreg.validation.folds import Folds
 from lossreg.validation.splits import is_splitter, reads_data
 
 
@@ -56,15 +57,14 @@ class Repetition:
 
     @classmethod
     def of(cls, method: Method, folds: Folds) -> "Repetition":
-        splits = _compact(folds.splits)
         if folds.splitting is None:
-            return cls(method, splits, None, False, None, folds.n_jobs, 0)
+            return cls(method, folds.splits, None, False, None, folds.n_jobs, 0)
         cv, groups, n_jobs, random_state, *_ = folds.splitting
         if groups is not None:
             groups = _numbered(groups, folds.sample)
         deals_again = _can_deal_any_rows(cv)
         kept = cv if deals_again else None
-        return cls(method, splits, kept, deals_again, groups, n_jobs, random_state)
+        return cls(method, folds.splits, kept, deals_again, groups, n_jobs, random_state)
 
     def held_out(self, sample: Sample, choice: float) -> HeldOut:
         times = np.zeros(len(sample.y), np.intp)
@@ -125,36 +125,7 @@ class Repetition:
         cv = self.cv
         if isinstance(cv, Integral):  # A fold for each row or group stays one for each.
             cv = min(int(cv), len(rows if groups is None else np.unique(groups)))
-        return _compact(Folds.read(sample.take(rows), cv, groups, None, self.random_state).splits)
-
-
-@dataclass(frozen=True)
-class _Partition(Sequence[Fold]):
-    """Folds that each train on all the others' rows. They take one byte for each row."""
-
-    owner: Counts  # One more than the number of each row's fold, or 0 for a row in none.
-    size: int
-
-    def __len__(self) -> int:
-        return self.size
-
-    def __getitem__(self, k: Any) -> Any:
-        test = self.owner == range(1, self.size + 1)[k]
-        train = (self.owner > 0) & ~test
-        return Fold(train.view(np.uint8), test.view(np.uint8))
-
-
-def _compact(splits: Sequence[Fold]) -> Sequence[Fold]:
-    if isinstance(splits, EachRow | _Partition):
-        return splits
-    owner = np.zeros(len(splits[0].test), np.min_scalar_type(len(splits)))
-    for k, fold in enumerate(splits):
-        np.putmask(owner, fold.test > 0, k + 1)
-    partition = _Partition(owner, len(splits))
-    for given, found in zip(splits, partition, strict=True):
-        if not all(map(np.array_equal, given, found)):
-            return splits
-    return partition
+        return Folds.read(sample.take(rows), cv, groups, None, self.random_state).splits
 
 
 def _can_deal_any_rows(cv: Any) -> bool:

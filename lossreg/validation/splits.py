@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lossreg.arrays import Indices, Mask, Vector
+from lossreg.arrays import Indices, Vector
 from lossreg.data.labels import sorted_labels
 from lossreg.data.numbers import as_column, as_series
 from lossreg.data.sample import require_rows
@@ -40,11 +40,8 @@ class Partition(Sequence[Split]):
         return self.size
 
     def __getitem__(self, k: Any) -> Any:
-        train, test = self.masks(range(self.size)[k])
-        return np.flatnonzero(train), np.flatnonzero(test)
-
-    def masks(self, k: int) -> tuple[Mask, Mask]:
-        return (self.fold != k) & (self.fold >= 0), self.fold == k
+        is_held_out = self.fold == range(self.size)[k]
+        return np.flatnonzero((self.fold >= 0) & ~is_held_out), np.flatnonzero(is_held_out)
 
 
 def is_splitter(cv: Any) -> bool:
