@@ -18,7 +18,6 @@ from lossreg.solvers.interface import Solver
 from lossreg.solvers.lagrangian.model_grid import FINEST_KKT
 
 _NEAR = 0.5  # The last solution is a warm start if the ratio of the values of lam is above this.
-_MOST_FAILURES = 3  # In a row. All the later points of the grid then get their gap.
 
 
 class Start(NamedTuple):
@@ -82,13 +81,17 @@ class WarmStarted(Solver):
     def _by_kkt_errors(
         self, from_start: FromStart, lambdas: Vector, start: Vector | None
     ) -> Iterator[Stretch | Solution]:
-        """Where the KKT error does not prove a point, it is solved on its own, with its gap."""
+        """Where the KKT error does not prove a point, it is solved on its own, with its gap.
+
+        The cause may last, so the grid's solver is tried again only after 1, 2, 4, ... such points.
+        """
         theta = self._within_bounds(np.zeros(self.problem.size) if start is None else start)
         is_warm = start is not None
         solver = None
         failures = 0
         while len(lambdas):
-            if lambdas[0] > 0 and failures < _MOST_FAILURES and not self.clock.expired:
+            is_due = failures.bit_count() <= 1
+            if lambdas[0] > 0 and is_due and not self.clock.expired:
                 solver = solver or from_start(theta)
                 proven, has_failed = solver.solve(lambdas[lambdas > 0])
                 if len(proven):
