@@ -29,6 +29,7 @@ FUSION = L1().of(Differences())
 WEIGHTS = np.random.default_rng(0).choice([0.0, 0.5, 1.0, 3.0], P)
 LOWER = np.where(np.arange(P) % 5 == 0, 0.05, -0.3)
 SEQUENCE = np.linspace(1, 0.4, P)
+CAPS = np.resize([0.05, 0.1, 0.0, 0.1, 0.3, 5.0, 0.02], P)
 # Two chains that alternate, with the second written from right to left.
 SKIPS = (np.eye(P, k=2) - np.eye(P))[:-2] * np.resize([1.0, -2.0], P - 2)[:, None]
 ASYMMETRIC = lr.Penalty.from_formula(lambda b: cp.sum(cp.maximum(2 * b, -0.5 * b)))
@@ -116,6 +117,12 @@ CASES = {
         [Bounds(0)],
         lambda b, t: t * cp.dotsort(cp.abs(b), SEQUENCE) + 0.1 * cp.sum_squares(b),
         lambda b: [b >= 0],
+    ),
+    "capped sorted": (
+        lam * lr.SortedL1(SEQUENCE) + 0.1 * L1(weights=WEIGHTS),
+        [Bounds(-CAPS[::-1], CAPS)],
+        lambda b, t: t * cp.dotsort(cp.abs(b), SEQUENCE) + 0.1 * WEIGHTS @ cp.abs(b),
+        lambda b: [b >= -CAPS[::-1], b <= CAPS],
     ),
     "bounded bridge": (
         lam * lr.Penalty.from_formula(bridge) + 0.3 * ASYMMETRIC,
@@ -230,6 +237,19 @@ def test_a_tall_grid_is_optimal_however_dependent_the_columns_are(loss, is_spect
     path = (loss + lam * FUSION + 0.01 * L1()).path(X, y, lambdas=np.geomspace(50, 0.5, 20))
     assert path._source == "proximal"
     assert_grid_is_optimal(path, every=6)
+
+
+@pytest.mark.parametrize("loss", [lr.Squared(), lr.Logistic()], ids=repr)
+def test_coefficients_at_their_bounds_keep_their_ranks_on_a_working_set_of_columns(loss):
+    X, f = columns(5, 30, 400)
+    y = target_for(loss, f)
+    objective = (loss + lam * lr.SortedL1(np.geomspace(1, 1e-3, 400))).subject_to(
+        Bounds(-0.002, 0.001)
+    )
+    path = objective.path(X, y, lambdas=np.geomspace(500, 20, 12))
+    assert path._source == "proximal"
+    assert_grid_is_optimal(path)
+    assert [each.solver for each in objective.fit(X, y, lam=100).attempts] == ["proximal"]
 
 
 @pytest.mark.parametrize("loss", [lr.Quantile(0.3), lr.Hinge()], ids=repr)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from lossreg.arrays import Indices, Matrix, Vector
+from lossreg.arrays import Indices, Mask, Matrix, Vector, clip
 from lossreg.cvx import Expression, cp
 from lossreg.model.envelope import MoreauEnvelope
 from lossreg.model.norms import LEVEL, Norm
@@ -38,6 +38,29 @@ class SortedNorm(Norm):
         least[order] = self.sequence[np.append(starts[1:], len(order))[cluster] - 1]
         low, high = np.where(coef > 0, least, -most), np.where(coef < 0, -least, most)
         return self.weights * low, self.weights * high
+
+    def subgradient(self, coef: Vector) -> Vector:
+        order, _ = self._sorted(coef)
+        by_rank = np.zeros(len(coef))
+        by_rank[order] = self.sequence[: len(order)]
+        return np.sign(coef) * self.weights * by_rank
+
+    def completed(self, coef: Vector, share: Vector, is_open: Mask, most: Vector) -> Vector:
+        """Make a subgradient of ``share``, by raising its open entries to at most ``most`` in size.
+
+        From the greatest coefficient down, each takes all that the dual norm's ball leaves it.
+        """
+        order, _ = self._sorted(coef)
+        order = order[coef[order] != 0]
+        sizes = np.abs(self._over_weights(np.where(is_open, 0.0, share)))[order]
+        limits = np.abs(self._over_weights(most))[order]
+        totals = np.cumsum(self.sequence[: len(order)])
+        for k in np.flatnonzero(is_open[order]):
+            others = np.append(0.0, np.cumsum(np.sort(sizes)[:0:-1]))
+            sizes[k] = clip(np.min(totals - others), 0.0, limits[k])
+        share = share.copy()
+        share[order] = np.sign(coef[order]) * self.weights[order] * sizes
+        return share
 
     def face(self, coef: Vector, reach: float) -> Matrix:
         order, heights = self._sorted(coef)

@@ -10,6 +10,7 @@ from lossreg.model.norms import GroupNorm, Norm
 from lossreg.model.pieces import ON_KINK
 from lossreg.model.problem import Problem
 from lossreg.model.regularizer import Regularizer
+from lossreg.model.sorted_norm import SortedNorm
 from lossreg.model.subgradient import choose_subgradient, loss_subdifferential
 
 _MOST_SWEEPS = 30
@@ -124,10 +125,16 @@ def norm_subgradients(
     if not norms:
         return ()
     boxed = penalty.separable.within(region.lower, region.upper)
-    rest = neg_gradient - np.clip(neg_gradient, *boxed.subdifferential(theta))
+    low, high = boxed.subdifferential(theta)
+    rest = neg_gradient - np.clip(neg_gradient, low, high)
     projections = [norm.nearest_subgradient(theta) for norm in norms]
     if len(norms) == 1:
-        return (projections[0](rest),)
+        share = projections[0](rest)
+        is_capped = ((theta > 0) & (high == np.inf)) | ((theta < 0) & (low == -np.inf))
+        if isinstance(norms[0], SortedNorm) and is_capped.any():
+            most = neg_gradient - np.where(theta > 0, low, high)
+            share = norms[0].completed(theta, share, is_capped, np.where(is_capped, most, 0.0))
+        return (share,)
     shares = [nearest(np.zeros(len(rest))) for nearest in projections]
     rest -= sum(shares)
     order = np.argsort([_mean_group_size(norm) for norm in norms], stable=True)

@@ -1,5 +1,6 @@
 # Norms of ``weights * x``. The entries under a norm have functions whose only break or bound is at
 # zero. A norm's operator changes no sign, so it can be applied after that of those functions.
+# The sorted norm imposes other bounds itself.
 
 cdef int MOST_SECULAR_STEPS = 50
 cdef double SECULAR_PRECISION = 1e-15
