@@ -100,11 +100,21 @@ cdef class FaceNewton(Storage):
         if square > DEPENDENT**2 * before:
             scale_by(rank, 1 / sqrt(square), normal)
             self.normal_count += 1
-            self.project(self.remaining)
+            axpy(rank, -dot(rank, normal, self.remaining), normal, self.remaining)
 
     cdef void project(self, double* vector) noexcept nogil:
-        cdef Py_ssize_t k, rank = self.operator.rank
-        for k in range(self.normal_count):
+        """Take out its parts along the normals, four at a time."""
+        cdef const double* four[4]
+        cdef double parts[4]
+        cdef Py_ssize_t k, first = 0, rank = self.operator.rank
+        while first + 4 <= self.normal_count:
+            for k in range(4):
+                four[k] = &self.normals[first + k, 0]
+            dot4(rank, four, vector, parts)
+            scale_by(4, -1.0, parts)
+            axpy4(rank, parts, four, vector)
+            first += 4
+        for k in range(first, self.normal_count):
             axpy(rank, -dot(rank, &self.normals[k, 0], vector), &self.normals[k, 0], vector)
 
     cdef void transform(self, const double* gradient, double* out) noexcept nogil:

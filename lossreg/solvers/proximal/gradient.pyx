@@ -15,7 +15,7 @@ from lossreg.solvers.deadline cimport Deadline
 from lossreg.solvers.linalg.cholesky cimport Cholesky
 from lossreg.solvers.linalg.columns cimport Columns, DenseColumns
 from lossreg.solvers.linalg.storage cimport Storage
-from lossreg.solvers.linalg.vectors cimport axpy, clear, copy, dot, l1_norm, scale_by
+from lossreg.solvers.linalg.vectors cimport axpy, axpy4, clear, copy, dot, dot4, l1_norm, scale_by
 from lossreg.solvers.model_solver cimport ModelSolver
 from lossreg.solvers.proximal.operators cimport Limit, Operator, add_column, column_dot
 
