@@ -19,10 +19,12 @@ from lossreg.arrays import (
     solve_triangle,
 )
 from lossreg.clock import NO_LIMIT
+from lossreg.triangular import solve_sparse
 
 _THIN = 8  # With so few entries to a row, on average, a sparse factor stays sparse.
 _SPARSE_SHARE = 0.05  # A square matrix with more of its entries is factorized as a dense one.
 _FULL = 10  # A column is nearly full with this many times the root of the size in entries.
+_PANEL = 4  # SuperLU's own panels are too wide for the small supernodes of a thin matrix.
 _DAMPING_GROWTH = 100
 _REFINEMENTS = 4
 _WOODBURY_DAMPING = 1e-6  # Relative to the long rows' curvature.
@@ -133,25 +135,42 @@ def least_squares(matrix: Matrix, target: Vector) -> Vector:
 
 def _sparse_solver(square: Matrix) -> Callable[[Vector], Vector]:
     """Nearly full columns would slow the ordering, so they are solved by their Schur complement."""
-    from scipy.sparse.linalg import splu
-
     is_full = np.diff(square.indptr) > _FULL * np.sqrt(square.shape[0])
     full, thin = np.flatnonzero(is_full), np.flatnonzero(~is_full)
-    inner = square[thin][:, thin] if len(full) else square
-    try:
-        factor = splu(inner, "MMD_AT_PLUS_A", 0.0, options={"SymmetricMode": True})
-    except RuntimeError as error:
-        raise np.linalg.LinAlgError(str(error)) from None
     if not len(full):
-        return factor.solve
+        return _thin_solver(square)
+    solve_thin = _thin_solver(square[thin][:, thin])
     border = square[:, full].toarray()
-    responses = factor.solve(border[thin])
+    responses = solve_thin(border[thin])
     inverse = np.linalg.pinv(border[full] - border[thin].T @ responses)
 
     def solve(right: Vector) -> Vector:
         solution = np.empty(len(right))
         solution[full] = inverse @ (right[full] - right[thin] @ responses)
-        solution[thin] = factor.solve(right[thin]) - responses @ solution[full]
+        solution[thin] = solve_thin(right[thin]) - responses @ solution[full]
         return solution
+
+    return solve
+
+
+def _thin_solver(square: Matrix) -> Callable[[Table], Table]:
+    """It keeps SuperLU's triangles, and not its object, which only this thread could free.
+
+    They are stored by columns. So their transposes, which factor the same matrix, are by rows.
+    """
+    from scipy.sparse.linalg import splu
+
+    try:
+        factor = splu(square, "MMD_AT_PLUS_A", 0.0, _PANEL, _PANEL, {"SymmetricMode": True})
+    except RuntimeError as error:
+        raise np.linalg.LinAlgError(str(error)) from None
+    lower, upper = factor.U.T, factor.L.T
+    pivots = lower.diagonal()
+    lower.data /= np.repeat(pivots, np.diff(lower.indptr))
+    order, places = np.argsort(factor.perm_c), factor.perm_r.copy()
+
+    def solve(right: Table) -> Table:
+        halfway = solve_sparse(lower, (right[order].T / pivots).T, lower=True)
+        return solve_sparse(upper, halfway, lower=False)[places]
 
     return solve

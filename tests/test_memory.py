@@ -1,12 +1,15 @@
 """A path needs little memory beyond its input and its result, however X is held."""
 
 import gc
+import threading
 import tracemalloc
 
 import numpy as np
 import pytest
+import scipy.sparse.linalg
 from scipy.optimize import linprog
 
+from benchmarks import cliffs
 from benchmarks.workloads import Workload
 from lossreg import L1, L2, Absolute, Dantzig, Huber, Logistic, Squared, best_subset, lam, lar
 
@@ -90,3 +93,25 @@ def test_the_proof_of_an_exact_fit_holds_no_square_of_the_columns(objective, val
     rows = X[1:] - X[0]
     least = linprog(np.ones(8000), A_eq=np.hstack([rows, -rows]), b_eq=y[1:] - y[0]).fun
     assert np.abs(fit.coef).sum() == pytest.approx(least, rel=1e-6)
+
+
+def test_a_sparse_factor_is_freed_by_the_thread_that_made_it(monkeypatch):
+    """SciPy leaks a factor that another thread drops."""
+    threads, splu = [], scipy.sparse.linalg.splu
+
+    class Watched:
+        def __init__(self, *arguments):
+            self.factor, self.maker = splu(*arguments), threading.current_thread()
+
+        def __getattr__(self, name):
+            return getattr(self.factor, name)
+
+        def __del__(self):
+            threads.append((self.maker, threading.current_thread()))
+
+    monkeypatch.setattr(scipy.sparse.linalg, "splu", Watched)
+    X, y = cliffs.image(2500, 2500)
+    fit = (Squared() + L1().of(cliffs.lattice(2500))).fit(X, y, fit_intercept=False)
+    assert fit.status == "optimal"
+    assert any(maker is not threading.current_thread() for maker, _ in threads)
+    assert all(maker is dropper for maker, dropper in threads)
