@@ -290,3 +290,14 @@ def test_the_folds_share_one_reading_of_a_formula_but_later_calls_do_not(diabete
     assert len(calls) < 10
     weight[0] = 4.0
     assert objective.cv(*diabetes).best.lam == pytest.approx(first.lam / 4)
+
+
+def test_folds_that_condense_to_few_rows_solve_the_whole_grid_at_once():
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((1500, 12))
+    y = X[:, 0] + 5 * rng.standard_normal(1500)
+    objective = Squared() + lam * lr.ElasticNet(1, 0.01)
+    cv = objective.cv(X, y, cv=5)
+    on_all_rows = objective.cv(sp.csc_array(X), y, cv=5, lambdas=cv.lambdas)
+    assert len(cv.lambdas) == 100 and cv.best.lam == on_all_rows.best.lam
+    np.testing.assert_allclose(cv.mean, on_all_rows.mean, rtol=1e-6)

@@ -103,6 +103,11 @@ class Folds:
         smaller = self.on_equivalent_rows(parts, *joined_parts(self.sample, found))
         return smaller if also_held_out else replace(self, training=smaller)
 
+    def are_cheap_once_condensed(self) -> bool:
+        """Whether all the condensed folds together would have fewer rows than the data."""
+        n, p = self.sample.matrix.shape
+        return not sp.issparse(self.sample.matrix) and len(self.splits) ** 2 * (p + 2) < n
+
     def sparse(self) -> "Folds":
         """For descent: a dense X of mostly zeros, as indicators have, is trained on as sparse."""
         X = self.sample.matrix

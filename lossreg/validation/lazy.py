@@ -97,9 +97,8 @@ def _deal(held: HeldRows, splitting: Splitting) -> tuple[Folds, list[Indices]]:
 class LazyValidator(Validator):
     """All folds take their Newton steps in the same passes, and one more pass scores them."""
 
+    stops_early: bool = False
     sample: LazySample | None = None
-
-    stops_early = False
 
     def stretch(
         self,

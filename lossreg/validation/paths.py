@@ -35,6 +35,8 @@ def trace(recipe: Recipe, problem: Problem, extent: Extent | None = None) -> Pat
 def validate(validator: Validator, problem: Problem, folds: Folds) -> CrossValidation:
     """The path on all the data sets the range of ``lam``, which the folds follow."""
     recipe = validator.recipe
+    if _is_least_squares(problem) and folds.are_cheap_once_condensed():
+        validator = replace(validator, stops_early=False)
     exact_paths = 1 + len(folds.splits) if validator.is_continuous else 1
     extent = replace(recipe.extent, exact_paths=exact_paths)
     if validator.stops_early and extent.limit is None:
@@ -64,11 +66,14 @@ def _cheaper(
     validator: Validator, problem: Problem, folds: Folds, beside: Callable[[], None]
 ) -> Folds:
     """The same folds on fewer rows, if the loss allows that. ``beside`` is run meanwhile."""
-    loss = problem.user_loss
-    if loss.is_squared_error and not loss.is_derived:
+    if _is_least_squares(problem):
         return folds.condensed(validator.score.is_squared_error, beside)
     beside()
     return folds
+
+
+def _is_least_squares(problem: Problem) -> bool:
+    return problem.user_loss.is_squared_error and not problem.user_loss.is_derived
 
 
 def _validated(

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import ClassVar, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import scipy.sparse as sp
@@ -59,8 +59,7 @@ class Validator:
     recipe: Recipe
     score: Score
     is_relaxed: bool = False
-
-    stops_early: ClassVar[bool] = True  # False where all points cost no more than a few.
+    stops_early: bool = True  # False where all points cost no more than a few.
 
     @property
     def is_continuous(self) -> bool:
