@@ -1,14 +1,17 @@
 """What lossreg raises and warns of, beyond ``ValueError`` and ``TypeError``."""
 
+import contextlib
+import functools
 import inspect
 import os
 import traceback
 import warnings
 from collections.abc import Hashable, Iterator, Sequence
-from contextlib import contextmanager
 from contextvars import ContextVar
 from itertools import takewhile
 
+# The package, and the modules of the decorators that stand between its calls.
+_NOT_USERS = os.path.dirname(__file__) + os.sep, contextlib.__file__, functools.__file__
 _collected: ContextVar[list[str] | None] = ContextVar("collected", default=None)
 
 
@@ -46,13 +49,12 @@ def warn(message: str) -> None:
     """Issue an ``AccuracyWarning`` that points at the user's line."""
     if (messages := _collected.get()) is not None:
         return messages.append(message)
-    package = os.path.dirname(__file__) + os.sep
     frames = traceback.walk_stack(inspect.currentframe())
-    inside = takewhile(lambda entry: entry[0].f_code.co_filename.startswith(package), frames)
+    inside = takewhile(lambda entry: entry[0].f_code.co_filename.startswith(_NOT_USERS), frames)
     warnings.warn(message, AccuracyWarning, stacklevel=1 + len(list(inside)))
 
 
-@contextmanager
+@contextlib.contextmanager
 def collecting_warnings() -> Iterator[list[str]]:
     """Within it, this thread's calls of ``warn`` add to a list instead, for a worker to return."""
     messages: list[str] = []

@@ -12,6 +12,7 @@ import lossreg as lr
 from benchmarks import cliffs
 from benchmarks.workloads import documents
 from lossreg import L1, ElasticNet, Logistic, Squared, lam
+from lossreg.errors import AccuracyWarning
 from lossreg.solvers.choice import Chooser
 from lossreg.validation.forecast import estimate
 from lossreg.validation.least_value import least_value
@@ -367,3 +368,10 @@ def test_a_rise_that_wavers_at_its_top_ends_the_grid():
     whole = objective.cv(X, y, cv=4, lambdas=cv.lambdas[0] * np.geomspace(1, 1e-4, 100))
     assert len(cv.lambdas) < 70 and cv.mean[-1] < cv.mean[np.argmin(cv.mean) :].max()
     assert cv.best.lam == pytest.approx(whole.best.lam)
+
+
+def test_the_warning_of_a_curve_that_is_cut_off_points_at_the_users_line():
+    X, y = mostly_noise(0)
+    with pytest.warns(AccuracyWarning, match="still falls") as caught:
+        NET.cv(X, y, lambdas=[400, 300, 200, 100])
+    assert [each.filename for each in caught] == [__file__]

@@ -4,7 +4,7 @@
 # order. That needs the same curvature in each weighted size, which the metric gives them.
 #
 # A bound caps a size. Take the least cap that the result exceeds. No cap changes which sizes exceed
-# a lower level, so the results below it are final. The others, less the capped one, are pooled anew.
+# a lower level, so the results below it are final. The others but the capped one are pooled anew.
 
 cdef Py_ssize_t MOVES_PER_ENTRY = 30  # Insertion gives way to a general sort after so many.
 
