@@ -41,7 +41,7 @@ _FEW_GROUPED = 300  # The same for the columns of a wide X with groups.
 _NEIGHBOURING = 2.5  # The greatest ratio of two values of lam whose solutions are alike.
 _FEW_KNOTS = 100  # A single fit is traced past so many bounds or entries of a max norm.
 _FEW_TIES = 500  # Up to so many entries of a max norm, the homotopy beats a grid.
-_SIMPLEX_TALL, _SIMPLEX_TALL_FOR_RIDGE = 2, 20  # In rows for each column.
+_TALL, _VERY_TALL = 2, 20  # In rows for each column.
 _MANY_KNOTS = 10_000
 _LARGE_SPARSE = 2000  # A larger dense factor takes far longer than a grid on the sparse columns.
 _AFFORDABLE = 1.5e8  # The most operations that cv spends on knots: about 0.1 s.
@@ -121,7 +121,9 @@ def for_path(problem: Problem, able: Able, extent: Extent) -> Iterable[str]:
     rivals = [Descent.name, Simplex.name, RowScreening.name]
     if problem.loss.least_squares is None and problem.n > problem.size:  # Most rows add a knot.
         rivals.append(Proximal.name)
-    if problem.n > _FEW_ROWS and kind_of(problem) is Kind.KINKED_RIDGE:
+    has_smooth_joins = problem.loss.is_differentiable and problem.loss.least_squares is None
+    suits_models = has_smooth_joins and problem.n > _VERY_TALL * problem.size
+    if problem.n > _FEW_ROWS and (suits_models or kind_of(problem) is Kind.KINKED_RIDGE):
         rivals.append(Lagrangian.name)
     has_rival = any(name in able for name in rivals)
     return others if _is_slow_to_trace(problem, extent, has_rival) else able
@@ -195,7 +197,7 @@ def _is_wide_and_coupled(problem: Problem) -> bool:
 def _suits_simplex(problem: Problem) -> bool:
     """It gains on tall data. A ridge term alone keeps it away from a vertex, which costs more."""
     has_l1 = problem.varying.separable.l1.any()
-    return problem.n > problem.size * (_SIMPLEX_TALL if has_l1 else _SIMPLEX_TALL_FOR_RIDGE)
+    return problem.n > problem.size * (_TALL if has_l1 else _VERY_TALL)
 
 
 def _suits_interior_point(problem: Problem, is_grid: bool) -> bool:

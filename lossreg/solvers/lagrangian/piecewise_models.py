@@ -14,6 +14,8 @@ from lossreg.solvers.lagrangian.piecewise_form import PiecewiseForm, piecewise_f
 from lossreg.solvers.lagrangian.semismooth import MultiplierModels, SemismoothNewton
 from lossreg.solvers.model_solver import ModelSolver
 
+_CURVED_ROWS_PER_COLUMN = 4
+
 
 def piecewise_models(
     problem: Problem, highest: float, lowest: float, clock: Clock, some: SomeRows | None = None
@@ -52,10 +54,17 @@ def piecewise_models(
 
 
 def _loss_as_term(problem: Problem) -> SomeRows | None:
-    """A loss of several pieces is one of the terms, and needs no quadratic model."""
+    """A loss of several pieces is one of the terms, unless a quadratic model of it will do.
+
+    That model is far cheaper on tall data, but it needs curvature in every direction.
+    """
     loss = problem.loss
     if loss.pieces is None or loss.least_squares is not None:
         return None
+    if loss.is_differentiable:
+        curvatures = loss.derivatives(np.zeros(problem.n))[1]
+        if np.count_nonzero(curvatures) > _CURVED_ROWS_PER_COLUMN * problem.size:
+            return None
     return all_rows(problem, loss.pieces)
 
 
