@@ -7,9 +7,11 @@ import scipy.sparse as sp
 from direct import optimum
 from exact import Case
 from formulas import KINKED, noisy_data, target_for
+from grids import assert_grid_is_optimal
 from hard_cases import cases
 
 from lossreg import L1, L2, Bounds, Loss, Quantile, Squared, lam
+from lossreg.solvers.simplex.solver import Simplex
 
 NAMES = [name for name, _, _ in cases()]
 
@@ -113,3 +115,17 @@ def test_cv_on_many_rows_chooses_as_it_does_with_exact_paths():
 def test_it_says_what_it_cannot_solve(objective, reason):
     with pytest.raises(ValueError, match=reason):
         objective.fit(*noisy_data(0), solver="simplex")
+
+
+@pytest.mark.parametrize("noise", [1e-7, 1e-9, 1e-11])
+@pytest.mark.parametrize("penalty", [L1(), L1() + 1e-3 * L2()], ids=repr)
+def test_residuals_as_small_as_the_tie_breaking_shifts_need_no_polish(penalty, noise, monkeypatch):
+    """A total that was stored in single precision has such residuals."""
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((400, 15))
+    y = X[:, :3].sum(axis=1) + noise * rng.standard_normal(400)
+    objective = Quantile(0.5) + lam * penalty
+    with monkeypatch.context() as patch:
+        patch.delattr(Simplex, "_certified")
+        path = objective.path(X, y, lambdas=np.geomspace(10, 0.01, 20), solver="simplex")
+    assert_grid_is_optimal(path, every=6)

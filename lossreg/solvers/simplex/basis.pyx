@@ -30,6 +30,8 @@ cdef Py_ssize_t ROWS_PER_COLUMN = 4, FEWEST_ROWS = 200  # The least size of a wo
 cdef Py_ssize_t ROWS_PER_CROSSING = 3  # It has so many for each row that last changed sides.
 cdef Py_ssize_t SAMPLED_NEAR = 64  # Its radius comes from a sample with about so many of its rows.
 cdef int MOST_ROUNDS = 30
+# Residuals as small as the kinks' shifts widen the gap. They then fall, to near rounding error.
+cdef double SHIFT_FACTOR = 0.01, LEAST_TIE_BREAK = 5e-14
 cdef double PAUSE_OPERATIONS = 1e8  # After these, the caller can show its progress, or stop.
 
 
@@ -63,14 +65,14 @@ cdef class Basis(Storage):
         memcpy(self.pivots.theta, theta, X.n_columns * sizeof(double))
         self.terms.start()
 
-    def solve(self, const double[:] lambdas):
+    def solve(self, const double[:] lambdas, double tol):
         """The points at some of the first values, their gaps, and bounds below their objectives.
 
         Those bounds leave out the loss that the rows have on their kinks.
         """
         cdef Py_ssize_t done = 0, count = lambdas.shape[0], size = self.pivots.size
         thetas = np.empty((count, size))
-        gaps = np.full(count, INFINITY)
+        gaps = np.empty(count)
         values = np.zeros(count)
         cdef double* points = doubles_of(thetas, count * size)
         cdef double[::1] gap_of = gaps, value_of = values
@@ -79,15 +81,25 @@ cdef class Basis(Storage):
         with nogil:
             while done < count and self.spent <= PAUSE_OPERATIONS:
                 self.terms.set_lam(lambdas[done])
-                if self.minimize():
-                    gap_of[done] = self.gap.find(points + done * size, &value_of[done])
-                else:
-                    self.terms.start()
-                    memcpy(points + done * size, self.pivots.theta, size * sizeof(double))
+                gap_of[done] = self.find_point(tol, points + done * size, &value_of[done])
                 done += 1
                 if self.deadline.expired:
                     break
         return thetas[:done], gaps[:done], values[:done]
+
+    cdef double find_point(self, double tol, double* theta, double* value) except? -1 nogil:
+        """Write the solution and a bound below its objective, and return its gap."""
+        cdef double gap
+        cdef bint is_finest
+        while self.minimize():
+            gap = self.gap.find(theta, value)
+            is_finest = SHIFT_FACTOR * self.terms.tie_break < LEAST_TIE_BREAK
+            if gap <= tol * value[0] or is_finest or self.deadline.expired:
+                return gap
+            self.terms.scale_shifts(SHIFT_FACTOR)
+        self.terms.start()
+        memcpy(theta, self.pivots.theta, self.pivots.size * sizeof(double))
+        return INFINITY
 
     cdef int minimize(self) except -1 nogil:
         """Pivot on larger and larger working sets. False if rounding makes the basis singular."""

@@ -31,7 +31,7 @@ cdef class Gap(Storage):
     cdef double find(self, double* theta, double* value) noexcept nogil:
         """Write the point and a bound below its value. Infinite if no dual point is found."""
         cdef double penalty
-        cdef double reach = TIE_BREAK + self.longest_row * self.unshift(theta)
+        cdef double reach = self.terms.tie_break + self.longest_row * self.unshift(theta)
         self.find_multipliers()
         cdef double gap = self.of_penalty(theta, &penalty) + self.of_rows(theta, reach)
         cdef double loss = dot(self.terms.n, self.terms.multipliers, self.terms.residuals)

@@ -49,7 +49,7 @@ class Simplex(Solver):
         return None
 
     def solve(self, lam: float, start: Vector | None = None) -> Solution:
-        thetas, _, _ = self._basis(start).solve(np.array([lam]))
+        thetas, _, _ = self._basis(start).solve(np.array([lam]), self.tol)
         return self._certified(lam, thetas[0])
 
     def polish(self, answer: Solution) -> Solution | None:
@@ -59,8 +59,8 @@ class Simplex(Solver):
         basis = self._basis(start)
         on_kinks = self.problem.loss.value(self._kinks()[0])
         while len(lambdas):
-            thetas, gaps, values = basis.solve(lambdas)
-            are_proven = list(map(self._is_proven, thetas, gaps, on_kinks + values))
+            thetas, gaps, values = basis.solve(lambdas, self.tol)
+            are_proven = list(map(self._is_proven, lambdas, thetas, gaps, on_kinks + values))
             for is_proven, run in groupby(range(len(thetas)), are_proven.__getitem__):
                 rows = np.array(list(run))
                 if is_proven:
@@ -70,14 +70,14 @@ class Simplex(Solver):
                     yield from (self._certified(float(lambdas[k]), thetas[k]) for k in rows)
             lambdas = lambdas[len(thetas) :]
 
-    def _is_proven(self, theta: Vector, gap: float, value: float) -> bool:
-        """The first bound on the part of the value that counts needs no pass over X."""
+    def _is_proven(self, lam: float, theta: Vector, gap: float, least: float) -> bool:
+        """The first test needs no pass over X, but only the ``least`` that the value can be."""
         problem = self.problem
-        if not value > 0:
-            return False
-        if gap <= self.tol * problem.changeable_share * problem.magnitude(value, None):
+        share = self.tol * problem.changeable_share
+        if least > 0 and gap <= share * problem.magnitude(least, None):
             return True
-        return gap <= self.tol * problem.magnitude(value, theta)
+        bound = problem.value(theta, lam) - gap
+        return Solution(problem, lam, theta, self.name, bound).is_within(self.tol)
 
     def _certified(self, lam: float, theta: Vector) -> Solution:
         point = Solution(self.problem, lam, theta, self.name, timed_out=self.clock.expired)

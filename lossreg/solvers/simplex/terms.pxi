@@ -1,6 +1,7 @@
 # All terms of the objective, with the side of its kink that each is on.
 
-cdef double TIE_BREAK = 1e-9  # While it pivots, each row's kink is shifted, so that none tie.
+# While it pivots, each row's kink is shifted by up to this much, so that none tie.
+cdef double TIE_BREAK = 1e-9
 
 
 @cython.final
@@ -21,6 +22,7 @@ cdef class Terms(Storage):
     cdef Py_ssize_t* every
     cdef double* loss_gradient  # Of the rows outside the basis.
     cdef Py_ssize_t crossings  # How many rows have changed sides at this value of lam.
+    cdef double tie_break  # The greatest shift.
     # For each term.
     cdef double* shifts
     cdef double* kinks  # With their shifts.
@@ -47,6 +49,7 @@ cdef class Terms(Storage):
         self.loss_gradient = self.new_doubles(size)
         zeros = np.zeros(size)
         shifts = np.append(TIE_BREAK * np.random.default_rng(0).uniform(-1, 1, n), zeros)
+        self.tie_break = TIE_BREAK
         self.shifts = self.keep_doubles(shifts, n + size)
         self.kinks = self.keep_doubles(np.append(kinks, zeros) + shifts, n + size)
         self.low = self.keep_doubles(np.append(slopes[0], zeros), n + size)
@@ -75,6 +78,18 @@ cdef class Terms(Storage):
             self.sides[i] = self.last_sides[i] = -1 if self.residuals[i] < 0 else 1
             self.multipliers[i] = self.slope_of(i)
         self.X.dot_each(self.size, self.every, self.multipliers, 1.0, self.loss_gradient)
+
+    cdef void scale_shifts(self, double factor) noexcept nogil:
+        """The point moves so that the terms of the basis stay on their kinks."""
+        cdef Py_ssize_t j
+        for j in range(self.size):
+            if self.basis[j] != FREE:
+                move = (factor - 1) * self.shifts[self.basis[j]]
+                axpy(self.size, move, self.pivots.edge(j), self.pivots.theta)
+        axpy(self.n, factor - 1, self.shifts, self.kinks)
+        scale_by(self.n, factor, self.shifts)
+        self.tie_break *= factor
+        self.update_sides()
 
     cdef void set_lam(self, double lam) noexcept nogil:
         cdef Py_ssize_t j, size = self.size
