@@ -11,7 +11,7 @@ from scipy.linalg.cython_lapack cimport dgetrf, dgetri
 from lossreg.solvers.deadline cimport Deadline
 from lossreg.solvers.linalg.columns cimport Columns
 from lossreg.solvers.linalg.selection cimport select
-from lossreg.solvers.linalg.storage cimport Storage, doubles_of, reallocate
+from lossreg.solvers.linalg.storage cimport Storage, array_of, doubles_of, reallocate
 from lossreg.solvers.linalg.vectors cimport (
     absolute_dot,
     axpy,
@@ -87,16 +87,31 @@ cdef class Basis(Storage):
                     break
         return thetas[:done], gaps[:done], values[:done]
 
+    def multipliers(self):
+        """The slope of each row's term at the last point."""
+        slopes = array_of(self.terms.n, self.terms.multipliers)
+        for k in range(self.terms.size):
+            if FREE < self.terms.basis[k] < self.terms.n:
+                slopes[self.terms.basis[k]] = self.gap.held[k]
+        return slopes
+
     cdef double find_point(self, double tol, double* theta, double* value) except? -1 nogil:
         """Write the solution and a bound below its objective, and return its gap."""
         cdef double gap
-        cdef bint is_finest
+        cdef bint is_refreshed = False
         while self.minimize():
             gap = self.gap.find(theta, value)
-            is_finest = SHIFT_FACTOR * self.terms.tie_break < LEAST_TIE_BREAK
-            if gap <= tol * value[0] or is_finest or self.deadline.expired:
+            if gap <= tol * value[0] or self.deadline.expired:
                 return gap
-            self.terms.scale_shifts(SHIFT_FACTOR)
+            if self.pivots.updates > 0 and not is_refreshed:
+                is_refreshed = True
+                if not self.pivots.invert():
+                    break
+            elif SHIFT_FACTOR * self.terms.tie_break >= LEAST_TIE_BREAK:
+                self.terms.scale_shifts(SHIFT_FACTOR)
+                is_refreshed = False
+            else:
+                return gap
         self.terms.start()
         memcpy(theta, self.pivots.theta, self.pivots.size * sizeof(double))
         return INFINITY
@@ -111,7 +126,7 @@ cdef class Basis(Storage):
         for _ in range(MOST_ROUNDS):
             radius = self.radius_of(count)
             self.terms.hand_over(self.list_working_set(radius), self.working)
-            if not self.pivots.invert():
+            if self.pivots.updates > self.pivots.size and not self.pivots.invert():
                 return False
             is_done = self.pivots.run(self.noise, radius, self.deadline)
             self.terms.take_back(self.working)

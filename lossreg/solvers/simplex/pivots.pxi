@@ -25,6 +25,7 @@ cdef class Pivots(Storage):
 
     cdef Py_ssize_t size, count, capacity
     cdef double operations  # Of the last run.
+    cdef Py_ssize_t updates  # The pivots whose rounding errors the edges have gathered.
     cdef Py_ssize_t* basis
     cdef double* basis_rows
     cdef double* edges  # Edge k moves place k of the basis by 1, and holds the others.
@@ -88,6 +89,7 @@ cdef class Pivots(Storage):
         dgetrf(&size, &size, self.edges, &size, self.interchanges, &failure)
         if failure == 0:
             dgetri(&size, self.edges, &size, self.interchanges, self.direction, &size, &failure)
+        self.updates = 0
         return failure == 0
 
     cdef int run(self, double noise, double radius, Deadline deadline) except -1 nogil:
@@ -256,6 +258,7 @@ cdef class Pivots(Storage):
         cdef double* row = self.basis_rows + place * self.size
         cdef double* edge = self.edge(place)
         self.basis[place] = term
+        self.updates += 1
         if term == FREE:
             for j in range(self.size):
                 row[j] = self.curvature[j] * self.direction[j]

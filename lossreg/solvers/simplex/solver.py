@@ -20,11 +20,13 @@ import numpy as np
 
 from lossreg.arrays import EPS, Table, Vector, stack_rows
 from lossreg.model.pieces import Pieces
+from lossreg.results.multipliers import Multipliers
 from lossreg.results.solution import Solution
 from lossreg.results.vertices import Stretch
 from lossreg.solvers import proof
 from lossreg.solvers.deadline import Deadline
 from lossreg.solvers.interface import Solver
+from lossreg.solvers.lagrangian.polish import with_bound_of
 from lossreg.solvers.linalg.columns import columns_of
 from lossreg.solvers.simplex.basis import Basis
 
@@ -49,8 +51,11 @@ class Simplex(Solver):
         return None
 
     def solve(self, lam: float, start: Vector | None = None) -> Solution:
-        thetas, _, _ = self._basis(start).solve(np.array([lam]), self.tol)
-        return self._certified(lam, thetas[0])
+        basis = self._basis(start)
+        (theta,), _, _ = basis.solve(np.array([lam]), self.tol)
+        slopes = basis.multipliers().reshape(-1, self.problem.n).sum(axis=0)
+        point = Solution(self.problem, lam, theta, self.name, timed_out=self.clock.expired)
+        return with_bound_of(point, Multipliers(slopes, (), ()), self.clock)
 
     def polish(self, answer: Solution) -> Solution | None:
         return proof.polished(answer, self.tol, self.clock)

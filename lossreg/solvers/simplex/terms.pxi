@@ -73,6 +73,8 @@ cdef class Terms(Storage):
             self.basis[j] = self.n + j if theta[j] == 0 else FREE
             self.sides[self.n + j] = (theta[j] > 0) - (theta[j] < 0)
             self.pivots.basis_rows[j * self.size + j] = 1
+        memcpy(self.pivots.edges, self.pivots.basis_rows, self.size * self.size * sizeof(double))
+        self.pivots.updates = 0
         self.find_residuals()
         for i in range(self.n):
             self.sides[i] = self.last_sides[i] = -1 if self.residuals[i] < 0 else 1
