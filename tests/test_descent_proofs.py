@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from grids import assert_descent_proves
+from grids import assert_by_descent_alone, assert_descent_proves
 
 import lossreg as lr
 from benchmarks.workloads import Workload
@@ -149,3 +149,16 @@ def test_an_indicator_that_is_only_nearly_dependent_is_still_fitted(gap):
     with warnings.catch_warnings(action="ignore"):  # Rounding may keep the gap open.
         path = objective.path(X, y, lambdas=[3, 2, 1])
         assert path.at(1).objective == pytest.approx(objective.fit(apart, y, lam=1).objective, 1e-5)
+
+
+@pytest.mark.parametrize("seed", range(1, 4))
+def test_a_nearly_exact_fit_is_proven_although_its_active_columns_are_dependent(seed):
+    """Both indicators of a factor are active, and y is a total in single precision."""
+    rng = np.random.default_rng(seed)
+    X = rng.standard_normal((600, 8))
+    X[:, 3] = rng.random(600) < 0.4
+    X[:, 4] = 1 - X[:, 3]
+    y = (X[:, 0] + X[:, 1]).astype(np.float32)
+    for value in np.geomspace(1e-6, 1e-8, 8):
+        objective = lr.Huber() + value * L1()
+        assert_by_descent_alone(objective.fit(X, y, solver="descent", standardize=True))
