@@ -2,6 +2,7 @@
 
 import tracemalloc
 from dataclasses import replace
+from unittest.mock import Mock
 
 import cvxpy as cp
 import numpy as np
@@ -11,9 +12,12 @@ from by_hand import PENALTY_FORMS, minimize
 from formulas import LOSSES, PENALTIES, loss_value, noisy_data, target_for
 
 import lossreg as lr
+from benchmarks import cliffs
 from lossreg.results.certificate import dual_point, with_bound
 from lossreg.results.multipliers import read_multipliers
 from lossreg.results.solution import Solution
+from lossreg.solvers.lagrangian import augmented
+from lossreg.solvers.lagrangian.polish import refine
 
 ROW = np.array([1.0, 1.0, 0.0, -1.0, 2.0])
 LOWER, UPPER = np.array([-0.2, 0, -np.inf, 0.1, -np.inf]), np.array([0.3, np.inf, 0, 1, np.inf])
@@ -181,3 +185,14 @@ def test_a_very_light_norm_beside_ridge_is_proven(norm, loss, weight):
     fit = (loss + weight * norm + 3 * lr.L2()).fit(X, y)
     ridge = (loss + 3 * lr.L2()).fit(X, y, solver="CLARABEL")
     assert fit.status == "optimal" and fit.objective == pytest.approx(ridge.objective, rel=1e-8)
+
+
+def test_the_polish_of_a_nearly_proven_point_starts_from_its_multipliers(monkeypatch):
+    X, y = cliffs.classes(300, 12)
+    objective = lr.Multinomial() + 3 * (lr.L1() + lr.L1().of(lr.Differences()))
+    solution = objective.fit(X, y)._solution
+    near = with_bound(replace(solution, theta=solution.theta * (1 + 1e-6)))
+    steps = Mock(side_effect=augmented.newton_move)
+    monkeypatch.setattr(augmented, "newton_move", steps)
+    assert not near.is_within(1e-8) and refine(near, 1e-8).is_within(1e-8)
+    assert steps.call_count < 8

@@ -31,8 +31,8 @@ from lossreg.solvers.gap import in_time
 
 _MOST_UNKNOWNS = 1000  # Of Newton's equations, which are dense.
 _REFINEMENTS = 3
-# Relative to the Hessian's diagonal. With less, dependent columns would get moves so long that their
-# rounding error spoils the prediction.
+# Relative to the Hessian's diagonal. With less, dependent columns would get moves so long that
+# their rounding error spoils the prediction.
 _DAMPING = 1e-16
 _SOFT = 1e-6  # In the rows' equations, a column without an L2 term has this share of the least.
 _GAP_SHARE = 0.01  # The bound must prove this share of the tolerance, so that no poor point passes.

@@ -34,6 +34,7 @@ from lossreg.solvers.newton_bound import with_newton_bound
 _TINY = 1e-8  # A smaller coefficient, relative to the usual size, may be meant as zero.
 _STALLED = 0.9  # The share of the distance from the proximal points that a width leaves.
 _BOUND_SHARE = 0.01  # A new bound for the same point aims at this share of the tolerance.
+_NEARLY_PROVEN = 1e-5  # Multipliers that give this relative gap are a good start for the polish.
 # What ends the Newton steps early, and leaves the best point so far.
 STOPS = TooLargeError, OutOfTimeError, np.linalg.LinAlgError
 
@@ -67,7 +68,8 @@ def refine(solution: Solution, tol: float, clock: Clock = NO_LIMIT) -> Solution:
         return proven
     if solution.problem.region.budgets and solution.violation > UNVERIFIED_FEASIBILITY:
         require_feasible_budgets(solution.problem, clock)  # Far more than rounding breaks one.
-    polished = minimize(solution, None, _POLISH, clock, proves_it)
+    guess = solution.multipliers if solution.is_within(_NEARLY_PROVEN) else None
+    polished = minimize(solution, guess, _POLISH, clock, proves_it)
     kept = replace(solution, bound=polished.bound, multipliers=polished.multipliers)
     return kept if kept.is_within(tol) else replace(polished, timed_out=clock.expired)
 
