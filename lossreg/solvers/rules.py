@@ -41,7 +41,7 @@ _FEW_GROUPED = 300  # The same for the columns of a wide X with groups.
 _NEIGHBOURING = 2.5  # The greatest ratio of two values of lam whose solutions are alike.
 _FEW_KNOTS = 100  # A single fit is traced past so many bounds or entries of a max norm.
 _FEW_TIES = 500  # Up to so many entries of a max norm, the homotopy beats a grid.
-_VERY_TALL = 20  # In rows for each column.
+_NOT_WIDE, _VERY_TALL = 0.5, 20  # In rows for each column.
 _MANY_KNOTS = 10_000
 _LARGE_SPARSE = 2000  # A larger dense factor takes far longer than a grid on the sparse columns.
 _AFFORDABLE = 1.5e8  # The most operations that cv spends on knots: about 0.1 s.
@@ -195,11 +195,9 @@ def _is_wide_and_coupled(problem: Problem) -> bool:
 
 
 def _suits_simplex(problem: Problem) -> bool:
-    """Its pivots grow dear with the columns. A ridge term keeps it from a vertex, and adds more."""
-    if not problem.varying.separable.l1.any():
-        return problem.n > _VERY_TALL * problem.size
-    has_ridge = problem.all_penalties.separable.is_curved
-    return problem.n > (problem.size if has_ridge else problem.size / 2)
+    """Its pivots grow dear with the columns, most of all where L2 alone leaves them all free."""
+    has_l1 = problem.varying.separable.l1.any()
+    return problem.n > problem.size * (_NOT_WIDE if has_l1 else _VERY_TALL)
 
 
 def _suits_interior_point(problem: Problem, is_grid: bool) -> bool:

@@ -1,9 +1,9 @@
 # Newton's equations ``(diagonal + B B') move = -residual``, where B is A times a Jacobian's factor.
 #
-# Once the rows are divided by the root of the diagonal, the matrix is ``I + B B'``. If B has fewer
-# columns than rows, Woodbury's identity gives its inverse as ``I - B inv(I + B'B) B'``.
+# Once the rows are divided by the root of the diagonal, the matrix is ``I + B B'``. If B has far
+# fewer columns than rows, Woodbury's identity gives its inverse as ``I - B inv(I + B'B) B'``.
 
-cdef Py_ssize_t PANEL_COLUMNS = 128  # Of a wide B, so many columns are formed at a time.
+cdef double BY_ROWS = 0.7  # With more columns than this share of its rows, I + B B' is the quicker.
 
 
 @cython.final
@@ -16,6 +16,7 @@ cdef class Equations(Storage):
     cdef double* row_scales
     cdef double* shares  # Those of A's columns in one column of B.
     cdef double* room
+    cdef RowProducts products
 
     def __init__(self, Columns matrix, Operator penalty):
         self.matrix = matrix
@@ -36,7 +37,7 @@ cdef class Equations(Storage):
         for i in range(self.row_count):
             self.row_scales[i] = 1 / sqrt(diagonal[i])
             move[i] = -self.row_scales[i] * residual[i]
-        if rank > self.row_count:
+        if rank > BY_ROWS * self.row_count:
             is_solved = self.solve_by_rows(move)
         else:
             is_solved = rank == 0 or self.solve_by_columns(move)
@@ -49,31 +50,57 @@ cdef class Equations(Storage):
         return <double> self.factor.size * self.row_count * self.penalty.rank
 
     cdef int solve_by_rows(self, double* move) except -1 nogil:
-        cdef int count, stride, order = self.row_count
-        cdef Py_ssize_t first = 0
+        cdef int stride, count = 0, order = self.row_count
+        cdef Py_ssize_t k, rank = self.penalty.rank
         cdef double one = 1.0
         self.start_from_identity(order, PANEL_COLUMNS)
+        self.add_single_columns()
         stride = self.factor.capacity
-        while first < self.penalty.rank:
-            count = min(PANEL_COLUMNS, self.penalty.rank - first)
-            self.form_columns(first, count)
-            dsyrk(
-                "L", "N", &order, &count, &one, &self.panel[0], &order, &one, self.factor.upper,
-                &stride,
-            )
-            first += count
+        for k in range(rank):
+            if not self.is_single(k):
+                self.form_column(k, &self.panel[count * order])
+                count += 1
+            if count == PANEL_COLUMNS or (count > 0 and k == rank - 1):
+                dsyrk(
+                    "L", "N", &order, &count, &one, &self.panel[0], &order, &one,
+                    self.factor.upper, &stride,
+                )
+                count = 0
         if not self.factor.factorize(order, NULL):
             return False
         self.factor.solve(move)
         return True
+
+    cdef inline bint is_single(self, Py_ssize_t k) noexcept nogil:
+        return self.penalty.starts[k + 1] - self.penalty.starts[k] == 1
+
+    cdef int add_single_columns(self) except -1 nogil:
+        """Add the products of those columns of B that are multiples of one column of A."""
+        cdef Py_ssize_t i, k, place, count = self.row_count
+        if self.products is None:
+            with gil:
+                self.products = RowProducts(self.matrix)
+        clear(self.matrix.n_columns, self.shares)
+        for k in range(self.penalty.rank):
+            if self.is_single(k):
+                place = self.penalty.starts[k]
+                self.shares[self.penalty.entries[place]] += self.penalty.values[place] ** 2
+        self.products.follow(self.shares)
+        for i in range(count):
+            factor = self.products.factor * self.row_scales[i]
+            source = self.products.table + i * count
+            target = self.factor.upper + i * self.factor.capacity
+            weighted_axpy(count - i, factor, self.row_scales + i, source + i, target + i)
+        return 0
 
     cdef int solve_by_columns(self, double* move) except -1 nogil:
         cdef int stride, count = self.row_count, order = self.penalty.rank
         cdef Py_ssize_t k
         cdef double one = 1.0
         self.start_from_identity(order, order)
-        self.form_columns(0, order)
         cdef double* columns = &self.panel[0]
+        for k in range(order):
+            self.form_column(k, columns + k * count)
         stride = self.factor.capacity
         dsyrk("L", "T", &order, &count, &one, columns, &count, &one, self.factor.upper, &stride)
         if not self.factor.factorize(order, NULL):
@@ -102,18 +129,13 @@ cdef class Equations(Storage):
         self.panel = np.empty(self.row_count * (panel_width + panel_width // 4))
         return 0
 
-    cdef void form_columns(self, Py_ssize_t first, Py_ssize_t count) noexcept nogil:
-        cdef Py_ssize_t i, k, place
-        cdef double* column = &self.panel[0]
-        cdef const Py_ssize_t* starts = self.penalty.starts
+    cdef void form_column(self, Py_ssize_t k, double* column) noexcept nogil:
+        cdef Py_ssize_t i, place
+        cdef Py_ssize_t first = self.penalty.starts[k], end = self.penalty.starts[k + 1]
         cdef const Py_ssize_t* entries = self.penalty.entries
-        clear(count * self.row_count, column)
-        for k in range(first, first + count):
-            for place in range(starts[k], starts[k + 1]):
-                self.shares[entries[place]] = self.penalty.values[place]
-            self.matrix.add_each(
-                starts[k + 1] - starts[k], entries + starts[k], self.shares, 1.0, column
-            )
-            for i in range(self.row_count):
-                column[i] *= self.row_scales[i]
-            column += self.row_count
+        for place in range(first, end):
+            self.shares[entries[place]] = self.penalty.values[place]
+        clear(self.row_count, column)
+        self.matrix.add_each(end - first, entries + first, self.shares, 1.0, column)
+        for i in range(self.row_count):
+            column[i] *= self.row_scales[i]

@@ -20,10 +20,19 @@ from lossreg.solvers.line_search cimport Line, Search
 from lossreg.solvers.linalg.cholesky cimport Cholesky
 from lossreg.solvers.linalg.columns cimport Columns
 from lossreg.solvers.linalg.storage cimport Storage, array_of
-from lossreg.solvers.linalg.vectors cimport axpy, clear, copy, dot, l1_norm, weighted_dot
+from lossreg.solvers.linalg.vectors cimport (
+    axpy,
+    clear,
+    copy,
+    dot,
+    l1_norm,
+    weighted_axpy,
+    weighted_dot,
+)
 from lossreg.solvers.model_solver cimport ModelSolver
 from lossreg.solvers.proximal.operators cimport Operator, piece_at
 
+include "row_products.pxi"
 include "equations.pxi"
 include "dual_newton.pxi"
 include "prediction.pxi"
