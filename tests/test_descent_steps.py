@@ -241,3 +241,15 @@ def test_a_grid_that_is_resumed_from_a_start_is_the_same(loss, shape, noise):
     start = whole._curve.points.theta(59)
     rest = chooser.path(problem, Extent(whole.lambdas[60:], start=start))
     np.testing.assert_allclose(rest.coefs, whole.coefs[60:], atol=1e-4)
+
+
+@pytest.mark.parametrize("loss", [lr.Logistic(), lr.Multinomial(), lr.SquaredHinge()], ids=repr)
+def test_numbers_among_sparse_indicators_take_as_few_steps_as_a_dense_table(loss):
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((700, 1)) + 0.3 * rng.standard_normal((700, 60))
+    is_indicator = rng.random(60) < 0.7
+    X[:, is_indicator] = X[:, is_indicator] > 0.8
+    y = target(loss, X @ rng.standard_normal(60) / 4, rng)
+    for form in FORMS:
+        path = (loss + lam * L1()).path(form(X), y, lambdas=np.geomspace(50, 0.1, 40), **within(12))
+        assert_descent_proves(path, every=13)

@@ -4,11 +4,6 @@ cdef double SPARSE_COST = 4.0
 cdef Py_ssize_t BISECTION_COST = 16  # Finding one row of a column costs as much as reading so many.
 
 
-cdef struct RowEntry:
-    Py_ssize_t position
-    double value
-
-
 @cython.final
 cdef class SparseDesign(Design):
     """Entry j has ``values[k]`` in ``rows[k]``, for k from ``begins[j]`` up to ``ends[j]``.
@@ -20,6 +15,7 @@ cdef class SparseDesign(Design):
     cdef Py_ssize_t* ends
     cdef int* rows
     cdef double* values
+    cdef SparseProducts sums
 
     def __init__(self, SparseColumns X, columns, outputs, Py_ssize_t output_count, deadline):
         starts = np.asarray(X.starts)
@@ -29,6 +25,7 @@ cdef class SparseDesign(Design):
         with cython.boundscheck(False):  # X may have no entries.
             self.rows = <int*> &X.rows[0]
             self.values = <double*> &X.values[0]
+        self.sums = SparseProducts()
         Design.__init__(self, X, columns, outputs, output_count, deadline)
 
     cdef Design empty(self):
@@ -156,35 +153,4 @@ cdef class SparseDesign(Design):
         self, Py_ssize_t count, const Py_ssize_t* entries, Py_ssize_t first, const double* roots,
         double* products,
     ) except -1 nogil:
-        """Z is written out row by row, and each row adds the products of its few entries."""
-        cdef RowEntry* by_row = NULL
-        cdef Py_ssize_t begin = 0
-        row_ends = <Py_ssize_t*> allocate(self.n + 1, sizeof(Py_ssize_t))
-        try:
-            for a in range(count):
-                for k in range(self.begins[entries[a]], self.ends[entries[a]]):
-                    row_ends[self.rows[k] + 1] += 1
-            for i in range(self.n):
-                row_ends[i + 1] += row_ends[i]
-            by_row = <RowEntry*> allocate(row_ends[self.n], sizeof(RowEntry))
-            for a in range(count):  # This moves row_ends[i] from the start of row i to its end.
-                own = roots + self.start(entries[a])
-                for k in range(self.begins[entries[a]], self.ends[entries[a]]):
-                    i = self.rows[k]
-                    by_row[row_ends[i]].position = a
-                    by_row[row_ends[i]].value = own[i] * self.values[k]
-                    row_ends[i] += 1
-            for i in range(self.n):
-                for k in range(begin, row_ends[i]):
-                    if by_row[k].position >= first:
-                        target = products + (by_row[k].position - first) * count
-                        factor = by_row[k].value
-                        for m in range(begin, k + 1):
-                            target[by_row[m].position] += factor * by_row[m].value
-                if self.deadline.spend((row_ends[i] - begin) * (row_ends[i] - begin)):
-                    break
-                begin = row_ends[i]
-        finally:
-            PyMem_RawFree(by_row)
-            PyMem_RawFree(row_ends)
-        return 0
+        return self.sums.fill(self, count, entries, first, roots, products)
