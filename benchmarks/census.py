@@ -28,7 +28,7 @@ from lossreg.arrays import Table
 _ALPHAS = (1.0, 0.5)
 _LONGEST = 15.0  # A run is stopped after so many seconds, and counts as this long.
 _REPEATED_BELOW = 0.5  # A shorter run is timed twice, on both sides.
-_UNNOTICED = 0.2  # Nobody waits for a shorter run, so it never loses.
+UNNOTICED = 0.2  # Nobody waits for a shorter run, so it never loses.
 # glmnet has no Huber or quantile loss. They may take this multiple of its least squares.
 # An ordinal loss may take this multiple of a logistic one.
 _ALLOWANCES = {"Huber": 10.0, "Quantile": 10.0, "Ordinal": 3.0}
@@ -47,7 +47,7 @@ class Run(NamedTuple):
 
     @property
     def loses(self) -> bool:
-        return self.ours > max(self.theirs * _ALLOWANCES.get(self.case.loss, 1.0), _UNNOTICED)
+        return self.ours > max(self.theirs * _ALLOWANCES.get(self.case.loss, 1.0), UNNOTICED)
 
     def __str__(self) -> str:
         name = f"{self.case.name:17}{self.case.source:31}{self.shape!s:14}{self.alpha:<4}"

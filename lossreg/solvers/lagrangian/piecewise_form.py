@@ -59,7 +59,9 @@ def is_piecewise(problem: Problem) -> bool:
 
 
 def has_groups(problem: Problem) -> bool:
-    return has_mapped_groups(problem) or group_pairs(problem) > 0
+    norms = problem.fixed.norms + problem.varying.norms
+    has_own = any(isinstance(norm, GroupNorm) and norm.covered.any() for norm in norms)
+    return has_own or has_mapped_groups(problem)
 
 
 def has_mapped_groups(problem: Problem) -> bool:
