@@ -389,3 +389,7 @@ def test_a_model_without_curvature_does_not_spoil_the_next_one(value):
     fit = (lr.Huber(0.5) + value * lr.SortedL1()).fit(X, y, time_limit=20)
     assert fit.status == "optimal"
     assert [attempt.solver for attempt in fit.attempts] == ["proximal"]
+
+
+def test_a_root_that_is_bracketed_to_rounding_error_is_not_taken_for_a_kink():
+    test_an_operator_gives_its_jacobian("entropy", 18)

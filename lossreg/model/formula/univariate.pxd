@@ -27,7 +27,7 @@ cdef struct Bracket:
     End high
     Point last  # The last point that was inside the domain.
     double resolution  # The search ends once the bracket is this narrow.
-    bint is_smooth  # Whether the search ended at a point with just the slope that it wanted.
+    bint is_smooth  # Whether the search ended off any kink.
 
 
 @cython.final

@@ -144,7 +144,7 @@ cdef class Univariate:
         bint wants_conjugate,
     ) noexcept nogil:
         """Narrow the bracket around the z where the subgradient is as wanted, from ``centre``."""
-        cdef double z = centre, wanted, excess, step, least_step = SHORTEST_STEP
+        cdef double z = centre, wanted, excess, width, jump, step, least_step = SHORTEST_STEP
         cdef double allowed_step = INFINITY, last_step = INFINITY
         cdef bint is_at_limit = u <= bracket.low.slope or u >= bracket.high.slope
         cdef Point point
@@ -162,12 +162,16 @@ cdef class Univariate:
             elif fabs(excess) <= 4 * DBL_EPSILON * (fabs(wanted) + stiffness * fabs(z)):
                 bracket.is_smooth = point.left == point.right
                 return
-            if bracket.high.z - bracket.low.z <= bracket.resolution + 2 * DBL_EPSILON * fabs(z):
+            width = bracket.high.z - bracket.low.z
+            if width <= bracket.resolution + 2 * DBL_EPSILON * fabs(z):
+                # It holds a kink if the slope jumps by more than the curvature explains.
+                jump = bracket.high.slope - bracket.low.slope
+                bracket.is_smooth = jump <= 2 * point.curvature * width < INFINITY
                 return
             step = -excess / (point.curvature + stiffness)
             if wants_conjugate:
                 step *= OVERSHOOT
-            if not isfinite(bracket.high.z - bracket.low.z):
+            if not isfinite(width):
                 step = fmin(fmax(fabs(step) / (1 + fabs(z)), least_step), LONGEST_STEP)
                 z -= copysign(step * (1 + fabs(z)), excess)
                 least_step *= STEP_GROWTH
