@@ -21,13 +21,13 @@ import scipy.sparse as sp
 from threadpoolctl import threadpool_limits
 
 import lossreg as lr
+from benchmarks.census import UNNOTICED
 from benchmarks.census_tables import CASES
 from lossreg import L1, L2, Differences, lam
 from lossreg.arrays import Matrix, Table
 from lossreg.errors import AccuracyWarning
 
 SIZES = {"usual": (1, 1), "rows": (10, 1), "columns": (1, 10)}
-_NOTICED = 0.2  # Nobody waits for a run of fewer seconds.
 _CV_RATIO = 10
 _REPEATED_BELOW = 1.5  # In seconds. The first time may include an import.
 
@@ -420,7 +420,7 @@ def scan_census(words: list[str], cap: float) -> Iterator[tuple[str, float, floa
 
 
 def _is_cliff(seconds: float, allowed: float) -> bool:
-    return seconds > max(allowed, _NOTICED) or seconds == np.inf
+    return seconds > max(allowed, UNNOTICED) or seconds == np.inf
 
 
 def main() -> None:

@@ -136,14 +136,6 @@ class Region:
         return abs(self.rows.matrix).sum(axis=0) > 0
 
     @property
-    def in_budgets(self) -> Mask:
-        """The entries of ``theta`` that some budget keeps finite."""
-        covered = np.zeros(len(self.lower), bool)
-        for budget in self.budgets:
-            covered |= budget.penalty.covered
-        return covered
-
-    @property
     def is_known(self) -> bool:
         return not (self.functions or any(budget.penalty.written for budget in self.budgets))
 

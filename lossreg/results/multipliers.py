@@ -130,8 +130,10 @@ def norm_subgradients(
     projections = [norm.nearest_subgradient(theta) for norm in norms]
     if len(norms) == 1:
         share = projections[0](rest)
+        if not isinstance(norms[0], SortedNorm):
+            return (share,)
         is_capped = ((theta > 0) & (high == np.inf)) | ((theta < 0) & (low == -np.inf))
-        if isinstance(norms[0], SortedNorm) and is_capped.any():
+        if is_capped.any():
             most = neg_gradient - np.where(theta > 0, low, high)
             share = norms[0].completed(theta, share, is_capped, np.where(is_capped, most, 0.0))
         return (share,)

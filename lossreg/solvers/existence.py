@@ -91,8 +91,10 @@ def require_minimizer(
 def _free_entries(problem: Problem, lam: float) -> Indices:
     """Those that no penalty, budget or pair of bounds keeps finite."""
     region = problem.region
-    is_bounded = np.isfinite(region.lower) & np.isfinite(region.upper)
-    return np.flatnonzero(~(problem.penalty(lam).covered | is_bounded | region.in_budgets))
+    held = problem.penalty(lam).covered | (np.isfinite(region.lower) & np.isfinite(region.upper))
+    for budget in region.budgets:
+        held |= budget.penalty.covered
+    return np.flatnonzero(~held)
 
 
 def _falling_direction(

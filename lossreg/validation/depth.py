@@ -161,11 +161,11 @@ def only_overfits_below(result: CrossValidation, share: float = 1.0) -> bool:
         return False
     problem = path._problem.without_lam()
     points = path._curve.at(ends)
-    at_best, at_last = (problem.value(points.theta(k), 0.0) for k in range(2))
-    last = points.theta(1)
+    chosen, last = points.theta(0), points.theta(1)
+    at_best, at_last = problem.value(chosen, 0.0), problem.value(last, 0.0)
     find_least = cache(partial(least_value, problem, last))  # It costs as much as many points.
     has_gcv = is_narrow and problem.loss.least_squares is not None and problem.size < problem.n
-    if has_gcv and _least_squares_gains(problem, find_least(), at_best, points.theta(0)):
+    if has_gcv and _least_squares_gains(problem, find_least(), at_best, chosen):
         return False
     if is_narrow and share == 1 and grid[-1] <= grid[best] / margin**2 and is_wide(problem):
         return True

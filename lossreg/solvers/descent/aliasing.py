@@ -25,7 +25,6 @@ def aliased(problem: Problem, X: Matrix, columns: Indices, outputs: Indices) -> 
     """The entries of ``theta`` to hold. Each has one of the ``columns`` of X, and an output."""
     region = problem.region
     is_free = ~problem.all_penalties.covered & np.isinf(region.lower) & np.isinf(region.upper)
-    is_free &= ~region.in_budgets
     is_intercept = np.arange(problem.size) >= problem.width
     is_held = np.zeros(problem.size, bool)
 
