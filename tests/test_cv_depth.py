@@ -375,3 +375,15 @@ def test_the_warning_of_a_curve_that_is_cut_off_points_at_the_users_line():
     with pytest.warns(AccuracyWarning, match="still falls") as caught:
         NET.cv(X, y, lambdas=[400, 300, 200, 100])
     assert [each.filename for each in caught] == [__file__]
+
+
+@pytest.mark.parametrize("noise", [0.0, 1e-7, 1e-5])
+def test_an_almost_exact_y_is_approached_in_long_steps(noise):
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((60, 20))
+    y = X[:, :3].sum(axis=1) + noise * rng.standard_normal(60)
+    objective = Squared() + lam * lr.GroupLasso(np.arange(20) // 2)
+    cv = objective.cv(X, y, cv=4)
+    fine = objective.cv(X, y, cv=4, lambdas=cv.lambdas[0] * np.geomspace(1, 1e-10, 250))
+    assert len(cv.lambdas) <= 100 + 5 * 3 + 25  # Five factors of 10, and one ordinary stretch.
+    assert cv.mean.min() <= max(1.02 * fine.mean.min(), 1e-15 * np.var(y))

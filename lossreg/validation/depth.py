@@ -32,6 +32,7 @@ _LEVELLED = 0.8  # A rise that has levelled off keeps this share of its height.
 # To reach the last knot, a grid goes no further below its first value, unless the scales differ.
 _DEEPEST = 1e-8
 _BELOW_KNOTS = 1e-3  # The folds first end at this share of the last knot on all the data.
+_STEEP_FALL = MARGIN / 2
 _FLAT = 1e-3  # A relative fall in the error that is not worth a longer grid.
 
 
@@ -120,7 +121,18 @@ def still_falls(result: CrossValidation, *recent: int) -> bool:
     errors = result._changeable
     has_classes = result.path._problem.data.classes is not None
     floor = abs(errors[0]) * (_FLAT if has_classes else EPS)
-    return recent_fall(errors, *recent) > max(_FLAT * abs(errors.min()), floor)
+    has_vanished = 0 <= errors[-1] <= floor
+    return not has_vanished and recent_fall(errors, *recent) > max(_FLAT * abs(errors.min()), floor)
+
+
+def is_mostly_shrinkage(result: CrossValidation) -> bool:
+    """Whether the error has fallen about as fast as ``lam`` over the last margin, or faster.
+
+    Then y is almost an exact function of the columns, and the least error is far below.
+    """
+    grid, errors = result.lambdas, result._changeable
+    before = errors[grid >= (1 - _FLAT) * MARGIN * grid[-1]]
+    return bool(len(before) and 0 < _STEEP_FALL * errors[-1] <= before[-1])
 
 
 def has_clear_rise(result: CrossValidation) -> bool:

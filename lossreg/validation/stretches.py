@@ -22,6 +22,7 @@ from lossreg.validation.depth import (
     NARROW_MARGIN,
     can_saturate,
     has_clear_rise,
+    is_mostly_shrinkage,
     is_open_ended,
     may_have_many_columns,
     only_overfits_below,
@@ -35,6 +36,7 @@ _DENSE_RANGE = 3.0  # That of each later one, if it must build a dense design an
 _HIDDEN_SHARE = 0.1  # Columns on a small scale may be the only ones that matter.
 _TAKEOVER_RANGE = 1e-3  # A fixed penalty has taken over this far below where it equals the other.
 _TAKEOVER_RATIO = 3.0  # Between the values of lam there, where a model may use every column.
+_STEPS_PER_MARGIN = 3  # Where the least error is still far below.
 
 
 def first_stretch(path: Path, usual: Vector) -> Vector:
@@ -76,9 +78,12 @@ def next_stretch(result: CrossValidation, usual: Vector) -> Vector:
             return rest
         to_margin = _count_below(grid, rest, grid[best] / MARGIN)
         return rest[: max(to_margin, _SHORTEST_STRETCH)] if to_margin else rest
-    if is_hidden or still_falls(result):
-        return continuation(problem, grid)
-    return np.empty(0)
+    if not (is_hidden or still_falls(result)):
+        return np.empty(0)
+    further = continuation(problem, grid)
+    if len(further) and is_mostly_shrinkage(result):
+        return np.geomspace(grid[-1], grid[-1] / MARGIN, _STEPS_PER_MARGIN + 1)[1:]
+    return further
 
 
 def through_takeover(result: CrossValidation) -> Vector:
