@@ -8,12 +8,14 @@ import pytest
 import scipy.sparse as sp
 from direct import optimum
 from formulas import LOSSES, noisy_data, target_for
+from grids import assert_grid_is_optimal
 from scipy.special import xlogy
 
 import lossreg as lr
 from lossreg import L1, L2, Differences, lam
 from lossreg.clock import NO_LIMIT
 from lossreg.solvers.lagrangian.model_grid import WholeObjective
+from lossreg.solvers.lagrangian.row_screening import RowScreening
 
 P = 6
 GROUPS = [0, 0, 1, 1, 1, 2]
@@ -328,3 +330,27 @@ def test_a_refit_lifts_a_limit_on_a_max_norm_but_keeps_its_ties():
     fit = lr.Squared().subject_to(lr.Linf() <= 0.05).fit(X, y + X @ [0, 1, 0, -1, 1, 0])
     at_limit = np.abs(fit.refit().coef[np.isclose(np.abs(fit.coef), 0.05)])
     assert len(at_limit) > 1 and at_limit.min() == at_limit.max() > 0.1
+
+
+@pytest.mark.parametrize("classes", [3, 6])
+def test_nearly_separable_classes_under_a_contrast_stay_in_the_compiled_loop(classes, monkeypatch):
+    """The coefficients grow large, and the loss is flat along a shift of all classes."""
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((200, 10)) + 2 * rng.standard_normal((200, 1))
+    y = np.argmax(X[:, :classes] + 0.05 * rng.standard_normal((200, classes)), axis=1)
+    objective = (lr.Multinomial() + lam * L1()).subject_to(lr.Linear(np.ones(10), 0, 0))
+    with monkeypatch.context() as patch:
+        patch.setattr("lossreg.solvers.lagrangian.solver.minimize", Mock(side_effect=OSError))
+        path = objective.path(X, y, lambdas=np.geomspace(50, 0.002, 100))
+    assert_grid_is_optimal(path, every=11)
+
+
+def test_a_working_set_grows_to_all_rows_if_most_are_near_a_kink(monkeypatch):
+    rng = np.random.default_rng(0)
+    X = rng.integers(0, 2, (6000, 4)).astype(float)
+    y = X @ [1, -1, 2, 0] + 1e-7 * rng.standard_normal(6000)
+    objective = lr.Quantile(0.5) + lam * lr.GroupLasso([0, 0, 1, 1])
+    with monkeypatch.context() as patch:
+        patch.setattr(RowScreening, "_on_working_rows", Mock(side_effect=OSError))
+        path = objective.path(X, y, lambdas=np.geomspace(1000, 10, 30))
+    assert_grid_is_optimal(path, every=7)

@@ -171,7 +171,7 @@ def endless():
     ],
 )
 def test_a_long_step_is_left_at_the_time_limit(step, solver, endless, monkeypatch):
-    objective = lr.Multinomial() + lr.Linf().of(lr.Differences())
+    objective = lr.Multinomial() + lr.SortedL1().of(lr.Differences())
     labels = np.digitize(Y, [0, 2])
     best = objective.fit(X, labels, solver=solver).objective
     monkeypatch.setattr(step, endless)

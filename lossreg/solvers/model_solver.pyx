@@ -38,5 +38,5 @@ cdef class ModelSolver(Storage):
     cdef double minimize(self, const double* linear, double goal, double* theta) except -1 nogil:
         """Write the minimizer, and return the greatest entry of its KKT error.
 
-        That is at most ``goal``, or else infinite.
+        That is at most ``goal``, unless rounding errors are greater. It is infinite on failure.
         """

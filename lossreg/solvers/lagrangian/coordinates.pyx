@@ -153,7 +153,7 @@ cdef class CoordinateAscent:
         for k in range(self.visited_count):
             i = self.order[k]
             fitted = self.rows.dot(i, &self.theta[0])
-            change = envelope(self.losses, i, fitted).slope - self.losses.u[i]
+            change = envelope(self.losses, i, fitted, 0.0).slope - self.losses.u[i]
             if change == 0:
                 self.is_visited[i] = not self.is_far_from_kinks(i, fitted)
             else:
@@ -177,8 +177,8 @@ cdef class CoordinateAscent:
         return total + moved
 
     cdef inline bint is_far_from_kinks(self, Py_ssize_t i, double fitted) noexcept nogil:
-        cdef double below = envelope(self.losses, i, fitted - self.reach).slope
-        return below == envelope(self.losses, i, fitted + self.reach).slope
+        cdef double below = envelope(self.losses, i, fitted, -self.reach).slope
+        return below == envelope(self.losses, i, fitted, self.reach).slope
 
     cdef void change_multiplier(self, Py_ssize_t i, double change) noexcept nogil:
         cdef Py_ssize_t j, k

@@ -40,7 +40,7 @@ cdef class EnvelopeLine(Line):
         cdef Py_ssize_t i, k
         for k in range(self.open_count):
             i = self.open_elements[k]
-            found = envelope(self.functions, i, self.z[i] + length * move[i])
+            found = envelope(self.functions, i, self.z[i], length * move[i])
             self.slopes[i] = found.slope * move[i]
             self.curvatures[i] = found.curvature * move[i] * move[i]
             self.trial_places[i] = found.place

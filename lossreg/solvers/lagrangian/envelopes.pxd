@@ -39,10 +39,13 @@ cdef class GroupEnvelopes:
     cdef Envelope along(self, const double* z, const double* move, double length) noexcept nogil
 
 
-cdef inline Envelope envelope(Envelopes functions, Py_ssize_t i, double z) noexcept nogil:
-    """The derivatives of envelope i at z.
+cdef inline Envelope envelope(
+    Envelopes functions, Py_ssize_t i, double z, double move
+) noexcept nogil:
+    """The derivatives of envelope i at ``z + move``.
 
-    The slope is where the line ``u + (z - x) / step`` meets the graph of the subdifferential.
+    The slope is where the line ``u + (z + move - x) / step`` meets the graph of the
+    subdifferential. Within a narrow zone, even a move that z would round away changes that slope.
     """
     cdef const Piece* pieces = functions.pieces + i * functions.length
     cdef double u = functions.u[i], step = functions.step[i]
@@ -53,11 +56,11 @@ cdef inline Envelope envelope(Envelopes functions, Py_ssize_t i, double z) noexc
         curvature = pieces[k].curvature
         if curvature != 0:
             damping = 1 + curvature * step
-            slope = (curvature * (z + step * u) + slope) / damping
+            slope = (curvature * (z + move + step * u) + slope) / damping
             curvature /= damping
         if k > 0 and at_end <= slope:
             return Envelope(at_end, 1 / step, 2 * k - 1)
-        at_end = u + (z - pieces[k].end) / step
+        at_end = u + ((z - pieces[k].end) + move) / step
         if not at_end > slope:
             break
     return Envelope(slope, curvature, 2 * k)

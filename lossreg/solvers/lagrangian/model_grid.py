@@ -175,13 +175,14 @@ class WholeObjective(ModelGrid):
     def _minimize(self, lam: float, allowed_gap: float) -> bool:
         distance = 1 + np.abs(self.theta).sum()
         for _ in range(_MOST_ROUNDS):
-            theta, error = self._models.minimum(lam, _MARGIN * allowed_gap / distance)
+            goal = _MARGIN * allowed_gap / distance
+            theta, error = self._models.minimum(lam, goal)
             distance = 1 + np.abs(theta).sum()
             if not np.isfinite(distance) or (np.isinf(error) and self._is_worse(theta, lam)):
                 return False
             self.theta = theta
-            if error * distance <= allowed_gap or not np.isfinite(error):
-                return bool(np.isfinite(error))
+            if error * distance <= allowed_gap or not error <= goal:
+                return bool(error * distance <= allowed_gap)
         return False
 
     def _is_worse(self, theta: Vector, lam: float) -> bool:

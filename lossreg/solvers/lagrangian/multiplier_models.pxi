@@ -2,7 +2,7 @@
 
 # The first width at each lam. From one to the next, many rows cross their kinks, and few others.
 cdef double COLD_WIDTH = 1e-2, ROWS_WIDTH = 1e-3, PENALTY_WIDTH = 1e-6
-cdef double NEAR = 1e-14  # The distance from the proximal points that counts as none.
+cdef double NEAR = 1e-14  # This distance from the proximal points, relative to theta, is none.
 cdef int MOST_UPDATES = 25
 cdef Py_ssize_t MOST_STEPS = 100  # For each update, and two more for each column.
 cdef double SLOW = 1e-3  # If an update leaves more of the distance, the zones are narrowed.
@@ -108,9 +108,10 @@ cdef class MultiplierModels(ModelSolver):
     cdef double converge(self, double goal) except -1 nogil:
         """Minimize and update the multipliers, until each element is at its proximal point.
 
-        The zones are narrowed while the updates converge slowly.
+        The zones are narrowed while the updates converge slowly. Where very narrow ones use up the
+        Newton steps, they are widened again.
         """
-        cdef double before, error, damping, distance = INFINITY
+        cdef double before, near, error, damping, distance = INFINITY
         cdef double limit = FARTHEST * (1 + largest(self.newton.size, self.point))
         cdef Py_ssize_t most_steps = MOST_STEPS + 2 * self.newton.size
         for _ in range(MOST_UPDATES):
@@ -120,11 +121,19 @@ cdef class MultiplierModels(ModelSolver):
             before = distance
             distance = self.newton.update_multipliers()
             error = largest(self.newton.size, &self.newton.gradient[0])
-            if distance <= self.near and error <= goal:
+            near = self.near * max(self.newton.largest_entry(), 1.0)
+            if distance <= near and error <= max(goal, self.newton.rounding()):
                 return error
-            if distance > max(self.near, SLOW * before):
+            if self.newton.steps == most_steps and self.width < PENALTY_WIDTH:
+                self.scale_zones(1 / NARROWING)
+                distance = INFINITY
+            elif distance > max(near, SLOW * before):
                 self.narrow(distance)
         return INFINITY
+
+    cdef void scale_zones(self, double factor) noexcept nogil:
+        self.width *= factor
+        scale_by(self.newton.functions.count, factor, self.newton.functions.step)
 
     cdef void narrow(self, double distance) noexcept nogil:
         """At the narrowest width, only the elements that are nearly as far off as this go on.
@@ -134,8 +143,7 @@ cdef class MultiplierModels(ModelSolver):
         cdef Py_ssize_t i
         cdef double* steps = self.newton.functions.step
         if self.width > NARROWEST:
-            self.width *= NARROWING
-            scale_by(self.newton.functions.count, NARROWING, steps)
+            self.scale_zones(NARROWING)
             return
         for i in range(self.newton.functions.count):
             if self.newton.distances[i] > max(NARROWING * distance, self.near):

@@ -2,7 +2,8 @@
 
 Here z is ``A @ theta`` followed by ``theta`` itself, and each e_i is the Moreau envelope of a
 piecewise quadratic function. The sum is piecewise quadratic, so a full step that leaves every
-element on its piece ends at the minimum. Some runs of the rows may be under group norms instead.
+element on its piece ends at the minimum, but for its damping. Some runs of the rows may be under
+group norms instead.
 """
 
 import numpy as np
@@ -21,7 +22,7 @@ from lossreg.solvers.lagrangian.envelopes cimport Envelope, Envelopes, GroupEnve
 from lossreg.solvers.linalg.cholesky cimport Cholesky
 from lossreg.solvers.linalg.columns cimport Columns, DenseColumns, SparseColumns
 from lossreg.solvers.linalg.storage cimport Storage
-from lossreg.solvers.linalg.vectors cimport axpy, dot, scale_by
+from lossreg.solvers.linalg.vectors cimport axpy, dot, l1_norm, scale_by
 from lossreg.solvers.line_search cimport Search
 from lossreg.solvers.model_solver cimport ModelSolver
 
@@ -30,6 +31,7 @@ include "equations.pxi"
 
 cdef double FIRST_REACH = 30  # The first trial moves no element by more than so many widths.
 cdef double FLAT = 1e-4  # A length is exact if it leaves this share of the slope.
+cdef double SLOW_STEP = 0.1  # A full step that leaves this share of the error has been held back.
 cdef double ELEMENT_OPERATIONS = 100  # About what one element costs in one step.
 
 
@@ -48,8 +50,11 @@ cdef class SemismoothNewton:
     cdef const Py_ssize_t[::1] movable  # Their indices, followed by those of the others.
     cdef double[::1] linear_view
     cdef double[::1] z, move, slopes, curvatures, distances  # One entry for each element.
-    cdef double[::1] gradient, smooth_gradient, solved
+    cdef double[::1] gradient, solved
+    cdef double[::1] smooth_gradient, smooth_change  # Of the quadratic, and its change in the move.
     cdef Equations equations
+    cdef Py_ssize_t steps  # Of the last descent.
+    cdef bint is_held_back  # Whether the damping kept the last step from cutting the error.
 
     def __init__(self, A, GroupEnvelopes groups not None, movable, Deadline deadline not None):
         cdef Envelopes functions = groups.elements
@@ -82,6 +87,7 @@ cdef class SemismoothNewton:
         )
         self.gradient = np.zeros(self.size)
         self.smooth_gradient = np.empty(self.size)
+        self.smooth_change = np.empty(self.size)
         self.solved = np.empty(self.size)
 
     def move_to(self, const double[::1] theta):
@@ -124,10 +130,14 @@ cdef class SemismoothNewton:
 
         Returns False if the time or the ``limit`` ended them.
         """
-        cdef double decrease, length
-        cdef bint is_exact
+        cdef double decrease, length, before, error
+        memcpy(&self.smooth_gradient[0], &self.linear_view[0], self.size * sizeof(double))
+        self.add_hessian_times(&self.z[self.n_rows], &self.smooth_gradient[0])
         self.differentiate()
-        for _ in range(most_steps):
+        error = largest(self.size, &self.gradient[0])
+        self.steps = 0
+        while self.steps < most_steps:
+            self.steps += 1
             if self.deadline.spend(self.step_operations()) or not self.equations.factorize(damping):
                 return False
             decrease = self.solve()
@@ -136,26 +146,36 @@ cdef class SemismoothNewton:
             length = self.step_length(decrease, width, limit)
             self.advance(length)
             self.differentiate()
-            if largest(self.size, &self.z[self.n_rows]) > limit:
+            if self.largest_entry() > limit:
                 return False
-            is_exact = length == 1 and self.groups.count == 0
-            if is_exact or largest(self.size, &self.gradient[0]) <= goal:
+            before = error
+            error = largest(self.size, &self.gradient[0])
+            if error <= max(goal, self.rounding()):
+                self.is_held_back = False
+                break
+            self.is_held_back = length == 1 and error > SLOW_STEP * before and not self.is_held_back
+            if length == 1 and self.groups.count == 0 and not self.is_held_back:
                 break
         return True
+
+    cdef inline double largest_entry(self) noexcept nogil:
+        return largest(self.size, &self.z[self.n_rows])
+
+    cdef double rounding(self) noexcept nogil:
+        """The error in an entry of the gradient, where the entries of A are of order 1."""
+        cdef double of_rows = l1_norm(self.n_rows, &self.slopes[0])
+        return DBL_EPSILON * (of_rows + 4 * largest(self.size, &self.linear_view[0]))
 
     cdef void differentiate(self) noexcept nogil:
         """Each element's derivatives, and the gradient in the movable entries."""
         cdef Envelope found
         cdef Py_ssize_t i, j, k
         for i in range(self.functions.count):
-            found = envelope(self.functions, i, self.z[i])
+            found = envelope(self.functions, i, self.z[i], 0.0)
             self.slopes[i] = found.slope
             self.curvatures[i] = found.curvature
             self.line.low_places[i] = found.place
         self.groups.differentiate(&self.z[0], &self.slopes[0], &self.curvatures[0])
-        for j in range(self.size):
-            self.smooth_gradient[j] = self.linear_view[j]
-        self.add_hessian_times(&self.z[self.n_rows], &self.smooth_gradient[0])
         self.columns.dot_each(
             self.n_movable, &self.movable[0], &self.slopes[0], 1.0, &self.gradient[0]
         )
@@ -178,17 +198,23 @@ cdef class SemismoothNewton:
         return -dot(self.size, &self.gradient[0], theta_move)
 
     cdef double step_length(self, double decrease, double width, double limit) except -1 nogil:
+        """The line includes the damping, unless that has just held a step back.
+
+        A step far beyond Newton's own would magnify the errors of the elements within their zones.
+        """
         cdef const double* theta_move = &self.move[self.n_rows]
         cdef double speed = largest(self.functions.count, &self.move[0])
         cdef double first = 1
-        cdef Py_ssize_t j
+        cdef Py_ssize_t k
         if self.equations.hessian is None:  # Beyond the zones, the step has seen no curvature.
             first = min(1.0, FIRST_REACH * width / speed)
-        for j in range(self.size):
-            self.solved[j] = 0
-        self.add_hessian_times(theta_move, &self.solved[0])
-        cdef double rate = dot(self.size, &self.smooth_gradient[0], theta_move)
-        self.line.begin(rate, dot(self.size, &self.solved[0], theta_move))
+        memset(&self.smooth_change[0], 0, self.size * sizeof(double))
+        self.add_hessian_times(theta_move, &self.smooth_change[0])
+        cdef double bend = dot(self.size, &self.smooth_change[0], theta_move)
+        if not self.is_held_back:
+            for k in range(self.n_movable):
+                bend += self.equations.least_pivots[k] * self.solved[k] ** 2
+        self.line.begin(dot(self.size, &self.smooth_gradient[0], theta_move), bend)
         return self.line.minimum(
             Search(-decrease, first, 0.0, limit / speed, FLAT * decrease, 4 * DBL_EPSILON)
         )
@@ -201,6 +227,7 @@ cdef class SemismoothNewton:
         cdef double* u = self.functions.u
         cdef double change, moved
         cdef Py_ssize_t i
+        axpy(self.size, length, &self.smooth_change[0], &self.smooth_gradient[0])
         for i in range(self.functions.count):
             change = length * self.move[i]
             moved = self.z[i] + change

@@ -38,7 +38,6 @@ CONVERGED = 1e-11  # The distance from the proximal points at which the gap is w
 class Lagrangian(WarmStarted):
     name = "lagrangian"
     _has_checked_budgets = False
-    _has_loop_failed = False  # Then rounding hides its KKT errors, and will at a smaller lam too.
 
     def _solve_from(self, start: Start) -> Solution:
         return on_working_columns(self._on_columns, start, self.tol, self.clock)
@@ -60,22 +59,19 @@ class Lagrangian(WarmStarted):
     def _on_columns(self, start: Start) -> Solution:
         problem, lam, theta, guess, is_warm = start
         point = Solution(problem, lam, theta, self.name)
-        is_promising = self.tol >= FINEST_KKT and not self._has_loop_failed
-        if is_promising and _can_be_proven(problem) and has_compiled_loop(problem):
+        if self.tol >= FINEST_KKT and _can_be_proven(problem) and has_compiled_loop(problem):
             models = piecewise_models(problem, lam, lam, self.clock)
             newton = model_grid(problem, models, theta, self.tol, self.clock)
             proven, _ = newton.solve(np.array([lam]))
-            self._has_loop_failed = not len(proven)
+            found = replace(point, theta=on_kinks(problem, newton.theta[None, :])[0])
+            if has_row_multipliers(problem):  # They can prove what the KKT error could not.
+                found = newton.with_bound(found, self.clock)
+            elif len(proven):
+                found = in_time(with_bound, found, self.clock)
+            if found.bound is not None and found.is_within(self.tol):
+                return found
             if len(proven):
-                point = replace(point, theta=on_kinks(problem, proven)[0])
-                if has_row_multipliers(problem):
-                    point = newton.with_bound(point, self.clock)
-                else:
-                    point = in_time(with_bound, point, self.clock)
-                if point.is_within(self.tol):
-                    return point
-                guess = point.multipliers
-                is_warm = True
+                point, guess, is_warm = found, found.multipliers, True
         schedule = Schedule(_WARM if is_warm else _COLD, _GAP_SHARE * self.tol, CONVERGED)
         return minimize(point, guess, schedule, self.clock, if_stalled=self._check_budgets)
 

@@ -22,7 +22,6 @@ _FEWEST_ROWS = 300
 _ROWS_PER_COLUMN = 8
 _LEAST_SAVING = 2  # Rows are left out only if there are this many times those of a working set.
 _TOUCHING = 1e-11  # A row this little beyond the end of its piece is still on it.
-_MOST_TRIES = 3  # Of ever larger working sets, for one point of a grid.
 _POINTS_AT_ONCE = 2  # Those after the first at which a row has left are wasted.
 _LONG_RUN = 2  # A working set that lasts for so many points could be smaller.
 _LONGEST_RUN = 16  # On the least working set. A larger one is replaced sooner.
@@ -49,7 +48,7 @@ class GridOnWorkingRows:
 
     def solve(self, lambdas: Vector) -> tuple[Table, bool]:
         """The proven points at some of the first values, and whether the next has failed."""
-        for _ in range(_MOST_TRIES):
+        while not self._clock.expired:
             longest = max(_LONG_RUN, _LONGEST_RUN * self._least // self._count)
             thetas = self._on_one_set(lambdas[:longest])
             if len(thetas) >= _LONG_RUN:
@@ -57,6 +56,8 @@ class GridOnWorkingRows:
             if thetas:
                 self._last = [*self._last, *thetas][-2:]
                 return np.array(thetas), False
+            if self._count == self._problem.n:
+                break
             self._count = min(2 * self._count, self._problem.n)
         self._count = self._least
         return np.empty((0, self._problem.size)), True
