@@ -6,10 +6,11 @@ import pytest
 import scipy.sparse as sp
 from direct import optimum
 from exact import Case
-from formulas import KINKED, noisy_data, target_for
+from formulas import KINKED, LOSSES, noisy_data, target_for
 from grids import assert_grid_is_optimal
 from hard_cases import cases
 
+import lossreg as lr
 from lossreg import L1, L2, Bounds, Loss, Quantile, Squared, lam
 from lossreg.solvers.simplex.solver import Simplex
 
@@ -108,7 +109,9 @@ def test_cv_on_many_rows_chooses_as_it_does_with_exact_paths():
     ("objective", "reason"),
     [
         (Squared() + L1(), "linear between"),
-        ((Quantile() + L1()).subject_to(Bounds(0)), "constraints"),
+        ((Quantile() + L1()).subject_to(L2() <= 1), "piecewise linear"),
+        (Quantile() + lr.SortedL1(), "piecewise linear"),
+        (Quantile() + L2().of(lr.Differences()), "piecewise linear"),
     ],
     ids=repr,
 )
@@ -129,3 +132,120 @@ def test_residuals_as_small_as_the_tie_breaking_shifts_need_no_polish(penalty, n
         patch.delattr(Simplex, "_certified")
         path = objective.path(X, y, lambdas=np.geomspace(10, 0.01, 20), solver="simplex")
     assert_grid_is_optimal(path, every=6)
+
+
+P = 6
+D = lr.Differences
+ONES = np.ones(P)
+# The terms, the constraints, and the same by hand at a value of lam.
+LINEAR = {
+    "sparse fusion": (
+        lam * L1().of(D()) + 0.5 * L1(),
+        [],
+        lambda b, at: at * cp.tv(b) + 0.5 * cp.norm1(b),
+        lambda b: [],
+    ),
+    "max norms": (
+        lam * lr.Linf() + lr.Linf().of(D()),
+        [],
+        lambda b, at: at * cp.norm_inf(b) + cp.norm_inf(cp.diff(b)),
+        lambda b: [],
+    ),
+    "dead zone": (
+        lam * lr.Penalty.from_formula(lambda b: cp.sum(cp.pos(cp.abs(b - 0.1) - 0.2))),
+        [Bounds(-0.3, 0.4)],
+        lambda b, at: at * cp.sum(cp.pos(cp.abs(b - 0.1) - 0.2)),
+        lambda b: [b >= -0.3, b <= 0.4],
+    ),
+    "positive contrast": (
+        lam * L1(),
+        [lr.Linear([1, 1, 1, -1, -1, -1], 0, 0), Bounds(0)],
+        lambda b, at: at * cp.norm1(b),
+        lambda b: [cp.sum(b[:3]) == cp.sum(b[3:]), b >= 0],
+    ),
+    "portfolio": (
+        lam * L2(),
+        [lr.Linear(ONES, 1, 1), Bounds(0.01, 0.5)],
+        lambda b, at: at * cp.sum_squares(b),
+        lambda b: [cp.sum(b) == 1, b >= 0.01, b <= 0.5],
+    ),
+    "monotone trend": (
+        lam * L1().of(D(2)) + 0.1 * L2(),
+        [lr.Linear(np.diff(np.eye(P), axis=0), 0, 0.3)],
+        lambda b, at: at * cp.norm1(cp.diff(b, 2)) + 0.1 * cp.sum_squares(b),
+        lambda b: [cp.diff(b) >= 0, cp.diff(b) <= 0.3],
+    ),
+    "limit": (
+        lam * L1(),
+        [L1().of(D()) + lr.Linf() <= 0.6],
+        lambda b, at: at * cp.norm1(b),
+        lambda b: [cp.tv(b) + cp.norm_inf(b) <= 0.6],
+    ),
+}
+BY_HAND = {
+    Quantile(0.3): lambda y, f: cp.maximum(0.3 * (y - f), -0.7 * (y - f)),
+    lr.Hinge(): lambda y, f: cp.pos(1 - cp.multiply(y, f)),
+}
+
+
+@pytest.mark.one_in(3)
+@pytest.mark.parametrize("n", [40, 700])
+@pytest.mark.parametrize(("form", "decimals"), [(np.asarray, 8), (sp.csc_array, 0)])
+@pytest.mark.parametrize("name", LINEAR)
+@pytest.mark.parametrize("loss", BY_HAND, ids=repr)
+def test_other_penalties_and_constraints_need_no_other_solver(
+    loss, name, form, decimals, n, hard_seed
+):
+    terms, constraints, penalty, by_hand = LINEAR[name]
+    X, y = (np.round(each, decimals) for each in noisy_data(hard_seed, n=n, p=P))
+    y, weight = target_for(loss, y), 1.0 + np.arange(n) % 3
+    objective = (loss + terms).subject_to(*constraints)
+    grid = np.append(n * np.geomspace(1, 1e-3, 20), 0.0)
+    path = objective.path(form(X), y, lambdas=grid, sample_weight=weight, solver="simplex")
+    assert path._source == "simplex"
+    for k in [0, 9, 20]:
+        coef = cp.Constant(path.coefs[k])
+        value = weight @ LOSSES[loss](y, X @ path.coefs[k] + path.intercepts[k])
+        best = optimum(
+            X,
+            lambda f: cp.multiply(weight, BY_HAND[loss](y, f)),
+            lambda b, k=k: penalty(b, grid[k]),
+            by_hand,
+        )
+        assert value + penalty(coef, grid[k]).value == pytest.approx(best, rel=2e-8)
+        assert all(np.max(each.violation()) < 1e-11 for each in by_hand(coef))
+        fit = objective.fit(form(X), y, lam=grid[k], sample_weight=weight, solver="simplex")
+        assert fit.status == "optimal" and len(fit.attempts) == 1
+        assert fit.objective == pytest.approx(best, rel=2e-8)
+
+
+def test_fused_and_greatest_coefficients_are_tied_exactly():
+    X, y = noisy_data(3, n=300, p=P)
+    objective = Quantile() + lam * (L1().of(D()) + lr.Linf())
+    coefs = objective.path(X, y, lambdas=np.geomspace(100, 1, 30), solver="simplex").coefs
+    below_top = np.abs(coefs).max(axis=1, keepdims=True) - np.abs(coefs)
+    for gaps in (np.abs(np.diff(coefs)), below_top):
+        assert (gaps == 0).sum() > 30 and not np.any((gaps > 0) & (gaps < 1e-9))
+
+
+def test_contradictory_constraints_are_reported():
+    X, y = noisy_data(3, n=300, p=P)
+    objective = (Quantile() + lam * L1()).subject_to(lr.Linear(ONES, 1), Bounds(upper=0))
+    with pytest.raises(ValueError, match="infeasible"):
+        objective.path(X, y, lambdas=[3, 2, 1], solver="simplex")
+    with pytest.raises(ValueError, match="infeasible"):
+        objective.cv(X, y)
+
+
+@pytest.mark.parametrize("scale", [1.0, 2e-7])
+def test_redundant_or_badly_scaled_constraints_give_the_optimum(scale):
+    """A tiny entry needs a multiplier beyond the slope that stands for the constraint."""
+    X, y = noisy_data(3, n=300, p=P)
+    rows = np.array([ONES, 2 * ONES, [-1, scale, 0, 0, 0, 0]])
+    levels = np.array([1, 2, 3 * scale])
+    constraints = lr.Linear(rows, levels, levels), Bounds([0] + [-np.inf] * (P - 1))
+    objective = (Quantile() + lam * L1()).subject_to(*constraints)
+    path = objective.path(X, y, lambdas=np.geomspace(50, 0.5, 10), solver="simplex")
+    np.testing.assert_allclose(path.coefs @ rows.T, np.tile(levels, (10, 1)), rtol=1e-9)
+    assert_grid_is_optimal(path, every=3)
+    assert scale == 1 or path._source == "lagrangian"

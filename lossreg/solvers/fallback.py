@@ -19,7 +19,7 @@ from lossreg.results.path import Path
 from lossreg.results.solution import Attempt, Solution
 from lossreg.results.vertices import Stretch
 from lossreg.solvers.interface import Solver
-from lossreg.solvers.settings import Extent
+from lossreg.solvers.settings import AUTO, Extent
 
 _POLISH = "polish"
 _UNPOLISHED = "its answer has no exact zeros and no proven gap"
@@ -87,7 +87,9 @@ class Fallback:
         else:
             return path if path.exact else replace(path, _origins=self._origins)
         path = Fallback(self._solvers(1)).path(extent)
-        warn(f"{attempt.reason} It was solved on a grid instead.")
+        will_grid_do = extent.lambdas is not None or extent.exact_paths is not None
+        if not (will_grid_do and self.first.context.settings.name == AUTO):
+            warn(f"{attempt.reason} It was solved on a grid instead.")
         return replace(path, _attempts=(attempt, *path._attempts))
 
     def _one_by_one(

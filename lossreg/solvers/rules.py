@@ -42,6 +42,7 @@ _NEIGHBOURING = 2.5  # The greatest ratio of two values of lam whose solutions a
 _FEW_KNOTS = 100  # A single fit is traced past so many bounds or entries of a max norm.
 _FEW_TIES = 500  # Up to so many entries of a max norm, the homotopy beats a grid.
 _NOT_WIDE, _VERY_TALL = 0.5, 20  # In rows for each column.
+_ROWS_PER_PAIR = 0.1  # Of columns, from which the simplex method is quickest with L2 alone.
 _MANY_KNOTS = 10_000
 _LARGE_SPARSE = 2000  # A larger dense factor takes far longer than a grid on the sparse columns.
 _AFFORDABLE = 1.5e8  # The most operations that cv spends on knots: about 0.1 s.
@@ -196,8 +197,9 @@ def _is_wide_and_coupled(problem: Problem) -> bool:
 
 def _suits_simplex(problem: Problem) -> bool:
     """Its pivots grow dear with the columns, most of all where L2 alone leaves them all free."""
-    has_l1 = problem.varying.separable.l1.any()
-    return problem.n > problem.size * (_NOT_WIDE if has_l1 else _VERY_TALL)
+    varying = problem.varying
+    has_kinks = varying.separable.l1.any() or varying.norms or varying.composites
+    return problem.n > problem.size * (_NOT_WIDE if has_kinks else _ROWS_PER_PAIR * problem.size)
 
 
 def _suits_interior_point(problem: Problem, is_grid: bool) -> bool:

@@ -1,17 +1,16 @@
 from lossreg.arrays import Table, Vector
 from lossreg.solvers.deadline import Deadline
 from lossreg.solvers.linalg.columns import Columns
+from lossreg.solvers.simplex.program import Program
 
 class Basis:
     def __init__(
         self,
         X: Columns,
-        kinks: Vector,
-        slopes: Table,
-        weights: Table,
+        program: Program,
         row_lengths: Vector,
-        noise: Vector,
         fit_rounding: Vector,
+        slack: float,
         start: Vector,
         deadline: Deadline,
     ) -> None: ...

@@ -6,9 +6,11 @@ cimport cython
 from cpython.mem cimport PyMem_RawFree
 from libc.math cimport INFINITY, fabs, isfinite, sqrt
 from libc.string cimport memcpy, memset
+from scipy.linalg.cython_blas cimport dsyrk
 from scipy.linalg.cython_lapack cimport dgetrf, dgetri
 
 from lossreg.solvers.deadline cimport Deadline
+from lossreg.solvers.linalg.cholesky cimport Cholesky
 from lossreg.solvers.linalg.columns cimport Columns
 from lossreg.solvers.linalg.selection cimport select
 from lossreg.solvers.linalg.storage cimport Storage, array_of, doubles_of, reallocate
@@ -22,6 +24,11 @@ from lossreg.solvers.linalg.vectors cimport (
     scale_by,
 )
 
+cdef enum:  # The places in the basis that hold no term on its kink.
+    FREE = -1  # Its row is zero on each coefficient without curvature, as the gap needs.
+    LOOSE = -2  # It holds a row where that started, or where a step was cut short.
+
+include "free_edges.pxi"
 include "pivots.pxi"
 include "terms.pxi"
 include "gap.pxi"
@@ -30,6 +37,7 @@ cdef Py_ssize_t ROWS_PER_COLUMN = 4, FEWEST_ROWS = 200  # The least size of a wo
 cdef Py_ssize_t ROWS_PER_CROSSING = 3  # It has so many for each row that last changed sides.
 cdef Py_ssize_t SAMPLED_NEAR = 64  # Its radius comes from a sample with about so many of its rows.
 cdef int MOST_ROUNDS = 30
+cdef double PIVOT_MARGIN = 0.1  # Pivots go on down to this share of the error that the gap allows.
 # Residuals as small as the kinks' shifts widen the gap. They then fall, to near rounding error.
 cdef double SHIFT_FACTOR = 0.01, LEAST_TIE_BREAK = 5e-14
 cdef double PAUSE_OPERATIONS = 1e8  # After these, the caller can show its progress, or stop.
@@ -49,18 +57,19 @@ cdef class Basis(Storage):
     cdef double noise, spent
 
     def __init__(
-        self, Columns X not None, kinks, slopes, weights, row_lengths, noise, fit_rounding, start,
+        self, Columns X not None, program, row_lengths, fit_rounding, double slack, start,
         Deadline deadline not None,
     ):
-        """``noise`` is the rounding error in each entry of a gradient. See ``Terms`` for others."""
+        """X is the program's matrix. ``row_lengths`` has those of the loss's rows."""
         self.pivots = Pivots(X.n_columns)
-        self.terms = Terms(X, self.pivots, kinks, slopes, weights, fit_rounding)
-        self.gap = Gap(self.terms, self.pivots, noise, sqrt(X.n_columns) * np.max(row_lengths))
+        self.terms = Terms(X, self.pivots, program, fit_rounding)
+        longest_row = sqrt(X.n_columns) * max(np.max(row_lengths), program.largest_entry)
+        self.gap = Gap(self.terms, self.pivots, program.noise, longest_row, slack)
         self.deadline = deadline
         self.working = self.new_indices(X.n_rows + X.n_columns)
         self.distances = self.new_doubles(X.n_rows)
-        self.row_lengths = self.keep_doubles(row_lengths, X.n_rows)
-        self.noise = np.max(noise)
+        self.row_lengths = self.keep_doubles(row_lengths, self.terms.loss_rows)
+        self.noise = PIVOT_MARGIN * np.max(program.noise)
         cdef const double* theta = self.keep_doubles(start, X.n_columns)
         memcpy(self.pivots.theta, theta, X.n_columns * sizeof(double))
         self.terms.start()
@@ -68,7 +77,7 @@ cdef class Basis(Storage):
     def solve(self, const double[:] lambdas, double tol):
         """The points at some of the first values, their gaps, and bounds below their objectives.
 
-        Those bounds leave out the loss that the rows have on their kinks.
+        Those bounds leave out the least value of each term.
         """
         cdef Py_ssize_t done = 0, count = lambdas.shape[0], size = self.pivots.size
         thetas = np.empty((count, size))
@@ -144,7 +153,7 @@ cdef class Basis(Storage):
 
     cdef double radius_of(self, Py_ssize_t count) noexcept nogil:
         """How far theta typically moves before about so many rows have met their kinks."""
-        cdef Py_ssize_t k, n = self.terms.n, stride = max(count // SAMPLED_NEAR, 1)
+        cdef Py_ssize_t k, n = self.terms.loss_rows, stride = max(count // SAMPLED_NEAR, 1)
         if count >= n:
             return INFINITY
         cdef Py_ssize_t sampled = (n - 1) // stride + 1
@@ -156,13 +165,14 @@ cdef class Basis(Storage):
         return fabs(self.terms.residuals[i]) / self.row_lengths[i]
 
     cdef Py_ssize_t list_working_set(self, double radius) noexcept nogil:
-        """The rows of the basis, those within the radius, and the coefficients."""
-        cdef Py_ssize_t i, count = 0, n = self.terms.n
+        """The loss's rows in the basis or within the radius, and all the other terms."""
+        cdef Py_ssize_t i, count = 0, n = self.terms.loss_rows
         cdef const double* residuals = self.terms.residuals
         cdef const double* sides = self.terms.sides
         for i in range(n):
             self.working[count] = i
             count += (not fabs(residuals[i]) > radius * self.row_lengths[i]) | (sides[i] == 0)
-        for i in range(self.pivots.size):
-            self.working[count + i] = n + i
-        return count + self.pivots.size
+        for i in range(n, self.terms.n + self.pivots.size):
+            self.working[count] = i
+            count += 1
+        return count

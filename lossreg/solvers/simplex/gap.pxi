@@ -11,19 +11,18 @@ cdef class Gap(Storage):
     cdef Terms terms
     cdef Pivots pivots
     cdef const double* noise
-    cdef double longest_row, total_slope
+    cdef double longest_row, slack
     cdef double* held  # The multiplier in each place of the basis.
     cdef double* neg_gradient  # Of the rows, with those multipliers.
     cdef double* room
 
-    def __init__(self, Terms terms, Pivots pivots, noise, double longest_row):
-        cdef Py_ssize_t i
+    def __init__(self, Terms terms, Pivots pivots, noise, double longest_row, double slack):
+        """``noise`` is the rounding error of a gradient. A constraint may be off by ``slack``."""
         self.terms = terms
         self.pivots = pivots
         self.noise = self.keep_doubles(noise, terms.size)
         self.longest_row = longest_row
-        for i in range(terms.n):
-            self.total_slope += max(fabs(terms.low[i]), fabs(terms.high[i]))
+        self.slack = slack
         self.held = self.new_doubles(terms.size)
         self.neg_gradient = self.new_doubles(terms.size)
         self.room = self.new_doubles(terms.size)
@@ -35,8 +34,9 @@ cdef class Gap(Storage):
         self.find_multipliers()
         cdef double gap = self.of_penalty(theta, &penalty) + self.of_rows(theta, reach)
         cdef double loss = dot(self.terms.n, self.terms.multipliers, self.terms.residuals)
-        value[0] = loss - reach * self.total_slope + penalty
-        return gap
+        cdef double total_slope = l1_norm(self.terms.n, self.terms.multipliers)
+        value[0] = loss - reach * total_slope + penalty
+        return gap if total_slope < self.terms.steep else INFINITY  # Else a constraint is broken.
 
     cdef double unshift(self, double* theta) noexcept nogil:
         """Put the terms of the basis on their true kinks. Returns how far that moves the point."""
@@ -45,7 +45,7 @@ cdef class Gap(Storage):
         memcpy(theta, self.pivots.theta, size * sizeof(double))
         for j in range(size):
             term = self.terms.basis[j]
-            if term != FREE:
+            if term > FREE:
                 error = self.terms.residuals[term] + self.terms.shifts[term]
                 axpy(size, -error, self.pivots.edge(j), theta)
         for j in range(size):
@@ -65,7 +65,7 @@ cdef class Gap(Storage):
                 axpy(size, self.held[k], self.pivots.basis_rows + k * size, self.room)
             for k in range(size):
                 self.held[k] -= dot(size, self.pivots.edge(k), self.room)
-        memcpy(self.neg_gradient, self.terms.loss_gradient, size * sizeof(double))
+        memcpy(self.neg_gradient, self.terms.row_gradient, size * sizeof(double))
         for k in range(size):
             term = self.terms.basis[k]
             if FREE < term < self.terms.n:
@@ -95,7 +95,7 @@ cdef class Gap(Storage):
         cdef Py_ssize_t i, j, k, count = 0
         cdef Py_ssize_t* near = self.terms.listed
         cdef double* residuals = self.terms.changes
-        cdef double gap = 0
+        cdef double slope, gap = 0, slack = self.slack + self.terms.rounding(theta)
         reach += self.terms.rounding(theta)
         for i in range(self.terms.n):
             if fabs(self.terms.residuals[i]) <= reach or self.terms.sides[i] == 0:
@@ -107,7 +107,11 @@ cdef class Gap(Storage):
             axpy(count, theta[j], self.terms.column, residuals)
         for k in range(count):
             i = near[k]
-            gap += max(self.terms.low[i] * residuals[k], self.terms.high[i] * residuals[k])
+            slope = self.terms.high[i] if residuals[k] > 0 else self.terms.low[i]
+            if fabs(slope) < self.terms.steep:
+                gap += slope * residuals[k]
+            elif fabs(residuals[k]) > slack:
+                return INFINITY
             gap -= self.terms.multipliers[i] * residuals[k]
         for k in range(self.terms.size):
             i = self.terms.basis[k]

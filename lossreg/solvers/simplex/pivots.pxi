@@ -1,8 +1,5 @@
 # The pivots of the simplex method, on a working set of terms.
 
-cdef enum:  # A place in the basis that holds no term on its kink.
-    FREE = -1
-
 cdef Py_ssize_t PIVOTS_PER_COLUMN = 100
 cdef double HORIZON = 8  # The heap takes the kinks within this multiple of the nearest one's step.
 cdef double LEAST_PIVOT = 1e-11  # A smaller rate, relative to the direction, is rounding error.
@@ -29,6 +26,7 @@ cdef class Pivots(Storage):
     cdef Py_ssize_t* basis
     cdef double* basis_rows
     cdef double* edges  # Edge k moves place k of the basis by 1, and holds the others.
+    cdef FreeEdges free
     cdef int* interchanges
     cdef double* theta
     cdef double* gradient
@@ -50,6 +48,7 @@ cdef class Pivots(Storage):
         self.basis = self.new_indices(size)
         self.basis_rows = self.new_doubles(size * size)
         self.edges = self.new_doubles(size * size)
+        self.free = FreeEdges(size)
         self.interchanges = <int*> self.new_zeros(size, sizeof(int))
         self.theta = self.new_doubles(size)
         self.gradient = self.new_doubles(size)
@@ -97,37 +96,46 @@ cdef class Pivots(Storage):
 
         It stops after a move as long as ``radius``, at which other terms would change sides.
         """
-        cdef Py_ssize_t place = FREE
+        cdef Py_ssize_t place = -1
         cdef double slope, cost = 2.0 * self.size * self.count
         self.operations = 0
+        self.free.is_current = False
         for _ in range(PIVOTS_PER_COLUMN * self.size):
             place = self.choose_edge(noise, &slope)
             self.operations += cost
-            if place == FREE or deadline.spend(cost) or not self.follow_edge(place, slope, radius):
+            if place < 0 or deadline.spend(cost) or not self.follow_edge(place, slope, radius):
                 break
-        return place == FREE
+        return place < 0
 
     cdef Py_ssize_t choose_edge(self, double noise, double* slope) noexcept nogil:
-        """Set ``direction`` to the steepest edge down. By Beale's rule, FREE places go first."""
-        cdef Py_ssize_t k, term, best = FREE
+        """Set ``direction`` to the steepest edge down, and return its place, or else -1.
+
+        Edges without a term go first. Those that are FREE move together, by Newton's method.
+        """
+        cdef Py_ssize_t k, term, best = -1, rank = 0
         cdef double rise, up, down, steepness, sign = 0, steepest = 0
-        cdef bint is_first, has_free = False
         for k in range(self.size):
             term = self.basis[k]
+            if min(term, 0) > rank:
+                continue
             rise = dot(self.size, self.gradient, self.edge(k))
-            up = rise if term == FREE else rise + self.high[term]
-            down = -rise if term == FREE else -rise - self.low[term]
-            if min(up, down) >= 0 or (has_free and term != FREE):
+            up = rise + self.high[term] if term > FREE else rise
+            down = -rise - self.low[term] if term > FREE else -rise
+            if min(up, down) >= 0:
                 continue
             steepness = -min(up, down) / sqrt(dot(self.size, self.edge(k), self.edge(k)))
-            is_first = term == FREE and not has_free
-            if steepness > noise and (steepness > steepest or is_first):
+            if steepness > noise and (steepness > steepest or term < rank):
                 best = k
                 steepest = steepness
-                has_free = term == FREE
+                rank = min(term, 0)
                 sign = 1 if up < down else -1
                 slope[0] = min(up, down)
-        if best != FREE:
+        if rank == FREE:
+            if not self.free.is_current:
+                self.free.factorize(self.basis, self.edges, self.curvature)
+            self.free.find_direction(self.edges, self.gradient, self.direction)
+            slope[0] = dot(self.size, self.gradient, self.direction)
+        elif best >= 0:
             memcpy(self.direction, self.edge(best), self.size * sizeof(double))
             scale_by(self.size, sign, self.direction)
         return best
@@ -144,9 +152,9 @@ cdef class Pivots(Storage):
         for j in range(self.size):
             bend += self.curvature[j] * self.direction[j] ** 2
         self.find_kinks()
-        if leaving != FREE:
+        if leaving > FREE:
             self.set_side(leaving, 1 if self.rates[leaving] > 0 else -1)
-            self.basis[place] = FREE
+            self.basis[place] = LOOSE
         while self.has_kink_ahead():
             kink = self.pop_kink()
             if kink.step > limit or slope + bend * kink.step > 0:
@@ -160,7 +168,8 @@ cdef class Pivots(Storage):
             self.set_side(j, -self.sides[j])
         if bend > 0 and slope + bend * limit > 0:  # The least value is between two kinks.
             self.move(-slope / bend)
-            self.enter(place, FREE)
+            if leaving != FREE:
+                self.enter(place, FREE)
             return True
         if limit < INFINITY:
             self.move(limit)
@@ -255,18 +264,22 @@ cdef class Pivots(Storage):
     cdef void enter(self, Py_ssize_t place, Py_ssize_t term) noexcept nogil:
         """Hold a term on its kink. FREE holds the slope along the direction at zero."""
         cdef Py_ssize_t j, k
-        cdef double* row = self.basis_rows + place * self.size
-        cdef double* edge = self.edge(place)
-        self.basis[place] = term
-        self.updates += 1
+        cdef double* row = self.direction
         if term == FREE:
             for j in range(self.size):
-                row[j] = self.curvature[j] * self.direction[j]
+                row[j] *= self.curvature[j]
             scale_by(self.size, 1 / l1_norm(self.size, row), row)
         else:
             self.set_side(term, 0)
             for j in range(self.size):
                 row[j] = self.columns[j * self.count + term]
+        if self.basis[place] == FREE:
+            place = self.free.best_place(self.edges, row)
+        cdef double* edge = self.edge(place)
+        memcpy(self.basis_rows + place * self.size, row, self.size * sizeof(double))
+        self.basis[place] = term
+        self.updates += 1
+        self.free.is_current = False
         scale_by(self.size, 1 / dot(self.size, row, edge), edge)
         for k in range(self.size):
             if k != place:

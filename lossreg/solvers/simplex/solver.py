@@ -1,38 +1,48 @@
 """The simplex method for ``minimize sum of h_i(a_i @ theta - b_i) + l2 @ theta**2``.
 
-Each ``h_i`` is linear on either side of one kink at zero. The terms are the rows of the loss, once
-for each of its kinks, and then the coefficients' L1 terms.
+Each ``h_i`` is linear on either side of one kink at zero. The terms are the rows of a ``Program``,
+which stand for the loss, the penalties and the constraints, and then the coefficients' L1 terms.
 
 A basis holds some terms on their kinks. The point is optimal if those have multipliers between
 their two slopes that cancel the gradient of everything else.
 
 A pivot frees one term, and follows that edge past any number of kinks to the least value (Barrodale
 and Roberts). So a grid costs far fewer pivots than the exact path has knots. With a ridge term the
-least value may lie between two kinks, and the basis then holds the slope there at zero (Beale).
+least value may lie between two kinks. The edge then stays free, and Newton's method moves all the
+free edges together.
 Pivots see only the rows nearest to their kinks, and all rows are checked afterwards.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import groupby
-from typing import Any
 
 import numpy as np
 
-from lossreg.arrays import EPS, Table, Vector, stack_rows
+from lossreg.arrays import Table, Vector, clip
 from lossreg.model.pieces import Pieces
-from lossreg.results.multipliers import Multipliers
+from lossreg.model.problem import Problem
+from lossreg.model.separable import padded
+from lossreg.model.ties import on_kinks
 from lossreg.results.solution import Solution
 from lossreg.results.vertices import Stretch
 from lossreg.solvers import proof
 from lossreg.solvers.deadline import Deadline
 from lossreg.solvers.interface import Solver
-from lossreg.solvers.lagrangian.polish import with_bound_of
+from lossreg.solvers.lagrangian.piecewise_form import has_groups, is_piecewise
+from lossreg.solvers.lagrangian.polish import certified
 from lossreg.solvers.linalg.columns import columns_of
 from lossreg.solvers.simplex.basis import Basis
+from lossreg.solvers.simplex.program import Program
 
 _MOST_COLUMNS = 1000
-_MOST_KINKS = 4  # With more than one, X is copied once for each.
-_ROUNDING = 8 * EPS  # The error in a gradient, relative to the lengths of its factors.
+_MOST_KINKS = 4  # With more than one, the rows are copied once for each.
+_SLACK = 1e-12  # By which a constraint may be off, relative to a coefficient's size.
+
+
+def _is_plain(problem: Problem) -> bool:
+    """Whether it has only L1 and L2 terms, so that all the rows are those of the loss."""
+    is_separable = problem.fixed.is_separable and problem.varying.is_separable
+    return is_separable and problem.region.is_everywhere
 
 
 class Simplex(Solver):
@@ -43,37 +53,56 @@ class Simplex(Solver):
         pieces = problem.loss.pieces if problem.is_known and not problem.outputs else None
         if pieces is None or not _has_few_kinks_only(pieces) or problem.floor < 0:
             return f"it is for a finite loss that is linear between at most {_MOST_KINKS} kinks"
-        is_separable = problem.fixed.is_separable and problem.varying.is_separable
-        if not (is_separable and problem.region.is_everywhere):
-            return "it takes only L1 and L2 terms, and no constraints"
+        mapped = [x.function.pieces for x in problem.fixed.composites + problem.varying.composites]
+        are_linear = all(each is None or _has_few_kinks_only(each) for each in mapped)
+        if not (are_linear and is_piecewise(problem)) or has_groups(problem):
+            return "beside L2, it takes only piecewise linear penalties and constraints"
         if problem.size > _MOST_COLUMNS:
             return f"it takes at most {_MOST_COLUMNS:,} columns"
         return None
 
     def solve(self, lam: float, start: Vector | None = None) -> Solution:
-        basis = self._basis(start)
-        (theta,), _, _ = basis.solve(np.array([lam]), self.tol)
-        slopes = basis.multipliers().reshape(-1, self.problem.n).sum(axis=0)
+        program = Program(self.problem, lam)
+        basis = self._basis(program, start)
+        (theta,) = self._thetas(basis.solve(np.array([lam]), self.tol)[0])
         point = Solution(self.problem, lam, theta, self.name, timed_out=self.clock.expired)
-        return with_bound_of(point, Multipliers(slopes, (), ()), self.clock)
+        return certified(point, program.multipliers(lam, theta, basis.multipliers()), self.clock)
 
     def polish(self, answer: Solution) -> Solution | None:
         return proof.polished(answer, self.tol, self.clock)
 
     def along(self, lambdas: Vector, start: Vector | None = None) -> Iterator[Stretch | Solution]:
-        basis = self._basis(start)
-        on_kinks = self.problem.loss.value(self._kinks()[0])
+        """Constraints can be infeasible or redundant. Their grid is left at the first failure."""
+        problem = self.problem
+        basis = self._basis(Program(problem, float(lambdas[0])), start)
         while len(lambdas):
-            thetas, gaps, values = basis.solve(lambdas, self.tol)
-            are_proven = list(map(self._is_proven, lambdas, thetas, gaps, on_kinks + values))
+            points, gaps, values = basis.solve(lambdas, self.tol)
+            thetas = self._thetas(points)
+            are_proven = list(map(self._is_proven, lambdas, thetas, gaps, problem.floor + values))
             for is_proven, run in groupby(range(len(thetas)), are_proven.__getitem__):
                 rows = np.array(list(run))
                 if is_proven:
                     support = np.flatnonzero(thetas[rows].any(axis=0))
                     yield Stretch(lambdas[rows], support, thetas[np.ix_(rows, support)])
-                else:
+                elif _is_plain(problem) or self.clock.expired:
                     yield from (self._certified(float(lambdas[k]), thetas[k]) for k in rows)
+                else:
+                    return
             lambdas = lambdas[len(thetas) :]
+
+    def _thetas(self, points: Table) -> Table:
+        """Without the levels, and exactly on their bounds and ties."""
+        problem = self.problem
+        if _is_plain(problem):
+            return points
+        thetas = points[:, : problem.size]
+        for bound in (problem.region.lower, problem.region.upper):
+            thetas = np.where(np.abs(thetas - bound) <= self._slack, bound, thetas)
+        return on_kinks(problem, thetas)
+
+    @property
+    def _slack(self) -> float:
+        return _SLACK * float(self.problem.region.extent.min())
 
     def _is_proven(self, lam: float, theta: Vector, gap: float, least: float) -> bool:
         """The first test needs no pass over X, but only the ``least`` that the value can be."""
@@ -88,27 +117,18 @@ class Simplex(Solver):
         point = Solution(self.problem, lam, theta, self.name, timed_out=self.clock.expired)
         return proof.certify(point, self.clock)
 
-    def _kinks(self) -> Table:
-        assert self.problem.loss.pieces is not None
-        return _table(self.problem.loss.pieces.breaks, self.problem.n)
-
-    def _basis(self, start: Vector | None) -> Basis:
+    def _basis(self, program: Program, start: Vector | None) -> Basis:
         problem = self.problem
-        design = problem.design
-        assert problem.loss.pieces is not None
-        kinks = self._kinks()
-        slopes = _slopes_of_terms(_table(problem.loss.pieces.slopes, problem.n))
-        fixed, varying = problem.fixed.separable, problem.varying.separable
-        zero = np.zeros(problem.size)
+        design, region = problem.design, problem.region
+        sizes = np.append(design.rms, np.ones(program.size - problem.size + 1))
+        theta = clip(0.0 if start is None else start, region.lower, region.upper)
         return Basis(
-            columns_of(stack_rows([design.matrix] * len(kinks))),
-            kinks.ravel(),
-            slopes.reshape(2, -1),
-            weights=np.stack([fixed.l1, fixed.l2, varying.l1, varying.l2]),
-            row_lengths=np.tile(design.row_lengths, len(kinks)),
-            noise=_ROUNDING * design.adjoint_sizes(np.abs(slopes).max(axis=0).sum(axis=0)),
-            fit_rounding=problem.fit_rounding(zero) * np.append(design.rms, 1.0),
-            start=zero if start is None else start,
+            columns_of(program.matrix),
+            program,
+            row_lengths=np.resize(design.row_lengths, program.loss_rows),
+            fit_rounding=problem.fit_rounding(np.zeros(problem.size)) * sizes,
+            slack=self._slack,
+            start=padded(theta, program.size),
             deadline=Deadline(self.clock),
         )
 
@@ -116,15 +136,3 @@ class Simplex(Solver):
 def _has_few_kinks_only(pieces: Pieces) -> bool:
     is_finite = all(np.isfinite(each).all() for each in (*pieces.breaks, *pieces.slopes))
     return is_finite and not pieces.is_curved and 1 <= len(pieces.breaks) <= _MOST_KINKS
-
-
-def _table(numbers: Sequence[Any], n: int) -> Table:
-    return np.array([np.broadcast_to(each, n) for each in numbers], np.float64)
-
-
-def _slopes_of_terms(slopes: Table) -> Table:
-    """Those below each kink's term, and those above. A later term adds only its jump in slope."""
-    below = np.zeros_like(slopes[1:])
-    above = np.diff(slopes, axis=0)
-    below[0], above[0] = slopes[:2]
-    return np.stack([below, above])

@@ -6,21 +6,22 @@ cdef double TIE_BREAK = 1e-9
 
 @cython.final
 cdef class Terms(Storage):
-    """Term i is row i of the loss, and term ``n + j`` is the L1 term of coefficient j.
+    """Term i is row i of a ``Program``, and term ``n + j`` is the L1 term of coefficient j.
 
-    ``slopes`` has the rows' slopes below their ``kinks``, and then those above. ``weights`` has the
-    fixed L1 and L2 weights, and then those that lam multiplies. The error in a fitted value is
-    ``fit_rounding @ |(theta, 1)|``.
+    The error in a fitted value is ``fit_rounding @ |(theta, 1)|``.
     """
 
     cdef Columns X
     cdef Pivots pivots
-    cdef Py_ssize_t n, size
+    cdef Py_ssize_t n, loss_rows, size
+    cdef double steep  # The slope outside a constraint.
+    cdef const double* slopes
+    cdef const double* rates
     cdef const double* weights
     cdef const double* fit_rounding
-    cdef Py_ssize_t* basis  # The term in each place of the basis, or FREE.
+    cdef Py_ssize_t* basis  # The term in each place of the basis, if it has one.
     cdef Py_ssize_t* every
-    cdef double* loss_gradient  # Of the rows outside the basis.
+    cdef double* row_gradient  # Of the rows outside the basis.
     cdef Py_ssize_t crossings  # How many rows have changed sides at this value of lam.
     cdef double tie_break  # The greatest shift.
     # For each term.
@@ -37,21 +38,26 @@ cdef class Terms(Storage):
     cdef double* changes
     cdef double* column
 
-    def __init__(self, Columns X, Pivots pivots, kinks, slopes, weights, fit_rounding):
+    def __init__(self, Columns X, Pivots pivots, program, fit_rounding):
         n = self.n = X.n_rows
         size = self.size = X.n_columns
         self.X = X
         self.pivots = pivots
-        self.weights = self.keep_doubles(weights, 4 * size)
+        self.loss_rows = program.loss_rows
+        self.steep = program.steep
+        slopes = program.slopes
+        self.slopes = self.keep_doubles(slopes, 2 * n)
+        self.rates = self.keep_doubles(program.rates, 2 * (n - self.loss_rows))
+        self.weights = self.keep_doubles(program.weights, 4 * size)
         self.fit_rounding = self.keep_doubles(fit_rounding, size + 1)
         self.basis = self.new_indices(size)
         self.every = self.keep_indices(np.arange(size), size, size)
-        self.loss_gradient = self.new_doubles(size)
+        self.row_gradient = self.new_doubles(size)
         zeros = np.zeros(size)
-        shifts = np.append(TIE_BREAK * np.random.default_rng(0).uniform(-1, 1, n), zeros)
+        shifts = np.append(tie_breaking_shifts(slopes, self.steep), zeros)
         self.tie_break = TIE_BREAK
         self.shifts = self.keep_doubles(shifts, n + size)
-        self.kinks = self.keep_doubles(np.append(kinks, zeros) + shifts, n + size)
+        self.kinks = self.keep_doubles(np.append(program.kinks, zeros) + shifts, n + size)
         self.low = self.keep_doubles(np.append(slopes[0], zeros), n + size)
         self.high = self.keep_doubles(np.append(slopes[1], zeros), n + size)
         self.residuals = self.new_doubles(n + size)
@@ -70,7 +76,12 @@ cdef class Terms(Storage):
         for j in range(self.size):
             if not isfinite(theta[j]):
                 theta[j] = 0
-            self.basis[j] = self.n + j if theta[j] == 0 else FREE
+            if theta[j] == 0:
+                self.basis[j] = self.n + j
+            elif self.weights[self.size + j] + self.weights[3 * self.size + j] > 0:
+                self.basis[j] = FREE
+            else:
+                self.basis[j] = LOOSE
             self.sides[self.n + j] = (theta[j] > 0) - (theta[j] < 0)
             self.pivots.basis_rows[j * self.size + j] = 1
         memcpy(self.pivots.edges, self.pivots.basis_rows, self.size * self.size * sizeof(double))
@@ -78,14 +89,19 @@ cdef class Terms(Storage):
         self.find_residuals()
         for i in range(self.n):
             self.sides[i] = self.last_sides[i] = -1 if self.residuals[i] < 0 else 1
+        self.find_multipliers()
+
+    cdef void find_multipliers(self) noexcept nogil:
+        cdef Py_ssize_t i
+        for i in range(self.n):
             self.multipliers[i] = self.slope_of(i)
-        self.X.dot_each(self.size, self.every, self.multipliers, 1.0, self.loss_gradient)
+        self.X.dot_each(self.size, self.every, self.multipliers, 1.0, self.row_gradient)
 
     cdef void scale_shifts(self, double factor) noexcept nogil:
         """The point moves so that the terms of the basis stay on their kinks."""
         cdef Py_ssize_t j
         for j in range(self.size):
-            if self.basis[j] != FREE:
+            if self.basis[j] > FREE:
                 move = (factor - 1) * self.shifts[self.basis[j]]
                 axpy(self.size, move, self.pivots.edge(j), self.pivots.theta)
         axpy(self.n, factor - 1, self.shifts, self.kinks)
@@ -94,13 +110,19 @@ cdef class Terms(Storage):
         self.update_sides()
 
     cdef void set_lam(self, double lam) noexcept nogil:
-        cdef Py_ssize_t j, size = self.size
+        cdef Py_ssize_t i, j, size = self.size, further = self.n - self.loss_rows
         cdef const double* fixed = self.weights
         cdef const double* varying = self.weights + 2 * size
         for j in range(size):
             self.high[self.n + j] = fixed[j] + lam * varying[j]
             self.low[self.n + j] = -self.high[self.n + j]
             self.pivots.curvature[j] = 2 * (fixed[size + j] + lam * varying[size + j])
+        for j in range(further):
+            i = self.loss_rows + j
+            self.low[i] = self.slopes[i] + lam * self.rates[j]
+            self.high[i] = self.slopes[self.n + i] + lam * self.rates[further + j]
+        if further > 0:
+            self.find_multipliers()
 
     cdef inline double slope_of(self, Py_ssize_t term) noexcept nogil:
         """Those in the basis count as zero."""
@@ -120,7 +142,7 @@ cdef class Terms(Storage):
         cdef Py_ssize_t j
         for j in range(self.size):
             self.pivots.gradient[j] = (
-                self.loss_gradient[j] + self.slope_of(self.n + j)
+                self.row_gradient[j] + self.slope_of(self.n + j)
                 + self.pivots.curvature[j] * self.pivots.theta[j]
             )
 
@@ -148,7 +170,8 @@ cdef class Terms(Storage):
         for k in range(self.pivots.count):
             self.sides[working[k]] = self.pivots.sides[k]
         for j in range(self.size):
-            self.basis[j] = FREE if self.pivots.basis[j] == FREE else working[self.pivots.basis[j]]
+            k = self.pivots.basis[j]
+            self.basis[j] = working[k] if k > FREE else k
 
     cdef bint update_sides(self) noexcept nogil:
         """After pivots on some terms. Returns whether any other has changed sides."""
@@ -169,18 +192,28 @@ cdef class Terms(Storage):
                 self.changes[count] = self.slope_of(i) - self.multipliers[i]
                 self.multipliers[i] = self.slope_of(i)
                 count += 1
+        self.crossings += count
+        if 2 * l1_norm(count, self.changes) > self.steep:  # Its rounding errors would stay.
+            self.find_multipliers()
+            return True
         for j in range(self.size):
             self.X.take(j, count, self.listed, self.column)
-            self.loss_gradient[j] += dot(count, self.changes, self.column)
-        self.crossings += count
+            self.row_gradient[j] += dot(count, self.changes, self.column)
         return has_changed
 
 
+def tie_breaking_shifts(slopes, double steep):
+    """An inequality is shifted outwards and an equality not at all, so that they stay feasible."""
+    shifts = TIE_BREAK * np.random.default_rng(0).uniform(-1, 1, slopes.shape[1])
+    is_lower, is_upper = np.abs(slopes) == steep
+    return np.where(is_lower | is_upper, np.abs(shifts) * (1.0 * is_upper - is_lower), shifts)
+
+
 cdef Py_ssize_t place_in(Py_ssize_t count, const Py_ssize_t* terms, Py_ssize_t term) noexcept nogil:
-    """By bisection among increasing terms, of which it is one unless it is FREE."""
+    """By bisection among increasing terms, of which it is one unless it stands for none."""
     cdef Py_ssize_t middle, low = 0, high = count - 1
-    if term == FREE:
-        return FREE
+    if term <= FREE:
+        return term
     while low < high:
         middle = (low + high) // 2
         if terms[middle] < term:

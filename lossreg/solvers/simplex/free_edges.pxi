@@ -1,0 +1,70 @@
+# Newton's direction in the span of the edges that hold no term on its kink.
+
+cdef double LEAST_CURVATURE = 1e-14  # Of an edge, relative to the greatest that it could have.
+
+
+@cython.final
+cdef class FreeEdges(Storage):
+    """With those edges as the columns of Z, it keeps the Cholesky factor of ``Z' diag(c) Z``."""
+
+    cdef Py_ssize_t size, count
+    cdef Py_ssize_t* places
+    cdef Cholesky factor
+    cdef bint is_current  # The caller clears it when the edges or the curvatures c change.
+    cdef double* scaled  # The edges times the roots of c.
+    cdef double* shares
+
+    def __init__(self, Py_ssize_t size):
+        self.size = size
+        self.places = self.new_indices(size)
+        self.factor = Cholesky(size)
+        self.scaled = self.new_doubles(size * size)
+        self.shares = self.new_doubles(size)
+
+    cdef void factorize(
+        self, const Py_ssize_t* basis, const double* edges, const double* curvature
+    ) noexcept nogil:
+        cdef int count = 0, size = self.size, stride = self.factor.capacity
+        cdef Py_ssize_t j, k
+        cdef double one = 1.0, zero = 0.0, greatest = 0
+        cdef const double* edge
+        for j in range(size):
+            greatest = max(greatest, curvature[j])
+            self.shares[j] = sqrt(curvature[j])
+        for k in range(size):
+            if basis[k] == FREE:
+                self.places[count] = k
+                for j in range(size):
+                    self.scaled[count * size + j] = self.shares[j] * edges[k * size + j]
+                count += 1
+        dsyrk("L", "T", &count, &size, &one, self.scaled, &size, &zero, self.factor.upper, &stride)
+        for k in range(count):
+            edge = edges + self.places[k] * size
+            self.shares[k] = LEAST_CURVATURE * (greatest or 1.0) * dot(size, edge, edge)
+        self.factor.factorize(count, self.shares)
+        self.count = count
+        self.is_current = True
+
+    cdef void find_direction(
+        self, const double* edges, const double* gradient, double* direction
+    ) noexcept nogil:
+        cdef Py_ssize_t k
+        for k in range(self.count):
+            self.shares[k] = -dot(self.size, gradient, edges + self.places[k] * self.size)
+        self.factor.solve(self.shares)
+        memset(direction, 0, self.size * sizeof(double))
+        for k in range(self.count):
+            axpy(self.size, self.shares[k], edges + self.places[k] * self.size, direction)
+
+    cdef Py_ssize_t best_place(self, const double* edges, const double* row) noexcept nogil:
+        """The place whose edge is most nearly parallel to a row, and so gives it the best pivot."""
+        cdef Py_ssize_t k, best = self.places[0]
+        cdef double square, greatest = 0
+        cdef const double* edge
+        for k in range(self.count):
+            edge = edges + self.places[k] * self.size
+            square = dot(self.size, row, edge) ** 2 / dot(self.size, edge, edge)
+            if square > greatest:
+                greatest = square
+                best = self.places[k]
+        return best
