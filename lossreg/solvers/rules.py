@@ -126,6 +126,8 @@ def for_path(problem: Problem, able: Able, extent: Extent) -> Iterable[str]:
     suits_models = has_smooth_joins and problem.n > _VERY_TALL * problem.size
     if problem.n > _FEW_ROWS and (suits_models or kind_of(problem) is Kind.KINKED_RIDGE):
         rivals.append(Lagrangian.name)
+    if _has_few_general_rows(problem):
+        rivals.append(Lagrangian.name)
     has_rival = any(name in able for name in rivals)
     return others if _is_slow_to_trace(problem, extent, has_rival) else able
 
@@ -172,7 +174,7 @@ def _worth_trying(problem: Problem, able: Able, is_grid: bool = False) -> Able:
             case Proximal.name:  # Descent's Newton steps do all that proximal ones would.
                 if _is_wide_and_coupled(problem) and _suits_interior_point(problem, is_grid):
                     return Descent.name not in able and InteriorPoint.name not in able
-                return Descent.name not in able
+                return Descent.name not in able and not (is_grid and _has_few_general_rows(problem))
             case RowScreening.name:  # For other penalties, only Proximal has a compiled loop.
                 return not is_grid or is_piecewise(problem) or Proximal.name not in able
             case InteriorPoint.name:
@@ -224,6 +226,13 @@ def _suits_interior_point(problem: Problem, is_grid: bool) -> bool:
 def _has_working_set(problem: Problem) -> bool:
     """Whether the points of a grid can share a few dense columns."""
     return is_screened(problem) and not problem.design.is_sparse
+
+
+def _has_few_general_rows(problem: Problem) -> bool:
+    """Whether a working set of columns needs only a few rows of ``Linear`` beside its Hessian."""
+    is_modelled = problem.loss.is_differentiable and is_piecewise(problem)
+    has_few = 0 < len(problem.region.rows) <= _FEW_MAPPED_ROWS
+    return has_few and is_modelled and _has_working_set(problem) and not problem.all_penalties.norms
 
 
 def _mapped_rows(problem: Problem, terms: tuple[Composite[Mapped], ...]) -> int:

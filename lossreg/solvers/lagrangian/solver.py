@@ -90,6 +90,7 @@ def _can_be_proven(problem: Problem) -> bool:
 def has_compiled_loop(problem: Problem) -> bool:
     """A formula that may have kinks counts too: a KKT error holds for any of its subgradients."""
     rows = sum(map(len, problem.mapped_terms(problem.fixed + problem.varying)))
-    return is_piecewise(problem) and suits_dense_loop(
-        rows + max_norm_entries(problem), problem.size
-    )
+    rows += max_norm_entries(problem)
+    if is_screened(problem):  # Its steps change few columns, which only update the dense factor.
+        rows += problem.size
+    return is_piecewise(problem) and suits_dense_loop(rows, problem.size)
