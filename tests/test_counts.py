@@ -109,6 +109,15 @@ def test_each_point_of_a_path_has_its_own_theta_and_the_full_likelihood_chooses(
     assert not objective.cross_check(X, y, path.lambdas[4:5], 0.9 * path.coefs[4:5]).ok
 
 
+def test_theta_is_found_where_the_plain_alternation_creeps():
+    """On wide data, a smaller dispersion lets in more columns, which lower it further."""
+    rng = np.random.default_rng(1)
+    X = rng.standard_normal((100, 300))
+    y = rng.negative_binomial(2, 2 / (2 + np.exp(1 + X[:, :5] @ [0.4, -0.3, 0.2, 0.2, -0.1])))
+    fit = (NegativeBinomial() + lam * L1()).cv(X, y).best  # A fold that falls short would warn.
+    assert fit.theta == pytest.approx(likeliest(y, fit.predict(X)), rel=1e-5)
+
+
 def test_cv_scores_the_full_likelihood_at_each_folds_theta():
     X, y = counts(3)
     fold = np.arange(len(y)) % 3

@@ -24,8 +24,9 @@ from lossreg.solvers.first_point import first_point, null_model
 from lossreg.solvers.settings import Extent
 
 _MOST_ROUNDS = 200
-_SECANT_ROUNDS = 12  # After so many, the plain steps follow, which cannot overshoot.
-_MOST_GAIN = 5.0  # A secant step is at most so many plain ones.
+_FIRST_GAIN = (
+    5.0  # The first secant step is at most so many plain ones. Each later one may double.
+)
 # Changes in the dispersion, relative to it: one that ends the rounds, and one that may be noise.
 _CONVERGED, _NOISE = 1e-7, 1e-4
 
@@ -74,24 +75,32 @@ class Alternation:
             yield solution
 
     def _from(self, dispersion: float, lam: float, start: Vector | None) -> Solution:
+        """The fixed point lies between ``low`` and ``high``, where the changes point inwards."""
         last_dispersion, last_change = np.nan, np.inf
+        low, high = -np.inf, np.inf
+        gain = min(self._gain, _FIRST_GAIN)
         for count in range(_MOST_ROUNDS):
             solution = self.solver.solve(self._at(dispersion, False), lam, start, self.clock)
             start = solution.theta
             problem = self._at(dispersion, True)
             change = self._dispersion(estimated_at(problem, start)) - dispersion
             is_noise = abs(last_change) <= abs(change) <= _NOISE * dispersion
-            if abs(change) <= _CONVERGED * dispersion or is_noise:
+            if min(abs(change), high - low) <= _CONVERGED * dispersion or is_noise:
                 break
             if self.clock.expired:
                 warn(f"The time limit ended the search for the theta of {problem.label}.")
                 break
-            if count > 0 and change != last_change:
-                gain = (dispersion - last_dispersion) / (last_change - change)
-                self._gain = min(gain, _MOST_GAIN) if gain > 0 else 1.0
+            if count > 0:
+                most = max(2 * gain, _FIRST_GAIN)
+                rate = (last_change - change) / (dispersion - last_dispersion)
+                gain = 1 / max(rate, 1 / most)
+                self._gain = gain if rate > 0 else 1.0
+            low, high = (dispersion, high) if change > 0 else (low, dispersion)
             last_dispersion, last_change = dispersion, change
-            is_plain = count >= _SECANT_ROUNDS or dispersion + change == 0
-            dispersion = max(dispersion + (change if is_plain else self._gain * change), 0.0)
+            is_poisson = dispersion + change == 0
+            dispersion = 0.0 if is_poisson else max(dispersion + gain * change, 0.0)
+            if not low < dispersion < high:
+                dispersion = (low + high) / 2
         else:
             warn(f"The theta of {problem.label} still changes after {_MOST_ROUNDS} rounds.")
         self._names[solution.solver] = None
