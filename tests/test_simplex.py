@@ -14,6 +14,7 @@ import lossreg as lr
 from lossreg import L1, L2, Bounds, Loss, Quantile, Squared, lam
 from lossreg.solvers.simplex.solver import Simplex
 
+SEQUENCE = np.array([1, 0.8, 0.8, 0.5, 0.1, 0])
 NAMES = [name for name, _, _ in cases()]
 
 
@@ -110,7 +111,7 @@ def test_cv_on_many_rows_chooses_as_it_does_with_exact_paths():
     [
         (Squared() + L1(), "linear between"),
         ((Quantile() + L1()).subject_to(L2() <= 1), "piecewise linear"),
-        (Quantile() + lr.SortedL1(), "piecewise linear"),
+        (Quantile() + lr.SortedL1() + lr.SortedL1(q=0.5), "one SortedL1"),
         (Quantile() + L2().of(lr.Differences()), "piecewise linear"),
     ],
     ids=repr,
@@ -175,6 +176,18 @@ LINEAR = {
         lambda b, at: at * cp.norm1(cp.diff(b, 2)) + 0.1 * cp.sum_squares(b),
         lambda b: [cp.diff(b) >= 0, cp.diff(b) <= 0.3],
     ),
+    "slope": (
+        lam * lr.SortedL1(SEQUENCE),
+        [],
+        lambda b, at: at * cp.dotsort(cp.abs(b), SEQUENCE),
+        lambda b: [],
+    ),
+    "bounded slope": (
+        lam * L2() + 5 * lr.SortedL1(SEQUENCE) + L1(),
+        [Bounds([0.01, 0, -0.1, -1, -1, -1], 0.3)],
+        lambda b, at: at * cp.sum_squares(b) + 5 * cp.dotsort(cp.abs(b), SEQUENCE) + cp.norm1(b),
+        lambda b: [b >= [0.01, 0, -0.1, -1, -1, -1], b <= 0.3],
+    ),
     "limit": (
         lam * L1(),
         [L1().of(D()) + lr.Linf() <= 0.6],
@@ -197,6 +210,7 @@ def test_other_penalties_and_constraints_need_no_other_solver(
     loss, name, form, decimals, n, hard_seed
 ):
     terms, constraints, penalty, by_hand = LINEAR[name]
+    form = np.asarray if "slope" in name else form
     X, y = (np.round(each, decimals) for each in noisy_data(hard_seed, n=n, p=P))
     y, weight = target_for(loss, y), 1.0 + np.arange(n) % 3
     objective = (loss + terms).subject_to(*constraints)

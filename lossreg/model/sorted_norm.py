@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from lossreg.arrays import Indices, Mask, Matrix, Vector, clip
+from lossreg.arrays import Indices, Mask, Matrix, Table, Vector, clip
 from lossreg.cvx import Expression, cp
 from lossreg.model.envelope import MoreauEnvelope
 from lossreg.model.norms import LEVEL, Norm
+
+_ROUNDING = 1e-13  # In a weighted size, relative to the greatest.
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +63,21 @@ class SortedNorm(Norm):
         share = share.copy()
         share[order] = np.sign(coef[order]) * self.weights[order] * sizes
         return share
+
+    def clustered(self, coefs: Table) -> Table:
+        """Each row of the table, with the sizes that are tied up to rounding made exactly equal."""
+        used = np.flatnonzero(self.covered & coefs.any(axis=0))
+        heights = self.weights[used] * np.abs(coefs[:, used])
+        order = np.argsort(-heights, axis=1)
+        ranked = np.take_along_axis(heights, order, axis=1)
+        is_first = np.diff(ranked, axis=1, prepend=np.inf) < -_ROUNDING * ranked[:, :1]
+        firsts = np.maximum.accumulate(is_first * np.arange(len(used)), axis=1)
+        levels = np.empty(heights.shape)
+        np.put_along_axis(levels, order, np.take_along_axis(ranked, firsts, axis=1), axis=1)
+        tied = np.sign(coefs[:, used]) * levels / self.weights[used]
+        coefs = coefs.copy()
+        coefs[:, used] = np.where(levels == heights, coefs[:, used], tied)
+        return coefs
 
     def face(self, coef: Vector, reach: float) -> Matrix:
         order, heights = self._sorted(coef)

@@ -12,6 +12,7 @@ from lossreg.model.pieces import ON_KINK
 from lossreg.model.problem import Problem
 from lossreg.model.region import Region
 from lossreg.model.regularizer import Regularizer
+from lossreg.model.sorted_norm import SortedNorm
 
 TIED = 1e-11  # A difference this small, relative to the size of the coefficients, is zero.
 _OF_KINKS: "WeakKeyDictionary[Problem, Ties]" = WeakKeyDictionary()  # A grid asks for them often.
@@ -40,6 +41,8 @@ def on_kinks(problem: Problem, thetas: Table) -> Table:
             top = np.max(norm.weights * np.abs(thetas), axis=1, keepdims=True)
             sizes = top / np.where(norm.covered, norm.weights, 1.0)
             thetas = np.where(norm.at_top(thetas), np.copysign(sizes, thetas), thetas)
+        elif isinstance(norm, SortedNorm):
+            thetas = norm.clustered(thetas)
     thetas = clip(thetas, region.lower, region.upper)
     if not (penalty.composites or penalty.norms):
         return thetas

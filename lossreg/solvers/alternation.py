@@ -24,9 +24,7 @@ from lossreg.solvers.first_point import first_point, null_model
 from lossreg.solvers.settings import Extent
 
 _MOST_ROUNDS = 200
-_FIRST_GAIN = (
-    5.0  # The first secant step is at most so many plain ones. Each later one may double.
-)
+_FIRST_GAIN = 5.0  # The first secant step is at most so many plain ones. Each later one may double.
 # Changes in the dispersion, relative to it: one that ends the rounds, and one that may be noise.
 _CONVERGED, _NOISE = 1e-7, 1e-4
 

@@ -199,6 +199,8 @@ def _is_wide_and_coupled(problem: Problem) -> bool:
 
 def _suits_simplex(problem: Problem) -> bool:
     """Its pivots grow dear with the columns, most of all where L2 alone leaves them all free."""
+    if has_sorted_norm(problem):  # Each change of rank takes a pivot too.
+        return problem.n > problem.size
     varying = problem.varying
     has_kinks = varying.separable.l1.any() or varying.norms or varying.composites
     return problem.n > problem.size * (_NOT_WIDE if has_kinks else _ROWS_PER_PAIR * problem.size)

@@ -9,7 +9,7 @@ import numpy as np
 
 from lossreg.arrays import Mask, Vector
 from lossreg.model.mapped import Mapped, ShiftedNorm
-from lossreg.model.norms import GroupNorm, MaxNorm
+from lossreg.model.norms import GroupNorm, MaxNorm, Norm
 from lossreg.model.pieces import Pieces
 from lossreg.model.problem import Problem
 from lossreg.model.separable import Separable, padded
@@ -47,13 +47,13 @@ class PiecewiseForm(NamedTuple):
         return np.concatenate([[], *(sums[origin] for origin in kept)]), duals
 
 
-def is_piecewise(problem: Problem) -> bool:
-    """Whether the penalties and the constraints have this form."""
+def is_piecewise(problem: Problem, norms: tuple[type[Norm], ...] = (MaxNorm, GroupNorm)) -> bool:
+    """Whether the penalties and the constraints have this form, with these kinds of norm."""
     for penalty in (problem.fixed, problem.varying):
         others = [x.function for x in penalty.composites if x.function.pieces is None]
         if not all(is_max_norm(x) or _group_norm(x) for x in others):
             return False
-        if not all(isinstance(norm, MaxNorm | GroupNorm) for norm in penalty.norms):
+        if not all(isinstance(norm, norms) for norm in penalty.norms):
             return False
     return problem.is_known and all(is_polyhedral(x.penalty) for x in problem.region.budgets)
 

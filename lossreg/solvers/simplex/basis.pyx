@@ -5,6 +5,7 @@ import numpy as np
 cimport cython
 from cpython.mem cimport PyMem_RawFree
 from libc.math cimport INFINITY, fabs, isfinite, sqrt
+from libc.stdlib cimport qsort
 from libc.string cimport memcpy, memset
 from scipy.linalg.cython_blas cimport dsyrk
 from scipy.linalg.cython_lapack cimport dgetrf, dgetri
@@ -18,6 +19,7 @@ from lossreg.solvers.linalg.vectors cimport (
     absolute_dot,
     axpy,
     axpy4,
+    copy,
     dot,
     l1_norm,
     least_of,
@@ -32,11 +34,13 @@ include "free_edges.pxi"
 include "pivots.pxi"
 include "terms.pxi"
 include "gap.pxi"
+include "ranking.pxi"
 
 cdef Py_ssize_t ROWS_PER_COLUMN = 4, FEWEST_ROWS = 200  # The least size of a working set.
 cdef Py_ssize_t ROWS_PER_CROSSING = 3  # It has so many for each row that last changed sides.
 cdef Py_ssize_t SAMPLED_NEAR = 64  # Its radius comes from a sample with about so many of its rows.
 cdef int MOST_ROUNDS = 30
+cdef Py_ssize_t RANKINGS_PER_COLUMN = 10  # The most for one point.
 cdef double PIVOT_MARGIN = 0.1  # Pivots go on down to this share of the error that the gap allows.
 # Residuals as small as the kinks' shifts widen the gap. They then fall, to near rounding error.
 cdef double SHIFT_FACTOR = 0.01, LEAST_TIE_BREAK = 5e-14
@@ -50,6 +54,7 @@ cdef class Basis(Storage):
     cdef Terms terms
     cdef Pivots pivots
     cdef Gap gap
+    cdef Ranking ranking  # None without a sorted norm.
     cdef Deadline deadline
     cdef Py_ssize_t* working  # The terms of the working set, in their order.
     cdef double* distances
@@ -72,6 +77,8 @@ cdef class Basis(Storage):
         self.noise = PIVOT_MARGIN * np.max(program.noise)
         cdef const double* theta = self.keep_doubles(start, X.n_columns)
         memcpy(self.pivots.theta, theta, X.n_columns * sizeof(double))
+        if program.ranked_weights.any():
+            self.ranking = Ranking(self.terms, self.pivots, program, start)
         self.terms.start()
 
     def solve(self, const double[:] lambdas, double tol):
@@ -108,7 +115,7 @@ cdef class Basis(Storage):
         """Write the solution and a bound below its objective, and return its gap."""
         cdef double gap
         cdef bint is_refreshed = False
-        while self.minimize():
+        while self.minimize_over_rankings(tol):
             gap = self.gap.find(theta, value)
             if gap <= tol * value[0] or self.deadline.expired:
                 return gap
@@ -124,6 +131,19 @@ cdef class Basis(Storage):
         self.terms.start()
         memcpy(theta, self.pivots.theta, self.pivots.size * sizeof(double))
         return INFINITY
+
+    cdef int minimize_over_rankings(self, double tol) except -1 nogil:
+        for _ in range(RANKINGS_PER_COLUMN * self.pivots.size):
+            if not self.minimize():
+                return False
+            if self.ranking is None:
+                return True
+            self.gap.find_multipliers()
+            if not self.ranking.improve(self.gap.held, tol):
+                return True
+            if self.deadline.expired:
+                break
+        return False
 
     cdef int minimize(self) except -1 nogil:
         """Pivot on larger and larger working sets. False if rounding makes the basis singular."""

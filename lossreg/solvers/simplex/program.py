@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from lossreg.arrays import EPS, Indices, Table, Vector, stack_rows
+from lossreg.arrays import EPS, Indices, Matrix, Table, Vector, dense, stack_rows
 from lossreg.model.pieces import Pieces
 from lossreg.model.problem import Problem
 from lossreg.model.separable import Boxed, padded
+from lossreg.model.sorted_norm import SortedNorm
 from lossreg.results.multipliers import Multipliers, from_rows, with_budgets
 from lossreg.solvers.lagrangian.form_terms import Term, widened
 from lossreg.solvers.lagrangian.piecewise_form import PiecewiseForm, piecewise_form
@@ -26,6 +27,7 @@ class _Rows(NamedTuple):
     """Row i is zero at its kink, and has the slopes ``slopes[:, i]`` below and above that."""
 
     source: Indices  # The row of the term's matrix that each one repeats.
+    matrix: Matrix
     kinks: Vector
     slopes: Table
 
@@ -35,6 +37,7 @@ class Program:
 
     The first ``loss_rows`` rows are those of the loss. The slopes of the others are ``slopes`` plus
     ``lam`` times ``rates``. ``weights`` has the fixed L1 and L2 weights, and then their rates.
+    A sorted norm has a row for each of its ``ranked_weights``, from ``first_ranked`` on.
     """
 
     def __init__(self, problem: Problem, lam: float) -> None:
@@ -43,60 +46,97 @@ class Program:
         self._problem = problem
         form = self._form = piecewise_form(problem, lam)
         self.size = len(form.linear)
-        terms = [*form.terms, *_bounds(problem, self.size)]
-        self._rows = [_rows_of(term) for term in terms]
-        pairs = zip(terms, self._rows, strict=True)
-        further = [sp.csr_array(term.matrix)[rows.source] for term, rows in pairs]
-        copies = [widened(problem.design.matrix, self.size)] * len(pieces.breaks)
-        self.matrix = stack_rows(copies + further)
-        self.loss_rows = problem.n * len(copies)
-        loss_kinks, loss_slopes = _split(pieces, problem.n)
-        self.kinks = np.concatenate([loss_kinks, *(each.kinks for each in self._rows)])
+        further = self._further = _further_rows(problem, lam, form)
+        self.loss_rows = problem.n * len(pieces.breaks)
+        self.first_ranked = self.loss_rows + sum(len(x.kinks) for x in further[: len(form.terms)])
+        self.ranked_weights = _ranked_weights(problem, lam, self.size)
 
-        slopes = np.hstack([np.empty((2, 0)), *(each.slopes for each in self._rows)])
-        sizes = np.abs(np.nan_to_num(slopes, posinf=0.0, neginf=0.0)).max(axis=0)
-        of_loss = np.abs(loss_slopes).max(axis=0).reshape(-1, problem.n).sum(axis=0)
-        of_entries = form.linear.sum() + problem.penalty(lam).separable.l1.sum()
-        self.steep = _STEEP * (of_loss.sum() + sizes.sum() + of_entries)
+        copies = [widened(problem.design.matrix, self.size)] * len(pieces.breaks)
+        self.matrix = stack_rows(copies + [rows.matrix for rows in further])
+        if self.ranked_weights.any():
+            self.matrix = np.asfortranarray(dense(self.matrix))
+        loss_kinks, loss_slopes = _split(pieces, problem.n)
+        self.kinks = np.concatenate([loss_kinks, *(rows.kinks for rows in further)])
+        slopes = _slopes_of(further)
+        self._find_sizes(lam, loss_slopes, slopes)
 
         # Each slope and each level's cost either doubles with lam, or stays as it is.
         doubled = piecewise_form(problem, 2 * lam) if form.terms else form
+        is_varying = _slopes_of(_further_rows(problem, 2 * lam, doubled)) != slopes
+        fixed = np.clip(np.where(is_varying, 0.0, slopes), -self.steep, self.steep)
         per_lam = 1 / lam if lam > 0 else 0.0
-        varying = _varying_slopes(doubled, slopes)
-        self.slopes = np.hstack([loss_slopes, np.clip(slopes - varying, -self.steep, self.steep)])
-        self.rates = per_lam * varying
+        self.slopes = np.hstack([loss_slopes, fixed])
+        self.rates = per_lam * np.where(is_varying, slopes, 0.0)
         penalties = problem.fixed.separable, problem.varying.separable
         self.weights = np.array([padded(w, self.size) for x in penalties for w in (x.l1, x.l2)])
         varying_costs = doubled.linear - form.linear
         self.weights[0] += form.linear - varying_costs  # No level is negative, so these are L1.
         self.weights[2] += per_lam * varying_costs
 
-        entries = abs(self.matrix[self.loss_rows :])
-        self.largest_entry = float(entries.max()) if len(sizes) else 0.0
-        of_further = np.where(sizes > 0, sizes, of_loss.sum()) @ entries
-        of_design = padded(problem.design.adjoint_sizes(of_loss), self.size)
-        self.noise = _ROUNDING * (of_design + of_further)
-
     def multipliers(self, lam: float, theta: Vector, slopes: Vector) -> Multipliers:
         """Those of the problem, from the ``slopes`` of these rows."""
         problem = self._problem
-        ends = np.cumsum([self.loss_rows, *(len(each.kinks) for each in self._rows)])
+        ends = np.cumsum([self.loss_rows, *(len(rows.kinks) for rows in self._further)])
         of_loss, *others = np.split(slopes, ends)
         of_terms = [
             np.bincount(rows.source, own, term.matrix.shape[0]).astype(np.float64)
-            for term, rows, own in zip(self._form.terms, self._rows, others, strict=False)
+            for term, rows, own in zip(self._form.terms, self._further, others, strict=False)
         ]
         of_mapped, duals = self._form.of_mapped(of_terms)
         u = np.append(of_loss.reshape(-1, problem.n).sum(axis=0), of_mapped)
-        return from_rows(problem, with_budgets(problem, lam, duals)[0], theta, u, duals)
+        penalty = with_budgets(problem, lam, duals)[0]
+        ranked = slice(self.first_ranked, self.first_ranked + np.count_nonzero(self.ranked_weights))
+        share = (slopes[ranked] @ self.matrix[ranked])[: problem.size]
+        known = {k: share for k, norm in enumerate(penalty.norms) if isinstance(norm, SortedNorm)}
+        return from_rows(problem, penalty, theta, u, duals, known)
+
+    def _find_sizes(self, lam: float, loss_slopes: Table, slopes: Table) -> None:
+        """Set the ``steep`` slope, the rounding error of a gradient, and the largest entry."""
+        problem = self._problem
+        of_loss = np.abs(loss_slopes).max(axis=0).reshape(-1, problem.n).sum(axis=0)
+        finite = np.abs(np.nan_to_num(slopes, posinf=0.0, neginf=0.0)).max(axis=0)
+        of_entries = self._form.linear.sum() + problem.penalty(lam).separable.l1.sum()
+        self.steep = _STEEP * (of_loss.sum() + finite.sum() + of_entries)
+        entries = abs(self.matrix[self.loss_rows :])
+        self.largest_entry = float(entries.max()) if len(finite) else 0.0
+        sizes = padded(problem.design.adjoint_sizes(of_loss), self.size)
+        sizes += np.where(finite > 0, finite, of_loss.sum()) @ entries
+        sizes += finite.max(initial=0.0) * self.ranked_weights  # A column may come to any rank.
+        self.noise = _ROUNDING * sizes
 
 
-def _varying_slopes(doubled: PiecewiseForm, slopes: Table) -> Table:
-    """The bounds come last, and have none."""
-    later = slopes.copy()
-    of_terms = np.hstack([np.empty((2, 0)), *(_rows_of(x).slopes for x in doubled.terms)])
-    later[:, : of_terms.shape[1]] = of_terms
-    return np.where(later != slopes, slopes, 0.0)
+def _further_rows(problem: Problem, lam: float, form: PiecewiseForm) -> list[_Rows]:
+    """Those of the form's terms, of a sorted norm and of the bounds."""
+    size = len(form.linear)
+    return list(map(_rows_of, [*form.terms, *_ranked(problem, lam, size), *_bounds(problem, size)]))
+
+
+def _slopes_of(further: list[_Rows]) -> Table:
+    return np.hstack([np.empty((2, 0)), *(rows.slopes for rows in further)])
+
+
+def _sorted_norms(problem: Problem, lam: float) -> list[SortedNorm]:
+    """There is at most one."""
+    return [x for x in problem.penalty(lam).norms if isinstance(x, SortedNorm) and x.weights.any()]
+
+
+def _ranked_weights(problem: Problem, lam: float, size: int) -> Vector:
+    """Those of a sorted norm, relative to the greatest."""
+    norms = _sorted_norms(problem, lam)
+    return padded(norms[0].weights / norms[0].weights.max(), size) if norms else np.zeros(size)
+
+
+def _ranked(problem: Problem, lam: float, size: int) -> list[Term]:
+    """A sorted norm for one ranking of the coefficients, which ranking.pxi goes on to change."""
+    norms = _sorted_norms(problem, lam)
+    if not norms:
+        return []
+    weights = _ranked_weights(problem, lam, size)
+    sizes = sp.diags_array(weights, format="csr")[np.flatnonzero(weights)]
+    count = sizes.shape[0]
+    differences = sp.eye_array(count) - sp.eye_array(count, k=1)
+    slopes = norms[0].weights.max() * np.cumsum(norms[0].sequence[:count])
+    return [Term(Pieces([0.0], [-np.inf, slopes], [0.0, 0.0]), differences @ sizes)]
 
 
 def _bounds(problem: Problem, size: int) -> list[Term]:
@@ -113,7 +153,8 @@ def _rows_of(term: Term) -> _Rows:
     count = term.matrix.shape[0]
     kinks, slopes = _split(term.pieces, count)
     kept = np.flatnonzero(np.isfinite(kinks) & slopes.any(axis=0))
-    return _Rows(kept % count, kinks[kept], slopes[:, kept])
+    source = kept % count
+    return _Rows(source, sp.csr_array(term.matrix)[source], kinks[kept], slopes[:, kept])
 
 
 def _split(pieces: Pieces, count: int) -> tuple[Vector, Table]:

@@ -19,9 +19,11 @@ from itertools import groupby
 import numpy as np
 
 from lossreg.arrays import Table, Vector, clip
+from lossreg.model.norms import MaxNorm
 from lossreg.model.pieces import Pieces
 from lossreg.model.problem import Problem
 from lossreg.model.separable import padded
+from lossreg.model.sorted_norm import SortedNorm
 from lossreg.model.ties import on_kinks
 from lossreg.results.solution import Solution
 from lossreg.results.vertices import Stretch
@@ -55,8 +57,11 @@ class Simplex(Solver):
             return f"it is for a finite loss that is linear between at most {_MOST_KINKS} kinks"
         mapped = [x.function.pieces for x in problem.fixed.composites + problem.varying.composites]
         are_linear = all(each is None or _has_few_kinks_only(each) for each in mapped)
-        if not (are_linear and is_piecewise(problem)) or has_groups(problem):
+        if not (are_linear and is_piecewise(problem, (MaxNorm, SortedNorm))) or has_groups(problem):
             return "beside L2, it takes only piecewise linear penalties and constraints"
+        count = sum(isinstance(x, SortedNorm) for x in problem.all_penalties.norms)
+        if count > (0 if problem.design.is_sparse else 1):
+            return "it takes one SortedL1, and only on a dense X"
         if problem.size > _MOST_COLUMNS:
             return f"it takes at most {_MOST_COLUMNS:,} columns"
         return None
@@ -95,10 +100,10 @@ class Simplex(Solver):
         problem = self.problem
         if _is_plain(problem):
             return points
-        thetas = points[:, : problem.size]
+        thetas = on_kinks(problem, points[:, : problem.size])
         for bound in (problem.region.lower, problem.region.upper):
             thetas = np.where(np.abs(thetas - bound) <= self._slack, bound, thetas)
-        return on_kinks(problem, thetas)
+        return thetas
 
     @property
     def _slack(self) -> float:
