@@ -259,7 +259,7 @@ def test_a_sorted_grid_on_a_working_set_of_rows_is_optimal_on_all(loss):
     weight = np.random.default_rng(4).choice([0.5, 1.0, 3.0], len(y))
     sequence, grid = SEQUENCE[::2], np.geomspace(200, 2, 20)
     objective = loss + lam * lr.SortedL1(sequence)
-    path = objective.path(X, y, sample_weight=weight, lambdas=grid)
+    path = objective.path(X, y, sample_weight=weight, lambdas=grid, solver="proximal")
     assert path._source == "proximal"
     assert_grid_is_optimal(path, every=3)
 

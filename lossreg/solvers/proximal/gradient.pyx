@@ -25,6 +25,8 @@ include "prediction.pxi"
 # A Newton step is tried after so many steps, and one more for each so many free directions.
 cdef Py_ssize_t LEAST_WAIT = 6, DIRECTIONS_PER_STEP = 8
 cdef Py_ssize_t SHORT_WAIT = 2
+# A model's first one waits a step longer for each so many limits that recent ones have met.
+cdef double LIMITS_PER_STEP = 7, MEMORY = 0.7  # Each model keeps this share of their count.
 cdef int NEWTON_TRIALS = 2
 cdef double SHORTENING = 3  # Of Newton's move, after each trial that fails.
 cdef double STIFFENING = 1.5  # The factor on the curvature after a step that was too long.
@@ -60,6 +62,7 @@ cdef class ProximalGradient(ModelSolver):
     cdef double least_curvature  # H's least eigenvalue. It is NaN until it is needed.
     cdef double lam, lam_before
     cdef double* x_before  # The solution at ``lam_before``.
+    cdef double limits_met
     cdef double curvature  # The step size is 1 over this.
 
     def __init__(
@@ -131,7 +134,9 @@ cdef class ProximalGradient(ModelSolver):
         """
         cdef double move, force, change, square, bend, uphill, largest, rounding, age = 0
         cdef bint is_solved
-        cdef Py_ssize_t j, wait = LEAST_WAIT, steps_at_rounding = 0
+        cdef Py_ssize_t j, steps_at_rounding = 0
+        cdef Py_ssize_t wait = LEAST_WAIT + <Py_ssize_t> (self.limits_met / LIMITS_PER_STEP)
+        self.limits_met *= MEMORY
         for _ in range(self.most_steps):
             if self.try_step(self.ahead, self.ahead_gradient):
                 break
@@ -202,6 +207,7 @@ cdef class ProximalGradient(ModelSolver):
         if has_moved or not self.operator.has_flat_faces:
             return LEAST_WAIT + self.operator.rank // DIRECTIONS_PER_STEP
         self.newton.descend_within_face(self.x, self.move)
+        self.limits_met += self.newton.normal_count
         self.restart()
         return SHORT_WAIT
 
