@@ -85,6 +85,17 @@ class Norm(ABC):
         low, high = self.subdifferential(coef)
         return lambda v: clip(v, low, high)
 
+    def completed(self, coef: Vector, share: Vector, is_open: Mask, most: Vector) -> Vector:
+        """Make a subgradient of ``share``, by raising its open entries to at most ``most`` in size.
+
+        Only a norm whose entries compete for their ranks has anything to do.
+        """
+        return share
+
+    def with_exact_ties(self, coefs: Table) -> Table:
+        """Each row of the table, with the sizes that it ties up to rounding made exactly equal."""
+        return coefs
+
     @abstractmethod
     def expr(self, coef: Expression) -> Expression: ...
 
@@ -105,6 +116,11 @@ class MaxNorm(Norm):
     @property
     def sparsifies(self) -> Mask:
         return np.zeros(len(self.weights), bool)
+
+    def with_exact_ties(self, coefs: Table) -> Table:
+        top = np.max(self.weights * np.abs(coefs), axis=1, keepdims=True)
+        sizes = top / np.where(self.covered, self.weights, 1.0)
+        return np.where(self.at_top(coefs), np.copysign(sizes, coefs), coefs)
 
     def at_top(self, coef: Vector) -> Mask:
         """The entries that attain the maximum, along the last axis."""

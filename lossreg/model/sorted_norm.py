@@ -48,10 +48,7 @@ class SortedNorm(Norm):
         return np.sign(coef) * self.weights * by_rank
 
     def completed(self, coef: Vector, share: Vector, is_open: Mask, most: Vector) -> Vector:
-        """Make a subgradient of ``share``, by raising its open entries to at most ``most`` in size.
-
-        From the greatest coefficient down, each takes all that the dual norm's ball leaves it.
-        """
+        """From the greatest coefficient down, each takes all that the dual norm's ball leaves."""
         order, _ = self._sorted(coef)
         order = order[coef[order] != 0]
         sizes = np.abs(self._over_weights(np.where(is_open, 0.0, share)))[order]
@@ -64,8 +61,7 @@ class SortedNorm(Norm):
         share[order] = np.sign(coef[order]) * self.weights[order] * sizes
         return share
 
-    def clustered(self, coefs: Table) -> Table:
-        """Each row of the table, with the sizes that are tied up to rounding made exactly equal."""
+    def with_exact_ties(self, coefs: Table) -> Table:
         used = np.flatnonzero(self.covered & coefs.any(axis=0))
         heights = self.weights[used] * np.abs(coefs[:, used])
         order = np.argsort(-heights, axis=1)

@@ -7,12 +7,10 @@ import numpy as np
 import scipy.sparse as sp
 
 from lossreg.arrays import EPS, Indices, Mask, Matrix, Table, Vector, clip
-from lossreg.model.norms import MaxNorm
 from lossreg.model.pieces import ON_KINK
 from lossreg.model.problem import Problem
 from lossreg.model.region import Region
 from lossreg.model.regularizer import Regularizer
-from lossreg.model.sorted_norm import SortedNorm
 
 TIED = 1e-11  # A difference this small, relative to the size of the coefficients, is zero.
 _OF_KINKS: "WeakKeyDictionary[Problem, Ties]" = WeakKeyDictionary()  # A grid asks for them often.
@@ -37,12 +35,7 @@ def on_kinks(problem: Problem, thetas: Table) -> Table:
         is_noise = np.abs(thetas[:, : problem.width]).max(axis=1, keepdims=True) <= reach
         thetas = np.where(is_noise & (penalty.separable.l1 > 0), 0.0, thetas)
     for norm in penalty.norms:
-        if isinstance(norm, MaxNorm):
-            top = np.max(norm.weights * np.abs(thetas), axis=1, keepdims=True)
-            sizes = top / np.where(norm.covered, norm.weights, 1.0)
-            thetas = np.where(norm.at_top(thetas), np.copysign(sizes, thetas), thetas)
-        elif isinstance(norm, SortedNorm):
-            thetas = norm.clustered(thetas)
+        thetas = norm.with_exact_ties(thetas)
     thetas = clip(thetas, region.lower, region.upper)
     if not (penalty.composites or penalty.norms):
         return thetas

@@ -10,7 +10,6 @@ from lossreg.model.norms import GroupNorm, Norm
 from lossreg.model.pieces import ON_KINK
 from lossreg.model.problem import Problem
 from lossreg.model.regularizer import Regularizer
-from lossreg.model.sorted_norm import SortedNorm
 from lossreg.model.subgradient import choose_subgradient, loss_subdifferential
 
 _MOST_SWEEPS = 30
@@ -130,8 +129,6 @@ def norm_subgradients(
     projections = [norm.nearest_subgradient(theta) for norm in norms]
     if len(norms) == 1:
         share = projections[0](rest)
-        if not isinstance(norms[0], SortedNorm):
-            return (share,)
         is_capped = ((theta > 0) & (high == np.inf)) | ((theta < 0) & (low == -np.inf))
         if is_capped.any():
             most = neg_gradient - np.where(theta > 0, low, high)
