@@ -3,11 +3,13 @@
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from grids import assert_grid_is_optimal
 from sklearn.model_selection import KFold, LeaveOneOut
 
 from benchmarks import cliffs
 from lossreg import L1, L2, Bounds, Differences, Squared, lam
 from lossreg.solvers import ridge
+from lossreg.solvers.choice import Chooser
 
 P = 12
 FIRST, SECOND = (np.diff(np.eye(P), order, axis=0) for order in (1, 2))
@@ -134,3 +136,19 @@ def test_a_grid_starts_where_the_sum_of_its_terms_lets_the_fit_move(other):
     limit = objective.fit(X, y, lam=1e4 * path.lambdas[0]).predict(X)
     first, last = (np.std(X @ path.coefs[k] - limit) / np.std(y) for k in (0, -1))
     assert first < 0.15 and last > 0.2
+
+
+@pytest.mark.parametrize("penalty", [L2(), L2().of(Differences(2))], ids=repr)
+def test_nearly_dependent_columns_need_no_duality_gap_at_ordinary_values(penalty, monkeypatch):
+    """The singular vector of their tiny value is far from orthogonal to the free columns."""
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((60, 8))
+    X[:, 7] = X[:, 0] - X[:, 1] + 1e-13 * rng.standard_normal(60)
+    y = X @ np.arange(8) + rng.standard_normal(60)
+    forced = np.column_stack([y + rng.standard_normal(60), X])
+    objective = Squared() + lam * penalty.of(np.eye(9)[1:])
+    lambdas = np.geomspace(1e3, 1e-2, 20)
+    with monkeypatch.context() as patch:
+        patch.delattr(Chooser, "prove")
+        path = objective.path(forced, y, lambdas=lambdas)
+    assert_grid_is_optimal(path, every=4)

@@ -65,6 +65,8 @@ def decompose(problem: Problem) -> Spectrum:
     solve_free = (right.T / values) @ basis.T
     start[is_free] = solve_free @ target
     free_rate = solve_free @ penalized
+    # The singular vector of a tiny value is far from orthogonal to the free columns.
+    target = target - basis @ (target @ basis)
     squares = np.vecdot(penalized.T, penalized.T)
     penalized -= basis @ (basis.T @ penalized)
     left, values, right = thin_svd(penalized, np.sqrt(squares.max(initial=0.0)))
