@@ -30,6 +30,7 @@ WEIGHTS = np.random.default_rng(0).choice([0.0, 0.5, 1.0, 3.0], P)
 LOWER = np.where(np.arange(P) % 5 == 0, 0.05, -0.3)
 SEQUENCE = np.linspace(1, 0.4, P)
 CAPS = np.resize([0.05, 0.1, 0.0, 0.1, 0.3, 5.0, 0.02], P)
+FLOORS = np.resize([0.05, -0.2, 0.1, -0.02, 0.0], P)
 # Two chains that alternate, with the second written from right to left.
 SKIPS = (np.eye(P, k=2) - np.eye(P))[:-2] * np.resize([1.0, -2.0], P - 2)[:, None]
 ASYMMETRIC = lr.Penalty.from_formula(lambda b: cp.sum(cp.maximum(2 * b, -0.5 * b)))
@@ -123,6 +124,12 @@ CASES = {
         [Bounds(-CAPS[::-1], CAPS)],
         lambda b, t: t * cp.dotsort(cp.abs(b), SEQUENCE) + 0.1 * WEIGHTS @ cp.abs(b),
         lambda b: [b >= -CAPS[::-1], b <= CAPS],
+    ),
+    "floored sorted": (
+        lam * lr.SortedL1(SEQUENCE) + 0.1 * L1(weights=WEIGHTS),
+        [Bounds(FLOORS, FLOORS + CAPS)],
+        lambda b, t: t * cp.dotsort(cp.abs(b), SEQUENCE) + 0.1 * WEIGHTS @ cp.abs(b),
+        lambda b: [b >= FLOORS, b <= FLOORS + CAPS],
     ),
     "bounded bridge": (
         lam * lr.Penalty.from_formula(bridge) + 0.3 * ASYMMETRIC,

@@ -48,13 +48,17 @@ class SortedNorm(Norm):
         return np.sign(coef) * self.weights * by_rank
 
     def completed(self, coef: Vector, share: Vector, is_open: Mask, most: Vector) -> Vector:
-        """From the greatest coefficient down, each takes all that the dual norm's ball leaves."""
+        """From the greatest coefficient down, each takes all that the dual norm's ball leaves.
+
+        An entry without a ``most`` is at a floor, so it keeps at least its share.
+        """
         order, _ = self._sorted(coef)
         order = order[coef[order] != 0]
-        sizes = np.abs(self._over_weights(np.where(is_open, 0.0, share)))[order]
+        sizes = np.abs(self._over_weights(np.where(is_open & np.isfinite(most), 0.0, share)))[order]
         limits = np.abs(self._over_weights(most))[order]
         totals = np.cumsum(self.sequence[: len(order)])
         for k in np.flatnonzero(is_open[order]):
+            sizes[k] = 0.0
             others = np.append(0.0, np.cumsum(np.sort(sizes)[:0:-1]))
             sizes[k] = clip(np.min(totals - others), 0.0, limits[k])
         share = share.copy()

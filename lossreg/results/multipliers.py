@@ -130,9 +130,10 @@ def norm_subgradients(
     if len(norms) == 1:
         share = projections[0](rest)
         is_capped = ((theta > 0) & (high == np.inf)) | ((theta < 0) & (low == -np.inf))
-        if is_capped.any():
-            most = neg_gradient - np.where(theta > 0, low, high)
-            share = norms[0].completed(theta, share, is_capped, np.where(is_capped, most, 0.0))
+        is_floored = ((theta > 0) & (low == -np.inf)) | ((theta < 0) & (high == np.inf))
+        if is_capped.any() or is_floored.any():
+            most = np.where(is_floored, np.inf, neg_gradient - np.where(theta > 0, low, high))
+            share = norms[0].completed(theta, share, is_capped | is_floored, most)
         return (share,)
     shares = [nearest(np.zeros(len(rest))) for nearest in projections]
     rest -= sum(shares)

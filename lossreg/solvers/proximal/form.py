@@ -237,13 +237,11 @@ def _only_norm(problem: Problem) -> Norm | None:
     if not isinstance(norm, GroupNorm | MaxNorm | SortedNorm):
         raise NoOperatorError("its norm has no proximal operator")
     covered = norm.covered
-    lower, upper = bounds = np.array([problem.region.lower, problem.region.upper])[:, covered]
+    bounds = np.array([problem.region.lower, problem.region.upper])[:, covered]
     if not isinstance(norm, SortedNorm):
         if np.any(np.isfinite(bounds) & (bounds != 0)):
             raise NoOperatorError("a coefficient under the norm has a bound other than zero")
         return norm
-    if np.any((lower > 0) | (upper < 0)):
-        raise NoOperatorError("a coefficient under SortedL1 has bounds that exclude zero")
     ridges = np.array([each.separable.l2 for each in penalties])[:, covered]
     ridges /= norm.weights[covered] ** 2
     if np.any(np.abs(ridges - ridges[:, :1]) > 8 * EPS * ridges):
