@@ -3,6 +3,7 @@
 
 cdef double RELATIVE_DAMPING = 1e-14
 cdef Py_ssize_t COLUMNS_PER_UPDATE = 12  # A new factor costs one update for every so many columns.
+cdef double MOST_DRIFT = 0.2  # Of the curvature of a group, relative to that in the factor.
 cdef double LEAST_REMAINDER = 1e-7  # An update that leaves less of a curvature loses its digits.
 
 
@@ -78,24 +79,34 @@ cdef class Equations(Storage):
         return True
 
     cdef bint update_factor(self) noexcept nogil:
-        """Curvature is added before any is taken away. False if a new factor is needed."""
+        """Curvature is added before any is taken away. False if a new factor is needed.
+
+        The groups' part changes in every step. It is kept while their curvatures drift little.
+        """
         cdef Py_ssize_t i, changes = 0, count = self.n_rows + self.size
+        for i in range(self.groups.starts[0], self.groups.starts[self.groups.count]):
+            if fabs(self.curvatures[i] - self.factored[i]) > MOST_DRIFT * self.factored[i]:
+                return False
         for i in range(count):
-            changes += self.curvatures[i] != self.factored[i]
+            changes += self.change_of(i) != 0
         if changes == 0:
             return True
         self.updates += changes
         if COLUMNS_PER_UPDATE * changes > self.n_movable or self.updates > self.n_movable:
             return False
-        if self.groups.count > 0:  # Their matrix also depends on their slopes.
-            return False
         for i in range(count):
-            if self.curvatures[i] > self.factored[i] and not self.update_by(i):
+            if self.change_of(i) > 0 and not self.update_by(i):
                 return False
         for i in range(count):
-            if self.curvatures[i] < self.factored[i] and not self.update_by(i):
+            if self.change_of(i) < 0 and not self.update_by(i):
                 return False
         return True
+
+    cdef inline double change_of(self, Py_ssize_t element) noexcept nogil:
+        """That of its curvature, unless it is in a group."""
+        if self.groups.starts[0] <= element < self.groups.starts[self.groups.count]:
+            return 0.0
+        return self.curvatures[element] - self.factored[element]
 
     cdef bint update_by(self, Py_ssize_t element) noexcept nogil:
         cdef Py_ssize_t k

@@ -153,6 +153,8 @@ cdef class SemismoothNewton:
             if error <= max(goal, self.rounding()):
                 self.is_held_back = False
                 break
+            if self.groups.count > 0 and error > SLOW_STEP * before:
+                self.equations.forget_factor()
             self.is_held_back = length == 1 and error > SLOW_STEP * before and not self.is_held_back
             if length == 1 and self.groups.count == 0 and not self.is_held_back:
                 break
