@@ -9,9 +9,11 @@ from formulas import noisy_data
 
 import lossreg as lr
 from lossreg import L1, lam
+from lossreg.errors import PathError
 from lossreg.results.certificate import with_bound
 from lossreg.results.solution import Solution
 from lossreg.solvers.descent.solver import Descent
+from lossreg.solvers.homotopy.solver import Homotopy
 from lossreg.solvers.lagrangian.solver import Lagrangian
 
 X, Y = noisy_data(0, n=50)
@@ -119,3 +121,17 @@ def test_the_next_solver_takes_the_rest_of_a_grid_that_one_leaves(monkeypatch):
     path = LOGISTIC.path(X, LABELS, lambdas=[4.0, 2.0])
     np.testing.assert_allclose(path.coefs, right.coefs, atol=1e-4)
     assert solvers(path.at(2.0)) == ["descent", "lagrangian"]
+
+
+def test_an_exact_path_that_cannot_start_warns_only_those_who_wanted_one(monkeypatch):
+    def fail(*_):
+        raise PathError("It cannot start.")
+
+    monkeypatch.setattr(Homotopy, "path", fail)
+    objective = lr.Absolute() + lam * L1()
+    with pytest.warns(UserWarning, match="on a grid instead"):
+        objective.path(X, Y)
+    with pytest.warns(UserWarning, match="on a grid instead"):
+        objective.path(X, Y, lambdas=[3, 1], solver="homotopy")
+    best = objective.cv(X, Y, cv=3).best
+    assert best.status == "optimal" and best.attempts[0] == ("homotopy", "It cannot start.")

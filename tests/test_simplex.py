@@ -263,3 +263,10 @@ def test_redundant_or_badly_scaled_constraints_give_the_optimum(scale):
     np.testing.assert_allclose(path.coefs @ rows.T, np.tile(levels, (10, 1)), rtol=1e-9)
     assert_grid_is_optimal(path, every=3)
     assert scale == 1 or path._source == "lagrangian"
+
+
+def test_too_many_rows_of_constraints_are_refused():
+    X, y = noisy_data(0, n=600, p=500)
+    many = lr.Linear(sp.random_array((20_000, 500), density=0.004, rng=0), upper=1)
+    with pytest.raises(ValueError, match="too many rows"):
+        (Quantile() + L1()).subject_to(many).fit(X, y, solver="simplex")

@@ -42,7 +42,7 @@ _NEIGHBOURING = 2.5  # The greatest ratio of two values of lam whose solutions a
 _FEW_KNOTS = 100  # A single fit is traced past so many bounds or entries of a max norm.
 _FEW_TIES = 500  # Up to so many entries of a max norm, the homotopy beats a grid.
 _NOT_WIDE, _VERY_TALL = 0.5, 20  # In rows for each column.
-_ROWS_PER_PAIR = 0.1  # Of columns, from which the simplex method is quickest with L2 alone.
+_ROWS_PER_PAIR = 0.1  # With L2 alone, the simplex method needs this times the columns squared.
 _MANY_KNOTS = 10_000
 _LARGE_SPARSE = 2000  # A larger dense factor takes far longer than a grid on the sparse columns.
 _AFFORDABLE = 1.5e8  # The most operations that cv spends on knots: about 0.1 s.
@@ -124,9 +124,8 @@ def for_path(problem: Problem, able: Able, extent: Extent) -> Iterable[str]:
         rivals.append(Proximal.name)
     has_smooth_joins = problem.loss.is_differentiable and problem.loss.least_squares is None
     suits_models = has_smooth_joins and problem.n > _VERY_TALL * problem.size
-    if problem.n > _FEW_ROWS and (suits_models or kind_of(problem) is Kind.KINKED_RIDGE):
-        rivals.append(Lagrangian.name)
-    if _has_few_general_rows(problem):
+    suits_rows = problem.n > _FEW_ROWS and (suits_models or kind_of(problem) is Kind.KINKED_RIDGE)
+    if suits_rows or _is_lasso_with_few_rows(problem):
         rivals.append(Lagrangian.name)
     has_rival = any(name in able for name in rivals)
     return others if _is_slow_to_trace(problem, extent, has_rival) else able
@@ -174,7 +173,8 @@ def _worth_trying(problem: Problem, able: Able, is_grid: bool = False) -> Able:
             case Proximal.name:  # Descent's Newton steps do all that proximal ones would.
                 if _is_wide_and_coupled(problem) and _suits_interior_point(problem, is_grid):
                     return Descent.name not in able and InteriorPoint.name not in able
-                return Descent.name not in able and not (is_grid and _has_few_general_rows(problem))
+                is_outdone = is_grid and _is_lasso_with_few_rows(problem)
+                return Descent.name not in able and not is_outdone
             case RowScreening.name:  # For other penalties, only Proximal has a compiled loop.
                 return not is_grid or is_piecewise(problem) or Proximal.name not in able
             case InteriorPoint.name:
@@ -230,11 +230,11 @@ def _has_working_set(problem: Problem) -> bool:
     return is_screened(problem) and not problem.design.is_sparse
 
 
-def _has_few_general_rows(problem: Problem) -> bool:
+def _is_lasso_with_few_rows(problem: Problem) -> bool:
     """Whether a working set of columns needs only a few rows of ``Linear`` beside its Hessian."""
-    is_modelled = problem.loss.is_differentiable and is_piecewise(problem)
+    is_plain = problem.all_penalties.is_separable and not problem.region.budgets
     has_few = 0 < len(problem.region.rows) <= _FEW_MAPPED_ROWS
-    return has_few and is_modelled and _has_working_set(problem) and not problem.all_penalties.norms
+    return has_few and is_plain and problem.loss.is_differentiable and _has_working_set(problem)
 
 
 def _mapped_rows(problem: Problem, terms: tuple[Composite[Mapped], ...]) -> int:

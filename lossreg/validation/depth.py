@@ -32,7 +32,7 @@ _LEVELLED = 0.8  # A rise that has levelled off keeps this share of its height.
 # To reach the last knot, a grid goes no further below its first value, unless the scales differ.
 _DEEPEST = 1e-8
 _BELOW_KNOTS = 1e-3  # The folds first end at this share of the last knot on all the data.
-_STEEP_FALL = MARGIN / 2
+_STEEP_FALL = MARGIN / 2  # Of the error, over one margin.
 _FLAT = 1e-3  # A relative fall in the error that is not worth a longer grid.
 
 
@@ -131,7 +131,7 @@ def is_mostly_shrinkage(result: CrossValidation) -> bool:
     Then y is almost an exact function of the columns, and the least error is far below.
     """
     grid, errors = result.lambdas, result._changeable
-    before = errors[grid >= (1 - _FLAT) * MARGIN * grid[-1]]
+    before = errors[grid >= (1 - 8 * EPS) * MARGIN * grid[-1]]
     return bool(len(before) and 0 < _STEEP_FALL * errors[-1] <= before[-1])
 
 

@@ -9,8 +9,8 @@ their two slopes that cancel the gradient of everything else.
 A pivot frees one term, and follows that edge past any number of kinks to the least value (Barrodale
 and Roberts). So a grid costs far fewer pivots than the exact path has knots. With a ridge term the
 least value may lie between two kinks. The edge then stays free, and Newton's method moves all the
-free edges together.
-Pivots see only the rows nearest to their kinks, and all rows are checked afterwards.
+free edges together. Pivots see only those rows of the loss that are nearest to their kinks, and all
+are checked afterwards.
 """
 
 from collections.abc import Iterator
@@ -37,6 +37,7 @@ from lossreg.solvers.simplex.basis import Basis
 from lossreg.solvers.simplex.program import Program
 
 _MOST_COLUMNS = 1000
+_MOST_ENTRIES = 5_000_000  # Of the rows beside the loss, all of which are in every working set.
 _MOST_KINKS = 4  # With more than one, the rows are copied once for each.
 _SLACK = 1e-12  # By which a constraint may be off, relative to a coefficient's size.
 
@@ -64,6 +65,9 @@ class Simplex(Solver):
             return "it takes one SortedL1, and only on a dense X"
         if problem.size > _MOST_COLUMNS:
             return f"it takes at most {_MOST_COLUMNS:,} columns"
+        rows = sum(map(len, problem.mapped_terms(problem.all_penalties)[1:]))
+        if rows * problem.size > _MOST_ENTRIES:
+            return "its penalties and constraints have too many rows to hold as a dense table"
         return None
 
     def solve(self, lam: float, start: Vector | None = None) -> Solution:
