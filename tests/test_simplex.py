@@ -265,8 +265,11 @@ def test_redundant_or_badly_scaled_constraints_give_the_optimum(scale):
     assert scale == 1 or path._source == "lagrangian"
 
 
-def test_too_many_rows_of_constraints_are_refused():
-    X, y = noisy_data(0, n=600, p=500)
-    many = lr.Linear(sp.random_array((20_000, 500), density=0.004, rng=0), upper=1)
+def test_too_many_rows_of_constraints_are_refused(monkeypatch):
+    monkeypatch.setattr("lossreg.solvers.simplex.solver._MOST_ENTRIES", 50)
+    X, y = noisy_data(0, p=P)
+    objective = Quantile() + L1()
+    few, many = (lr.Linear(np.ones((count, P)), upper=1) for count in (7, 8))
+    assert objective.subject_to(few).fit(X, y, solver="simplex").status == "optimal"
     with pytest.raises(ValueError, match="too many rows"):
-        (Quantile() + L1()).subject_to(many).fit(X, y, solver="simplex")
+        objective.subject_to(many).fit(X, y, solver="simplex")
