@@ -292,6 +292,7 @@ CVS = {
     "huber contrast": Cv(regression, _SMALL, lr.Huber(), _contrast),
     "limit": Cv(regression, _SMALL, lr.Squared(), _with(L2(), L1() <= 3)),
     "logistic limit": Cv(labels, _SMALL, lr.Logistic(), _with(L1(), L2() <= 1)),
+    "median limit": Cv(regression, _SMALL, lr.Absolute(), _with(L1(), L2() <= 1)),
     "linf": Cv(labels, _SMALL, lr.Logistic(), _with(lr.Linf())),
     "slope": Cv(regression, _SMALL, lr.Squared(), _with(lr.SortedL1())),
     "logistic slope": Cv(labels, _SMALL, lr.Logistic(), _with(lr.SortedL1())),

@@ -15,9 +15,11 @@ from benchmarks import cliffs
 from lossreg import L1, Differences, Squared, lam
 from lossreg.solvers.interior.cones import Cones
 
+DECLINED = "slope", "groups of differences", "limit on roughness", "limit on groups"
+
 
 @pytest.mark.one_in(2)
-@pytest.mark.parametrize("name", [x for x in CASES if x not in ("slope", "groups of differences")])
+@pytest.mark.parametrize("name", [x for x in CASES if x not in DECLINED])
 @pytest.mark.parametrize("loss", EXPRESSIONS, ids=repr)
 def test_every_kind_of_loss_and_segment(loss, name):
     terms, constraints, penalty, by_hand = CASES[name]

@@ -77,6 +77,18 @@ CASES = {
         lambda b, at: at * cp.sum_squares(cp.diff(b, 2)),
         lambda b: [cp.norm1(b) <= 0.4],
     ),
+    "limit on roughness": (
+        lam * L1(),
+        [L2().of(Differences()) <= 0.05],
+        lambda b, at: at * cp.norm1(b),
+        lambda b: [cp.sum_squares(cp.diff(b)) <= 0.05],
+    ),
+    "limit on groups": (
+        lam * L1().of(Differences()),
+        [lr.GroupLasso(GROUPS) <= 0.6],
+        lambda b, at: at * cp.tv(b),
+        lambda b: [groups(b) <= 0.6],
+    ),
     "limit on differences": (
         lam * L1(),
         [L1().of(Differences()) + SHIFTED <= 0.6],

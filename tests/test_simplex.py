@@ -110,7 +110,7 @@ def test_cv_on_many_rows_chooses_as_it_does_with_exact_paths():
     ("objective", "reason"),
     [
         (Squared() + L1(), "linear between"),
-        ((Quantile() + L1()).subject_to(L2() <= 1), "piecewise linear"),
+        ((Quantile() + L1()).subject_to(lr.GroupLasso([0, 0, 1, 1, 1]) <= 1), "piecewise linear"),
         (Quantile() + lr.SortedL1() + lr.SortedL1(q=0.5), "one SortedL1"),
         (Quantile() + L2().of(lr.Differences()), "piecewise linear"),
     ],
@@ -273,3 +273,41 @@ def test_too_many_rows_of_constraints_are_refused(monkeypatch):
     assert objective.subject_to(few).fit(X, y, solver="simplex").status == "optimal"
     with pytest.raises(ValueError, match="too many rows"):
         objective.subject_to(many).fit(X, y, solver="simplex")
+
+
+@pytest.mark.parametrize("penalty", ["L1", "fusion"])
+@pytest.mark.parametrize("l1", [0, 1])
+@pytest.mark.parametrize("loss", BY_HAND, ids=repr)
+def test_a_grid_on_which_a_limit_on_l2_starts_to_bind(loss, l1, penalty, hard_seed):
+    X, y = noisy_data(hard_seed, n=300, p=P)
+    y = target_for(loss, y)
+    term, by_hand = {"L1": (L1(), cp.norm1), "fusion": (L1() + L1().of(D()), None)}[penalty]
+    by_hand = by_hand or (lambda b: cp.norm1(b) + cp.tv(b))
+    grid = np.geomspace(200, 0.5, 30)
+
+    def size(b):
+        return cp.sum_squares(b) + l1 * cp.norm1(b)
+
+    limit = size((loss + lam * term).fit(X, y, lam=0.5).coef).value / 3
+    objective = (loss + lam * term).subject_to(L2() + l1 * L1() <= limit, Bounds(-0.1))
+    path = objective.path(X, y, lambdas=grid)
+    sizes = np.array([size(coef).value for coef in path.coefs])
+    assert path._source == "simplex" and sizes[0] < limit and sizes.max() <= limit * (1 + 1e-12)
+    for k in [5, 15, 29]:
+        value = LOSSES[loss](y, X @ path.coefs[k] + path.intercepts[k]).sum()
+        best = optimum(
+            X,
+            lambda f: BY_HAND[loss](y, f),
+            lambda b, k=k: grid[k] * by_hand(b),
+            lambda b: [size(b) <= limit, b >= -0.1],
+        )
+        assert value + grid[k] * by_hand(path.coefs[k]).value == pytest.approx(best, rel=2e-8)
+        assert path.at(grid[k]).status == "optimal"
+
+
+def test_a_limit_that_keeps_the_fit_tiny_beside_y_is_met():
+    X, y = noisy_data(0, n=40, p=P)
+    objective = (lr.Absolute() + lam * L1()).subject_to(L2() <= 0.3)
+    path = objective.path(X, 1e8 * y, lambdas=np.geomspace(3, 0.01, 5))
+    assert np.sum(path.coefs[-1] ** 2) == pytest.approx(0.3)
+    assert_grid_is_optimal(path)

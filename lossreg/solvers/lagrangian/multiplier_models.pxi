@@ -23,7 +23,7 @@ cdef class MultiplierModels(ModelSolver):
     cdef SemismoothNewton newton
     cdef Py_ssize_t table_length
     cdef double lam, lowest
-    cdef const double* at_lowest
+    cdef double* at_lowest
     cdef const double* rates
     cdef const double* steps  # Of the elements, for a width of 1.
     cdef const double* stiffness  # A heavy ridge term makes tiny values real.
@@ -61,6 +61,13 @@ cdef class MultiplierModels(ModelSolver):
 
     def multipliers(self):
         return self.newton.functions.multipliers
+
+    def set_numbers(self, const double[::1] at_lowest):
+        """Replace those at the lowest ``lam``. Their rates stay as they are."""
+        if len(at_lowest) != self.table_length + self.newton.groups.count + self.newton.size:
+            raise ValueError("The numbers do not match the terms.")
+        memcpy(self.at_lowest, &at_lowest[0], len(at_lowest) * sizeof(double))
+        self.lam = NAN
 
     cdef int move_to(self, const double* theta) except -1 nogil:
         memcpy(self.point, theta, self.size * sizeof(double))

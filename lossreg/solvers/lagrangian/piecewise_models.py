@@ -12,14 +12,13 @@ from lossreg.solvers.lagrangian.envelopes import Envelopes
 from lossreg.solvers.lagrangian.form_terms import ZERO, Term, group_envelopes, widened
 from lossreg.solvers.lagrangian.piecewise_form import PiecewiseForm, piecewise_form
 from lossreg.solvers.lagrangian.semismooth import MultiplierModels, SemismoothNewton
-from lossreg.solvers.model_solver import ModelSolver
 
 _CURVED_ROWS_PER_COLUMN = 4
 
 
 def piecewise_models(
     problem: Problem, highest: float, lowest: float, clock: Clock, some: SomeRows | None = None
-) -> ModelSolver:
+) -> MultiplierModels:
     """For one value of ``lam``, or for positive ones from ``highest`` down to ``lowest``.
 
     The terms' slopes and curvatures are affine in ``lam``, so those at the ends give all others.
@@ -51,6 +50,12 @@ def piecewise_models(
         extent=extent,
         includes_loss=some is not None,
     )
+
+
+def numbers_at(problem: Problem, lam: float) -> Vector:
+    """What ``MultiplierModels.set_numbers`` takes."""
+    form = _form(problem, lam, _loss_as_term(problem))
+    return _numbers(form, _envelopes(form))
 
 
 def _loss_as_term(problem: Problem) -> SomeRows | None:

@@ -41,6 +41,7 @@ _SAMPLE_WIDTHS = [0.3, 0.03]
 _CORRECTIONS = 3  # Of the sample's gradient.
 _CORRECTION_WIDTH = 0.06
 _WIDEST = 0.1
+_FEW_ENTRIES = 300_000  # On more, steps on all rows cost more than Python does on a working set.
 
 
 class RowScreening(Lagrangian):
@@ -55,6 +56,10 @@ class RowScreening(Lagrangian):
         if not has_spare_rows(problem.n, fewest_columns(problem)):
             return "there are too few rows for each column to leave any out"
         return None
+
+    def _suits_multiplier_search(self) -> bool:
+        """Its loop has all the rows."""
+        return self.problem.design.stored <= _FEW_ENTRIES and super()._suits_multiplier_search()
 
     def _grid_solver(self, highest: float, lowest: float) -> FromStart | None:
         if is_screened(self.problem) or not has_compiled_loop(self.problem):

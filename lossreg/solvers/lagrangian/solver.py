@@ -3,7 +3,7 @@
 It is the polish, started with wide zones of smoothing. See docs/multipliers.md.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -14,9 +14,11 @@ from lossreg.model.problem import Problem
 from lossreg.model.ties import on_kinks
 from lossreg.results.certificate import with_bound
 from lossreg.results.solution import Solution
+from lossreg.results.vertices import Stretch
 from lossreg.solvers.existence import require_feasible_budgets
 from lossreg.solvers.gap import in_time
 from lossreg.solvers.lagrangian.column_screening import is_screened, on_working_columns
+from lossreg.solvers.lagrangian.limited import LimitedGrid, with_usual_multiplier
 from lossreg.solvers.lagrangian.model_grid import FINEST_KKT, ModelGrid, model_grid
 from lossreg.solvers.lagrangian.piecewise import suits_dense_loop
 from lossreg.solvers.lagrangian.piecewise_form import is_piecewise, max_norm_entries
@@ -28,6 +30,7 @@ from lossreg.solvers.lagrangian.working_columns import (
     can_check_columns,
     has_row_multipliers,
 )
+from lossreg.solvers.multiplier_search import MultiplierSearch, has_curved_limit
 
 _COLD = [1e-1, 1e-2, 1e-3, 1e-4, *NARROW]
 _WARM = [1e-3, 1e-5, *NARROW[2:]]
@@ -38,6 +41,36 @@ CONVERGED = 1e-11  # The distance from the proximal points at which the gap is w
 class Lagrangian(WarmStarted):
     name = "lagrangian"
     _has_checked_budgets = False
+
+    def along(
+        self, lambdas: Vector, start: Vector | None = None
+    ) -> Iterator[Stretch | Solution] | None:
+        if lambdas.all() and self._suits_multiplier_search():
+            return self._by_multiplier(lambdas, start)
+        return super().along(lambdas, start)
+
+    def _suits_multiplier_search(self) -> bool:
+        if self.tol < FINEST_KKT or not has_curved_limit(self.problem):
+            return False
+        return has_compiled_loop(with_usual_multiplier(self.problem))
+
+    def _by_multiplier(self, lambdas: Vector, start: Vector | None) -> Iterator[Stretch | Solution]:
+        problem = self.problem
+        theta = problem.region.projected_zero if start is None else self._within_bounds(start)
+        grid = LimitedGrid(problem, lambdas, theta, self.tol, self.clock)
+        search = MultiplierSearch(problem, grid.minimize, theta, self.name, self.clock)
+        for found in search.along(lambdas, self.tol):
+            if isinstance(found, Solution):
+                lambdas = lambdas[1:]
+                yield found
+                continue
+            thetas = np.zeros((len(found.lambdas), problem.size))
+            thetas[:, found.support] = found.values
+            lambdas = lambdas[len(thetas) :]
+            theta = thetas[-1]
+            yield self._stretch(found.lambdas, thetas)
+        for k, lam in enumerate(lambdas.tolist()):  # The search has failed on the first of these.
+            yield self.solve(lam, theta if k == 0 else None)
 
     def _solve_from(self, start: Start) -> Solution:
         return on_working_columns(self._on_columns, start, self.tol, self.clock)

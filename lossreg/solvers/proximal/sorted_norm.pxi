@@ -3,9 +3,9 @@
 # Its operator shrinks the sorted sizes by the sequence, and pools adjacent violators of their
 # order. That needs the same curvature in each weighted size, which the metric gives them.
 #
-# A bound gives a size a floor or a cap. If the result breaks one, the sizes are split at that level.
-# The set of those above it has the least ``step * sum(sequence) + sum(level - sizes)`` of all sets
-# that the bounds allow. The two parts are then pooled on their own, and split again if need be.
+# A bound gives a size a floor or a cap. If the result breaks one, the sizes are split at that
+# level. The set of those above it has the least ``step * sum(sequence) + sum(level - sizes)`` of
+# all that the bounds allow. The two parts are then pooled on their own, and split again if need be.
 
 cdef Py_ssize_t MOVES_PER_ENTRY = 30  # Insertion gives way to a general sort after so many.
 

@@ -33,6 +33,7 @@ from lossreg.solvers.interface import Solver
 from lossreg.solvers.lagrangian.piecewise_form import has_groups, is_piecewise
 from lossreg.solvers.lagrangian.polish import certified
 from lossreg.solvers.linalg.columns import columns_of
+from lossreg.solvers.multiplier_search import MultiplierSearch, has_curved_limit, unlimited
 from lossreg.solvers.simplex.basis import Basis
 from lossreg.solvers.simplex.program import Program
 
@@ -56,10 +57,12 @@ class Simplex(Solver):
         pieces = problem.loss.pieces if problem.is_known and not problem.outputs else None
         if pieces is None or not _has_few_kinks_only(pieces) or problem.floor < 0:
             return f"it is for a finite loss that is linear between at most {_MOST_KINKS} kinks"
+        if has_curved_limit(problem) and problem.region.budgets[0].penalty.is_separable:
+            problem = unlimited(problem)
         mapped = [x.function.pieces for x in problem.fixed.composites + problem.varying.composites]
         are_linear = all(each is None or _has_few_kinks_only(each) for each in mapped)
         if not (are_linear and is_piecewise(problem, (MaxNorm, SortedNorm))) or has_groups(problem):
-            return "beside L2, it takes only piecewise linear penalties and constraints"
+            return "but for L2, it takes only piecewise linear penalties and constraints"
         count = sum(isinstance(x, SortedNorm) for x in problem.all_penalties.norms)
         if count > (0 if problem.design.is_sparse else 1):
             return "it takes one SortedL1, and only on a dense X"
@@ -71,6 +74,8 @@ class Simplex(Solver):
         return None
 
     def solve(self, lam: float, start: Vector | None = None) -> Solution:
+        if has_curved_limit(self.problem):
+            return self._search(lam, start).solve(lam, self.tol)
         program = Program(self.problem, lam)
         basis = self._basis(program, start)
         (theta,) = self._thetas(basis.solve(np.array([lam]), self.tol)[0])
@@ -81,6 +86,28 @@ class Simplex(Solver):
         return proof.polished(answer, self.tol, self.clock)
 
     def along(self, lambdas: Vector, start: Vector | None = None) -> Iterator[Stretch | Solution]:
+        if not has_curved_limit(self.problem):
+            return self._by_pivots(lambdas, start)
+        return self._search(float(lambdas[0]), start).along(lambdas, self.tol)
+
+    def _search(self, highest: float, start: Vector | None) -> MultiplierSearch:
+        """The limit's multiplier adds to the fixed weights, which the basis reads at each lam."""
+        problem = self.problem
+        program = Program(unlimited(problem), highest)
+        basis = self._basis(program, start)
+        limited = problem.region.budgets[0].penalty.separable
+        rates = np.array([padded(each, program.size) for each in (limited.l1, limited.l2)])
+        fixed = program.weights[:2].copy()
+
+        def minimize(lam: float, mu: float, aim: float, least: float) -> tuple[Vector, bool]:
+            program.weights[:2] = fixed + mu * rates
+            points, (gap,), _ = basis.solve(np.array([lam]), aim)
+            return self._thetas(points)[0], bool(gap <= aim * least / 2)
+
+        first = problem.region.projected_zero if start is None else start
+        return MultiplierSearch(problem, minimize, first, self.name, self.clock)
+
+    def _by_pivots(self, lambdas: Vector, start: Vector | None) -> Iterator[Stretch | Solution]:
         """Constraints can be infeasible or redundant. Their grid is left at the first failure."""
         problem = self.problem
         basis = self._basis(Program(problem, float(lambdas[0])), start)
