@@ -54,7 +54,7 @@ def has_curved_limit(problem: Problem) -> bool:
     if region.extent.min() < _LEAST_ROOM:
         return False
     (budget,) = region.budgets
-    is_met = budget.penalty.value(region.projected_zero) < budget.limit
+    is_met = max(budget.penalty.value(region.projected_zero), 0.0) < budget.limit
     return is_met and not is_polyhedral(budget.penalty)
 
 
