@@ -21,6 +21,7 @@ from lossreg.model.separable import Boxed
 # share of the largest coefficient, nor against less than the floor (the data have size 1).
 _SHARE_OF_LARGEST = 1e-2
 _SIZE_FLOOR = 1e-9
+_SLACK = 1e-12  # By which a constraint may be off, relative to a coefficient's size.
 
 
 class Violation(NamedTuple):
@@ -158,6 +159,11 @@ class Region:
                 room, (budget.limit or 1.0) / np.maximum(steepness, budget.limit or 1.0)
             )
         return np.where(room > 0, room, 1.0)
+
+    @property
+    def slack(self) -> float:
+        """How far a compiled loop may leave a bound or a linear constraint unmet."""
+        return _SLACK * float(self.extent.min())
 
     @property
     def forced_size(self) -> float:

@@ -22,6 +22,17 @@ class Stretch(NamedTuple):
     def of_point(cls, lam: float, theta: Vector) -> "Stretch":
         return cls(np.array([lam]), np.flatnonzero(theta), theta[None, theta != 0])
 
+    @classmethod
+    def of_table(cls, lambdas: Vector, thetas: Table) -> "Stretch":
+        support = np.flatnonzero(thetas.any(axis=0))
+        return cls(lambdas, support, thetas[:, support])
+
+    def table(self, size: int) -> Table:
+        """One whole ``theta`` in each row."""
+        thetas = np.zeros((len(self.lambdas), size))
+        thetas[:, self.support] = self.values
+        return thetas
+
 
 @dataclass(frozen=True, eq=False)
 class Vertices:

@@ -8,8 +8,6 @@ them found. The solution records every attempt, and every polish.
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-import numpy as np
-
 from lossreg.arrays import Vector
 from lossreg.errors import BackendError, PathError, warn
 from lossreg.model.formula.obstacles import obstacles
@@ -87,8 +85,7 @@ class Fallback:
         else:
             return path if path.exact else replace(path, _origins=self._origins)
         path = Fallback(self._solvers(1)).path(extent)
-        will_grid_do = extent.lambdas is not None or extent.exact_paths is not None
-        if not (will_grid_do and self.first.context.settings.name == AUTO):
+        if not (extent.will_grid_do and self.first.context.settings.name == AUTO):
             warn(f"{attempt.reason} It was solved on a grid instead.")
         return replace(path, _attempts=(attempt, *path._attempts))
 
@@ -166,11 +163,8 @@ def _polished(solver: Solver, answer: Solution, attempts: list[Attempt]) -> Solu
 def _identified(problem: Problem, stretch: Stretch) -> Stretch:
     if not has_shifts(problem):
         return stretch
-    thetas = np.zeros((len(stretch.lambdas), problem.size))
-    thetas[:, stretch.support] = stretch.values
-    thetas = identified(problem, float(stretch.lambdas[0]), thetas)
-    support = np.flatnonzero(thetas.any(axis=0))
-    return Stretch(stretch.lambdas, support, thetas[:, support])
+    thetas = identified(problem, float(stretch.lambdas[0]), stretch.table(problem.size))
+    return Stretch.of_table(stretch.lambdas, thetas)
 
 
 def _better(old: Solution, new: Solution, tol: float) -> Solution:

@@ -114,10 +114,9 @@ def for_path(problem: Problem, able: Able, extent: Extent) -> Iterable[str]:
     others = able.without(Homotopy.name)
     if Homotopy.name not in able or not any(others):
         return able
-    grid_will_do = extent.exact_paths is not None or extent.lambdas is not None
     is_smoothing = all(is_smooth(term.function) for term in problem.all_penalties.composites)
     has_quick_grid = Proximal.name in able or (is_smoothing and _has_working_set(problem))
-    if grid_will_do and has_quick_grid and _has_many_constraints(problem):
+    if extent.will_grid_do and has_quick_grid and _has_many_constraints(problem):
         return others
     rivals = [Descent.name, Simplex.name, RowScreening.name]
     if problem.loss.least_squares is None and problem.n > problem.size:  # Most rows add a knot.
@@ -275,10 +274,9 @@ def _is_slow_to_trace(problem: Problem, extent: Extent, has_rival: bool) -> bool
         is_slow = True
     if has_rival and extent.start is not None:
         return True  # A grid goes on from its start, where a trace would begin again at the top.
-    if has_rival and problem.region.is_box and not problem.region.is_everywhere:
-        wants_grid = extent.exact_paths is not None or extent.lambdas is not None
-        if wants_grid and kind_of(problem) is Kind.RIDGE:
-            return True  # Under bounds, ridge has no formula, and each point is traced.
+    has_bounds = problem.region.is_box and not problem.region.is_everywhere
+    if has_rival and has_bounds and extent.will_grid_do and kind_of(problem) is Kind.RIDGE:
+        return True  # Under bounds, ridge has no formula, and each point is traced.
     if (is_slow or min(n, p) > _LARGE_SPARSE) and kind_of(problem) is Kind.RIDGE:
         return min(n, p) > (_LARGE_SPARSE if is_sparse else _MANY_KNOTS)
     return is_slow

@@ -72,6 +72,11 @@ class Extent:
         )
 
     @property
+    def will_grid_do(self) -> bool:
+        """Whether the caller is content with a grid: it gave the values, or it is cv."""
+        return self.lambdas is not None or self.exact_paths is not None
+
+    @property
     def limit(self) -> str | None:
         """The argument that may end the path, if there is one."""
         if self.max_size < math.inf:

@@ -90,8 +90,7 @@ class Homotopy(Solver):
                 raise InfeasibleError.of(problem.label)
             raise PathError(traced.trouble)
         # A grid goes on with other solvers, and cv warns only if its choice is affected.
-        is_read_by_user = wanted is None and extent.exact_paths is None
-        if traced.trouble and (is_read_by_user or traced.timed_out):
+        if traced.trouble and (not extent.will_grid_do or traced.timed_out):
             warn(f"{traced.trouble} Below that, at() solves by other means.")
         if wanted is None:
             return self._as_path(traced.curve, "rounding" if traced.trouble else None)

@@ -64,8 +64,7 @@ class Lagrangian(WarmStarted):
                 lambdas = lambdas[1:]
                 yield found
                 continue
-            thetas = np.zeros((len(found.lambdas), problem.size))
-            thetas[:, found.support] = found.values
+            thetas = found.table(problem.size)
             lambdas = lambdas[len(thetas) :]
             theta = thetas[-1]
             yield self._stretch(found.lambdas, thetas)

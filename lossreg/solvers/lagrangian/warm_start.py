@@ -116,8 +116,7 @@ class WarmStarted(Solver):
     def _stretch(self, lambdas: Vector, thetas: Table) -> Stretch:
         thetas = on_kinks(self.problem, thetas)
         self.existence.require(self.problem, lambdas[-1], thetas[-1])
-        support = np.flatnonzero(thetas.any(axis=0))
-        return Stretch(lambdas, support, thetas[:, support])
+        return Stretch.of_table(lambdas, thetas)
 
     def _solve(self, start: Start) -> Solution:
         problem, lam = self.problem, start.lam

@@ -28,7 +28,6 @@ from lossreg.solvers.proximal.proximal_point import ProximalPoint
 _LARGEST_MATRIX = 4000  # The order of a dense Hessian, or of the dual's Newton equations.
 _ROWS_PER_COLUMN = 4  # Beyond so many, the equations of proximal points are dear.
 _MOST_GRADIENT_STEPS = 2000  # For one model.
-_SLACK = 1e-12  # By which a linear constraint may be off, relative to a coefficient's size.
 
 Method = Callable[[Problem, Form, Vector, float, Clock], ModelGrid]
 
@@ -119,6 +118,6 @@ def proximal_points(
         has_kink,
         n,
         None if loss.pieces else np.errstate(all="ignore")(loss.derivatives),
-        _SLACK * float(problem.region.extent.min()),
+        problem.region.slack,
         Deadline(clock),
     )

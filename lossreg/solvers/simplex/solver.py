@@ -40,7 +40,6 @@ from lossreg.solvers.simplex.program import Program
 _MOST_COLUMNS = 1000
 _MOST_ENTRIES = 5_000_000  # Of the rows beside the loss, all of which are in every working set.
 _MOST_KINKS = 4  # With more than one, the rows are copied once for each.
-_SLACK = 1e-12  # By which a constraint may be off, relative to a coefficient's size.
 
 
 def _is_plain(problem: Problem) -> bool:
@@ -118,8 +117,7 @@ class Simplex(Solver):
             for is_proven, run in groupby(range(len(thetas)), are_proven.__getitem__):
                 rows = np.array(list(run))
                 if is_proven:
-                    support = np.flatnonzero(thetas[rows].any(axis=0))
-                    yield Stretch(lambdas[rows], support, thetas[np.ix_(rows, support)])
+                    yield Stretch.of_table(lambdas[rows], thetas[rows])
                 elif _is_plain(problem) or self.clock.expired:
                     yield from (self._certified(float(lambdas[k]), thetas[k]) for k in rows)
                 else:
@@ -133,12 +131,8 @@ class Simplex(Solver):
             return points
         thetas = on_kinks(problem, points[:, : problem.size])
         for bound in (problem.region.lower, problem.region.upper):
-            thetas = np.where(np.abs(thetas - bound) <= self._slack, bound, thetas)
+            thetas = np.where(np.abs(thetas - bound) <= problem.region.slack, bound, thetas)
         return thetas
-
-    @property
-    def _slack(self) -> float:
-        return _SLACK * float(self.problem.region.extent.min())
 
     def _is_proven(self, lam: float, theta: Vector, gap: float, least: float) -> bool:
         """The first test needs no pass over X, but only the ``least`` that the value can be."""
@@ -163,7 +157,7 @@ class Simplex(Solver):
             program,
             row_lengths=np.resize(design.row_lengths, program.loss_rows),
             fit_rounding=problem.fit_rounding(np.zeros(problem.size)) * sizes,
-            slack=self._slack,
+            slack=region.slack,
             start=padded(theta, program.size),
             deadline=Deadline(self.clock),
         )
