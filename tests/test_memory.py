@@ -11,7 +11,21 @@ from scipy.optimize import linprog
 
 from benchmarks import cliffs
 from benchmarks.workloads import Workload
-from lossreg import L1, L2, Absolute, Dantzig, Huber, Logistic, Squared, best_subset, lam, lar
+from lossreg import (
+    L1,
+    L2,
+    Absolute,
+    Cox,
+    Dantzig,
+    Huber,
+    Logistic,
+    Multinomial,
+    Ordinal,
+    Squared,
+    best_subset,
+    lam,
+    lar,
+)
 
 LASSO, LOGISTIC = Squared() + lam * L1(), Logistic() + lam * L1()
 
@@ -49,6 +63,26 @@ def test_a_wide_huber_path_needs_little_even_beside_float32():
     held, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert np.count_nonzero(path.coefs[-1]) > 400 and peak - held < 1.5 * X.nbytes
+
+
+@pytest.mark.parametrize(
+    ("loss", "draw", "shape", "most"),
+    [
+        (Cox(), cliffs.durations, (4000, 100), 4),
+        (Ordinal(), cliffs.classes, (4000, 100), 3.5),
+        (Multinomial(), cliffs.classes, (64, 6000), 8),
+    ],
+    ids=["cox", "ordinal", "multinomial"],
+)
+def test_cv_holds_no_table_of_all_rows_or_columns_at_every_lam(loss, draw, shape, most):
+    X, y = draw(*shape)
+    objective = loss + lam * L1()
+    objective.cv(X[:60, :5], y[:60], cv=2)  # Importing takes memory too.
+    tracemalloc.start()
+    objective.cv(X, y, n_jobs=1)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < most * X.nbytes
 
 
 CALLS = {

@@ -55,6 +55,14 @@ class LinearMap:
     def __rmatmul__(self, u: Table) -> Table:
         return u @ self.matrix
 
+    def products(self, index: Indices, values: Table) -> Table:
+        """``A @ theta`` for each row of the table, which holds these entries of one ``theta``."""
+        if len(index) < _SPARSE_SHARE * self.shape[1]:
+            return values @ self.columns(index).T
+        thetas = np.zeros((len(values), self.shape[1]))
+        thetas[:, index] = values
+        return thetas @ self.matrix.T
+
     def accurate_adjoint(self, u: Vector) -> Vector:
         return accurate_product(u, self.matrix)
 

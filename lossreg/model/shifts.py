@@ -64,27 +64,26 @@ def _constrained(problem: Problem) -> Mask:
     return is_held
 
 
-def subtract_medians(thetas: Table, entries: Indices) -> None:
-    """Shift a point, or each row of a table, in place. ``entries`` is as ``l1_shifts`` gives it."""
-    values = thetas[..., entries]
-    middle = (entries.shape[1] - 1) // 2
-    thetas[..., entries] = values - np.sort(values)[..., middle, None]
+def identified(problem: Problem, lam: float, theta: Vector) -> Vector:
+    """The minimizer that is reported."""
+    table = theta.reshape(1, -1, problem.design.outputs)
+    return identified_columns(problem, lam, np.arange(table.shape[1]), table).ravel()
 
 
-def identified(problem: Problem, lam: float, thetas: Table) -> Table:
-    """The minimizer that is reported, for a point or for each row of a table."""
-    is_free = free_shifts(problem, lam)
-    table = thetas.reshape(*thetas.shape[:-1], len(is_free), -1)
-    lower, upper = (
-        x.reshape(len(is_free), -1) for x in (problem.region.lower, problem.region.upper)
-    )
-    shifts = clip(-table.mean(axis=-1), (lower - table).max(axis=-1), (upper - table).min(axis=-1))
-    shifted = clip(table + shifts[..., None], lower, upper)
-    thetas = np.where(is_free[:, None], shifted, table).reshape(thetas.shape)
-    entries = l1_shifts(problem, lam)
-    is_used = np.count_nonzero(np.atleast_2d(thetas), axis=0) > 0
-    subtract_medians(thetas, entries[is_used[entries].any(axis=1)])
-    return thetas
+def identified_columns(problem: Problem, lam: float, columns: Indices, table: Table) -> Table:
+    """The same for a table whose axes are the points, these columns of X, and the classes."""
+    classes, region = problem.design.outputs, problem.region
+    lower, upper = (bound.reshape(-1, classes)[columns] for bound in (region.lower, region.upper))
+    table = table.copy()
+
+    is_free = free_shifts(problem, lam)[columns]
+    free, lower, upper = table[:, is_free], lower[is_free], upper[is_free]
+    shifts = clip(-free.mean(axis=-1), (lower - free).max(axis=-1), (upper - free).min(axis=-1))
+    table[:, is_free] = clip(free + shifts[..., None], lower, upper)
+
+    has_l1 = np.isin(columns, l1_shifts(problem, lam)[:, 0] // classes)
+    table[:, has_l1] -= np.sort(table[:, has_l1])[..., (classes - 1) // 2, None]
+    return table
 
 
 def first_at_zero(theta: Vector, is_free: Mask) -> Vector:

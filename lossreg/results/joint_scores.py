@@ -3,14 +3,19 @@
 ``f`` holds the held-out fitted values, with a row for each point.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 
-from lossreg.arrays import Table, Vector
+from lossreg.arrays import Table, Vector, slices
 from lossreg.data.sample import Sample
 from lossreg.model.cumulative import CumulativeLogit, log_probabilities, losses_between, padded
 from lossreg.model.problem import Problem
 from lossreg.model.risk_sets import PartialLikelihood
 from lossreg.results.vertices import Vertices
+
+# The training rows' fitted values are computed in tables that are small, or small beside X.
+_ENTRIES_AT_ONCE, _COLUMNS_PER_POINT = 2**15, 8
 
 
 def partial_likelihoods(problem: Problem, points: Vertices, test: Sample, f: Table) -> Vector:
@@ -24,8 +29,10 @@ def partial_likelihoods(problem: Problem, points: Vertices, test: Sample, f: Tab
     multiple = data.inflation * train.weight[0] / data.weight[0]
     weight = np.append(train.weight, multiple * test.weight)
     both = PartialLikelihood(np.vstack([data.y, test.y]), weight, 0.0, train.is_efron)
-    fitted = _fitted_values(problem, points)
-    added = both.values(np.hstack([fitted, f])) - train.values(fitted - train.offset)
+    added = np.empty(len(f))
+    for part, fitted in _fitted_values(problem, points):
+        of_both = both.values(np.hstack([fitted, f[part]]))
+        added[part] = of_both - train.values(fitted - train.offset)
     added += both.saturated - train.saturated - both.events[len(data.y) :].sum() * np.log(multiple)
     return added / (multiple * test.weight.sum())
 
@@ -34,7 +41,8 @@ def full_likelihoods(problem: Problem, points: Vertices, test: Sample, f: Table)
     """Minus the mean log-likelihood, each point at its own estimate of the loss's parameter."""
     data, loss = problem.data, problem.user_loss
     errors = []
-    for fitted, held_out in zip(_fitted_values(problem, points), f, strict=True):
+    each_fitted = (row for _, fitted in _fitted_values(problem, points) for row in fitted)
+    for fitted, held_out in zip(each_fitted, f, strict=True):
         loss = loss.estimated_at(data.y, data.weight, fitted)
         errors.append(test.weight @ (loss.row_values(test.y, held_out) + loss.saturated(test.y)))
     return np.array(errors) / test.weight.sum()
@@ -65,16 +73,21 @@ def ordinal_mistakes(problem: Problem, points: Vertices, test: Sample, f: Table)
 def _thresholds(problem: Problem, points: Vertices) -> tuple[CumulativeLogit, Table]:
     data = problem.data
     loss = CumulativeLogit(data.y.astype(np.intp), data.weight, np.zeros(len(data.y)))
-    fitted = _fitted_values(problem, points)
-    return loss, loss.solver(fitted[0]).best(fitted)[0]
+    solver, thresholds = None, []
+    for _, fitted in _fitted_values(problem, points):
+        solver = solver or loss.solver(fitted[0])
+        thresholds.append(solver.best(fitted)[0])
+    return loss, np.vstack(thresholds)
 
 
-def _fitted_values(problem: Problem, points: Vertices) -> Table:
-    """Of the training rows, as ``decision_function`` gives them. It has a row for each point."""
-    design = problem.design
+def _fitted_values(problem: Problem, points: Vertices) -> Iterator[tuple[slice, Table]]:
+    """Of the training rows, as ``decision_function`` gives them, with a row for each point."""
+    design, offset = problem.design, problem.data.offset
     columns = problem.layout.coefficients(points.support)
     values = problem.fit_unit * points.values[:, : len(columns)]
     at_centre = values @ (design.centre / design.scale)[columns]
     at_centre += problem.intercepts(points.values, points.support)
-    fitted = values @ design.columns(columns).T + at_centre[:, None]
-    return fitted if problem.data.offset is None else fitted + problem.data.offset
+    at_once = max(_ENTRIES_AT_ONCE // problem.n, len(columns) // _COLUMNS_PER_POINT)
+    for part in slices(len(values), at_once):
+        fitted = design.products(columns, values[part]) + at_centre[part, None]
+        yield part, fitted if offset is None else fitted + offset

@@ -8,11 +8,13 @@ them found. The solution records every attempt, and every polish.
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
+import numpy as np
+
 from lossreg.arrays import Vector
 from lossreg.errors import BackendError, PathError, warn
 from lossreg.model.formula.obstacles import obstacles
 from lossreg.model.problem import Problem
-from lossreg.model.shifts import has_shifts, identified
+from lossreg.model.shifts import has_shifts, identified, identified_columns
 from lossreg.results.path import Path
 from lossreg.results.solution import Attempt, Solution
 from lossreg.results.vertices import Stretch
@@ -163,8 +165,14 @@ def _polished(solver: Solver, answer: Solution, attempts: list[Attempt]) -> Solu
 def _identified(problem: Problem, stretch: Stretch) -> Stretch:
     if not has_shifts(problem):
         return stretch
-    thetas = identified(problem, float(stretch.lambdas[0]), stretch.table(problem.size))
-    return Stretch.of_table(stretch.lambdas, thetas)
+    classes = problem.design.outputs
+    columns, place = np.unique(stretch.support // classes, return_inverse=True)
+    table = np.zeros((len(stretch.lambdas), len(columns), classes))
+    table[:, place, stretch.support % classes] = stretch.values
+    table = identified_columns(problem, float(stretch.lambdas[0]), columns, table)
+    entries = np.add.outer(classes * columns, np.arange(classes))
+    is_used = table.any(axis=0)
+    return Stretch(stretch.lambdas, entries[is_used], table[:, is_used])
 
 
 def _better(old: Solution, new: Solution, tol: float) -> Solution:

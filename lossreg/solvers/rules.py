@@ -43,6 +43,7 @@ _FEW_KNOTS = 100  # A single fit is traced past so many bounds or entries of a m
 _FEW_TIES = 500  # Up to so many entries of a max norm, the homotopy beats a grid.
 _NOT_WIDE, _VERY_TALL = 0.5, 20  # In rows for each column.
 _ROWS_PER_PAIR = 0.1  # With L2 alone, the simplex method needs this times the columns squared.
+_OFTEN_CURVED = 0.4  # A share of the rows.
 _MANY_KNOTS = 10_000
 _LARGE_SPARSE = 2000  # A larger dense factor takes far longer than a grid on the sparse columns.
 _AFFORDABLE = 1.5e8  # The most operations that cv spends on knots: about 0.1 s.
@@ -269,7 +270,7 @@ def _is_slow_to_trace(problem: Problem, extent: Extent, has_rival: bool) -> bool
     grid_will_do = is_dear_for_cv or (extent.lambdas is not None and n * p > _SMALL)
     # On wide data, most knots of least squares lie far below any lam that cv would choose.
     ends_far_below = is_dear_for_cv and n < p and problem.loss.least_squares is not None
-    is_grid_quicker = ends_far_below or not _beats_descent(problem)
+    is_grid_quicker = ends_far_below or not _beats_descent(problem) or _is_often_curved(problem)
     if has_rival and grid_will_do and extent.max_size == np.inf and is_grid_quicker:
         is_slow = True
     if has_rival and extent.start is not None:
@@ -280,6 +281,15 @@ def _is_slow_to_trace(problem: Problem, extent: Extent, has_rival: bool) -> bool
     if (is_slow or min(n, p) > _LARGE_SPARSE) and kind_of(problem) is Kind.RIDGE:
         return min(n, p) > (_LARGE_SPARSE if is_sparse else _MANY_KNOTS)
     return is_slow
+
+
+def _is_often_curved(problem: Problem) -> bool:
+    """Whether many rows of a loss of several pieces start on a curved one, which suits descent."""
+    loss = problem.loss
+    if loss.least_squares is not None or not loss.is_differentiable:
+        return False
+    _, curvatures = loss.derivatives(np.zeros(problem.n))
+    return bool(np.mean(curvatures > 0) > _OFTEN_CURVED)
 
 
 def _has_few_events(problem: Problem) -> bool:

@@ -249,6 +249,7 @@ class _ProductSpace(Space):
         """The products of the columns that stay are kept."""
         fresh = self._fresh(columns)
         if 2 * len(fresh) >= len(columns):
+            del self.gram  # Its memory is released first.
             self.gram = self._products(block, block)
         else:
             self._resize(len(columns))
@@ -266,7 +267,9 @@ class _ProductSpace(Space):
 
     def _products(self, left: Matrix, right: Matrix) -> Table:
         if (self.weight == self.weight[0]).all():  # No copy, and BLAS sees that X'X is symmetric.
-            return np.ascontiguousarray(self.weight[0] * dense(left.T @ right))
+            products = np.ascontiguousarray(dense(left.T @ right))
+            products *= self.weight[0]
+            return products
         if left is right:
             return gram(left, self.weight)
         return np.ascontiguousarray(dense(scale_rows(self.weight, left).T @ right))

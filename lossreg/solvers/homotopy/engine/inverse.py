@@ -6,7 +6,10 @@ from lossreg.arrays import Table, Vector
 
 
 def scaled_inverse(matrix: Table, sizes: Vector) -> Table:
-    """``sizes`` are the usual sizes of the unknowns after ``t``, whose own is worked out."""
+    """``sizes`` are the usual sizes of the unknowns after ``t``, whose own is worked out.
+
+    The matrix is overwritten.
+    """
     terms = (np.abs(matrix[:, 1:]) * sizes).max(axis=1, initial=0.0)
     by_t = np.abs(matrix[:, 0])
     both = (terms > 0) & (by_t > 0)
@@ -15,4 +18,9 @@ def scaled_inverse(matrix: Table, sizes: Vector) -> Table:
     rows = np.maximum(terms, by_t * t_size)
     if not rows.all():
         raise np.linalg.LinAlgError
-    return np.linalg.inv(matrix * columns / rows[:, None]) * columns[:, None] / rows
+    matrix *= columns
+    matrix /= rows[:, None]
+    inverse = np.linalg.inv(matrix)
+    inverse *= columns[:, None]
+    inverse /= rows
+    return inverse
