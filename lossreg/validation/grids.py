@@ -15,10 +15,12 @@ from lossreg.solvers.descent.solver import Descent
 from lossreg.solvers.row_space import is_wide_ridge
 from lossreg.solvers.settings import Extent
 from lossreg.validation.depth import is_open_ended, usual_grid
+from lossreg.validation.fold_curves import FoldCurves, SkippingFoldCurves
 from lossreg.validation.folds import Folds
 from lossreg.validation.forecast import Forecast, can_forecast
 from lossreg.validation.stretches import (
     first_stretch,
+    has_costly_points,
     next_stretch,
     shortest_stretch,
     through_takeover,
@@ -48,7 +50,7 @@ class FullPath:
 
 
 def on_grid(validator: Validator, full: FullPath, folds: Folds) -> CrossValidation:
-    path, score = full.path, validator.score
+    path = full.path
     is_substituted = path._problem.varying.composites or is_wide_ridge(path._problem)
     if path._source == Descent.name and not is_substituted:
         folds = folds.sparse()
@@ -57,24 +59,18 @@ def on_grid(validator: Validator, full: FullPath, folds: Folds) -> CrossValidati
     stretch = usual
     if is_open and validator.stops_early:
         stretch = _first_stretch(full, usual, len(folds.splits))
-    constant = score.constant(folds.sample, folds.splits)
-    grid = np.empty(0)
-    errors: dict[int, Vector] = {}
-    found = None
-    while True:
+    kind = SkippingFoldCurves if is_open and has_costly_points(path) else FoldCurves
+    curves = kind(validator, folds)
+    while len(stretch):
         is_short = not path.exact and stretch[-1] < full.path._curve.end
-        beside = partial(full.extend, stretch) if is_short else None
-        found = validator.stretch(full.path, stretch, folds, found, beside)
-        grid = np.append(grid, stretch)
-        errors = {k: np.append(errors.get(k, []), fold.errors) for k, fold in found.items()}
-        result = CrossValidation.on_grid(grid, errors.values(), full.path, score.name, constant)
-        if not is_open or len(result.lambdas) < len(grid) or grid[-1] == 0:
-            return result
-        stretch = next_stretch(result, usual)
-        if not len(stretch):
-            if not gains_at_zero(validator, result, folds):
-                return result
-            stretch = through_takeover(result)
+        curves.extend(full.path, stretch, partial(full.extend, stretch) if is_short else None)
+        if not is_open or curves.is_cut_short or stretch[-1] == 0:
+            break
+        outline = curves.outline(full.path)
+        stretch = next_stretch(outline, usual)
+        if not len(stretch) and gains_at_zero(validator, outline, folds):
+            stretch = through_takeover(outline)
+    return curves.result(full.path)
 
 
 def gains_at_zero(validator: Validator, result: CrossValidation, folds: Folds) -> bool:

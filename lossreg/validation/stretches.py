@@ -16,6 +16,7 @@ from lossreg.results.extension import continuation, hides_columns
 from lossreg.results.path import Path
 from lossreg.solvers.grid import GRID_SIZE
 from lossreg.solvers.row_space import is_wide_ridge
+from lossreg.solvers.simplex.solver import Simplex
 from lossreg.solvers.substitution import substitution
 from lossreg.validation.depth import (
     MARGIN,
@@ -36,6 +37,7 @@ _DENSE_RANGE = 3.0  # That of each later one, if it must build a dense design an
 _HIDDEN_SHARE = 0.1  # Columns on a small scale may be the only ones that matter.
 _TAKEOVER_RANGE = 1e-3  # A fixed penalty has taken over this far below where it equals the other.
 _TAKEOVER_RATIO = 3.0  # Between the values of lam there, where a model may use every column.
+_FEW_COLUMNS = 100  # With no more, a point costs less than starting a further stretch.
 _STEPS_PER_MARGIN = 3  # Where the least error is still far below.
 
 
@@ -45,14 +47,27 @@ def first_stretch(path: Path, usual: Vector) -> Vector:
     Ridge on wide data mostly needs more than its usual range, and decomposes X for each stretch.
     """
     problem = path._problem
-    if problem.width > problem.n and not path.exact:
-        plain = substitution(problem)
-        if is_wide_ridge(plain.problem if plain else problem):
-            return np.append(usual, usual[1:] * usual[-1] / usual[0])
+    if not path.exact and _is_decomposed(problem):
+        return np.append(usual, usual[1:] * usual[-1] / usual[0])
     stretch = usual[:_FIRST_STRETCH]
     if can_saturate(problem) and _grows_dearer(problem):
         return stretch[: 1 + np.count_nonzero(stretch > stretch[0] / _FIRST_RANGE)]
     return stretch
+
+
+def has_costly_points(path: Path) -> bool:
+    """Whether the folds gain by skipping values of the grid, though they must go back for some.
+
+    Descent predicts the lasso's next point well, and the simplex method visits every knot anyway.
+    """
+    problem = path._problem
+    if path.exact or problem.is_combinatorial or problem.loss.is_lazy:
+        return False
+    if problem.width <= _FEW_COLUMNS or path._source == Simplex.name or _is_decomposed(problem):
+        return False
+    is_plain = problem.all_penalties.is_separable and problem.region.is_box
+    is_bounded_ridge = not (problem.selectable().any() or problem.region.is_everywhere)
+    return is_bounded_ridge or not (is_plain and problem.loss.is_differentiable)
 
 
 def shortest_stretch(problem: Problem) -> int:
@@ -101,6 +116,14 @@ def through_takeover(result: CrossValidation) -> Vector:
         return np.empty(0)
     count = np.ceil(np.log(end / last) / np.log(_TAKEOVER_RATIO))
     return np.append(end / _TAKEOVER_RATIO ** np.arange(1, count + 1), 0.0)
+
+
+def _is_decomposed(problem: Problem) -> bool:
+    """Whether it is ridge on wide data, perhaps after a substitution."""
+    if problem.width <= problem.n:
+        return False
+    plain = substitution(problem)
+    return is_wide_ridge(plain.problem if plain else problem)
 
 
 def _short_count(problem: Problem, grid: Vector, rest: Vector, best: int) -> int:

@@ -16,6 +16,7 @@ from lossreg.data.sample import Sample
 from lossreg.model.problem import Problem
 from lossreg.results.path import Path
 from lossreg.results.scores import Score
+from lossreg.results.vertices import Vertices
 from lossreg.solvers.settings import Extent
 from lossreg.validation.folds import Folds
 from lossreg.validation.relaxed import refits
@@ -47,7 +48,7 @@ class FoldPath(NamedTuple):
     """What is kept of one fold's stretch of a grid."""
 
     errors: Vector  # At as many of the stretch's first values as the fold reached.
-    last: Vector | None = None  # The solution from which the next stretch starts.
+    points: Vertices | None = None  # Solutions from which later stretches can start.
     seconds: float = 0.0  # Of the time limit, in this stretch and those before it.
     problem: Problem | None = None  # If it is small enough to keep for the next stretch.
 
@@ -60,6 +61,7 @@ class Validator:
     score: Score
     is_relaxed: bool = False
     stops_early: bool = True  # False where all points cost no more than a few.
+    keeps_points: bool = False  # Whether a fold returns all its solutions, or only the last.
 
     @property
     def is_continuous(self) -> bool:
@@ -98,17 +100,18 @@ class Validator:
         assert extent.lambdas is not None
         clock = Clock(0.0)
         problem = earlier.problem or self.fold_problem(train)
-        onward = replace(extent, start=earlier.last, spent=earlier.seconds)
+        start = None if earlier.points is None else earlier.points.theta(-1)
+        onward = replace(extent, start=start, spent=earlier.seconds)
         path = self.recipe.tracer.path(problem, onward)
         seconds = earlier.seconds - clock.left
         kept = problem if problem.design.stored <= most_kept else None
         reached = path._curve.points
-        last = reached.theta(-1)
+        starts = reached if self.keeps_points else reached.take(np.array([-1]))
         is_on_grid = reached.lambdas == extent.lambdas[: len(reached.lambdas)]
         if not is_on_grid.all():
             reached = reached.take(np.flatnonzero(is_on_grid))
         if not (self.is_relaxed and len(reached.lambdas)):
-            return FoldPath(self.score(path._problem, reached, test), last, seconds, kept)
+            return FoldPath(self.score(path._problem, reached, test), starts, seconds, kept)
         points, exists = refits(path._problem, reached, path._solver)
         errors = np.where(exists, self.score(path._problem, points, test), np.inf)
-        return FoldPath(errors, last, seconds, kept)
+        return FoldPath(errors, starts, seconds, kept)
