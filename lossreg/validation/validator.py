@@ -21,7 +21,7 @@ from lossreg.solvers.settings import Extent
 from lossreg.validation.folds import Folds
 from lossreg.validation.relaxed import refits
 
-_KEPT_ENTRIES = 2**17  # Between stretches, all folds together keep designs of at most this size.
+_KEPT_ENTRIES = 2**18  # Between stretches, all folds together keep designs of at most this size.
 
 
 class Tracer(Protocol):
