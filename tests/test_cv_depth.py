@@ -387,3 +387,34 @@ def test_an_almost_exact_y_is_approached_in_long_steps(noise):
     fine = objective.cv(X, y, cv=4, lambdas=cv.lambdas[0] * np.geomspace(1, 1e-10, 250))
     assert len(cv.lambdas) <= 100 + 5 * 3 + 25  # Five factors of 10, and one ordinary stretch.
     assert cv.mean.min() <= max(1.02 * fine.mean.min(), 1e-15 * np.var(y))
+
+
+COSTLY = {
+    "slope": Squared() + lam * lr.SortedL1(),
+    "fusion": Logistic() + lam * (L1() + L1().of(lr.Differences())),
+    "bounded ridge": (Squared() + lam * lr.L2()).subject_to(lr.Bounds(0)),
+    "groups": Logistic() + lam * lr.GroupLasso(np.arange(120) // 4),
+}
+
+
+@pytest.mark.parametrize("n", [70, 400])
+@pytest.mark.parametrize("objective", COSTLY.values(), ids=COSTLY)
+def test_skipping_costly_points_changes_no_error_and_no_choice(objective, n):
+    X, y = mostly_noise(0, n, 120)
+    y = np.sign(y)
+    cv = objective.cv(X, y, cv=3)
+    grid = cv.path.lambdas[cv.path.lambdas >= cv.lambdas[-1]]
+    whole = objective.cv(X, y, cv=3, lambdas=grid)
+    is_solved = np.isin(grid, cv.lambdas)
+    assert len(whole.lambdas) == len(grid) and is_solved.sum() == len(cv.lambdas) < len(grid) / 2
+    np.testing.assert_allclose(cv.mean, whole.mean[is_solved], rtol=1e-4)
+    np.testing.assert_allclose(cv.se, whole.se[is_solved], rtol=1e-3)
+    assert (cv.best.lam, cv.one_se.lam) == (whole.best.lam, whole.one_se.lam)
+
+
+def test_skipping_gives_one_curve_on_any_number_of_threads_and_from_a_path():
+    X, y = mostly_noise(1, 70, 120)
+    objective = COSTLY["slope"]
+    one, two = (objective.cv(X, y, cv=4, n_jobs=count) for count in (1, 2))
+    np.testing.assert_array_equal([one.lambdas, one.mean], [two.lambdas, two.mean])
+    assert objective.path(X, y).cv(cv=4).best.lam == one.path.cv(cv=4).best.lam == one.best.lam

@@ -42,6 +42,10 @@ FORMULAS = {
     "sum of maxima": lambda b: sum(cp.maximum(b[j], -j * b[j], 0.1) for j in range(6)),
     "sum of groups": lambda b: sum(cp.norm2(b[j : j + 3]) for j in range(4)),
     "sum of maps": lambda b: sum(cp.norm2(D[j : j + 2] @ b - j) for j in range(3)),
+    "two curves": lambda b: cp.sum(cp.exp(-2 * b)) + cp.sum(cp.abs(b[::-1] - 1) ** 1.5),
+    "curves on other entries": lambda b: cp.sum(cp.exp(b[:4])) + cp.sum(cp.abs(b[2:]) ** 1.5),
+    "two barriers": lambda b: -cp.sum(cp.log(b + 0.5) + cp.log(1 - b)),
+    "narrow barriers": lambda b: -cp.sum(cp.log(b - 0.3) + cp.log(0.31 - b)),
     "plain and shifted": lambda b: cp.norm1(b) + cp.norm1(b - 0.2) + cp.norm1(D @ b),
 }
 

@@ -48,6 +48,15 @@ def entropy(b):
     return cp.sum(cp.kl_div(b, 0.05))
 
 
+def several_terms(b):
+    both_sides = cp.logistic(3 * b) + cp.logistic(-3 * b[::-1])
+    return (1 + WEIGHTS) @ both_sides + cp.sum(cp.power(cp.abs(0.1 - b), 1.5)) + cp.norm1(b)
+
+
+def mirrored_cube(b):
+    return cp.sum(cp.maximum(cp.pos(0.1 - 2 * b) ** 3, b))
+
+
 def kinked_cube(b):
     return cp.sum(cp.abs(0.1 - 2 * b[2:]) + cp.power(cp.pos(b[2:]), 3))
 
@@ -142,6 +151,18 @@ CASES = {
         [Linear(np.ones(P), 1, 1)],
         lambda b, t: t * entropy(b),
         lambda b: [b.sum() == 1],
+    ),
+    "several terms": (
+        lam * lr.Penalty.from_formula(several_terms),
+        [Bounds(LOWER, 0.5)],
+        lambda b, t: t * several_terms(b),
+        lambda b: [b >= LOWER, b <= 0.5],
+    ),
+    "mirrored cube": (
+        lam * lr.Penalty.from_formula(mirrored_cube) + 0.5 * lr.Penalty.from_formula(berhu),
+        [],
+        lambda b, t: t * mirrored_cube(b) + 0.5 * berhu(b),
+        none,
     ),
     "fixed cube": (
         lam * L1() + lr.Penalty.from_formula(kinked_cube),
@@ -281,7 +302,7 @@ def test_a_sorted_grid_on_a_working_set_of_rows_is_optimal_on_all(loss):
     assert value == pytest.approx(optimum(X, by_hand, penalty), rel=2e-8)
 
 
-@pytest.mark.parametrize("name", ["bounded bridge", "entropy", "fixed cube"])
+@pytest.mark.parametrize("name", ["bounded bridge", "entropy", "fixed cube", "several terms"])
 @pytest.mark.parametrize("loss", [lr.Squared(), lr.Logistic(), lr.Quantile(0.3)], ids=repr)
 def test_a_tall_grid_of_a_formula_without_pieces_is_optimal(loss, name):
     X, f = columns(6, 150)

@@ -139,6 +139,10 @@ class Node(ABC):
         """The function ``z -> self(z + shift)``."""
         return self.of([arg.moved(shift) for arg in self.args])
 
+    def stretched(self, factor: Any) -> "Node":
+        """The function ``z -> self(factor * z)``."""
+        return self.of([arg.stretched(factor) for arg in self.args])
+
     def take(self, rows: slice | Indices) -> "Node":
         return self.of([arg.take(rows) for arg in self.args])
 
@@ -245,6 +249,10 @@ class Sum(Node):
     def moved(self, shift: Any) -> "Sum":
         args = tuple(arg.moved(shift) for arg in self.args)
         return replace(self, level=self.level + self.slope * shift, args=args)
+
+    def stretched(self, factor: Any) -> "Sum":
+        args = tuple(arg.stretched(factor) for arg in self.args)
+        return replace(self, slope=self.slope * factor, args=args)
 
     def take(self, rows: slice | Indices) -> "Sum":
         slope, level, *weights = (x[rows] if np.size(x) > 1 else x for x in self.numbers)

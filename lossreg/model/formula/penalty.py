@@ -15,6 +15,7 @@ import scipy.sparse as sp
 from lossreg.arrays import EPS, Indices, Mask, Matrix, Vector, eigh, scale_rows
 from lossreg.cvx import Expression, cp
 from lossreg.model.formula.affine import Combinations, affine_map, groups, through_atom
+from lossreg.model.formula.curved_terms import CurvedTerms, regularizers
 from lossreg.model.formula.expressions import (
     LARGEST_VALUE,
     UnderivedError,
@@ -25,10 +26,9 @@ from lossreg.model.formula.expressions import (
     refusal,
     value_of,
 )
-from lossreg.model.formula.general import GeneralSum
 from lossreg.model.formula.nodes import Node, Sum, combination
 from lossreg.model.formula.norm_terms import Norms, joined
-from lossreg.model.formula.reading import point_inside, read, warn_of_even_powers
+from lossreg.model.formula.reading import read, warn_of_even_powers
 from lossreg.model.mapped import Piecewise
 from lossreg.model.regularizer import Regularizer
 from lossreg.model.separable import Separable
@@ -68,6 +68,7 @@ class _Terms:
         self.coef = coef
         self.slope = np.zeros(coef.size)
         self.level = 0.0
+        self.curved: list[CurvedTerms] = []  # They are found among the separable ones.
         self.euclidean: list[Norms] = []
         self.sorted: list[tuple[Norms, Vector]] = []  # With the sequence of each.
         self.separable: dict[Hashable, list[tuple[Expression, Vector]]] = defaultdict(list)
@@ -93,6 +94,7 @@ class _Terms:
             atoms, weights = zip(*alike, strict=True)
             whole = _joined(atoms, [atom.shape for atom in atoms]) if atoms[1:] else atoms[0]
             yield from self._separable_parts(whole, np.concatenate(weights))
+        yield from regularizers(self.curved)
         for norms in joined(self.euclidean):
             yield norms.euclidean()
         for norms, sequence in self.sorted:
@@ -127,8 +129,7 @@ class _Terms:
         sizes = np.abs(weights[rows])
         if node.degree > 2:
             warn_of_even_powers(node)
-            inside = point_inside(signed, [np.zeros(len(rows))])
-            yield Regularizer.mapped(GeneralSum.of(signed, inside, sizes), matrix)
+            self.curved.append(CurvedTerms(signed, sizes, matrix))
             return
         l1, l2, is_net = _as_elastic_net(signed)
         if is_net.any():

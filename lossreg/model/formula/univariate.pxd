@@ -36,11 +36,11 @@ cdef class Univariate:
     cdef const double[:, :, ::1] numbers  # By row, operation and place.
 
     cdef Point root(
-        self, Py_ssize_t row, double u, double stiffness, double centre, double inside,
+        self, Py_ssize_t row, double u, double stiffness, Point centre, double inside,
         double resolution,
     ) noexcept nogil
     cdef void search(
-        self, Py_ssize_t row, Bracket* bracket, double u, double stiffness, double centre,
+        self, Py_ssize_t row, Bracket* bracket, double u, double stiffness, Point centre,
         double inside, bint wants_conjugate,
     ) noexcept nogil
     cdef Point at(self, Py_ssize_t row, double z, double inside) noexcept nogil

@@ -25,6 +25,7 @@ cdef double OVERSHOOT = 1.001
 # Until there is a point on each side, steps are at least this share of 1 + |z|, a limit that grows
 # with each step, and at most that multiple of it.
 cdef double SHORTEST_STEP = 1e-16, STEP_GROWTH = 8, LONGEST_STEP = 4
+cdef double LAST_STEP = 1e-10  # After so short a step, relative to z, the next would be rounding.
 
 
 @cython.final
@@ -70,7 +71,8 @@ cdef class Univariate:
             for i in range(given.shape[1]):
                 centre, slope, stiffness = given[0, i], given[1, i], 1 / given[2, i]
                 resolution = DBL_EPSILON * (fabs(centre) + fabs(slope) / stiffness)
-                point = self.root(i, slope, stiffness, centre, given[3, i], resolution)
+                point = self.at(i, centre, given[3, i])
+                point = self.root(i, slope, stiffness, point, given[3, i], resolution)
                 found[0, i] = point.z
                 found[1, i] = slope - stiffness * (point.z - centre)
                 if point.curvature < stiffness:  # Then this has less rounding error.
@@ -84,10 +86,13 @@ cdef class Univariate:
         cdef double[::1] found = np.empty(len(u))
         cdef Py_ssize_t i
         cdef Bracket bracket
+        cdef Point centre
         with nogil:
             for i in range(given.shape[1]):
                 bracket = unbounded()
-                self.search(i, &bracket, given[0, i], 0, given[1, i], given[2, i], False)
+                bracket.resolution = SHORTEST_STEP
+                centre = self.at(i, given[1, i], given[2, i])
+                self.search(i, &bracket, given[0, i], 0, centre, given[2, i], False)
                 found[i] = bracket.last.z
         return np.asarray(found)
 
@@ -100,12 +105,14 @@ cdef class Univariate:
         cdef double[:, ::1] found = np.empty((2, len(u)))
         cdef Py_ssize_t i
         cdef Bracket bracket
+        cdef Point centre
         with nogil:
             for i in range(given.shape[1]):
                 bracket = unbounded()
                 bracket.low.slope, bracket.high.slope = given[3, i], given[4, i]
                 bracket.low.conjugate, bracket.high.conjugate = given[5, i], given[6, i]
-                self.search(i, &bracket, given[0, i], 0, given[1, i], given[2, i], True)
+                centre = self.at(i, given[1, i], given[2, i])
+                self.search(i, &bracket, given[0, i], 0, centre, given[2, i], True)
                 found[0, i] = conjugate_bound(&bracket, given[0, i])
                 if not given[3, i] <= given[0, i] <= given[4, i]:
                     found[0, i] = INFINITY
@@ -122,10 +129,10 @@ cdef class Univariate:
         return table
 
     cdef Point root(
-        self, Py_ssize_t row, double u, double stiffness, double centre, double inside,
+        self, Py_ssize_t row, double u, double stiffness, Point centre, double inside,
         double resolution,
     ) noexcept nogil:
-        """Where ``u - stiffness * (z - centre)`` is a subgradient. A kink's curvature is inf."""
+        """Where ``u - stiffness * (z - centre.z)`` is a subgradient. A kink's curvature is inf."""
         cdef Bracket bracket = unbounded()
         bracket.resolution = resolution
         self.search(row, &bracket, u, stiffness, centre, inside, False)
@@ -139,19 +146,20 @@ cdef class Univariate:
         Bracket* bracket,
         double u,
         double stiffness,
-        double centre,
+        Point centre,
         double inside,
         bint wants_conjugate,
     ) noexcept nogil:
         """Narrow the bracket around the z where the subgradient is as wanted, from ``centre``."""
-        cdef double z = centre, wanted, excess, width, jump, step, least_step = SHORTEST_STEP
+        cdef double z = centre.z, wanted, excess, width, jump, step, least_step = SHORTEST_STEP
         cdef double allowed_step = INFINITY, last_step = INFINITY
         cdef bint is_at_limit = u <= bracket.low.slope or u >= bracket.high.slope
-        cdef Point point
-        cdef int _
-        for _ in range(MOST_STEPS):
-            point = self.at(row, z, inside)
-            wanted = u - stiffness * (z - centre)
+        cdef Point point = centre
+        cdef int count
+        for count in range(MOST_STEPS):
+            if count > 0:
+                point = self.at(row, z, inside)
+            wanted = u - stiffness * (z - centre.z)
             excess = narrow(bracket, point, wanted)
             if not isfinite(point.value) and isnan(bracket.last.z):
                 z = inside
@@ -171,8 +179,12 @@ cdef class Univariate:
             step = -excess / (point.curvature + stiffness)
             if wants_conjugate:
                 step *= OVERSHOOT
+            elif count > 0 and 0 < fabs(step) < LAST_STEP * fabs(z) and point.left == point.right:
+                bracket.last = moved(point, step)
+                bracket.is_smooth = True
+                return
             if not isfinite(width):
-                step = fmin(fmax(fabs(step) / (1 + fabs(z)), least_step), LONGEST_STEP)
+                step = min(max(least_step, fabs(step) / (1 + fabs(z))), LONGEST_STEP)
                 z -= copysign(step * (1 + fabs(z)), excess)
                 least_step *= STEP_GROWTH
                 continue
@@ -233,7 +245,7 @@ cdef inline Bracket unbounded() noexcept nogil:
 
 cdef inline double narrow(Bracket* bracket, Point point, double wanted) noexcept nogil:
     """Make the point an end. Returns its subgradient that is nearest the wanted one, less that."""
-    cdef double slope = fmin(fmax(wanted, point.left), point.right)
+    cdef double slope = min(max(wanted, point.left), point.right)
     if isfinite(point.value):
         bracket.last = point
     if slope <= wanted:
@@ -248,6 +260,12 @@ cdef inline void move_end(End* end, Point point, double slope) noexcept nogil:
     if isfinite(slope):
         end.slope = slope
         end.conjugate = slope * point.z - point.value
+
+
+cdef inline Point moved(Point point, double step) noexcept nogil:
+    """To first order."""
+    cdef double slope = point.right + point.curvature * step
+    return Point(point.z + step, point.value + point.right * step, slope, slope, point.curvature)
 
 
 cdef inline double middle(Bracket* bracket) noexcept nogil:

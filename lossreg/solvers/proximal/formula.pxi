@@ -20,8 +20,9 @@ cdef class Formula(Operator):
     cdef Univariate formula
     cdef Link* links
     cdef double fixed_factor, varying_factor, factor
-    cdef double* last  # The last result, from which each search starts.
-    cdef double* curvatures  # Those of the formula's terms there.
+    cdef Point* points  # h at each entry's last root, from which its next search starts.
+    cdef Point* breaks  # h at the last break or bound that each entry has tested.
+    cdef double* curvatures  # Those of the formula's terms, at the last result.
 
     def __init__(
         self, tables, lower, upper, Univariate formula not None, entries, links, factors
@@ -34,32 +35,40 @@ cdef class Formula(Operator):
         self.formula = formula
         self.fixed_factor, self.varying_factor = factors
         self.links = <Link*> self.new_zeros(self.size, sizeof(Link))
-        self.last = self.new_doubles(self.size)
+        self.points = <Point*> self.new_zeros(self.size, sizeof(Point))
+        self.breaks = <Point*> self.new_zeros(self.size, sizeof(Point))
         self.curvatures = self.new_doubles(self.size)
         cdef const Py_ssize_t* places = self.keep_indices(entries, len(links), self.size)
         cdef const double[:, :] table = links
         cdef Py_ssize_t i
         for i in range(len(links)):
             self.links[places[i]] = Link(i, table[i, 0], table[i, 1], table[i, 2], table[i, 3])
+            self.points[places[i]] = self.breaks[places[i]] = formula.at(i, table[i, 2], table[i, 2])
 
     cdef void set_lam(self, double lam) noexcept nogil:
         Operator.set_lam(self, lam)
         self.factor = self.fixed_factor + lam * self.varying_factor
 
     cdef void apply(self, const double* pull, double* x) noexcept nogil:
-        """The result is on the first piece whose own minimizer is not beyond its end."""
+        """The result is on the first piece at whose end the objective no longer falls."""
         cdef Py_ssize_t j
         cdef const Piece* piece
-        cdef double root, start
+        cdef double root, start, end
         for j in range(self.size):
             piece = self.pieces + j * self.length
             start = self.lower[j]
-            root = self.least_on(j, piece, pull[j])
-            while root > piece.end:
+            while piece.end < self.upper[j]:
+                if piece.end > start and self.slope_at(j, piece, piece.end) >= pull[j]:
+                    break
                 start = max(start, piece.end)
                 piece += 1
+            end = min(piece.end, self.upper[j])
+            self.curvatures[j] = 0.0
+            if start > -INFINITY and self.slope_at(j, piece, start) >= pull[j]:
+                root = start
+            else:
                 root = self.least_on(j, piece, pull[j])
-            x[j] = self.last[j] = min(max(root, start), self.upper[j])
+            x[j] = min(max(root, start), end)
             self.rates[j] = 0.0
             if start < root < self.upper[j]:
                 self.rates[j] = 1 / (piece.curvature + self.stiffness[j] + self.curvatures[j])
@@ -67,21 +76,39 @@ cdef class Formula(Operator):
     cdef double curvature_at(self, Py_ssize_t j, double x) noexcept nogil:
         return piece_at(self, j, x).curvature + self.curvatures[j]
 
+    cdef inline double rate(self, Py_ssize_t j) noexcept nogil:
+        """The slope of an entry's term is this times that of h."""
+        return self.factor * self.links[j].unit_weight * self.links[j].factor
+
+    cdef double slope_at(self, Py_ssize_t j, const Piece* piece, double x) noexcept nogil:
+        """Just above x, if this piece went on. It is the greatest pull whose result is x."""
+        cdef const Link* link = self.links + j
+        cdef double slope = (piece.curvature + self.stiffness[j]) * x + piece.slope
+        cdef double rate = self.rate(j), z = link.factor * x - link.shift
+        if rate == 0:
+            return slope
+        if self.breaks[j].z != z:
+            self.breaks[j] = self.formula.at(link.row, z, link.inside)
+        return slope + max(rate * self.breaks[j].left, rate * self.breaks[j].right)
+
     cdef double least_on(self, Py_ssize_t j, const Piece* piece, double pull) noexcept nogil:
         """An entry's result, if this piece went on for ever. It also sets the curvature there."""
         cdef const Link* link = self.links + j
-        cdef double curvature = piece.curvature + self.stiffness[j]
-        cdef double rate = self.factor * link.unit_weight * link.factor
-        self.curvatures[j] = 0.0
+        cdef double curvature = piece.curvature + self.stiffness[j], rate = self.rate(j)
         if rate == 0:
             return (pull - piece.slope) / curvature
+        cdef double last = (self.points[j].z + link.shift) / link.factor
         cdef Point point = self.formula.root(
             link.row,
-            (pull - piece.slope - curvature * self.last[j]) / rate,
+            (pull - piece.slope - curvature * last) / rate,
             curvature / (rate * link.factor),
-            link.factor * self.last[j] - link.shift,
+            self.points[j],
             link.inside,
             DBL_EPSILON * fabs(link.factor),
         )
+        if point.curvature < INFINITY:
+            self.points[j] = point
+        elif isfinite(point.z):  # The search needs the curvature beside the kink.
+            self.points[j] = self.formula.at(link.row, point.z, link.inside)
         self.curvatures[j] = rate * link.factor * point.curvature
         return (point.z + link.shift) / link.factor

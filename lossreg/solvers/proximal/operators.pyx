@@ -12,7 +12,7 @@ import numpy as np
 
 cimport cython
 from libc.float cimport DBL_EPSILON
-from libc.math cimport INFINITY, copysign, fabs, sqrt
+from libc.math cimport INFINITY, copysign, fabs, isfinite, sqrt
 from libc.stdlib cimport qsort
 from libc.string cimport memmove
 
