@@ -63,6 +63,8 @@ def has_costly_points(path: Path) -> bool:
     problem = path._problem
     if path.exact or problem.is_combinatorial or problem.loss.is_lazy:
         return False
+    if problem.user_loss.is_estimated:  # Each point takes several fits.
+        return True
     if problem.width <= _FEW_COLUMNS or path._source == Simplex.name or _is_decomposed(problem):
         return False
     is_plain = problem.all_penalties.is_separable and problem.region.is_box
