@@ -1,5 +1,7 @@
 """Paths by a change of variables, against solvers that keep the problem's own variables."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,6 +12,7 @@ from grids import assert_grid_is_optimal
 import lossreg as lr
 from benchmarks import cliffs
 from lossreg import L1, Differences, Squared, lam
+from lossreg.solvers.descent.solver import Descent
 from lossreg.solvers.substitution import substitution
 
 P = 9
@@ -229,3 +232,21 @@ def test_a_multinomial_trend_on_wide_data_is_found_on_the_sums():
     assert fit.attempts == (("descent", None),) and fit.status == "optimal"
     expected = objective.fit(X, y, lam=0.6, solver="clarabel").objective
     assert fit.objective == pytest.approx(expected, 1e-6)
+
+
+@pytest.mark.parametrize("spoilt", [2, 15])
+def test_points_that_are_unproven_after_the_change_are_solved_again(monkeypatch, spoilt):
+    X, y = cliffs.labels(80, 12)
+    objective, grid = lr.Logistic() + lam * FUSION, np.geomspace(10, 0.1, 20)
+    clean = objective.path(X, y, lambdas=grid)
+
+    def along(solver, lambdas, start=None):
+        for k, value in enumerate(lambdas.tolist()):
+            found = solver.solve(value)
+            yield replace(found, theta=1.1 * found.theta) if 3 <= k < 3 + spoilt else found
+
+    monkeypatch.setattr(Descent, "along", along)
+    path = objective.path(X, y, lambdas=grid)
+    np.testing.assert_allclose(path.coefs, clean.coefs, atol=1e-4)
+    assert_grid_is_optimal(path)
+    assert (path.at(grid[0]).solver == "descent") == (spoilt == 2)

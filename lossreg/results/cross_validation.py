@@ -96,7 +96,11 @@ class CrossValidation(Displayed):
         cls, grid: Any, estimate: Estimate, path: Any, score: str, constant: float = 0.0
     ) -> "CrossValidation":
         if not np.isfinite(estimate.mean).any():
-            raise ValueError(f"The {score} is infinite for every model. Use another scoring.")
+            raise ValueError(
+                f"The {score} is infinite for every model, so some held-out row always has a "
+                "prediction that overflows or is impossible. Check X for a far outlier, such as a "
+                "code for a missing value, or use another scoring."
+            )
         lambdas, mean, se = map(read_only, (np.array(grid), estimate.mean, estimate.se))
         return cls(lambdas, read_only(mean + constant), se, path, score, estimate.folds, mean)
 

@@ -16,7 +16,7 @@ from lossreg.model.problem import Problem
 from lossreg.model.regularizer import Regularizer
 from lossreg.model.restriction import pinned
 from lossreg.model.unclipping import following_outliers
-from lossreg.results.curves import PiecewiseLinear
+from lossreg.results.curves import Curve, PiecewiseLinear
 from lossreg.results.duals import Duals, of_solution
 from lossreg.results.path import Path
 from lossreg.results.solution import ReferenceSolver, Solution
@@ -45,6 +45,7 @@ from lossreg.solvers.stored import Stored
 from lossreg.solvers.substitution import substitution
 
 _SUBSTITUTING = AUTO, Homotopy.name.upper(), Descent.name.upper()  # They gain by a plain penalty.
+_FEW_UNPROVEN = 10  # With more such points, a grid is solved again as a whole.
 
 
 @dataclass(frozen=True)
@@ -205,13 +206,30 @@ class Chooser:
         solvers = self._solvers(change.problem, clock, whole)
         if not change.adds_rounding:
             path = Fallback(solvers).path(whole)
-        elif (flawless := _if_flawless(next(solvers), whole)) is not None:
-            path = flawless
+        elif (found := _if_mostly_proven(next(solvers), whole)) is not None:
+            path = found
         else:
             return None  # Cumulative sums are more nearly dependent than the columns themselves.
         curve = change.back(path._curve)
         curve = replace(curve, vertices=within_size(problem, curve.vertices, extent))
-        return replace(path, _curve=curve, _problem=problem)
+        path = replace(path, _curve=curve, _problem=problem)
+        return self._with_all_proven(path, clock) if change.adds_rounding else path
+
+    def _with_all_proven(self, path: Path, clock: Clock) -> Path | None:
+        """Its unproven points are solved in the problem's own variables. None if that fails."""
+        unproven = _unproven(path)
+        if not unproven or clock.expired:
+            return path
+        vertices, origins = path._curve.vertices, dict(path._origins)
+        points = [(lam, vertices.theta(k)) for k, lam in enumerate(vertices.lambdas.tolist())]
+        for k in unproven:
+            lam, theta = points[k]
+            found = self.prove(Solution(path._problem, lam, theta, origins[lam][0]), clock)
+            if not found.is_within(self.tol):
+                return None
+            points[k] = lam, found.theta
+            origins[lam] = found.solver, found.attempts
+        return replace(path, _curve=Curve(Vertices.of_points(points)), _origins=origins)
 
     def _point_by_substitution(
         self, problem: Problem, lam: float, start: Vector | None, clock: Clock
@@ -252,24 +270,33 @@ def _change_of(problem: Problem, clock: Clock) -> Change | None:
     return plain.then(row_space(plain.problem, clock)) if plain else row_space(problem, clock)
 
 
-def _if_flawless(solver: Solver, extent: Extent) -> Path | None:
-    """Its path, if it proves all of that on its own or the time runs out.
+def _unproven(path: Path) -> list[int]:
+    """The places on a grid at which the last attempt fell short."""
+    last = {lam: attempts[-1] for lam, (_, attempts) in path._origins.items()}
+    return [k for k, lam in enumerate(path.lambdas.tolist()) if lam in last and last[lam].reason]
+
+
+def _if_mostly_proven(solver: Solver, extent: Extent) -> Path | None:
+    """Its path, if it proves most of that on its own or the time runs out.
 
     On wide data, rounding may end a path for cross-validation, whose choice lies far above that.
     If it does not, a grid goes on.
     """
+    points = Fallback([solver])
     try:
         with collecting_warnings() as messages:
-            path = solver.path(extent, Fallback([solver]))
+            path = replace(solver.path(extent, points), _origins=points.origins)
     except (BackendError, NoMinimizerError, PathError):
         return None
     may_end = extent.exact_paths is not None and solver.problem.width > solver.problem.n
     is_short = path._limit == "rounding" and not may_end
-    if not solver.clock.expired and (messages or is_short):
-        return None
-    for message in messages:
-        warn(message)
-    return path
+    if solver.clock.expired:
+        for message in messages:
+            warn(message)
+        return path
+    count = len(_unproven(path))
+    has_other_trouble = len(messages) > (count > 0)  # One warning names all the unproven points.
+    return None if is_short or has_other_trouble or count > _FEW_UNPROVEN else path
 
 
 def _unreached_point(solution: Solution) -> Solution:

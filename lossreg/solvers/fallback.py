@@ -33,7 +33,7 @@ class Fallback:
         self._waiting = iter(solvers)
         self._built = [next(self._waiting)]
         # For each lam so far, the solver whose answer was returned, and the attempts.
-        self._origins: dict[float, tuple[str, tuple[Attempt, ...]]] = {}
+        self.origins: dict[float, tuple[str, tuple[Attempt, ...]]] = {}
 
     @property
     def first(self) -> Solver:
@@ -42,7 +42,7 @@ class Fallback:
     @property
     def name(self) -> str:
         """The solvers whose answers were returned, or else the first that would be tried."""
-        used = dict.fromkeys(solver for solver, _ in self._origins.values())
+        used = dict.fromkeys(solver for solver, _ in self.origins.values())
         return " and ".join(used) or self.first.name
 
     def solve(self, lam: float, start: Vector | None = None) -> Solution:
@@ -74,7 +74,7 @@ class Fallback:
                 else:
                     lambdas = lambdas[len(found.lambdas) :]
                     origin = solver.name, (*left, Attempt(solver.name))
-                    self._origins.update(dict.fromkeys(found.lambdas.tolist(), origin))
+                    self.origins.update(dict.fromkeys(found.lambdas.tolist(), origin))
                     yield _identified(problem, found)
             left += (Attempt(solver.name, _LEFT_GRID),)
 
@@ -85,7 +85,7 @@ class Fallback:
         except PathError as failure:
             attempt = Attempt(self.first.name, str(failure))
         else:
-            return path if path.exact else replace(path, _origins=self._origins)
+            return path if path.exact else replace(path, _origins=self.origins)
         path = Fallback(self._solvers(1)).path(extent)
         if not (extent.will_grid_do and self.first.context.settings.name == AUTO):
             warn(f"{attempt.reason} It was solved on a grid instead.")
@@ -133,7 +133,7 @@ class Fallback:
             best = replace(best, theta=identified(best.problem, lam, best.theta))
         if len(attempts) > 1:
             best = replace(best, attempts=tuple(attempts))
-        self._origins[lam] = best.solver, tuple(attempts)
+        self.origins[lam] = best.solver, tuple(attempts)
         return best
 
     def _solver(self, position: int) -> Solver | None:
