@@ -29,6 +29,10 @@ class NoMinimizerError(ValueError):
     columns: Sequence[Hashable] = ()  # The names of those that grow, where they are known.
 
 
+class UnprovenError(RuntimeError):
+    """A point cannot be proven, on a stretch of a grid that cross-validation can do without."""
+
+
 class UndefinedScoreError(ValueError):
     """A score has no value on some held-out rows."""
 

@@ -285,9 +285,10 @@ def _if_mostly_proven(solver: Solver, extent: Extent) -> Path | None:
     points = Fallback([solver])
     try:
         with collecting_warnings() as messages:
-            path = replace(solver.path(extent, points), _origins=points.origins)
+            path = solver.path(replace(extent, may_give_up=False), points)
     except (BackendError, NoMinimizerError, PathError):
         return None
+    path = replace(path, _origins=points.origins)
     may_end = extent.exact_paths is not None and solver.problem.width > solver.problem.n
     is_short = path._limit == "rounding" and not may_end
     if solver.clock.expired:

@@ -8,7 +8,7 @@ import numpy as np
 
 from lossreg.arrays import Vector
 from lossreg.clock import Clock
-from lossreg.errors import warn
+from lossreg.errors import UnprovenError, warn
 from lossreg.model.problem import Problem
 from lossreg.results.extension import default_ratio
 from lossreg.results.solution import Solution
@@ -97,6 +97,8 @@ def grid_path(
                 Stretch(stretch.lambdas[:count], stretch.support, stretch.values[:count])
             )
             if count and isinstance(found, Solution) and not found.is_within(tol):
+                if extent.may_give_up and not found.timed_out:
+                    raise UnprovenError
                 short.append(found)
             done += count
             bar.update(count)

@@ -47,7 +47,8 @@ class Lineup:
             plan = rules.for_path(problem, able, wanted)
         else:
             plan = rules.for_fit(problem, able, wanted)
-        return self._then_backends(map(native, plan), lam)
+        may_give_up = isinstance(wanted, Extent) and wanted.may_give_up
+        return self._then_backends(map(native, plan), lam, may_give_up)
 
     def backends(self, lam: float, alternatives: Iterable[str]) -> Iterator[Solver]:
         """The backend that is named, or else the first few that can take the problem."""
@@ -63,7 +64,9 @@ class Lineup:
             raise self._refusal(settings.name, reason, alternatives, lam)
         return iter([program.on(settings.name)])
 
-    def _then_backends(self, native: Iterable[Solver], lam: float | None) -> Iterator[Solver]:
+    def _then_backends(
+        self, native: Iterable[Solver], lam: float | None, may_give_up: bool
+    ) -> Iterator[Solver]:
         tried = []
         for solver in native:
             tried.append(solver.name)
@@ -71,7 +74,8 @@ class Lineup:
         settings = self._context.settings
         # An exact path that cannot start becomes a grid, so it always needs a solver after it.
         is_needed = not tried or (tried == [Homotopy.name] and lam is None)
-        if is_needed or (settings.name == AUTO and rules.suits_backend(self._problem)):
+        may_help = settings.name == AUTO and not may_give_up and rules.suits_backend(self._problem)
+        if is_needed or may_help:
             context = replace(self._context, settings=replace(settings, name=AUTO, options={}))
             yield from Lineup(self._problem, context).backends(lam or 0.0, [])
 

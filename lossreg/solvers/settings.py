@@ -55,6 +55,8 @@ class Extent:
     count_needed: Callable[[Problem, Stretch], int] | None = None
     start: Vector | None = None  # The solution with which the last stretch ended.
     spent: float = 0.0  # The seconds of the time limit that earlier stretches took.
+    # Whether a point that the native solvers cannot prove raises ``UnprovenError``.
+    may_give_up: bool = False
 
     @classmethod
     def read(

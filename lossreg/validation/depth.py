@@ -8,6 +8,7 @@ from functools import cache, partial
 import numpy as np
 
 from lossreg.arrays import EPS, Vector
+from lossreg.errors import warn
 from lossreg.model.problem import Problem
 from lossreg.results.cross_validation import CrossValidation
 from lossreg.results.curves import ClosedForm, Curve, Iterates, PiecewiseLinear
@@ -33,6 +34,7 @@ _LEVELLED = 0.8  # A rise that has levelled off keeps this share of its height.
 _DEEPEST = 1e-8
 _BELOW_KNOTS = 1e-3  # The folds first end at this share of the last knot on all the data.
 _STEEP_FALL = MARGIN / 2  # Of the error, over one margin.
+_NEARLY_EXACT = 1e-4
 _FLAT = 1e-3  # A relative fall in the error that is not worth a longer grid.
 
 
@@ -125,6 +127,16 @@ def still_falls(result: CrossValidation, *recent: int) -> bool:
     return not has_vanished and recent_fall(errors, *recent) > max(_FLAT * abs(errors.min()), floor)
 
 
+def warn_if_still_falling(result: CrossValidation, limit: str) -> None:
+    """The ``limit`` has ended the curve early, which matters only where the error still falls."""
+    end = result.lambdas[-1]
+    if len(result.lambdas) > 2 and end > 0 and still_falls(result, 1):
+        warn(
+            f"The {result._score} still falls where {limit} ends the path of "
+            f"{result.path._problem.label}, so a better model may lie below lam = {end:g}."
+        )
+
+
 def is_mostly_shrinkage(result: CrossValidation) -> bool:
     """Whether the error has fallen about as fast as ``lam`` over the last margin, or faster.
 
@@ -133,6 +145,12 @@ def is_mostly_shrinkage(result: CrossValidation) -> bool:
     grid, errors = result.lambdas, result._changeable
     before = errors[grid >= (1 - 8 * EPS) * MARGIN * grid[-1]]
     return bool(len(before) and 0 < _STEEP_FALL * errors[-1] <= before[-1])
+
+
+def is_nearly_exact(result: CrossValidation) -> bool:
+    """Whether so little of the first error is left that rounding may defeat the solvers below."""
+    errors = result._changeable
+    return bool(0 <= errors.min() <= _NEARLY_EXACT * errors[0] < np.inf)
 
 
 def has_clear_rise(result: CrossValidation) -> bool:

@@ -18,7 +18,8 @@ from lossreg.validation.validator import FoldPath, Validator
 
 _WIDEST_STEP = 1.4  # The greatest ratio of two values of lam between which others are skipped.
 
-Beside = Callable[[], None] | None  # Further work, which shares the folds' threads.
+# From some values of lam and the folds' earlier stretch, to their next.
+Run = Callable[[Vector, dict[int, FoldPath] | None], dict[int, FoldPath]]
 
 
 class FoldCurves:
@@ -34,16 +35,19 @@ class FoldCurves:
         self._latest: dict[int, FoldPath] | None = None
         self.is_cut_short = False  # Whether a fold has ended before its stretch did.
 
-    def extend(self, path: Path, stretch: Vector, beside: Beside) -> None:
-        """Go on down the grid."""
+    def extend(
+        self, path: Path, stretch: Vector, beside: Callable[[], None] | None, may_give_up: bool
+    ) -> None:
+        """Go on down the grid. ``beside`` is further work, which shares the folds' threads."""
         first = len(self._grid)
         self._grid = np.append(self._grid, stretch)
-        self._solve(path, self._places_from(first), beside)
+        self._solve(self._run(path, beside, may_give_up), self._places_from(first))
 
     def outline(self, path: Path) -> CrossValidation:
         """For judging where to end. A value that was skipped repeats the error before it."""
-        before = np.searchsorted(self._solved, np.arange(len(self._grid)), "right") - 1
-        return self._validation(path, self._grid, before)
+        count = self._solved[-1] + 1
+        before = np.searchsorted(self._solved, np.arange(count), "right") - 1
+        return self._validation(path, self._grid[:count], before)
 
     def result(self, path: Path) -> CrossValidation:
         """At the values that every fold has solved."""
@@ -52,8 +56,14 @@ class FoldCurves:
     def _places_from(self, first: int) -> Indices:
         return np.arange(first, len(self._grid))
 
-    def _solve(self, path: Path, places: Indices, beside: Beside) -> None:
-        errors = self._errors_at(path, places, beside)
+    def _run(
+        self, path: Path, beside: Callable[[], None] | None = None, may_give_up: bool = False
+    ) -> Run:
+        validator = replace(self._validator, may_give_up=may_give_up)
+        return lambda grid, earlier: validator.stretch(path, grid, self._folds, earlier, beside)
+
+    def _solve(self, run: Run, places: Indices) -> None:
+        errors = self._errors_at(run, places)
         count = min(map(len, errors.values()))
         self.is_cut_short = count < len(places)
         at = np.searchsorted(self._solved, places[0])
@@ -63,9 +73,8 @@ class FoldCurves:
             for k, each in errors.items()
         }
 
-    def _errors_at(self, path: Path, places: Indices, beside: Beside) -> dict[int, Vector]:
-        lambdas = self._grid[places]
-        self._latest = self._validator.stretch(path, lambdas, self._folds, self._latest, beside)
+    def _errors_at(self, run: Run, places: Indices) -> dict[int, Vector]:
+        self._latest = run(self._grid[places], self._latest)
         return {k: fold.errors for k, fold in self._latest.items()}
 
     def _validation(self, path: Path, lambdas: Vector, index: Indices | slice) -> CrossValidation:
@@ -84,8 +93,8 @@ class SkippingFoldCurves(FoldCurves):
     def result(self, path: Path) -> CrossValidation:
         """The values that could change a choice are solved first."""
         result = super().result(path)
-        while not self.is_cut_short and len(run := _skipped_beside_choice(result, self._solved)):
-            self._solve(path, run, None)
+        while not self.is_cut_short and len(more := _skipped_beside_choice(result, self._solved)):
+            self._solve(self._run(path), more)
             result = super().result(path)
         return result
 
@@ -98,7 +107,7 @@ class SkippingFoldCurves(FoldCurves):
                 places.append(k)
         return np.array(places[::-1])
 
-    def _errors_at(self, path: Path, places: Indices, beside: Beside) -> dict[int, Vector]:
+    def _errors_at(self, run: Run, places: Indices) -> dict[int, Vector]:
         """A fold repeats the solution above, since a single value would not count as a grid."""
         above = self._solved[self._solved < places[0]][-1:]
         if self._latest is not None:
@@ -107,7 +116,7 @@ class SkippingFoldCurves(FoldCurves):
                 for k, fold in self._latest.items()
             }
         places = np.append(above, places)
-        errors = super()._errors_at(path, places, beside)
+        errors = super()._errors_at(run, places)
         assert self._latest is not None
         for k, fold in self._latest.items():
             assert fold.points is not None

@@ -1,20 +1,25 @@
 """Cross-validation on a grid, one stretch after another."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
 from lossreg.arrays import Vector
 from lossreg.clock import Clock
-from lossreg.errors import NoMinimizerError, UndefinedScoreError, collecting_warnings
+from lossreg.errors import NoMinimizerError, UndefinedScoreError, UnprovenError, collecting_warnings
 from lossreg.model.problem import Problem
 from lossreg.results.cross_validation import CrossValidation
 from lossreg.results.path import Path
 from lossreg.solvers.descent.solver import Descent
 from lossreg.solvers.row_space import is_wide_ridge
 from lossreg.solvers.settings import Extent
-from lossreg.validation.depth import is_open_ended, usual_grid
+from lossreg.validation.depth import (
+    is_nearly_exact,
+    is_open_ended,
+    usual_grid,
+    warn_if_still_falling,
+)
 from lossreg.validation.fold_curves import FoldCurves, SkippingFoldCurves
 from lossreg.validation.folds import Folds
 from lossreg.validation.forecast import Forecast, can_forecast
@@ -36,13 +41,15 @@ class FullPath:
     path: Path
     seconds: float  # How much of its time limit it has taken.
 
-    def extend(self, grid: Vector, forecast: Forecast | None = None) -> None:
+    def extend(
+        self, grid: Vector, forecast: Forecast | None = None, may_give_up: bool = False
+    ) -> None:
         """Solve the rest of this grid, or as much of it as the forecast needs."""
         count_needed = None if forecast is None else forecast.count_needed
 
         def along(problem: Problem, lambdas: Vector, start: Vector | None = None) -> Path:
             extent = Extent(lambdas, count_needed=count_needed, start=start, spent=self.seconds)
-            return self.tracer.path(problem, extent)
+            return self.tracer.path(problem, replace(extent, may_give_up=may_give_up))
 
         clock = Clock(0.0)
         self.path = self.path._extended(grid[grid < self.path._curve.end], along)
@@ -61,12 +68,21 @@ def on_grid(validator: Validator, full: FullPath, folds: Folds) -> CrossValidati
         stretch = _first_stretch(full, usual, len(folds.splits))
     kind = SkippingFoldCurves if is_open and has_costly_points(path) else FoldCurves
     curves = kind(validator, folds)
+    may_give_up = False
     while len(stretch):
-        is_short = not path.exact and stretch[-1] < full.path._curve.end
-        curves.extend(full.path, stretch, partial(full.extend, stretch) if is_short else None)
+        before = full.path
+        is_short = not path.exact and stretch[-1] < before._curve.end
+        beside = partial(full.extend, stretch, may_give_up=may_give_up) if is_short else None
+        try:
+            curves.extend(before, stretch, beside, may_give_up)
+        except UnprovenError:
+            full.path = before
+            warn_if_still_falling(curves.outline(before), "rounding")
+            break
         if not is_open or curves.is_cut_short or stretch[-1] == 0:
             break
         outline = curves.outline(full.path)
+        may_give_up = stretch[-1] <= usual[-1] and is_nearly_exact(outline)
         stretch = next_stretch(outline, usual)
         if not len(stretch) and gains_at_zero(validator, outline, folds):
             stretch = through_takeover(outline)

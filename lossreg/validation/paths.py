@@ -10,14 +10,13 @@ import numpy as np
 from lossreg.arrays import read_only
 from lossreg.clock import Clock
 from lossreg.data.sample import Sample
-from lossreg.errors import warn
 from lossreg.model.problem import Problem
 from lossreg.results.cross_validation import CrossValidation
 from lossreg.results.fit import Fit
 from lossreg.results.path import Path
 from lossreg.results.scores import Score
 from lossreg.solvers.settings import Extent
-from lossreg.validation.depth import still_falls
+from lossreg.validation.depth import warn_if_still_falling
 from lossreg.validation.exact import left_one_out, on_exact_paths
 from lossreg.validation.folds import Folds
 from lossreg.validation.grids import FullPath, on_grid
@@ -84,7 +83,8 @@ def _validated(
     result = left_one_out(validator, path, folds) or route(validator, full, cheaper)
     if validator.is_relaxed:
         result = _choosing_refits(result)
-    _warn_if_cut_off(result)
+    if result.path._limit and result.path._curve.end > 0:
+        warn_if_still_falling(result, result.path._limit)
     if path._problem.data.tally is not None:
         return result
     method = _PathMethod(
@@ -113,18 +113,6 @@ class _PathMethod:
         problem = recipe.problem(folds.sample)
         score = Score.read(self.scoring, problem, folds.sample)
         return validate(Validator(recipe, score, self.is_relaxed), problem, folds)
-
-
-def _warn_if_cut_off(result: CrossValidation) -> None:
-    """An early end matters only where the error still falls."""
-    path = result.path
-    end = result.lambdas[-1]
-    is_range = len(result.lambdas) > 2 and end > 0 and path._curve.end > 0
-    if path._limit and is_range and still_falls(result, 1):
-        warn(
-            f"The {result._score} still falls where {path._limit} ends the path of "
-            f"{path._problem.label}, so a better model may lie below lam = {end:g}."
-        )
 
 
 def _choosing_refits(result: CrossValidation) -> CrossValidation:

@@ -62,6 +62,7 @@ class Validator:
     is_relaxed: bool = False
     stops_early: bool = True  # False where all points cost no more than a few.
     keeps_points: bool = False  # Whether a fold returns all its solutions, or only the last.
+    may_give_up: bool = False  # As in an ``Extent``.
 
     @property
     def is_continuous(self) -> bool:
@@ -79,7 +80,7 @@ class Validator:
         """Each fold goes on from its ``earlier`` stretch. One that was left out stays out."""
         if earlier is None:
             earlier = dict.fromkeys(range(len(folds.splits)), FoldPath(np.empty(0)))
-        extent = replace(self.fold_extent(path), lambdas=grid)
+        extent = replace(self.fold_extent(path), lambdas=grid, may_give_up=self.may_give_up)
         assess = partial(self._assess, extent, _KEPT_ENTRIES // len(earlier))
         assessors = {k: partial(assess, fold) for k, fold in earlier.items()}
         return folds.map_each(assessors, self.recipe.extent.progress, beside)
