@@ -421,3 +421,13 @@ def test_a_model_without_curvature_does_not_spoil_the_next_one(value):
 
 def test_a_root_that_is_bracketed_to_rounding_error_is_not_taken_for_a_kink():
     test_an_operator_gives_its_jacobian("entropy", 18)
+
+
+def test_a_row_that_stays_on_a_smooth_join_does_not_stop_a_grid():
+    X, y = next(case for case in CENSUS if "permeability" in case.source).read()
+    objective = lr.Huber(float(np.median(np.abs(y - np.median(y))))) + lam * lr.Linf()
+    first = objective.path(X, y, standardize=True, solver="proximal", max_size=0).lambdas[0]
+    grid = first * np.geomspace(1, 1e-2, 100)[1:51]
+    path = objective.path(X, y, standardize=True, solver="proximal", lambdas=grid)
+    assert path._source == "proximal"
+    assert_grid_is_optimal(path, every=10)

@@ -40,6 +40,7 @@ class FullPath:
     tracer: Tracer
     path: Path
     seconds: float  # How much of its time limit it has taken.
+    is_out_of_time: bool = False
 
     def extend(
         self, grid: Vector, forecast: Forecast | None = None, may_give_up: bool = False
@@ -49,8 +50,12 @@ class FullPath:
 
         def along(problem: Problem, lambdas: Vector, start: Vector | None = None) -> Path:
             extent = Extent(lambdas, count_needed=count_needed, start=start, spent=self.seconds)
-            return self.tracer.path(problem, replace(extent, may_give_up=may_give_up))
+            more = self.tracer.path(problem, replace(extent, may_give_up=may_give_up))
+            self.is_out_of_time = more._limit == "time_limit"
+            return more
 
+        if self.is_out_of_time:
+            return
         clock = Clock(0.0)
         self.path = self.path._extended(grid[grid < self.path._curve.end], along)
         self.seconds -= clock.left

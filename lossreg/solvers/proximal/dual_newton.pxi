@@ -159,7 +159,8 @@ cdef class DualNewton(Line):
             self.pull[i] = self.u[i] + length * self.move[i] + self.rows.stiffness[i] * self.z0[i]
         self.rows.apply(self.pull, self.z)
         for i in range(self.row_count):
-            self.diagonal[i] = self.rows.rates[i] + self.softness[i]
+            # Rounding can put a row exactly on a smooth join, where its rate is given as zero.
+            self.diagonal[i] = max(self.rows.rates[i] + self.softness[i], 1 / self.bends[i])
 
     cdef double slope(self, double length) except? -1 nogil:
         cdef Py_ssize_t i
