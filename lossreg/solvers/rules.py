@@ -284,8 +284,13 @@ def _is_slow_to_trace(problem: Problem, extent: Extent, has_rival: bool) -> bool
 
 
 def _is_often_curved(problem: Problem) -> bool:
-    """Whether many rows of a loss of several pieces start on a curved one, which suits descent."""
+    """Whether many rows of a loss of several pieces start on a curved one, which suits descent.
+
+    On wide data its models are singular even so.
+    """
     loss = problem.loss
+    if problem.n <= _NOT_WIDE * problem.size or not problem.region.is_box:
+        return False
     if loss.least_squares is not None or not loss.is_differentiable:
         return False
     _, curvatures = loss.derivatives(np.zeros(problem.n))
