@@ -336,7 +336,7 @@ ON_CENSUS = {
     "contrast": _contrast,
     "linf": _with(lr.Linf()),
 }
-_CENSUS_LOSSES = {"Squared": lr.Squared(), "Logistic": lr.Logistic()}
+CENSUS_LOSSES = {"Squared": lr.Squared(), "Logistic": lr.Logistic()}
 
 
 class CapError(BaseException):
@@ -413,10 +413,10 @@ def scan_census(words: list[str], cap: float) -> Iterator[tuple[str, float, floa
     for case in CASES:
         names = {f"{name}, {case.source.split('/')[1]}": name for name in ON_CENSUS}
         chosen = [each for each in names if not words or any(word in each for word in words)]
-        if case.loss not in _CENSUS_LOSSES or not chosen:
+        if case.loss not in CENSUS_LOSSES or not chosen:
             continue
         X, y = case.read()
-        loss = _CENSUS_LOSSES[case.loss]
+        loss = CENSUS_LOSSES[case.loss]
         lasso = timed(partial(best_fit, loss + lam * L1(), X, y, standardize=True), cap)
         for name in chosen:
             objective = ON_CENSUS[names[name]](loss, X.shape[1])

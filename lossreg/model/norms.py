@@ -92,6 +92,13 @@ class Norm(ABC):
         """
         return share
 
+    def with_ranks_taken(self, coef: Vector, share: Vector) -> Vector:
+        """The share, in which each nonzero entry of ``coef`` takes all that its rank allows.
+
+        Only a norm whose entries compete for their ranks has anything to do.
+        """
+        return share
+
     def with_exact_ties(self, coefs: Table) -> Table:
         """Each row of the table, with the sizes that it ties up to rounding made exactly equal."""
         return coefs

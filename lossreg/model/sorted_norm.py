@@ -41,11 +41,11 @@ class SortedNorm(Norm):
         low, high = np.where(coef > 0, least, -most), np.where(coef < 0, -least, most)
         return self.weights * low, self.weights * high
 
-    def subgradient(self, coef: Vector) -> Vector:
+    def with_ranks_taken(self, coef: Vector, share: Vector) -> Vector:
         order, _ = self._sorted(coef)
         by_rank = np.zeros(len(coef))
         by_rank[order] = self.sequence[: len(order)]
-        return np.sign(coef) * self.weights * by_rank
+        return np.where(coef != 0, np.sign(coef) * self.weights * by_rank, share)
 
     def completed(self, coef: Vector, share: Vector, is_open: Mask, most: Vector) -> Vector:
         """From the greatest coefficient down, each takes all that the dual norm's ball leaves.

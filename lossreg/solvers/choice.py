@@ -2,13 +2,12 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import islice
-
-import numpy as np
 
 from lossreg.arrays import Mask, Vector
 from lossreg.clock import NO_LIMIT, Clock
-from lossreg.errors import BackendError, NoMinimizerError, PathError, collecting_warnings, warn
+from lossreg.errors import BackendError, NoMinimizerError, warn
 from lossreg.model.estimation import estimated_at, require_given
 from lossreg.model.lazy_loss import NO_BACKEND
 from lossreg.model.outliers import LimitReachedError
@@ -16,13 +15,14 @@ from lossreg.model.problem import Problem
 from lossreg.model.regularizer import Regularizer
 from lossreg.model.restriction import pinned
 from lossreg.model.unclipping import following_outliers
-from lossreg.results.curves import Curve, PiecewiseLinear
+from lossreg.results.curves import PiecewiseLinear
 from lossreg.results.duals import Duals, of_solution
 from lossreg.results.path import Path
 from lossreg.results.solution import ReferenceSolver, Solution
 from lossreg.results.vertices import Vertices
 from lossreg.solvers import rules
 from lossreg.solvers.alternation import Alternation
+from lossreg.solvers.changed_path import changed_path
 from lossreg.solvers.changes import Change
 from lossreg.solvers.conic import backends
 from lossreg.solvers.conic.compiled import Compiled
@@ -30,7 +30,6 @@ from lossreg.solvers.descent.krylov import Krylov
 from lossreg.solvers.descent.solver import Descent
 from lossreg.solvers.fallback import Fallback
 from lossreg.solvers.families import FAMILIES, NATIVE
-from lossreg.solvers.grid import within_size
 from lossreg.solvers.homotopy.direction import along_directions
 from lossreg.solvers.homotopy.solver import Homotopy
 from lossreg.solvers.interface import Context, Solver
@@ -45,7 +44,6 @@ from lossreg.solvers.stored import Stored
 from lossreg.solvers.substitution import substitution
 
 _SUBSTITUTING = AUTO, Homotopy.name.upper(), Descent.name.upper()  # They gain by a plain penalty.
-_FEW_UNPROVEN = 10  # With more such points, a grid is solved again as a whole.
 
 
 @dataclass(frozen=True)
@@ -195,41 +193,11 @@ class Chooser:
         return Context(self.settings, clock, self.for_results(), _AUTO)
 
     def _by_substitution(self, problem: Problem, clock: Clock, extent: Extent) -> Path | None:
-        """``max_size`` counts the problem's own columns, so it cuts the path only afterwards."""
-        if self.settings.name not in _SUBSTITUTING:
-            return None
-        change = _change_of(problem, clock)
+        change = _change_of(problem, clock) if self.settings.name in _SUBSTITUTING else None
         if change is None:
             return None
-        start = None if extent.start is None else change.to_t(extent.start)
-        whole = replace(extent, max_size=np.inf, start=start)
-        solvers = self._solvers(change.problem, clock, whole)
-        if not change.adds_rounding:
-            path = Fallback(solvers).path(whole)
-        elif (found := _if_mostly_proven(next(solvers), whole)) is not None:
-            path = found
-        else:
-            return None  # Cumulative sums are more nearly dependent than the columns themselves.
-        curve = change.back(path._curve)
-        curve = replace(curve, vertices=within_size(problem, curve.vertices, extent))
-        path = replace(path, _curve=curve, _problem=problem)
-        return self._with_all_proven(path, clock) if change.adds_rounding else path
-
-    def _with_all_proven(self, path: Path, clock: Clock) -> Path | None:
-        """Its unproven points are solved in the problem's own variables. None if that fails."""
-        unproven = _unproven(path)
-        if not unproven or clock.expired:
-            return path
-        vertices, origins = path._curve.vertices, dict(path._origins)
-        points = [(lam, vertices.theta(k)) for k, lam in enumerate(vertices.lambdas.tolist())]
-        for k in unproven:
-            lam, theta = points[k]
-            found = self.prove(Solution(path._problem, lam, theta, origins[lam][0]), clock)
-            if not found.is_within(self.tol):
-                return None
-            points[k] = lam, found.theta
-            origins[lam] = found.solver, found.attempts
-        return replace(path, _curve=Curve(Vertices.of_points(points)), _origins=origins)
+        solvers_for = partial(self._solvers, change.problem, clock)
+        return changed_path(problem, change, extent, solvers_for, partial(self.prove, clock=clock))
 
     def _point_by_substitution(
         self, problem: Problem, lam: float, start: Vector | None, clock: Clock
@@ -268,36 +236,6 @@ _AUTO = Chooser()
 def _change_of(problem: Problem, clock: Clock) -> Change | None:
     plain = substitution(problem)
     return plain.then(row_space(plain.problem, clock)) if plain else row_space(problem, clock)
-
-
-def _unproven(path: Path) -> list[int]:
-    """The places on a grid at which the last attempt fell short."""
-    last = {lam: attempts[-1] for lam, (_, attempts) in path._origins.items()}
-    return [k for k, lam in enumerate(path.lambdas.tolist()) if lam in last and last[lam].reason]
-
-
-def _if_mostly_proven(solver: Solver, extent: Extent) -> Path | None:
-    """Its path, if it proves most of that on its own or the time runs out.
-
-    On wide data, rounding may end a path for cross-validation, whose choice lies far above that.
-    If it does not, a grid goes on.
-    """
-    points = Fallback([solver])
-    try:
-        with collecting_warnings() as messages:
-            path = solver.path(replace(extent, may_give_up=False), points)
-    except (BackendError, NoMinimizerError, PathError):
-        return None
-    path = replace(path, _origins=points.origins)
-    may_end = extent.exact_paths is not None and solver.problem.width > solver.problem.n
-    is_short = path._limit == "rounding" and not may_end
-    if solver.clock.expired:
-        for message in messages:
-            warn(message)
-        return path
-    count = len(_unproven(path))
-    has_other_trouble = len(messages) > (count > 0)  # One warning names all the unproven points.
-    return None if is_short or has_other_trouble or count > _FEW_UNPROVEN else path
 
 
 def _unreached_point(solution: Solution) -> Solution:

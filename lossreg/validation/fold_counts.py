@@ -37,30 +37,27 @@ class EachRow(Sequence[Fold]):
 
 
 @dataclass(frozen=True)
-class _Disjoint(Sequence[Fold]):
-    """Folds that each train on all the others' rows. They take one byte for each row."""
+class _PartitionCounts(Sequence[Fold]):
+    """The folds of a partition. All together take about one byte for each row."""
 
-    owner: Counts  # One more than the number of each row's fold, or 0 for a row in none.
-    size: int
+    partition: Partition
 
     def __len__(self) -> int:
-        return self.size
+        return len(self.partition)
 
     def __getitem__(self, k: Any) -> Any:
-        test = self.owner == range(1, self.size + 1)[k]
-        train = (self.owner > 0) & ~test
-        return Fold(train.view(np.uint8), test.view(np.uint8))
+        return Fold(*(mask.view(np.uint8) for mask in self.partition.masks(k)))
 
 
 def as_folds(splits: Iterable[Split], n: int) -> Sequence[Fold]:
     """The folds of these splits of n rows, in the form that takes the least memory."""
     if isinstance(splits, Partition):
-        return _Disjoint((splits.fold + 1).astype(np.min_scalar_type(len(splits))), len(splits))
+        return _PartitionCounts(splits)
     folds = [Fold(_counts(train, n), _counts(test, n)) for train, test in splits]
-    owner = np.zeros(n, np.min_scalar_type(len(folds)))
+    owner = np.full(n, -1, np.min_scalar_type(-1 - len(folds)))
     for k, fold in enumerate(folds):
-        np.putmask(owner, fold.test > 0, k + 1)
-    disjoint = _Disjoint(owner, len(folds))
+        np.putmask(owner, fold.test > 0, k)
+    disjoint = _PartitionCounts(Partition(owner, len(folds)))
     return disjoint if all(map(np.array_equal, folds, disjoint)) else folds
 
 

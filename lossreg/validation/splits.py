@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lossreg.arrays import Indices, Vector
+from lossreg.arrays import Indices, Mask, Vector
 from lossreg.data.labels import sorted_labels
 from lossreg.data.numbers import as_column, as_series
 from lossreg.data.sample import require_rows
@@ -40,8 +40,12 @@ class Partition(Sequence[Split]):
         return self.size
 
     def __getitem__(self, k: Any) -> Any:
+        return tuple(map(np.flatnonzero, self.masks(k)))
+
+    def masks(self, k: int) -> tuple[Mask, Mask]:
+        """The rows that fold k trains on, and those that it holds out."""
         is_held_out = self.fold == range(self.size)[k]
-        return np.flatnonzero((self.fold >= 0) & ~is_held_out), np.flatnonzero(is_held_out)
+        return (self.fold >= 0) & ~is_held_out, is_held_out
 
 
 def is_splitter(cv: Any) -> bool:
@@ -200,4 +204,4 @@ def _by_label(labels: Any, n: int) -> Partition:
     distinct, fold = sorted_labels(labels, "cv")
     if len(distinct) < 2:
         raise ValueError("cv gives every row the same fold label, which leaves none to train on.")
-    return Partition(fold, len(distinct))
+    return Partition(fold.astype(np.min_scalar_type(-len(distinct))), len(distinct))

@@ -37,7 +37,7 @@ _DENSE_RANGE = 3.0  # That of each later one, if it must build a dense design an
 _HIDDEN_SHARE = 0.1  # Columns on a small scale may be the only ones that matter.
 _TAKEOVER_RANGE = 1e-3  # A fixed penalty has taken over this far below where it equals the other.
 _TAKEOVER_RATIO = 3.0  # Between the values of lam there, where a model may use every column.
-_FEW_COLUMNS = 100  # With no more, a point costs less than starting a further stretch.
+FEW_COLUMNS = 100  # With no more, a point costs less than starting a further stretch.
 _STEPS_PER_MARGIN = 3  # Where the least error is still far below.
 
 
@@ -65,7 +65,7 @@ def has_costly_points(path: Path) -> bool:
         return False
     if problem.user_loss.is_estimated:  # Each point takes several fits.
         return True
-    if problem.width <= _FEW_COLUMNS or path._source == Simplex.name or _is_decomposed(problem):
+    if problem.width <= FEW_COLUMNS or path._source == Simplex.name or _is_decomposed(problem):
         return False
     is_plain = problem.all_penalties.is_separable and problem.region.is_box
     is_bounded_ridge = not (problem.selectable().any() or problem.region.is_everywhere)

@@ -14,7 +14,6 @@ from lossreg.clock import Clock
 from lossreg.model.norms import GroupNorm
 from lossreg.model.problem import Problem
 from lossreg.model.restriction import restrict, without_empty_rows
-from lossreg.model.sorted_norm import SortedNorm
 from lossreg.results.multipliers import neg_gradient_of, norm_subgradients
 from lossreg.solvers.lagrangian.column_screening import widened
 
@@ -119,7 +118,6 @@ class GridOnWorkingColumns:
         (norm,) = penalty.norms
         if rest[~used & ~norm.covered].any():
             return False
-        if isinstance(norm, SortedNorm) and not region.is_everywhere:
-            # A coefficient at a bound has no gradient left, but still takes up its rank.
-            rest = np.where(self.theta != 0, norm.subgradient(self.theta), rest)
+        if not region.is_everywhere:  # A coefficient at a bound has no gradient left.
+            rest = norm.with_ranks_taken(self.theta, rest)
         return norm.gauge(rest) <= max(norm.gauge(used * rest), 1.0)

@@ -20,7 +20,7 @@ cdef class Formula(Operator):
     cdef Univariate formula
     cdef Link* links
     cdef double fixed_factor, varying_factor, factor
-    cdef Point* points  # h at each entry's last root, from which its next search starts.
+    cdef Point* points  # h at each entry's last root, where its next search starts.
     cdef Point* breaks  # h at the last break or bound that each entry has tested.
     cdef double* curvatures  # Those of the formula's terms, at the last result.
 
@@ -43,7 +43,8 @@ cdef class Formula(Operator):
         cdef Py_ssize_t i
         for i in range(len(links)):
             self.links[places[i]] = Link(i, table[i, 0], table[i, 1], table[i, 2], table[i, 3])
-            self.points[places[i]] = self.breaks[places[i]] = formula.at(i, table[i, 2], table[i, 2])
+            self.points[places[i]] = formula.at(i, table[i, 2], table[i, 2])
+            self.breaks[places[i]] = self.points[places[i]]
 
     cdef void set_lam(self, double lam) noexcept nogil:
         Operator.set_lam(self, lam)
