@@ -45,7 +45,7 @@ def whole_grid(cv: CrossValidation) -> Vector:
 
 
 def excess(cv: CrossValidation, whole: CrossValidation) -> float:
-    chosen = np.argmin(np.abs(whole.lambdas - cv.best.lam))
+    chosen = np.argmin(np.abs(whole.lambdas - cv.lambdas[np.argmin(cv.mean)]))
     best = np.argmin(whole.mean)
     return float((whole.mean[chosen] - whole.mean[best]) / whole.se[best])
 

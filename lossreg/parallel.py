@@ -5,7 +5,7 @@ Each job has one BLAS thread, so its result does not depend on what runs beside 
 
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from contextvars import ContextVar, copy_context
 from functools import cache, partial
@@ -76,11 +76,15 @@ def _on_threads(jobs: Iterator[Callable[[], Result]], threads: int) -> list[Resu
             if not wait(futures, _SHORT_JOB_SECONDS).not_done:
                 return [future.result() for future in futures] + [job() for job in jobs]
             futures += start(_QUEUED_PER_THREAD * threads)
-            results = []
-            while futures:
-                results.append(futures.pop(0).result())
-                futures += start(1)
-            return results
+            unfinished = set(futures)
+            while unfinished:  # A long job must not keep later ones from starting.
+                done, unfinished = wait(unfinished, return_when=FIRST_COMPLETED)
+                if any(future.exception() for future in done):
+                    break
+                further = start(len(done))
+                futures += further
+                unfinished.update(further)
+            return [future.result() for future in futures]
         finally:
             stop.set()
             pool.shutdown(cancel_futures=True)

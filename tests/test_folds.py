@@ -178,6 +178,12 @@ def test_the_threads_keep_within_every_limit(four_threads):
     assert joblib.Parallel(2, "threading")([joblib.delayed(threads_used)(1)]) == [1]
 
 
+def test_a_long_first_job_does_not_keep_later_ones_from_starting(four_threads):
+    last_ran = threading.Event()
+    jobs = [partial(last_ran.wait, PATIENCE), *[int] * 40, last_ran.set]
+    assert parallel.run_jobs(jobs, None, 1.0) == [True, *[0] * 40, None]
+
+
 def test_a_scorer_is_never_called_twice_at_once(four_threads):
     lock = threading.Lock()
 

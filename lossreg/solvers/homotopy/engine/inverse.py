@@ -1,5 +1,7 @@
 """The inverse from which the updates of a bordered system start."""
 
+from typing import Any
+
 import numpy as np
 
 from lossreg.arrays import Table, Vector
@@ -20,7 +22,7 @@ def scaled_inverse(matrix: Table, sizes: Vector) -> Table:
         raise np.linalg.LinAlgError
     matrix *= columns
     matrix /= rows[:, None]
-    inverse = np.linalg.inv(matrix)
+    inverse: Any = np.linalg.inv(matrix)
     inverse *= columns[:, None]
     inverse /= rows
     return inverse
