@@ -416,6 +416,13 @@ def test_skipping_costly_points_changes_no_error_and_no_choice(objective, n):
     assert (cv.best.lam, cv.one_se.lam) == (whole.best.lam, whole.one_se.lam)
 
 
+@pytest.mark.parametrize("options", [{"relaxed": True}, {"scoring": "roc_auc"}], ids=repr)
+def test_a_curve_that_can_jump_skips_no_value(options):
+    X, y = mostly_noise(0, 200, 120)
+    cv = COSTLY["groups"].cv(X, y > 0, cv=3, **options)
+    np.testing.assert_array_equal(cv.lambdas, cv.path.lambdas)
+
+
 def test_skipping_gives_one_curve_on_any_number_of_threads_and_from_a_path():
     X, y = mostly_noise(1, 70, 120)
     objective = COSTLY["slope"]

@@ -71,8 +71,8 @@ def on_grid(validator: Validator, full: FullPath, folds: Folds) -> CrossValidati
     stretch = usual
     if is_open and validator.stops_early:
         stretch = _first_stretch(full, usual, len(folds.splits))
-    kind = SkippingFoldCurves if is_open and has_costly_points(path) else FoldCurves
-    curves = kind(validator, folds)
+    may_skip = is_open and not validator.may_jump and has_costly_points(path)
+    curves = SkippingFoldCurves(validator, folds) if may_skip else FoldCurves(validator, folds)
     may_give_up = False
     while len(stretch):
         before = full.path

@@ -69,6 +69,11 @@ class Validator:
         """Whether exact paths give the error between their knots too."""
         return self.score.is_squared_error and not self.is_relaxed
 
+    @property
+    def may_jump(self) -> bool:
+        """Whether the error can jump from one ``lam`` to the next, as a count of errors does."""
+        return self.is_relaxed or not (self.score.scoring is None or self.score.is_squared_error)
+
     def stretch(
         self,
         path: Path,
