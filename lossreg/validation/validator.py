@@ -21,7 +21,8 @@ from lossreg.solvers.settings import Extent
 from lossreg.validation.folds import Folds
 from lossreg.validation.relaxed import refits
 
-_KEPT_ENTRIES = 2**18  # Between stretches, all folds together keep designs of at most this size.
+_KEPT_ENTRIES = 300_000  # Between stretches, all folds together keep problems of at most this size.
+_VECTORS = 10  # Beside its design, a problem holds about so many for its rows and for its columns.
 
 
 class Tracer(Protocol):
@@ -110,7 +111,8 @@ class Validator:
         onward = replace(extent, start=start, spent=earlier.seconds)
         path = self.recipe.tracer.path(problem, onward)
         seconds = earlier.seconds - clock.left
-        kept = problem if problem.design.stored <= most_kept else None
+        entries = problem.design.stored + _VECTORS * (problem.n + problem.size)
+        kept = problem if entries <= most_kept else None
         reached = path._curve.points
         starts = reached if self.keeps_points else reached.take(np.array([-1]))
         is_on_grid = reached.lambdas == extent.lambdas[: len(reached.lambdas)]
