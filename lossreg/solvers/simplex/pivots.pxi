@@ -211,17 +211,18 @@ cdef class Pivots(Storage):
         """Columns go four at a time, and those of coefficients that stand still are skipped."""
         cdef const double* four[4]
         cdef double factors[4]
-        cdef Py_ssize_t j, waiting = 0
-        memset(self.rates, 0, self.count * sizeof(double))
+        cdef Py_ssize_t j, waiting = 0, rows = self.count - self.size
+        memset(self.rates, 0, rows * sizeof(double))
+        copy(self.size, self.direction, self.rates + rows)  # The last terms are the coefficients.
         for j in range(self.size):
             four[waiting] = self.columns + j * self.count
             factors[waiting] = self.direction[j]
             waiting += self.direction[j] != 0
             if waiting == 4:
-                axpy4(self.count, factors, four, self.rates)
+                axpy4(rows, factors, four, self.rates)
                 waiting = 0
         for j in range(waiting):
-            axpy(self.count, factors[j], four[j], self.rates)
+            axpy(rows, factors[j], four[j], self.rates)
 
     cdef inline Kink pop_kink(self) noexcept nogil:
         cdef Kink nearest = self.heap[0]
