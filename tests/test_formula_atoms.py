@@ -10,6 +10,8 @@ from formulas import noisy_data
 
 import lossreg as lr
 from lossreg import L1, Loss, Penalty, Squared, lam
+from lossreg.model.formula.curved_atoms import Log
+from lossreg.model.formula.nodes import Sum, combination
 
 X, Y = noisy_data(0, 30, 6)
 BACKENDS = cp.installed_solvers()
@@ -262,3 +264,11 @@ def test_an_even_power_that_hides_a_constraint_says_so():
     with pytest.warns(UserWarning, match="power 6 only where its argument is not negative"):
         fit = Loss.from_formula(lambda y, f: (y - f) ** 6).fit(X, Y)
     assert_proven(fit, optimum(X, lambda f: (Y - f) ** 6))
+
+
+@pytest.mark.parametrize("distance", [1e-15, 1e-13, 1e-11])
+def test_a_search_does_not_end_where_a_huge_curvature_makes_its_steps_short(distance):
+    barrier = combination([Log((Sum(1.0, -0.3),))], [-1.0])
+    start, inside = np.array([0.3 + distance]), np.array([1.0])
+    found = barrier.compiled.with_slope(np.array([-2.0]), start, inside)
+    assert found == pytest.approx(0.8, rel=1e-14)

@@ -25,7 +25,7 @@ cdef double OVERSHOOT = 1.001
 # Until there is a point on each side, steps are at least this share of 1 + |z|, a limit that grows
 # with each step, and at most that multiple of it.
 cdef double SHORTEST_STEP = 1e-16, STEP_GROWTH = 8, LONGEST_STEP = 4
-cdef double LAST_STEP = 1e-10  # After so short a step, relative to z, the next would be rounding.
+cdef double LAST_STEP = 1e-10  # After a step of this relative size, the next would be rounding.
 
 
 @cython.final
@@ -151,8 +151,8 @@ cdef class Univariate:
         bint wants_conjugate,
     ) noexcept nogil:
         """Narrow the bracket around the z where the subgradient is as wanted, from ``centre``."""
-        cdef double z = centre.z, wanted, excess, width, jump, step, least_step = SHORTEST_STEP
-        cdef double allowed_step = INFINITY, last_step = INFINITY
+        cdef double z = centre.z, wanted, size, excess, width, jump, step
+        cdef double least_step = SHORTEST_STEP, allowed_step = INFINITY, last_step = INFINITY
         cdef bint is_at_limit = u <= bracket.low.slope or u >= bracket.high.slope
         cdef Point point = centre
         cdef int count
@@ -164,10 +164,11 @@ cdef class Univariate:
             if not isfinite(point.value) and isnan(bracket.last.z):
                 z = inside
                 continue
+            size = fabs(wanted) + stiffness * fabs(z)
             if wants_conjugate:
                 if excess == 0 or is_at_limit or is_conjugate_tight(bracket, u):
                     return
-            elif fabs(excess) <= 4 * DBL_EPSILON * (fabs(wanted) + stiffness * fabs(z)):
+            elif fabs(excess) <= 4 * DBL_EPSILON * size:
                 bracket.is_smooth = point.left == point.right
                 return
             width = bracket.high.z - bracket.low.z
@@ -179,7 +180,7 @@ cdef class Univariate:
             step = -excess / (point.curvature + stiffness)
             if wants_conjugate:
                 step *= OVERSHOOT
-            elif count > 0 and 0 < fabs(step) < LAST_STEP * fabs(z) and point.left == point.right:
+            elif count > 0 and is_last_step(point, step, excess / size):
                 bracket.last = moved(point, step)
                 bracket.is_smooth = True
                 return
@@ -260,6 +261,12 @@ cdef inline void move_end(End* end, Point point, double slope) noexcept nogil:
     if isfinite(slope):
         end.slope = slope
         end.conjugate = slope * point.z - point.value
+
+
+cdef inline bint is_last_step(Point point, double step, double relative_excess) noexcept nogil:
+    """A short step alone proves nothing, since a huge curvature shortens every step."""
+    cdef bint is_short = 0 < fabs(step) < LAST_STEP * fabs(point.z)
+    return is_short and fabs(relative_excess) < LAST_STEP and point.left == point.right
 
 
 cdef inline Point moved(Point point, double step) noexcept nogil:
