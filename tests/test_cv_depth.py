@@ -457,3 +457,11 @@ def test_an_error_that_still_falls_at_an_unproven_point_gets_one_warning(monkeyp
         cv = NET.cv(X, y, cv=3, **options)
     assert len(caught) == 1 and cv.lambdas[-1] == pytest.approx(usual[-1] / 10)
     np.testing.assert_array_equal(cv.path.lambdas, cv.lambdas)
+
+
+def test_a_row_whose_prediction_always_overflows_is_named_as_the_cause():
+    X, y = mostly_noise(0, 60, 3)
+    X[0, 0] = 1e9
+    counts = np.round(np.exp(np.clip(y, -2, 2)))
+    with pytest.raises(ValueError, match=r"infinite for every model.*far outlier"):
+        (lr.Poisson() + lam * lr.L2()).cv(X, counts, cv=3, lambdas=[10, 1])

@@ -10,10 +10,12 @@ among the exact fits. A light fixed penalty takes over far below that, and may p
 import numpy as np
 
 from lossreg.arrays import Vector
+from lossreg.model.mapped import is_smooth
 from lossreg.model.problem import Problem
 from lossreg.results.cross_validation import CrossValidation
 from lossreg.results.extension import continuation, hides_columns
 from lossreg.results.path import Path
+from lossreg.solvers.descent.solver import Descent
 from lossreg.solvers.grid import GRID_SIZE
 from lossreg.solvers.row_space import is_wide_ridge
 from lossreg.solvers.simplex.solver import Simplex
@@ -67,6 +69,8 @@ def has_costly_points(path: Path) -> bool:
         return True
     if problem.width <= FEW_COLUMNS or path._source == Simplex.name or _is_decomposed(problem):
         return False
+    if path._source == Descent.name and _is_fusion(problem):  # It is the lasso of the differences.
+        return False
     is_plain = problem.all_penalties.is_separable and problem.region.is_box
     is_bounded_ridge = not (problem.selectable().any() or problem.region.is_everywhere)
     return is_bounded_ridge or not (is_plain and problem.loss.is_differentiable)
@@ -118,6 +122,13 @@ def through_takeover(result: CrossValidation) -> Vector:
         return np.empty(0)
     count = np.ceil(np.log(end / last) / np.log(_TAKEOVER_RATIO))
     return np.append(end / _TAKEOVER_RATIO ** np.arange(1, count + 1), 0.0)
+
+
+def _is_fusion(problem: Problem) -> bool:
+    terms = problem.varying.composites
+    is_kinked = all(x.function.pieces is not None and not is_smooth(x.function) for x in terms)
+    are_of_pairs = all(x.matrix.count_nonzero(axis=1).max() <= 2 for x in terms)
+    return bool(terms) and is_kinked and are_of_pairs
 
 
 def _is_decomposed(problem: Problem) -> bool:
