@@ -172,7 +172,7 @@ cdef class Basis(Storage):
         return self.deadline.spend(operations)
 
     cdef double radius_of(self, Py_ssize_t count) noexcept nogil:
-        """How far theta typically moves before about so many rows have met their kinks."""
+        """How far the fitted values move before about so many rows have met their kinks."""
         cdef Py_ssize_t k, n = self.terms.loss_rows, stride = max(count // SAMPLED_NEAR, 1)
         if count >= n:
             return INFINITY

@@ -4,6 +4,8 @@ cdef Py_ssize_t PIVOTS_PER_COLUMN = 100
 cdef double HORIZON = 8  # The heap takes the kinks within this multiple of the nearest one's step.
 cdef double LEAST_PIVOT = 1e-11  # A smaller rate, relative to the direction, is rounding error.
 
+cdef double LEAST_SPEED = 0.01  # Relative to the direction, which may move only rows outside.
+
 
 cdef struct Kink:
     double step
@@ -21,6 +23,7 @@ cdef class Pivots(Storage):
     """
 
     cdef Py_ssize_t size, count, capacity
+    cdef Py_ssize_t loss_count  # So many of the first terms are rows of the loss.
     cdef double operations  # Of the last run.
     cdef Py_ssize_t updates  # The pivots whose rounding errors the edges have gathered.
     cdef Py_ssize_t* basis
@@ -146,12 +149,12 @@ cdef class Pivots(Storage):
         Returns False if that is beyond the radius.
         """
         cdef Py_ssize_t j, leaving = self.basis[place]
-        cdef double limit = radius / sqrt(dot(self.size, self.direction, self.direction))
-        cdef double bend = 0
+        cdef double limit, bend = 0
         cdef Kink kink
         for j in range(self.size):
             bend += self.curvature[j] * self.direction[j] ** 2
         self.find_kinks()
+        limit = radius / self.speed()
         if leaving > FREE:
             self.set_side(leaving, 1 if self.rates[leaving] > 0 else -1)
             self.basis[place] = LOOSE
@@ -174,6 +177,14 @@ cdef class Pivots(Storage):
         if limit < INFINITY:
             self.move(limit)
         return False
+
+    cdef double speed(self) noexcept nogil:
+        """How fast a typical row of the loss moves along the direction.
+
+        On correlated columns, the direction's own length would overstate that by far.
+        """
+        cdef double square = dot(self.loss_count, self.rates, self.rates) / max(self.loss_count, 1)
+        return sqrt(square + LEAST_SPEED**2 * dot(self.size, self.direction, self.direction))
 
     cdef void find_kinks(self) noexcept nogil:
         """Find the terms' rates, and the step at which each meets its kink."""

@@ -151,6 +151,7 @@ cdef class Terms(Storage):
         cdef Py_ssize_t j, k, rows = count - self.size
         cdef double* column
         self.pivots.resize(count)
+        self.pivots.loss_count = rows - (self.n - self.loss_rows)
         for j in range(self.size):
             column = self.pivots.columns + j * count
             self.X.take(j, rows, working, column)
