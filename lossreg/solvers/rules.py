@@ -41,8 +41,7 @@ _FEW_GROUPED = 300  # The same for the columns of a wide X with groups.
 _NEIGHBOURING = 2.5  # The greatest ratio of two values of lam whose solutions are alike.
 _FEW_KNOTS = 100  # A single fit is traced past so many bounds or entries of a max norm.
 _FEW_TIES = 500  # Up to so many entries of a max norm, the homotopy beats a grid.
-_NOT_WIDE, _VERY_TALL = 0.5, 20  # In rows for each column.
-_ROWS_PER_PAIR = 0.1  # With L2 alone, the simplex method needs this times the columns squared.
+_NOT_WIDE, _TALL, _VERY_TALL = 0.5, 3, 20  # In rows for each column.
 _OFTEN_CURVED = 0.4  # A share of the rows.
 _MANY_KNOTS = 10_000
 _LARGE_SPARSE = 2000  # A larger dense factor takes far longer than a grid on the sparse columns.
@@ -203,7 +202,7 @@ def _suits_simplex(problem: Problem) -> bool:
         return problem.n > problem.size
     varying = problem.varying
     has_kinks = varying.separable.l1.any() or varying.norms or varying.composites
-    return problem.n > problem.size * (_NOT_WIDE if has_kinks else _ROWS_PER_PAIR * problem.size)
+    return problem.n > problem.size * (_NOT_WIDE if has_kinks else _TALL)
 
 
 def _suits_interior_point(problem: Problem, is_grid: bool) -> bool:

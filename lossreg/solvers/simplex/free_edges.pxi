@@ -10,9 +10,11 @@ cdef class FreeEdges(Storage):
     cdef Py_ssize_t size, count
     cdef Py_ssize_t* places
     cdef Cholesky factor
-    cdef bint is_current  # The caller clears it when the edges or the curvatures c change.
+    cdef bint is_current  # The caller clears it when the factor no longer holds.
+    cdef double least_curvature
     cdef double* scaled  # The edges times the roots of c.
     cdef double* shares
+    cdef double* products
 
     def __init__(self, Py_ssize_t size):
         self.size = size
@@ -20,6 +22,7 @@ cdef class FreeEdges(Storage):
         self.factor = Cholesky(size)
         self.scaled = self.new_doubles(size * size)
         self.shares = self.new_doubles(size)
+        self.products = self.new_doubles(size)
 
     cdef void factorize(
         self, const Py_ssize_t* basis, const double* edges, const double* curvature
@@ -38,12 +41,53 @@ cdef class FreeEdges(Storage):
                     self.scaled[count * size + j] = self.shares[j] * edges[k * size + j]
                 count += 1
         dsyrk("L", "T", &count, &size, &one, self.scaled, &size, &zero, self.factor.upper, &stride)
+        self.least_curvature = LEAST_CURVATURE * (greatest or 1.0)
         for k in range(count):
             edge = edges + self.places[k] * size
-            self.shares[k] = LEAST_CURVATURE * (greatest or 1.0) * dot(size, edge, edge)
+            self.shares[k] = self.least_curvature * dot(size, edge, edge)
         self.factor.factorize(count, self.shares)
         self.count = count
         self.is_current = True
+
+    cdef void follow_pivot(
+        self, Py_ssize_t place, bint is_freed, const double* edges, const double* multiples,
+        const double* curvature,
+    ) noexcept nogil:
+        """Update the factor, after the edge e in this place was subtracted from all the others.
+
+        With the ``multiples`` a, ``b = Z' diag(c) e`` and ``s = e' diag(c) e``, the matrix gains
+        ``b b' / s`` and loses ``(b + s a)(b + s a)' / s``.
+        """
+        cdef Py_ssize_t j, k
+        cdef const double* edge = edges + place * self.size
+        cdef double* pull = self.scaled
+        cdef double least = self.least_curvature * dot(self.size, edge, edge)
+        self.remove(place)
+        for j in range(self.size):
+            pull[j] = curvature[j] * edge[j]
+        cdef double square = max(dot(self.size, pull, edge), least)
+        for k in range(self.count):
+            self.products[k] = dot(self.size, pull, edges + self.places[k] * self.size)
+        copy(self.count, self.products, self.shares)
+        self.factor.add_outer_product(1 / square, self.shares)
+        for k in range(self.count):
+            self.shares[k] = self.products[k] + square * multiples[self.places[k]]
+        self.is_current = self.factor.add_outer_product(-1 / square, self.shares) > 0
+        if is_freed and self.is_current:
+            square = self.factor.project(self.products, square)
+            self.factor.append(self.products, max(square, least))
+            self.places[self.count] = place
+            self.count += 1
+
+    cdef void remove(self, Py_ssize_t place) noexcept nogil:
+        cdef Py_ssize_t k, kept = 0
+        for k in range(self.count):
+            if self.places[k] == place:
+                self.factor.delete(k, NULL)
+            else:
+                self.places[kept] = self.places[k]
+                kept += 1
+        self.count = kept
 
     cdef void find_direction(
         self, const double* edges, const double* gradient, double* direction

@@ -4,6 +4,7 @@ cdef Py_ssize_t PIVOTS_PER_COLUMN = 100
 cdef double HORIZON = 8  # The heap takes the kinks within this multiple of the nearest one's step.
 cdef double LEAST_PIVOT = 1e-11  # A smaller rate, relative to the direction, is rounding error.
 
+cdef double FACTOR_ERROR = 1e-6  # With a greater relative error, it is computed again.
 cdef double LEAST_SPEED = 0.01  # Relative to the direction, which may move only rows outside.
 
 
@@ -35,6 +36,7 @@ cdef class Pivots(Storage):
     cdef double* gradient
     cdef double* curvature
     cdef double* direction
+    cdef double* multiples  # Of the last pivot's edge, which it took from each other one.
     # For each term. They share the memory of the columns.
     cdef double* columns
     cdef double* residuals
@@ -57,6 +59,7 @@ cdef class Pivots(Storage):
         self.gradient = self.new_doubles(size)
         self.curvature = self.new_doubles(size)
         self.direction = self.new_doubles(size)
+        self.multiples = self.new_doubles(size)
 
     def __dealloc__(self):
         PyMem_RawFree(self.columns)
@@ -153,6 +156,8 @@ cdef class Pivots(Storage):
         cdef Kink kink
         for j in range(self.size):
             bend += self.curvature[j] * self.direction[j] ** 2
+        if leaving == FREE and fabs(slope + bend) > FACTOR_ERROR * bend:  # Newton's step is 1.
+            self.free.is_current = False
         self.find_kinks()
         limit = radius / self.speed()
         if leaving > FREE:
@@ -291,8 +296,10 @@ cdef class Pivots(Storage):
         memcpy(self.basis_rows + place * self.size, row, self.size * sizeof(double))
         self.basis[place] = term
         self.updates += 1
-        self.free.is_current = False
         scale_by(self.size, 1 / dot(self.size, row, edge), edge)
         for k in range(self.size):
             if k != place:
-                axpy(self.size, -dot(self.size, row, self.edge(k)), edge, self.edge(k))
+                self.multiples[k] = dot(self.size, row, self.edge(k))
+                axpy(self.size, -self.multiples[k], edge, self.edge(k))
+        if self.free.is_current:
+            self.free.follow_pivot(place, term == FREE, self.edges, self.multiples, self.curvature)
