@@ -233,6 +233,66 @@ def test_other_penalties_and_constraints_need_no_other_solver(
         assert fit.objective == pytest.approx(best, rel=2e-8)
 
 
+SMOOTH = {
+    "bridge": lambda b: cp.sum(cp.power(cp.abs(b), 1.5)),
+    "shifted quartic": lambda b: cp.sum(cp.power(2 * b[1:] - 0.1, 4)),
+    "log cosh": lambda b: cp.sum(cp.logistic(3 * b) + cp.logistic(-3 * b)),
+    "lasso and cubes": lambda b: cp.sum(cp.abs(b) + cp.power(cp.abs(b), 3)),
+}
+
+
+@pytest.mark.one_in(2)
+@pytest.mark.parametrize("is_fixed", [False, True])
+@pytest.mark.parametrize(("n", "decimals"), [(30, 8), (700, 0)])
+@pytest.mark.parametrize("name", SMOOTH)
+@pytest.mark.parametrize("loss", BY_HAND, ids=repr)
+def test_a_smooth_formula_needs_no_other_solver(loss, name, n, decimals, is_fixed, hard_seed):
+    X, y = (np.round(each, decimals) for each in noisy_data(hard_seed, n=n, p=P))
+    y, formula = target_for(loss, y), lr.Penalty.from_formula(SMOOTH[name])
+    terms = lam * L1().of(D()) + 2 * formula if is_fixed else lam * formula + 0.1 * L2()
+    objective = (loss + terms).subject_to(Bounds(-0.2))
+
+    def penalty(b, at):
+        own = SMOOTH[name](b)
+        return at * cp.tv(b) + 2 * own if is_fixed else at * own + 0.1 * cp.sum_squares(b)
+
+    grid = np.append(n * np.geomspace(1, 1e-3, 20), 0.0)
+    path = objective.path(X, y, lambdas=grid, solver="simplex")
+    assert path._source == "simplex"
+    for k in [2, 12, 20]:
+        value = LOSSES[loss](y, X @ path.coefs[k] + path.intercepts[k]).sum()
+        value += penalty(cp.Constant(path.coefs[k]), grid[k]).value
+        best = optimum(
+            X,
+            lambda f: BY_HAND[loss](y, f),
+            lambda b, k=k: penalty(b, grid[k]),
+            lambda b: [b >= -0.2],
+        )
+        assert value == pytest.approx(best, rel=2e-8)
+        fit = objective.fit(X, y, lam=grid[k], solver="simplex")
+        assert fit.status == "optimal" and len(fit.attempts) == 1
+        assert fit.objective == pytest.approx(best, rel=2e-8)
+
+
+def test_a_point_at_which_a_formula_overflows_is_not_accepted():
+    X, y = noisy_data(0, n=40, p=P)
+    formula = lr.Penalty.from_formula(lambda b: cp.sum(cp.exp(b) + cp.exp(-b)))
+    objective = Quantile(0.3) + lam * formula
+    path = objective.path(X, 1e8 * y, lambdas=np.geomspace(20, 0.02, 5), solver="simplex")
+    assert np.abs(path.coefs).max() < 10
+    assert_grid_is_optimal(path)
+
+
+@pytest.mark.parametrize("penalty", [L1(), L2(), L1().of(D())], ids=repr)
+def test_a_point_with_thousands_of_rows_on_their_kinks_is_proven_as_it_is(penalty):
+    """With a rare class, the best model has only an intercept, which puts the other on its kink."""
+    rng = np.random.default_rng(0)
+    X, y = rng.standard_normal((4000, P)), rng.random(4000) < 0.1
+    fit = (lr.Hinge() + lam * penalty).path(X, y, lambdas=[30, 20, 10]).at(20)
+    assert fit.status == "optimal" and len(fit.attempts) == 1
+    assert fit.objective == pytest.approx(2 * y.sum(), rel=1e-9)
+
+
 def test_fused_and_greatest_coefficients_are_tied_exactly():
     X, y = noisy_data(3, n=300, p=P)
     objective = Quantile() + lam * (L1().of(D()) + lr.Linf())

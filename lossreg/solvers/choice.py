@@ -40,6 +40,7 @@ from lossreg.solvers.proof import certify
 from lossreg.solvers.proximal.solver import Proximal
 from lossreg.solvers.row_space import row_space
 from lossreg.solvers.settings import AUTO, Extent, Settings
+from lossreg.solvers.simplex.solver import Simplex
 from lossreg.solvers.stored import Stored
 from lossreg.solvers.substitution import substitution
 
@@ -142,7 +143,8 @@ class Chooser:
         problem, lam = estimated_at(solution.problem, solution.theta), solution.lam
         solution = replace(solution, problem=problem)
         clock = clock or Clock(self.settings.time_limit)
-        certified = certify(solution, clock)
+        certified = Simplex(problem, self.context(clock)).certify_tied(solution)
+        certified = certified or certify(solution, clock)
         if certified.bound is None or certified.is_within(self.tol):
             return certified
         # Whoever found the point has decided whether a minimizer exists.

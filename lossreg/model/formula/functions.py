@@ -110,7 +110,7 @@ class CurvedFormula(Formula):
         return u * y + self._conjugate(u, near - y, self.inside)[0]
 
     def slope_range(self, y: Vector) -> tuple[Vector, Vector]:
-        low, high = self._tails(len(y))[0]
+        low, high = self.tails(len(y))[0]
         return low, high
 
     def recession(self, y: Vector) -> Vector:
@@ -129,11 +129,11 @@ class CurvedFormula(Formula):
         bound, point = self._conjugate(np.zeros(len(start)), start, start)
         return -bound, point
 
-    def _tails(self, n: int) -> tuple[Table, Table]:
+    def tails(self, n: int) -> tuple[Table, Table]:
         return tails(self.node, n)
 
     def _conjugate(self, u: Vector, start: Vector, inside: Any) -> Table:
-        return self.node.compiled.conjugate(u, start, inside, *self._tails(len(u)))
+        return self.node.compiled.conjugate(u, start, inside, *self.tails(len(u)))
 
 
 class SmoothFormula(CurvedFormula, SmoothLoss):

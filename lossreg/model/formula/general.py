@@ -63,9 +63,9 @@ class GeneralFormula(CurvedFormula):
             is_closed = np.abs(at_edge - within) <= _CONTINUITY * (1 + np.abs(within))
         return np.where(is_closed, self.domain, np.inf * outwards)
 
-    def _tails(self, n: int) -> tuple[Table, Table]:
+    def tails(self, n: int) -> tuple[Table, Table]:
         """At an edge of the domain, every steeper slope is a subgradient."""
-        slopes, conjugates = super()._tails(n)
+        slopes, conjugates = super().tails(n)
         has_edge = np.isfinite(self.domain)
         steepest = np.array([[-np.inf], [np.inf]])
         return np.where(has_edge, steepest, slopes), np.where(has_edge, np.inf, conjugates)

@@ -1,4 +1,5 @@
 cimport cython
+from libc.math cimport INFINITY, NAN
 
 
 cdef struct Jet:
@@ -30,11 +31,24 @@ cdef struct Bracket:
     bint is_smooth  # Whether the search ended off any kink.
 
 
+cdef inline Bracket between(End low, End high) noexcept nogil:
+    cdef Bracket bracket
+    bracket.low = low
+    bracket.high = high
+    bracket.last = Point(NAN, INFINITY, 0, 0, 0)
+    bracket.resolution = 0
+    bracket.is_smooth = False
+    return bracket
+
+
 @cython.final
 cdef class Univariate:
     cdef const int[::1] operations
     cdef const double[:, :, ::1] numbers  # By row, operation and place.
 
+    cdef double conjugate_at(
+        self, Py_ssize_t row, Bracket* bracket, double u, Point centre, double inside
+    ) noexcept nogil
     cdef Point root(
         self, Py_ssize_t row, double u, double stiffness, Point centre, double inside,
         double resolution,

@@ -108,14 +108,12 @@ cdef class Univariate:
         cdef Point centre
         with nogil:
             for i in range(given.shape[1]):
-                bracket = unbounded()
-                bracket.low.slope, bracket.high.slope = given[3, i], given[4, i]
-                bracket.low.conjugate, bracket.high.conjugate = given[5, i], given[6, i]
+                bracket = between(
+                    End(-INFINITY, given[3, i], given[5, i]),
+                    End(INFINITY, given[4, i], given[6, i]),
+                )
                 centre = self.at(i, given[1, i], given[2, i])
-                self.search(i, &bracket, given[0, i], 0, centre, given[2, i], True)
-                found[0, i] = conjugate_bound(&bracket, given[0, i])
-                if not given[3, i] <= given[0, i] <= given[4, i]:
-                    found[0, i] = INFINITY
+                found[0, i] = self.conjugate_at(i, &bracket, given[0, i], centre, given[2, i])
                 found[1, i] = bracket.last.z
         return np.asarray(found)
 
@@ -127,6 +125,14 @@ cdef class Univariate:
         for k, vector in enumerate(vectors):
             table[k] = vector
         return table
+
+    cdef double conjugate_at(
+        self, Py_ssize_t row, Bracket* bracket, double u, Point centre, double inside
+    ) noexcept nogil:
+        """An upper bound on ``h*(u)``. The bracket starts with the two limits of the slope."""
+        cdef bint is_in_range = bracket.low.slope <= u <= bracket.high.slope
+        self.search(row, bracket, u, 0, centre, inside, True)
+        return conjugate_bound(bracket, u) if is_in_range else INFINITY
 
     cdef Point root(
         self, Py_ssize_t row, double u, double stiffness, Point centre, double inside,
@@ -235,13 +241,7 @@ cdef class Univariate:
 
 
 cdef inline Bracket unbounded() noexcept nogil:
-    cdef Bracket bracket
-    bracket.low = End(-INFINITY, -INFINITY, INFINITY)
-    bracket.high = End(INFINITY, INFINITY, INFINITY)
-    bracket.last = Point(NAN, INFINITY, 0, 0, 0)
-    bracket.resolution = 0
-    bracket.is_smooth = False
-    return bracket
+    return between(End(-INFINITY, -INFINITY, INFINITY), End(INFINITY, INFINITY, INFINITY))
 
 
 cdef inline double narrow(Bracket* bracket, Point point, double wanted) noexcept nogil:

@@ -13,8 +13,8 @@ import scipy.sparse as sp
 
 from lossreg.arrays import EPS, Indices, Mask, Matrix, Table
 from lossreg.model.chains import Chains
+from lossreg.model.formula.entrywise import EntrywiseFormula, has_curved_formula
 from lossreg.model.formula.general import GeneralSum
-from lossreg.model.formula.univariate import Univariate
 from lossreg.model.norms import GroupNorm, MaxNorm, Norm
 from lossreg.model.pieces import Pieces
 from lossreg.model.problem import Problem
@@ -41,15 +41,6 @@ class _Links(NamedTuple):
     slopes: Table  # Their sizes below zero and above, in the fixed and in the varying penalty.
 
 
-class _Formula(NamedTuple):
-    """The arguments of ``operators.Formula``."""
-
-    compiled: Univariate
-    entries: Indices
-    links: Table
-    factors: tuple[float, float]
-
-
 class Form:
     """It raises ``NoOperatorError`` if the problem has no such form."""
 
@@ -58,7 +49,11 @@ class Form:
             raise NoOperatorError("it takes no limit on a penalty")
         self._problem = problem
         self.norm = _only_norm(problem)
-        self._formula = _only_formula(problem)
+        self._formula = EntrywiseFormula.of(problem.fixed, problem.varying)
+        if self._formula is None and has_curved_formula(problem.all_penalties):
+            raise NoOperatorError(
+                "a formula without pieces must be one function of each coefficient"
+            )
         fixed_singles, fixed_links = _split(problem.fixed, 0)
         varying_singles, varying_links = _split(problem.varying, 1)
         self._singles = fixed_singles, varying_singles
@@ -86,8 +81,8 @@ class Form:
             links = _summed_slopes(chains, self._links)
             return operators.Chain(*singles, chains.order, chains.scale, links)
         if self._formula is not None:
-            compiled, entries, links, factors = self._formula
-            return operators.Formula(*singles, compiled, entries, links, factors)
+            function, entries, links, factors = self._formula
+            return operators.Formula(*singles, function.term.node.compiled, entries, links, factors)
         if norm is None:
             return operators.Operator(*singles)
         factors = (0.0, 1.0) if problem.varying.norms else (1.0, 0.0)
@@ -202,28 +197,6 @@ def _summed_slopes(chains: Chains, parts: list[_Links]) -> Table:
     for total, own in zip(sums, slopes, strict=True):
         np.add.at(total, chains.link, own)
     return sums
-
-
-def _only_formula(problem: Problem) -> _Formula | None:
-    """The term that has no pieces."""
-    parts = [(problem.fixed, (1.0, 0.0)), (problem.varying, (0.0, 1.0))]
-    found = [
-        (term.function, term.matrix, factors)
-        for penalty, factors in parts
-        for term in penalty.composites
-        if isinstance(term.function, GeneralSum)
-    ]
-    if not found:
-        return None
-    function, matrix, factors = found[0]
-    matrix = sp.csr_array(matrix, copy=True)
-    matrix.eliminate_zeros()
-    is_of_one = np.all(np.diff(matrix.indptr) == 1)
-    if len(found) > 1 or not is_of_one or np.bincount(matrix.indices).max() > 1:
-        raise NoOperatorError("a formula without pieces must be one function of each coefficient")
-    term = function.term
-    columns = np.broadcast_arrays(matrix.data, function.y, term.inside, function.weight)
-    return _Formula(term.node.compiled, matrix.indices, np.column_stack(columns), factors)
 
 
 def _only_norm(problem: Problem) -> Norm | None:

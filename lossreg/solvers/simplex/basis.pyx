@@ -4,12 +4,14 @@ import numpy as np
 
 cimport cython
 from cpython.mem cimport PyMem_RawFree
+from libc.float cimport DBL_EPSILON
 from libc.math cimport INFINITY, fabs, isfinite, sqrt
 from libc.stdlib cimport qsort
 from libc.string cimport memcpy, memset
 from scipy.linalg.cython_blas cimport dsyrk
 from scipy.linalg.cython_lapack cimport dgetrf, dgetri
 
+from lossreg.model.formula.univariate cimport Bracket, End, Point, Univariate, between
 from lossreg.solvers.deadline cimport Deadline
 from lossreg.solvers.linalg.cholesky cimport Cholesky
 from lossreg.solvers.linalg.columns cimport Columns
@@ -33,15 +35,17 @@ cdef enum:  # The places in the basis that hold no term on its kink.
 include "free_edges.pxi"
 include "pivots.pxi"
 include "terms.pxi"
+include "formula.pxi"
 include "gap.pxi"
 include "ranking.pxi"
 
 cdef Py_ssize_t ROWS_PER_COLUMN = 4, FEWEST_ROWS = 200  # The least size of a working set.
 cdef Py_ssize_t ROWS_PER_CROSSING = 3  # It has so many for each row that last changed sides.
 cdef Py_ssize_t SAMPLED_NEAR = 64  # Its radius comes from a sample with about so many of its rows.
-cdef int MOST_ROUNDS = 30
+cdef int MOST_ROUNDS = 30, MOST_MODELS = 30
 cdef Py_ssize_t RANKINGS_PER_COLUMN = 10  # The most for one point.
 cdef double PIVOT_MARGIN = 0.1  # Pivots go on down to this share of the error that the gap allows.
+cdef double MODEL_SHARE = 1e-3  # A formula's models may cause this share of the allowed gap.
 # Residuals as small as the kinks' shifts widen the gap. They then fall, to near rounding error.
 cdef double SHIFT_FACTOR = 0.01, LEAST_TIE_BREAK = 5e-14
 cdef double PAUSE_OPERATIONS = 1e8  # After these, the caller can show its progress, or stop.
@@ -55,11 +59,12 @@ cdef class Basis(Storage):
     cdef Pivots pivots
     cdef Gap gap
     cdef Ranking ranking  # None without a sorted norm.
+    cdef Formula formula  # None without a formula that has no pieces.
     cdef Deadline deadline
     cdef Py_ssize_t* working  # The terms of the working set, in their order.
     cdef double* distances
     cdef const double* row_lengths
-    cdef double noise, spent
+    cdef double noise, spent, last_value
 
     def __init__(
         self, Columns X not None, program, row_lengths, fit_rounding, double slack, start,
@@ -68,8 +73,6 @@ cdef class Basis(Storage):
         """X is the program's matrix. ``row_lengths`` has those of the loss's rows."""
         self.pivots = Pivots(X.n_columns)
         self.terms = Terms(X, self.pivots, program, fit_rounding)
-        longest_row = sqrt(X.n_columns) * max(np.max(row_lengths), program.largest_entry)
-        self.gap = Gap(self.terms, self.pivots, program.noise, longest_row, slack)
         self.deadline = deadline
         self.working = self.new_indices(X.n_rows + X.n_columns)
         self.distances = self.new_doubles(X.n_rows)
@@ -77,6 +80,10 @@ cdef class Basis(Storage):
         self.noise = PIVOT_MARGIN * np.max(program.noise)
         cdef const double* theta = self.keep_doubles(start, X.n_columns)
         memcpy(self.pivots.theta, theta, X.n_columns * sizeof(double))
+        if program.formula is not None:
+            self.formula = Formula(self.terms, self.pivots, program.formula)
+        longest_row = sqrt(X.n_columns) * max(np.max(row_lengths), program.largest_entry)
+        self.gap = Gap(self.terms, self.formula, program.noise, longest_row, slack)
         if program.ranked_weights.any():
             self.ranking = Ranking(self.terms, self.pivots, program, start)
         self.terms.start()
@@ -97,6 +104,8 @@ cdef class Basis(Storage):
         with nogil:
             while done < count and self.spent <= PAUSE_OPERATIONS:
                 self.terms.set_lam(lambdas[done])
+                if self.formula is not None:
+                    self.formula.set_lam(lambdas[done])
                 gap_of[done] = self.find_point(tol, points + done * size, &value_of[done])
                 done += 1
                 if self.deadline.expired:
@@ -104,12 +113,15 @@ cdef class Basis(Storage):
         return thetas[:done], gaps[:done], values[:done]
 
     def multipliers(self):
-        """The slope of each row's term at the last point."""
+        """The slope of each row's term at the last point, and then of each row of a formula."""
         slopes = array_of(self.terms.n, self.terms.multipliers)
         for k in range(self.terms.size):
             if FREE < self.terms.basis[k] < self.terms.n:
                 slopes[self.terms.basis[k]] = self.gap.held[k]
-        return slopes
+        if self.formula is None:
+            return slopes
+        of_formula = [self.formula.models[k].multiplier for k in range(self.formula.count)]
+        return np.append(slopes, of_formula)
 
     cdef double find_point(self, double tol, double* theta, double* value) except? -1 nogil:
         """Write the solution and a bound below its objective, and return its gap."""
@@ -117,6 +129,7 @@ cdef class Basis(Storage):
         cdef bint is_refreshed = False
         while self.minimize_over_rankings(tol):
             gap = self.gap.find(theta, value)
+            self.last_value = value[0]
             if gap <= tol * value[0] or self.deadline.expired:
                 return gap
             if self.pivots.updates > 0 and not is_refreshed:
@@ -134,7 +147,7 @@ cdef class Basis(Storage):
 
     cdef int minimize_over_rankings(self, double tol) except -1 nogil:
         for _ in range(RANKINGS_PER_COLUMN * self.pivots.size):
-            if not self.minimize():
+            if not self.minimize(tol):
                 return False
             if self.ranking is None:
                 return True
@@ -145,7 +158,7 @@ cdef class Basis(Storage):
                 break
         return False
 
-    cdef int minimize(self) except -1 nogil:
+    cdef int minimize(self, double tol) except -1 nogil:
         """Pivot on larger and larger working sets. False if rounding makes the basis singular."""
         cdef Py_ssize_t count = max(FEWEST_ROWS, ROWS_PER_COLUMN * self.pivots.size)
         cdef double radius
@@ -157,7 +170,7 @@ cdef class Basis(Storage):
             self.terms.hand_over(self.list_working_set(radius), self.working)
             if self.pivots.updates > self.pivots.size and not self.pivots.invert():
                 return False
-            is_done = self.pivots.run(self.noise, radius, self.deadline)
+            is_done = self.run_pivots(radius, tol)
             self.terms.take_back(self.working)
             is_done &= not self.terms.update_sides()
             if self.spend() or is_done:
@@ -165,10 +178,22 @@ cdef class Basis(Storage):
             count *= 2
         return True
 
+    cdef int run_pivots(self, double radius, double tol) except -1 nogil:
+        """With a formula, they run for one model after another. False if they are cut short."""
+        cdef bint is_done = self.pivots.run(self.noise, radius, self.deadline)
+        for _ in range(MOST_MODELS):
+            if not is_done or self.formula is None:
+                break
+            if not self.formula.improve(MODEL_SHARE * tol, self.last_value):
+                break
+            is_done = self.pivots.run(self.noise, radius, self.deadline)
+        return is_done
+
     cdef int spend(self) except -1 nogil:
         """Count a pass over X and the last pivots, and return whether the time is up."""
         cdef double operations = 2 * self.terms.X.mean_entries * self.pivots.size
         self.spent += operations + self.pivots.operations
+        self.pivots.operations = 0
         return self.deadline.spend(operations)
 
     cdef double radius_of(self, Py_ssize_t count) noexcept nogil:

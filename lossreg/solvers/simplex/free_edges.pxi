@@ -89,16 +89,20 @@ cdef class FreeEdges(Storage):
                 kept += 1
         self.count = kept
 
-    cdef void find_direction(
+    cdef double find_direction(
         self, const double* edges, const double* gradient, double* direction
     ) noexcept nogil:
+        """Returns the slope along it, which a product with the gradient could lose to rounding."""
         cdef Py_ssize_t k
         for k in range(self.count):
             self.shares[k] = -dot(self.size, gradient, edges + self.places[k] * self.size)
-        self.factor.solve(self.shares)
+        self.factor.solve_forward(self.shares)
+        cdef double slope = -dot(self.count, self.shares, self.shares)
+        self.factor.solve_back(self.shares)
         memset(direction, 0, self.size * sizeof(double))
         for k in range(self.count):
             axpy(self.size, self.shares[k], edges + self.places[k] * self.size, direction)
+        return slope
 
     cdef Py_ssize_t best_place(self, const double* edges, const double* row) noexcept nogil:
         """The place whose edge is most nearly parallel to a row, and so gives it the best pivot."""

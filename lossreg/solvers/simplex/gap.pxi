@@ -10,16 +10,18 @@ cdef double ZERO = 1e-13  # A coefficient this small is rounding error.
 cdef class Gap(Storage):
     cdef Terms terms
     cdef Pivots pivots
+    cdef Formula formula  # None if there is none.
     cdef const double* noise
     cdef double longest_row, slack
     cdef double* held  # The multiplier in each place of the basis.
     cdef double* neg_gradient  # Of the rows, with those multipliers.
     cdef double* room
 
-    def __init__(self, Terms terms, Pivots pivots, noise, double longest_row, double slack):
+    def __init__(self, Terms terms, Formula formula, noise, double longest_row, double slack):
         """``noise`` is the rounding error of a gradient. A constraint may be off by ``slack``."""
         self.terms = terms
-        self.pivots = pivots
+        self.pivots = terms.pivots
+        self.formula = formula
         self.noise = self.keep_doubles(noise, terms.size)
         self.longest_row = longest_row
         self.slack = slack
@@ -29,10 +31,15 @@ cdef class Gap(Storage):
 
     cdef double find(self, double* theta, double* value) noexcept nogil:
         """Write the point and a bound below its value. Infinite if no dual point is found."""
-        cdef double penalty
+        cdef double penalty = 0, gap = 0
         cdef double reach = self.terms.tie_break + self.longest_row * self.unshift(theta)
         self.find_multipliers()
-        cdef double gap = self.of_penalty(theta, &penalty) + self.of_rows(theta, reach)
+        if self.formula is not None:
+            gap = self.formula.gap(theta, self.neg_gradient, &penalty)
+        if not isfinite(gap):  # The formula may have overflowed, so it bounds no value either.
+            value[0] = 0
+            return INFINITY
+        gap += self.of_penalty(theta, &penalty) + self.of_rows(theta, reach)
         cdef double loss = dot(self.terms.n, self.terms.multipliers, self.terms.residuals)
         cdef double total_slope = l1_norm(self.terms.n, self.terms.multipliers)
         value[0] = loss - reach * total_slope + penalty
@@ -75,12 +82,11 @@ cdef class Gap(Storage):
 
     cdef double of_penalty(self, const double* theta, double* penalty) noexcept nogil:
         cdef Py_ssize_t j
-        cdef double l1, curvature, excess, gap = 0
-        penalty[0] = 0
+        cdef double l1, curvature, excess, own = 0, gap = 0
         for j in range(self.terms.size):
             l1 = self.terms.high[self.terms.n + j]
-            curvature = self.pivots.curvature[j]
-            penalty[0] += (l1 + curvature * fabs(theta[j]) / 2) * fabs(theta[j])
+            curvature = self.terms.ridge[j]
+            own += (l1 + curvature * fabs(theta[j]) / 2) * fabs(theta[j])
             excess = max(fabs(self.neg_gradient[j]) - l1, 0.0)
             if curvature > 0:
                 gap += excess * excess / (2 * curvature)
@@ -88,7 +94,8 @@ cdef class Gap(Storage):
                 gap += excess * fabs(theta[j])
             else:
                 gap = INFINITY
-        return gap + penalty[0] - dot(self.terms.size, self.neg_gradient, theta)
+        penalty[0] += own
+        return gap + own - dot(self.terms.size, self.neg_gradient, theta)
 
     cdef double of_rows(self, const double* theta, double reach) noexcept nogil:
         """``reach`` bounds how far any residual differs from the shifted one."""

@@ -19,13 +19,13 @@ cdef class Pivots(Storage):
 
     Its slopes are ``low`` and ``high`` on the two sides of 0. ``basis`` holds a term or FREE in
     each place, and ``basis_rows`` their entries. ``gradient`` is that of all terms outside the
-    basis, in or out of the working set, and of the ridge term, whose second derivatives are
+    basis, in or out of the working set, and of the quadratic terms, whose second derivatives are
     ``curvature``.
     """
 
     cdef Py_ssize_t size, count, capacity
     cdef Py_ssize_t loss_count  # So many of the first terms are rows of the loss.
-    cdef double operations  # Of the last run.
+    cdef double operations  # Since the caller last cleared it.
     cdef Py_ssize_t updates  # The pivots whose rounding errors the edges have gathered.
     cdef Py_ssize_t* basis
     cdef double* basis_rows
@@ -104,7 +104,6 @@ cdef class Pivots(Storage):
         """
         cdef Py_ssize_t place = -1
         cdef double slope, cost = 2.0 * self.size * self.count
-        self.operations = 0
         self.free.is_current = False
         for _ in range(PIVOTS_PER_COLUMN * self.size):
             place = self.choose_edge(noise, &slope)
@@ -139,8 +138,7 @@ cdef class Pivots(Storage):
         if rank == FREE:
             if not self.free.is_current:
                 self.free.factorize(self.basis, self.edges, self.curvature)
-            self.free.find_direction(self.edges, self.gradient, self.direction)
-            slope[0] = dot(self.size, self.gradient, self.direction)
+            slope[0] = self.free.find_direction(self.edges, self.gradient, self.direction)
         elif best >= 0:
             memcpy(self.direction, self.edge(best), self.size * sizeof(double))
             scale_by(self.size, sign, self.direction)
@@ -279,12 +277,12 @@ cdef class Pivots(Storage):
             self.gradient[j] += step * self.curvature[j] * self.direction[j]
 
     cdef void enter(self, Py_ssize_t place, Py_ssize_t term) noexcept nogil:
-        """Hold a term on its kink. FREE holds the slope along the direction at zero."""
+        """Hold a term on its kink. FREE makes the other edges orthogonal to the direction."""
         cdef Py_ssize_t j, k
         cdef double* row = self.direction
         if term == FREE:
             for j in range(self.size):
-                row[j] *= self.curvature[j]
+                row[j] *= self.curvature[j] > 0
             scale_by(self.size, 1 / l1_norm(self.size, row), row)
         else:
             self.set_side(term, 0)

@@ -11,6 +11,8 @@ import numpy as np
 import scipy.sparse as sp
 
 from lossreg.arrays import EPS, Indices, Matrix, Table, Vector, dense, stack_rows
+from lossreg.model.formula.entrywise import EntrywiseFormula
+from lossreg.model.formula.general import GeneralSum
 from lossreg.model.pieces import Pieces
 from lossreg.model.problem import Problem
 from lossreg.model.separable import Boxed, padded
@@ -46,6 +48,7 @@ class Program:
         self._problem = problem
         form = self._form = piecewise_form(problem, lam)
         self.size = len(form.linear)
+        self.formula = EntrywiseFormula.of(problem.fixed, problem.varying)
         further = self._further = _further_rows(problem, lam, form)
         self.loss_rows = problem.n * len(pieces.breaks)
         self.first_ranked = self.loss_rows + sum(len(x.kinks) for x in further[: len(form.terms)])
@@ -74,10 +77,10 @@ class Program:
         self.weights[2] += per_lam * varying_costs
 
     def multipliers(self, lam: float, theta: Vector, slopes: Vector) -> Multipliers:
-        """Those of the problem, from the ``slopes`` of these rows."""
+        """Those of the problem, from the ``slopes`` of these rows and of the formula's."""
         problem = self._problem
         ends = np.cumsum([self.loss_rows, *(len(rows.kinks) for rows in self._further)])
-        of_loss, *others = np.split(slopes, ends)
+        of_loss, *others, of_formula = np.split(slopes, ends)
         of_terms = [
             np.bincount(rows.source, own, term.matrix.shape[0]).astype(np.float64)
             for term, rows, own in zip(self._form.terms, self._further, others, strict=False)
@@ -85,6 +88,11 @@ class Program:
         of_mapped, duals = self._form.of_mapped(of_terms)
         u = np.append(of_loss.reshape(-1, problem.n).sum(axis=0), of_mapped)
         penalty = with_budgets(problem, lam, duals)[0]
+        start = 0
+        for mapped in problem.mapped_terms(penalty):
+            if isinstance(mapped.function, GeneralSum):
+                u = np.insert(u, start, of_formula)
+            start += len(mapped)
         ranked = slice(self.first_ranked, self.first_ranked + np.count_nonzero(self.ranked_weights))
         share = (slopes[ranked] @ self.matrix[ranked])[: problem.size]
         known = {k: share for k, norm in enumerate(penalty.norms) if isinstance(norm, SortedNorm)}

@@ -11,19 +11,26 @@ and Roberts). So a grid costs far fewer pivots than the exact path has knots. Wi
 least value may lie between two kinks. The edge then stays free, and Newton's method moves all the
 free edges together. Pivots see only those rows of the loss that are nearest to their kinks, and all
 are checked afterwards.
+
+A smooth formula of single coefficients takes the ridge term's place, through its quadratic models.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import groupby
 
 import numpy as np
 
 from lossreg.arrays import Table, Vector, clip
+from lossreg.model.formula.entrywise import EntrywiseFormula
+from lossreg.model.formula.general import GeneralSum
 from lossreg.model.norms import MaxNorm
 from lossreg.model.pieces import Pieces
 from lossreg.model.problem import Problem
+from lossreg.model.regularizer import Regularizer
 from lossreg.model.separable import padded
 from lossreg.model.sorted_norm import SortedNorm
+from lossreg.model.subgradient import loss_subdifferential
 from lossreg.model.ties import on_kinks
 from lossreg.results.solution import Solution
 from lossreg.results.vertices import Stretch
@@ -48,20 +55,38 @@ def _is_plain(problem: Problem) -> bool:
     return is_separable and problem.region.is_everywhere
 
 
+def _without_formula(problem: Problem) -> Problem:
+    def rest(penalty: Regularizer) -> Regularizer:
+        others = (x for x in penalty.composites if not isinstance(x.function, GeneralSum))
+        return replace(penalty, composites=tuple(others))
+
+    return replace(problem, fixed=rest(problem.fixed), varying=rest(problem.varying))
+
+
 class Simplex(Solver):
     name = "simplex"
 
     def declines(self, lam: float | None) -> str | None:
         problem = self.problem
         pieces = problem.loss.pieces if problem.is_known and not problem.outputs else None
-        if pieces is None or not _has_few_kinks_only(pieces) or problem.floor < 0:
+        if pieces is None or not _has_few_kinks_only(pieces):
             return f"it is for a finite loss that is linear between at most {_MOST_KINKS} kinks"
         if has_curved_limit(problem) and problem.region.budgets[0].penalty.is_separable:
             problem = unlimited(problem)
+        if formula := EntrywiseFormula.of(problem.fixed, problem.varying):
+            function = formula.function
+            if function.has_kink or function.closed_edges is not None or function.floor == -np.inf:
+                return "a formula without pieces must be smooth, and bounded below"
+            problem = _without_formula(problem)
+        if problem.floor < 0:
+            return "it takes no piecewise term that can be negative"
         mapped = [x.function.pieces for x in problem.fixed.composites + problem.varying.composites]
         are_linear = all(each is None or _has_few_kinks_only(each) for each in mapped)
         if not (are_linear and is_piecewise(problem, (MaxNorm, SortedNorm))) or has_groups(problem):
-            return "but for L2, it takes only piecewise linear penalties and constraints"
+            return (
+                "but for L2 and smooth formulas of single coefficients, it takes only piecewise "
+                "linear penalties and constraints"
+            )
         count = sum(isinstance(x, SortedNorm) for x in problem.all_penalties.norms)
         if count > (0 if problem.design.is_sparse else 1):
             return "it takes one SortedL1, and only on a dense X"
@@ -80,6 +105,23 @@ class Simplex(Solver):
         (theta,) = self._thetas(basis.solve(np.array([lam]), self.tol)[0])
         point = Solution(self.problem, lam, theta, self.name, timed_out=self.clock.expired)
         return certified(point, program.multipliers(lam, theta, basis.multipliers()), self.clock)
+
+    def certify_tied(self, point: Solution) -> Solution | None:
+        """The same point with a bound, if more rows are on kinks than there are coefficients.
+
+        Their multipliers then solve a linear program, which pivots from that point do quickly.
+        """
+        problem = self.problem
+        if problem.is_combinatorial or self.declines(point.lam):
+            return None
+        low, high = loss_subdifferential(problem, point.theta)
+        if np.count_nonzero(low < high) <= problem.size:
+            return None
+        found = self.solve(point.lam, point.theta)
+        bounded = replace(
+            point, bound=found.bound, budget_duals=found.budget_duals, multipliers=found.multipliers
+        )
+        return bounded if bounded.is_within(self.tol) else None
 
     def polish(self, answer: Solution) -> Solution | None:
         return proof.polished(answer, self.tol, self.clock)
@@ -137,6 +179,8 @@ class Simplex(Solver):
     def _is_proven(self, lam: float, theta: Vector, gap: float, least: float) -> bool:
         """The first test needs no pass over X, but only the ``least`` that the value can be."""
         problem = self.problem
+        if gap == np.inf:
+            return False
         share = self.tol * problem.changeable_share
         if least > 0 and gap <= share * problem.magnitude(least, None):
             return True

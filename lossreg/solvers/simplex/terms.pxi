@@ -24,6 +24,9 @@ cdef class Terms(Storage):
     cdef double* row_gradient  # Of the rows outside the basis.
     cdef Py_ssize_t crossings  # How many rows have changed sides at this value of lam.
     cdef double tie_break  # The greatest shift.
+    # For each coefficient.
+    cdef double* ridge  # The curvature of its L2 term.
+    cdef double* linear  # The slope at zero of a formula's model.
     # For each term.
     cdef double* shifts
     cdef double* kinks  # With their shifts.
@@ -53,6 +56,8 @@ cdef class Terms(Storage):
         self.basis = self.new_indices(size)
         self.every = self.keep_indices(np.arange(size), size, size)
         self.row_gradient = self.new_doubles(size)
+        self.ridge = self.new_doubles(size)
+        self.linear = self.new_doubles(size)
         zeros = np.zeros(size)
         shifts = np.append(tie_breaking_shifts(slopes, self.steep), zeros)
         self.tie_break = TIE_BREAK
@@ -116,7 +121,8 @@ cdef class Terms(Storage):
         for j in range(size):
             self.high[self.n + j] = fixed[j] + lam * varying[j]
             self.low[self.n + j] = -self.high[self.n + j]
-            self.pivots.curvature[j] = 2 * (fixed[size + j] + lam * varying[size + j])
+            self.ridge[j] = 2 * (fixed[size + j] + lam * varying[size + j])
+        copy(size, self.ridge, self.pivots.curvature)
         for j in range(further):
             i = self.loss_rows + j
             self.low[i] = self.slopes[i] + lam * self.rates[j]
@@ -138,13 +144,15 @@ cdef class Terms(Storage):
         memcpy(self.residuals + self.n, self.pivots.theta, self.size * sizeof(double))
 
     cdef void find_gradient(self) noexcept nogil:
-        """That of the ridge term, and of all terms outside the basis."""
+        """That of the quadratic terms, and of all terms outside the basis."""
         cdef Py_ssize_t j
         for j in range(self.size):
             self.pivots.gradient[j] = (
-                self.row_gradient[j] + self.slope_of(self.n + j)
-                + self.pivots.curvature[j] * self.pivots.theta[j]
+                self.row_gradient[j] + self.slope_of(self.n + j) + self.smooth_slope(j)
             )
+
+    cdef inline double smooth_slope(self, Py_ssize_t j) noexcept nogil:
+        return self.linear[j] + self.pivots.curvature[j] * self.pivots.theta[j]
 
     cdef int hand_over(self, Py_ssize_t count, const Py_ssize_t* working) except -1 nogil:
         """Give the pivots a working set, which ends with the coefficients' terms."""
