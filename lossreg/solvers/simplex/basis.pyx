@@ -44,7 +44,6 @@ cdef Py_ssize_t ROWS_PER_CROSSING = 3  # It has so many for each row that last c
 cdef Py_ssize_t SAMPLED_NEAR = 64  # Its radius comes from a sample with about so many of its rows.
 cdef int MOST_ROUNDS = 30, MOST_MODELS = 30
 cdef Py_ssize_t RANKINGS_PER_COLUMN = 10  # The most for one point.
-cdef double PIVOT_MARGIN = 0.1  # Pivots go on down to this share of the error that the gap allows.
 cdef double MODEL_SHARE = 1e-3  # A formula's models may cause this share of the allowed gap.
 # Residuals as small as the kinks' shifts widen the gap. They then fall, to near rounding error.
 cdef double SHIFT_FACTOR = 0.01, LEAST_TIE_BREAK = 5e-14
@@ -64,26 +63,25 @@ cdef class Basis(Storage):
     cdef Py_ssize_t* working  # The terms of the working set, in their order.
     cdef double* distances
     cdef const double* row_lengths
-    cdef double noise, spent, last_value
+    cdef double spent, last_value
 
     def __init__(
         self, Columns X not None, program, row_lengths, fit_rounding, double slack, start,
         Deadline deadline not None,
     ):
         """X is the program's matrix. ``row_lengths`` has those of the loss's rows."""
-        self.pivots = Pivots(X.n_columns)
+        self.pivots = Pivots(X.n_columns, program.noise)
         self.terms = Terms(X, self.pivots, program, fit_rounding)
         self.deadline = deadline
         self.working = self.new_indices(X.n_rows + X.n_columns)
         self.distances = self.new_doubles(X.n_rows)
         self.row_lengths = self.keep_doubles(row_lengths, self.terms.loss_rows)
-        self.noise = PIVOT_MARGIN * np.max(program.noise)
         cdef const double* theta = self.keep_doubles(start, X.n_columns)
         memcpy(self.pivots.theta, theta, X.n_columns * sizeof(double))
         if program.formula is not None:
             self.formula = Formula(self.terms, self.pivots, program.formula)
         longest_row = sqrt(X.n_columns) * max(np.max(row_lengths), program.largest_entry)
-        self.gap = Gap(self.terms, self.formula, program.noise, longest_row, slack)
+        self.gap = Gap(self.terms, self.formula, longest_row, slack)
         if program.ranked_weights.any():
             self.ranking = Ranking(self.terms, self.pivots, program, start)
         self.terms.start()
@@ -180,13 +178,13 @@ cdef class Basis(Storage):
 
     cdef int run_pivots(self, double radius, double tol) except -1 nogil:
         """With a formula, they run for one model after another. False if they are cut short."""
-        cdef bint is_done = self.pivots.run(self.noise, radius, self.deadline)
+        cdef bint is_done = self.pivots.run(radius, self.deadline)
         for _ in range(MOST_MODELS):
             if not is_done or self.formula is None:
                 break
             if not self.formula.improve(MODEL_SHARE * tol, self.last_value):
                 break
-            is_done = self.pivots.run(self.noise, radius, self.deadline)
+            is_done = self.pivots.run(radius, self.deadline)
         return is_done
 
     cdef int spend(self) except -1 nogil:

@@ -11,18 +11,17 @@ cdef class Gap(Storage):
     cdef Terms terms
     cdef Pivots pivots
     cdef Formula formula  # None if there is none.
-    cdef const double* noise
     cdef double longest_row, slack
     cdef double* held  # The multiplier in each place of the basis.
     cdef double* neg_gradient  # Of the rows, with those multipliers.
     cdef double* room
+    cdef double rounded  # The sum of the multipliers' excesses that count as rounding error.
 
-    def __init__(self, Terms terms, Formula formula, noise, double longest_row, double slack):
-        """``noise`` is the rounding error of a gradient. A constraint may be off by ``slack``."""
+    def __init__(self, Terms terms, Formula formula, double longest_row, double slack):
+        """A constraint may be off by ``slack``."""
         self.terms = terms
         self.pivots = terms.pivots
         self.formula = formula
-        self.noise = self.keep_doubles(noise, terms.size)
         self.longest_row = longest_row
         self.slack = slack
         self.held = self.new_doubles(terms.size)
@@ -40,6 +39,7 @@ cdef class Gap(Storage):
             value[0] = 0
             return INFINITY
         gap += self.of_penalty(theta, &penalty) + self.of_rows(theta, reach)
+        gap += self.rounded * (1 + l1_norm(self.terms.size, theta))
         cdef double loss = dot(self.terms.n, self.terms.multipliers, self.terms.residuals)
         cdef double total_slope = l1_norm(self.terms.n, self.terms.multipliers)
         value[0] = loss - reach * total_slope + penalty
@@ -63,7 +63,8 @@ cdef class Gap(Storage):
 
     cdef void find_multipliers(self) noexcept nogil:
         """Those that cancel the gradient, after one refinement, and within their rows' slopes."""
-        cdef Py_ssize_t k, term, size = self.terms.size
+        cdef Py_ssize_t k, size = self.terms.size
+        cdef double weight
         self.terms.find_gradient()
         memset(self.held, 0, size * sizeof(double))
         for _ in range(2):
@@ -73,12 +74,26 @@ cdef class Gap(Storage):
             for k in range(size):
                 self.held[k] -= dot(size, self.pivots.edge(k), self.room)
         memcpy(self.neg_gradient, self.terms.row_gradient, size * sizeof(double))
+        self.rounded = 0
         for k in range(size):
-            term = self.terms.basis[k]
-            if FREE < term < self.terms.n:
-                self.held[k] = min(max(self.held[k], self.terms.low[term]), self.terms.high[term])
-                axpy(size, self.held[k], self.pivots.basis_rows + k * size, self.neg_gradient)
+            weight = self.clip(k)
+            if FREE < self.terms.basis[k] < self.terms.n:
+                weight += self.held[k]
+            axpy(size, weight, self.pivots.basis_rows + k * size, self.neg_gradient)
         scale_by(size, -1.0, self.neg_gradient)
+
+    cdef double clip(self, Py_ssize_t k) noexcept nogil:
+        """Bring a multiplier within its slopes. Returns its excess, if rounding explains that."""
+        cdef Py_ssize_t term = self.terms.basis[k]
+        cdef double within = 0
+        if term > FREE:
+            within = min(max(self.held[k], self.terms.low[term]), self.terms.high[term])
+        cdef double excess = self.held[k] - within
+        self.held[k] = within
+        if excess == 0 or fabs(excess) > self.pivots.rounding_along(k):
+            return 0
+        self.rounded += fabs(excess)
+        return excess
 
     cdef double of_penalty(self, const double* theta, double* penalty) noexcept nogil:
         cdef Py_ssize_t j
@@ -90,7 +105,7 @@ cdef class Gap(Storage):
             excess = max(fabs(self.neg_gradient[j]) - l1, 0.0)
             if curvature > 0:
                 gap += excess * excess / (2 * curvature)
-            elif excess <= self.noise[j]:
+            elif excess <= self.pivots.noise[j]:
                 gap += excess * fabs(theta[j])
             else:
                 gap = INFINITY

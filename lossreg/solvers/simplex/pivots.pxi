@@ -4,6 +4,7 @@ cdef Py_ssize_t PIVOTS_PER_COLUMN = 100
 cdef double HORIZON = 8  # The heap takes the kinks within this multiple of the nearest one's step.
 cdef double LEAST_PIVOT = 1e-11  # A smaller rate, relative to the direction, is rounding error.
 
+cdef double PIVOT_MARGIN = 0.5  # Pivots go on down to this share of the error that the gap allows.
 cdef double FACTOR_ERROR = 1e-6  # With a greater relative error, it is computed again.
 cdef double LEAST_SPEED = 0.01  # Relative to the direction, which may move only rows outside.
 
@@ -34,6 +35,7 @@ cdef class Pivots(Storage):
     cdef int* interchanges
     cdef double* theta
     cdef double* gradient
+    cdef const double* noise  # The rounding error of each entry of the gradient.
     cdef double* curvature
     cdef double* direction
     cdef double* multiples  # Of the last pivot's edge, which it took from each other one.
@@ -48,8 +50,9 @@ cdef class Pivots(Storage):
     cdef Kink* heap  # Some kinks ahead, with the nearest on top.
     cdef Py_ssize_t ahead
 
-    def __init__(self, Py_ssize_t size):
+    def __init__(self, Py_ssize_t size, noise):
         self.size = size
+        self.noise = self.keep_doubles(noise, size)
         self.basis = self.new_indices(size)
         self.basis_rows = self.new_doubles(size * size)
         self.edges = self.new_doubles(size * size)
@@ -84,6 +87,10 @@ cdef class Pivots(Storage):
     cdef inline double* edge(self, Py_ssize_t k) noexcept nogil:
         return self.edges + k * self.size
 
+    cdef inline double rounding_along(self, Py_ssize_t k) noexcept nogil:
+        """The error in the slope along an edge, which is long on correlated columns."""
+        return absolute_dot(self.size, self.edge(k), self.noise)
+
     cdef bint invert(self) noexcept nogil:
         """Find the edges from the rows of the basis. False if those are dependent."""
         cdef Py_ssize_t j, k
@@ -97,8 +104,8 @@ cdef class Pivots(Storage):
         self.updates = 0
         return failure == 0
 
-    cdef int run(self, double noise, double radius, Deadline deadline) except -1 nogil:
-        """Pivot, and return whether no edge is left that falls by more than ``noise``.
+    cdef int run(self, double radius, Deadline deadline) except -1 nogil:
+        """Pivot, and return whether no edge is left that falls by more than rounding error.
 
         It stops after a move as long as ``radius``, at which other terms would change sides.
         """
@@ -106,13 +113,13 @@ cdef class Pivots(Storage):
         cdef double slope, cost = 2.0 * self.size * self.count
         self.free.is_current = False
         for _ in range(PIVOTS_PER_COLUMN * self.size):
-            place = self.choose_edge(noise, &slope)
+            place = self.choose_edge(&slope)
             self.operations += cost
             if place < 0 or deadline.spend(cost) or not self.follow_edge(place, slope, radius):
                 break
         return place < 0
 
-    cdef Py_ssize_t choose_edge(self, double noise, double* slope) noexcept nogil:
+    cdef Py_ssize_t choose_edge(self, double* slope) noexcept nogil:
         """Set ``direction`` to the steepest edge down, and return its place, or else -1.
 
         Edges without a term go first. Those that are FREE move together, by Newton's method.
@@ -129,7 +136,9 @@ cdef class Pivots(Storage):
             if min(up, down) >= 0:
                 continue
             steepness = -min(up, down) / sqrt(dot(self.size, self.edge(k), self.edge(k)))
-            if steepness > noise and (steepness > steepest or term < rank):
+            if steepness <= steepest and min(term, 0) == rank:
+                continue
+            if -min(up, down) > PIVOT_MARGIN * self.rounding_along(k):
                 best = k
                 steepest = steepness
                 rank = min(term, 0)
