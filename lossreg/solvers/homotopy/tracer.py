@@ -247,7 +247,8 @@ class Tracer:
     def _batch(self, log: Log, count: int, ends_in_ray: bool) -> Batch:
         width = len(self.space.columns)
         inputs = log.inputs[:count]
-        outputs = self.space.outputs(inputs)
+        with np.errstate(over="ignore", invalid="ignore"):  # The audit rejects such a vertex.
+            outputs = self.space.outputs(inputs)
         return Batch(
             t=log.t[:count],
             columns=self.space.columns,
