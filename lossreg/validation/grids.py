@@ -14,6 +14,7 @@ from lossreg.results.path import Path
 from lossreg.solvers.descent.solver import Descent
 from lossreg.solvers.row_space import is_wide_ridge
 from lossreg.solvers.settings import Extent
+from lossreg.solvers.substitution import substitution
 from lossreg.validation.depth import (
     is_nearly_exact,
     is_open_ended,
@@ -63,8 +64,7 @@ class FullPath:
 
 def on_grid(validator: Validator, full: FullPath, folds: Folds) -> CrossValidation:
     path = full.path
-    is_substituted = path._problem.varying.composites or is_wide_ridge(path._problem)
-    if path._source == Descent.name and not is_substituted:
+    if _suits_sparse_columns(path):
         folds = folds.sparse()
     usual = usual_grid(path)
     is_open = is_open_ended(path)
@@ -92,6 +92,16 @@ def on_grid(validator: Validator, full: FullPath, folds: Folds) -> CrossValidati
         if not len(stretch) and gains_at_zero(validator, outline, folds):
             stretch = through_takeover(outline)
     return curves.result(full.path)
+
+
+def _suits_sparse_columns(path: Path) -> bool:
+    """Whether the folds spend their time on a loss's gradient and Hessian, in the given columns."""
+    problem = path._problem
+    is_smooth = problem.loss.is_differentiable and problem.loss.pieces is None
+    is_tall = problem.n > problem.size and not problem.is_combinatorial
+    if path._source != Descent.name and not (is_smooth and is_tall):
+        return False
+    return not is_wide_ridge(problem) and substitution(problem) is None
 
 
 def gains_at_zero(validator: Validator, result: CrossValidation, folds: Folds) -> bool:

@@ -107,7 +107,7 @@ class Simplex(Solver):
         return certified(point, program.multipliers(lam, theta, basis.multipliers()), self.clock)
 
     def certify_tied(self, point: Solution) -> Solution | None:
-        """The same point with a bound, if more rows are on kinks than there are coefficients.
+        """The same point with a bound, if more rows are on kinks than coefficients are nonzero.
 
         Their multipliers then solve a linear program, which pivots from that point do quickly.
         """
@@ -115,7 +115,7 @@ class Simplex(Solver):
         if problem.is_combinatorial or self.declines(point.lam):
             return None
         low, high = loss_subdifferential(problem, point.theta)
-        if np.count_nonzero(low < high) <= problem.size:
+        if np.count_nonzero(low < high) <= np.count_nonzero(point.theta):
             return None
         found = self.solve(point.lam, point.theta)
         bounded = replace(
