@@ -1,5 +1,6 @@
 """Grids whose points are accepted by their KKT errors, against CVXPY and the certificate."""
 
+from dataclasses import replace
 from unittest.mock import Mock
 
 import cvxpy as cp
@@ -14,7 +15,9 @@ from scipy.special import xlogy
 import lossreg as lr
 from lossreg import L1, L2, Differences, lam
 from lossreg.clock import NO_LIMIT
+from lossreg.solvers.choice import Chooser
 from lossreg.solvers.lagrangian.model_grid import WholeObjective
+from lossreg.solvers.lagrangian.polish import certified
 from lossreg.solvers.lagrangian.row_screening import RowScreening
 
 P = 6
@@ -355,6 +358,20 @@ def test_nearly_separable_classes_under_a_contrast_stay_in_the_compiled_loop(cla
         patch.setattr("lossreg.solvers.lagrangian.solver.minimize", Mock(side_effect=OSError))
         path = objective.path(X, y, lambdas=np.geomspace(50, 0.002, 100))
     assert_grid_is_optimal(path, every=11)
+
+
+def test_a_tiny_entry_that_gains_by_breaking_a_contrast_becomes_zero():
+    """Just above the first knot, the method of multipliers can leave one."""
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((200, 4))
+    y = X.sum(axis=1) + rng.standard_normal(200)
+    objective = (lr.Squared() + lam * L1()).subject_to(lr.Linear(np.ones(4), 0, 0))
+    problem = objective._problem(X, y, None, True, False)
+    null = Chooser().solve(problem, 200.0)
+    noisy = replace(null, theta=null.theta + 1e-10 * np.eye(5)[0])
+    assert noisy.value < null.value and not noisy.is_feasible
+    point = certified(noisy, null.multipliers, NO_LIMIT)
+    assert not point.theta[:4].any() and point.is_within(1e-8)
 
 
 def test_a_working_set_grows_to_all_rows_if_most_are_near_a_kink(monkeypatch):

@@ -154,4 +154,6 @@ def _without_tiny_entries(problem: Problem, lam: float, theta: Vector) -> Vector
         return theta
     swept = Solution(problem, lam, np.where(is_tiny & (region.projected_zero == 0), 0.0, theta), "")
     is_no_worse = swept.value - 4 * EPS * abs(swept.value) <= problem.value(theta, lam)
-    return swept.theta if is_no_worse and swept.violation <= FEASIBILITY else theta
+    # Tiny entries can lower the value by breaking a constraint, which is no reason to keep them.
+    is_wanted = is_no_worse or problem.violation(theta, lam).relative > FEASIBILITY
+    return swept.theta if is_wanted and swept.violation <= FEASIBILITY else theta
