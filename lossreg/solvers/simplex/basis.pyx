@@ -170,6 +170,8 @@ cdef class Basis(Storage):
                 return False
             is_done = self.run_pivots(radius, tol)
             self.terms.take_back(self.working)
+            if self.ranking is not None:  # Each new ranking would multiply the error in a tie.
+                self.terms.return_to_kinks()
             is_done &= not self.terms.update_sides()
             if self.spend() or is_done:
                 break

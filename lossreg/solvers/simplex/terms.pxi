@@ -182,6 +182,16 @@ cdef class Terms(Storage):
             k = self.pivots.basis[j]
             self.basis[j] = working[k] if k > FREE else k
 
+    cdef void return_to_kinks(self) noexcept nogil:
+        """Take out the drift of the terms in the basis. The residuals must be found again."""
+        cdef Py_ssize_t k
+        cdef double* theta = self.pivots.theta
+        cdef double level
+        for k in range(self.size):
+            if self.basis[k] > FREE:
+                level = dot(self.size, self.pivots.basis_rows + k * self.size, theta)
+                axpy(self.size, self.kinks[self.basis[k]] - level, self.pivots.edge(k), theta)
+
     cdef bint update_sides(self) noexcept nogil:
         """After pivots on some terms. Returns whether any other has changed sides."""
         cdef Py_ssize_t i, j, count = 0
