@@ -233,6 +233,27 @@ def test_other_penalties_and_constraints_need_no_other_solver(
         assert fit.objective == pytest.approx(best, rel=2e-8)
 
 
+@pytest.mark.parametrize("ridge", [0.0, 2.0])
+@pytest.mark.parametrize("loss", BY_HAND, ids=repr)
+def test_slope_on_many_columns_whose_ranks_keep_changing(loss, ridge, hard_seed):
+    rng = np.random.default_rng(hard_seed)
+    X = rng.standard_normal((150, 40)) + rng.standard_normal((150, 1))
+    y = target_for(loss, X @ rng.choice([-0.3, 0, 0.3], 40) + rng.standard_normal(150))
+    sequence = np.sort(np.round(rng.uniform(0, 1, 40), 1))[::-1]
+    grid = np.geomspace(60, 0.1, 40)
+    objective = loss + lam * lr.SortedL1(sequence) + ridge * L2()
+    path = objective.path(X, y, lambdas=grid, solver="simplex")
+    assert path._source == "simplex"
+    assert_grid_is_optimal(path, every=5)
+
+    def penalty(b):
+        return grid[25] * cp.dotsort(cp.abs(b), sequence) + ridge * cp.sum_squares(b)
+
+    value = LOSSES[loss](y, X @ path.coefs[25] + path.intercepts[25]).sum()
+    best = optimum(X, lambda f: BY_HAND[loss](y, f), penalty)
+    assert value + penalty(cp.Constant(path.coefs[25])).value == pytest.approx(best, rel=2e-8)
+
+
 SMOOTH = {
     "bridge": lambda b: cp.sum(cp.power(cp.abs(b), 1.5)),
     "shifted quartic": lambda b: cp.sum(cp.power(2 * b[1:] - 0.1, 4)),

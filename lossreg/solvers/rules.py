@@ -198,7 +198,7 @@ def _is_wide_and_coupled(problem: Problem) -> bool:
 
 def _suits_simplex(problem: Problem) -> bool:
     """Its pivots grow dear with the columns, most of all where L2 alone leaves them all free."""
-    if has_sorted_norm(problem):  # Each change of rank takes a pivot too.
+    if has_sorted_norm(problem):  # Each tie that forms or breaks takes a pivot too.
         return problem.n > problem.size
     varying = problem.varying
     has_kinks = varying.separable.l1.any() or varying.norms or varying.composites

@@ -7,7 +7,7 @@ from cpython.mem cimport PyMem_RawFree
 from libc.float cimport DBL_EPSILON
 from libc.math cimport INFINITY, fabs, isfinite, sqrt
 from libc.stdlib cimport qsort
-from libc.string cimport memcpy, memset
+from libc.string cimport memcpy, memmove, memset
 from scipy.linalg.cython_blas cimport dsyrk
 from scipy.linalg.cython_lapack cimport dgetrf, dgetri
 
@@ -38,6 +38,7 @@ include "terms.pxi"
 include "formula.pxi"
 include "gap.pxi"
 include "ranking.pxi"
+include "crossings.pxi"
 
 cdef Py_ssize_t ROWS_PER_COLUMN = 4, FEWEST_ROWS = 200  # The least size of a working set.
 cdef Py_ssize_t ROWS_PER_CROSSING = 3  # It has so many for each row that last changed sides.
@@ -58,6 +59,7 @@ cdef class Basis(Storage):
     cdef Pivots pivots
     cdef Gap gap
     cdef Ranking ranking  # None without a sorted norm.
+    cdef Crossings crossings  # The same.
     cdef Formula formula  # None without a formula that has no pieces.
     cdef Deadline deadline
     cdef Py_ssize_t* working  # The terms of the working set, in their order.
@@ -84,6 +86,7 @@ cdef class Basis(Storage):
         self.gap = Gap(self.terms, self.formula, longest_row, slack)
         if program.ranked_weights.any():
             self.ranking = Ranking(self.terms, self.pivots, program, start)
+            self.crossings = Crossings(self.ranking)
         self.terms.start()
 
     def solve(self, const double[:] lambdas, double tol):
@@ -168,11 +171,15 @@ cdef class Basis(Storage):
             self.terms.hand_over(self.list_working_set(radius), self.working)
             if self.pivots.updates > self.pivots.size and not self.pivots.invert():
                 return False
+            if self.crossings is not None:
+                self.crossings.begin()
             is_done = self.run_pivots(radius, tol)
             self.terms.take_back(self.working)
             if self.ranking is not None:  # Each new ranking would multiply the error in a tie.
                 self.terms.return_to_kinks()
             is_done &= not self.terms.update_sides()
+            if self.crossings is not None and self.crossings.has_crossed:
+                self.terms.find_multipliers()
             if self.spend() or is_done:
                 break
             count *= 2
@@ -180,13 +187,13 @@ cdef class Basis(Storage):
 
     cdef int run_pivots(self, double radius, double tol) except -1 nogil:
         """With a formula, they run for one model after another. False if they are cut short."""
-        cdef bint is_done = self.pivots.run(radius, self.deadline)
+        cdef bint is_done = self.pivots.run(radius, self.crossings, self.deadline)
         for _ in range(MOST_MODELS):
             if not is_done or self.formula is None:
                 break
             if not self.formula.improve(MODEL_SHARE * tol, self.last_value):
                 break
-            is_done = self.pivots.run(radius, self.deadline)
+            is_done = self.pivots.run(radius, self.crossings, self.deadline)
         return is_done
 
     cdef int spend(self) except -1 nogil:

@@ -49,6 +49,7 @@ cdef class Pivots(Storage):
     cdef double* steps  # To the kinks that are not on the heap.
     cdef Kink* heap  # Some kinks ahead, with the nearest on top.
     cdef Py_ssize_t ahead
+    cdef double least_rate  # A term that moves more slowly is never met.
 
     def __init__(self, Py_ssize_t size, noise):
         self.size = size
@@ -104,7 +105,7 @@ cdef class Pivots(Storage):
         self.updates = 0
         return failure == 0
 
-    cdef int run(self, double radius, Deadline deadline) except -1 nogil:
+    cdef int run(self, double radius, Crossings crossings, Deadline deadline) except -1 nogil:
         """Pivot, and return whether no edge is left that falls by more than rounding error.
 
         It stops after a move as long as ``radius``, at which other terms would change sides.
@@ -115,7 +116,9 @@ cdef class Pivots(Storage):
         for _ in range(PIVOTS_PER_COLUMN * self.size):
             place = self.choose_edge(&slope)
             self.operations += cost
-            if place < 0 or deadline.spend(cost) or not self.follow_edge(place, slope, radius):
+            if place < 0 or deadline.spend(cost):
+                break
+            if not self.follow_edge(place, slope, radius, crossings):
                 break
         return place < 0
 
@@ -153,13 +156,16 @@ cdef class Pivots(Storage):
             scale_by(self.size, sign, self.direction)
         return best
 
-    cdef bint follow_edge(self, Py_ssize_t place, double slope, double radius) noexcept nogil:
+    cdef bint follow_edge(
+        self, Py_ssize_t place, double slope, double radius, Crossings crossings
+    ) noexcept nogil:
         """Go to the least value along the direction, past any number of kinks.
 
         Returns False if that is beyond the radius.
         """
         cdef Py_ssize_t j, leaving = self.basis[place]
-        cdef double limit, bend = 0
+        cdef double limit, jump, bend = 0
+        cdef bint is_meeting
         cdef Kink kink
         for j in range(self.size):
             bend += self.curvature[j] * self.direction[j] ** 2
@@ -175,12 +181,17 @@ cdef class Pivots(Storage):
             if kink.step > limit or slope + bend * kink.step > 0:
                 break
             j = kink.term
-            slope += (self.high[j] - self.low[j]) * fabs(self.rates[j])
+            is_meeting = crossings is not None and crossings.meets_at(j)
+            jump = crossings.jump() if is_meeting else self.high[j] - self.low[j]
+            slope += jump * fabs(self.rates[j])
             if slope + bend * kink.step >= 0:
                 self.move(kink.step)
                 self.enter(place, j)
                 return True
-            self.set_side(j, -self.sides[j])
+            if is_meeting:
+                crossings.cross(kink.step)
+            else:
+                self.set_side(j, -self.sides[j])
         if bend > 0 and slope + bend * limit > 0:  # The least value is between two kinks.
             self.move(-slope / bend)
             if leaving != FREE:
@@ -206,10 +217,23 @@ cdef class Pivots(Storage):
         cdef const double* residuals = self.residuals
         cdef double* steps = self.steps
         cdef double step, least = LEAST_PIVOT * l1_norm(self.size, self.direction)
+        self.least_rate = least
         self.find_rates()
         for i in range(self.count):
             step = max(-residuals[i] / rates[i], 0.0)
             steps[i] = step if sides[i] * rates[i] < -least else INFINITY
+        self.ahead = 0
+
+    cdef void find_kink(self, Py_ssize_t i, double reached) noexcept nogil:
+        """The same for one term that has changed, once the edge has ``reached`` some step."""
+        self.steps[i] = INFINITY
+        if self.sides[i] * self.rates[i] < -self.least_rate:
+            self.steps[i] = max(-self.residuals[i] / self.rates[i], reached)
+
+    cdef void empty_heap(self) noexcept nogil:
+        cdef Py_ssize_t i
+        for i in range(self.ahead):
+            self.steps[self.heap[i].term] = self.heap[i].step
         self.ahead = 0
 
     cdef bint has_kink_ahead(self) noexcept nogil:

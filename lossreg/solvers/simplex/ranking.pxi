@@ -3,6 +3,8 @@
 # Row k is the weighted size at rank k less that at the next rank. It must not be negative, and its
 # slope is the sum of the sequence up to k. The rows in the basis tie their ranks into clusters.
 #
+# crossings.pxi changes the ranking where an edge would make a row negative.
+#
 # The differences of a cluster's multipliers are the pulls on its members. The point is optimal for
 # every ranking if no set of members pulls harder than the slopes allow. So the members are ranked
 # by their pulls, which moves no point, and the pivots go on if a row's slope is then exceeded.
@@ -50,7 +52,8 @@ cdef class Ranking(Storage):
             self.places[k] = FREE
         for k in range(self.count):
             terms.kinks[self.first + k] = terms.shifts[self.first + k] = 0  # Its ties are exact.
-            self.write_row(k)
+        program.matrix[self.first : self.first + self.count] = 0
+        self.write_rows(0, self.count, 1.0)
 
     cdef bint improve(self, const double* multipliers, double tol) noexcept nogil:
         """From those of the basis. Returns whether a new ranking has an edge that falls."""
@@ -105,6 +108,7 @@ cdef class Ranking(Storage):
         cdef Py_ssize_t k, rank, size = self.terms.size
         cdef double sign
         cdef double* move
+        cdef double* row
         for k in range(start, end):
             rank = self.sorted[k].rank
             sign = self.sorted[k].factor / self.members[rank].factor
@@ -116,24 +120,29 @@ cdef class Ranking(Storage):
                 axpy(size, -sign, self.pivots.edge(self.places[rank - 1]), move)
             if k > start:
                 axpy(size, 1.0, move - size, move)
+        self.write_rows(start, end, 0.0)
         for k in range(start, end):
             self.members[k] = self.sorted[k]
+        self.write_rows(start, end, 1.0)
+        for k in range(start, end):
             if self.places[k] != FREE:
                 copy(size, self.moves + k * size, self.pivots.edge(self.places[k]))
-        for k in range(max(start - 1, 0), end):
-            self.write_row(k)
+                row = self.pivots.basis_rows + self.places[k] * size
+                memset(row, 0, size * sizeof(double))
+                self.write_row(k, 1.0, row, 1)
 
-    cdef void write_row(self, Py_ssize_t k) noexcept nogil:
-        cdef Py_ssize_t j, n = self.terms.n, size = self.terms.size
-        cdef double* row = self.matrix + self.first + k
-        for j in range(size):
-            row[j * n] = 0
-        row[self.members[k].entry * n] = self.members[k].factor
+    cdef void write_rows(self, Py_ssize_t start, Py_ssize_t end, double scale) noexcept nogil:
+        """Those of the program in which these ranks appear. A scale of 0 clears them."""
+        cdef Py_ssize_t k
+        for k in range(max(start - 1, 0), end):
+            self.write_row(k, scale, self.matrix + self.first + k, self.terms.n)
+
+    cdef void write_row(
+        self, Py_ssize_t k, double scale, double* row, Py_ssize_t stride
+    ) noexcept nogil:
+        row[self.members[k].entry * stride] = scale * self.members[k].factor
         if k + 1 < self.count:
-            row[self.members[k + 1].entry * n] = -self.members[k + 1].factor
-        if self.places[k] != FREE:
-            for j in range(size):
-                self.pivots.basis_rows[self.places[k] * size + j] = row[j * n]
+            row[self.members[k + 1].entry * stride] = -scale * self.members[k + 1].factor
 
 
 cdef int harder_pull_first(const void* first, const void* second) noexcept nogil:
