@@ -465,3 +465,15 @@ def test_a_row_whose_prediction_always_overflows_is_named_as_the_cause():
     counts = np.round(np.exp(np.clip(y, -2, 2)))
     with pytest.raises(ValueError, match=r"infinite for every model.*far outlier"):
         (lr.Poisson() + lam * lr.L2()).cv(X, counts, cv=3, lambdas=[10, 1])
+
+
+def test_a_null_model_that_is_optimal_at_every_lam_gets_its_own_error():
+    """Unpenalized folds would use the rare indicators, though the chosen model has none."""
+    rng = np.random.default_rng(0)
+    X = np.column_stack([rng.standard_normal((300, 3)), np.repeat(np.eye(100), 3, axis=0)[:, :30]])
+    y = np.arange(300) % 9 == 0
+    objective = lr.Hinge() + lam * L1()
+    assert objective.path(X, y).lambdas.tolist() == [0]
+    result = objective.cv(X, y)
+    assert not result.best.selected
+    assert result.mean.min() == pytest.approx(2 * y.mean(), rel=0.01)

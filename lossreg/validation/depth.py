@@ -18,6 +18,7 @@ from lossreg.results.extension import (
     recent_fall,
 )
 from lossreg.results.path import Path
+from lossreg.solvers.first_point import first_lam
 from lossreg.solvers.grid import default_grid
 from lossreg.validation.least_value import least_value, shed_by_noise
 
@@ -46,6 +47,11 @@ def usual_grid(path: Path) -> Vector:
             return np.array(lambdas)
         rest = default_grid(path._problem, lambdas[0], None)[len(lambdas) :]
         return np.append(lambdas, rest)
+    if lambdas[0] == 0 and is_open_ended(path) and path._problem.loss.has_kinked_pieces:
+        # With a rare class or many ties, the null model can be optimal at every lam. A fold's need
+        # not be, and at lam = 0 it would overfit.
+        first = first_lam(path._problem, path._solver.solve)
+        return default_grid(path._problem, first, None)
     if lambdas[0] <= curve.end:
         return np.array(lambdas[:1])
     if not isinstance(curve, PiecewiseLinear | Iterates):
