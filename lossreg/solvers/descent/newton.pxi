@@ -15,7 +15,8 @@ cdef double LEAST_DAMPING = 1e-12, FIRST_DAMPING = 3e-2, MOST_DAMPING = 1e3, DAM
 cdef int MOST_SEARCHES = 32  # Each finds curvature for one direction. Beyond these, all are damped.
 cdef Py_ssize_t FEW_CHANGES = 4  # Up to one row in so many, an update is quicker than a new matrix.
 # It gives up after so many steps that neither halve the error nor lower the value by this share.
-cdef int MOST_STALLS = 2
+# A tied penalty gets more, since its KKT error must fall long after the value has settled.
+cdef int MOST_STALLS = 2, MOST_TIED_STALLS = 20
 cdef double LEAST_FALL = 1e-6
 
 
@@ -334,7 +335,7 @@ cdef class Newton(Point):
             self.stalls = 0
         else:
             self.stalls += 1
-        return self.stalls >= MOST_STALLS
+        return self.stalls >= (MOST_TIED_STALLS if self.penalty.is_tied else MOST_STALLS)
 
     # A loss of quadratic pieces, whose model is exact but for the rows that change their piece.
 
