@@ -92,7 +92,7 @@ cdef class Basis(Storage):
     def solve(self, const double[:] lambdas, double tol):
         """The points at some of the first values, their gaps, and bounds below their objectives.
 
-        Those bounds leave out the least value of each term.
+        Those bounds leave out the least value of each term. A point without a gap is the last.
         """
         cdef Py_ssize_t done = 0, count = lambdas.shape[0], size = self.pivots.size
         thetas = np.empty((count, size))
@@ -109,7 +109,7 @@ cdef class Basis(Storage):
                     self.formula.set_lam(lambdas[done])
                 gap_of[done] = self.find_point(tol, points + done * size, &value_of[done])
                 done += 1
-                if self.deadline.expired:
+                if self.deadline.expired or gap_of[done - 1] == INFINITY:
                     break
         return thetas[:done], gaps[:done], values[:done]
 
