@@ -42,6 +42,8 @@ cdef class Crossings:
             start -= 1
         while last < count and sides[last] == 0:
             last += 1
+        if (start > 0 and sides[start - 1] < 0) or (last < count and sides[last] < 0):
+            return False  # A neighbour is out of order, so its slope is not the sequence's.
         self.meeting = Meeting(start, rank + 1, last + 1, last == count)
         if self.meeting.is_at_zero:
             self.meeting.end = rank + 1

@@ -92,8 +92,9 @@ cdef class Terms(Storage):
         memcpy(self.pivots.edges, self.pivots.basis_rows, self.size * self.size * sizeof(double))
         self.pivots.updates = 0
         self.find_residuals()
+        cdef double rounding = self.rounding(theta)  # A sorted norm's ties must count as in order.
         for i in range(self.n):
-            self.sides[i] = self.last_sides[i] = -1 if self.residuals[i] < 0 else 1
+            self.sides[i] = self.last_sides[i] = -1 if self.residuals[i] < -rounding else 1
         self.find_multipliers()
 
     cdef void find_multipliers(self) noexcept nogil:
