@@ -11,6 +11,7 @@ from grids import assert_grid_is_optimal
 from hard_cases import cases
 
 import lossreg as lr
+from benchmarks import census_tables
 from lossreg import L1, L2, Bounds, Loss, Quantile, Squared, lam
 from lossreg.solvers.simplex.solver import Simplex
 
@@ -252,6 +253,16 @@ def test_slope_on_many_columns_whose_ranks_keep_changing(loss, ridge, hard_seed)
     value = LOSSES[loss](y, X @ path.coefs[25] + path.intercepts[25]).sum()
     best = optimum(X, lambda f: BY_HAND[loss](y, f), penalty)
     assert value + penalty(cp.Constant(path.coefs[25])).value == pytest.approx(best, rel=2e-8)
+
+
+@pytest.mark.parametrize(("source", "target"), [("plm/Produc", "gsp"), ("modeldata/meats", "fat")])
+def test_slope_on_correlated_tables_needs_no_other_solver(source, target, spy):
+    """Each fold's later stretches start from a point whose ties are off by rounding."""
+    X, y = census_tables.Case("Quantile", source, (target,), ()).read()
+    verdicts = spy(Simplex, "_is_proven")
+    result = (Quantile(0.75) + lam * lr.SortedL1()).cv(X, y, standardize=True, n_jobs=1)
+    assert verdicts and all(is_proven for _, is_proven in verdicts)
+    assert result.best.status == "optimal"
 
 
 SMOOTH = {

@@ -147,8 +147,11 @@ cdef class Basis(Storage):
         return INFINITY
 
     cdef int minimize_over_rankings(self, double tol) except -1 nogil:
+        """The working set never shrinks meanwhile, or the same false steps could come again."""
+        cdef Py_ssize_t count = max(FEWEST_ROWS, ROWS_PER_COLUMN * self.pivots.size)
+        count = max(count, ROWS_PER_CROSSING * self.terms.crossings)
         for _ in range(RANKINGS_PER_COLUMN * self.pivots.size):
-            if not self.minimize(tol):
+            if not self.minimize(&count, tol):
                 return False
             if self.ranking is None:
                 return True
@@ -159,15 +162,13 @@ cdef class Basis(Storage):
                 break
         return False
 
-    cdef int minimize(self, double tol) except -1 nogil:
+    cdef int minimize(self, Py_ssize_t* count, double tol) except -1 nogil:
         """Pivot on larger and larger working sets. False if rounding makes the basis singular."""
-        cdef Py_ssize_t count = max(FEWEST_ROWS, ROWS_PER_COLUMN * self.pivots.size)
         cdef double radius
         cdef bint is_done
-        count = max(count, ROWS_PER_CROSSING * self.terms.crossings)
         self.terms.crossings = 0
         for _ in range(MOST_ROUNDS):
-            radius = self.radius_of(count)
+            radius = self.radius_of(count[0])
             self.terms.hand_over(self.list_working_set(radius), self.working)
             if self.pivots.updates > self.pivots.size and not self.pivots.invert():
                 return False
@@ -182,7 +183,7 @@ cdef class Basis(Storage):
                 self.terms.find_multipliers()
             if self.spend() or is_done:
                 break
-            count *= 2
+            count[0] = min(2 * count[0], self.terms.loss_rows)
         return True
 
     cdef int run_pivots(self, double radius, double tol) except -1 nogil:
