@@ -303,6 +303,7 @@ CVS = {
     "median slope": Cv(regression, _SMALL, lr.Absolute(), _with(lr.SortedL1())),
     "berhu": Cv(regression, _SMALL, lr.Squared(), _with(_BERHU)),
     "bridge": Cv(regression, _SMALL, lr.Squared(), _with(_BRIDGE)),
+    "median bridge": Cv(regression, _SMALL, lr.Absolute(), _with(_BRIDGE)),
     "groups": Cv(labels, _SMALL, lr.Logistic(), _groups),
     "median groups": Cv(regression, _SMALL, lr.Absolute(), _groups),
     "hinge net": Cv(labels, _SMALL, lr.Hinge(), _with(lr.ElasticNet())),

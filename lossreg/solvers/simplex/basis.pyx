@@ -43,6 +43,9 @@ include "crossings.pxi"
 cdef Py_ssize_t ROWS_PER_COLUMN = 4, FEWEST_ROWS = 200  # The least size of a working set.
 cdef Py_ssize_t ROWS_PER_CROSSING = 3  # It has so many for each row that last changed sides.
 cdef Py_ssize_t SAMPLED_NEAR = 64  # Its radius comes from a sample with about so many of its rows.
+cdef Py_ssize_t PIVOTS_PER_COLUMN = 100  # The most on all rows.
+# A working set may lead far astray, so its pivots may cost only about so many passes over X.
+cdef Py_ssize_t PASSES_PER_SET = 20
 cdef int MOST_ROUNDS = 30, MOST_MODELS = 30
 cdef Py_ssize_t RANKINGS_PER_COLUMN = 10  # The most for one point.
 cdef double MODEL_SHARE = 1e-3  # A formula's models may cause this share of the allowed gap.
@@ -172,6 +175,9 @@ cdef class Basis(Storage):
             self.terms.hand_over(self.list_working_set(radius), self.working)
             if self.pivots.updates > self.pivots.size and not self.pivots.invert():
                 return False
+            self.pivots.most_pivots = PIVOTS_PER_COLUMN * self.pivots.size
+            if radius < INFINITY:
+                self.pivots.most_pivots = PASSES_PER_SET * self.terms.n // self.pivots.count
             if self.crossings is not None:
                 self.crossings.begin()
             is_done = self.run_pivots(radius, tol)

@@ -1,6 +1,5 @@
 # The pivots of the simplex method, on a working set of terms.
 
-cdef Py_ssize_t PIVOTS_PER_COLUMN = 100
 cdef double HORIZON = 8  # The heap takes the kinks within this multiple of the nearest one's step.
 cdef double LEAST_PIVOT = 1e-11  # A smaller rate, relative to the direction, is rounding error.
 
@@ -26,6 +25,7 @@ cdef class Pivots(Storage):
 
     cdef Py_ssize_t size, count, capacity
     cdef Py_ssize_t loss_count  # So many of the first terms are rows of the loss.
+    cdef Py_ssize_t most_pivots  # For one run.
     cdef double operations  # Since the caller last cleared it.
     cdef Py_ssize_t updates  # The pivots whose rounding errors the edges have gathered.
     cdef Py_ssize_t* basis
@@ -108,12 +108,13 @@ cdef class Pivots(Storage):
     cdef int run(self, double radius, Crossings crossings, Deadline deadline) except -1 nogil:
         """Pivot, and return whether no edge is left that falls by more than rounding error.
 
-        It stops after a move as long as ``radius``, at which other terms would change sides.
+        It stops after ``most_pivots``, or after a move as long as ``radius``, at which other terms
+        would change sides.
         """
         cdef Py_ssize_t place = -1
         cdef double slope, cost = 2.0 * self.size * self.count
         self.free.is_current = False
-        for _ in range(PIVOTS_PER_COLUMN * self.size):
+        for _ in range(self.most_pivots):
             place = self.choose_edge(&slope)
             self.operations += cost
             if place < 0 or deadline.spend(cost):
