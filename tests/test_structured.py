@@ -11,6 +11,7 @@ from formulas import LOSSES, PIECEWISE, noisy_data, target_for
 from hard_cases import cases
 from scipy.signal import lfilter
 from scipy.stats import norm
+from sklearn.isotonic import isotonic_regression
 
 import lossreg as lr
 from lossreg import L1, L2, Bounds, Differences, Linear, Penalty, SortedL1, Squared, lam
@@ -309,3 +310,13 @@ def test_a_trend_on_wide_correlated_columns_is_proven_without_a_polish():
     path = (lr.Logistic() + lam * L1().of(Differences(2))).path(X, y, lambdas=[2000, 200])
     for at in path.lambdas:
         assert [attempt.reason for attempt in path.at(at).attempts] == [None]
+
+
+def test_a_sparse_matrix_of_constraints_stays_sparse():
+    """As a dense table, this one would take 3 GB."""
+    size = 20_000
+    y = np.linspace(0, 5, size) + np.random.default_rng(0).standard_normal(size)
+    rising = Linear(sp.eye_array(size - 1, size, k=1) - sp.eye_array(size - 1, size), lower=0)
+    assert repr(rising) == "Linear(A=<19999 x 20000 matrix>, lower=0)"
+    fit = Squared().subject_to(rising).fit(sp.eye_array(size), y, fit_intercept=False)
+    np.testing.assert_allclose(fit.coef, isotonic_regression(y), atol=1e-6)

@@ -12,6 +12,7 @@ from lossreg.data.columns import Columns
 from lossreg.data.dataset import Dataset
 from lossreg.data.numbers import is_number, non_negative
 from lossreg.data.planning import Plan
+from lossreg.memo import shared
 from lossreg.model.losses import RowLoss
 from lossreg.model.problem import ConvexProblem, Problem
 from lossreg.plotting.axes import Axes
@@ -197,7 +198,7 @@ class Model(Term, Solvable):
         ours = self._as_objective()
         scaled = self._scaled_loss()
         factor = scaled.multiplier.number / (data.weight.sum() if scaled.is_mean else 1.0)
-        written = repr(self)
+        written = shared((repr, self), self.__repr__)  # Weights for many columns make it slow.
         label = printable(written, _LONGEST_LABEL)
         loss = self._row_loss().for_outputs() if data.columns.outputs else self._row_loss()
         problem: Problem = ConvexProblem.unpenalized(label, data, loss, factor)

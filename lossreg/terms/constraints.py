@@ -8,14 +8,15 @@ from typing import Any, final
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from lossreg.arrays import Matrix, Vector, dense
-from lossreg.data.columns import Columns
+from lossreg.arrays import Vector
 from lossreg.errors import InfeasibleError
 from lossreg.model.arguments import BoundsArgument, LinearArgument
 from lossreg.model.problem import Problem
 from lossreg.terms.algebra import Constraint
-from lossreg.terms.frozen import ByName, entries_of, freeze_numbers
-from lossreg.terms.matrices import Differences, read_matrix
+from lossreg.terms.frozen import entries_of, freeze_numbers
+from lossreg.terms.matrices import ColumnMap, Differences, GivenMatrix
+
+_MOST_SHOWN = 10_000  # A larger matrix is shown by its shape.
 
 
 def _freeze_limits(lower: Any, upper: Any) -> dict[str, Any]:
@@ -73,33 +74,18 @@ class Linear(Constraint):
 
     def __post_init__(self) -> None:
         self._set(**_freeze_limits(_by_position(self.lower), _by_position(self.upper)))
-        if isinstance(self.A, Differences):
-            return
-        given, names = read_matrix(self.A, "A")
-        matrix = dense(given)
-        if names is None:
-            self._set(A=tuple(map(tuple, matrix.tolist())))
-        else:
-            self._set(A=ByName(dict(zip(names, map(tuple, matrix.T.tolist()), strict=True))))
-        self._limits(len(matrix))
+        if not isinstance(self.A, ColumnMap):
+            self._set(A=GivenMatrix(self.A, "Linear's A", _MOST_SHOWN))
+        if not isinstance(self.A, Differences):
+            self._limits(len(self.A))
 
     def apply(self, problem: Problem) -> Problem:
         columns = problem.data.columns
-        matrix = self._matrix(columns.base)
+        matrix = self.A.matrix(replace(columns.base, penalty_scale=None))  # Never standardized.
         limits = (np.repeat(each, problem.design.outputs) for each in self._limits(matrix.shape[0]))
         region = problem.region.with_rows(columns.for_each_output(matrix), *limits)
         rows = slice(len(problem.region.rows), len(region.rows))
         return problem.within(region.with_argument(LinearArgument(rows)))
-
-    def _matrix(self, columns: Columns) -> Matrix:
-        if isinstance(self.A, Differences):  # A constraint is never standardized.
-            return self.A.matrix(replace(columns, penalty_scale=None))
-        by_name = isinstance(self.A, Mapping)
-        by_column = np.array(list(self.A.values())) if by_name else np.array(self.A).T
-        if not by_name and len(by_column) != len(columns):
-            raise ValueError(f"Linear's A has {len(by_column)} columns, but X has {len(columns)}.")
-        entry = columns.locate(self.A if by_name else range(len(columns)), "Linear's A")
-        return np.where(entry >= 0, by_column[entry].T, 0.0)
 
     def _limits(self, rows: int) -> tuple[Vector, Vector]:
         """One of each for so many rows. It raises if they do not fit."""

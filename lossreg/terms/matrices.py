@@ -15,7 +15,7 @@ from lossreg.data.columns import Columns
 from lossreg.data.numbers import as_array, as_matrix, reject_non_finite
 from lossreg.terms.frozen import Value, code, named_entries, plain
 
-_MOST_SHOWN = 100  # A matrix with more entries is shown by its shape.
+_MOST_SHOWN = 100
 
 
 class ColumnMap(Value, ABC):
@@ -104,14 +104,18 @@ class Differences(ColumnMap):
 
 @final
 class GivenMatrix(ColumnMap):
-    """A copy of a user's matrix. One with names is matched by name, with zeros for the others."""
+    """A copy of a user's matrix. One with names is matched by name, with zeros for the others.
 
-    def __init__(self, given: Any, what: str) -> None:
-        matrix, self._names = read_matrix(given, what)
+    With more entries than ``most_shown``, its ``repr`` gives only its shape.
+    """
+
+    def __init__(self, given: Any, what: str, most_shown: int = _MOST_SHOWN) -> None:
+        matrix, self._names = _read_matrix(given, what)
         self._entries = sp.csr_array(matrix, copy=True)
         self._entries.sum_duplicates()
         self._entries.eliminate_zeros()
         self._what = what
+        self._most_shown = most_shown
 
     def __len__(self) -> int:
         return self._entries.shape[0]
@@ -140,7 +144,7 @@ class GivenMatrix(ColumnMap):
 
     def __repr__(self) -> str:
         rows, width = self._entries.shape
-        if rows * width > _MOST_SHOWN:
+        if rows * width > self._most_shown:
             return f"<{rows} x {width} matrix>"
         table = self._entries.toarray()
         if self._names is None:
@@ -149,7 +153,7 @@ class GivenMatrix(ColumnMap):
         return "{" + ", ".join(f"{name!r}: {code(column)}" for name, column in pairs) + "}"
 
 
-def read_matrix(given: Any, what: str) -> tuple[Matrix, tuple[Hashable, ...] | None]:
+def _read_matrix(given: Any, what: str) -> tuple[Matrix, tuple[Hashable, ...] | None]:
     """A matrix or a single row, and the names of its columns if it is a frame or a mapping."""
     frame = nw.from_native(given, pass_through=True)
     entries: Any = frame.to_dict(as_series=False) if isinstance(frame, nw.DataFrame) else None

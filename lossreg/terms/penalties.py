@@ -75,7 +75,7 @@ class WeightedPenalty(Penalty):
 
     @property
     def _has_infinite_weight(self) -> bool:
-        return bool(self.weights) and any(math.isinf(x) for _, x in entries_of(self.weights))
+        return math.inf in dict(entries_of(self.weights)).values()
 
     def _given_weights(self, columns: Columns) -> Vector:
         return columns.numbers(self.weights, 1.0, f"{type(self).__name__}'s weights")
