@@ -83,6 +83,8 @@ class Edges:
         theta = self.parametrization.theta(self.batch.columns, coefs)
         if lam == np.inf:
             return True
+        if multipliers is not None:
+            multipliers = self.parametrization.own_multipliers(multipliers, theta)
         return self.checks.is_optimal(lam, theta, multipliers, self.batch.is_careful)
 
     def _count_wanted(self, lam_min: float) -> int:
@@ -163,8 +165,7 @@ class Edges:
         if batch.multipliers is None or lam == np.inf:
             return self.holds(lam, coefs)
         factor = self.parametrization.objective_factor(_between(batch.t, k, share))
-        multipliers = _between(batch.multipliers, k, share) / factor
-        return self.holds(lam, coefs, self.parametrization.own_multipliers(multipliers))
+        return self.holds(lam, coefs, _between(batch.multipliers, k, share) / factor)
 
     def _along(self, k: int, share: float) -> tuple[float, Vector]:
         coefs = _between(self.batch.coefs, k, share)

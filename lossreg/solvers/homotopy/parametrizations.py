@@ -89,7 +89,7 @@ class Parametrization:
         """The graphs describe this multiple of the problem's objective."""
         return 1.0
 
-    def own_multipliers(self, u: Vector) -> Vector | None:
+    def own_multipliers(self, u: Vector, theta: Vector) -> Vector:
         """The multipliers of the problem's mapped terms, from those of the space's rows."""
         return u
 

@@ -64,9 +64,12 @@ class StackedParametrization(Parametrization):
     def phases(self, position: Position, lam_min: float) -> Iterator[Phase]:
         yield Phase(self._along_lam(), lam_min, self.movable, falls_from=position.t)
 
-    def own_multipliers(self, u: Vector) -> Vector | None:
-        """Rows that were reduced to a square are not the problem's."""
-        return u if len(self.weight) == self.problem.n else None
+    def own_multipliers(self, u: Vector, theta: Vector) -> Vector:
+        """Rows that were reduced to a square are not the problem's, so those get the gradient."""
+        problem = self.problem
+        if len(self.weight) == problem.n:
+            return u
+        return np.append(problem.loss.gradient(problem.fitted(theta)), u[len(self.weight) :])
 
     def exactly_tied(self, support: Indices, values: Table) -> Table:
         is_noise = np.abs(values) <= _ZERO * self.problem.region.extent.min()
