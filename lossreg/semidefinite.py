@@ -50,7 +50,7 @@ def damped_solver(square: Matrix, damping: float = 0.0) -> Callable[[Vector], Ve
     That keeps a solution small along the directions in which the matrix is zero but for rounding.
     """
     size = square.shape[0]
-    added = damping + 4 * np.sqrt(size) * EPS * square.diagonal()
+    added = damping + 4 * np.sqrt(size) * EPS * np.abs(square.diagonal())
     added[added == 0] = 1.0
     if sp.issparse(square) and square.nnz <= _SPARSE_SHARE * size**2:
         return _sparse_solver(sp.csc_array(square + sp.diags_array(added)))
@@ -67,7 +67,7 @@ def damped_cholesky(square: Matrix, added: Vector) -> Table:
         try:
             return NO_LIMIT.call(partial(cholesky, damped), len(damped) ** 3 / 3)
         except np.linalg.LinAlgError:
-            if not np.any(added < diagonal):
+            if not np.any((added > 0) & (added < diagonal)):
                 raise
             added = added * _DAMPING_GROWTH
 
