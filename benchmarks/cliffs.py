@@ -265,6 +265,10 @@ def _fixed_smoothing(loss: Any, p: int) -> Any:
     return loss + lam * L1() + L2().of(Differences())
 
 
+def _overlapping(loss: Any, p: int) -> Any:
+    return loss + lam * (_fours(p) + _fours(p, shift=2))
+
+
 def _groups(loss: Any, p: int) -> Any:
     return loss + lam * _fours(p)
 
@@ -292,6 +296,7 @@ CVS = {
     "huber contrast": Cv(regression, _SMALL, lr.Huber(), _contrast),
     "limit": Cv(regression, _SMALL, lr.Squared(), _with(L2(), L1() <= 3)),
     "logistic limit": Cv(labels, _SMALL, lr.Logistic(), _with(L1(), L2() <= 1)),
+    "slope limit": Cv(regression, _SMALL, lr.Squared(), _with(lr.SortedL1(), L1() <= 3)),
     "median limit": Cv(regression, _SMALL, lr.Absolute(), _with(L1(), L2() <= 1)),
     "linf": Cv(labels, _SMALL, lr.Logistic(), _with(lr.Linf())),
     "slope": Cv(regression, _SMALL, lr.Squared(), _with(lr.SortedL1())),
@@ -316,6 +321,8 @@ CVS = {
     "wide sparse fused": Cv(regression, _WIDE, lr.Squared(), _with(_FUSION + L1())),
     "wide cox sparse fused": Cv(durations, _WIDE, lr.Cox(), _with(_FUSION + L1())),
     "wide fixed smoothing": Cv(regression, _WIDE, lr.Squared(), _fixed_smoothing),
+    "wide limit on fusion": Cv(regression, _WIDE, lr.Squared(), _with(L1(), _FUSION <= 1)),
+    "wide overlapping groups": Cv(regression, _WIDE, lr.Squared(), _overlapping),
     "wide simplex": Cv(regression, _WIDE, lr.Squared(), _simplex),
     "wide median groups": Cv(regression, _WIDE, lr.Absolute(), _groups),
     # A formula's own lasso is compared with that of the nearest built-in loss.

@@ -13,6 +13,7 @@ from test_substitution import coupled_target
 import lossreg as lr
 from benchmarks import cliffs
 from lossreg import L1, Differences, Squared, lam
+from lossreg.semidefinite import damped_solver
 from lossreg.solvers.interior.cones import Cones
 
 DECLINED = "slope", "groups of differences", "limit on roughness", "limit on groups"
@@ -184,7 +185,9 @@ def test_a_max_norm_on_wide_data_has_cvxpys_optimum_and_exact_ties(weight, solve
 
 def test_margins_may_grow_far_in_one_step():
     X, y = cliffs.labels(40, 400)
-    fit = (lr.Logistic() + 0.01 * lr.L2().of(Differences(2))).fit(10 * X, y)
+    fit = (lr.Logistic() + 0.01 * lr.L2().of(Differences(2))).fit(
+        10 * X, y, solver="interior_point"
+    )
     assert fit.attempts == (("interior_point", None),)
     D = cliffs.differences(400, 2)
     pull = (y / (1 + np.exp(y * fit.decision_function(10 * X)))) @ (10 * X)
@@ -203,14 +206,15 @@ WIDE_GROUPS = {
 }
 
 
+@pytest.mark.parametrize("solver", ["auto", "interior_point"])
 @pytest.mark.parametrize("name", WIDE_GROUPS)
 @pytest.mark.parametrize("loss", [Squared(), lr.Absolute(), lr.Logistic()], ids=repr)
-def test_groups_that_no_operator_takes_on_wide_data(loss, name):
+def test_groups_that_no_operator_takes_on_wide_data(loss, name, solver):
     X, y = cliffs.regression(30, 324)
     X, y = X * np.geomspace(0.3, 3, 324), target_for(loss, y)
     objective = loss + lam * WIDE_GROUPS[name](324)
-    fit = objective.fit(X, y, lam=0.7)
-    assert "interior_point" in [attempt.solver for attempt in fit.attempts]
+    fit = objective.fit(X, y, lam=0.7, solver=solver)
+    assert fit.solver in ("interior_point", "lagrangian")
     assert_proven(fit, objective.compile(X, y, lam=0.7).problem.solve("CLARABEL"))
     assert 0 < len(fit.selected) < 324 and not np.any((fit.coef != 0) & (np.abs(fit.coef) < 1e-10))
 
@@ -225,3 +229,17 @@ def test_the_algebra_of_the_cones():
     move = other.scaled(-np.ones(3))
     edge = inside.plus(1 / inside.fastest_exit(move), move)
     assert (edge.head - edge.lengths()).min() == pytest.approx(0, abs=1e-12)
+
+
+def test_a_matrix_that_rounding_has_left_indefinite_is_refused():
+    with pytest.raises(np.linalg.LinAlgError):
+        damped_solver(np.array([[-1.0, 5e3], [5e3, 1e-3]]))
+
+
+def test_overlapping_groups_that_are_nearly_all_zero():
+    X, y = cliffs.regression(60, 400)
+    columns = np.arange(400)
+    penalty = lr.GroupLasso(columns // 4) + lr.GroupLasso((columns + 2) % 400 // 4)
+    fit = (Squared() + 12 * penalty).fit(X, y, solver="interior_point")
+    expected = (Squared() + 12 * penalty).fit(X, y, solver="clarabel").objective
+    assert_proven(fit, expected)

@@ -1,4 +1,4 @@
-"""Descent under a limit such as ``L1() <= t``, against programs written by hand."""
+"""Solving under a limit such as ``L1() <= t``, against programs written by hand."""
 
 import cvxpy as cp
 import numpy as np
@@ -10,6 +10,7 @@ from grids import assert_by_descent_alone
 from test_multiplier_grids import EXPRESSIONS
 
 import lossreg as lr
+from benchmarks import cliffs
 from lossreg import L1, L2, Bounds, GroupLasso, Squared, lam
 
 P = 8
@@ -109,3 +110,57 @@ def test_bounds_that_break_the_limit_are_infeasible():
     objective = (lr.Logistic() + lam * L1()).subject_to(Bounds(1), L2() <= 1)
     with pytest.raises(ValueError, match="infeasible"):
         objective.path(X, y > 0, lambdas=[2, 1])
+
+
+FUSION = L1().of(lr.Differences())
+SEQUENCE = np.linspace(1, 0.5, 60)
+
+
+def slope(b):
+    return cp.dotsort(cp.abs(b), SEQUENCE)
+
+
+# The same for terms that descent does not take, with the limit.
+TIED_CASES = {
+    "limit on fusion": (L1(), cp.norm1, FUSION, cp.tv, 0.5),
+    "fusion under L1": (FUSION, cp.tv, L1(), cp.norm1, 1.0),
+    "fusion under L2": (FUSION, cp.tv, L2(), cp.sum_squares, 0.05),
+    "limit on SLOPE": (L2(), cp.sum_squares, lr.SortedL1(SEQUENCE), slope, 0.5),
+    "SLOPE under L1": (lr.SortedL1(SEQUENCE), slope, L1(), cp.norm1, 0.5),
+    "limit on Linf": (L1(), cp.norm1, lr.Linf(), cp.norm_inf, 0.03),
+    "limit on roughness": (
+        L1(),
+        cp.norm1,
+        L2().of(lr.Differences()),
+        lambda b: cp.sum_squares(cp.diff(b)),
+        0.02,
+    ),
+}
+
+
+@pytest.mark.one_in(2)
+@pytest.mark.parametrize("n", [15, 90])
+@pytest.mark.parametrize("name", TIED_CASES)
+@pytest.mark.parametrize("loss", SMOOTH, ids=repr)
+def test_a_limit_beside_a_penalty_that_ties_coefficients(loss, name, n):
+    penalty, of_penalty, limited, of_limited, limit = TIED_CASES[name]
+    X, y = cliffs.regression(n, 60)
+    y = target_for(loss, y)
+    objective = (loss + lam * penalty).subject_to(limited <= limit)
+    path = objective.path(X, y, lambdas=np.geomspace(10, 0.3, 15))
+    sizes = [value_of(of_limited, coef) for coef in path.coefs]
+    assert max(sizes) <= limit * (1 + 1e-9) and sizes[-1] == pytest.approx(limit, rel=1e-6)
+    least = optimum(
+        X,
+        lambda f: EXPRESSIONS[loss](y, f),
+        lambda b: 0.3 * of_penalty(b),
+        lambda b: [of_limited(b) <= limit],
+    )
+    f = cp.Constant(X @ path.coefs[-1] + path.intercepts[-1])
+    value = EXPRESSIONS[loss](y, f).value.sum() + 0.3 * value_of(of_penalty, path.coefs[-1])
+    assert value == pytest.approx(least, rel=2e-8)
+    for fit in (path.at(path.lambdas[-1]), objective.fit(X, y, lam=0.3)):
+        assert_proven(fit, least)
+        weighted = loss + 0.3 * penalty + fit.duals.constraints[0] * limited
+        excess = weighted.fit(X, y).objective - fit.duals.constraints[0] * limit
+        assert excess == pytest.approx(least, rel=1e-6)

@@ -162,3 +162,16 @@ def test_several_group_norms_share_a_working_set(loss, outer):
     path = objective.path(X, y, lambdas=grid)
     assert 0 < np.count_nonzero(path.coefs[-1]) < 320
     assert_grid_is_optimal(path, every=3)
+
+
+@pytest.mark.parametrize("upper", [None, 0])
+def test_constraints_that_keep_two_entries_on_the_working_set(upper):
+    """There they look like an order, whose multipliers a proximal operator would not give."""
+    X, y = wide_data(lr.Logistic())
+    A = np.zeros((3, P))
+    A[[0, 0, 0, 1, 1, 1, 2, 2, 2], [0, 1, 100, 1, 2, 200, 1, 3, 300]] = [-1, 1, 3] * 3
+    objective = (lr.Logistic() + lam * L1()).subject_to(lr.Linear(A, 0, upper))
+    path = objective.path(X, y, lambdas=GRID[::2] / 6, solver="proximal")
+    assert_grid_is_optimal(path, every=3)
+    expected = objective.fit(X, y, lam=1, solver="clarabel").objective
+    assert objective.fit(X, y, lam=1).objective == pytest.approx(expected)

@@ -225,6 +225,11 @@ class GroupNorm(Norm):
         slope = self.weights**2 * coef / np.where(length > 0, length, 1.0)
         return slope - self.weights * (length == 0), slope + self.weights * (length == 0)
 
+    def remaining(self, subgradient: Vector, others: Mask) -> "GroupNorm":
+        """A norm of the other entries, whose subgradients at zero can be added to this one."""
+        room = np.sqrt(np.maximum(1 - self._lengths(self._over_weights(subgradient)) ** 2, 0.0))
+        return replace(self, weights=others * self.weights * room[self.group])
+
     def nearest_subgradient(self, coef: Vector) -> Callable[[Vector], Vector]:
         """A group of zeros is scaled into its ball, which projects it in the weights' metric."""
         low, high = self.subdifferential(coef)

@@ -149,12 +149,13 @@ class Chooser:
             return certified
         # Whoever found the point has decided whether a minimizer exists.
         chooser = Chooser(replace(self.settings, accepts_infimum=True), insists=False)
+        stored = Stored(replace(certified, attempts=()), chooser.context(clock))
 
         def solvers() -> Iterator[Solver]:
-            yield Stored(replace(certified, attempts=()), chooser.context(clock))
+            yield stored
             yield from chooser._solvers(problem, clock, lam)
 
-        best = Fallback(solvers()).solve(lam)
+        best = stored.instead_of(Fallback(solvers()).solve(lam))
         left = tuple(each for each in solution.attempts if each.reason is not None)
         return replace(best, attempts=left + (best.attempts or (best.attempt(self.tol),)))
 

@@ -17,6 +17,10 @@ cdef class ModelSolver(Storage):
     def start_from(self, theta):
         self.move_to(self.keep_doubles(theta, self.size))
 
+    def set_multiplier(self, double multiplier):
+        """That of a limited penalty, which is part of the objective. It is zero at first."""
+        raise NotImplementedError
+
     def minimum(self, double lam, double goal):
         """The minimizer where H and the linear term are zero, and its KKT error."""
         cdef double[::1] linear = np.zeros(self.size), theta = np.zeros(self.size)
@@ -34,6 +38,9 @@ cdef class ModelSolver(Storage):
 
     cdef int set_hessian(self, const double* entries, Py_ssize_t stride) except -1 nogil:
         """Row j of H starts at ``entries + j * stride``. One that ``includes_loss`` has no H."""
+
+    cdef void set_row_curvatures(self, const double* curvatures) noexcept nogil:
+        """H is ``X' diag(curvatures) X``. One that ``takes_row_curvatures`` gets it in this way."""
 
     cdef double minimize(self, const double* linear, double goal, double* theta) except -1 nogil:
         """Write the minimizer, and return the greatest entry of its KKT error.

@@ -21,12 +21,12 @@ from lossreg.clock import Clock
 from lossreg.model.problem import Problem
 from lossreg.results.certificate import with_bound
 from lossreg.results.solution import Solution
-from lossreg.results.vertices import Stretch, Vertices
+from lossreg.results.vertices import Stretch
 from lossreg.solvers.lagrangian.levels import is_polyhedral
 
 _MOST_SOLVES = 60
 _FIRST_MULTIPLIER = 0.01  # Times the objective over the limit.
-_GROWTH = 10.0  # The most that a multiplier grows in one step.
+_GROWTH = 10.0  # The most that a multiplier grows or falls in one step.
 _OVERSHOOT = 1.05  # A step that is to find the other end of a bracket is this much longer.
 _FALL = 0.5  # A point is solved for an objective that may fall to this share of the last.
 _MOST_ROUNDS = 30
@@ -46,8 +46,16 @@ def unlimited(problem: Problem, multiplier: float = 0.0) -> Problem:
     return replace(problem, fixed=fixed, region=replace(problem.region, budgets=()))
 
 
-def has_curved_limit(problem: Problem) -> bool:
-    """Whether it has one limit that no linear constraints can express, with room around zero."""
+def usual_multiplier(problem: Problem) -> float:
+    """With it, the limited penalty is about as large as the loss."""
+    return problem.n / problem.region.budgets[0].limit
+
+
+def suits_search(problem: Problem) -> bool:
+    """Whether it has one limit with room around zero, and B falls smoothly with the multiplier.
+
+    In a linear program, B falls in jumps, which only bisection would find.
+    """
     region = problem.region
     if len(region.budgets) != 1 or len(region.rows) or region.projected_zero.any():
         return False
@@ -55,7 +63,7 @@ def has_curved_limit(problem: Problem) -> bool:
         return False
     (budget,) = region.budgets
     is_met = max(budget.penalty.value(region.projected_zero), 0.0) < budget.limit
-    return is_met and not is_polyhedral(budget.penalty)
+    return is_met and (problem.loss.is_differentiable or not is_polyhedral(budget.penalty))
 
 
 class _Trial(NamedTuple):
@@ -73,13 +81,21 @@ class MultiplierSearch:
     _value = 0.0  # The objective at the last point.
 
     def __init__(
-        self, problem: Problem, minimize: Minimize, start: Vector, name: str, clock: Clock
+        self,
+        problem: Problem,
+        minimize: Minimize,
+        start: Vector,
+        name: str,
+        clock: Clock,
+        first: float = 0.0,
     ) -> None:
+        """From a positive ``first`` multiplier, the first point's search falls in short steps."""
         self.problem = problem
         self.clock = clock
         self._minimize = minimize
         self._start = start
         self._name = name
+        self._first = first
 
     def solve(self, lam: float, tol: float) -> Solution:
         """The solution with its duality gap."""
@@ -89,20 +105,26 @@ class MultiplierSearch:
         self, lambdas: Vector, tol: float, goes_on: bool = False
     ) -> Iterator[Stretch | Solution]:
         """It ends before a point that is not proven, unless it ``goes_on`` or the time is up."""
-        aim = tol * self.problem.changeable_share
-        proven = []
-        for lam in lambdas.tolist():
-            point = self._point(lam, aim)
-            if point.is_proven:
-                proven.append((lam, point.theta))
-            is_due = len(proven) == _POINTS_AT_ONCE or lam == lambdas[-1] or not point.is_proven
-            if proven and is_due:
-                yield Vertices.of_points(proven).stretch
-                proven = []
-            if not point.is_proven:
+        while len(lambdas):
+            proven, failed = self.first_points(lambdas, tol)
+            if proven:
+                yield Stretch.of_table(lambdas[: len(proven)], np.array(proven))
+                lambdas = lambdas[len(proven) :]
+            if failed is not None:
                 if not (goes_on or self.clock.expired):
                     return
-                yield self._solution(lam, point)
+                yield self._solution(float(lambdas[0]), failed)
+                lambdas = lambdas[1:]
+
+    def first_points(self, lambdas: Vector, tol: float) -> tuple[list[Vector], _Trial | None]:
+        """The proven points at some of the first values, and the next if it has failed."""
+        proven: list[Vector] = []
+        for lam in lambdas[:_POINTS_AT_ONCE].tolist():
+            point = self._point(lam, tol * self.problem.changeable_share)
+            if not point.is_proven:
+                return proven, point
+            proven.append(point.theta)
+        return proven, None
 
     def _solution(self, lam: float, point: _Trial) -> Solution:
         solution = Solution(self.problem, lam, point.theta, self._name, None, (point.multiplier,))
@@ -158,7 +180,7 @@ class MultiplierSearch:
                 if other != own:
                     multiplier *= (lam - other) / (own - other)
             total += multiplier
-        last = self._solved[-1][1] if self._solved else 0.0
+        last = self._solved[-1][1] if self._solved else self._first
         return total if last / 2 <= total <= 2 * last else last
 
     def _next(self, trial: _Trial, low: _Trial | None, high: _Trial | None, least: float) -> float:
@@ -170,7 +192,8 @@ class MultiplierSearch:
             return inside if is_inside else (low.multiplier + high.multiplier) / 2
         first = _FIRST_MULTIPLIER * least / self.problem.region.budgets[0].limit
         farthest = _GROWTH * trial.multiplier or first
-        return min(max(trial.multiplier + _OVERSHOOT * step, 0.0), farthest)
+        lowest = 0.0 if self._solved else trial.multiplier / _GROWTH
+        return min(max(trial.multiplier + _OVERSHOOT * step, lowest), farthest)
 
     def _within_bounds(self, theta: Vector) -> Vector:
         return clip(theta, self.problem.region.lower, self.problem.region.upper)

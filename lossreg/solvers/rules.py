@@ -10,6 +10,7 @@ import numpy as np
 from lossreg.model.composite import Composite
 from lossreg.model.mapped import Mapped, is_smooth
 from lossreg.model.problem import Problem
+from lossreg.semidefinite import is_thin
 from lossreg.solvers.descent.blocks import groups_overlap
 from lossreg.solvers.descent.krylov import Krylov
 from lossreg.solvers.descent.solver import Descent
@@ -19,9 +20,12 @@ from lossreg.solvers.interior.solver import InteriorPoint
 from lossreg.solvers.lagrangian.column_screening import is_screened
 from lossreg.solvers.lagrangian.dual_ascent import DualAscent
 from lossreg.solvers.lagrangian.levels import max_norms
+from lossreg.solvers.lagrangian.limited import gains_by_search
 from lossreg.solvers.lagrangian.piecewise_form import has_groups, is_piecewise, max_norm_entries
+from lossreg.solvers.lagrangian.piecewise_models import may_have_band
 from lossreg.solvers.lagrangian.row_screening import RowScreening
-from lossreg.solvers.lagrangian.solver import Lagrangian
+from lossreg.solvers.lagrangian.solver import Lagrangian, has_compiled_loop
+from lossreg.solvers.multiplier_search import unlimited
 from lossreg.solvers.proximal.solver import Proximal, has_sorted_norm
 from lossreg.solvers.settings import Extent
 from lossreg.solvers.simplex.solver import Simplex
@@ -100,9 +104,7 @@ def substitutes_for_fit(problem: Problem, lam: float) -> bool:
     terms = problem.penalty(lam).composites
     if not (terms and (problem.loss.is_coupled or has_groups(problem))):
         return False
-    kinked = (term.matrix for term in terms if not is_smooth(term.function))
-    is_trend = any(matrix.count_nonzero(axis=1).max() > 2 for matrix in kinked)
-    gains_nothing = is_trend or max_norm_entries(problem) > _FEW_MAPPED_ROWS
+    gains_nothing = _has_trend(terms) or max_norm_entries(problem) > _FEW_MAPPED_ROWS
     return not (gains_nothing and _is_wide_and_coupled(problem) and is_piecewise(problem))
 
 
@@ -209,19 +211,39 @@ def _suits_interior_point(problem: Problem, is_grid: bool) -> bool:
     """It gains on many linear constraints, entries of max norms, or rows with several entries.
 
     So it does on the groups of a wide X, unless several outputs make each too large for a band.
-    Rows without a kink cost a grid little, where its points share a working set of dense columns.
+    Where the method of multipliers has a band too, that is quicker for groups and for rows without
+    a kink. Such rows also cost a grid little on a working set of dense columns.
     """
     penalty = problem.all_penalties
     terms = penalty.composites
-    if not is_grid:
-        is_wide = problem.size > max(problem.n, _FEW_GROUPED)
-        if is_wide and has_groups(problem) and not problem.outputs:
-            return True
-        tied = sum(len(norm.weights) for norm in max_norms(terms, penalty))
-        return max(_mapped_rows(problem, terms), tied) > _FEW_MAPPED_ROWS
-    if _has_working_set(problem):
+    if may_have_band(problem) or (is_grid and _has_working_set(problem)):
         terms = tuple(term for term in terms if not is_smooth(term.function))
-    return not problem.loss.is_coupled and _mapped_rows(problem, terms) > _FEW_MAPPED_ROWS_ON_GRID
+    if is_grid:
+        has_many = _mapped_rows(problem, terms) > _FEW_MAPPED_ROWS_ON_GRID
+        return has_many and not (problem.loss.is_coupled or _suits_compiled_grid(problem))
+    is_wide = problem.size > max(problem.n, _FEW_GROUPED)
+    if is_wide and has_groups(problem) and not (problem.outputs or may_have_band(problem)):
+        return True
+    tied = sum(len(norm.weights) for norm in max_norms(terms, penalty))
+    return max(_mapped_rows(problem, terms), tied) > _FEW_MAPPED_ROWS
+
+
+def _suits_compiled_grid(problem: Problem) -> bool:
+    """Whether the method of multipliers beats the interior point on a grid, for any number of rows.
+
+    It does not where that has sparse equations, or a band for a trend, which may be very heavy.
+    """
+    if is_thin(problem.design.matrix):
+        return False
+    if may_have_band(problem) and _has_trend(problem.penalty(1.0).composites):
+        return False
+    return has_compiled_loop(unlimited(problem, 1.0) if gains_by_search(problem) else problem)
+
+
+def _has_trend(terms: tuple[Composite[Mapped], ...]) -> bool:
+    """Whether some row with a kink has over two entries."""
+    kinked = (term.matrix for term in terms if not is_smooth(term.function))
+    return any(matrix.count_nonzero(axis=1).max() > 2 for matrix in kinked)
 
 
 def _has_working_set(problem: Problem) -> bool:

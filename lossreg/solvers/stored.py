@@ -1,9 +1,12 @@
 """A point that was read off a path, as the first of the solvers that ``Fallback`` tries."""
 
+from dataclasses import replace
+
 from lossreg.arrays import Vector
 from lossreg.results.solution import Solution
 from lossreg.solvers import proof
 from lossreg.solvers.interface import Context, Solver
+from lossreg.solvers.lagrangian.limited import gains_by_search
 
 
 class Stored(Solver):
@@ -21,4 +24,15 @@ class Stored(Solver):
         return self._certified
 
     def polish(self, answer: Solution) -> Solution | None:
-        return proof.polished(answer, self.tol, self.clock)
+        return None if self._lacks_multiplier else proof.polished(answer, self.tol, self.clock)
+
+    def instead_of(self, found: Solution) -> Solution:
+        """The stored point stands if it lacked only the multipliers that a later solver found."""
+        stored = replace(found, theta=self._certified.theta, solver=self.name)
+        return stored if self._lacks_multiplier and stored.is_within(self.tol) else found
+
+    @property
+    def _lacks_multiplier(self) -> bool:
+        """Whether it lacks that of a limit, which a search finds sooner than the polish."""
+        problem, lam = self.problem, self._certified.lam
+        return problem.is_known and problem.loss.is_differentiable and gains_by_search(problem, lam)

@@ -116,6 +116,8 @@ cdef class Newton(Point):
             self.predict(lam)
         else:
             self.searches_left = 0  # A distant start lacks curvature in too many directions.
+            if self.penalty.is_tied:  # It may have another multiplier, and so a new solution.
+                self.steps = 0
             self.fit()
             self.evaluate()
             if self.has_converged():

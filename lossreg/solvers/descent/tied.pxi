@@ -56,45 +56,54 @@ cdef class TiedPenalty(GridPenalty):
 
 @cython.final
 cdef class TiedModel(Model):
-    """It has all entries, and its Hessian is a matrix."""
+    """It has all entries, and its Hessian is a matrix unless its solver does without."""
 
     cdef TiedPenalty tied
     cdef double* linear
+    cdef double* partial
 
     def __init__(self, Design design, Loss loss, TiedPenalty penalty):
         Model.__init__(self, design, loss, penalty, has_intercept=False)
         self.tied = penalty
         self.linear = self.new_doubles(penalty.size)
+        self.partial = self.new_doubles(max(penalty.size, loss.length + 1))
         self.add_all()
 
     cdef bint wants_matrix(self) noexcept nogil:
-        return True
+        return not self.tied.solver.takes_row_curvatures
 
     cdef int update_hessian(self, bint is_stale, double damping) except -1 nogil:
         is_renewed = Model.update_hessian(self, is_stale, damping)
-        self.tied.solver.set_hessian(self.matrix.matrix.entries, self.matrix.matrix.stride)
+        if self.matrix is None:
+            self.tied.solver.set_row_curvatures(self.hessian.weights)
+        else:
+            self.tied.solver.set_hessian(self.matrix.matrix.entries, self.matrix.matrix.stride)
         return is_renewed
 
     cdef int go_back_to(self, const double* theta) except -1 nogil:
         self.tied.solver.move_to(theta)
         return self.tied.solver.set_lam(self.tied.lam)
 
+    cdef void multiply(self, const double* theta, double* out) noexcept nogil:
+        self.hessian.begin_product(self.design.size, self.design.every, theta, self.partial)
+        self.hessian.finish_product(self.design.size, self.design.every, self.partial, out)
+
     cdef int minimize(
         self, const double* anchor, const double* at_anchor, double* theta, double size, double goal
     ) except -1 nogil:
         count = self.design.size
-        self.matrix.begin_product(count, self.design.every, anchor, self.linear)
+        self.multiply(anchor, self.linear)
         for j in range(count):
             self.linear[j] = -at_anchor[j] - self.linear[j]
         goal *= self.tied.error_unit(anchor)
         error = self.tied.solver.minimize(self.linear, goal, self.tied.minimizer)
-        self.spend(MATRIX_MODEL_COST * self.matrix.product_cost)
+        self.spend(MATRIX_MODEL_COST * self.hessian.product_cost)
         if not isfinite(vectors.sum_of(count, self.tied.minimizer)):
             return False
         copy(count, self.tied.minimizer, theta)
         if not isfinite(error):
             return False
-        self.matrix.begin_product(count, self.design.every, theta, self.neg_gradient)
+        self.multiply(theta, self.neg_gradient)
         for j in range(count):
             self.neg_gradient[j] = -self.linear[j] - self.neg_gradient[j]
         copy(count, self.neg_gradient, self.tied.subgradient)

@@ -3,14 +3,13 @@
 More are added until the multipliers of the working set close the gap on all columns.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from lossreg.arrays import Mask, Vector
 from lossreg.clock import Clock
-from lossreg.model.norms import GroupNorm
 from lossreg.model.problem import Problem
 from lossreg.model.regularizer import Regularizer
 from lossreg.model.restriction import Restriction, restrict
@@ -23,6 +22,7 @@ from lossreg.results.multipliers import (
 )
 from lossreg.results.solution import Solution
 from lossreg.solvers.gap import in_time
+from lossreg.solvers.lagrangian.form_terms import group_norms, has_several_group_norms
 from lossreg.solvers.lagrangian.polish import with_bound_of
 from lossreg.solvers.lagrangian.warm_start import Start
 
@@ -79,7 +79,7 @@ def widened(problem: Problem, lam: float, used: Mask, neg_gradient: Vector) -> M
     can_move = np.where(neg_gradient > 0, region.upper > 0, region.lower < 0)
     pulls = np.abs(neg_gradient) * can_move
     own = ratios = np.divide(pulls, kinks, out=np.zeros(problem.size), where=~used)
-    groups = [norm for norm in penalty.norms if isinstance(norm, GroupNorm)]
+    groups = group_norms(penalty)
     for norm in groups:  # The columns of a group pull together.
         lengths = np.sqrt(np.bincount(norm.group, norm.covered * own**2))
         ratios = np.maximum(ratios, norm.covered * lengths[norm.group])
@@ -87,6 +87,25 @@ def widened(problem: Problem, lam: float, used: Mask, neg_gradient: Vector) -> M
     for norm in groups:
         used |= norm.covered & np.isin(norm.group, norm.group[used & norm.covered])
     return used
+
+
+def shared_among_groups(
+    problem: Problem,
+    penalty: Regularizer,
+    theta: Vector,
+    neg_gradient: Vector,
+    part: Restriction,
+    own: Sequence[Vector],
+) -> tuple[Vector, ...]:
+    """Subgradients of several group norms, from their ``own`` on the working set.
+
+    The gradients of the other columns are shared out within the room that each group has left.
+    """
+    inside = list(map(part.lift, own))
+    others = part.lift(np.ones(len(part.places))) == 0
+    pairs = zip(group_norms(penalty), inside, strict=True)
+    rest = replace(penalty, norms=tuple(norm.remaining(share, others) for norm, share in pairs))
+    return tuple(map(np.add, inside, norm_subgradients(problem, rest, theta, neg_gradient)))
 
 
 def _neg_gradient(start: Start) -> Vector:
@@ -117,9 +136,12 @@ def _on_all_columns(inner: Solution, problem: Problem, part: Restriction, clock:
         return in_time(with_bound, point, clock)
     penalty = with_budgets(problem, inner.lam, guess.budget_duals)[0]
     neg_gradient = neg_gradient_of(problem, penalty, guess.rows)
-    norms = norm_subgradients(problem, penalty, theta, neg_gradient)
-    for share, own in zip(norms, guess.norms, strict=True):
-        share[part.places] = own
+    if has_several_group_norms(penalty):
+        norms = shared_among_groups(problem, penalty, theta, neg_gradient, part, guess.norms)
+    else:
+        norms = norm_subgradients(problem, penalty, theta, neg_gradient)
+        for share, own in zip(norms, guess.norms, strict=True):
+            share[part.places] = own
     guess = replace(guess, norms=norms, neg_gradient=neg_gradient)
     # The multipliers stay those of the working set, since they show which columns it lacks.
     return replace(with_bound_of(point, guess, clock), multipliers=guess)

@@ -8,6 +8,7 @@ import scipy.sparse as sp
 from lossreg.arrays import Indices, Matrix, Vector
 from lossreg.model.norms import GroupNorm
 from lossreg.model.pieces import Pieces
+from lossreg.model.regularizer import Regularizer
 from lossreg.solvers.lagrangian.envelopes import Envelopes, GroupEnvelopes
 
 ZERO = Pieces([], [0.0], [0.0])
@@ -47,6 +48,16 @@ def widened(matrix: Matrix, size: int) -> Matrix:
     return np.hstack([matrix, np.zeros((count, size - width))])
 
 
+def group_norms(penalty: Regularizer) -> list[GroupNorm]:
+    return [norm for norm in penalty.norms if isinstance(norm, GroupNorm)]
+
+
+def has_several_group_norms(penalty: Regularizer) -> bool:
+    """Whether it has those, and no other norm. A gradient then does not show their subgradients."""
+    has_pieces = all(term.function.pieces is not None for term in penalty.composites)
+    return has_pieces and len(group_norms(penalty)) == len(penalty.norms) > 1
+
+
 def groups_of(norm: GroupNorm, size: int) -> Groups:
     used = np.flatnonzero(norm.weights)
     used = used[np.argsort(norm.group[used], kind="stable")]
@@ -57,15 +68,28 @@ def groups_of(norm: GroupNorm, size: int) -> Groups:
     return Groups(weights, sizes, matrix)
 
 
+def subgradients_of(norms: list[GroupNorm], multipliers: Vector) -> list[Vector]:
+    """From the multipliers of their rows, which are the last of these."""
+    shares = []
+    for norm in reversed(norms):
+        rows = groups_of(norm, len(norm.weights)).matrix
+        multipliers, own = np.split(multipliers, [len(multipliers) - rows.shape[0]])
+        shares.append(own @ rows)
+    return shares[::-1]
+
+
 def joined(groups: list[Groups], size: int) -> Groups:
     none = Groups(np.empty(0), np.empty(0, np.intp), sp.csr_array((0, size)))
     weights, sizes, matrices = zip(none, *groups, strict=True)
     return Groups(np.concatenate(weights), np.concatenate(sizes), sp.vstack(matrices, format="csr"))
 
 
+def group_starts(first: int, groups: list[Groups]) -> Indices:
+    """Their rows follow one another, from the ``first`` on. The last entry is where they end."""
+    return np.cumsum(np.concatenate([[first], *(each.sizes for each in groups)]))
+
+
 def group_envelopes(functions: Envelopes, first: int, groups: list[Groups]) -> GroupEnvelopes:
-    """Their rows follow one another among the functions, from the ``first`` on."""
-    starts = np.cumsum(np.concatenate([[first], *(each.sizes for each in groups)]))
-    envelopes = GroupEnvelopes(functions, starts)
+    envelopes = GroupEnvelopes(functions, group_starts(first, groups))
     envelopes.weights[:] = np.concatenate([[], *(each.weights for each in groups)])
     return envelopes

@@ -1,47 +1,65 @@
-"""Grids in the compiled loop under one limit on squares or on groups, by its multiplier."""
+"""Solving in a compiled loop under one limit, by the search for its multiplier."""
+
+from typing import Protocol
 
 import numpy as np
 
-from lossreg.arrays import Vector
+from lossreg.arrays import Table, Vector
 from lossreg.clock import Clock
 from lossreg.model.problem import Problem
-from lossreg.solvers.lagrangian.model_grid import model_grid
-from lossreg.solvers.lagrangian.piecewise_models import numbers_at, piecewise_models
-from lossreg.solvers.multiplier_search import unlimited
+from lossreg.solvers.lagrangian.levels import l1_norms
+from lossreg.solvers.lagrangian.piecewise_form import is_piecewise
+from lossreg.solvers.multiplier_search import MultiplierSearch, suits_search, usual_multiplier
 
 _LEAST_SHARE = 1e-30  # Of the usual multiplier. A group needs a positive weight.
+_FEW_LEVELS = 50
+_ROWS_PER_UNPENALIZED = 4
 
 
-def with_usual_multiplier(problem: Problem, factor: float = 1.0) -> Problem:
-    return unlimited(problem, factor * _usual_multiplier(problem))
+def gains_by_search(problem: Problem, lam: float = 1.0) -> bool:
+    """A point takes several solves. A limit on L1 or max norms can be linear constraints instead.
+
+    Those need a level for each entry of an L1 norm, and a dense row for their sum. With many
+    unpenalized columns, a small multiplier could leave the loss almost without a minimizer.
+    """
+    if not suits_search(problem):
+        return False
+    limited = problem.region.budgets[0].penalty
+    unpenalized = np.count_nonzero(limited.involved & ~problem.penalty(lam).involved)
+    if _ROWS_PER_UNPENALIZED * unpenalized > problem.n:
+        return False
+    if not is_piecewise(problem) or problem.size > problem.n:
+        return True
+    return sum(len(norm.weights) for norm in l1_norms(limited, 0)) > _FEW_LEVELS
+
+
+class PenalizedGrid(Protocol):
+    """A ``ModelGrid`` with the limited penalty in its objective, and half of the tolerance."""
+
+    @property
+    def theta(self) -> Vector: ...
+
+    def set_multiplier(self, multiplier: float) -> None: ...
+
+    def solve(self, lambdas: Vector) -> tuple[Table, bool]: ...
 
 
 class LimitedGrid:
-    """The numbers of the terms are affine in the multiplier, as they are in ``lam``."""
-
     def __init__(
-        self, problem: Problem, lambdas: Vector, start: Vector, tol: float, clock: Clock
+        self, problem: Problem, grid: PenalizedGrid, name: str, tol: float, clock: Clock
     ) -> None:
-        highest, lowest = float(lambdas[0]), float(lambdas[-1])
-        self._problem = problem
-        usual = with_usual_multiplier(problem)
-        self._models = piecewise_models(usual, highest, lowest, clock)
-        numbers = numbers_at(usual, lowest)
-        doubled = numbers_at(with_usual_multiplier(problem, 2.0), lowest)
-        self._rates = np.subtract(
-            doubled, numbers, out=np.zeros(len(numbers)), where=np.isfinite(numbers)
-        )
-        self._at_zero = numbers - self._rates
-        self._grid = model_grid(unlimited(problem), self._models, start, tol / 2, clock)
+        """It starts with a heavy penalty, since a solution far beyond the limit can be costly."""
+        usual = usual_multiplier(problem)
 
-    def minimize(self, lam: float, multiplier: float, *_: float) -> tuple[Vector, bool]:
-        """The grid measures its gaps against the objective without the limit."""
-        share = max(multiplier / _usual_multiplier(self._problem), _LEAST_SHARE)
-        self._models.set_numbers(self._at_zero + share * self._rates)
-        proven = self._grid.solve(np.array([lam]))[0]
-        return self._grid.theta, len(proven) > 0
+        def minimize(lam: float, multiplier: float, *_: float) -> tuple[Vector, bool]:
+            grid.set_multiplier(max(multiplier, _LEAST_SHARE * usual))
+            proven = grid.solve(np.array([lam]))[0]
+            return grid.theta, len(proven) > 0
 
+        self.search = MultiplierSearch(problem, minimize, grid.theta, name, clock, usual)
+        self._tol = tol
 
-def _usual_multiplier(problem: Problem) -> float:
-    """With it, the limited penalty is about as large as the loss."""
-    return problem.n / problem.region.budgets[0].limit
+    def solve(self, lambdas: Vector) -> tuple[Table, bool]:
+        """The proven points at some of the first values, and whether the next has failed."""
+        proven, failed = self.search.first_points(lambdas, self._tol)
+        return np.array(proven), failed is not None

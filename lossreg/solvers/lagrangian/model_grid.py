@@ -18,6 +18,11 @@ from lossreg.solvers.deadline import Deadline
 from lossreg.solvers.descent import engine
 from lossreg.solvers.descent.blocks import whole_design
 from lossreg.solvers.descent.losses import compiled
+from lossreg.solvers.lagrangian.form_terms import (
+    group_norms,
+    has_several_group_norms,
+    subgradients_of,
+)
 from lossreg.solvers.lagrangian.polish import with_bound_of
 from lossreg.solvers.model_solver import ModelSolver
 
@@ -83,6 +88,10 @@ class ModelGrid(ABC):
                 return thetas[:feasible], feasible < count or (count == solved and has_failed)
         return thetas[:0], True
 
+    def set_multiplier(self, multiplier: float) -> None:
+        """That of a limited penalty. Gaps are still measured against the objective without it."""
+        self._models.set_multiplier(multiplier)
+
     def multipliers(self, lam: float) -> Vector:
         """Those of the mapped terms at the last point.
 
@@ -99,10 +108,19 @@ class ModelGrid(ABC):
                 u = np.append(u, term.function.derivatives(term.map @ self.theta)[0])
         return u[:count]
 
+    def group_subgradients(self, lam: float) -> list[Vector]:
+        """Those of several group norms, which only the method of multipliers takes. Else none."""
+        penalty = self._problem.penalty(lam)
+        if not has_several_group_norms(penalty):
+            return []
+        of_rows = self._models.multipliers()[: -self._problem.size]
+        return subgradients_of(group_norms(penalty), of_rows)
+
     def with_bound(self, point: Solution, clock: Clock) -> Solution:
         """The last point, with the bound that those multipliers give."""
-        problem, penalty = self._problem, self._problem.penalty(point.lam)
-        guess = from_rows(problem, penalty, point.theta, self.multipliers(point.lam))
+        problem, lam = self._problem, point.lam
+        u, known = self.multipliers(lam), dict(enumerate(self.group_subgradients(lam)))
+        guess = from_rows(problem, problem.penalty(lam), point.theta, u, known=known)
         return with_bound_of(point, guess, clock)
 
     @abstractmethod

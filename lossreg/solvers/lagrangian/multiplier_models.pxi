@@ -17,24 +17,25 @@ cdef class MultiplierModels(ModelSolver):
     """``theta`` is the first entries of the point of ``newton``.
 
     The numbers that depend on ``lam`` are the table of pieces, the weights of the groups and the
-    linear term, one after the other. They are ``at_lowest + (lam - lowest) * rates``.
+    linear term, one after the other. They are ``at_lowest + (lam - lowest) * rates``, plus the
+    multiplier of any limit times ``limit_rates``.
     """
 
     cdef SemismoothNewton newton
     cdef Py_ssize_t table_length
-    cdef double lam, lowest
-    cdef double* at_lowest
+    cdef double lam, lowest, multiplier
+    cdef const double* at_lowest
     cdef const double* rates
+    cdef const double* limit_rates
     cdef const double* steps  # Of the elements, for a width of 1.
     cdef const double* stiffness  # A heavy ridge term makes tiny values real.
     cdef double* linear  # That of the penalty.
-    cdef double* hessian
     cdef double* point
     cdef double scale, near, width, next_width
 
     def __init__(
-        self, SemismoothNewton newton not None, double lowest, at_lowest, rates, steps, stiffness,
-        double scale, double extent, bint includes_loss,
+        self, SemismoothNewton newton not None, double lowest, at_lowest, rates, limit_rates, steps,
+        stiffness, double scale, double extent, bint includes_loss,
     ):
         """``scale`` is the usual size of the objective, and ``extent`` that of a coefficient."""
         self.size = len(stiffness)
@@ -46,6 +47,7 @@ cdef class MultiplierModels(ModelSolver):
         self.lowest = lowest
         self.at_lowest = self.keep_doubles(at_lowest, count)
         self.rates = self.keep_doubles(rates, count)
+        self.limit_rates = self.keep_doubles(limit_rates, count)
         self.steps = self.keep_doubles(steps, newton.functions.count)
         self.stiffness = self.keep_doubles(stiffness, self.size)
         self.linear = self.new_doubles(newton.size)
@@ -54,19 +56,13 @@ cdef class MultiplierModels(ModelSolver):
         self.near = NEAR * extent
         self.next_width = COLD_WIDTH
         self.includes_loss = includes_loss
-        if not includes_loss:
-            hessian = np.zeros((newton.size, newton.size))
-            self.hessian = <double*> self.keep(hessian)
-            newton.equations.hessian = DenseColumns(hessian.T)
+        self.takes_row_curvatures = newton.equations.takes_row_curvatures
 
     def multipliers(self):
         return self.newton.functions.multipliers
 
-    def set_numbers(self, const double[::1] at_lowest):
-        """Replace those at the lowest ``lam``. Their rates stay as they are."""
-        if len(at_lowest) != self.table_length + self.newton.groups.count + self.newton.size:
-            raise ValueError("The numbers do not match the terms.")
-        memcpy(self.at_lowest, &at_lowest[0], len(at_lowest) * sizeof(double))
+    def set_multiplier(self, double multiplier):
+        self.multiplier = multiplier
         self.lam = NAN
 
     cdef int move_to(self, const double* theta) except -1 nogil:
@@ -94,13 +90,13 @@ cdef class MultiplierModels(ModelSolver):
     ) noexcept nogil:
         memcpy(out, self.at_lowest + first, count * sizeof(double))
         axpy(count, lam - self.lowest, self.rates + first, out)
+        axpy(count, self.multiplier, self.limit_rates + first, out)
 
     cdef int set_hessian(self, const double* entries, Py_ssize_t stride) except -1 nogil:
-        cdef Py_ssize_t j, row_bytes = self.size * sizeof(double)
-        for j in range(self.size):
-            memcpy(self.hessian + j * self.newton.size, entries + j * stride, row_bytes)
-        self.newton.equations.forget_factor()
-        return 0
+        return self.newton.equations.set_hessian(self.size, entries, stride)
+
+    cdef void set_row_curvatures(self, const double* curvatures) noexcept nogil:
+        self.newton.equations.set_row_curvatures(curvatures)
 
     cdef double minimize(self, const double* linear, double goal, double* theta) except -1 nogil:
         cdef Py_ssize_t j

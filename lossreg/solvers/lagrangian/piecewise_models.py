@@ -2,16 +2,18 @@
 
 import numpy as np
 
-from lossreg.arrays import Vector, compact, stack_rows
+from lossreg.arrays import Matrix, Vector, compact, stack_rows
 from lossreg.clock import Clock
 from lossreg.model.pieces import box_indicator
 from lossreg.model.problem import Problem
 from lossreg.solvers.deadline import Deadline
 from lossreg.solvers.lagrangian.augmented import SomeRows, all_rows
+from lossreg.solvers.lagrangian.band import COLUMNS_PER_ROW, Band, band_of
 from lossreg.solvers.lagrangian.envelopes import Envelopes
-from lossreg.solvers.lagrangian.form_terms import ZERO, Term, group_envelopes, widened
+from lossreg.solvers.lagrangian.form_terms import ZERO, Term, group_envelopes, group_starts, widened
 from lossreg.solvers.lagrangian.piecewise_form import PiecewiseForm, piecewise_form
 from lossreg.solvers.lagrangian.semismooth import MultiplierModels, SemismoothNewton
+from lossreg.solvers.multiplier_search import unlimited, usual_multiplier
 
 _CURVED_ROWS_PER_COLUMN = 4
 
@@ -19,20 +21,38 @@ _CURVED_ROWS_PER_COLUMN = 4
 def piecewise_models(
     problem: Problem, highest: float, lowest: float, clock: Clock, some: SomeRows | None = None
 ) -> MultiplierModels:
-    """For one value of ``lam``, or for positive ones from ``highest`` down to ``lowest``.
+    """For one value of ``lam``, or for positive ones from ``highest`` down to ``lowest``."""
+    return _models(problem, None, highest, lowest, clock, some)
 
-    The terms' slopes and curvatures are affine in ``lam``, so those at the ends give all others.
-    """
+
+def limited_models(
+    problem: Problem, highest: float, lowest: float, clock: Clock
+) -> MultiplierModels:
+    """The same with the problem's one limit as a penalty, whose multiplier is yet to be set."""
+    return _models(problem, usual_multiplier(problem), highest, lowest, clock, None)
+
+
+def _models(
+    given: Problem,
+    multiplier: float | None,
+    highest: float,
+    lowest: float,
+    clock: Clock,
+    some: SomeRows | None,
+) -> MultiplierModels:
+    """The terms' slopes and curvatures are affine in ``lam`` and in the multiplier."""
+    problem = given if multiplier is None else unlimited(given, multiplier)
     some = some or _loss_as_term(problem)
     low = _form(problem, lowest, some)
     functions = _envelopes(low)
     at_lowest = _numbers(low, functions)
-    rates = np.zeros(len(at_lowest))
+    rates = limit_rates = np.zeros(len(at_lowest))
     if highest > lowest:
-        high = _form(problem, highest, some)
-        is_finite = np.isfinite(at_lowest)
-        np.subtract(_numbers(high, _envelopes(high)), at_lowest, out=rates, where=is_finite)
-        rates /= highest - lowest
+        rates = _rise(at_lowest, _form(problem, highest, some)) / (highest - lowest)
+    if multiplier is not None:
+        doubled = _form(unlimited(given, 2 * multiplier), lowest, some)
+        rise = _rise(at_lowest, doubled)
+        at_lowest, limit_rates = at_lowest - rise, rise / multiplier
 
     # A zone's width is its step times the jump in slope, which is taken to be n for a penalty.
     extent = float(problem.region.extent.min())
@@ -40,10 +60,11 @@ def piecewise_models(
     if some is not None:
         steps[: len(some.weight)] = problem.loss.weight.mean() / some.weight
     return MultiplierModels(
-        _newton(low, functions, clock),
+        _newton(problem, low, functions, some, clock),
         lowest,
         at_lowest,
         rates,
+        limit_rates,
         steps,
         stiffness=1 + problem.penalty(highest).separable.l2 / problem.n,
         scale=problem.n,
@@ -52,10 +73,10 @@ def piecewise_models(
     )
 
 
-def numbers_at(problem: Problem, lam: float) -> Vector:
-    """What ``MultiplierModels.set_numbers`` takes."""
-    form = _form(problem, lam, _loss_as_term(problem))
-    return _numbers(form, _envelopes(form))
+def _rise(numbers: Vector, other: PiecewiseForm) -> Vector:
+    """From these numbers to those of the other form. Infinite ones stay as they are."""
+    theirs = _numbers(other, _envelopes(other))
+    return np.subtract(theirs, numbers, out=np.zeros(len(numbers)), where=np.isfinite(numbers))
 
 
 def _loss_as_term(problem: Problem) -> SomeRows | None:
@@ -85,13 +106,42 @@ def _form(problem: Problem, lam: float, some: SomeRows | None) -> PiecewiseForm:
     return form
 
 
-def _newton(form: PiecewiseForm, functions: Envelopes, clock: Clock) -> SemismoothNewton:
-    size = len(form.linear)
-    blocks = [term.matrix for term in form.terms] + [groups.matrix for groups in form.groups]
-    matrix = compact(stack_rows(blocks or [np.empty((0, size))]))
+def _newton(
+    problem: Problem, form: PiecewiseForm, functions: Envelopes, some: SomeRows | None, clock: Clock
+) -> SemismoothNewton:
     first = sum(term.matrix.shape[0] for term in form.terms)
     groups = group_envelopes(functions, first, form.groups)
-    return SemismoothNewton(matrix, groups, form.movable, Deadline(clock))
+    matrix = _stacked(form)
+    band = _band(problem, form, matrix, some) if may_have_band(problem) else None
+    return SemismoothNewton(matrix, groups, form.movable, Deadline(clock), band)
+
+
+def has_band(problem: Problem) -> bool:
+    """Whether its equations are a band beside a few long rows, so that any width will do."""
+    if not may_have_band(problem):
+        return False
+    some = _loss_as_term(problem)
+    form = _form(problem, 1.0, some)
+    return _band(problem, form, _stacked(form), some) is not None
+
+
+def may_have_band(problem: Problem) -> bool:
+    """Each row of X is a long one, and needs a curvature of its own."""
+    is_plain = not (problem.loss.is_coupled or problem.outputs or problem.design.is_sparse)
+    return is_plain and problem.size > COLUMNS_PER_ROW * problem.n
+
+
+def _band(
+    problem: Problem, form: PiecewiseForm, matrix: Matrix, some: SomeRows | None
+) -> Band | None:
+    first = sum(term.matrix.shape[0] for term in form.terms)
+    X = problem.design.matrix if some is None else np.empty((0, problem.size))
+    return band_of(matrix, group_starts(first, form.groups), form.movable, X)
+
+
+def _stacked(form: PiecewiseForm) -> Matrix:
+    blocks = [term.matrix for term in form.terms] + [groups.matrix for groups in form.groups]
+    return compact(stack_rows(blocks or [np.empty((0, len(form.linear)))]))
 
 
 def _envelopes(form: PiecewiseForm) -> Envelopes:

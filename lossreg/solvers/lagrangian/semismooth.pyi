@@ -1,5 +1,6 @@
 from lossreg.arrays import Mask, Matrix, Vector
 from lossreg.solvers.deadline import Deadline
+from lossreg.solvers.lagrangian.band import Band
 from lossreg.solvers.lagrangian.envelopes import GroupEnvelopes
 from lossreg.solvers.model_solver import ModelSolver
 
@@ -7,7 +8,12 @@ class SemismoothNewton:
     point: Vector
     linear: Vector
     def __init__(
-        self, A: Matrix, groups: GroupEnvelopes, movable: Mask, deadline: Deadline
+        self,
+        A: Matrix,
+        groups: GroupEnvelopes,
+        movable: Mask,
+        deadline: Deadline,
+        band: Band | None = None,
     ) -> None: ...
     def move_to(self, theta: Vector) -> None: ...
     def minimize(
@@ -21,10 +27,10 @@ class MultiplierModels(ModelSolver):
         lowest: float,
         at_lowest: Vector,
         rates: Vector,
+        limit_rates: Vector,
         steps: Vector,
         stiffness: Vector,
         scale: float,
         extent: float,
         includes_loss: bool,
     ) -> None: ...
-    def set_numbers(self, at_lowest: Vector) -> None: ...

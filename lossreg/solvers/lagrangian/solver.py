@@ -3,7 +3,7 @@
 It is the polish, started with wide zones of smoothing. See docs/multipliers.md.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -14,15 +14,14 @@ from lossreg.model.problem import Problem
 from lossreg.model.ties import on_kinks
 from lossreg.results.certificate import with_bound
 from lossreg.results.solution import Solution
-from lossreg.results.vertices import Stretch
 from lossreg.solvers.existence import require_feasible_budgets
 from lossreg.solvers.gap import in_time
 from lossreg.solvers.lagrangian.column_screening import is_screened, on_working_columns
-from lossreg.solvers.lagrangian.limited import LimitedGrid, with_usual_multiplier
+from lossreg.solvers.lagrangian.limited import LimitedGrid, gains_by_search
 from lossreg.solvers.lagrangian.model_grid import FINEST_KKT, ModelGrid, model_grid
 from lossreg.solvers.lagrangian.piecewise import suits_dense_loop
 from lossreg.solvers.lagrangian.piecewise_form import is_piecewise, max_norm_entries
-from lossreg.solvers.lagrangian.piecewise_models import piecewise_models
+from lossreg.solvers.lagrangian.piecewise_models import has_band, limited_models, piecewise_models
 from lossreg.solvers.lagrangian.polish import NARROW, Schedule, minimize
 from lossreg.solvers.lagrangian.warm_start import FromStart, Start, WarmStarted
 from lossreg.solvers.lagrangian.working_columns import (
@@ -30,7 +29,8 @@ from lossreg.solvers.lagrangian.working_columns import (
     can_check_columns,
     has_row_multipliers,
 )
-from lossreg.solvers.multiplier_search import MultiplierSearch, has_curved_limit
+from lossreg.solvers.model_solver import ModelSolver
+from lossreg.solvers.multiplier_search import unlimited
 
 _COLD = [1e-1, 1e-2, 1e-3, 1e-4, *NARROW]
 _WARM = [1e-3, 1e-5, *NARROW[2:]]
@@ -42,43 +42,30 @@ class Lagrangian(WarmStarted):
     name = "lagrangian"
     _has_checked_budgets = False
 
-    def along(
-        self, lambdas: Vector, start: Vector | None = None
-    ) -> Iterator[Stretch | Solution] | None:
-        if lambdas.all() and self._suits_multiplier_search():
-            return self._by_multiplier(lambdas, start)
-        return super().along(lambdas, start)
-
-    def _suits_multiplier_search(self) -> bool:
-        if self.tol < FINEST_KKT or not has_curved_limit(self.problem):
-            return False
-        return has_compiled_loop(with_usual_multiplier(self.problem))
-
-    def _by_multiplier(self, lambdas: Vector, start: Vector | None) -> Iterator[Stretch | Solution]:
+    def _takes_search(self, lam: float) -> bool:
         problem = self.problem
-        theta = problem.region.projected_zero if start is None else self._within_bounds(start)
-        grid = LimitedGrid(problem, lambdas, theta, self.tol, self.clock)
-        search = MultiplierSearch(problem, grid.minimize, theta, self.name, self.clock)
-        for found in search.along(lambdas, self.tol):
-            if isinstance(found, Solution):
-                lambdas = lambdas[1:]
-                yield found
-                continue
-            thetas = found.table(problem.size)
-            lambdas = lambdas[len(thetas) :]
-            theta = thetas[-1]
-            yield self._stretch(found.lambdas, thetas)
-        for k, lam in enumerate(lambdas.tolist()):  # The search has failed on the first of these.
-            yield self.solve(lam, theta if k == 0 else None)
+        return gains_by_search(problem, lam) and has_compiled_loop(unlimited(problem, 1.0))
 
     def _solve_from(self, start: Start) -> Solution:
+        problem, lam = self.problem, start.lam
+        if problem.loss.is_differentiable and self.tol >= FINEST_KKT and self._takes_search(lam):
+            models = limited_models(problem, lam, lam, self.clock)
+            found = self._limited_grid(models, start.theta).search.solve(lam, self.tol)
+            if found.is_within(self.tol):
+                return found
         return on_working_columns(self._on_columns, start, self.tol, self.clock)
 
     def _grid_solver(self, highest: float, lowest: float) -> FromStart | None:
         problem = self.problem
+        if self._takes_search(lowest):
+            return partial(self._limited_grid, limited_models(problem, highest, lowest, self.clock))
         if not (is_screened(problem) and is_piecewise(problem) and can_check_columns(problem)):
             return self._grid_of(problem, highest, lowest)
         return partial(GridOnWorkingColumns, problem, self._grid_of, clock=self.clock)
+
+    def _limited_grid(self, models: ModelSolver, start: Vector) -> LimitedGrid:
+        grid = model_grid(unlimited(self.problem), models, start, self.tol / 2, self.clock)
+        return LimitedGrid(self.problem, grid, self.name, self.tol, self.clock)
 
     def _grid_of(
         self, problem: Problem, highest: float, lowest: float
@@ -125,4 +112,4 @@ def has_compiled_loop(problem: Problem) -> bool:
     rows += max_norm_entries(problem)
     if is_screened(problem):  # Its steps change few columns, which only update the dense factor.
         rows += problem.size
-    return is_piecewise(problem) and suits_dense_loop(rows, problem.size)
+    return is_piecewise(problem) and (suits_dense_loop(rows, problem.size) or has_band(problem))

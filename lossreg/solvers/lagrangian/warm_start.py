@@ -18,6 +18,7 @@ from lossreg.solvers.interface import Solver
 from lossreg.solvers.lagrangian.model_grid import FINEST_KKT
 
 _NEAR = 0.5  # The last solution is a warm start if the ratio of the values of lam is above this.
+_DIVERGED = 1e6  # Times the objective at zero.
 
 
 class Start(NamedTuple):
@@ -54,6 +55,10 @@ class WarmStarted(Solver):
         return self._solve(Start(self.problem, lam, self._within_bounds(start), None, True))
 
     def resume(self, best: Solution) -> Solution:
+        """A solver that has diverged leaves a worse start than zero."""
+        origin = replace(best, theta=self.problem.region.projected_zero)
+        if not best.value <= _DIVERGED * max(abs(origin.value), self.problem.n):
+            return self._solve(Start(self.problem, best.lam, origin.theta, None, False))
         theta = self._within_bounds(best.theta)
         return self._solve(Start(self.problem, best.lam, theta, best.multipliers, True))
 

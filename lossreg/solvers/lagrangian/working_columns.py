@@ -13,9 +13,9 @@ from lossreg.arrays import Mask, Table, Vector, clip
 from lossreg.clock import Clock
 from lossreg.model.norms import GroupNorm
 from lossreg.model.problem import Problem
-from lossreg.model.restriction import restrict, without_empty_rows
-from lossreg.results.multipliers import neg_gradient_of, norm_subgradients
-from lossreg.solvers.lagrangian.column_screening import widened
+from lossreg.model.restriction import Restriction, restrict, without_empty_rows
+from lossreg.results.multipliers import neg_gradient_of
+from lossreg.solvers.lagrangian.column_screening import shared_among_groups, widened
 
 _UNSHARED = 1e-12  # The part of a gradient that may be left, relative to the norms' weights.
 
@@ -26,6 +26,8 @@ class CompiledGrid(Protocol):
     def solve(self, lambdas: Vector) -> tuple[Table, bool]: ...
 
     def multipliers(self, lam: float) -> Vector: ...
+
+    def group_subgradients(self, lam: float) -> list[Vector]: ...
 
 
 # For a problem between two values of lam: what makes its grid from a start, unless it is too large.
@@ -86,7 +88,7 @@ class GridOnWorkingColumns:
             u[is_kept] = grid.multipliers(lam)
             self.theta = part.lift(found[0])
             self._neg_gradient = self._neg_gradient_of(u, lam)
-            if not self._are_others_held(used, lam):
+            if not self._are_others_held(used, lam, part, grid.group_subgradients(lam)):
                 break
             thetas.append(self.theta)
             if self._clock.expired:
@@ -99,10 +101,12 @@ class GridOnWorkingColumns:
     def _neg_gradient_of(self, u: Vector, lam: float) -> Vector:
         return neg_gradient_of(self._problem, self._problem.penalty(lam), u)
 
-    def _are_others_held(self, used: Mask, lam: float) -> bool:
+    def _are_others_held(
+        self, used: Mask, lam: float, part: Restriction, own: list[Vector]
+    ) -> bool:
         """A norm holds them if its gauge is no greater with their gradients than without.
 
-        Several norms must share out the gradients of all the coefficients that are zero.
+        Several norms must share out those gradients, beside their ``own`` on the working set.
         """
         region, penalty = self._problem.region, self._problem.penalty(lam)
         pulls = self._neg_gradient
@@ -112,9 +116,9 @@ class GridOnWorkingColumns:
         boxed = penalty.separable.within(region.lower, region.upper)
         rest = pulls - clip(pulls, *boxed.subdifferential(self.theta))
         if len(penalty.norms) > 1:
-            rest -= sum(norm_subgradients(self._problem, penalty, self.theta, pulls))
+            rest -= sum(shared_among_groups(self._problem, penalty, self.theta, pulls, part, own))
             is_held = np.abs(rest) <= _UNSHARED * sum(norm.weights for norm in penalty.norms)
-            return bool(used.all() or is_held[self.theta == 0].all())
+            return bool(is_held[~used].all())
         (norm,) = penalty.norms
         if rest[~used & ~norm.covered].any():
             return False

@@ -29,8 +29,8 @@ cdef class Chain(Operator):
     """It adds a function of each difference of neighbours in ``z = scale * x[order]``.
 
     The function of ``z[k + 1] - z[k]`` has the slope ``-links[:, k, 0]`` below zero and
-    ``links[:, k, 1]`` above it, each as the first plus ``lam`` times the second. An infinite slope
-    forbids that side, and a chain ends where both are zero.
+    ``links[:, k, 1]`` above it, in the three parts of g. An infinite slope forbids that side, and a
+    chain ends where both are zero.
     """
 
     cdef const Py_ssize_t* order
@@ -49,7 +49,7 @@ cdef class Chain(Operator):
         self.order = self.keep_indices(order, size, size)
         self.scale = self.keep_doubles(scale, size)
         self.inverse_scale = self.keep_doubles(1 / scale, size)
-        self.links = self.keep_doubles(links, 4 * size)
+        self.links = self.keep_doubles(links, 6 * size)
         if links[:, size - 1].any():
             raise ValueError("The last entry has no neighbour to be linked to.")
         self.slopes = self.new_doubles(2 * size)
@@ -59,10 +59,11 @@ cdef class Chain(Operator):
         self.z = self.new_doubles(size)
 
     cdef void set_lam(self, double lam) noexcept nogil:
-        cdef Py_ssize_t k
+        cdef Py_ssize_t k, count = 2 * self.size
+        cdef const double* links = self.links
         Operator.set_lam(self, lam)
-        for k in range(2 * self.size):
-            self.slopes[k] = self.links[k] + lam * self.links[2 * self.size + k]
+        for k in range(count):
+            self.slopes[k] = of_parts(self, links[k], links[count + k], links[2 * count + k])
 
     cdef void apply(self, const double* pull, double* x) noexcept nogil:
         cdef Py_ssize_t j, k

@@ -3,6 +3,9 @@
 g takes the bounds and the piecewise quadratic functions of single entries. Beside those, it takes
 one norm, or one formula without pieces, or the functions of the differences along chains. The rows
 of A are those of X, followed by any other linear constraints.
+
+g has three parts: the fixed penalty, that of ``lam``, and one that has a limit. The last counts
+with a multiplier, for which the solver searches.
 """
 
 from collections.abc import Sequence
@@ -18,9 +21,12 @@ from lossreg.model.formula.general import GeneralSum
 from lossreg.model.norms import GroupNorm, MaxNorm, Norm
 from lossreg.model.pieces import Pieces
 from lossreg.model.problem import Problem
+from lossreg.model.region import Region
 from lossreg.model.regularizer import Regularizer
 from lossreg.model.sorted_norm import SortedNorm
 from lossreg.solvers.proximal import operators
+
+PARTS = 3
 
 
 class NoOperatorError(Exception):
@@ -38,28 +44,33 @@ class _Links(NamedTuple):
     """Functions of rows with two entries, each of which is linear on both sides of zero."""
 
     rows: Matrix
-    slopes: Table  # Their sizes below zero and above, in the fixed and in the varying penalty.
+    slopes: Table  # Their sizes below zero and above, in each part of g.
 
 
 class Form:
     """It raises ``NoOperatorError`` if the problem has no such form."""
 
-    def __init__(self, problem: Problem) -> None:
-        if problem.region.budgets:
-            raise NoOperatorError("it takes no limit on a penalty")
+    def __init__(self, problem: Problem, takes_orders: bool = True) -> None:
+        """If it ``takes_orders``, constraints on the signs of differences are part of g."""
+        limited = [budget.penalty for budget in problem.region.budgets]
+        if len(limited) > 1 or any(map(has_curved_formula, limited)):
+            raise NoOperatorError("it takes one limit, and none on a formula without pieces")
         self._problem = problem
-        self.norm = _only_norm(problem)
+        self._parts = [problem.fixed, problem.varying, *limited]
+        self.norm = _only_norm(problem.region, self._parts)
         self._formula = EntrywiseFormula.of(problem.fixed, problem.varying)
         if self._formula is None and has_curved_formula(problem.all_penalties):
             raise NoOperatorError(
                 "a formula without pieces must be one function of each coefficient"
             )
-        fixed_singles, fixed_links = _split(problem.fixed, 0)
-        varying_singles, varying_links = _split(problem.varying, 1)
-        self._singles = fixed_singles, varying_singles
-        self._links = fixed_links + varying_links
+        self._singles: list[list[_Single]] = []
+        self._links: list[_Links] = []
+        for part, penalty in enumerate(self._parts):
+            singles, links = _split(penalty, part)
+            self._singles.append([_elastic_net(penalty), *singles])
+            self._links += links
         self.other_rows = np.ones(len(problem.region.rows), bool)  # Those that g does not take.
-        if self.norm is None and self._formula is None and self.other_rows.any():
+        if takes_orders and self.norm is None and self._formula is None and self.other_rows.any():
             is_order, orders = _order_constraints(problem)
             self.other_rows = ~is_order
             self._links += orders
@@ -74,18 +85,17 @@ class Form:
     def operator(self) -> operators.Operator:
         """That of g."""
         problem, norm, chains = self._problem, self.norm, self.chains
-        nets = map(_elastic_net, (problem.fixed, problem.varying))
-        parts = [[net, *others] for net, others in zip(nets, self._singles, strict=True)]
-        singles = _tables(problem.size, parts), problem.region.lower, problem.region.upper
+        singles = _tables(problem.size, self._singles), problem.region.lower, problem.region.upper
         if chains is not None:
             links = _summed_slopes(chains, self._links)
             return operators.Chain(*singles, chains.order, chains.scale, links)
         if self._formula is not None:
-            function, entries, links, factors = self._formula
-            return operators.Formula(*singles, function.term.node.compiled, entries, links, factors)
+            function, entries, links, shares = self._formula
+            return operators.Formula(*singles, function.term.node.compiled, entries, links, shares)
         if norm is None:
             return operators.Operator(*singles)
-        factors = (0.0, 1.0) if problem.varying.norms else (1.0, 0.0)
+        factors = [0.0] * PARTS
+        factors[next(k for k, part in enumerate(self._parts) if part.norms)] = 1.0
         if isinstance(norm, GroupNorm):
             return operators.Groups(*singles, norm.weights, factors, norm.group)
         if isinstance(norm, SortedNorm):
@@ -95,7 +105,7 @@ class Form:
 
 
 def _split(penalty: Regularizer, part: int) -> tuple[list[_Single], list[_Links]]:
-    """Its terms with pieces. ``part`` is 0 for the fixed penalty, and 1 for that of ``lam``."""
+    """Its terms with pieces. ``part`` is its place among the parts of g."""
     singles = []
     links = []
     for term in penalty.composites:
@@ -154,7 +164,7 @@ def _tables(size: int, parts: Sequence[list[_Single]]) -> Table:
     ends[:, 1:][ends[:, 1:] == ends[:, :-1]] = np.inf
     ends.sort(axis=1)
     ends = ends[:, : 1 + np.isfinite(ends).sum(axis=1).max()]
-    tables = np.zeros((len(parts), *ends.shape, 3))
+    tables = np.zeros((PARTS, *ends.shape, 3))
     tables[..., 0] = ends
     for k, entries, pieces in terms:
         own = pieces.table(len(entries))
@@ -167,7 +177,7 @@ def _fusions(matrix: Matrix, pieces: Pieces, part: int) -> _Links:
     """Each row of the matrix has two entries."""
     if len(pieces.breaks) != 1 or np.any(pieces.breaks[0]) or pieces.is_curved:
         raise NoOperatorError("a function of differences is not linear on each side of zero")
-    slopes = np.zeros((2, matrix.shape[0], 2))
+    slopes = np.zeros((PARTS, matrix.shape[0], 2))
     slopes[part, :, 0] = -pieces.slopes[0]
     slopes[part, :, 1] = pieces.slopes[1]
     if np.any(slopes < 0):
@@ -183,7 +193,7 @@ def _order_constraints(problem: Problem) -> tuple[Mask, list[_Links]]:
     is_order &= ((sides == 0) | np.isinf(sides)).all(axis=1)
     if not is_order.any():
         return is_order, []
-    slopes = np.zeros((2, np.count_nonzero(is_order), 2))
+    slopes = np.zeros((PARTS, np.count_nonzero(is_order), 2))
     slopes[0] = np.where(sides[is_order] == 0, np.inf, 0.0)
     return is_order, [_Links(sp.csr_array(rows.matrix)[is_order], slopes)]
 
@@ -193,14 +203,13 @@ def _summed_slopes(chains: Chains, parts: list[_Links]) -> Table:
     factor = chains.factor[:, None]
     slopes = np.concatenate([part.slopes for part in parts], axis=1)
     slopes = np.abs(factor) * np.where(factor > 0, slopes, slopes[:, :, ::-1])
-    sums = np.zeros((2, len(chains.order), 2))
+    sums = np.zeros((PARTS, len(chains.order), 2))
     for total, own in zip(sums, slopes, strict=True):
         np.add.at(total, chains.link, own)
     return sums
 
 
-def _only_norm(problem: Problem) -> Norm | None:
-    penalties = problem.fixed, problem.varying
+def _only_norm(region: Region, penalties: list[Regularizer]) -> Norm | None:
     norms = [norm for each in penalties for norm in each.norms]
     if not norms:
         return None
@@ -210,7 +219,7 @@ def _only_norm(problem: Problem) -> Norm | None:
     if not isinstance(norm, GroupNorm | MaxNorm | SortedNorm):
         raise NoOperatorError("its norm has no proximal operator")
     covered = norm.covered
-    bounds = np.array([problem.region.lower, problem.region.upper])[:, covered]
+    bounds = np.array([region.lower, region.upper])[:, covered]
     if not isinstance(norm, SortedNorm):
         if np.any(np.isfinite(bounds) & (bounds != 0)):
             raise NoOperatorError("a coefficient under the norm has a bound other than zero")

@@ -90,6 +90,9 @@ cdef class ProximalGradient(ModelSolver):
         self.trial_gradient = self.new_doubles(size)
         self.support = self.new_indices(size)
 
+    def set_multiplier(self, double multiplier):
+        self.operator.set_multiplier(multiplier)
+
     cdef int move_to(self, const double* theta) except -1 nogil:
         copy(self.size, theta, self.x)
         self.lam = self.lam_before = NAN

@@ -20,7 +20,7 @@ from lossreg.solvers.lagrangian.augmented import SomeRows, all_rows
 from lossreg.solvers.lagrangian.form_terms import ZERO
 from lossreg.solvers.lagrangian.model_grid import ModelGrid, ProximalNewton, WholeObjective
 from lossreg.solvers.linalg.columns import columns_of
-from lossreg.solvers.proximal.form import Form
+from lossreg.solvers.proximal.form import PARTS, Form
 from lossreg.solvers.proximal.gradient import ProximalGradient
 from lossreg.solvers.proximal.operators import Operator
 from lossreg.solvers.proximal.proximal_point import ProximalPoint
@@ -61,13 +61,21 @@ class InTurn:
         first, *self._later = methods_for(problem, form)
         self._begin = lambda method, theta: method(problem, form, theta, tol, clock)
         self._grid: ModelGrid = self._begin(first, start)
+        self._multiplier = 0.0
 
     @property
     def theta(self) -> Vector:
         return self._grid.theta
 
+    def set_multiplier(self, multiplier: float) -> None:
+        self._multiplier = multiplier
+        self._grid.set_multiplier(multiplier)
+
     def multipliers(self, lam: float) -> Vector:
         return self._grid.multipliers(lam)
+
+    def group_subgradients(self, lam: float) -> list[Vector]:
+        return self._grid.group_subgradients(lam)
 
     def with_bound(self, point: Solution, clock: Clock) -> Solution:
         return self._grid.with_bound(point, clock)
@@ -77,6 +85,7 @@ class InTurn:
         if not (has_failed and self._later):
             return thetas, has_failed
         self._grid = self._begin(self._later.pop(0), self.theta)
+        self._grid.set_multiplier(self._multiplier)
         return (thetas, False) if len(thetas) else self.solve(lambdas)
 
 
@@ -102,7 +111,7 @@ def proximal_points(
     pieces, matrix, weight, linear = some
     n = len(weight)
     count = n + np.count_nonzero(form.other_rows)
-    tables = np.zeros((2, count, len(pieces.slopes), 3))
+    tables = np.zeros((PARTS, count, len(pieces.slopes), 3))
     tables[..., 0] = np.inf
     tables[0, :n] = pieces.table(n)
     lower = np.append(np.full(n, -np.inf), rows.function.lower[form.other_rows])

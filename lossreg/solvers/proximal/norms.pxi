@@ -7,12 +7,12 @@ cdef double SECULAR_PRECISION = 1e-15
 
 
 cdef class Norm(Operator):
-    """The norm is multiplied by ``factors[0] + lam * factors[1]``. It covers ``order[:count]``."""
+    """The norm has one of the ``factors`` in each part of g. It covers ``order[:count]``."""
 
     cdef Py_ssize_t count
     cdef Py_ssize_t* order
     cdef const double* weights
-    cdef double factors[2]
+    cdef double factors[3]
     cdef double factor
 
     def __init__(self, tables, lower, upper, weights, factors):
@@ -24,7 +24,7 @@ cdef class Norm(Operator):
 
     cdef void set_lam(self, double lam) noexcept nogil:
         Operator.set_lam(self, lam)
-        self.factor = self.factors[0] + lam * self.factors[1]
+        self.factor = of_parts(self, self.factors[0], self.factors[1], self.factors[2])
 
     cdef void start_factor(self) noexcept nogil:
         """With the entries that the norm does not cover."""

@@ -14,6 +14,8 @@ cdef class Operator(Storage):
     cdef Py_ssize_t length  # The pieces of each entry's function.
     cdef const Piece* fixed
     cdef const Piece* varying
+    cdef const Piece* limited
+    cdef double lam, multiplier
     cdef Piece* pieces
     cdef const double* lower
     cdef const double* upper
@@ -33,6 +35,7 @@ cdef class Operator(Storage):
     cdef Limit* limits
 
     cdef void set_lam(self, double lam) noexcept nogil
+    cdef void set_multiplier(self, double multiplier) noexcept nogil
     cdef void set_stiffness(self, double stiffness) noexcept nogil
     cdef void apply(self, const double* pull, double* x) noexcept nogil
     cdef void renew_rates(self, const double* x) noexcept nogil

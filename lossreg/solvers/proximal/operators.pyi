@@ -37,7 +37,7 @@ class Maximum(Operator):
         lower: Vector,
         upper: Vector,
         weights: Vector,
-        factors: tuple[float, float],
+        factors: list[float],
     ) -> None: ...
 
 class Groups(Operator):
@@ -47,7 +47,7 @@ class Groups(Operator):
         lower: Vector,
         upper: Vector,
         weights: Vector,
-        factors: tuple[float, float],
+        factors: list[float],
         group: Indices,
     ) -> None: ...
 
@@ -58,6 +58,6 @@ class Sorted(Operator):
         lower: Vector,
         upper: Vector,
         weights: Vector,
-        factors: tuple[float, float],
+        factors: list[float],
         sequence: Vector,
     ) -> None: ...

@@ -22,8 +22,9 @@ from lossreg.model.formula.univariate cimport Point, Univariate
 cdef class Operator(Storage):
     """g is a sum of piecewise quadratic functions of single entries, each within its bounds.
 
-    A subclass adds a term that ties the entries. Each of the two ``tables`` has a row of pieces for
-    each entry: the functions are the first plus ``lam`` times the second, with the first's breaks.
+    A subclass adds a term that ties the entries. Each of the three ``tables`` has a row of pieces
+    for each entry, with the same breaks. g has three parts: the first is fixed, ``lam`` multiplies
+    the second, and the ``multiplier`` of a limit multiplies the third.
     """
 
     def __init__(self, tables, lower, upper):
@@ -31,8 +32,9 @@ cdef class Operator(Storage):
         self.length = tables.shape[2]
         self.has_flat_faces = True
         cdef Py_ssize_t count = size * self.length
-        self.fixed = <const Piece*> self.keep_doubles(tables, 6 * count)
+        self.fixed = <const Piece*> self.keep_doubles(tables, 9 * count)
         self.varying = self.fixed + count
+        self.limited = self.varying + count
         self.pieces = <Piece*> self.keep_doubles(np.array(tables[0]), 3 * count)
         self.lower = self.keep_doubles(lower, size)
         self.upper = self.keep_doubles(upper, size)
@@ -66,9 +68,18 @@ cdef class Operator(Storage):
 
     cdef void set_lam(self, double lam) noexcept nogil:
         cdef Py_ssize_t k
+        self.lam = lam
         for k in range(self.size * self.length):
-            self.pieces[k].slope = self.fixed[k].slope + lam * self.varying[k].slope
-            self.pieces[k].curvature = self.fixed[k].curvature + lam * self.varying[k].curvature
+            self.pieces[k].slope = of_parts(
+                self, self.fixed[k].slope, self.varying[k].slope, self.limited[k].slope
+            )
+            self.pieces[k].curvature = of_parts(
+                self, self.fixed[k].curvature, self.varying[k].curvature, self.limited[k].curvature
+            )
+
+    cdef void set_multiplier(self, double multiplier) noexcept nogil:
+        self.multiplier = multiplier
+        self.set_lam(self.lam)
 
     cdef void set_stiffness(self, double stiffness) noexcept nogil:
         """Each entry's is this times its ``metric``."""
@@ -145,6 +156,12 @@ cdef class Operator(Storage):
         for k in range(self.rank):
             total += column_dot(self, k, move) ** 2
         return total
+
+
+cdef inline double of_parts(
+    Operator operator, double fixed, double varying, double limited
+) noexcept nogil:
+    return fixed + operator.lam * varying + operator.multiplier * limited
 
 
 # The factor is written one column at a time. The open column ends at ``starts[rank + 1]``.

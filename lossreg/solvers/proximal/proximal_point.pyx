@@ -107,6 +107,10 @@ cdef class ProximalPoint(ModelSolver):
     def multipliers(self):
         return array_of(self.row_count, self.subgradient)
 
+    def set_multiplier(self, double multiplier):
+        self.penalty.set_multiplier(multiplier)
+        self.damping = self.warm_damping
+
     cdef int move_to(self, const double* theta) except -1 nogil:
         cdef Py_ssize_t i
         copy(self.size, theta, self.step.theta0)

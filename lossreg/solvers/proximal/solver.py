@@ -19,11 +19,13 @@ from lossreg.results.solution import Solution
 from lossreg.solvers.gap import in_time
 from lossreg.solvers.lagrangian.augmented import SomeRows
 from lossreg.solvers.lagrangian.column_screening import is_screened, on_working_columns
+from lossreg.solvers.lagrangian.limited import LimitedGrid, gains_by_search
 from lossreg.solvers.lagrangian.piecewise_form import is_piecewise
 from lossreg.solvers.lagrangian.warm_start import FromStart, Start, WarmStarted
 from lossreg.solvers.lagrangian.working_columns import GridOnWorkingColumns, can_check_columns
 from lossreg.solvers.lagrangian.working_rows import GridOnWorkingRows, has_spare_rows
 from lossreg.solvers.model_solver import ModelSolver
+from lossreg.solvers.multiplier_search import unlimited
 from lossreg.solvers.proximal.form import Form, NoOperatorError
 from lossreg.solvers.proximal.methods import InTurn, methods_for, proximal_points
 from lossreg.solvers.proximal.working_chains import GridOnWorkingChains
@@ -43,6 +45,9 @@ class Proximal(WarmStarted):
         problem = self.problem
         if reason := super().declines(lam):
             return reason
+        takes_limit = gains_by_search(problem, 1.0 if lam is None else lam)
+        if problem.region.budgets and not (takes_limit and problem.loss.is_differentiable):
+            return "it takes only some limits, with a smooth loss and on penalized coefficients"
         n, p = problem.design.shape
         has_rival = is_piecewise(problem)  # The method of multipliers has a compiled loop for it.
         if has_rival and n > p and not problem.loss.is_differentiable:
@@ -60,13 +65,16 @@ class Proximal(WarmStarted):
             return "it takes no general linear constraint with a loss that couples its rows"
         if not (methods or self._is_screened):
             return "its dense equations would be too large"
-        if has_rival and n > p and self._form.other_rows.any():
+        others = np.count_nonzero(self._form.other_rows)
+        if has_rival and n > p and others:
             return "on tall data, it takes no other linear constraints than those of an order"
+        if has_rival and others > n:
+            return "beside those of an order, it takes no more linear constraints than X has rows"
         return None
 
     @property
     def _leaves_at_failure(self) -> bool:
-        return not has_sorted_norm(self.problem)
+        return bool(self.problem.region.budgets) or not has_sorted_norm(self.problem)
 
     @cached_property
     def _form(self) -> Form:
@@ -83,23 +91,30 @@ class Proximal(WarmStarted):
         return is_screened(problem) and can_check_columns(problem)
 
     def _solve_from(self, start: Start) -> Solution:
-        if self._form.chains is None:
+        if self._form.chains is None and not self.problem.region.budgets:
             if self._is_screened:
                 return on_working_columns(self._on_columns, start, self.tol, self.clock)
             return self._on_columns(start)
-        # The multipliers of a chain are read off the point, so its gap can need a finer solution.
-        found = self._on_chains(start, self.tol)
+        # These multipliers are read off the point, so its gap can need a finer solution.
+        solve = self._under_limit if self.problem.region.budgets else self._on_chains
+        found = solve(start, self.tol)
         if found.is_within(self.tol) or self.clock.expired:
             return found
-        finer = self._on_chains(start._replace(theta=found.theta), _FINER * self.tol)
+        finer = solve(start._replace(theta=found.theta), _FINER * self.tol)
         return min(found, finer, key=lambda each: each.rank(self.tol))
 
     def _grid_solver(self, highest: float, lowest: float) -> FromStart | None:
         problem = self.problem
+        if problem.region.budgets:
+            return partial(self._limited_grid, self.tol)
         spares_rows = problem.loss.has_kinked_pieces and has_spare_rows(problem.n, problem.size)
         if spares_rows and not self._is_screened:
             return GridOnWorkingRows(problem, self._models_on, self.tol, self.clock).after
         return self._on_all_rows(self.tol)
+
+    def _limited_grid(self, tol: float, start: Vector) -> LimitedGrid:
+        grid = InTurn(unlimited(self.problem), self._form, start, tol / 2, self.clock)
+        return LimitedGrid(self.problem, grid, self.name, tol, self.clock)
 
     def _on_all_rows(self, tol: float) -> Callable[[Vector], InTurn | GridOnWorkingColumns] | None:
         problem, grids = self.problem, partial(self._grid_of, tol)
@@ -115,10 +130,14 @@ class Proximal(WarmStarted):
     def _grid_of(
         self, tol: float, problem: Problem, *_: float
     ) -> Callable[[Vector], InTurn] | None:
-        form = self._form if problem is self.problem else Form(problem)
+        """On a working set, a longer row can look like an order, but its multiplier is needed."""
+        form = self._form if problem is self.problem else Form(problem, takes_orders=False)
         if not methods_for(problem, form):
             return None
         return partial(InTurn, problem, form, tol=tol, clock=self.clock)
+
+    def _under_limit(self, start: Start, tol: float) -> Solution:
+        return self._limited_grid(tol, start.theta).search.solve(start.lam, tol)
 
     def _on_chains(self, start: Start, tol: float) -> Solution:
         from_start = self._on_all_rows(tol)

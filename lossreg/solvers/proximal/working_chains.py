@@ -46,7 +46,7 @@ class GridOnWorkingChains(GridOnWorkingColumns):
         """That of the loss alone, since the operator has the whole penalty."""
         return -u[: self._problem.n] @ self._problem.design
 
-    def _are_others_held(self, used: Mask, lam: float) -> bool:
+    def _are_others_held(self, used: Mask, lam: float, *_: object) -> bool:
         return not self._entering(used, lam, 1.0).any()
 
     def _entering(self, used: Mask, lam: float, growth: float) -> Mask:

@@ -40,7 +40,7 @@ from lossreg.solvers.interface import Solver
 from lossreg.solvers.lagrangian.piecewise_form import has_groups, is_piecewise
 from lossreg.solvers.lagrangian.polish import certified
 from lossreg.solvers.linalg.columns import columns_of
-from lossreg.solvers.multiplier_search import MultiplierSearch, has_curved_limit, unlimited
+from lossreg.solvers.multiplier_search import MultiplierSearch, suits_search, unlimited
 from lossreg.solvers.simplex.basis import Basis
 from lossreg.solvers.simplex.program import Program
 
@@ -71,7 +71,7 @@ class Simplex(Solver):
         pieces = problem.loss.pieces if problem.is_known and not problem.outputs else None
         if pieces is None or not _has_few_kinks_only(pieces):
             return f"it is for a finite loss that is linear between at most {_MOST_KINKS} kinks"
-        if has_curved_limit(problem) and problem.region.budgets[0].penalty.is_separable:
+        if suits_search(problem) and problem.region.budgets[0].penalty.is_separable:
             problem = unlimited(problem)
         if formula := EntrywiseFormula.of(problem.fixed, problem.varying):
             function = formula.function
@@ -98,7 +98,7 @@ class Simplex(Solver):
         return None
 
     def solve(self, lam: float, start: Vector | None = None) -> Solution:
-        if has_curved_limit(self.problem):
+        if suits_search(self.problem):
             return self._search(lam, start).solve(lam, self.tol)
         program = Program(self.problem, lam)
         basis = self._basis(program, start)
@@ -127,7 +127,7 @@ class Simplex(Solver):
         return proof.polished(answer, self.tol, self.clock)
 
     def along(self, lambdas: Vector, start: Vector | None = None) -> Iterator[Stretch | Solution]:
-        if not has_curved_limit(self.problem):
+        if not suits_search(self.problem):
             return self._by_pivots(lambdas, start)
         return self._search(float(lambdas[0]), start).along(lambdas, self.tol)
 
