@@ -29,6 +29,7 @@ _FIRST_MULTIPLIER = 0.01  # Times the objective over the limit.
 _GROWTH = 10.0  # The most that a multiplier grows or falls in one step.
 _OVERSHOOT = 1.05  # A step that is to find the other end of a bracket is this much longer.
 _FALL = 0.5  # A point is solved for an objective that may fall to this share of the last.
+_BINDING = 1e-3  # A limit binds if no more than this share of it is left.
 _MOST_ROUNDS = 30
 _LEAST_ROOM = 1e-5  # Smaller coefficients are beyond the accuracy of the solvers of kinks.
 _POINTS_AT_ONCE = 16
@@ -145,16 +146,20 @@ class MultiplierSearch:
     def _search(self, lam: float, aim: float, least: float) -> _Trial:
         """Half of the gap is left to the solver, and half to the multiplier."""
         allowed = aim * least / 2
+        limit = self.problem.region.budgets[0].limit
         low = high = last = None
         multiplier = self._predicted(lam)
         for _ in range(_MOST_SOLVES):
             trial = self._trial(lam, multiplier, aim, least)
             if trial.excess > 0:
                 low = trial
-            elif -multiplier * trial.excess <= allowed:
-                return trial
-            else:
+            elif -multiplier * trial.excess > allowed:
                 high = trial
+            elif multiplier == 0 or low is not None or -trial.excess <= _BINDING * limit:
+                return trial
+            else:  # A limit that does not bind has a multiplier of exactly zero.
+                multiplier = 0.0
+                continue
             if last is not None and last.multiplier != multiplier:
                 self._rate = (last.excess - trial.excess) / (multiplier - last.multiplier)
             last = trial
