@@ -28,7 +28,14 @@ from lossreg.solvers.interior.equations import Stack, is_banded
 from lossreg.solvers.interior.iterate import Iterate
 from lossreg.solvers.interior.segments import segments_of
 from lossreg.solvers.lagrangian.column_screening import on_working_columns
-from lossreg.solvers.lagrangian.form_terms import ZERO, Groups, Term, groups_of, joined, widened
+from lossreg.solvers.lagrangian.form_terms import (
+    ZERO,
+    Term,
+    groups_of,
+    joined,
+    subgradients_of,
+    widened,
+)
 from lossreg.solvers.lagrangian.newton import SIZE_LIMIT
 from lossreg.solvers.lagrangian.piecewise_form import (
     group_pairs,
@@ -125,7 +132,7 @@ class InteriorPoint(WarmStarted):
             of_mapped, duals = form.of_mapped(of_terms)
             u = np.append(of_loss, of_mapped)
             point, penalty = self._point(problem, lam, x), with_budgets(problem, lam, duals)[0]
-            known = _group_subgradients(problem, lam, form.groups, of_groups)
+            known = _group_subgradients(problem, lam, of_groups)
             return point, from_rows(problem, penalty, point.theta, u, duals, known)
 
         last = x, iterate.multipliers
@@ -167,12 +174,8 @@ def _with_own_terms(problem: Problem, lam: float) -> Indices:
     return np.flatnonzero(is_bounded | problem.penalty(lam).separable.covered)
 
 
-def _group_subgradients(
-    problem: Problem, lam: float, groups: list[Groups], slopes: Vector
-) -> dict[int, Vector]:
+def _group_subgradients(problem: Problem, lam: float, slopes: Vector) -> dict[int, Vector]:
     """That of each group norm, by its place among the penalty's norms."""
-    norms = problem.penalty(lam).norms
-    places = [k for k, x in enumerate(norms) if isinstance(x, GroupNorm) and x.weights.any()]
-    parts = np.split(slopes, np.cumsum([each.matrix.shape[0] for each in groups], dtype=int))
-    subgradients = (own @ each.matrix for own, each in zip(parts, groups, strict=False))
-    return {k: each[: problem.size] for k, each in zip(places, subgradients, strict=True)}
+    norms = enumerate(problem.penalty(lam).norms)
+    groups = {k: x for k, x in norms if isinstance(x, GroupNorm) and x.weights.any()}
+    return dict(zip(groups, subgradients_of(list(groups.values()), slopes), strict=True))
