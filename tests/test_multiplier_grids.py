@@ -287,6 +287,16 @@ def test_the_default_grid_of_overlapping_groups_or_of_curved_differences_is_opti
         assert value == pytest.approx(best, rel=2e-8)
 
 
+@pytest.mark.parametrize("seed", [2, 8, 19])
+def test_nested_groups_of_columns_in_very_different_units_have_optimal_points(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(20, 40))
+    y = X[:, 5:20].sum(axis=1) / 2 + rng.normal(size=20)
+    X *= np.exp(3 * rng.normal(size=40))
+    nested = lr.GroupLasso(np.arange(40) // 4) + lr.GroupLasso(np.arange(40) // 20)
+    assert_grid_is_optimal((lr.Squared() + lam * nested + 0.1 * L1()).path(X, y), every=5)
+
+
 @pytest.mark.parametrize("standardize", [False, True])
 def test_a_limit_on_a_max_norm_has_the_rate_of_the_optimum_as_its_dual(standardize):
     X, y = noisy_data(3, n=60, p=P)

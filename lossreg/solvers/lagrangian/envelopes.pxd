@@ -35,6 +35,7 @@ cdef class GroupEnvelopes:
     cdef void differentiate(
         self, const double* z, double* slopes, double* curvatures
     ) noexcept nogil
+    cdef void share_steps(self) noexcept nogil
     cdef bint is_on_kink(self, Py_ssize_t group, const double* curvatures) noexcept nogil
     cdef Envelope along(self, const double* z, const double* move, double length) noexcept nogil
 

@@ -7,7 +7,7 @@ For a multiplier u and a step t, the envelope at z is the least value over x of
 
 import numpy as np
 
-from libc.math cimport sqrt
+from libc.math cimport INFINITY, sqrt
 
 
 cdef class Envelopes:
@@ -66,6 +66,17 @@ cdef class GroupEnvelopes:
             for i in range(self.starts[group], self.starts[group + 1]):
                 slopes[i] *= curvature
                 curvatures[i] = curvature
+
+    cdef void share_steps(self) noexcept nogil:
+        """Give all elements of a group the shortest of their steps."""
+        cdef Py_ssize_t group, i
+        cdef double step
+        for group in range(self.count):
+            step = INFINITY
+            for i in range(self.starts[group], self.starts[group + 1]):
+                step = min(step, self.elements.step[i])
+            for i in range(self.starts[group], self.starts[group + 1]):
+                self.elements.step[i] = step
 
     cdef bint is_on_kink(self, Py_ssize_t group, const double* curvatures) noexcept nogil:
         return curvatures[self.starts[group]] == 1 / self.elements.step[self.starts[group]]

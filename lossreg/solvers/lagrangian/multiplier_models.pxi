@@ -151,3 +151,4 @@ cdef class MultiplierModels(ModelSolver):
         for i in range(self.newton.functions.count):
             if self.newton.distances[i] > max(NARROWING * distance, self.near):
                 steps[i] *= NARROWING
+        self.newton.groups.share_steps()
