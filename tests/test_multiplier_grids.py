@@ -393,3 +393,13 @@ def test_a_working_set_grows_to_all_rows_if_most_are_near_a_kink(monkeypatch):
         patch.setattr(RowScreening, "_on_working_rows", Mock(side_effect=OSError))
         path = objective.path(X, y, lambdas=np.geomspace(1000, 10, 30))
     assert_grid_is_optimal(path, every=7)
+
+
+@pytest.mark.parametrize("seed", [2, 10])
+def test_exact_ties_do_not_spoil_the_points_of_columns_in_very_different_units(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(20, 30))
+    y = rng.poisson(np.exp(X[:, 5:10].sum(axis=1) / 3 + 1))
+    X *= np.exp(4 * rng.normal(size=30))
+    path = (lr.Poisson() + lam * L2() + 1e-3 * L1().of(Differences())).path(X, y)
+    assert_grid_is_optimal(path, every=5)

@@ -49,6 +49,9 @@ cdef class Univariate:
     cdef double conjugate_at(
         self, Py_ssize_t row, Bracket* bracket, double u, Point centre, double inside
     ) noexcept nogil
+    cdef Jet envelope(
+        self, Py_ssize_t row, double z, double u, double step, double inside
+    ) noexcept nogil
     cdef Point root(
         self, Py_ssize_t row, double u, double stiffness, Point centre, double inside,
         double resolution,

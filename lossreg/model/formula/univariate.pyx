@@ -65,19 +65,11 @@ cdef class Univariate:
         cdef const double[:, ::1] given = self.table(z, u, step, inside)
         cdef double[:, ::1] found = np.empty((3, len(z)))
         cdef Py_ssize_t i
-        cdef double centre, slope, stiffness, resolution
-        cdef Point point
+        cdef Jet jet
         with nogil:
             for i in range(given.shape[1]):
-                centre, slope, stiffness = given[0, i], given[1, i], 1 / given[2, i]
-                resolution = DBL_EPSILON * (fabs(centre) + fabs(slope) / stiffness)
-                point = self.at(i, centre, given[3, i])
-                point = self.root(i, slope, stiffness, point, given[3, i], resolution)
-                found[0, i] = point.z
-                found[1, i] = slope - stiffness * (point.z - centre)
-                if point.curvature < stiffness:  # Then this has less rounding error.
-                    found[1, i] = point.right
-                found[2, i] = 1 / (1 / point.curvature + 1 / stiffness)
+                jet = self.envelope(i, given[0, i], given[1, i], given[2, i], given[3, i])
+                found[0, i], found[1, i], found[2, i] = jet.value, jet.first, jet.second
         return np.asarray(found)
 
     def with_slope(self, u, start, inside):
@@ -133,6 +125,18 @@ cdef class Univariate:
         cdef bint is_in_range = bracket.low.slope <= u <= bracket.high.slope
         self.search(row, bracket, u, 0, centre, inside, True)
         return conjugate_bound(bracket, u) if is_in_range else INFINITY
+
+    cdef Jet envelope(
+        self, Py_ssize_t row, double z, double u, double step, double inside
+    ) noexcept nogil:
+        """As ``proximal``, for one row. The proximal point takes the place of the value."""
+        cdef double stiffness = 1 / step
+        cdef double resolution = DBL_EPSILON * (fabs(z) + fabs(u) * step)
+        cdef Point point = self.root(row, u, stiffness, self.at(row, z, inside), inside, resolution)
+        cdef double slope = u - stiffness * (point.z - z)
+        if point.curvature < stiffness:  # Then this has less rounding error.
+            slope = point.right
+        return Jet(point.z, slope, 1 / (1 / point.curvature + step))
 
     cdef Point root(
         self, Py_ssize_t row, double u, double stiffness, Point centre, double inside,

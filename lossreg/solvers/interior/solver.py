@@ -20,7 +20,7 @@ from lossreg.model.bound_loss import LARGEST_ROOT
 from lossreg.model.norms import GroupNorm
 from lossreg.model.problem import Problem
 from lossreg.model.separable import padded
-from lossreg.results.multipliers import Multipliers, from_rows, with_budgets
+from lossreg.results.multipliers import Multipliers
 from lossreg.results.solution import Solution
 from lossreg.semidefinite import is_thin
 from lossreg.solvers.interior.balls import Balls, same_group
@@ -33,7 +33,6 @@ from lossreg.solvers.lagrangian.form_terms import (
     Term,
     groups_of,
     joined,
-    subgradients_of,
     widened,
 )
 from lossreg.solvers.lagrangian.newton import SIZE_LIMIT
@@ -129,11 +128,8 @@ class InteriorPoint(WarmStarted):
 
         def answer(x: Vector, multipliers: Vector) -> tuple[Solution, Multipliers]:
             of_loss, *of_terms, _, of_groups = stack.split(multipliers)
-            of_mapped, duals = form.of_mapped(of_terms)
-            u = np.append(of_loss, of_mapped)
-            point, penalty = self._point(problem, lam, x), with_budgets(problem, lam, duals)[0]
-            known = _group_subgradients(problem, lam, of_groups)
-            return point, from_rows(problem, penalty, point.theta, u, duals, known)
+            point = self._point(problem, lam, x)
+            return point, form.multipliers(point, of_loss, of_terms, of_groups)
 
         last = x, iterate.multipliers
         has_crossed = False
@@ -172,10 +168,3 @@ def _with_own_terms(problem: Problem, lam: float) -> Indices:
     """The coefficients that have a bound, or a penalty of their own."""
     is_bounded = np.isfinite(problem.region.lower) | np.isfinite(problem.region.upper)
     return np.flatnonzero(is_bounded | problem.penalty(lam).separable.covered)
-
-
-def _group_subgradients(problem: Problem, lam: float, slopes: Vector) -> dict[int, Vector]:
-    """That of each group norm, by its place among the penalty's norms."""
-    norms = enumerate(problem.penalty(lam).norms)
-    groups = {k: x for k, x in norms if isinstance(x, GroupNorm) and x.weights.any()}
-    return dict(zip(groups, subgradients_of(list(groups.values()), slopes), strict=True))

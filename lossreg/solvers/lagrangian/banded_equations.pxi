@@ -32,9 +32,9 @@ cdef class BandedEquations(Equations):
     cdef double* room
     cdef double factor_operations
 
-    def __init__(self, band, GroupEnvelopes groups, Deadline deadline):
+    def __init__(self, band, WithoutPieces others, Deadline deadline):
         """``band`` is a ``Band``."""
-        Equations.__init__(self, band.short_rows.shape, groups, band.order, deadline)
+        Equations.__init__(self, band.short_rows.shape, others, band.order, deadline)
         count = self.n_movable
         self.X = DenseColumns(band.X)
         self.takes_row_curvatures = self.X.n_rows > 0

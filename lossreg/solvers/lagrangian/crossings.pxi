@@ -12,8 +12,8 @@ cdef Py_ssize_t hold_crossings(
     for i in range(line.functions.count):
         if curvatures[i] != 1 / line.functions.step[i]:
             count += hold_element(line, i, slopes, curvatures)
-    for i in range(line.groups.count):
-        if not line.groups.is_on_kink(i, curvatures):
+    for i in range(line.others.groups.count):
+        if not line.others.groups.is_on_kink(i, curvatures):
             count += hold_group(line, i, slopes, curvatures)
     return count
 
@@ -39,7 +39,8 @@ cdef inline bint hold_group(
     EnvelopeLine line, Py_ssize_t group, double* slopes, double* curvatures
 ) noexcept nogil:
     """It is held at zero if the step turns it by more than a right angle."""
-    cdef Py_ssize_t i, first = line.groups.starts[group], end = line.groups.starts[group + 1]
+    cdef Py_ssize_t i, first = line.others.groups.starts[group]
+    cdef Py_ssize_t end = line.others.groups.starts[group + 1]
     cdef const double* u = line.functions.u
     cdef double x, product = 0, step = line.functions.step[first]
     for i in range(first, end):

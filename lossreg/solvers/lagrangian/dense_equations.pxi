@@ -16,13 +16,13 @@ cdef class DenseEquations(Equations):
     cdef Py_ssize_t updates  # Since it was last computed anew.
     cdef double* vector
 
-    def __init__(self, A, Columns columns, GroupEnvelopes groups, movable, Deadline deadline):
-        Equations.__init__(self, A.shape, groups, movable, deadline)
+    def __init__(self, A, Columns columns, WithoutPieces others, movable, Deadline deadline):
+        Equations.__init__(self, A.shape, others, movable, deadline)
         self.columns = columns
         self.factor = Cholesky(self.size)
         self.vector = self.new_doubles(self.size)
         self.product_operations = 4.0 * self.size * self.size
-        self.first_sparse = 0 if isinstance(columns, SparseColumns) else groups.starts[0]
+        self.first_sparse = 0 if isinstance(columns, SparseColumns) else others.first
         if self.first_sparse > 0:
             self.gram = DenseGram(columns, self.first_sparse, movable, deadline)
         if self.first_sparse < self.n_rows:

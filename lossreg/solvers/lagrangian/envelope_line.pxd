@@ -1,10 +1,11 @@
-from lossreg.solvers.lagrangian.envelopes cimport Envelopes, GroupEnvelopes
+from lossreg.solvers.lagrangian.envelopes cimport Envelopes
+from lossreg.solvers.lagrangian.without_pieces cimport WithoutPieces
 from lossreg.solvers.line_search cimport Line
 
 
 cdef class EnvelopeLine(Line):
     cdef Envelopes functions
-    cdef GroupEnvelopes groups
+    cdef WithoutPieces others
     cdef const double* z
     cdef const double* move
     cdef double rate, bend

@@ -1,6 +1,7 @@
 """A quadratic plus a sum of Moreau envelopes along a line, for the line search."""
 
-from lossreg.solvers.lagrangian.envelopes cimport Envelope, Envelopes, GroupEnvelopes, envelope
+from lossreg.solvers.lagrangian.envelopes cimport Envelope, Envelopes, envelope
+from lossreg.solvers.lagrangian.without_pieces cimport WithoutPieces
 
 
 cdef class EnvelopeLine(Line):
@@ -10,9 +11,9 @@ cdef class EnvelopeLine(Line):
     then summed into ``rate + bend * length``, and not evaluated again.
     """
 
-    def __init__(self, Envelopes functions not None, GroupEnvelopes groups not None, z, move):
+    def __init__(self, Envelopes functions not None, WithoutPieces others not None, z, move):
         self.functions = functions
-        self.groups = groups
+        self.others = others
         self.z = self.keep_doubles(z, functions.count)
         self.move = self.keep_doubles(move, functions.count)
         self.open_elements = self.new_indices(functions.count)
@@ -34,7 +35,7 @@ cdef class EnvelopeLine(Line):
 
     cdef double slope(self, double length) except? -1 nogil:
         cdef const double* move = self.move
-        cdef Envelope found = self.groups.along(self.z, move, length)
+        cdef Envelope found = self.others.along(self.z, move, length)
         cdef double slope = found.slope + self.rate + self.bend * length
         cdef double curvature = found.curvature + self.bend
         cdef Py_ssize_t i, k

@@ -1,5 +1,7 @@
 cimport cython
 
+from lossreg.solvers.linalg.storage cimport Storage
+
 
 cdef struct Piece:
     # The derivative is curvature * z + slope, from the end of the piece before up to this end.
@@ -25,9 +27,8 @@ cdef class Envelopes:
 
 
 @cython.final
-cdef class GroupEnvelopes:
+cdef class GroupEnvelopes(Storage):
     cdef readonly Py_ssize_t count
-    cdef readonly object weights
     cdef Envelopes elements
     cdef const Py_ssize_t[::1] starts
     cdef const double* weight
@@ -35,7 +36,6 @@ cdef class GroupEnvelopes:
     cdef void differentiate(
         self, const double* z, double* slopes, double* curvatures
     ) noexcept nogil
-    cdef void share_steps(self) noexcept nogil
     cdef bint is_on_kink(self, Py_ssize_t group, const double* curvatures) noexcept nogil
     cdef Envelope along(self, const double* z, const double* move, double length) noexcept nogil
 

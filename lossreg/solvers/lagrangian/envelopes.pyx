@@ -7,7 +7,7 @@ For a multiplier u and a step t, the envelope at z is the least value over x of
 
 import numpy as np
 
-from libc.math cimport INFINITY, sqrt
+from libc.math cimport sqrt
 
 
 cdef class Envelopes:
@@ -33,22 +33,20 @@ cdef class Envelopes:
         self.u = address(self.multipliers)
 
 
-cdef class GroupEnvelopes:
+cdef class GroupEnvelopes(Storage):
     """Group k is ``weights[k]`` times the length of the elements ``starts[k] : starts[k + 1]``.
 
     Their own functions are zero, and they share one step t. With ``x = z + t * u``, the slope is
-    ``x / t`` cut off at the length of the weight. The caller writes into ``weights``.
+    ``x / t`` cut off at the length of the weight. The caller may change the ``weights``.
     """
 
-    def __init__(self, Envelopes elements not None, starts):
+    def __init__(self, Envelopes elements not None, starts, weights):
         if not (starts[0] >= 0 and np.all(np.diff(starts) > 0) and max(starts) <= elements.count):
             raise ValueError("The groups must be runs of the elements.")
         self.elements = elements
         self.starts = np.array(starts, np.intp)
         self.count = len(starts) - 1
-        weights = np.zeros(len(starts))
-        self.weight = address(weights)
-        self.weights = weights[: self.count]
+        self.weight = self.keep_doubles(weights[: self.count], self.count)
 
     cdef void differentiate(
         self, const double* z, double* slopes, double* curvatures
@@ -66,17 +64,6 @@ cdef class GroupEnvelopes:
             for i in range(self.starts[group], self.starts[group + 1]):
                 slopes[i] *= curvature
                 curvatures[i] = curvature
-
-    cdef void share_steps(self) noexcept nogil:
-        """Give all elements of a group the shortest of their steps."""
-        cdef Py_ssize_t group, i
-        cdef double step
-        for group in range(self.count):
-            step = INFINITY
-            for i in range(self.starts[group], self.starts[group + 1]):
-                step = min(step, self.elements.step[i])
-            for i in range(self.starts[group], self.starts[group + 1]):
-                self.elements.step[i] = step
 
     cdef bint is_on_kink(self, Py_ssize_t group, const double* curvatures) noexcept nogil:
         return curvatures[self.starts[group]] == 1 / self.elements.step[self.starts[group]]

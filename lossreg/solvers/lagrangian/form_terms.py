@@ -1,4 +1,4 @@
-"""The kinds of term that the compiled loops take: functions of single rows, and group norms."""
+"""The kinds of term that the compiled loops take: functions of single rows, and norms."""
 
 from typing import Any, NamedTuple
 
@@ -6,10 +6,11 @@ import numpy as np
 import scipy.sparse as sp
 
 from lossreg.arrays import Indices, Matrix, Vector
+from lossreg.model.formula.general import GeneralSum
 from lossreg.model.norms import GroupNorm
 from lossreg.model.pieces import Pieces
 from lossreg.model.regularizer import Regularizer
-from lossreg.solvers.lagrangian.envelopes import Envelopes, GroupEnvelopes
+from lossreg.model.sorted_norm import SortedNorm
 
 ZERO = Pieces([], [0.0], [0.0])
 
@@ -36,6 +37,25 @@ class Groups(NamedTuple):
     weights: Vector
     sizes: Indices
     matrix: Matrix
+
+
+class SortedRows(NamedTuple):
+    """One of the ``weights``, times the ``sequence``, times the sorted sizes of ``matrix @ x``."""
+
+    weights: Vector
+    sequence: Vector
+    matrix: Matrix
+
+
+class FormulaRows(NamedTuple):
+    """A formula without pieces, at ``matrix @ x``."""
+
+    function: GeneralSum
+    matrix: Matrix
+
+    @property
+    def weights(self) -> Vector:
+        return self.function.weight
 
 
 def widened(matrix: Matrix, size: int) -> Matrix:
@@ -68,6 +88,14 @@ def groups_of(norm: GroupNorm, size: int) -> Groups:
     return Groups(weights, sizes, matrix)
 
 
+def sorted_rows_of(norm: SortedNorm, size: int) -> SortedRows:
+    used = np.flatnonzero(norm.weights)
+    weights = norm.weights.max(keepdims=True)
+    shares = norm.weights[used] / weights
+    matrix = sp.csr_array((shares, used, np.arange(len(used) + 1)), (len(used), size))
+    return SortedRows(weights, norm.sequence[: len(used)], matrix)
+
+
 def subgradients_of(norms: list[GroupNorm], multipliers: Vector) -> list[Vector]:
     """From the multipliers of their rows, which are the last of these."""
     shares = []
@@ -87,9 +115,3 @@ def joined(groups: list[Groups], size: int) -> Groups:
 def group_starts(first: int, groups: list[Groups]) -> Indices:
     """Their rows follow one another, from the ``first`` on. The last entry is where they end."""
     return np.cumsum(np.concatenate([[first], *(each.sizes for each in groups)]))
-
-
-def group_envelopes(functions: Envelopes, first: int, groups: list[Groups]) -> GroupEnvelopes:
-    envelopes = GroupEnvelopes(functions, group_starts(first, groups))
-    envelopes.weights[:] = np.concatenate([[], *(each.weights for each in groups)])
-    return envelopes

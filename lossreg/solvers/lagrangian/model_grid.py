@@ -119,9 +119,9 @@ class ModelGrid(ABC):
     def with_bound(self, point: Solution, clock: Clock) -> Solution:
         """The last point, with the bound that those multipliers give."""
         problem, lam = self._problem, point.lam
-        u, known = self.multipliers(lam), dict(enumerate(self.group_subgradients(lam)))
-        guess = from_rows(problem, problem.penalty(lam), point.theta, u, known=known)
-        return with_bound_of(point, guess, clock)
+        with np.errstate(all="ignore"):  # A method that has failed may leave a huge point.
+            guess = from_rows(problem, problem.penalty(lam), point.theta, self.multipliers(lam))
+            return with_bound_of(point, guess, clock)
 
     @abstractmethod
     def _points(self, lambdas: Vector, magnitude: float) -> tuple[Table, bool]:

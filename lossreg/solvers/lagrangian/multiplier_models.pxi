@@ -16,8 +16,8 @@ cdef double FARTHEST = 1e3  # Relative to the largest entry at the start, plus 1
 cdef class MultiplierModels(ModelSolver):
     """``theta`` is the first entries of the point of ``newton``.
 
-    The numbers that depend on ``lam`` are the table of pieces, the weights of the groups and the
-    linear term, one after the other. They are ``at_lowest + (lam - lowest) * rates``, plus the
+    The numbers that depend on ``lam`` are the table of pieces, the weights of the other terms and
+    the linear term, one after the other. They are ``at_lowest + (lam - lowest) * rates``, plus the
     multiplier of any limit times ``limit_rates``.
     """
 
@@ -43,7 +43,7 @@ cdef class MultiplierModels(ModelSolver):
             raise ValueError("The point has fewer entries than theta.")
         self.newton = newton
         self.table_length = newton.functions.table.size
-        count = self.table_length + newton.groups.count + newton.size
+        count = self.table_length + newton.others.weight_count + newton.size
         self.lowest = lowest
         self.at_lowest = self.keep_doubles(at_lowest, count)
         self.rates = self.keep_doubles(rates, count)
@@ -71,13 +71,13 @@ cdef class MultiplierModels(ModelSolver):
         return 0
 
     cdef int set_lam(self, double lam) except -1 nogil:
-        cdef Py_ssize_t i, groups = self.newton.groups.count
+        cdef Py_ssize_t i, weights = self.newton.others.weight_count
         if lam == self.lam:  # It goes on with the zones that it has.
             return 0
         self.lam = lam
         self.interpolate(lam, 0, self.table_length, <double*> self.newton.functions.pieces)
-        self.interpolate(lam, self.table_length, groups, <double*> self.newton.groups.weight)
-        self.interpolate(lam, self.table_length + groups, self.newton.size, self.linear)
+        self.interpolate(lam, self.table_length, weights, self.newton.others.weight)
+        self.interpolate(lam, self.table_length + weights, self.newton.size, self.linear)
         self.newton.start_at(self.point)
         self.width = self.next_width
         self.next_width = ROWS_WIDTH if self.includes_loss else PENALTY_WIDTH
@@ -151,4 +151,4 @@ cdef class MultiplierModels(ModelSolver):
         for i in range(self.newton.functions.count):
             if self.newton.distances[i] > max(NARROWING * distance, self.near):
                 steps[i] *= NARROWING
-        self.newton.groups.share_steps()
+        self.newton.others.share_steps()

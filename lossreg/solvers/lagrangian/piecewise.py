@@ -16,8 +16,9 @@ from lossreg.solvers.deadline import Deadline
 from lossreg.solvers.lagrangian.augmented import Augmented
 from lossreg.solvers.lagrangian.blocks import Block
 from lossreg.solvers.lagrangian.envelopes import Envelopes
-from lossreg.solvers.lagrangian.form_terms import ZERO, group_envelopes, groups_of
+from lossreg.solvers.lagrangian.form_terms import ZERO, groups_of
 from lossreg.solvers.lagrangian.semismooth import SemismoothNewton
+from lossreg.solvers.lagrangian.without_pieces import WithoutPieces
 
 _MOST_COLUMNS = 1500  # It holds three dense matrices of this size.
 _FEW_COLUMNS = 500  # Beyond that, a wide X is better solved in the space of its rows.
@@ -51,8 +52,8 @@ def approach(augmented: Augmented, widths: Sequence[float], clock: Clock) -> Seq
         u[:] = block.multipliers if rows is None else rows @ block.multipliers / rows.data**2
 
     matrix = compact(stack_rows([block.matrix for block in mapped] + list(rows_of.values())))
-    envelopes = group_envelopes(functions, int(ends[len(mapped) - 1]), groups)
-    newton = SemismoothNewton(matrix, envelopes, augmented.movable, Deadline(clock))
+    others = WithoutPieces(functions, int(ends[len(mapped) - 1]), groups, [], [])
+    newton = SemismoothNewton(matrix, others, augmented.movable, Deadline(clock))
     newton.linear[:] = augmented.linear
     newton.move_to(augmented.theta)
     limit = min(augmented.limit, augmented.longest_move)

@@ -1,19 +1,36 @@
-"""Penalties and constraints as piecewise quadratic functions of single rows, and group norms.
+"""Penalties and constraints as piecewise quadratic functions of single rows, and other terms.
 
 The variable x is ``theta``, followed by the levels of any max norms and limits.
 """
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+import scipy.sparse as sp
 
-from lossreg.arrays import Mask, Vector
+from lossreg.arrays import Mask, Matrix, Vector
+from lossreg.model.composite import Composite
+from lossreg.model.formula.general import GeneralSum
 from lossreg.model.mapped import Mapped, ShiftedNorm
 from lossreg.model.norms import GroupNorm, MaxNorm, Norm
 from lossreg.model.pieces import Pieces
 from lossreg.model.problem import Problem
+from lossreg.model.regularizer import Regularizer
 from lossreg.model.separable import Separable, padded
-from lossreg.solvers.lagrangian.form_terms import Groups, Origin, Term, groups_of, widened
+from lossreg.model.sorted_norm import SortedNorm
+from lossreg.results.multipliers import Multipliers, from_rows, with_budgets
+from lossreg.results.solution import Solution
+from lossreg.solvers.lagrangian.form_terms import (
+    FormulaRows,
+    Groups,
+    Origin,
+    SortedRows,
+    Term,
+    groups_of,
+    sorted_rows_of,
+    widened,
+)
 from lossreg.solvers.lagrangian.levels import (
     Levels,
     is_max_norm,
@@ -22,39 +39,79 @@ from lossreg.solvers.lagrangian.levels import (
     max_norms,
 )
 
+Kind = TypeVar("Kind", bound=Norm)
+Rows = TypeVar("Rows", Groups, SortedRows)
+
+
+class Source(NamedTuple):
+    """The term from which some rows without pieces come. They are ``rows`` times its argument."""
+
+    is_mapped: bool  # If not, it is a norm of the coefficients.
+    place: int  # Among the mapped terms after the loss, or among the norms.
+    rows: Matrix
+
 
 class PiecewiseForm(NamedTuple):
-    """``linear @ x``, the terms, the groups, and a ``separable`` function of x."""
+    """``linear @ x``, the terms with pieces and without, and a ``separable`` function of x."""
 
     terms: list[Term]
     groups: list[Groups]
+    sorted_norms: list[SortedRows]
+    formulas: list[FormulaRows]
+    sources: list[Source]  # One for each term without pieces.
     separable: Pieces
     linear: Vector
     movable: Mask
 
-    def of_mapped(self, multipliers: list[Vector]) -> tuple[Vector, tuple[float, ...]]:
-        """From those of ``terms``: those of the mapped terms after the loss, and of the limits.
+    @property
+    def without_pieces(self) -> list[Groups | SortedRows | FormulaRows]:
+        return [*self.groups, *self.sorted_norms, *self.formulas]
+
+    def multipliers(
+        self, point: Solution, of_loss: Vector, of_terms: list[Vector], of_others: Vector
+    ) -> Multipliers:
+        """Those of the problem, from those of the loss, of ``terms``, and of the other rows.
 
         The terms under a limit count only where its multiplier is positive.
         """
         sums: dict[Origin, Any] = {}
-        for term, own in zip(self.terms, multipliers, strict=True):
+        for term, own in zip(self.terms, of_terms, strict=True):
             if term.origin is not None:
                 sums[term.origin] = sums.get(term.origin, 0.0) + term.scale * own
+        of_norms = {}
+        for is_mapped, place, rows in self.sources:
+            own, of_others = np.split(of_others, [rows.shape[0]])
+            if is_mapped:
+                sums[Origin(-1, place)] = own @ rows
+            else:
+                of_norms[place] = own @ rows
         limits = sorted(origin for origin in sums if origin.place < 0)
         duals = tuple(max(sums.pop(origin).item(), 0.0) for origin in limits)
         kept = [origin for origin in sorted(sums) if origin.budget < 0 or duals[origin.budget] > 0]
-        return np.concatenate([[], *(sums[origin] for origin in kept)]), duals
+        u = np.concatenate([of_loss, *(sums[origin] for origin in kept)])
+        penalty = with_budgets(point.problem, point.lam, duals)[0]
+        return from_rows(point.problem, penalty, point.theta, u, duals, of_norms)
 
 
 def is_piecewise(problem: Problem, norms: tuple[type[Norm], ...] = (MaxNorm, GroupNorm)) -> bool:
     """Whether the penalties and the constraints have this form, with these kinds of norm."""
     for penalty in (problem.fixed, problem.varying):
         others = [x.function for x in penalty.composites if x.function.pieces is None]
-        if not all(is_max_norm(x) or _group_norm(x) for x in others):
+        if not all(is_max_norm(x) or _is_group_norm(x) for x in others):
             return False
         if not all(isinstance(norm, norms) for norm in penalty.norms):
             return False
+    return problem.is_known and all(is_polyhedral(x.penalty) for x in problem.region.budgets)
+
+
+def has_envelopes(problem: Problem) -> bool:
+    """The same, where sorted norms and formulas without pieces are allowed too."""
+    terms = problem.fixed.composites + problem.varying.composites
+    others = [x.function for x in terms if x.function.pieces is None]
+    norms = [_norm_of(x) for x in others if not (is_max_norm(x) or isinstance(x, GeneralSum))]
+    norms += problem.fixed.norms + problem.varying.norms
+    if not all(isinstance(norm, MaxNorm | GroupNorm | SortedNorm) for norm in norms):
+        return False
     return problem.is_known and all(is_polyhedral(x.penalty) for x in problem.region.budgets)
 
 
@@ -66,7 +123,7 @@ def has_groups(problem: Problem) -> bool:
 
 def has_mapped_groups(problem: Problem) -> bool:
     terms = problem.fixed.composites + problem.varying.composites
-    return any(_group_norm(term.function) for term in terms)
+    return any(_is_group_norm(term.function) for term in terms)
 
 
 def group_pairs(problem: Problem) -> int:
@@ -110,18 +167,44 @@ def piecewise_form(problem: Problem, lam: float) -> PiecewiseForm:
         np.append(region.lower, -unbounded), np.append(region.upper, unbounded)
     )
     movable = np.append((region.lower < region.upper) & ~problem.idle, np.ones(count, bool))
-    groups = [
-        groups_of(x, size) for x in penalty.norms if isinstance(x, GroupNorm) and x.weights.any()
-    ]
-    for term in penalty.composites:
-        if norm := _group_norm(term.function):
-            own = groups_of(norm, len(term))
-            groups.append(own._replace(matrix=widened(own.matrix @ term.matrix, size)))
-    return PiecewiseForm(terms + levels.terms, groups, boxed.pieces, linear, movable)
+    groups, of_groups = _rows_under(GroupNorm, groups_of, penalty, mapped, size)
+    sorted_norms, of_sorted = _rows_under(SortedNorm, sorted_rows_of, penalty, mapped, size)
+    formulas, sources = [], of_groups + of_sorted
+    for place, term in enumerate(mapped):
+        if isinstance(term.function, GeneralSum):
+            formulas.append(FormulaRows(term.function, widened(term.matrix, size)))
+            sources.append(Source(True, place, sp.eye_array(len(term))))
+    terms += levels.terms
+    others = groups, sorted_norms, formulas, sources
+    return PiecewiseForm(terms, *others, boxed.pieces, linear, movable)
 
 
-def _group_norm(function: Mapped) -> GroupNorm | None:
-    """The function's norm, if it is a group norm without a shift."""
-    if isinstance(function, ShiftedNorm) and isinstance(function.norm, GroupNorm):
-        return None if function.shift.any() else function.norm
-    return None
+def _rows_under(
+    kind: type[Kind],
+    rows_of: Callable[[Kind, int], Rows],
+    penalty: Regularizer,
+    mapped: list[Composite[Any]],
+    size: int,
+) -> tuple[list[Rows], list[Source]]:
+    """Those of the norms of this kind: first of the coefficients, and then of their linear maps."""
+    found, sources = [], []
+    for place, norm in enumerate(penalty.norms):
+        if isinstance(norm, kind) and norm.weights.any():
+            own = rows_of(norm, len(norm.weights))
+            found.append(own._replace(matrix=widened(own.matrix, size)))
+            sources.append(Source(False, place, own.matrix))
+    for place, term in enumerate(mapped):
+        if isinstance(inner := _norm_of(term.function), kind):
+            own = rows_of(inner, len(term))
+            found.append(own._replace(matrix=widened(own.matrix @ term.matrix, size)))
+            sources.append(Source(True, place, own.matrix))
+    return found, sources
+
+
+def _norm_of(function: Mapped) -> Norm | None:
+    """The function's norm, if it is one without a shift."""
+    return function.norm if isinstance(function, ShiftedNorm) and not function.shift.any() else None
+
+
+def _is_group_norm(function: Mapped) -> bool:
+    return isinstance(_norm_of(function), GroupNorm)

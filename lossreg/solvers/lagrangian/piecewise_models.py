@@ -1,4 +1,4 @@
-"""The method of multipliers in a compiled loop, for piecewise quadratic terms and group norms."""
+"""The method of multipliers in a compiled loop, for the terms of a ``PiecewiseForm``."""
 
 import numpy as np
 
@@ -6,13 +6,16 @@ from lossreg.arrays import Matrix, Vector, compact, stack_rows
 from lossreg.clock import Clock
 from lossreg.model.pieces import box_indicator
 from lossreg.model.problem import Problem
+from lossreg.results.multipliers import Multipliers
+from lossreg.results.solution import Solution
 from lossreg.solvers.deadline import Deadline
 from lossreg.solvers.lagrangian.augmented import SomeRows, all_rows
 from lossreg.solvers.lagrangian.band import COLUMNS_PER_ROW, Band, band_of
 from lossreg.solvers.lagrangian.envelopes import Envelopes
-from lossreg.solvers.lagrangian.form_terms import ZERO, Term, group_envelopes, group_starts, widened
+from lossreg.solvers.lagrangian.form_terms import ZERO, Term, group_starts, widened
 from lossreg.solvers.lagrangian.piecewise_form import PiecewiseForm, piecewise_form
 from lossreg.solvers.lagrangian.semismooth import MultiplierModels, SemismoothNewton
+from lossreg.solvers.lagrangian.without_pieces import WithoutPieces
 from lossreg.solvers.multiplier_search import unlimited, usual_multiplier
 
 _CURVED_ROWS_PER_COLUMN = 4
@@ -73,6 +76,21 @@ def _models(
     )
 
 
+def multipliers_of(point: Solution, models: MultiplierModels) -> Multipliers:
+    """Those of the problem, where the ``piecewise_models`` of its one ``lam`` have ended."""
+    problem = point.problem
+    some = _loss_as_term(problem)
+    form = _form(problem, point.lam, some)
+    ends = np.cumsum([term.matrix.shape[0] for term in form.terms], dtype=np.intp)
+    *of_terms, of_others = np.split(models.multipliers(), ends)
+    if some is not None:
+        return form.multipliers(point, of_terms[0], of_terms, of_others)
+    of_loss = problem.loss.gradient(problem.fitted(point.theta))
+    if (edges := problem.loss.closed_edges) is not None:
+        of_loss[np.isfinite(edges).any(axis=0)] += of_terms[-1]
+    return form.multipliers(point, of_loss, of_terms, of_others)
+
+
 def _rise(numbers: Vector, other: PiecewiseForm) -> Vector:
     """From these numbers to those of the other form. Infinite ones stay as they are."""
     theirs = _numbers(other, _envelopes(other))
@@ -110,10 +128,10 @@ def _newton(
     problem: Problem, form: PiecewiseForm, functions: Envelopes, some: SomeRows | None, clock: Clock
 ) -> SemismoothNewton:
     first = sum(term.matrix.shape[0] for term in form.terms)
-    groups = group_envelopes(functions, first, form.groups)
+    others = WithoutPieces(functions, first, form.groups, form.sorted_norms, form.formulas)
     matrix = _stacked(form)
     band = _band(problem, form, matrix, some) if may_have_band(problem) else None
-    return SemismoothNewton(matrix, groups, form.movable, Deadline(clock), band)
+    return SemismoothNewton(matrix, others, form.movable, Deadline(clock), band)
 
 
 def has_band(problem: Problem) -> bool:
@@ -134,23 +152,25 @@ def may_have_band(problem: Problem) -> bool:
 def _band(
     problem: Problem, form: PiecewiseForm, matrix: Matrix, some: SomeRows | None
 ) -> Band | None:
+    if form.sorted_norms:  # Any of their entries can be tied.
+        return None
     first = sum(term.matrix.shape[0] for term in form.terms)
     X = problem.design.matrix if some is None else np.empty((0, problem.size))
     return band_of(matrix, group_starts(first, form.groups), form.movable, X)
 
 
 def _stacked(form: PiecewiseForm) -> Matrix:
-    blocks = [term.matrix for term in form.terms] + [groups.matrix for groups in form.groups]
+    blocks = [term.matrix for term in [*form.terms, *form.without_pieces]]
     return compact(stack_rows(blocks or [np.empty((0, len(form.linear)))]))
 
 
 def _envelopes(form: PiecewiseForm) -> Envelopes:
     terms = [(term.pieces, term.matrix.shape[0]) for term in form.terms]
-    terms += [(ZERO, groups.matrix.shape[0]) for groups in form.groups]
+    terms += [(ZERO, term.matrix.shape[0]) for term in form.without_pieces]
     return Envelopes([*terms, (form.separable, len(form.linear))])
 
 
 def _numbers(form: PiecewiseForm, functions: Envelopes) -> Vector:
     """All that depends on ``lam``, in the order of ``MultiplierModels``."""
-    weights = [groups.weights for groups in form.groups]
+    weights = [term.weights for term in form.without_pieces]
     return np.concatenate([functions.table.ravel(), *weights, form.linear])

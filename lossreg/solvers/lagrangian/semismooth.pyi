@@ -1,7 +1,7 @@
 from lossreg.arrays import Mask, Matrix, Vector
 from lossreg.solvers.deadline import Deadline
 from lossreg.solvers.lagrangian.band import Band
-from lossreg.solvers.lagrangian.envelopes import GroupEnvelopes
+from lossreg.solvers.lagrangian.without_pieces import WithoutPieces
 from lossreg.solvers.model_solver import ModelSolver
 
 class SemismoothNewton:
@@ -10,7 +10,7 @@ class SemismoothNewton:
     def __init__(
         self,
         A: Matrix,
-        groups: GroupEnvelopes,
+        others: WithoutPieces,
         movable: Mask,
         deadline: Deadline,
         band: Band | None = None,

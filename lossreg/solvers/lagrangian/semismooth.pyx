@@ -2,8 +2,8 @@
 
 Here z is ``A @ theta`` followed by ``theta`` itself, and each e_i is the Moreau envelope of a
 piecewise quadratic function. The sum is piecewise quadratic, so a full step that leaves every
-element on its piece ends at the minimum, but for its damping. Some runs of the rows may be under
-group norms instead.
+element on its piece ends at the minimum, but for its damping. The last rows may be under terms
+without pieces instead.
 """
 
 import numpy as np
@@ -25,6 +25,7 @@ from lossreg.solvers.lagrangian.envelopes cimport (
     Piece,
     envelope,
 )
+from lossreg.solvers.lagrangian.without_pieces cimport Size, WithoutPieces
 from lossreg.solvers.linalg.cholesky cimport Cholesky
 from lossreg.solvers.linalg.columns cimport Columns, DenseColumns, SparseColumns
 from lossreg.solvers.linalg.storage cimport Storage
@@ -57,7 +58,7 @@ cdef class SemismoothNewton:
     cdef readonly object linear
     cdef Columns columns
     cdef Envelopes functions
-    cdef GroupEnvelopes groups
+    cdef WithoutPieces others
     cdef Deadline deadline
     cdef EnvelopeLine line
     cdef Py_ssize_t n_rows, size, n_movable
@@ -76,16 +77,16 @@ cdef class SemismoothNewton:
     cdef bint is_held_back  # Whether the damping kept the last step from cutting the error.
 
     def __init__(
-        self, A, GroupEnvelopes groups not None, movable, Deadline deadline not None, band=None
+        self, A, WithoutPieces others not None, movable, Deadline deadline not None, band=None
     ):
-        cdef Envelopes functions = groups.elements
+        cdef Envelopes functions = others.elements
         self.columns = columns_of(A)
         self.n_rows, self.size = A.shape
         if not len(movable) == self.size > 0 or functions.count != self.n_rows + self.size:
             raise ValueError("Each row and each column needs one function.")
-        if groups.starts[groups.count] > self.n_rows:
-            raise ValueError("The groups must consist of rows.")
-        self.groups = groups
+        if others.end != self.n_rows:
+            raise ValueError("The terms without pieces must have the last rows.")
+        self.others = others
         self.functions = functions
         self.deadline = deadline
         self.n_movable = np.count_nonzero(movable)
@@ -98,12 +99,12 @@ cdef class SemismoothNewton:
         self.point = z[self.n_rows :]
         move = np.zeros(functions.count)
         self.move = move
-        self.line = EnvelopeLine(functions, groups, z, move)
+        self.line = EnvelopeLine(functions, others, z, move)
         self.distances = np.empty(functions.count)
         if band is None:
-            self.equations = DenseEquations(A, self.columns, groups, order, deadline)
+            self.equations = DenseEquations(A, self.columns, others, order, deadline)
         else:
-            self.equations = BandedEquations(band, groups, deadline)
+            self.equations = BandedEquations(band, others, deadline)
         self.slopes = self.equations.slopes
         self.curvatures = self.equations.curvatures
         self.gradient = np.zeros(self.size)
@@ -181,10 +182,10 @@ cdef class SemismoothNewton:
             if stops_at_kinks:
                 self.is_held_back = False
                 continue
-            if self.groups.count > 0 and error > SLOW_STEP * before:
+            if self.others.is_curved and error > SLOW_STEP * before:
                 self.equations.forget_factor()
             self.is_held_back = length == 1 and error > SLOW_STEP * before and not self.is_held_back
-            if length == 1 and self.groups.count == 0 and not self.is_held_back:
+            if length == 1 and not self.others.is_curved and not self.is_held_back:
                 break
         return True
 
@@ -205,7 +206,7 @@ cdef class SemismoothNewton:
             self.slopes[i] = found.slope
             self.curvatures[i] = found.curvature
             self.line.low_places[i] = found.place
-        self.groups.differentiate(&self.z[0], self.slopes, self.curvatures)
+        self.others.differentiate(&self.z[0], self.slopes, self.curvatures)
         self.find_gradient(&self.gradient[0])
 
     cdef void find_gradient(self, double* gradient) noexcept nogil:

@@ -11,23 +11,25 @@ import numpy as np
 
 from lossreg.arrays import Vector
 from lossreg.model.problem import Problem
-from lossreg.model.ties import on_kinks
-from lossreg.results.certificate import with_bound
 from lossreg.results.solution import Solution
+from lossreg.solvers.exact_ties import with_exact_ties
 from lossreg.solvers.existence import require_feasible_budgets
-from lossreg.solvers.gap import in_time
 from lossreg.solvers.lagrangian.column_screening import is_screened, on_working_columns
 from lossreg.solvers.lagrangian.limited import LimitedGrid, gains_by_search
 from lossreg.solvers.lagrangian.model_grid import FINEST_KKT, ModelGrid, model_grid
 from lossreg.solvers.lagrangian.piecewise import suits_dense_loop
-from lossreg.solvers.lagrangian.piecewise_form import is_piecewise, max_norm_entries
-from lossreg.solvers.lagrangian.piecewise_models import has_band, limited_models, piecewise_models
-from lossreg.solvers.lagrangian.polish import NARROW, Schedule, minimize
+from lossreg.solvers.lagrangian.piecewise_form import has_envelopes, max_norm_entries
+from lossreg.solvers.lagrangian.piecewise_models import (
+    has_band,
+    limited_models,
+    multipliers_of,
+    piecewise_models,
+)
+from lossreg.solvers.lagrangian.polish import NARROW, Schedule, minimize, with_bound_of
 from lossreg.solvers.lagrangian.warm_start import FromStart, Start, WarmStarted
 from lossreg.solvers.lagrangian.working_columns import (
     GridOnWorkingColumns,
     can_check_columns,
-    has_row_multipliers,
 )
 from lossreg.solvers.model_solver import ModelSolver
 from lossreg.solvers.multiplier_search import unlimited
@@ -59,7 +61,7 @@ class Lagrangian(WarmStarted):
         problem = self.problem
         if self._takes_search(lowest):
             return partial(self._limited_grid, limited_models(problem, highest, lowest, self.clock))
-        if not (is_screened(problem) and is_piecewise(problem) and can_check_columns(problem)):
+        if not (is_screened(problem) and has_envelopes(problem) and can_check_columns(problem)):
             return self._grid_of(problem, highest, lowest)
         return partial(GridOnWorkingColumns, problem, self._grid_of, clock=self.clock)
 
@@ -78,16 +80,17 @@ class Lagrangian(WarmStarted):
     def _on_columns(self, start: Start) -> Solution:
         problem, lam, theta, guess, is_warm = start
         point = Solution(problem, lam, theta, self.name)
-        if self.tol >= FINEST_KKT and _can_be_proven(problem) and has_compiled_loop(problem):
+        if self.tol >= FINEST_KKT and has_compiled_loop(problem):
             models = piecewise_models(problem, lam, lam, self.clock)
             newton = model_grid(problem, models, theta, self.tol, self.clock)
-            proven, _ = newton.solve(np.array([lam]))
-            found = replace(point, theta=on_kinks(problem, newton.theta[None, :])[0])
-            if has_row_multipliers(problem):  # They can prove what the KKT error could not.
-                found = newton.with_bound(found, self.clock)
-            elif len(proven):
-                found = in_time(with_bound, found, self.clock)
-            if found.bound is not None and found.is_within(self.tol):
+            lambdas = np.array([lam])
+            proven, _ = newton.solve(lambdas)
+            found = replace(point, theta=with_exact_ties(problem, lambdas, newton.theta[None])[0])
+            with np.errstate(all="ignore"):  # Without a solution, the point may be huge.
+                own = multipliers_of(found, models)
+                found = replace(found, budget_duals=own.budget_duals)
+                found = with_bound_of(found, own, self.clock)
+            if found.is_within(self.tol):  # They can prove what the KKT error could not.
                 return found
             if len(proven):
                 point, guess, is_warm = found, found.multipliers, True
@@ -100,16 +103,10 @@ class Lagrangian(WarmStarted):
             require_feasible_budgets(self.problem, self.clock)
 
 
-def _can_be_proven(problem: Problem) -> bool:
-    """Whether the compiled loop's point, or else its multipliers, give the certificate its own."""
-    is_smooth = problem.loss.is_differentiable and not problem.region.budgets
-    return is_smooth or has_row_multipliers(problem)
-
-
 def has_compiled_loop(problem: Problem) -> bool:
     """A formula that may have kinks counts too: a KKT error holds for any of its subgradients."""
     rows = sum(map(len, problem.mapped_terms(problem.fixed + problem.varying)))
     rows += max_norm_entries(problem)
     if is_screened(problem):  # Its steps change few columns, which only update the dense factor.
         rows += problem.size
-    return is_piecewise(problem) and (suits_dense_loop(rows, problem.size) or has_band(problem))
+    return has_envelopes(problem) and (suits_dense_loop(rows, problem.size) or has_band(problem))

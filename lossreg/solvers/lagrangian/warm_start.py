@@ -9,10 +9,10 @@ import numpy as np
 
 from lossreg.arrays import Table, Vector, clip
 from lossreg.model.problem import Problem
-from lossreg.model.ties import on_kinks
 from lossreg.results.multipliers import Multipliers
 from lossreg.results.solution import Solution
 from lossreg.results.vertices import Stretch
+from lossreg.solvers.exact_ties import with_exact_ties
 from lossreg.solvers.existence import require_feasible
 from lossreg.solvers.interface import Solver
 from lossreg.solvers.lagrangian.model_grid import FINEST_KKT
@@ -119,7 +119,7 @@ class WarmStarted(Solver):
             failures += 1
 
     def _stretch(self, lambdas: Vector, thetas: Table) -> Stretch:
-        thetas = on_kinks(self.problem, thetas)
+        thetas = with_exact_ties(self.problem, lambdas, thetas)
         self.existence.require(self.problem, lambdas[-1], thetas[-1])
         return Stretch.of_table(lambdas, thetas)
 

@@ -16,11 +16,12 @@ from lossreg.model.sorted_norm import SortedNorm
 from lossreg.model.ties import tied
 from lossreg.results.certificate import with_bound
 from lossreg.results.solution import Solution
+from lossreg.solvers.exact_ties import unless_worse
 from lossreg.solvers.gap import in_time
 from lossreg.solvers.lagrangian.augmented import SomeRows
 from lossreg.solvers.lagrangian.column_screening import is_screened, on_working_columns
 from lossreg.solvers.lagrangian.limited import LimitedGrid, gains_by_search
-from lossreg.solvers.lagrangian.piecewise_form import is_piecewise
+from lossreg.solvers.lagrangian.piecewise_form import has_envelopes, is_piecewise
 from lossreg.solvers.lagrangian.warm_start import FromStart, Start, WarmStarted
 from lossreg.solvers.lagrangian.working_columns import GridOnWorkingColumns, can_check_columns
 from lossreg.solvers.lagrangian.working_rows import GridOnWorkingRows, has_spare_rows
@@ -66,7 +67,7 @@ class Proximal(WarmStarted):
         if not (methods or self._is_screened):
             return "its dense equations would be too large"
         others = np.count_nonzero(self._form.other_rows)
-        if has_rival and n > p and others:
+        if n > p and others and has_envelopes(problem):
             return "on tall data, it takes no other linear constraints than those of an order"
         if has_rival and others > n:
             return "beside those of an order, it takes no more linear constraints than X has rows"
@@ -160,4 +161,5 @@ class Proximal(WarmStarted):
 
     def _point(self, start: Start, theta: Vector) -> Solution:
         problem, lam, *_ = start
-        return Solution(problem, lam, tied(problem, problem.penalty(lam), theta), self.name)
+        exact = tied(problem, problem.penalty(lam), theta)
+        return Solution(problem, lam, unless_worse(problem, lam, theta, exact), self.name)

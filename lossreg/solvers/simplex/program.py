@@ -12,13 +12,12 @@ import scipy.sparse as sp
 
 from lossreg.arrays import EPS, Indices, Matrix, Table, Vector, dense, stack_rows
 from lossreg.model.formula.entrywise import EntrywiseFormula
-from lossreg.model.formula.general import GeneralSum
 from lossreg.model.pieces import Pieces
 from lossreg.model.problem import Problem
 from lossreg.model.separable import Boxed, padded
-from lossreg.model.sorted_norm import SortedNorm
-from lossreg.results.multipliers import Multipliers, from_rows, with_budgets
-from lossreg.solvers.lagrangian.form_terms import Term, widened
+from lossreg.results.multipliers import Multipliers
+from lossreg.results.solution import Solution
+from lossreg.solvers.lagrangian.form_terms import SortedRows, Term, widened
 from lossreg.solvers.lagrangian.piecewise_form import PiecewiseForm, piecewise_form
 
 _STEEP = 1e6  # The slope outside a constraint, relative to the sum of all other slopes.
@@ -49,10 +48,11 @@ class Program:
         form = self._form = piecewise_form(problem, lam)
         self.size = len(form.linear)
         self.formula = EntrywiseFormula.of(problem.fixed, problem.varying)
-        further = self._further = _further_rows(problem, lam, form)
+        further = self._further = _further_rows(problem, form)
         self.loss_rows = problem.n * len(pieces.breaks)
         self.first_ranked = self.loss_rows + sum(len(x.kinks) for x in further[: len(form.terms)])
-        self.ranked_weights = _ranked_weights(problem, lam, self.size)
+        shares = (norm.matrix.sum(axis=0) for norm in form.sorted_norms)  # There is at most one.
+        self.ranked_weights = sum(shares, np.zeros(self.size))
 
         copies = [widened(problem.design.matrix, self.size)] * len(pieces.breaks)
         self.matrix = stack_rows(copies + [rows.matrix for rows in further])
@@ -64,8 +64,8 @@ class Program:
         self._find_sizes(lam, loss_slopes, slopes)
 
         # Each slope and each level's cost either doubles with lam, or stays as it is.
-        doubled = piecewise_form(problem, 2 * lam) if form.terms else form
-        is_varying = _slopes_of(_further_rows(problem, 2 * lam, doubled)) != slopes
+        doubled = piecewise_form(problem, 2 * lam) if form.terms or form.sorted_norms else form
+        is_varying = _slopes_of(_further_rows(problem, doubled)) != slopes
         fixed = np.clip(np.where(is_varying, 0.0, slopes), -self.steep, self.steep)
         per_lam = 1 / lam if lam > 0 else 0.0
         self.slopes = np.hstack([loss_slopes, fixed])
@@ -76,27 +76,19 @@ class Program:
         self.weights[0] += form.linear - varying_costs  # No level is negative, so these are L1.
         self.weights[2] += per_lam * varying_costs
 
-    def multipliers(self, lam: float, theta: Vector, slopes: Vector) -> Multipliers:
+    def multipliers(self, point: Solution, slopes: Vector) -> Multipliers:
         """Those of the problem, from the ``slopes`` of these rows and of the formula's."""
-        problem = self._problem
         ends = np.cumsum([self.loss_rows, *(len(rows.kinks) for rows in self._further)])
         of_loss, *others, of_formula = np.split(slopes, ends)
         of_terms = [
             np.bincount(rows.source, own, term.matrix.shape[0]).astype(np.float64)
             for term, rows, own in zip(self._form.terms, self._further, others, strict=False)
         ]
-        of_mapped, duals = self._form.of_mapped(of_terms)
-        u = np.append(of_loss.reshape(-1, problem.n).sum(axis=0), of_mapped)
-        penalty = with_budgets(problem, lam, duals)[0]
-        start = 0
-        for mapped in problem.mapped_terms(penalty):
-            if isinstance(mapped.function, GeneralSum):
-                u = np.insert(u, start, of_formula)
-            start += len(mapped)
-        ranked = slice(self.first_ranked, self.first_ranked + np.count_nonzero(self.ranked_weights))
-        share = (slopes[ranked] @ self.matrix[ranked])[: problem.size]
-        known = {k: share for k, norm in enumerate(penalty.norms) if isinstance(norm, SortedNorm)}
-        return from_rows(problem, penalty, theta, u, duals, known)
+        used = np.flatnonzero(self.ranked_weights)
+        ranked = slice(self.first_ranked, self.first_ranked + len(used))
+        of_sorted = (slopes[ranked] @ self.matrix[ranked])[used] / self.ranked_weights[used]
+        of_loss = of_loss.reshape(-1, point.problem.n).sum(axis=0)
+        return self._form.multipliers(point, of_loss, of_terms, np.append(of_sorted, of_formula))
 
     def _find_sizes(self, lam: float, loss_slopes: Table, slopes: Table) -> None:
         """Set the ``steep`` slope, the rounding error of a gradient, and the largest entry."""
@@ -113,38 +105,22 @@ class Program:
         self.noise = _ROUNDING * sizes
 
 
-def _further_rows(problem: Problem, lam: float, form: PiecewiseForm) -> list[_Rows]:
+def _further_rows(problem: Problem, form: PiecewiseForm) -> list[_Rows]:
     """Those of the form's terms, of a sorted norm and of the bounds."""
-    size = len(form.linear)
-    return list(map(_rows_of, [*form.terms, *_ranked(problem, lam, size), *_bounds(problem, size)]))
+    terms = [*form.terms, *map(_ranked, form.sorted_norms), *_bounds(problem, len(form.linear))]
+    return list(map(_rows_of, terms))
 
 
 def _slopes_of(further: list[_Rows]) -> Table:
     return np.hstack([np.empty((2, 0)), *(rows.slopes for rows in further)])
 
 
-def _sorted_norms(problem: Problem, lam: float) -> list[SortedNorm]:
-    """There is at most one."""
-    return [x for x in problem.penalty(lam).norms if isinstance(x, SortedNorm) and x.weights.any()]
-
-
-def _ranked_weights(problem: Problem, lam: float, size: int) -> Vector:
-    """Those of a sorted norm, relative to the greatest."""
-    norms = _sorted_norms(problem, lam)
-    return padded(norms[0].weights / norms[0].weights.max(), size) if norms else np.zeros(size)
-
-
-def _ranked(problem: Problem, lam: float, size: int) -> list[Term]:
+def _ranked(norm: SortedRows) -> Term:
     """A sorted norm for one ranking of the coefficients, which ranking.pxi goes on to change."""
-    norms = _sorted_norms(problem, lam)
-    if not norms:
-        return []
-    weights = _ranked_weights(problem, lam, size)
-    sizes = sp.diags_array(weights, format="csr")[np.flatnonzero(weights)]
-    count = sizes.shape[0]
+    count = len(norm.sequence)
     differences = sp.eye_array(count) - sp.eye_array(count, k=1)
-    slopes = norms[0].weights.max() * np.cumsum(norms[0].sequence[:count])
-    return [Term(Pieces([0.0], [-np.inf, slopes], [0.0, 0.0]), differences @ sizes)]
+    slopes = norm.weights * np.cumsum(norm.sequence)
+    return Term(Pieces([0.0], [-np.inf, slopes], [0.0, 0.0]), differences @ norm.matrix)
 
 
 def _bounds(problem: Problem, size: int) -> list[Term]:

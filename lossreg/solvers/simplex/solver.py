@@ -31,11 +31,11 @@ from lossreg.model.regularizer import Regularizer
 from lossreg.model.separable import padded
 from lossreg.model.sorted_norm import SortedNorm
 from lossreg.model.subgradient import loss_subdifferential
-from lossreg.model.ties import on_kinks
 from lossreg.results.solution import Solution
 from lossreg.results.vertices import Stretch
 from lossreg.solvers import proof
 from lossreg.solvers.deadline import Deadline
+from lossreg.solvers.exact_ties import with_exact_ties
 from lossreg.solvers.interface import Solver
 from lossreg.solvers.lagrangian.piecewise_form import has_groups, is_piecewise
 from lossreg.solvers.lagrangian.polish import certified
@@ -102,9 +102,10 @@ class Simplex(Solver):
             return self._search(lam, start).solve(lam, self.tol)
         program = Program(self.problem, lam)
         basis = self._basis(program, start)
-        (theta,) = self._thetas(basis.solve(np.array([lam]), self.tol)[0])
+        lambdas = np.array([lam])
+        (theta,) = self._thetas(lambdas, basis.solve(lambdas, self.tol)[0])
         point = Solution(self.problem, lam, theta, self.name, timed_out=self.clock.expired)
-        return certified(point, program.multipliers(lam, theta, basis.multipliers()), self.clock)
+        return certified(point, program.multipliers(point, basis.multipliers()), self.clock)
 
     def certify_tied(self, point: Solution) -> Solution | None:
         """The same point with a bound, if more rows are on kinks than coefficients are nonzero.
@@ -143,7 +144,7 @@ class Simplex(Solver):
         def minimize(lam: float, mu: float, aim: float, least: float) -> tuple[Vector, bool]:
             program.weights[:2] = fixed + mu * rates
             points, (gap,), _ = basis.solve(np.array([lam]), aim)
-            return self._thetas(points)[0], bool(gap <= aim * least / 2)
+            return self._thetas(np.array([lam]), points)[0], bool(gap <= aim * least / 2)
 
         first = problem.region.projected_zero if start is None else start
         return MultiplierSearch(problem, minimize, first, self.name, self.clock)
@@ -154,7 +155,7 @@ class Simplex(Solver):
         basis = self._basis(Program(problem, float(lambdas[0])), start)
         while len(lambdas):
             points, gaps, values = basis.solve(lambdas, self.tol)
-            thetas = self._thetas(points)
+            thetas = self._thetas(lambdas, points)
             are_proven = list(map(self._is_proven, lambdas, thetas, gaps, problem.floor + values))
             for is_proven, run in groupby(range(len(thetas)), are_proven.__getitem__):
                 rows = np.array(list(run))
@@ -166,12 +167,12 @@ class Simplex(Solver):
                     return
             lambdas = lambdas[len(thetas) :]
 
-    def _thetas(self, points: Table) -> Table:
+    def _thetas(self, lambdas: Vector, points: Table) -> Table:
         """Without the levels, and exactly on their bounds and ties."""
         problem = self.problem
         if _is_plain(problem):
             return points
-        thetas = on_kinks(problem, points[:, : problem.size])
+        thetas = with_exact_ties(problem, lambdas, points[:, : problem.size])
         for bound in (problem.region.lower, problem.region.upper):
             thetas = np.where(np.abs(thetas - bound) <= problem.region.slack, bound, thetas)
         return thetas
