@@ -6,7 +6,6 @@ from lossreg.arrays import Vector
 from lossreg.results.solution import Solution
 from lossreg.solvers import proof
 from lossreg.solvers.interface import Context, Solver
-from lossreg.solvers.lagrangian.limited import gains_by_search
 
 
 class Stored(Solver):
@@ -33,6 +32,5 @@ class Stored(Solver):
 
     @property
     def _lacks_multiplier(self) -> bool:
-        """Whether it lacks that of a limit, which a search finds sooner than the polish."""
-        problem, lam = self.problem, self._certified.lam
-        return problem.is_known and problem.loss.is_differentiable and gains_by_search(problem, lam)
+        """Whether it lacks that of a limit, which a solver finds sooner than the polish."""
+        return bool(self.problem.region.budgets) and not self._certified.budget_duals

@@ -18,7 +18,6 @@ from lossreg.results.solution import Solution
 from lossreg.solvers.gap import in_time
 from lossreg.solvers.lagrangian.augmented import Augmented, SomeRows
 from lossreg.solvers.lagrangian.column_screening import fewest_columns, is_screened
-from lossreg.solvers.lagrangian.limited import gains_by_search
 from lossreg.solvers.lagrangian.piecewise import approach
 from lossreg.solvers.lagrangian.piecewise_models import piecewise_models
 from lossreg.solvers.lagrangian.polish import NARROW, STOPS, certified
@@ -58,9 +57,12 @@ class RowScreening(Lagrangian):
             return "there are too few rows for each column to leave any out"
         return None
 
-    def _grid_solver(self, highest: float, lowest: float) -> FromStart | None:
+    def _takes_search(self, lam: float) -> bool:
         """The search for a limit's multiplier has all the rows in its loop."""
-        if gains_by_search(self.problem) and self.problem.design.stored <= _FEW_ENTRIES:
+        return self.problem.design.stored <= _FEW_ENTRIES and super()._takes_search(lam)
+
+    def _grid_solver(self, highest: float, lowest: float) -> FromStart | None:
+        if self._takes_search(lowest):
             return super()._grid_solver(highest, lowest)
         if is_screened(self.problem) or not has_compiled_loop(self.problem):
             return None

@@ -11,6 +11,7 @@ import numpy as np
 
 from lossreg.arrays import Vector
 from lossreg.model.problem import Problem
+from lossreg.results.multipliers import with_budgets
 from lossreg.results.solution import Solution
 from lossreg.solvers.exact_ties import with_exact_ties
 from lossreg.solvers.existence import require_feasible_budgets
@@ -50,12 +51,25 @@ class Lagrangian(WarmStarted):
 
     def _solve_from(self, start: Start) -> Solution:
         problem, lam = self.problem, start.lam
-        if problem.loss.is_differentiable and self.tol >= FINEST_KKT and self._takes_search(lam):
+        if self.tol >= FINEST_KKT and self._takes_search(lam):
             models = limited_models(problem, lam, lam, self.clock)
             found = self._limited_grid(models, start.theta).search.solve(lam, self.tol)
+            if not (found.is_within(self.tol) or self.clock.expired):
+                found = self._with_penalized_bound(found)
             if found.is_within(self.tol):
                 return found
         return on_working_columns(self._on_columns, start, self.tol, self.clock)
+
+    def _with_penalized_bound(self, point: Solution) -> Solution:
+        """The other multipliers are those of a problem with the limited penalty in its objective."""
+        problem, lam = point.problem, point.lam
+        penalty = with_budgets(problem, lam, point.budget_duals)[0]
+        penalized = replace(unlimited(problem).without_lam(), fixed=penalty)
+        found = self._in_compiled_loop(Start(penalized, lam, point.theta, None, True))[0]
+        if found.multipliers is None:
+            return point
+        guess = replace(found.multipliers, budget_duals=point.budget_duals)
+        return with_bound_of(point, guess, self.clock)
 
     def _grid_solver(self, highest: float, lowest: float) -> FromStart | None:
         problem = self.problem
@@ -81,21 +95,27 @@ class Lagrangian(WarmStarted):
         problem, lam, theta, guess, is_warm = start
         point = Solution(problem, lam, theta, self.name)
         if self.tol >= FINEST_KKT and has_compiled_loop(problem):
-            models = piecewise_models(problem, lam, lam, self.clock)
-            newton = model_grid(problem, models, theta, self.tol, self.clock)
-            lambdas = np.array([lam])
-            proven, _ = newton.solve(lambdas)
-            found = replace(point, theta=with_exact_ties(problem, lambdas, newton.theta[None])[0])
-            with np.errstate(all="ignore"):  # Without a solution, the point may be huge.
-                own = multipliers_of(found, models)
-                found = replace(found, budget_duals=own.budget_duals)
-                found = with_bound_of(found, own, self.clock)
-            if found.is_within(self.tol):  # They can prove what the KKT error could not.
+            found, has_converged = self._in_compiled_loop(start)
+            if found.is_within(self.tol):
                 return found
-            if len(proven):
+            if has_converged:
                 point, guess, is_warm = found, found.multipliers, True
         schedule = Schedule(_WARM if is_warm else _COLD, _GAP_SHARE * self.tol, CONVERGED)
         return minimize(point, guess, schedule, self.clock, if_stalled=self._check_budgets)
+
+    def _in_compiled_loop(self, start: Start) -> tuple[Solution, bool]:
+        """The point with its gap, which may prove it even where its KKT error is not small."""
+        problem, lam, theta, *_ = start
+        models = piecewise_models(problem, lam, lam, self.clock)
+        grid = model_grid(problem, models, theta, self.tol, self.clock)
+        lambdas = np.array([lam])
+        proven, _ = grid.solve(lambdas)
+        with np.errstate(all="ignore"):  # Without a solution, the point may be huge.
+            (theta,) = with_exact_ties(problem, lambdas, grid.theta[None, :])
+            point = Solution(problem, lam, theta, self.name)
+            guess = multipliers_of(point, models)
+            point = replace(point, budget_duals=guess.budget_duals)
+            return with_bound_of(point, guess, self.clock), len(proven) > 0
 
     def _check_budgets(self) -> None:
         if self.problem.region.budgets and not self._has_checked_budgets:
