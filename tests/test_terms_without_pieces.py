@@ -11,10 +11,12 @@ from grids import assert_grid_is_optimal
 
 import lossreg as lr
 from lossreg import L1, L2, Differences, lam
+from lossreg.errors import InfeasibleError
 
 P = 6
 GRID = np.geomspace(40, 0.05, 30)
 SEQUENCE = np.linspace(1, 0.3, P)
+CENTRE = np.linspace(0.1, 0.4, P)
 SLOPE = lr.SortedL1(SEQUENCE)
 EXPRESSIONS = {
     lr.Squared(): lambda y, f: cp.square(y - f),
@@ -62,6 +64,24 @@ CASES = {
         [lr.Linear(np.ones(P), 1, 1)],
         lambda b, at: at * slope(cp.diff(b)) + 0.5 * slope(b),
         lambda b: [cp.sum(b) == 1],
+    ),
+    "norms about a centre": (
+        lam * SLOPE.around(CENTRE) + lr.GroupLasso([0] * P).around(-CENTRE),
+        [],
+        lambda b, at: at * slope(b - CENTRE) + np.sqrt(P) * cp.norm(b + CENTRE),
+        lambda b: [],
+    ),
+    "ball beside a total": (
+        lam * SLOPE,
+        [L2() <= 0.25, lr.Linear(np.ones(P), 1, 1)],
+        lambda b, at: at * slope(b),
+        lambda b: [cp.sum_squares(b) <= 0.25, cp.sum(b) == 1],
+    ),
+    "ball without zero": (
+        lam * L1().of(Differences()),
+        [L2().around(CENTRE) <= 0.05],
+        lambda b, at: at * cp.tv(b),
+        lambda b: [cp.sum_squares(b - CENTRE) <= 0.05],
     ),
     "limit on slope": (
         lam * L2().of(Differences()),
@@ -121,7 +141,7 @@ def test_its_own_multipliers_prove_a_single_fit(loss, name, monkeypatch):
     X, y = noisy_data(3, n=60, p=P)
     _forbid_steps_in_python(monkeypatch)
     objective = (loss + terms).subject_to(*constraints)
-    fit = objective.fit(X, target_for(loss, y), lam=2.0, standardize=True)
+    fit = objective.fit(X, target_for(loss, y), lam=2.0)
     assert fit.status == "optimal" and len(fit.attempts) == 1
 
 
@@ -143,3 +163,22 @@ def test_slope_under_an_order_with_a_loss_that_couples_its_rows(loss):
         y = np.digitize(y, np.quantile(y, [0.3, 0.7]))
     objective = (loss + lam * lr.SortedL1()).subject_to(lr.Linear(Differences(), lower=0))
     assert_grid_is_optimal(objective.path(X, y, lambdas=GRID), every=7)
+
+
+def test_a_limit_that_the_other_constraints_break_is_reported_as_infeasible():
+    X, y = noisy_data(3, n=60, p=P)
+    objective = (lr.Squared() + lam * SLOPE).subject_to(L2() <= 0.1, lr.Linear(np.ones(P), 1, 1))
+    with pytest.raises(InfeasibleError):
+        objective.path(X, y, lambdas=GRID)
+    with pytest.raises(InfeasibleError):
+        objective.fit(X, y, lam=1.0)
+
+
+@pytest.mark.parametrize("seed", [7, 8, 10])
+def test_a_huge_weight_leaves_no_tiny_entries_that_raise_the_objective(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(20, 40))
+    y = X[:, 5:20].sum(axis=1) / 2 + rng.normal(size=20)
+    X *= np.exp(4 * rng.normal(size=40))
+    path = (lr.Squared() + lam * lr.SortedL1() + L2().of(Differences())).path(X, y)
+    assert_grid_is_optimal(path, every=5)

@@ -53,18 +53,16 @@ def usual_multiplier(problem: Problem) -> float:
 
 
 def suits_search(problem: Problem) -> bool:
-    """Whether it has one limit with room around zero, and B falls smoothly with the multiplier.
+    """Whether it has one limit with some room, and B falls smoothly with the multiplier.
 
     In a linear program, B falls in jumps, which only bisection would find.
     """
     region = problem.region
-    if len(region.budgets) != 1 or len(region.rows) or region.projected_zero.any():
-        return False
-    if region.extent.min() < _LEAST_ROOM:
+    if len(region.budgets) != 1 or region.extent.min() < _LEAST_ROOM:
         return False
     (budget,) = region.budgets
-    is_met = max(budget.penalty.value(region.projected_zero), 0.0) < budget.limit
-    return is_met and (problem.loss.is_differentiable or not is_polyhedral(budget.penalty))
+    falls_smoothly = problem.loss.is_differentiable or not is_polyhedral(budget.penalty)
+    return budget.limit > 0 and falls_smoothly
 
 
 class _Trial(NamedTuple):

@@ -27,10 +27,9 @@ cdef inline bint hold_element(
         return False
     cdef Py_ssize_t below = place // 2 - (line.move[i] < 0)
     cdef const Piece* piece = line.functions.pieces + i * line.functions.length + below
-    cdef double end = piece.end
-    if not piece[1].slope + piece[1].curvature * end > piece.slope + piece.curvature * end:
+    if not jump_after(piece) > 0:
         return False
-    slopes[i] = line.functions.u[i] + (line.z[i] - end) / line.functions.step[i]
+    slopes[i] = line.functions.u[i] + (line.z[i] - piece.end) / line.functions.step[i]
     curvatures[i] = 1 / line.functions.step[i]
     return True
 

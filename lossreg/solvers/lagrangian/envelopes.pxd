@@ -40,6 +40,12 @@ cdef class GroupEnvelopes(Storage):
     cdef Envelope along(self, const double* z, const double* move, double length) noexcept nogil
 
 
+cdef inline double jump_after(const Piece* piece) noexcept nogil:
+    """That of the slope, from this piece to the next."""
+    cdef double below = piece.slope + piece.curvature * piece.end
+    return piece[1].slope + piece[1].curvature * piece.end - below
+
+
 cdef inline Envelope envelope(
     Envelopes functions, Py_ssize_t i, double z, double move
 ) noexcept nogil:

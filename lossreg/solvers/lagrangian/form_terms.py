@@ -32,23 +32,25 @@ class Term(NamedTuple):
 
 
 class Groups(NamedTuple):
-    """The sum of ``weights`` times the lengths of consecutive parts of ``matrix @ x``."""
+    """The sum of ``weights`` times the lengths of consecutive parts of ``matrix @ x + shift``."""
 
     weights: Vector
     sizes: Indices
     matrix: Matrix
+    shift: Any = 0.0
 
 
 class SortedRows(NamedTuple):
-    """One of the ``weights``, times the ``sequence``, times the sorted sizes of ``matrix @ x``."""
+    """``weights[0] * sequence``, times the sorted sizes of ``matrix @ x + shift``."""
 
     weights: Vector
     sequence: Vector
     matrix: Matrix
+    shift: Any = 0.0
 
 
 class FormulaRows(NamedTuple):
-    """A formula without pieces, at ``matrix @ x``."""
+    """A formula without pieces, at ``matrix @ x + shift``."""
 
     function: GeneralSum
     matrix: Matrix
@@ -56,6 +58,10 @@ class FormulaRows(NamedTuple):
     @property
     def weights(self) -> Vector:
         return self.function.weight
+
+    @property
+    def shift(self) -> Vector:
+        return -self.function.y
 
 
 def widened(matrix: Matrix, size: int) -> Matrix:
@@ -107,8 +113,9 @@ def subgradients_of(norms: list[GroupNorm], multipliers: Vector) -> list[Vector]
 
 
 def joined(groups: list[Groups], size: int) -> Groups:
+    """They have no shifts."""
     none = Groups(np.empty(0), np.empty(0, np.intp), sp.csr_array((0, size)))
-    weights, sizes, matrices = zip(none, *groups, strict=True)
+    weights, sizes, matrices, _ = zip(none, *groups, strict=True)
     return Groups(np.concatenate(weights), np.concatenate(sizes), sp.vstack(matrices, format="csr"))
 
 

@@ -7,7 +7,7 @@ cdef class FormulaEnvelopes(Storage):
 
     def __init__(self, Envelopes elements, Py_ssize_t first, terms, weights):
         cdef Univariate formula
-        cdef const double[:] shifts, insides
+        cdef const double[:] insides
         cdef Py_ssize_t row, k = 0
         self.elements = elements
         self.first = first
@@ -16,11 +16,9 @@ cdef class FormulaEnvelopes(Storage):
         self.formulas = [term.function.term.node.compiled for term in terms]
         self.rows = <FormulaRow*> self.new_zeros(self.count, sizeof(FormulaRow))
         for formula, term in zip(self.formulas, terms):
-            _, shifts, insides = formula.table(
-                term.weights, term.function.y, term.function.term.inside
-            )
-            for row in range(len(shifts)):
-                self.rows[k] = FormulaRow(<void*> formula, row, shifts[row], insides[row])
+            _, insides = formula.table(term.weights, term.function.term.inside)
+            for row in range(len(insides)):
+                self.rows[k] = FormulaRow(<void*> formula, row, insides[row])
                 k += 1
 
     cdef Envelope at(self, Py_ssize_t k, double z) noexcept nogil:
@@ -31,6 +29,6 @@ cdef class FormulaEnvelopes(Storage):
         if not weight > 0:
             return Envelope(0.0, 0.0, 0)
         cdef Jet found = (<Univariate> own.formula).envelope(
-            own.row, z - own.shift, u / weight, step * weight, own.inside
+            own.row, z, u / weight, step * weight, own.inside
         )
         return Envelope(weight * found.first, weight * found.second, 0)

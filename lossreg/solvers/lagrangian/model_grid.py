@@ -10,6 +10,7 @@ import numpy as np
 
 from lossreg.arrays import Table, Vector
 from lossreg.clock import Clock
+from lossreg.data.design import SIZE_LIMIT
 from lossreg.model.problem import Problem
 from lossreg.model.ties import on_kinks
 from lossreg.results.multipliers import from_rows
@@ -119,9 +120,8 @@ class ModelGrid(ABC):
     def with_bound(self, point: Solution, clock: Clock) -> Solution:
         """The last point, with the bound that those multipliers give."""
         problem, lam = self._problem, point.lam
-        with np.errstate(all="ignore"):  # A method that has failed may leave a huge point.
-            guess = from_rows(problem, problem.penalty(lam), point.theta, self.multipliers(lam))
-            return with_bound_of(point, guess, clock)
+        guess = from_rows(problem, problem.penalty(lam), point.theta, self.multipliers(lam))
+        return with_bound_of(point, guess, clock)
 
     @abstractmethod
     def _points(self, lambdas: Vector, magnitude: float) -> tuple[Table, bool]:
@@ -196,7 +196,7 @@ class WholeObjective(ModelGrid):
             goal = _MARGIN * allowed_gap / distance
             theta, error = self._models.minimum(lam, goal)
             distance = 1 + np.abs(theta).sum()
-            if not np.isfinite(distance) or (np.isinf(error) and self._is_worse(theta, lam)):
+            if not distance < SIZE_LIMIT or (np.isinf(error) and self._is_worse(theta, lam)):
                 return False
             self.theta = theta
             if error * distance <= allowed_gap or not error <= goal:

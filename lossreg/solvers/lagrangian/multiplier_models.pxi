@@ -125,20 +125,39 @@ cdef class MultiplierModels(ModelSolver):
             distance = self.newton.update_multipliers()
             error = largest(self.newton.size, &self.newton.gradient[0])
             near = self.near * max(self.newton.largest_entry(), 1.0)
+            if distance <= near and self.error_of_distances() > max(goal, error):
+                near = 0.0
             if distance <= near and error <= max(goal, self.newton.rounding()):
                 return error
             if self.newton.steps == most_steps and self.width < PENALTY_WIDTH:
                 self.scale_zones(1 / NARROWING)
                 distance = INFINITY
             elif distance > max(near, SLOW * before):
-                self.narrow(distance)
+                self.narrow(distance, near)
         return INFINITY
+
+    cdef double error_of_distances(self) noexcept nogil:
+        """The KKT error that adds as much to the gap as the rows' distances from their kinks do.
+
+        Under a heavy weight, even a tiny distance counts. An entry of theta is put on its kink.
+        """
+        cdef const double* distances = &self.newton.distances[0]
+        cdef const Piece* piece = self.newton.functions.pieces
+        cdef double jump, gap = self.newton.others.weighted_sum(distances)
+        cdef Py_ssize_t i, k
+        for i in range(self.newton.others.first):
+            for k in range(self.newton.functions.length - 1):
+                jump = jump_after(piece + k)
+                if 0 < jump < INFINITY:
+                    gap += jump * distances[i]
+            piece += self.newton.functions.length
+        return gap / (1 + l1_norm(self.size, &self.newton.z[self.newton.n_rows]))
 
     cdef void scale_zones(self, double factor) noexcept nogil:
         self.width *= factor
         scale_by(self.newton.functions.count, factor, self.newton.functions.step)
 
-    cdef void narrow(self, double distance) noexcept nogil:
+    cdef void narrow(self, double distance, double near) noexcept nogil:
         """At the narrowest width, only the elements that are nearly as far off as this go on.
 
         A constraint on columns in different units has tiny entries, and so a huge multiplier.
@@ -149,6 +168,6 @@ cdef class MultiplierModels(ModelSolver):
             self.scale_zones(NARROWING)
             return
         for i in range(self.newton.functions.count):
-            if self.newton.distances[i] > max(NARROWING * distance, self.near):
+            if self.newton.distances[i] > max(NARROWING * distance, min(near, self.near)):
                 steps[i] *= NARROWING
         self.newton.others.share_steps()

@@ -97,7 +97,7 @@ def is_piecewise(problem: Problem, norms: tuple[type[Norm], ...] = (MaxNorm, Gro
     """Whether the penalties and the constraints have this form, with these kinds of norm."""
     for penalty in (problem.fixed, problem.varying):
         others = [x.function for x in penalty.composites if x.function.pieces is None]
-        if not all(is_max_norm(x) or _is_group_norm(x) for x in others):
+        if not all(is_max_norm(x) or _is_norm(x, GroupNorm) for x in others):
             return False
         if not all(isinstance(norm, norms) for norm in penalty.norms):
             return False
@@ -105,13 +105,7 @@ def is_piecewise(problem: Problem, norms: tuple[type[Norm], ...] = (MaxNorm, Gro
 
 
 def has_envelopes(problem: Problem) -> bool:
-    """The same, where sorted norms and formulas without pieces are allowed too."""
-    terms = problem.fixed.composites + problem.varying.composites
-    others = [x.function for x in terms if x.function.pieces is None]
-    norms = [_norm_of(x) for x in others if not (is_max_norm(x) or isinstance(x, GeneralSum))]
-    norms += problem.fixed.norms + problem.varying.norms
-    if not all(isinstance(norm, MaxNorm | GroupNorm | SortedNorm) for norm in norms):
-        return False
+    """The same with any norms, and with formulas that have no pieces."""
     return problem.is_known and all(is_polyhedral(x.penalty) for x in problem.region.budgets)
 
 
@@ -123,7 +117,7 @@ def has_groups(problem: Problem) -> bool:
 
 def has_mapped_groups(problem: Problem) -> bool:
     terms = problem.fixed.composites + problem.varying.composites
-    return any(_is_group_norm(term.function) for term in terms)
+    return any(_is_norm(term.function, GroupNorm) for term in terms)
 
 
 def group_pairs(problem: Problem) -> int:
@@ -194,17 +188,13 @@ def _rows_under(
             found.append(own._replace(matrix=widened(own.matrix, size)))
             sources.append(Source(False, place, own.matrix))
     for place, term in enumerate(mapped):
-        if isinstance(inner := _norm_of(term.function), kind):
-            own = rows_of(inner, len(term))
-            found.append(own._replace(matrix=widened(own.matrix @ term.matrix, size)))
+        if _is_norm(term.function, kind):
+            own = rows_of(term.function.norm, len(term))
+            matrix, shift = own.matrix @ term.matrix, own.matrix @ term.function.shift
+            found.append(own._replace(matrix=widened(matrix, size), shift=shift))
             sources.append(Source(True, place, own.matrix))
     return found, sources
 
 
-def _norm_of(function: Mapped) -> Norm | None:
-    """The function's norm, if it is one without a shift."""
-    return function.norm if isinstance(function, ShiftedNorm) and not function.shift.any() else None
-
-
-def _is_group_norm(function: Mapped) -> bool:
-    return isinstance(_norm_of(function), GroupNorm)
+def _is_norm(function: Mapped, kind: type[Norm]) -> bool:
+    return isinstance(function, ShiftedNorm) and isinstance(function.norm, kind)

@@ -3,7 +3,7 @@
 Here z is ``A @ theta`` followed by ``theta`` itself, and each e_i is the Moreau envelope of a
 piecewise quadratic function. The sum is piecewise quadratic, so a full step that leaves every
 element on its piece ends at the minimum, but for its damping. The last rows may be under terms
-without pieces instead.
+without pieces instead, and have shifts.
 """
 
 import numpy as np
@@ -24,6 +24,7 @@ from lossreg.solvers.lagrangian.envelopes cimport (
     GroupEnvelopes,
     Piece,
     envelope,
+    jump_after,
 )
 from lossreg.solvers.lagrangian.without_pieces cimport Size, WithoutPieces
 from lossreg.solvers.linalg.cholesky cimport Cholesky
@@ -133,7 +134,8 @@ cdef class SemismoothNewton:
         return distance
 
     cdef void start_at(self, const double* theta) noexcept nogil:
-        memset(&self.z[0], 0, self.n_rows * sizeof(double))
+        clear(self.others.first, &self.z[0])
+        copy(self.n_rows - self.others.first, self.others.shifts, &self.z[self.others.first])
         memcpy(&self.z[self.n_rows], theta, self.size * sizeof(double))
         self.columns.add_each(self.size, &self.movable[0], theta, 1.0, &self.z[0])
 

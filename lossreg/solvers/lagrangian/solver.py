@@ -61,7 +61,7 @@ class Lagrangian(WarmStarted):
         return on_working_columns(self._on_columns, start, self.tol, self.clock)
 
     def _with_penalized_bound(self, point: Solution) -> Solution:
-        """The other multipliers are those of a problem with the limited penalty in its objective."""
+        """The other multipliers are those of the problem with the limit as a penalty."""
         problem, lam = point.problem, point.lam
         penalty = with_budgets(problem, lam, point.budget_duals)[0]
         penalized = replace(unlimited(problem).without_lam(), fixed=penalty)

@@ -20,10 +20,9 @@ cdef struct Pool:
 
 
 cdef struct FormulaRow:
-    # Its function is a weight times ``h(z - shift)``, where h is this row of a ``Univariate``.
+    # Its function is a weight times ``h(z)``, where h is this row of a ``Univariate``.
     void* formula
     Py_ssize_t row
-    double shift
     double inside  # A point of the domain of h.
 
 
@@ -80,10 +79,12 @@ cdef class WithoutPieces(Storage):
     cdef Py_ssize_t first, end
     cdef Py_ssize_t weight_count
     cdef double* weight
+    cdef const double* shifts  # Of the elements from the first to the end.
     cdef bint is_curved  # Whether some envelope is not piecewise quadratic.
 
     cdef void differentiate(
         self, const double* z, double* slopes, double* curvatures
     ) noexcept nogil
     cdef Envelope along(self, const double* z, const double* move, double length) noexcept nogil
+    cdef double weighted_sum(self, const double* values) noexcept nogil
     cdef void share_steps(self) noexcept nogil

@@ -7,6 +7,7 @@ from libc.math cimport INFINITY, copysign
 from libc.string cimport memcpy
 
 from lossreg.model.formula.univariate cimport Jet, Univariate
+from lossreg.solvers.linalg.vectors cimport dot, sum_of
 
 include "sorted_envelopes.pxi"
 include "formula_envelopes.pxi"
@@ -40,6 +41,8 @@ cdef class WithoutPieces(Storage):
         self.end = first + self.formulas.count
         if self.end > elements.count:
             raise ValueError("The terms have more rows than there are elements.")
+        shifts = [np.broadcast_to(term.shift, term.matrix.shape[0]) for term in terms]
+        self.shifts = self.keep_doubles(np.concatenate([[], *shifts]), self.end - self.first)
         self.is_curved = self.groups.count > 0 or self.formulas.count > 0
 
     cdef void differentiate(
@@ -70,10 +73,29 @@ cdef class WithoutPieces(Storage):
             total.curvature += found.curvature * move[i] * move[i]
         return total
 
+    cdef double weighted_sum(self, const double* values) noexcept nogil:
+        """Of one value for each element, times the weight of its term."""
+        cdef const double* of_formulas = values + self.formulas.first
+        cdef double total = dot(self.formulas.count, self.formulas.weight, of_formulas)
+        total += sum_by_runs(self.groups.count, &self.groups.starts[0], self.groups.weight, values)
+        return total + sum_by_runs(
+            self.sorted_norms.count, self.sorted_norms.starts, self.sorted_norms.weight, values
+        )
+
     cdef void share_steps(self) noexcept nogil:
         """Give all elements of a group or of a sorted norm the shortest of their steps."""
         share_shortest(self.groups.count, &self.groups.starts[0], self.elements.step)
         share_shortest(self.sorted_norms.count, self.sorted_norms.starts, self.elements.step)
+
+
+cdef double sum_by_runs(
+    Py_ssize_t count, const Py_ssize_t* starts, const double* weights, const double* values
+) noexcept nogil:
+    cdef Py_ssize_t run
+    cdef double total = 0
+    for run in range(count):
+        total += weights[run] * sum_of(starts[run + 1] - starts[run], values + starts[run])
+    return total
 
 
 cdef void share_shortest(Py_ssize_t count, const Py_ssize_t* starts, double* steps) noexcept nogil:
