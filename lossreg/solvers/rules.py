@@ -45,7 +45,7 @@ _FEW_GROUPED = 300  # The same for the columns of a wide X with groups.
 _NEIGHBOURING = 2.5  # The greatest ratio of two values of lam whose solutions are alike.
 _FEW_KNOTS = 100  # A single fit is traced past so many bounds or entries of a max norm.
 _FEW_TIES = 500  # Up to so many entries of a max norm, the homotopy beats a grid.
-_NOT_WIDE, _TALL, _VERY_TALL = 0.5, 3, 20  # In rows for each column.
+_NOT_WIDE, _NEARLY_SQUARE, _TALL, _VERY_TALL = 0.5, 1.5, 3, 20  # In rows for each column.
 _OFTEN_CURVED = 0.4  # A share of the rows.
 _MANY_KNOTS = 10_000
 _LARGE_SPARSE = 2000  # A larger dense factor takes far longer than a grid on the sparse columns.
@@ -289,9 +289,10 @@ def _is_slow_to_trace(problem: Problem, extent: Extent, has_rival: bool) -> bool
     is_slow = knots >= _MANY_KNOTS or (is_sparse and columns > _LARGE_SPARSE and not extent.limit)
     is_dear_for_cv = knots * knots * columns * (extent.exact_paths or 0) > _AFFORDABLE
     grid_will_do = is_dear_for_cv or (extent.lambdas is not None and n * p > _SMALL)
-    # On wide data, most knots of least squares lie far below any lam that cv would choose.
-    ends_far_below = is_dear_for_cv and n < p and problem.loss.least_squares is not None
-    is_grid_quicker = ends_far_below or not _beats_descent(problem) or _is_often_curved(problem)
+    # Near an exact fit, most knots of least squares lie far below any lam that cv would choose.
+    can_fit_exactly = problem.loss.least_squares is not None and n < _NEARLY_SQUARE * p
+    ends_far_below = is_dear_for_cv and can_fit_exactly
+    is_grid_quicker = ends_far_below or not _beats_descent(problem) or _suits_grid(problem)
     if has_rival and grid_will_do and extent.max_size == np.inf and is_grid_quicker:
         is_slow = True
     if has_rival and extent.start is not None:
@@ -304,15 +305,17 @@ def _is_slow_to_trace(problem: Problem, extent: Extent, has_rival: bool) -> bool
     return is_slow
 
 
-def _is_often_curved(problem: Problem) -> bool:
-    """Whether many rows of a loss of several pieces start on a curved one, which suits descent.
+def _suits_grid(problem: Problem) -> bool:
+    """Whether the loss has kinks, which pivots pass in bulk, or many rows start on a curved piece.
 
-    On wide data its models are singular even so.
+    On wide data a pivot is dear, and descent's models are singular.
     """
     loss = problem.loss
-    if problem.n <= _NOT_WIDE * problem.size or not problem.region.is_box:
+    if problem.n <= _NOT_WIDE * problem.size or loss.least_squares is not None:
         return False
-    if loss.least_squares is not None or not loss.is_differentiable:
+    if not loss.is_differentiable:
+        return problem.size < _NEARLY_SQUARE * problem.n
+    if not problem.region.is_box:
         return False
     _, curvatures = loss.derivatives(np.zeros(problem.n))
     return bool(np.mean(curvatures > 0) > _OFTEN_CURVED)
