@@ -21,7 +21,7 @@ from lossreg.solvers.gap import in_time
 from lossreg.solvers.lagrangian.augmented import SomeRows
 from lossreg.solvers.lagrangian.column_screening import is_screened, on_working_columns
 from lossreg.solvers.lagrangian.limited import LimitedGrid, gains_by_search
-from lossreg.solvers.lagrangian.piecewise_form import has_envelopes, is_piecewise
+from lossreg.solvers.lagrangian.piecewise_form import is_piecewise
 from lossreg.solvers.lagrangian.warm_start import FromStart, Start, WarmStarted
 from lossreg.solvers.lagrangian.working_columns import GridOnWorkingColumns, can_check_columns
 from lossreg.solvers.lagrangian.working_rows import GridOnWorkingRows, has_spare_rows
@@ -50,8 +50,7 @@ class Proximal(WarmStarted):
         if problem.region.budgets and not (takes_limit and problem.loss.is_differentiable):
             return "it takes only some limits, with a smooth loss and on penalized coefficients"
         n, p = problem.design.shape
-        has_rival = is_piecewise(problem)  # The method of multipliers has a compiled loop for it.
-        if has_rival and n > p and not problem.loss.is_differentiable:
+        if n > p and not problem.loss.is_differentiable and is_piecewise(problem):
             return "on tall data, it takes no loss with a kink"
         is_sparse = min(n, p) ** 2 > _DENSE_GAIN * problem.design.stored
         if is_sparse and not has_sorted_norm(problem):
@@ -67,9 +66,9 @@ class Proximal(WarmStarted):
         if not (methods or self._is_screened):
             return "its dense equations would be too large"
         others = np.count_nonzero(self._form.other_rows)
-        if n > p and others and has_envelopes(problem):
+        if n > p and others:
             return "on tall data, it takes no other linear constraints than those of an order"
-        if has_rival and others > n:
+        if others > n:
             return "beside those of an order, it takes no more linear constraints than X has rows"
         return None
 
