@@ -257,12 +257,16 @@ def _simplex(loss: Any, p: int) -> Any:
     return (loss + lam * L2()).subject_to(lr.Linear(np.ones(p), 1, 1), lr.Bounds(0))
 
 
+def _ball_and_total(loss: Any, p: int) -> Any:
+    return (loss + lam * L1()).subject_to(L2() <= 0.3, lr.Linear(np.ones(p), 1, 1))
+
+
 def _forced_and_positive(loss: Any, p: int) -> Any:
     return (loss + lam * L1(weights=np.arange(p) > 1)).subject_to(lr.Bounds(0))
 
 
 def _fixed_smoothing(loss: Any, p: int) -> Any:
-    return loss + lam * L1() + L2().of(Differences())
+    return loss + lam * L1() + _SMOOTHING
 
 
 def _overlapping(loss: Any, p: int) -> Any:
@@ -278,6 +282,8 @@ _BRIDGE = lr.Penalty.from_formula(lambda b: cp.sum(cp.power(cp.abs(b), 1.5)))
 _INSENSITIVE = lr.Loss.from_formula(lambda y, f: cp.pos(cp.abs(y - f) - 0.5))
 _IDENTITY_POISSON = lr.Loss.from_formula(lambda y, f: f - cp.multiply(y, cp.log(f)))
 _FUSION = L1().of(Differences())
+_SMOOTHING = L2().of(Differences())
+_RISING = lr.Linear(Differences(), lower=0)
 _SMALL = 500, 20
 _WIDE = 60, 400
 
@@ -298,6 +304,10 @@ CVS = {
     "logistic limit": Cv(labels, _SMALL, lr.Logistic(), _with(L1(), L2() <= 1)),
     "slope limit": Cv(regression, _SMALL, lr.Squared(), _with(lr.SortedL1(), L1() <= 3)),
     "median limit": Cv(regression, _SMALL, lr.Absolute(), _with(L1(), L2() <= 1)),
+    "ball and total": Cv(regression, _SMALL, lr.Squared(), _ball_and_total),
+    "smooth slope": Cv(regression, _SMALL, lr.Squared(), _with(lr.SortedL1() + _SMOOTHING)),
+    "cox monotone slope": Cv(durations, _SMALL, lr.Cox(), _with(lr.SortedL1(), _RISING)),
+    "fused bridge": Cv(labels, _SMALL, lr.Logistic(), _with(_BRIDGE + _FUSION)),
     "linf": Cv(labels, _SMALL, lr.Logistic(), _with(lr.Linf())),
     "slope": Cv(regression, _SMALL, lr.Squared(), _with(lr.SortedL1())),
     "logistic slope": Cv(labels, _SMALL, lr.Logistic(), _with(lr.SortedL1())),
@@ -317,7 +327,7 @@ CVS = {
     "wide berhu": Cv(regression, _WIDE, lr.Squared(), _with(_BERHU)),
     "wide logistic contrast": Cv(labels, _WIDE, lr.Logistic(), _contrast),
     "wide trend": Cv(regression, _WIDE, lr.Squared(), _with(L1().of(Differences(2)))),
-    "wide smooth lasso": Cv(regression, _WIDE, lr.Squared(), _with(L1() + L2().of(Differences()))),
+    "wide smooth lasso": Cv(regression, _WIDE, lr.Squared(), _with(L1() + _SMOOTHING)),
     "wide sparse fused": Cv(regression, _WIDE, lr.Squared(), _with(_FUSION + L1())),
     "wide cox sparse fused": Cv(durations, _WIDE, lr.Cox(), _with(_FUSION + L1())),
     "wide fixed smoothing": Cv(regression, _WIDE, lr.Squared(), _fixed_smoothing),
