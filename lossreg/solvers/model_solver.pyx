@@ -14,6 +14,10 @@ cdef class ModelSolver(Storage):
         """Those of the rows of its terms, at the last minimizer. The mapped terms come first."""
         return np.empty(0)
 
+    def subgradients(self):
+        """Those of the norms whose multipliers it keeps, by their places in the penalty."""
+        return {}
+
     def start_from(self, theta):
         self.move_to(self.keep_doubles(theta, self.size))
 

@@ -102,16 +102,6 @@ def sorted_rows_of(norm: SortedNorm, size: int) -> SortedRows:
     return SortedRows(weights, norm.sequence[: len(used)], matrix)
 
 
-def subgradients_of(norms: list[GroupNorm], multipliers: Vector) -> list[Vector]:
-    """From the multipliers of their rows, which are the last of these."""
-    shares = []
-    for norm in reversed(norms):
-        rows = groups_of(norm, len(norm.weights)).matrix
-        multipliers, own = np.split(multipliers, [len(multipliers) - rows.shape[0]])
-        shares.append(own @ rows)
-    return shares[::-1]
-
-
 def joined(groups: list[Groups], size: int) -> Groups:
     """They have no shifts."""
     none = Groups(np.empty(0), np.empty(0, np.intp), sp.csr_array((0, size)))

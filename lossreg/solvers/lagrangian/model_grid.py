@@ -19,11 +19,6 @@ from lossreg.solvers.deadline import Deadline
 from lossreg.solvers.descent import engine
 from lossreg.solvers.descent.blocks import whole_design
 from lossreg.solvers.descent.losses import compiled
-from lossreg.solvers.lagrangian.form_terms import (
-    group_norms,
-    has_several_group_norms,
-    subgradients_of,
-)
 from lossreg.solvers.lagrangian.polish import with_bound_of
 from lossreg.solvers.model_solver import ModelSolver
 
@@ -109,13 +104,9 @@ class ModelGrid(ABC):
                 u = np.append(u, term.function.derivatives(term.map @ self.theta)[0])
         return u[:count]
 
-    def group_subgradients(self, lam: float) -> list[Vector]:
-        """Those of several group norms, which only the method of multipliers takes. Else none."""
-        penalty = self._problem.penalty(lam)
-        if not has_several_group_norms(penalty):
-            return []
-        of_rows = self._models.multipliers()[: -self._problem.size]
-        return subgradients_of(group_norms(penalty), of_rows)
+    def subgradients(self) -> dict[int, Vector]:
+        """Those that the model solver has of the norms at the last point, by their places."""
+        return self._models.subgradients()
 
     def with_bound(self, point: Solution, clock: Clock) -> Solution:
         """The last point, with the bound that those multipliers give."""

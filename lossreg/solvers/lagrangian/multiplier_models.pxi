@@ -14,13 +14,14 @@ cdef double FARTHEST = 1e3  # Relative to the largest entry at the start, plus 1
 
 @cython.final
 cdef class MultiplierModels(ModelSolver):
-    """``theta`` is the first entries of the point of ``newton``.
+    """``theta`` is the first entries of the point of ``newton``, whose terms are the ``form``'s.
 
     The numbers that depend on ``lam`` are the table of pieces, the weights of the other terms and
     the linear term, one after the other. They are ``at_lowest + (lam - lowest) * rates``, plus the
     multiplier of any limit times ``limit_rates``.
     """
 
+    cdef readonly object form
     cdef SemismoothNewton newton
     cdef Py_ssize_t table_length
     cdef double lam, lowest, multiplier
@@ -34,13 +35,14 @@ cdef class MultiplierModels(ModelSolver):
     cdef double scale, near, width, next_width
 
     def __init__(
-        self, SemismoothNewton newton not None, double lowest, at_lowest, rates, limit_rates, steps,
-        stiffness, double scale, double extent, bint includes_loss,
+        self, form, SemismoothNewton newton not None, double lowest, at_lowest, rates, limit_rates,
+        steps, stiffness, double scale, double extent, bint includes_loss,
     ):
         """``scale`` is the usual size of the objective, and ``extent`` that of a coefficient."""
         self.size = len(stiffness)
         if self.size > newton.size:
             raise ValueError("The point has fewer entries than theta.")
+        self.form = form
         self.newton = newton
         self.table_length = newton.functions.table.size
         count = self.table_length + newton.others.weight_count + newton.size
@@ -60,6 +62,9 @@ cdef class MultiplierModels(ModelSolver):
 
     def multipliers(self):
         return self.newton.functions.multipliers
+
+    def subgradients(self):
+        return self.form.of_sources(self.multipliers()[self.newton.others.first :], is_mapped=False)
 
     def set_multiplier(self, double multiplier):
         self.multiplier = multiplier

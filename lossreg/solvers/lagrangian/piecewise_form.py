@@ -78,19 +78,24 @@ class PiecewiseForm(NamedTuple):
         for term, own in zip(self.terms, of_terms, strict=True):
             if term.origin is not None:
                 sums[term.origin] = sums.get(term.origin, 0.0) + term.scale * own
-        of_norms = {}
-        for is_mapped, place, rows in self.sources:
-            own, of_others = np.split(of_others, [rows.shape[0]])
-            if is_mapped:
-                sums[Origin(-1, place)] = own @ rows
-            else:
-                of_norms[place] = own @ rows
+        for place, own in self.of_sources(of_others, is_mapped=True).items():
+            sums[Origin(-1, place)] = own
         limits = sorted(origin for origin in sums if origin.place < 0)
         duals = tuple(max(sums.pop(origin).item(), 0.0) for origin in limits)
         kept = [origin for origin in sorted(sums) if origin.budget < 0 or duals[origin.budget] > 0]
         u = np.concatenate([of_loss, *(sums[origin] for origin in kept)])
         penalty = with_budgets(point.problem, point.lam, duals)[0]
+        of_norms = self.of_sources(of_others, is_mapped=False)
         return from_rows(point.problem, penalty, point.theta, u, duals, of_norms)
+
+    def of_sources(self, multipliers: Vector, is_mapped: bool) -> dict[int, Vector]:
+        """From those of the rows without pieces, to those of one kind of source by its place."""
+        found = {}
+        for source in self.sources:
+            own, multipliers = np.split(multipliers, [source.rows.shape[0]])
+            if source.is_mapped == is_mapped:
+                found[source.place] = own @ source.rows
+        return found
 
 
 def is_piecewise(problem: Problem, norms: tuple[type[Norm], ...] = (MaxNorm, GroupNorm)) -> bool:

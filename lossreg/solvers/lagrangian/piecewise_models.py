@@ -63,6 +63,7 @@ def _models(
     if some is not None:
         steps[: len(some.weight)] = problem.loss.weight.mean() / some.weight
     return MultiplierModels(
+        low,
         _newton(problem, low, functions, some, clock),
         lowest,
         at_lowest,
@@ -78,12 +79,10 @@ def _models(
 
 def multipliers_of(point: Solution, models: MultiplierModels) -> Multipliers:
     """Those of the problem, where the ``piecewise_models`` of its one ``lam`` have ended."""
-    problem = point.problem
-    some = _loss_as_term(problem)
-    form = _form(problem, point.lam, some)
+    problem, form = point.problem, models.form
     ends = np.cumsum([term.matrix.shape[0] for term in form.terms], dtype=np.intp)
     *of_terms, of_others = np.split(models.multipliers(), ends)
-    if some is not None:
+    if models.includes_loss:
         return form.multipliers(point, of_terms[0], of_terms, of_others)
     of_loss = problem.loss.gradient(problem.fitted(point.theta))
     if (edges := problem.loss.closed_edges) is not None:

@@ -1,6 +1,7 @@
 from lossreg.arrays import Mask, Matrix, Vector
 from lossreg.solvers.deadline import Deadline
 from lossreg.solvers.lagrangian.band import Band
+from lossreg.solvers.lagrangian.piecewise_form import PiecewiseForm
 from lossreg.solvers.lagrangian.without_pieces import WithoutPieces
 from lossreg.solvers.model_solver import ModelSolver
 
@@ -21,8 +22,10 @@ class SemismoothNewton:
     ) -> float: ...
 
 class MultiplierModels(ModelSolver):
+    form: PiecewiseForm
     def __init__(
         self,
+        form: PiecewiseForm,
         newton: SemismoothNewton,
         lowest: float,
         at_lowest: Vector,

@@ -27,7 +27,7 @@ class CompiledGrid(Protocol):
 
     def multipliers(self, lam: float) -> Vector: ...
 
-    def group_subgradients(self, lam: float) -> list[Vector]: ...
+    def subgradients(self) -> dict[int, Vector]: ...
 
 
 # For a problem between two values of lam: what makes its grid from a start, unless it is too large.
@@ -88,7 +88,7 @@ class GridOnWorkingColumns:
             u[is_kept] = grid.multipliers(lam)
             self.theta = part.lift(found[0])
             self._neg_gradient = self._neg_gradient_of(u, lam)
-            if not self._are_others_held(used, lam, part, grid.group_subgradients(lam)):
+            if not self._are_others_held(used, lam, part, grid):
                 break
             thetas.append(self.theta)
             if self._clock.expired:
@@ -102,11 +102,11 @@ class GridOnWorkingColumns:
         return neg_gradient_of(self._problem, self._problem.penalty(lam), u)
 
     def _are_others_held(
-        self, used: Mask, lam: float, part: Restriction, own: list[Vector]
+        self, used: Mask, lam: float, part: Restriction, grid: CompiledGrid
     ) -> bool:
         """A norm holds them if its gauge is no greater with their gradients than without.
 
-        Several norms must share out those gradients, beside their ``own`` on the working set.
+        Several norms must share out those gradients, beside their own on the working set.
         """
         region, penalty = self._problem.region, self._problem.penalty(lam)
         pulls = self._neg_gradient
@@ -116,6 +116,8 @@ class GridOnWorkingColumns:
         boxed = penalty.separable.within(region.lower, region.upper)
         rest = pulls - clip(pulls, *boxed.subdifferential(self.theta))
         if len(penalty.norms) > 1:
+            known, none = grid.subgradients(), np.zeros(len(part.places))
+            own = [known.get(place, none) for place in range(len(penalty.norms))]
             rest -= sum(shared_among_groups(self._problem, penalty, self.theta, pulls, part, own))
             is_held = np.abs(rest) <= _UNSHARED * sum(norm.weights for norm in penalty.norms)
             return bool(is_held[~used].all())

@@ -74,8 +74,8 @@ class InTurn:
     def multipliers(self, lam: float) -> Vector:
         return self._grid.multipliers(lam)
 
-    def group_subgradients(self, lam: float) -> list[Vector]:
-        return self._grid.group_subgradients(lam)
+    def subgradients(self) -> dict[int, Vector]:
+        return self._grid.subgradients()
 
     def with_bound(self, point: Solution, clock: Clock) -> Solution:
         return self._grid.with_bound(point, clock)
