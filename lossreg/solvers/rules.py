@@ -21,10 +21,10 @@ from lossreg.solvers.lagrangian.column_screening import is_screened
 from lossreg.solvers.lagrangian.dual_ascent import DualAscent
 from lossreg.solvers.lagrangian.levels import max_norms
 from lossreg.solvers.lagrangian.limited import gains_by_search
-from lossreg.solvers.lagrangian.piecewise_form import has_groups, is_piecewise, max_norm_entries
 from lossreg.solvers.lagrangian.piecewise_models import may_have_band
 from lossreg.solvers.lagrangian.row_screening import RowScreening
 from lossreg.solvers.lagrangian.solver import Lagrangian, has_compiled_loop
+from lossreg.solvers.lagrangian.term_kinds import has_groups, is_piecewise, max_norm_entries
 from lossreg.solvers.multiplier_search import unlimited
 from lossreg.solvers.proximal.solver import Proximal, has_sorted_norm
 from lossreg.solvers.settings import Extent

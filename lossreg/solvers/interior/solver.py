@@ -36,13 +36,9 @@ from lossreg.solvers.lagrangian.form_terms import (
     widened,
 )
 from lossreg.solvers.lagrangian.newton import SIZE_LIMIT
-from lossreg.solvers.lagrangian.piecewise_form import (
-    group_pairs,
-    has_mapped_groups,
-    is_piecewise,
-    piecewise_form,
-)
+from lossreg.solvers.lagrangian.piecewise_form import piecewise_form
 from lossreg.solvers.lagrangian.polish import certified
+from lossreg.solvers.lagrangian.term_kinds import group_pairs, has_mapped_groups, is_piecewise
 from lossreg.solvers.lagrangian.warm_start import Start, WarmStarted
 
 _MOST_STEPS = 100

@@ -8,7 +8,7 @@ from lossreg.arrays import Table, Vector
 from lossreg.clock import Clock
 from lossreg.model.problem import Problem
 from lossreg.solvers.lagrangian.levels import l1_norms
-from lossreg.solvers.lagrangian.piecewise_form import is_piecewise
+from lossreg.solvers.lagrangian.term_kinds import is_piecewise
 from lossreg.solvers.multiplier_search import MultiplierSearch, suits_search, usual_multiplier
 
 _LEAST_SHARE = 1e-30  # Of the usual multiplier. A group needs a positive weight.

@@ -12,8 +12,7 @@ import scipy.sparse as sp
 from lossreg.arrays import Mask, Matrix, Vector
 from lossreg.model.composite import Composite
 from lossreg.model.formula.general import GeneralSum
-from lossreg.model.mapped import Mapped, ShiftedNorm
-from lossreg.model.norms import GroupNorm, MaxNorm, Norm
+from lossreg.model.norms import GroupNorm, Norm
 from lossreg.model.pieces import Pieces
 from lossreg.model.problem import Problem
 from lossreg.model.regularizer import Regularizer
@@ -31,13 +30,8 @@ from lossreg.solvers.lagrangian.form_terms import (
     sorted_rows_of,
     widened,
 )
-from lossreg.solvers.lagrangian.levels import (
-    Levels,
-    is_max_norm,
-    is_polyhedral,
-    l1_norms,
-    max_norms,
-)
+from lossreg.solvers.lagrangian.levels import Levels, l1_norms, max_norms
+from lossreg.solvers.lagrangian.term_kinds import is_norm
 
 Kind = TypeVar("Kind", bound=Norm)
 Rows = TypeVar("Rows", Groups, SortedRows)
@@ -98,45 +92,6 @@ class PiecewiseForm(NamedTuple):
         return found
 
 
-def is_piecewise(problem: Problem, norms: tuple[type[Norm], ...] = (MaxNorm, GroupNorm)) -> bool:
-    """Whether the penalties and the constraints have this form, with these kinds of norm."""
-    for penalty in (problem.fixed, problem.varying):
-        others = [x.function for x in penalty.composites if x.function.pieces is None]
-        if not all(is_max_norm(x) or _is_norm(x, GroupNorm) for x in others):
-            return False
-        if not all(isinstance(norm, norms) for norm in penalty.norms):
-            return False
-    return problem.is_known and all(is_polyhedral(x.penalty) for x in problem.region.budgets)
-
-
-def has_envelopes(problem: Problem) -> bool:
-    """The same with any norms, and with formulas that have no pieces."""
-    return problem.is_known and all(is_polyhedral(x.penalty) for x in problem.region.budgets)
-
-
-def has_groups(problem: Problem) -> bool:
-    norms = problem.fixed.norms + problem.varying.norms
-    has_own = any(isinstance(norm, GroupNorm) and norm.covered.any() for norm in norms)
-    return has_own or has_mapped_groups(problem)
-
-
-def has_mapped_groups(problem: Problem) -> bool:
-    terms = problem.fixed.composites + problem.varying.composites
-    return any(_is_norm(term.function, GroupNorm) for term in terms)
-
-
-def group_pairs(problem: Problem) -> int:
-    """The sum of the squared sizes of the coefficients' groups."""
-    norms = [x for x in problem.fixed.norms + problem.varying.norms if isinstance(x, GroupNorm)]
-    return sum(int(np.sum(np.bincount(x.group[x.covered]) ** 2)) for x in norms)
-
-
-def max_norm_entries(problem: Problem) -> int:
-    """The number of entries of all the max norms, each of which is tied to a level."""
-    penalty = problem.fixed + problem.varying
-    return sum(len(norm.weights) for norm in max_norms(penalty.composites, penalty))
-
-
 def piecewise_form(problem: Problem, lam: float) -> PiecewiseForm:
     region = problem.region
     penalty = problem.penalty(lam)
@@ -193,13 +148,9 @@ def _rows_under(
             found.append(own._replace(matrix=widened(own.matrix, size)))
             sources.append(Source(False, place, own.matrix))
     for place, term in enumerate(mapped):
-        if _is_norm(term.function, kind):
+        if is_norm(term.function, kind):
             own = rows_of(term.function.norm, len(term))
             matrix, shift = own.matrix @ term.matrix, own.matrix @ term.function.shift
             found.append(own._replace(matrix=widened(matrix, size), shift=shift))
             sources.append(Source(True, place, own.matrix))
     return found, sources
-
-
-def _is_norm(function: Mapped, kind: type[Norm]) -> bool:
-    return isinstance(function, ShiftedNorm) and isinstance(function.norm, kind)

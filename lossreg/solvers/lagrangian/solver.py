@@ -19,7 +19,6 @@ from lossreg.solvers.lagrangian.column_screening import is_screened, on_working_
 from lossreg.solvers.lagrangian.limited import LimitedGrid, gains_by_search
 from lossreg.solvers.lagrangian.model_grid import FINEST_KKT, ModelGrid, model_grid
 from lossreg.solvers.lagrangian.piecewise import suits_dense_loop
-from lossreg.solvers.lagrangian.piecewise_form import has_envelopes, max_norm_entries
 from lossreg.solvers.lagrangian.piecewise_models import (
     has_band,
     limited_models,
@@ -27,6 +26,7 @@ from lossreg.solvers.lagrangian.piecewise_models import (
     piecewise_models,
 )
 from lossreg.solvers.lagrangian.polish import NARROW, Schedule, minimize, with_bound_of
+from lossreg.solvers.lagrangian.term_kinds import has_envelopes, max_norm_entries
 from lossreg.solvers.lagrangian.warm_start import FromStart, Start, WarmStarted
 from lossreg.solvers.lagrangian.working_columns import (
     GridOnWorkingColumns,

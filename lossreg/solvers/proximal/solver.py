@@ -21,7 +21,7 @@ from lossreg.solvers.gap import in_time
 from lossreg.solvers.lagrangian.augmented import SomeRows
 from lossreg.solvers.lagrangian.column_screening import is_screened, on_working_columns
 from lossreg.solvers.lagrangian.limited import LimitedGrid, gains_by_search
-from lossreg.solvers.lagrangian.piecewise_form import is_piecewise
+from lossreg.solvers.lagrangian.term_kinds import is_piecewise
 from lossreg.solvers.lagrangian.warm_start import FromStart, Start, WarmStarted
 from lossreg.solvers.lagrangian.working_columns import GridOnWorkingColumns, can_check_columns
 from lossreg.solvers.lagrangian.working_rows import GridOnWorkingRows, has_spare_rows

@@ -37,8 +37,8 @@ from lossreg.solvers import proof
 from lossreg.solvers.deadline import Deadline
 from lossreg.solvers.exact_ties import with_exact_ties
 from lossreg.solvers.interface import Solver
-from lossreg.solvers.lagrangian.piecewise_form import has_groups, is_piecewise
 from lossreg.solvers.lagrangian.polish import certified
+from lossreg.solvers.lagrangian.term_kinds import has_groups, is_piecewise
 from lossreg.solvers.linalg.columns import columns_of
 from lossreg.solvers.multiplier_search import MultiplierSearch, suits_search, unlimited
 from lossreg.solvers.simplex.basis import Basis
