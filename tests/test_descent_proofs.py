@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from grids import assert_by_descent_alone, assert_descent_proves
+from grids import assert_by_descent_alone, assert_descent_proves, assert_grid_is_optimal
 
 import lossreg as lr
 from benchmarks.workloads import Workload
@@ -162,3 +162,13 @@ def test_a_nearly_exact_fit_is_proven_although_its_active_columns_are_dependent(
     for value in np.geomspace(1e-6, 1e-8, 8):
         objective = lr.Huber() + value * L1()
         assert_by_descent_alone(objective.fit(X, y, solver="descent", standardize=True))
+
+
+@pytest.mark.parametrize("loss", [lr.Squared(), lr.Huber(0.5)], ids=repr)
+def test_an_elastic_net_near_an_exact_fit_stores_optimal_points(loss):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(200, 30)).cumsum(axis=1)
+    y = X[:, :20].sum(axis=1) + 1e-7 * rng.normal(size=200)
+    lambdas = np.geomspace(1e2, 1e-8, 100)
+    path = (loss + lam * lr.ElasticNet()).path(X, y, lambdas=lambdas, solver="descent")
+    assert_grid_is_optimal(path, every=6)

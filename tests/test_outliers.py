@@ -123,3 +123,16 @@ def test_a_wide_path_ends_before_it_follows_a_fill_value():
     value = 1.01 * path.lambdas[-1]
     right = LAD.fit(wide, np.append(1e3, y[1:]), lam=value)
     assert_allclose(path.at(value).coef, right.coef, atol=1e-8)
+
+
+@pytest.mark.parametrize("loss", [Huber(20.0), Huber(1e4), Quantile(0.9)], ids=repr)
+def test_no_fit_leaves_less_of_its_objective_changeable_than_the_bound_says(loss):
+    y = Y.copy()
+    y[:4] = [3e4, -1e5, 5e3, 1e9]
+    problem = (loss + L1()).fit(X, y)._solution.problem
+    rng = np.random.default_rng(0)
+    for size in np.geomspace(1e-3, 1e3, 30):
+        theta = size * rng.normal(size=problem.size)
+        value = problem.loss_value(theta)
+        assert value - problem.unchangeable(theta) >= problem.changeable_share * value
+    assert problem.changeable_share > (0.02 if loss != Huber(1e4) else 0.0)

@@ -67,9 +67,19 @@ class Outliers:
         reach = np.abs(f) + _OUTLYING * self.spread / unit
         return np.clip(y, f - reach, f + reach)
 
-    def moderation(self, y: Vector, unit: float) -> float:
-        """The least share of its residual that ``moderated`` leaves to any row."""
-        return min(1.0, _OUTLYING * self.spread / (unit * float(np.abs(y).max())))
+    def least_share(
+        self, loss: Callable[[Vector, Vector], Vector], y: Vector, unit: float
+    ) -> float:
+        """The least share of its loss that ``moderated`` leaves to any row. Larger fits leave more.
+
+        A loss that is still flat that far out counts as a square.
+        """
+        zeros = np.zeros(len(y))
+        near = self.moderated(y, zeros, unit)
+        is_far = near != y
+        whole, left = loss(y, zeros)[is_far], loss(near, zeros)[is_far]
+        shares = np.divide(left, whole, out=(near[is_far] / y[is_far]) ** 2, where=left > 0)
+        return float(shares.min(initial=1.0))
 
 
 def robust_spread(y: Vector) -> float:

@@ -228,7 +228,7 @@ class Problem(ABC):
         if self.outliers is None:
             return 1.0
         assert isinstance(self.loss, RowSum)
-        return self.outliers.moderation(self.loss.y, self.fit_unit) ** 2
+        return self.outliers.least_share(self.loss.term.row_values, self.loss.y, self.fit_unit)
 
     def require_unreached(self, theta: Vector) -> None:
         """Raise ``LimitReachedError`` if the fit comes near a clipped target."""

@@ -150,7 +150,7 @@ cdef class Newton(Point):
                         return self.verdict()
                 self.is_stale = not self.is_current
                 if self.has_stalled():
-                    return STALLED
+                    return PROVEN if self.is_proven_by_curvature() else STALLED
             if self.is_exhausted():
                 return EXHAUSTED
             self.expand_here()
@@ -280,6 +280,13 @@ cdef class Newton(Point):
             self.neg_gradient[self.model.entries[j]] = self.model.neg_gradient[j]
         self.check(self.theta, 0.0)
         return self.kkt.is_bound and self.kkt.error <= self.aim
+
+    cdef bint is_proven_by_curvature(self) noexcept nogil:
+        """Beside a tiny L1 weight, rounding keeps the KKT error large. An L2 term still helps."""
+        if self.penalty.is_tied or not self.kkt.is_bound:
+            return False
+        gap = self.penalty.gap_by_curvature(self.theta, self.neg_gradient)
+        return gap <= self.aim * self.kkt.value
 
     cdef inline bint uses_secants(self) noexcept nogil:
         """The solver of a tied penalty would have to factorize the matrix after each."""

@@ -173,6 +173,22 @@ cdef class Penalty(Storage):
             kkt.error += kkt.second_order / (kkt.value + kkt.second_order)
         return kkt
 
+    cdef double gap_by_curvature(
+        self, const double* theta, const double* neg_gradient
+    ) noexcept nogil:
+        """The second bound of ``check``, on all the penalized entries. It may be infinite."""
+        cdef double excess, gap = 0
+        for j in range(self.size):
+            if self.is_free(j, theta[j]):
+                continue
+            excess = kkt_residual(self.entry_terms(), j, theta[j], neg_gradient[j])
+            excess -= kkt_allowance(self.l1[j], theta[j], 0.0)
+            if self.norm[j] > 0:
+                return INFINITY
+            if excess > 0:
+                gap += excess * excess / (4 * self.l2[j])
+        return gap
+
     cdef inline void check_singly(
         self, Py_ssize_t first, Py_ssize_t end, const double* theta, const double* neg_gradient,
         double rounding, KKT* kkt, double* ratios,
