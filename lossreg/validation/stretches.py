@@ -27,6 +27,7 @@ from lossreg.validation.depth import (
     has_clear_rise,
     is_mostly_shrinkage,
     is_open_ended,
+    is_wide,
     may_have_many_columns,
     only_overfits_below,
     still_falls,
@@ -47,11 +48,14 @@ def first_stretch(path: Path, usual: Vector) -> Vector:
     """Near an exact fit with many columns, half of a tall table's range can be far too much.
 
     Ridge on wide data mostly needs more than its usual range, and decomposes X for each stretch.
+    A fold's exact path starts from the top for each, so one is enough if few knots are left.
     """
     problem = path._problem
     if not path.exact and _is_decomposed(problem):
         return np.append(usual, usual[1:] * usual[-1] / usual[0])
     stretch = usual[:_FIRST_STRETCH]
+    if path.exact and is_wide(problem) and stretch[-1] <= np.median(path.lambdas):
+        return usual
     if can_saturate(problem) and _grows_dearer(problem):
         return stretch[: 1 + np.count_nonzero(stretch > stretch[0] / _FIRST_RANGE)]
     return stretch
