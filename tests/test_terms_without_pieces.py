@@ -83,6 +83,12 @@ CASES = {
         lambda b, at: at * cp.tv(b),
         lambda b: [cp.sum_squares(b - CENTRE) <= 0.05],
     ),
+    "three limits": (
+        lam * SLOPE,
+        [L1().of(Differences()) <= 0.6, L2() <= 0.2, lr.Linf() <= 0.3],
+        lambda b, at: at * slope(b),
+        lambda b: [cp.tv(b) <= 0.6, cp.sum_squares(b) <= 0.2, cp.norm_inf(b) <= 0.3],
+    ),
     "limit on slope": (
         lam * L2().of(Differences()),
         [SLOPE <= 0.5],

@@ -19,6 +19,7 @@ import numpy as np
 from lossreg.arrays import Vector, clip
 from lossreg.clock import Clock
 from lossreg.model.problem import Problem
+from lossreg.model.region import Budget
 from lossreg.results.certificate import with_bound
 from lossreg.results.solution import Solution
 from lossreg.results.vertices import Stretch
@@ -40,29 +41,39 @@ _SINGLE_SHARE = 1e-3  # Of the tolerance, for a single point, whose gap has to b
 Minimize = Callable[[float, float, float, float], tuple[Vector, bool]]
 
 
+def searched_place(problem: Problem) -> int:
+    """That of the limit whose multiplier is searched for. Any others are polyhedral, and stay."""
+    return int(np.argmin([is_polyhedral(each.penalty) for each in problem.region.budgets]))
+
+
+def searched_limit(problem: Problem) -> Budget:
+    return problem.region.budgets[searched_place(problem)]
+
+
 def unlimited(problem: Problem, multiplier: float = 0.0) -> Problem:
-    """Without its limit, and with this multiple of the limited penalty."""
-    (budget,) = problem.region.budgets
+    """Without that limit, and with this multiple of the limited penalty."""
+    budget = searched_limit(problem)
+    others = tuple(each for each in problem.region.budgets if each is not budget)
     fixed = problem.fixed + budget.penalty.times(multiplier) if multiplier else problem.fixed
-    return replace(problem, fixed=fixed, region=replace(problem.region, budgets=()))
+    return replace(problem, fixed=fixed, region=replace(problem.region, budgets=others))
 
 
 def usual_multiplier(problem: Problem) -> float:
     """With it, the limited penalty is about as large as the loss."""
-    return problem.n / problem.region.budgets[0].limit
+    return problem.n / searched_limit(problem).limit
 
 
 def suits_search(problem: Problem) -> bool:
-    """Whether it has one limit with some room, and B falls smoothly with the multiplier.
+    """Whether one limit has some room, and its B falls smoothly with the multiplier.
 
     In a linear program, B falls in jumps, which only bisection would find.
     """
-    region = problem.region
-    if len(region.budgets) != 1 or region.extent.min() < _LEAST_ROOM:
+    budgets = problem.region.budgets
+    if not budgets or problem.region.extent.min() < _LEAST_ROOM:
         return False
-    (budget,) = region.budgets
-    falls_smoothly = problem.loss.is_differentiable or not is_polyhedral(budget.penalty)
-    return budget.limit > 0 and falls_smoothly
+    curved = sum(not is_polyhedral(each.penalty) for each in budgets)
+    is_smooth_alone = len(budgets) == 1 and problem.loss.is_differentiable
+    return (curved == 1 or is_smooth_alone) and searched_limit(problem).limit > 0
 
 
 class _Trial(NamedTuple):
@@ -91,6 +102,7 @@ class MultiplierSearch:
         """From a positive ``first`` multiplier, the first point's search falls in short steps."""
         self.problem = problem
         self.clock = clock
+        self._budget = searched_limit(problem)
         self._minimize = minimize
         self._start = start
         self._name = name
@@ -126,7 +138,8 @@ class MultiplierSearch:
         return proven, None
 
     def _solution(self, lam: float, point: _Trial) -> Solution:
-        solution = Solution(self.problem, lam, point.theta, self._name, None, (point.multiplier,))
+        duals = tuple(point.multiplier * (x is self._budget) for x in self.problem.region.budgets)
+        solution = Solution(self.problem, lam, point.theta, self._name, None, duals)
         return with_bound(replace(solution, timed_out=self.clock.expired))
 
     def _point(self, lam: float, aim: float) -> _Trial:
@@ -144,7 +157,7 @@ class MultiplierSearch:
     def _search(self, lam: float, aim: float, least: float) -> _Trial:
         """Half of the gap is left to the solver, and half to the multiplier."""
         allowed = aim * least / 2
-        limit = self.problem.region.budgets[0].limit
+        limit = self._budget.limit
         low = high = last = None
         multiplier = self._predicted(lam)
         for _ in range(_MOST_SOLVES):
@@ -171,7 +184,7 @@ class MultiplierSearch:
         return (high or trial)._replace(is_proven=False)
 
     def _trial(self, lam: float, multiplier: float, aim: float, least: float) -> _Trial:
-        (budget,) = self.problem.region.budgets
+        budget = self._budget
         theta, is_proven = self._minimize(lam, multiplier, aim, least)
         return _Trial(multiplier, budget.penalty.value(theta) - budget.limit, theta, is_proven)
 
@@ -193,7 +206,7 @@ class MultiplierSearch:
             inside = trial.multiplier + step
             is_inside = low.multiplier < inside < high.multiplier
             return inside if is_inside else (low.multiplier + high.multiplier) / 2
-        first = _FIRST_MULTIPLIER * least / self.problem.region.budgets[0].limit
+        first = _FIRST_MULTIPLIER * least / self._budget.limit
         farthest = _GROWTH * trial.multiplier or first
         lowest = 0.0 if self._solved else trial.multiplier / _GROWTH
         return min(max(trial.multiplier + _OVERSHOOT * step, lowest), farthest)

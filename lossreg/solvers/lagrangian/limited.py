@@ -9,7 +9,12 @@ from lossreg.clock import Clock
 from lossreg.model.problem import Problem
 from lossreg.solvers.lagrangian.levels import l1_norms
 from lossreg.solvers.lagrangian.term_kinds import is_piecewise
-from lossreg.solvers.multiplier_search import MultiplierSearch, suits_search, usual_multiplier
+from lossreg.solvers.multiplier_search import (
+    MultiplierSearch,
+    searched_limit,
+    suits_search,
+    usual_multiplier,
+)
 
 _LEAST_SHARE = 1e-30  # Of the usual multiplier. A group needs a positive weight.
 _FEW_LEVELS = 50
@@ -24,7 +29,7 @@ def gains_by_search(problem: Problem, lam: float = 1.0) -> bool:
     """
     if not suits_search(problem):
         return False
-    limited = problem.region.budgets[0].penalty
+    limited = searched_limit(problem).penalty
     unpenalized = np.count_nonzero(limited.involved & ~problem.penalty(lam).involved)
     if _ROWS_PER_UNPENALIZED * unpenalized > problem.n:
         return False

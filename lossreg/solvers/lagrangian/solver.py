@@ -33,7 +33,7 @@ from lossreg.solvers.lagrangian.working_columns import (
     can_check_columns,
 )
 from lossreg.solvers.model_solver import ModelSolver
-from lossreg.solvers.multiplier_search import unlimited
+from lossreg.solvers.multiplier_search import searched_place, unlimited
 
 _COLD = [1e-1, 1e-2, 1e-3, 1e-4, *NARROW]
 _WARM = [1e-3, 1e-5, *NARROW[2:]]
@@ -61,15 +61,21 @@ class Lagrangian(WarmStarted):
         return on_working_columns(self._on_columns, start, self.tol, self.clock)
 
     def _with_penalized_bound(self, point: Solution) -> Solution:
-        """The other multipliers are those of the problem with the limit as a penalty."""
-        problem, lam = point.problem, point.lam
-        penalty = with_budgets(problem, lam, point.budget_duals)[0]
-        penalized = replace(unlimited(problem).without_lam(), fixed=penalty)
-        found = self._in_compiled_loop(Start(penalized, lam, point.theta, None, True))[0]
+        """The other multipliers are those of the problem with its limits as penalties."""
+        problem, lam, duals = point.problem, point.lam, point.budget_duals
+        start = Start(problem, lam, point.theta, None, True)
+        if len(duals) > 1:
+            place = searched_place(problem)
+            with_others = start._replace(problem=unlimited(problem, duals[place]))
+            others = self._in_compiled_loop(with_others)[0].budget_duals
+            duals = (*others[:place], duals[place], *others[place:])
+        penalized = replace(problem.without_lam(), fixed=with_budgets(problem, lam, duals)[0])
+        penalized = penalized.within(replace(problem.region, budgets=()))
+        found = self._in_compiled_loop(start._replace(problem=penalized))[0]
         if found.multipliers is None:
             return point
-        guess = replace(found.multipliers, budget_duals=point.budget_duals)
-        return with_bound_of(point, guess, self.clock)
+        guess = replace(found.multipliers, budget_duals=duals)
+        return with_bound_of(replace(point, budget_duals=duals), guess, self.clock)
 
     def _grid_solver(self, highest: float, lowest: float) -> FromStart | None:
         problem = self.problem

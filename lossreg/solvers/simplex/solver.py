@@ -17,6 +17,7 @@ A smooth formula of single coefficients takes the ridge term's place, through it
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cached_property
 from itertools import groupby
 
 import numpy as np
@@ -40,7 +41,12 @@ from lossreg.solvers.interface import Solver
 from lossreg.solvers.lagrangian.polish import certified
 from lossreg.solvers.lagrangian.term_kinds import has_groups, is_piecewise
 from lossreg.solvers.linalg.columns import columns_of
-from lossreg.solvers.multiplier_search import MultiplierSearch, suits_search, unlimited
+from lossreg.solvers.multiplier_search import (
+    MultiplierSearch,
+    searched_limit,
+    suits_search,
+    unlimited,
+)
 from lossreg.solvers.simplex.basis import Basis
 from lossreg.solvers.simplex.program import Program
 
@@ -71,7 +77,7 @@ class Simplex(Solver):
         pieces = problem.loss.pieces if problem.is_known and not problem.outputs else None
         if pieces is None or not _has_few_kinks_only(pieces):
             return f"it is for a finite loss that is linear between at most {_MOST_KINKS} kinks"
-        if suits_search(problem) and problem.region.budgets[0].penalty.is_separable:
+        if self._takes_search:
             problem = unlimited(problem)
         if formula := EntrywiseFormula.of(problem.fixed, problem.varying):
             function = formula.function
@@ -97,8 +103,16 @@ class Simplex(Solver):
             return "its penalties and constraints have too many rows to hold as a dense table"
         return None
 
+    @cached_property
+    def _takes_search(self) -> bool:
+        """Where other constraints exclude zero, the multiplier can outgrow their finite slopes."""
+        problem = self.problem
+        if not (suits_search(problem) and searched_limit(problem).penalty.is_separable):
+            return False
+        return problem.region.violation(np.zeros(problem.size)).absolute == 0
+
     def solve(self, lam: float, start: Vector | None = None) -> Solution:
-        if suits_search(self.problem):
+        if self._takes_search:
             return self._search(lam, start).solve(lam, self.tol)
         program = Program(self.problem, lam)
         basis = self._basis(program, start)
@@ -128,7 +142,7 @@ class Simplex(Solver):
         return proof.polished(answer, self.tol, self.clock)
 
     def along(self, lambdas: Vector, start: Vector | None = None) -> Iterator[Stretch | Solution]:
-        if not suits_search(self.problem):
+        if not self._takes_search:
             return self._by_pivots(lambdas, start)
         return self._search(float(lambdas[0]), start).along(lambdas, self.tol)
 
@@ -137,7 +151,7 @@ class Simplex(Solver):
         problem = self.problem
         program = Program(unlimited(problem), highest)
         basis = self._basis(program, start)
-        limited = problem.region.budgets[0].penalty.separable
+        limited = searched_limit(problem).penalty.separable
         rates = np.array([padded(each, program.size) for each in (limited.l1, limited.l2)])
         fixed = program.weights[:2].copy()
 
