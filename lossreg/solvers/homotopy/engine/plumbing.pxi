@@ -7,6 +7,7 @@ from lossreg.clock import OutOfTimeError
 cimport cython
 from libc.float cimport DBL_EPSILON, DBL_MIN
 from libc.math cimport INFINITY, NAN, fabs, isnan, sqrt
+from libc.stdint cimport uint64_t
 from libc.string cimport memcmp, memcpy
 
 from lossreg.solvers.deadline cimport Deadline

@@ -16,6 +16,7 @@ include "elimination.pxi"
 include "bordered.pxi"
 include "log.pxi"
 include "chords.pxi"
+include "cycles.pxi"
 
 cpdef enum:  # How a walk ends.
     PAUSED  # Its log is full, or its scales are out of date. The factorization is still good.
@@ -45,6 +46,7 @@ cdef class Walk:
     cdef double t_end, t_pause
     cdef bint is_careful, needs_refinement
     cdef bint has_fallen  # Whether it has taken part of the current edge already.
+    cdef Cycle cycle  # Since t last moved.
     cdef readonly Py_ssize_t events
     cdef readonly double idle  # The events since t last moved, in this walk and in earlier ones.
 
@@ -121,7 +123,7 @@ cdef class Walk:
             self.elements.t = stage
             self.ratio_test.begin_edge(size)
             self.has_fallen = True
-            self.idle = 0
+            self.note_progress()
         if self.has_fallen:  # The edge has a length, even if none of it is left.
             event.step = max(event.step, DBL_MIN)
         return event
@@ -134,16 +136,21 @@ cdef class Walk:
 
     cdef void move(self, Event event) noexcept nogil:
         if fabs(event.step * self.elements.dt) > PROGRESS * self.elements.t:
-            self.idle = 0
+            self.note_progress()
         self.elements.move(event.step)
         if self.is_careful:
             self.needs_refinement = True
+
+    cdef inline void note_progress(self) noexcept nogil:
+        self.idle = 0
+        self.cycle = Cycle(0, 0, 0, 0)
 
     cdef void turn(self, Event event, Py_ssize_t segment) noexcept nogil:
         """Put the element of an event on its next segment."""
         cdef Py_ssize_t e = event.element, former_segment = self.elements.segment[e]
         self.events += 1
-        self.idle += 1
+        note_turn(&self.cycle, e, former_segment, segment)
+        self.idle += 1 if self.cycle.returns < MOST_RETURNS else INFINITY
         self.ratio_test.move_shifts(event)
         if self.elements.rule == RATCHET and event.step > 0:
             self.elements.ratchet()
