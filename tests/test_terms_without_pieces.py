@@ -188,3 +188,12 @@ def test_a_huge_weight_leaves_no_tiny_entries_that_raise_the_objective(seed):
     X *= np.exp(4 * rng.normal(size=40))
     path = (lr.Squared() + lam * lr.SortedL1() + L2().of(Differences())).path(X, y)
     assert_grid_is_optimal(path, every=5)
+
+
+@pytest.mark.parametrize("loss", [lr.Squared(), lr.Logistic()], ids=repr)
+def test_slope_alone_on_columns_in_different_units(loss):
+    X, y = noisy_data(3, n=200, p=12)
+    X = X.cumsum(axis=1) * np.geomspace(1, 1e5, 12)
+    objective = loss + lam * lr.SortedL1()
+    lambdas = np.geomspace(1e6, 1e-2, 100)
+    assert_grid_is_optimal(objective.path(X, target_for(loss, y), lambdas=lambdas), every=9)

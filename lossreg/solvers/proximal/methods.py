@@ -28,6 +28,7 @@ from lossreg.solvers.proximal.proximal_point import ProximalPoint
 _LARGEST_MATRIX = 4000  # The order of a dense Hessian, or of the dual's Newton equations.
 _ROWS_PER_COLUMN = 4  # Beyond so many, the equations of proximal points are dear.
 _MOST_GRADIENT_STEPS = 2000  # For one model.
+_UNEVEN = 10  # A ratio of two weights of a sorted norm.
 
 Method = Callable[[Problem, Form, Vector, float, Clock], ModelGrid]
 
@@ -41,7 +42,7 @@ def methods_for(problem: Problem, form: Form) -> list[Method]:
     takes_newton_steps = loss.is_differentiable and not isinstance(form.norm, GroupNorm)
     if not takes_newton_steps or form.other_rows.any() or p > _LARGEST_MATRIX:
         return [by_proximal_points] if takes_points else []
-    if not takes_points:
+    if not takes_points or is_tall_with_uneven_slope(problem, form):
         return [by_gradient_steps]
     # Least squares forms its Hessian once. Any other loss pays for it as for a proximal point.
     is_tall = n > (p / 2 if loss.least_squares else _ROWS_PER_COLUMN * p)
@@ -50,6 +51,17 @@ def methods_for(problem: Problem, form: Form) -> list[Method]:
     if is_tall or is_selecting:
         return [by_gradient_steps, by_proximal_points]
     return [by_proximal_points]
+
+
+def is_tall_with_uneven_slope(problem: Problem, form: Form) -> bool:
+    """A sorted norm's weights set the metric, so unequal ones slow both methods down.
+
+    Once gradient steps fail, the method of multipliers is then far quicker, unless X is wide.
+    """
+    if not isinstance(form.norm, SortedNorm) or problem.size >= problem.n:
+        return False
+    weights = form.norm.weights[form.norm.covered]
+    return bool(weights.max(initial=0.0) > _UNEVEN * weights.min(initial=np.inf))
 
 
 class InTurn:

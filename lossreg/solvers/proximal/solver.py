@@ -28,7 +28,12 @@ from lossreg.solvers.lagrangian.working_rows import GridOnWorkingRows, has_spare
 from lossreg.solvers.model_solver import ModelSolver
 from lossreg.solvers.multiplier_search import unlimited
 from lossreg.solvers.proximal.form import Form, NoOperatorError
-from lossreg.solvers.proximal.methods import InTurn, methods_for, proximal_points
+from lossreg.solvers.proximal.methods import (
+    InTurn,
+    is_tall_with_uneven_slope,
+    methods_for,
+    proximal_points,
+)
 from lossreg.solvers.proximal.working_chains import GridOnWorkingChains
 
 _DENSE_GAIN = 20  # The equations may have so many times the entries that X stores.
@@ -74,7 +79,10 @@ class Proximal(WarmStarted):
 
     @property
     def _leaves_at_failure(self) -> bool:
-        return bool(self.problem.region.budgets) or not has_sorted_norm(self.problem)
+        problem = self.problem
+        if problem.region.budgets or not has_sorted_norm(problem):
+            return True
+        return is_tall_with_uneven_slope(problem, self._form)
 
     @cached_property
     def _form(self) -> Form:
