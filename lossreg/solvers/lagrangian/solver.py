@@ -28,10 +28,7 @@ from lossreg.solvers.lagrangian.piecewise_models import (
 from lossreg.solvers.lagrangian.polish import NARROW, Schedule, minimize, with_bound_of
 from lossreg.solvers.lagrangian.term_kinds import has_envelopes, max_norm_entries
 from lossreg.solvers.lagrangian.warm_start import FromStart, Start, WarmStarted
-from lossreg.solvers.lagrangian.working_columns import (
-    GridOnWorkingColumns,
-    can_check_columns,
-)
+from lossreg.solvers.lagrangian.working_columns import GridOnWorkingColumns, can_check_columns
 from lossreg.solvers.model_solver import ModelSolver
 from lossreg.solvers.multiplier_search import searched_place, unlimited
 
