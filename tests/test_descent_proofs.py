@@ -164,11 +164,12 @@ def test_a_nearly_exact_fit_is_proven_although_its_active_columns_are_dependent(
         assert_by_descent_alone(objective.fit(X, y, solver="descent", standardize=True))
 
 
+@pytest.mark.parametrize("penalty", [L1(), ElasticNet(), ElasticNet(1, 1e-9)], ids=repr)
 @pytest.mark.parametrize("loss", [lr.Squared(), lr.Huber(0.5)], ids=repr)
-def test_an_elastic_net_near_an_exact_fit_stores_optimal_points(loss):
+def test_a_grid_near_an_exact_fit_stores_optimal_points(loss, penalty):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(200, 30)).cumsum(axis=1)
     y = X[:, :20].sum(axis=1) + 1e-7 * rng.normal(size=200)
     lambdas = np.geomspace(1e2, 1e-8, 100)
-    path = (loss + lam * lr.ElasticNet()).path(X, y, lambdas=lambdas, solver="descent")
+    path = (loss + lam * penalty).path(X, y, lambdas=lambdas, solver="descent")
     assert_grid_is_optimal(path, every=6)

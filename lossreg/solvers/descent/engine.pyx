@@ -11,7 +11,7 @@ import numpy as np
 cimport cython
 from cpython.mem cimport PyMem_RawFree
 from libc.float cimport DBL_EPSILON
-from libc.math cimport INFINITY, fabs, isfinite, log, sqrt
+from libc.math cimport INFINITY, copysign, fabs, isfinite, log, sqrt
 from libc.string cimport memcpy
 from scipy.linalg.cython_blas cimport dgemm, dsyrk
 

@@ -150,7 +150,7 @@ cdef class Newton(Point):
                         return self.verdict()
                 self.is_stale = not self.is_current
                 if self.has_stalled():
-                    return PROVEN if self.is_proven_by_curvature() else STALLED
+                    return self.verdict_at_stall()
             if self.is_exhausted():
                 return EXHAUSTED
             self.expand_here()
@@ -281,12 +281,18 @@ cdef class Newton(Point):
         self.check(self.theta, 0.0)
         return self.kkt.is_bound and self.kkt.error <= self.aim
 
-    cdef bint is_proven_by_curvature(self) noexcept nogil:
-        """Beside a tiny L1 weight, rounding keeps the KKT error large. An L2 term still helps."""
+    cdef int verdict_at_stall(self) except -1 nogil:
+        """Beside a tiny L1 weight, rounding keeps the KKT error large.
+
+        An L2 term may still bound the gap, or else the gradient after one more Newton step.
+        """
         if self.penalty.is_tied or not self.kkt.is_bound:
-            return False
+            return STALLED
         gap = self.penalty.gap_by_curvature(self.theta, self.neg_gradient)
-        return gap <= self.aim * self.kkt.value
+        if gap <= self.aim * self.kkt.value:
+            return PROVEN
+        self.evaluate(refines_all=True)
+        return PROVEN if self.has_converged() and self.kkt.is_bound else STALLED
 
     cdef inline bint uses_secants(self) noexcept nogil:
         """The solver of a tied penalty would have to factorize the matrix after each."""

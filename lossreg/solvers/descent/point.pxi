@@ -44,13 +44,15 @@ cdef class Point(Storage):
         self.has_derivatives = True
         return 0
 
-    cdef int evaluate(self) except -1 nogil:
-        """Find the gradient from the fitted values, and its KKT error."""
+    cdef int evaluate(self, bint refines_all=False) except -1 nogil:
+        """Find the gradient from the fitted values, and its KKT error. See ``FreeEntries``."""
         self.differentiate()
         rounding = GRADIENT_ROUNDING * self.gradient_size
         # A larger gradient of a free entry would by itself keep the error above the aim.
         small = self.aim * self.loss.length
-        correction = self.free.optimize(self.theta, self.f, small, rounding, self.trusts_kkt)
+        correction = self.free.optimize(
+            self.theta, self.f, small, rounding, self.trusts_kkt, refines_all
+        )
         self.design.dot_each(
             self.size, self.design.every, self.loss.gradient, -1.0, self.neg_gradient
         )

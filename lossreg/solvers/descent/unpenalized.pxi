@@ -3,6 +3,7 @@
 cdef Py_ssize_t MOST_FREE_ENTRIES = 1000  # With more, the duality gap has to decide.
 cdef Py_ssize_t FEW_FREE_ENTRIES = 16  # For so few, a new factor costs less than using an old one.
 cdef double SLOW_REFINEMENT = 0.2  # A factor is too old if it leaves this share of a residual.
+cdef double REFINED = 0.1  # The share of the rounding error to which penalized entries are refined.
 cdef double LONGEST_CORRECTION = 1e-3  # In the fitted values. Its square is its relative error.
 
 
@@ -12,6 +13,9 @@ cdef class FreeEntries(Storage):
 
     The KKT error bounds the gap only if their gradient is zero. So once it is small, they take an
     exact Newton step, and the rows' gradient follows it to first order. That makes it a dual point.
+
+    The other entries that are off their kinks can join them. Beside a tiny L1 weight, the step that
+    cancels their KKT errors may be too short to change ``theta``, but the gradient still follows.
     """
 
     cdef Design design
@@ -36,21 +40,27 @@ cdef class FreeEntries(Storage):
         self.factor = Cholesky(min(capacity, FEW_FREE_ENTRIES))
 
     cdef double optimize(
-        self, double* theta, double* f, double small, double rounding, bint is_for_proof
+        self, double* theta, double* f, double small, double rounding, bint is_for_proof,
+        bint takes_penalized,
     ) except -1 nogil:
         """Take the step if no gradient is above ``small``. Returns how far it moves any row.
 
         Many entries take it only for a proof by the KKT error. A duality gap has its own step.
         """
         most = MOST_FREE_ENTRIES if is_for_proof else FEW_FREE_ENTRIES
-        if self.penalty.is_tied or not self.find(theta, most):
+        if self.penalty.is_tied or not self.find(theta, most, takes_penalized):
             return 0.0
         self.design.dot_each(self.count, self.entries, self.loss.gradient, -1.0, self.residual)
+        for k in range(self.count):
+            j = self.entries[k]
+            self.residual[k] -= copysign(self.penalty.l1[j], theta[j])
+            self.residual[k] -= 2 * self.penalty.l2[j] * theta[j]
         if not rows.largest_size(self.count, self.residual) <= small:
             return 0.0
-        self.find_move(rounding)
+        self.find_move(rounding, takes_penalized)
         for k in range(self.count):
-            if not self.penalty.is_free(self.entries[k], theta[self.entries[k]] + self.move[k]):
+            j = self.entries[k]
+            if not self.is_smooth_between(j, theta[j], theta[j] + self.move[k]):
                 return 0.0
         change = self.loss.room
         self.design.combine(self.count, self.entries, self.move, change)
@@ -64,25 +74,35 @@ cdef class FreeEntries(Storage):
         vectors.axpy(self.loss.length, 1.0, change, self.loss.gradient)
         return distance
 
-    cdef bint find(self, const double* theta, Py_ssize_t most) noexcept nogil:
-        """List the free entries. Returns False if there are none, or too many."""
+    cdef inline bint is_smooth_between(self, Py_ssize_t j, double x, double moved) noexcept nogil:
+        """Whether an entry is in no group, and meets no kink or bound in this move."""
+        if self.penalty.norm[j] > 0 or (self.penalty.l1[j] > 0 and not x * moved > 0):
+            return False
+        return self.penalty.lower[j] < moved < self.penalty.upper[j]
+
+    cdef bint find(self, const double* theta, Py_ssize_t most, bint takes_penalized) noexcept nogil:
+        """List the entries. Returns False if there are none, or too many."""
         self.count = 0
         for j in range(self.penalty.size):
-            if self.penalty.is_free(j, theta[j]):
+            x = theta[j]
+            if self.is_smooth_between(j, x, x) if takes_penalized else self.penalty.is_free(j, x):
                 if self.count == most:
                     return False
                 self.entries[self.count] = j
                 self.count += 1
         return self.count > 0
 
-    cdef int find_move(self, double goal) except -1 nogil:
+    cdef int find_move(self, double goal, bint is_ill_conditioned) except -1 nogil:
         """Solve Newton's equations, by iterative refinement while the last factor serves."""
         clear(self.count, self.move)
         if self.count > FEW_FREE_ENTRIES and self.factor.size == self.count and self.refine(goal):
             return 0
         self.factorize()
-        self.factor.solve(self.residual)
-        vectors.axpy(self.count, 1.0, self.residual, self.move)
+        if is_ill_conditioned:
+            self.refine(REFINED * goal)
+        else:
+            self.factor.solve(self.residual)
+            vectors.axpy(self.count, 1.0, self.residual, self.move)
         return 0
 
     cdef bint refine(self, double goal) noexcept nogil:
@@ -95,6 +115,8 @@ cdef class FreeEntries(Storage):
             vectors.axpy(self.count, 1.0, self.column, self.move)
             self.design.combine(self.count, self.entries, self.column, self.loss.room)
             self.loss.multiply(self.loss.room)
+            for k in range(self.count):
+                self.residual[k] -= 2 * self.penalty.l2[self.entries[k]] * self.column[k]
             self.design.dot_each(self.count, self.entries, self.loss.room, 1.0, self.column)
             vectors.axpy(self.count, -1.0, self.column, self.residual)
             before = left
@@ -109,6 +131,7 @@ cdef class FreeEntries(Storage):
                 self.factor.reserve(self.count)
         for k in range(self.count):
             self.loss.fill_column(self.design, k + 1, self.entries, self.column)
+            self.column[k] += 2 * self.penalty.l2[self.entries[k]]
             least = LEAST_PIVOT * fabs(self.column[k]) + TINY
             remainder = self.factor.project(self.column, self.column[k])
             self.factor.append(self.column, max(remainder, least))
