@@ -68,3 +68,12 @@ def noisy_data(seed, n=30, p=5):
     Z = rng.standard_normal((n, p))
     y = Z[:, :2] @ [1.0, -0.7] + 1.5 * rng.standard_normal(n) + 1
     return Z * rng.uniform(0.5, 3, p) + rng.uniform(-1, 1, p), y
+
+
+def data_in_mixed_units(seed, spread):
+    """A wide table. ``spread`` is the standard deviation of the logarithms of its units."""
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(20, 40))
+    y = X[:, 5:20].sum(axis=1) / 2 + rng.normal(size=20)
+    X *= np.exp(spread * rng.normal(size=40))
+    return X, y

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from direct import optimum
-from formulas import LOSSES, noisy_data, target_for
+from formulas import LOSSES, data_in_mixed_units, noisy_data, target_for
 from grids import assert_grid_is_optimal
 from scipy.special import xlogy
 
@@ -289,10 +289,7 @@ def test_the_default_grid_of_overlapping_groups_or_of_curved_differences_is_opti
 
 @pytest.mark.parametrize("seed", [2, 8, 19])
 def test_nested_groups_of_columns_in_very_different_units_have_optimal_points(seed):
-    rng = np.random.default_rng(seed)
-    X = rng.normal(size=(20, 40))
-    y = X[:, 5:20].sum(axis=1) / 2 + rng.normal(size=20)
-    X *= np.exp(3 * rng.normal(size=40))
+    X, y = data_in_mixed_units(seed, spread=3)
     nested = lr.GroupLasso(np.arange(40) // 4) + lr.GroupLasso(np.arange(40) // 20)
     assert_grid_is_optimal((lr.Squared() + lam * nested + 0.1 * L1()).path(X, y), every=5)
 

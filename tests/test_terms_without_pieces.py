@@ -6,7 +6,7 @@ import cvxpy as cp
 import numpy as np
 import pytest
 from direct import optimum
-from formulas import LOSSES, noisy_data, target_for
+from formulas import LOSSES, data_in_mixed_units, noisy_data, target_for
 from grids import assert_grid_is_optimal
 
 import lossreg as lr
@@ -182,10 +182,7 @@ def test_a_limit_that_the_other_constraints_break_is_reported_as_infeasible():
 
 @pytest.mark.parametrize("seed", [7, 8, 10])
 def test_a_huge_weight_leaves_no_tiny_entries_that_raise_the_objective(seed):
-    rng = np.random.default_rng(seed)
-    X = rng.normal(size=(20, 40))
-    y = X[:, 5:20].sum(axis=1) / 2 + rng.normal(size=20)
-    X *= np.exp(4 * rng.normal(size=40))
+    X, y = data_in_mixed_units(seed, spread=4)
     path = (lr.Squared() + lam * lr.SortedL1() + L2().of(Differences())).path(X, y)
     assert_grid_is_optimal(path, every=5)
 

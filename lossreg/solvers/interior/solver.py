@@ -28,13 +28,7 @@ from lossreg.solvers.interior.equations import Stack, is_banded
 from lossreg.solvers.interior.iterate import Iterate
 from lossreg.solvers.interior.segments import segments_of
 from lossreg.solvers.lagrangian.column_screening import on_working_columns
-from lossreg.solvers.lagrangian.form_terms import (
-    ZERO,
-    Term,
-    groups_of,
-    joined,
-    widened,
-)
+from lossreg.solvers.lagrangian.form_terms import ZERO, Term, groups_of, joined, widened
 from lossreg.solvers.lagrangian.newton import SIZE_LIMIT
 from lossreg.solvers.lagrangian.piecewise_form import piecewise_form
 from lossreg.solvers.lagrangian.polish import certified

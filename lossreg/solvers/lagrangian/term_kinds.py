@@ -16,7 +16,7 @@ def is_piecewise(problem: Problem, norms: tuple[type[Norm], ...] = (MaxNorm, Gro
             return False
         if not all(isinstance(norm, norms) for norm in penalty.norms):
             return False
-    return problem.is_known and all(is_polyhedral(x.penalty) for x in problem.region.budgets)
+    return has_envelopes(problem)
 
 
 def has_envelopes(problem: Problem) -> bool:

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from lossreg.solvers.lagrangian.form_terms import group_starts
+
 cimport cython
 from libc.math cimport INFINITY, copysign
 from libc.string cimport memcpy
@@ -30,7 +32,7 @@ cdef class WithoutPieces(Storage):
         weights = np.concatenate([[], *[term.weights for term in terms]])
         self.weight_count = len(weights)
         self.weight = self.keep_doubles(weights, self.weight_count)
-        starts = np.cumsum(np.concatenate([[first], *[term.sizes for term in groups]]))
+        starts = group_starts(first, groups)
         self.groups = GroupEnvelopes(elements, starts, weights)
         first = starts[self.groups.count]
         weights = weights[self.groups.count :]
