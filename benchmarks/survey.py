@@ -2,11 +2,15 @@
 
 Each loss gets a random column that suits it as y. Many such columns are totals of the others, or
 mostly zero, which no curated table would offer. Only the runs that lose, stall or warn are printed.
+
+With ``--unstandardized``, lossreg penalizes the columns in their own units, as it does by default.
+glmnet still standardizes, since its grid would otherwise end before most columns have entered.
 """
 
 import argparse
 import os
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -54,7 +58,9 @@ def draw_cases(rng: np.random.Generator) -> Iterator[Case]:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.survey", description=__doc__)
     parser.add_argument("--seed", type=int, default=0, help="chooses the columns that are y")
-    rng = np.random.default_rng(parser.parse_args().seed)
+    parser.add_argument("--unstandardized", action="store_true", help="for lossreg alone")
+    arguments = parser.parse_args()
+    rng = np.random.default_rng(arguments.seed)
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # For R.
     count = losing = troubled = 0
     with threadpool_limits(1), glmnet_in_r() as glmnet:
@@ -63,7 +69,8 @@ def main() -> None:
             if X.size > _MOST_ENTRIES or not np.isfinite(X.to_numpy()).all():
                 continue
             alpha = float(rng.choice([1.0, 0.5]))
-            ours, trouble = time_ours(case.cv(X, y, alpha))
+            call = partial(case.cv(X, y, alpha), standardize=not arguments.unstandardized)
+            ours, trouble = time_ours(call)
             theirs = glmnet(case, X.to_numpy(), y, alpha) if ours > UNNOTICED else np.nan
             run = Run(case, X.shape, alpha, ours, theirs, trouble)
             count += 1

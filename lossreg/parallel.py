@@ -39,20 +39,25 @@ def run_jobs(
 
     ``stays_here`` is for jobs that are quicker to do than to send. Joblib never gets them.
     """
-    with one_blas_thread() as thread_limit:
-        is_for_joblib = uses_joblib(n_jobs)
-        if is_for_joblib and not stays_here:
+    with one_blas_thread():
+        if _uses_joblib(n_jobs) and not stays_here:
             from joblib import Parallel, delayed
 
             # The job is no argument, which Dask would scatter to a worker, and lose with it.
             return Parallel(n_jobs)(delayed(partial(_run, job))() for job in jobs)
-        threads = 1 if is_for_joblib else _thread_count(thread_limit, job_bytes)
+        threads = thread_count(n_jobs, job_bytes)
         return _on_threads(iter(jobs), threads) if threads > 1 else [job() for job in jobs]
 
 
-def uses_joblib(n_jobs: int | None) -> bool:
-    """If so, jobs and their results may be sent between processes."""
-    return n_jobs is not None or _is_joblib_in_charge()
+def thread_count(n_jobs: int | None, job_bytes: float) -> int:
+    """How many threads ``run_jobs`` may start. A job runs its own jobs on its one thread."""
+    from joblib import cpu_count
+
+    with one_blas_thread() as limit:
+        if limit == 1 or _turn.get() is not None or _uses_joblib(n_jobs):
+            return 1
+    cores = cpu_count()
+    return min(cores, limit or cores, int(psutil.virtual_memory().available / job_bytes))
 
 
 def one_at_a_time() -> AbstractContextManager[Any]:
@@ -126,20 +131,12 @@ def _thread_pools() -> ThreadpoolController:
     return pools.select(filepath=[each["filepath"] for each in threaded])
 
 
-def _is_joblib_in_charge() -> bool:
-    """Whether ``parallel_config`` is in force, or this is one of joblib's jobs already."""
+def _uses_joblib(n_jobs: int | None) -> bool:
+    """Whether ``n_jobs`` or ``parallel_config`` asks for it, or this is one of its jobs already."""
     from joblib.parallel import BACKENDS, get_active_backend
 
+    if n_jobs is not None:
+        return True
     backend, n_jobs = get_active_backend()
     is_local = isinstance(backend, (BACKENDS["threading"], BACKENDS.get("loky", ())))
     return n_jobs is not None or not is_local or bool(backend.nesting_level)
-
-
-def _thread_count(thread_limit: int | None, job_bytes: float) -> int:
-    """A job that has jobs of its own runs them on its one thread."""
-    from joblib import cpu_count
-
-    if thread_limit == 1 or _turn.get() is not None:
-        return 1
-    cores = cpu_count()
-    return min(cores, thread_limit or cores, int(psutil.virtual_memory().available / job_bytes))

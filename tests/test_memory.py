@@ -68,13 +68,16 @@ def test_a_wide_huber_path_needs_little_even_beside_float32():
 @pytest.mark.parametrize(
     ("loss", "draw", "shape", "most"),
     [
-        (Cox(), cliffs.durations, (4000, 100), 4),
-        (Ordinal(), cliffs.classes, (4000, 100), 3.5),
-        (Multinomial(), cliffs.classes, (64, 6000), 8),
+        (Squared(), cliffs.regression, (64, 6000), 3),
+        (Logistic(), cliffs.labels, (4000, 100), 2),
+        (Huber(), cliffs.regression, (4000, 100), 2),
+        (Cox(), cliffs.durations, (4000, 100), 2.5),
+        (Ordinal(), cliffs.classes, (4000, 100), 2.5),
+        (Multinomial(), cliffs.classes, (64, 6000), 5),
     ],
-    ids=["cox", "ordinal", "multinomial"],
+    ids=["squared", "logistic", "huber", "cox", "ordinal", "multinomial"],
 )
-def test_cv_holds_no_table_of_all_rows_or_columns_at_every_lam(loss, draw, shape, most):
+def test_cv_on_one_thread_holds_one_copy_of_x_at_a_time(loss, draw, shape, most):
     X, y = draw(*shape)
     objective = loss + lam * L1()
     objective.cv(X[:60, :5], y[:60], cv=2)  # Importing takes memory too.
@@ -83,6 +86,21 @@ def test_cv_holds_no_table_of_all_rows_or_columns_at_every_lam(loss, draw, shape
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < most * X.nbytes
+
+
+@pytest.mark.parametrize(
+    ("loss", "draw"),
+    [(Logistic(), cliffs.labels), (Cox(), cliffs.durations), (Multinomial(), cliffs.classes)],
+    ids=["logistic", "cox", "multinomial"],
+)
+def test_the_rows_that_cv_set_aside_come_back_exactly_and_are_its_own(loss, draw):
+    X, y = draw(3000, 50)
+    options = {"lambdas": [100, 30], "standardize": True, "sample_weight": np.arange(3000) % 11}
+    path = (loss + lam * L1()).path(X, y, **options)
+    cv = (loss + lam * L1()).cv(X, y, cv=3, n_jobs=1, **options)
+    X[:] = 0
+    np.testing.assert_array_equal(cv.path.at(5).coef, path.at(5).coef)
+    assert cv.path.at(5).gap == path.at(5).gap
 
 
 CALLS = {

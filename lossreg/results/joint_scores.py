@@ -16,6 +16,7 @@ from lossreg.results.vertices import Vertices
 
 # The training rows' fitted values are computed in tables that are small, or small beside X.
 _ENTRIES_AT_ONCE, _COLUMNS_PER_POINT = 2**15, 8
+_HELD_OUT_AT_ONCE = 2**13  # The losses of so many held-out entries stay in the cache.
 
 
 def partial_likelihoods(problem: Problem, points: Vertices, test: Sample, f: Table) -> Vector:
@@ -58,8 +59,11 @@ def ordinal_losses(problem: Problem, points: Vertices, test: Sample, f: Table) -
     lowest = np.clip(np.searchsorted(loss.present, test.y, "right") - 1, 0, last)
     highest = np.clip(np.searchsorted(loss.present, test.y), 0, last)
     cuts = padded(thresholds)
-    losses = losses_between(cuts[:, lowest], cuts[:, highest + 1], f)
-    return losses @ test.weight / test.weight.sum()
+    totals = np.empty(len(f))
+    for part in slices(len(f), _HELD_OUT_AT_ONCE // len(test.y)):
+        losses = losses_between(cuts[part, lowest], cuts[part, highest + 1], f[part])
+        totals[part] = losses @ test.weight
+    return totals / test.weight.sum()
 
 
 def ordinal_mistakes(problem: Problem, points: Vertices, test: Sample, f: Table) -> Vector:

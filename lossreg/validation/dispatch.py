@@ -1,5 +1,7 @@
 """From the arguments of ``cv`` to the folds, and to the validation that suits the sample."""
 
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from lossreg.data.blocks import in_memory
@@ -13,6 +15,7 @@ from lossreg.results.scores import Score
 from lossreg.validation.folds import Folds
 from lossreg.validation.lazy import validate_on_blocks
 from lossreg.validation.paths import validate
+from lossreg.validation.set_aside import set_aside
 from lossreg.validation.splits import Splitting
 from lossreg.validation.validator import Recipe, Validator
 
@@ -30,4 +33,6 @@ def cross_validate(
     reject_shuffled_index({"X": splitting.X, "y": splitting.y, "groups": groups, "cv": cv})
     score = Score.read(scoring, problem, sample)
     folds = Folds.of(sample, splitting._replace(cv=cv, groups=groups))
+    prepare = partial(recipe.preparation, sample)
+    folds = replace(folds, making_room=partial(set_aside, problem, prepare))
     return validate(Validator(recipe, score, relaxed), problem, folds)

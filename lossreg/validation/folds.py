@@ -1,6 +1,7 @@
 """Splitting a sample into folds, and running them."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
@@ -16,7 +17,7 @@ from lossreg.data.design import gains_as_sparse
 from lossreg.data.reduction import condensed_part, joined_parts
 from lossreg.data.sample import NO_DASK, Sample, fit_bytes
 from lossreg.errors import NoMinimizerError, UndefinedScoreError, collecting_warnings, warn
-from lossreg.parallel import run_jobs, uses_joblib
+from lossreg.parallel import run_jobs, thread_count
 from lossreg.results.tables import to_frame
 from lossreg.solvers.settings import Extent
 from lossreg.validation.fold_counts import Counts, EachRow, Fold, as_folds
@@ -41,6 +42,8 @@ class Folds:
     n_jobs: int | None
     training: "Folds | None" = None  # A cheaper form of the same folds, to train on instead.
     splitting: Splitting | None = None  # The arguments that made them, without X and y.
+    # Folds that have no threads run within this, unless they train on a cheaper form.
+    making_room: Callable[[], AbstractContextManager[None]] = nullcontext
 
     @classmethod
     def read(
@@ -160,9 +163,11 @@ class Folds:
             return _Job(assessors[k], train, test, f"fold {k + 1} of {count}")
 
         further = [] if beside is None else [partial(_with_warnings, beside)]
-        done = [further.pop()()] if further and uses_joblib(self.n_jobs) else []
-        with Extent(progress=progress).bar(total=len(assessors), desc="cv", unit="fold") as bar:
-            size = fit_bytes(source.sample.matrix)
+        size = fit_bytes(source.sample.matrix)
+        has_threads = thread_count(self.n_jobs, size) > 1
+        done = [further.pop()()] if further and not has_threads else []
+        bar = Extent(progress=progress).bar(total=len(assessors), desc="cv", unit="fold")
+        with bar, nullcontext() if has_threads or self.training else self.making_room():
             done += run_jobs(chain(further, map(job, assessors)), self.n_jobs, size)
         for message in done.pop(0).warnings if beside else ():
             warn(message)
