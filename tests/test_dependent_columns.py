@@ -9,8 +9,23 @@ import scipy.sparse as sp
 from exact import GAP, PAIRS, Case
 from formulas import SQUARED, noisy_data
 from grids import assert_grid_is_optimal
+from scipy.special import logsumexp
 
-from lossreg import L1, L2, GroupLasso, Huber, Linear, Logistic, Squared, lam, lar
+from benchmarks.census_tables import Case as CensusCase
+from lossreg import (
+    L1,
+    L2,
+    Cox,
+    ElasticNet,
+    GroupLasso,
+    Huber,
+    Linear,
+    Logistic,
+    Multinomial,
+    Squared,
+    lam,
+    lar,
+)
 from lossreg.clock import NO_LIMIT
 from lossreg.model.ties import on_kinks
 from lossreg.results.certificate import with_bound
@@ -195,6 +210,48 @@ def test_newtons_bound_is_the_optimum_and_proves_no_other_point():
     assert not with_newton_bound(point, 1e-8, NO_LIMIT).is_within(1e-8)
     bound = with_newton_bound(point, 1e-2, NO_LIMIT).bound * problem.objective_unit
     assert bound == pytest.approx(fit.objective, rel=1e-9)
+
+
+def with_a_rounded_total(n=400):
+    """A total that was stored as float32, and a target that its rounding error predicts."""
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((n, 5))
+    exact = X[:, :3].sum(axis=1)
+    error = exact.astype(np.float32) - exact
+    signal = X[:, 0] + error / error.std() + rng.logistic(size=n)
+    return np.column_stack([X, exact + error]), error / error.std(), signal
+
+
+@pytest.mark.parametrize(
+    ("loss", "target"),
+    [
+        (Logistic(), lambda signal: signal > 0),
+        (Huber(2), lambda signal: signal),
+        (Multinomial(), lambda signal: np.digitize(signal, [-1, 1])),
+        (Cox(), lambda signal: np.column_stack([np.exp(-signal), signal < 3])),
+    ],
+    ids=["logistic", "huber", "multinomial", "cox"],
+)
+def test_descent_follows_a_column_that_differs_from_a_total_by_its_rounding(loss, target):
+    X, error, signal = with_a_rounded_total()
+    y = target(signal)
+    fit = (loss + 1e-10 * L1()).fit(X, y, solver="descent")
+    assert fit.status == "optimal" and [each.solver for each in fit.attempts] == ["descent"]
+    # These columns span the same fitted values, and are far from dependent.
+    least = loss.fit(np.column_stack([X[:, :5], error]), y).objective
+    penalty = 1e-10 * np.abs(fit.coef).sum()
+    assert least <= fit.objective - penalty + 1e-5 and fit.objective <= least + 1.01 * penalty
+
+
+def test_a_light_ridge_term_is_not_taken_for_rounding_error():
+    """School scores with their means and centred copies, in units that span a factor of 1e6."""
+    X, y = CensusCase("Multinomial", "mlmRev/bdf", ("denomina",), ()).read()
+    fit = (Multinomial() + ElasticNet(0.05, 0.025)).fit(X, y, time_limit=30)
+    assert fit.status == "optimal" and fit.gap < 1e-9 * fit.objective
+    f = fit.decision_function(X)
+    loss = np.sum(logsumexp(f, axis=1) - f[np.arange(len(y)), y.astype(int)])
+    penalty = 0.05 * np.abs(fit.coef).sum() + 0.025 * np.sum(fit.coef**2)
+    assert fit.objective == pytest.approx(loss + penalty, rel=1e-9)
 
 
 @pytest.mark.parametrize("digits", [6, 9, 15])

@@ -18,6 +18,7 @@ import numpy as np
 from lossreg.arrays import Vector, clip
 from lossreg.model.norms import Norm
 from lossreg.model.problem import Problem
+from lossreg.model.separable import Separable
 from lossreg.results.dual_feasibility import PRODUCT_ROUNDING, MappedTerms
 from lossreg.results.multipliers import Multipliers, read_multipliers, with_budgets
 from lossreg.results.solution import Solution
@@ -44,7 +45,6 @@ def dual_point(
     region = problem.region
     mapped = MappedTerms(problem, problem.mapped_terms(penalty), theta)
     boxed = penalty.separable.within(region.lower, region.upper)
-    l1 = penalty.separable.l1
     low, high = boxed.dual_bounds
     unpenalized = ~penalty.covered
     can_fall = unpenalized & (theta > region.lower)
@@ -56,9 +56,7 @@ def dual_point(
     for share in shares:
         rest = rest - share
         rounding = rounding + PRODUCT_ROUNDING * np.abs(share)
-    within_l1 = clip(rest, -l1, l1)
-    noise = clip(rest - within_l1, -rounding, rounding)
-    rest = np.where(np.abs(rest) <= l1 + rounding, within_l1, rest - noise)
+    rest, noise = _without_noise(rest, rounding, penalty.separable, theta)
 
     shrink = _shrinkage(rest, low, high, penalty.norms, shares)
     gauges = [term.function.gauge(part) for term, part in list(mapped.split(u))[1:]]
@@ -74,6 +72,19 @@ def dual_point(
     bound = -sum(conjugates) - PRODUCT_ROUNDING * sum(map(abs, conjugates))
     multipliers = Multipliers(u, guess.budget_duals, guess.norms)
     return (bound if bound > problem.floor else problem.floor), multipliers
+
+
+def _without_noise(
+    rest: Vector, rounding: Vector, separable: Separable, theta: Vector
+) -> tuple[Vector, Vector]:
+    """The gradient less its rounding error, and that error, for which the bound must pay.
+
+    So only what exceeds the slope of the separable part counts as an error.
+    """
+    slope = separable.l1 + 2 * separable.l2 * np.abs(theta)
+    within_slope = clip(rest, -slope, slope)
+    noise = clip(rest - within_slope, -rounding, rounding)
+    return np.where(np.abs(rest) <= slope + rounding, within_slope, rest - noise), noise
 
 
 def _shrinkage(

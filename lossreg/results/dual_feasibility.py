@@ -97,6 +97,8 @@ class MappedTerms:
         """
         u = clip(guess.rows, self.low, self.high)
         if self.loss.is_coupled:
+            if guess.fitted is not None:
+                self.fitted = guess.fitted
             u[: len(self.fitted)] = self.loss.gradient(self.fitted)
         is_known = guess.neg_gradient is not None and not np.count_nonzero(u != guess.rows)
         neg_gradient = guess.neg_gradient if is_known else self.neg_gradient(u)

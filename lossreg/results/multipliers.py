@@ -21,6 +21,7 @@ class Multipliers:
     budget_duals: tuple[float, ...]  # One for each budget. Those left out count as zero.
     norms: tuple[Vector, ...]  # For the norms of the penalty, then those of each budget.
     neg_gradient: Vector | None = None  # ``-rows @ design``, if a solver has computed it already.
+    fitted: Vector | None = None  # Where the loss has this gradient, if that is not at the point.
 
 
 def with_budgets(

@@ -14,6 +14,7 @@ from lossreg.results.vertices import Stretch
 from lossreg.solvers.deadline import Deadline
 from lossreg.solvers.descent.blocks import Blocks
 from lossreg.solvers.descent.engine import Outcome
+from lossreg.solvers.descent.exact_steps import after_exact_steps
 from lossreg.solvers.existence import Existence
 from lossreg.solvers.newton_bound import with_newton_bound
 
@@ -123,9 +124,10 @@ class Pathwise:
             if outcome == Outcome.CONVERGED and aim > EPS:
                 aim /= 10
             else:
-                solution = with_newton_bound(solution, self.tol, self.clock)
+                solution = self._after_stall(solution)
                 stalls += 1
-            if stalls > _MOST_STALLS or solution.is_within(self.tol):
+            has_given_up = stalls > _MOST_STALLS or outcome == Outcome.EXHAUSTED
+            if has_given_up or solution.is_within(self.tol):
                 break
             outcome = self._descend(lam, aim)
             solution = self._with_bound(lam)
@@ -133,8 +135,19 @@ class Pathwise:
             self.existence.require(self.problem, lam, solution.theta)
         return solution
 
+    def _after_stall(self, solution: Solution) -> Solution:
+        """The engine's Hessian is too rough for nearly dependent columns, or a nearly exact fit."""
+        solution = with_newton_bound(solution, self.tol, self.clock)
+        if solution.is_within(self.tol) or self.max_iter is not None:
+            return solution
+        moved = after_exact_steps(solution, self.tol, self.clock)
+        if moved is not solution:
+            self.grid = self.blocks.grid(moved.theta, _MAX_ITER)
+        return moved
+
     def _is_final(self, solution: Solution, outcome: Outcome) -> bool:
-        if outcome == Outcome.EXHAUSTED or solution.timed_out or self.blocks.overlap:
+        is_out_of_steps = outcome == Outcome.EXHAUSTED and self.max_iter is not None
+        if is_out_of_steps or solution.timed_out or self.blocks.overlap:
             return True
         has_vanished = solution.value - self.problem.floor <= _VANISHED * self.problem.n
         return has_vanished or solution.is_within(self.tol)
