@@ -19,7 +19,7 @@ from lossreg.results.solution import Solution
 from lossreg.solvers.choice import Chooser
 from lossreg.solvers.descent.solver import Descent
 from lossreg.validation.forecast import estimate
-from lossreg.validation.least_value import least_value
+from lossreg.validation.least_value import estimated_least_value
 
 NET, LOGIT = Squared() + lam * ElasticNet(1, 0.01), Logistic() + lam * L1()
 
@@ -309,6 +309,19 @@ def test_classes_that_become_separable_do_not_draw_the_grid_on():
     assert len(cv.lambdas) < 60 and cv.lambdas[-1] <= cv.best.lam / 2
 
 
+def test_the_way_down_to_small_columns_ends_where_only_overfitting_is_left():
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((200, 40))
+    y = X[:, 1] + X[:, 2] + 0.5 * rng.logistic(size=200) > 0
+    X[:, 0] *= 1e5
+    X[:, -1] *= 1e-4
+    objective = lr.Logistic() + lam * L1()
+    cv = objective.cv(X, y, cv=4)
+    whole = objective.cv(X, y, cv=4, lambdas=cv.lambdas[0] * np.geomspace(1, 1e-12, 300))
+    assert cv.lambdas[-1] > 1e-4 * cv.best.lam and {1, 2} <= set(cv.best.selected)
+    assert cv.mean.min() == pytest.approx(whole.mean.min(), rel=0.01)
+
+
 def test_a_level_without_some_class_does_not_draw_the_grid_on():
     """The loss has no minimizer at lam = 0, but it has next to nothing left to shed."""
     X, y = mostly_noise(0, 400, 30)
@@ -334,7 +347,7 @@ def test_a_coupled_loss_is_estimated_to_shed_about_twice_what_it_can(loss, draw)
     path = (loss + lam * L1()).path(X, y, lambdas=[2.0, 0.0])
     problem, points = path._problem.without_lam(), path._curve.points
     start, least = (problem.value(points.theta(k), 0.0) for k in range(2))
-    estimated = start - least_value(problem, points.theta(0))
+    estimated = start - estimated_least_value(problem, points.theta(0))
     assert estimated == pytest.approx(2 * (start - least), rel=0.2)
 
 

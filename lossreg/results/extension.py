@@ -17,7 +17,7 @@ from lossreg.model.regularizer import Regularizer
 
 _RECENT = 10  # The last points of a grid, in which a minimum does not count as passed.
 _MORE = 25  # The points that are added at a time.
-_MOST_BETWEEN = 50  # The most points between one range and the next.
+_WIDER_STEPS = 50  # A further range has so many points, and the way down to it has no more.
 _DEEPEST = 1e-12  # Relative to the lam at which the last column begins its range.
 _HEAVY_RIDGE = 20.0  # An L2 term starts its range at this multiple of the loss's curvature.
 _CONSTANT = 1e-12  # A variance of less than this share of the mean square is rounding error.
@@ -32,7 +32,12 @@ def recent_fall(scores: Vector, recent: int = _RECENT) -> float:
 
 def hides_columns(problem: Problem, lambdas: Vector) -> bool:
     """Whether the grid ends before every column has had its range."""
-    return bool(lambdas[-1] > _SIMILAR * end_for_all_columns(problem, lambdas[0]))
+    return bool(lambdas[-1] > _hidden_above(problem, lambdas[0]))
+
+
+def _hidden_above(problem: Problem, first: float) -> float:
+    """A grid from ``first`` hides some column if it ends above this value."""
+    return _SIMILAR * end_for_all_columns(problem, first)
 
 
 def end_for_all_columns(problem: Problem, first: float) -> float:
@@ -43,18 +48,21 @@ def end_for_all_columns(problem: Problem, first: float) -> float:
 def continuation(problem: Problem, lambdas: Vector) -> Vector:
     """The next values of a default grid. There are none once it has gone deep enough.
 
-    They keep its first ratio, except on a long way down to where the last column begins its range.
-    That range then follows at once, since each stretch of a grid has a cost of its own.
+    While some column has not had its range, they go to the end of that range, in wider steps.
     """
     start = _last_start(problem, lambdas[0])
     if len(lambdas) < 2 or lambdas[-1] <= _DEEPEST * start:
         return np.empty(0)
     ratio = lambdas[1] / lambdas[0]
-    if start < lambdas[-1] * ratio**_MOST_BETWEEN:
-        between = np.geomspace(lambdas[-1], start, _MOST_BETWEEN + 1)[1:]
-        count = np.ceil(np.log(_SIMILAR * default_ratio(problem)) / np.log(ratio))
-        return np.append(between, start * ratio ** np.arange(1, count + 1))
-    return lambdas[-1] * ratio ** np.arange(1, _MORE + 1)
+    end = _hidden_above(problem, lambdas[0])
+    if lambdas[-1] <= end:
+        return lambdas[-1] * ratio ** np.arange(1, _MORE + 1)
+    ratio = min(ratio, default_ratio(problem) ** (1 / _WIDER_STEPS))
+    values = lambdas[-1:]
+    if start < lambdas[-1] * ratio**_WIDER_STEPS:
+        values = np.geomspace(lambdas[-1], start, _WIDER_STEPS + 1)
+    count = np.floor(np.log(end / values[-1]) / np.log(ratio)) + 1
+    return np.append(values[1:], values[-1] * ratio ** np.arange(1, count + 1))
 
 
 def default_ratio(problem: Problem) -> float:

@@ -20,7 +20,7 @@ from lossreg.results.extension import (
 from lossreg.results.path import Path
 from lossreg.solvers.first_point import first_lam
 from lossreg.solvers.grid import default_grid
-from lossreg.validation.least_value import least_value, shed_by_noise
+from lossreg.validation.least_value import estimated_least_value, least_value, shed_by_noise
 
 MARGIN = 10.0  # The curve reaches at least this factor below its best lam, if the grid does.
 # Where more columns than this can be in the model, the cost of a point grows steeply along the
@@ -214,6 +214,9 @@ def only_overfits_below(result: CrossValidation, share: float = 1.0) -> bool:
         derivatives = problem.loss.derivatives(problem.fitted(last))
         if at_last - shed_by_noise(problem, last, *derivatives) < enough:
             return False  # The least value is unlikely to suffice.
+    estimate = estimated_least_value(problem, last)
+    if estimate is not None and (estimate >= enough or problem.loss.is_coupled):
+        return estimate >= enough
     return find_least() >= enough
 
 

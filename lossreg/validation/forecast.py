@@ -1,7 +1,7 @@
 """Where cross-validation is likely to end its grid, judged from the path on all the data alone.
 
 Each stretch of a grid makes every fold build its design and its Hessian anew, and the last points
-cost the most. So the first stretch should reach as far as the choice will need, and no further.
+cost the most. So a stretch should reach as far as the choice will need, and no further.
 A wrong forecast costs time. The folds' own errors still decide where the curve ends.
 """
 
@@ -54,8 +54,9 @@ class Estimate(NamedTuple):
 class Forecast:
     """It follows a grid as it is solved. ``end`` is the last value needed, once that is known."""
 
-    def __init__(self, grid: Vector, shortest: int, folds: int) -> None:
+    def __init__(self, grid: Vector, shortest: int, folds: int, share: float = 1.0) -> None:
         self.grid = grid
+        self.share = share  # As ``only_overfits_below`` takes it.
         self.shortest = shortest
         # Of the degrees of freedom. A fold has fewer rows, but selects fewer columns too.
         self.inflation = (1 - 1 / max(folds, 2)) ** -0.5
@@ -85,7 +86,7 @@ class Forecast:
         """The test of that name in ``depth.py``, on the estimates."""
         last = self.estimates[lam]
         best = min(self.estimates.values(), key=lambda each: each.error)
-        ratio, shed = best.lam / lam, best.value - last.value
+        ratio, shed = best.lam / lam, self.share * (best.value - last.value)
         if may_have_many_columns(problem):
             if problem.loss.least_squares is None and last.leverage > _TRUSTED_LEVERAGE:
                 return True  # The folds had better show the rest, in short stretches.

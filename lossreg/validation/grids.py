@@ -10,12 +10,14 @@ from lossreg.clock import Clock
 from lossreg.errors import NoMinimizerError, UndefinedScoreError, UnprovenError, collecting_warnings
 from lossreg.model.problem import Problem
 from lossreg.results.cross_validation import CrossValidation
+from lossreg.results.extension import hides_columns
 from lossreg.results.path import Path
 from lossreg.solvers.descent.solver import Descent
 from lossreg.solvers.row_space import is_wide_ridge
 from lossreg.solvers.settings import Extent
 from lossreg.solvers.substitution import substitution
 from lossreg.validation.depth import (
+    MARGIN,
     is_nearly_exact,
     is_open_ended,
     usual_grid,
@@ -25,6 +27,7 @@ from lossreg.validation.fold_curves import FoldCurves, SkippingFoldCurves
 from lossreg.validation.folds import Folds
 from lossreg.validation.forecast import Forecast, can_forecast
 from lossreg.validation.stretches import (
+    HIDDEN_SHARE,
     first_stretch,
     has_costly_points,
     next_stretch,
@@ -68,9 +71,12 @@ def on_grid(validator: Validator, full: FullPath, folds: Folds) -> CrossValidati
         folds = folds.sparse()
     usual = usual_grid(path)
     is_open = is_open_ended(path)
+    has_forecast = is_open and validator.stops_early and can_forecast(path._problem)
     stretch = usual
-    if is_open and validator.stops_early:
-        stretch = _first_stretch(full, usual, len(folds.splits))
+    if has_forecast:
+        stretch = _needed_part(full, np.empty(0), usual, len(folds.splits))
+    elif is_open and validator.stops_early:
+        stretch = first_stretch(path, usual)
     may_skip = is_open and not validator.may_jump and has_costly_points(path)
     curves = SkippingFoldCurves(validator, folds) if may_skip else FoldCurves(validator, folds)
     may_give_up = False
@@ -87,8 +93,12 @@ def on_grid(validator: Validator, full: FullPath, folds: Folds) -> CrossValidati
         if not is_open or curves.is_cut_short or stretch[-1] == 0:
             break
         outline = curves.outline(full.path)
-        may_give_up = stretch[-1] <= usual[-1] and is_nearly_exact(outline)
+        is_past_usual = stretch[-1] <= usual[-1]
+        may_give_up = is_past_usual and is_nearly_exact(outline)
         stretch = next_stretch(outline, usual)
+        is_long = is_past_usual and len(stretch) and hides_columns(path._problem, outline.lambdas)
+        if is_long and has_forecast and not (path.exact or may_give_up):
+            stretch = _needed_part(full, outline.lambdas, stretch, len(folds.splits))
         if not len(stretch) and gains_at_zero(validator, outline, folds):
             stretch = through_takeover(outline)
     return curves.result(full.path)
@@ -117,13 +127,18 @@ def gains_at_zero(validator: Validator, result: CrossValidation, folds: Folds) -
     return len(errors) >= result._folds and errors.mean() < result._changeable.min()
 
 
-def _first_stretch(full: FullPath, usual: Vector, folds: int) -> Vector:
-    """The path on all the data goes first, if it can show how far the folds should go."""
+def _needed_part(full: FullPath, done: Vector, stretch: Vector, folds: int) -> Vector:
+    """The path on all the data goes first, to forecast how much of a stretch the folds need.
+
+    That is the usual grid, or else the way on to the columns that the values ``done`` still hide.
+    """
     problem, curve = full.path._problem, full.path._curve
-    if not can_forecast(problem):
-        return first_stretch(full.path, usual)
-    forecast = Forecast(usual, shortest_stretch(problem), folds)
-    forecast.count_needed(problem, curve.at(usual[curve.covers(usual)]).stretch)
+    grid = np.append(done, stretch)
+    forecast = Forecast(grid, shortest_stretch(problem), folds)
+    if len(done):
+        shortest = int(np.count_nonzero(grid > done[-1] / MARGIN))
+        forecast = Forecast(grid, shortest, folds, HIDDEN_SHARE)
+    forecast.count_needed(problem, curve.at(grid[curve.covers(grid)]).stretch)
     if forecast.end is None:
-        full.extend(usual, forecast)
-    return usual if forecast.end is None else usual[usual >= forecast.end]
+        full.extend(grid, forecast)
+    return stretch if forecast.end is None else stretch[stretch >= forecast.end]

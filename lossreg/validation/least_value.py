@@ -14,15 +14,21 @@ _ROUGH = 1e-3  # The share of the gradient that Newton's step may leave.
 
 
 def least_value(problem: Problem, theta: Vector) -> float:
-    """A lower bound for a problem without ``lam``, or an estimate if its loss couples the rows.
-
-    Such a loss has a bound only close to a minimizer, which a level without some class rules out.
-    """
-    is_loss_alone = problem.fixed.is_nothing and problem.region.is_box
-    if problem.loss.is_coupled and is_loss_alone and problem.size <= _LARGEST_MATRIX:
-        return problem.loss_value(theta) - _squared_newton_decrement(problem, theta)
+    """A lower bound for a problem without ``lam``."""
     bound = with_bound(Solution(problem, 0.0, theta, "")).bound
     return -np.inf if bound is None else bound
+
+
+def estimated_least_value(problem: Problem, theta: Vector) -> float | None:
+    """By Newton's decrement. None unless the objective is a smooth loss without pieces.
+
+    Such a loss has a tight bound only close to a minimizer, and none if the classes are separable.
+    """
+    is_smooth = problem.loss.is_differentiable and problem.loss.pieces is None
+    is_loss_alone = problem.fixed.is_nothing and problem.region.is_box
+    if not (is_smooth and is_loss_alone) or problem.loss.is_lazy or problem.size > _LARGEST_MATRIX:
+        return None
+    return problem.loss_value(theta) - _squared_newton_decrement(problem, theta)
 
 
 def shed_by_noise(problem: Problem, theta: Vector, gradient: Vector, curvatures: Vector) -> float:
@@ -41,12 +47,13 @@ def _squared_newton_decrement(problem: Problem, theta: Vector) -> float:
     of_rows, curvatures = loss.derivatives(f)
     curvatures = curvatures + _DAMPING * loss.weight
     coupling = loss.coupling(f)
-    assert coupling is not None
+    gradient = of_rows @ design
+    precondition = damped_solver(design.gram(curvatures, slice(None)))
+    if coupling is None:
+        return float(gradient @ precondition(gradient))
 
     def multiply(move: Vector) -> Vector:
         change = design @ move
         return (curvatures * change - coupling.times(change)) @ design
 
-    gradient = of_rows @ design
-    precondition = damped_solver(design.gram(curvatures, slice(None)))
     return float(gradient @ conjugate_gradients(multiply, precondition, gradient, _ROUGH))

@@ -37,7 +37,7 @@ _FIRST_STRETCH = GRID_SIZE // 2 + 1  # Half of the range of a default grid.
 _SHORTEST_STRETCH = 5
 _FIRST_RANGE = 30.0  # The most by which lam falls in the first stretch, near an exact fit.
 _DENSE_RANGE = 3.0  # That of each later one, if it must build a dense design and Hessian anew.
-_HIDDEN_SHARE = 0.1  # Columns on a small scale may be the only ones that matter.
+HIDDEN_SHARE = 0.1  # Columns on a small scale may be the only ones that matter.
 _TAKEOVER_RANGE = 1e-3  # A fixed penalty has taken over this far below where it equals the other.
 _TAKEOVER_RATIO = 3.0  # Between the values of lam there, where a model may use every column.
 FEW_COLUMNS = 100  # With no more, a point costs less than starting a further stretch.
@@ -92,7 +92,7 @@ def next_stretch(result: CrossValidation, usual: Vector) -> Vector:
     best = int(np.argmin(result._changeable))
     is_hidden = hides_columns(problem, usual if len(rest) else grid)
     may_gain = len(rest) or is_hidden
-    if may_gain and only_overfits_below(result, _HIDDEN_SHARE if is_hidden else 1.0):
+    if may_gain and only_overfits_below(result, HIDDEN_SHARE if is_hidden else 1.0):
         return np.empty(0)
     if len(rest):
         if _grows_dearer(problem):
