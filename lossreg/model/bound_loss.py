@@ -130,6 +130,10 @@ class BoundLoss(ABC):
     def coupling(self, f: Vector) -> Coupling | None:
         return None
 
+    def following(self, f: Vector, change: Vector) -> Vector:
+        """Fitted values whose gradient is about what the Hessian predicts for this change."""
+        return f + change
+
     def hessian(self, design: LinearMap, f: Vector, index: Any, damping: float = 0.0) -> Table:
         """``X' H X`` on some columns of the design, with ``damping * weight`` added to H."""
         products = design.gram(self.derivatives(f)[1] + damping * self.weight, index)

@@ -80,6 +80,10 @@ class Norm(ABC):
     def subdifferential(self, coef: Vector) -> tuple[Vector, Vector]:
         """Limits on each entry of the subgradients at ``coef``."""
 
+    def subgradient(self, coef: Vector) -> Vector:
+        """Any one. All have the same slope along the face that ``coef`` is on."""
+        return clip(0.0, *self.subdifferential(coef))
+
     def nearest_subgradient(self, coef: Vector) -> Callable[[Vector], Vector]:
         """A function that takes a vector to the subgradients at ``coef``, or near to them."""
         low, high = self.subdifferential(coef)
@@ -146,6 +150,10 @@ class MaxNorm(Norm):
     def subdifferential(self, coef: Vector) -> tuple[Vector, Vector]:
         reach = self.weights * self.at_top(coef)
         return -reach * (coef <= 0), reach * (coef >= 0)
+
+    def subgradient(self, coef: Vector) -> Vector:
+        is_first_at_top = np.arange(len(coef)) == np.argmax(self.weights * np.abs(coef))
+        return is_first_at_top * self.weights * np.sign(coef)
 
     def expr(self, coef: Expression) -> Expression:
         used = np.flatnonzero(self.weights)

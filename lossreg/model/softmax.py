@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from lossreg.arrays import Indices, Matrix, Table, Vector, dense, row_chunks
+from lossreg.arrays import EPS, Indices, Matrix, Table, Vector, dense, row_chunks
 from lossreg.cvx import Expression, cp
 from lossreg.data.outputs import OutputDesign
 from lossreg.model.bound_loss import Coupling, Recession
@@ -37,6 +37,13 @@ class Softmax(CoupledLoss):
 
     def coupling(self, f: Vector) -> "BetweenClasses":
         return BetweenClasses(np.sqrt(self._row_weights) * self._shares(f))
+
+    def following(self, f: Vector, change: Vector) -> Vector:
+        """They give exactly the predicted chances, unless one of those is negative."""
+        shares = self._shares(f)
+        table = change.reshape(shares.shape)
+        growth = table - (shares * table).sum(axis=0)
+        return f + np.log1p(np.maximum(growth, EPS - 1)).ravel()
 
     @cached_property
     def recession(self) -> Recession:

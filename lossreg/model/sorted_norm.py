@@ -41,6 +41,9 @@ class SortedNorm(Norm):
         low, high = np.where(coef > 0, least, -most), np.where(coef < 0, -least, most)
         return self.weights * low, self.weights * high
 
+    def subgradient(self, coef: Vector) -> Vector:
+        return self.with_ranks_taken(coef, np.zeros(len(coef)))
+
     def with_ranks_taken(self, coef: Vector, share: Vector) -> Vector:
         order, _ = self._sorted(coef)
         by_rank = np.zeros(len(coef))

@@ -188,7 +188,7 @@ class MappedTerms:
             move[index] = step
             change = columns @ move
             length = 1 / max(np.abs(change).max() / _LONGEST_STEP, 1.0)
-            self.fitted = self.fitted + length * change
+            self.fitted = self.loss.following(self.fitted, length * change)
             u[:n] = self.loss.gradient(self.fitted)
             u[n:] = clip(u[n:] + length * room * (A @ move), self.low[n:], self.high[n:])
             neg_gradient = -(columns.accurate_adjoint(u[:n]) + u[n:] @ A)

@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from lossreg.arrays import EPS, Vector, stack_rows
+from lossreg.model.composite import Composite
 from lossreg.model.norms import GroupNorm, Norm
 from lossreg.model.pieces import ON_KINK
 from lossreg.model.problem import Problem
@@ -73,30 +75,31 @@ def read_multipliers(
     theta: Vector,
     budget_duals: tuple[float, ...],
     on_kink: float = ON_KINK,
+    gradient: Vector | None = None,
 ) -> Multipliers:
     """The multipliers that the KKT conditions imply, if ``theta`` is optimal up to rounding error.
 
     A row on a kink and an active linear constraint have an interval of multipliers. They are chosen
     so that the negative gradient lies in the subdifferential of the penalty and the bounds.
+    ``gradient`` is that of a smooth loss, if it is known more accurately than ``theta`` gives it.
     """
     region = problem.region
     penalty = with_budgets(problem, lam, budget_duals)[0]
     terms = problem.mapped_terms(penalty)
-    # The gradient is the only subgradient.
-    if problem.loss.is_differentiable and len(terms) == 1:
-        u = problem.loss.gradient(problem.fitted(theta))
-        return from_rows(problem, penalty, theta, u, budget_duals)
-    intervals = np.array(loss_subdifferential(problem, theta, on_kink))
-    for term in terms[1:]:
-        reach = on_kink * (np.abs(term.matrix) @ np.abs(theta) + region.extent.min())
-        intervals = np.hstack([intervals, term.function.subdifferential(term.map @ theta, reach)])
+    if gradient is None and problem.loss.is_differentiable:
+        gradient = problem.loss.gradient(problem.fitted(theta))
+    if gradient is not None and len(terms) == 1:
+        return from_rows(problem, penalty, theta, gradient, budget_duals)
+    parts = [mapped_subdifferential(problem, term, theta, on_kink) for term in terms[1:]]
+    if gradient is None:
+        parts.insert(0, loss_subdifferential(problem, theta, on_kink))
+    intervals = np.hstack(parts)
     own = np.array(penalty.separable.within(region.lower, region.upper).subdifferential(theta))
     boxes = [np.array(norm.subdifferential(theta)) for norm in penalty.norms]
     low, high = own + sum(boxes)
     known = np.zeros(0)
-    if problem.loss.is_differentiable:  # Only the other terms have multipliers to choose.
-        known = intervals[0, : problem.n]
-        intervals = intervals[:, problem.n :]
+    if gradient is not None:  # Only the other terms have multipliers to choose.
+        known = gradient
         terms = terms[1:]
         low, high = np.array([low, high]) + known @ problem.design
     A = extended = stack_rows([term.matrix for term in terms])
@@ -111,6 +114,14 @@ def read_multipliers(
             low, high = np.append(low, total[0]), np.append(high, total[1])
     u = np.append(known, choose_subgradient(extended, (intervals[0], intervals[1]), -high, -low))
     return from_rows(problem, penalty, theta, u, budget_duals)
+
+
+def mapped_subdifferential(
+    problem: Problem, term: Composite[Any], theta: Vector, on_kink: float = ON_KINK
+) -> tuple[Vector, Vector]:
+    """The least and the greatest multiplier of each row of a penalty or of the constraints."""
+    reach = on_kink * (np.abs(term.matrix) @ np.abs(theta) + problem.region.extent.min())
+    return term.function.subdifferential(term.map @ theta, reach)
 
 
 def norm_subgradients(

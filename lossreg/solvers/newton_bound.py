@@ -1,9 +1,10 @@
-"""A lower bound from the dual point of Newton's step, for a smooth loss with L1, L2 and groups.
+"""A lower bound from the dual point of Newton's step, for a smooth loss.
 
 The gradient at ``theta`` is dual feasible only after it is shrunk, which widens the gap in
 proportion to its KKT error. Near an exact fit, rounding alone makes that error large beside
-``lam``. Newton's step on the active set predicts a gradient that meets those KKT equations, even
-where the step is too small to change ``theta``. Its gap is of the second order in the error.
+``lam``. So it does for the light weights of columns in large units. Newton's step on the point's
+face predicts a gradient that meets those KKT equations, even where the step is too small to change
+``theta``. Its gap is of the second order in the error.
 """
 
 import math
@@ -15,14 +16,16 @@ from lossreg.arrays import Vector, clip, scale_rows, triangle
 from lossreg.clock import Clock
 from lossreg.data.linear_map import LinearMap
 from lossreg.model.norms import GroupNorm
+from lossreg.model.regularizer import Regularizer
 from lossreg.results.certificate import dual_point
-from lossreg.results.multipliers import Multipliers
+from lossreg.results.multipliers import Multipliers, read_multipliers
 from lossreg.results.solution import Solution
 from lossreg.solvers.gap import in_time
 from lossreg.solvers.newton_step import (
     MOST_UNKNOWNS,
     REFINEMENTS,
     Ranges,
+    Step,
     newton_step,
     solve_with_factor,
     triangle_of,
@@ -44,27 +47,37 @@ def has_newton_step(solution: Solution) -> bool:
     problem, loss = solution.problem, solution.problem.loss
     if problem.is_combinatorial or problem.bounds_gradient:
         return False
-    if not (problem.is_known and problem.region.is_box):
+    if not problem.is_known or problem.region.budgets:
         return False
     if not loss.is_differentiable or loss.is_lazy:
         return False
     penalty = problem.penalty(solution.lam)
-    if penalty.composites or len(penalty.norms) > 1 or not math.isfinite(solution.value):
+    if len(penalty.norms) > 1 or not math.isfinite(solution.value):
         return False
-    return all(isinstance(norm, GroupNorm) for norm in penalty.norms)
+    mapped = problem.mapped_terms(penalty)[1:]
+    if _has_groups(penalty):
+        return not mapped
+    has_pieces = all(term.function.pieces is not None for term in mapped)
+    return has_pieces and sum(map(len, mapped)) <= 2 * MOST_UNKNOWNS
 
 
-def with_gradient_as_dual(solution: Solution, gradient: Vector, fitted: Vector | None) -> Solution:
-    """The same point, with the bound of the loss's gradient at other fitted values."""
+def _has_groups(penalty: Regularizer) -> bool:
+    return any(isinstance(norm, GroupNorm) for norm in penalty.norms)
+
+
+def with_bound_after(solution: Solution, step: Step) -> Solution:
+    """The same point, with the bound of the multipliers at the end of this step."""
     problem, lam, theta = solution.problem, solution.lam, solution.theta
+    move, fitted, gradient = step
     penalty = problem.penalty(lam)
-    guess = Multipliers(gradient, (), (), fitted=fitted)
-    if penalty.norms:  # The step turns the norm's subgradient, and leaves the others as they are.
+    if _has_groups(penalty):  # The step turns the norm's subgradient, and no other.
         neg_gradient = -gradient @ problem.design
         boxed = penalty.separable.within(problem.region.lower, problem.region.upper)
         share = neg_gradient - clip(neg_gradient, *boxed.subdifferential(theta))
-        guess = replace(guess, norms=(share,))
-    bound, multipliers = dual_point(problem, lam, theta, guess)
+        guess = Multipliers(gradient, (), (share,))
+    else:
+        guess = read_multipliers(problem, lam, theta + move, (), gradient=gradient)
+    bound, multipliers = dual_point(problem, lam, theta, replace(guess, fitted=fitted))
     return replace(solution, bound=bound, multipliers=multipliers)
 
 
@@ -75,15 +88,16 @@ def _bounded(solution: Solution) -> Solution:
     active = ranges.active
     ridge = 2 * penalty.separable.l2[active]
     is_wide = len(active) > problem.n and ridge.any()
-    if is_wide and problem.n <= MOST_UNKNOWNS and not (penalty.norms or problem.loss.is_coupled):
-        derivatives = problem.loss.derivatives(problem.fitted(theta))
+    is_plain = penalty.is_separable and problem.region.is_box and not problem.loss.is_coupled
+    if is_wide and is_plain and problem.n <= MOST_UNKNOWNS:
+        fitted = problem.fitted(theta)
+        derivatives = problem.loss.derivatives(fitted)
         of_penalty = ranges.penalty_gradient(penalty, theta)[active]
         gradient = _in_rows(problem.design.part(active), *derivatives, of_penalty, ridge)
-        return with_gradient_as_dual(solution, gradient, None)
+        return with_bound_after(solution, Step(np.zeros(problem.size), fitted, gradient))
     if not 0 < len(active) <= MOST_UNKNOWNS:
         return solution
-    step = newton_step(problem, penalty, theta, ranges)
-    return with_gradient_as_dual(solution, step.gradient, step.fitted)
+    return with_bound_after(solution, newton_step(problem, penalty, theta, ranges))
 
 
 def _in_rows(

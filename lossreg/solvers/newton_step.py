@@ -1,11 +1,12 @@
-"""Newton's step on an active set, for a smooth loss with L1, L2 and groups within bounds.
+"""Newton's step on the face of a point, for a smooth loss. Whatever is on a kink stays there.
 
 With X the active columns, H the loss's Hessian, u its gradient and R the penalty, it solves
 
-    (X' H X + R'') move = -(X' u + R').
+    (X' H X + R'') move = -(X' u + R')
 
-The matrix X' H X loses the directions in which the columns are nearly dependent. So its factor is
-only a preconditioner, and conjugate gradients multiply by the columns themselves.
+among the moves that keep the point's ties and active constraints. The matrix X' H X loses the
+directions in which the columns are nearly dependent. So its factor is only a preconditioner, and
+conjugate gradients multiply by the columns themselves.
 """
 
 from collections.abc import Callable
@@ -18,14 +19,18 @@ from lossreg.arrays import (
     Matrix,
     Table,
     Vector,
+    clip,
+    dense,
     reduce_tall,
     solve_triangle,
     triangle,
 )
 from lossreg.model.norms import GroupNorm
+from lossreg.model.pieces import ON_KINK
 from lossreg.model.problem import Problem
 from lossreg.model.regularizer import Regularizer
 from lossreg.results.dual_feasibility import PRODUCT_ROUNDING
+from lossreg.results.multipliers import mapped_subdifferential
 from lossreg.semidefinite import damped_solver
 
 MOST_UNKNOWNS = 1000  # Of Newton's equations, which are dense.
@@ -46,14 +51,15 @@ class Ranges(NamedTuple):
 
     @classmethod
     def at(cls, problem: Problem, penalty: Regularizer, theta: Vector) -> "Ranges":
-        """An entry that is on a kink or a bound stays there."""
+        """An entry that is on a bound, or on a kink at zero, stays there."""
         lower, upper = problem.region.lower, problem.region.upper
-        has_kink = penalty.separable.l1 > 0
-        is_held = (theta <= lower) | (theta >= upper) | (has_kink & (theta == 0))
+        has_l1 = penalty.separable.l1 > 0
+        has_kink = has_l1.copy()
         for norm in penalty.norms:
-            is_held |= np.less(*norm.subdifferential(theta))
-        low = np.where(has_kink & (theta > 0), np.maximum(lower, 0.0), lower)
-        high = np.where(has_kink & (theta < 0), np.minimum(upper, 0.0), upper)
+            has_kink |= np.less(*norm.subdifferential(theta))
+        is_held = (theta <= lower) | (theta >= upper) | (has_kink & (theta == 0))
+        low = np.where(has_l1 & (theta > 0), np.maximum(lower, 0.0), lower)
+        high = np.where(has_l1 & (theta < 0), np.minimum(upper, 0.0), upper)
         return cls(np.where(is_held, theta, low), np.where(is_held, theta, high))
 
     @property
@@ -61,64 +67,90 @@ class Ranges(NamedTuple):
         return np.flatnonzero(self.low < self.high)
 
     def penalty_gradient(self, penalty: Regularizer, theta: Vector) -> Vector:
-        """That of the active entries is exact."""
+        """Of its separable part and its norms. It is exact along the face."""
         separable = penalty.separable
         gradient = np.where(self.high > 0, separable.l1, -separable.l1) + 2 * separable.l2 * theta
-        for norm in penalty.norms:
-            gradient += norm.subdifferential(theta)[0]
-        return gradient
+        return gradient + sum(norm.subgradient(theta) for norm in penalty.norms)
 
 
 class Step(NamedTuple):
     move: Vector  # Of ``theta``.
-    fitted: Vector  # The fitted values after it, which follow a move too short to change theta.
-    gradient: Vector  # The loss's there.
+    fitted: Vector  # Where the loss has about this gradient.
+    gradient: Vector  # The loss's after the move, even if that is too short to change theta.
 
 
 def newton_step(problem: Problem, penalty: Regularizer, theta: Vector, ranges: Ranges) -> Step:
     """The equations are solved to rounding error, unless the move turns out very long."""
-    loss, active = problem.loss, ranges.active
-    equations = _Equations(problem, penalty, theta, active)
-    X, root = equations.X, equations.root
+    of_penalty, root, held = _expansion(problem, penalty, theta, ranges)
     fitted = problem.fitted(theta)
-    gradient = loss.gradient(fitted)
-    of_penalty = ranges.penalty_gradient(penalty, theta)[active]
+    equations = _Equations(problem, fitted, ranges.active, root, held)
+    X = equations.X
+    gradient = problem.loss.gradient(fitted)
     longest = _LONGEST_MOVE * (1 + np.abs(theta).max())
     total = np.zeros(problem.size)
+    total_change = np.zeros(len(fitted))
     for _ in range(REFINEMENTS):
         residual = -(X.accurate_adjoint(gradient) + of_penalty)
         move = equations.solve(residual, PRODUCT_ROUNDING * X.adjoint_sizes(gradient), longest)
         change = X @ move
-        total[active] += move
-        fitted = fitted + change
+        total[ranges.active] += move
+        total_change += change
         of_penalty = of_penalty + (root @ move) @ root
         gradient = gradient + equations.loss_hessian_times(change)
         if np.abs(move).max() > longest / 2:
             break
-    return Step(total, fitted, gradient)
+    return Step(total, problem.loss.following(fitted, total_change), gradient)
+
+
+def _expansion(
+    problem: Problem, penalty: Regularizer, theta: Vector, ranges: Ranges
+) -> tuple[Vector, Table, Table]:
+    """On the active entries: R', a root of R'', and the rows that a move must leave as they are."""
+    active = ranges.active
+    gradient = ranges.penalty_gradient(penalty, theta)[active]
+    ridge = 2 * penalty.separable.l2[active]
+    roots = [np.diag(np.sqrt(ridge))[ridge > 0]]
+    held = [np.empty((0, len(active)))]
+    for norm in penalty.norms:
+        if isinstance(norm, GroupNorm):
+            roots.append(norm.hessian_root(theta, active))
+        else:
+            held.append(_used_rows(norm.face(theta, ON_KINK * problem.region.extent.min()), active))
+    for term in problem.mapped_terms(penalty)[1:]:
+        low, high = mapped_subdifferential(problem, term, theta)
+        gradient += (clip(0.0, low, high) @ term.map)[active]
+        held.append(_used_rows(term.matrix[low < high], active))
+        if term.function.pieces.is_curved:
+            _, curvatures = term.function.pieces.derivatives(term.map @ theta)
+            roots.append(np.sqrt(curvatures)[:, None] * dense(term.map.columns(active)))
+    return gradient, np.vstack(roots), np.vstack(held)
+
+
+def _used_rows(matrix: Matrix, columns: Indices) -> Table:
+    """Those that have an entry in these columns, each scaled to a greatest entry of 1."""
+    rows = matrix[:, columns]
+    rows = dense(rows[(rows != 0).sum(axis=1) > 0])
+    return rows / np.abs(rows).max(axis=1, keepdims=True, initial=0.0)
 
 
 class _Equations:
-    """The penalty's Hessian is ``root' root``."""
+    """The penalty's Hessian is ``root' root``. Every move has ``held @ move = 0``."""
 
     def __init__(
-        self, problem: Problem, penalty: Regularizer, theta: Vector, active: Indices
+        self, problem: Problem, fitted: Vector, active: Indices, root: Table, held: Table
     ) -> None:
+        from scipy.linalg import null_space
+
         self.X = problem.design.part(active)
-        ridge = 2 * penalty.separable.l2[active]
-        roots = [np.diag(np.sqrt(ridge))[ridge > 0]]
-        for norm in penalty.norms:
-            assert isinstance(norm, GroupNorm)
-            roots.append(norm.hessian_root(theta, active))
-        self.root = np.vstack(roots)
-        fitted = problem.fitted(theta)
+        self._root = root
         self._curvatures = problem.loss.derivatives(fitted)[1]
         self._coupling = problem.loss.coupling(fitted)
-        if self._coupling is None:
-            self._precondition = self._solver_by_qr()
+        self._basis = null_space(held) if len(held) else None
+        if self._coupling is None and not problem.outputs:
+            self._solve_in_basis = self._solver_by_qr()
         else:
-            hessian = problem.loss.hessian(self.X, fitted, slice(None))
-            self._precondition = damped_solver(hessian + self.root.T @ self.root)
+            hessian = problem.loss.hessian(self.X, fitted, slice(None)) + root.T @ root
+            self._solve_in_basis = damped_solver(self._in_basis(self._in_basis(hessian).T))
 
     def loss_hessian_times(self, change: Vector) -> Vector:
         product = self._curvatures * change
@@ -130,15 +162,15 @@ class _Equations:
         direction = np.zeros(len(residual))
         last_square = np.inf
         for _ in range(_MOST_ITERATIONS):
-            solved = self._precondition(residual)
+            solved = self._preconditioned(residual)
             square = float(residual @ solved)
             direction = solved + square / last_square * direction
-            product = self.loss_hessian_times(self.X @ direction) @ self.X
-            product += (self.root @ direction) @ self.root
-            curvature = direction @ product
             # Along dependent columns, a slope of mere rounding error would give a huge step.
             if not square > rounding @ np.abs(direction):
                 return move + solved
+            product = self.loss_hessian_times(self.X @ direction) @ self.X
+            product += (self._root @ direction) @ self._root
+            curvature = direction @ product
             if not curvature * longest > square * np.abs(direction).max():
                 return move + longest / np.abs(direction).max() * direction
             move += square / curvature * direction
@@ -146,11 +178,19 @@ class _Equations:
             last_square = square
         return move
 
+    def _in_basis(self, rows: Table) -> Table:
+        return rows if self._basis is None else rows @ self._basis
+
+    def _preconditioned(self, residual: Vector) -> Vector:
+        solved = self._solve_in_basis(self._in_basis(residual))
+        return solved if self._basis is None else self._basis @ solved
+
     def _solver_by_qr(self) -> Callable[[Vector], Vector]:
-        rows = triangle_of(self.X.columns(slice(None)), np.sqrt(self._curvatures))
+        rows = self._in_basis(triangle_of(self.X.columns(slice(None)), np.sqrt(self._curvatures)))
+        root = self._in_basis(self._root)
         damping = _DAMPING * np.vecdot(rows.T, rows.T)
-        is_flat = (damping == 0) & ~self.root.any(axis=0)
-        upper = triangle([rows, np.vstack([self.root, np.diag(np.sqrt(damping + is_flat))])])
+        is_flat = (damping == 0) & ~root.any(axis=0)
+        upper = triangle([rows, np.vstack([root, np.diag(np.sqrt(damping + is_flat))])])
         return lambda right: solve_with_factor(upper, right)
 
 

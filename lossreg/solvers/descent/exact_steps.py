@@ -15,7 +15,7 @@ from lossreg.clock import Clock
 from lossreg.results.solution import Solution
 from lossreg.solvers.gap import in_time
 from lossreg.solvers.line_search import best_length
-from lossreg.solvers.newton_bound import has_newton_step, with_gradient_as_dual
+from lossreg.solvers.newton_bound import has_newton_step, with_bound_after
 from lossreg.solvers.newton_step import MOST_UNKNOWNS, Ranges, newton_step
 
 _MOST_STEPS = 50
@@ -43,7 +43,7 @@ def _last_point(point: Solution, tol: float, clock: Clock) -> Solution:
         fall = -slope(0.0)
         reach, blocking = _ratio_test(point.theta, step.move, ranges)
         if reach >= 1 and fall <= _NEGLIGIBLE * tol * point.magnitude:
-            point = with_gradient_as_dual(point, step.gradient, step.fitted)
+            point = with_bound_after(point, step)
             if point.is_within(tol) or not _add_violator(point, step.gradient, ranges):
                 break
             continue

@@ -6,6 +6,7 @@ cdef double TIED_GOAL_MARGIN = 0.8  # A tied penalty's error counts what its sol
 # The share of the error that the model's minimizer may leave, with a matrix and without.
 cdef double MATRIX_INEXACTNESS = 1e-2, COLUMN_INEXACTNESS = 4e-2
 cdef double LONG_STEP = 1e3  # The columns and the fitted values are scaled to a size near 1.
+cdef double RUNAWAY = 10.0  # A model has run away if it fails at this multiple of its start.
 # The fixed costs of a step and of a new Hessian, in operations.
 cdef double STEP_OVERHEAD = 1e4, RENEWAL_OVERHEAD = 2e4
 cdef double SECANT_GAIN = 10.0  # How much longer a Hessian lasts when BFGS updates it.
@@ -129,7 +130,10 @@ cdef class Newton(Point):
         while True:
             self.update_model()
             if not self.minimize_model():
-                return self.give_up()
+                if not self.has_run_away():
+                    return self.give_up()
+                self.undo_and_damp()
+                continue
             if self.is_loss_itself and self.is_proven_by_model():
                 return PROVEN
             self.fit()
@@ -169,6 +173,21 @@ cdef class Newton(Point):
         else:
             copy(self.size, self.line.start, self.theta)
         return EXHAUSTED if self.design.deadline.expired else STALLED
+
+    cdef bint has_run_away(self) noexcept nogil:
+        """Whether the model has failed for lack of curvature, so that damping may mend it."""
+        if self.loss.is_quadratic or self.is_exhausted() or self.damping >= MOST_DAMPING:
+            return False
+        start_size = 1 + rows.largest_size(self.size, self.line.start)
+        return rows.largest_size(self.size, self.theta) > RUNAWAY * start_size
+
+    cdef int undo_and_damp(self) except -1 nogil:
+        copy(self.size, self.line.start, self.theta)
+        self.damp(0.0)
+        self.fit()
+        self.evaluate()
+        self.expand_here()
+        return 0
 
     cdef inline bint is_exhausted(self) noexcept nogil:
         return self.steps >= self.max_steps or self.design.deadline.expired
@@ -330,12 +349,16 @@ cdef class Newton(Point):
         if self.searches_left > 0 and self.has_piecewise_matrix():
             self.searches_left -= 1
             return length
+        self.damp(length)
+        return length
+
+    cdef int damp(self, double length) except -1 nogil:
+        """Go on from ``theta`` with a new Hessian, after a step of which this share was of use."""
         present = max(DAMPING_DECAY * self.damping, LEAST_DAMPING)
         wanted = max(4 * present / max(length, DBL_EPSILON), FIRST_DAMPING)
         self.damping = min(wanted, max(30 * present, 1.0), MOST_DAMPING)
         self.is_damped = self.is_stale = True
-        self.model.go_back_to(self.theta)
-        return length
+        return self.model.go_back_to(self.theta)
 
     cdef bint has_stalled(self) noexcept nogil:
         """Count a step that did not stand. The trapezoid rule gives the objective's fall."""

@@ -24,6 +24,8 @@ _DAMPING = 1e-4  # Times the width, this keeps moves small along directions with
 _STEPS_PER_WIDTH = 40  # And two more for each coefficient, as a step may put just one on its kink.
 _MOST_FURTHER_STEPS = 400
 _NEGLIGIBLE_DECREASE = 1e-22
+# A step is idle if it lowers the value by less than this share. Rounding error causes many.
+_IDLE, _MOST_IDLE_STEPS = 1e-15, 10
 _ASCENT = 1e-9  # A move that would raise the value by this share comes from rounding error.
 _FLAT = 1e-4  # A length is exact if it leaves this share of the slope.
 _LONGEST_MOVE = 10.0  # Relative to the largest coefficient, plus 1.
@@ -129,6 +131,7 @@ class Augmented:
         Returns the greatest distance of a term from its proximal point.
         """
         damping = self.smooth(width)
+        idle_steps = 0
         for _ in range(self.most_steps):
             arguments = self._arguments(self.theta)
             gradient = self.linear.copy()
@@ -137,7 +140,11 @@ class Augmented:
             curvatures = [block.curvature() for block in self.blocks]
             move = newton_move(curvatures, gradient, damping, self.movable, clock)
             moves = self._arguments(move)
-            length = self._step_length(arguments, moves, -float(gradient @ move), move)
+            decrease = -float(gradient @ move)
+            length = self._step_length(arguments, moves, decrease, move)
+            idle_steps += bool(length and length * decrease < _IDLE * self.scale)
+            if idle_steps > _MOST_IDLE_STEPS:
+                length = 0.0
             self.theta = self.theta + (1.0 if length is None else length) * move
             if length == 0:  # Only rounding error is left, so the same move would come again.
                 moves = [np.zeros(len(z)) for z in arguments]

@@ -31,6 +31,7 @@ from lossreg.solvers.lagrangian.warm_start import FromStart, Start, WarmStarted
 from lossreg.solvers.lagrangian.working_columns import GridOnWorkingColumns, can_check_columns
 from lossreg.solvers.model_solver import ModelSolver
 from lossreg.solvers.multiplier_search import searched_place, unlimited
+from lossreg.solvers.newton_bound import with_newton_bound
 
 _COLD = [1e-1, 1e-2, 1e-3, 1e-4, *NARROW]
 _WARM = [1e-3, 1e-5, *NARROW[2:]]
@@ -99,9 +100,10 @@ class Lagrangian(WarmStarted):
         point = Solution(problem, lam, theta, self.name)
         if self.tol >= FINEST_KKT and has_compiled_loop(problem):
             found, has_converged = self._in_compiled_loop(start)
+            found = with_newton_bound(found, self.tol, self.clock)
             if found.is_within(self.tol):
                 return found
-            if has_converged:
+            if has_converged or (found.is_feasible and found.value < point.value):
                 point, guess, is_warm = found, found.multipliers, True
         schedule = Schedule(_WARM if is_warm else _COLD, _GAP_SHARE * self.tol, CONVERGED)
         return minimize(point, guess, schedule, self.clock, if_stalled=self._check_budgets)

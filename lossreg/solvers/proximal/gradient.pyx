@@ -28,6 +28,7 @@ cdef Py_ssize_t SHORT_WAIT = 2
 # A model's first one waits a step longer for each so many limits that recent ones have met.
 cdef double LIMITS_PER_STEP = 7, MEMORY = 0.7  # Each model keeps this share of their count.
 cdef int NEWTON_TRIALS = 2
+cdef double FAR = 1e3  # After a longer move, relative to x, rounding would hide a rise in value.
 cdef double SHORTENING = 3  # Of Newton's move, after each trial that fails.
 cdef double STIFFENING = 1.5  # The factor on the curvature after a step that was too long.
 cdef double RELAXATION = 0.9  # The same after one that was less than half as long as it could be.
@@ -218,6 +219,8 @@ cdef class ProximalGradient(ModelSolver):
         """Move x to the proximal step from a point along Newton's move, if that is lower."""
         cdef Py_ssize_t j
         cdef double change, length = 1
+        if not l1_norm(self.size, self.move) < FAR * (1 + l1_norm(self.size, self.x)):
+            return False
         for j in range(self.size):
             self.start[j] = self.x[j] + self.move[j]
         self.differentiate(self.start, self.start_gradient)

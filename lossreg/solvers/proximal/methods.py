@@ -28,7 +28,7 @@ from lossreg.solvers.proximal.proximal_point import ProximalPoint
 _LARGEST_MATRIX = 4000  # The order of a dense Hessian, or of the dual's Newton equations.
 _ROWS_PER_COLUMN = 4  # Beyond so many, the equations of proximal points are dear.
 _MOST_GRADIENT_STEPS = 2000  # For one model.
-_UNEVEN = 10  # A ratio of two weights of a sorted norm.
+_UNEVEN = 10  # A ratio of two weights in a metric.
 
 Method = Callable[[Problem, Form, Vector, float, Clock], ModelGrid]
 
@@ -42,7 +42,7 @@ def methods_for(problem: Problem, form: Form) -> list[Method]:
     takes_newton_steps = loss.is_differentiable and not isinstance(form.norm, GroupNorm)
     if not takes_newton_steps or form.other_rows.any() or p > _LARGEST_MATRIX:
         return [by_proximal_points] if takes_points else []
-    if not takes_points or is_tall_with_uneven_slope(problem, form):
+    if not takes_points or is_tall_with_uneven_metric(problem, form):
         return [by_gradient_steps]
     # Least squares forms its Hessian once. Any other loss pays for it as for a proximal point.
     is_tall = n > (p / 2 if loss.least_squares else _ROWS_PER_COLUMN * p)
@@ -53,15 +53,18 @@ def methods_for(problem: Problem, form: Form) -> list[Method]:
     return [by_proximal_points]
 
 
-def is_tall_with_uneven_slope(problem: Problem, form: Form) -> bool:
-    """A sorted norm's weights set the metric, so unequal ones slow both methods down.
+def is_tall_with_uneven_metric(problem: Problem, form: Form) -> bool:
+    """The weights of a sorted norm or a chain set the metric, so unequal ones slow both methods.
 
     Once gradient steps fail, the method of multipliers is then far quicker, unless X is wide.
     """
-    if not isinstance(form.norm, SortedNorm) or problem.size >= problem.n:
-        return False
-    weights = form.norm.weights[form.norm.covered]
-    return bool(weights.max(initial=0.0) > _UNEVEN * weights.min(initial=np.inf))
+    weights = np.empty(0)
+    if isinstance(form.norm, SortedNorm):
+        weights = form.norm.weights[form.norm.covered]
+    elif form.chains is not None:
+        weights = form.chains.scale
+    is_uneven = weights.max(initial=0.0) > _UNEVEN * weights.min(initial=np.inf)
+    return bool(is_uneven and problem.size < problem.n)
 
 
 class InTurn:

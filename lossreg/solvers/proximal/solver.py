@@ -27,10 +27,11 @@ from lossreg.solvers.lagrangian.working_columns import GridOnWorkingColumns, can
 from lossreg.solvers.lagrangian.working_rows import GridOnWorkingRows, has_spare_rows
 from lossreg.solvers.model_solver import ModelSolver
 from lossreg.solvers.multiplier_search import unlimited
+from lossreg.solvers.newton_bound import with_newton_bound
 from lossreg.solvers.proximal.form import Form, NoOperatorError
 from lossreg.solvers.proximal.methods import (
     InTurn,
-    is_tall_with_uneven_slope,
+    is_tall_with_uneven_metric,
     methods_for,
     proximal_points,
 )
@@ -82,7 +83,7 @@ class Proximal(WarmStarted):
         problem = self.problem
         if problem.region.budgets or not has_sorted_norm(problem):
             return True
-        return is_tall_with_uneven_slope(problem, self._form)
+        return is_tall_with_uneven_metric(problem, self._form)
 
     @cached_property
     def _form(self) -> Form:
@@ -99,6 +100,9 @@ class Proximal(WarmStarted):
         return is_screened(problem) and can_check_columns(problem)
 
     def _solve_from(self, start: Start) -> Solution:
+        return with_newton_bound(self._by_operator(start), self.tol, self.clock)
+
+    def _by_operator(self, start: Start) -> Solution:
         if self._form.chains is None and not self.problem.region.budgets:
             if self._is_screened:
                 return on_working_columns(self._on_columns, start, self.tol, self.clock)

@@ -1,0 +1,71 @@
+"""Columns in very different units, whose light penalty weights defeat a first-order proof."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from benchmarks import cliffs
+from benchmarks.census_tables import Case
+from lossreg import L1, L2, Cox, Differences, Huber, Linear, Linf, Logistic, Multinomial, SortedL1
+from lossreg.clock import NO_LIMIT
+from lossreg.results.certificate import with_bound
+from lossreg.results.solution import Solution
+from lossreg.solvers.lagrangian.augmented import Augmented
+from lossreg.solvers.newton_bound import with_newton_bound
+
+FUSION = L1().of(Differences())
+OBJECTIVES = {
+    "linf": lambda loss, weight, p: loss + weight * Linf(),
+    "slope": lambda loss, weight, p: loss + weight * SortedL1(),
+    "fusion": lambda loss, weight, p: loss + weight * (FUSION + L1()),
+    "smoothing": lambda loss, weight, p: loss + weight * (L2().of(Differences()) + L1()),
+    "contrast": lambda loss, weight, p: (loss + weight * L1()).subject_to(Linear(np.ones(p), 0, 0)),
+}
+
+
+@pytest.mark.parametrize("name", OBJECTIVES)
+@pytest.mark.parametrize(
+    ("loss", "draw"),
+    [(Logistic(), cliffs.labels), (Multinomial(), cliffs.classes), (Cox(), cliffs.durations)],
+    ids=["logistic", "multinomial", "cox"],
+)
+def test_newtons_bound_on_a_face_is_of_the_second_order(loss, draw, name):
+    X, y = draw(80, 10)
+    objective = OBJECTIVES[name](loss, 2.0, 10)
+    optimum = objective.fit(X, y, solver="CLARABEL", tol=1e-11)
+    problem = objective._problem(X, y, None, True, False)
+    theta = problem.from_user(optimum.coef, optimum.intercept)
+    point = with_bound(Solution(problem, 0.0, (1 - 1e-6) * theta, ""))  # It keeps every tie.
+    assert not point.is_within(1e-9)
+    bound = with_newton_bound(point, 1e-8, NO_LIMIT).bound
+    assert replace(point, bound=bound).is_within(1e-10)
+    assert bound * problem.objective_unit + problem.constant <= optimum.objective * (1 + 1e-13)
+
+
+@pytest.mark.parametrize(
+    ("loss", "source", "target", "name", "weight"),
+    [
+        (Multinomial(), "AER/NaturalGas", "state", "linf", 3.0),
+        (Logistic(), "HistData/Quarrels", "difLanguage", "linf", 0.003),
+        (Multinomial(), "AER/EquationCitations", "volume", "fusion", 0.1),
+        (Multinomial(), "AER/USSeatBelts", "enforce", "contrast", 0.2),
+    ],
+    ids=["separable classes", "light weights", "a shift of all classes", "a model that runs away"],
+)
+def test_a_real_table_in_its_own_units_needs_no_polish(
+    loss, source, target, name, weight, monkeypatch
+):
+    X, y = Case(type(loss).__name__, source, (target,), ()).read()
+    monkeypatch.setattr(Augmented, "minimize", None)
+    fit = OBJECTIVES[name](loss, weight, X.shape[1]).fit(X, y)
+    assert fit.status == "optimal" and fit.gap <= 1e-8 * fit.objective
+
+
+def test_fusion_of_columns_in_different_units_matches_cvxpy():
+    X, y = cliffs.regression(300, 8)
+    X *= 10.0 ** np.array([0, 7, -1, 3, 0, 5, -1, 1])
+    objective = Huber() + 3 * (FUSION + L1())
+    fit = objective.fit(X, y)
+    reference = objective.compile(X, y).problem.solve("CLARABEL")
+    assert fit.status == "optimal" and fit.objective == pytest.approx(reference, rel=1e-7)
