@@ -15,6 +15,7 @@ import numpy as np
 from lossreg.arrays import Vector, clip, scale_rows, triangle
 from lossreg.clock import Clock
 from lossreg.data.linear_map import LinearMap
+from lossreg.model.mapped import is_smooth
 from lossreg.model.norms import GroupNorm
 from lossreg.model.regularizer import Regularizer
 from lossreg.results.certificate import dual_point
@@ -76,7 +77,10 @@ def with_bound_after(solution: Solution, step: Step) -> Solution:
         share = neg_gradient - clip(neg_gradient, *boxed.subdifferential(theta))
         guess = Multipliers(gradient, (), (share,))
     else:
-        guess = read_multipliers(problem, lam, theta + move, (), gradient=gradient)
+        # A smooth term's multipliers follow the move. Otherwise it could only flip tiny entries.
+        has_smoothing = any(is_smooth(term.function) for term in penalty.composites)
+        at = theta + move if has_smoothing else theta
+        guess = read_multipliers(problem, lam, at, (), gradient=gradient)
     bound, multipliers = dual_point(problem, lam, theta, replace(guess, fitted=fitted))
     return replace(solution, bound=bound, multipliers=multipliers)
 
