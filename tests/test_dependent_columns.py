@@ -23,6 +23,7 @@ from lossreg import (
     Logistic,
     Multinomial,
     Squared,
+    Tweedie,
     lam,
     lar,
 )
@@ -252,6 +253,20 @@ def test_a_light_ridge_term_is_not_taken_for_rounding_error():
     loss = np.sum(logsumexp(f, axis=1) - f[np.arange(len(y)), y.astype(int)])
     penalty = 0.05 * np.abs(fit.coef).sum() + 0.025 * np.sum(fit.coef**2)
     assert fit.objective == pytest.approx(loss + penalty, rel=1e-9)
+
+
+@pytest.mark.parametrize("power", [1.1, 1.5, 1.9])
+@pytest.mark.parametrize("noise", [1e-4, 1e-6])
+def test_the_bound_of_a_nearly_exact_tweedie_fit_keeps_its_digits(power, noise):
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((200, 3))
+    logs = 9 + X @ [0.3, 0.2, 0.0] + noise * rng.standard_normal(200)
+    fit = Tweedie(power).fit(X, np.exp(logs))
+    # To second order, the loss is weighted least squares in the logs.
+    roots = np.exp(logs * (2 - power) / 2)
+    squares = np.linalg.lstsq(roots[:, None] * np.column_stack([X, np.ones(200)]), roots * logs)[1]
+    assert fit.status == "optimal" and fit.objective == pytest.approx(squares[0] / 2, rel=1e-3)
+    assert fit._solution.bound <= fit._solution.value + fit._solution.rounding
 
 
 @pytest.mark.parametrize("digits", [6, 9, 15])

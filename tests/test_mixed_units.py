@@ -7,7 +7,19 @@ import pytest
 
 from benchmarks import cliffs
 from benchmarks.census_tables import Case
-from lossreg import L1, L2, Cox, Differences, Huber, Linear, Linf, Logistic, Multinomial, SortedL1
+from lossreg import (
+    L1,
+    L2,
+    Cox,
+    Differences,
+    Huber,
+    Linear,
+    Linf,
+    Logistic,
+    Multinomial,
+    Ordinal,
+    SortedL1,
+)
 from lossreg.clock import NO_LIMIT
 from lossreg.results.certificate import with_bound
 from lossreg.results.solution import Solution
@@ -60,6 +72,15 @@ def test_a_real_table_in_its_own_units_needs_no_polish(
     monkeypatch.setattr(Augmented, "minimize", None)
     fit = OBJECTIVES[name](loss, weight, X.shape[1]).fit(X, y)
     assert fit.status == "optimal" and fit.gap <= 1e-8 * fit.objective
+
+
+def test_an_ordinal_fit_comes_back_from_a_step_that_goes_far_astray():
+    X, y = Case("Ordinal", "Stat2Data/Hawks", ("Species",), ()).read()
+    fit = (Ordinal() + 0.02 * L1().of(Differences(order=2))).fit(X, y, time_limit=30)
+    assert fit.status == "optimal" and [each.solver for each in fit.attempts] == ["descent"]
+    chances = fit.predict_proba(X)[np.arange(len(y)), y.astype(int)]
+    penalty = 0.02 * np.abs(np.diff(fit.coef, 2)).sum()
+    assert fit.objective == pytest.approx(penalty - np.log(chances).sum(), rel=1e-9)
 
 
 def test_fusion_of_columns_in_different_units_matches_cvxpy():

@@ -23,7 +23,8 @@ cdef class Thresholds:
     cdef double[::1] upper_slopes, lower_slopes, upper_curvatures, lower_curvatures
     cdef double[::1] values, step, sizes, pivots, factors
 
-    cdef bint minimize(self, const double* f) noexcept nogil
+    cdef int minimize(self, const double* f) except -1 nogil
+    cdef int start_anew(self) except -1 with gil
     cdef bint expand(self) noexcept nogil
     cdef void solve(self) noexcept nogil
     cdef double advance(self, double length) noexcept nogil

@@ -82,14 +82,9 @@ class CumulativeLogit(CoupledLoss):
         sizes = point.slopes + self.weight * odds
         return self._by_threshold(sizes * [[-1.0], [1.0]])
 
-    def solver(self, f: Vector) -> Thresholds:
-        """One that starts near the best thresholds for these fitted values."""
-        below = np.cumsum(self._level_weights)[:-1]
-        above = np.cumsum(self._level_weights[::-1])[-2::-1]
-        counts = np.cumsum(np.bincount(self.levels))[:-1]
-        # The quantiles of f are best where it is wide, and the log odds where it is constant.
-        start = np.log(below / above) + np.partition(f + self.offset, counts)[counts]
-        return Thresholds(self.levels, self.weight, self.offset, start)
+    def solver(self) -> Thresholds:
+        """A new object each time, since it holds the thresholds of one point."""
+        return Thresholds(self.levels, self.weight, self.offset)
 
     def thresholds(self, f: Vector, level_count: int) -> Vector:
         """For all levels. One without rows has none of the probability."""
@@ -126,7 +121,7 @@ class CumulativeLogit(CoupledLoss):
         key = f.tobytes()
         last_key, point = vars(self).get("_last_point", (None, None))
         if last_key != key:
-            (thresholds,), (is_best,) = self.solver(f).best(f[None, :])
+            (thresholds,), (is_best,) = self.solver().best(f[None, :])
             cuts = padded(thresholds)
             shifted = f + self.offset
             excess = np.array([shifted - cuts[self.levels + 1], cuts[self.levels] - shifted])

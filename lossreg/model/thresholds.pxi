@@ -5,19 +5,20 @@
 
 cdef int MOST_STEPS = 200
 cdef double LAST_STEP = 1e-8  # Newton's step after one of this length would be rounding error.
+cdef double FAR = 100.0  # After such a move of f, the last thresholds are a poor start.
 cdef double NEGLIGIBLE = 1e-60  # A slope of this share of a level's weight changes no digit.
 
 
 @cython.final
 cdef class Thresholds:
-    """It holds the rows in the order of their levels, and starts each search where the last ended.
+    """It holds the rows in the order of their levels, and starts near where the last search ended.
 
     Threshold k lies between the levels k and k + 1. Every level must have a row.
     """
 
-    def __init__(self, levels, weight, offset, start):
+    def __init__(self, levels, weight, offset):
         self.n = len(levels)
-        self.count = len(start)
+        self.count = np.max(levels)
         levels = checked_indices(levels, self.n, self.count + 1)
         counts = np.bincount(levels, minlength=self.count + 1)
         if self.count < 1 or not counts.all():
@@ -28,13 +29,13 @@ cdef class Thresholds:
         self.weight = checked_doubles(weight, self.n)[order]
         self.offset = checked_doubles(offset, self.n)[order]
         self.level_weights = np.add.reduceat(self.weight, self.starts[: self.count + 1])
-        self.f = np.zeros(self.n)
+        self.f = np.full(self.n, np.inf)  # So the first search starts anew.
         self.room = np.zeros(self.n)
         self.upper_slopes = np.zeros(self.n)
         self.lower_slopes = np.zeros(self.n)
         self.upper_curvatures = np.zeros(self.n)
         self.lower_curvatures = np.zeros(self.n)
-        self.values = np.array(start, np.float64)
+        self.values = np.zeros(self.count)
         self.step = np.zeros(self.count)
         self.sizes = np.zeros(self.count)
         self.pivots = np.ones(self.count)  # D
@@ -52,15 +53,20 @@ cdef class Thresholds:
                     found[j, k] = self.values[k]
         return np.asarray(found), np.asarray(is_found).view(bool)
 
-    cdef bint minimize(self, const double* f) noexcept nogil:
+    cdef int minimize(self, const double* f) except -1 nogil:
         """Returns whether it converged. The thresholds first follow the move of f, by A^-1 B'."""
+        cdef bint is_near = True
         for i in range(self.n):
             fitted = f[self.order[i]] + self.offset[i]
             self.room[i] = fitted - self.f[i]
             self.f[i] = fitted
-        self.sum_by_threshold(&self.step[0])
-        self.solve()
-        self.advance(1.0)
+            is_near &= fabs(self.room[i]) <= FAR
+        if is_near:
+            self.sum_by_threshold(&self.step[0])
+            self.solve()
+            self.advance(1.0)
+        else:
+            self.start_anew()
         for _ in range(MOST_STEPS):
             if self.expand():
                 for k in range(self.count):
@@ -76,6 +82,14 @@ cdef class Thresholds:
             if self.advance(log1p(size) / size) <= LAST_STEP:
                 return True
         return False
+
+    cdef int start_anew(self) except -1 with gil:
+        """The quantiles of f are best where it is wide, and the log odds where it is constant."""
+        below = np.cumsum(self.level_weights[: self.count])
+        above = np.cumsum(self.level_weights[:0:-1])[::-1]
+        counts = np.asarray(self.starts[1 : self.count + 1])
+        self.values = np.log(below / above) + np.partition(self.f, counts)[counts]
+        return 0
 
     cdef bint expand(self) noexcept nogil:
         """Put minus the gradient into ``step``, and factorize A. Returns whether it is zero."""

@@ -77,10 +77,8 @@ def ordinal_mistakes(problem: Problem, points: Vertices, test: Sample, f: Table)
 def _thresholds(problem: Problem, points: Vertices) -> tuple[CumulativeLogit, Table]:
     data = problem.data
     loss = CumulativeLogit(data.y.astype(np.intp), data.weight, np.zeros(len(data.y)))
-    solver, thresholds = None, []
-    for _, fitted in _fitted_values(problem, points):
-        solver = solver or loss.solver(fitted[0])
-        thresholds.append(solver.best(fitted)[0])
+    solver = loss.solver()
+    thresholds = [solver.best(fitted)[0] for _, fitted in _fitted_values(problem, points)]
     return loss, np.vstack(thresholds)
 
 

@@ -9,6 +9,7 @@ face predicts a gradient that meets those KKT equations, even where the step is 
 
 import math
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -40,8 +41,7 @@ def with_newton_bound(solution: Solution, tol: float, clock: Clock) -> Solution:
     """The same point, with that bound if it needs one and that one proves it."""
     if solution.is_within(tol) or not has_newton_step(solution):
         return solution
-    bounded = in_time(_bounded, solution, clock)
-    return bounded if bounded.is_within(_GAP_SHARE * tol) else solution
+    return in_time(partial(_if_proven, tol=tol), solution, clock)
 
 
 def has_newton_step(solution: Solution) -> bool:
@@ -85,7 +85,21 @@ def with_bound_after(solution: Solution, step: Step) -> Solution:
     return replace(solution, bound=bound, multipliers=multipliers)
 
 
-def _bounded(solution: Solution) -> Solution:
+def _if_proven(solution: Solution, tol: float) -> Solution:
+    """A gap that is nearly ``tol`` must be due to rounding, and not to what the step would gain."""
+    step = _step(solution)
+    if step is None:
+        return solution
+    problem = solution.problem
+    bounded = with_bound_after(solution, step)
+    bend = step.gradient - problem.loss.gradient(problem.fitted(solution.theta))
+    gain = abs(bend @ (problem.design @ step.move))
+    is_near = step.move.any() and gain <= _GAP_SHARE * tol * solution.magnitude
+    return bounded if bounded.is_within(tol if is_near else _GAP_SHARE * tol) else solution
+
+
+def _step(solution: Solution) -> Step | None:
+    """Wide ridge has fewer equations in the rows, which give the gradient but no move."""
     problem, theta = solution.problem, solution.theta
     penalty = problem.penalty(solution.lam)
     ranges = Ranges.at(problem, penalty, theta)
@@ -98,10 +112,8 @@ def _bounded(solution: Solution) -> Solution:
         derivatives = problem.loss.derivatives(fitted)
         of_penalty = ranges.penalty_gradient(penalty, theta)[active]
         gradient = _in_rows(problem.design.part(active), *derivatives, of_penalty, ridge)
-        return with_bound_after(solution, Step(np.zeros(problem.size), fitted, gradient))
-    if not 0 < len(active) <= MOST_UNKNOWNS:
-        return solution
-    return with_bound_after(solution, newton_step(problem, penalty, theta, ranges))
+        return Step(np.zeros(problem.size), fitted, gradient)
+    return newton_step(problem, penalty, theta, ranges)
 
 
 def _in_rows(

@@ -79,11 +79,21 @@ class Step(NamedTuple):
     gradient: Vector  # The loss's after the move, even if that is too short to change theta.
 
 
-def newton_step(problem: Problem, penalty: Regularizer, theta: Vector, ranges: Ranges) -> Step:
-    """The equations are solved to rounding error, unless the move turns out very long."""
+def newton_step(
+    problem: Problem, penalty: Regularizer, theta: Vector, ranges: Ranges
+) -> Step | None:
+    """The equations are solved to rounding error, unless the move turns out very long.
+
+    None if there are none or too many, or if rounding has spoilt them at a point far astray.
+    """
+    if not 0 < len(ranges.active) <= MOST_UNKNOWNS:
+        return None
     of_penalty, root, held = _expansion(problem, penalty, theta, ranges)
     fitted = problem.fitted(theta)
-    equations = _Equations(problem, fitted, ranges.active, root, held)
+    try:
+        equations = _Equations(problem, fitted, ranges.active, root, held)
+    except np.linalg.LinAlgError:
+        return None
     X = equations.X
     gradient = problem.loss.gradient(fitted)
     longest = _LONGEST_MOVE * (1 + np.abs(theta).max())

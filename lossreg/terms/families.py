@@ -174,7 +174,18 @@ class Tweedie(LogLinkLoss, SigmoidLoss):
         return self.conjugate_near(y, u, np.zeros(len(y)))
 
     def conjugate_near(self, y: Vector, u: Vector, near: Vector) -> Vector:
-        return conjugate(self._node(y), u, np.clip(near, -LARGEST_EXPONENT, LARGEST_EXPONENT))[0]
+        """The formula's bound cancels near the minimum. There, strong convexity gives another."""
+        start = np.clip(near, -LARGEST_EXPONENT, LARGEST_EXPONENT)
+        bound, f = conjugate(self._node(y), u, start)
+        rows = np.flatnonzero(y > 0)
+        rows = rows[np.abs(f[rows] - np.log(y[rows])) < 1]
+        y, u, f = y[rows], u[rows], f[rows]
+        fall, rise = self._rates
+        excess = f - np.log(y)
+        slope = y**rise * (np.expm1(rise * excess) - np.expm1(-fall * excess))
+        least_curvature = y**rise * (rise / fall) ** (fall - rise)
+        bound[rows] = u * f - self.row_values(y, f) + (u - slope) ** 2 / (2 * least_curvature)
+        return bound
 
     @property
     def _rates(self) -> tuple[float, float]:

@@ -16,7 +16,7 @@ from lossreg.results.solution import Solution
 from lossreg.solvers.gap import in_time
 from lossreg.solvers.line_search import best_length
 from lossreg.solvers.newton_bound import has_newton_step, with_bound_after
-from lossreg.solvers.newton_step import MOST_UNKNOWNS, Ranges, newton_step
+from lossreg.solvers.newton_step import Ranges, newton_step
 
 _MOST_STEPS = 50
 _NEGLIGIBLE = 1e-3  # A move gains nothing if it lowers the value by this share of the tolerance.
@@ -36,9 +36,9 @@ def _last_point(point: Solution, tol: float, clock: Clock) -> Solution:
     penalty = problem.penalty(point.lam)
     ranges = Ranges.at(problem, penalty, point.theta)
     for _ in range(_MOST_STEPS):
-        if clock.expired or not 0 < len(ranges.active) <= MOST_UNKNOWNS:
+        step = None if clock.expired else newton_step(problem, penalty, point.theta, ranges)
+        if step is None:
             break
-        step = newton_step(problem, penalty, point.theta, ranges)
         slope = partial(_slope, point, ranges, step.move, problem.design @ step.move)
         fall = -slope(0.0)
         reach, blocking = _ratio_test(point.theta, step.move, ranges)

@@ -36,7 +36,7 @@ def _multinomial(loss: Softmax, deadline: Deadline) -> engine.Loss:
 
 @compiled.register
 def _ordinal(loss: CumulativeLogit, deadline: Deadline) -> engine.Loss:
-    return engine.OrdinalLoss(loss.weight, loss.solver(np.zeros(len(loss.weight))))
+    return engine.OrdinalLoss(loss.weight, loss.solver())
 
 
 @compiled.register

@@ -108,6 +108,11 @@ cdef class OrdinalLoss(LowRankLoss):
         self.thresholds.differentiate(self.gradient, self.curvatures)
         return 0
 
+    cdef double slope(self, const double* start, const double* end, double t) except? -1 nogil:
+        """Where the thresholds cannot be found, a step has gone far too far."""
+        slope = LowRankLoss.slope(self, start, end, t)
+        return slope if self.is_accurate else INFINITY
+
     cdef void reduce(self, const double* move, double* out) noexcept nogil:
         self.thresholds.reduce(move, out)
 
