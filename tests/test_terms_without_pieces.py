@@ -8,6 +8,7 @@ import pytest
 from direct import optimum
 from formulas import LOSSES, data_in_mixed_units, noisy_data, target_for
 from grids import assert_grid_is_optimal
+from test_multiplier_grids import EXPRESSIONS
 
 import lossreg as lr
 from lossreg import L1, L2, Differences, lam
@@ -18,11 +19,6 @@ GRID = np.geomspace(40, 0.05, 30)
 SEQUENCE = np.linspace(1, 0.3, P)
 CENTRE = np.linspace(0.1, 0.4, P)
 SLOPE = lr.SortedL1(SEQUENCE)
-EXPRESSIONS = {
-    lr.Squared(): lambda y, f: cp.square(y - f),
-    lr.Quantile(0.3): lambda y, f: cp.maximum(0.3 * (y - f), -0.7 * (y - f)),
-    lr.Logistic(): lambda y, f: cp.logistic(-cp.multiply(y, f)),
-}
 
 
 def slope(b):
@@ -122,7 +118,7 @@ def _forbid_steps_in_python(monkeypatch):
 
 
 @pytest.mark.parametrize("name", CASES)
-@pytest.mark.parametrize("loss", EXPRESSIONS, ids=repr)
+@pytest.mark.parametrize("loss", [lr.Squared(), lr.Quantile(0.3), lr.Logistic()], ids=repr)
 def test_the_compiled_loop_finds_the_optimum_of_cvxpy(loss, name, monkeypatch):
     terms, constraints, penalty, by_hand = CASES[name]
     X, y = noisy_data(3, n=60, p=P)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, final
+from typing import Any, TypeGuard, final
 
 import numpy as np
 import scipy.sparse as sp
@@ -125,6 +125,11 @@ class ShiftedNorm:
 
 
 Mapped = Piecewise | GeneralSum | ShiftedNorm
+
+
+def is_norm(function: object, *kinds: type[Norm]) -> TypeGuard[ShiftedNorm]:
+    """Whether it is a norm of one of these kinds."""
+    return isinstance(function, ShiftedNorm) and isinstance(function.norm, kinds)
 
 
 def is_smooth(function: Mapped) -> bool:

@@ -8,7 +8,8 @@ import numpy as np
 
 from lossreg.arrays import Mask, Table, Vector
 from lossreg.model.problem import Problem
-from lossreg.model.ties import on_kinks
+from lossreg.model.ties import on_kinks, tied
+from lossreg.results.multipliers import with_budgets
 from lossreg.results.solution import Solution
 
 _ROUNDING = 1e-14  # No smaller move is checked, relative to the size of the coefficients.
@@ -18,11 +19,17 @@ _HARMLESS = 1e-10  # A relative rise in the objective, or in the violation of a 
 def with_exact_ties(problem: Problem, lambdas: Vector, thetas: Table) -> Table:
     moved = np.array(on_kinks(problem, thetas))
     for k in np.flatnonzero(_has_moved(problem, thetas, moved)):
-        moved[k] = unless_worse(problem, float(lambdas[k]), thetas[k], moved[k])
+        moved[k] = _unless_worse(problem, float(lambdas[k]), thetas[k], moved[k])
     return moved
 
 
-def unless_worse(problem: Problem, lam: float, theta: Vector, moved: Vector) -> Vector:
+def on_face(problem: Problem, lam: float, theta: Vector, duals: tuple[float, ...] = ()) -> Vector:
+    """One point, with the ties of its penalty, and of the limits that have these multipliers."""
+    penalty = with_budgets(problem, lam, duals)[0]
+    return _unless_worse(problem, lam, theta, tied(problem, penalty, theta))
+
+
+def _unless_worse(problem: Problem, lam: float, theta: Vector, moved: Vector) -> Vector:
     """The ``moved`` point, or else ``theta``. Meeting the constraints comes first."""
     if not _has_moved(problem, theta, moved):
         return moved

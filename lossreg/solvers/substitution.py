@@ -16,7 +16,7 @@ from lossreg.arrays import EPS, Indices, Matrix, Table, Vector, power_of_two, re
 from lossreg.data.outputs import columns_of, row_weights
 from lossreg.model.bound_loss import RowSum
 from lossreg.model.composite import Composite
-from lossreg.model.mapped import Mapped, ShiftedNorm
+from lossreg.model.mapped import Mapped, ShiftedNorm, is_norm
 from lossreg.model.norms import GroupNorm, MaxNorm
 from lossreg.model.problem import Problem
 from lossreg.model.regularizer import Regularizer
@@ -117,7 +117,7 @@ def _plain(term: Composite[Mapped], size: int) -> _Plain | None:
             return None
         penalty = Regularizer(Separable(spread(pieces.slopes[1] * np.abs(factors)), zeros))
         return _Plain(penalty, columns, pieces.breaks[0] / factors, matrix)
-    if isinstance(function, ShiftedNorm) and isinstance(function.norm, MaxNorm | GroupNorm):
+    if is_norm(function, MaxNorm, GroupNorm):
         row_of_entry = np.zeros(size, np.intp)
         row_of_entry[columns] = np.arange(len(columns))
         weights = spread(function.norm.weights * np.abs(factors))

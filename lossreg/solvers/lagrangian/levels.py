@@ -5,14 +5,14 @@ level for each entry, and the limit is on their sum.
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeGuard
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
 from lossreg.arrays import Indices, Matrix, Vector, scale_rows
 from lossreg.model.composite import Composite
-from lossreg.model.mapped import Mapped, ShiftedNorm
+from lossreg.model.mapped import Mapped, is_norm
 from lossreg.model.norms import MaxNorm
 from lossreg.model.pieces import Pieces, box_indicator
 from lossreg.model.regularizer import Regularizer
@@ -67,15 +67,13 @@ class Levels:
         return total
 
 
-def is_max_norm(function: object) -> TypeGuard[ShiftedNorm]:
-    return isinstance(function, ShiftedNorm) and isinstance(function.norm, MaxNorm)
-
-
 def is_polyhedral(penalty: Regularizer) -> bool:
     """Whether it is a sum of L1 norms and max norms."""
     if penalty.separable.is_curved or not penalty.involved.any():
         return False
-    are_maps_so = all(is_max_norm(x.function) or _is_l1(x.function) for x in penalty.composites)
+    are_maps_so = all(
+        is_norm(x.function, MaxNorm) or _is_l1(x.function) for x in penalty.composites
+    )
     return are_maps_so and all(isinstance(norm, MaxNorm) for norm in penalty.norms)
 
 
@@ -86,7 +84,7 @@ def max_norms(
     found = [
         Sizes(term.function.weight, term.matrix, term.function.shift, Origin(budget, place))
         for place, term in enumerate(terms)
-        if is_max_norm(term.function)
+        if is_norm(term.function, MaxNorm)
     ]
     weights = [x.weights for x in penalty.norms if isinstance(x, MaxNorm)]
     return found + [_of_coefficients(each) for each in weights if each.any()]

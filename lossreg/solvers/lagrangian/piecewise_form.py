@@ -12,6 +12,7 @@ import scipy.sparse as sp
 from lossreg.arrays import Mask, Matrix, Vector
 from lossreg.model.composite import Composite
 from lossreg.model.formula.general import GeneralSum
+from lossreg.model.mapped import ShiftedNorm
 from lossreg.model.norms import GroupNorm, Norm
 from lossreg.model.pieces import Pieces
 from lossreg.model.problem import Problem
@@ -31,7 +32,6 @@ from lossreg.solvers.lagrangian.form_terms import (
     widened,
 )
 from lossreg.solvers.lagrangian.levels import Levels, l1_norms, max_norms
-from lossreg.solvers.lagrangian.term_kinds import is_norm
 
 Kind = TypeVar("Kind", bound=Norm)
 Rows = TypeVar("Rows", Groups, SortedRows)
@@ -148,7 +148,7 @@ def _rows_under(
             found.append(own._replace(matrix=widened(own.matrix, size)))
             sources.append(Source(False, place, own.matrix))
     for place, term in enumerate(mapped):
-        if is_norm(term.function, kind):
+        if isinstance(term.function, ShiftedNorm) and isinstance(term.function.norm, kind):
             own = rows_of(term.function.norm, len(term))
             matrix, shift = own.matrix @ term.matrix, own.matrix @ term.function.shift
             found.append(own._replace(matrix=widened(matrix, size), shift=shift))

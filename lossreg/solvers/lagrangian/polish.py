@@ -20,11 +20,10 @@ import numpy as np
 from lossreg.arrays import EPS, Vector
 from lossreg.clock import NO_LIMIT, Clock, OutOfTimeError
 from lossreg.model.problem import Problem
-from lossreg.model.ties import tied
 from lossreg.results.certificate import dual_point, with_bound
-from lossreg.results.multipliers import Multipliers, with_budgets
+from lossreg.results.multipliers import Multipliers
 from lossreg.results.solution import FEASIBILITY, UNVERIFIED_FEASIBILITY, Solution
-from lossreg.solvers.exact_ties import unless_worse
+from lossreg.solvers.exact_ties import on_face
 from lossreg.solvers.existence import require_feasible_budgets
 from lossreg.solvers.gap import in_time
 from lossreg.solvers.lagrangian.augmented import FINEST, Augmented
@@ -123,8 +122,8 @@ def minimize(
 def certified(solution: Solution, guess: Multipliers, clock: Clock) -> Solution:
     """The solution with its ties exact, and with the bound of these multipliers."""
     problem, lam = solution.problem, solution.lam
-    theta = tied(problem, with_budgets(problem, lam, guess.budget_duals)[0], solution.theta)
-    theta = _without_tiny_entries(problem, lam, unless_worse(problem, lam, solution.theta, theta))
+    theta = on_face(problem, lam, solution.theta, guess.budget_duals)
+    theta = _without_tiny_entries(problem, lam, theta)
     point = replace(solution, theta=theta, budget_duals=guess.budget_duals)
     return with_bound_of(point, guess, clock)
 

@@ -2,17 +2,17 @@
 
 import numpy as np
 
-from lossreg.model.mapped import Mapped, ShiftedNorm
+from lossreg.model.mapped import is_norm
 from lossreg.model.norms import GroupNorm, MaxNorm, Norm
 from lossreg.model.problem import Problem
-from lossreg.solvers.lagrangian.levels import is_max_norm, is_polyhedral, max_norms
+from lossreg.solvers.lagrangian.levels import is_polyhedral, max_norms
 
 
 def is_piecewise(problem: Problem, norms: tuple[type[Norm], ...] = (MaxNorm, GroupNorm)) -> bool:
     """Whether its penalties have pieces or are such norms, and its limits are polyhedral."""
     for penalty in (problem.fixed, problem.varying):
         others = [x.function for x in penalty.composites if x.function.pieces is None]
-        if not all(is_max_norm(x) or is_norm(x, GroupNorm) for x in others):
+        if not all(is_norm(x, MaxNorm, GroupNorm) for x in others):
             return False
         if not all(isinstance(norm, norms) for norm in penalty.norms):
             return False
@@ -45,7 +45,3 @@ def max_norm_entries(problem: Problem) -> int:
     """The number of entries of all the max norms, each of which is tied to a level."""
     penalty = problem.fixed + problem.varying
     return sum(len(norm.weights) for norm in max_norms(penalty.composites, penalty))
-
-
-def is_norm(function: Mapped, kind: type[Norm]) -> bool:
-    return isinstance(function, ShiftedNorm) and isinstance(function.norm, kind)

@@ -13,10 +13,9 @@ import numpy as np
 from lossreg.arrays import Vector
 from lossreg.model.problem import Problem
 from lossreg.model.sorted_norm import SortedNorm
-from lossreg.model.ties import tied
 from lossreg.results.certificate import with_bound
 from lossreg.results.solution import Solution
-from lossreg.solvers.exact_ties import unless_worse
+from lossreg.solvers.exact_ties import on_face
 from lossreg.solvers.gap import in_time
 from lossreg.solvers.lagrangian.augmented import SomeRows
 from lossreg.solvers.lagrangian.column_screening import is_screened, on_working_columns
@@ -172,5 +171,4 @@ class Proximal(WarmStarted):
 
     def _point(self, start: Start, theta: Vector) -> Solution:
         problem, lam, *_ = start
-        exact = tied(problem, problem.penalty(lam), theta)
-        return Solution(problem, lam, unless_worse(problem, lam, theta, exact), self.name)
+        return Solution(problem, lam, on_face(problem, lam, theta), self.name)
