@@ -56,6 +56,17 @@ def test_newtons_bound_on_a_face_is_of_the_second_order(loss, draw, name):
 
 
 @pytest.mark.parametrize(
+    ("loss", "draw"), [(Logistic(), cliffs.labels), (Cox(), cliffs.durations)], ids=["rows", "cox"]
+)
+def test_newtons_bound_takes_a_point_that_its_constraints_fix(loss, draw):
+    X, y = draw(80, 2)
+    objective = (loss + L1()).subject_to(Linear([[1, 1], [1, -1]], [1, 0], [1, 0]))
+    problem = objective._problem(X, y, None, False, False)
+    point = Solution(problem, 0.0, problem.from_user(np.array([0.5, 0.5]), 0.0), "", bound=0.0)
+    assert with_newton_bound(point, 1e-8, NO_LIMIT).is_within(1e-10)
+
+
+@pytest.mark.parametrize(
     ("loss", "source", "target", "name", "weight"),
     [
         (Multinomial(), "AER/NaturalGas", "state", "linf", 3.0),

@@ -34,7 +34,7 @@ from lossreg.solvers.newton_step import (
 )
 
 _SOFT = 1e-6  # In the rows' equations, a column without an L2 term has this share of the least.
-_GAP_SHARE = 0.01  # The bound must prove this share of the tolerance, so that no poor point passes.
+_GAP_SHARE = 0.01  # The point must be within this share of the tolerance, so no poor one passes.
 
 
 def with_newton_bound(solution: Solution, tol: float, clock: Clock) -> Solution:

@@ -96,10 +96,10 @@ def on_grid(validator: Validator, full: FullPath, folds: Folds) -> CrossValidati
         is_past_usual = stretch[-1] <= usual[-1]
         may_give_up = is_past_usual and is_nearly_exact(outline)
         stretch = next_stretch(outline, usual)
-        is_long = is_past_usual and len(stretch) and hides_columns(path._problem, outline.lambdas)
-        if is_long and has_forecast and not (path.exact or may_give_up):
+        may_forecast = has_forecast and is_past_usual and not (path.exact or may_give_up)
+        if len(stretch) and may_forecast and hides_columns(path._problem, outline.lambdas):
             stretch = _needed_part(full, outline.lambdas, stretch, len(folds.splits))
-        if not len(stretch) and gains_at_zero(validator, outline, folds):
+        elif not len(stretch) and gains_at_zero(validator, outline, folds):
             stretch = through_takeover(outline)
     return curves.result(full.path)
 

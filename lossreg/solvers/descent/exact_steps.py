@@ -31,6 +31,7 @@ def after_exact_steps(solution: Solution, tol: float, clock: Clock) -> Solution:
     return found if found.is_within(tol) else solution
 
 
+@np.errstate(all="ignore")  # A trial of the line search may leave the loss's domain.
 def _last_point(point: Solution, tol: float, clock: Clock) -> Solution:
     problem = point.problem
     penalty = problem.penalty(point.lam)
