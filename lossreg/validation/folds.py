@@ -42,7 +42,7 @@ class Folds:
     n_jobs: int | None
     training: "Folds | None" = None  # A cheaper form of the same folds, to train on instead.
     splitting: Splitting | None = None  # The arguments that made them, without X and y.
-    # Folds that have no threads run within this, unless they train on a cheaper form.
+    # Folds that have no threads run within this. It may release other memory meanwhile.
     making_room: Callable[[], AbstractContextManager[None]] = nullcontext
 
     @classmethod
@@ -104,7 +104,9 @@ class Folds:
         if not parts:
             return self
         smaller = self.on_equivalent_rows(parts, *joined_parts(self.sample, found))
-        return smaller if also_held_out else replace(self, training=smaller)
+        if also_held_out:
+            return smaller
+        return replace(self, training=smaller, making_room=nullcontext)  # They need next to none.
 
     def are_cheap_once_condensed(self) -> bool:
         """Whether all the condensed folds together would have fewer rows than the data."""
@@ -167,7 +169,7 @@ class Folds:
         has_threads = thread_count(self.n_jobs, size) > 1
         done = [further.pop()()] if further and not has_threads else []
         bar = Extent(progress=progress).bar(total=len(assessors), desc="cv", unit="fold")
-        with bar, nullcontext() if has_threads or self.training else self.making_room():
+        with bar, nullcontext() if has_threads else self.making_room():
             done += run_jobs(chain(further, map(job, assessors)), self.n_jobs, size)
         for message in done.pop(0).warnings if beside else ():
             warn(message)
