@@ -145,6 +145,11 @@ def solve_triangle(upper: Table, right: Vector, transposed: bool = False) -> Vec
     return dtrsv(upper.T, right, lower=True, trans=not transposed) if len(right) else right
 
 
+def solve_with_factor(upper: Table, right: Vector) -> Vector:
+    """The x with R' R x = right, for an upper triangle R."""
+    return solve_triangle(upper, solve_triangle(upper, right, transposed=True))
+
+
 def triangle(blocks: Iterable[Table]) -> Table:
     """The factor R of the blocks, one above the other: the same cross products, in fewer rows."""
     factors: list[Table] = []

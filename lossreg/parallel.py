@@ -137,6 +137,6 @@ def _uses_joblib(n_jobs: int | None) -> bool:
 
     if n_jobs is not None:
         return True
-    backend, n_jobs = get_active_backend()
+    backend, configured_jobs = get_active_backend()
     is_local = isinstance(backend, (BACKENDS["threading"], BACKENDS.get("loky", ())))
-    return n_jobs is not None or not is_local or bool(backend.nesting_level)
+    return configured_jobs is not None or not is_local or bool(backend.nesting_level)

@@ -16,7 +16,7 @@ from lossreg.arrays import (
     dense,
     gram,
     scale_rows,
-    solve_triangle,
+    solve_with_factor,
 )
 from lossreg.clock import NO_LIMIT
 from lossreg.triangular import solve_sparse
@@ -55,7 +55,7 @@ def damped_solver(square: Matrix, damping: float = 0.0) -> Callable[[Vector], Ve
     if sp.issparse(square) and square.nnz <= _SPARSE_SHARE * size**2:
         return _sparse_solver(sp.csc_array(square + sp.diags_array(added)))
     upper = damped_cholesky(square, added)
-    return lambda right: solve_triangle(upper, solve_triangle(upper, right, True))
+    return lambda right: solve_with_factor(upper, right)
 
 
 def damped_cholesky(square: Matrix, added: Vector) -> Table:

@@ -13,7 +13,7 @@ from functools import partial
 
 import numpy as np
 
-from lossreg.arrays import Vector, clip, scale_rows, triangle
+from lossreg.arrays import Vector, clip, scale_rows, solve_with_factor, triangle
 from lossreg.clock import Clock
 from lossreg.data.linear_map import LinearMap
 from lossreg.model.mapped import is_smooth
@@ -29,7 +29,6 @@ from lossreg.solvers.newton_step import (
     Ranges,
     Step,
     newton_step,
-    solve_with_factor,
     triangle_of,
 )
 

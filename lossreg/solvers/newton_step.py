@@ -22,7 +22,7 @@ from lossreg.arrays import (
     clip,
     dense,
     reduce_tall,
-    solve_triangle,
+    solve_with_factor,
     triangle,
 )
 from lossreg.model.norms import GroupNorm
@@ -207,7 +207,3 @@ class _Equations:
 def triangle_of(X: Matrix, root: Vector) -> Table:
     """A factor of the weighted cross products, which would themselves lose too many digits."""
     return reduce_tall(X, root, np.zeros(len(root)), is_quick=True)[:, :-1]
-
-
-def solve_with_factor(upper: Table, right: Vector) -> Vector:
-    return solve_triangle(upper, solve_triangle(upper, right, transposed=True))

@@ -134,10 +134,11 @@ def _needed_part(full: FullPath, done: Vector, stretch: Vector, folds: int) -> V
     """
     problem, curve = full.path._problem, full.path._curve
     grid = np.append(done, stretch)
-    forecast = Forecast(grid, shortest_stretch(problem), folds)
     if len(done):
         shortest = int(np.count_nonzero(grid > done[-1] / MARGIN))
         forecast = Forecast(grid, shortest, folds, HIDDEN_SHARE)
+    else:
+        forecast = Forecast(grid, shortest_stretch(problem), folds)
     forecast.count_needed(problem, curve.at(grid[curve.covers(grid)]).stretch)
     if forecast.end is None:
         full.extend(grid, forecast)

@@ -13,7 +13,7 @@ from lossreg.arrays import (
     cholesky,
     dense,
     scale_rows,
-    solve_triangle,
+    solve_with_factor,
     stack_rows,
 )
 from lossreg.clock import Clock
@@ -80,7 +80,7 @@ def _solve_directly(
         upper = cholesky(matrix)
     except np.linalg.LinAlgError:  # Rounding has made it indefinite.
         return _solve_symmetric(matrix, right)
-    return solve_triangle(upper, solve_triangle(upper, right, transposed=True))
+    return solve_with_factor(upper, right)
 
 
 def _solve_sparse(
