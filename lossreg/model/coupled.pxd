@@ -32,3 +32,21 @@ cdef class Thresholds:
     cdef void sum_by_threshold(self, double* out) noexcept nogil
     cdef void reduce(self, const double* move, double* out) noexcept nogil
     cdef void subtract_expanded(self, double* reduced, double* out) noexcept nogil
+
+
+@cython.final
+cdef class Dispersion:
+    cdef Py_ssize_t n
+    cdef const double[::1] y, weight, offset, counts, count_weights
+    cdef double[::1] mean, slopes, bends
+    cdef double theta, most
+
+    cdef bint maximize(self, const double* f) noexcept nogil
+    cdef double climb(self, double theta, double high) noexcept nogil
+    cdef double best_peak(self, const double* f, double largest) noexcept nogil
+    cdef double slope(self, double theta, double* curvature) noexcept nogil
+    cdef double log_likelihood(self, const double* f, double theta) noexcept nogil
+    cdef double saturated_log_likelihood(self, double theta) noexcept nogil
+    cdef void differentiate(
+        self, double factor, double* gradient, double* curvatures
+    ) noexcept nogil

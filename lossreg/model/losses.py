@@ -169,10 +169,6 @@ class RowLoss(ABC):
         """For ordered levels: the best ones for these coefficients."""
         return None
 
-    def estimated_at(self, y: Vector, weight: Vector, f: Vector) -> "RowLoss":
-        """If it ``is_estimated``, the loss with the likeliest ``theta`` for these fitted values."""
-        return self
-
     def with_theta(self, theta: float, is_estimated: bool) -> "RowLoss":
         return self
 

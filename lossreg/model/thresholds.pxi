@@ -3,7 +3,6 @@
 # cumulative.py states the loss. Its Hessian in c is the tridiagonal A = L D L', and that between f
 # and c is -B, whose rows hold the curvatures at a row's upper and lower threshold.
 
-cdef int MOST_STEPS = 200
 cdef double LAST_STEP = 1e-8  # Newton's step after one of this length would be rounding error.
 cdef double FAR = 100.0  # After such a move of f, the last thresholds are a poor start.
 cdef double NEGLIGIBLE = 1e-60  # A slope of this share of a level's weight changes no digit.

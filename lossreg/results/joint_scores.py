@@ -9,6 +9,7 @@ import numpy as np
 
 from lossreg.arrays import Table, Vector, slices
 from lossreg.data.sample import Sample
+from lossreg.model.coupled import Dispersion
 from lossreg.model.cumulative import CumulativeLogit, log_probabilities, losses_between, padded
 from lossreg.model.problem import Problem
 from lossreg.model.risk_sets import PartialLikelihood
@@ -41,11 +42,16 @@ def partial_likelihoods(problem: Problem, points: Vertices, test: Sample, f: Tab
 def full_likelihoods(problem: Problem, points: Vertices, test: Sample, f: Table) -> Vector:
     """Minus the mean log-likelihood, each point at its own estimate of the loss's parameter."""
     data, loss = problem.data, problem.user_loss
+    assert loss.theta is not None
+    search = Dispersion(data.y, data.weight, 0.0, loss.theta)
+    thetas = np.concatenate([search.best(fitted) for _, fitted in _fitted_values(problem, points)])
+    counts, places = np.unique(test.y, return_inverse=True)
+    count_weights = np.bincount(places, test.weight)
     errors = []
-    each_fitted = (row for _, fitted in _fitted_values(problem, points) for row in fitted)
-    for fitted, held_out in zip(each_fitted, f, strict=True):
-        loss = loss.estimated_at(data.y, data.weight, fitted)
-        errors.append(test.weight @ (loss.row_values(test.y, held_out) + loss.saturated(test.y)))
+    for theta, held_out in zip(thetas.tolist(), f, strict=True):
+        loss = loss.with_theta(theta, is_estimated=True)
+        of_rows = test.weight @ loss.row_values(test.y, held_out)
+        errors.append(of_rows + count_weights @ loss.saturated(counts))
     return np.array(errors) / test.weight.sum()
 
 

@@ -3,6 +3,8 @@
 It alternates: any solver finds the coefficients at a fixed theta, and theta is then estimated at
 those. Each round raises the penalized likelihood. The secant method on the dispersion shortens the
 way to the fixed point. The answer's gap is that of the convex problem at its theta.
+
+Where descent can take a grid, it finds both at once, in descent/profiled.py.
 """
 
 from collections.abc import Iterator
@@ -19,7 +21,10 @@ from lossreg.model.problem import Problem
 from lossreg.results.curves import Curve
 from lossreg.results.path import Path
 from lossreg.results.solution import Resolver, Solution
+from lossreg.results.vertices import Stretch
 from lossreg.solvers import grid
+from lossreg.solvers.descent.profiled import Profile
+from lossreg.solvers.descent.solver import Descent
 from lossreg.solvers.first_point import first_point, null_model
 from lossreg.solvers.settings import Extent
 
@@ -44,21 +49,42 @@ class Alternation:
         problem = self.problem if start is None else estimated_at(self.problem, start)
         return self._from(self._dispersion(problem), lam, start)
 
-    def path(self, extent: Extent, resolver: Resolver) -> Path:
+    def path(self, extent: Extent, resolver: Resolver, profile: Profile | None) -> Path:
         """Always a grid. Each of its points has the theta that is likeliest there."""
         first = None if extent.lambdas is not None else self._first_point()
         start = extent.start if first is None else first.theta
-        along = partial(self._along, start=start)
+        solve = self._along if profile is None else partial(self._along_profile, profile)
+        along = partial(solve, start=start)
         vertices = grid.grid_path(self.problem, along, extent, self.solver.tol, self.clock, first)
-        return Path(Curve(vertices), self.problem, " and ".join(self._names), resolver)
+        return Path(
+            Curve(vertices), self.problem, " and ".join(filter(None, self._names)), resolver
+        )
 
     def _first_point(self) -> Solution:
+        """It is sought at the null model's theta. Another start could lead to another maximum."""
         solve = partial(self.solver.solve, clock=self.clock)
         problem = self.problem
         for _ in range(2):  # The first null model may be that of the starting theta alone.
             problem = estimated_at(problem, null_model(problem, solve))
-        fixed = self._at(self._dispersion(problem), is_estimated=False)
-        return first_point(fixed, self.solve, solve)
+        dispersion = self._dispersion(problem)
+        fixed = self._at(dispersion, is_estimated=False)
+        first = first_point(fixed, partial(solve, fixed), solve)
+        change = self._dispersion(estimated_at(problem, first.theta)) - dispersion
+        if first.lam > 0 and abs(change) > _CONVERGED * dispersion:
+            return self.solve(first.lam, first.theta)
+        self._names[first.solver] = None
+        return replace(first, problem=problem)
+
+    def _along_profile(
+        self, profile: Profile, lambdas: Vector, start: Vector | None
+    ) -> Iterator[Stretch | Solution]:
+        """Alternation finishes the points that descent could not prove."""
+        for points, are_proven in profile.along(lambdas, start):
+            if are_proven:
+                self._names[Descent.name] = None
+                yield points.stretch
+            else:
+                yield self.solve(float(points.lambdas[0]), points.theta(0))
 
     def _along(self, lambdas: Vector, start: Vector | None) -> Iterator[Solution]:
         """Each dispersion is first guessed from the last two."""

@@ -19,6 +19,10 @@ class Change(NamedTuple):
     to_theta: Callable[[Vertices], Vertices]
     adds_rounding: bool = False  # Whether the new columns are more nearly dependent than the old.
 
+    @classmethod
+    def none(cls, problem: Problem) -> "Change":
+        return cls(problem, _same, _same)
+
     def then(self, later: "Change | None") -> "Change":
         if later is None:
             return self
@@ -32,6 +36,10 @@ class Change(NamedTuple):
         if isinstance(moved, ClosedForm):
             return replace(moved, evaluate=partial(_composed, self.to_theta, moved.evaluate))
         return moved
+
+
+def _same(argument: Any) -> Any:
+    return argument
 
 
 def _composed(outer: Callable[[Any], Any], inner: Callable[[Any], Any], argument: Any) -> Any:

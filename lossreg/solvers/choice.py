@@ -27,6 +27,7 @@ from lossreg.solvers.changes import Change
 from lossreg.solvers.conic import backends
 from lossreg.solvers.conic.compiled import Compiled
 from lossreg.solvers.descent.krylov import Krylov
+from lossreg.solvers.descent.profiled import Profile
 from lossreg.solvers.descent.solver import Descent
 from lossreg.solvers.fallback import Fallback
 from lossreg.solvers.families import FAMILIES, NATIVE
@@ -99,7 +100,8 @@ class Chooser:
 
         def trace(problem: Problem) -> Path:
             if problem.user_loss.is_estimated:
-                return Alternation(problem, self, clock).path(extent, self.for_results())
+                profile = self._profile(problem, clock)
+                return Alternation(problem, self, clock).path(extent, self.for_results(), profile)
             path = self._by_substitution(problem, clock, extent)
             return _unreached(path or Fallback(self._solvers(problem, clock, extent)).path(extent))
 
@@ -194,6 +196,13 @@ class Chooser:
 
     def context(self, clock: Clock) -> Context:
         return Context(self.settings, clock, self.for_results(), _AUTO)
+
+    def _profile(self, problem: Problem, clock: Clock) -> Profile | None:
+        """For an estimated theta, if descent may solve the grid."""
+        if self.settings.name not in (AUTO, Descent.name.upper()) or self.settings.options:
+            return None
+        profile = Profile(_change_of(problem, clock) or Change.none(problem), self.context(clock))
+        return profile if profile.is_possible else None
 
     def _by_substitution(self, problem: Problem, clock: Clock, extent: Extent) -> Path | None:
         change = _change_of(problem, clock) if self.settings.name in _SUBSTITUTING else None

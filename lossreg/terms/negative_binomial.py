@@ -119,9 +119,6 @@ class _AtEstimate(_Deviance):
 
     is_estimated = True
 
-    def estimated_at(self, y: Vector, weight: Vector, f: Vector) -> RowLoss:
-        return _AtEstimate(dispersion.likeliest_theta(y, weight, f, self.theta))
-
     def with_theta(self, theta: float, is_estimated: bool) -> RowLoss:
         return _AtEstimate(theta) if is_estimated else NegativeBinomial(theta)
 

@@ -2,7 +2,7 @@ from collections.abc import Callable
 from enum import IntEnum
 
 from lossreg.arrays import Indices, Table, Vector
-from lossreg.model.coupled import RiskSums, Thresholds
+from lossreg.model.coupled import Dispersion, RiskSums, Thresholds
 from lossreg.model.sigmoid import Sigmoid
 from lossreg.solvers.deadline import Deadline
 from lossreg.solvers.linalg.columns import Columns
@@ -63,6 +63,9 @@ class SoftmaxLoss(Loss):
 
 class RangeCoxLoss(Loss):
     def __init__(self, sums: RiskSums, events: Vector, draw_weights: Vector) -> None: ...
+
+class DispersedLoss(Loss):
+    def __init__(self, weight: Vector, dispersion: Dispersion, factor: float) -> None: ...
 
 class OrdinalLoss(Loss):
     def __init__(self, weight: Vector, thresholds: Thresholds) -> None: ...

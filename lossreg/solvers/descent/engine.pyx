@@ -15,7 +15,7 @@ from libc.math cimport INFINITY, copysign, fabs, isfinite, log, sqrt
 from libc.string cimport memcpy
 from scipy.linalg.cython_blas cimport dgemm, dsyrk
 
-from lossreg.model.coupled cimport RiskSums, Thresholds
+from lossreg.model.coupled cimport Dispersion, RiskSums, Thresholds
 from lossreg.solvers.deadline cimport Deadline
 from lossreg.solvers.descent cimport rows
 from lossreg.solvers.descent.kkt cimport KKT, EntryTerms, check_entries, kkt_allowance, kkt_residual
