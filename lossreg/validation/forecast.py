@@ -20,7 +20,7 @@ from lossreg.validation.depth import (
     is_wide,
     may_have_many_columns,
 )
-from lossreg.validation.least_value import shed_by_noise
+from lossreg.validation.least_value import estimated_least_value, shed_by_noise
 
 _STRIDE = 5  # Where points are cheap, a forecast looks at one in so many.
 _TRUSTED_LEVERAGE = 0.5  # Beyond it, an estimate to second order can be far too low.
@@ -78,11 +78,11 @@ class Forecast:
                 theta = np.zeros(problem.size)
                 theta[points.support] = points.values[k]
                 self.estimates[lam] = estimate(problem, lam, theta, inflation)
-                if place + 1 >= self.shortest and self._only_overfits_below(problem, lam):
+                if place + 1 >= self.shortest and self._only_overfits_below(problem, lam, theta):
                     self.end = lam
         return len(points.lambdas)
 
-    def _only_overfits_below(self, problem: Problem, lam: float) -> bool:
+    def _only_overfits_below(self, problem: Problem, lam: float, theta: Vector) -> bool:
         """The test of that name in ``depth.py``, on the estimates."""
         last = self.estimates[lam]
         best = min(self.estimates.values(), key=lambda each: each.error)
@@ -95,7 +95,15 @@ class Forecast:
                     return True
                 return ratio > _AMPLE * NARROW_MARGIN and shed > _AMPLE * last.left
         # Near an exact fit, a further point costs more than a further stretch.
-        return ratio > MARGIN * (1.0 if can_saturate(problem) else _AMPLE) and shed > last.left
+        if ratio <= MARGIN * (1.0 if can_saturate(problem) else _AMPLE):
+            return False
+        if shed > last.left:
+            return True
+        if self.share == 1 or problem.size >= problem.n:
+            return False
+        # Beside a small share, the rough estimate of what is left would seldom be low enough.
+        least = estimated_least_value(problem.without_lam(), theta)
+        return least is not None and shed > _AMPLE * (last.value - least)
 
 
 def estimate(problem: Problem, lam: float, theta: Vector, inflation: float) -> Estimate:

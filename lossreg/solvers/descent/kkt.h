@@ -15,6 +15,7 @@ typedef struct {
     int is_bound; /* Whether the error bounds the relative gap. */
     double value; /* Of the penalty. */
     double worst, first_order, second_order; /* The parts of the error. */
+    double violation; /* The greatest, not weighted by the penalty. */
 } KKT;
 
 typedef struct {
@@ -56,6 +57,7 @@ SIMD void check_entries(
             part[k] = (l1[k] + l2[k] * fabs(x[k])) * fabs(x[k]);
         }
         kkt->value += sum_of(count, part);
+        kkt->violation = fmax(kkt->violation, largest_size(count, excess));
 
         Py_ssize_t kinks = 0;
         for (Py_ssize_t k = 0; k < count; k++) {

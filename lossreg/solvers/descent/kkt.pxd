@@ -4,7 +4,7 @@ cdef extern from "lossreg/solvers/descent/kkt.h" nogil:
     ctypedef struct KKT:
         double error
         bint is_bound
-        double value, worst, first_order, second_order
+        double value, worst, first_order, second_order, violation
 
     ctypedef struct EntryTerms:
         const double* l1

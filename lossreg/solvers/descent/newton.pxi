@@ -48,6 +48,8 @@ cdef class Newton(Point):
     # The progress at the present lam.
     cdef double goal  # The KKT error to which the model is minimized next.
     cdef double start_error, least_error, least_at_search
+    cdef double start_violation, least_violation
+    cdef bint has_refined
     cdef double predicted_error  # The error that was left after the last point's first step.
     cdef Py_ssize_t steps, max_steps
     cdef int stalls, searches_left
@@ -113,6 +115,8 @@ cdef class Newton(Point):
         self.penalty.set_lam(lam)
         self.stalls = 0
         self.start_error = self.least_error = self.least_at_search = INFINITY
+        self.start_violation = self.least_violation = INFINITY
+        self.has_refined = False
         if self.history.count > 0 and not self.history.ends_at(lam):
             self.predict(lam)
         else:
@@ -145,8 +149,13 @@ cdef class Newton(Point):
             self.update_by_secant()
             if self.has_converged():
                 return self.verdict()
+            is_at_resolution = self.is_at_resolution()
+            if is_at_resolution and not self.has_refined and self.verdict_at_stall() == PROVEN:
+                return PROVEN
 
             if not self.does_step_stand():
+                if is_at_resolution:  # Neither a search nor a new Hessian could help.
+                    return self.verdict_at_stall()
                 if not (has_searched or self.loss.is_quadratic):
                     self.search()
                     self.evaluate()
@@ -209,6 +218,7 @@ cdef class Newton(Point):
         self.start_step()
         self.check(self.theta, 0.0)
         self.start_error = self.least_error = 2 * self.kkt.error
+        self.start_violation = self.least_violation = 2 * self.kkt.violation
         self.goal = self.inexactness() * min(self.predicted_error, self.start_error)
         self.history.extrapolate(lam, self.history.thetas, self.theta)
         if not (self.has_piecewise_matrix() or self.is_loss_itself):
@@ -234,7 +244,7 @@ cdef class Newton(Point):
     cdef void expand_here(self) noexcept nogil:
         """Prepare a step from the present point, and decide whether it needs a new Hessian."""
         error = self.kkt.error
-        rate = min(error / self.start_error, 0.5)
+        rate = min(error / self.start_error, self.kkt.violation / self.start_violation, 0.5)
         steps_left = log(self.aim / (self.share * error)) / log(rate)
         if self.steps > 1:
             self.patience -= 1
@@ -242,6 +252,8 @@ cdef class Newton(Point):
             self.is_stale = True
         self.start_error = error
         self.least_error = min(error, self.least_error)
+        self.start_violation = self.kkt.violation
+        self.least_violation = min(self.kkt.violation, self.least_violation)
         self.goal = self.inexactness() * error
         if self.loss.is_piecewise:  # Its model is exact once no row changes its piece.
             self.goal = min(self.goal, error * error)
@@ -305,6 +317,7 @@ cdef class Newton(Point):
 
         An L2 term may still bound the gap, or else the gradient after one more Newton step.
         """
+        self.has_refined = True
         if self.penalty.is_tied or not self.kkt.is_bound:
             return STALLED
         gap = self.penalty.gap_by_curvature(self.theta, self.neg_gradient)
@@ -328,14 +341,18 @@ cdef class Newton(Point):
     # The safeguards.
 
     cdef bint does_step_stand(self) noexcept nogil:
-        """A full step stands if it halves the least error so far. Any other needs a line search.
+        """A full step stands if it halves the least error or violation so far.
 
-        So does a very long one: if the gradient is bounded, the error can fall as the loss soars.
+        The error alone would misjudge it where some weights are tiny, as for columns in large
+        units. A very long step never stands: with a bounded gradient, both can fall as the loss
+        soars.
         """
         for j in range(self.size):
             if not fabs(self.theta[j] - self.line.start[j]) < LONG_STEP:
                 return False
-        return self.kkt.error < self.least_error / 2 and not self.is_steep()
+        cdef bint has_halved = self.kkt.error < self.least_error / 2
+        has_halved |= self.kkt.violation < self.least_violation / 2
+        return has_halved and not self.is_steep()
 
     cdef double search(self) except -1 nogil:
         """Search along the step, and damp the next Hessian if the step was far too long."""

@@ -157,7 +157,7 @@ cdef class Penalty(Storage):
         gradient, so it may stay there if the ratio is at most 1. For any other it is infinite.
         """
         cdef KKT kkt = KKT(
-            error=0, is_bound=True, value=0, worst=0, first_order=0, second_order=0
+            error=0, is_bound=True, value=0, worst=0, first_order=0, second_order=0, violation=0
         )
         cdef Py_ssize_t end, b = 0
         while b < self.block_count:
@@ -226,20 +226,22 @@ cdef class Penalty(Storage):
         KKT* kkt,
     ) noexcept nogil:
         radius = self.radius(b, theta)
-        dual_square = 0.0
+        dual_square = greatest = 0.0
         for j in range(self.starts[b], self.starts[b + 1]):
             x = theta[j]
             pull = self.norm[j] ** 2 * x / radius if radius > 0 else 0.0
             residual = kkt_residual(self.entry_terms(), j, x, neg_gradient[j] - pull)
             excess = residual - kkt_allowance(self.l1[j], x, rounding)
             dual_square += (max(excess, 0.0) / self.norm[j]) ** 2
+            greatest = max(greatest, excess)
             kkt.value += (self.l1[j] + self.l2[j] * fabs(x)) * fabs(x)
         kkt.value += radius
-        if radius > 0:
-            kkt.worst = max(kkt.worst, sqrt(dual_square))
-            return INFINITY
-        kkt.worst = max(kkt.worst, sqrt(dual_square) - 1)
-        return sqrt(dual_square)
+        ratio = sqrt(dual_square)
+        beyond = ratio if radius > 0 else ratio - 1
+        if beyond > 0:
+            kkt.worst = max(kkt.worst, beyond)
+            kkt.violation = max(kkt.violation, greatest * beyond / ratio)
+        return INFINITY if radius > 0 else ratio
 
 
 cdef class GridPenalty(Penalty):

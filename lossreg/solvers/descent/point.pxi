@@ -70,7 +70,7 @@ cdef class Point(Storage):
         )
         self.kkt.is_bound &= self.trusts_kkt and self.loss.is_accurate
         if not isfinite(vectors.sum_of(self.size, self.neg_gradient) + self.kkt.value + rounding):
-            self.kkt.error = INFINITY
+            self.kkt.error = self.kkt.violation = INFINITY
 
     cdef bint has_converged(self) noexcept nogil:
         """The last point's share says when to look, and this point's share decides."""
@@ -80,6 +80,14 @@ cdef class Point(Storage):
         if self.kkt.is_bound and not self.penalty.is_tied:  # A tied error is a relative gap itself.
             self.share = self.loss.gap_share(self.kkt.error, self.kkt.value)
         return self.share * self.kkt.error <= self.aim
+
+    cdef bint is_at_resolution(self) noexcept nogil:
+        """Whether rounding in ``theta`` and in the fitted values can explain the violation."""
+        if self.penalty.is_tied:
+            return False
+        curvature = vectors.sum_of(self.loss.length, self.loss.curvatures)
+        fit_size = 1 + vectors.l1_norm(self.size, self.theta)
+        return self.kkt.violation <= DBL_EPSILON * curvature * fit_size < INFINITY
 
     cdef inline bint is_steep(self) noexcept nogil:
         return self.gradient_size > STEEP_GRADIENT * self.loss.total_weight

@@ -51,7 +51,10 @@ cdef class TiedPenalty(GridPenalty):
             worst = max(worst, fabs(neg_gradient[j] - self.subgradient[j]))
             distance = max(distance, fabs(theta[j] - self.minimizer[j]))
         error = (worst + self.model_error) / self.error_unit(theta) + distance
-        return KKT(error, is_bound=distance == 0, value=0, worst=0, first_order=0, second_order=0)
+        return KKT(
+            error, is_bound=distance == 0, value=0, worst=0, first_order=0, second_order=0,
+            violation=error,
+        )
 
 
 @cython.final
