@@ -114,6 +114,36 @@ def test_a_fit_that_follows_the_outliers_is_not_clipped():
         assert objective.fit(flagged, filled(1e30, slice(20)), lam=1).coef[10] > 0.99e30
 
 
+def mixed_sizes(ratio):
+    """Two fifths of the rows are in far larger units, in y and in the columns that predict it."""
+    rng = np.random.default_rng(0)
+    sizes = np.where(np.arange(150) % 5 < 2, ratio * rng.lognormal(0, 2, 150), 1.0)
+    columns = sizes[:, None] * rng.uniform(1, 2, (150, 3))
+    return columns, columns[:, 0] * rng.normal(1, 1e-3, 150)
+
+
+@pytest.mark.parametrize("ratio", [1e4, 1e9])
+def test_large_targets_that_the_model_predicts_count_in_the_standard_error(ratio):
+    columns, y = mixed_sizes(ratio)
+    fold = np.arange(len(y)) // 30
+    found = LAD.cv(columns, y, cv=fold, standardize=True)
+    errors = []
+    for k in range(5):
+        weight = 1.25 * (fold != k)
+        fit = LAD.fit(columns, y, lam=found.best.lam, sample_weight=weight, standardize=True)
+        errors.append(np.abs(y - fit.predict(columns))[fold == k].mean())
+    best = np.argmin(found.mean)
+    assert_allclose(found.mean[best], np.mean(errors), 1e-4)
+    assert_allclose(found.se[best], np.std(errors, ddof=1) / np.sqrt(5), 1e-4)
+    assert found.one_se.coef[0] == pytest.approx(1, abs=0.01)
+
+
+def test_a_fill_value_beside_predicted_large_targets_stays_out_of_the_standard_error():
+    columns, y = mixed_sizes(1e4)
+    y[2] = 1e30
+    assert LAD.cv(columns, y, cv=5).one_se.coef[0] == pytest.approx(1, abs=0.01)
+
+
 def test_a_wide_path_ends_before_it_follows_a_fill_value():
     rng = np.random.default_rng(0)
     wide = rng.standard_normal((20, 60))

@@ -31,6 +31,7 @@ class Outliers:
     """All distances are measured from the centre of y, in the user's units."""
 
     spread: float
+    upper_spread: float  # Where a quarter of the distinct targets are large, they are real data.
     limit: float
     rows: Indices  # Those whose targets are clipped.
     targets: Vector  # Their true distances, with signs.
@@ -50,11 +51,11 @@ class Outliers:
             limit *= _CLIPPED
         rows = np.flatnonzero(np.abs(y) > limit)
         constant = float(weight @ (loss(y) - loss(np.clip(y, -limit, limit))))
-        return cls(spread, limit, rows, y[rows], constant)
+        return cls(spread, robust_spread(y, 0.75), limit, rows, y[rows], constant)
 
     def is_resolvable(self, limit: float) -> bool:
         """Whether a fit that needs this limit still has digits left for the ordinary rows."""
-        return limit <= _CLIPPED * _RESOLVABLE * self.spread
+        return limit <= _CLIPPED * _RESOLVABLE * self.upper_spread
 
     def require_unreached(self, f: Vector) -> None:
         """``f`` holds the fitted values of the clipped rows."""
@@ -82,10 +83,10 @@ class Outliers:
         return float(shares.min(initial=1.0))
 
 
-def robust_spread(y: Vector) -> float:
-    """The median of the distinct nonzero ``|y|``, so that a repeated fill value counts once."""
+def robust_spread(y: Vector, quantile: float = 0.5) -> float:
+    """A quantile of the distinct nonzero ``|y|``, so that a repeated fill value counts once."""
     sizes = np.unique(np.abs(y[y != 0]))
-    return float(sizes[(len(sizes) - 1) // 2]) if len(sizes) else 0.0
+    return float(sizes[int(quantile * (len(sizes) - 1))]) if len(sizes) else 0.0
 
 
 def _has_linear_tails(loss: Callable[[Vector], Vector], y: Vector, limit: float) -> bool:

@@ -1,6 +1,6 @@
 """Held-out errors along a path, and the models that they choose."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol, final
@@ -77,24 +77,37 @@ class CrossValidation(Displayed):
     _score: str = field(repr=False)
     _folds: int = field(repr=False)
     _changeable: Vector = field(repr=False)  # ``mean`` without the constant that outliers add.
+    _predicted: float = field(default=0.0, repr=False)  # The part of that which the best fit sheds.
     _is_relaxed: bool = field(default=False, repr=False)
     _repeater: Repeater | None = field(default=None, repr=False)  # None for a Dask input.
 
     @classmethod
     def on_grid(
-        cls, grid: Any, errors: Iterable[Vector], path: Any, score: str, constant: float = 0.0
+        cls, grid: Any, errors: Mapping[int, Vector], path: Any, score: str, constants: Table
     ) -> "CrossValidation":
-        """Each fold has errors for some first values of the grid. Those that all have are kept."""
-        errors = list(errors)
-        if not (count := min(map(len, errors))):
+        """Each fold has errors for some first values of the grid. Those that all have are kept.
+
+        The errors leave out the ``constants`` of ``Score``. An outlier that the best model predicts
+        adds no constant to its loss, so the row that makes the folds agree best is put back.
+        """
+        if not (count := min(map(len, errors.values()))):
             raise ValueError("A fold's path ended before the first model on all the data.")
-        table = np.array([each[:count] for each in errors])
-        return cls.of(grid[:count], Estimate.of(table), path, score, constant)
+        table = np.array([each[:count] for each in errors.values()])
+        constants = constants[:, list(errors)]
+        result = cls.of(grid[:count], Estimate.of(table), path, score)
+        if len(constants) == 1:
+            return result
+        at_best = table[:, np.argmin(result.mean)]
+        predicted = constants[np.argmin(Estimate.of((at_best + constants).T).se)]
+        return replace(
+            result,
+            mean=read_only(result.mean + constants[-1].mean()),
+            se=read_only(Estimate.of(table + predicted[:, None]).se),
+            _predicted=float(predicted.mean()),
+        )
 
     @classmethod
-    def of(
-        cls, grid: Any, estimate: Estimate, path: Any, score: str, constant: float = 0.0
-    ) -> "CrossValidation":
+    def of(cls, grid: Any, estimate: Estimate, path: Any, score: str) -> "CrossValidation":
         if not np.isfinite(estimate.mean).any():
             raise ValueError(
                 f"The {score} is infinite for every model, so some held-out row always has a "
@@ -102,7 +115,7 @@ class CrossValidation(Displayed):
                 "code for a missing value, or use another scoring."
             )
         lambdas, mean, se = map(read_only, (np.array(grid), estimate.mean, estimate.se))
-        return cls(lambdas, read_only(mean + constant), se, path, score, estimate.folds, mean)
+        return cls(lambdas, mean, se, path, score, estimate.folds, mean)
 
     @cached_property
     def best(self) -> Fit:
@@ -186,6 +199,11 @@ class CrossValidation(Displayed):
     @property
     def _subject(self) -> str:
         return "lam" if isinstance(self.path, Path) else "size"
+
+    @property
+    def _reducible(self) -> Vector:
+        """The errors, on a scale where a perfect fit has none."""
+        return self._changeable + self._predicted
 
     @property
     def _choices(self) -> dict[str, int]:

@@ -1,6 +1,6 @@
 """The error of fitted models on held-out rows. Lower is better."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,6 +22,7 @@ _OF_RESIDUALS = "neg_mean_absolute_error", "neg_root_mean_squared_error", "r2"
 _CHUNK_ENTRIES = 2**14
 _FEWEST_ROWS = 128
 _COEFS_AT_ONCE = 2**17  # Scoring copies the coefficients, so wide paths are scored in parts.
+_LOG_RANGE = np.log(32.0)  # Outliers whose distances lie in one such range are counted together.
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,13 +137,22 @@ class Score:
             return joint_scores.full_likelihoods
         return None
 
-    def constant(self, sample: Sample, splits: Iterable[Any]) -> float:
-        """What the errors leave out: the mean loss of the held-out outliers at the centre of y."""
+    def constants(self, sample: Sample, splits: Sequence[Any]) -> Table:
+        """What each fold's errors leave out: the loss of its held-out outliers at the centre of y.
+
+        The first row counts no outliers. Each later one adds farther ones, and the last has all.
+        """
+        table = [np.zeros(len(splits))]
         if self.limit == np.inf:
-            return 0.0
+            return np.array(table)
         y, weight = sample.net().y, sample.weight
-        losses = self._at_centre(y, np.abs(y - self.centre) > self.limit)
-        return float(np.mean([np.average(losses, weights=weight * k.test) for k in splits]))
+        distances = np.abs(y - self.centre)
+        is_far = distances > self.limit
+        ranges = np.where(is_far, np.log(np.maximum(distances / self.limit, 1)) // _LOG_RANGE, -1)
+        for last in np.unique(ranges[is_far]):
+            losses = self._at_centre(y, is_far & (ranges <= last))
+            table.append(np.array([np.average(losses, weights=weight * k.test) for k in splits]))
+        return np.array(table)
 
     def _losses(self, y: Vector, f: Table) -> Table:
         """An outlier's loss is measured from that at the centre, with its target moved nearer."""

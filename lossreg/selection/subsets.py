@@ -228,9 +228,10 @@ class _SearchMethod(NamedTuple):
 
     def of_result(self, found: Subsets, folds: Folds) -> CrossValidation:
         score = Score.read(self.scoring, found._problem, folds.sample)
-        errors = folds.map(partial(_assess, self.search, score, len(found._found)), None)
-        constant = score.constant(folds.sample, folds.splits)
-        result = CrossValidation.on_grid(found.sizes, errors, found, score.name, constant)
+        assess = partial(_assess, self.search, score, len(found._found))
+        errors = folds.map_each(dict.fromkeys(range(len(folds.splits)), assess), None)
+        constants = score.constants(folds.sample, folds.splits)
+        result = CrossValidation.on_grid(found.sizes, errors, found, score.name, constants)
         return replace(result, _repeater=Repetition.of(self, folds))
 
 

@@ -126,7 +126,7 @@ def scan_of(path: Path) -> Vector:
 
 def still_falls(result: CrossValidation, *recent: int) -> bool:
     """Whether the error still falls. On separable classes it falls for ever, but by tiny shares."""
-    errors = result._changeable
+    errors = result._reducible
     has_classes = result.path._problem.data.classes is not None
     floor = abs(errors[0]) * (_FLAT if has_classes else EPS)
     has_vanished = 0 <= errors[-1] <= floor
@@ -148,14 +148,14 @@ def is_mostly_shrinkage(result: CrossValidation) -> bool:
 
     Then y is almost an exact function of the columns, and the least error is far below.
     """
-    grid, errors = result.lambdas, result._changeable
+    grid, errors = result.lambdas, result._reducible
     before = errors[grid >= (1 - 8 * EPS) * MARGIN * grid[-1]]
     return bool(len(before) and 0 < _STEEP_FALL * errors[-1] <= before[-1])
 
 
 def is_nearly_exact(result: CrossValidation) -> bool:
     """Whether so little of the first error is left that rounding may defeat the solvers below."""
-    errors = result._changeable
+    errors = result._reducible
     return bool(0 <= errors.min() <= _NEARLY_EXACT * errors[0] < np.inf)
 
 

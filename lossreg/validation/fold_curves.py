@@ -28,7 +28,7 @@ class FoldCurves:
     def __init__(self, validator: Validator, folds: Folds) -> None:
         self._validator = validator
         self._folds = folds
-        self._constant = validator.score.constant(folds.sample, folds.splits)
+        self._constants = validator.score.constants(folds.sample, folds.splits)
         self._grid = np.empty(0)
         self._solved = np.empty(0, np.intp)  # The place in the grid of each of the errors.
         self._errors: dict[int, Vector] = {}
@@ -78,9 +78,9 @@ class FoldCurves:
         return {k: fold.errors for k, fold in self._latest.items()}
 
     def _validation(self, path: Path, lambdas: Vector, index: Indices | slice) -> CrossValidation:
-        errors = (each[index] for each in self._errors.values())
+        errors = {k: each[index] for k, each in self._errors.items()}
         name = self._validator.score.name
-        return CrossValidation.on_grid(lambdas, errors, path, name, self._constant)
+        return CrossValidation.on_grid(lambdas, errors, path, name, self._constants)
 
 
 class SkippingFoldCurves(FoldCurves):
