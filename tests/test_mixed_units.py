@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from grids import assert_grid_is_optimal
 
 from benchmarks import cliffs
 from benchmarks.census_tables import Case
@@ -19,6 +20,7 @@ from lossreg import (
     Multinomial,
     Ordinal,
     SortedL1,
+    lam,
 )
 from lossreg.clock import NO_LIMIT
 from lossreg.results.certificate import with_bound
@@ -101,3 +103,12 @@ def test_fusion_of_columns_in_different_units_matches_cvxpy():
     fit = objective.fit(X, y)
     reference = objective.compile(X, y).problem.solve("CLARABEL")
     assert fit.status == "optimal" and fit.objective == pytest.approx(reference, rel=1e-7)
+
+
+def test_hubers_default_delta_on_populations_gives_a_proven_grid():
+    """Almost no row is on the curved piece, and the columns are nearly dependent."""
+    X, y = Case("Huber", "openintro/world_pop", ("year_1960",), ()).read()
+    lambdas = np.geomspace(100, 1e-5, 30)
+    path = (Huber() + lam * L1()).path(X, y, lambdas=lambdas, standardize=True)
+    assert_grid_is_optimal(path)
+    assert path.at(lambdas[-1]).solver == "homotopy"

@@ -286,6 +286,8 @@ def _is_slow_to_trace(problem: Problem, extent: Extent, has_rival: bool) -> bool
     is_sparse = problem.design.is_sparse
     columns = min(n, p, 2 * extent.max_size)
     knots = columns if problem.loss.least_squares is not None else columns + n
+    if knots * knots * columns <= _AFFORDABLE and _is_nearly_kinked(problem):
+        return False
     is_slow = knots >= _MANY_KNOTS or (is_sparse and columns > _LARGE_SPARSE and not extent.limit)
     is_dear_for_cv = knots * knots * columns * (extent.exact_paths or 0) > _AFFORDABLE
     grid_will_do = is_dear_for_cv or (extent.lambdas is not None and n * p > _SMALL)
@@ -317,8 +319,24 @@ def _suits_grid(problem: Problem) -> bool:
         return problem.size < _NEARLY_SQUARE * problem.n
     if not problem.region.is_box:
         return False
-    _, curvatures = loss.derivatives(np.zeros(problem.n))
-    return bool(np.mean(curvatures > 0) > _OFTEN_CURVED)
+    return _curved_rows(problem) > _OFTEN_CURVED * problem.n
+
+
+def _is_nearly_kinked(problem: Problem) -> bool:
+    """Whether a smooth loss has too few curved rows for a regular Hessian, as a narrow Huber has.
+
+    Descent's steps then stall where columns are correlated.
+    """
+    is_plain = problem.all_penalties.is_separable and problem.region.is_box
+    is_joined = problem.loss.is_differentiable and problem.loss.least_squares is None
+    if not (is_plain and is_joined and problem.selectable().any()):
+        return False
+    return _curved_rows(problem) < problem.size < problem.n
+
+
+def _curved_rows(problem: Problem) -> int:
+    """How many are on a curved piece of the loss at the start."""
+    return int(np.count_nonzero(problem.loss.derivatives(np.zeros(problem.n))[1]))
 
 
 def _has_few_events(problem: Problem) -> bool:
