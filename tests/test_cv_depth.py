@@ -480,6 +480,43 @@ def test_a_row_whose_prediction_always_overflows_is_named_as_the_cause():
         (lr.Poisson() + lam * lr.L2()).cv(X, counts, cv=3, lambdas=[10, 1])
 
 
+@pytest.mark.parametrize(
+    ("loss", "penalty"),
+    [(lr.Hinge(), L1()), (lr.Hinge(), lr.L2()), (lr.Quantile(0.1), L1()), (lr.Poisson(), L1())],
+    ids=repr,
+)
+@pytest.mark.parametrize("seed", range(3))
+def test_on_noise_the_best_error_is_no_worse_than_the_null_models(loss, penalty, seed):
+    rng = np.random.default_rng(seed)
+    X, y = rng.lognormal(size=(120, 15)), rng.poisson(0.4, 120)
+    y = y > 0 if isinstance(loss, lr.Hinge) else y
+    objective = loss + lam * penalty
+    found = objective.cv(X, y, cv=4)
+    null = objective.cv(X, y, cv=4, lambdas=[1e9])
+    assert found.mean.min() <= (1 + 2e-3) * null.mean[0]
+    again = objective.cv(X, y, cv=4, lambdas=[found.best.lam])
+    assert again.mean[0] == pytest.approx(found.mean.min(), rel=1e-4)
+    assert found.best.status == "optimal" and np.all(np.diff(found.lambdas) < 0)
+
+
+@pytest.mark.parametrize("seed", range(8, 11))
+def test_a_small_part_of_a_total_is_found_to_be_the_rest_of_it(seed):
+    """Only all the columns together give y, and they overfit long before that."""
+    rng = np.random.default_rng(seed)
+    parts = rng.lognormal(0, 1.5, (50, 1)) * rng.lognormal(0, 0.3, (50, 12))
+    parts *= np.geomspace(1, 1e4, 12)
+    X = np.column_stack([parts[:, 1:], parts.sum(axis=1)])
+    found = (lr.Absolute() + lam * L1()).cv(X, parts[:, 0], cv=5, standardize=True)
+    assert found.mean.min() < 1e-6
+
+
+def test_a_kinked_fit_that_is_exact_does_not_go_on_to_small_columns():
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((300, 8)) * np.geomspace(1e6, 1, 8)
+    found = (lr.Absolute() + lam * ElasticNet()).cv(X, X[:, 0] / 1e6, cv=3)
+    assert len(found.lambdas) <= 100 and found.mean.min() < 1e-9
+
+
 def test_a_null_model_that_is_optimal_at_every_lam_gets_its_own_error():
     """Unpenalized folds would use the rare indicators, though the chosen model has none."""
     rng = np.random.default_rng(0)

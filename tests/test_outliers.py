@@ -136,6 +136,7 @@ def test_large_targets_that_the_model_predicts_count_in_the_standard_error(ratio
     assert_allclose(found.mean[best], np.mean(errors), 1e-4)
     assert_allclose(found.se[best], np.std(errors, ddof=1) / np.sqrt(5), 1e-4)
     assert found.one_se.coef[0] == pytest.approx(1, abs=0.01)
+    assert found.path.cv(fold).mean.min() == pytest.approx(found.mean.min(), rel=1e-3)
 
 
 def test_a_fill_value_beside_predicted_large_targets_stays_out_of_the_standard_error():

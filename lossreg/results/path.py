@@ -226,7 +226,9 @@ class Path(Displayed):
         along = along or self._solver.along
         more = along(self._problem, lambdas, self._curve.vertices.theta(-1))
         if more._problem is not self._problem:  # At those values the fit follows an outlier.
-            return along(self._problem, np.append(self.lambdas, lambdas))
+            whole = along(self._problem, np.append(self.lambdas, lambdas))
+            limit = self._limit if whole._limit == "lambdas" else whole._limit
+            return replace(whole, _limit=limit, _validate=self._validate)
         stretches = [self._curve.vertices.stretch, more._curve.vertices.stretch]
         curve = Curve(Vertices.join(stretches, self._problem.size))
         sources = dict.fromkeys([*self._source.split(" and "), *more._source.split(" and ")])

@@ -125,12 +125,25 @@ def scan_of(path: Path) -> Vector:
 
 
 def still_falls(result: CrossValidation, *recent: int) -> bool:
-    """Whether the error still falls. On separable classes it falls for ever, but by tiny shares."""
     errors = result._reducible
-    has_classes = result.path._problem.data.classes is not None
-    floor = abs(errors[0]) * (_FLAT if has_classes else EPS)
-    has_vanished = 0 <= errors[-1] <= floor
-    return not has_vanished and recent_fall(errors, *recent) > max(_FLAT * abs(errors.min()), floor)
+    least_fall = max(_FLAT * abs(errors.min()), _negligible_error(result))
+    return not has_vanished(result) and recent_fall(errors, *recent) > least_fall
+
+
+def has_vanished(result: CrossValidation) -> bool:
+    """Whether so little error is left that no smaller ``lam`` can gain anything."""
+    return bool(0 <= result._reducible[-1] <= _negligible_error(result))
+
+
+def _negligible_error(result: CrossValidation) -> float:
+    """That of residuals which have lost half of their digits, relative to the first error.
+
+    On separable classes the error falls for ever, but by tiny shares.
+    """
+    problem, first = result.path._problem, abs(float(result._reducible[0]))
+    if problem.data.classes is not None:
+        return _FLAT * first
+    return (EPS**0.5 if problem.loss.has_kinked_pieces else EPS) * first
 
 
 def warn_if_still_falling(result: CrossValidation, limit: str) -> None:
@@ -200,9 +213,13 @@ def only_overfits_below(result: CrossValidation, share: float = 1.0) -> bool:
     chosen, last = points.theta(0), points.theta(1)
     at_best, at_last = problem.value(chosen, 0.0), problem.value(last, 0.0)
     find_least = cache(partial(least_value, problem, last))  # It costs as much as many points.
-    has_gcv = is_narrow and problem.loss.least_squares is not None and problem.size < problem.n
-    if has_gcv and _least_squares_gains(problem, find_least(), at_best, chosen):
-        return False
+    if problem.size < problem.n and problem.data.classes is None:
+        if path._curve.end == 0:
+            at_zero = problem.value(path._curve.vertices.theta(-1), 0.0)
+        else:
+            at_zero = find_least() if is_narrow and problem.loss.least_squares else np.inf
+        if _gains_by_gcv(problem, at_zero, at_best, chosen):
+            return False
     if is_narrow and share == 1 and grid[-1] <= grid[best] / margin**2 and is_wide(problem):
         return True
     enough = at_last - share * (at_best - at_last)
@@ -220,7 +237,7 @@ def only_overfits_below(result: CrossValidation, share: float = 1.0) -> bool:
     return find_least() >= enough
 
 
-def _least_squares_gains(problem: Problem, at_zero: float, at_best: float, best: Vector) -> bool:
+def _gains_by_gcv(problem: Problem, at_zero: float, at_best: float, best: Vector) -> bool:
     """Whether the fit at ``lam = 0`` has less error than the best, by generalized cross-validation.
 
     Near an exact fit, the other columns soon shed the loss that a late pair of columns explains.

@@ -10,6 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from lossreg.arrays import Indices, Vector
+from lossreg.errors import collecting_warnings
 from lossreg.results.cross_validation import CrossValidation
 from lossreg.results.path import Path
 from lossreg.results.vertices import Vertices
@@ -17,6 +18,8 @@ from lossreg.validation.folds import Folds
 from lossreg.validation.validator import FoldPath, Validator
 
 _WIDEST_STEP = 1.4  # The greatest ratio of two values of lam between which others are skipped.
+_HEAVIER = 2.0 ** np.arange(12, 0, -1)  # The multiples of the first lam that may be tried too.
+_TIED = 1e-7  # Errors that differ by a smaller share are those of one model.
 
 # From some values of lam and the folds' earlier stretch, to their next.
 Run = Callable[[Vector, dict[int, FoldPath] | None], dict[int, FoldPath]]
@@ -47,11 +50,33 @@ class FoldCurves:
         """For judging where to end. A value that was skipped repeats the error before it."""
         count = self._solved[-1] + 1
         before = np.searchsorted(self._solved, np.arange(count), "right") - 1
-        return self._validation(path, self._grid[:count], before)
+        errors = {k: each[before] for k, each in self._errors.items()}
+        return self._validation(path, self._grid[:count], errors)
 
     def result(self, path: Path) -> CrossValidation:
         """At the values that every fold has solved."""
-        return self._validation(path, self._grid[self._solved], slice(None))
+        return self._validation(path, self._grid[self._solved], self._errors)
+
+    def with_heavier(self, result: CrossValidation) -> CrossValidation:
+        """The result, with values above the grid if one of them has less error than its best.
+
+        The grid starts where the fit on all the data is about null. A fold's fit can be far from
+        null there, and the first error then overstates that of the simplest model.
+        """
+        assert self._latest is not None
+        heavier = self._grid[0] * _HEAVIER
+        anew = {k: fold._replace(points=None) for k, fold in self._latest.items()}
+        with collecting_warnings() as messages:
+            found = self._validator.stretch(result.path, heavier, self._folds, anew, None)
+        if messages or any(len(fold.errors) < len(heavier) for fold in found.values()):
+            return result
+        means = np.mean([fold.errors for fold in found.values()], axis=0)
+        tied = means.min() + _TIED * abs(means.min())
+        if not tied < result._changeable.min():
+            return result
+        first = np.flatnonzero(means <= tied)[-1]
+        errors = {k: np.append(found[k].errors[first:], each) for k, each in self._errors.items()}
+        return self._validation(result.path, np.append(heavier[first:], result.lambdas), errors)
 
     def _places_from(self, first: int) -> Indices:
         return np.arange(first, len(self._grid))
@@ -77,8 +102,9 @@ class FoldCurves:
         self._latest = run(self._grid[places], self._latest)
         return {k: fold.errors for k, fold in self._latest.items()}
 
-    def _validation(self, path: Path, lambdas: Vector, index: Indices | slice) -> CrossValidation:
-        errors = {k: each[index] for k, each in self._errors.items()}
+    def _validation(
+        self, path: Path, lambdas: Vector, errors: dict[int, Vector]
+    ) -> CrossValidation:
         name = self._validator.score.name
         return CrossValidation.on_grid(lambdas, errors, path, name, self._constants)
 

@@ -101,7 +101,14 @@ def on_grid(validator: Validator, full: FullPath, folds: Folds) -> CrossValidati
             stretch = _needed_part(full, outline.lambdas, stretch, len(folds.splits))
         elif not len(stretch) and gains_at_zero(validator, outline, folds):
             stretch = through_takeover(outline)
-    return curves.result(full.path)
+    result = curves.result(full.path)
+    return curves.with_heavier(result) if is_open and _may_gain_above(result) else result
+
+
+def _may_gain_above(result: CrossValidation) -> bool:
+    """Whether the first model is within a standard error of the best. Passes cost too much."""
+    is_chosen = min(result._choices.values()) == 0
+    return is_chosen and 0 < result.lambdas[0] < np.inf and not result.path._problem.loss.is_lazy
 
 
 def _suits_sparse_columns(path: Path) -> bool:

@@ -25,6 +25,7 @@ from lossreg.validation.depth import (
     NARROW_MARGIN,
     can_saturate,
     has_clear_rise,
+    has_vanished,
     is_mostly_shrinkage,
     is_open_ended,
     is_wide,
@@ -103,7 +104,7 @@ def next_stretch(result: CrossValidation, usual: Vector) -> Vector:
             return rest
         to_margin = _count_below(grid, rest, grid[best] / MARGIN)
         return rest[: max(to_margin, _SHORTEST_STRETCH)] if to_margin else rest
-    if not (is_hidden or still_falls(result)):
+    if has_vanished(result) or not (is_hidden or still_falls(result)):
         return np.empty(0)
     further = continuation(problem, grid)
     if len(further) and is_mostly_shrinkage(result):
