@@ -11,6 +11,7 @@ from benchmarks.census_tables import Case
 from lossreg import (
     L1,
     L2,
+    Absolute,
     Cox,
     Differences,
     Huber,
@@ -112,3 +113,11 @@ def test_hubers_default_delta_on_populations_gives_a_proven_grid():
     path = (Huber() + lam * L1()).path(X, y, lambdas=lambdas, standardize=True)
     assert_grid_is_optimal(path)
     assert path.at(lambdas[-1]).solver == "homotopy"
+
+
+def test_the_simplex_method_proves_a_max_norm_whose_level_is_dear():
+    X, y = Case("Quantile", "plm/Produc", ("hwy",), ()).read()
+    lambdas = np.geomspace(8e7, 1e5, 12)
+    path = (Absolute() + lam * Linf()).path(X, y, lambdas=lambdas, solver="simplex", time_limit=20)
+    assert path._source == "simplex"
+    assert_grid_is_optimal(path, every=3)

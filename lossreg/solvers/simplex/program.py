@@ -101,6 +101,7 @@ class Program:
         self.largest_entry = float(entries.max()) if len(finite) else 0.0
         sizes = padded(problem.design.adjoint_sizes(of_loss), self.size)
         sizes += np.where(finite > 0, finite, of_loss.sum()) @ entries
+        sizes += self._form.linear  # The multipliers of a level's rows add up to its cost.
         sizes += finite.max(initial=0.0) * self.ranked_weights  # A column may come to any rank.
         self.noise = _ROUNDING * sizes
 
