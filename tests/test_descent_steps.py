@@ -200,7 +200,7 @@ def test_coxs_derivatives_hold_however_far_apart_the_risks_are(ties, spread):
     value, gradient, hessian = cox_by_hand(ties, time, is_event, loss.weight, f)
     assert loss.value(f) + loss.saturated == pytest.approx(value, rel=1e-10)
     np.testing.assert_allclose(loss.gradient(f), gradient, atol=1e-10)
-    np.testing.assert_allclose(loss.hessian_times(f, X[:, 0]), hessian @ X[:, 0], atol=1e-9)
+    np.testing.assert_allclose(loss.hessian_product(f)(X[:, 0]), hessian @ X[:, 0], atol=1e-9)
 
     fit = (lr.Cox(ties) + L2()).fit(X, y, sample_weight=weight, offset=f, **within(12))
     gradient = cox_by_hand(ties, time, is_event, weight, f + X @ fit.coef)[1]

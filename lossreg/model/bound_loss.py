@@ -142,17 +142,18 @@ class BoundLoss(ABC):
 
     def hessian_root(self, f: Vector) -> Table:
         """A square matrix for which ``root' root`` is H, with enough damping to make it regular."""
-        curvatures = self.derivatives(f)[1]
-        matrix = np.diag(curvatures)
-        coupling = self.coupling(f)
-        if coupling is not None:
-            matrix -= np.array([coupling.times(unit) for unit in np.eye(len(f))])
-        return damped_cholesky(matrix, _ROOT_DAMPING * (curvatures + self.weight.mean()))
+        damping = _ROOT_DAMPING * (self.derivatives(f)[1] + self.weight.mean())
+        return damped_cholesky(self.dense_hessian(f), damping)
 
-    def hessian_times(self, f: Vector, direction: Vector) -> Vector:
-        product = self.derivatives(f)[1] * direction
-        coupling = self.coupling(f)
-        return product if coupling is None else product - coupling.times(direction)
+    def dense_hessian(self, f: Vector) -> Table:
+        return np.array(list(map(self.hessian_product(f), np.eye(len(f)))))
+
+    def hessian_product(self, f: Vector) -> Callable[[Vector], Vector]:
+        """The function that multiplies a change of the fitted values by H."""
+        curvatures, coupling = self.derivatives(f)[1], self.coupling(f)
+        if coupling is None:
+            return lambda change: curvatures * change
+        return lambda change: curvatures * change - coupling.times(change)
 
     @cached_property
     def is_curved(self) -> bool:

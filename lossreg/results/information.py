@@ -231,8 +231,7 @@ class _Coupled(Information):
         if len(self.index) <= len(self.f):
             root = self.root(errors)
         else:
-            hessian = np.array([loss.hessian_times(self.f, unit) for unit in np.eye(len(self.f))])
-            root = square_root(hessian) @ self._columns
+            root = square_root(loss.dense_hessian(self.f)) @ self._columns
         root = root[root.any(axis=1)]
         residuals = np.linalg.lstsq(root.T, -self._gradient() @ self._columns, _NULL)[0]
         return WorkingRows(root, np.ones(len(root)), residuals)

@@ -153,18 +153,13 @@ class _Equations:
 
         self.X = problem.design.part(active)
         self._root = root
-        self._curvatures = problem.loss.derivatives(fitted)[1]
-        self._coupling = problem.loss.coupling(fitted)
+        self.loss_hessian_times = problem.loss.hessian_product(fitted)
         self._basis = null_space(held) if len(held) else None
-        if self._coupling is None and not problem.outputs:
-            self._solve_in_basis = self._solver_by_qr()
+        if not (problem.loss.is_coupled or problem.outputs):
+            self._solve_in_basis = self._solver_by_qr(problem.loss.derivatives(fitted)[1])
         else:
             hessian = problem.loss.hessian(self.X, fitted, slice(None)) + root.T @ root
             self._solve_in_basis = damped_solver(self._in_basis(self._in_basis(hessian).T))
-
-    def loss_hessian_times(self, change: Vector) -> Vector:
-        product = self._curvatures * change
-        return product if self._coupling is None else product - self._coupling.times(change)
 
     def solve(self, residual: Vector, rounding: Vector, longest: float) -> Vector:
         """By conjugate gradients, until the residual is rounding error or the move is too long."""
@@ -195,8 +190,8 @@ class _Equations:
         solved = self._solve_in_basis(self._in_basis(residual))
         return solved if self._basis is None else self._basis @ solved
 
-    def _solver_by_qr(self) -> Callable[[Vector], Vector]:
-        rows = self._in_basis(triangle_of(self.X.columns(slice(None)), np.sqrt(self._curvatures)))
+    def _solver_by_qr(self, curvatures: Vector) -> Callable[[Vector], Vector]:
+        rows = self._in_basis(triangle_of(self.X.columns(slice(None)), np.sqrt(curvatures)))
         root = self._in_basis(self._root)
         damping = _DAMPING * np.vecdot(rows.T, rows.T)
         is_flat = (damping == 0) & ~root.any(axis=0)

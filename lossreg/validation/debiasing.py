@@ -108,7 +108,7 @@ class _Corrector:
             is_used |= weights != 0
         direction = self._without(nuisance[:, is_used], direction)
         z = problem.design @ direction
-        curved = problem.loss.hessian_times(f, z)
+        curved = problem.loss.hessian_product(f)(z)
         if curved @ z <= _DEPENDENT * (self._curvatures @ column**2):
             return None
         estimate, rate = self._target(entry)
@@ -173,7 +173,7 @@ class _Corrector:
         index = np.unique(free.indices)
         moves = free[index].toarray()
         hessian = moves.T @ problem.loss.hessian(problem.design, f, index) @ moves
-        products = problem.loss.hessian_times(f, problem.design @ direction) @ problem.design
+        products = problem.loss.hessian_product(f)(problem.design @ direction) @ problem.design
         return direction - free @ np.linalg.lstsq(hessian, products @ free, _DEPENDENT)[0]
 
     def _fellows(self, entry: int) -> Indices:
@@ -223,9 +223,10 @@ class _Corrector:
         That is exact for classes, where A is a projection.
         """
         curvatures = np.where(self._curvatures > 0, self._curvatures, np.inf)
+        times_h = self.problem.loss.hessian_product(self._fitted)
 
         def times_a(values: Vector) -> Vector:
-            return self.problem.loss.hessian_times(self._fitted, values) / curvatures
+            return times_h(values) / curvatures
 
         term = times_a(column)
         total = term

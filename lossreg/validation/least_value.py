@@ -45,15 +45,15 @@ def _squared_newton_decrement(problem: Problem, theta: Vector) -> float:
     design, loss = problem.design, problem.loss
     f = problem.fitted(theta)
     of_rows, curvatures = loss.derivatives(f)
-    curvatures = curvatures + _DAMPING * loss.weight
-    coupling = loss.coupling(f)
+    damping = _DAMPING * loss.weight
     gradient = of_rows @ design
-    precondition = damped_solver(design.gram(curvatures, slice(None)))
-    if coupling is None:
+    precondition = damped_solver(design.gram(curvatures + damping, slice(None)))
+    if not loss.is_coupled:
         return float(gradient @ precondition(gradient))
+    times_h = loss.hessian_product(f)
 
     def multiply(move: Vector) -> Vector:
         change = design @ move
-        return (curvatures * change - coupling.times(change)) @ design
+        return (times_h(change) + damping * change) @ design
 
     return float(gradient @ conjugate_gradients(multiply, precondition, gradient, _ROUGH))

@@ -129,7 +129,7 @@ class Iterate:
         X = self.stack.blocks[0]
         fitted, change = X @ self.x, X @ move
         gradient = self.smooth.derivatives(fitted)[0]
-        rates = self.smooth.hessian_times(fitted, change)
+        rates = self.smooth.hessian_product(fitted)(change)
         while True:
             actual = self.smooth.derivatives(fitted + length * change)[0] - gradient
             predicted = length * rates
@@ -165,7 +165,7 @@ class Iterate:
         # prediction has not, and so balances the other multipliers exactly.
         predicted = np.empty(0)
         if self.smooth is not None:
-            change = self.smooth.hessian_times(self._fitted, self.stack.blocks[0] @ x)
+            change = self.smooth.hessian_product(self._fitted)(self.stack.blocks[0] @ x)
             predicted = self.multipliers[: len(change)] + change
         self._differentiate()
         self.multipliers[: len(predicted)] = predicted

@@ -179,7 +179,7 @@ class OperatorBlock(Block):
         return Curvature(0.0, [OperatorRows(self.function, self.design, self.f)], [])
 
     def predicted(self, move: Vector) -> Vector:
-        return self.gradient + self.function.hessian_times(self.f, move)
+        return self.gradient + self.function.hessian_product(self.f)(move)
 
     def pins(self) -> list[Vector]:
         return []
