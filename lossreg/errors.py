@@ -30,7 +30,7 @@ class NoMinimizerError(ValueError):
 
 
 class UnprovenError(RuntimeError):
-    """A point cannot be proven, on a stretch of a grid that cross-validation can do without."""
+    """A point of a grid cannot be proven, and the caller has a way to go on without it."""
 
 
 class UndefinedScoreError(ValueError):

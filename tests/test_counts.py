@@ -120,6 +120,10 @@ def test_each_point_of_a_path_has_its_own_theta_and_the_full_likelihood_chooses(
         (L1().of(lr.Differences()), 8),
         (L1().around(np.full(8, 0.1)), 8),
         (lr.SortedL1(), 8),
+        (lr.SortedL1(), 320),
+        (lr.Linf(), 8),
+        (L1() + L1().of(lr.Differences()), 8),
+        (L1() + lr.L2().of(lr.Differences()), 320),
     ],
 )
 def test_the_stored_points_of_a_grid_are_optimal_for_their_likeliest_theta(penalty, p):
@@ -134,6 +138,15 @@ def test_the_stored_points_of_a_grid_are_optimal_for_their_likeliest_theta(penal
         assert theta < 100  # The reference searches no further.
         known = (NegativeBinomial(theta) + lambdas[k] * penalty).fit(X, y, **rows)
         assert_allclose(path.coefs[k], known.coef, atol=1e-4)
+
+
+@pytest.mark.parametrize("solver", ["auto", "lagrangian", "interior_point", "CLARABEL"])
+@pytest.mark.parametrize("constraint", [lr.Bounds(-0.1), L1() <= 0.5], ids=repr)
+def test_a_grid_has_the_single_fits_with_any_solver_and_under_a_limit(solver, constraint):
+    X, y = counts(10, n=60)
+    objective = (NegativeBinomial() + lam * L1()).subject_to(constraint)
+    path = objective.path(X, y, lambdas=[8, 6, 4], solver=solver)
+    assert_allclose(path.coefs, [objective.fit(X, y, lam=x).coef for x in [8, 6, 4]], atol=1e-4)
 
 
 def test_a_path_starts_at_the_null_model_even_where_another_optimum_is_near():

@@ -55,11 +55,11 @@ SIMD void ratio_terms(
 
 /* The derivatives in log(mean) of half the deviance, for the variance mean + excess * mean^2. */
 SIMD void count_derivatives(
-    Py_ssize_t n, double factor, double excess, const double *weight, const double *y,
-    const double *mean, double *__restrict gradient, double *__restrict curvatures
+    Py_ssize_t n, double excess, const double *weight, const double *y, const double *mean,
+    double *__restrict gradient, double *__restrict curvatures
 ) {
     for (Py_ssize_t i = 0; i < n; i++) {
-        double share = 1 / (1 + excess * mean[i]), scale = factor * weight[i] * share;
+        double share = 1 / (1 + excess * mean[i]), scale = weight[i] * share;
         gradient[i] = scale * (mean[i] - y[i]);
         curvatures[i] = scale * mean[i] * share * (1 + excess * y[i]);
     }

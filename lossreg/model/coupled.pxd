@@ -47,6 +47,4 @@ cdef class Dispersion:
     cdef double slope(self, double theta, double* curvature) noexcept nogil
     cdef double log_likelihood(self, const double* f, double theta) noexcept nogil
     cdef double saturated_log_likelihood(self, double theta) noexcept nogil
-    cdef void differentiate(
-        self, double factor, double* gradient, double* curvatures
-    ) noexcept nogil
+    cdef void differentiate(self, double* gradient, double* curvatures) noexcept nogil

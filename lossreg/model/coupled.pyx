@@ -22,8 +22,8 @@ cdef extern from "lossreg/model/coupled.h" nogil:
         double* derivatives,
     )
     void count_derivatives(
-        Py_ssize_t n, double factor, double excess, const double* weight, const double* y,
-        const double* mean, double* gradient, double* curvatures,
+        Py_ssize_t n, double excess, const double* weight, const double* y, const double* mean,
+        double* gradient, double* curvatures,
     )
 
 cdef int MOST_STEPS = 200  # Of Newton's method.

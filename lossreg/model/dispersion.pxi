@@ -39,6 +39,14 @@ cdef class Dispersion:
                 thetas[j] = self.theta
         return np.asarray(thetas)
 
+    def derivatives(self, f):
+        """The gradient and the curvatures of half the deviance, at the theta for these values."""
+        cdef const double[::1] fitted = checked_doubles(f, self.n)
+        cdef double[::1] gradient = np.empty(self.n), curvatures = np.empty(self.n)
+        self.maximize(&fitted[0])
+        self.differentiate(&gradient[0], &curvatures[0])
+        return np.asarray(gradient), np.asarray(curvatures)
+
     cdef bint maximize(self, const double* f) noexcept nogil:
         """Find ``theta``. Returns False if a mean was cut to keep it finite."""
         largest = 0.0
@@ -139,13 +147,10 @@ cdef class Dispersion:
                 total += self.count_weights[k] * own
         return total
 
-    cdef void differentiate(
-        self, double factor, double* gradient, double* curvatures
-    ) noexcept nogil:
-        """The derivatives in f of this multiple of half the deviance, at ``theta``."""
+    cdef void differentiate(self, double* gradient, double* curvatures) noexcept nogil:
+        """The derivatives in f of half the deviance, at ``theta``."""
         count_derivatives(
-            self.n, factor, 1 / self.theta, &self.weight[0], &self.y[0], &self.mean[0], gradient,
-            curvatures,
+            self.n, 1 / self.theta, &self.weight[0], &self.y[0], &self.mean[0], gradient, curvatures
         )
 
 

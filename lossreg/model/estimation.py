@@ -8,9 +8,9 @@ from typing import TypeVar
 
 from lossreg.arrays import Vector
 from lossreg.model.bound_loss import RowSum
-from lossreg.model.coupled import Dispersion
 from lossreg.model.losses import RowLoss
 from lossreg.model.problem import Problem
+from lossreg.model.profile import ProfileLikelihood
 
 AnyProblem = TypeVar("AnyProblem", bound=Problem)
 
@@ -19,17 +19,8 @@ def estimated_at(problem: AnyProblem, theta: Vector) -> AnyProblem:
     """The problem with the parameter that is likeliest at this point, if it has one."""
     if not problem.user_loss.is_estimated:
         return problem
-    (best,) = dispersion_of(problem).best(problem.fitted(theta)[None]).tolist()
+    best = ProfileLikelihood.of(problem).likeliest(problem.fitted(theta))
     return with_loss(problem, problem.user_loss.with_theta(best, is_estimated=True))
-
-
-def dispersion_of(problem: Problem) -> Dispersion:
-    """The search for that parameter, from fitted values in the problem's own units."""
-    data, loss, start = problem.data, problem.loss, problem.user_loss.theta
-    assert isinstance(loss, RowSum) and start is not None
-    shift = problem.user_loss.normalized(data.y, data.weight, problem.scaling).shift
-    offset = shift if loss.offset is None else shift + loss.offset
-    return Dispersion(data.y, data.weight, offset, start)
 
 
 def with_loss(problem: AnyProblem, loss: RowLoss) -> AnyProblem:

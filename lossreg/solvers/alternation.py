@@ -4,7 +4,8 @@ It alternates: any solver finds the coefficients at a fixed theta, and theta is 
 those. Each round raises the penalized likelihood. The secant method on the dispersion shortens the
 way to the fixed point. The answer's gap is that of the convex problem at its theta.
 
-Where descent can take a grid, it finds both at once, in descent/profiled.py.
+Most points of a grid need no rounds, since a solver can find both at once on the profile
+likelihood.
 """
 
 from collections.abc import Iterator
@@ -23,9 +24,8 @@ from lossreg.results.path import Path
 from lossreg.results.solution import Resolver, Solution
 from lossreg.results.vertices import Stretch
 from lossreg.solvers import grid
-from lossreg.solvers.descent.profiled import Profile
-from lossreg.solvers.descent.solver import Descent
 from lossreg.solvers.first_point import first_point, null_model
+from lossreg.solvers.profile_grid import ProfileGrid
 from lossreg.solvers.settings import Extent
 
 _MOST_ROUNDS = 200
@@ -49,12 +49,11 @@ class Alternation:
         problem = self.problem if start is None else estimated_at(self.problem, start)
         return self._from(self._dispersion(problem), lam, start)
 
-    def path(self, extent: Extent, resolver: Resolver, profile: Profile | None) -> Path:
+    def path(self, extent: Extent, resolver: Resolver, profile: ProfileGrid) -> Path:
         """Always a grid. Each of its points has the theta that is likeliest there."""
         first = None if extent.lambdas is not None else self._first_point()
         start = extent.start if first is None else first.theta
-        solve = self._along if profile is None else partial(self._along_profile, profile)
-        along = partial(solve, start=start)
+        along = partial(self._along, profile, start=start)
         vertices = grid.grid_path(self.problem, along, extent, self.solver.tol, self.clock, first)
         return Path(
             Curve(vertices), self.problem, " and ".join(filter(None, self._names)), resolver
@@ -75,18 +74,22 @@ class Alternation:
         self._names[first.solver] = None
         return replace(first, problem=problem)
 
-    def _along_profile(
-        self, profile: Profile, lambdas: Vector, start: Vector | None
+    def _along(
+        self, profile: ProfileGrid, lambdas: Vector, start: Vector | None
     ) -> Iterator[Stretch | Solution]:
-        """Alternation finishes the points that descent could not prove."""
-        for points, are_proven in profile.along(lambdas, start):
-            if are_proven:
-                self._names[Descent.name] = None
+        """Where the profile proves no point, 1, 2, 4, ... are alternated before its next try."""
+        count = 1
+        while len(lambdas):
+            for points, name in profile.along(lambdas, start):
+                self._names[name] = None
                 yield points.stretch
-            else:
-                yield self.solve(float(points.lambdas[0]), points.theta(0))
+                lambdas, start, count = lambdas[len(points.lambdas) :], points.theta(-1), 1
+            for solution in self._alternated(lambdas[:count], start):
+                yield solution
+                start = solution.theta
+            lambdas, count = lambdas[count:], 2 * count
 
-    def _along(self, lambdas: Vector, start: Vector | None) -> Iterator[Solution]:
+    def _alternated(self, lambdas: Vector, start: Vector | None) -> Iterator[Solution]:
         """Each dispersion is first guessed from the last two."""
         found: list[float] = []
         for lam in lambdas.tolist():

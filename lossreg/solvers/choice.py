@@ -27,7 +27,6 @@ from lossreg.solvers.changes import Change
 from lossreg.solvers.conic import backends
 from lossreg.solvers.conic.compiled import Compiled
 from lossreg.solvers.descent.krylov import Krylov
-from lossreg.solvers.descent.profiled import Profile
 from lossreg.solvers.descent.solver import Descent
 from lossreg.solvers.fallback import Fallback
 from lossreg.solvers.families import FAMILIES, NATIVE
@@ -37,6 +36,7 @@ from lossreg.solvers.interface import Context, Solver
 from lossreg.solvers.lagrangian.solver import Lagrangian
 from lossreg.solvers.lineup import Lineup, RefusedError
 from lossreg.solvers.passes import Passes
+from lossreg.solvers.profile_grid import ProfileGrid
 from lossreg.solvers.proof import certify
 from lossreg.solvers.proximal.solver import Proximal
 from lossreg.solvers.row_space import row_space
@@ -197,15 +197,15 @@ class Chooser:
     def context(self, clock: Clock) -> Context:
         return Context(self.settings, clock, self.for_results(), _AUTO)
 
-    def _profile(self, problem: Problem, clock: Clock) -> Profile | None:
-        """For an estimated theta, if descent may solve the grid."""
-        if self.settings.name not in (AUTO, Descent.name.upper()) or self.settings.options:
-            return None
-        profile = Profile(_change_of(problem, clock) or Change.none(problem), self.context(clock))
-        return profile if profile.is_possible else None
+    def _change(self, problem: Problem, clock: Clock) -> Change | None:
+        return _change_of(problem, clock) if self.settings.name in _SUBSTITUTING else None
+
+    def _profile(self, problem: Problem, clock: Clock) -> ProfileGrid:
+        change = self._change(problem, clock) or Change.none(problem)
+        return ProfileGrid(change, lambda each, extent: self._solvers(each, clock, extent))
 
     def _by_substitution(self, problem: Problem, clock: Clock, extent: Extent) -> Path | None:
-        change = _change_of(problem, clock) if self.settings.name in _SUBSTITUTING else None
+        change = self._change(problem, clock)
         if change is None:
             return None
         solvers_for = partial(self._solvers, change.problem, clock)

@@ -12,6 +12,7 @@ from lossreg.results.vertices import Stretch
 from lossreg.solvers.deadline import Deadline
 from lossreg.solvers.descent import engine
 from lossreg.solvers.descent.aliasing import aliased
+from lossreg.solvers.descent.losses import compiled
 from lossreg.solvers.descent.merging import Merging
 from lossreg.solvers.linalg.columns import columns_of
 
@@ -25,7 +26,7 @@ class Blocks:
     form no blocks. Then ``overlap`` is set, and the blocks only approximate the penalty.
     """
 
-    def __init__(self, problem: Problem, loss: engine.Loss, deadline: Deadline) -> None:
+    def __init__(self, problem: Problem, deadline: Deadline) -> None:
         self.problem = problem
         X, columns, outputs = _columns_and_outputs(problem)
         weights = np.stack([_weights(penalty) for penalty in _penalties(problem)])
@@ -38,7 +39,7 @@ class Blocks:
         self._weights = self._merging.weights(weights).take(entries, axis=-1)
         self._shifts = engine.places_among(l1_shifts(problem, 1.0), entries, problem.size)
         self._is_aliased = aliased(problem, X, columns, outputs)[entries]
-        self._loss = loss
+        self._loss = compiled(problem.loss, deadline)
         self._design = engine.design_of(
             columns_of(X), columns[entries], outputs[entries], problem.design.outputs, deadline
         )

@@ -213,25 +213,23 @@ cdef class SigmoidLoss(Loss):
 
 @cython.final
 cdef class DispersedLoss(Loss):
-    """A multiple of the negative binomial's loss, at the theta that is likeliest for f.
+    """The negative binomial's loss, at the theta that is likeliest for f.
 
     The curvatures take theta as fixed. BFGS updates make up for that.
     """
 
     cdef Dispersion dispersion
-    cdef double factor
 
-    def __init__(self, weight, Dispersion dispersion, double factor):
+    def __init__(self, weight, Dispersion dispersion):
         Loss.__init__(self, weight)
         if dispersion.n != self.length:
             raise ValueError(f"Descent needs {dispersion.n} weights, not {self.length}.")
         self.dispersion = dispersion
-        self.factor = factor
         self.cost *= 3
 
     cdef int differentiate(self, const double* f) except -1 nogil:
         self.is_accurate = self.dispersion.maximize(f)
-        self.dispersion.differentiate(self.factor, self.gradient, self.curvatures)
+        self.dispersion.differentiate(self.gradient, self.curvatures)
         return 0
 
 

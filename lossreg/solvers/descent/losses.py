@@ -8,6 +8,7 @@ from lossreg.arrays import Table
 from lossreg.model.bound_loss import BoundLoss
 from lossreg.model.cumulative import CumulativeLogit
 from lossreg.model.pieces import Pieces
+from lossreg.model.profile import ProfileLikelihood
 from lossreg.model.risk_sets import PartialLikelihood
 from lossreg.model.sigmoid import LARGEST_EXPONENT
 from lossreg.model.softmax import Softmax
@@ -37,6 +38,11 @@ def _multinomial(loss: Softmax, deadline: Deadline) -> engine.Loss:
 @compiled.register
 def _ordinal(loss: CumulativeLogit, deadline: Deadline) -> engine.Loss:
     return engine.OrdinalLoss(loss.weight, loss.solver())
+
+
+@compiled.register
+def _negative_binomial(loss: ProfileLikelihood, deadline: Deadline) -> engine.Loss:
+    return engine.DispersedLoss(loss.weight, loss.dispersion)
 
 
 @compiled.register

@@ -13,9 +13,8 @@ from lossreg.results.solution import Solution
 from lossreg.results.vertices import Stretch
 from lossreg.solvers.deadline import Deadline
 from lossreg.solvers.descent.blocks import Blocks
-from lossreg.solvers.descent.engine import Loss, Outcome
+from lossreg.solvers.descent.engine import Outcome
 from lossreg.solvers.descent.exact_steps import after_exact_steps
-from lossreg.solvers.descent.losses import compiled
 from lossreg.solvers.existence import Existence
 from lossreg.solvers.newton_bound import with_newton_bound
 
@@ -49,8 +48,7 @@ class Pathwise:
         self.clock = clock
         self.existence = existence
         self.max_iter = max_iter
-        deadline = Deadline(clock)
-        self.blocks = Blocks(problem, self._compiled_loss(deadline), deadline)
+        self.blocks = Blocks(problem, Deadline(clock))
         self.tol = max(tol, _OVERLAP_TOL) if self.blocks.overlap else tol
         self.grid = self.blocks.grid(start, max_iter or _MAX_ITER)
 
@@ -71,9 +69,6 @@ class Pathwise:
         for part in np.split(np.ascontiguousarray(lambdas), jumps):
             self._approach(float(part[0]))
             yield from self._along_neighbours(part)
-
-    def _compiled_loss(self, deadline: Deadline) -> Loss:
-        return compiled(self.problem.loss, deadline)
 
     def _along_neighbours(self, lambdas: Vector) -> Iterator[Stretch | Solution]:
         aim = self.tol * self.problem.changeable_share
