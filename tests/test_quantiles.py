@@ -132,3 +132,36 @@ def test_bad_quantiles_are_named():
     X, y = widening()
     with pytest.raises(ValueError, match="one-dimensional"):
         Quantile(TAUS).fit(X, np.column_stack([y, y, y]))
+
+
+@pytest.mark.parametrize("convert", [np.asarray, sp.csr_array])
+@pytest.mark.parametrize("fit_intercept", [True, False])
+@pytest.mark.parametrize(
+    "rest",
+    [
+        lambda loss: loss + lam * L1(weights=[1, 0, 2, 1]),
+        lambda loss: loss + lam * lr.L2() + L1(),
+        lambda loss: (loss + lam * lr.ElasticNet()).subject_to(lr.Bounds(-0.1, [1, 2, 3, 4])),
+    ],
+)
+def test_a_path_that_splits_has_the_optima_of_a_backend(convert, fit_intercept, rest):
+    X, y = widening()
+    y = y.round()  # Many rows then sit on their kinks at once.
+    y[0] = 1e20
+    options = {"offset": X[:, 2], "fit_intercept": fit_intercept, "standardize": True}
+    path = rest(Quantile(TAUS)).path(convert(X), y, lambdas=[9, 6, 4, 0], **options)
+    assert path.cross_check().ok
+    for k, each in enumerate(path.lambdas):
+        fit = path.at(each)
+        assert fit.status == "optimal"
+        assert_allclose(fit.coef, path.coefs[k], atol=1e-9)
+
+
+def test_a_path_that_splits_starts_at_the_null_model_and_counts_columns_once():
+    X, y = widening()
+    path = (Quantile(TAUS) + lam * L1()).path(X, y, max_size=2)
+    sizes = path.coefs.any(axis=2).sum(axis=1)
+    assert sizes[0] == 0 and sizes[1] > 0 and sizes.max() == 2
+    with pytest.warns(UserWarning) as caught:
+        short = (Quantile(TAUS) + lam * L1()).path(X, y, lambdas=[9, 6, 4], time_limit=1e-9)
+    assert len(short.lambdas) == 1 and any("time limit" in str(each.message) for each in caught)

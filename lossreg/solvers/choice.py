@@ -22,6 +22,7 @@ from lossreg.results.solution import ReferenceSolver, Solution
 from lossreg.results.vertices import Vertices
 from lossreg.solvers import rules
 from lossreg.solvers.alternation import Alternation
+from lossreg.solvers.by_output import certified_by_output, path_by_output, splits_by_output
 from lossreg.solvers.changed_path import changed_path
 from lossreg.solvers.changes import Change
 from lossreg.solvers.conic import backends
@@ -102,6 +103,8 @@ class Chooser:
             if problem.user_loss.is_estimated:
                 profile = self._profile(problem, clock)
                 return Alternation(problem, self, clock).path(extent, self.for_results(), profile)
+            if self.settings.name == AUTO and splits_by_output(problem):
+                return _unreached(path_by_output(problem, extent, self._solvers, clock))
             path = self._by_substitution(problem, clock, extent)
             return _unreached(path or Fallback(self._solvers(problem, clock, extent)).path(extent))
 
@@ -145,8 +148,7 @@ class Chooser:
         problem, lam = estimated_at(solution.problem, solution.theta), solution.lam
         solution = replace(solution, problem=problem)
         clock = clock or Clock(self.settings.time_limit)
-        certified = Simplex(problem, self.context(clock)).certify_tied(solution)
-        certified = certified or certify(solution, clock)
+        certified = self._certified(solution, clock)
         if certified.bound is None or certified.is_within(self.tol):
             return certified
         # Whoever found the point has decided whether a minimizer exists.
@@ -190,6 +192,12 @@ class Chooser:
         if settings.name.lower() in NATIVE:
             raise ValueError("A cross-check needs a CVXPY backend, such as CLARABEL.")
         return Fallback(Lineup(problem, chooser.context(NO_LIMIT)).backends(0.0, alternatives=[]))
+
+    def _certified(self, point: Solution, clock: Clock) -> Solution:
+        if splits_by_output(point.problem):
+            return certified_by_output(point, partial(self._certified, clock=clock))
+        tied = Simplex(point.problem, self.context(clock)).certify_tied(point)
+        return tied or certify(point, clock)
 
     def _named(self, name: str) -> "Chooser":
         return Chooser(replace(self.settings, name=name.upper(), options={}))
