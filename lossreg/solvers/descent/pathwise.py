@@ -124,6 +124,7 @@ class Pathwise:
             if outcome == Outcome.CONVERGED and aim > EPS:
                 aim /= 10
             else:
+                self.existence.require(self.problem, lam, solution.theta)
                 solution = self._after_stall(solution)
                 stalls += 1
             has_given_up = stalls > _MOST_STALLS or outcome == Outcome.EXHAUSTED
