@@ -115,6 +115,14 @@ def test_hubers_default_delta_on_populations_gives_a_proven_grid():
     assert path.at(lambdas[-1]).solver == "homotopy"
 
 
+def test_hubers_default_delta_on_billions_gives_the_least_absolute_deviations():
+    X, y = Case("Huber", "gt/sp500", ("volume",), ()).read()
+    fit = (Huber() + 100 * L1()).fit(X, y, standardize=True)
+    assert [attempt.reason for attempt in fit.attempts] == [None]
+    known = (2 * Absolute() + 100 * L1()).fit(X, y, standardize=True)
+    assert fit.objective == pytest.approx(known.objective, 1e-8)
+
+
 def test_the_simplex_method_proves_a_max_norm_whose_level_is_dear():
     X, y = Case("Quantile", "plm/Produc", ("hwy",), ()).read()
     lambdas = np.geomspace(8e7, 1e5, 12)

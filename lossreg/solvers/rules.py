@@ -47,6 +47,7 @@ _FEW_KNOTS = 100  # A single fit is traced past so many bounds or entries of a m
 _FEW_TIES = 500  # Up to so many entries of a max norm, the homotopy beats a grid.
 _NOT_WIDE, _NEARLY_SQUARE, _TALL, _VERY_TALL = 0.5, 1.5, 3, 20  # In rows for each column.
 _OFTEN_CURVED = 0.4  # A share of the rows.
+_SHARP = 1e6  # A curvature, over the range of the slope, for fitted values of order 1.
 _MANY_KNOTS = 10_000
 _LARGE_SPARSE = 2000  # A larger dense factor takes far longer than a grid on the sparse columns.
 _AFFORDABLE = 1.5e8  # The most operations that cv spends on knots: about 0.1 s.
@@ -170,7 +171,7 @@ def _worth_trying(problem: Problem, able: Able, is_grid: bool = False) -> Able:
             case DualAscent.name:
                 return min(problem.n, problem.size) > _SMALL_NEWTON
             case Descent.name:  # With such groups, it leaves every point for another to finish.
-                return not (is_grid and groups_overlap(problem))
+                return not ((is_grid and groups_overlap(problem)) or _is_too_sharp(problem))
             case Proximal.name:  # Descent's Newton steps do all that proximal ones would.
                 if _is_wide_and_coupled(problem) and _suits_interior_point(problem, is_grid):
                     return Descent.name not in able and InteriorPoint.name not in able
@@ -185,6 +186,18 @@ def _worth_trying(problem: Problem, able: Able, is_grid: bool = False) -> Able:
         return True
 
     return Able(able.names, cache(lambda name: is_worth_trying(name) and name in able))
+
+
+def _is_too_sharp(problem: Problem) -> bool:
+    """Whether a piece of the loss is so curved that rounding spoils descent's gradient.
+
+    So it is for Huber's default ``delta`` on a y in the billions.
+    """
+    loss = problem.loss
+    if loss.pieces is None or not loss.pieces.breaks:
+        return False
+    low, high = loss.dual_bounds
+    return any(np.any(each > _SHARP * (high - low)) for each in loss.pieces.curvatures)
 
 
 def _has_neighbours(extent: Extent) -> bool:
