@@ -19,7 +19,7 @@ test-all: test-checked
 # The solvers' hard cases, on a copy that has bounds checks and AddressSanitizer. It needs GCC.
 CHECKED_TESTS := exact_paths path structured least_angle dantzig descent screening outputs families \
 	many_rows subsets simplex multiplier_grids working_columns band proximal limits interior_point data \
-	terms_without_pieces
+	terms_without_pieces counts
 test-checked: $(READY)
 	mkdir -p build/checked
 	git ls-files --cached --others --exclude-standard | tar -cf - -T - | tar -xf - -C build/checked
