@@ -142,6 +142,9 @@ def test_bad_quantiles_are_named():
         lambda loss: loss + lam * L1(weights=[1, 0, 2, 1]),
         lambda loss: loss + lam * lr.L2() + L1(),
         lambda loss: (loss + lam * lr.ElasticNet()).subject_to(lr.Bounds(-0.1, [1, 2, 3, 4])),
+        lambda loss: loss + lam * L1().of(lr.Differences()) + lr.L2().of(lr.Differences(2)),
+        lambda loss: (loss + lam * L1()).subject_to(lr.Linear([1, 1, 1, 0], 1, 2)),
+        lambda loss: (loss + lam * L1()).expand(lr.Bands(1, 4)).subject_to(lr.Monotone(1)),
     ],
 )
 def test_a_path_that_splits_has_the_optima_of_a_backend(convert, fit_intercept, rest):

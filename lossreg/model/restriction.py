@@ -91,7 +91,7 @@ def without_empty_rows(problem: Problem) -> tuple[Problem, Mask]:
     penalties = []
     for penalty in (problem.fixed, problem.varying):
         own = list(map(_needed_rows, penalty.composites))
-        terms = tuple(map(_on_rows, penalty.composites, own))
+        terms = tuple(map(on_rows, penalty.composites, own))
         penalties.append(replace(penalty, composites=terms))
         masks += own
     return replace(problem, fixed=penalties[0], varying=penalties[1]), np.concatenate(masks)
@@ -107,7 +107,7 @@ def _needed_rows(term: Composite[Mapped]) -> Mask:
     return np.ones(len(term), bool)
 
 
-def _on_rows(term: Composite[Mapped], is_needed: Mask) -> Composite[Mapped]:
+def on_rows(term: Composite[Mapped], is_needed: Mask) -> Composite[Mapped]:
     if is_needed.all():
         return term
     assert isinstance(term.function, Piecewise)

@@ -1,22 +1,27 @@
 """The path of several quantiles, as one path for each, and the proof of its points.
 
-A penalty of single coefficients ties no output to another. The simplex method and the homotopy,
-which take only one output, can then solve them apart.
+Most penalties and constraints tie no output to another. The simplex method and the homotopy, which
+take only one output, can then solve them apart.
 """
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
-from lossreg.arrays import Vector
+from lossreg.arrays import Indices, Vector
 from lossreg.clock import Clock
 from lossreg.data.design import Design
 from lossreg.data.outputs import columns_of, row_weights
 from lossreg.model.bound_loss import RowSum
+from lossreg.model.composite import Composite
+from lossreg.model.mapped import Piecewise
 from lossreg.model.problem import Problem
-from lossreg.model.region import Region
+from lossreg.model.region import Region, linear_constraints
+from lossreg.model.regularizer import Regularizer
+from lossreg.model.restriction import on_rows
 from lossreg.results.certificate import dual_point
 from lossreg.results.curves import Curve
 from lossreg.results.multipliers import Multipliers
@@ -36,19 +41,37 @@ def splits_by_output(problem: Problem) -> bool:
         return False
     if problem.is_combinatorial or problem.bounds_gradient:
         return False
-    return problem.all_penalties.is_separable and problem.region.is_box
+    penalty = problem.all_penalties
+    if problem.region.budgets or not problem.is_known:
+        return False
+    if any(norm.covered.any() for norm in penalty.norms):
+        return False
+    if not all(isinstance(term.function, Piecewise) for term in penalty.composites):
+        return False
+    outputs = problem.design.outputs
+    owners = (_owners(term, outputs) for term in problem.mapped_terms(penalty)[1:])
+    return all(np.array_equal(np.unique(each), np.arange(outputs)) for each in owners)
+
+
+def _owners(term: Composite[Any], outputs: int) -> Indices:
+    """The output to whose coefficients each row belongs, or -1 if it is not exactly one."""
+    is_used = np.array([abs(term.matrix[:, k::outputs]).sum(axis=1) > 0 for k in range(outputs)])
+    return np.where(is_used.sum(axis=0) == 1, is_used.argmax(axis=0), -1)
 
 
 def certified_by_output(point: Solution, certify: Callable[[Solution], Solution]) -> Solution:
     """The same point, with the bound that the multipliers of all its outputs give."""
     problem, outputs = point.problem, point.problem.design.outputs
-    rows = []
+    penalty = problem.penalty(point.lam)
+    of_loss = np.repeat(np.arange(outputs), problem.n // outputs)
+    others = (_owners(term, outputs) for term in problem.mapped_terms(penalty)[1:])
+    owners = np.concatenate([of_loss, *others])
+    rows = np.zeros(len(owners))
     for k in range(outputs):
         own = Solution(_one_output(problem, k), point.lam, point.theta[k::outputs], point.solver)
-        multipliers = certify(own).multipliers
-        rows.append(np.zeros(own.problem.n) if multipliers is None else multipliers.rows)
-    norms = tuple(np.zeros(problem.size) for _ in problem.penalty(point.lam).norms)
-    guess = Multipliers(np.concatenate(rows), (), norms)
+        if (multipliers := certify(own).multipliers) is not None:
+            rows[owners == k] = multipliers.rows
+    guess = Multipliers(rows, (), tuple(np.zeros(problem.size) for _ in penalty.norms))
     bound, found = dual_point(problem, point.lam, point.theta, guess)
     return replace(point, bound=bound, multipliers=found)
 
@@ -99,10 +122,9 @@ def _one_output(problem: Problem, k: int) -> Problem:
 
     The ``outliers`` stay those of the whole, which alone is checked for reaching them.
     """
-    design, region, loss = problem.design, problem.region, problem.loss
+    design, loss = problem.design, problem.loss
     assert isinstance(loss, RowSum)
     X, own = columns_of(design)[0], slice(k, None, design.outputs)
-    entries = np.arange(problem.size)[own]
     data = replace(
         problem.data,
         design=Design(
@@ -111,12 +133,27 @@ def _one_output(problem: Problem, k: int) -> Problem:
         columns=problem.data.columns.base,
         penalty_scale=problem.data.penalty_scale[own],
     )
-    box = Region.everywhere(region.units[own], len(entries))
     return replace(
         problem,
         data=data,
         loss=loss.take(slice(k * X.shape[0], (k + 1) * X.shape[0])),
-        fixed=problem.fixed.take(entries),
-        varying=problem.varying.take(entries),
-        region=replace(box, lower=region.lower[own], upper=region.upper[own]),
+        fixed=_own_penalty(problem.fixed, k, design.outputs),
+        varying=_own_penalty(problem.varying, k, design.outputs),
+        region=_own_region(problem.region, k, design.outputs),
     )
+
+
+def _own_penalty(penalty: Regularizer, k: int, outputs: int) -> Regularizer:
+    terms = tuple(on_rows(term, _owners(term, outputs) == k) for term in penalty.composites)
+    entries = np.arange(k, len(penalty.separable.l1), outputs)
+    return replace(penalty, composites=terms).take(entries)
+
+
+def _own_region(region: Region, k: int, outputs: int) -> Region:
+    own, rows = slice(k, None, outputs), np.flatnonzero(_owners(region.rows, outputs) == k)
+    limits = region.rows.function
+    constraints = linear_constraints(
+        region.rows.matrix[rows][:, own], limits.lower[rows], limits.upper[rows]
+    )
+    bounds = region.lower[own], region.upper[own]
+    return Region(region.units[own], *bounds, constraints, region.row_units[rows])
