@@ -55,9 +55,8 @@ class Alternation:
         start = extent.start if first is None else first.theta
         along = partial(self._along, profile, start=start)
         vertices = grid.grid_path(self.problem, along, extent, self.solver.tol, self.clock, first)
-        return Path(
-            Curve(vertices), self.problem, " and ".join(filter(None, self._names)), resolver
-        )
+        source = " and ".join(filter(None, self._names))
+        return Path(Curve(vertices), self.problem, source, resolver)
 
     def _first_point(self) -> Solution:
         """It is sought at the null model's theta. Another start could lead to another maximum."""

@@ -37,18 +37,18 @@ SolversFor = Callable[[Problem, Clock, Extent], Iterator[Solver]]
 
 
 def splits_by_output(problem: Problem) -> bool:
-    if not (problem.outputs and problem.loss.has_kinked_pieces):
+    """Whether the loss has kinks, and each row of every other term belongs to one output."""
+    if not (problem.outputs and problem.is_known and problem.loss.has_kinked_pieces):
         return False
-    if problem.is_combinatorial or problem.bounds_gradient:
+    if problem.is_combinatorial or problem.bounds_gradient or problem.region.budgets:
         return False
-    penalty = problem.all_penalties
-    if problem.region.budgets or not problem.is_known:
-        return False
+    outputs, penalty = problem.design.outputs, problem.all_penalties
+    if problem.size < outputs * columns_of(problem.design)[0].shape[1]:
+        return False  # Some column has been left out for only some outputs.
     if any(norm.covered.any() for norm in penalty.norms):
         return False
     if not all(isinstance(term.function, Piecewise) for term in penalty.composites):
         return False
-    outputs = problem.design.outputs
     owners = (_owners(term, outputs) for term in problem.mapped_terms(penalty)[1:])
     return all(np.array_equal(np.unique(each), np.arange(outputs)) for each in owners)
 
@@ -77,7 +77,7 @@ def certified_by_output(point: Solution, certify: Callable[[Solution], Solution]
 
 
 def path_by_output(problem: Problem, extent: Extent, solvers_for: SolversFor, clock: Clock) -> Path:
-    """``max_size`` counts the columns of all outputs, so it cuts the grid only afterwards."""
+    """The first point of a default grid is found for all the outputs together."""
     together = Fallback(solvers_for(problem, clock, extent))
     solver = together.first
     first = None if extent.lambdas is not None else solver.first_point(together.solve)
@@ -103,7 +103,7 @@ def _along(
     supports, tables = [], []
     for k in range(outputs):
         start = None if extent.start is None else extent.start[k::outputs]
-        own = replace(extent, lambdas=lambdas, max_size=np.inf, start=start, progress=False)
+        own = replace(extent, lambdas=lambdas, start=start, progress=False)
         share = Clock(clock.left / (outputs - k)) if clock.is_limited else clock
         path = Fallback(solvers_for(_one_output(problem, k), share, own)).path(own)
         names.update(dict.fromkeys(path._source.split(" and ")))
@@ -125,11 +125,10 @@ def _one_output(problem: Problem, k: int) -> Problem:
     design, loss = problem.design, problem.loss
     assert isinstance(loss, RowSum)
     X, own = columns_of(design)[0], slice(k, None, design.outputs)
+    facts = design.centre[own], design.scale[own], design.rms[own], row_weights(design)
     data = replace(
         problem.data,
-        design=Design(
-            X, design.centre[own], design.scale[own], design.rms[own], row_weights(design)
-        ),
+        design=Design(X, *facts),
         columns=problem.data.columns.base,
         penalty_scale=problem.data.penalty_scale[own],
     )
