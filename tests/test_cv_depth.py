@@ -517,6 +517,12 @@ def test_a_kinked_fit_that_is_exact_does_not_go_on_to_small_columns():
     assert len(found.lambdas) <= 100 and found.mean.min() < 1e-9
 
 
+def test_a_kinked_fit_goes_on_to_a_small_column_that_is_a_billionth_of_y():
+    X = np.random.default_rng(0).standard_normal((300, 3)) * [1e9, 1, 1]
+    found = (lr.Absolute() + lam * ElasticNet()).cv(X, X[:, 0] + X[:, 1], cv=3)
+    assert found.best.coef[1] == pytest.approx(1, abs=1e-3)
+
+
 def test_a_null_model_that_is_optimal_at_every_lam_gets_its_own_error():
     """Unpenalized folds would use the rare indicators, though the chosen model has none."""
     rng = np.random.default_rng(0)

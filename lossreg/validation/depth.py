@@ -37,6 +37,7 @@ _BELOW_KNOTS = 1e-3  # The folds first end at this share of the last knot on all
 _STEEP_FALL = MARGIN / 2  # Of the error, over one margin.
 _NEARLY_EXACT = 1e-4
 _FLAT = 1e-3  # A relative fall in the error that is not worth a longer grid.
+_ROUNDED = 1e-11  # The share of its first error that rounding can leave to a loss with a kink.
 
 
 def usual_grid(path: Path) -> Vector:
@@ -136,14 +137,11 @@ def has_vanished(result: CrossValidation) -> bool:
 
 
 def _negligible_error(result: CrossValidation) -> float:
-    """That of residuals which have lost half of their digits, relative to the first error.
-
-    On separable classes the error falls for ever, but by tiny shares.
-    """
+    """About that of rounding. On separable classes the error falls for ever, by tiny shares."""
     problem, first = result.path._problem, abs(float(result._reducible[0]))
     if problem.data.classes is not None:
         return _FLAT * first
-    return (EPS**0.5 if problem.loss.has_kinked_pieces else EPS) * first
+    return (_ROUNDED if problem.loss.has_kinked_pieces else EPS) * first
 
 
 def warn_if_still_falling(result: CrossValidation, limit: str) -> None:
