@@ -472,6 +472,14 @@ def test_an_error_that_still_falls_at_an_unproven_point_gets_one_warning(monkeyp
     np.testing.assert_array_equal(cv.path.lambdas, cv.lambdas)
 
 
+def test_a_slow_fall_towards_unprovable_points_ends_with_a_warning():
+    """Populations of neighbouring years are nearly dependent, and their differences still help."""
+    X, y = Case("Multinomial", "tidyr/world_bank_pop", ("indicator",), ()).read()
+    with pytest.warns(AccuracyWarning, match="still falls where rounding ends the path"):
+        found = (lr.Multinomial() + lam * L1()).cv(X, y, cv=3, standardize=True)
+    assert found.best.status == "optimal" and found.mean.min() < 0.55 * found.mean[0]
+
+
 def test_a_row_whose_prediction_always_overflows_is_named_as_the_cause():
     X, y = mostly_noise(0, 60, 3)
     X[0, 0] = 1e9

@@ -145,9 +145,15 @@ def _negligible_error(result: CrossValidation) -> float:
 
 
 def warn_if_still_falling(result: CrossValidation, limit: str) -> None:
-    """The ``limit`` has ended the curve early, which matters only where the error still falls."""
+    """The ``limit`` has ended the curve early, which matters only where the error still falls.
+
+    Rounding also matters where a slower fall has drawn the grid on, unless the fit is nearly exact.
+    """
     end = result.lambdas[-1]
-    if len(result.lambdas) > 2 and end > 0 and still_falls(result, 1):
+    if len(result.lambdas) <= 2 or end == 0:
+        return
+    is_drawn_on = limit == "rounding" and not (result.path.exact or is_nearly_exact(result))
+    if still_falls(result, 1) or (is_drawn_on and still_falls(result)):
         warn(
             f"The {result._score} still falls where {limit} ends the path of "
             f"{result.path._problem.label}, so a better model may lie below lam = {end:g}."
