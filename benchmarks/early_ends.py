@@ -39,9 +39,10 @@ def penalty_runs() -> Runs:
 
 
 def whole_grid(cv: CrossValidation) -> Vector:
-    """The default grid, and any values by which ``cv`` has carried it on."""
-    usual = default_grid(cv.path._problem, cv.lambdas[0], None)
-    return np.append(usual, cv.path.lambdas[len(usual) :])
+    """The default grid, and any values by which ``cv`` has carried it on at either end."""
+    first = cv.path.lambdas[0]
+    usual = default_grid(cv.path._problem, first, None)
+    return np.concatenate([cv.lambdas[cv.lambdas > first], usual, cv.path.lambdas[len(usual) :]])
 
 
 def excess(cv: CrossValidation, whole: CrossValidation) -> float:
