@@ -228,8 +228,7 @@ class _SearchMethod(NamedTuple):
 
     def of_result(self, found: Subsets, folds: Folds) -> CrossValidation:
         score = Score.read(self.scoring, found._problem, folds.sample)
-        assess = partial(_assess, self.search, score, len(found._found))
-        errors = folds.map_each(dict.fromkeys(range(len(folds.splits)), assess), None)
+        errors = folds.map(partial(_assess, self.search, score, len(found._found)), None)
         constants = score.constants(folds.sample, folds.splits)
         result = CrossValidation.on_grid(found.sizes, errors, found, score.name, constants)
         return replace(result, _repeater=Repetition.of(self, folds))

@@ -124,8 +124,7 @@ def for_path(problem: Problem, able: Able, extent: Extent) -> Iterable[str]:
     rivals = [Descent.name, Simplex.name, RowScreening.name]
     if problem.loss.least_squares is None and problem.n > problem.size:  # Most rows add a knot.
         rivals.append(Proximal.name)
-    has_smooth_joins = problem.loss.is_differentiable and problem.loss.least_squares is None
-    suits_models = has_smooth_joins and problem.n > _VERY_TALL * problem.size
+    suits_models = _has_smooth_joins(problem) and problem.n > _VERY_TALL * problem.size
     suits_rows = problem.n > _FEW_ROWS and (suits_models or kind_of(problem) is Kind.KINKED_RIDGE)
     if suits_rows or _is_lasso_with_few_rows(problem):
         rivals.append(Lagrangian.name)
@@ -341,10 +340,14 @@ def _is_nearly_kinked(problem: Problem) -> bool:
     Descent's steps then stall where columns are correlated.
     """
     is_plain = problem.all_penalties.is_separable and problem.region.is_box
-    is_joined = problem.loss.is_differentiable and problem.loss.least_squares is None
-    if not (is_plain and is_joined and problem.selectable().any()):
+    if not (is_plain and _has_smooth_joins(problem) and problem.selectable().any()):
         return False
     return _curved_rows(problem) < problem.size < problem.n
+
+
+def _has_smooth_joins(problem: Problem) -> bool:
+    """Whether a loss that the homotopy takes has several pieces, and no kink between them."""
+    return problem.loss.is_differentiable and problem.loss.least_squares is None
 
 
 def _curved_rows(problem: Problem) -> int:

@@ -85,7 +85,7 @@ def _down_to(
     scan = scan[scan >= end]
     extent = replace(validator.fold_extent(path), lam_min=end, exact_paths=0)
     assess = partial(_fold_errors, validator, extent, scan)
-    every = folds.map(assess, validator.recipe.extent.progress)
+    every = folds.map(assess, validator.recipe.extent.progress).values()
     found = [each for each in every if each]
     if len(found) < len(every):
         return None, 0.0

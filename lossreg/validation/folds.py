@@ -139,10 +139,9 @@ class Folds:
 
     def map(
         self, assess: Callable[[Sample, Sample], Result], progress: bool | None
-    ) -> list[Result]:
-        """``assess(train, test)`` for each fold that is not left out."""
-        every_fold = dict.fromkeys(range(len(self.splits)), assess)
-        return list(self.map_each(every_fold, progress).values())
+    ) -> dict[int, Result]:
+        """``assess(train, test)`` for each fold that is not left out, by its number."""
+        return self.map_each(dict.fromkeys(range(len(self.splits)), assess), progress)
 
     def map_each(
         self,

@@ -94,11 +94,11 @@ def on_grid(validator: Validator, full: FullPath, folds: Folds) -> CrossValidati
             break
         outline = curves.outline(full.path)
         is_past_usual = stretch[-1] <= usual[-1]
-        is_hidden = hides_columns(path._problem, outline.lambdas)
-        may_give_up = is_past_usual and (is_nearly_exact(outline) or not is_hidden)
+        is_hidden = is_past_usual and hides_columns(path._problem, outline.lambdas)
+        seeks_columns = is_hidden and not is_nearly_exact(outline)
+        may_give_up = is_past_usual and not seeks_columns
         stretch = next_stretch(outline, usual)
-        may_forecast = has_forecast and is_past_usual and not (path.exact or may_give_up)
-        if len(stretch) and may_forecast and is_hidden:
+        if len(stretch) and seeks_columns and has_forecast and not path.exact:
             stretch = _needed_part(full, outline.lambdas, stretch, len(folds.splits))
         elif not len(stretch) and gains_at_zero(validator, outline, folds):
             stretch = through_takeover(outline)

@@ -86,7 +86,8 @@ def select_stably(
     strata = np.zeros(len(sample.y), np.intp) if sample.strata is None else sample.strata
     splits = halves(strata, sample.weight, rule.subsamples, random_state)
     folds = Folds.read(sample, splits, None, n_jobs, None)
-    chosen = folds.map(partial(_first_to_enter, bind, group, size, most_columns), None)
+    choose = partial(_first_to_enter, bind, group, size, most_columns)
+    chosen = list(folds.map(choose, None).values())
     limit = counted(size, "column" if widths[0] == 1 else "group")
     return Stability(
         frequency=read_only(np.mean(chosen, axis=0)),
