@@ -406,6 +406,26 @@ def test_an_almost_exact_y_is_approached_in_long_steps(noise):
     assert cv.mean.min() <= max(1.02 * fine.mean.min(), 1e-15 * np.var(y))
 
 
+@pytest.mark.parametrize("seed", [1, 6, 7])
+@pytest.mark.parametrize(
+    ("loss", "penalty"),
+    [(Squared(), L1()), (Squared(), ElasticNet()), (lr.Huber(), lr.L2()), (lr.Quantile(0.8), L1())],
+    ids=repr,
+)
+def test_a_small_part_of_a_total_is_found_from_the_total_and_the_other_parts(loss, penalty, seed):
+    """The error rises for many factors of 10 before the columns give that exact fit."""
+    X, y = Case("Squared", "carData/Florida", ("MOOREHEAD",), ()).read()
+    weight = np.random.default_rng(0).uniform(0.5, 2, len(y))
+    options = {"standardize": True, "sample_weight": weight, "random_state": seed}
+    cv = (loss + lam * penalty).cv(X, y, **options)
+    np.testing.assert_allclose(cv.best.predict(X), y, atol=1e-2)
+
+
+def test_noise_on_nearly_as_many_columns_as_rows_is_not_taken_for_a_close_fit():
+    cv = NET.cv(*mostly_noise(0, 50, 45), cv=4)
+    assert cv.lambdas[-1] > 0.99e-4 * cv.lambdas[0]
+
+
 COSTLY = {
     "slope": Squared() + lam * lr.SortedL1(),
     "fusion": Logistic() + lam * (L1() + L1().of(lr.Differences())),

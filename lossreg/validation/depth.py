@@ -20,7 +20,12 @@ from lossreg.results.extension import (
 from lossreg.results.path import Path
 from lossreg.solvers.first_point import first_lam
 from lossreg.solvers.grid import default_grid
-from lossreg.validation.least_value import estimated_least_value, least_value, shed_by_noise
+from lossreg.validation.least_value import (
+    estimated_least_value,
+    least_squares_is_far_better,
+    least_value,
+    shed_by_noise,
+)
 
 MARGIN = 10.0  # The curve reaches at least this factor below its best lam, if the grid does.
 # Where more columns than this can be in the model, the cost of a point grows steeply along the
@@ -168,6 +173,23 @@ def is_mostly_shrinkage(result: CrossValidation) -> bool:
     grid, errors = result.lambdas, result._reducible
     before = errors[grid >= (1 - 8 * EPS) * MARGIN * grid[-1]]
     return bool(len(before) and 0 < _STEEP_FALL * errors[-1] <= before[-1])
+
+
+def misses_close_fit(result: CrossValidation) -> bool:
+    """Whether a far closer fit lies below the curve's end, as where y is a total less its parts.
+
+    The error can rise for many factors of 10 before nearly dependent columns give that fit. The
+    folds may reach it later than the path on all the data, so a point above the end is compared.
+    """
+    path, end = result.path, result.lambdas[-1]
+    problem = path._problem
+    if problem.is_combinatorial or may_have_many_columns(problem) or has_vanished(result):
+        return False
+    from_best = result.lambdas[np.argmin(result._changeable) :]
+    above = from_best[from_best <= end / _BELOW_KNOTS][:1]
+    if not (end > 0 and is_open_ended(path) and path._curve.covers(above).all()):
+        return False
+    return least_squares_is_far_better(problem, path._curve.at(above).theta(0))
 
 
 def is_nearly_exact(result: CrossValidation) -> bool:

@@ -18,6 +18,7 @@ from lossreg.validation.depth import (
     MARGIN,
     deepest_end,
     halfway,
+    misses_close_fit,
     only_overfits_below,
     scan_of,
     short_of_zero,
@@ -68,7 +69,7 @@ def on_exact_paths(validator: Validator, full: FullPath, folds: Folds) -> CrossV
         result, cut = down_to(deepest_end(path))
     if result and not cut and gains_at_zero(validator, result, folds):
         result, cut = down_to(0.0)
-    if result and _least_at(result) >= MARGIN * cut:
+    if result and _least_at(result) >= MARGIN * cut and not misses_close_fit(result):
         return result
     # A grid goes on where rounding has ended an exact path, but it may stop at a lesser dip.
     of_grid = on_grid(validator, full, folds)

@@ -30,6 +30,7 @@ from lossreg.validation.depth import (
     is_open_ended,
     is_wide,
     may_have_many_columns,
+    misses_close_fit,
     only_overfits_below,
     still_falls,
 )
@@ -88,6 +89,17 @@ def shortest_stretch(problem: Problem) -> int:
 
 def next_stretch(result: CrossValidation, usual: Vector) -> Vector:
     """The values of ``lam`` to solve next. There are none once the choice needs no more."""
+    stretch = _by_errors(result, usual)
+    if len(stretch) or not misses_close_fit(result):
+        return stretch
+    if len(rest := usual[len(result.lambdas) :]):
+        return rest
+    steps = _long_steps(result)
+    return steps if len(steps) else np.zeros(1)
+
+
+def _by_errors(result: CrossValidation, usual: Vector) -> Vector:
+    """The next stretch that the curve itself calls for."""
     grid, problem = result.lambdas, result.path._problem
     rest = usual[len(grid) :]
     best = int(np.argmin(result._changeable))
@@ -106,10 +118,15 @@ def next_stretch(result: CrossValidation, usual: Vector) -> Vector:
         return rest[: max(to_margin, _SHORTEST_STRETCH)] if to_margin else rest
     if has_vanished(result) or not (is_hidden or still_falls(result)):
         return np.empty(0)
-    further = continuation(problem, grid)
-    if len(further) and is_mostly_shrinkage(result):
-        return np.geomspace(grid[-1], grid[-1] / MARGIN, _STEPS_PER_MARGIN + 1)[1:]
-    return further
+    return _long_steps(result) if is_mostly_shrinkage(result) else continuation(problem, grid)
+
+
+def _long_steps(result: CrossValidation) -> Vector:
+    """A further margin below the usual grid, unless the curve has gone deep enough."""
+    grid = result.lambdas
+    if not len(continuation(result.path._problem, grid)):
+        return np.empty(0)
+    return np.geomspace(grid[-1], grid[-1] / MARGIN, _STEPS_PER_MARGIN + 1)[1:]
 
 
 def through_takeover(result: CrossValidation) -> Vector:
