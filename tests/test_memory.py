@@ -74,8 +74,10 @@ def test_a_wide_huber_path_needs_little_even_beside_float32():
         (Cox(), cliffs.durations, (4000, 100), 2.5),
         (Ordinal(), cliffs.classes, (4000, 100), 2.5),
         (Multinomial(), cliffs.classes, (64, 6000), 5),
+        (Logistic(), cliffs.labels, (630, 630), 3),
+        (Multinomial(), cliffs.classes, (200, 2000), 3),
     ],
-    ids=["squared", "logistic", "huber", "cox", "ordinal", "multinomial"],
+    ids=["squared", "logistic", "huber", "cox", "ordinal", "multinomial", "square", "wide classes"],
 )
 def test_cv_on_one_thread_holds_one_copy_of_x_at_a_time(loss, draw, shape, most):
     X, y = draw(*shape)

@@ -164,6 +164,20 @@ def test_default_grids(k, loss):
     assert stored_fit(path, 40).status == path.at(0.99 * path.lambdas[40]).status == "optimal"
 
 
+@pytest.mark.parametrize("loss", [Squared(), Absolute()], ids=repr)
+def test_a_grid_with_many_knots_between_its_values_agrees_with_the_whole_path(loss):
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((60, 150))
+    y = X[:, :20].sum(axis=1) + rng.standard_normal(60)
+    objective = loss + lam * L1()
+    whole = objective.path(X, y, solver="homotopy")
+    on_knots = whole.lambdas[[10, 11, 50]]
+    values = np.sort([*on_knots, *(whole.lambdas[0] * np.array([0.9, 0.3, 0.02]))])[::-1]
+    grid = objective.path(X, y, lambdas=values, solver="homotopy")
+    for value in [*values, *(values[1:] + values[:-1]) / 2]:
+        assert grid.at(value).objective == pytest.approx(whole.at(value).objective, rel=1e-9)
+
+
 def test_a_grid_under_a_constraint_that_excludes_zero():
     objective = (Squared() + lam * L1()).subject_to(Linear(np.ones(5), 0.3, 0.3))
     path = objective.path(X, Y, lam_min=0)

@@ -6,6 +6,7 @@
 
 cdef Py_ssize_t USUAL_ITERATIONS = 8  # Without a factor.
 cdef int MOST_ITERATIONS = 200
+cdef double FACTOR_ROOM = 1.2  # The factor has room for this multiple of the active set.
 
 
 @cython.final
@@ -44,7 +45,7 @@ cdef class ActiveSet(Storage):
     def __init__(self, Hessian hessian, MatrixHessian matrix, Py_ssize_t capacity):
         self.hessian = hessian
         self.matrix = matrix
-        self.factor = Cholesky(0 if matrix is None else matrix.matrix.stride)
+        self.factor = Cholesky(0 if matrix is None else min(matrix.matrix.stride, FIRST_CAPACITY))
         partial_length = max(capacity, hessian.partial_length)
         self.is_unchanged = True
         self.is_active = self.new_indices(capacity)
@@ -64,7 +65,7 @@ cdef class ActiveSet(Storage):
         self.of_direction = self.new_doubles(partial_length)
         self.of_move = self.new_doubles(partial_length)
 
-    cdef void update(self) noexcept nogil:
+    cdef int update(self) except -1 nogil:
         """Make the list of entries and the factor follow ``is_active``."""
         cdef Py_ssize_t changes = 0, wanted = 0, kept = 0
         for j in range(self.hessian.size):
@@ -76,6 +77,9 @@ cdef class ActiveSet(Storage):
         cdef bint is_due = self.matrix is not None and saving > <double> wanted ** 3 / 6
         if is_due:
             self.is_factored = False
+        if (is_due or self.is_factored) and wanted > self.factor.capacity:
+            with gil:
+                self.factor.reserve(min(<Py_ssize_t> (FACTOR_ROOM * wanted), self.hessian.size))
         for k in range(self.count):
             j = self.entries[k]
             self.is_listed[j] = self.is_active[j] and self.is_factored
@@ -94,6 +98,7 @@ cdef class ActiveSet(Storage):
                     is_due = not self.extend_factor()
         if is_due:
             self.factorize()
+        return 0
 
     cdef void fill_row(self, Py_ssize_t k, Py_ssize_t first, double* row) noexcept nogil:
         """Row k of the equations, from its column ``first`` on."""

@@ -80,10 +80,6 @@ cdef class BlockModel(Model):
         self.partial = self.active.new_doubles(max(capacity, self.hessian.partial_length))
         return 0
 
-    cdef int enlarge_matrix(self) except -1 with gil:
-        self.active.factor.reserve(self.design.size)
-        return Model.enlarge_matrix(self)
-
     cdef int take_turns(self, double size, double goal) except -1 nogil:
         """Alternate between Newton steps and sweeps."""
         cdef Step step = MOVED

@@ -157,7 +157,7 @@ cdef class CoxLoss(CoupledLoss):
         """
         cdef int count, size = design.size, stride = matrix.stride
         cdef double one = 1.0
-        cdef Py_ssize_t done = 0, height = max(PANEL_ROWS, PANEL_ENTRIES // size, size)
+        cdef Py_ssize_t done = 0, height = max(PANEL_ROWS, PANEL_ENTRIES // size)
         cdef RunningMeans means = RunningMeans(
             size=size, of_others=NULL, of_events=NULL, others=0, events=0, damping=0
         )

@@ -92,10 +92,10 @@ cdef class DenseDesign(Design):
 
     cdef int sum_products(
         self, Py_ssize_t count, const Py_ssize_t* entries, Py_ssize_t first, const double* roots,
-        double* products,
+        Square products,
     ) except -1 nogil:
         """BLAS takes one panel of rows at a time, so that X is never copied whole."""
-        cdef int height, width = count, new = count - first
+        cdef int height, width = count, new = count - first, stride = products.stride
         cdef double one = 1.0
         cdef Py_ssize_t top = 0, most = min(max(PANEL_ROWS, PANEL_ENTRIES // count), self.n)
         panel = <double*> allocate(most * count, sizeof(double))
@@ -108,11 +108,14 @@ cdef class DenseDesign(Design):
                         height, own, self.column(entries[k]) + top, panel + k * height
                     )
                 if first == 0:
-                    dsyrk("U", "T", &width, &height, &one, panel, &height, &one, products, &width)
+                    dsyrk(
+                        "U", "T", &width, &height, &one, panel, &height, &one, products.entries,
+                        &stride,
+                    )
                 else:
                     dgemm(
                         "T", "N", &width, &new, &height, &one, panel, &height,
-                        panel + first * height, &height, &one, products, &width,
+                        panel + first * height, &height, &one, products.entries, &stride,
                     )
                 top += height
         finally:

@@ -101,16 +101,22 @@ cdef class Design(Storage):
         """
         if first == count:
             return 0
-        products = <double*> allocate((count - first) * count, sizeof(double))
+        cdef Square products = Square(matrix.entries + first * matrix.stride, matrix.stride)
+        cdef double* room = NULL
+        if count == self.size:  # All entries are listed, so they can be summed in place.
+            clear((count - first) * matrix.stride, products.entries)
+        else:
+            room = <double*> allocate((count - first) * count, sizeof(double))
+            products = Square(room, count)
         try:
             self.sum_products(count, entries, first, roots, products)
             for a in range(first, count):
                 for b in range(a + 1):
-                    product = scale * products[(a - first) * count + b]
+                    product = scale * products.entries[(a - first) * products.stride + b]
                     matrix.entries[entries[a] * matrix.stride + entries[b]] = product
                     matrix.entries[entries[b] * matrix.stride + entries[a]] = product
         finally:
-            PyMem_RawFree(products)
+            PyMem_RawFree(room)
         return 0
 
     cdef double entry_cost(self) noexcept nogil:
@@ -162,6 +168,6 @@ cdef class Design(Storage):
 
     cdef int sum_products(
         self, Py_ssize_t count, const Py_ssize_t* entries, Py_ssize_t first, const double* roots,
-        double* products,
+        Square products,
     ) except -1 nogil:
         """Add the rows of Z'Z from ``first`` on to ``products``, at least up to the diagonal."""

@@ -23,7 +23,9 @@ from lossreg.solvers.linalg cimport vectors
 from lossreg.solvers.linalg.cholesky cimport Cholesky
 from lossreg.solvers.linalg.columns cimport Columns, DenseColumns, SparseColumns
 from lossreg.solvers.linalg.selection cimport select
-from lossreg.solvers.linalg.storage cimport Storage, allocate, array_of, doubles_of, reallocate
+from lossreg.solvers.linalg.storage cimport (
+    Storage, allocate, array_of, doubles_of, reallocate, widen,
+)
 from lossreg.solvers.linalg.vectors cimport clear, copy
 from lossreg.solvers.line_search cimport Line, Search
 from lossreg.solvers.model_solver cimport ModelSolver

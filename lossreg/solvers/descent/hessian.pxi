@@ -80,11 +80,8 @@ cdef class MatrixHessian(Hessian):
         self.reserve(max(min(capacity, FIRST_CAPACITY), design.size))
 
     cdef int reserve(self, Py_ssize_t capacity) except -1:
-        table = np.empty((capacity, capacity))
-        table[: self.size, : self.size] = self.table[: self.size, : self.size]
-        self.matrix.entries = doubles_of(table, capacity * capacity)
+        self.matrix.entries = widen(self.table, self.size, capacity)
         self.matrix.stride = capacity
-        self.table = table
         return 0
 
     cdef inline double* row(self, Py_ssize_t j) noexcept nogil:

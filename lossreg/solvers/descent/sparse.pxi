@@ -151,6 +151,6 @@ cdef class SparseDesign(Design):
 
     cdef int sum_products(
         self, Py_ssize_t count, const Py_ssize_t* entries, Py_ssize_t first, const double* roots,
-        double* products,
+        Square products,
     ) except -1 nogil:
         return self.sums.fill(self, count, entries, first, roots, products)

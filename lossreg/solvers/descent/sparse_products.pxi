@@ -23,7 +23,7 @@ cdef class SparseProducts:
 
     cdef int fill(
         self, SparseDesign design, Py_ssize_t count, const Py_ssize_t* entries, Py_ssize_t first,
-        const double* roots, double* products,
+        const double* roots, Square products,
     ) except -1 nogil:
         """As ``Design.sum_products``."""
         cdef Py_ssize_t top = 0
@@ -111,7 +111,7 @@ cdef class SparseProducts:
         return width * (height * width / BLAS_GAIN + self.row_starts[end] - self.row_starts[top])
 
     cdef double add_thin_products(
-        self, Py_ssize_t first, Py_ssize_t top, Py_ssize_t end, double* products
+        self, Py_ssize_t first, Py_ssize_t top, Py_ssize_t end, Square products
     ) noexcept nogil:
         """Over these rows, those of two thin columns. Returns the operations."""
         operations = 0.0
@@ -120,14 +120,14 @@ cdef class SparseProducts:
             begin = self.row_starts[i]
             for k in range(begin, self.row_starts[i + 1]):
                 if by_row[k].position >= first:
-                    target = products + (by_row[k].position - first) * self.count
+                    target = products.entries + (by_row[k].position - first) * products.stride
                     factor = by_row[k].value
                     for m in range(begin, k + 1):
                         target[by_row[m].position] += factor * by_row[m].value
                     operations += 2 * (k + 1 - begin)
         return operations
 
-    cdef void copy_full_products(self, Py_ssize_t first, double* products) noexcept nogil:
+    cdef void copy_full_products(self, Py_ssize_t first, Square products) noexcept nogil:
         width = self.full_count
         for c in range(width):
             for d in range(c + 1):
@@ -138,5 +138,5 @@ cdef class SparseProducts:
             for c in range(width):
                 later = max(a, self.full[c])
                 if later >= first:
-                    place = (later - first) * self.count + min(a, self.full[c])
-                    products[place] = self.with_full[a * width + c]
+                    place = (later - first) * products.stride + min(a, self.full[c])
+                    products.entries[place] = self.with_full[a * width + c]

@@ -163,12 +163,24 @@ class _Run:
         )
         if not self.goal.whole:
             del self.stretches[:-1]
-        self.stretches.append(stretch)
+        self.stretches.append(self._needed_part(stretch))
         if stretch.lambdas[-1] <= self.lam_min:
             return Verdict(count, is_enough=True)
         self.bar.set_postfix_str(f"lam={stretch.lambdas[-1]:.3g}", refresh=False)
         self.bar.update(count - 1)
         return Verdict(count, self._is_beyond_goal(stretch))
+
+    def _needed_part(self, stretch: Stretch) -> Stretch:
+        """A grid is read off the edges that hold its values, so most knots need not be stored."""
+        extent = self.goal.extent
+        if extent.lambdas is None or extent.max_size < math.inf:
+            return stretch
+        lambdas, grid = stretch.lambdas, extent.lambdas[::-1]
+        below = grid.searchsorted(lambdas * (1 - 2 * _SAME_LAM))
+        not_above = grid.searchsorted(lambdas * (1 + 2 * _SAME_LAM), "right")
+        is_needed = np.ones(len(lambdas), bool)
+        is_needed[1:-1] = not_above[:-2] > below[2:]  # A value lies between its two neighbours.
+        return Stretch(lambdas[is_needed], stretch.support, stretch.values[is_needed])
 
     def _keep_part_of_failed_edge(self) -> None:
         """Nearly dependent columns can spoil only the far end of a long last edge."""

@@ -4,7 +4,7 @@ cimport cython
 @cython.final
 cdef class Cholesky:
     cdef readonly Py_ssize_t size, capacity
-    cdef readonly object table  # R is the upper triangle of table[:size, :size].
+    cdef object table  # R is the upper triangle of table[:size, :size].
     cdef double* upper  # Row i of the table starts at upper + i * capacity.
 
     cdef void solve_forward(self, double* vector) noexcept nogil

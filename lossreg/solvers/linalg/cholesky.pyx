@@ -9,6 +9,7 @@ from libc.math cimport sqrt
 from libc.string cimport memmove
 from scipy.linalg.cython_blas cimport dgemm
 
+from lossreg.solvers.linalg.storage cimport widen
 from lossreg.solvers.linalg.vectors cimport axpy, axpy4, dot4, rotate, scale_by
 
 cdef Py_ssize_t PANEL_ROWS = 24  # A new factor is computed in panels of so many rows.
@@ -27,20 +28,8 @@ cdef class Cholesky:
         """Make room for this many columns, and keep the factor."""
         if capacity <= self.capacity:
             return
-        table = np.empty((capacity, capacity))
-        table[: self.size, : self.size] = self.table[: self.size, : self.size]
-        cdef double[::1] entries = table.ravel()
-        self.table = table
-        self.upper = &entries[0]
+        self.upper = widen(self.table, self.size, capacity)
         self.capacity = capacity
-
-    def load(self, upper):
-        """Take a factor that was computed elsewhere."""
-        size = len(upper)
-        self.size = 0
-        self.reserve(size)
-        self.table[:size, :size] = upper
-        self.size = size
 
     cdef void solve_forward(self, double* vector) noexcept nogil:
         """Replace the vector by ``R^-T @ vector``. The rows of R go four at a time."""

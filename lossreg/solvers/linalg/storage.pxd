@@ -19,4 +19,5 @@ cdef class Storage:
 cdef void* allocate(Py_ssize_t count, size_t itemsize) except NULL nogil
 cdef void* reallocate(void* memory, Py_ssize_t count, size_t itemsize) except NULL nogil
 cdef double* doubles_of(array, Py_ssize_t count) except NULL
+cdef double* widen(table, Py_ssize_t size, Py_ssize_t capacity) except NULL
 cdef array_of(Py_ssize_t count, const double* values)

@@ -4,7 +4,7 @@ import numpy as np
 
 from cpython.buffer cimport PyBUF_C_CONTIGUOUS, PyBuffer_Release, PyObject_GetBuffer
 from cpython.mem cimport PyMem_RawCalloc, PyMem_RawFree, PyMem_RawRealloc
-from libc.string cimport memcpy
+from libc.string cimport memcpy, memmove
 
 
 cdef class Storage:
@@ -82,6 +82,19 @@ cdef double* doubles_of(array, Py_ssize_t count) except NULL:
     if array.dtype != np.float64 or array.size != count:
         raise ValueError(f"A solver needs {count} floats, not {array.size} of type {array.dtype}.")
     return <double*> address(array)
+
+
+cdef double* widen(table, Py_ssize_t size, Py_ssize_t capacity) except NULL:
+    """Give a square array this many rows and columns, and keep its first ``size`` of each.
+
+    It grows in place, so that it is never held twice. No view of it may exist.
+    """
+    cdef Py_ssize_t i, stride = len(table)
+    table.resize((capacity, capacity), refcheck=False)
+    cdef double* entries = doubles_of(table, capacity * capacity)
+    for i in range(size - 1, 0, -1):
+        memmove(entries + i * capacity, entries + i * stride, size * sizeof(double))
+    return entries
 
 
 cdef array_of(Py_ssize_t count, const double* values):

@@ -1,9 +1,0 @@
-from lossreg.arrays import Table
-
-class Cholesky:
-    size: int
-    capacity: int
-    table: Table
-    def __init__(self, capacity: int) -> None: ...
-    def reserve(self, capacity: int) -> None: ...
-    def load(self, upper: Table) -> None: ...
