@@ -11,7 +11,7 @@ from grids import assert_grid_is_optimal
 
 import lossreg as lr
 from benchmarks import cliffs
-from benchmarks.census_tables import Case
+from benchmarks.census_tables import CASES, Case
 from benchmarks.workloads import documents
 from lossreg import L1, ElasticNet, Logistic, Squared, lam
 from lossreg.errors import AccuracyWarning
@@ -419,6 +419,19 @@ def test_a_small_part_of_a_total_is_found_from_the_total_and_the_other_parts(los
     options = {"standardize": True, "sample_weight": weight, "random_state": seed}
     cv = (loss + lam * penalty).cv(X, y, **options)
     np.testing.assert_allclose(cv.best.predict(X), y, atol=1e-2)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_nearly_exact_fit_is_found_and_not_followed_to_an_overfit_at_zero(seed):
+    """Least squares is far closer to the two largest countries, but predicts them worse."""
+    (case,) = (each for each in CASES if each.source.endswith("world_pop"))
+    X, y = case.read()
+    objective = Squared() + lam * ElasticNet(0.5, 0.25 / y.std())
+    options = {"standardize": True, "random_state": seed}
+    cv = objective.cv(X, y, **options)
+    unpenalized = objective.cv(X, y, lambdas=[0.0], **options)
+    assert cv.mean.min() < unpenalized.mean.min() / 2
+    assert cv.lambdas[-1] > 0
 
 
 def test_noise_on_nearly_as_many_columns_as_rows_is_not_taken_for_a_close_fit():

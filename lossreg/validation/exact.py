@@ -18,14 +18,13 @@ from lossreg.validation.depth import (
     MARGIN,
     deepest_end,
     halfway,
-    misses_close_fit,
     only_overfits_below,
     scan_of,
     short_of_zero,
 )
 from lossreg.validation.fold_counts import EachRow
 from lossreg.validation.folds import Folds
-from lossreg.validation.grids import FullPath, gains_at_zero, on_grid
+from lossreg.validation.grids import FullPath, gains_by_close_fit, gains_by_takeover, on_grid
 from lossreg.validation.ridge import FoldErrors, LeaveOneOut
 from lossreg.validation.validator import Validator
 
@@ -61,15 +60,16 @@ def on_exact_paths(validator: Validator, full: FullPath, folds: Folds) -> CrossV
     if (end := halfway(path)) is not None:
         result, cut = down_to(end)
         is_enough = result and cut < end and only_overfits_below(result)
-        if result and is_enough and not gains_at_zero(validator, result, folds):
+        if result and is_enough and not gains_by_takeover(validator, result, folds):
             return result
     end = short_of_zero(path, scan)
     result, cut = down_to(end)
     if result and _least_at(result) == end > max(cut, deepest_end(path)):
         result, cut = down_to(deepest_end(path))
-    if result and not cut and gains_at_zero(validator, result, folds):
+    if result and not cut and gains_by_takeover(validator, result, folds):
         result, cut = down_to(0.0)
-    if result and _least_at(result) >= MARGIN * cut and not misses_close_fit(result):
+    is_passed = result and _least_at(result) >= MARGIN * cut
+    if result and is_passed and not gains_by_close_fit(validator, result, folds):
         return result
     # A grid goes on where rounding has ended an exact path, but it may stop at a lesser dip.
     of_grid = on_grid(validator, full, folds)

@@ -20,6 +20,7 @@ from lossreg.validation.depth import (
     MARGIN,
     is_nearly_exact,
     is_open_ended,
+    misses_close_fit,
     usual_grid,
     warn_if_still_falling,
 )
@@ -33,8 +34,9 @@ from lossreg.validation.stretches import (
     next_stretch,
     shortest_stretch,
     through_takeover,
+    toward_close_fit,
 )
-from lossreg.validation.validator import Tracer, Validator
+from lossreg.validation.validator import FoldPath, Tracer, Validator
 
 
 @dataclass
@@ -100,7 +102,9 @@ def on_grid(validator: Validator, full: FullPath, folds: Folds) -> CrossValidati
         stretch = next_stretch(outline, usual)
         if len(stretch) and seeks_columns and has_forecast and not path.exact:
             stretch = _needed_part(full, outline.lambdas, stretch, len(folds.splits))
-        elif not len(stretch) and gains_at_zero(validator, outline, folds):
+        elif not len(stretch) and gains_by_close_fit(validator, outline, folds):
+            stretch = toward_close_fit(outline, usual)
+        elif not len(stretch) and gains_by_takeover(validator, outline, folds):
             stretch = through_takeover(outline)
     result = curves.result(full.path)
     return curves.with_heavier(result) if is_open and _may_gain_above(result) else result
@@ -122,13 +126,36 @@ def _suits_sparse_columns(path: Path) -> bool:
     return not is_wide_ridge(problem) and substitution(problem) is None
 
 
-def gains_at_zero(validator: Validator, result: CrossValidation, folds: Folds) -> bool:
-    """Whether a fixed penalty that has yet to take over does better alone, at ``lam = 0``."""
-    if not len(through_takeover(result)):
+def gains_by_close_fit(validator: Validator, result: CrossValidation, folds: Folds) -> bool:
+    """Whether the curve should go on to a far closer fit.
+
+    What a nearly exact fit leaves is often in a few rows of high leverage. Least squares can then
+    be far closer and yet predict worse, which only the folds show.
+    """
+    if not misses_close_fit(result):
         return False
+    if not is_nearly_exact(result):
+        return True
+    # Given a start, a fold goes straight to its fit, and does not trace the knots above it.
+    start = FoldPath(np.empty(0), result.path._curve.vertices.take(slice(1)))
+    starts = dict.fromkeys(range(len(folds.splits)), start)
+    return _is_better_at_zero(validator, result, folds, starts)
+
+
+def gains_by_takeover(validator: Validator, result: CrossValidation, folds: Folds) -> bool:
+    """Whether a fixed penalty that has yet to take over does better alone, at ``lam = 0``."""
+    return len(through_takeover(result)) > 0 and _is_better_at_zero(validator, result, folds)
+
+
+def _is_better_at_zero(
+    validator: Validator,
+    result: CrossValidation,
+    folds: Folds,
+    starts: dict[int, FoldPath] | None = None,
+) -> bool:
     try:
         with collecting_warnings():  # These fits are not part of the result.
-            found = validator.stretch(result.path, np.zeros(1), folds, None, None)
+            found = validator.stretch(result.path, np.zeros(1), folds, starts, None)
     except (NoMinimizerError, UndefinedScoreError):
         return False
     errors = np.concatenate([fold.errors for fold in found.values()])

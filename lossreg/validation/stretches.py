@@ -30,7 +30,6 @@ from lossreg.validation.depth import (
     is_open_ended,
     is_wide,
     may_have_many_columns,
-    misses_close_fit,
     only_overfits_below,
     still_falls,
 )
@@ -89,17 +88,6 @@ def shortest_stretch(problem: Problem) -> int:
 
 def next_stretch(result: CrossValidation, usual: Vector) -> Vector:
     """The values of ``lam`` to solve next. There are none once the choice needs no more."""
-    stretch = _by_errors(result, usual)
-    if len(stretch) or not misses_close_fit(result):
-        return stretch
-    if len(rest := usual[len(result.lambdas) :]):
-        return rest
-    steps = _long_steps(result)
-    return steps if len(steps) else np.zeros(1)
-
-
-def _by_errors(result: CrossValidation, usual: Vector) -> Vector:
-    """The next stretch that the curve itself calls for."""
     grid, problem = result.lambdas, result.path._problem
     rest = usual[len(grid) :]
     best = int(np.argmin(result._changeable))
@@ -119,6 +107,14 @@ def _by_errors(result: CrossValidation, usual: Vector) -> Vector:
     if has_vanished(result) or not (is_hidden or still_falls(result)):
         return np.empty(0)
     return _long_steps(result) if is_mostly_shrinkage(result) else continuation(problem, grid)
+
+
+def toward_close_fit(result: CrossValidation, usual: Vector) -> Vector:
+    """The next stretch on the way to ``lam = 0``, where the curve itself calls for none."""
+    if len(rest := usual[len(result.lambdas) :]):
+        return rest
+    steps = _long_steps(result)
+    return steps if len(steps) else np.zeros(1)
 
 
 def _long_steps(result: CrossValidation) -> Vector:
