@@ -298,7 +298,7 @@ def _is_slow_to_trace(problem: Problem, extent: Extent, has_rival: bool) -> bool
     is_sparse = problem.design.is_sparse
     columns = min(n, p, 2 * extent.max_size)
     knots = columns if problem.loss.least_squares is not None else columns + n
-    if knots * knots * columns <= _AFFORDABLE and _is_nearly_kinked(problem):
+    if knots * knots * columns <= _AFFORDABLE and _stalls_newton_steps(problem):
         return False
     is_slow = knots >= _MANY_KNOTS or (is_sparse and columns > _LARGE_SPARSE and not extent.limit)
     is_dear_for_cv = knots * knots * columns * (extent.exact_paths or 0) > _AFFORDABLE
@@ -334,15 +334,17 @@ def _suits_grid(problem: Problem) -> bool:
     return _curved_rows(problem) > _OFTEN_CURVED * problem.n
 
 
-def _is_nearly_kinked(problem: Problem) -> bool:
-    """Whether a smooth loss has too few curved rows for a regular Hessian, as a narrow Huber has.
+def _stalls_newton_steps(problem: Problem) -> bool:
+    """Whether a smooth loss may have too few curved rows for a regular Hessian, as Huber may.
 
-    Descent's steps then stall where columns are correlated.
+    Descent's steps stall on correlated columns if few rows are curved from the start. Proximal
+    steps stall on any singular Hessian, which is likely wherever there are few rows.
     """
-    is_plain = problem.all_penalties.is_separable and problem.region.is_box
-    if not (is_plain and _has_smooth_joins(problem) and problem.selectable().any()):
+    if not (_has_smooth_joins(problem) and problem.region.is_box):
         return False
-    return _curved_rows(problem) < problem.size < problem.n
+    if not problem.all_penalties.is_separable:
+        return problem.n <= _FEW_ROWS
+    return bool(problem.selectable().any()) and _curved_rows(problem) < problem.size < problem.n
 
 
 def _has_smooth_joins(problem: Problem) -> bool:

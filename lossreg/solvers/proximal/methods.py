@@ -28,7 +28,6 @@ from lossreg.solvers.proximal.proximal_point import ProximalPoint
 _LARGEST_MATRIX = 4000  # The order of a dense Hessian, or of the dual's Newton equations.
 _ROWS_PER_COLUMN = 4  # Beyond so many, the equations of proximal points are dear.
 _MOST_GRADIENT_STEPS = 2000  # For one model.
-_UNEVEN = 10  # A ratio of two weights in a metric.
 
 Method = Callable[[Problem, Form, Vector, float, Clock], ModelGrid]
 
@@ -42,29 +41,16 @@ def methods_for(problem: Problem, form: Form) -> list[Method]:
     takes_newton_steps = loss.is_differentiable and not isinstance(form.norm, GroupNorm)
     if not takes_newton_steps or form.other_rows.any() or p > _LARGEST_MATRIX:
         return [by_proximal_points] if takes_points else []
-    if not takes_points or is_tall_with_uneven_metric(problem, form):
+    if not takes_points:
         return [by_gradient_steps]
     # Least squares forms its Hessian once. Any other loss pays for it as for a proximal point.
     is_tall = n > (p / 2 if loss.least_squares else _ROWS_PER_COLUMN * p)
     # A sequence that ends in zeros leaves most coefficients free, as a max norm does.
     is_selecting = isinstance(form.norm, SortedNorm) and form.norm.sequence[-1] > 0
-    if is_tall or is_selecting:
-        return [by_gradient_steps, by_proximal_points]
-    return [by_proximal_points]
-
-
-def is_tall_with_uneven_metric(problem: Problem, form: Form) -> bool:
-    """The weights of a sorted norm or a chain set the metric, so unequal ones slow both methods.
-
-    Once gradient steps fail, the method of multipliers is then far quicker, unless X is wide.
-    """
-    weights = np.empty(0)
-    if isinstance(form.norm, SortedNorm):
-        weights = form.norm.weights[form.norm.covered]
-    elif form.chains is not None:
-        weights = form.chains.scale
-    is_uneven = weights.max(initial=0.0) > _UNEVEN * weights.min(initial=np.inf)
-    return bool(is_uneven and problem.size < problem.n)
+    if not (is_tall or is_selecting):
+        return [by_proximal_points]
+    # Where gradient steps fail, the method of multipliers is the quicker unless X is wide.
+    return [by_gradient_steps] if p < n else [by_gradient_steps, by_proximal_points]
 
 
 class InTurn:

@@ -28,12 +28,7 @@ from lossreg.solvers.model_solver import ModelSolver
 from lossreg.solvers.multiplier_search import unlimited
 from lossreg.solvers.newton_bound import with_newton_bound
 from lossreg.solvers.proximal.form import Form, NoOperatorError
-from lossreg.solvers.proximal.methods import (
-    InTurn,
-    is_tall_with_uneven_metric,
-    methods_for,
-    proximal_points,
-)
+from lossreg.solvers.proximal.methods import InTurn, methods_for, proximal_points
 from lossreg.solvers.proximal.working_chains import GridOnWorkingChains
 
 _DENSE_GAIN = 20  # The equations may have so many times the entries that X stores.
@@ -80,9 +75,8 @@ class Proximal(WarmStarted):
     @property
     def _leaves_at_failure(self) -> bool:
         problem = self.problem
-        if problem.region.budgets or not has_sorted_norm(problem):
-            return True
-        return is_tall_with_uneven_metric(problem, self._form)
+        is_wide_slope = has_sorted_norm(problem) and problem.size >= problem.n
+        return bool(problem.region.budgets) or not is_wide_slope
 
     @cached_property
     def _form(self) -> Form:
