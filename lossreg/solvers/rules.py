@@ -7,6 +7,7 @@ from itertools import chain
 
 import numpy as np
 
+from lossreg.arrays import Vector
 from lossreg.model.composite import Composite
 from lossreg.model.mapped import Mapped, is_smooth
 from lossreg.model.problem import Problem
@@ -298,7 +299,7 @@ def _is_slow_to_trace(problem: Problem, extent: Extent, has_rival: bool) -> bool
     is_sparse = problem.design.is_sparse
     columns = min(n, p, 2 * extent.max_size)
     knots = columns if problem.loss.least_squares is not None else columns + n
-    if knots * knots * columns <= _AFFORDABLE and _stalls_newton_steps(problem):
+    if knots * knots * columns <= _AFFORDABLE and _stalls_newton_steps(problem, extent.start):
         return False
     is_slow = knots >= _MANY_KNOTS or (is_sparse and columns > _LARGE_SPARSE and not extent.limit)
     is_dear_for_cv = knots * knots * columns * (extent.exact_paths or 0) > _AFFORDABLE
@@ -334,7 +335,7 @@ def _suits_grid(problem: Problem) -> bool:
     return _curved_rows(problem) > _OFTEN_CURVED * problem.n
 
 
-def _stalls_newton_steps(problem: Problem) -> bool:
+def _stalls_newton_steps(problem: Problem, start: Vector | None) -> bool:
     """Whether a smooth loss may have too few curved rows for a regular Hessian, as Huber may.
 
     Descent's steps stall on correlated columns if few rows are curved from the start. Proximal
@@ -344,7 +345,8 @@ def _stalls_newton_steps(problem: Problem) -> bool:
         return False
     if not problem.all_penalties.is_separable:
         return problem.n <= _FEW_ROWS
-    return bool(problem.selectable().any()) and _curved_rows(problem) < problem.size < problem.n
+    has_few = _curved_rows(problem, start) < problem.size < problem.n
+    return has_few and bool(problem.selectable().any())
 
 
 def _has_smooth_joins(problem: Problem) -> bool:
@@ -352,9 +354,10 @@ def _has_smooth_joins(problem: Problem) -> bool:
     return problem.loss.is_differentiable and problem.loss.least_squares is None
 
 
-def _curved_rows(problem: Problem) -> int:
-    """How many are on a curved piece of the loss at the start."""
-    return int(np.count_nonzero(problem.loss.derivatives(np.zeros(problem.n))[1]))
+def _curved_rows(problem: Problem, start: Vector | None = None) -> int:
+    """How many are on a curved piece of the loss at the start, which is zero by default."""
+    f = np.zeros(problem.n) if start is None else problem.fitted(start)
+    return int(np.count_nonzero(problem.loss.derivatives(f)[1]))
 
 
 def _has_few_events(problem: Problem) -> bool:

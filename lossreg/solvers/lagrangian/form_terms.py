@@ -85,11 +85,14 @@ def has_several_group_norms(penalty: Regularizer) -> bool:
 
 
 def groups_of(norm: GroupNorm, size: int) -> Groups:
+    """A group's weight lies midway among its columns', so that no row is far too soft or stiff."""
     used = np.flatnonzero(norm.weights)
     used = used[np.argsort(norm.group[used], kind="stable")]
     _, starts, sizes = np.unique(norm.group[used], return_index=True, return_counts=True)
-    weights = np.maximum.reduceat(norm.weights[used], starts)
-    shares = norm.weights[used] / np.repeat(weights, sizes)
+    own = norm.weights[used]
+    least, greatest = np.minimum.reduceat(own, starts), np.maximum.reduceat(own, starts)
+    weights = greatest * np.sqrt(least / greatest)
+    shares = own / np.repeat(weights, sizes)
     matrix = sp.csr_array((shares, used, np.arange(len(used) + 1)), (len(used), size))
     return Groups(weights, sizes, matrix)
 
