@@ -421,6 +421,41 @@ def test_a_small_part_of_a_total_is_found_from_the_total_and_the_other_parts(los
     np.testing.assert_allclose(cv.best.predict(X), y, atol=1e-2)
 
 
+HIDDEN_TARGETS = {
+    "poisson": (lr.Poisson(), lambda z: np.round(20 * np.exp(z))),
+    "gamma": (lr.Gamma(), np.exp),
+    "logistic": (Logistic(), lambda z: z > 0),
+    "multinomial": (lr.Multinomial(), lambda z: np.digitize(z, [-0.5, 0.5])),
+    "ordinal": (lr.Ordinal(), lambda z: np.digitize(z, [-0.5, 0.5])),
+    "cox": (lr.Cox(), lambda z: np.column_stack([np.exp(-z), np.ones(len(z))])),
+    "responses": (Squared(), lambda z: np.column_stack([z, -2 * z])),
+    "quantiles": (lr.Quantile([0.25, 0.75]), lambda z: z),
+}
+
+
+def hidden_difference():
+    """The target follows the difference of two columns that agree in five digits."""
+    rng = np.random.default_rng(0)
+    X, difference = rng.standard_normal((200, 8)), rng.standard_normal(200)
+    unmasked = np.column_stack([difference, X[:, 1:]])
+    X[:, 0] = X[:, 1] + 1e-5 * difference
+    return X, unmasked, difference + 0.2 * rng.standard_normal(200)
+
+
+@pytest.mark.parametrize(("loss", "target"), HIDDEN_TARGETS.values(), ids=HIDDEN_TARGETS)
+def test_every_loss_finds_the_difference_of_two_nearly_equal_columns(loss, target):
+    X, unmasked, z = hidden_difference()
+    objective = loss + lam * L1()
+    cv, known = (objective.cv(each, target(z), cv=5) for each in (X, unmasked))
+    assert cv.mean.min() < known.mean.min() + 0.1 * (known.mean[0] - known.mean.min())
+
+
+@pytest.mark.parametrize("constraint", [lr.Bounds(-1e6, 1e6), lr.Linear(np.ones(8), -9, 9)])
+def test_that_difference_is_found_under_a_constraint_that_allows_it(constraint):
+    X, _, z = hidden_difference()
+    assert NET.subject_to(constraint).cv(X, z, cv=5).mean.min() < 0.1 * np.var(z)
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_a_nearly_exact_fit_is_found_and_not_followed_to_an_overfit_at_zero(seed):
     """Least squares is far closer to the two largest countries, but predicts them worse."""

@@ -5,8 +5,7 @@ take only one output, can then solve them apart.
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -81,40 +80,47 @@ def path_by_output(problem: Problem, extent: Extent, solvers_for: SolversFor, cl
     together = Fallback(solvers_for(problem, clock, extent))
     solver = together.first
     first = None if extent.lambdas is not None else solver.first_point(together.solve)
-    names: dict[str, None] = {}
-    along = partial(_along, problem, extent, solvers_for, clock, names)
-    vertices = grid_path(problem, along, extent, solver.tol, clock, first)
-    source = " and ".join(names) or together.name
+    outputs = _Outputs(problem, extent, solvers_for, clock)
+    vertices = grid_path(problem, outputs.along, extent, solver.tol, clock, first)
+    source = " and ".join(dict.fromkeys(outputs.solver_names)) or together.name
     return Path(Curve(vertices), problem, source, solver.context.resolver)
 
 
-def _along(
-    problem: Problem,
-    extent: Extent,
-    solvers_for: SolversFor,
-    clock: Clock,
-    names: dict[str, None],
-    lambdas: Vector,
-) -> Iterator[Stretch]:
-    """The values that every output reaches in its share of the time. Solvers join the ``names``."""
-    if not len(lambdas):
-        return
-    outputs = problem.design.outputs
-    supports, tables = [], []
-    for k in range(outputs):
-        start = None if extent.start is None else extent.start[k::outputs]
+@dataclass
+class _Outputs:
+    """Solves a grid for each output in turn."""
+
+    problem: Problem
+    extent: Extent
+    solvers_for: SolversFor
+    clock: Clock
+    solver_names: list[str] = field(default_factory=list)  # Of those that have answered.
+
+    def along(self, lambdas: Vector) -> Iterator[Stretch]:
+        """The values that every output reaches."""
+        if not len(lambdas):
+            return
+        count = self.problem.design.outputs
+        supports, tables = [], []
+        for k in range(count):
+            path = self._path(k, lambdas)
+            self.solver_names += path._source.split(" and ")
+            points = path._curve.vertices
+            lambdas = lambdas[: len(points.lambdas)]
+            supports.append(count * points.support + k)
+            tables.append(points.values)
+        support = np.concatenate(supports)
+        order = np.argsort(support)
+        values = np.hstack([table[: len(lambdas)] for table in tables])
+        yield Stretch(lambdas, support[order], values[:, order])
+
+    def _path(self, k: int, lambdas: Vector) -> Path:
+        """That of output k, in its share of the time that is left."""
+        count, extent, clock = self.problem.design.outputs, self.extent, self.clock
+        start = None if extent.start is None else extent.start[k::count]
         own = replace(extent, lambdas=lambdas, start=start, progress=False)
-        share = Clock(clock.left / (outputs - k)) if clock.is_limited else clock
-        path = Fallback(solvers_for(_one_output(problem, k), share, own)).path(own)
-        names.update(dict.fromkeys(path._source.split(" and ")))
-        points = path._curve.vertices
-        lambdas = lambdas[: len(points.lambdas)]
-        supports.append(outputs * points.support + k)
-        tables.append(points.values)
-    support = np.concatenate(supports)
-    order = np.argsort(support)
-    values = np.hstack([table[: len(lambdas)] for table in tables])
-    yield Stretch(lambdas, support[order], values[:, order])
+        share = Clock(clock.left / (count - k)) if clock.is_limited else clock
+        return Fallback(self.solvers_for(_one_output(self.problem, k), share, own)).path(own)
 
 
 def _one_output(problem: Problem, k: int) -> Problem:

@@ -20,12 +20,8 @@ from lossreg.results.extension import (
 from lossreg.results.path import Path
 from lossreg.solvers.first_point import first_lam
 from lossreg.solvers.grid import default_grid
-from lossreg.validation.least_value import (
-    estimated_least_value,
-    least_squares_is_far_better,
-    least_value,
-    shed_by_noise,
-)
+from lossreg.validation.close_fit import has_far_closer_fit
+from lossreg.validation.least_value import estimated_least_value, least_value, shed_by_noise
 
 MARGIN = 10.0  # The curve reaches at least this factor below its best lam, if the grid does.
 # Where more columns than this can be in the model, the cost of a point grows steeply along the
@@ -189,7 +185,7 @@ def misses_close_fit(result: CrossValidation) -> bool:
     above = from_best[from_best <= end / _BELOW_KNOTS][:1]
     if not (end > 0 and is_open_ended(path) and path._curve.covers(above).all()):
         return False
-    return least_squares_is_far_better(problem, path._curve.at(above).theta(0))
+    return has_far_closer_fit(problem, path._curve.at(above).theta(0))
 
 
 def is_nearly_exact(result: CrossValidation) -> bool:
@@ -239,13 +235,13 @@ def only_overfits_below(result: CrossValidation, share: float = 1.0) -> bool:
     chosen, last = points.theta(0), points.theta(1)
     at_best, at_last = problem.value(chosen, 0.0), problem.value(last, 0.0)
     find_least = cache(partial(least_value, problem, last))  # It costs as much as many points.
-    if problem.size < problem.n and problem.data.classes is None:
-        if path._curve.end == 0:
-            at_zero = problem.value(path._curve.vertices.theta(-1), 0.0)
-        else:
-            at_zero = find_least() if is_narrow and problem.loss.least_squares else np.inf
-        if _gains_by_gcv(problem, at_zero, at_best, chosen):
-            return False
+    at_zero = np.inf
+    if path._curve.end == 0:
+        at_zero = problem.value(path._curve.vertices.theta(-1), 0.0)
+    elif is_narrow and problem.loss.least_squares and problem.size < problem.n:
+        at_zero = find_least()
+    if _gains_by_gcv(problem, at_zero, at_best, chosen):
+        return False
     if is_narrow and share == 1 and grid[-1] <= grid[best] / margin**2 and is_wide(problem):
         return True
     enough = at_last - share * (at_best - at_last)
@@ -268,6 +264,8 @@ def _gains_by_gcv(problem: Problem, at_zero: float, at_best: float, best: Vector
 
     Near an exact fit, the other columns soon shed the loss that a late pair of columns explains.
     """
+    if problem.size >= problem.n or problem.data.classes is not None:
+        return False
     spare = problem.n - np.count_nonzero(best)
     return bool(at_zero / (problem.n - problem.size) ** 2 < at_best / spare**2)
 

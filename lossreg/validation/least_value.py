@@ -3,17 +3,14 @@
 import numpy as np
 
 from lossreg.arrays import Vector
-from lossreg.model.bound_loss import RowSum
 from lossreg.model.problem import Problem
 from lossreg.results.certificate import with_bound
 from lossreg.results.solution import Solution
-from lossreg.semidefinite import conjugate_gradients, damped_solver, least_squares
+from lossreg.semidefinite import conjugate_gradients, damped_solver
 
 _LARGEST_MATRIX = 5000
-_DAMPING = 1e-11  # Relative to the rows' weights. The loss is flat along some directions.
+DAMPING = 1e-11  # Relative to the rows' weights. The loss is flat along some directions.
 _ROUGH = 1e-3  # The share of the gradient that Newton's step may leave.
-_FAR_BETTER = 2.0  # A ratio of errors.
-_ROWS_PER_COLUMN = 3  # In a sample of the rows that is large enough to show an exact relation.
 
 
 def least_value(problem: Problem, theta: Vector) -> float:
@@ -31,33 +28,7 @@ def estimated_least_value(problem: Problem, theta: Vector) -> float | None:
     is_loss_alone = problem.fixed.is_nothing and problem.region.is_box
     if not (is_smooth and is_loss_alone) or problem.loss.is_lazy or problem.size > _LARGEST_MATRIX:
         return None
-    return problem.loss_value(theta) - _squared_newton_decrement(problem, theta)
-
-
-def least_squares_is_far_better(problem: Problem, theta: Vector) -> bool:
-    """Whether unpenalized least squares has far less loss than ``theta``, allowing for overfitting.
-
-    Then y is almost an exact function of the columns. That holds on any rows, so a few go first.
-    """
-    loss, n = problem.loss, problem.n
-    is_regression = problem.user_loss.link == "identity" and problem.data.classes is None
-    if not (isinstance(loss, RowSum) and is_regression and problem.design.outputs == 1):
-        return False
-    if n <= problem.size or not problem.region.is_everywhere:
-        return False
-    target = loss.y if loss.offset is None else loss.y - loss.offset
-    fitted = problem.fitted(theta)
-
-    def holds_on(rows: slice) -> bool:
-        X, part = problem.design.matrix[rows], loss.take(rows)
-        unpenalized = least_squares(X, target[rows])
-        optimism = (1 - problem.size / X.shape[0]) ** -2  # As in generalized cross-validation.
-        theirs = part.value(X @ unpenalized) - part.floor + problem.fixed.value(unpenalized)
-        ours = part.value(fitted[rows]) - part.floor + problem.fixed.value(theta)
-        return bool(_FAR_BETTER * optimism * theirs < ours)
-
-    stride = n // (_ROWS_PER_COLUMN * problem.size)
-    return (stride < 2 or holds_on(slice(None, None, stride))) and holds_on(slice(None))
+    return problem.loss_value(theta) - squared_newton_decrement(problem, theta)
 
 
 def shed_by_noise(problem: Problem, theta: Vector, gradient: Vector, curvatures: Vector) -> float:
@@ -66,7 +37,7 @@ def shed_by_noise(problem: Problem, theta: Vector, gradient: Vector, curvatures:
     return float(others * (gradient @ gradient) / (2 * curvatures.sum() or np.inf))
 
 
-def _squared_newton_decrement(problem: Problem, theta: Vector) -> float:
+def squared_newton_decrement(problem: Problem, theta: Vector) -> float:
     """``g' inv(H) g``. An exponential tail falls by that much, and a parabola by half of it.
 
     The Hessian without its coupling is far cheaper to form, and serves as a preconditioner.
@@ -74,7 +45,7 @@ def _squared_newton_decrement(problem: Problem, theta: Vector) -> float:
     design, loss = problem.design, problem.loss
     f = problem.fitted(theta)
     of_rows, curvatures = loss.derivatives(f)
-    damping = _DAMPING * loss.weight
+    damping = DAMPING * loss.weight
     gradient = of_rows @ design
     precondition = damped_solver(design.gram(curvatures + damping, slice(None)))
     if not loss.is_coupled:

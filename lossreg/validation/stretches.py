@@ -114,7 +114,8 @@ def toward_close_fit(result: CrossValidation, usual: Vector) -> Vector:
     if len(rest := usual[len(result.lambdas) :]):
         return rest
     steps = _long_steps(result)
-    return steps if len(steps) else np.zeros(1)
+    has_minimizer_at_zero = result.path._problem.loss.recession is None
+    return np.zeros(1) if has_minimizer_at_zero and not len(steps) else steps
 
 
 def _long_steps(result: CrossValidation) -> Vector:
