@@ -15,11 +15,11 @@ from benchmarks.census_tables import CASES, Case
 from benchmarks.workloads import documents
 from lossreg import L1, ElasticNet, Logistic, Squared, lam
 from lossreg.errors import AccuracyWarning
+from lossreg.results.least_value import estimated_least_value
 from lossreg.results.solution import Solution
 from lossreg.solvers.choice import Chooser
 from lossreg.solvers.descent.solver import Descent
 from lossreg.validation.forecast import estimate
-from lossreg.validation.least_value import estimated_least_value
 
 NET, LOGIT = Squared() + lam * ElasticNet(1, 0.01), Logistic() + lam * L1()
 
@@ -448,6 +448,13 @@ def test_every_loss_finds_the_difference_of_two_nearly_equal_columns(loss, targe
     objective = loss + lam * L1()
     cv, known = (objective.cv(each, target(z), cv=5) for each in (X, unmasked))
     assert cv.mean.min() < known.mean.min() + 0.1 * (known.mean[0] - known.mean.min())
+
+
+@pytest.mark.parametrize(("loss", "target"), HIDDEN_TARGETS.values(), ids=HIDDEN_TARGETS)
+def test_a_criterion_finds_that_difference_too(loss, target):
+    X, _, z = hidden_difference()
+    fit = (loss + lam * L1()).path(X, target(z)).select("bic")
+    assert np.abs(fit.coef[:2]).max() > 1e4 and np.abs(fit.coef[2:]).max() < 1
 
 
 @pytest.mark.parametrize("constraint", [lr.Bounds(-1e6, 1e6), lr.Linear(np.ones(8), -9, 9)])

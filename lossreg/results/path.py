@@ -17,6 +17,7 @@ from lossreg.model.unclipping import following_outliers
 from lossreg.plotting.axes import Axes
 from lossreg.plotting.paths import draw_path
 from lossreg.results.by_criterion import FLAT_CRITERION, choose
+from lossreg.results.close_fit import has_far_closer_fit
 from lossreg.results.cross_check import CheckedPoint, CrossCheck, cross_check
 from lossreg.results.curves import Curve, PiecewiseLinear
 from lossreg.results.display import Displayed, Summary, counted, listed, spread
@@ -213,8 +214,11 @@ class Path(Displayed):
     def _may_improve(self, fall: float) -> bool:
         """Whether to extend the grid. On wide data a criterion falls until the fit is exact."""
         problem = self._problem
-        is_tall = problem.size < problem.n and type(self._curve) is Curve
-        return is_tall and (fall > FLAT_CRITERION or hides_columns(problem, self.lambdas))
+        if problem.size >= problem.n or type(self._curve) is not Curve:
+            return False
+        if fall > FLAT_CRITERION or hides_columns(problem, self.lambdas):
+            return True
+        return has_far_closer_fit(problem, self._curve.vertices.theta(-1))
 
     def _extended(self, lambdas: Vector, along: Callable[..., "Path"] | None = None) -> "Path":
         """The grid with further values at its end, as many as can be solved.

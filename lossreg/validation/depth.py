@@ -10,6 +10,7 @@ import numpy as np
 from lossreg.arrays import EPS, Vector
 from lossreg.errors import warn
 from lossreg.model.problem import Problem
+from lossreg.results.close_fit import has_far_closer_fit
 from lossreg.results.cross_validation import CrossValidation
 from lossreg.results.curves import ClosedForm, Curve, Iterates, PiecewiseLinear
 from lossreg.results.extension import (
@@ -17,11 +18,10 @@ from lossreg.results.extension import (
     end_for_all_columns,
     recent_fall,
 )
+from lossreg.results.least_value import estimated_least_value, least_value, shed_by_noise
 from lossreg.results.path import Path
 from lossreg.solvers.first_point import first_lam
 from lossreg.solvers.grid import default_grid
-from lossreg.validation.close_fit import has_far_closer_fit
-from lossreg.validation.least_value import estimated_least_value, least_value, shed_by_noise
 
 MARGIN = 10.0  # The curve reaches at least this factor below its best lam, if the grid does.
 # Where more columns than this can be in the model, the cost of a point grows steeply along the
@@ -179,7 +179,7 @@ def misses_close_fit(result: CrossValidation) -> bool:
     """
     path, end = result.path, result.lambdas[-1]
     problem = path._problem
-    if problem.is_combinatorial or may_have_many_columns(problem) or has_vanished(result):
+    if may_have_many_columns(problem) or has_vanished(result):
         return False
     from_best = result.lambdas[np.argmin(result._changeable) :]
     above = from_best[from_best <= end / _BELOW_KNOTS][:1]

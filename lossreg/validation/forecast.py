@@ -11,6 +11,7 @@ import numpy as np
 
 from lossreg.arrays import Vector
 from lossreg.model.problem import Problem
+from lossreg.results.least_value import estimated_least_value, shed_by_noise
 from lossreg.results.vertices import Stretch
 from lossreg.validation.depth import (
     CLEAR_RISE,
@@ -20,7 +21,6 @@ from lossreg.validation.depth import (
     is_wide,
     may_have_many_columns,
 )
-from lossreg.validation.least_value import estimated_least_value, shed_by_noise
 
 _STRIDE = 5  # Where points are cheap, a forecast looks at one in so many.
 _TRUSTED_LEVERAGE = 0.5  # Beyond it, an estimate to second order can be far too low.

@@ -10,8 +10,8 @@ from lossreg.arrays import Vector, clip
 from lossreg.data.outputs import columns_of
 from lossreg.model.bound_loss import RowSum
 from lossreg.model.problem import Problem
+from lossreg.results.least_value import DAMPING, LARGEST_MATRIX, squared_newton_decrement
 from lossreg.semidefinite import least_squares
-from lossreg.validation.least_value import DAMPING, squared_newton_decrement
 
 _FAR_BETTER = 2.0  # A ratio of errors.
 _ROWS_PER_COLUMN = 3  # In a sample of the rows that is large enough to show an exact relation.
@@ -23,7 +23,9 @@ _NOISE_MARGIN = 1.5  # A multiple of what the columns would explain by chance.
 
 def has_far_closer_fit(problem: Problem, theta: Vector) -> bool:
     loss, region = problem.loss, problem.region
-    if problem.n <= problem.size or loss.is_lazy or not region.is_known:
+    if problem.size >= min(problem.n, LARGEST_MATRIX) or problem.is_combinatorial:
+        return False
+    if loss.is_lazy or not region.is_known:
         return False
     has_classes = problem.data.classes is not None
     if loss.pieces is not None or (problem.user_loss.link == "identity" and not has_classes):

@@ -8,7 +8,7 @@ from lossreg.results.certificate import with_bound
 from lossreg.results.solution import Solution
 from lossreg.semidefinite import conjugate_gradients, damped_solver
 
-_LARGEST_MATRIX = 5000
+LARGEST_MATRIX = 5000
 DAMPING = 1e-11  # Relative to the rows' weights. The loss is flat along some directions.
 _ROUGH = 1e-3  # The share of the gradient that Newton's step may leave.
 
@@ -26,7 +26,7 @@ def estimated_least_value(problem: Problem, theta: Vector) -> float | None:
     """
     is_smooth = problem.loss.is_differentiable and problem.loss.pieces is None
     is_loss_alone = problem.fixed.is_nothing and problem.region.is_box
-    if not (is_smooth and is_loss_alone) or problem.loss.is_lazy or problem.size > _LARGEST_MATRIX:
+    if not (is_smooth and is_loss_alone) or problem.loss.is_lazy or problem.size > LARGEST_MATRIX:
         return None
     return problem.loss_value(theta) - squared_newton_decrement(problem, theta)
 
