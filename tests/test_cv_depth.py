@@ -450,6 +450,16 @@ def test_every_loss_finds_the_difference_of_two_nearly_equal_columns(loss, targe
     assert cv.mean.min() < known.mean.min() + 0.1 * (known.mean[0] - known.mean.min())
 
 
+@pytest.mark.parametrize("loss", [Squared(), Logistic()], ids=repr)
+def test_such_a_difference_is_found_beside_stronger_columns_and_much_noise(loss):
+    rng = np.random.default_rng(1)
+    X, (difference, noise) = rng.standard_normal((1000, 10)), rng.standard_normal((2, 1000))
+    z = X[:, 2:5].sum(axis=1) + 0.8 * difference + noise
+    X[:, 0] = X[:, 1] + 1e-3 * difference
+    coef = (loss + lam * ElasticNet()).cv(X, z > 0 if loss == Logistic() else z).best.coef
+    assert coef[0] > 400 and coef[1] < -400
+
+
 @pytest.mark.parametrize(("loss", "target"), HIDDEN_TARGETS.values(), ids=HIDDEN_TARGETS)
 def test_a_criterion_finds_that_difference_too(loss, target):
     X, _, z = hidden_difference()

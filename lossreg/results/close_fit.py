@@ -1,4 +1,4 @@
-"""Whether the loss alone has a far closer fit than a point of the path has.
+"""Whether the loss alone has a clearly closer fit than a point of the path has.
 
 Nearly dependent columns give such a fit only at a tiny ``lam``, where y follows their difference.
 Each test costs about one product X'X, and allows for overfitting.
@@ -13,15 +13,15 @@ from lossreg.model.problem import Problem
 from lossreg.results.least_value import DAMPING, LARGEST_MATRIX, squared_newton_decrement
 from lossreg.semidefinite import least_squares
 
-_FAR_BETTER = 2.0  # A ratio of errors.
-_ROWS_PER_COLUMN = 3  # In a sample of the rows that is large enough to show an exact relation.
+_CLEARLY_BETTER = 1.1  # A ratio of errors.
+_ROWS_PER_COLUMN = 30  # In a sample of the rows that is large enough to show such a ratio.
 _NEARLY_FEASIBLE = 1e-6  # A relative violation.
 _TINY_SHARE = 1e-4  # Of the loss at zero.
-_MATERIAL_SHARE = 0.2  # Of the variance of the gradient at zero.
+_MATERIAL_SHARE = 0.03  # Of the variance of the gradient at zero.
 _NOISE_MARGIN = 1.5  # A multiple of what the columns would explain by chance.
 
 
-def has_far_closer_fit(problem: Problem, theta: Vector) -> bool:
+def has_closer_fit(problem: Problem, theta: Vector) -> bool:
     loss, region = problem.loss, problem.region
     if problem.size >= min(problem.n, LARGEST_MATRIX) or problem.is_combinatorial:
         return False
@@ -38,7 +38,7 @@ def has_far_closer_fit(problem: Problem, theta: Vector) -> bool:
 
 
 def _by_least_squares(problem: Problem, loss: RowSum, theta: Vector) -> bool:
-    """An exact relation holds on any rows, so a few go first."""
+    """On many rows, a sample of them goes first."""
     X, region = columns_of(problem.design)[0], problem.region
     n, p = X.shape
     if problem.size < p * problem.design.outputs:
@@ -56,7 +56,7 @@ def _by_least_squares(problem: Problem, loss: RowSum, theta: Vector) -> bool:
         theirs = part.value((X[rows] @ closer.reshape(table.shape)).T.ravel())
         theirs += problem.fixed.value(closer) - part.floor
         ours = part.value(fitted[places.ravel()]) + problem.fixed.value(theta) - part.floor
-        return _is_far_less(theirs, ours, problem.size / places.size)
+        return _is_clearly_less(theirs, ours, problem.size / places.size)
 
     stride = n // (_ROWS_PER_COLUMN * p)
     return (stride < 2 or holds_on(slice(None, None, stride))) and holds_on(slice(None))
@@ -73,7 +73,7 @@ def _by_pearson_residuals(problem: Problem, theta: Vector) -> bool:
     gradient, curvatures = loss.derivatives(f)
     before = float(gradient**2 @ (1 / (curvatures + DAMPING * loss.weight)))
     after = before - squared_newton_decrement(problem, theta)
-    return _is_far_less(after, before, problem.size / problem.n)
+    return _is_clearly_less(after, before, problem.size / problem.n)
 
 
 def _by_score_statistic(problem: Problem, theta: Vector) -> bool:
@@ -88,6 +88,6 @@ def _by_score_statistic(problem: Problem, theta: Vector) -> bool:
     return bool(squared_newton_decrement(problem, theta) > needed)
 
 
-def _is_far_less(unpenalized: float, penalized: float, columns_per_row: float) -> bool:
+def _is_clearly_less(unpenalized: float, penalized: float, columns_per_row: float) -> bool:
     optimism = (1 - columns_per_row) ** -2  # As in generalized cross-validation.
-    return bool(_FAR_BETTER * optimism * unpenalized < penalized)
+    return bool(_CLEARLY_BETTER * optimism * unpenalized < penalized)

@@ -17,7 +17,7 @@ from lossreg.model.unclipping import following_outliers
 from lossreg.plotting.axes import Axes
 from lossreg.plotting.paths import draw_path
 from lossreg.results.by_criterion import FLAT_CRITERION, choose
-from lossreg.results.close_fit import has_far_closer_fit
+from lossreg.results.close_fit import has_closer_fit
 from lossreg.results.cross_check import CheckedPoint, CrossCheck, cross_check
 from lossreg.results.curves import Curve, PiecewiseLinear
 from lossreg.results.display import Displayed, Summary, counted, listed, spread
@@ -218,7 +218,7 @@ class Path(Displayed):
             return False
         if fall > FLAT_CRITERION or hides_columns(problem, self.lambdas):
             return True
-        return has_far_closer_fit(problem, self._curve.vertices.theta(-1))
+        return has_closer_fit(problem, self._curve.vertices.theta(-1))
 
     def _extended(self, lambdas: Vector, along: Callable[..., "Path"] | None = None) -> "Path":
         """The grid with further values at its end, as many as can be solved.

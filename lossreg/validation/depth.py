@@ -10,7 +10,7 @@ import numpy as np
 from lossreg.arrays import EPS, Vector
 from lossreg.errors import warn
 from lossreg.model.problem import Problem
-from lossreg.results.close_fit import has_far_closer_fit
+from lossreg.results.close_fit import has_closer_fit
 from lossreg.results.cross_validation import CrossValidation
 from lossreg.results.curves import ClosedForm, Curve, Iterates, PiecewiseLinear
 from lossreg.results.extension import (
@@ -172,7 +172,7 @@ def is_mostly_shrinkage(result: CrossValidation) -> bool:
 
 
 def misses_close_fit(result: CrossValidation) -> bool:
-    """Whether a far closer fit lies below the curve's end, as where y is a total less its parts.
+    """Whether a closer fit lies below the curve's end, as where y is a total less its parts.
 
     The error can rise for many factors of 10 before nearly dependent columns give that fit. The
     folds may reach it later than the path on all the data, so a point above the end is compared.
@@ -185,7 +185,7 @@ def misses_close_fit(result: CrossValidation) -> bool:
     above = from_best[from_best <= end / _BELOW_KNOTS][:1]
     if not (end > 0 and is_open_ended(path) and path._curve.covers(above).all()):
         return False
-    return has_far_closer_fit(problem, path._curve.at(above).theta(0))
+    return has_closer_fit(problem, path._curve.at(above).theta(0))
 
 
 def is_nearly_exact(result: CrossValidation) -> bool:

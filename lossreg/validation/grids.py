@@ -127,10 +127,10 @@ def _suits_sparse_columns(path: Path) -> bool:
 
 
 def gains_by_close_fit(validator: Validator, result: CrossValidation, folds: Folds) -> bool:
-    """Whether the curve should go on to a far closer fit.
+    """Whether the curve should go on to a closer fit.
 
     What a nearly exact fit leaves is often in a few rows of high leverage. Least squares can then
-    be far closer and yet predict worse, which only the folds show.
+    be closer and yet predict worse, which only the folds show.
     """
     if not misses_close_fit(result):
         return False
