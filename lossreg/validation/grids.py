@@ -129,12 +129,12 @@ def _suits_sparse_columns(path: Path) -> bool:
 def gains_by_close_fit(validator: Validator, result: CrossValidation, folds: Folds) -> bool:
     """Whether the curve should go on to a closer fit.
 
-    What a nearly exact fit leaves is often in a few rows of high leverage. Least squares can then
-    be closer and yet predict worse, which only the folds show.
+    With rows of high leverage, the loss alone can be closer and yet predict worse. So the folds
+    must confirm it, unless that loss may have no minimizer.
     """
     if not misses_close_fit(result):
         return False
-    if not is_nearly_exact(result):
+    if result.path._problem.loss.recession is not None:
         return True
     # Given a start, a fold goes straight to its fit, and does not trace the knots above it.
     start = FoldPath(np.empty(0), result.path._curve.vertices.take(slice(1)))
