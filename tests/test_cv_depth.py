@@ -467,6 +467,20 @@ def test_a_criterion_finds_that_difference_too(loss, target):
     assert np.abs(fit.coef[:2]).max() > 1e4 and np.abs(fit.coef[2:]).max() < 1
 
 
+@pytest.mark.parametrize("shape", [(120, 80), (100, 200)])
+@pytest.mark.parametrize("loss", [lr.Huber(), lr.Poisson()], ids=repr)
+def test_ridge_goes_on_past_a_factor_that_all_columns_share(loss, shape):
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal(shape)
+    z = X[:, :10] @ np.resize([0.3, -0.3], 10)
+    y = rng.poisson(5 * np.exp(z))
+    X += 1000 * rng.standard_normal((len(X), 1))
+    objective = loss + lam * lr.L2()
+    cv = objective.cv(X, y, cv=5)
+    deep = objective.cv(X, y, cv=5, lambdas=np.geomspace(1e4, 1e-2, 19))
+    assert cv.mean.min() < 1.02 * deep.mean.min() < cv.mean[0]
+
+
 @pytest.mark.parametrize("constraint", [lr.Bounds(-1e6, 1e6), lr.Linear(np.ones(8), -9, 9)])
 def test_that_difference_is_found_under_a_constraint_that_allows_it(constraint):
     X, _, z = hidden_difference()

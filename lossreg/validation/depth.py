@@ -37,6 +37,8 @@ _DEEPEST = 1e-8
 _BELOW_KNOTS = 1e-3  # The folds first end at this share of the last knot on all the data.
 _STEEP_FALL = MARGIN / 2  # Of the error, over one margin.
 _NEARLY_EXACT = 1e-4
+_OVERFITTING = 0.2  # With so many coefficients for each row, overfitting stands out from the noise.
+_LITTLE = 0.25
 _FLAT = 1e-3  # A relative fall in the error that is not worth a longer grid.
 _ROUNDED = 1e-11  # The share of its first error that rounding can leave to a loss with a kink.
 
@@ -186,6 +188,25 @@ def misses_close_fit(result: CrossValidation) -> bool:
     if not (end > 0 and is_open_ended(path) and path._curve.covers(above).all()):
         return False
     return has_closer_fit(problem, path._curve.at(above).theta(0))
+
+
+def has_yet_to_overfit(result: CrossValidation) -> bool:
+    """Whether the last fit shows little of the optimism that so many columns must bring.
+
+    A factor that the columns share then sets the range of ``lam``, and the other directions are
+    still held down. The error stands still until they are free.
+    """
+    path, errors = result.path, result._reducible
+    problem, ends = path._problem, result.lambdas[[0, -1]]
+    is_free = problem.fixed.is_nothing and problem.region.is_everywhere
+    if not is_free or problem.is_combinatorial or problem.size < _OVERFITTING * problem.n:
+        return False
+    if not path._curve.covers(ends).all():
+        return False
+    points = path._curve.at(ends)
+    first, last = (problem.loss_value(points.theta(k)) - problem.floor for k in range(2))
+    optimism = 1 - max(1 - problem.size / problem.n, 0.0) ** 2  # That of least squares.
+    return bool(last * errors[0] > (1 - _LITTLE * optimism) * first * errors[-1] > 0)
 
 
 def is_nearly_exact(result: CrossValidation) -> bool:

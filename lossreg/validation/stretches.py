@@ -26,6 +26,7 @@ from lossreg.validation.depth import (
     can_saturate,
     has_clear_rise,
     has_vanished,
+    has_yet_to_overfit,
     is_mostly_shrinkage,
     is_open_ended,
     is_wide,
@@ -104,8 +105,10 @@ def next_stretch(result: CrossValidation, usual: Vector) -> Vector:
             return rest
         to_margin = _count_below(grid, rest, grid[best] / MARGIN)
         return rest[: max(to_margin, _SHORTEST_STRETCH)] if to_margin else rest
-    if has_vanished(result) or not (is_hidden or still_falls(result)):
+    if has_vanished(result):
         return np.empty(0)
+    if not (is_hidden or still_falls(result)):
+        return _long_steps(result) if has_yet_to_overfit(result) else np.empty(0)
     return _long_steps(result) if is_mostly_shrinkage(result) else continuation(problem, grid)
 
 
