@@ -48,12 +48,13 @@ def _by_least_squares(problem: Problem, loss: RowSum, theta: Vector) -> bool:
 
     def holds_on(rows: slice) -> bool:
         places = np.arange(problem.n).reshape(-1, n)[:, rows]  # A row for each output.
-        table = np.column_stack([least_squares(X[rows], target[own]) for own in places])
+        matrix = X[rows]
+        table = np.column_stack([least_squares(matrix, target[own]) for own in places])
         closer = clip(table.ravel(), region.lower, region.upper)
         if not region.violation(closer).relative <= _NEARLY_FEASIBLE:
             return False
         part = loss.take(places.ravel())
-        theirs = part.value((X[rows] @ closer.reshape(table.shape)).T.ravel())
+        theirs = part.value((matrix @ closer.reshape(table.shape)).T.ravel())
         theirs += problem.fixed.value(closer) - part.floor
         ours = part.value(fitted[places.ravel()]) + problem.fixed.value(theta) - part.floor
         return _is_clearly_less(theirs, ours, problem.size / places.size)

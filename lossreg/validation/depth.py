@@ -38,7 +38,7 @@ _BELOW_KNOTS = 1e-3  # The folds first end at this share of the last knot on all
 _STEEP_FALL = MARGIN / 2  # Of the error, over one margin.
 _NEARLY_EXACT = 1e-4
 _OVERFITTING = 0.2  # With so many coefficients for each row, overfitting stands out from the noise.
-_LITTLE = 0.25
+_LITTLE_OPTIMISM = 0.25  # A share of the optimism of least squares.
 _FLAT = 1e-3  # A relative fall in the error that is not worth a longer grid.
 _ROUNDED = 1e-11  # The share of its first error that rounding can leave to a loss with a kink.
 
@@ -206,7 +206,7 @@ def has_yet_to_overfit(result: CrossValidation) -> bool:
     points = path._curve.at(ends)
     first, last = (problem.loss_value(points.theta(k)) - problem.floor for k in range(2))
     optimism = 1 - max(1 - problem.size / problem.n, 0.0) ** 2  # That of least squares.
-    return bool(last * errors[0] > (1 - _LITTLE * optimism) * first * errors[-1] > 0)
+    return bool(last * errors[0] > (1 - _LITTLE_OPTIMISM * optimism) * first * errors[-1] > 0)
 
 
 def is_nearly_exact(result: CrossValidation) -> bool:
